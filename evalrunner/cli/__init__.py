@@ -1,0 +1,60 @@
+"""The command line: a module a command, loaded when it is asked for, and one place for exit codes."""
+
+import io
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from evalrunner import __version__
+from evalrunner.cli.exits import Exit
+from evalrunner.cli.output import say
+from evalrunner.errors import FatalError, InputError
+from evalrunner.store import SECRETS
+
+COMMANDS = (
+    *("init", "build", "import", "check", "run", "report", "regrade", "compare"),
+    *("review", "calibrate", "cases", "hillclimb", "harness"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"evalrunner.cli.{cmd_name}_command").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        SECRETS.clear()
+        SECRETS.add_by_name(os.environ)
+        try:
+            code = super().invoke(ctx)
+        except InputError as error:
+            say(str(error))
+            code = Exit.BAD_INPUT
+        except FatalError as error:
+            say(f"stopped: {error}")
+            code = Exit.INCOMPLETE
+        except (KeyboardInterrupt, click.Abort):
+            say("interrupted")
+            code = Exit.INTERRUPTED
+        ctx.exit(int(code or Exit.DONE))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def cli() -> None:
+    """Find out whether an LLM app is good, and make it better or cheaper without fooling yourself."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run
+    cli(prog_name="evalrunner")

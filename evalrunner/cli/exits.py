@@ -1,0 +1,11 @@
+"""Exit codes. A command returns one, or None for DONE."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1  # a gate failed, or a comparison found a regression
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+    INTERRUPTED = 130

@@ -1,0 +1,60 @@
+"""The ways that things go wrong. The command line maps them to exit codes in one place."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class Problem:
+    place: str  # file:line:column, as much as is known; may be empty
+    cause: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        text = f"{self.place}: {self.cause}" if self.place else self.cause
+        return f"{text}\n  fix: {self.fix}" if self.fix else text
+
+
+class InputError(Exception):
+    """Bad usage, config or cases, found before anything was spent."""
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self.args
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class FatalError(Exception):
+    """Going on is pointless: a bad key, spent credit, a full disk. What is finished stays on disk."""
+
+
+class BudgetReached(FatalError):
+    """The next call could cost more than is left."""
+
+
+class AppError(Exception):
+    """The app gave no answer. It costs one trial, which is recorded as errored and never scored."""
+
+
+class GraderError(Exception):
+    """A grader could not judge. It is recorded as an error, never as a score."""
+
+    def __init__(self, message: str, raw: str | None = None, cost_usd: float | None = 0.0) -> None:
+        super().__init__(message)
+        self.raw = raw
+        self.cost_usd = cost_usd
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The fix for a name that is not among `known`."""
+    names = list(known)
+    if close := get_close_matches(word.lower(), names, n=1) or get_close_matches(word, names, n=1):
+        return f'did you mean "{close[0]}"?'
+    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    return f"use one of: {listed}" if names else "remove it"

@@ -1,0 +1,141 @@
+"""The vocabulary. Standard library only: it is also loaded in the user's own interpreter."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Key = tuple[str, str, int]  # variant id, case id, repeat (from 0): one trial
+Status = Literal["graded", "truncated", "errored", "grader_errored"]
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: str
+    input: Any = None
+    expected: Any = None
+    tags: Sequence[str] = ()
+    vars: Json = field(default_factory=dict)  # the other columns; never the answer key
+    reason: str | None = None
+    source: str | None = None
+    graders: Sequence[Json] = ()  # added to the eval's
+    rubric: Sequence[Json] = ()  # claims added to every judge's
+    turns: Sequence[str] = ()  # what a scripted user says after `input`
+    state: Any = None
+    workspace: Json | None = None
+    attachments: Sequence[str] = ()  # paths from the eval's folder
+    recordings: Sequence[Json] = ()  # `vars` for each repeat, where rows share an id
+    place: str = ""  # file:line
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    id: str
+    name: str | None = None  # its key under `variants`
+    model: str | None = None
+    effort: str | None = None
+    app: Json = field(default_factory=dict)  # `app` with the override laid over it
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0  # the uncached part only
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What an app did. What is unknown is None, never 0."""
+
+    output: Any = None
+    messages: Sequence[Json] = ()  # the whole conversation in Anthropic's format, a system message first
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    model: str | None = None  # as served
+    stop_reason: str | None = None  # the API's, or "max_turns"
+    refusal_category: str | None = None
+    latency_s: float | None = None
+    attempts: int = 1
+    cache_saving_usd: float | None = None
+    user_cost_usd: float | None = 0.0  # the simulated user's
+    state: Any = None
+    changes: Json | None = None  # to the workspace, by path
+    events: Sequence[str] = ()  # the lines of the trial's harness log
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Transcript(Reply):
+    """A line of transcripts.jsonl."""
+
+    variant: str
+    case_id: str
+    repeat: int
+    request: str = ""  # a hash of the app's identity and all that it was given
+    reused: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    """One grader's verdict on one trial. `score` is None only beside an `error`."""
+
+    score: float | None
+    reason: str = ""
+    passed: bool | None = None
+    grader: str = ""
+    weight: float = 1.0
+    cost_usd: float | None = 0.0
+    detail: Json | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A line of results.jsonl. It repeats the transcript's measurements, so analysis never reads transcripts."""
+
+    variant: str
+    case_id: str
+    repeat: int
+    status: Status
+    score: float | None = None
+    passed: bool | None = None
+    grades: Sequence[Grade] = ()
+    second_grades: Sequence[Grade] = ()  # a sample is graded twice, to see whether the graders agree with themselves
+    error: str | None = None
+    model: str | None = None
+    stop_reason: str | None = None
+    usage: Usage | None = None
+    latency_s: float | None = None
+    attempts: int = 1
+    cost_usd: float | None = None
+    judge_cost_usd: float | None = 0.0
+    user_cost_usd: float | None = 0.0
+    cache_saving_usd: float | None = None
+    reused: bool = False
+
+
+def key_of(row: Transcript | Trial) -> Key:
+    return row.variant, row.case_id, row.repeat
+
+
+def as_text(value: Any) -> str:
+    """An input, output or expected value as text: itself, or its JSON. Only None is empty."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def total(amounts: Iterable[float | None]) -> float | None:
+    """A sum that is unknown if any part is."""
+    result = 0.0
+    for amount in amounts:
+        if amount is None:
+            return None
+        result += amount
+    return result

@@ -1,0 +1,1 @@
+"""Pages, Markdown, JUnit, CSV and terminal tables, from stored files only."""

@@ -1,0 +1,84 @@
+"""Whole files: JSON without secrets, written all at once or not at all."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.store.secrets import SECRETS, map_text
+
+T = TypeVar("T")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+
+
+def encode(value: Any, *, sort_keys: bool = False) -> bytes:
+    """One line of JSON, with known secrets hidden."""
+    order: Any = "deterministic" if sort_keys else None
+    try:
+        encoded = msgspec.json.encode(value, order=order)
+        if not SECRETS.may_be_in(encoded):
+            return encoded
+    except UnicodeEncodeError:  # half an emoji, which a cut-off reply can end in
+        pass
+    cleaned = map_text(lambda text: SECRETS.hide(_SURROGATE.sub("\ufffd", text)), msgspec.to_builtins(value))
+    return msgspec.json.encode(cleaned, order=order)
+
+
+def digest(value: Any) -> str:
+    """A short, stable hash of bytes or JSON data."""
+    if not isinstance(value, bytes):
+        value = json.dumps(value, sort_keys=True, default=msgspec.to_builtins).encode()
+    return hashlib.sha256(value).hexdigest()[:16]
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a full disk or a read-only folder into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise FatalError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def write_file(path: Path, content: str | bytes | Iterable[str | bytes]) -> None:
+    """Replace `path` in one step, so that a kill leaves the old file or the new one. Text is stored as UTF-8."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                for chunk in [content] if isinstance(content, str | bytes) else content:
+                    file.write(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_file(path, msgspec.json.format(encode(value), indent=2) + b"\n")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except OSError as error:
+        raise InputError(Problem(str(path), f"cannot read it: {error.strerror}")) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(Problem(str(path), f"it is damaged: {error}")) from error
+
+
+def safe_name(name: str) -> str:
+    """A file name that is valid on every system. Names that had to change keep apart through a hash."""
+    cleaned = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60]
+    if cleaned and cleaned == name and not _RESERVED_ON_WINDOWS.match(name):
+        return name
+    return f"{cleaned.replace('.', '-')}-{digest(name)[:6]}".lstrip("-")

@@ -1,0 +1,101 @@
+"""Reading a run's folder."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Case, Json, Key, Transcript, Trial, Variant, key_of
+from evalrunner.store.files import read_json
+from evalrunner.store.journal import read_lines
+
+FORMAT = 1
+MANIFEST, CASES, TRANSCRIPTS, RESULTS = "run.json", "cases.jsonl", "transcripts.jsonl", "results.jsonl"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """run.json: what was run."""
+
+    format: int = FORMAT
+    name: str
+    created_at: str  # ISO 8601, UTC
+    eval_file: str  # from the run's folder
+    eval_version: str
+    config: Json  # with defaults filled in and texts read; no cases, and no values of `env`
+    variants: list[Variant]
+    repeats: int
+    total_cases: int  # in the eval; cases.jsonl may hold a selection
+    selection: Json = field(default_factory=dict)  # the options that chose them
+    case_hashes: dict[str, str] = field(default_factory=dict)  # by id, for the whole eval
+    grader_hashes: dict[str, str] = field(default_factory=dict)
+    app_hashes: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    git_commit: str | None = None
+    allowed_changes: list[str] = field(default_factory=list)  # what --allow-changes let through
+    regraded_from: str | None = None
+    stopped: str | None = None  # why the last attempt ended early
+
+
+def repeats_of(case: Case, repeats: int) -> int:
+    """A recorded case has as many repeats as it has rows."""
+    return len(case.recordings) or repeats
+
+
+@dataclass(frozen=True)
+class _Head:
+    variant: str
+    case_id: str
+    repeat: int
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Path
+    manifest: Manifest
+    cases: list[Case]
+    trials: dict[Key, Trial]  # a planned trial that has not finished is absent
+
+    @cached_property
+    def _offsets(self) -> dict[Key, int]:
+        rows = read_lines(self.folder / TRANSCRIPTS, _Head)
+        return {(row.variant, row.case_id, row.repeat): offset for offset, row in rows}
+
+    def trials_of(self, variant: str, case: Case) -> list[Trial | None]:
+        """One entry for each planned repeat."""
+        return [self.trials.get((variant, case.id, n)) for n in range(repeats_of(case, self.manifest.repeats))]
+
+    def transcripts(self, keys: Iterable[Key] | None = None) -> Iterator[Transcript]:
+        """The transcripts of `keys` (default: all) that exist, in that order, read one at a time."""
+        if not self._offsets:
+            return
+        decoder = msgspec.json.Decoder(Transcript)
+        with (self.folder / TRANSCRIPTS).open("rb") as file:
+            for key in self._offsets if keys is None else keys:
+                if (offset := self._offsets.get(key)) is None:
+                    continue
+                file.seek(offset)
+                try:
+                    yield decoder.decode(file.readline())
+                except ValueError as error:
+                    raise InputError(Problem(file.name, f"the transcript of {key} is damaged: {error}")) from error
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(Problem(str(folder), f"this is not a run: it has no {MANIFEST}", "name a run's own folder"))
+    if (found := read_json(path, dict).get("format")) != FORMAT:
+        cause = f"it has format {found}, and this evalrunner reads format {FORMAT}"
+        raise InputError(Problem(str(path), cause, "upgrade evalrunner"))
+    return read_json(path, Manifest)
+
+
+def open_run(folder: Path) -> StoredRun:
+    manifest = read_manifest(folder)
+    cases = [case for _, case in read_lines(folder / CASES, Case)]
+    trials = {key_of(trial): trial for _, trial in read_lines(folder / RESULTS, Trial)}
+    return StoredRun(folder, manifest, cases, trials)

@@ -1,0 +1,85 @@
+import json
+import os
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from evalrunner.cli import cli
+from evalrunner.store import SECRETS
+
+FROM_OUTSIDE = re.compile(r"(?i)^(ANTHROPIC|OPENAI|AWS|GOOGLE|AZURE|CLOUD_ML|EVALRUNNER)_|_PROXY$|_API_KEY$|_BASE_URL$")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """No test can find a real credential or server, and each starts in an empty folder."""
+    for name in list(filter(FROM_OUTSIDE.search, os.environ)):
+        monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    for name in ("HOME", "APPDATA", "USERPROFILE", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(home))
+    # A call that a test forgot to script must fail here, not leave the machine.
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:0")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:0")
+    monkeypatch.chdir(tmp_path)
+    SECRETS.clear()
+
+
+@pytest.fixture
+def api(monkeypatch):
+    """The fake Messages and chat-completions server, with the environment pointed at it."""
+    from tests.fake_api import FakeApi
+
+    with FakeApi() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def evalrunner():
+    """Runs the command line; the result has `exit_code`, `stdout` and `stderr`."""
+    return lambda *args, input=None: CliRunner().invoke(cli, list(map(str, args)), input=input, catch_exceptions=False)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes a file under the test's folder: text (dedented), bytes, or data as YAML, JSON or JSONL."""
+
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            content = textwrap.dedent(content).lstrip("\n").encode()
+        elif not isinstance(content, bytes):
+            content = _serialise(path, content).encode()
+        path.write_bytes(content)
+        return path
+
+    return write
+
+
+def _serialise(path: Path, data):
+    if path.suffix == ".jsonl":
+        return "".join(json.dumps(row) + "\n" for row in data)
+    return json.dumps(data) if path.suffix == ".json" else yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+
+
+@pytest.fixture
+def write_eval(write):
+    """Writes eval.yaml. `cases` may be {input: expected}; a Claude app and an exact grader are the defaults."""
+
+    def write_eval(cases, file="eval.yaml", **settings):
+        if isinstance(cases, dict):
+            cases = [{"id": text, "input": text, "expected": expected} for text, expected in cases.items()]
+        defaults = {"name": "test", "cases": cases, "app": {"type": "claude"}, "graders": [{"type": "exact"}]}
+        config = defaults | settings
+        if config["app"]["type"] in ("claude", "openai"):
+            config.setdefault("models", ["claude-haiku-5-5"])
+        return write(file, config)
+
+    return write_eval
