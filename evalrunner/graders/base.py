@@ -1,0 +1,103 @@
+"""What a grader is: a dataclass whose fields are its YAML options, and that fits one of two protocols."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from evalrunner.errors import GraderError
+from evalrunner.records import Case, Grade, Json, Reply, Transcript, as_text
+from evalrunner.store import SECRETS
+
+if TYPE_CHECKING:
+    from evalrunner.llm import Gateway
+    from evalrunner.process import Workers
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What graders may use beyond the trial itself."""
+
+    folder: Path  # the eval's
+    settings: Json
+    llm: "Gateway"
+    workers: "Workers"
+    private: frozenset[Path]  # never shown in a sandbox
+    extra_env: dict[str, str]
+    run_folder: Path | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """One grading of one trial by one grader."""
+
+    tools: Tools
+    case: Case
+    transcript: Transcript
+    grader: str
+    again: bool = False
+
+
+class InstantGrader(Protocol):
+    """Pure and in-process. Both methods raise GraderError, as does building one with unusable options."""
+
+    def check(self, case: Case) -> object:
+        """Raises if no answer to this case could be graded."""
+
+    def grade(self, case: Case, reply: Reply) -> Grade: ...
+
+
+class SlowGrader(Protocol):
+    """Needs a model, a process or a workspace."""
+
+    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+        """Raises GraderError or InputError for whatever can be known before anything is spent."""
+
+    async def grade(self, job: Job) -> Grade: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparing:
+    """The options of a grader that compares with a value: its own, a column's, or the case's `expected`."""
+
+    value: Any = None
+    column: str | None = None
+
+    def given(self, case: Case) -> Any:
+        if self.value is not None:
+            return self.value
+        if self.column is None:
+            return case.expected
+        if (cell := case.vars.get(self.column)) is None:
+            raise GraderError(f'the case has nothing in the column "{self.column}"')
+        return cell
+
+    def needed(self, case: Case) -> Any:
+        if (value := self.given(case)) is None:
+            raise GraderError("nothing to compare with: the case has no `expected` and the grader no `value`")
+        return value
+
+
+class WrongAnswer(Exception):
+    """The output holds nothing to compare. It scores 0, whatever `negate` says."""
+
+
+def verdict(passed: bool, reason: str, detail: Json | None = None) -> Grade:
+    return Grade(float(passed), reason, passed, detail=detail)
+
+
+def reaches(score: float, threshold: float) -> bool:
+    return score >= threshold - 1e-9  # weights such as 0.1 do not add up exactly
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return SECRETS.hide(text)[:limit] + "…"  # half a secret would get past the store
+
+
+def show(value: Any, limit: int = 80) -> str:
+    """A value as it appears in a reason: short, on one line, and with text told apart from numbers."""
+    if isinstance(value, str):
+        return '"' + shorten(value, limit).replace("\n", "\\n") + '"'
+    return shorten(as_text(value), limit) or "null"

@@ -1,0 +1,50 @@
+"""A grader as an eval configures it: with a name and a weight, and with its failures turned into grades."""
+
+from functools import cached_property
+
+from evalrunner.errors import GraderError
+from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer, verdict
+from evalrunner.graders.registry import INSTANT_GRADERS, SLOW_GRADERS, build
+from evalrunner.records import Case, Grade, Json, Reply
+
+
+class Seat:
+    def __init__(self, spec: Json) -> None:
+        self.spec = spec
+        self.type: str = spec["type"]
+        self.name: str = spec.get("name", self.type)
+        self.weight = float(spec.get("weight", 1))
+        self.is_instant = self.type in INSTANT_GRADERS
+
+    @cached_property
+    def instant(self) -> InstantGrader:
+        return build(INSTANT_GRADERS, self.spec)
+
+    @cached_property
+    def slow(self) -> SlowGrader:
+        return build(SLOW_GRADERS, self.spec)
+
+    def grade_now(self, case: Case, reply: Reply) -> Grade:
+        try:
+            return self._signed(self.instant.grade(case, reply))
+        except WrongAnswer as wrong:
+            return self._signed(verdict(False, str(wrong)))
+        except GraderError as error:
+            return self._errored(error)
+
+    async def grade(self, job: Job) -> Grade:
+        if self.is_instant:
+            return self.grade_now(job.case, job.transcript)
+        try:
+            return self._signed(await self.slow.grade(job))
+        except GraderError as error:
+            return self._errored(error)
+
+    def _signed(self, grade: Grade) -> Grade:
+        return Grade(grade.score, grade.reason, grade.passed, self.name, self.weight, grade.cost_usd, grade.detail)
+
+    def _errored(self, error: GraderError) -> Grade:
+        detail = None if error.raw is None else {"raw": error.raw}
+        return Grade(
+            None, grader=self.name, weight=self.weight, cost_usd=error.cost_usd, detail=detail, error=str(error)
+        )

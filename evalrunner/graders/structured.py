@@ -1,0 +1,72 @@
+"""The json grader."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from evalrunner.graders.base import WrongAnswer, verdict
+from evalrunner.graders.data import answer_data, cell_data, mismatch, parse_json
+from evalrunner.graders.extract import Extracting
+from evalrunner.graders.schemas import Schema
+from evalrunner.records import Case, Grade, Json, Reply
+
+_NO_VALUE = object()
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonData(Extracting):
+    """Passes when the answer is JSON that fits the schema and includes the value."""
+
+    schema: Json | None = None
+    negate: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self._schema  # a bad one is refused now, not at the first answer
+
+    @cached_property
+    def _schema(self) -> Schema | None:
+        return None if self.schema is None else Schema(self.schema)
+
+    def check(self, case: Case) -> Any:
+        """The data to match, if there is any."""
+        value = cell_data(self.given(case))
+        if value is None:
+            return _NO_VALUE
+        if isinstance(value, dict | list) or self.extract or self.column or self.value is not None:
+            return value
+        # A plain `expected`, such as a label, is there for another grader, unless it can only be meant for this one.
+        is_prose = isinstance(_readings(value)[-1], str)
+        return _NO_VALUE if is_prose or self._schema else value
+
+    def grade(self, case: Case, reply: Reply) -> Grade:
+        wanted, answer = self.check(case), self.answer(reply)
+        try:
+            data = answer if self.extracts_data else answer_data(answer)
+        except WrongAnswer as wrong:
+            only_asks_for_json = wanted is _NO_VALUE and self.schema is None
+            return verdict(self.negate and only_asks_for_json, str(wrong))
+        if fault := self._fault(wanted, data):
+            return verdict(self.negate, fault)
+        met = "is JSON" + (" that fits the schema" if self._schema else "")
+        met += "" if wanted is _NO_VALUE else " with the expected values"
+        return verdict(not self.negate, f"{met}, which it must not be" if self.negate else met)
+
+    def _fault(self, wanted: Any, data: Any) -> str | None:
+        if self._schema and (violation := self._schema.violation(data)):
+            return violation
+        if wanted is _NO_VALUE:
+            return None
+        path = self.extract if self.extract and self.extracts_data else "$"
+        readings = _readings(wanted) if self.value is None else [wanted]
+        differences = [mismatch(reading, data, path) for reading in readings]
+        return differences[-1] if all(differences) else None
+
+
+def _readings(value: Any) -> list[Any]:
+    """A case's plain value is kept as it was typed, so 42 there may be the text or the number."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return [value, parse_json(value)]
+    return [value]
