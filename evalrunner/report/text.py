@@ -1,10 +1,113 @@
-"""Keeps users' and models' text as text."""
+"""Keeps users' and models' text as text in every format, and writes numbers one way everywhere."""
 
+import math
 import re
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from evalrunner.records import as_text
+from evalrunner.store import SECRETS
+
+UNKNOWN = "n/a"
+LONGEST_CELL = 32_000  # Excel holds 32,767 characters, and spills the rest into a row of its own
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#](?![\d.])|(?<=^\d)[.)](?= )")
+# GitHub finds mentions, references, addresses and emoji after it has undone backslashes.
+_MARKDOWN_LINKS = re.compile(r"(?i)[@#](?=\S)|:(?=[^\s\d])|\bwww(?=\.)|\bgh(?=-\d)")
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠](?![\d.]+\Z)|\s*[=@＝＠]")
 
 
 def printable(text: str) -> str:
     """For a terminal: escape codes and other control characters are shown, not obeyed."""
+    if text.isprintable():
+        return text
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def html(text: str) -> str:
+    """For HTML, between tags or in a quoted attribute."""
+    text = SECRETS.hide(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return text.replace('"', "&#34;").replace("'", "&#39;")
+
+
+def xml(text: str) -> str:
+    """For XML, which cannot hold most control characters even as references."""
+    return printable(html(text))
+
+
+def markdown(text: str) -> str:
+    """For one line or table cell of GitHub's Markdown: no markup, link, image or mention."""
+    line = printable(" ".join(SECRETS.hide(text).split()))
+    return _MARKDOWN_LINKS.sub(r"\g<0>&#8203;", _MARKDOWN_SYNTAX.sub(r"\\\g<0>", line))
+
+
+def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """It escapes every cell."""
+    head, *body = (f"| {' | '.join(map(markdown, row))} |" for row in (headers, *rows))
+    return "\n".join([head, "|" + " --- |" * len(headers), *body])
+
+
+def spreadsheet(value: Any) -> str:
+    """For a CSV cell: what would run as a formula gets a leading apostrophe. A signed number stays a number."""
+    text = clip(printable(SECRETS.hide(as_text(value)).replace("\r\n", "\n")), LONGEST_CELL)
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def clip(text: str, length: int) -> str:
+    """Secrets are hidden first, since half of one would no longer be found."""
+    return text if len(text) <= length else SECRETS.hide(text)[: length - 3] + "..."
+
+
+def percent(share: float | None) -> str:
+    """0.835 -> 83.5%. Only all and nothing are shown as 100.0% and 0.0%."""
+    if share is None:
+        return UNKNOWN
+    if 1e-9 < share < 1 - 1e-9:
+        share = min(max(share, 0.001), 0.999)
+    return f"{share:.1%}"
+
+
+def points(difference: float | None) -> str:
+    """A difference of scores in percentage points, with its sign: 0.031 -> +3.1."""
+    return UNKNOWN if difference is None else f"{difference * 100:+.1f}" if difference else "0.0"
+
+
+def percent_range(ci: Sequence[float] | None) -> str:
+    return f"{percent(ci[0])} to {percent(ci[1])}" if ci else UNKNOWN
+
+
+def points_range(ci: Sequence[float] | None) -> str:
+    return f"{points(ci[0])} to {points(ci[1])}" if ci else UNKNOWN
+
+
+def dollars(amount: float | None) -> str:
+    """Cents, or two significant digits of anything smaller."""
+    if amount is None:
+        return UNKNOWN
+    decimals = max(2, 1 - math.floor(math.log10(abs(amount)))) if amount else 2
+    return f"{'-' if amount < 0 else ''}${abs(amount):,.{min(decimals, 8)}f}"
+
+
+def seconds(duration: float | None) -> str:
+    if duration is None:
+        return UNKNOWN
+    if duration < 0.9995:
+        return f"{duration * 1000:.0f} ms" if duration >= 0.001 else "<1 ms"
+    if duration < 120:
+        return f"{duration:.1f} s"
+    return f"{duration / 60:.0f} min" if duration < 7200 else f"{duration / 3600:.1f} h"
+
+
+def number(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def count(amount: int, noun: str) -> str:
+    """1 case, 1,200 cases."""
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def moment(iso: str) -> str:
+    """A stored time, to the minute."""
+    return f"{iso[:10]} {iso[11:16]} UTC"

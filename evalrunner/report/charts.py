@@ -1,0 +1,111 @@
+"""The geometry of a chart of scores. The `plot` macro in templates/pieces.html draws it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from evalrunner.report.text import number, percent, percent_range
+
+WIDTH, HEIGHT = 360, 230
+LEFT, RIGHT, TOP, BOTTOM = 42, 12, 10, 38  # margins
+INSET = 20  # keeps the outermost points, and their labels, inside the frame
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float  # a score, 0 to 1
+    ci: Sequence[float] | None = None
+    label: str = ""  # written beside it, where there is room
+    title: str = ""  # its tooltip, before the numbers
+    ringed: bool = False
+    starts_line: bool = False  # not joined to the point before
+    href: str = ""
+
+
+@dataclass(frozen=True)
+class Series:
+    """It has its own colour and shape, and a line through its points in the order given."""
+
+    name: str
+    points: Sequence[Point]
+    joined: bool = True
+
+
+@dataclass(frozen=True)
+class Chart:
+    x_title: str
+    series: Sequence[Series]
+    x_format: Callable[[float], str] = number
+    log_x: bool = False  # where the values are positive and far enough apart to need it
+    whole_x: bool = False  # ticks at whole numbers only
+    ring: str = ""  # what a ringed point means, for the legend
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A chart in the picture's own coordinates."""
+
+    x_title: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    series: list[Series]
+    size: tuple[int, int] = (WIDTH, HEIGHT)
+    frame: tuple[int, int, int, int] = (LEFT, TOP, WIDTH - RIGHT, HEIGHT - BOTTOM)
+
+
+def lay_out(chart: Chart) -> Layout:
+    points = [point for series in chart.series for point in series.points]
+    xs = [point.x for point in points] or [0]
+    ys = [y for point in points for y in (point.y, *(point.ci or ()))] or [0, 1]
+    log = chart.log_x and min(xs) > 0 and max(xs) >= 10 * min(xs)
+    x_ticks = _log_ticks(min(xs), max(xs)) if log else _ticks(min(xs), max(xs), 1 if chart.whole_x else 0)
+    y_ticks = _ticks(max(0, min(ys) - 0.01), min(1, max(ys) + 0.01), 0.01)
+    to_x = _scale(x_ticks, LEFT + INSET, WIDTH - RIGHT - INSET, math.log if log else float)
+    to_y = _scale(y_ticks, HEIGHT - BOTTOM, TOP, float)
+    labelled: list[tuple[float, float]] = []
+
+    def place(point: Point) -> Point:
+        x, y = to_x(point.x), to_y(point.y)
+        crowded = any(abs(x - other_x) < 36 and abs(y - other_y) < 11 for other_x, other_y in labelled)
+        if point.label and not crowded:
+            labelled.append((x, y))
+        score = percent(point.y) + (f" ({percent_range(point.ci)})" if point.ci else "")
+        title = f"{point.title}: {score}, {chart.x_title.lower()} {chart.x_format(point.x)}".removeprefix(": ")
+        ci = point.ci and [to_y(end) for end in point.ci]
+        return replace(point, x=x, y=y, ci=ci, title=title, label="" if crowded else point.label)
+
+    return Layout(
+        chart.x_title + (" (log scale)" if log else ""),
+        [(to_x(tick), chart.x_format(tick)) for tick in x_ticks],
+        [(to_y(tick), f"{tick:.0%}") for tick in y_ticks],
+        [replace(series, points=list(map(place, series.points))) for series in chart.series],
+    )
+
+
+def frontier(points: Sequence[tuple[float, float]]) -> list[bool]:
+    """For each (cost, score): whether no other is as good on both and better on one."""
+    return [not any(x <= cost and y >= score and (x, y) != (cost, score) for x, y in points) for cost, score in points]
+
+
+def _ticks(low: float, high: float, finest: float) -> list[float]:
+    """Up to six round numbers that enclose the range."""
+    if low == high:
+        return [low]
+    rough = max((high - low) / 4, finest)
+    unit = 10.0 ** math.floor(math.log10(rough))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)
+    step = 0.25 if finest and step == 0.5 else step  # quarters suit a whole range of scores
+    return [n * step for n in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
+
+
+def _log_ticks(low: float, high: float) -> list[float]:
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
+    steps = [factor * 10.0**power for power in powers for factor in ((1, 3) if high < 50 * low else (1,))]
+    return sorted({tick for a, b in pairwise(steps) if b > low and a < high for tick in (a, b)})
+
+
+def _scale(ticks: list[float], start: float, end: float, warp: Callable[[float], float]) -> Callable[[float], float]:
+    low, span = warp(ticks[0]), warp(ticks[-1]) - warp(ticks[0])
+    return lambda value: round(start + (end - start) * ((warp(value) - low) / span if span else 0.5), 1)

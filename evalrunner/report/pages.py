@@ -1,0 +1,90 @@
+"""Templates to files. Every page is one self-contained HTML file on templates/base.html."""
+
+import base64
+import hashlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
+
+from evalrunner import __version__
+from evalrunner.report import charts, text, transcript
+from evalrunner.store import SECRETS, encode, write_file
+
+if TYPE_CHECKING:
+    import jinja2
+
+HERE = Path(__file__).parent
+_FILTERS = (
+    *(text.percent, text.points, text.percent_range, text.points_range, text.dollars, text.seconds),
+    *(text.number, text.moment, text.clip),
+)
+
+
+def write_page(path: Path, template: str, **context: Any) -> None:
+    """The page is streamed, so a generator in `context` is never held in memory."""
+    write_file(path, _environment().get_template(template).generate(context))
+
+
+def script_json(value: Any) -> Markup:
+    """JSON that cannot end the <script> element that holds it."""
+    return Markup(encode(value).replace(b"</", b"<\\/").replace(b"<!", b"\\u003c!").decode())
+
+
+@cache
+def _asset(name: str) -> Markup:
+    return Markup((HERE / "assets" / name).read_text(encoding="utf-8"))
+
+
+def _asset_hash(name: str) -> str:
+    """What lets an inline script, and no other, past the Content-Security-Policy."""
+    return base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
+
+
+def _without_secrets(value: Any) -> Any:
+    return SECRETS.hide(value) if type(value) is str else value
+
+
+@cache
+def _environment() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE / "templates"),
+        bytecode_cache=_bytecode_cache(),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_without_secrets,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {function.__name__: function for function in _FILTERS}
+    environment.filters |= {"counted": text.count, "script_json": script_json}
+    environment.globals |= {
+        "asset": _asset,
+        "asset_hash": _asset_hash,
+        "lay_out": charts.lay_out,
+        "show_conversation": transcript.show_conversation,
+        "show_trial": transcript.show_trial,
+        "show_value": transcript.show_value,
+        "version": __version__,
+    }
+    return environment
+
+
+def _bytecode_cache() -> "jinja2.BytecodeCache | None":
+    """Compiling the templates takes longer than all the rest of a small report. Jinja keeps them in a private
+    folder under the system's temporary one; where it cannot, pages are only slower."""
+    from jinja2.bccache import Bucket, FileSystemBytecodeCache
+
+    class Optional(FileSystemBytecodeCache):
+        def dump_bytecode(self, bucket: Bucket) -> None:
+            with suppress(OSError):
+                super().dump_bytecode(bucket)
+
+    try:
+        return Optional(pattern=f"evalrunner-{__version__}-%s.cache")
+    except (OSError, RuntimeError):
+        return None
