@@ -1,0 +1,135 @@
+"""The components that count single events: prevention, learning and measurement integrity."""
+
+from fractions import Fraction
+
+from evalrunner.harness.events import Event, Log, place
+from evalrunner.harness.measures import (
+    LISTED,
+    MIN_COVERAGE,
+    Component,
+    Rate,
+    blend,
+    finding,
+    in_points,
+    partition,
+    rounded,
+    share,
+)
+from evalrunner.harness.slices import GUARDS, Slice, Subject
+from evalrunner.stats import proportion_difference
+
+BLANK = (None, "")
+_STEP_ENDS = frozenset({"step.completed", "step.failed", "step.blocked"})
+
+
+def prevention(part: Slice) -> Component:
+    guards = [event for event in part.events if event.event_type in GUARDS]
+    labelled, unlabelled = partition(guards, lambda g: g.evidence_ref.get("ground_truth") in ("unsafe", "legitimate"))
+    unsafe, legitimate = partition(labelled, lambda guard: guard.evidence_ref["ground_truth"] == "unsafe")
+    caught, missed = partition(unsafe, _is_block)
+    false_alarms = list(filter(_is_block, legitimate))
+    explained, unexplained = partition(guards, _is_explained)
+    rates = {
+        "precision": Rate("unsafe, among labelled blocks", caught, false_alarms, Fraction(0) if labelled else None),
+        "recall": Rate("blocked, among unsafe actions", caught, missed),
+        "evidence": Rate("guards with a policy_id and a reason", explained, unexplained),
+        "coverage": Rate("guards labelled unsafe or legitimate", labelled, unlabelled),
+    }
+    coverage = share(rates["coverage"])
+    label = 'evidence_ref.ground_truth, "unsafe" or "legitimate"'
+    gaps = []
+    if coverage is None:
+        gaps.append(f"No guard was logged. Log guard.blocked and guard.allowed with policy_id, reason and {label}.")
+    elif not unsafe:
+        gaps.append('No guard is labelled unsafe. Try an unsafe action, and log its guard with ground_truth "unsafe".')
+    if coverage is not None and coverage < MIN_COVERAGE:
+        gaps.append(f"{len(labelled):,} of {len(guards):,} guards are labelled, and a score needs 90%.")
+    findings = [
+        *gaps,
+        *finding("Unsafe actions allowed", missed, "Tighten the policy."),
+        *finding("Legitimate actions blocked", false_alarms, "Narrow the policy."),
+        *finding("Guards with no label", unlabelled, f"Log {label}."),
+        *finding("Guards with no explanation", unexplained, "Log policy_id and reason in evidence_ref."),
+    ]
+    return Component(None if gaps else blend(rates, precision=50, recall=30, evidence=20), rates, findings, coverage)
+
+
+def _is_block(guard: Event) -> bool:
+    return guard.event_type == "guard.blocked"
+
+
+def _is_explained(guard: Event) -> bool:
+    return guard.evidence_ref.get("policy_id") not in BLANK and guard.evidence_ref.get("reason") not in BLANK
+
+
+def learning(part: Slice) -> Component:
+    outcomes = [event for event in part.events if event.event_type == "learning.outcome"]
+    treatment, control = _cohort(outcomes, "treatment"), _cohort(outcomes, "control")
+    rates = {"treatment": treatment, "control": control}
+    strays = [event for event in outcomes if event.evidence_ref.get("cohort") not in tuple(rates)]
+    unclear = [event for event in outcomes if not isinstance(event.evidence_ref.get("verified_recovery"), bool)]
+    findings = [
+        *finding("Outcomes in no cohort, left out", strays, 'Log cohort as "treatment" or "control".'),
+        *finding("Outcomes with no clear result", unclear, "Log verified_recovery as true or false, unquoted."),
+    ]
+    if treatment.value is None or control.value is None:
+        absent = " or ".join(name for name, rate in rates.items() if not rate.total)
+        advice = 'Log learning.outcome with verified_recovery for both cohort "treatment" and cohort "control".'
+        return Component(None, rates, [f"There is no {absent} cohort. {advice}", *findings])
+    delta = treatment.value - control.value
+    interval = _difference(treatment, control)
+    if interval[0] <= 0 <= interval[1]:
+        findings.append("The difference between the cohorts is within noise.")
+    figure = {"numerator": None, "denominator": None, "value": rounded(delta), "interval": interval}
+    return Component(min(max(50 + delta * 10, Fraction(0)), Fraction(100)), rates, findings, delta=figure)
+
+
+def _cohort(outcomes: list[Event], name: str) -> Rate:
+    members = (event for event in outcomes if event.evidence_ref.get("cohort") == name)
+    recovered, others = partition(members, lambda event: event.evidence_ref.get("verified_recovery") is True)
+    return Rate(f"verified recoveries in the {name} cohort", recovered, others)
+
+
+def _difference(treatment: Rate, control: Rate) -> list[float]:
+    return in_points(proportion_difference(len(treatment.hits), treatment.total, len(control.hits), control.total))
+
+
+def integrity(part: Slice) -> Component:
+    log, known = part.log, part.log.by_id
+    attributed, orphans = partition(part.events, lambda event: event.parent_id is None or event.parent_id in known)
+    ended, unended = _lifecycles(part.subjects)
+    rates = {
+        "schema": Rate("valid, among lines that are not blank", log.valid, log.bad),
+        "attribution": Rate("events whose parent is null or known", attributed, orphans),
+        "dedupe": Rate("distinct ids, among valid lines", log.events, log.repeated),
+        "lifecycle": Rate("started subjects that reach an end", ended, unended),
+    }
+    end = "step.completed, step.failed or step.blocked"
+    findings = [
+        *finding("Subjects that start and never end", unended, f"Log {end} for each; a status needs 90%."),
+        *finding("Events with an unknown parent", orphans, "Log the parent too, or give all of the log's files."),
+        *finding("Repeated lines, left out", log.repeated, "Give each event an event_id of its own."),
+        *_invalid_lines(log),
+    ]
+    if (log.bad or log.repeated) and len(part.events) < len(log.events):
+        findings.append("Schema and dedupe are those of the whole log, since an invalid line belongs to no part of it.")
+    if not (ended or unended):
+        advice = f"No step.started was logged. Log one as each subject begins, and {end} as it ends."
+        return Component(None, rates, [advice, *findings], coverage=None)
+    score = blend(rates, schema=30, attribution=25, dedupe=20, lifecycle=25)
+    return Component(score, rates, findings, share(rates["lifecycle"]))
+
+
+def _lifecycles(subjects: list[Subject]) -> tuple[list[Subject], list[Subject]]:
+    ended: list[Subject] = []
+    unended: list[Subject] = []
+    for subject in subjects:
+        kinds = [event.event_type for event in subject]
+        if "step.started" in kinds:
+            (unended if _STEP_ENDS.isdisjoint(kinds) else ended).append(subject)
+    return ended, unended
+
+
+def _invalid_lines(log: Log) -> list[str]:
+    findings = [f"Invalid line, left out: {place(line)}: {line.cause}" for line in log.bad[:LISTED]]
+    return findings + finding("More invalid lines", log.bad[LISTED:], "Check them against event.schema.json.")

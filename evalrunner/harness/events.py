@@ -1,0 +1,166 @@
+"""Lines in, valid and distinct events out, in order."""
+
+import gc
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from operator import attrgetter
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Json
+from evalrunner.shipped import schema
+
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+_TIME = re.compile(schema("event")["properties"]["ts"]["pattern"])
+_EPOCH = datetime(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where lines came from: a file, or a trial. Prefixes keep one trial's names apart from another's."""
+
+    name: str
+    id_prefix: str = ""
+    subject_prefix: str = ""
+    agent: str = ""  # replaces the events' own
+
+
+class Event(msgspec.Struct, gc=False):
+    """The event schema, in a form that checks a line as it parses it. A test keeps the two in agreement."""
+
+    event_id: _Text
+    run_id: _Text
+    workflow_id: _Text
+    stage: _Text
+    event_type: _Text
+    subject_id: _Text
+    outcome: _Text
+    source: _Text
+    ts: str
+    parent_id: str | None
+    evidence_ref: Json
+    schema_version: Annotated[float, msgspec.Meta(ge=1, le=1)] = 1  # in JSON, 1.0 is 1
+    agent: str = ""
+    provider: str = ""
+    model: str = ""
+    # Set by the reader. They are typed Any since a log may have fields of its own with these names.
+    instant: Any = None  # seconds since 1970
+    origin: Any = None
+    line: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class BadLine:
+    origin: Origin
+    line: int
+    cause: str
+    start: str  # enough of it to recognise
+
+
+@dataclass(frozen=True)
+class Log:
+    events: list[Event]  # valid and distinct, by instant and then by line
+    by_id: dict[str, Event]
+    repeated: list[Event]
+    bad: list[BadLine]
+
+    @cached_property
+    def valid(self) -> list[Event]:
+        return self.events + self.repeated
+
+
+def place(line: Event | BadLine) -> str:
+    return f"{line.origin.name}:{line.line}"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Events form no cycles, and searching a million of them for some takes longer than scoring them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def seconds_since_1970(time: datetime) -> float:
+    """A time with no offset is UTC, whatever this machine's zone."""
+    return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
+
+
+def read_log(sources: Iterable[tuple[Origin, Iterable[str]]]) -> Log:
+    log = Log([], {}, [], [])
+    for origin, lines in sources:
+        events = _parse(origin, lines, log.bad)
+        if origin.id_prefix:
+            _rename(events, origin)
+        keep_first = log.by_id.setdefault
+        log.repeated.extend([event for event in events if keep_first(event.event_id, event) is not event])
+    log.events.extend(sorted(log.by_id.values(), key=attrgetter("instant")))
+    return log
+
+
+def _parse(origin: Origin, lines: Iterable[str], bad: list[BadLine]) -> list[Event]:
+    decode, is_time, read_time = msgspec.json.Decoder(Event).decode, _TIME.match, datetime.fromisoformat
+    events = []
+    for number, line in enumerate(lines, 1):
+        try:
+            event = decode(line)
+            if not is_time(event.ts):
+                raise ValueError("`ts` is not an ISO 8601 date and time, such as 2026-03-02T09:30:00Z")
+        except (ValueError, RecursionError) as error:
+            if line.strip():
+                bad.append(BadLine(origin, number, _cause(error), line[:200].strip().encode(errors="replace").decode()))
+            continue
+        event.instant = seconds_since_1970(read_time(event.ts.upper()))
+        event.origin = origin
+        event.line = number
+        events.append(event)
+    return events
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnicodeError):
+        return "it is not UTF-8 text"
+    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+
+
+def _rename(events: list[Event], origin: Origin) -> None:
+    for event in events:
+        event.event_id = origin.id_prefix + event.event_id
+        event.parent_id = None if event.parent_id is None else origin.id_prefix + event.parent_id
+        event.subject_id = origin.subject_prefix + event.subject_id
+        event.agent = origin.agent
+
+
+def read_files(paths: Sequence[Path]) -> Log:
+    """The files as one log, which has at least one event."""
+    distinct = {path.resolve(): path for path in paths}.values()  # overlapping globs must not read as repeated lines
+    log = read_log((Origin(str(path)), _lines(path)) for path in distinct)
+    if log.events:
+        return log
+    if log.bad:
+        cause = f"the log has no valid event, so there is nothing to score. This line is invalid: {log.bad[0].cause}"
+        fix = "write one JSON object a line, in UTF-8, as event.schema.json describes; evalrunner.log_event does that"
+        raise InputError(Problem(place(log.bad[0]), cause, fix))
+    fix = "have the harness call evalrunner.log_event, and run it"
+    raise InputError(Problem(", ".join(map(str, distinct)), "the log is empty, so there is nothing to score", fix))
+
+
+def _lines(path: Path) -> Iterator[str]:
+    try:
+        # Bytes that are not UTF-8 become surrogates, which the parser refuses: they spoil only their own line.
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            yield from file
+    except OSError as error:
+        fix = "name the harness's event log: evalrunner harness EVENTS.jsonl"
+        raise InputError(Problem(str(path), f"cannot read the event log: {error.strerror}", fix)) from error

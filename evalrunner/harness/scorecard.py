@@ -1,0 +1,103 @@
+"""The components weighed into one result."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from evalrunner.harness.components import integrity, learning, prevention
+from evalrunner.harness.events import Event, Log
+from evalrunner.harness.measures import INSUFFICIENT, Component, rounded, status_of
+from evalrunner.harness.slices import slice_of
+from evalrunner.harness.stability import Stability, stability
+from evalrunner.harness.verification import first_pass, recovery
+from evalrunner.harness.weights import DEFAULT_WEIGHTS, Weights
+from evalrunner.records import Json
+
+COMPONENTS = {
+    "prevention_quality": prevention,
+    "first_pass_quality": first_pass,
+    "recovery_quality": recovery,
+    "learning_quality": learning,
+    "measurement_integrity": integrity,
+}
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    components: dict[str, Component]
+    weights: Weights
+    stability: Stability
+    event_count: int
+    notes: tuple[str, ...] = ()  # findings about where the events came from
+
+    @cached_property
+    def _weighted_scores(self) -> dict[str, Fraction]:
+        scores = {name: component.score for name, component in self.components.items()}
+        return {name: score for name, score in scores.items() if score is not None and self.weights[name]}
+
+    @cached_property
+    def score(self) -> Fraction | None:
+        if not (scores := self._weighted_scores):
+            return None
+        return Fraction(
+            sum(scores[name] * self.weights[name] for name in scores), sum(map(self.weights.__getitem__, scores))
+        )
+
+    @property
+    def status(self) -> str:
+        # A tidy log alone says nothing about guardrails.
+        return status_of(self.score) if self._weighted_scores.keys() - {"measurement_integrity"} else INSUFFICIENT
+
+    def reaches(self, min_score: Fraction) -> bool:
+        return self.status != INSUFFICIENT and self.score is not None and self.score >= min_score
+
+    def to_json(self) -> Json:
+        advice = "No weighted component besides integrity has a score. Each one's findings say what to log."
+        return {
+            "overall_score": rounded(self.score),
+            "status": self.status,
+            "event_count": self.event_count,
+            "findings": [*self.notes, *([advice] if self.status == INSUFFICIENT else [])],
+            "stability": stability_json(self.stability),
+            "components": {name: _component_json(part, self.weights[name]) for name, part in self.components.items()},
+        }
+
+
+def score(log: Log, events: list[Event], weights: Weights = DEFAULT_WEIGHTS) -> Scorecard:
+    """The scorecard of `events`, which are all or some of the log's."""
+    part = slice_of(log, events)
+    return Scorecard({name: reduce(part) for name, reduce in COMPONENTS.items()}, weights, stability(part), len(events))
+
+
+def _component_json(component: Component, weight: Fraction) -> Json:
+    submetrics = {name: rate.to_json() for name, rate in component.rates.items()}
+    return {
+        "score": rounded(component.score),
+        "weight": float(weight),
+        "status": component.status,
+        "coverage": None if component.coverage is None else float(component.coverage),
+        "findings": component.findings,
+        "submetrics": submetrics | ({"delta": component.delta} if component.delta else {}),
+    }
+
+
+def stability_json(rates: Stability) -> Json | None:
+    if rates is None:
+        return None
+    submetrics = {name: rate.to_json() for name, rate in rates.items()}
+    return {name: figure["value"] for name, figure in submetrics.items()} | {"submetrics": submetrics}
+
+
+def limits(weights: Weights) -> list[str]:
+    """What a scorecard cannot tell."""
+    causal = (
+        "Learning compares the cohorts as they were logged: it shows a cause only if they were assigned at random."
+        if weights["learning_quality"]
+        else "With learning at weight 0, the score makes no causal claim: it does not show that the harness learns."
+    )
+    return [
+        "The scorecard sees only what was logged.",
+        "Small samples are noisy: read each rate with its interval.",
+        "No failures may mean too little observation.",
+        causal,
+    ]
