@@ -1,0 +1,44 @@
+"""Running a program: an argv and never a shell, with bounded time and output."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalrunner.process.child import Capture, Child
+
+MAX_STDOUT_BYTES = 16_000_000
+MAX_STDERR_BYTES = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    code: int | None  # None after a timeout
+    stdout: str
+    stderr: str
+    seconds: float
+    timed_out: bool = False
+    capped: bool = False  # the middle of stdout is missing
+
+
+async def run_command(
+    argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdin: bytes = b"", timeout_s: float
+) -> Finished:
+    """Run `argv` with exactly `env`. Whatever it started ends with it. Raises ProcessError if it cannot start."""
+    stdout, stderr = Capture(MAX_STDOUT_BYTES), Capture(MAX_STDERR_BYTES)
+    child = Child(stdout.add, stderr.add)
+    try:
+        await child.start(argv, cwd, env)
+        started = time.perf_counter()
+        if not child.stdin.is_closing():
+            child.stdin.write(stdin)
+            child.stdin.close()
+        exited, _ = await asyncio.wait([child.exited], timeout=timeout_s)
+        seconds = time.perf_counter() - started
+        if exited:
+            await child.drain()
+    finally:
+        await child.stop()
+    code = child.exited.result() if exited else None
+    return Finished(code, stdout.text(), stderr.text(), seconds, timed_out=not exited, capped=stdout.capped)

@@ -1,0 +1,127 @@
+"""Calling the functions of the user's module."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, reduce
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from .plain import plain
+from .protocol import Refusal
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+_Parameter = inspect.Parameter
+
+
+class Function:
+    def __init__(self, target: Any) -> None:
+        self.target = target
+        try:
+            parameters = list(inspect.signature(target).parameters.values())
+        except (TypeError, ValueError):  # some built-ins do not say
+            parameters = []
+        by_position = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+        by_name = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
+        self.positions = [parameter.name for parameter in parameters if parameter.kind in by_position]
+        self.names = [parameter.name for parameter in parameters if parameter.kind in by_name]
+        self.takes_any = any(parameter.kind is _Parameter.VAR_KEYWORD for parameter in parameters)
+
+
+class Functions:
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+        self._found: dict[str, Function] = {}
+
+    def describe(self, name: str) -> dict[str, Any]:
+        function = self._find(name)
+        return {"names": function.names, "takes_any": function.takes_any}
+
+    def call(self, request: dict[str, Any], answer: dict[str, Any]) -> None:
+        """Fill in `answer`, which keeps the state even if the function raises."""
+        function, args, kwargs = self._find(request["call"]), request["args"], request["kwargs"]
+        taken = {*function.positions[: len(args)], *kwargs}
+        offered = {name: value for name, value in request["offered"].items() if name not in taken}
+        try:
+            with _surroundings(request["env"], request["cwd"]):
+                value, answer["seconds"] = _timed(function.target, args, {**kwargs, **offered})
+        finally:
+            if "state" in offered:
+                answer["state"] = plain(offered["state"], "state")
+        answer.update(value=plain(value, "the result"), kind=_kind(value))
+
+    def _find(self, name: str) -> Function:
+        if name not in self._found:
+            try:
+                target = reduce(getattr, name.split("."), self._module)
+            except AttributeError:
+                raise Refusal(f'there is no function "{name}"{self._others()}') from None
+            if not callable(target):
+                raise Refusal(f'"{name}" is a {type(target).__name__}, not a function{self._others()}')
+            self._found[name] = Function(target)
+        return self._found[name]
+
+    def _others(self) -> str:
+        functions = inspect.getmembers(self._module, inspect.isfunction)
+        names = [name for name, function in functions if function.__module__ == self._module.__name__]
+        return f"; the module defines {', '.join(names[:12])}" if names else ""
+
+
+def _timed(target: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, float]:
+    started = time.perf_counter()
+    value = target(*args, **kwargs)
+    seconds = time.perf_counter() - started
+    if inspect.isawaitable(value):
+        loop = _event_loop()
+        started = time.perf_counter()
+        value = loop.run_until_complete(value)
+        seconds += time.perf_counter() - started
+    return value, seconds
+
+
+@cache
+def _event_loop() -> AbstractEventLoop:
+    """One loop for all calls, since async clients stay tied to the first. The module may have made it on import."""
+    import asyncio
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        try:
+            loop = asyncio.get_event_loop()
+        except RuntimeError:
+            loop = None
+    if loop is None or loop.is_closed():
+        loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+    return loop
+
+
+def _kind(value: Any) -> str:
+    records = sys.modules["evalrunner.records"]
+    return "Reply" if isinstance(value, records.Reply) else "Grade" if isinstance(value, records.Grade) else "value"
+
+
+@contextmanager
+def _surroundings(env: Mapping[str, str], cwd: str | None) -> Iterator[None]:
+    """The folder is put back even if it was the function that left it."""
+    home, before = os.getcwd(), {name: os.environ.get(name) for name in env}
+    try:
+        os.environ.update(env)
+        if cwd:
+            os.chdir(cwd)
+        yield
+    finally:
+        os.chdir(home)
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

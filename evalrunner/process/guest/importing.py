@@ -1,0 +1,92 @@
+"""Importing the user's module as their own program would."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from importlib.machinery import SourceFileLoader
+from types import CodeType, ModuleType
+
+from .protocol import Refusal
+
+_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+def import_target(target: str, folder: str) -> ModuleType:
+    """`target` is a file, from `folder`, or a dotted name."""
+    _distrust_bytecode()
+    sys.argv = [target]
+    sys.path[:0] = dict.fromkeys([folder, os.getcwd()])
+    if not target.endswith(".py"):
+        return importlib.import_module(target)
+    path = os.path.normpath(os.path.join(folder, target))
+    if not os.path.isfile(path):
+        raise Refusal(f"there is no file {path}")
+    root, parts = _place_in_package(path)
+    sys.path.insert(0, root)
+    if len(parts) > 1:
+        sys.path.append(os.path.dirname(path))  # its siblings, last, so that they hide no library
+    if _is_importable(root, parts):
+        return importlib.import_module(".".join(parts))
+    return _import_under_alias(root, parts, path)
+
+
+def _place_in_package(path: str) -> tuple[str, list[str]]:
+    """The folder to import from, and the parts of the module's name there."""
+    root, name = os.path.split(path)
+    parts = [name.removesuffix(".py")]
+    with open(path, "rb") as file:  # relative imports show a package even where there is no __init__.py
+        depth = max(map(len, re.findall(rb"(?m)^[ \t]*from +(\.+)[\w.]* +import\b", file.read())), default=0)
+    while os.path.basename(root) and (len(parts) <= depth or os.path.isfile(os.path.join(root, "__init__.py"))):
+        root, package = os.path.split(root)
+        parts.insert(0, package)
+    return root, parts[:-1] if parts[-1] == "__init__" else parts
+
+
+def _is_importable(root: str, parts: list[str]) -> bool:
+    """Not if the name has a dot in it, or belongs to another module, as `token` or `json` do."""
+    if any("." in part for part in parts) or parts[0] in sys.modules:
+        return False
+    spec = importlib.util.find_spec(parts[0])
+    if spec is None:
+        return False
+    expected = os.path.join(root, parts[0])
+    return spec.origin == expected + ".py" or (len(parts) > 1 and expected in (spec.submodule_search_locations or ()))
+
+
+def _import_under_alias(root: str, parts: list[str], path: str) -> ModuleType:
+    alias = sys.modules["_evalrunner_target"] = ModuleType("_evalrunner_target")
+    alias.__path__ = [os.path.join(root, parts[0]) if len(parts) > 1 else root]
+    name = ".".join([alias.__name__, *parts[1:-1], parts[-1].replace(".", "_")])
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _distrust_bytecode() -> None:
+    """Compile the user's own files afresh, and leave no __pycache__ beside them. Libraries keep their caches.
+
+    Python checks a cache by the source's size and its time in whole seconds, so it misses a quick edit.
+    """
+    cached_code = SourceFileLoader.get_code
+
+    def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
+        path = self.path
+        if path.startswith(_LIBRARY) or "site-packages" in path or "dist-packages" in path or _has_newer_cache(path):
+            return cached_code(self, fullname)
+        return compile(self.get_data(path), path, "exec", dont_inherit=True)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
+
+
+def _has_newer_cache(path: str) -> bool:
+    try:
+        source = os.stat(path)
+        return os.stat(importlib.util.cache_from_source(path)).st_mtime > max(source.st_mtime, source.st_ctime)
+    except OSError:
+        return False

@@ -1,0 +1,115 @@
+"""The files of the user's project, as git sees them where there is git."""
+
+import os
+import posixpath
+import stat
+import subprocess
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+# A folder that holds both files of a pair is our own output: a run, a climb or a comparison.
+_OUTPUT_MARKS = {"run.json": "cases.jsonl", "split.json": "rounds.jsonl", "comparison.json": "index.html"}
+_NEVER_SOURCE = frozenset({"node_modules", "__pycache__"})
+
+
+def git_root(folder: Path) -> Path | None:
+    """The repository that `folder` belongs to. A folder that git ignores belongs to none."""
+    root = _git(folder, "rev-parse", "--show-toplevel")
+    if not root:
+        return None
+    path = Path(root.removesuffix("\n"))
+    return path if path.samefile(folder) or _git(folder, "check-ignore", "--quiet", ".") is None else None
+
+
+def git_commit(folder: Path) -> str | None:
+    commit = _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+    return commit.strip() if commit else None
+
+
+def project_files(root: Path) -> list[Path]:
+    """The files and links under `root` that git does not ignore, less our own output. Absolute, in a stable order."""
+    root = root.absolute()
+    return [root / name for name in sorted(_without_output(set(_source_names(root))))]
+
+
+def ignored_paths(root: Path) -> list[Path]:
+    """The topmost files and folders under `root` that are not source, such as .venv and .env. Absolute."""
+    root = root.absolute()
+    if git_root(root):
+        names = {name.rstrip("/") for name in _listed(root, "--others", "--ignored", "--directory")}
+    else:
+        names = {name for name, is_source in _walk(str(root)) if not is_source}
+    topmost = (name for name in names if names.isdisjoint(_parents(name)))
+    return [root / name for name in sorted(topmost) if posixpath.basename(name) not in (".git", "__pycache__")]
+
+
+def _source_names(root: Path) -> Iterator[str]:
+    if not git_root(root):
+        yield from (name for name, is_source in _walk(str(root)) if is_source)
+        return
+    for name in _listed(root, "--cached", "--others"):
+        try:
+            mode = os.lstat(f"{root}/{name}").st_mode
+        except OSError:  # deleted, and not yet committed
+            continue
+        if not stat.S_ISDIR(mode):
+            yield name
+        elif (root / name / ".git").exists():  # a submodule, or a repository inside this one
+            yield from (posixpath.join(name, inner) for inner in _source_names(root / name))
+
+
+def _walk(folder: str, prefix: str = "") -> Iterator[tuple[str, bool]]:
+    """Each file with True, and each folder that is skipped with False."""
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:
+        return
+    for entry in entries:
+        if entry.is_dir() and _is_skipped(entry):
+            yield prefix + entry.name, False
+        elif entry.is_dir(follow_symlinks=False):
+            yield from _walk(entry.path, f"{prefix}{entry.name}/")
+        elif entry.is_symlink() or entry.is_file():
+            yield prefix + entry.name, True
+
+
+def _is_skipped(folder: os.DirEntry[str]) -> bool:
+    is_environment = any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
+    return folder.name.startswith(".") or folder.name in _NEVER_SOURCE or is_environment
+
+
+def _without_output(names: set[str]) -> Iterable[str]:
+    marks = (name.rpartition("/") for name in names if name.endswith(tuple(_OUTPUT_MARKS)))
+    outputs = {
+        folder
+        for folder, _, mark in marks
+        if folder and mark in _OUTPUT_MARKS and f"{folder}/{_OUTPUT_MARKS[mark]}" in names
+    }
+    listings = {f"{parent}/index.html" for folder in outputs for parent in _parents(folder) if _lists_runs(parent)}
+    return (
+        name
+        for name in names - listings
+        if not name.endswith((".ledger.json", ".pyc")) and not (outputs and outputs.intersection(_parents(name)))
+    )
+
+
+def _lists_runs(folder: str) -> bool:
+    return "reports" in folder.split("/")[-2:]
+
+
+def _parents(name: str) -> Iterator[str]:
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+def _listed(root: Path, *options: str) -> list[str]:
+    return (_git(root, "ls-files", "-z", "--exclude-standard", *options) or "").split("\0")[:-1]
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    """What git prints, or None if it fails or is not installed."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError:
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None
