@@ -1,9 +1,10 @@
 """A run on disk: append-only JSONL, and a manifest of what was run."""
 
+from evalrunner.store.attachments import inline_attachments, keep_attachment
 from evalrunner.store.files import digest, encode, read_json, safe_name, write_file, write_json
 from evalrunner.store.journal import Journal, locked, read_lines
 from evalrunner.store.runs import FORMAT, Manifest, StoredRun, open_run, read_manifest, repeats_of
-from evalrunner.store.secrets import SECRETS
+from evalrunner.store.secrets import SECRETS, map_text
 
 __all__ = [
     "FORMAT",
@@ -13,7 +14,10 @@ __all__ = [
     "StoredRun",
     "digest",
     "encode",
+    "inline_attachments",
+    "keep_attachment",
     "locked",
+    "map_text",
     "open_run",
     "read_json",
     "read_lines",
