@@ -1,0 +1,109 @@
+"""Rows from JSON and JSONL, each with its line and with its numbers as they were typed."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from evalrunner.cases.limits import MAX_DEPTH
+from evalrunner.cases.problems import quoted
+from evalrunner.cases.rows import Row
+from evalrunner.errors import Problem
+from evalrunner.records import Json
+
+_START = re.compile(r'\s*(?:\{\s*"cases"\s*:\s*)?\[')
+_NEXT_VALUE = re.compile(r"[^\s,\ufeff]|\Z")  # joined files leave byte order marks between lines
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+_SPELLER = json.JSONDecoder(parse_float=str)
+
+
+def json_rows(text: str, file: str) -> Iterator[Row | Problem]:
+    """A list of objects, bare or under "cases", or one object after another."""
+    opening = _START.match(text)
+    reader, position, line, counted = _Reader(text), opening.end() if opening else 0, 1, 0
+    while (found := _NEXT_VALUE.search(text, position)) and found[0]:
+        start = found.start()
+        line, counted = line + text.count("\n", counted, start), start
+        if opening and found[0] == "]":
+            if text[start + 1 :].strip() != ("}" if "{" in opening[0] else ""):
+                yield Problem(f"{file}:{line}", "something follows the list of cases", "keep only the list")
+            return
+        if opening:
+            row, position = reader.row(text, start, file, line)
+        else:
+            row, position = reader.line(text, start, file, line)
+        yield row
+        if position < 0:
+            return
+    if opening:
+        yield Problem(f"{file}:{line}", "the list of cases is never closed", "check that the file is whole")
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.decoder = json.JSONDecoder(
+            object_pairs_hook=_without_repeats, parse_float=self.number, parse_constant=lambda _: None
+        )  # NaN is how pandas writes an empty cell
+        self.may_have_surrogates = bool(_SURROGATE_ESCAPE.search(text))
+        self.respelled = False
+
+    def number(self, text: str) -> float | str:
+        value = float(text)
+        self.respelled |= repr(value) != text
+        return value if math.isfinite(value) else text
+
+    def line(self, text: str, start: int, file: str, line: int) -> tuple[Row | Problem, int]:
+        """One line on its own, so that a broken one does not hide the rest; or an indented object."""
+        end = text.find("\n", start)
+        source = text[start : end if end >= 0 else None]
+        if source.strip() == "{":
+            return self.row(text, start, file, line)
+        row, length = self.row(source, 0, file, line)
+        return row, start + (len(source) if length < 0 else length)
+
+    def row(self, text: str, start: int, file: str, line: int) -> tuple[Row | Problem, int]:
+        """The row at `start` and where it ends, which is -1 if that cannot be told."""
+        place, self.respelled = f"{file}:{line}", False
+        try:
+            value, end = self.decoder.raw_decode(text, start)
+            self.check(value, text[start:end])
+        except json.JSONDecodeError as error:
+            line += text.count("\n", start, error.pos)
+            cause = f"this is not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting').lower()}"
+            return Problem(f"{file}:{line}:{error.colno}", cause, "check the quotes, commas and brackets"), -1
+        except RecursionError:
+            return Problem(place, _TOO_DEEP, "flatten them"), -1
+        except UnicodeEncodeError:
+            return Problem(place, "a \\u escape here is half of a character", "complete or remove it"), end
+        except ValueError as error:
+            return Problem(place, str(error), "correct this case"), -1
+        if not isinstance(value, dict):
+            return Problem(place, f"a case must be an object, not {quoted(value)}", 'write {"input": ...}'), end
+        return Row(place, value, _SPELLER.raw_decode(text, start)[0] if self.respelled else None), end
+
+    def check(self, value: Any, source: str) -> None:
+        if source.count("[") + source.count("{") > MAX_DEPTH and _too_deep(value):
+            raise ValueError(_TOO_DEEP)
+        if self.may_have_surrogates and _SURROGATE_ESCAPE.search(source):
+            json.dumps(value, ensure_ascii=False).encode()
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {quoted(key)} is repeated")
+            seen.add(key)
+    return values
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        level = [child for child in children if isinstance(child, dict | list)]
+    return bool(level)
