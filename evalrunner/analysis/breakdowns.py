@@ -1,0 +1,110 @@
+"""A variant's score taken apart: by tag, grader, claim and label, and what a pairwise judge said."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from evalrunner.analysis.sides import Side, estimate, group_by_tag
+from evalrunner.records import Grade, Json
+
+Graded = Sequence[tuple[str, Grade]]  # with the case's id, one case after another
+
+
+def breakdowns(side: Side) -> Json:
+    """A variant's fields of summary.json."""
+    graders = _grades_by_grader(side)
+    tags = group_by_tag((result.case, result) for result in side.results)
+    return {
+        "by_tag": {
+            tag: {"cases": len(results), **estimate([result.score for result in results if result.scores])}
+            for tag, results in tags.items()
+        },
+        "by_grader": {name: _row(_scores(grades)) for name, grades in graders.items()},
+        "by_claim": [row for name, grades in graders.items() for row in _claims(name, _having("claims", grades))],
+        "labels": {name: _labels(found) for name, grades in graders.items() if (found := _having("predicted", grades))},
+        "pairwise": {name: _pairwise(found) for name, grades in graders.items() if (found := _having("votes", grades))},
+    }
+
+
+def _grades_by_grader(side: Side) -> dict[str, list[tuple[str, Grade]]]:
+    graders = defaultdict(list)
+    for trial in side.trials:
+        if trial.score is not None:
+            for grade in trial.grades:
+                graders[grade.grader].append((trial.case_id, grade))
+    return graders
+
+
+def _scores(grades: Graded) -> Iterable[tuple[str, float]]:
+    return ((case, grade.score) for case, grade in grades if grade.score is not None)
+
+
+def _having(key: str, grades: Graded) -> list[tuple[str, Json]]:
+    return [(case, grade.detail) for case, grade in grades if grade.detail and key in grade.detail]
+
+
+def case_means(values: Iterable[tuple[str, float]]) -> list[float]:
+    """One mean for each case id."""
+    sums: dict[str, float] = {}
+    counts: dict[str, int] = {}
+    for case, value in values:
+        sums[case] = sums.get(case, 0.0) + value
+        counts[case] = counts.get(case, 0) + 1
+    return [amount / counts[case] for case, amount in sums.items()]
+
+
+def _row(values: Iterable[tuple[str, float]]) -> Json:
+    means = case_means(values)
+    return {"cases": len(means), **estimate(means)}
+
+
+def _claims(grader: str, details: Sequence[tuple[str, Json]]) -> list[Json]:
+    verdicts = defaultdict(list)
+    for case, detail in details:
+        for claim in detail["claims"]:
+            verdicts[claim["claim"]].append((case, float(claim["holds"])))
+    return [{"grader": grader, "claim": claim, **_row(values)} for claim, values in verdicts.items()]
+
+
+def _labels(details: Sequence[tuple[str, Json]]) -> Json:
+    cells = Counter((detail["expected"], detail["predicted"]) for _, detail in details)
+    support, predictions = Counter[str](), Counter[str]()
+    for (expected, predicted), number in cells.items():
+        support[expected] += number
+        predictions[predicted] += number
+    return {
+        "confusion": [{"expected": cell[0], "predicted": cell[1], "count": cells[cell]} for cell in sorted(cells)],
+        "per_label": {
+            label: {
+                "precision": cells[label, label] / predictions[label] if predictions[label] else None,
+                "recall": cells[label, label] / support[label],
+                "support": support[label],
+            }
+            for label in sorted(support)
+        },
+    }
+
+
+def _pairwise(details: Sequence[tuple[str, Json]]) -> Json:
+    outcomes = Counter(detail["outcome"] for _, detail in details)
+    wins = _row((case, {"win": 1.0, "loss": 0.0}.get(detail["outcome"], 0.5)) for case, detail in details)
+    choices = ((case, vote["choice"]) for case, detail in details for vote in detail["votes"])
+    first = _row((case, float(choice == "first")) for case, choice in choices if choice in ("first", "second"))
+    agreed = [len(set(map(_winner, detail["votes"]))) == 1 for _, detail in details if len(detail["votes"]) > 1]
+    return {
+        "win_rate": wins["score"],
+        "ci": wins["ci"],
+        "wins": outcomes["win"],
+        "losses": outcomes["loss"],
+        "ties": outcomes["tie"],
+        "both_bad": outcomes["both_bad"],
+        "first_position_rate": first["score"],
+        "first_position_ci": first["ci"],
+        "order_agreement": fmean(agreed) if agreed else None,
+    }
+
+
+def _winner(vote: Json) -> str:
+    if vote["choice"] not in ("first", "second"):
+        return "neither"
+    return "candidate" if (vote["choice"] == "first") == vote["candidate_first"] else "baseline"

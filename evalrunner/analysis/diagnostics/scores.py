@@ -1,0 +1,92 @@
+"""What a run's scores give away, across its variants."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from math import comb, log, sqrt
+
+from evalrunner.analysis.diagnostics.finding import Finding
+from evalrunner.analysis.noise import LARGEST_BLIND_SPOT
+from evalrunner.analysis.sides import SLACK, Side
+from evalrunner.analysis.wording import count, share, span
+from evalrunner.records import Grade
+
+
+def saturated(sides: Sequence[Side]) -> Iterator[Finding]:
+    top = max(sides, key=lambda side: side.bounds[0])
+    if top.bounds[0] >= 0.95 - SLACK:
+        message = f"The score is {share(top.estimate['score'])} ({span(*top.estimate['ci'])}): little is left to gain."
+        advice = "Climb on cost or latency and hold the score, or add cases that people find hard."
+        yield Finding("saturated", "note", message, advice, variant=top.variant)
+
+
+def too_noisy(sides: Sequence[Side]) -> Iterator[Finding]:
+    if not (scored := [side for side in sides if side.scored]):
+        return
+    side = max(scored, key=lambda side: (len(side.scored), side.noise["detectable_change"]))
+    if side.noise["detectable_change"] > LARGEST_BLIND_SPOT:
+        yield Finding("too_noisy", "warning", side.noise["message"], side.noise["advice"], variant=side.variant)
+
+
+def always_fails(sides: Sequence[Side]) -> Iterator[Finding]:
+    tallies = {}
+    for results in zip(*(side.results for side in sides), strict=True):
+        if graded := sum(len(result.scores) for result in results):
+            tallies[results[0].case.id] = graded, sum(result.passed for result in results)
+    if len(tallies) >= 5 and not any(passed for _, passed in tallies.values()):
+        advice = "Read a few transcripts: this is more often a wrong grader, column or prompt than a hopeless app."
+        message = f"No trial of any of the {len(tallies):,} cases passed."
+        yield Finding("always_fails", "error", message, advice, list(tallies))
+        return
+    failing = {case: graded for case, (graded, passed) in tallies.items() if graded > 1 and not passed}
+    if failing and _stand_apart(Counter(tallies.values())):
+        fewest, most = min(failing.values()), max(failing.values())
+        tries = str(most) if fewest == most else f"{fewest} to {most}"
+        message = f"{len(failing):,} of {count(len(tallies), 'case')} failed every trial ({tries} each)."
+        advice = (
+            "Read them: the expected answer may be wrong, or the case may ask for what its input does not say. "
+            "Fix or retire those, and keep the ones that are only hard."
+        )
+        yield Finding("always_fails", "note", message, advice, list(failing))
+
+
+def _stand_apart(tallies: Counter[tuple[int, int]]) -> bool:
+    """Whether more cases never pass than the rest would lead one to expect. `tallies` counts (graded, passed)."""
+    by_tries = Counter(graded for graded, _ in tallies.elements() if graded > 1)
+    tries, cases = by_tries.most_common(1)[0]
+    passing = [tallies[tries, passed] for passed in range(tries + 1)]
+    if tries == 2:
+        return not passing[1]
+    if tries < 8 and min(passing[:4]) >= 4:
+        return _above_trend(passing)
+    if passing[0] == cases or not passing[0]:
+        return bool(passing[0])
+    failure_rate = 1 - sum(passed * n for passed, n in enumerate(passing)) / (tries * cases)
+    by_luck = cases * failure_rate**tries
+    return by_luck < 0.1 or passing[0] > by_luck + 2.5 * sqrt(by_luck)
+
+
+def _above_trend(passing: Sequence[int]) -> bool:
+    """Hard cases thin out smoothly, so those that passed once, twice and three times predict those that never did."""
+    third_difference = (1, -3, 3, -1)
+    logs = [log(passing[k] / comb(len(passing) - 1, k)) for k in range(4)]
+    excess = sum(weight * value for weight, value in zip(third_difference, logs, strict=True))
+    return excess > 2 * sqrt(sum(weight**2 / passing[k] for k, weight in enumerate(third_difference)))
+
+
+def grader_flips(sides: Sequence[Side]) -> Iterator[Finding]:
+    checks: dict[str, list[tuple[str, bool]]] = defaultdict(list)
+    for trial in (trial for side in sides for trial in side.trials if trial.second_grades):
+        first = {grade.grader: grade for grade in trial.grades if grade.score is not None}
+        for second in trial.second_grades:
+            if second.score is not None and second.grader in first:
+                checks[second.grader].append((trial.case_id, _flipped(first[second.grader], second)))
+    for grader, pairs in checks.items():
+        flipped = [case for case, flip in pairs if flip]
+        if 10 * len(flipped) >= len(pairs):
+            message = f'"{grader}" changed its verdict on {len(flipped)} of {count(len(pairs), "answer")} graded twice.'
+            advice = "Make each claim checkable from the answer alone, or use a stronger judge; then calibrate it."
+            yield Finding("grader_flips", "warning", message, advice, flipped)
+
+
+def _flipped(first: Grade, second: Grade) -> bool:
+    return first.passed != second.passed or abs((first.score or 0) - (second.score or 0)) >= 0.5

@@ -1,0 +1,139 @@
+"""Gates pass only if they hold with every unscored trial against them, and fail only if nothing could save them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from typing import Any, NamedTuple
+
+from evalrunner.analysis.baseline import baselines_of
+from evalrunner.analysis.comparison import compare
+from evalrunner.analysis.sides import SLACK, CaseResult, Side, bounds
+from evalrunner.analysis.spending import answered, known_cost, latencies
+from evalrunner.analysis.wording import count, share, span
+from evalrunner.errors import InputError
+from evalrunner.records import Json
+from evalrunner.stats import percentile
+
+
+class Ruling(NamedTuple):
+    holds_at_worst: bool
+    holds_at_best: bool
+    message: str
+
+    @property
+    def verdict(self) -> str:
+        return "pass" if self.holds_at_worst else "undecided" if self.holds_at_best else "fail"
+
+
+def _undecided(message: str) -> Ruling:
+    return Ruling(False, True, message)
+
+
+def check_gates(sides: Sequence[Side]) -> list[Json]:
+    """Every gate, for every variant of one run."""
+    gates = sides[0].run.manifest.config.get("gates", {})
+    rulings = [
+        (name, side, ruling)
+        for side in sides
+        for name, check in _CHECKS.items()
+        if name in gates
+        for ruling in check(side, gates[name])
+    ]
+    if "no_regression" in gates:
+        found = _no_regression(sides, gates["no_regression"])
+        rulings += [("no_regression", side, ruling) for side, ruling in zip(sides, found, strict=True)]
+    return [
+        {"gate": name, "variant": side.variant, "verdict": ruling.verdict, "message": ruling.message}
+        for name, side, ruling in rulings
+    ]
+
+
+def _min_score(side: Side, least: float) -> Iterator[Ruling]:
+    yield _at_least("the score", side.results, least)
+
+
+def _min_score_by_tag(side: Side, minimums: dict[str, float]) -> Iterator[Ruling]:
+    for tag, least in minimums.items():
+        results = _tagged(side, tag)
+        yield _at_least(f'the score of "{tag}"', results, least) if results else _no_such_tag(tag)
+
+
+def _at_least(subject: str, results: Sequence[CaseResult], least: float) -> Ruling:
+    worst, best = bounds(results)
+    unscored = sum(result.unscored for result in results)
+    found = f"{span(worst, best)}, depending on {count(unscored, 'unscored trial')}" if unscored else share(worst)
+    message = f"{subject} is {found}; the minimum is {share(least)}"
+    return Ruling(worst >= least - SLACK, best >= least - SLACK, message)
+
+
+def _all_pass(side: Side, tags: Sequence[str]) -> Iterator[Ruling]:
+    for tag in tags:
+        results = _tagged(side, tag)
+        failed = [result.case.id for result in results if result.passed < len(result.scores)]
+        if not results:
+            yield _no_such_tag(tag)
+        elif failed:
+            listed = ", ".join(failed[:5]) + (", ..." if len(failed) > 5 else "")
+            yield Ruling(False, False, f'{len(failed):,} of {count(len(results), "case")} of "{tag}" failed: {listed}')
+        elif unscored := sum(result.unscored for result in results):
+            yield _undecided(f'no case of "{tag}" failed, but there is no score for {count(unscored, "trial")}')
+        else:
+            yield Ruling(True, True, f'every case of "{tag}" passed ({len(results):,})')
+
+
+def _tagged(side: Side, tag: str) -> list[CaseResult]:
+    return [result for result in side.results if tag in result.case.tags]
+
+
+def _no_such_tag(tag: str) -> Ruling:
+    return _undecided(f'no case in this run has the tag "{tag}"')
+
+
+def _max_cost(side: Side, most: float) -> Iterator[Ruling]:
+    spent, answers, limit = known_cost(side.trials), answered(side.trials), f"the limit is ${most:g}"
+    if spent > most + SLACK:
+        yield Ruling(False, False, f"the app cost ${spent:.6g}; {limit}")
+    elif not answers or any(trial.cost_usd is None for trial in side.trials):
+        yield _undecided(f"the app's cost is unknown (add the model to `prices`, or have the app report it); {limit}")
+    elif missing := side.planned - len(answers):
+        worst = spent + missing * max(trial.cost_usd or 0.0 for trial in side.trials)
+        rest = f"${worst:.6g} with {count(missing, 'unanswered trial')} as dear as the dearest"
+        yield Ruling(worst <= most + SLACK, True, f"the app cost ${spent:.6g}, or {rest}; {limit}")
+    else:
+        yield Ruling(True, True, f"the app cost ${spent:.6g}; {limit}")
+
+
+def _max_latency(side: Side, most: float) -> Iterator[Ruling]:
+    seconds = latencies(side.trials)
+    if not seconds:
+        yield _undecided(f"the latency is unknown; the limit is {most:g} s")
+        return
+    missing = side.planned - len(seconds)
+    worst, best = (percentile(seconds + [filler] * missing, 95) for filler in (inf, 0.0))
+    without = f" without {count(missing, 'unmeasured trial')}" if missing else ""
+    message = f"the p95 latency is {percentile(seconds, 95):.3g} s{without}; the limit is {most:g} s"
+    yield Ruling(worst <= most + SLACK, best <= most + SLACK, message)
+
+
+def _no_regression(sides: Sequence[Side], named: str) -> list[Ruling]:
+    try:
+        baselines = baselines_of(sides[0].run, named)
+        comparisons = [compare(baselines[side.variant], side, among=len(sides)) for side in sides]
+    except InputError as error:  # the baseline may have stayed behind when the run was copied to this machine
+        return [_undecided(f"cannot compare with {named}: {error.problems[0].cause}")] * len(sides)
+    return [
+        Ruling(
+            "worse" not in found["possible_verdicts"],
+            found["verdict"] != "worse",
+            " ".join([f"against {named}: {found['reason']}.", *found["notes"]]),
+        )
+        for found in comparisons
+    ]
+
+
+_CHECKS: dict[str, Callable[[Side, Any], Iterator[Ruling]]] = {
+    "min_score": _min_score,
+    "min_score_by_tag": _min_score_by_tag,
+    "all_pass": _all_pass,
+    "max_cost_usd": _max_cost,
+    "max_latency_s": _max_latency,
+}

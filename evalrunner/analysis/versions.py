@@ -1,0 +1,43 @@
+"""Scores of different eval versions are never compared. This says what differs, and what to do."""
+
+from collections.abc import Mapping
+
+from evalrunner.analysis.wording import count
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Json
+from evalrunner.store import Manifest, StoredRun
+
+
+def case_changes(old: Manifest, case_hashes: Mapping[str, str]) -> Json:
+    """The ids of the cases that were added, changed and removed since `old`."""
+    return _changes(old.case_hashes, case_hashes)
+
+
+def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, list[str]]:
+    return {
+        "added": [name for name in new if name not in old],
+        "changed": [name for name in new if name in old and old[name] != new[name]],
+        "removed": [name for name in old if name not in new],
+    }
+
+
+def require_same_version(a: StoredRun, b: StoredRun) -> None:
+    if a.manifest.eval_version == b.manifest.eval_version:
+        return
+    cases = _listed("case", _changes(a.manifest.case_hashes, b.manifest.case_hashes))
+    graders = _listed("grader", _changes(a.manifest.grader_hashes, b.manifest.grader_hashes))
+    versions = f"{a.manifest.eval_version[:8]} and {b.manifest.eval_version[:8]}"
+    cause = f"these runs are of different eval versions ({versions}), so their scores cannot be compared"
+    older = min(a, b, key=lambda run: run.manifest.created_at).folder
+    fix = f"grade the older answers with today's graders, and compare the new run: evalrunner regrade {older}"
+    if cases:
+        fix = f"run both apps on today's cases; for the older one, --reuse {older} keeps the answers that still apply"
+    raise InputError(Problem(f"{a.folder} and {b.folder}", "\n  ".join([cause, *cases, *graders]), fix))
+
+
+def _listed(noun: str, changes: Mapping[str, list[str]]) -> list[str]:
+    return [
+        f"{count(len(names), noun)} {change}: {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}"
+        for change, names in changes.items()
+        if names
+    ]

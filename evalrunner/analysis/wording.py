@@ -1,0 +1,24 @@
+"""Figures as they appear in messages."""
+
+from evalrunner.store import SECRETS
+
+
+def share(value: float) -> str:
+    return f"{value:.1%}".replace(".0%", "%")
+
+
+def span(low: float, high: float) -> str:
+    return f"{share(low)} to {share(high)}"
+
+
+def points(mean: float, low: float, high: float) -> str:
+    return f"{100 * mean:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quoted(text: str, limit: int = 80) -> str:
+    line = " ".join(SECRETS.hide(text).split())  # half a secret would get past the store
+    return f'"{line[:limit]}…"' if len(line) > limit else f'"{line}"'
