@@ -1,5 +1,6 @@
 """What a grader is: a dataclass whose fields are its YAML options, and that fits one of two protocols."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,6 +85,12 @@ class WrongAnswer(Exception):
 
 def verdict(passed: bool, reason: str, detail: Json | None = None) -> Grade:
     return Grade(float(passed), reason, passed, detail=detail)
+
+
+def mentions(text: str, words: str) -> bool:
+    """Whether `words` stand in `text` as whole words, in any case."""
+    text, words = text.casefold(), words.strip().casefold()
+    return bool(words) and words in text and bool(re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text))
 
 
 def reaches(score: float, threshold: float) -> bool:

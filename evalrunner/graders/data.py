@@ -23,13 +23,17 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a JSON value")
 
 
+def unfenced(text: str) -> str:
+    """The content of the text's fenced block if it has exactly one, else the text."""
+    parts = _FENCE.split(text)
+    return parts[1].partition("\n")[2] if len(parts) == 3 else text
+
+
 def answer_data(output: Any) -> Any:
     """The data in an output: itself, its text as JSON, or its one fenced block."""
     if output is not None and not isinstance(output, str):
         return output
-    text = as_text(output)
-    if len(parts := _FENCE.split(text)) == 3:
-        text = parts[1].partition("\n")[2]
+    text = unfenced(as_text(output))
     try:
         return parse_json(text)
     except ValueError as error:

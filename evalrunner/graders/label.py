@@ -1,13 +1,12 @@
 """The label grader."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from evalrunner.errors import GraderError, did_you_mean
-from evalrunner.graders.base import WrongAnswer, show, verdict
+from evalrunner.graders.base import WrongAnswer, mentions, show, verdict
 from evalrunner.graders.extract import Extracting
 from evalrunner.records import Case, Grade, Reply, as_text
 
@@ -41,7 +40,15 @@ class Label(Extracting):
             return verdict(True, f"is {show(expected)}", detail)
         if predicted:
             return verdict(False, f"got {show(predicted)}, expected {show(expected)}", detail)
-        return verdict(False, _why_no_label(answer, expected), detail)
+        if not mentions(answer, expected):
+            return verdict(False, f"{show(answer)} is not a label; expected {show(expected)}", detail)
+        if self._mentions_another(answer, expected):
+            reason = f"the right label {show(expected)} is there but not alone: {show(answer)} names others too"
+            return verdict(False, reason, detail)
+        return verdict(False, _why_near(answer, expected), detail | {"near_miss": True})
+
+    def _mentions_another(self, answer: str, expected: str) -> bool:
+        return any(mentions(answer, label) and not mentions(expected, label) for label in self._exact)
 
     def _named(self, text: str) -> str | None:
         if text in self._exact:
@@ -73,9 +80,7 @@ def _unwrapped(text: str) -> Iterator[str]:
             return
 
 
-def _why_no_label(answer: str, expected: str) -> str:
-    if answer.strip().casefold() == expected.casefold():
+def _why_near(answer: str, expected: str) -> str:
+    if any(text.casefold() == expected.casefold() for text in _unwrapped(answer)):
         return f"got {show(answer)}, expected {show(expected)}: the case differs"
-    if re.search(rf"(?<!\w){re.escape(expected)}(?!\w)", answer, re.IGNORECASE):
-        return f"the right label {show(expected)} is there but not alone (`extract` can pick it out): {show(answer)}"
-    return f"{show(answer)} is not a label; expected {show(expected)}"
+    return f"the right label {show(expected)} is there but not alone (`extract` can pick it out): {show(answer)}"

@@ -1,11 +1,12 @@
 """The exact, contains and regex graders."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import show, verdict
-from evalrunner.graders.data import answer_data, mismatch
+from evalrunner.graders.base import mentions, show, verdict
+from evalrunner.graders.data import mismatch, parse_json
 from evalrunner.graders.extract import Extracting
 from evalrunner.graders.numbers import is_part_of_other_numbers
 from evalrunner.graders.patterns import compile_pattern, search
@@ -34,13 +35,19 @@ class Exact(_Text):
             return verdict(not self.negate, f"{'must not be' if self.negate else 'is'} {show(wanted)}")
         if self.negate:
             return verdict(True, f"is not {show(wanted)}")
-        return verdict(False, f"got {show(as_text(answer))}, expected {show(wanted)}")
+        text, wanted_text = as_text(answer), as_text(wanted)
+        reason = f"got {show(text)}, expected {show(wanted)}"
+        if mentions(text, wanted_text) and not is_part_of_other_numbers(wanted_text, text):
+            return verdict(False, f"{reason}: it is there, but not exactly", {"near_miss": True})
+        return verdict(False, reason)
 
     def _same(self, wanted: Any, answer: Any) -> bool:
-        if isinstance(wanted, dict | list):  # the order of keys and the spacing are not part of the data
-            wanted, answer = (answer_data(self.fold(as_text(value))) for value in (wanted, answer))
-            return not mismatch(wanted, answer) and not mismatch(answer, wanted)
-        return self.fold(as_text(wanted).strip()) == self.fold(as_text(answer).strip())
+        texts = self.fold(as_text(wanted).strip()), self.fold(as_text(answer).strip())
+        if isinstance(wanted, dict | list) or isinstance(answer, dict | list):
+            with suppress(ValueError):  # the order of keys and the spacing are not part of the data
+                one, other = map(parse_json, texts)
+                return not mismatch(one, other) and not mismatch(other, one)
+        return texts[0] == texts[1]
 
 
 @dataclass(frozen=True, kw_only=True)

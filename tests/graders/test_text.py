@@ -1,0 +1,256 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalrunner.graders import TEXT_GRADERS, combine, grade_text, patterns
+from evalrunner.records import Case, Grade
+
+DATA = Path(__file__).parents[1] / "data"
+INTENTS = json.loads((DATA / "banking77/categories.json").read_bytes())
+
+
+def grade(type, output, expected=None, vars=None, **options):
+    return grade_text([{"type": type, **options}], Case("case", expected=expected, vars=vars or {}), output)[0]
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "passed"),
+    [
+        (" Paris\n", "Paris", True),
+        ("paris", "Paris", False),
+        ("Paris.", "Paris", False),
+        ("New  York", "New York", False),
+        (0, "0", True),
+        (False, "false", True),
+        ("", "0", False),
+        (None, "false", False),
+        ("anything", "", False),
+        ('{"b": 2, "a": 1}', {"a": 1, "b": 2}, True),
+        ({"a": 1, "b": 2}, {"a": 1}, False),
+        ({"a": 1, "b": 2}, '{"b":2,"a":1}', True),
+        ("prose", {"a": 1}, False),
+    ],
+)
+def test_exact_ignores_outer_whitespace_only(output, expected, passed):
+    assert grade("exact", output, expected).passed is passed
+    assert grade("exact", output, expected, negate=True).passed is not passed
+
+
+def test_the_value_comes_from_the_grader_or_a_column_before_the_case():
+    assert grade("exact", "0", "1", value=0).passed
+    assert grade("exact", "b", "a", vars={"gold": "b"}, column="gold").passed
+    assert '"gold"' in grade("exact", "a", "a", column="gold").error
+
+
+def test_case_can_be_ignored():
+    assert grade("exact", "STRASSE", "straße", case_sensitive=False).passed
+    assert grade("contains", "a REFUND", "refund", case_sensitive=False).passed
+    assert grade("regex", "a REFUND", "ref.nd", case_sensitive=False).passed
+
+
+@pytest.mark.parametrize("type", ["contains", "regex"])
+def test_a_list_needs_all_or_any_and_negated_allows_none(type):
+    assert grade(type, "red", ["red", "blue"]).reason == 'missing "blue"'
+    assert grade(type, "red", ["red", "blue"], match="any").passed
+    assert not grade(type, "green", ["red", "blue"], match="any").passed
+    assert grade(type, "red", ["red", "blue"], negate=True).reason == 'must not have "red"'
+    assert grade(type, "green", ["red", "blue"], negate=True).passed
+
+
+@pytest.mark.parametrize(
+    ("output", "passed"),
+    [("17", False), ("7.5", False), ("-7", False), ("7,000", False), ("It is 7.", True), ("17 or 7", True)],
+)
+def test_contains_does_not_find_a_number_inside_another(output, passed):
+    assert grade("contains", output, "7").passed is passed
+    assert not grade("contains", output, "7", negate=True).passed
+
+
+@pytest.mark.parametrize("negate", [False, True])
+@pytest.mark.parametrize(
+    ("type", "value"),
+    [("contains", ""), ("contains", " "), ("contains", []), ("regex", ["a", ""]), ("regex", "("), ("exact", None)],
+)
+def test_an_unusable_value_is_an_error_even_when_negated(type, value, negate):
+    result = grade(type, "anything", value, negate=negate)
+    assert (result.score, result.passed) == (None, None)
+    assert result.error
+
+
+@pytest.mark.parametrize("extract", ["A: (.*)", "$.answer"])
+@pytest.mark.parametrize("type", ["exact", "contains", "regex", "json"])
+@pytest.mark.parametrize("output", ["prose", '{"other": 1}'])
+def test_a_failed_extract_is_wrong_even_when_negated(type, extract, output):
+    assert grade(type, output, "x", extract=extract, negate=True).score == 0
+
+
+def test_extract_takes_a_group_or_a_json_path():
+    assert grade("exact", "so A: 4\nbye", "4", extract="A: (.*)").passed
+    assert grade("exact", "B: 4", "4", extract="A: (.*)|B: (.*)").passed
+    assert grade("exact", "about 4 or so", "4", extract=r"\d+").passed
+    assert grade("exact", '```json\n{"a": [{"b": false}]}\n```', "false", extract="$.a[0].b").passed
+    assert '"$.answer"' in grade("exact", '{"answer": 4}', "4", extract="answer").error
+    assert "JSON path" in grade("exact", "$4", "4", extract=r"$(\d+)").error
+
+
+def test_a_regex_that_runs_out_of_time_is_an_error(monkeypatch):
+    monkeypatch.setattr(patterns, "TIME_LIMIT_S", 0.02)
+    slow, output = "(a|aa)+$", "a" * 80 + "!"
+    assert "limit" in grade("regex", output, slow, negate=True).error
+    assert "limit" in grade("exact", output, "a", extract=slow).error
+    assert "limit" in grade("json", json.dumps(output), schema={"pattern": slow}).error
+
+
+@pytest.mark.parametrize(
+    ("output", "right", "wrong"),
+    [
+        ("17", "17", "7"),
+        ("−3", "-3", "3"),
+        ("答案是-3", "-3", "3"),
+        ("10-3", "3", "-3"),
+        ("(4+6)-3", "3", "-3"),
+        ("- 3", "3", "-3"),
+        ("$1,234.50", "1234.5", "50"),
+        ("-$5", "-5", "5"),
+        ("$-5", "-5", "5"),
+        ("1e3", "1000", "3"),
+        ("2.5E−2", "0.025", "2"),
+        ("It is 42.", "42", "4"),
+        ("so...5", "5", "0.5"),
+        ("about .5", "1/2", "5"),
+        ("3/4", "0.75", "4"),
+        ("-1 1/2", "-1.5", "0.5"),
+        ("1½", "1.5", "5.5"),
+        (r"\boxed{-\frac{1}{4}}", "-0.25", "4"),
+        ("10{,}000", "10000", "0"),
+        ("1,2,3", "3", "123"),
+        ("９", "9", "0"),
+        (0, "0", "1"),
+        (1e-7, "0.0000001", "7"),
+        ("9007199254740993", "9007199254740993", "9007199254740992"),
+        ("First 5, then 12 apples", "7 + 5 makes 12.", "5"),
+    ],
+)
+def test_number_reads_the_last_number_exactly(output, right, wrong):
+    assert grade("number", output, right).passed
+    assert grade("number", output, wrong).score == 0
+
+
+@pytest.mark.parametrize("output", ["", None, "zero", False, "1/0", pytest.param("0" * 100_000, id="endless")])
+def test_an_answer_without_a_number_is_wrong_and_not_zero(output):
+    assert grade("number", output, "0").score == 0
+
+
+def test_tolerance_includes_its_edge():
+    assert grade("number", "1.1", "0.8", tolerance=0.3).passed
+    assert not grade("number", "1.1001", "0.8", tolerance=0.3).passed
+    assert "not a number" in grade("number", "1", "many").error
+
+
+@pytest.mark.parametrize("dress", ["{}", " {}\n", '"{}"', "**{}**.", "`{}`", "“{}.”", "_{}_"])
+def test_every_banking77_label_is_recognised_in_any_dress(dress):
+    for intent in INTENTS:
+        result = grade("label", dress.format(intent.upper()), intent, labels=INTENTS)
+        assert (result.passed, result.detail) == (True, {"expected": intent, "predicted": intent})
+
+
+def test_labels_that_differ_only_in_case_or_punctuation_stay_apart():
+    labels = ["US", "us", "etc", "etc."]
+    predicted = [grade("label", text, "us", labels=labels).detail["predicted"] for text in [*labels, "Us"]]
+    assert predicted == [*labels, "(other)"]
+
+
+@pytest.mark.parametrize(
+    ("output", "reason", "near_miss"),
+    [
+        ("The queue is billing", "there but not alone", True),
+        ("billing or other", "there but not alone", False),
+        ("rebilling", "not a label", False),
+        ("", "not a label", False),
+    ],
+)
+def test_an_answer_that_is_not_one_label_is_wrong(output, reason, near_miss):
+    result = grade("label", output, "billing", labels=["billing", "other"])
+    assert (result.score, result.detail["predicted"]) == (0, "(other)")
+    assert reason in result.reason
+    assert result.detail.get("near_miss", False) is near_miss
+
+
+def test_a_failed_extract_still_counts_in_the_confusion_matrix():
+    assert grade("label", "a", "a", labels=["a"], extract="Q: (.*)").detail == {"expected": "a", "predicted": "(other)"}
+
+
+def test_an_expected_value_that_is_no_label_is_an_error():
+    assert 'did you mean "billing"' in grade("label", "billing", "biling", labels=["billing"]).error
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "fault"),
+    [
+        ('{"a": 1.0, "b": 2}', {"a": 1}, None),
+        ('Here:\n```json\n{"a": 1}\n```\nDone.', '{"a": 1}', None),
+        ('{"a": "```"}', {"a": "```"}, None),
+        ("false", "false", None),
+        ('```\n{"a": 1}\n```\nor\n```\n{"a": 2}\n```', {"a": 1}, "is not JSON"),
+        ('{"a": true}', {"a": 1}, "$.a is true, expected 1"),
+        ('{"a": "1"}', {"a": 1}, '$.a is "1", expected 1'),
+        ('{"a": [{"b": 0}]}', {"a": [{"b": False}]}, "$.a[0].b is 0, expected false"),
+        ("{}", {"a": None}, "$.a is missing"),
+        ("[1, 2]", [1], "$ has length 2, expected 1"),
+        ('{"a": 1}', {}, "expected {}"),
+        ("41", "42", "$ is 41, expected 42"),
+        ('{"a": NaN}', None, "is not JSON"),
+        pytest.param("[" * 100_000, None, "is not JSON", id="deep"),
+    ],
+)
+def test_json_matches_a_subset_and_names_the_path(output, expected, fault):
+    result = grade("json", output, expected)
+    assert result.passed is (fault is None)
+    assert (fault or "is JSON") in result.reason
+
+
+def test_json_checks_a_schema_and_leaves_a_plain_expected_to_other_graders():
+    schema = {"properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}}
+    assert grade("json", '{"n": 1}', "billing", schema=schema).passed
+    assert grade("json", '{"n": true}', schema=schema).reason == "$.n: true is not of type 'integer'"
+    assert not grade("json", '{"n": 1, "q": "sales"}', "billing", schema=schema, extract="$.q").passed
+
+
+@pytest.mark.parametrize(
+    "schema", [{"type": "strnig"}, {"items": {"$ref": "other.json"}}, {"$ref": "#/nowhere"}, {"$ref": "#"}]
+)
+def test_an_unusable_schema_is_an_error(schema):
+    assert "schema" in grade("json", "{}", schema=schema, negate=True).error
+
+
+def test_negated_json_does_not_reward_an_unreadable_answer():
+    assert not grade("json", "prose", {"admin": True}, negate=True).passed
+    assert grade("json", '{"admin": false}', {"admin": True}, negate=True).passed
+    assert grade("json", "prose", negate=True).passed
+
+
+def test_a_trial_is_the_weighted_mean_and_has_no_score_beside_an_error():
+    right, wrong = Grade(1.0, passed=True, weight=3), Grade(0.0, passed=False)
+    assert combine([right, wrong]) == (0.75, False)
+    assert combine([right, Grade(0.0, passed=False, weight=0)]) == (1, False)
+    assert combine([Grade(1.0, passed=True, weight=0)]) == (1, True)
+    assert combine([right, Grade(None, error="down")]) == combine([]) == (None, None)
+
+
+TEXT = st.text("0123456789-−+.,/ e$½{}[]\"`*\\\n(a٣\ud800", max_size=12)
+VALUES = st.recursive(
+    TEXT | st.none() | st.booleans() | st.integers() | st.floats(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(VALUES, VALUES, st.none() | TEXT)
+def test_any_answer_and_value_give_a_score_or_an_error(output, expected, extract):
+    for type in TEXT_GRADERS:
+        result = grade(type, output, expected, extract=extract, **({"labels": [expected]} if type == "label" else {}))
+        assert (result.score in (0, 1) and result.reason) or (result.score is None and result.error)
