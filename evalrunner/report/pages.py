@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup
 
 from evalrunner import __version__
-from evalrunner.report import charts, text, transcript
+from evalrunner.report import charts, text, transcript, wording
 from evalrunner.store import SECRETS, encode, write_file
 
 if TYPE_CHECKING:
@@ -19,13 +19,22 @@ if TYPE_CHECKING:
 HERE = Path(__file__).parent
 _FILTERS = (
     *(text.percent, text.points, text.percent_range, text.points_range, text.dollars, text.seconds),
-    *(text.number, text.moment, text.clip),
+    *(text.number, text.moment, text.clip, text.fragment),
 )
 
 
 def write_page(path: Path, template: str, **context: Any) -> None:
     """The page is streamed, so a generator in `context` is never held in memory."""
     write_file(path, _environment().get_template(template).generate(context))
+
+
+def may_replace(path: Path, kind: str) -> bool:
+    """Whether `path` is free, or holds one of our pages whose `kind` block says the same."""
+    try:
+        with path.open("rb") as file:
+            return f'<meta name="generator" content="evalrunner {kind}">'.encode() in file.read(200)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
 
 
 def script_json(value: Any) -> Markup:
@@ -70,6 +79,7 @@ def _environment() -> "jinja2.Environment":
         "show_trial": transcript.show_trial,
         "show_value": transcript.show_value,
         "version": __version__,
+        "wording": wording,
     }
     return environment
 

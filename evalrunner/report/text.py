@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+from urllib.parse import quote
 
 from evalrunner.records import as_text
 from evalrunner.store import SECRETS
@@ -12,6 +13,7 @@ UNKNOWN = "n/a"
 LONGEST_CELL = 32_000  # Excel holds 32,767 characters, and spills the rest into a row of its own
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_PLAIN_WORD = re.compile(r"[\w.-]*", re.ASCII)
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#](?![\d.])|(?<=^\d)[.)](?= )")
 # GitHub finds mentions, references, addresses and emoji after it has undone backslashes.
 _MARKDOWN_LINKS = re.compile(r"(?i)[@#](?=\S)|:(?=[^\s\d])|\bwww(?=\.)|\bgh(?=-\d)")
@@ -29,6 +31,12 @@ def html(text: str) -> str:
     """For HTML, between tags or in a quoted attribute."""
     text = SECRETS.hide(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return text.replace('"', "&#34;").replace("'", "&#39;")
+
+
+def fragment(text: str) -> str:
+    """For a value in a link's address, after the #."""
+    text = SECRETS.hide(text)
+    return text if _PLAIN_WORD.fullmatch(text) else quote(text, safe="", errors="replace")
 
 
 def xml(text: str) -> str:

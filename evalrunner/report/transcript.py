@@ -33,7 +33,9 @@ def tone_of(outcome: str) -> str:
     return _TONES.get(outcome, "warn")
 
 
-def show_trial(case: Case, trial: Trial | None, transcript: Transcript | None, label: str = "", root: str = "") -> Markup:
+def show_trial(
+    case: Case, trial: Trial | None, transcript: Transcript | None, label: str = "", root: str = ""
+) -> Markup:
     """For templates. `root` leads from the page to the run's folder, where its attachments are."""
     return Markup(trial_html(expected_html(case), trial, transcript, Context(root), html(label), "open"))
 
@@ -85,7 +87,7 @@ def _grade(grade: Grade) -> str:
 def _detail(detail: Json) -> str:
     """A Python grader may put anything here, so the built-in graders' shapes are matched, never assumed."""
     match detail:
-        case {"expected": _, "predicted": _} if len(detail) == 2:
+        case _ if detail.keys() <= {"expected", "predicted", "near_miss"}:  # the reason has said it
             return ""
         case {"claims": list(claims)} if all(isinstance(claim, dict) for claim in claims):
             return f"<ul class='grades'>{''.join(map(_claim, claims))}</ul>"
@@ -140,8 +142,9 @@ def _facts(transcript: Transcript) -> str:
 def _what_happened(transcript: Transcript, context: Context) -> str:
     parts = ""
     if messages := transcript.messages:
-        # One question and its answer are on show already.
-        parts += fold("Conversation", conversation(messages, context), is_open=len(messages) > 3)
+        chat = conversation(messages, context)
+        adds_much = len(messages) > 3 or "class='attachment'" in chat  # one question and its answer are on show already
+        parts += fold("Conversation", chat, is_open=adds_much)
     if transcript.state is not None:
         parts += fold("State at the end", value_box(transcript.state))
     if transcript.changes:

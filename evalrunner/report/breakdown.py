@@ -1,0 +1,67 @@
+"""Scores by tag, grader and claim, and the groups of cases that a run's page links to."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from evalrunner.records import Json
+from evalrunner.report.confusion import cell_name
+from evalrunner.report.text import fragment
+from evalrunner.store import StoredRun
+
+
+class Row(NamedTuple):
+    name: str
+    link: str
+    cases: int
+    score: float  # the mean over variants, to sort by
+    cells: list[Json | None]  # score and ci, by variant
+
+
+def breakdowns(variants: list[Json]) -> dict[str, list[Row]]:
+    """Tables by what their rows are, worst first. One that would only repeat the headline is left out."""
+    claims = [{claim["claim"]: claim for claim in variant["by_claim"]} for variant in variants]
+    tags = _rows([variant["by_tag"] for variant in variants], lambda tag: f"#tag={fragment(tag)}")
+    graders = _rows([variant["by_grader"] for variant in variants], _link_to_failures)
+    tables = {"tag": tags, "grader": graders if len(graders) > 1 else [], "claim": _rows(claims, _link_to_failures)}
+    return {name: rows for name, rows in tables.items() if rows}
+
+
+def _rows(by_variant: list[Json], link: Callable[[str], str]) -> list[Row]:
+    rows = []
+    for name in dict.fromkeys(name for scores in by_variant for name in scores):
+        cells = [scores.get(name) for scores in by_variant]
+        known = [cell["score"] for cell in cells if cell and cell["score"] is not None]
+        cases = max(cell["cases"] for cell in cells if cell)
+        rows.append(Row(name, link(name), cases, sum(known) / len(known) if known else 0, cells))
+    return sorted(rows, key=lambda row: row.score)
+
+
+def _link_to_failures(name: str) -> str:
+    return f"#group={fragment(_failures(name))}"
+
+
+def _failures(name: str) -> str:
+    return f"fails: {name}"
+
+
+def case_groups(run: StoredRun, summary: Json) -> dict[str, set[str]]:
+    """The cases behind each diagnostic, grader, claim and cell of a confusion matrix."""
+    groups: defaultdict[str, set[str]] = defaultdict(set)
+    for n, item in enumerate(summary["diagnostics"], 1):
+        groups[f"diagnostic {n}: {item['code']}"].update(item.get("cases") or ())
+    labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
+    claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}
+    judges = {grader for grader, _ in claims}
+    for trial in run.trials.values():
+        for grade in trial.grades if trial.status == "graded" else ():
+            detail = grade.detail or {}
+            if not grade.passed:
+                groups[_failures(grade.grader)].add(trial.case_id)
+            if grade.grader in labelled.get(trial.variant, ()):
+                cell = cell_name(trial.variant, grade.grader, detail.get("expected"), detail.get("predicted"))
+                groups[cell].add(trial.case_id)
+            for claim in detail.get("claims", ()) if grade.grader in judges else ():
+                if not claim["holds"]:
+                    groups[_failures(claim["claim"])].add(trial.case_id)
+    return groups

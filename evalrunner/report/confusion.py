@@ -1,0 +1,64 @@
+"""The confusion matrix of one variant and label grader, for templates/confusion.html."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from evalrunner.records import Json
+from evalrunner.report.text import fragment
+
+NO_LABEL = "(no label)"
+MOST_LABELS = 150  # that a picture can hold; the lists beside it have no such limit
+
+
+class Cell(NamedTuple):
+    expected: str
+    predicted: str
+    trials: int
+    share: float  # of the trials that expected this label
+    link: str
+
+
+class Matrix(NamedTuple):
+    variant: str
+    grader: str
+    rows: dict[str, int]  # each label's position; empty where there are too many to draw
+    columns: dict[str, int]
+    cells: list[Cell]
+    mistakes: list[Cell]  # most common first
+    per_label: list[tuple[str, Json]]  # lowest recall first
+
+
+def cell_name(variant: str, grader: str, expected: object, predicted: object) -> str:
+    name = f"{grader}: expected {expected}, got {NO_LABEL if predicted is None else predicted}"
+    return name if variant == "default" else f"{variant}, {name}"
+
+
+def matrices(variant: Json) -> list[Matrix]:
+    return [_matrix(variant["id"], grader, labels) for grader, labels in variant["labels"].items()]
+
+
+def _matrix(variant: str, grader: str, labels: Json) -> Matrix:
+    support: Counter[str] = Counter()
+    for entry in labels["confusion"]:
+        support[entry["expected"]] += entry["count"]
+    cells = [
+        Cell(
+            entry["expected"],
+            NO_LABEL if entry["predicted"] is None else entry["predicted"],
+            entry["count"],
+            entry["count"] / support[entry["expected"]],
+            f"#group={fragment(cell_name(variant, grader, entry['expected'], entry['predicted']))}",
+        )
+        for entry in labels["confusion"]
+    ]
+    rows = sorted(support, key=str.casefold)
+    columns = rows + sorted({cell.predicted for cell in cells} - set(rows))  # the same order keeps the diagonal
+    if len(columns) > MOST_LABELS:
+        rows = columns = []
+    mistakes = sorted((cell for cell in cells if cell.expected != cell.predicted), key=lambda cell: -cell.trials)
+    per_label = sorted(labels["per_label"].items(), key=lambda item: (item[1]["recall"] is None, item[1]["recall"]))
+    return Matrix(variant, grader, _positions(rows), _positions(columns), cells, mistakes, per_label)
+
+
+def _positions(labels: list[str]) -> dict[str, int]:
+    return {label: position for position, label in enumerate(labels)}

@@ -1,0 +1,162 @@
+"""The grid of cases that `grid.html` draws and `grid.js` filters. A page passes one to the macro `case_grid`.
+
+Every case is rendered here, once, and streamed out. The first chunk of cases, the worst, is inside the page, so most
+reports are one file. Later chunks are scripts beside it, which a browser will load from disk, unlike JSON.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from evalrunner.records import Case, Key, Transcript, Trial
+from evalrunner.report.case_view import Cell, case_html, row_html
+from evalrunner.report.conversation import Context
+from evalrunner.report.pages import script_json
+from evalrunner.report.reading import transcript_reader
+from evalrunner.report.text import fragment, html
+from evalrunner.store import StoredRun, encode, write_file
+
+PAGE = 50  # rows at a time
+PLAIN_SIZE = 400_000  # characters of cases that are there without JavaScript
+INLINE_SIZE = 2_000_000  # of cases inside the page
+CHUNK_SIZE = 8_000_000  # of cases in one file
+CHUNKS = "report-data"
+
+Groups = Mapping[str, Collection[str]]  # case ids, by a name that links use and readers see
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str  # may be empty, if it is the only one
+    run: StoredRun
+    variant: str
+    root: str = ""  # from the page to the run's folder, for attachments
+
+
+class _Entry(NamedTuple):
+    case: Case
+    position: int  # in the case files
+    trials: list[list[Trial | None]]  # by column and repeat
+    score: float  # with unscored trials at 0
+    gap: float  # between its best and worst column
+    cost: float
+    latency: float
+
+
+class Grid:
+    def __init__(
+        self, folder: Path, columns: Sequence[Column], cases: Sequence[Case], groups: Groups, first: Groups
+    ) -> None:
+        """`folder` is the page's. `groups` are reached by links; `first` get a button each, and lead the order."""
+        self.folder, self.columns, self.page, self._groups = folder, columns, PAGE, groups
+        self.with_expected = any(case.expected is not None for case in cases)
+        self.filters: dict[str, Collection[str]] = dict(first)
+        kinds: dict[str, list[str]] = {"failing": [], "flaky": [], "unscored": [], "disagree": []}
+        self.entries = [self._entry(case, position, kinds) for position, case in enumerate(cases)]
+        self.filters |= kinds
+        lead = {case_id: rank for rank, ids in enumerate(first.values(), -len(first)) for case_id in ids}
+        self.entries.sort(key=lambda entry: (lead.get(entry.case.id, 0), entry.score))
+        apps = [variant.app for column in columns for variant in column.run.manifest.variants]
+        self._recorded = frozenset(app[key] for app in apps for key in ("column", "messages") if key in app)
+
+    def _entry(self, case: Case, position: int, kinds: dict[str, list[str]]) -> _Entry:
+        """Also files the case under each kind that it is."""
+        trials = [column.run.trials_of(column.variant, case) for column in self.columns]
+        found, scores, means = set(), [], []
+        cost = latency = 0.0
+        for repeats in trials:
+            graded, passed, score = 0, 0, 0.0
+            for trial in filter(None, repeats):
+                cost, latency = cost + (trial.cost_usd or 0), max(latency, trial.latency_s or 0)
+                if trial.score is not None:
+                    graded, passed, score = graded + 1, passed + bool(trial.passed), score + trial.score
+            scores.append(score / len(repeats))
+            if graded:
+                means.append(score / graded)
+            if passed < graded:
+                found |= {"failing", "flaky"} if passed else {"failing"}
+            if graded < len(repeats):
+                found.add("unscored")
+        gap = round(max(means) - min(means), 6) if len(means) > 1 else 0
+        for kind in found | {"disagree"} if gap else found:
+            kinds[kind].append(case.id)
+        return _Entry(case, position, trials, sum(scores) / len(scores), gap, cost, latency)
+
+    def plain(self) -> list[tuple[Markup, Markup]]:
+        """The row and the view of each of the first cases."""
+        shown, size = [], 0
+        for _, row, view in self._render(self.entries[:PAGE], None):
+            shown.append((Markup(row), Markup(view)))
+            if (size := size + len(view)) > PLAIN_SIZE:
+                break
+        return shown
+
+    def sets(self) -> dict[str, list[tuple[str, list[int]]]]:
+        """The rows that each name selects, by the parameter of the address that takes it."""
+        rows = {entry.case.id: row for row, entry in enumerate(self.entries)}
+        tags = defaultdict(list)
+        for entry in self.entries:
+            for tag in entry.case.tags:
+                tags[tag].append(entry.case.id)
+        return {
+            parameter: [(name, [rows[case_id] for case_id in ids if case_id in rows]) for name, ids in named.items()]
+            for parameter, named in {"show": self.filters, "tag": tags, "group": self._groups}.items()
+        }
+
+    def chunks(self) -> Iterator[Markup]:
+        """Each chunk's JSON for the page: its rows, and the first chunk's views. The other views go to files."""
+        for stale in (self.folder / CHUNKS).glob("cases-*.js"):
+            stale.unlink(missing_ok=True)
+        shared: dict[str, int] = {}
+        rendered = self._render(self.entries, shared)
+        number = 0
+        while chunk := _take(rendered, shared, CHUNK_SIZE if number else INLINE_SIZE):
+            rows = [(e.case.id, e.position, e.gap, e.cost, e.latency, row) for e, row, _ in chunk]
+            views = {"shared": list(shared), "cases": [(entry.case.id, view) for entry, _, view in chunk]}
+            if number:
+                file = f"{CHUNKS}/cases-{number}.js"
+                write_file(self.folder / file, (b"document.currentScript.views = ", encode(views), b";\n"))
+            yield script_json({"rows": rows, "file": file} if number else {"rows": rows, "views": views})
+            shared.clear()
+            del chunk, rows, views
+            number += 1
+
+    def _render(self, entries: list[_Entry], shared: dict[str, int] | None) -> Iterator[tuple[_Entry, str, str]]:
+        sources = [
+            (html(column.label), column.variant, self._reader(n, entries), Context(column.root, shared))
+            for n, column in enumerate(self.columns)
+        ]
+        for entry in entries:
+            case, anchor = entry.case, f"case={fragment(entry.case.id)}"
+            cells = [
+                Cell(label, trials, [read((variant, case.id, n)) for n in range(len(trials))], context)
+                for (label, variant, read, context), trials in zip(sources, entry.trials, strict=True)
+            ]
+            row = row_html(case, anchor, cells, with_expected=self.with_expected)
+            yield entry, row, case_html(case, anchor, cells, self._recorded)
+
+    def _reader(self, n: int, entries: list[_Entry]) -> Callable[[Key], Transcript | None]:
+        column = self.columns[n]
+        keys = ((column.variant, entry.case.id, repeat) for entry in entries for repeat in range(len(entry.trials[n])))
+        return transcript_reader(column.run, keys)
+
+
+def _take(
+    rendered: Iterator[tuple[_Entry, str, str]], shared: dict[str, int], room: int
+) -> list[tuple[_Entry, str, str]]:
+    """The next cases, until they and the texts that they share fill `room`."""
+    chunk, counted = [], 0
+    for item in rendered:
+        chunk.append(item)
+        room -= len(item[2])
+        if len(shared) > counted:
+            room -= sum(map(len, islice(reversed(shared), len(shared) - counted)))
+            counted = len(shared)
+        if room <= 0:
+            break
+    return chunk

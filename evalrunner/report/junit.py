@@ -1,0 +1,57 @@
+"""junit.xml: a suite a variant and a test a trial. A wrong answer is a failure; a trial with no score is an error."""
+
+from collections.abc import Iterator
+
+from evalrunner.records import Json, Trial, as_text
+from evalrunner.report import wording
+from evalrunner.report.text import clip, xml
+from evalrunner.store import StoredRun
+
+
+def junit(run: StoredRun, summary: Json) -> Iterator[str]:
+    variants, gates = summary["variants"], summary["gates"]
+    verdicts = [gate["verdict"] for gate in gates]
+    sizes = [(v["trials"]["planned"], v["trials"]["failed"], wording.unscored(v)) for v in variants]
+    gate_size = len(gates), verdicts.count("fail"), verdicts.count("undecided")
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
+    yield _open("testsuites", xml(summary["name"]), *map(sum, zip(*sizes, gate_size, strict=True)))
+    for variant, size in zip(variants, sizes, strict=True):
+        suite = xml(f"{summary['name']}.{variant['id']}")
+        yield _open("testsuite", suite, *size)
+        yield from _trials(run, variant["id"], suite)
+        yield "</testsuite>\n"
+    if gates:
+        suite = xml(f"{summary['name']}.gates")
+        yield _open("testsuite", suite, *gate_size)
+        yield from (_gate(gate, suite) for gate in gates)
+        yield "</testsuite>\n"
+    yield "</testsuites>\n"
+
+
+def _open(element: str, name: str, tests: int, failures: int, errors: int) -> str:
+    return f'<{element} name="{name}" tests="{tests}" failures="{failures}" errors="{errors}">\n'
+
+
+def _trials(run: StoredRun, variant: str, suite: str) -> Iterator[str]:
+    for case in run.cases:
+        trials, case_id = run.trials_of(variant, case), xml(case.id)
+        for repeat, trial in enumerate(trials, 1):
+            name = f"{case_id} (repeat {repeat})" if len(trials) > 1 else case_id
+            time = f"{trial.latency_s:.3f}" if trial and trial.latency_s else "0"
+            problem = "" if trial and trial.passed else _problem(trial, as_text(case.input))
+            yield f'<testcase classname="{suite}" name="{name}" time="{time}">{problem}</testcase>\n'
+
+
+def _problem(trial: Trial | None, given: str) -> str:
+    if trial is None:
+        return '<error type="unfinished" message="the run ended before this trial"/>'
+    element, kind = ("failure", "failed") if trial.status == "graded" else ("error", trial.status)
+    message = xml(clip(wording.why(trial) or kind, 1000))
+    return f'<{element} type="{kind}" message="{message}">{message}\nInput: {xml(clip(given, 500))}</{element}>'
+
+
+def _gate(gate: Json, suite: str) -> str:
+    element = {"fail": "failure", "undecided": "error"}.get(gate["verdict"])
+    problem = f'<{element} type="gate" message="{xml(gate["message"])}"/>' if element else ""
+    name = xml(f"{gate['gate']} ({gate['variant']})")
+    return f'<testcase classname="{suite}" name="{name}" time="0">{problem}</testcase>\n'

@@ -1,0 +1,107 @@
+"""Results on stdout. Our own words are ASCII, and others' text is never read as markup."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from evalrunner.records import Json
+from evalrunner.report import wording
+from evalrunner.report.text import clip, printable
+from evalrunner.store import SECRETS
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+LISTED = 5  # case ids on a line
+_UNLIMITED = 10_000
+_STYLES = {"good": "bold green", "bad": "bold red", "warn": "bold yellow", "": "bold"}
+_NUMBER = re.compile(r"[-+<$]*\d[\d,.]*(%|x| m?s| min| h)?( to .*)?|n/a|")
+
+
+def print_summary(summary: Json) -> None:
+    variants = summary["variants"]
+    print_table(*wording.score_table(variants), title=f"{summary['name']}: {wording.scope(summary)}")
+    _print_line("")
+    for variant in variants:
+        _print_line("\n  ".join(wording.remarks(variant)), f"{variant['id']}:" if len(variants) > 1 else "")
+    if summary["comparisons"]:
+        _print_line(f"\nAgainst {variants[0]['id']}:")
+    for comparison in summary["comparisons"]:
+        words, tone = wording.verdict(comparison)
+        _print_line(f"{comparison['b']['variant']}, {wording.change(comparison)}", f"  {words}:", tone)
+    print_diagnostics(summary["diagnostics"])
+    if summary["gates"]:
+        _print_line("")
+    for gate in summary["gates"]:
+        words, tone = wording.GATE_VERDICTS[gate["verdict"]]
+        _print_line(wording.about_variant(gate), f"Gate {gate['gate']} {words.lower()}:", tone)
+
+
+def print_comparison(comparison: Json) -> None:
+    print_table(*wording.sides_table(comparison))
+    words, tone = wording.verdict(comparison)
+    _print_line(wording.change(comparison), f"\n{words}:", tone)
+    for line in (comparison["reason"], *wording.ratios(comparison), *comparison["notes"]):
+        _print_line(line)
+    for name in ("broken", "fixed"):
+        if ids := comparison[name]:
+            _print_line(_some(ids), f"{len(ids):,} {name}:")
+
+
+def print_diagnostics(diagnostics: Iterable[Json]) -> None:
+    for item in diagnostics:
+        lines = [
+            wording.about_variant(item),
+            item.get("advice"),
+            item.get("cases") and f"cases: {_some(item['cases'])}",
+        ]
+        label = f"\n{item['severity']} [{item['code']}]:"
+        _print_line("\n  ".join(filter(None, lines)), label, wording.SEVERITY_TONES[item["severity"]])
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """Nothing is ever cut off: where the terminal is too narrow for columns, each row becomes a list."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    console = _console()
+    head, *body = ([_safe(str(cell)).replace("\n", " ").replace("\t", " ") for cell in row] for row in (headers, *rows))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for n, header in enumerate(head):
+        numeric = n > 0 and all(_NUMBER.fullmatch(row[n]) for row in body if n < len(row))
+        table.add_column(Text(header), justify="right" if numeric else "left", no_wrap=True)
+    for row in body:
+        table.add_row(*map(Text, row))
+    if title:
+        _print_line("", title)
+    if console.measure(table, options=console.options.update_width(_UNLIMITED)).maximum <= console.width:
+        console.print(table)
+        return
+    for name, *cells in body:
+        _print_line("".join(f"\n  {header}: {cell}" for header, cell in zip(head[1:], cells, strict=False)), name)
+
+
+def _some(ids: Sequence[str]) -> str:
+    rest = f" and {len(ids) - LISTED:,} more" if len(ids) > LISTED else ""
+    return ", ".join(clip(case_id, 40) for case_id in ids[:LISTED]) + rest
+
+
+def _print_line(text: str, label: str = "", tone: str = "") -> None:
+    from rich.text import Text
+
+    gap = " " if label and text and not text.startswith("\n") else ""
+    _console().print(Text.assemble((_safe(label), _STYLES[tone]), gap, _safe(text)), soft_wrap=True)
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(width=None if sys.stdout.isatty() else _UNLIMITED)  # a log or a pipe has no edge
+
+
+def _safe(text: str) -> str:
+    """Characters that the console lacks are spelt out here, before columns are measured."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(SECRETS.hide(text)).encode(encoding, "backslashreplace").decode(encoding)

@@ -1,0 +1,175 @@
+"""What the page, the Markdown and the terminal all say about a summary, as plain text."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from evalrunner.records import Json, Trial
+from evalrunner.report.text import count, dollars, number, percent, percent_range, points, points_range, seconds
+
+# Words and tone.
+VERDICTS = {"better": ("Better", "good"), "worse": ("Worse", "bad"), "within_noise": ("Within noise", "")}
+GATE_VERDICTS = {"pass": ("Passed", "good"), "fail": ("Failed", "bad"), "undecided": ("Undecided", "warn")}
+SEVERITY_TONES = {"error": "bad", "warning": "warn", "note": ""}
+
+_RARE = {"truncated": "truncated", "grader_errored": "with a grader error", "unfinished": "not run"}
+_GRADED_ANYWAY = {"refused": "refused", "out_of_turns": "out of turns"}
+
+
+class Measure(NamedTuple):
+    name: str
+    read: Callable[[Json], float | None]
+    show: Callable[[float | None], str]
+
+    def of(self, variant: Json) -> str:
+        return self.show(self.read(variant))
+
+
+COST = Measure("Cost", lambda variant: variant["cost_usd"], dollars)
+JUDGE_COST = Measure("Judge cost", lambda variant: variant["judge_cost_usd"], dollars)
+USER_COST = Measure("Simulated user cost", lambda variant: variant["user_cost_usd"], dollars)
+TRIAL_COST = Measure("Cost per trial", lambda variant: variant["cost_usd_per_case"], dollars)
+TOKENS = Measure("Output tokens per trial", lambda variant: variant["output_tokens_per_case"], number)
+LATENCY = Measure("Median latency", lambda variant: (variant["latency_s"] or {}).get("p50"), seconds)
+SLOW_LATENCY = Measure("p95 latency", lambda variant: (variant["latency_s"] or {}).get("p95"), seconds)
+CACHE_HITS = Measure("Cache hit rate", lambda variant: (variant["cache"] or {}).get("hit_rate"), percent)
+CACHE_SAVING = Measure("Cache saving", lambda variant: (variant["cache"] or {}).get("saving_usd"), dollars)
+MEASURES = (COST, TRIAL_COST, JUDGE_COST, USER_COST, TOKENS, LATENCY, SLOW_LATENCY, CACHE_HITS, CACHE_SAVING)
+
+
+def measured(variants: list[Json], *measures: Measure) -> list[Measure]:
+    """Those that some variant has something to show for."""
+    return [measure for measure in measures if any(map(measure.read, variants))]
+
+
+def leader(summary: Json) -> Json:
+    """The variant with the highest score when unscored trials count as 0, so that none leads by crashing."""
+    variants: list[Json] = summary["variants"]
+    return max(variants, key=lambda variant: -1 if variant["score"] is None else variant["score_bounds"][0])
+
+
+def unscored(variant: Json) -> int:
+    return int(variant["trials"]["planned"] - variant["trials"]["graded"])
+
+
+def tally(variant: Json) -> str:
+    """58 passed, 12 failed, 1 errored, 1 truncated."""
+    trials = variant["trials"]
+    usual = [f"{trials[name]:,} {name}" for name in ("passed", "failed", "errored")]
+    rare = [f"{trials[name]:,} {words}" for name, words in _RARE.items() if trials[name]]
+    graded = [f"{trials[name]:,} {words}" for name, words in _GRADED_ANYWAY.items() if trials[name]]
+    return ", ".join(usual + rare) + (f" ({', '.join(graded)})" if graded else "")
+
+
+def bounds(variant: Json) -> str:
+    """What the unscored trials leave open."""
+    missing = count(unscored(variant), "unscored trial")
+    return f"with {missing}, the score could be {percent_range(variant['score_bounds'])}"
+
+
+def scope(summary: Json) -> str:
+    """40 of 400 cases, 3 repeats."""
+    cases = count(summary["total_cases"], "case")
+    if summary["cases"] != summary["total_cases"]:
+        cases = f"{summary['cases']:,} of {cases}"
+    return cases + (f", {summary['repeats']} repeats" if summary["repeats"] > 1 else "")
+
+
+def caching(variant: Json) -> str:
+    """Empty if the prompt cache played no part."""
+    if not measured([variant], CACHE_HITS, CACHE_SAVING):
+        return ""
+    saving = CACHE_SAVING.read(variant)
+    effect = "" if saving is None else f", which {'saved' if saving >= 0 else 'added'} {dollars(abs(saving))}"
+    return f"{CACHE_HITS.of(variant)} of input tokens came from the prompt cache{effect}"
+
+
+def pairwise(result: Json) -> str:
+    rate = f"win rate {percent(result['win_rate'])} ({percent_range(result['ci'])})"
+    return (
+        f"{rate}: {result['wins']} won, {result['losses']} lost, {result['ties']} tied, {result['both_bad']} both bad"
+    )
+
+
+def interval_name(comparison: Json) -> str:
+    """Several comparisons at once each get a wider interval."""
+    return f"{comparison['confidence'] * 100:.3g}% interval"
+
+
+def change(comparison: Json) -> str:
+    """+3.1 points (95% interval -1.0 to +7.2)."""
+    if comparison["difference"] is None:
+        return "no case was scored on both sides"
+    return f"{points(comparison['difference'])} points ({interval_name(comparison)} {points_range(comparison['ci'])})"
+
+
+def verdict(comparison: Json) -> tuple[str, str]:
+    """Words and tone. Where missing trials could hide a regression, "within noise" would be too kind."""
+    if comparison["verdict"] == "within_noise" and comparison["outcome"] == "incomplete":
+        return "Undecided", "warn"
+    return VERDICTS[comparison["verdict"]]
+
+
+def ratios(comparison: Json) -> list[str]:
+    """Cost 0.52x (0.50x to 0.55x), and the same for latency, where they are known."""
+    found = {name: (comparison[f"{name}_ratio"], comparison[f"{name}_ratio_ci"]) for name in ("cost", "latency")}
+    return [
+        f"{name.capitalize()} {ratio:.2f}x" + (f" ({ci[0]:.2f}x to {ci[1]:.2f}x)" if ci else "")
+        for name, (ratio, ci) in found.items()
+        if ratio is not None
+    ]
+
+
+def side_name(side: Json) -> str:
+    return str(side["run_dir"] if side["variant"] == "default" else f"{side['run_dir']}:{side['variant']}")
+
+
+def about_variant(item: Json) -> str:
+    """The message of a gate or diagnostic, with the variant that it is about."""
+    variant, message = item.get("variant"), str(item["message"])
+    return message if variant in (None, "default") or variant in message else f"{variant}: {message}"
+
+
+def score_table(variants: list[Json]) -> tuple[list[str], list[list[str]]]:
+    """Headers and rows."""
+    measures = measured(variants, COST, JUDGE_COST, USER_COST, LATENCY)
+    headers = ["Variant", "Score", "95% interval", "Unscored", *(measure.name for measure in measures)]
+    return headers, [
+        [
+            *(variant["id"], percent(variant["score"]), percent_range(variant["ci"]), number(unscored(variant))),
+            *(measure.of(variant) for measure in measures),
+        ]
+        for variant in variants
+    ]
+
+
+def sides_table(comparison: Json) -> tuple[list[str], list[list[str]]]:
+    sides = {"Before": comparison["a"], "After": comparison["b"]}
+    return ["Side", "Score", "95% interval", "Unscored", "Run"], [
+        [name, percent(side["score"]), percent_range(side["ci"]), number(side["unscored"]), side_name(side)]
+        for name, side in sides.items()
+    ]
+
+
+def reliability(variant: Json) -> list[str]:
+    """pass@k and pass^k at the largest k that is defined, if there were repeats."""
+    k = max((int(k) for k, share in variant["pass_at_k"].items() if share is not None), default=1)
+    shown = {f"pass@{k}": variant["pass_at_k"], f"pass^{k}": variant["pass_all_k"]} if k > 1 else {}
+    return [f"{name} {percent(shares[str(k)])}" for name, shares in shown.items()]
+
+
+def remarks(variant: Json) -> list[str]:
+    """What a table of scores leaves out."""
+    found = [
+        tally(variant),
+        bounds(variant) if unscored(variant) else "",
+        ", ".join(reliability(variant)),
+        *(f"{grader}: {pairwise(result)}" for grader, result in variant["pairwise"].items()),
+        caching(variant),
+    ]
+    return list(filter(None, found))
+
+
+def why(trial: Trial) -> str:
+    """Why it did not pass."""
+    reasons = [f"{grade.grader}: {grade.error or grade.reason}" for grade in trial.grades if not grade.passed]
+    return "\n".join(reasons) or trial.error or ""
