@@ -4,19 +4,30 @@ from evalrunner.process.child import ProcessError
 from evalrunner.process.commands import Finished, run_command
 from evalrunner.process.interpreters import find_python
 from evalrunner.process.project import git_commit, git_root, ignored_paths, project_files
+from evalrunner.process.sandbox import run_sandboxed
+from evalrunner.process.spec import WorkspaceSpec, check_sandbox
+from evalrunner.process.tools import BUILTIN_TOOLS, Builtin
 from evalrunner.process.workers import Function, Returned, Signature, Workers
+from evalrunner.process.workspace import Workspace, open_workspace
 
 __all__ = [
+    "BUILTIN_TOOLS",
+    "Builtin",
     "Finished",
     "Function",
     "ProcessError",
     "Returned",
     "Signature",
     "Workers",
+    "Workspace",
+    "WorkspaceSpec",
+    "check_sandbox",
     "find_python",
     "git_commit",
     "git_root",
     "ignored_paths",
+    "open_workspace",
     "project_files",
     "run_command",
+    "run_sandboxed",
 ]

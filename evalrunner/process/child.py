@@ -2,13 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from signal import Signals
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from evalrunner.process import reaper
 
+T = TypeVar("T")
 Receiver = Callable[[bytes], None]
 
 _DRAIN_S = 0.25  # how long after its exit a process's pipes may stay open
@@ -25,6 +26,16 @@ class ProcessError(Exception):
         self.state = state  # as a function that raised left it
 
 
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Put off a cancellation until `work` is done, so that whoever clears up finds all that it made."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
 class Child(asyncio.SubprocessProtocol):
     def __init__(self, on_stdout: Receiver, on_stderr: Receiver) -> None:
         loop = asyncio.get_running_loop()
@@ -33,15 +44,12 @@ class Child(asyncio.SubprocessProtocol):
         self._receivers = {1: on_stdout, 2: on_stderr}
         self._transport: asyncio.SubprocessTransport | None = None
 
-    async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+    async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> None:
         """Whether or not this succeeds, `stop` must follow."""
         loop = asyncio.get_running_loop()
-        launch = loop.create_task(loop.subprocess_exec(lambda: self, *argv, cwd=cwd, env=env, **reaper.DETACHED))
+        launch = loop.subprocess_exec(lambda: self, *argv, cwd=cwd, env=env, pass_fds=pass_fds, **reaper.DETACHED)
         try:
-            await asyncio.shield(launch)
-        except asyncio.CancelledError:
-            await asyncio.gather(launch, return_exceptions=True)  # so that `stop` has a process to end
-            raise
+            await uninterrupted(launch)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             if not os.path.isdir(cwd):

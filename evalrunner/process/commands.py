@@ -23,13 +23,19 @@ class Finished:
 
 
 async def run_command(
-    argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdin: bytes = b"", timeout_s: float
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: bytes = b"",
+    timeout_s: float,
+    pass_fds: Sequence[int] = (),
 ) -> Finished:
     """Run `argv` with exactly `env`. Whatever it started ends with it. Raises ProcessError if it cannot start."""
     stdout, stderr = Capture(MAX_STDOUT_BYTES), Capture(MAX_STDERR_BYTES)
     child = Child(stdout.add, stderr.add)
     try:
-        await child.start(argv, cwd, env)
+        await child.start(argv, cwd, env, pass_fds)
         started = time.perf_counter()
         if not child.stdin.is_closing():
             child.stdin.write(stdin)

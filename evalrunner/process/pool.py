@@ -43,8 +43,10 @@ class Pool:
         self._target = 0
         if self._timer:
             self._timer.cancel()
-        for pending in [*self._waiting, *self._starting]:
-            pending.cancel()
+        for turn in self._waiting:
+            turn.cancel()
+        for task in self._starting:
+            task.cancel()
         await asyncio.gather(*self._starting, return_exceptions=True)
         await asyncio.gather(*self._stopping, *(worker.stop() for worker in self._ready))
 

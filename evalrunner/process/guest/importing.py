@@ -81,7 +81,7 @@ def _distrust_bytecode() -> None:
             return cached_code(self, fullname)
         return compile(self.get_data(path), path, "exec", dont_inherit=True)
 
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
 def _has_newer_cache(path: str) -> bool:

@@ -9,7 +9,7 @@ import math
 import numbers
 import os
 from collections import deque
-from collections.abc import Mapping, MappingView, Set
+from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
 from .protocol import Refusal
@@ -32,7 +32,7 @@ def plain(value: Any, place: str, depth: int = 0) -> Any:
         return value
     if isinstance(value, Mapping):
         return {_key(key, place): plain(item, f"{place}[{key!r}]", depth + 1) for key, item in value.items()}
-    if isinstance(value, (list, tuple, deque, range, MappingView)):
+    if isinstance(value, (list, tuple, deque, range, ValuesView)):
         return [plain(item, f"{place}[{index}]", depth + 1) for index, item in enumerate(value)]
     if isinstance(value, Set):
         items = plain(list(value), place, depth)

@@ -1,7 +1,7 @@
 """What both ends agree on. After the greeting, each line of JSON that a worker reads gets one line in answer.
 
-{"module", "folder"}                                  -> {}
-{"describe": name}                                    -> {"names", "takes_any"}
+{"module", "folder"}                                      -> {}
+{"describe": name}                                        -> {"names", "takes_any"}
 {"call": name, "args", "kwargs", "offered", "env", "cwd"} -> {"value", "kind", "seconds", "state"?}
 
 Any answer may instead be {"error"}, with a "summary" if the user's function raised.

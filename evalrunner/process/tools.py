@@ -1,0 +1,103 @@
+"""The built-in tools. They are plain custom tools, so they work with every provider."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from evalrunner.process.child import describe_exit, uninterrupted
+from evalrunner.process.editor import COMMANDS, EditError, text_argument
+from evalrunner.process.trees import OutOfReach
+from evalrunner.process.workspace import Workspace
+from evalrunner.records import Json
+
+MAX_RESULT_CHARACTERS = 30_000
+_MAX_COMMAND_BYTES = 120_000  # Linux refuses an argument of 128 KiB
+
+
+@dataclass(frozen=True)
+class Builtin:
+    definition: Json
+    run: Callable[[Workspace, Json, float], Awaitable[tuple[str, bool]]]  # gives the text, and whether it is an error
+
+
+async def _bash(workspace: Workspace, arguments: Json, timeout_s: float) -> tuple[str, bool]:
+    command = arguments.get("command")
+    if not isinstance(command, str) or "\0" in command:
+        return "command is required, and must be a string with no NUL in it", True
+    encoded = command.encode(errors="replace")
+    if len(encoded) > _MAX_COMMAND_BYTES:
+        return f"the command is longer than {_MAX_COMMAND_BYTES:,} bytes; split it up", True
+    finished = await workspace.run(["bash", "-c", f"exec 2>&1; {encoded.decode()}"], timeout_s=timeout_s)
+    printed = _shorten(finished.stdout + finished.stderr)
+    if finished.code == 0:
+        return printed or "(no output)", False
+    ending = f"timed out after {timeout_s:g} s" if finished.timed_out else describe_exit(finished.code)
+    return f"{printed.rstrip()}\n[the command {ending}]".lstrip("\n"), True
+
+
+async def _editor(workspace: Workspace, arguments: Json, timeout_s: float) -> tuple[str, bool]:
+    async with workspace.lock:
+        try:
+            return _shorten(await uninterrupted(asyncio.to_thread(_edit, workspace, arguments))), False
+        except (EditError, OutOfReach) as error:
+            return _shorten(str(error)), True
+        except OSError as error:
+            return _shorten(f"{arguments['path']}: {error.strerror}"), True
+        except UnicodeError:
+            return "the editor handles only UTF-8 text", True
+
+
+def _edit(workspace: Workspace, arguments: Json) -> str:
+    command = COMMANDS.get(text_argument(arguments, "command"))
+    if command is None:
+        raise EditError(f"command must be one of: {', '.join(COMMANDS)}")
+    return command(workspace.locate(text_argument(arguments, "path")), arguments)
+
+
+def _shorten(text: str) -> str:
+    if len(text) > MAX_RESULT_CHARACTERS:
+        half = MAX_RESULT_CHARACTERS // 2
+        text = f"{text[:half]}\n[... too long: the middle is left out ...]\n{text[-half:]}"
+    return text.encode(errors="replace").decode()  # a file's name may not be valid Unicode
+
+
+_BASH = {
+    "name": "bash",
+    "description": (
+        "Run a bash command in the workspace and get what it prints. Each call is a new shell that starts in the "
+        "workspace: files last, but variables, `cd` and background processes do not. Long output is cut in the middle."
+    ),
+    "input_schema": {
+        "type": "object",
+        "properties": {"command": {"type": "string", "description": "The command to run."}},
+        "required": ["command"],
+    },
+}
+
+_EDITOR = {
+    "name": "editor",
+    "description": (
+        "View, create and edit text files in the workspace. `view` shows a file with line numbers, or lists a folder. "
+        "`create` writes a whole file. `str_replace` replaces text that occurs exactly once. `insert` adds lines."
+    ),
+    "input_schema": {
+        "type": "object",
+        "properties": {
+            "command": {"type": "string", "enum": list(COMMANDS)},
+            "path": {"type": "string", "description": "A path from the top of the workspace."},
+            "view_range": {
+                "type": "array",
+                "items": {"type": "integer"},
+                "description": "For view: the first and last line, counted from 1; -1 is the end.",
+            },
+            "file_text": {"type": "string", "description": "For create: the file's content."},
+            "old_str": {"type": "string", "description": "For str_replace: the exact text to replace."},
+            "new_str": {"type": "string", "description": "For str_replace: the text to put in its place."},
+            "insert_line": {"type": "integer", "description": "For insert: the line to insert after; 0 is the top."},
+            "insert_text": {"type": "string", "description": "For insert: the lines to add."},
+        },
+        "required": ["command", "path"],
+    },
+}
+
+BUILTIN_TOOLS = {"bash": Builtin(_BASH, _bash), "editor": Builtin(_EDITOR, _editor)}
