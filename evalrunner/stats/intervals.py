@@ -15,15 +15,17 @@ class Interval(NamedTuple):
 def score_interval(case_means: Sequence[float], confidence: float = 0.95) -> Interval:
     """For scores from 0 to 1: Wilson's interval on as many coin flips as would vary this much.
 
-    A pseudo-case at each end of the scale keeps a few cases that happen to agree from looking certain.
+    A pseudo-case at each end of the scale keeps a few cases that happen to agree from looking certain, and
+    Student's t allows for the variance being an estimate.
     """
     mean, variance = padded_moments(case_means, 0, 1, weight=1)
-    return _wilson(fmean(case_means), len(case_means) * mean * (1 - mean) / variance, confidence)
+    n = len(case_means)
+    return _wilson(fmean(case_means), n * mean * (1 - mean) / variance, rough_t_quantile((1 + confidence) / 2, n))
 
 
 def proportion_interval(k: int, n: int, confidence: float = 0.95) -> Interval:
     """Wilson's interval for `k` of `n` independent events."""
-    return _wilson(k / n, n, confidence)
+    return _wilson(k / n, n, NormalDist().inv_cdf((1 + confidence) / 2))
 
 
 def proportion_difference(k1: int, n1: int, k2: int, n2: int, confidence: float = 0.95) -> Interval:
@@ -69,8 +71,13 @@ def padded_moments(values: Sequence[float], low: float, high: float, weight: flo
     return mean, squares / n
 
 
-def _wilson(p: float, n: float, confidence: float) -> Interval:
-    z = NormalDist().inv_cdf((1 + confidence) / 2)
+def rough_t_quantile(probability: float, freedom: int) -> float:
+    """The first term of its expansion around the normal. It spares a plain run the import of scipy."""
+    z = NormalDist().inv_cdf(probability)
+    return z + (z**3 + z) / (4 * freedom)
+
+
+def _wilson(p: float, n: float, z: float) -> Interval:
     centre = (p + z * z / (2 * n)) / (1 + z * z / n)
     margin = z * sqrt(max(0.0, p * (1 - p)) / n + z * z / (4 * n * n)) / (1 + z * z / n)
     return Interval(p, max(0.0, min(p, centre - margin)), min(1.0, max(p, centre + margin)))

@@ -6,11 +6,11 @@ from math import fsum, sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from evalrunner.stats.intervals import padded_moments
+from evalrunner.stats.intervals import padded_moments, rough_t_quantile
 
 POWER = 0.8
 MOST_CASES, MOST_REPEATS = 10**9, 100
-_Z_CONFIDENCE, _Z_POWER = NormalDist().inv_cdf(0.975), NormalDist().inv_cdf(POWER)
+_Z_POWER = NormalDist().inv_cdf(POWER)
 
 
 class Noise(NamedTuple):
@@ -52,8 +52,7 @@ def _detects(noise: Noise, cases: int, repeats: int, change: float) -> bool:
     # and flips alone vary by change * (1 - change) even when nothing else does.
     steadiness = noise.between / (noise.between + noise.within) if noise.between else 0.0
     variance = max(steadiness * noise.between, change * (1 - change)) + 2 * noise.within / repeats
-    t = _Z_CONFIDENCE + (_Z_CONFIDENCE**3 + _Z_CONFIDENCE) / (4 * cases)  # close enough, and spares importing scipy
-    squares = cases * variance
+    t, squares = rough_t_quantile(0.975, cases), cases * variance
     return cases * change >= t * sqrt(squares + 1 + change**2) + _Z_POWER * sqrt(squares)  # 1: the pseudo-cases
 
 

@@ -16,12 +16,12 @@ _OF_A_RUN = (
     *(scores.always_fails, scores.grader_flips, scores.too_noisy, scores.saturated),
     *(scaling.not_monotonic, scaling.effort_ignored),
 )
-_NEAR_SEARCH_UP_TO = 2000  # cases; above that it would slow every run, and is left to `check`
+_THOROUGH_UP_TO = 2000  # cases; above that the slower searches would hold up every run, and are left to `check`
 
 
 def audit(cases: Sequence[Case], settings: Json) -> list[Json]:
     """The diagnostics that need no run."""
-    return listed([*_of_cases(cases, settings, best=None, near=True), *_too_few(len(cases))])
+    return listed([*_of_cases(cases, settings, best=None, thorough=True), *_too_few(len(cases))])
 
 
 def diagnose(run: StoredRun) -> list[Json]:
@@ -31,22 +31,22 @@ def diagnose(run: StoredRun) -> list[Json]:
 def diagnose_sides(sides: Sequence[Side]) -> list[Json]:
     run = sides[0].run
     complete = [side.estimate["score"] for side in sides if side.scored and len(side.scored) == len(side.results)]
-    near = len(run.cases) <= _NEAR_SEARCH_UP_TO
+    thorough = len(run.cases) <= _THOROUGH_UP_TO
     return listed(
         [
             *(finding for check in _OF_A_VARIANT for side in sides for finding in check(side)),
-            *_of_cases(run.cases, run.manifest.config, best=max(complete, default=None), near=near),
+            *_of_cases(run.cases, run.manifest.config, best=max(complete, default=None), thorough=thorough),
             *(finding for check in _OF_A_RUN for finding in check(sides)),
         ]
     )
 
 
-def _of_cases(cases: Sequence[Case], settings: Json, *, best: float | None, near: bool) -> Iterator[Finding]:
+def _of_cases(cases: Sequence[Case], settings: Json, *, best: float | None, thorough: bool) -> Iterator[Finding]:
     texts = list(map(inputs.shown_text(settings), cases))
-    yield from answers.reference_fails(cases, settings)
+    yield from answers.reference_fails(cases if thorough else answers.at_most(cases, _THOROUGH_UP_TO), settings)
     yield from answers.trivial_baseline(cases, settings, best)
     yield from answers.imbalanced(cases)
-    yield from inputs.repeated_cases(cases, texts, near=near)
+    yield from inputs.repeated_cases(cases, texts, near=thorough)
     yield from inputs.answer_in_input(cases, texts, settings)
 
 

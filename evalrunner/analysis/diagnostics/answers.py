@@ -11,10 +11,15 @@ from evalrunner.graders import TEXT_GRADERS, combine, grade_text
 from evalrunner.records import Case, Grade, Json, as_text
 
 _SAMPLE = 500  # cases on which a constant answer is tried
+_MANY_LABELS = 200
 
 
 def uses_expected(spec: Json) -> bool:
     return spec["type"] in TEXT_GRADERS and spec.get("value") is None and not spec.get("column")
+
+
+def at_most(cases: Sequence[Case], most: int) -> Sequence[Case]:
+    return cases if len(cases) <= most else random.Random(0).sample(cases, most)
 
 
 def imbalanced(cases: Sequence[Case]) -> Iterator[Finding]:
@@ -35,7 +40,7 @@ def _answers(cases: Sequence[Case]) -> Counter[str]:
 
 def trivial_baseline(cases: Sequence[Case], settings: Json, best: float | None) -> Iterator[Finding]:
     """`best` is the best variant's score, once there is one."""
-    sample = cases if len(cases) <= _SAMPLE else random.Random(0).sample(cases, _SAMPLE)
+    sample = at_most(cases, _SAMPLE)
     majority = [answer for answer, times in _answers(cases).most_common(1) if times > 1 and answer]
     for answer in ["", *majority]:
         scores = {case.id: _constant_score(case, settings, answer) for case in sample}
@@ -52,9 +57,9 @@ def trivial_baseline(cases: Sequence[Case], settings: Json, best: float | None) 
 
 def _constant_score(case: Case, settings: Json, answer: str) -> float:
     """The least that `answer` would score: graders that cannot be asked here are taken to fail it."""
-    specs = [*settings.get("graders", ()), *case.graders]
+    specs = list(map(_quick, (*settings.get("graders", ()), *case.graders)))
     # The constant answer would come in whatever form `extract` looks for.
-    grades = grade_text([_without_extract(spec) for spec in specs] if answer else specs, case, answer)
+    grades = grade_text([_without(spec, "extract") for spec in specs] if answer else specs, case, answer)
     if len(grades) < len(specs) or not specs:
         return 0.0
     return combine(grades)[0] or 0.0
@@ -92,7 +97,7 @@ def _graders_of_reference(specs: Sequence[Json]) -> list[Json]:
     There are none when some grader takes it as a pattern, a forbidden text or a mere part of the answer. Graders
     that could only compare it with itself are left out too.
     """
-    texts = [spec for spec in specs if spec["type"] in TEXT_GRADERS]
+    texts = [_quick(spec) for spec in specs if spec["type"] in TEXT_GRADERS]
     comparing = [spec for spec in texts if uses_expected(spec)]
     if any(s["type"] in ("regex", "contains") or s.get("negate") or s.get("extract") for s in comparing):
         return []
@@ -103,5 +108,10 @@ def _failure(specs: Sequence[Json], case: Case) -> Grade | None:
     return next((grade for grade in grade_text(specs, case, case.expected) if not grade.passed), None)
 
 
-def _without_extract(spec: Json) -> Json:
-    return {key: value for key, value in spec.items() if key != "extract"} if "extract" in spec else spec
+def _quick(spec: Json) -> Json:
+    """A label grader indexes its labels at each call, which with a label for every case would be quadratic."""
+    return _without(spec, "labels") | {"type": "exact"} if len(spec.get("labels", ())) > _MANY_LABELS else spec
+
+
+def _without(spec: Json, key: str) -> Json:
+    return {name: value for name, value in spec.items() if name != key}

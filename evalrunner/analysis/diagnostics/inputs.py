@@ -11,8 +11,7 @@ from evalrunner.cases import near_duplicate_groups
 from evalrunner.records import Case, Json, as_text
 
 _TEMPLATE_TAG = re.compile(r"\{[{%]([^{}]*)[}%]\}")
-_CUE = re.compile(r"(?:answer|label|expected|solution|category|intent)\W{0,2}(?:is|:|=)\W{0,4}$")
-_CUES = re.compile(r"(?:answer|label|expected|solution|category|intent)\W{0,2}(?:is|:|=)\W{0,4}\w")
+_CUE = re.compile(r"(?:answer|label|expected|solution|category|intent)\W{0,2}(?:is|:|=)\W{0,4}(?=\w)")
 _OPTION_BEFORE = re.compile(r"(?:\bor|[/|]|(?:^|[\s(])[a-h1-9][).]|\n[-*])[\s\"']*$")
 _OPTION_AFTER = re.compile(r"[\"']?(?:,[^.?!\n]{0,80}\bor\b|\s+or\b|\s*[/|])")
 _MOST_LABELS = 100
@@ -104,9 +103,8 @@ def answer_in_input(cases: Sequence[Case], texts: Sequence[str], settings: Json)
             continue
         if any(_is_option(text, start, end) for start, end in places):
             continue
-        if any(_CUE.search(text[max(0, start - 24) : start]) for start, _ in places) and len(_CUES.findall(text)) == 1:
-            clear.append(case)
-        elif answer not in labels and len(answer) >= 4 and any(map(str.isalpha, answer)):
+        telling = answer not in labels and len(answer) >= 4 and any(map(str.isalpha, answer))
+        if telling or _is_announced(text, places):
             clear.append(case)
         elif len(labels) > _MOST_LABELS or not any(o != answer and o in text and _places(o, text) for o in labels):
             plain.append(case)
@@ -127,6 +125,12 @@ def _places(phrase: str, text: str) -> list[tuple[int, int]]:
             places.append((start, end))
         start = text.find(phrase, end)
     return places
+
+
+def _is_announced(text: str, places: Sequence[tuple[int, int]]) -> bool:
+    """As in "answer: 7". Where there are several such, they are worked examples."""
+    cues = [cue.end() for cue in _CUE.finditer(text)]
+    return len(cues) == 1 and any(start == cues[0] for start, _ in places)
 
 
 def _is_option(text: str, start: int, end: int) -> bool:

@@ -1,0 +1,51 @@
+"""evalrunner compare"""
+
+from pathlib import Path
+
+import click
+
+from evalrunner.cli.exits import Exit
+from evalrunner.cli.output import json_option, print_json, say
+from evalrunner.errors import InputError, Problem
+from evalrunner.store import safe_name
+from evalrunner.store.runs import MANIFEST
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the page.  [default: under reports/comparisons]",
+)
+@click.option("--markdown", is_flag=True, help="Print the result as Markdown, for a pull request.")
+@json_option
+def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> Exit:
+    """Say whether B is better or worse than A, paired by case.
+
+    A and B are run folders, or DIR:VARIANT for one variant of a run. Exits 1 if B is worse, and 3 if unscored trials
+    leave the verdict open.
+    """
+    from evalrunner.analysis import compare, open_side
+    from evalrunner.report import comparison_markdown, print_comparison, write_comparison
+
+    if markdown and as_json:
+        raise click.UsageError("choose one of --json and --markdown")
+    if out and any((out / name).exists() for name in (MANIFEST, "summary.json")):
+        raise InputError(
+            Problem(str(out), "a comparison here would replace this folder's own report", "name a new one")
+        )
+    first, second = open_side(a), open_side(b)
+    comparison = compare(first, second)
+    names = (f"{side.run.folder.resolve().name}-{side.variant}".removesuffix("-default") for side in (first, second))
+    folder = out or Path("reports", "comparisons", safe_name("-vs-".join(names)))
+    write_comparison(first, second, comparison, folder)
+    if as_json:
+        print_json(comparison)
+    elif markdown:
+        click.echo(comparison_markdown(comparison))
+    else:
+        print_comparison(comparison)
+    say(f"Report: {folder / 'index.html'}")
+    return {"passed": Exit.DONE, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}[comparison["outcome"]]
