@@ -6,7 +6,6 @@ from typing import NamedTuple
 from evalrunner.records import Json
 from evalrunner.report.text import fragment
 
-NO_LABEL = "(no label)"
 MOST_LABELS = 150  # that a picture can hold; the lists beside it have no such limit
 
 
@@ -29,7 +28,7 @@ class Matrix(NamedTuple):
 
 
 def cell_name(variant: str, grader: str, expected: object, predicted: object) -> str:
-    name = f"{grader}: expected {expected}, got {NO_LABEL if predicted is None else predicted}"
+    name = f"{grader}: expected {expected}, got {predicted}"
     return name if variant == "default" else f"{variant}, {name}"
 
 
@@ -44,7 +43,7 @@ def _matrix(variant: str, grader: str, labels: Json) -> Matrix:
     cells = [
         Cell(
             entry["expected"],
-            NO_LABEL if entry["predicted"] is None else entry["predicted"],
+            entry["predicted"],
             entry["count"],
             entry["count"] / support[entry["expected"]],
             f"#group={fragment(cell_name(variant, grader, entry['expected'], entry['predicted']))}",

@@ -40,9 +40,9 @@ def comparison_markdown(comparison: Json) -> str:
     by_tag = [[tag, str(row["cases"]), points(row["difference"]), points_range(row["ci"])] for tag, row in tags]
     return _document(
         f"### {_SIGNS[tone]}{_line(comparison['b']['name'])}: {words.lower()}, {wording.change(comparison)}",
-        _line(comparison["reason"]),
+        *map(_line, wording.caveats(comparison)),
         _table(*wording.sides_table(comparison)),
-        _list("", map(_line, [*wording.ratios(comparison), *comparison["notes"]])),
+        _list("", map(_line, wording.ratios(comparison))),
         *(
             _fold(f"{count(len(ids), 'case')} {name}", _list("", map(_line, ids)))
             for name in ("broken", "fixed")

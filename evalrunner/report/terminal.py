@@ -42,7 +42,7 @@ def print_comparison(comparison: Json) -> None:
     print_table(*wording.sides_table(comparison))
     words, tone = wording.verdict(comparison)
     _print_line(wording.change(comparison), f"\n{words}:", tone)
-    for line in (comparison["reason"], *wording.ratios(comparison), *comparison["notes"]):
+    for line in (*wording.caveats(comparison), *wording.ratios(comparison)):
         _print_line(line)
     for name in ("broken", "fixed"):
         if ids := comparison[name]:

@@ -29,10 +29,10 @@ JUDGE_COST = Measure("Judge cost", lambda variant: variant["judge_cost_usd"], do
 USER_COST = Measure("Simulated user cost", lambda variant: variant["user_cost_usd"], dollars)
 TRIAL_COST = Measure("Cost per trial", lambda variant: variant["cost_usd_per_case"], dollars)
 TOKENS = Measure("Output tokens per trial", lambda variant: variant["output_tokens_per_case"], number)
-LATENCY = Measure("Median latency", lambda variant: (variant["latency_s"] or {}).get("p50"), seconds)
-SLOW_LATENCY = Measure("p95 latency", lambda variant: (variant["latency_s"] or {}).get("p95"), seconds)
-CACHE_HITS = Measure("Cache hit rate", lambda variant: (variant["cache"] or {}).get("hit_rate"), percent)
-CACHE_SAVING = Measure("Cache saving", lambda variant: (variant["cache"] or {}).get("saving_usd"), dollars)
+LATENCY = Measure("Median latency", lambda variant: variant["latency_s"]["p50"], seconds)
+SLOW_LATENCY = Measure("p95 latency", lambda variant: variant["latency_s"]["p95"], seconds)
+CACHE_HITS = Measure("Cache hit rate", lambda variant: variant["cache"]["hit_rate"], percent)
+CACHE_SAVING = Measure("Cache saving", lambda variant: variant["cache"]["saving_usd"], dollars)
 MEASURES = (COST, TRIAL_COST, JUDGE_COST, USER_COST, TOKENS, LATENCY, SLOW_LATENCY, CACHE_HITS, CACHE_SAVING)
 
 
@@ -107,6 +107,12 @@ def verdict(comparison: Json) -> tuple[str, str]:
     if comparison["verdict"] == "within_noise" and comparison["outcome"] == "incomplete":
         return "Undecided", "warn"
     return VERDICTS[comparison["verdict"]]
+
+
+def caveats(comparison: Json) -> list[str]:
+    """With nothing unscored, the reason would only repeat the verdict."""
+    reason = comparison["reason"]
+    return ([f"{reason[0].upper()}{reason[1:]}."] if comparison["unscored"] else []) + list(comparison["notes"])
 
 
 def ratios(comparison: Json) -> list[str]:
