@@ -1,0 +1,29 @@
+"""The only code that calls a model: retries, pacing, caching, batches, usage and cost."""
+
+from evalrunner.llm.budget import Budget
+from evalrunner.llm.calls import CallFailed, Completion, Endpoint, Request, Unusable
+from evalrunner.llm.gateway import Gateway
+from evalrunner.llm.models import EFFORTS, cache_minimum, efforts_of, same_model, strength
+from evalrunner.llm.pricing import price
+from evalrunner.llm.retry import Transient, retry_after, with_retries
+from evalrunner.llm.tokens import estimate_tokens
+
+__all__ = [
+    "EFFORTS",
+    "Budget",
+    "CallFailed",
+    "Completion",
+    "Endpoint",
+    "Gateway",
+    "Request",
+    "Transient",
+    "Unusable",
+    "cache_minimum",
+    "efforts_of",
+    "estimate_tokens",
+    "price",
+    "retry_after",
+    "same_model",
+    "strength",
+    "with_retries",
+]

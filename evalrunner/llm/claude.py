@@ -1,0 +1,98 @@
+"""The Messages protocol: the request's body, and the reply put together from its events."""
+
+import json
+from typing import Any
+
+from evalrunner.llm.calls import Request
+from evalrunner.llm.retry import Transient
+from evalrunner.llm.tokens import estimate_tokens
+from evalrunner.records import Json
+
+_PIECES = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+
+
+class Messages:
+    path = "/v1/messages"
+
+    def body(self, request: Request) -> Json:
+        body = {"model": request.model, "max_tokens": request.max_tokens, "messages": request.messages}
+        if request.system and not request.system.isspace():
+            body["system"] = request.system
+        if request.tools:
+            body["tools"] = request.tools
+        output: Json = {"effort": request.effort} if request.effort else {}
+        if request.schema:
+            output["format"] = {"type": "json_schema", "schema": request.schema}
+        body |= request.params
+        if output:
+            body["output_config"] = request.params.get("output_config", {}) | output
+        return body
+
+    def reader(self, request: Request) -> "MessageReader":
+        return MessageReader()
+
+    def adapt(self, body: Json, complaint: str) -> bool:
+        return False
+
+
+class MessageReader:
+    def __init__(self) -> None:
+        self._message: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[int, list[str]] = {}
+
+    def add(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._add_delta(event["index"], event["delta"])
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+                self._pieces[event["index"]] = []
+            case "message_start":
+                self._message = event["message"]
+            case "message_delta":
+                self._message |= event["delta"]
+                # The counts are running totals, and those that are left out stand.
+                counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
+                self._message["usage"] = (self._message.get("usage") or {}) | counts
+            case "message":
+                self._message = event
+
+    def _add_delta(self, index: int, delta: Json) -> None:
+        if field := _PIECES.get(delta["type"]):
+            self._pieces[index].append(delta[field])
+        elif delta["type"] == "signature_delta":
+            self._blocks[index]["signature"] = delta["signature"]
+        elif delta["type"] == "citations_delta":
+            block = self._blocks[index]
+            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+
+    def message(self) -> Json:
+        if not self._message.get("stop_reason"):
+            raise Transient("the reply ended before it was complete")
+        blocks = [_filled(block, "".join(self._pieces[index])) for index, block in self._blocks.items()]
+        return self._message | {"content": [*(self._message.get("content") or ()), *blocks]}
+
+    def usage_so_far(self) -> Json | None:
+        """What a reply that broke off has cost. The count of its output comes only at the end, so we estimate it."""
+        usage: Json | None = self._message.get("usage")
+        if not usage:
+            return None
+        written = estimate_tokens("".join(piece for pieces in self._pieces.values() for piece in pieces))
+        return usage | {"output_tokens": max(usage.get("output_tokens") or 0, written)}
+
+
+def _filled(block: Json, text: str) -> Json:
+    kind = block["type"]
+    if kind in ("text", "thinking"):
+        return block | {kind: block.get(kind, "") + text}
+    return block | {"input": tool_input(text)} if text else block
+
+
+def tool_input(text: str) -> Json:
+    """A tool call's arguments. Broken JSON is the model's own mistake, so it is kept for the tool and the graders."""
+    try:
+        arguments: Any = json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError):
+        arguments = None
+    return arguments if isinstance(arguments, dict) else {"INVALID_JSON": text}

@@ -1,0 +1,93 @@
+"""Finding an endpoint's credentials without importing an SDK or touching the network."""
+
+import os
+import sys
+from pathlib import Path
+
+from evalrunner.errors import InputError, Problem
+from evalrunner.llm.calls import Endpoint
+from evalrunner.store import SECRETS
+
+NO_KEY = "none"  # the SDKs insist on a key, and a server that needs none ignores it
+
+_SECRET_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_IDENTITY_TOKEN",
+    "ANTHROPIC_AWS_API_KEY",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "OPENAI_API_KEY",
+)
+_CLAUDE_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_PROFILE",
+    "ANTHROPIC_IDENTITY_TOKEN",
+    "ANTHROPIC_IDENTITY_TOKEN_FILE",
+    "ANTHROPIC_CUSTOM_HEADERS",
+)
+
+
+def check_credentials(endpoint: Endpoint) -> None:
+    """Raises InputError for what is surely missing. AWS and Google find their own credentials at the first call."""
+    hide_credentials(endpoint)
+    if problems := [Problem("", f"{name} is not set", fix) for name, fix in _missing(endpoint)]:
+        raise InputError(*problems)
+
+
+def _missing(endpoint: Endpoint) -> list[tuple[str, str]]:
+    needed = {endpoint.api_key_env: "set it, since api_key_env names it"} if endpoint.api_key_env else {}
+    if endpoint.platform == "vertex":
+        needed["CLOUD_ML_REGION"] = 'set it to a region, or to "global"'
+        needed["ANTHROPIC_VERTEX_PROJECT_ID"] = "set it to your Google Cloud project"
+    elif endpoint.platform == "foundry":
+        if not endpoint.api_key_env:
+            needed["ANTHROPIC_FOUNDRY_API_KEY"] = "set it to your Foundry key"
+        if not endpoint.base_url and not os.environ.get("ANTHROPIC_FOUNDRY_BASE_URL"):
+            needed["ANTHROPIC_FOUNDRY_RESOURCE"] = "set it to your Foundry resource, or give a base_url"
+    elif not (endpoint.platform or endpoint.api_key_env or endpoint.base_url):
+        fix = "set it to your API key; for a server that needs none, give its base_url in the config"
+        if endpoint.provider == "openai":
+            needed["OPENAI_API_KEY"] = fix
+        elif not _has_claude_credentials():
+            needed["ANTHROPIC_API_KEY"] = fix
+    return [(name, fix) for name, fix in needed.items() if not os.environ.get(name, "").strip()]
+
+
+def explicit_key(endpoint: Endpoint) -> str | None:
+    """The key to give the SDK, or None to let it find its usual one."""
+    if endpoint.api_key_env:
+        return os.environ[endpoint.api_key_env].strip()
+    if not endpoint.base_url or endpoint.platform:
+        return None
+    # OpenAI's key is for OpenAI, not for every server that speaks its protocol.
+    return None if endpoint.provider == "claude" and _has_claude_credentials() else NO_KEY
+
+
+def hide_credentials(endpoint: Endpoint) -> None:
+    names = (*_SECRET_VARIABLES, endpoint.api_key_env or "")
+    SECRETS.add({name: os.environ[name].strip() for name in names if name in os.environ})
+    for variable in "ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS":
+        for name, value in custom_headers(variable).items():
+            if any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie")):
+                SECRETS.add({variable: value.removeprefix("Bearer ")})
+
+
+def custom_headers(variable: str) -> dict[str, str]:
+    lines = (line.partition(":") for line in os.environ.get(variable, "").splitlines())
+    return {name.strip(): value.strip() for name, colon, value in lines if colon}
+
+
+def _has_claude_credentials() -> bool:
+    return any(map(os.environ.get, _CLAUDE_VARIABLES)) or os.path.isdir(_profile_folder() / "configs")
+
+
+def _profile_folder() -> Path:
+    if named := os.environ.get("ANTHROPIC_CONFIG_DIR"):
+        return Path(named)
+    if sys.platform == "win32":
+        return Path(os.environ.get("APPDATA") or Path.home() / "AppData" / "Roaming") / "Anthropic"
+    return Path.home() / ".config" / "anthropic"

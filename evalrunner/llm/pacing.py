@@ -1,0 +1,144 @@
+"""When each call to one model may go. Every caller of that model shares one Pacer."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import monotonic
+
+from evalrunner.llm.quotas import Kind, Quota, read_limits
+from evalrunner.llm.window import Window
+from evalrunner.records import Usage
+
+MOST_AT_ONCE = 256
+
+
+@dataclass(slots=True)
+class Ticket:
+    """Leave for one attempt."""
+
+    sent_at: float
+    number: int
+    taken: dict[Kind, tuple[float, float]]  # from each quota: by this attempt, and by all up to it
+    begun: bool = False
+    out_of_requests: bool = False  # its headers said so
+
+
+class Pacer:
+    """Lets calls go in order, within the window, the ceiling and every quota."""
+
+    def __init__(self, concurrency: int | None, timeout_s: float) -> None:
+        self._most = concurrency or MOST_AT_ONCE
+        self._ceiling = float(self._most)  # of calls in flight; it falls when the server pushes back
+        self._lowered_at = -math.inf
+        self._window = None if concurrency else Window(self._most, timeout_s)
+        self._quotas: dict[Kind, Quota] = {}
+        self._paused_until = -math.inf
+        self._refused_since: float | None = None
+        self._sent = self._in_flight = self._not_begun = 0
+        self._queue: deque[asyncio.Future[Ticket]] = deque()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def enter(self) -> Ticket:
+        now = monotonic()
+        if not self._queue and self._has_room() and self._wait_s(now) <= 0:
+            return self._issue(now)
+        turn: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
+        self._queue.append(turn)
+        self._admit()
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # cancelled just as its turn came
+                self.leave(turn.result(), None)
+            raise
+
+    def heard(self, ticket: Ticket, headers: Mapping[str, str]) -> None:
+        now = monotonic()
+        for kind, (limit, remaining) in read_limits(headers).items():
+            if kind not in self._quotas:
+                self._quotas[kind] = Quota(kind, now)
+                if self._window:  # a server that states its limits can be taken at its word
+                    self._window.open_fully()
+            quota = self._quotas[kind]
+            if kind in ticket.taken:
+                taken_since = quota.taken - ticket.taken[kind][1]
+            else:
+                taken_since = (self._sent - ticket.number) * quota.usual
+            quota.correct(limit, remaining, taken_since, ticket.sent_at, now)
+            ticket.out_of_requests |= bool(kind.request) and remaining < 1
+
+    def begun(self, ticket: Ticket) -> None:
+        """The server has started to answer."""
+        ticket.begun = True
+        self._not_begun -= 1
+        self._refused_since = None
+        if self._window:
+            self._window.observe(ticket.sent_at, monotonic(), crowded=bool(self._queue))
+        self._admit()
+
+    def refused(self, ticket: Ticket, wait_s: float) -> float:
+        """Slows everyone after a 429. Returns the seconds for which the server has refused every call."""
+        now = monotonic()
+        if not ticket.out_of_requests:  # or else the quota already holds the rest back by just enough
+            self._paused_until = max(self._paused_until, now + wait_s)
+            self._lower_ceiling(ticket, now)
+        self._refused_since = self._refused_since or now
+        return now - self._refused_since
+
+    def timed_out(self, ticket: Ticket) -> None:
+        if self._window:  # a concurrency that the user chose stands
+            now = monotonic()
+            if ticket.begun:
+                self._lower_ceiling(ticket, now)
+            else:
+                self._window.timed_out(ticket.sent_at, now)
+
+    def leave(self, ticket: Ticket, usage: Usage | None) -> None:
+        self._in_flight -= 1
+        self._not_begun -= not ticket.begun
+        if ticket.begun:
+            self._ceiling = min(self._most, self._ceiling + 1 / self._ceiling + 0.05)
+        if usage:
+            for kind, quota in self._quotas.items():
+                if not kind.request:
+                    quota.settle(usage, ticket.taken.get(kind, (0, 0))[0])
+        self._admit()
+
+    def _lower_ceiling(self, ticket: Ticket, now: float) -> None:
+        if ticket.sent_at > self._lowered_at:  # calls that flew together report the same trouble
+            self._ceiling, self._lowered_at = min(self._ceiling, self._in_flight) * 0.7, now
+        self._ceiling = max(1.0, min(self._ceiling, self._in_flight))
+
+    def _has_room(self) -> bool:
+        # Until a call has ended we do not know how many tokens one takes.
+        blind = self._in_flight >= 16 and any(not quota.usual for quota in self._quotas.values())
+        if self._window and (self._not_begun >= self._window.size or (blind and self._sent == self._in_flight)):
+            return False
+        return self._in_flight + 1 <= self._ceiling
+
+    def _wait_s(self, now: float) -> float:
+        return max([self._paused_until - now, *(quota.wait_s(now) for quota in self._quotas.values())])
+
+    def _issue(self, now: float) -> Ticket:
+        self._sent += 1
+        self._in_flight += 1
+        self._not_begun += 1
+        for quota in self._quotas.values():
+            quota.take(quota.usual)
+        return Ticket(now, self._sent, {kind: (quota.usual, quota.taken) for kind, quota in self._quotas.items()})
+
+    def _admit(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        while self._queue and self._has_room():
+            now = monotonic()
+            if self._queue[0].cancelled():
+                self._queue.popleft()
+            elif (wait_s := self._wait_s(now)) > 0:
+                self._timer = asyncio.get_running_loop().call_later(max(wait_s, 0.001), self._admit)
+                return
+            else:
+                self._queue.popleft().set_result(self._issue(now))

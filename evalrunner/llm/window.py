@@ -1,0 +1,58 @@
+"""How many calls a server can take up at once, when it does not say."""
+
+import math
+from statistics import median
+
+FIRST_SIZE = 4
+GROWTH = 4
+_NOISE_S = 0.02  # waits shorter than this are our own event loop's
+
+
+class Window:
+    """The number of calls that may be waiting for their first event. A call that is being answered does not count.
+
+    It grows in steps. A server that works in parallel begins its answers as soon as before; one that queues takes
+    longer in proportion, and then the step is taken back and tried again only after a longer and longer rest.
+    """
+
+    def __init__(self, most: int, timeout_s: float) -> None:
+        self.size = min(FIRST_SIZE, most)
+        self._most = most
+        self._longest_wait_s = timeout_s / 3
+        self._since = -math.inf
+        self._waits: list[float] = []
+        self._before: tuple[int, float] | None = None  # the size and usual wait before the step that is on trial
+        self._setbacks = 0
+
+    def open_fully(self) -> None:
+        self.size, self._before = self._most, None
+
+    def timed_out(self, sent_at: float, now: float) -> None:
+        if sent_at >= self._since:
+            self._before = None
+            self._resize(max(1, self.size // 2), now)
+
+    def observe(self, sent_at: float, now: float, crowded: bool) -> None:
+        """Notes a call's first event. `crowded`: other calls are held back, so a larger window would be used."""
+        if sent_at < self._since or not (crowded or self._before):
+            return
+        self._waits.append(now - sent_at)
+        rest = 1 if self._before else 4**self._setbacks
+        if len(self._waits) >= max(2, self.size // 2) * rest:
+            self._resize(self._next_size(crowded), now)
+
+    def _next_size(self, crowded: bool) -> int:
+        wait_s, before, self._before = median(self._waits), self._before, None
+        if before and wait_s > before[1] * math.sqrt(self.size / before[0]) + _NOISE_S:
+            self._setbacks += 1
+            return before[0]
+        # Even if the step only lengthens the queue, no call may come near its timeout.
+        safe_growth = self._longest_wait_s / max(*self._waits, _NOISE_S)
+        size = min(self._most, int(self.size * min(GROWTH, safe_growth)))
+        if not crowded or size <= self.size:
+            return self.size
+        self._before = self.size, wait_s
+        return size
+
+    def _resize(self, size: int, now: float) -> None:
+        self.size, self._since, self._waits = size, now, []
