@@ -37,7 +37,10 @@ class Secrets:
             text = text.replace(value, marker)
         return text
 
-    def reveal(self, text: str) -> str:
+    def reveal_in(self, data: Any) -> Any:
+        return map_text(self._reveal, data) if self._markers else data
+
+    def _reveal(self, text: str) -> str:
         for value, marker in self._markers.items():
             text = text.replace(marker, value)
         return text

@@ -1,0 +1,95 @@
+"""What an app is given, and what it fills in."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from evalrunner.llm import Gateway
+from evalrunner.process import Function, Workers, Workspace
+from evalrunner.records import Case, Json, Reply, Usage
+
+
+@dataclass(frozen=True)
+class Context:
+    """Shared by all the trials of a run."""
+
+    folder: Path
+    run_folder: Path
+    settings: Json
+    llm: Gateway
+    workers: Workers
+    extra_env: Mapping[str, str]
+    resources: AsyncExitStack  # closed when the run ends
+
+    @property
+    def timeout_s(self) -> float:
+        return float(self.settings["limits"]["timeout_s"])
+
+    def function(self, spec: Json, app: Json, env: Mapping[str, str]) -> Function:
+        """The function that `spec` names, set up as `app` says."""
+        python = spec.get("python") or self.settings.get("python")
+        return Function(spec["function"], self.folder, python, self.folder / app.get("cwd", "."), tuple(env.items()))
+
+
+@dataclass(slots=True)
+class Task:
+    """All that an app may see of a case. The answer key is not here."""
+
+    name: str  # the same whenever this trial is run
+    input: Any
+    vars: Json
+    repeat: int
+    turns: Sequence[str] = ()
+    attachments: Sequence[Json] = ()  # content blocks
+    files: Sequence[Path] = ()  # the same attachments, for programs
+    workspace: Workspace | None = None
+    trace: Path | None = None  # the harness log
+
+    @property
+    def values(self) -> Json:
+        """For templates."""
+        return self.vars | {"input": self.input, "vars": self.vars}
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For the user's processes."""
+        return {"EVALRUNNER_REPEAT": str(self.repeat)} | ({"EVALRUNNER_TRACE": str(self.trace)} if self.trace else {})
+
+
+@dataclass(slots=True)
+class Exchange:
+    """A trial so far. It outlives an error or a deadline, so that what was said and spent is still recorded."""
+
+    state: Any = None
+    messages: list[Json] = field(default_factory=list)
+    continues: bool = False  # whether a user may answer back
+    session: str = field(default_factory=lambda: os.urandom(16).hex())  # for services that keep their own history
+    output: Any = None
+    stop_reason: str | None = None
+    user_cost_usd: float | None = 0.0
+    steps: list[Reply] = field(default_factory=list)  # a measurement for each call
+
+    def record(self, step: Reply) -> None:
+        self.steps.append(step)
+        self.output, self.stop_reason = step.output, step.stop_reason
+
+    @property
+    def usage(self) -> Usage | None:
+        known = [step.usage for step in self.steps if step.usage]
+        return sum(known[1:], known[0]) if known else None
+
+
+class App(Protocol):
+    concurrency: int  # trials at once, unless the eval sets a limit
+
+    async def check(self, cases: Sequence[Case]) -> list[str]:
+        """Why it could not run these cases, found without calling it."""
+
+    def opening(self, task: Task) -> list[Json]:
+        """The messages that the conversation starts with."""
+
+    async def answer(self, task: Task, exchange: Exchange) -> None:
+        """Take the app's turn in `exchange`, or raise AppError."""

@@ -1,0 +1,77 @@
+"""The `command` app: any program, with the input on stdin."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from evalrunner.apps.base import Context, Exchange, Task
+from evalrunner.apps.claude_code import parse_claude_code
+from evalrunner.apps.program import Program, parse_reply
+from evalrunner.config import read_environment, render
+from evalrunner.errors import AppError
+from evalrunner.process import Finished, run_command
+from evalrunner.records import Case, Reply, Variant, as_text
+
+
+class CommandApp(Program):
+    def __init__(self, variant: Variant, context: Context) -> None:
+        super().__init__(variant, context)
+        setting = {"model": variant.model or "", "effort": variant.effort or ""}
+        self.argv = [render(part, setting) for part in self.spec["run"]]
+        self.cwd = context.folder / self.spec.get("cwd", ".")
+        self.env = read_environment(self.spec, context.folder)
+        self.env |= {f"EVALRUNNER_{name.upper()}": value for name, value in setting.items() if value}
+
+    async def check(self, cases: Sequence[Case]) -> list[str]:
+        if "workspace" in self.context.settings or any(case.workspace for case in cases):
+            return []  # the program may be one of the workspace's files
+        program = self.argv[0]
+        found = shutil.which(self.cwd / program if os.path.dirname(program) else program, path=self.env.get("PATH"))
+        return [] if found else [f'the command "{program}" is not a program that can be run from {self.cwd}']
+
+    async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
+        finished = await self._run(as_text(given).encode(errors="replace"), task, exchange)
+        if finished.timed_out:
+            raise AppError(f"the command was still running after {self.context.timeout_s:g} s (limits.timeout_s)")
+        if finished.capped:
+            raise AppError("the command printed more than the limit allows")
+        # Claude Code exits non-zero when it runs out of turns, and has then still spent money.
+        if self.spec["output"] == "claude-code" and (reply := parse_claude_code(finished.stdout)):
+            return replace(reply, latency_s=finished.seconds)
+        if finished.code:
+            raise AppError(
+                f"the command exited with {finished.code}: {(finished.stderr or finished.stdout)[-2000:].strip()}"
+            )
+        return replace(self._parse(finished.stdout), latency_s=finished.seconds)
+
+    async def _run(self, stdin: bytes, task: Task, exchange: Exchange) -> Finished:
+        env = self.env | task.environment | {"EVALRUNNER_SESSION": exchange.session}
+        if task.files:
+            env["EVALRUNNER_ATTACHMENTS"] = json.dumps(list(map(str, task.files)))
+        timeout_s = self.context.timeout_s
+        if task.workspace:
+            writable = [task.trace.parent] if task.trace else []
+            return await task.workspace.run(
+                self.argv,
+                stdin=stdin,
+                env=env,
+                network=True,
+                read_only=task.files,
+                writable=writable,
+                timeout_s=timeout_s,
+            )
+        env = {**os.environ, **env, **self.context.extra_env}
+        return await run_command(self.argv, cwd=self.cwd, env=env, stdin=stdin, timeout_s=timeout_s)
+
+    def _parse(self, stdout: str) -> Reply:
+        if self.spec["output"] == "text":
+            return Reply(stdout.rstrip("\r\n"))
+        if self.spec["output"] == "claude-code":
+            raise AppError("the command printed no result; give it `--output-format stream-json --verbose`")
+        try:
+            return parse_reply(json.loads(stdout))
+        except (ValueError, RecursionError) as error:
+            raise AppError(f"the command's stdout is not JSON ({error}): {stdout[:200]!r}") from error

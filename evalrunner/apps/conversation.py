@@ -1,0 +1,39 @@
+"""One trial's conversation, with any kind of app: the input, scripted turns, then a simulated user."""
+
+from evalrunner.apps.base import App, Exchange, Task
+from evalrunner.apps.messages import attach, user_message
+from evalrunner.apps.user import SimulatedUser
+from evalrunner.errors import AppError
+
+_YOUR_TURN = (None, "end_turn", "stop_sequence")
+
+
+async def converse(app: App, task: Task, exchange: Exchange, user: SimulatedUser | None) -> None:
+    exchange.messages = app.opening(task)
+    exchange.continues = bool(task.turns or user)
+    if task.attachments:
+        exchange.messages[-1] = attach(task.attachments, exchange.messages[-1])
+
+    async def say(text: str) -> None:
+        exchange.messages.append(user_message(text))
+        await app.answer(task, exchange)
+
+    if not exchange.continues or any(message["role"] != "system" for message in exchange.messages):
+        await app.answer(task, exchange)
+    for text in task.turns:
+        if exchange.stop_reason not in _YOUR_TURN:
+            return
+        await say(text)
+    if user is None:
+        return
+    for turn in range(user.max_turns + 1):  # the extra one lets the user leave after the last answer
+        if exchange.stop_reason not in _YOUR_TURN:
+            return
+        text, leaves = await user.speak(task, exchange)
+        if text and turn < user.max_turns:
+            await say(text)
+        if leaves and not exchange.steps:
+            raise AppError("the simulated user failed, not the app: it left without a word")
+        if leaves:
+            return
+    exchange.stop_reason = "max_turns"

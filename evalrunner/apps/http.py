@@ -1,0 +1,146 @@
+"""The `http` app: the user's own service."""
+
+import json
+import re
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from evalrunner.apps.base import Context, Exchange, Task
+from evalrunner.apps.program import Program
+from evalrunner.cases import message_text
+from evalrunner.config import expand_variables, json_path, render, render_data
+from evalrunner.errors import AppError, FatalError
+from evalrunner.llm import CallFailed, Transient, with_retries
+from evalrunner.records import Json, Reply, Variant
+from evalrunner.store import inline_attachments, map_text
+
+if TYPE_CHECKING:
+    import aiohttp
+
+LARGEST_RESPONSE = 16 * 2**20
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+class HttpApp(Program):
+    def __init__(self, variant: Variant, context: Context) -> None:
+        super().__init__(variant, context)
+        self.variables: dict[str, str] = {}
+        default_body = None if self.spec["method"] == "GET" else {"input": "{{ input }}"}
+        parts = [self.spec["url"], self.spec["headers"], _as_data(self.spec.get("body", default_body))]
+        self.url, self.headers, self.body = map_text(self._lift_variables, parts)
+        self.reached = False
+
+    def _lift_variables(self, text: str) -> str:
+        """`${NAME}` becomes a template value, so that neither it nor a case's text is ever expanded twice."""
+        self.variables |= {f"_env_{found[1]}": expand_variables(found[0]) for found in _VARIABLE.finditer(text)}
+        return _VARIABLE.sub(r"{{ _env_\1 }}", text)
+
+    @cached_property
+    def session(self) -> "aiohttp.ClientSession":
+        import aiohttp
+
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),  # trials share nothing
+            timeout=aiohttp.ClientTimeout(total=None),
+            trust_env=True,
+        )
+        self.context.resources.push_async_callback(session.close)
+        return session
+
+    async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
+        request = self._request(self._values(given, task, exchange))
+        retries, timeout_s = self.context.settings["limits"]["retries"], self.context.timeout_s
+        try:
+            (text, seconds), attempts = await with_retries(
+                lambda: self._send(request), retries=retries, timeout_s=timeout_s
+            )
+        except CallFailed as failure:
+            return Reply(attempts=failure.attempts, error=str(failure))
+        return Reply(self._output(text), latency_s=seconds, attempts=attempts)
+
+    def _values(self, given: Any, task: Task, exchange: Exchange) -> Json:
+        attached = inline_attachments([{"content": task.attachments}], self.context.run_folder)[0]["content"]
+        return task.values | {
+            "input": given,
+            "model": self.variant.model,
+            "effort": self.variant.effort,
+            "messages": exchange.messages,
+            "message": message_text(exchange.messages[-1]) if exchange.messages else "",
+            "session": exchange.session,
+            "attachments": [block["source"] for block in attached],
+        }
+
+    def _request(self, values: Json) -> Json:
+        in_url = {
+            name: map_text(lambda text: quote(text, safe=""), [value])[0]
+            for name, value in values.items()
+            if name in self.url
+        }
+        values |= self.variables
+        body = render_data(self.body, values)
+        return {
+            "method": self.spec["method"],
+            "url": render(self.url, in_url | self.variables),
+            "headers": {name: render(value, values) for name, value in self.headers.items()},
+            "data" if isinstance(body, str) else "json": body,
+        }
+
+    async def _send(self, request: Json) -> tuple[str, float]:
+        import aiohttp
+
+        started = time.perf_counter()
+        try:
+            async with self.session.request(**request, allow_redirects=False) as response:
+                self.reached = True
+                text = await _read(response)
+        except aiohttp.ClientConnectorError as error:
+            if not self.reached:
+                raise FatalError(f"cannot reach {self.spec['url']}: {error}") from error
+            raise Transient(str(error)) from error
+        except ValueError as error:  # a bad address, or a line break in a header
+            raise AppError(f"cannot send the request: {error}") from error
+        except aiohttp.ClientError as error:
+            raise Transient(f"{type(error).__name__}: {error}") from error
+        _raise_for(response, f"{self.spec['url']} answered {response.status}: {text[:500]}")
+        return text, time.perf_counter() - started
+
+    def _output(self, text: str) -> Any:
+        if not (path := self.spec.get("output")):
+            return text
+        try:
+            found = json_path(json.loads(text), path)
+        except (ValueError, RecursionError) as error:
+            raise AppError(f"the response is not JSON: {text[:200]!r}") from error
+        if not found:
+            raise AppError(f"the response has nothing at {path}: {text[:200]!r}")
+        return found[0] if len(found) == 1 else found
+
+
+def _as_data(body: Any) -> Any:
+    """A body written as JSON text is filled in as data, or a quote in a case would break out of its string."""
+    try:
+        return json.loads(body) if isinstance(body, str) else body
+    except ValueError:
+        return body
+
+
+async def _read(response: "aiohttp.ClientResponse") -> str:
+    content = bytearray()
+    async for chunk in response.content.iter_any():
+        content += chunk
+        if len(content) > LARGEST_RESPONSE:
+            raise AppError(f"the response is larger than {LARGEST_RESPONSE >> 20} MB")
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _raise_for(response: "aiohttp.ClientResponse", message: str) -> None:
+    if response.status == 401:
+        raise FatalError(message)
+    if response.status in (408, 429) or response.status >= 500:
+        wait = response.headers.get("retry-after", "")
+        raise Transient(message, retry_after=float(wait) if wait.isdecimal() else None)
+    if response.status >= 300:
+        raise AppError(message)

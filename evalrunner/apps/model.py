@@ -1,0 +1,112 @@
+"""The `claude` and `openai` apps: a prompt, and a loop over tool calls."""
+
+from collections.abc import Sequence
+
+from evalrunner.apps.base import Context, Exchange, Task
+from evalrunner.apps.messages import user_message
+from evalrunner.apps.toolbox import Toolbox
+from evalrunner.cases import is_conversation, message_text, to_anthropic
+from evalrunner.config import render
+from evalrunner.errors import AppError
+from evalrunner.llm import CallFailed, Completion, Endpoint, Request
+from evalrunner.records import Case, Json, Reply, Variant
+from evalrunner.store import inline_attachments
+
+
+class ModelApp:
+    def __init__(self, variant: Variant, context: Context) -> None:
+        self.variant, self.spec, self.context = variant, variant.app, context
+        self.endpoint = Endpoint.of(self.spec)
+        self.toolbox = Toolbox(self.spec, context)
+        # The gateway paces model calls. Tools run on this machine, which sets a lower ceiling.
+        self.concurrency = 32 if self.spec["tools"] else 256
+
+    async def check(self, cases: Sequence[Case]) -> list[str]:
+        causes = self.context.llm.check(
+            self.endpoint, self.variant.model or "", self.variant.effort, self.spec["params"]
+        )
+        if answered := [case.id for case in cases if is_conversation(case.input) and _ends_answered(case.input)]:
+            causes.append(
+                f'the history of case "{answered[0]}" ends with the assistant, so there is nothing to reply to'
+            )
+        return causes + await self.toolbox.check()
+
+    def opening(self, task: Task) -> list[Json]:
+        if is_conversation(task.input):
+            messages = to_anthropic(task.input)
+        else:
+            prompt = self.spec["prompt"]
+            text = "" if task.input is None and prompt == "{{ input }}" else render(prompt, task.values)
+            messages = [user_message(text)] if text or task.attachments else []
+        if not (system := render(self.spec.get("system") or "", task.values)):
+            return messages
+        # The system prompt under test takes the place of one that was logged with the history.
+        return [{"role": "system", "content": system}, *(m for m in messages if m["role"] != "system")]
+
+    async def answer(self, task: Task, exchange: Exchange) -> None:
+        paused = ""
+        for _ in range(self.spec["max_turns"]):
+            completion = await self._complete(task, exchange)
+            exchange.record(_step(completion, output=paused + completion.text))
+            if completion.stop_reason == "refusal":
+                exchange.output = ""  # what came before a refusal is not an answer
+                return
+            if completion.content:
+                exchange.messages.append({"role": "assistant", "content": completion.content})
+            if completion.stop_reason == "pause_turn":
+                paused = exchange.output
+                continue
+            calls = [block for block in completion.content if block["type"] == "tool_use"]
+            if completion.stop_reason != "tool_use" or not calls:
+                return
+            if self.toolbox.is_answer(calls):
+                exchange.output = [{"name": call["name"], "arguments": call["input"]} for call in calls]
+                return
+            exchange.messages.append({"role": "user", "content": await self.toolbox.run(calls, task, exchange)})
+            paused = ""
+        exchange.stop_reason = "max_turns"
+
+    async def _complete(self, task: Task, exchange: Exchange) -> Completion:
+        system, messages = _split_system(exchange.messages)
+        grows = exchange.continues or self.toolbox.loops
+        request = Request(
+            endpoint=self.endpoint,
+            model=self.variant.model or "",
+            effort=self.variant.effort,
+            system=system,
+            messages=inline_attachments(messages, self.context.run_folder) if task.attachments else messages,
+            max_tokens=self.spec["max_tokens"],
+            tools=self.toolbox.definitions,
+            params=self.spec["params"],
+            cache="none" if not self.spec["cache"] else "growing" if grows else "prefix",
+            batch_id=None if grows else task.name,
+        )
+        try:
+            return await self.context.llm.complete(request)
+        except CallFailed as failure:
+            exchange.record(Reply(cost_usd=failure.cost_usd, attempts=failure.attempts))
+            raise AppError(str(failure)) from failure
+
+
+def _ends_answered(history: list[Json]) -> bool:
+    return bool(history[-1]["role"] == "assistant")
+
+
+def _split_system(messages: list[Json]) -> tuple[str | None, list[Json]]:
+    if messages[0]["role"] == "system":
+        return message_text(messages[0]), messages[1:]
+    return None, messages[:]
+
+
+def _step(completion: Completion, output: str) -> Reply:
+    return Reply(
+        output=output,
+        usage=completion.usage,
+        cost_usd=completion.cost_usd,
+        model=completion.model,
+        stop_reason=completion.stop_reason,
+        refusal_category=completion.refusal_category,
+        latency_s=completion.latency_s,
+        attempts=completion.attempts,
+        cache_saving_usd=completion.cache_saving_usd,
+    )

@@ -1,0 +1,55 @@
+"""The `python` app: a function of the user's, in their own interpreter."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from evalrunner.apps.base import Context, Exchange, Task
+from evalrunner.apps.program import Program, parse_reply
+from evalrunner.config import read_environment
+from evalrunner.records import Case, Reply, Variant
+
+
+class PythonApp(Program):
+    def __init__(self, variant: Variant, context: Context) -> None:
+        super().__init__(variant, context)
+        self.function = context.function(self.spec, self.spec, read_environment(self.spec, context.folder))
+        self.names: frozenset[str] = frozenset()
+
+    async def check(self, cases: Sequence[Case]) -> list[str]:
+        self.names = (await self.context.workers.parameters(self.function)).names
+        needed = {
+            "model": self.variant.model,
+            "effort": self.variant.effort,
+            "attachments": any(case.attachments for case in cases),
+        }
+        return [
+            f"{self.function.spec} has no parameter `{name}`, so it would never get the eval's {name}"
+            for name, is_set in needed.items()
+            if is_set and name not in self.names
+        ]
+
+    async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
+        offered = {
+            "model": self.variant.model,
+            "effort": self.variant.effort,
+            "vars": task.vars,
+            "repeat": task.repeat,
+            "session": exchange.session,
+            "state": exchange.state,
+            "attachments": list(map(str, task.files)),
+        }
+        returned = await self.context.workers.call(
+            self.function,
+            args=(given,),
+            offered=offered,
+            env=task.environment,
+            cwd=task.workspace.path if task.workspace else None,
+            timeout_s=self.context.timeout_s,
+        )
+        if "state" in self.names:
+            exchange.state = returned.state
+        if returned.kind != "Reply":
+            return Reply(returned.value, latency_s=returned.seconds)
+        reply = parse_reply(returned.value)
+        return replace(reply, latency_s=returned.seconds) if reply.latency_s is None else reply

@@ -1,0 +1,36 @@
+"""The `recorded` app: outputs that the cases already hold."""
+
+from collections.abc import Sequence
+
+from evalrunner.apps.base import Context, Exchange, Task
+from evalrunner.apps.messages import user_message
+from evalrunner.apps.program import extend_conversation, parse_reply
+from evalrunner.cases import is_conversation
+from evalrunner.errors import AppError
+from evalrunner.records import Case, Json, Reply, Variant, as_text
+
+
+class RecordedApp:
+    concurrency = 1  # it never waits
+
+    def __init__(self, variant: Variant, context: Context) -> None:
+        self.column, self.transcript_column = variant.app["column"], variant.app.get("messages")
+
+    async def check(self, cases: Sequence[Case]) -> list[str]:
+        return []
+
+    def opening(self, task: Task) -> list[Json]:
+        if is_conversation(task.input):
+            return list(task.input)
+        return [] if task.input is None else [user_message(as_text(task.input))]
+
+    async def answer(self, task: Task, exchange: Exchange) -> None:
+        output = task.vars.get(self.column)
+        messages = task.vars.get(self.transcript_column) if self.transcript_column else None
+        if not messages and is_conversation(output):
+            output, messages = None, output
+        if output is None and not messages:
+            raise AppError(f'the case has nothing in its "{self.transcript_column or self.column}" column')
+        reply = parse_reply({"output": output, "messages": messages}) if messages else Reply(output)
+        exchange.record(reply)
+        extend_conversation(exchange, reply)

@@ -1,0 +1,95 @@
+"""Runs the tool calls of a model's turn."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from evalrunner.apps.base import Context, Exchange, Task
+from evalrunner.config import read_environment
+from evalrunner.errors import AppError
+from evalrunner.process import BUILTIN_TOOLS, ProcessError
+from evalrunner.records import Json, Reply, as_text
+
+
+class Toolbox:
+    def __init__(self, app: Json, context: Context) -> None:
+        self.context = context
+        self.definitions = tuple(map(_definition, app["tools"]))
+        self.specs = {
+            definition["name"]: spec
+            for definition, spec in zip(self.definitions, app["tools"], strict=True)
+            if "server" not in spec
+        }
+        env = read_environment(app, context.folder)
+        self.functions = {
+            name: context.function(spec, app, env) for name, spec in self.specs.items() if "function" in spec
+        }
+        self.stateful: set[str] = set()
+        self.loops = any(_has_handler(spec) or "server" in spec for spec in app["tools"])
+
+    async def check(self) -> list[str]:
+        for name, function in self.functions.items():
+            signature = await self.context.workers.parameters(function)
+            # A tool whose own schema has a `state` (of an address, say) means that one.
+            if "state" in signature.names and "state" not in self.specs[name]["input_schema"].get("properties", {}):
+                self.stateful.add(name)
+        return []
+
+    def is_answer(self, calls: Sequence[Json]) -> bool:
+        """A call to a tool that has no handler is itself the answer."""
+        return any(call["name"] in self.specs and not _has_handler(self.specs[call["name"]]) for call in calls)
+
+    async def run(self, calls: Sequence[Json], task: Task, exchange: Exchange) -> list[Json]:
+        """A result block for each call. They run together, unless one could change what another sees."""
+        started = time.perf_counter()
+        if task.workspace or any(call["name"] in self.stateful for call in calls):
+            outcomes = [await self._run(call, task, exchange) for call in calls]
+        else:
+            outcomes = await asyncio.gather(*(self._run(call, task, exchange) for call in calls))
+        exchange.steps.append(Reply(cost_usd=0.0, latency_s=time.perf_counter() - started))
+        return [
+            {"type": "tool_result", "tool_use_id": call["id"], "content": text or "(no output)"}
+            | ({"is_error": True} if is_error else {})
+            for call, (text, is_error) in zip(calls, outcomes, strict=True)
+        ]
+
+    async def _run(self, call: Json, task: Task, exchange: Exchange) -> tuple[str, bool]:
+        name, arguments = call["name"], call["input"]
+        if not (spec := self.specs.get(name)):
+            return f"There is no tool named {name}.", True
+        if "result" in spec:
+            return as_text(spec["result"]), False
+        try:
+            if "builtin" in spec and task.workspace:
+                return await BUILTIN_TOOLS[spec["builtin"]].run(task.workspace, arguments, self.context.timeout_s)
+            return await self._call(name, arguments, task, exchange), False
+        except ProcessError as error:
+            if error.raised:
+                return error.summary, True
+            raise AppError(f"the tool {name} failed: {error}") from error
+
+    async def _call(self, name: str, arguments: Json, task: Task, exchange: Exchange) -> str:
+        offered = {"state": exchange.state} if name in self.stateful else {}
+        returned = await self.context.workers.call(
+            self.functions[name],
+            kwargs={key: value for key, value in arguments.items() if key not in offered},
+            offered=offered,
+            env=task.environment,
+            cwd=task.workspace.path if task.workspace else None,
+            timeout_s=self.context.timeout_s,
+        )
+        if offered:
+            exchange.state = returned.state
+        return as_text(returned.value)
+
+
+def _has_handler(spec: Json) -> bool:
+    return not spec.keys().isdisjoint({"function", "result", "builtin"})
+
+
+def _definition(spec: Json) -> Json:
+    if "builtin" in spec:
+        return BUILTIN_TOOLS[spec["builtin"]].definition
+    if "server" in spec:
+        return dict(spec["server"])
+    return {key: spec[key] for key in ("name", "description", "input_schema", "strict") if key in spec}

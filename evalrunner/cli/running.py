@@ -1,0 +1,84 @@
+"""What the commands that run trials share: progress, the report, and the exit code."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalrunner.analysis import check_baseline, summarise
+from evalrunner.cli.exits import Exit
+from evalrunner.cli.output import print_json, say
+from evalrunner.cli.progress import Progress, showing
+from evalrunner.config import Eval
+from evalrunner.errors import FatalError, InputError
+from evalrunner.llm import Gateway
+from evalrunner.records import Json
+from evalrunner.report import print_summary, write_index, write_run_report
+from evalrunner.report.text import count
+from evalrunner.run import REPORTS, Options, Runner, open_runner, spent_in
+from evalrunner.store import StoredRun
+
+_EXITS = {"passed": Exit.DONE, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}
+
+
+@dataclass
+class _Attempt:
+    """Holds the runner, so that what it finished is still reported after Ctrl-C or a fatal error."""
+
+    runner: Runner | None = None
+
+    async def run(self, evaluation: Eval, folder: Path, options: Options, batch: bool) -> None:
+        settings = evaluation.settings
+        llm = Gateway(settings["limits"], settings["prices"], batch_folder=folder if batch else None)
+        async with llm, open_runner(evaluation, folder, llm, options) as self.runner:
+            llm.budget.charge(spent_in(folder))  # the budget is for the whole run, however often it is resumed
+            pending = self.runner.pending()
+            say(f"{'resuming' if self.runner.trials else 'running'} {count(len(pending), 'trial')} in {folder}")
+            async with showing(progress := Progress(len(pending), llm.budget)):
+                await self.runner.run(pending, progress.add)
+
+
+def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = False, as_json: bool = False) -> Exit:
+    """Run what is unfinished in `folder`, and report it."""
+    warn(evaluation)
+    refuse_bad_baseline(evaluation)
+    attempt, code = _Attempt(), None
+    try:
+        asyncio.run(attempt.run(evaluation, folder, options, batch))
+    except (KeyboardInterrupt, FatalError) as error:
+        if attempt.runner is None:
+            raise
+        say(f"stopped: {error}" if isinstance(error, FatalError) else "interrupted")
+        say(f"What finished is kept. To go on, run the same command with --out {folder}")
+        code = Exit.INCOMPLETE if isinstance(error, FatalError) else Exit.INTERRUPTED
+    assert attempt.runner
+    stored = attempt.runner.stored()
+    # With nothing scored, a table of blanks would only bury the message.
+    quiet = code is not None and not any(trial.status == "graded" for trial in stored.trials.values())
+    summary = publish(stored, as_json=as_json, quiet=quiet)
+    return code or _EXITS[summary["outcome"]]
+
+
+def publish(run: StoredRun, *, as_json: bool, quiet: bool = False) -> Json:
+    """Write the derived files, and print the result."""
+    summary = summarise(run)
+    write_run_report(run, summary)
+    if run.folder.resolve().is_relative_to(REPORTS.resolve()):
+        write_index(REPORTS)
+    if as_json:
+        print_json(summary)
+    elif not quiet:
+        print_summary(summary)
+    if not quiet:
+        say(f"\nreport: {run.folder / 'index.html'}")
+    return summary
+
+
+def warn(evaluation: Eval) -> None:
+    for warning in evaluation.warnings:
+        say(f"warning: {warning}")
+
+
+def refuse_bad_baseline(evaluation: Eval) -> None:
+    variants = [variant.id for variant in evaluation.variants]
+    if problems := check_baseline(evaluation.settings, evaluation.folder, evaluation.version, variants):
+        raise InputError(*problems)

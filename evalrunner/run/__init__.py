@@ -1,0 +1,23 @@
+"""Plans, schedules and runs trials. It never renders."""
+
+from evalrunner.run.bench import Options
+from evalrunner.run.estimate import Estimate, estimate
+from evalrunner.run.folder import REPORTS, latest_run, new_folder, runs_of, spent_in
+from evalrunner.run.preflight import check_runnable
+from evalrunner.run.regrade import load_for_regrading
+from evalrunner.run.runner import Runner, open_runner
+
+__all__ = [
+    "REPORTS",
+    "Estimate",
+    "Options",
+    "Runner",
+    "check_runnable",
+    "estimate",
+    "latest_run",
+    "load_for_regrading",
+    "new_folder",
+    "open_runner",
+    "runs_of",
+    "spent_in",
+]

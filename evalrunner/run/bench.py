@@ -1,0 +1,41 @@
+"""Everything that one machine needs in order to answer and grade an eval's trials."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evalrunner.apps import Context
+from evalrunner.config import Eval
+from evalrunner.graders import Panel, Tools
+from evalrunner.llm import Gateway
+from evalrunner.process import Workers
+from evalrunner.run.answering import Answerer
+from evalrunner.run.folder import REPORTS
+
+
+@dataclass(frozen=True)
+class Options:
+    reuse: Path | None = None
+    regrade: Path | None = None  # take every answer from this run, and call no app
+    allow_changes: bool = False
+    extra_env: Mapping[str, str] = field(default_factory=dict)  # for the user's processes
+    private: frozenset[Path] = frozenset()  # more paths that a sandbox must hide
+    ray: str | None = None
+
+
+@dataclass(frozen=True)
+class Bench:
+    answerer: Answerer
+    panel: Panel
+
+
+@asynccontextmanager
+async def open_bench(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[Bench]:
+    folder, settings, extra_env = folder.absolute(), evaluation.settings, dict(options.extra_env)
+    earlier = [path.absolute() for path in (options.reuse, options.regrade) if path]
+    private = options.private | evaluation.case_files | {evaluation.folder, folder, REPORTS.absolute(), *earlier}
+    async with Workers(extra_env=extra_env) as workers, AsyncExitStack() as resources:
+        context = Context(evaluation.folder, folder, settings, llm, workers, extra_env, resources)
+        answerer = Answerer([] if options.regrade else evaluation.variants, context, private)
+        yield Bench(answerer, Panel(Tools(evaluation.folder, settings, llm, workers, private, extra_env, folder)))

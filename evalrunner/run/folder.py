@@ -1,0 +1,127 @@
+"""Where a run lives, and whether an existing one may be resumed."""
+
+import os
+import platform
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from evalrunner import __version__
+from evalrunner.config import Eval, stored_settings, stored_variants
+from evalrunner.errors import InputError, Problem
+from evalrunner.process import git_commit
+from evalrunner.records import Case, Transcript, Trial, key_of
+from evalrunner.store import Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
+from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
+
+REPORTS = Path("reports")
+
+
+def new_folder(name: str) -> Path:
+    """A fresh `reports/NAME/RUN`. The names sort by time."""
+    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
+    return REPORTS / safe_name(name) / stamp
+
+
+def runs_of(name: str) -> list[Path]:
+    """The eval's runs under `reports/`, newest first."""
+    return sorted((path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")), reverse=True)
+
+
+def latest_run(name: str) -> Path:
+    if runs := runs_of(name):
+        return runs[0]
+    raise InputError(Problem(str(REPORTS / safe_name(name)), "there is no run here yet", "name its folder with --out"))
+
+
+def spent_in(folder: Path) -> float:
+    """The known dollars that this folder's own calls cost."""
+    answers = {
+        key_of(row): 0.0 if row.reused else (row.cost_usd or 0.0) + (row.user_cost_usd or 0.0)
+        for _, row in read_lines(folder / TRANSCRIPTS, Transcript)
+    }
+    grades = {key_of(row): row.judge_cost_usd or 0.0 for _, row in read_lines(folder / RESULTS, Trial)}
+    return sum(answers.values()) + sum(grades.values())
+
+
+def describe(evaluation: Eval, folder: Path, app_hashes: dict[str, str]) -> Manifest:
+    return Manifest(
+        name=evaluation.name,
+        created_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        eval_file=relative(evaluation.path, folder),
+        eval_version=evaluation.version,
+        config=stored_settings(evaluation),
+        variants=stored_variants(evaluation),
+        repeats=evaluation.settings["repeats"],
+        total_cases=evaluation.total_cases,
+        selection=evaluation.selection,
+        case_hashes=evaluation.case_hashes,
+        grader_hashes=evaluation.grader_hashes,
+        app_hashes=app_hashes,
+        versions={"evalrunner": __version__, "python": platform.python_version()},
+        git_commit=git_commit(evaluation.folder),
+    )
+
+
+def relative(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # another drive
+        return path.resolve().as_posix()
+
+
+def refuse_foreign(folder: Path) -> None:
+    """A run's files would overwrite those of a folder that is something else."""
+    if folder.is_file():
+        raise InputError(Problem(str(folder), "this is a file", "give --out a folder"))
+    ours = (CASES, TRANSCRIPTS, RESULTS, "summary.json", "summary.md", "junit.xml", "results.csv", "index.html")
+    if not (folder / MANIFEST).exists() and (taken := [name for name in ours if (folder / name).exists()]):
+        raise InputError(
+            Problem(str(folder), f"this is not a run, and has a {taken[0]} of its own", "choose another --out")
+        )
+
+
+def begin(folder: Path, manifest: Manifest, cases: list[Case], *, allow_changes: bool) -> Manifest:
+    """Start the run in `folder`, or take up the one that is there. Returns the manifest as written."""
+    if (folder / MANIFEST).exists():
+        manifest = _resumed(folder, read_manifest(folder), manifest, cases, allow_changes)
+    write_json(folder / MANIFEST, manifest)
+    write_file(folder / CASES, (encode(case) + b"\n" for case in cases))
+    return manifest
+
+
+def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allow_changes: bool) -> Manifest:
+    stored_ids = {case.id for _, case in read_lines(folder / CASES, Case)}
+    of_eval = [f"case {name}" for name in _changed(old.case_hashes, new.case_hashes)]
+    of_eval += _changed(old.grader_hashes, new.grader_hashes)
+    old_variants, new_variants = ([variant.id for variant in side.variants] for side in (old, new))
+    of_plan = {
+        f"the variants (were {_listed(old_variants)})": set(old_variants) != set(new_variants),
+        f"the run to regrade (was {old.regraded_from})": new.regraded_from not in (None, old.regraded_from),
+        f"the repeats (were {old.repeats})": old.repeats != new.repeats,
+        f"the choice of cases (was {old.selection or 'all'})": stored_ids and stored_ids != {case.id for case in cases},
+    }
+    of_app = _changed(old.app_hashes, new.app_hashes)
+    afresh = f"start a new run with --reuse {folder}, which buys only the answers that it lacks"
+    if old.eval_version != new.eval_version:
+        raise _refusal(folder, "the eval", of_eval, afresh)
+    if changes := [what for what, differs in of_plan.items() if differs]:
+        raise _refusal(folder, "the plan", changes, f"give the same options as before, or {afresh}")
+    if of_app and not allow_changes:
+        fix = "start a new run; or, if that cannot affect the answers, pass --allow-changes (and narrow app.watch)"
+        raise _refusal(folder, "the app", of_app, fix)
+    allowed = list(dict.fromkeys([*old.allowed_changes, *of_app]))
+    return replace(new, created_at=old.created_at, regraded_from=old.regraded_from, allowed_changes=allowed)
+
+
+def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _refusal(folder: Path, what: str, changes: list[str], fix: str) -> InputError:
+    return InputError(Problem(str(folder), f"cannot resume, since {what} has changed: {_listed(changes)}", fix))

@@ -1,0 +1,89 @@
+"""The second half of a trial: from a transcript to a result."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from evalrunner.errors import FatalError
+from evalrunner.graders import Panel, combine
+from evalrunner.records import Case, Grade, Status, Transcript, Trial, total
+from evalrunner.run.answering import CutShort
+
+TRUNCATED = ("max_tokens", "model_context_window_exceeded")
+
+
+def settle(panel: Panel, case: Case, transcript: Transcript) -> Trial | None:
+    """The result, if it takes no waiting."""
+    if transcript.error is not None:
+        return errored(transcript)
+    if transcript.stop_reason in TRUNCATED:
+        return _trial(transcript, "truncated", error=f"the answer was cut off ({transcript.stop_reason})")
+    if panel.is_instant(case):
+        return _graded(transcript, panel.grade_now(case, transcript))
+    return None
+
+
+def errored(transcript: Transcript) -> Trial:
+    return _trial(transcript, "errored", error=transcript.error)
+
+
+async def grade(panel: Panel, case: Case, transcript: Transcript, earlier: Trial | None, twice: bool) -> Trial:
+    """What an `earlier` try at grading this transcript bought is kept, and what it cost still counts."""
+    kept = [grade for grade in earlier.grades if grade.error is None] if earlier else []
+    second = list(earlier.second_grades) if earlier else []
+    again = asyncio.ensure_future(_second_opinion(panel, case, transcript)) if twice and not second else None
+
+    def result(grades: Sequence[Grade], new_second: Sequence[Grade], error: str | None = None) -> Trial:
+        bought = [grade for grade in grades if grade not in kept] + list(new_second)
+        cost = total([earlier.judge_cost_usd if earlier else 0.0, *(grade.cost_usd for grade in bought)])
+        return _graded(transcript, grades, [*second, *new_second], cost, error)
+
+    try:
+        grades = await panel.grade(case, transcript, kept)
+        return result(grades, await again if again else [])
+    except FatalError as error:
+        partial = result(getattr(error, "grades", kept), await again if again else [], f"cut short: {error}")
+        raise CutShort(error, partial) from error
+    finally:
+        if again:
+            again.cancel()
+
+
+async def _second_opinion(panel: Panel, case: Case, transcript: Transcript) -> list[Grade]:
+    try:
+        return await panel.grade_again(case, transcript)
+    except FatalError as error:  # the trial's own grading decides whether the run stops
+        return list(getattr(error, "grades", ()))
+
+
+def _graded(
+    transcript: Transcript,
+    grades: Sequence[Grade],
+    second: Sequence[Grade] = (),
+    cost: float | None = 0.0,
+    error: str | None = None,
+) -> Trial:
+    error = error or next((f"{grade.grader}: {grade.error}" for grade in grades if grade.error is not None), None)
+    score, passed = (None, None) if error else combine(grades)
+    status: Status = "grader_errored" if error else "graded"
+    measures = {"score": score, "passed": passed, "judge_cost_usd": cost}
+    return _trial(transcript, status, grades=tuple(grades), second_grades=tuple(second), error=error, **measures)
+
+
+def _trial(transcript: Transcript, status: Status, **verdict: Any) -> Trial:
+    return Trial(
+        transcript.variant,
+        transcript.case_id,
+        transcript.repeat,
+        status,
+        model=transcript.model,
+        stop_reason=transcript.stop_reason,
+        usage=transcript.usage,
+        latency_s=transcript.latency_s,
+        attempts=transcript.attempts,
+        cost_usd=transcript.cost_usd,
+        user_cost_usd=transcript.user_cost_usd,
+        cache_saving_usd=transcript.cache_saving_usd,
+        reused=transcript.reused,
+        **verdict,
+    )

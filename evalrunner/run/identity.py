@@ -1,0 +1,74 @@
+"""What makes two runs' apps the same, for resuming and for reusing answers."""
+
+import os
+from pathlib import Path
+
+from evalrunner.config import Eval, read_environment, template_names
+from evalrunner.records import Case, Json, Key, Variant
+from evalrunner.run.watch import Files
+from evalrunner.store import digest
+from evalrunner.store.secrets import SECRET_NAME
+
+_SHARED_SETTINGS = ("python", "state", "user", "workspace", "harness")
+_SERVER_VARIABLES = {"claude": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}
+
+
+class Identities:
+    def __init__(self, evaluation: Eval, run_folder: Path) -> None:
+        self._evaluation, self._files = evaluation, Files(evaluation, run_folder)
+        self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
+        self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
+        self._columns = {variant.id: _columns_read(variant.app, evaluation.settings) for variant in evaluation.variants}
+
+    def request(self, key: Key, case: Case) -> str:
+        """A hash of the app and of everything that it gets for this trial."""
+        variant, _, repeat = key
+        given = [case.input, _only(self._columns[variant], case.vars), case.turns, case.state, case.workspace]
+        return digest([self._whole[variant], repeat, given, self._files.of_case(case)])
+
+    def hashes(self) -> dict[str, str]:
+        """For run.json, under names that tell a person what changed."""
+        hashes = {}
+        for variant in self._evaluation.variants:
+            for name, value in self._parts[variant.id].items():
+                hashes[f"{name} of {variant.name}" if variant.name and name.startswith("app.") else name] = value
+        cases = sorted(self._evaluation.cases, key=lambda case: case.id)
+        for columns in set(self._columns.values()) - {()}:
+            rows = [_only(columns, row) for case in cases for row in case.recordings or [case.vars]]
+            hashes[f"the cases' {', '.join(columns or ['other columns'])}"] = digest(rows)
+        for case in cases:
+            hashes |= self._files.of_case(case)
+        return hashes
+
+    def _parts_of(self, app: Json) -> dict[str, str]:
+        settings = self._evaluation.settings
+        # A rotated key is the same app, and the hash of a password could be guessed.
+        env = read_environment(app, self._evaluation.folder)
+        app = app | {"env": {name: value for name, value in env.items() if not SECRET_NAME.search(name)}}
+        parts = {f"app.{key}": value for key, value in app.items()} | {
+            key: settings.get(key) for key in _SHARED_SETTINGS
+        }
+        hashes = {name: digest(value) for name, value in parts.items() if value}
+        hashes |= self._files.of_workspace(settings.get("workspace"))
+        functions = [spec["function"] for spec in [app, *app.get("tools", ())] if "function" in spec]
+        if functions or app["type"] == "command":
+            hashes |= self._files.watched(app.get("watch"))
+        # A function's own file counts whatever `watch` says, and even if git ignores it.
+        return hashes | self._files.named(function.rpartition(":")[0] for function in functions)
+
+    def _whole_of(self, variant: Variant) -> str:
+        server = os.environ.get(_SERVER_VARIABLES.get(variant.app["type"], ""))
+        return digest([self._parts[variant.id], variant.model, variant.effort, server])
+
+
+def _columns_read(app: Json, settings: Json) -> tuple[str, ...] | None:
+    """None where there is no telling."""
+    if app["type"] == "recorded":
+        return tuple(filter(None, [app["column"], app.get("messages")]))
+    templates = [app.get("system"), app.get("prompt"), settings.get("user", {}).get("goal")]
+    names = {name for template in templates if template for name in template_names(template)} - {"input"}
+    return None if app["type"] in ("python", "http") or "vars" in names else tuple(sorted(names))
+
+
+def _only(columns: tuple[str, ...] | None, row: Json) -> Json:
+    return row if columns is None else {name: row.get(name) for name in columns}

@@ -1,0 +1,62 @@
+"""Today's cases and graders, over the answers of an earlier run."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from evalrunner.config import Eval, load_eval
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Case, Key, Transcript
+from evalrunner.run.reuse import take
+from evalrunner.store import digest, open_run, read_lines, read_manifest
+from evalrunner.store.runs import CASES
+
+
+def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]:
+    """The eval narrowed to what `source` ran, and how many of its cases the eval no longer has."""
+    manifest = read_manifest(source)
+    path = eval_file or (source / manifest.eval_file).resolve()
+    if not path.is_file():
+        raise InputError(Problem(str(source), f"its eval is no longer at {path}", "name the file with --eval"))
+    # A judge is checked against the models that really gave the answers.
+    models = [variant.model for variant in manifest.variants if variant.model]
+    evaluation = load_eval(path, models=list(dict.fromkeys(models)))
+    stored = [case for _, case in read_lines(source / CASES, Case)]
+    if not (matched := _match(stored, evaluation.cases)):
+        cause = f"none of its cases is in {path} with the same input"
+        raise InputError(Problem(str(source), cause, "start a new run, or name the right file with --eval"))
+    narrowed = replace(
+        evaluation,
+        cases=[case for case in evaluation.cases if case.id in matched],
+        variants=manifest.variants,
+        selection=manifest.selection,
+        settings=evaluation.settings | {"repeats": manifest.repeats, "app": manifest.config["app"]},
+    )
+    return narrowed, len(stored) - len(matched)
+
+
+class Regradable:
+    def __init__(self, source: Path, evaluation: Eval) -> None:
+        self.run = open_run(source)
+        self._old_ids = _match(self.run.cases, evaluation.cases)
+
+    def find(self, key: Key, request: str) -> Transcript | None:
+        return take(self.run, (key[0], self._old_ids[key[1]], key[2]), key)
+
+
+def _match(old: list[Case], new: list[Case]) -> dict[str, str]:
+    """New ids to old ones. A default id hashes `expected`, so correcting that gives the same case a new id."""
+
+    def asks(case: Case) -> str:
+        return digest([case.input, case.turns, case.state, case.attachments])
+
+    asked = {case.id: asks(case) for case in old}
+    matched = {case.id: case.id for case in new if asked.get(case.id) == asks(case)}
+    left: dict[str, list[str]] = defaultdict(list)
+    for case in old:
+        if case.id not in matched:
+            left[digest([asked[case.id], case.vars])].append(case.id)
+    for case in new:
+        if case.id not in matched and (same := left[digest([asks(case), case.vars])]):
+            matched[case.id] = same.pop(0)
+    return matched

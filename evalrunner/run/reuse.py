@@ -1,0 +1,56 @@
+"""Answers that an earlier run already paid for."""
+
+import shutil
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from evalrunner.config import Eval
+from evalrunner.records import Key, Transcript, key_of
+from evalrunner.store import SECRETS, StoredRun, open_run
+from evalrunner.store.files import writing
+
+_NEVER_REUSED = ("http", "recorded")  # a service can change unseen, and a recording is free
+_GRADED = ("output", "messages", "state", "changes")
+
+
+class Reusable:
+    """For `run --reuse`: the answers to the very same requests."""
+
+    def __init__(self, source: Path, evaluation: Eval) -> None:
+        self.run = open_run(source)
+        self._variants = {variant.id for variant in evaluation.variants if variant.app["type"] not in _NEVER_REUSED}
+        cases = {case.id for case in evaluation.cases}
+        self._requests: dict[Key, str] = {}
+        self._unclaimed: dict[str, list[Key]] = defaultdict(list)  # of cases and variants that have been renamed
+        for row in self.run.transcripts():
+            if row.error is None and row.variant in self._variants and row.case_id in cases:
+                self._requests[key_of(row)] = row.request
+            elif row.error is None:
+                self._unclaimed[row.request].append(key_of(row))
+
+    def find(self, key: Key, request: str) -> Transcript | None:
+        if key[0] not in self._variants:
+            return None
+        if self._requests.get(key) == request:
+            return take(self.run, key, key)
+        # Each answer serves once, or two trials would look like independent evidence.
+        return take(self.run, self._unclaimed[request].pop(), key) if self._unclaimed.get(request) else None
+
+
+def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:
+    found = stored_transcript(run, old)
+    return found and replace(found, variant=new[0], case_id=new[1], repeat=new[2], reused=True)
+
+
+def stored_transcript(run: StoredRun, key: Key) -> Transcript | None:
+    """As the app gave it: a grader that looks for a leaked secret must still find it."""
+    for found in run.transcripts([key]):
+        return replace(found, **SECRETS.reveal_in({name: getattr(found, name) for name in _GRADED}))
+    return None
+
+
+def copy_attachments(source: Path, folder: Path) -> None:
+    if (source / "attachments").is_dir():
+        with writing(folder):
+            shutil.copytree(source / "attachments", folder / "attachments", dirs_exist_ok=True)
