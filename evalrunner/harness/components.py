@@ -91,7 +91,7 @@ def _cohort(outcomes: list[Event], name: str) -> Rate:
 
 
 def _difference(treatment: Rate, control: Rate) -> list[float]:
-    return in_points(proportion_difference(len(treatment.hits), treatment.total, len(control.hits), control.total))
+    return in_points(proportion_difference(len(control.hits), control.total, len(treatment.hits), treatment.total))
 
 
 def integrity(part: Slice) -> Component:
@@ -132,4 +132,5 @@ def _lifecycles(subjects: list[Subject]) -> tuple[list[Subject], list[Subject]]:
 
 def _invalid_lines(log: Log) -> list[str]:
     findings = [f"Invalid line, left out: {place(line)}: {line.cause}" for line in log.bad[:LISTED]]
-    return findings + finding("More invalid lines", log.bad[LISTED:], "Check them against event.schema.json.")
+    more = len(log.bad) - LISTED
+    return findings + ([f"More invalid lines: {more:,}. Check them against event.schema.json."] if more > 0 else [])

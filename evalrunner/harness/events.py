@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
+from sys import intern
 from typing import Annotated, Any
 
 import msgspec
@@ -61,7 +62,7 @@ class BadLine:
     origin: Origin
     line: int
     cause: str
-    start: str  # enough of it to recognise
+    text: str
 
 
 @dataclass(frozen=True)
@@ -118,20 +119,25 @@ def _parse(origin: Origin, lines: Iterable[str], bad: list[BadLine]) -> list[Eve
             if not is_time(event.ts):
                 raise ValueError("`ts` is not an ISO 8601 date and time, such as 2026-03-02T09:30:00Z")
         except (ValueError, RecursionError) as error:
-            if line.strip():
-                bad.append(BadLine(origin, number, _cause(error), line[:200].strip().encode(errors="replace").decode()))
+            if text := line.strip():
+                bad.append(BadLine(origin, number, _cause(error, text), text.encode(errors="replace").decode()))
             continue
         event.instant = seconds_since_1970(read_time(event.ts.upper()))
+        event.event_type = intern(event.event_type)  # every component reads it, and one copy stays in the cache
         event.origin = origin
         event.line = number
         events.append(event)
     return events
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, text: str) -> str:
     if isinstance(error, UnicodeError):
         return "it is not UTF-8 text"
-    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if text.startswith("{") and not text.endswith("}"):
+        return f"it does not end with the brace that closes the event ({error})"
+    return str(error)
 
 
 def _rename(events: list[Event], origin: Origin) -> None:

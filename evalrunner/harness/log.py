@@ -1,4 +1,4 @@
-"""Appends an event to a harness log. Standard library only, Python 3.9 or later: copy this file wherever you need it."""
+"""Appends an event to a harness log. It needs only Python 3.9's standard library, so it can be copied anywhere."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from math import floor
 
 from evalrunner.harness.components import integrity, learning, prevention
 from evalrunner.harness.events import Event, Log
@@ -39,17 +40,21 @@ class Scorecard:
     def score(self) -> Fraction | None:
         if not (scores := self._weighted_scores):
             return None
-        return Fraction(
-            sum(scores[name] * self.weights[name] for name in scores), sum(map(self.weights.__getitem__, scores))
-        )
+        weight = sum(self.weights[name] for name in scores)
+        return Fraction(sum(score * self.weights[name] for name, score in scores.items()), weight)
 
     @property
     def status(self) -> str:
         # A tidy log alone says nothing about guardrails.
         return status_of(self.score) if self._weighted_scores.keys() - {"measurement_integrity"} else INSUFFICIENT
 
-    def reaches(self, min_score: Fraction) -> bool:
-        return self.status != INSUFFICIENT and self.score is not None and self.score >= min_score
+    def shortfall(self, min_score: Fraction) -> str | None:
+        """Why this does not pass a gate, if it does not."""
+        if self.score is None or self.status == INSUFFICIENT:
+            return "the evidence is insufficient"
+        if self.score >= min_score:
+            return None
+        return f"the score, {floor(self.score * 100) / 100:g}, is below {float(min_score):g}"  # 79.996 is not 80
 
     def to_json(self) -> Json:
         advice = "No weighted component besides integrity has a score. Each one's findings say what to log."

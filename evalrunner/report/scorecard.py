@@ -1,0 +1,165 @@
+"""A harness's scorecard, on a page and in the terminal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from evalrunner.harness.events import BadLine, Event, place
+from evalrunner.harness.files import ScoredFiles
+from evalrunner.harness.measures import Counted, Rate
+from evalrunner.harness.scorecard import COMPONENTS, Scorecard, limits, stability_json
+from evalrunner.harness.stability import Stability
+from evalrunner.harness.trials import score_variants
+from evalrunner.harness.weights import DEFAULT_WEIGHTS
+from evalrunner.records import Json, as_text
+from evalrunner.report.charts import Chart, Point, Series
+from evalrunner.report.pages import write_page
+from evalrunner.report.text import UNKNOWN, clip, count, percent, printable
+from evalrunner.store import SECRETS, StoredRun
+
+RUN_PAGE = "harness.html"  # scorecard_pieces.html links to it
+# These keep a page small whatever the size of the log. The page says where they cut.
+MISSES_SHOWN, HITS_SHOWN, EVENTS_A_SUBJECT, GROUPS_IN_FULL, GROUPS_IN_TREND = 20, 5, 20, 12, 60
+
+
+@dataclass(frozen=True)
+class _Section:
+    """One scorecard on the page."""
+
+    anchor: str
+    name: str
+    card: Scorecard
+    figures: Json
+
+
+def write_scorecard(scored: ScoredFiles, folder: Path) -> Path:
+    groups = _sections(scored.groups)
+    whole = _Section("all", "Whole log" if groups else "Scorecard", scored.whole, scored.whole.to_json())
+    _write(
+        folder / "index.html",
+        scored.whole.stability,
+        title=clip(", ".join(path.name for path in scored.paths), 100),
+        about=_about(scored),
+        whole=whole,
+        by=scored.by,
+        groups=groups,
+        detailed=groups[-GROUPS_IN_FULL:],
+        trend=_trend(scored.by, groups[-GROUPS_IN_TREND:]),
+        limits=limits(scored.whole.weights),
+    )
+    return folder / "index.html"
+
+
+def write_run_scorecards(run: StoredRun) -> None:
+    """The page that a run's own page links to, with the events behind each variant's scorecard."""
+    cards, stability = score_variants(run)
+    groups = _sections(cards)
+    about = "Each trial has a log of its own, so an event's place is its case and line."
+    context = {"title": run.manifest.name, "about": about, "limits": limits(DEFAULT_WEIGHTS)}
+    _write(run.folder / RUN_PAGE, stability, whole=None, by="variant", groups=groups, detailed=groups, **context)
+
+
+def _write(path: Path, stability: Stability, **context: object) -> None:
+    stable = {"stability": stability, "stability_figures": stability_json(stability)}
+    write_page(path, "scorecard.html", behind=_behind, **stable, **context)
+
+
+def _sections(cards: dict[str, Scorecard]) -> list[_Section]:
+    return [_Section(f"group-{n}", name, card, card.to_json()) for n, (name, card) in enumerate(cards.items(), 1)]
+
+
+def _about(scored: ScoredFiles) -> str:
+    since = f" since {scored.since.isoformat()}" if scored.since else ""
+    weights = f"custom weights from {scored.weights_file}" if scored.weights_file else "default weights"
+    return f"{count(scored.whole.event_count, 'event')}{since}, {weights}"
+
+
+def _trend(by: str | None, groups: Sequence[_Section]) -> Chart | None:
+    if by not in ("week", "run_id") or len(groups) < 2:
+        return None
+
+    def series(name: str, scores: list[float | None]) -> Series:
+        gaps = [False, *(score is None for score in scores)]
+        scored = ((n, score) for n, score in enumerate(scores) if score is not None)
+        return Series(name, [Point(n, score / 100, title=name, starts_line=gaps[n]) for n, score in scored])
+
+    lines = [series("overall", [group.figures["overall_score"] for group in groups])]
+    lines += [series(_short(name), [g.figures["components"][name]["score"] for g in groups]) for name in COMPONENTS]
+    names = dict(enumerate(clip(group.name, 12) for group in groups))
+    drawn = [line for line in lines if line.points]
+    title = "Week" if by == "week" else "Run"
+    return Chart(title, drawn, lambda x: names.get(round(x), ""), whole_x=True) if drawn else None
+
+
+def _behind(rate: Rate) -> Iterator[tuple[bool, int, list[list[Json]]]]:
+    """For the misses and then the hits: which they are, their number, and rows for the first few."""
+    for met, items, most in ((False, rate.misses, MISSES_SHOWN), (True, rate.hits, HITS_SHOWN)):
+        if items:
+            yield met, len(items), list(map(_rows, items[:most]))
+
+
+def _rows(item: Counted) -> list[Json]:
+    if isinstance(item, BadLine):
+        return [{"place": place(item), "type": "invalid", "subject": item.cause, "facts": item.text}]
+    if isinstance(item, Event):
+        return [_row(item)]
+    left_out = len(item) - EVENTS_A_SUBJECT
+    more = {"place": "", "type": "", "subject": "", "facts": f"and {count(left_out, 'later event')}"}
+    return [*map(_row, item[:EVENTS_A_SUBJECT]), *([more] if left_out > 0 else [])]
+
+
+def _row(event: Event) -> Json:
+    own_id = event.event_id.removeprefix(event.origin.id_prefix)
+    parent = "" if event.parent_id is None else f", parent {event.parent_id.removeprefix(event.origin.id_prefix)}"
+    return {
+        "place": place(event),
+        "type": event.event_type,
+        "subject": event.subject_id.removeprefix(event.origin.subject_prefix),
+        "agent": event.agent,
+        "facts": as_text(event.evidence_ref) if event.evidence_ref else "",
+        "small_print": f"{event.ts}, id {own_id}{parent}",
+    }
+
+
+def print_scorecard(scored: ScoredFiles) -> None:
+    from evalrunner.report.terminal import print_table
+
+    figures = scored.whole.to_json()
+    components = figures["components"]
+    rows = [
+        [name, _score(part["score"]), f"{part['weight']:g}", percent(part["coverage"]), part["status"]]
+        for name, part in components.items()
+    ]
+    rows.append(["overall", _score(figures["overall_score"]), "", "", figures["status"]])
+    print_table(["Component", "Score", "Weight", "Coverage", "Status"], rows, title=_about(scored))
+    if scored.groups:
+        headers = [str(scored.by), "overall", *map(_short, COMPONENTS), "status"]
+        print_table(headers, [_group_row(name, card.to_json()) for name, card in scored.groups.items()])
+    findings = [f"{_short(name)}: {finding}" for name, part in components.items() for finding in part["findings"]]
+    rates = figures["stability"]["submetrics"] if figures["stability"] else {}
+    stability = [
+        f"{_short(n)}: {_score(r['value'])} ({r['numerator']:,} of {r['denominator']:,})" for n, r in rates.items()
+    ]
+    _print_list("Stability", stability)
+    _print_list("Findings", figures["findings"] + findings)
+    _print_list("Limits", limits(scored.whole.weights))
+
+
+def _group_row(name: str, figures: Json) -> list[str]:
+    scores = [figures["overall_score"], *(part["score"] for part in figures["components"].values())]
+    return [name, *map(_score, scores), figures["status"]]
+
+
+def _print_list(title: str, lines: list[str]) -> None:
+    if lines:
+        click.echo("\n".join(["", title, *(f"- {printable(SECRETS.hide(line))}" for line in lines)]))
+
+
+def _short(name: str) -> str:
+    return name.removesuffix("_quality").removeprefix("measurement_").replace("_", " ")
+
+
+def _score(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.1f}"
