@@ -1,6 +1,8 @@
 """Running a program: an argv and never a shell, with bounded time and output."""
 
 import asyncio
+import os
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +34,8 @@ async def run_command(
     pass_fds: Sequence[int] = (),
 ) -> Finished:
     """Run `argv` with exactly `env`. Whatever it started ends with it. Raises ProcessError if it cannot start."""
+    if sys.platform == "win32" and os.path.dirname(argv[0]):  # Windows would look from our folder, not from `cwd`
+        argv = [str(cwd / argv[0]), *argv[1:]]
     stdout, stderr = Capture(MAX_STDOUT_BYTES), Capture(MAX_STDERR_BYTES)
     child = Child(stdout.add, stderr.add)
     try:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Coroutine
 from typing import Any
@@ -31,12 +32,16 @@ class Pool:
 
     async def ask(self, request: Json, timeout_s: float) -> Json:
         worker = await self._acquire()
+        started = time.perf_counter()
         try:
             answer = await worker.ask(request, timeout_s)
-            self._answers += 1
             self._busy_s += answer.get("seconds", 0)
             return answer
+        except ProcessError:
+            self._busy_s += time.perf_counter() - started  # an error does not say how long the function took
+            raise
         finally:
+            self._answers += 1
             self._release(worker)
 
     async def close(self) -> None:
@@ -101,6 +106,8 @@ class Pool:
             self._target = max(self._target, len(self._ready) + len(self._waiting))
         elif self._busy_s > _REVIEW_S * len(self._ready) / 2:
             self._target = max(self._target, 4 * len(self._ready))
+        else:  # whatever was slow, such as a first call, is over
+            self._target = max(1, len(self._ready))
         self._grow()
 
     async def _start_worker(self) -> None:
@@ -117,9 +124,11 @@ class Pool:
                 await worker.stop()
 
     def _refuse(self, error: ProcessError) -> None:
-        """A module that takes a port or a lock loads only once: make do with the workers that there are, if any."""
-        self._ceiling = max(1, len(self._ready))
-        if not self._ready and len(self._starting) == 1 and (turn := self._next_turn()):
+        if self._ready:  # a module that takes a port or a lock loads only once: make do with what there is
+            self._ceiling = len(self._ready)
+            return
+        self._target = min(self._target, 1)
+        if len(self._starting) == 1 and (turn := self._next_turn()):
             turn.set_exception(ProcessError(f"cannot import {self._launch.module}: {error}"))
 
 

@@ -82,9 +82,11 @@ def _path_problems(spec: WorkspaceSpec) -> Iterator[Problem]:
 
 def _is_never_shown(path: Path, spec: WorkspaceSpec) -> bool:
     """The whole disk, or a part of the reports or the hidden files. A part of the eval's folder may show."""
-    hidden = {source.resolve() for _, source in spec.hidden}
-    reports = {folder for folder in spec.private if folder.name == "reports" or (folder / "run.json").exists()}
-    return path == path.parent or not (hidden | reports).isdisjoint(path.parents)
+    within = next((parent for parent in path.parents if parent in spec.private), None)
+    if within is None:
+        return path == path.parent
+    is_hidden = any(within == source.resolve() for _, source in spec.hidden)
+    return is_hidden or within.name == "reports" or (within / "run.json").exists()
 
 
 def _sandbox_problems(sandbox: Sandbox) -> Iterator[Problem]:

@@ -66,6 +66,8 @@ class Functions:
                 raise Refusal(f'there is no function "{name}"{self._others()}') from None
             if not callable(target):
                 raise Refusal(f'"{name}" is a {type(target).__name__}, not a function{self._others()}')
+            if inspect.iscoroutinefunction(target):
+                _event_loop()  # now, or importing asyncio would make the first call look slow
             self._found[name] = Function(target)
         return self._found[name]
 
