@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 
 from evalrunner.errors import BudgetReached
 
+_ROUNDING_USD = 1e-9
+
 
 class Budget:
     """Each call holds the most that it could cost until it ends. Those that do not fit wait, in order."""
@@ -24,7 +26,7 @@ class Budget:
     @asynccontextmanager
     async def hold(self, usd: float, *, owed: bool = False) -> AsyncIterator[None]:
         """Waits for room for `usd`. What is `owed` was ordered earlier, so it is held whether it fits or not."""
-        if owed or (not self._waiting and self._fits(usd)):
+        if owed or not usd or (not self._waiting and self._fits(usd)):
             self._take(usd)
         else:
             await self._wait(usd)
@@ -45,7 +47,7 @@ class Budget:
             raise
 
     def _fits(self, usd: float) -> bool:
-        return self.limit is None or (self.spent < self.limit and self.spent + self._held + usd <= self.limit + 1e-12)
+        return self.limit is None or self.spent + self._held + usd <= self.limit + _ROUNDING_USD
 
     def _take(self, usd: float) -> None:
         self._holders += 1

@@ -39,6 +39,7 @@ class Gateway:
         self.budget = Budget(limits.get("budget_usd"))
         self._limits = {"timeout_s": 300, "retries": 6} | limits
         self._prices = prices
+        self.batching = batch_folder is not None
         self._batch_folder = batch_folder
         self._halt = Halt()
         self._connections: dict[Endpoint, Connection] = {}
