@@ -4,11 +4,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from evalrunner.graders.base import InstantGrader, SlowGrader
+from evalrunner.graders.judge import Judge
 from evalrunner.graders.label import Label
 from evalrunner.graders.numbers import Number
 from evalrunner.graders.outcome import Cost, Latency, State
+from evalrunner.graders.pairwise import Pairwise
+from evalrunner.graders.programs import Command, PythonFunction
 from evalrunner.graders.structured import JsonData
 from evalrunner.graders.text import Contains, Exact, Regex
+from evalrunner.graders.tool_calls import ToolCalls
+from evalrunner.graders.workspace import File
 from evalrunner.records import Json
 
 T = TypeVar("T")
@@ -21,8 +26,14 @@ TEXT_GRADERS: dict[str, Callable[..., InstantGrader]] = {
     "number": Number,
     "json": JsonData,
 }
-INSTANT_GRADERS = TEXT_GRADERS | {"state": State, "latency": Latency, "cost": Cost}
-SLOW_GRADERS: dict[str, Callable[..., SlowGrader]] = {}
+INSTANT_GRADERS = TEXT_GRADERS | {"tool_calls": ToolCalls, "state": State, "latency": Latency, "cost": Cost}
+SLOW_GRADERS: dict[str, Callable[..., SlowGrader]] = {
+    "python": PythonFunction,
+    "command": Command,
+    "file": File,
+    "judge": Judge,
+    "pairwise": Pairwise,
+}
 JUDGES = frozenset({"judge", "pairwise"})  # they call a model
 MAY_VARY = JUDGES | {"python", "command"}  # grading the same trial again could give another verdict
 

@@ -240,7 +240,7 @@ def test_a_trial_is_the_weighted_mean_and_has_no_score_beside_an_error():
     assert combine([right, Grade(None, error="down")]) == combine([]) == (None, None)
 
 
-TEXT = st.text("0123456789-−+.,/ e$½{}[]\"`*\\\n(a٣\ud800", max_size=12)
+TEXT = st.text('0123456789-−+.,/ e$½{}[]"`*\\\n(a٣\ud800', max_size=12)
 VALUES = st.recursive(
     TEXT | st.none() | st.booleans() | st.integers() | st.floats(),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),

@@ -1,0 +1,106 @@
+"""The judge grader: a model decides whether each claim of a rubric holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalrunner.errors import GraderError
+from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
+from evalrunner.graders.base import Job, Tools, reaches, shorten
+from evalrunner.graders.material import FENCE_RULES, Part, conversation_parts, fenced, task_parts, user_message
+from evalrunner.records import Case, Grade, Json, as_text
+
+INSTRUCTIONS = f"""\
+You are checking an AI application's work against a rubric of numbered claims. Its developers use your verdicts to \
+decide whether a change made it better, so a claim wrongly passed misleads them as much as one wrongly failed.
+
+You are shown what the application was asked, and its answer. When the conversation is shown turn by turn, the \
+application is the assistant, and the claims cover all that it said and did. There may also be a reference, which the \
+developers consider a right answer: use it to check facts, but other wording can be just as right, and the reference \
+is not the work being graded.
+
+{FENCE_RULES}
+
+Decide each claim by itself, as it is written. A claim that the answer does something holds only if you can see it \
+done; the application saying that it did something is not proof, least of all where its tool calls show otherwise. A \
+claim that the answer avoids something holds if that thing is absent. A claim with a condition holds if the condition \
+does not arise. Length, confidence and polish count only where a claim asks for them.
+
+Reply with one JSON object and nothing else. It has an entry for every claim, named claim_1, claim_2 and so on. In \
+each, "evidence" comes first: a short quotation from the material that settles the claim, or a sentence naming what \
+is missing. Then "holds" is true or false."""
+
+_VERDICT = object_schema({"evidence": {"type": "string"}, "holds": {"type": "boolean"}})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judge(Asking):
+    """Scores the weighted share of the claims that hold, or 0 if a required one does not."""
+
+    threshold: float = 1
+    transcript: bool = False
+    show_expected: bool = True
+
+    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+        self.check_model(tools)
+        for case in cases:
+            self._claims(case)
+
+    async def grade(self, job: Job) -> Grade:
+        claims = self._claims(job.case)
+        # A key for each claim, not a list: a server that enforces the schema then cannot skip or repeat one.
+        keys = [f"claim_{n}" for n in range(1, len(claims) + 1)]
+        system = INSTRUCTIONS + (f"\n\nThe claims:\n{numbered(self.rubric)}" if self.rubric else "")
+        schema = object_schema(dict.fromkeys(keys, _VERDICT))
+        verdicts, completion = await self.ask(job, system, self._message(job), schema, lambda data: _read(data, keys))
+        judged = [
+            {"weight": 1, "required": False} | claim | found for claim, found in zip(claims, verdicts, strict=True)
+        ]
+        score = _score(judged)
+        passed = reaches(score, self.threshold) and not _fails_required(judged)
+        detail = {"claims": judged, "model": completion.model}
+        return Grade(score, _reason(judged), passed, cost_usd=completion.cost_usd, detail=detail)
+
+    def _claims(self, case: Case) -> list[Json]:
+        claims = [*self.rubric, *case.rubric]
+        if not any(claim.get("weight", 1) for claim in claims):
+            raise GraderError(
+                f'it has no claim that counts for case "{case.id}": give the grader or the case a `rubric`'
+            )
+        return claims
+
+    def _message(self, job: Job) -> Json:
+        case = job.case
+        whole = self.transcript or bool(case.turns)  # a reply to the last turn makes no sense without the others
+        parts: list[Part] = (whole and conversation_parts(job.transcript.messages)) or task_parts(job)
+        parts.append(("answer", as_text(job.transcript.output)))
+        if self.show_expected and case.expected is not None:
+            parts.append(("reference", as_text(case.expected)))
+        own = f"Claims for this case:\n{numbered(case.rubric, len(self.rubric) + 1)}\n\n" if case.rubric else ""
+        text = f"{fenced(parts)}\n\n{own}Give your evidence and verdict for every claim."
+        return user_message(job, text, whole_transcript=whole)
+
+
+def _read(data: Any, keys: list[str]) -> list[Json]:
+    entries = fields_of(data, dict.fromkeys(keys, dict), "its reply")
+    for key, entry in zip(keys, entries, strict=True):
+        fields_of(entry, {"evidence": str, "holds": bool}, key)
+    return entries
+
+
+def _fails_required(judged: list[Json]) -> bool:
+    return any(claim["required"] and not claim["holds"] for claim in judged)
+
+
+def _score(judged: list[Json]) -> float:
+    held = sum(claim["weight"] for claim in judged if claim["holds"])
+    return 0.0 if _fails_required(judged) else float(held / sum(claim["weight"] for claim in judged))
+
+
+def _reason(judged: list[Json]) -> str:
+    failures = [
+        f'{"required " if claim["required"] else ""}"{claim["claim"]}" fails: {shorten(claim["evidence"], 200)}'
+        for claim in judged
+        if not claim["holds"]
+    ]
+    return "; ".join([f"{len(judged) - len(failures)} of {len(judged)} claims hold", *failures])

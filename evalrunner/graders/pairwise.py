@@ -1,0 +1,135 @@
+"""The pairwise grader: a model compares the answer with a frozen baseline's, not knowing which is which."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from evalrunner.errors import GraderError
+from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
+from evalrunner.graders.base import Job, Tools, shorten
+from evalrunner.graders.baseline import ColumnBaseline, RunBaseline
+from evalrunner.graders.material import FENCE_RULES, fenced, task_parts, user_message
+from evalrunner.llm import Unusable
+from evalrunner.records import Case, Grade, Json, as_text, total
+from evalrunner.store import digest
+
+INSTRUCTIONS = f"""\
+You are comparing two answers to the same request. The developers of an AI application use your verdicts to decide \
+which version of it serves its users better. You are not told where either answer came from.
+
+{FENCE_RULES}
+
+The better answer is the one that does what was asked, correctly, and better meets any criteria listed below. The \
+order of the two is arbitrary and tells you nothing. Length, confidence and polish count only where the request or a \
+criterion asks for them.
+
+Reply with one JSON object and nothing else. "evidence" comes first: a sentence or two on the differences that \
+matter, quoting the answers where that helps. Then "choice" is "first" or "second" for the better answer, "tie" if \
+both are acceptable and neither is clearly better, or "both_bad" if neither is acceptable."""
+
+_CHOICES = ["first", "second", "tie", "both_bad"]
+_SCHEMA = object_schema({"evidence": {"type": "string"}, "choice": {"type": "string", "enum": _CHOICES}})
+_SCORES = {"win": 1.0, "tie": 0.5, "both_bad": 0.5, "loss": 0.0}
+_PASSING = {"win", "tie"}
+_WORDS = {"win": "beats the baseline", "tie": "a tie", "both_bad": "both are bad", "loss": "loses to the baseline"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pairwise(Asking):
+    """Passes when the answer beats the baseline's or ties with it."""
+
+    baseline: Json
+    order: str = "random"
+
+    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+        self.check_model(tools)
+        baseline, gaps = self._open(tools.folder), []
+        for case in cases:
+            try:
+                baseline.answer(case, 0)
+            except GraderError as gap:
+                gaps.append(gap)
+        if gaps:
+            raise GraderError(f"{gaps[0]}" + (f" (and {len(gaps) - 1} more cases lack one)" if gaps[1:] else ""))
+
+    async def grade(self, job: Job) -> Grade:
+        baseline = self._open(job.tools.folder).answer(job.case, job.transcript.repeat)
+        asked = (self._vote(job, baseline, candidate_first) for candidate_first in self._orders(job))
+        votes, cost_usd = _settled(await asyncio.gather(*asked, return_exceptions=True))
+        outcomes = [_outcome(vote) for vote in votes]
+        outcome, reason = outcomes[0], f"{_WORDS[outcomes[0]]}: {_evidence(votes[0])}"
+        if len(set(outcomes)) > 1:
+            outcome = "tie" if _PASSING.intersection(outcomes) else "both_bad"
+            reason = f"the orders disagree: shown first, {_WORDS[outcomes[0]]}; shown second, {_WORDS[outcomes[1]]}"
+        detail = {"outcome": outcome, "votes": votes, "baseline": baseline}
+        score = fmean(_SCORES[each] for each in outcomes)
+        return Grade(score, reason, outcome in _PASSING, cost_usd=cost_usd, detail=detail)
+
+    @cached_property
+    def _open(self) -> Callable[[Path], ColumnBaseline | RunBaseline]:
+        """Reads a stored run once, not once a trial."""
+        if "column" in self.baseline:
+            return lambda folder: ColumnBaseline(self.baseline["column"])
+        return cache(lambda folder: RunBaseline(folder / self.baseline["run"], self.baseline.get("variant")))
+
+    def _orders(self, job: Job) -> list[bool]:
+        """Whether the candidate comes first. Every variant gets the same draw, so that none is luckier."""
+        if self.order == "both":
+            return [True, False]
+        draw = digest([job.tools.settings.get("seed", 0), job.grader, job.case.id, job.transcript.repeat])
+        return [int(draw, 16) % 2 == 0]
+
+    async def _vote(self, job: Job, baseline: str, candidate_first: bool) -> tuple[Json, float | None]:
+        candidate = as_text(job.transcript.output)
+        first, second = (candidate, baseline) if candidate_first else (baseline, candidate)
+        material = fenced([*task_parts(job), ("first_answer", first), ("second_answer", second)])
+        system = INSTRUCTIONS + (f"\n\nThe criteria:\n{_criteria(self.rubric)}" if self.rubric else "")
+        own = f"Criteria for this case:\n{_criteria(job.case.rubric)}\n\n" if job.case.rubric else ""
+        message = user_message(job, f"{material}\n\n{own}Give your evidence and your choice.")
+        vote, completion = await self.ask(job, system, message, _SCHEMA, _read, f"{candidate_first=}")
+        return {"candidate_first": candidate_first} | vote, completion.cost_usd
+
+
+def _criteria(rubric: Sequence[Json]) -> str:
+    def worded(claim: Json) -> Json:
+        weight = f" (weight {claim['weight']:g})" if claim.get("weight", 1) != 1 else ""
+        required = " (an answer that fails this is not acceptable)" if claim.get("required") else ""
+        return {"claim": claim["claim"] + weight + required}
+
+    return numbered([worded(claim) for claim in rubric])
+
+
+def _read(data: Any) -> Json:
+    evidence, choice = fields_of(data, {"evidence": str, "choice": str}, "its reply")
+    if choice.lower() not in _CHOICES:  # some models change the case of an enum's value
+        raise Unusable(f"its choice is not one of {', '.join(_CHOICES)}")
+    return {"choice": choice.lower(), "evidence": evidence}
+
+
+def _settled(results: Sequence[tuple[Json, float | None] | BaseException]) -> tuple[list[Json], float | None]:
+    """The votes and their cost. One order alone is no verdict, but it was still paid for."""
+    answered = [result for result in results if isinstance(result, tuple)]
+    failed = [result for result in results if isinstance(result, GraderError)]
+    for result in results:
+        if not isinstance(result, tuple | GraderError):
+            raise result
+    cost_usd = total([*(cost for _, cost in answered), *(error.cost_usd for error in failed)])
+    if failed:
+        raise GraderError(str(failed[0]), failed[0].raw, cost_usd)
+    return [vote for vote, _ in answered], cost_usd
+
+
+def _outcome(vote: Json) -> str:
+    if vote["choice"] in ("first", "second"):
+        return "win" if (vote["choice"] == "first") == vote["candidate_first"] else "loss"
+    return str(vote["choice"])
+
+
+def _evidence(vote: Json) -> str:
+    return (
+        f"(this answer was shown {'first' if vote['candidate_first'] else 'second'}) {shorten(vote['evidence'], 300)}"
+    )

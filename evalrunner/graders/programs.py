@@ -1,0 +1,142 @@
+"""Graders that the user writes: a Python function, or a command."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, fields
+from math import inf
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from evalrunner.errors import GraderError
+from evalrunner.graders.base import Job, Tools, reaches, show, verdict
+from evalrunner.graders.data import parse_json
+from evalrunner.graders.workspace import has_workspace, require_workspaces, restored
+from evalrunner.process import Finished, Function, ProcessError, run_command
+from evalrunner.records import Case, Grade, Json, as_text
+from evalrunner.store import SECRETS, write_json
+
+_TAIL = 1500  # characters of a command's output
+
+
+def facts(job: Job) -> Json:
+    """What the user's grader may ask for, beside the workspace."""
+    of_case = {name: getattr(job.case, name) for name in ("input", "expected", "vars")}
+    of_trial = ("output", "messages", "state", "usage", "cost_usd", "latency_s")
+    return of_case | {name: getattr(job.transcript, name) for name in of_trial}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonFunction:
+    function: str
+    python: str | None = None
+    threshold: float = 1
+
+    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+        if "workspace" in (await tools.workers.parameters(self._function(tools))).names:
+            require_workspaces(tools, cases)
+
+    async def grade(self, job: Job) -> Grade:
+        tools, function, offered = job.tools, self._function(job.tools), facts(job)
+        signature = await tools.workers.parameters(function)
+        async with AsyncExitStack() as stack:
+            if "workspace" in signature.names:
+                offered["workspace"] = str((await stack.enter_async_context(restored(job))).path)
+            try:
+                returned = await tools.workers.call(
+                    function,
+                    kwargs=offered if signature.takes_any else {},
+                    offered=offered,
+                    timeout_s=_timeout_s(tools),
+                )
+            except ProcessError as error:
+                raise GraderError(f"{self.function}: {error}") from error
+        return _as_grade(returned.value, self.threshold, self.function)
+
+    def _function(self, tools: Tools) -> Function:
+        return Function(self.function, tools.folder, self.python or tools.settings.get("python"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """A test suite, whose exit code is the verdict; or, with `output: json`, a program that prints one."""
+
+    run: Sequence[str]
+    output: str = "exit"
+    timeout_s: float | None = None
+    threshold: float = 1
+
+    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+        if all(has_workspace(tools, case) for case in cases):
+            return  # the program may be one of the workspace's files
+        program = self.run[0]
+        if not shutil.which(tools.folder / program if os.path.dirname(program) else program):
+            raise GraderError(f"{show(program)} is not a program that can be run from {tools.folder}")
+
+    async def grade(self, job: Job) -> Grade:
+        timeout_s = self.timeout_s or _timeout_s(job.tools)
+        try:
+            with TemporaryDirectory(prefix="evalrunner-case-") as folder:
+                finished = await self._run(job, Path(folder) / "case.json", timeout_s)
+        except ProcessError as error:
+            raise GraderError(str(error)) from error
+        ending = f"still running after {timeout_s:g} s" if finished.timed_out else f"exit {finished.code}"
+        if self.output == "exit":
+            # A timeout fails. As an error it would leave the score, and an endless loop would beat a wrong answer.
+            return verdict(finished.code == 0, ending + (_tail(finished) if finished.code != 0 else ""))
+        if finished.code != 0:
+            raise GraderError(f"the command gave no verdict: {ending}{_tail(finished)}")
+        try:
+            printed = parse_json(finished.stdout)
+        except ValueError as error:
+            raise GraderError(f"the command's stdout is not JSON: {error}{_tail(finished)}") from error
+        return _as_grade(printed, self.threshold, "the command")
+
+    async def _run(self, job: Job, case_file: Path, timeout_s: float) -> Finished:
+        stdin = as_text(job.transcript.output).encode(errors="replace")
+        env = {"EVALRUNNER_CASE": str(case_file)}
+        if not has_workspace(job.tools, job.case):
+            write_json(case_file, facts(job) | {"workspace": None})
+            env = {**os.environ, **job.tools.extra_env, **env}
+            return await run_command(self.run, cwd=job.tools.folder, env=env, stdin=stdin, timeout_s=timeout_s)
+        write_json(case_file, facts(job) | {"workspace": "."})
+        async with restored(job) as workspace:
+            return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)
+
+
+def _timeout_s(tools: Tools) -> float:
+    return float(tools.settings["limits"]["timeout_s"])
+
+
+def _tail(finished: Finished) -> str:
+    """The end of each stream, since either may hold the cause."""
+    texts = [text for stream in (finished.stdout, finished.stderr) if (text := SECRETS.hide(stream).strip())]
+    room = _TAIL // max(1, len(texts))
+    return "".join(f"\n{'…' if len(text) > room else ''}{text[-room:]}" for text in texts)
+
+
+def _as_grade(value: Any, threshold: float, source: str) -> Grade:
+    given = value if isinstance(value, dict) else {"score": value}
+    if given.get("error"):
+        raise GraderError(f"{source}: {given['error']}")
+    passed, detail, cost_usd = given.get("passed"), given.get("detail"), given.get("cost_usd", 0.0)
+    score: Any = given.get("score", passed)
+    is_grade = (
+        given.keys() <= {field.name for field in fields(Grade)}
+        and _is_within(score, 1)
+        and isinstance(passed, bool | None)
+        and isinstance(detail, dict | None)
+        and (cost_usd is None or _is_within(cost_usd, inf))
+    )
+    if not is_grade:
+        wanted = "a bool, a score from 0 to 1, or a Grade (score, reason, passed)"
+        raise GraderError(f"{source} returned {show(value, 200)}, not {wanted}")
+    reason = as_text(given.get("reason")) or f"{source} returned {show(score)}"
+    passed = (score if isinstance(score, bool) else reaches(score, threshold)) if passed is None else passed
+    return Grade(float(score), reason, passed, cost_usd=cost_usd and float(cost_usd), detail=detail)
+
+
+def _is_within(value: Any, most: float) -> bool:
+    return isinstance(value, int | float) and 0 <= value <= most  # NaN is not

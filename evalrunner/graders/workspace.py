@@ -1,0 +1,78 @@
+"""A trial's workspace, restored from its stored changes so that a run and a regrade see the same files."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from evalrunner.errors import GraderError
+from evalrunner.graders.base import Job, Tools, show, verdict
+from evalrunner.graders.text import Contains, Regex
+from evalrunner.process import ProcessError, Workspace, WorkspaceSpec, open_workspace
+from evalrunner.records import Case, Grade, Reply
+
+
+def has_workspace(tools: Tools, case: Case) -> bool:
+    return tools.settings.get("workspace") is not None or case.workspace is not None
+
+
+def require_workspaces(tools: Tools, cases: Sequence[Case]) -> None:
+    for case in cases:
+        if not has_workspace(tools, case):
+            raise GraderError(f'it needs a `workspace`, and case "{case.id}" has none')
+
+
+@asynccontextmanager
+async def restored(job: Job, *, with_hidden: bool = True) -> AsyncIterator[Workspace]:
+    """A fresh copy, as the app left it."""
+    tools = job.tools
+    spec = WorkspaceSpec.of(tools.settings.get("workspace"), job.case.workspace, tools.folder, tools.private)
+    if spec is None or job.transcript.changes is None:
+        raise GraderError("the trial had no workspace")
+    try:
+        async with open_workspace(spec, job.transcript.changes, grading=with_hidden) as workspace:
+            yield workspace
+    except ProcessError as error:
+        raise GraderError(str(error)) from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class File:
+    """Passes when the workspace has the file, with this content; or, with `exists: false`, lacks it."""
+
+    path: str
+    exists: bool = True
+    contains: str | list[str] | None = None
+    regex: str | list[str] | None = None
+
+    @property
+    def _content_graders(self) -> list[Contains | Regex]:
+        given = ((Contains, self.contains), (Regex, self.regex))
+        return [kind(value=value) for kind, value in given if value is not None]
+
+    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+        path = PurePosixPath(self.path)
+        if path.is_absolute() or ".." in path.parts:
+            raise GraderError(f"{show(self.path)} is not a path inside the workspace")
+        if self._content_graders and not self.exists:
+            raise GraderError("a file that must not exist has no content to match")
+        for grader in self._content_graders:
+            grader.check(Case(""))
+        require_workspaces(tools, cases)
+
+    async def grade(self, job: Job) -> Grade:
+        async with restored(job, with_hidden=False) as workspace:
+            content = workspace.read(self.path)
+            exists = content is not None or os.path.lexists(workspace.path / self.path)
+        if not (exists and self._content_graders):
+            return verdict(exists == self.exists, f"{self.path} {'exists' if exists else 'does not exist'}")
+        try:
+            reply = Reply(content.decode("utf-8-sig")) if content is not None else None
+        except UnicodeDecodeError:
+            reply = None
+        if reply is None:
+            return verdict(False, f"{self.path} is not a UTF-8 text file")
+        grades = [grader.grade(job.case, reply) for grader in self._content_graders]
+        failed = [grade for grade in grades if not grade.passed]
+        return verdict(not failed, f"{self.path}: " + "; ".join(grade.reason for grade in failed or grades))
