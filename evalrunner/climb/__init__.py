@@ -1,0 +1,1 @@
+"""Improves an app without fooling its owner."""

@@ -1,0 +1,68 @@
+"""Trials to numbers, a case at a time. A missing trial never helps a change."""
+
+from collections.abc import Iterable, Sequence
+from math import sqrt
+from statistics import fmean
+
+from evalrunner.climb.records import Results
+from evalrunner.records import Trial
+from evalrunner.stats import Interval, ratio_interval
+
+TIE = 1e-9  # sums of thirds are not exact
+
+
+def earned(trials: Sequence[Trial]) -> float:
+    """A candidate's score on a case: whatever was not scored counts as 0."""
+    return sum([trial.score or 0.0 for trial in trials]) / len(trials)
+
+
+def conceded(trials: Sequence[Trial]) -> float:
+    """The score to beat on a case: errors count as 1. Truncation is the app's own doing, and counts as 0."""
+    return sum([1.0 if is_error(trial) else trial.score or 0.0 for trial in trials]) / len(trials)
+
+
+def is_error(trial: Trial) -> bool:
+    return trial.status in ("errored", "grader_errored")
+
+
+def score(results: Results) -> float:
+    return fmean(map(earned, results.values()))
+
+
+def gains(new: Results, old: Results) -> list[float]:
+    """For each case of `new`, how much it gains on `old` at the very least."""
+    return [earned(trials) - conceded(old[case_id]) for case_id, trials in new.items()]
+
+
+def optimistic(differences: Sequence[float]) -> float:
+    """The mean plus one standard error. The padding keeps a few cases that happen not to move from looking certain."""
+    n, mean = len(differences), fmean(differences)
+    squares = sum([(difference - mean) ** 2 for difference in differences]) + 0.5
+    return mean + sqrt(squares / max(n - 1, 1) / n)
+
+
+def amount(trials: Iterable[Trial], kind: str) -> float | None:
+    """The mean cost or latency of the app's answers. A trial that crashed early must not look cheap."""
+    values = [trial.cost_usd if kind == "cost" else trial.latency_s for trial in trials if trial.status != "errored"]
+    known = [value for value in values if value is not None]
+    return fmean(known) if known and len(known) == len(values) else None
+
+
+def ratio(new: Results, old: Results, kind: str) -> Interval | None:
+    """The cost or latency of `new` as a multiple of `old`'s, on the cases where both are known."""
+    pairs = ((amount(old[case_id], kind), amount(trials, kind)) for case_id, trials in new.items())
+    known = [(before, after) for before, after in pairs if before is not None and after is not None]
+    return ratio_interval([before for before, _ in known], [after for _, after in known]) if known else None
+
+
+def billed(trials: Iterable[Trial]) -> float:
+    """All that is known to have been paid for them."""
+    return sum([(t.cost_usd or 0.0) + (t.judge_cost_usd or 0.0) + (t.user_cost_usd or 0.0) for t in trials])
+
+
+def flat(results: Results) -> list[Trial]:
+    return [trial for trials in results.values() for trial in trials]
+
+
+def only(results: Results, case_ids: Iterable[str]) -> Results:
+    return {case_id: results[case_id] for case_id in case_ids}

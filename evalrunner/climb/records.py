@@ -1,0 +1,134 @@
+"""The climb's vocabulary."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from evalrunner.records import Json, Trial
+
+Files = dict[str, str | None]  # text by path from the root, with forward slashes; None: there is no such file
+Slot = tuple[str, int]  # case id and repeat: one trial of a candidate
+Results = dict[str, list[Trial]]  # by case id
+Cause = Literal["real_failure", "ambiguous_case", "grader_fault", "harness_fault", "variance"]
+Rejection = Literal["guard", "repeat", "no_proposal", "proposer_failed"]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A version of the app. Two that are equal would behave alike."""
+
+    files: Files = field(default_factory=dict)  # only those that differ from the baseline's
+    model: str | None = None
+    effort: str | None = None
+    params: Json = field(default_factory=dict)
+    round: int = field(default=0, compare=False)  # 0 is the baseline
+
+
+@dataclass(frozen=True)
+class Space:
+    """The settings that a climb may try."""
+
+    efforts: Mapping[str | None, Sequence[str | None]] = field(default_factory=dict)  # lowest first; dearest model first
+    params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """All that the loop needs of hillclimb.yaml."""
+
+    objective: Literal["score", "cost", "latency"] = "score"  # the score is maximized, and the others minimized
+    margin: float = 0.05  # min_gain when maximizing, tolerance when minimizing
+    confidence: float = 0.8
+    guardrails: Mapping[str, float] = field(default_factory=dict)  # cost and latency, as multiples of the baseline's
+    start: Candidate = field(default_factory=Candidate)
+    space: Space = field(default_factory=Space)
+    has_proposer: bool = True
+    rounds: int = 20
+    repeats: int = 1
+    seed: int = 0
+    budget_usd: float | None = None
+    max_trials: int | None = None
+
+
+@dataclass(frozen=True)
+class Split:
+    """split.json"""
+
+    train: list[str]
+    test: list[str]
+    final: list[str]
+    exposed: int = 0  # how many of train had to go there, since a proposer has seen them or would
+    earlier_looks: int = 0  # candidates that these held-out cases judged in earlier climbs
+
+
+@dataclass(frozen=True)
+class Proposal:
+    round: int
+    files: Files  # every file that differs from the baseline's once the patch is in
+    rationale: str = ""
+    cost_usd: float | None = 0.0
+    error: str | None = None  # why there is no usable patch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Round:
+    """A line of rounds.jsonl. Only `feedback` and the train figures may reach a proposer."""
+
+    round: int
+    kind: Literal["patch", "setting"]
+    candidate: Candidate
+    rationale: str = ""
+    decision: Literal["kept", "reverted", "rejected"]
+    reason: str
+    feedback: str = ""  # `reason`, less all that it says of held-out cases
+    rejection: Rejection | None = None
+    holds_score: bool = False  # when minimizing: nothing showed it to be beyond the tolerance
+    train: float | None = None  # on the cases that it ran on
+    train_gain: float | None = None
+    test: float | None = None
+    cost_usd_per_case: float | None = None
+    latency_s: float | None = None
+    trials: int = 0
+    trials_usd: float = 0.0
+    proposer_usd: float = 0.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    case_id: str
+    cause: Cause
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Triage:
+    after_round: int
+    findings: list[Finding]
+    cost_usd: float | None = 0.0
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Stop:
+    """The rounds are over. Nothing may be proposed after this, since the verdict's cases are about to be read."""
+
+    reason: str
+
+
+@dataclass
+class History:
+    """What has been decided. The loop's next step depends on this and on the stored trials, and on nothing else."""
+
+    rounds: list[Round] = field(default_factory=list)
+    triages: list[Triage] = field(default_factory=list)
+    stop: Stop | None = None
+
+    @property
+    def kept(self) -> list[Round]:
+        return [entry for entry in self.rounds if entry.decision == "kept"]
+
+    @property
+    def set_aside(self) -> set[str]:
+        """The cases that their latest triage found not to be real failures."""
+        causes = {finding.case_id: finding.cause for triage in self.triages for finding in triage.findings}
+        return {case_id for case_id, cause in causes.items() if cause != "real_failure"}

@@ -1,0 +1,120 @@
+"""Dividing the cases into train, test and a sealed final set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evalrunner.cases import near_duplicate_groups, stratum
+from evalrunner.climb.records import Split
+from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.records import Case, Json, as_text
+from evalrunner.store import digest
+
+SIDES = ("train", "test", "final")
+SEALED_FROM = 200  # cases
+FEWEST = 2  # on a side: an interval needs that many
+
+Group = list[Case]  # near-duplicates, which stay together
+
+
+@dataclass(frozen=True)
+class Past:
+    """What earlier climbs did with these cases."""
+
+    exposed: frozenset[str] = frozenset()  # a proposer has seen them, or would
+    judged: frozenset[str] = frozenset()  # they were held out, but are no longer sealed
+
+
+def split_cases(cases: Sequence[Case], spec: Json, past: Past, place: str = "") -> Split:
+    """`spec` is hillclimb.yaml's `split`, and `place` is where it stands."""
+    groups = _groups(cases)
+    exposed = [group for group in groups if any(case.id in past.exposed for case in group)]
+    side_of = _by_column(groups, spec, past, place) if "column" in spec else _at_random(groups, spec, past, place)
+    train, test, final = ([case.id for case in cases if side_of.get(case.id) == side] for side in SIDES)
+    seen = sum(map(len, exposed))
+    if len(train) < FEWEST or len(test) < FEWEST:
+        cause = f"{len(cases)} cases leave {len(train)} for train and {len(test)} for test, and each needs {FEWEST}"
+        if seen:
+            cause += f"; {seen} cannot be held out, since a proposer has seen them or a target or reference quotes them"
+        elif len(groups) < len(cases):
+            cause += f"; near-duplicates stay together, and these make {len(groups)} distinct groups"
+        raise InputError(Problem(place, cause, "add new cases to the eval, or change `split`"))
+    return Split(train, test, final, exposed=seen)
+
+
+def case_text(case: Case) -> str:
+    return as_text(case.input) or as_text(case.vars)
+
+
+def sizes(total: int, spec: Json, place: str = "") -> tuple[int, int, int]:
+    """Of train, test and final. Train or test, if it is not given, takes the rest."""
+    given = {side: spec[side] for side in SIDES if side in spec}
+    if words := [side for side, value in given.items() if isinstance(value, str)]:
+        raise InputError(Problem(place, f"`{words[0]}` is a name, with no `column`", "give a share or a count"))
+    given = given or ({"test": 0.3, "final": 0.25} if total >= SEALED_FROM else {})
+    exact = {side: value * total if value < 1 else value for side, value in given.items()}
+    if sum(exact.values()) > total + 1e-6:
+        cause = f"the split asks for {sum(exact.values()):.0f} cases, and the eval has {total}"
+        raise InputError(Problem(place, cause, "lower the shares or counts"))
+    final = round(exact.get("final", 0))
+    test = round(exact.get("test", total - final - exact.get("train", 0.6 * (total - final))))
+    return min(round(exact.get("train", total)), total - test - final), test, final
+
+
+def _groups(cases: Sequence[Case]) -> list[Group]:
+    alike = near_duplicate_groups([case_text(case) for case in cases])
+    grouped = {index for indexes in alike for index in indexes}
+    singles = [[case] for index, case in enumerate(cases) if index not in grouped]
+    return singles + [sorted((cases[index] for index in indexes), key=lambda case: case.id) for indexes in alike]
+
+
+def _at_random(groups: list[Group], spec: Json, past: Past, place: str) -> dict[str, str]:
+    train, test, final = sizes(sum(map(len, groups)), spec, place)
+    seed = spec.get("seed", 0)
+    lined_up = sorted(groups, key=lambda group: (digest([seed, stratum(group[0])]), digest([seed, group[0].id])))
+    side_of: dict[str, str] = {}
+
+    def deal(side: str, wanted: int, barred: frozenset[str]) -> int:
+        free = [group for group in lined_up if not any(case.id in barred or case.id in side_of for case in group)]
+        chosen = _evenly(free, wanted)
+        side_of.update(dict.fromkeys(chosen, side))
+        return len(chosen)
+
+    if deal("final", final, past.exposed | past.judged) < max(FEWEST, final / 2):  # too few to give a verdict
+        side_of.clear()
+    deal("test", test + final - len(side_of), past.exposed)
+    rest = [group for group in lined_up if group[0].id not in side_of]
+    held_out_too_few = test + final - len(side_of)
+    return side_of | dict.fromkeys(_evenly(rest, train + held_out_too_few), "train")
+
+
+def _evenly(lined_up: list[Group], wanted: int) -> list[str]:
+    """About `wanted` cases, in whole groups, spread evenly along the line: so each stratum gives its share."""
+    total, passed = sum(map(len, lined_up)), 0
+    chosen: list[str] = []
+    for group in lined_up:
+        passed += len(group)
+        if len(chosen) + len(group) / 2 <= passed * wanted / total:
+            chosen += [case.id for case in group]
+    return chosen
+
+
+def _by_column(groups: list[Group], spec: Json, past: Past, place: str) -> dict[str, str]:
+    column, names = spec["column"], {str(spec.get(side, side)): side for side in SIDES}
+    side_of: dict[str, str] = {}
+    for group in groups:
+        values = [as_text(case.vars.get(column)) for case in group]
+        for case, value in zip(group, values, strict=True):
+            if value not in names:
+                cause = f'case "{case.id}" has "{value}" in the split\'s column "{column}"'
+                fix = f"{did_you_mean(value, names)} (`train`, `test` and `final` under `split` can name other values)"
+                raise InputError(Problem(case.place or place, cause, fix))
+        # A group goes to the most open side that any of its cases is on.
+        side = min((names[value] for value in values), key=SIDES.index)
+        if any(case.id in past.exposed for case in group):
+            side = "train"
+        elif side == "final" and any(case.id in past.judged for case in group):
+            side = "test"
+        side_of |= dict.fromkeys((case.id for case in group), side)
+    if list(side_of.values()).count("final") < FEWEST:
+        return {case_id: "test" if side == "final" else side for case_id, side in side_of.items()}
+    return side_of
