@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from evalrunner.config import render, template_names
 from evalrunner.errors import FatalError
 from evalrunner.process import bubblewrap, reaper
 from evalrunner.process.child import ProcessError, uninterrupted
@@ -105,8 +106,6 @@ def _minimal_env(path: str, home: Path, tmp: Path) -> dict[str, str]:
 
 def _fill_in(wrapper: Sequence[str], view: View, env: Mapping[str, str]) -> list[str]:
     """An item that names one of the lists is repeated for each of its members."""
-    from evalrunner.config import render, template_names
-
     values = {"workspace": str(view.folder), "home": str(view.home), "tmp": str(view.tmp), "network": view.network}
     lists = {"read_only": view.read_only, "writable": view.writable, "env": tuple(env)}
     argv: list[str] = []

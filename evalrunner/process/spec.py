@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
+from evalrunner.config import TemplateError
 from evalrunner.errors import InputError, Problem
 from evalrunner.process.child import ProcessError, describe_exit
 from evalrunner.process.sandbox import Sandbox, absolute, run_in, scratch_folder, with_history
@@ -112,7 +113,7 @@ async def _try_echo(sandbox: Sandbox) -> str | None:
         view.folder.mkdir()
         try:
             finished = await run_in(sandbox, view, ["echo", "ready"], {}, b"", _PROBE_TIMEOUT_S)
-        except (ProcessError, ValueError) as error:  # the latter for an unknown placeholder
+        except (ProcessError, TemplateError) as error:
             return str(error)
     if finished.code == 0 and "ready" in finished.stdout:
         return None
