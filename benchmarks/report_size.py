@@ -20,7 +20,8 @@ from pathlib import Path
 from evalrunner.records import Case, Grade, Transcript, Trial, Usage, Variant
 from evalrunner.store import Journal, Manifest, open_run, write_json
 
-WORDS = "my card was charged twice and the refund has not arrived so please check the transfer fee again".split()
+SENTENCE = "my card was charged twice and the refund has not arrived so please check the transfer fee again"
+WORDS = SENTENCE.split()
 SYSTEM = " ".join(WORDS * 100)
 
 

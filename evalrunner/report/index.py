@@ -67,7 +67,7 @@ def write_index(reports_folder: Path) -> None:
         return
     found = list(_entries(reports_folder))
     evals = defaultdict(list)
-    for run in sorted((e for e in found if isinstance(e, _Run)), key=lambda run: run.created_at, reverse=True):
+    for run in sorted((e for e in found if isinstance(e, _Run)), key=lambda run: run.created_at)[::-1]:
         evals[run.name].append(run)
     histories = [(name, runs, _history(runs[::-1])) for name, runs in evals.items()]
     write_page(path, "index.html", evals=histories, climbs=[e for e in reversed(found) if isinstance(e, _Climb)])

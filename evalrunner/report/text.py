@@ -14,10 +14,11 @@ LONGEST_CELL = 32_000  # Excel holds 32,767 characters, and spills the rest into
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 _PLAIN_WORD = re.compile(r"[\w.-]*", re.ASCII)
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#](?![\d.])|(?<=^\d)[.)](?= )")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_MARKDOWN_BLOCK = re.compile(r"^(\d+(?=[.)]( |$))|(?=[-+=#](?!\d)))")  # ends where a list or heading would begin
 # GitHub finds mentions, references, addresses and emoji after it has undone backslashes.
 _MARKDOWN_LINKS = re.compile(r"(?i)[@#](?=\S)|:(?=[^\s\d])|\bwww(?=\.)|\bgh(?=-\d)")
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠](?![\d.]+\Z)|\s*[=@＝＠]")
+_FORMULA = re.compile(r"[\t\r\n]|\s*([=@＝＠＋－]|[+-](?![\d.]+\Z))")
 
 
 def printable(text: str) -> str:
@@ -47,7 +48,8 @@ def xml(text: str) -> str:
 def markdown(text: str) -> str:
     """For one line or table cell of GitHub's Markdown: no markup, link, image or mention."""
     line = printable(" ".join(SECRETS.hide(text).split()))
-    return _MARKDOWN_LINKS.sub(r"\g<0>&#8203;", _MARKDOWN_SYNTAX.sub(r"\\\g<0>", line))
+    line = _MARKDOWN_BLOCK.sub(r"\1\\", _MARKDOWN_SYNTAX.sub(r"\\\g<0>", line))
+    return _MARKDOWN_LINKS.sub(r"\g<0>&#8203;", line)
 
 
 def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
