@@ -1,0 +1,27 @@
+"""eval.yaml and its cases, read and checked before anything is spent."""
+
+from evalrunner.config.documents import Document, load_document, read_yaml
+from evalrunner.config.environment import expand_variables, read_environment
+from evalrunner.config.evaluation import Eval, stored_settings, stored_variants
+from evalrunner.config.json_paths import json_path
+from evalrunner.config.loading import load_eval
+from evalrunner.config.selection import select
+from evalrunner.config.templates import TemplateError, render, render_data, template_names
+
+__all__ = [
+    "Document",
+    "Eval",
+    "TemplateError",
+    "expand_variables",
+    "json_path",
+    "load_document",
+    "load_eval",
+    "read_environment",
+    "read_yaml",
+    "render",
+    "render_data",
+    "select",
+    "stored_settings",
+    "stored_variants",
+    "template_names",
+]

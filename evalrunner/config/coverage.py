@@ -1,0 +1,95 @@
+"""Whether every case can be graded."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from evalrunner.cases.problems import quoted
+from evalrunner.config.sites import Site
+from evalrunner.errors import Problem, did_you_mean
+from evalrunner.records import Case, Json, Variant
+
+_NEED_A_VALUE = ("exact", "contains", "regex", "label", "number", "state", "tool_calls")
+_OWN_VALUES = ("value", "required", "forbidden", "max_calls")
+_MODEL_DECORATION = re.compile(r"^.*?(?=claude-)|[-@]\d{8}|-v\d+:\d+$")  # a cloud's prefix, a date, a revision
+
+
+def complete_grader(spec: Json, cases: Sequence[Case], settings: Json, variants: Sequence[Variant], site: Site) -> None:
+    """Fill in the defaults that depend on the cases or the app. `cases` are all of the eval's."""
+    if spec["type"] == "label" and "labels" not in spec:
+        spec["labels"] = _labels(spec, cases)
+    if spec["type"] == "judge":
+        spec.setdefault("transcript", "user" in settings or any(variant.app.get("tools") for variant in variants))
+    if spec["type"] == "pairwise":
+        spec["baseline"] = _baseline(spec["baseline"], cases, site.at("baseline"))
+    if spec["type"] in ("judge", "pairwise") and not spec["allow_self"]:
+        tested = {_MODEL_DECORATION.sub("", variant.model) for variant in variants if variant.model}
+        if _MODEL_DECORATION.sub("", spec["model"]) in tested:
+            cause = f"the judge {quoted(spec['model'])} is also a model under test, and models favour their own answers"
+            site.at("model").report(cause, "choose another model, or set `allow_self: true`")
+
+
+def grading_problems(case: Case, graders: Sequence[Json], settings: Json) -> Iterator[Problem]:
+    graders = [*graders, *case.graders]
+    if not graders:
+        yield about(case, "has no grader", "add one to `graders`, or to the case's own")
+    elif not any(spec["weight"] for spec in graders):
+        yield about(case, "has only graders of weight 0", "give one of them a weight")
+    if case.rubric and not any(spec["type"] in ("judge", "pairwise") for spec in graders):
+        yield about(case, "has a rubric, but no judge to check it", "add a grader of type judge")
+    for spec in graders:
+        if lack := _lack(spec, case, settings):
+            yield about(case, f"has no {lack[0]} for the {spec['name']} grader", lack[1])
+
+
+def about(case: Case, cause: str, fix: str) -> Problem:
+    return Problem(case.place, f"case {quoted(case.id)} {cause}", fix)
+
+
+def how_to_supply(field: str, case: Case) -> str:
+    others = f" (it has {', '.join(list(case.vars)[:8])})" if case.vars else ""
+    return f"add `{field}`, or name the file's column for it with `columns: {{{field}: NAME}}`{others}"
+
+
+def _lack(spec: Json, case: Case, settings: Json) -> tuple[str, str] | None:
+    kind = spec["type"]
+    if kind == "file" and "workspace" not in settings and case.workspace is None:
+        return "workspace", "add `workspace` to the eval or the case"
+    if kind == "state" and settings.get("state") is None and case.state is None:
+        return "state", "add `state` to the eval or the case"
+    if kind == "judge" and not spec["rubric"] and not case.rubric:
+        return "rubric", "add claims to the grader's `rubric`, or to the case's"
+    if column := (spec["baseline"] if kind == "pairwise" else spec).get("column"):
+        if any(_is_blank(values.get(column), kind) for values in case.recordings or [case.vars]):
+            is_absent = case.vars and column not in case.vars
+            return f"`{column}`", did_you_mean(column, case.vars) if is_absent else "fill it in"
+    elif kind in _NEED_A_VALUE and _is_blank(case.expected, kind):
+        if all(spec.get(key) is None for key in _OWN_VALUES) and not spec.get("only"):
+            return "expected value", how_to_supply("expected", case) + ", or give the grader a `value`"
+    return None
+
+
+def _is_blank(value: object, kind: str) -> bool:
+    return value is None or (value == "" and kind not in ("exact", "pairwise"))
+
+
+def _labels(spec: Json, cases: Sequence[Case]) -> list[str]:
+    if "column" in spec:
+        values = [row.get(spec["column"]) for case in cases for row in case.recordings or [case.vars]]
+    else:
+        values = [spec.get("value"), *(case.expected for case in cases)]
+    return sorted({value.strip() for value in values if isinstance(value, str)} - {""})
+
+
+def _baseline(baseline: str | Json, cases: Sequence[Case], site: Site) -> Json:
+    if isinstance(baseline, dict):
+        return baseline | ({"run": site.rebased(baseline["run"])} if "run" in baseline else {})
+    if any(baseline in case.vars for case in cases):
+        return {"column": baseline}
+    run, _, variant = baseline.partition(":")
+    if os.path.isdir(site.folder / site.rebased(baseline)) or not cases:
+        return {"run": site.rebased(baseline)}
+    if not os.path.isdir(site.folder / site.rebased(run)):
+        fix = "name a stored run's folder, from the eval's, or a column of the cases"
+        site.report(f"the baseline {quoted(baseline)} is neither a column nor a folder", fix)
+    return {"run": site.rebased(run), "variant": variant}

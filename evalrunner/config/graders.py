@@ -1,0 +1,107 @@
+"""Graders and workspaces as written, made ready to use: named, with their files read and their rubrics in one form."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+from evalrunner.cases.problems import quoted
+from evalrunner.config.sites import Site
+from evalrunner.records import Json
+
+_RANGE = r"\b[01]\s*(?:-|–|to|and)\s*(?:3|4|5|7|10|100)\b"
+_SCALE = re.compile(
+    rf"(?is)\b(?:rat(?:e|ing)|score|scale|grade)\b.{{0,120}}(?:{_RANGE}|out of (?:5|10)\b)|{_RANGE}\)?\s*(?:scale|stars|points|rating|score|[.:)]?\s*$)"
+)
+_TOP_OF_SCALE = re.compile(r"(?i)\b(?:5|10)\s*(?:=|:|\bis\b|\bmeans\b)\s*([^\n;.)]+)")
+
+
+def read_graders(written: Sequence[Json | None], site: Site, taken: Collection[str] = ()) -> list[tuple[Json, Site]]:
+    """Each valid grader with its site. `taken` are the names of the eval's graders, when these are a case's."""
+    graders = [(spec, site.at(n)) for n, spec in enumerate(written) if spec is not None]
+    names = set(taken)
+    for spec, at in graders:
+        if spec.get("name") in names:
+            at.at("name").report(f"two graders are called {quoted(spec['name'])}", "rename one of them")
+        names.update([spec["name"]] if "name" in spec else [])
+    for spec, at in graders:
+        names.add(spec.setdefault("name", next(name for name in _names(spec["type"]) if name not in names)))
+        _read_grader(spec, at)
+    return graders
+
+
+def read_rubric(written: Sequence[Any], site: Site) -> list[Json]:
+    claims = []
+    for n, item in enumerate(written):
+        if item is not None:
+            claim = (
+                item if isinstance(item, dict) and "claim" in item else {"claim": item, "weight": 1, "required": False}
+            )
+            site.at(n).read_text(claim, "claim")
+            _check_claim(claim["claim"], site.at(n))
+            claims.append(claim)
+    return claims
+
+
+def read_workspace(workspace: Json, site: Site, hidden_files: set[str]) -> None:
+    if "from" in workspace:
+        workspace["from"] = site.at("from").path(workspace["from"], "folder") or ""
+    for key, at in (("files", site), ("hidden", site.collecting(hidden_files))):
+        for destination, source in workspace.get(key, {}).items():
+            _check_inside(destination, at.at(key, destination))
+            workspace[key][destination] = at.at(key, destination).path(source, "file or folder") or ""
+    if "read_only" in workspace:
+        paths = filter(None, workspace["read_only"])
+        workspace["read_only"] = [path if path.startswith("~") else site.rebased(path) for path in paths]
+
+
+def _names(kind: str) -> Iterator[str]:
+    yield kind
+    yield from (f"{kind}-{n}" for n in count(2))
+
+
+def _read_grader(spec: Json, site: Site) -> None:
+    if "value" in spec and "column" in spec:
+        site.at("column").report(f"{site.name} has both `value` and `column`", "keep one of them")
+    match spec["type"]:
+        case "exact" | "contains" | "regex":
+            is_file = isinstance(spec.get("value"), dict)
+            site.read_text(spec, "value")
+            if is_file and isinstance(spec["value"], str):  # editors end a file with a line break
+                spec["value"] = spec["value"].removesuffix("\n")
+        case "json":
+            site.read_data(spec, "schema")
+        case "python":
+            site.function(spec)
+        case "command":  # its script is part of what a score means
+            site.files.update(part for part in spec["run"] if part and is_own_file(part, site.folder))
+        case "judge" | "pairwise":
+            spec["rubric"] = read_rubric(spec["rubric"], site.at("rubric"))
+        case "file":
+            _check_inside(spec["path"], site.at("path"))
+
+
+def is_own_file(argument: str, folder: Path) -> bool:
+    """Whether a command's argument names a file of the project, not of this machine."""
+    return not os.path.isabs(argument) and ".venv" not in argument and os.path.isfile(folder / argument)
+
+
+def _check_inside(path: str, site: Site) -> None:
+    if PureWindowsPath(path).anchor or ".." in PurePosixPath(path.replace("\\", "/")).parts:
+        site.report(f"{quoted(path)} leads out of the workspace", "write a relative path with no ..")
+
+
+def _check_claim(claim: str, site: Site) -> None:
+    if not claim.strip() and site.is_sound:
+        site.report("a claim of the rubric is empty", "write it, or remove it")
+    if _SCALE.search(claim):
+        top = _TOP_OF_SCALE.search(claim)
+        claims = [part.strip() for part in re.split(r",|\band\b", top[1]) if part.strip()] if top else []
+        rewrite = [f"The output is {part}" for part in claims] or ["Answers the question asked", "States nothing false"]
+        site.warn(
+            f"{quoted(claim)} asks for a rating, but the judge can only say whether a claim holds",
+            f"list what a top rating needs as claims, such as rubric: {json.dumps(rewrite, ensure_ascii=False)}",
+        )

@@ -1,0 +1,144 @@
+"""From eval.yaml to an Eval, or to every problem at once."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evalrunner.cases.problems import condense
+from evalrunner.config.case_rows import RowReader
+from evalrunner.config.conform import Conformer
+from evalrunner.config.coverage import complete_grader, grading_problems
+from evalrunner.config.documents import parse_document
+from evalrunner.config.evaluation import Eval
+from evalrunner.config.graders import read_graders, read_workspace
+from evalrunner.config.identity import Hasher, eval_version, files_in, identify
+from evalrunner.config.readiness import check_attachments, check_inputs, check_tags, check_template
+from evalrunner.config.sites import Site
+from evalrunner.config.usage import Usage, find_templates
+from evalrunner.config.variants import make_variants, read_apps
+from evalrunner.errors import InputError
+from evalrunner.records import Case, Json, Variant
+from evalrunner.shipped import schema
+
+
+def load_eval(
+    path: Path,
+    *,
+    models: Sequence[str] = (),
+    efforts: Sequence[str] = (),
+    repeats: int | None = None,
+    overrides: Json | None = None,
+) -> Eval:
+    """The keywords replace what the file says, and `overrides` is laid over the app of every variant."""
+    path = Path(path)
+    replaced = {"models": list(dict.fromkeys(models)), "efforts": list(dict.fromkeys(efforts)), "repeats": repeats}
+    settings, spelled, site = _read_settings(path, replaced)
+    app_files, grader_files, case_files = set[str](), set[str](), set[str]()
+
+    _read_setting_files(settings, site.collecting(app_files), grader_files)
+    apps = read_apps(settings, overrides or {}, site.collecting(app_files))
+    variants = make_variants(apps, settings, site)
+    graders = read_graders(settings.get("graders", ()), site.collecting(grader_files).at("graders"))
+    settings["graders"] = [spec for spec, _ in graders]
+    usage = Usage(apps, find_templates(apps, settings, site), settings["graders"])
+
+    reader = RowReader(usage, app_files, grader_files)
+    rows = reader.read(settings.pop("cases", []), spelled.get("cases"), site.collecting(case_files).at("cases"))
+    cases, retired = identify(rows, usage, site.problems)
+    _complete_graders(graders, cases, settings, variants, site)
+    _check_cases(cases, retired, reader, settings, site)
+    if site.problems:
+        raise InputError(*condense(site.problems, str(path)))
+
+    path = Path(os.path.abspath(path))
+    case_hashes, grader_hashes = _hashes(cases, settings, Hasher(path.parent, usage))
+    return Eval(
+        path=path,
+        settings=settings,
+        cases=cases,
+        retired=retired,
+        total_cases=len(cases),
+        variants=variants,
+        case_files=_absolute(case_files, path.parent),
+        grader_files=_absolute(grader_files, path.parent),
+        app_files=_absolute(app_files, path.parent),
+        case_hashes=case_hashes,
+        grader_hashes=grader_hashes,
+        version=eval_version(case_hashes, grader_hashes),
+        warnings=condense(site.warnings, site.place.rsplit(":", 2)[0]),
+    )
+
+
+def _read_settings(path: Path, replaced: Json) -> tuple[Json, Json, Site]:
+    document, problems = parse_document(path)
+    replaced = {key: value for key, value in replaced.items() if value not in (None, [])}
+    data: Any = document.data
+    spelled = document.spelled if isinstance(data, dict) else {}
+
+    def locate(*keys: str | int) -> str:
+        return (
+            f"--{'repeats' if keys[0] == 'repeats' else str(keys[0])[:-1]}"
+            if keys and keys[0] in replaced
+            else document.place(*keys)
+        )
+
+    if isinstance(data, dict):
+        data, spelled = data | replaced, spelled | replaced
+    conformer = Conformer(schema("eval"), locate)
+    settings = conformer.conform(data, spelled, schema("eval"))
+    if settings is None:
+        raise InputError(*problems, *conformer.problems)
+    for key in ("model", "effort"):
+        if f"{key}s" in replaced:
+            settings.get("app", {}).pop(key, None)
+    return settings, spelled, Site(locate, path.parent, faulty=conformer.faulty, problems=problems + conformer.problems)
+
+
+def _read_setting_files(settings: Json, site: Site, grader_files: set[str]) -> None:
+    site.collecting(set()).read_text(settings, "description")
+    if "user" in settings:
+        site.at("user").read_text(settings["user"], "goal")
+    if "workspace" in settings:
+        read_workspace(settings["workspace"], site.at("workspace"), grader_files)
+    if "no_regression" in settings["gates"]:
+        settings["gates"]["no_regression"] = site.rebased(settings["gates"]["no_regression"])
+
+
+def _complete_graders(
+    graders: list[tuple[Json, Site]], cases: list[Case], settings: Json, variants: list[Variant], site: Site
+) -> None:
+    for spec, at in graders:
+        complete_grader(spec, cases, settings, variants, at)
+    for case in cases:
+        for spec in case.graders:
+            at = replace(site, locate=lambda *_, place=case.place: place)
+            complete_grader(spec, cases, settings, variants, at)
+
+
+def _check_cases(cases: list[Case], retired: list[Case], reader: RowReader, settings: Json, site: Site) -> None:
+    """A check is skipped where an earlier problem would make it misfire."""
+    if retired and not cases:
+        site.at("cases").report("every case is retired", "add cases, or remove `retired` from some")
+    sound = [case for case in cases if case.place not in reader.doubtful]
+    check_inputs(sound, reader.usage, settings, site)
+    for template in reader.usage.templates:
+        check_template(template, sound, reader.answer_key)
+    check_attachments(cases, reader.usage, site)
+    if site.at("graders").is_sound and site.at("workspace").is_sound:
+        for case in sound:
+            site.problems.extend(grading_problems(case, settings["graders"], settings))
+    if cases and not reader.doubtful and site.at("cases").is_sound:
+        check_tags(cases, settings, site)
+
+
+def _hashes(cases: list[Case], settings: Json, hasher: Hasher) -> tuple[dict[str, str], dict[str, str]]:
+    graders = {spec["name"]: hasher.grader(spec) for spec in settings["graders"]}
+    if settings.get("workspace", {}).get("hidden"):
+        graders["workspace.hidden"] = hasher.workspace(settings["workspace"], ["hidden"])
+    return {case.id: hasher.case(case) for case in cases}, graders
+
+
+def _absolute(paths: Iterable[str], folder: Path) -> frozenset[Path]:
+    return frozenset(file for path in paths for file in files_in(Path(os.path.abspath(folder / path))))

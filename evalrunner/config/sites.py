@@ -1,0 +1,119 @@
+"""A spot in eval.yaml or a case file: where to report a problem, and what its paths start from."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from evalrunner.cases.limits import MAX_TEXT_BYTES
+from evalrunner.cases.problems import quoted
+from evalrunner.cases.text import read_text
+from evalrunner.config.documents import read_yaml
+from evalrunner.config.explain import name_of, slip_for
+from evalrunner.config.keywords import Keys
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Json
+
+_EXISTS = {"file": os.path.isfile, "folder": os.path.isdir, "file or folder": os.path.exists}
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    locate: Callable[..., str]
+    folder: Path  # the eval's, as the user named it
+    base: str = ""  # the folder of the file that this spot is in, from the eval's
+    keys: Keys = ()
+    faulty: set[Keys] = field(default_factory=set)  # where the schema found problems
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)  # those that were named, from the eval's folder
+
+    def at(self, *keys: str | int) -> "Site":
+        return replace(self, keys=(*self.keys, *keys))
+
+    def collecting(self, files: set[str]) -> "Site":
+        return replace(self, files=files)
+
+    @property
+    def place(self) -> str:
+        return self.locate(*self.keys)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.keys)
+
+    @property
+    def is_sound(self) -> bool:
+        """False once a problem was found here, after which more complaints would only be echoes."""
+        return self.keys not in self.faulty
+
+    def report(self, cause: str, fix: str) -> None:
+        self.problems.append(Problem(self.place, cause, fix))
+
+    def warn(self, cause: str, fix: str) -> None:
+        self.warnings.append(Problem(self.place, cause, fix))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Keeps an InputError's problems, and goes on."""
+        try:
+            yield
+        except InputError as error:
+            self.problems.extend(replace(problem, place=problem.place or self.place) for problem in error.problems)
+
+    def rebased(self, written: str) -> str:
+        """The path from the eval's folder, with forward slashes."""
+        return Path(os.path.normpath(Path(self.base, written.replace("\\", "/")))).as_posix()
+
+    def path(self, written: str, kind: Literal["file", "folder", "file or folder"] = "file") -> str | None:
+        """The same, for something that must exist; None, with a problem, if it does not."""
+        path = self.rebased(written)
+        if _EXISTS[kind](self.folder / path):
+            self.files.add(path)
+            return path
+        parent = (self.folder / path).parent
+        close = slip_for(
+            Path(path).name, os.listdir(parent) if os.access(parent, os.R_OK) and os.path.isdir(parent) else ()
+        )
+        fix = f'did you mean "{close}"?' if close else "paths start from the folder of the file that names them"
+        self.report(f"there is no {kind} {quoted(written)}", fix)
+        return None
+
+    def read_text(self, spec: Json, key: str) -> None:
+        """Replace a `{file: ...}` at `key` with the file's text."""
+        self._read(spec, key, lambda path: read_text(path, MAX_TEXT_BYTES))
+
+    def read_data(self, spec: Json, key: str) -> None:
+        """Replace a `{file: ...}` at `key` with the mapping in that JSON or YAML file."""
+        self._read(spec, key, _read_mapping)
+
+    def function(self, spec: Json) -> None:
+        """Check the file of `function`. A module is looked for only here, since it may be installed elsewhere."""
+        source, _, name = spec["function"].rpartition(":")
+        if source.endswith(".py"):
+            spec["function"] = f"{self.at('function').path(source) or source}:{name}"
+            return
+        module = source.replace(".", "/")
+        self.files.update(
+            path for path in (f"{module}.py", f"{module}/__init__.py") if os.path.isfile(self.folder / path)
+        )
+
+    def _read(self, spec: Json, key: str, read: Callable[[Path], Any]) -> None:
+        match spec.get(key):
+            case {"file": str(written), **others} if not others:
+                site = self.at(key)
+                if path := site.at("file").path(written):
+                    with site.reporting():
+                        spec[key] = read(self.folder / path)
+                        return
+                spec[key] = ""
+                self.faulty.update(site.keys[:length] for length in range(len(site.keys) + 1))
+
+
+def _read_mapping(path: Path) -> Json:
+    data = read_yaml(path).data
+    if not isinstance(data, dict):
+        raise InputError(Problem(str(path), f"a schema must be a mapping, not {quoted(data)}", 'write {"type": ...}'))
+    return data

@@ -1,0 +1,134 @@
+"""Which of a case's values the eval reads, and for what."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from evalrunner.cases.limits import MAX_TEXT_BYTES
+from evalrunner.cases.text import read_bytes
+from evalrunner.config.sites import Site
+from evalrunner.config.templates import TemplateError, strings_in, template_names
+from evalrunner.config.variants import CHAT_APPS, App
+from evalrunner.records import Json
+
+ANSWER_KEY = ("expected", "reason", "graders", "rubric")
+_SETTING = frozenset({"model", "effort"})
+_HTTP = _SETTING | {"messages", "message", "session", "attachments"}
+
+
+@dataclass(frozen=True)
+class Template:
+    text: str
+    key: str  # where it was written: prompt, system, goal, url ...
+    site: Site
+    names: frozenset[str]  # that it takes from the case
+    given: frozenset[str]  # that it takes from the run
+
+
+@dataclass(frozen=True)
+class Usage:
+    apps: Sequence[App]
+    templates: Sequence[Template]
+    graders: Sequence[Json]
+
+    @cached_property
+    def template_vars(self) -> frozenset[str]:
+        return frozenset().union(*(template.names for template in self.templates))
+
+    @cached_property
+    def recorded_apps(self) -> list[Json]:
+        return [app.spec for app in self.apps if app.spec["type"] == "recorded"]
+
+    @cached_property
+    def recorded(self) -> frozenset[str]:
+        """Columns that hold outputs, and so are no part of a case's content."""
+        return frozenset(app[key] for app in self.recorded_apps for key in ("column", "messages") if key in app)
+
+    @cached_property
+    def transcripts(self) -> frozenset[str]:
+        return frozenset(app["messages"] for app in self.recorded_apps if "messages" in app)
+
+    @cached_property
+    def compared(self) -> frozenset[str]:
+        """Columns that are compared as answers, and so are kept as typed."""
+        return self.recorded | columns_of(self.graders)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return self.template_vars | self.compared
+
+
+def columns_of(graders: Iterable[Json]) -> frozenset[str]:
+    """The columns that graders read. A bare baseline may turn out to be a run."""
+    named = (name for spec in graders for name in (spec.get("column"), spec.get("baseline")))
+    columns = (name.get("column") if isinstance(name, dict) else name for name in named)
+    return frozenset(filter(None, columns))
+
+
+def code_reads_vars(files: Iterable[str], site: Site) -> bool:
+    """Whether any of the user's Python files may take the `vars` argument."""
+    paths = (site.folder / file for file in files if file.endswith(".py"))
+    readable = (path for path in paths if os.access(path, os.R_OK) and path.stat().st_size <= MAX_TEXT_BYTES)
+    return any(re.search(rb"\bvars\b|\*\*\w+\s*[:)]", read_bytes(path, MAX_TEXT_BYTES)) for path in readable)
+
+
+def find_templates(apps: Sequence[App], settings: Json, site: Site) -> list[Template]:
+    found = []
+    for app in apps:
+        own = list(_app_templates(app))
+        _check_settings_arrive(app, own, settings, site)
+        found += own
+    if "user" in settings:
+        found += _templates(settings["user"], "goal", site.at("user"))
+    return list({(template.text, template.site.place): template for template in found}.values())
+
+
+def _app_templates(app: App) -> Iterator[Template]:
+    if app.spec["type"] in CHAT_APPS:
+        for key in ("system", "prompt"):
+            yield from _templates(app.spec, key, app.site)
+    elif app.spec["type"] == "http":
+        for key in ("url", "headers", "body"):
+            yield from _templates(app.spec, key, app.site, _HTTP)
+    elif app.spec["type"] == "command":
+        for template in _templates(app.spec, "run", app.site, _SETTING):
+            for name in sorted(template.names):
+                fix = "the input arrives on stdin; a case's text never goes into a command line"
+                template.site.report(f"`run` may use only model and effort, not {{{{ {name} }}}}", fix)
+            yield Template(template.text, "run", template.site, frozenset(), template.given)
+
+
+def _templates(spec: Json, key: str, site: Site, given: frozenset[str] = frozenset()) -> Iterator[Template]:
+    at = site.at(key)
+    for text in strings_in(spec.get(key)):
+        try:
+            names = frozenset(template_names(text))
+        except TemplateError as error:
+            where = f" on its line {error.line}" if error.line and "\n" in text else ""
+            fix = "correct it; to keep {{ or {% as plain text, put it between {% raw %} and {% endraw %}"
+            at.report(f"{at.name} is not a valid template{where}: {error}", fix)
+            continue
+        for name in sorted(names.intersection(ANSWER_KEY)):
+            report_answer_key(name, at)
+        yield Template(text, key, at, names - given - set(ANSWER_KEY), names & given)
+
+
+def report_answer_key(name: str, site: Site) -> None:
+    cause = f"{site.name} uses {{{{ {name} }}}}, which is part of the answer key"
+    site.report(cause, "remove it: only graders may see a case's expected, reason, graders and rubric")
+
+
+def _check_settings_arrive(app: App, templates: Sequence[Template], settings: Json, site: Site) -> None:
+    """A model or effort is sent or refused, never dropped."""
+    kind, used = app.spec["type"], {name for template in templates for name in template.given}
+    for key in sorted(_SETTING) if app.site.is_sound else ():
+        is_set = key in app.spec or bool(settings.get(f"{key}s"))
+        at = app.site.at(key) if key in app.spec else site.at(f"{key}s")
+        if is_set and kind == "recorded":
+            at.report(f"a recorded app cannot be given a {key}".replace("a effort", "an effort"), "remove it")
+        elif is_set and kind == "http" and key not in used:
+            at.report(f"the http app never sends the {key}", f"use {{{{ {key} }}}} in its url, headers or body")
+        elif not is_set and key in used and site.at(f"{key}s").is_sound:
+            app.site.report(f"the app uses {{{{ {key} }}}}, but none is set", f"add `{key}s: [NAME]`")
