@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evalrunner.errors import GraderError
 from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
 from evalrunner.graders.base import Job, Tools, reaches, shorten
 from evalrunner.graders.material import FENCE_RULES, Part, conversation_parts, fenced, task_parts, user_message
@@ -43,31 +42,19 @@ class Judge(Asking):
 
     async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
         self.check_model(tools)
-        for case in cases:
-            self._claims(case)
 
     async def grade(self, job: Job) -> Grade:
-        claims = self._claims(job.case)
+        claims = [*self.rubric, *job.case.rubric]
         # A key for each claim, not a list: a server that enforces the schema then cannot skip or repeat one.
         keys = [f"claim_{n}" for n in range(1, len(claims) + 1)]
         system = INSTRUCTIONS + (f"\n\nThe claims:\n{numbered(self.rubric)}" if self.rubric else "")
         schema = object_schema(dict.fromkeys(keys, _VERDICT))
         verdicts, completion = await self.ask(job, system, self._message(job), schema, lambda data: _read(data, keys))
-        judged = [
-            {"weight": 1, "required": False} | claim | found for claim, found in zip(claims, verdicts, strict=True)
-        ]
+        judged = [claim | found for claim, found in zip(claims, verdicts, strict=True)]
         score = _score(judged)
         passed = reaches(score, self.threshold) and not _fails_required(judged)
         detail = {"claims": judged, "model": completion.model}
         return Grade(score, _reason(judged), passed, cost_usd=completion.cost_usd, detail=detail)
-
-    def _claims(self, case: Case) -> list[Json]:
-        claims = [*self.rubric, *case.rubric]
-        if not any(claim.get("weight", 1) for claim in claims):
-            raise GraderError(
-                f'it has no claim that counts for case "{case.id}": give the grader or the case a `rubric`'
-            )
-        return claims
 
     def _message(self, job: Job) -> Json:
         case = job.case

@@ -96,8 +96,8 @@ class Pairwise(Asking):
 
 def _criteria(rubric: Sequence[Json]) -> str:
     def worded(claim: Json) -> Json:
-        weight = f" (weight {claim['weight']:g})" if claim.get("weight", 1) != 1 else ""
-        required = " (an answer that fails this is not acceptable)" if claim.get("required") else ""
+        weight = f" (weight {claim['weight']:g})" if claim["weight"] != 1 else ""
+        required = " (an answer that fails this is not acceptable)" if claim["required"] else ""
         return {"claim": claim["claim"] + weight + required}
 
     return numbered([worded(claim) for claim in rubric])
@@ -130,6 +130,5 @@ def _outcome(vote: Json) -> str:
 
 
 def _evidence(vote: Json) -> str:
-    return (
-        f"(this answer was shown {'first' if vote['candidate_first'] else 'second'}) {shorten(vote['evidence'], 300)}"
-    )
+    position = "first" if vote["candidate_first"] else "second"
+    return f"{shorten(vote['evidence'], 300)} (this answer was the {position})"

@@ -13,7 +13,7 @@ from typing import Any
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, Tools, reaches, show, verdict
 from evalrunner.graders.data import parse_json
-from evalrunner.graders.workspace import has_workspace, require_workspaces, restored
+from evalrunner.graders.workspace import has_workspace, restored
 from evalrunner.process import Finished, Function, ProcessError, run_command
 from evalrunner.records import Case, Grade, Json, as_text
 from evalrunner.store import SECRETS, write_json
@@ -35,22 +35,19 @@ class PythonFunction:
     threshold: float = 1
 
     async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
-        if "workspace" in (await tools.workers.parameters(self._function(tools))).names:
-            require_workspaces(tools, cases)
+        signature = await tools.workers.parameters(self._function(tools))
+        if "workspace" in signature.names and not all(has_workspace(tools, case) for case in cases):
+            raise GraderError(f"{self.function} takes `workspace`, but the eval has none")
 
     async def grade(self, job: Job) -> Grade:
         tools, function, offered = job.tools, self._function(job.tools), facts(job)
-        signature = await tools.workers.parameters(function)
+        signature, timeout_s = await tools.workers.parameters(function), _timeout_s(tools)
         async with AsyncExitStack() as stack:
             if "workspace" in signature.names:
                 offered["workspace"] = str((await stack.enter_async_context(restored(job))).path)
+            kwargs = offered if signature.takes_any else {}
             try:
-                returned = await tools.workers.call(
-                    function,
-                    kwargs=offered if signature.takes_any else {},
-                    offered=offered,
-                    timeout_s=_timeout_s(tools),
-                )
+                returned = await tools.workers.call(function, kwargs=kwargs, offered=offered, timeout_s=timeout_s)
             except ProcessError as error:
                 raise GraderError(f"{self.function}: {error}") from error
         return _as_grade(returned.value, self.threshold, self.function)

@@ -1,5 +1,6 @@
 """The tool_calls grader."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,10 @@ from evalrunner.cases import is_conversation, to_anthropic, tool_calls
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Comparing, show, verdict
 from evalrunner.graders.data import cell_data, mismatch
-from evalrunner.records import Case, Grade, Json, Reply
+from evalrunner.records import Case, Grade, Json, Reply, as_text
 
 _ARGUMENT_KEYS = ("arguments", "kwargs", "args", "input")
+_TOOL_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class ToolCalls(Comparing):
 
     @property
     def _restricts(self) -> bool:
-        return bool(self.forbidden) or self.max_calls is not None
+        return bool(self.forbidden) or self.max_calls is not None or self.only
 
     def check(self, case: Case) -> tuple[list[_Pattern], list[_Pattern]]:
         entries = self._required(case)
@@ -74,7 +76,8 @@ class ToolCalls(Comparing):
             return self.required
         if self._restricts and self.value is None and self.column is None:
             expected = cell_data(case.expected)
-            return expected if isinstance(expected, list | dict) else []  # a plain one is there for another grader
+            names_calls = isinstance(expected, list | dict) or _TOOL_NAME.fullmatch(as_text(expected).strip())
+            return expected if names_calls else []  # prose is there for another grader
         return cell_data(self.needed(case))
 
     def grade(self, case: Case, reply: Reply) -> Grade:
@@ -95,8 +98,6 @@ class ToolCalls(Comparing):
 
 def _calls_made(case: Case, reply: Reply) -> list[Json]:
     """The app's own calls: not those in a history that the case handed to it."""
-    if not reply.messages:
-        raise GraderError("the app gave no `messages`, so its tool calls are unknown")
     calls = tool_calls(reply.messages)
     history = to_anthropic(case.input) if is_conversation(case.input) else []
     given = tool_calls(history)
@@ -105,6 +106,7 @@ def _calls_made(case: Case, reply: Reply) -> list[Json]:
 
 
 def _places(patterns: list[_Pattern], calls: list[Json], count: Callable[[_Pattern], int]) -> list[_Pattern]:
+    """Each pattern once for every call that it stands for."""
     return [pattern for pattern in patterns for _ in range(min(count(pattern), len(calls) + 1))]
 
 

@@ -4,10 +4,9 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import Job, Tools, show, verdict
+from evalrunner.graders.base import Job, Tools, verdict
 from evalrunner.graders.text import Contains, Regex
 from evalrunner.process import ProcessError, Workspace, WorkspaceSpec, open_workspace
 from evalrunner.records import Case, Grade, Reply
@@ -15,12 +14,6 @@ from evalrunner.records import Case, Grade, Reply
 
 def has_workspace(tools: Tools, case: Case) -> bool:
     return tools.settings.get("workspace") is not None or case.workspace is not None
-
-
-def require_workspaces(tools: Tools, cases: Sequence[Case]) -> None:
-    for case in cases:
-        if not has_workspace(tools, case):
-            raise GraderError(f'it needs a `workspace`, and case "{case.id}" has none')
 
 
 @asynccontextmanager
@@ -43,8 +36,8 @@ class File:
 
     path: str
     exists: bool = True
-    contains: str | list[str] | None = None
-    regex: str | list[str] | None = None
+    contains: str | None = None
+    regex: str | None = None
 
     @property
     def _content_graders(self) -> list[Contains | Regex]:
@@ -52,14 +45,10 @@ class File:
         return [kind(value=value) for kind, value in given if value is not None]
 
     async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
-        path = PurePosixPath(self.path)
-        if path.is_absolute() or ".." in path.parts:
-            raise GraderError(f"{show(self.path)} is not a path inside the workspace")
         if self._content_graders and not self.exists:
             raise GraderError("a file that must not exist has no content to match")
         for grader in self._content_graders:
             grader.check(Case(""))
-        require_workspaces(tools, cases)
 
     async def grade(self, job: Job) -> Grade:
         async with restored(job, with_hidden=False) as workspace:
@@ -67,12 +56,15 @@ class File:
             exists = content is not None or os.path.lexists(workspace.path / self.path)
         if not (exists and self._content_graders):
             return verdict(exists == self.exists, f"{self.path} {'exists' if exists else 'does not exist'}")
-        try:
-            reply = Reply(content.decode("utf-8-sig")) if content is not None else None
-        except UnicodeDecodeError:
-            reply = None
-        if reply is None:
+        if (text := _text(content)) is None:
             return verdict(False, f"{self.path} is not a UTF-8 text file")
-        grades = [grader.grade(job.case, reply) for grader in self._content_graders]
+        grades = [grader.grade(job.case, Reply(text)) for grader in self._content_graders]
         failed = [grade for grade in grades if not grade.passed]
         return verdict(not failed, f"{self.path}: " + "; ".join(grade.reason for grade in failed or grades))
+
+
+def _text(content: bytes | None) -> str | None:
+    try:
+        return None if content is None else content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return None
