@@ -4,7 +4,6 @@ from fractions import Fraction
 
 from evalrunner.harness.events import Event, Log, place
 from evalrunner.harness.measures import (
-    LISTED,
     MIN_COVERAGE,
     Component,
     Rate,
@@ -19,6 +18,7 @@ from evalrunner.harness.slices import GUARDS, Slice, Subject
 from evalrunner.stats import proportion_difference
 
 BLANK = (None, "")
+LISTED = 20  # invalid lines, and repeated ones, that the findings name
 _STEP_ENDS = frozenset({"step.completed", "step.failed", "step.blocked"})
 
 
@@ -108,7 +108,7 @@ def integrity(part: Slice) -> Component:
     findings = [
         *finding("Subjects that start and never end", unended, f"Log {end} for each; a status needs 90%."),
         *finding("Events with an unknown parent", orphans, "Log the parent too, or give all of the log's files."),
-        *finding("Repeated lines, left out", log.repeated, "Give each event an event_id of its own."),
+        *finding("Repeated lines, left out", log.repeated, "Give each event an event_id of its own.", LISTED),
         *_invalid_lines(log),
     ]
     if (log.bad or log.repeated) and len(part.events) < len(log.events):

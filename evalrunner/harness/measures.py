@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import groupby
 from math import floor
 from typing import TypeVar
 
-from evalrunner.harness.events import BadLine, Event, place
+from evalrunner.harness.events import BadLine, Event
 from evalrunner.harness.slices import Subject
 from evalrunner.records import Json
 from evalrunner.stats import Interval, proportion_interval
@@ -14,7 +15,6 @@ from evalrunner.stats import Interval, proportion_interval
 MIN_COVERAGE = Fraction(9, 10)
 OK_FROM, WARNING_FROM = 80, 60
 INSUFFICIENT = "INSUFFICIENT_EVIDENCE"
-LISTED = 20  # lines that a finding names
 
 Counted = Event | Subject | BadLine  # what a rate counts
 T = TypeVar("T", bound=Counted)
@@ -89,10 +89,12 @@ def in_points(interval: Interval) -> list[float]:
     return [round(100 * interval.low, 1), round(100 * interval.high, 1)]
 
 
-def finding(what: str, found: Sequence[Counted], advice: str) -> list[str]:
-    """Says how many of `what` there are, where, and what to do; or nothing, if there are none."""
+def finding(what: str, found: Sequence[Counted], advice: str, listed: int = 5) -> list[str]:
+    """Says how many of `what` there are, where the first are, and what to do; or nothing, if there are none."""
     if not found:
         return []
-    places = ", ".join(place(item[0] if isinstance(item, list) else item) for item in found[:LISTED])
-    more = f" and {len(found) - LISTED:,} more" if len(found) > LISTED else ""
+    firsts = (item[0] if isinstance(item, list) else item for item in found[:listed])
+    by_origin = groupby(firsts, key=lambda item: item.origin.name)
+    places = "; ".join(f"{name}:{', '.join(str(item.line) for item in items)}" for name, items in by_origin)
+    more = f" and {len(found) - listed:,} more" if len(found) > listed else ""
     return [f"{what}: {len(found):,} (at {places}{more}). {advice}"]

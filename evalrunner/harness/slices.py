@@ -62,7 +62,7 @@ def _split(history: list[Event], field: str) -> dict[str, list[Event]]:
 
 def groups(events: list[Event], by: str) -> dict[str, list[Event]]:
     """Weeks and runs come oldest first, and agents and models by name."""
-    found = defaultdict(list)
+    found: dict[str, list[Event]] = defaultdict(list)
     for history in _by_subject(events):
         for name, part in (_split_by_week(history) if by == "week" else _split(history, by)).items():
             found[name] += part

@@ -136,5 +136,6 @@ def _mistyped(verifications: list[Event], flag: str) -> list[str]:
         value, retries = event.evidence_ref.get(flag), event.evidence_ref.get("retry_count")
         return not isinstance(value, bool | None) or not (retries is None or _is_number(retries))
 
+    mistyped = [event for event in verifications if is_mistyped(event)]
     advice = f"Log {flag} as true or false and retry_count as a number, unquoted."
-    return finding("Values of the wrong type, counted as misses", list(filter(is_mistyped, verifications)), advice)
+    return finding("Values of the wrong type, counted as misses", mistyped, advice)

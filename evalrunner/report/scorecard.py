@@ -16,6 +16,7 @@ from evalrunner.harness.weights import DEFAULT_WEIGHTS
 from evalrunner.records import Json, as_text
 from evalrunner.report.charts import Chart, Point, Series
 from evalrunner.report.pages import write_page
+from evalrunner.report.terminal import print_table
 from evalrunner.report.text import UNKNOWN, clip, count, percent, printable
 from evalrunner.store import SECRETS, StoredRun
 
@@ -32,6 +33,16 @@ class _Section:
     name: str
     card: Scorecard
     figures: Json
+
+
+@dataclass(frozen=True)
+class _Row:
+    """One line of the log on the page."""
+
+    kind: str = ""
+    subject: str = ""
+    facts: str = ""
+    small_print: str = ""
 
 
 def write_scorecard(scored: ScoredFiles, folder: Path) -> Path:
@@ -93,39 +104,34 @@ def _trend(by: str | None, groups: Sequence[_Section]) -> Chart | None:
     return Chart(title, drawn, lambda x: names.get(round(x), ""), whole_x=True) if drawn else None
 
 
-def _behind(rate: Rate) -> Iterator[tuple[bool, int, list[list[Json]]]]:
+def _behind(rate: Rate) -> Iterator[tuple[bool, int, list[list[_Row]]]]:
     """For the misses and then the hits: which they are, their number, and rows for the first few."""
     for met, items, most in ((False, rate.misses, MISSES_SHOWN), (True, rate.hits, HITS_SHOWN)):
         if items:
             yield met, len(items), list(map(_rows, items[:most]))
 
 
-def _rows(item: Counted) -> list[Json]:
+def _rows(item: Counted) -> list[_Row]:
     if isinstance(item, BadLine):
-        return [{"place": place(item), "type": "invalid", "subject": item.cause, "facts": item.text}]
+        return [_Row("Invalid", item.cause, item.text, place(item))]
     if isinstance(item, Event):
         return [_row(item)]
-    left_out = len(item) - EVENTS_A_SUBJECT
-    more = {"place": "", "type": "", "subject": "", "facts": f"and {count(left_out, 'later event')}"}
-    return [*map(_row, item[:EVENTS_A_SUBJECT]), *([more] if left_out > 0 else [])]
+    rows = list(map(_row, item[:EVENTS_A_SUBJECT]))
+    left_out = len(item) - len(rows)
+    return [*rows, _Row(small_print=f"and {count(left_out, 'later event')}")] if left_out else rows
 
 
-def _row(event: Event) -> Json:
-    own_id = event.event_id.removeprefix(event.origin.id_prefix)
-    parent = "" if event.parent_id is None else f", parent {event.parent_id.removeprefix(event.origin.id_prefix)}"
-    return {
-        "place": place(event),
-        "type": event.event_type,
-        "subject": event.subject_id.removeprefix(event.origin.subject_prefix),
-        "agent": event.agent,
-        "facts": as_text(event.evidence_ref) if event.evidence_ref else "",
-        "small_print": f"{event.ts}, id {own_id}{parent}",
-    }
+def _row(event: Event) -> _Row:
+    """Names are shown as they were logged, without the prefixes that keep trials apart."""
+    origin = event.origin
+    parent = event.parent_id and f"parent {event.parent_id.removeprefix(origin.id_prefix)}"
+    details = (place(event), event.agent, event.ts, f"id {event.event_id.removeprefix(origin.id_prefix)}", parent)
+    facts = as_text(event.evidence_ref) if event.evidence_ref else ""
+    subject = event.subject_id.removeprefix(origin.subject_prefix)
+    return _Row(event.event_type, subject, facts, " · ".join(filter(None, details)))
 
 
 def print_scorecard(scored: ScoredFiles) -> None:
-    from evalrunner.report.terminal import print_table
-
     figures = scored.whole.to_json()
     components = figures["components"]
     rows = [
@@ -135,8 +141,7 @@ def print_scorecard(scored: ScoredFiles) -> None:
     rows.append(["overall", _score(figures["overall_score"]), "", "", figures["status"]])
     print_table(["Component", "Score", "Weight", "Coverage", "Status"], rows, title=_about(scored))
     if scored.groups:
-        headers = [str(scored.by), "overall", *map(_short, COMPONENTS), "status"]
-        print_table(headers, [_group_row(name, card.to_json()) for name, card in scored.groups.items()])
+        _print_groups(str(scored.by), scored.groups)
     findings = [f"{_short(name)}: {finding}" for name, part in components.items() for finding in part["findings"]]
     rates = figures["stability"]["submetrics"] if figures["stability"] else {}
     stability = [
@@ -145,6 +150,12 @@ def print_scorecard(scored: ScoredFiles) -> None:
     _print_list("Stability", stability)
     _print_list("Findings", figures["findings"] + findings)
     _print_list("Limits", limits(scored.whole.weights))
+
+
+def _print_groups(by: str, cards: dict[str, Scorecard]) -> None:
+    rows = [_group_row(name, cards[name].to_json()) for name in list(cards)[-GROUPS_IN_TREND:]]
+    cut = f": the last {len(rows)} of {len(cards):,}" if len(rows) < len(cards) else ""
+    print_table([by, "overall", *map(_short, COMPONENTS), "status"], rows, title=f"\nBy {by}{cut}")
 
 
 def _group_row(name: str, figures: Json) -> list[str]:

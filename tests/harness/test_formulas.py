@@ -161,7 +161,7 @@ def test_integrity_weighs_schema_attribution_dedupe_and_lifecycle(log, card):
     assert integrity["score"] == 81.6  # 10/12 × 30 + 7/8 × 25 + 8/10 × 20 + 3/4 × 25 = 81.625
     assert (integrity["coverage"], integrity["status"], result["event_count"]) == (0.75, INSUFFICIENT, 8)
     findings = "\n".join(integrity["findings"])
-    assert "events.jsonl:10, events.jsonl:12" in findings
+    assert "events.jsonl:10, 12" in findings
     assert "events.jsonl:13: Expected `object`" in findings
     assert "events.jsonl:14" in findings
 
