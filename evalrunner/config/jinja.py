@@ -32,7 +32,7 @@ _FILTERS = """abs capitalize count d default dictsort e escape first float group
 _METHODS = """capitalize count endswith find get items keys lower lstrip rsplit rstrip split splitlines startswith strip
     title upper values"""
 _REFUSED = (nodes.Macro, nodes.CallBlock, nodes.Block, nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport)
-_CHARGED = (nodes.BinExpr, nodes.Call, nodes.Concat, nodes.Dict, nodes.Getitem, nodes.List, nodes.Tuple)
+_CHARGED = (nodes.BinExpr, nodes.Call, nodes.Concat, nodes.Dict, nodes.List, nodes.Tuple)
 _WIDE_FORMAT = re.compile(r"%(?:\([^)]*\))?[-#+ 0-9.]*?(?:\*|[0-9]{4})")
 
 
@@ -86,8 +86,12 @@ class _Meter(NodeTransformer):
         elif isinstance(node, nodes.For):
             node.iter = _charged(node.iter, "_charged_items")
         elif isinstance(node, nodes.Filter) and node.node is not None:
-            node.node = _charged(node.node)
+            node.node = node.node if node.name == "length" else _charged(node.node, "_scanned")
             return _charged(node)
+        elif isinstance(node, nodes.Operand | nodes.Compare):
+            node.expr = _charged(node.expr, "_scanned")
+        elif isinstance(node, nodes.Getattr | nodes.Getitem):
+            node.node = _charged(node.node, "_scanned")
         elif isinstance(node, _CHARGED) and getattr(node, "ctx", "load") == "load":
             return _charged(node)
         return node
@@ -106,6 +110,14 @@ def _charge(context: Context, value: Any) -> Any:
         if isinstance(item, list | tuple | dict | range | MappingView):
             pending += item.values() if isinstance(item, dict) else item  # type: ignore[arg-type]
         _check_size(MAX_WORK - budget[0] + STEP * len(pending))
+    return value
+
+
+@jinja2.pass_context
+def _charge_for_scanning(context: Context, value: Any) -> Any:
+    """Looking through a value costs its length, and not all that is inside it."""
+    context[_BUDGET][0] -= len(value) if isinstance(value, str | list) else 0
+    _check_size(MAX_WORK - context[_BUDGET][0])
     return value
 
 
@@ -152,7 +164,9 @@ def _to_json(value: Any, indent: int | None = None) -> str:
 
 
 def _printed(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else _to_json(value)
+    if isinstance(value, str | jinja2.Undefined):  # an undefined name raises; an `if` with no `else` is empty
+        return str(value)
+    return "" if value is None else _to_json(value)
 
 
 def _as_data(value: Any) -> Any:
@@ -202,6 +216,7 @@ _ENVIRONMENT.globals = {name: _ENVIRONMENT.globals[name] for name in ("range", "
 _ENVIRONMENT.filters = {name: _ENVIRONMENT.filters[name] for name in _FILTERS.split()} | {
     "_charged": _charge,
     "_charged_items": _charge_items,
+    "_scanned": _charge_for_scanning,
     "format": _format,
     "indent": _indent,
     "join": _join,

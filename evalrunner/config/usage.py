@@ -112,7 +112,8 @@ def _templates(spec: Json, key: str, site: Site, given: frozenset[str] = frozens
             continue
         for name in sorted(names.intersection(ANSWER_KEY)):
             report_answer_key(name, at)
-        yield Template(text, key, at, names - given - set(ANSWER_KEY), names & given)
+        if names.isdisjoint(ANSWER_KEY):
+            yield Template(text, key, at, names - given, names & given)
 
 
 def report_answer_key(name: str, site: Site) -> None:

@@ -1,0 +1,83 @@
+import pytest
+
+from evalrunner.config import TemplateError, json_path, render, render_data, template_names
+
+VALUES = {"input": {"items": ["é", 2], "note": "<{{ secret }}>"}, "name": "Zoë", "none": None, "empty": None}
+
+
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("{{ input }}\n", '{"items": ["é", 2], "note": "<{{ secret }}>"}\n'),
+        ("{{ input.note }} {{ input.items }}\n", '<{{ secret }}> ["é", 2]\n'),
+        ("{{ input.note | tojson }}", '"<{{ secret }}>"'),
+        ("[{{ empty }}][{{ empty | string }}]", "[][]"),
+        ("{% for item in input.items %}{{ loop.index }}/{{ loop.length }}:{{ item }} {% endfor %}", "1/2:é 2/2:2 "),
+        ("{{ missing | default('none') }}{% if missing is defined %}!{% endif %}", "none"),
+        (
+            "{{ ', '.join(input.items) }} {{ name.replace('ë', 'e') | upper }} {{ '%.2f' | format(1.5) }}",
+            "é, 2 ZOE 1.50",
+        ),
+        ("{% for key, value in {'a': 1}.items() %}{{ key }}={{ value }}{% endfor %}", "a=1"),
+        ("{{ name if not name }}{% filter upper %}a{% endfilter %}", "A"),
+        ('{"a": {"b": 1}} {% raw %}{{ x }}{% endraw %}', '{"a": {"b": 1}} {{ x }}'),
+    ],
+)
+def test_templates_print_data_as_json_and_never_render_a_value(template, text):
+    assert render(template, VALUES) == text
+
+
+def test_a_lone_expression_keeps_its_type():
+    body = {"a": "{{ input.items }}", "b": ["{{ empty }}", "hi {{ name }}", "{{ name }}{{ name }}", 1]}
+
+    assert render_data(body, VALUES) == {"a": ["é", 2], "b": [None, "hi Zoë", "ZoëZoë", 1]}
+
+
+def test_only_outside_names_are_listed():
+    assert template_names("{% for x in rows %}{{ x }}{{ city | upper }}{% endfor %}{{ range(2) }}") == {"rows", "city"}
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ missing }}",
+        "{{ input.missing }}",
+        "{{ [missing] }}",
+        "{{ name.__class__ }}",
+        "{{ name.upper }}",
+        "{{ input.clear() }}",
+        "{% include 'eval.yaml' %}",
+        "{{ 1 / 0 }}",
+        "{{ " + "(" * 2000 + "1" + ")" * 2000 + " }}",
+        "{{ 'x' * 10 ** 12 }}",
+        "{{ 9 ** (9 ** 9) }}",
+        "{{ '%999999999999d' % 1 }}",
+        "{{ '{:999999999999}'.format(1) }}",
+        "{{ name.ljust(10 ** 12) }}",
+        "{{ name | center(10 ** 12) }}",
+        "{{ 'a\nb' | indent(10 ** 12) }}",
+        "{{ ('x' * 10 ** 6) | replace('x', 'x' * 10 ** 6) }}",
+        "{{ ('x' * 10 ** 6).join(range(10 ** 5)) }}",
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+        "{% set a = 'xx' %}" + "{% set a = a ~ a %}" * 60,
+        "{% set a = [1] %}" + "{% set a = [a, a] %}" * 60 + "{{ a }}",
+        "{% macro f() %}{{ f() }}{{ f() }}{% endmacro %}{{ f() }}",
+    ],
+    ids=lambda template: template[:40],
+)
+def test_a_template_that_is_wrong_reaches_out_or_does_too_much_is_refused(template):
+    with pytest.raises(TemplateError):
+        render(template, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("path", "found"),
+    [("$.a[0].b", [0]), ("a.0.b", [0]), ("a[-1].b", [None]), ("$.a[*].b", [0, None]), ("a.2.b", []), ("$['x y']", [1])],
+)
+def test_json_paths_come_in_both_styles(path, found):
+    assert json_path({"a": [{"b": 0}, {"b": None}], "x y": 1}, path) == found
+
+
+def test_a_malformed_json_path_is_an_error_not_an_empty_result():
+    with pytest.raises(ValueError, match="not valid"):
+        json_path({}, "$.a[")
