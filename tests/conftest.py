@@ -83,3 +83,9 @@ def write_eval(write):
         return write(file, config)
 
     return write_eval
+
+
+@pytest.fixture
+def run(evalrunner):
+    """Runs eval.yaml into the folder `out`."""
+    return lambda *args, out="out": evalrunner("run", "eval.yaml", "--out", out, *args)

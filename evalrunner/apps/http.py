@@ -12,7 +12,7 @@ from evalrunner.apps.program import Program
 from evalrunner.cases import message_text
 from evalrunner.config import expand_variables, json_path, render, render_data
 from evalrunner.errors import AppError, FatalError
-from evalrunner.llm import CallFailed, Transient, with_retries
+from evalrunner.llm import CallFailed, Transient, retry_after, with_retries
 from evalrunner.records import Json, Reply, Variant
 from evalrunner.store import inline_attachments, map_text
 
@@ -140,7 +140,6 @@ def _raise_for(response: "aiohttp.ClientResponse", message: str) -> None:
     if response.status == 401:
         raise FatalError(message)
     if response.status in (408, 429) or response.status >= 500:
-        wait = response.headers.get("retry-after", "")
-        raise Transient(message, retry_after=float(wait) if wait.isdecimal() else None)
+        raise Transient(message, retry_after(response.headers))
     if response.status >= 300:
         raise AppError(message)

@@ -48,9 +48,6 @@ class ModelApp:
         for _ in range(self.spec["max_turns"]):
             completion = await self._complete(task, exchange)
             exchange.record(_step(completion, output=paused + completion.text))
-            if completion.stop_reason == "refusal":
-                exchange.output = ""  # what came before a refusal is not an answer
-                return
             if completion.content:
                 exchange.messages.append({"role": "assistant", "content": completion.content})
             if completion.stop_reason == "pause_turn":

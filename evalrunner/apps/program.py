@@ -1,5 +1,6 @@
 """What the apps that are the user's own code have in common: `python`, `command` and `http`."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -12,7 +13,6 @@ from evalrunner.apps.messages import user_message
 from evalrunner.cases import is_conversation, message_text, to_anthropic
 from evalrunner.errors import AppError, did_you_mean
 from evalrunner.llm import price
-from evalrunner.process import ProcessError
 from evalrunner.records import Case, Json, Reply, Variant, as_text
 
 REPLY_FIELDS = frozenset(field.name for field in fields(Reply))
@@ -24,6 +24,7 @@ class Program(ABC):
     def __init__(self, variant: Variant, context: Context) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
         self._dearest: float | None = None
+        self._first = asyncio.Lock()
 
     @abstractmethod
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
@@ -38,16 +39,7 @@ class Program(ABC):
         return [user_message(as_text(task.input))] if task.input is not None or task.attachments else []
 
     async def answer(self, task: Task, exchange: Exchange) -> None:
-        budget = self.context.llm.budget
-        async with budget.hold(self._expected_cost()):
-            try:
-                reply = self._priced(
-                    await self.call(exchange.messages if exchange.continues else task.input, task, exchange)
-                )
-            except ProcessError as error:
-                raise AppError(str(error)) from error
-            budget.charge(reply.cost_usd or 0.0)
-            self._dearest = max(self._dearest or 0.0, reply.cost_usd or 0.0)
+        reply = await self._within_budget(task, exchange)
         exchange.record(reply)
         if reply.error:
             raise AppError(reply.error)
@@ -55,12 +47,23 @@ class Program(ABC):
             exchange.state = reply.state
         extend_conversation(exchange, reply)
 
-    def _expected_cost(self) -> float:
-        """Only the app knows its cost. Until it has told one, a budget lets a single call fly."""
+    async def _within_budget(self, task: Task, exchange: Exchange) -> Reply:
+        """Only the app knows its cost, so under a budget one call goes first, and the rest hold the dearest yet."""
+        if self.context.llm.budget.limit is not None:
+            async with self._first:
+                if self._dearest is None:
+                    return await self._paid(task, exchange)
+        return await self._paid(task, exchange)
+
+    async def _paid(self, task: Task, exchange: Exchange) -> Reply:
         budget = self.context.llm.budget
-        if self._dearest is None and budget.limit is not None:
-            return max(budget.limit - budget.spent, 0.0)
-        return self._dearest or 0.0
+        async with budget.hold(self._dearest or 0.0):
+            reply = self._priced(
+                await self.call(exchange.messages if exchange.continues else task.input, task, exchange)
+            )
+            budget.charge(reply.cost_usd)
+        self._dearest = max(self._dearest or 0.0, reply.cost_usd or 0.0)
+        return reply
 
     def _priced(self, reply: Reply) -> Reply:
         model = reply.model or self.variant.model

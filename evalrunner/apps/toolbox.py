@@ -64,6 +64,8 @@ class Toolbox:
                 return await BUILTIN_TOOLS[spec["builtin"]].run(task.workspace, arguments, self.context.timeout_s)
             return await self._call(name, arguments, task, exchange), False
         except ProcessError as error:
+            if error.state is not None:  # what a tool did before it raised still happened
+                exchange.state = error.state
             if error.raised:
                 return error.summary, True
             raise AppError(f"the tool {name} failed: {error}") from error

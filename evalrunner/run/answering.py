@@ -102,7 +102,8 @@ def _read_trace(path: Path) -> list[str]:
         return []
     if path.stat().st_size > LARGEST_TRACE:
         raise AppError(f"the harness log is larger than {LARGEST_TRACE >> 20} MB")
-    return [line.decode("utf-8-sig", errors="replace") for line in path.read_bytes().splitlines()]
+    # An undecodable byte becomes \xNN, which is not JSON, so its line counts as invalid.
+    return [line.decode("utf-8-sig", errors="backslashreplace") for line in path.read_bytes().splitlines()]
 
 
 def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Transcript:

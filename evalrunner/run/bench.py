@@ -33,9 +33,16 @@ class Bench:
 @asynccontextmanager
 async def open_bench(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[Bench]:
     folder, settings, extra_env = folder.absolute(), evaluation.settings, dict(options.extra_env)
-    earlier = [path.absolute() for path in (options.reuse, options.regrade) if path]
-    private = options.private | evaluation.case_files | {evaluation.folder, folder, REPORTS.absolute(), *earlier}
+    private = _private(evaluation, folder, options)
     async with Workers(extra_env=extra_env) as workers, AsyncExitStack() as resources:
         context = Context(evaluation.folder, folder, settings, llm, workers, extra_env, resources)
         answerer = Answerer([] if options.regrade else evaluation.variants, context, private)
         yield Bench(answerer, Panel(Tools(evaluation.folder, settings, llm, workers, private, extra_env, folder)))
+
+
+def _private(evaluation: Eval, folder: Path, options: Options) -> frozenset[Path]:
+    """What no sandbox shows and no workspace copies: the answer key, secrets and other trials."""
+    runs = [path.absolute() for path in (folder, REPORTS, options.reuse, options.regrade) if path]
+    env_files = [evaluation.folder / v.app["env_file"] for v in evaluation.variants if "env_file" in v.app]
+    answer_key = {evaluation.folder, evaluation.path, *evaluation.case_files, *evaluation.grader_files}
+    return options.private | answer_key | {*runs, *env_files}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from evalrunner.config import Eval, load_eval
+from evalrunner.config import Eval, load_eval, read_environment
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Key, Transcript
 from evalrunner.run.reuse import take
@@ -21,6 +21,8 @@ def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]
     # A judge is checked against the models that really gave the answers.
     models = [variant.model for variant in manifest.variants if variant.model]
     evaluation = load_eval(path, models=list(dict.fromkeys(models)))
+    for variant in evaluation.variants:
+        read_environment(variant.app, evaluation.folder)  # so that graders see what stands behind hidden values
     stored = [case for _, case in read_lines(source / CASES, Case)]
     if not (matched := _match(stored, evaluation.cases)):
         cause = f"none of its cases is in {path} with the same input"

@@ -20,7 +20,7 @@ from evalrunner.run.preflight import distinct_panels, endpoints, preflight
 from evalrunner.run.regrade import Regradable
 from evalrunner.run.reuse import Reusable, copy_attachments, stored_transcript
 from evalrunner.run.schedule import Grading, Scheduler, Widths
-from evalrunner.store import Journal, Manifest, StoredRun, locked, read_lines, write_json
+from evalrunner.store import SECRETS, Journal, Manifest, StoredRun, locked, read_lines, write_json
 from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 
 FINISHED = ("graded", "truncated")
@@ -138,6 +138,7 @@ async def open_runner(
         await preflight(evaluation, bench)
         for endpoint in endpoints(evaluation, bench):
             llm.check_credentials(endpoint)
+        SECRETS.spare(lambda: repr([folder.absolute(), manifest, evaluation.cases]))
         stack.enter_context(locked(folder))
         manifest = begin(folder, manifest, evaluation.cases, allow_changes=options.allow_changes)
         if earlier:

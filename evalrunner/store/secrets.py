@@ -15,9 +15,11 @@ class Secrets:
 
     def __init__(self) -> None:
         self._markers: dict[str, str] = {}
+        self._public: set[str] = set()
 
     def add(self, variables: Mapping[str, str]) -> None:
         found = {value: f"[hidden {name}]" for name, value in variables.items() if len(value) >= SHORTEST}
+        found = {value: marker for value, marker in found.items() if value not in self._public}
         # Longest first, since one value may hold another.
         self._markers = dict(sorted((found | self._markers).items(), key=lambda item: -len(item[0])))
 
@@ -25,8 +27,15 @@ class Secrets:
         """Add those whose names say that they are secret."""
         self.add({name: value for name, value in variables.items() if SECRET_NAME.search(name)})
 
+    def spare(self, public: Callable[[], str]) -> None:
+        """A setting in .env is no secret if the eval spells it out: hiding a model's name would garble the run."""
+        if plain := [value for value, marker in self._markers.items() if not SECRET_NAME.search(marker[:-1])]:
+            text = public()
+            self._public.update(value for value in plain if value in text)
+            self._markers = {value: marker for value, marker in self._markers.items() if value not in self._public}
+
     def clear(self) -> None:
-        self._markers = {}
+        self._markers, self._public = {}, set()
 
     def may_be_in(self, encoded: bytes) -> bool:
         """A quick test of a JSON document. JSON may escape a value, so look for its longest plain stretch."""

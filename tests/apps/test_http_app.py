@@ -1,0 +1,109 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from tests.reading import everything_in, results, transcripts
+
+TOKEN = "tok-0123456789"
+
+
+class Echo(BaseHTTPRequestHandler):
+    """Answers with what it got. `server.statuses` are used up first."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        got = {"body": body, "query": parse_qs(urlsplit(self.path).query), "auth": self.headers["authorization"]}
+        self.server.got.append(got)
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
+        self.send_header("retry-after", "0")
+        self.send_header("location", "/elsewhere")
+        self.end_headers()
+        self.wfile.write(json.dumps(got).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def service(write_eval, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        server.got, server.statuses = [], []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("SERVICE", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("SERVICE_LOGIN", TOKEN)
+        server.evaluate = lambda cases, **app: write_eval(
+            cases, app={"type": "http", "url": "${SERVICE}/ask", "output": "$.body.input"} | app
+        )
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("body", [{"input": "{{ input }}"}, '{"input": "{{ input }}"}'])
+def test_case_text_stays_text_in_the_address_and_the_body(body, service, run):
+    text = '", "admin": true, "x": "${SERVICE_LOGIN} {{ 1 }} &b=#/é'
+    service.evaluate([{"id": "a", "input": text, "expected": text}], url="${SERVICE}/ask?q={{ input }}", body=body)
+
+    assert run().exit_code == 0
+    assert (service.got[0]["body"], service.got[0]["query"]) == ({"input": text}, {"q": [text]})
+
+
+def test_a_variable_is_sent_and_never_stored(service, run):
+    service.evaluate({"a": "a"}, headers={"Authorization": "Bearer ${SERVICE_LOGIN}"}, output="auth")
+
+    result = run()
+
+    assert service.got[0]["auth"] == f"Bearer {TOKEN}"
+    assert TOKEN not in everything_in() + result.output
+
+
+@pytest.mark.parametrize(
+    ("statuses", "status", "attempts"), [([503, 429], "graded", 3), ([400], "errored", 1), ([302], "errored", 1)]
+)
+def test_only_passing_failures_are_retried(statuses, status, attempts, service, run):
+    service.evaluate({"a": "a"})
+    service.statuses += statuses
+
+    run()
+
+    assert (results()["a"]["status"], results()["a"]["attempts"], len(service.got)) == (status, attempts, attempts)
+
+
+def test_a_refused_login_stops_the_run(service, run):
+    service.evaluate({str(n): "x" for n in range(100)})
+    service.statuses += [401] * 100
+
+    result = run()
+
+    assert (result.exit_code, result.stderr.count("401")) == (3, 1)
+    assert len(service.got) <= 8
+
+
+def test_a_response_without_the_output_is_an_error_and_not_a_wrong_answer(service, run):
+    service.evaluate({"a": "a"}, output="$.answer")
+
+    run()
+
+    assert "nothing at $.answer" in results()["a"]["error"]
+
+
+def test_a_conversation_keeps_one_session(service, run):
+    cases = [{"id": "a", "input": "one", "turns": ["two"], "expected": "two"}]
+    service.evaluate(cases, body={"input": "{{ message }}", "id": "{{ session }}", "all": "{{ messages }}"})
+
+    run()
+
+    first, second = (got["body"] for got in service.got)
+    assert first["id"] == second["id"]
+    assert second["all"] == transcripts()["a"]["messages"][:3]
+
+
+def test_a_service_s_answers_are_never_reused(service, run):
+    service.evaluate({"a": "a"})
+
+    run()
+    run("--reuse", "out", out="again")
+
+    assert len(service.got) == 2

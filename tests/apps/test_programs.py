@@ -1,0 +1,187 @@
+import json
+import sys
+
+import pytest
+
+from tests.reading import everything_in, results, summary, transcripts
+
+
+@pytest.fixture
+def python_app(write, write_eval):
+    def python_app(source, cases, app=None, **settings):
+        write("app.py", source)
+        write_eval(cases, app={"type": "python", "function": "app.py:answer"} | (app or {}), **settings)
+
+    return python_app
+
+
+@pytest.fixture
+def command_app(write, write_eval):
+    def command_app(source, cases, *arguments, output="text", **settings):
+        write("app.py", source)
+        app = {"type": "command", "run": [sys.executable, "app.py", *arguments], "output": output}
+        write_eval(cases, app=app, **settings)
+
+    return command_app
+
+
+def test_a_function_that_prints_hangs_or_dies_costs_only_its_own_trial(python_app, run):
+    source = """
+        import os, time
+        def answer(input):
+            print("noise")
+            if input == "hang": time.sleep(60)
+            if input == "die": os._exit(1)
+            if input == "raise": raise KeyError("oops")
+            return "ok"
+    """
+    python_app(source, dict.fromkeys(["fine", "hang", "die", "raise", "also fine"], "ok"), limits={"timeout_s": 1})
+
+    result = run("--json")
+
+    assert json.loads(result.stdout)["variants"][0]["trials"]["passed"] == 2
+    assert {case for case, row in results().items() if row["status"] == "errored"} == {"hang", "die", "raise"}
+    assert "KeyError" in results()["raise"]["error"]
+
+
+def test_a_function_gets_what_it_names_and_never_the_answer_key(python_app, write, run):
+    write("cases.csv", "id,text,category,reason,team\na,hi,billing,why,red\n")
+    cases = [{"file": "cases.csv", "columns": {"input": "text", "expected": "category"}}]
+    source = "def answer(input, model, effort, vars): return [input, model, effort, vars]"
+    python_app(source, cases, models=["mine"], efforts=["low"])
+
+    run()
+
+    assert transcripts()["a"]["output"] == ["hi", "mine", "low", {"team": "red"}]
+    assert summary()["variants"][0]["cost_usd"] is None
+
+
+def test_an_effort_that_a_function_cannot_take_is_refused(python_app, run):
+    python_app("def answer(input): return input", {"a": "a"}, efforts=["low"])
+
+    result = run()
+
+    assert result.exit_code == 2
+    assert "no parameter `effort`" in result.stderr
+
+
+def test_a_reply_s_usage_is_priced_and_a_budget_stops_the_app(python_app, run):
+    source = """
+        from evalrunner import Reply
+        def answer(input):
+            return Reply("ok", usage={"prompt_tokens": 1_000_000, "completion_tokens": 0}, model="claude-haiku-4-5")
+    """
+    python_app(source, dict.fromkeys("abcdefgh", "ok"), limits={"budget_usd": 3.5})
+
+    assert run().exit_code == 3
+    assert [row["cost_usd"] for row in results().values()] == [1, 1, 1]
+
+
+def test_a_function_holds_a_conversation_through_its_messages(python_app, run):
+    source = "def answer(input): return ' '.join(message['content'] for message in input)"
+    python_app(source, [{"id": "a", "input": "one", "turns": ["two"], "expected": "one one two"}])
+
+    run()
+
+    assert results()["a"]["passed"]
+
+
+def test_env_values_reach_the_app_and_no_file(python_app, write, run, evalrunner):
+    write(".env", "SERVICE_URL=db://user:hunter2hunter2@host\n")
+    source = "import os\ndef answer(input): return 'it is ' + os.environ['SERVICE_URL']"
+    graders = [{"type": "regex", "value": "user:[a-z0-9]+@", "negate": True}]
+    python_app(source, {"leak": None}, app={"env_file": ".env"}, graders=graders)
+
+    run()
+    evalrunner("regrade", "out", "--out", "again")
+
+    assert results()["leak"]["passed"] is results("again")["leak"]["passed"] is False
+    assert "db://user:hunter2hunter2@host" not in everything_in() + everything_in("again")
+
+
+def test_a_command_gets_text_on_stdin_and_its_setting_in_argv_and_environment(command_app, run):
+    source = """
+        import os, sys
+        text = sys.stdin.read()
+        if text == "fail": sys.exit("it broke")
+        print(text, sys.argv[1], os.environ["EVALRUNNER_EFFORT"], os.environ["EVALRUNNER_REPEAT"])
+    """
+    command_app(source, {"$(echo hi)": "$(echo hi) m low 0", "fail": "x"}, "{{ model }}", models=["m"], efforts=["low"])
+
+    run()
+
+    assert results()["$(echo hi)"]["passed"]
+    assert results()["fail"]["error"] == "the command exited with 1: it broke"
+
+
+@pytest.mark.parametrize(
+    ("stdout", "error"),
+    [
+        ('{"output": 0, "cost_usd": 0.5}', None),
+        ("hello", "not JSON"),
+        ('{"outptu": 0}', 'did you mean "output"'),
+        ('{"output": 0, "messages": [{"x": 1}]}', "chat messages"),
+        ("[0]", "not valid"),
+    ],
+)
+def test_a_command_s_json_is_a_reply_or_a_clear_error(stdout, error, command_app, run):
+    command_app("print(input())", [{"id": "a", "input": stdout, "expected": "0"}], output="json")
+
+    run()
+
+    row = results()["a"]
+    assert error in row["error"] if error else (row["passed"], row["cost_usd"]) == (True, 0.5)
+
+
+def test_claude_code_s_stream_becomes_a_transcript(command_app, write, run):
+    call = {"type": "tool_use", "id": "t1", "name": "Skill", "input": {"skill": "pdf"}}
+    events = [
+        {"type": "system", "subtype": "init", "model": "claude-opus-5-6"},
+        {"type": "assistant", "message": {"content": [{"type": "text", "text": "Let me see."}]}},
+        {"type": "assistant", "message": {"content": [call]}},
+        {"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "t1", "content": "ok"}]}},
+        {"type": "assistant", "message": {"content": [{"type": "text", "text": "Done."}]}},
+    ]
+    result = {"type": "result", "total_cost_usd": 0.25, "usage": {"input_tokens": 5, "server_tool_use": {}}}
+    write("good.jsonl", [*events, result | {"subtype": "success", "result": "Done."}])
+    write("long.jsonl", [*events, result | {"subtype": "error_max_turns", "is_error": True}])
+    write("bad.jsonl", [result | {"subtype": "success", "is_error": True, "result": "Credit balance is too low"}])
+    write("cut.jsonl", events)
+    graders = [{"type": "tool_calls", "required": ["Skill"]}]
+    source = "print(open(input() + '.jsonl').read())"
+    command_app(source, dict.fromkeys(["good", "long", "bad", "cut"]), output="claude-code", graders=graders)
+
+    run()
+
+    assert {case: row["passed"] for case, row in results().items()} == {
+        "good": True,
+        "long": True,
+        "bad": None,
+        "cut": None,
+    }
+    good = transcripts()["good"]
+    assert (good["output"], good["cost_usd"], good["model"], len(good["messages"])) == (
+        "Done.",
+        0.25,
+        "claude-opus-5-6",
+        4,
+    )
+    assert results()["long"]["stop_reason"] == "max_turns"
+
+
+def test_a_missing_program_is_refused_before_the_run(write_eval, run):
+    write_eval({"a": "a"}, app={"type": "command", "run": ["no-such-program-here"]})
+
+    result = run()
+
+    assert result.exit_code == 2
+    assert "no-such-program-here" in result.stderr
+
+
+def test_a_setting_in_the_env_file_that_the_eval_spells_out_is_not_hidden(python_app, write, run):
+    write(".env", "DEFAULT_MODEL=claude-haiku-5-5\n")
+    source = "def answer(input, model): return 'ok'"
+    python_app(source, {"a": "ok"}, app={"env_file": ".env"}, models=["claude-haiku-5-5"])
+
+    assert (run().exit_code, run().exit_code) == (0, 0)
+    assert summary()["variants"][0]["id"] == "claude-haiku-5-5"
