@@ -22,31 +22,31 @@ _NUMBER = re.compile(r"[-+<$]*\d[\d,.]*(%|x| m?s| min| h)?( to .*)?|n/a|")
 def print_summary(summary: Json) -> None:
     variants = summary["variants"]
     print_table(*wording.score_table(variants), title=f"{summary['name']}: {wording.scope(summary)}")
-    _print_line("")
+    print_line("")
     for variant in variants:
-        _print_line("\n  ".join(wording.remarks(variant)), f"{variant['id']}:" if len(variants) > 1 else "")
+        print_line("\n  ".join(wording.remarks(variant)), f"{variant['id']}:" if len(variants) > 1 else "")
     if summary["comparisons"]:
-        _print_line(f"\nAgainst {variants[0]['id']}:")
+        print_line(f"\nAgainst {variants[0]['id']}:")
     for comparison in summary["comparisons"]:
         words, tone = wording.verdict(comparison)
-        _print_line(f"{comparison['b']['variant']}, {wording.change(comparison)}", f"  {words}:", tone)
+        print_line(f"{comparison['b']['variant']}, {wording.change(comparison)}", f"  {words}:", tone)
     print_diagnostics(summary["diagnostics"])
     if summary["gates"]:
-        _print_line("")
+        print_line("")
     for gate in summary["gates"]:
         words, tone = wording.GATE_VERDICTS[gate["verdict"]]
-        _print_line(wording.about_variant(gate), f"Gate {gate['gate']} {words.lower()}:", tone)
+        print_line(wording.about_variant(gate), f"Gate {gate['gate']} {words.lower()}:", tone)
 
 
 def print_comparison(comparison: Json) -> None:
     print_table(*wording.sides_table(comparison))
     words, tone = wording.verdict(comparison)
-    _print_line(wording.change(comparison), f"\n{words}:", tone)
+    print_line(wording.change(comparison), f"\n{words}:", tone)
     for line in (*wording.caveats(comparison), *wording.ratios(comparison)):
-        _print_line(line)
+        print_line(line)
     for name in ("broken", "fixed"):
         if ids := comparison[name]:
-            _print_line(_some(ids), f"{len(ids):,} {name}:")
+            print_line(_some(ids), f"{len(ids):,} {name}:")
 
 
 def print_diagnostics(diagnostics: Iterable[Json]) -> None:
@@ -57,7 +57,7 @@ def print_diagnostics(diagnostics: Iterable[Json]) -> None:
             item.get("cases") and f"cases: {_some(item['cases'])}",
         ]
         label = f"\n{item['severity']} [{item['code']}]:"
-        _print_line("\n  ".join(filter(None, lines)), label, wording.SEVERITY_TONES[item["severity"]])
+        print_line("\n  ".join(filter(None, lines)), label, wording.SEVERITY_TONES[item["severity"]])
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
@@ -75,12 +75,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
     for row in body:
         table.add_row(*map(Text, row))
     if title:
-        _print_line("", title)
+        print_line("", title)
     if console.measure(table, options=console.options.update_width(_UNLIMITED)).maximum <= console.width:
         console.print(table)
         return
     for name, *cells in body:
-        _print_line("".join(f"\n  {header}: {cell}" for header, cell in zip(head[1:], cells, strict=False)), name)
+        print_line("".join(f"\n  {header}: {cell}" for header, cell in zip(head[1:], cells, strict=False)), name)
 
 
 def _some(ids: Sequence[str]) -> str:
@@ -88,7 +88,7 @@ def _some(ids: Sequence[str]) -> str:
     return ", ".join(clip(case_id, 40) for case_id in ids[:LISTED]) + rest
 
 
-def _print_line(text: str, label: str = "", tone: str = "") -> None:
+def print_line(text: str, label: str = "", tone: str = "") -> None:
     from rich.text import Text
 
     gap = " " if label and text and not text.startswith("\n") else ""
