@@ -26,8 +26,8 @@ claim that the answer avoids something holds if that thing is absent. A claim wi
 does not arise. Length, confidence and polish count only where a claim asks for them.
 
 Reply with one JSON object and nothing else. It has an entry for every claim, named claim_1, claim_2 and so on. In \
-each, "evidence" comes first: a short quotation from the material that settles the claim, or a sentence naming what \
-is missing. Then "holds" is true or false."""
+each, "evidence" comes first: a short quotation from the application's own work, never from the reference, that \
+settles the claim, or a sentence naming what is missing. Then "holds" is true or false."""
 
 _VERDICT = object_schema({"evidence": {"type": "string"}, "holds": {"type": "boolean"}})
 
@@ -60,9 +60,9 @@ class Judge(Asking):
         case = job.case
         whole = self.transcript or bool(case.turns)  # a reply to the last turn makes no sense without the others
         parts: list[Part] = (whole and conversation_parts(job.transcript.messages)) or task_parts(job)
-        parts.append(("answer", as_text(job.transcript.output)))
         if self.show_expected and case.expected is not None:
             parts.append(("reference", as_text(case.expected)))
+        parts.append(("answer", as_text(job.transcript.output)))
         own = f"Claims for this case:\n{numbered(case.rubric, len(self.rubric) + 1)}\n\n" if case.rubric else ""
         text = f"{fenced(parts)}\n\n{own}Give your evidence and verdict for every claim."
         return user_message(job, text, whole_transcript=whole)

@@ -12,7 +12,7 @@ class Seat:
     def __init__(self, spec: Json) -> None:
         self.spec = spec
         self.type: str = spec["type"]
-        self.name: str = spec.get("name", self.type)
+        self.name: str = spec.get("name") or self.type
         self.weight = float(spec.get("weight", 1))
         self.is_instant = self.type in INSTANT_GRADERS
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, Tools, verdict
@@ -53,7 +54,8 @@ class File:
     async def grade(self, job: Job) -> Grade:
         async with restored(job, with_hidden=False) as workspace:
             content = workspace.read(self.path)
-            exists = content is not None or os.path.lexists(workspace.path / self.path)
+            place = Path(os.path.realpath(workspace.path / self.path))
+            exists = content is not None or (place.is_relative_to(workspace.path) and os.path.exists(place))  # a folder
         if not (exists and self._content_graders):
             return verdict(exists == self.exists, f"{self.path} {'exists' if exists else 'does not exist'}")
         if (text := _text(content)) is None:

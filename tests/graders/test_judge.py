@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.fake_api import (
+    Answer,
     http_error,
     last_user_text,
     overloaded,
