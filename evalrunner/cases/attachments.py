@@ -1,7 +1,6 @@
 """Images and PDFs, checked against the API's limits before anything is sent."""
 
 import io
-import logging
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -82,6 +81,8 @@ def _read_image(content: bytes, path: Path) -> tuple[str, int]:
 
 
 def _count_pages(content: bytes, path: Path) -> int:
+    import logging
+
     from pypdf import PdfReader
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # it logs every flaw that it works around

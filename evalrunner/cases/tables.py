@@ -29,7 +29,10 @@ def delimited_rows(text: str, file: str, usual: str, wanted: Collection[str]) ->
     names = heads[delimiter][find_header(heads[delimiter], wanted)][1] if heads[delimiter] else []
     padded = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
     problems: list[Problem] = []
-    yield from table_rows(_lines(text, delimiter, padded, file, problems), file, wanted)
+    lines = _lines(text, delimiter, padded, file, problems)
+    if delimiter == "\t" and _quotes_are_text(text):
+        lines = ((number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1))
+    yield from table_rows(lines, file, wanted)
     yield from problems
 
 
@@ -46,7 +49,7 @@ def table_rows(lines: Iterable[Line], file: str, wanted: Collection[str]) -> Ite
     for number, cells in chain(head[at + 1 :], filled):
         if len(cells) != len(names) and (len(cells) < len(names) or _width(cells) > len(names)):
             yield _ragged(f"{file}:{number}", len(cells), len(names))
-        elif cells != header:  # joined exports repeat it
+        elif cells != header or len(names) == 1:  # joined exports repeat it
             yield Row(f"{file}:{number}", dict(zip(names, cells, strict=False)))
 
 
@@ -97,6 +100,14 @@ def _lines(text: str, delimiter: str, padded: bool, file: str, problems: list[Pr
             fix = 'put the whole cell in quotes, and double each quote inside it: "say ""hi"""'
             problems.append(Problem(f"{file}:{number}", "a quote opens a cell here but does not close it", fix))
             yield number, []
+
+
+def _quotes_are_text(tsv: str) -> bool:
+    """Spreadsheets quote the cells of a TSV file, and double the quotes inside; most programs do neither."""
+    if '"' not in tsv or '""' in tsv:
+        return False
+    problems: list[Problem] = []
+    return any(problems for _ in _lines(tsv, "\t", False, "", problems))
 
 
 def _ragged(place: str, cells: int, columns: int) -> Problem:

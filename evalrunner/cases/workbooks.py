@@ -57,11 +57,21 @@ def _lines(book: CalamineWorkbook, name: str, survey: Survey, path: Path) -> lis
     if survey.rows * survey.columns > MAX_WORKBOOK_CELLS:  # calamine would allocate every one of them
         cause = f"sheet {quoted(name)} spans more than {MAX_WORKBOOK_CELLS:,} cells"
         raise InputError(Problem(str(path), cause, "clear any stray cell far from the table"))
-    rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-    return [
-        (row, [shown(value, survey.formats.get((row, column), "")) for column, value in enumerate(values, 1)])
-        for row, values in enumerate(rows, 1)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    rows = [
+        [shown(value, survey.formats.get((row, column), "")) for column, value in enumerate(values, 1)]
+        for row, values in enumerate(sheet.to_python(skip_empty_area=False), 1)
     ]
+    _fill_merged(rows, sheet.merged_cell_ranges)
+    return list(enumerate(rows, 1))
+
+
+def _fill_merged(rows: list[list[str]], ranges: list[tuple[tuple[int, int], tuple[int, int]]]) -> None:
+    """A cell merged down several rows shows its value beside each of them."""
+    for (top, column), (bottom, _) in ranges:
+        for cells in rows[top + 1 : bottom + 1]:
+            if column < len(cells) and any(cells):
+                cells[column] = rows[top][column]
 
 
 def _choose(sheets: dict[str, list[Line]], wanted: Collection[str], path: Path) -> str | None:

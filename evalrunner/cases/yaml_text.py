@@ -114,7 +114,7 @@ class _Builder:
     def node(self, event: Any, depth: int) -> Node:
         node = Node(None, event.start_mark.line + 1, event.start_mark.column + 1)
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(event.anchor, node, depth)
+            return self.alias(str(event.anchor), node, depth)
         if event.tag and event.tag not in _STANDARD_TAGS:
             self.refuse(node, f"the YAML tag {quoted(event.tag)} is not supported", "if it is text, put it in quotes")
         if isinstance(event, yaml.ScalarEvent):

@@ -3,30 +3,44 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache, partial
+from itertools import chain
 
 from evalrunner.cases.problems import quoted
 from evalrunner.config.sites import Site
+from evalrunner.config.spellings import usual_spellings
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, Variant
 
 _NEED_A_VALUE = ("exact", "contains", "regex", "label", "number", "state", "tool_calls")
 _OWN_VALUES = ("value", "required", "forbidden", "max_calls")
 _MODEL_DECORATION = re.compile(r"^.*?(?=claude-)|[-@]\d{8}|-v\d+:\d+$")  # a cloud's prefix, a date, a revision
+_suggest = lru_cache(maxsize=64)(did_you_mean)  # it is slow, and every row of a file asks the same
 
 
-def complete_grader(spec: Json, cases: Sequence[Case], settings: Json, variants: Sequence[Variant], site: Site) -> None:
-    """Fill in the defaults that depend on the cases or the app. `cases` are all of the eval's."""
-    if spec["type"] == "label" and "labels" not in spec:
-        spec["labels"] = _labels(spec, cases)
-    if spec["type"] == "judge":
-        spec.setdefault("transcript", "user" in settings or any(variant.app.get("tools") for variant in variants))
-    if spec["type"] == "pairwise":
-        spec["baseline"] = _baseline(spec["baseline"], cases, site.at("baseline"))
-    if spec["type"] in ("judge", "pairwise") and not spec["allow_self"]:
-        tested = {_MODEL_DECORATION.sub("", variant.model) for variant in variants if variant.model}
-        if _MODEL_DECORATION.sub("", spec["model"]) in tested:
-            cause = f"the judge {quoted(spec['model'])} is also a model under test, and models favour their own answers"
-            site.at("model").report(cause, "choose another model, or set `allow_self: true`")
+def complete_graders(
+    graders: list[tuple[Json, Site]], cases: Sequence[Case], settings: Json, variants: Sequence[Variant], site: Site
+) -> None:
+    """Fill in the defaults that depend on the cases or the app, for the eval's graders and the cases' own."""
+    labels = cache(partial(_labels, cases))
+    has_more_than_an_output = "user" in settings or any(variant.app.get("tools") for variant in variants)
+    own = ((spec, site.on_row(case.place)) for case in cases for spec in case.graders)
+    for spec, at in chain(graders, own):
+        if spec["type"] == "label" and "labels" not in spec:
+            spec["labels"] = labels(spec.get("column"), spec.get("value"), spec["case_sensitive"])
+        if spec["type"] == "judge":
+            spec.setdefault("transcript", has_more_than_an_output)
+        if spec["type"] == "pairwise":
+            spec["baseline"] = _baseline(spec["baseline"], cases, at.at("baseline"))
+        if spec["type"] in ("judge", "pairwise") and not spec["allow_self"]:
+            _check_impartial(spec["model"], variants, at.at("model"))
+
+
+def _check_impartial(judge: str, variants: Sequence[Variant], site: Site) -> None:
+    tested = {_MODEL_DECORATION.sub("", variant.model) for variant in variants if variant.model}
+    if _MODEL_DECORATION.sub("", judge) in tested:
+        cause = f"the judge {quoted(judge)} is also a model under test, and models favour their own answers"
+        site.report(cause, "choose another model, or set `allow_self: true`")
 
 
 def grading_problems(case: Case, graders: Sequence[Json], settings: Json) -> Iterator[Problem]:
@@ -62,23 +76,27 @@ def _lack(spec: Json, case: Case, settings: Json) -> tuple[str, str] | None:
     if column := (spec["baseline"] if kind == "pairwise" else spec).get("column"):
         if any(_is_blank(values.get(column), kind) for values in case.recordings or [case.vars]):
             is_absent = case.vars and column not in case.vars
-            return f"`{column}`", did_you_mean(column, case.vars) if is_absent else "fill it in"
-    elif kind in _NEED_A_VALUE and _is_blank(case.expected, kind):
-        if all(spec.get(key) is None for key in _OWN_VALUES) and not spec.get("only"):
-            return "expected value", how_to_supply("expected", case) + ", or give the grader a `value`"
+            return f"`{column}`", _suggest(column, tuple(case.vars)) if is_absent else "fill it in"
+    elif kind in _NEED_A_VALUE and _is_blank(case.expected, kind) and not _has_own_value(spec):
+        return "expected value", how_to_supply("expected", case) + ", or give the grader a `value`"
     return None
+
+
+def _has_own_value(spec: Json) -> bool:
+    return any(spec.get(key) is not None for key in _OWN_VALUES) or bool(spec.get("only"))
 
 
 def _is_blank(value: object, kind: str) -> bool:
     return value is None or (value == "" and kind not in ("exact", "pairwise"))
 
 
-def _labels(spec: Json, cases: Sequence[Case]) -> list[str]:
-    if "column" in spec:
-        values = [row.get(spec["column"]) for case in cases for row in case.recordings or [case.vars]]
+def _labels(cases: Sequence[Case], column: str | None, value: str | None, case_sensitive: bool) -> list[str]:
+    if column:
+        values = [row.get(column) for case in cases for row in case.recordings or [case.vars]]
     else:
-        values = [spec.get("value"), *(case.expected for case in cases)]
-    return sorted({value.strip() for value in values if isinstance(value, str)} - {""})
+        values = [value, *(case.expected for case in cases)]
+    labels = [label.strip() for label in values if isinstance(label, str) and label.strip()]
+    return sorted(set(labels if case_sensitive else usual_spellings(labels).values()))
 
 
 def _baseline(baseline: str | Json, cases: Sequence[Case], site: Site) -> Json:

@@ -14,7 +14,9 @@ from evalrunner.records import Json
 
 _RANGE = r"\b[01]\s*(?:-|–|to|and)\s*(?:3|4|5|7|10|100)\b"
 _SCALE = re.compile(
-    rf"(?is)\b(?:rat(?:e|ing)|score|scale|grade)\b.{{0,120}}(?:{_RANGE}|out of (?:5|10)\b)|{_RANGE}\)?\s*(?:scale|stars|points|rating|score|[.:)]?\s*$)"
+    rf"\b(?:rate|rating|score|scale|grade)\b.{{0,120}}(?:{_RANGE}|out of (?:5|10)\b)"
+    rf"|{_RANGE}\)?\s*(?:scale|stars|points|rating|score)|\({_RANGE}\)",
+    re.IGNORECASE | re.DOTALL,
 )
 _TOP_OF_SCALE = re.compile(r"(?i)\b(?:5|10)\s*(?:=|:|\bis\b|\bmeans\b)\s*([^\n;.)]+)")
 
@@ -76,6 +78,8 @@ def _read_grader(spec: Json, site: Site) -> None:
             site.read_data(spec, "schema")
         case "python":
             site.function(spec)
+            if site.base and "/" in spec.get("python", ""):
+                spec["python"] = site.rebased(spec["python"])
         case "command":  # its script is part of what a score means
             site.files.update(part for part in spec["run"] if part and is_own_file(part, site.folder))
         case "judge" | "pairwise":

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import file_digest
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,8 @@ _NEVER_HASHED = {".git", "__pycache__", ".pytest_cache", ".DS_Store"}
 _LARGEST_TEXT = 1 << 20
 
 
-def identify(rows: Iterable[Json], usage: Usage, problems: list[Problem]) -> tuple[list[Case], list[Case]]:
+def identify(rows: Sequence[Json], usage: Usage, problems: list[Problem]) -> tuple[list[Case], list[Case]]:
     """The live cases and the retired ones, each with its own id, and with recorded repeats gathered."""
-    rows = list(rows)
     _name_by_content([row for row in rows if not row.get("id", "").strip()], usage)
     by_id: dict[str, list[Json]] = defaultdict(list)
     for row in rows:
@@ -89,7 +88,7 @@ class Hasher:
     def case(self, case: Case) -> str:
         used = self.used | (columns_of(case.graders) - self.usage.recorded) if case.graders else self.used
         everything = "vars" in self.usage.template_vars
-        parts = {
+        parts: Json = {
             "vars": {n: v for n, v in case.vars.items() if n in used or (everything and n not in self.usage.recorded)},
             "graders": case.graders and list(map(self.grader, case.graders)),
             "rubric": case.rubric,
@@ -108,8 +107,8 @@ class Hasher:
         return _hash([{key: spec[key] for key in spec if key not in _ABOUT_THE_MACHINE}, list(map(self.content, own))])
 
     def workspace(self, workspace: Json, keys: Sequence[str]) -> str:
-        sources = {"from": {".": workspace["from"]} if "from" in workspace else {}}
-        laid = {key: sources.get(key, workspace.get(key, {})) for key in keys}
+        sources: Json = workspace | {"from": {".": workspace["from"]} if "from" in workspace else {}}
+        laid = {key: sources.get(key, {}) for key in keys}
         return _hash({key: {to: self.content(path) for to, path in files.items()} for key, files in laid.items()})
 
     def content(self, path: str) -> str:

@@ -1,13 +1,8 @@
-"""Jinja, sandboxed and on a budget.
-
-Jinja's sandbox keeps a template from reaching Python, but not from using up time or memory. So every
-value that a template computes or prints is charged to a budget, and the few operations that can make
-something huge in one step are checked before they run.
-"""
+"""Jinja, sandboxed. The few operations that can make something huge in one step are checked before they run."""
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
@@ -16,29 +11,24 @@ import jinja2
 from jinja2 import filters, meta, nodes
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.visitor import NodeTransformer
 
-from evalrunner.config.templates import TemplateError, TooMuchWork
+from evalrunner.config.jinja_budget import METERING_FILTERS, STEP, Meter, check_size, fresh_budget
+from evalrunner.config.templates import TemplateError
 from evalrunner.records import as_text
 
-MAX_WORK = 50_000_000  # characters
-STEP = 100  # what one operation, or one item of a list, counts as
 MAX_INTEGER_BITS = 4096
 
-_BUDGET = "_evalrunner_budget"
 _FILTERS = """abs capitalize count d default dictsort e escape first float groupby int items last length list lower map
     max min reject rejectattr reverse select selectattr sort string sum title trim truncate unique upper urlencode
     wordcount"""
 _METHODS = """capitalize count endswith find get items keys lower lstrip rsplit rstrip split splitlines startswith strip
     title upper values"""
-_REFUSED = (nodes.Macro, nodes.CallBlock, nodes.Block, nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport)
-_CHARGED = (nodes.BinExpr, nodes.Call, nodes.Concat, nodes.Dict, nodes.List, nodes.Tuple)
 _WIDE_FORMAT = re.compile(r"%(?:\([^)]*\))?[-#+ 0-9.]*?(?:\*|[0-9]{4})")
 
 
 def render(template: str, values: Mapping[str, Any]) -> str:
     with _explained():
-        return _compiled(template).render({**values, _BUDGET: [MAX_WORK]})
+        return _compiled(template).render({**values, **fresh_budget()})
 
 
 def evaluate(expression: str, values: Mapping[str, Any]) -> Any:
@@ -71,80 +61,25 @@ def _compiled(template: str) -> jinja2.Template:
 
 def _metered(template: str) -> nodes.Template:
     tree = _ENVIRONMENT.parse(template)
-    _Meter().visit(tree)
+    Meter().visit(tree)
     tree.set_environment(_ENVIRONMENT)
     return tree
 
 
-class _Meter(NodeTransformer):
-    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
-        if isinstance(node, _REFUSED) or (isinstance(node, nodes.For) and node.recursive):
-            raise TemplateError("macros, includes and recursive loops are not supported", node.lineno)
-        node = super().generic_visit(node)
-        if isinstance(node, nodes.Output):
-            node.nodes = [_charged(child) for child in node.nodes]
-        elif isinstance(node, nodes.For):
-            node.iter = _charged(node.iter, "_charged_items")
-        elif isinstance(node, nodes.Filter) and node.node is not None:
-            node.node = node.node if node.name == "length" else _charged(node.node, "_scanned")
-            return _charged(node)
-        elif isinstance(node, nodes.Operand | nodes.Compare):
-            node.expr = _charged(node.expr, "_scanned")
-        elif isinstance(node, nodes.Getattr | nodes.Getitem):
-            node.node = _charged(node.node, "_scanned")
-        elif isinstance(node, _CHARGED) and getattr(node, "ctx", "load") == "load":
-            return _charged(node)
-        return node
-
-
-def _charged(node: nodes.Node, how: str = "_charged") -> nodes.Filter:
-    return nodes.Filter(node, how, [], [], None, None, lineno=node.lineno)
-
-
-@jinja2.pass_context
-def _charge(context: Context, value: Any) -> Any:
-    budget, pending = context[_BUDGET], [value]
-    while pending:
-        item = pending.pop()
-        budget[0] -= STEP + (len(item) if isinstance(item, str) else 0)
-        if isinstance(item, list | tuple | dict | range | MappingView):
-            pending += item.values() if isinstance(item, dict) else item  # type: ignore[arg-type]
-        _check_size(MAX_WORK - budget[0] + STEP * len(pending))
-    return value
-
-
-@jinja2.pass_context
-def _charge_for_scanning(context: Context, value: Any) -> Any:
-    """Looking through a value costs its length, and not all that is inside it."""
-    context[_BUDGET][0] -= len(value) if isinstance(value, str | list) else 0
-    _check_size(MAX_WORK - context[_BUDGET][0])
-    return value
-
-
-@jinja2.pass_context
-def _charge_items(context: Context, items: Iterable[Any]) -> Iterator[Any]:
-    return (_charge(context, item) for item in items)
-
-
-def _check_size(characters: int) -> None:
-    if characters > MAX_WORK:
-        raise TooMuchWork(f"the template does too much: it handles more than {MAX_WORK:,} characters")
-
-
 def _join(items: Iterable[Any], separator: Any = "", attribute: str | int | None = None) -> str:
     texts = [_printed(item) for item in map(filters.make_attrgetter(_ENVIRONMENT, attribute), items)]
-    _check_size(len(texts) * len(as_text(separator)))
+    check_size(len(texts) * len(as_text(separator)))
     return as_text(separator).join(texts)
 
 
 def _replace(text: Any, old: Any, new: Any, count: int = -1) -> str:
     text, old, new = _printed(text), _printed(old), _printed(new)
-    _check_size(text.count(old) * len(new))
+    check_size(text.count(old) * len(new))
     return str(text.replace(old, new, count))
 
 
 def _indent(text: Any, width: int | str = 4, first: bool = False, blank: bool = False) -> str:
-    _check_size((len(_printed(text).splitlines()) + 1) * (len(width) if isinstance(width, str) else width))
+    check_size((len(_printed(text).splitlines()) + 1) * (len(width) if isinstance(width, str) else width))
     return filters.do_indent(_printed(text), width, first, blank)
 
 
@@ -188,9 +123,9 @@ class _Environment(ImmutableSandboxedEnvironment):
             return method
         return super().getattr(value, name)
 
-    def is_safe_attribute(self, value: Any, name: str, attribute: Any) -> bool:
-        allowed = not callable(attribute) or name in _METHODS.split() or isinstance(value, LoopContext)
-        return allowed and super().is_safe_attribute(value, name, attribute)
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        allowed = not callable(value) or attr in _METHODS.split() or isinstance(obj, LoopContext)
+        return allowed and super().is_safe_attribute(obj, attr, value)
 
     def wrap_str_format(self, value: Any) -> None:
         """str.format is refused like any other unlisted method."""
@@ -205,7 +140,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         elif operator == "*":
             for items, times in ((left, right), (right, left)):
                 if isinstance(items, Sized) and isinstance(times, int):
-                    _check_size(len(items) * times * (1 if isinstance(items, str) else STEP))
+                    check_size(len(items) * times * (1 if isinstance(items, str) else STEP))
         return super().call_binop(context, operator, left, right)
 
 
@@ -214,9 +149,6 @@ _ENVIRONMENT = _Environment(
 )
 _ENVIRONMENT.globals = {name: _ENVIRONMENT.globals[name] for name in ("range", "namespace")}
 _ENVIRONMENT.filters = {name: _ENVIRONMENT.filters[name] for name in _FILTERS.split()} | {
-    "_charged": _charge,
-    "_charged_items": _charge_items,
-    "_scanned": _charge_for_scanning,
     "format": _format,
     "indent": _indent,
     "join": _join,
@@ -226,3 +158,4 @@ _ENVIRONMENT.filters = {name: _ENVIRONMENT.filters[name] for name in _FILTERS.sp
     "string": _printed,
     "tojson": _to_json,
 }
+_ENVIRONMENT.filters |= METERING_FILTERS

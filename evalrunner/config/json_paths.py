@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 _STEP = r"[\w-]+|\[-?[0-9]{1,9}\]"
-_PLAIN = re.compile(rf"(?:\$|[\w-]+)?(?:\.[\w-]+|\[-?[0-9]{{1,9}}\])*")
+_PLAIN = re.compile(r"(?:\$|[\w-]+)?(?:\.[\w-]+|\[-?[0-9]{1,9}\])*")
 
 
 def json_path(value: Any, path: str) -> list[Any]:

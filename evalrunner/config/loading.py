@@ -2,25 +2,27 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from evalrunner.cases.problems import condense
-from evalrunner.config.case_rows import RowReader
+from evalrunner.config.case_entries import CaseReader
+from evalrunner.config.case_fields import FieldReader
 from evalrunner.config.conform import Conformer
-from evalrunner.config.coverage import complete_grader, grading_problems
+from evalrunner.config.coverage import complete_graders, grading_problems
 from evalrunner.config.documents import parse_document
 from evalrunner.config.evaluation import Eval
 from evalrunner.config.graders import read_graders, read_workspace
-from evalrunner.config.identity import Hasher, eval_version, files_in, identify
-from evalrunner.config.readiness import check_attachments, check_inputs, check_tags, check_template
+from evalrunner.config.identity import Hasher, eval_version, files_in
+from evalrunner.config.readiness import check_attachments, check_inputs, check_tags, check_template, check_tools
 from evalrunner.config.sites import Site
 from evalrunner.config.usage import Usage, find_templates
 from evalrunner.config.variants import make_variants, read_apps
 from evalrunner.errors import InputError
-from evalrunner.records import Case, Json, Variant
+from evalrunner.records import Case, Json
 from evalrunner.shipped import schema
+
+_FLAGS: dict[str | int, str] = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}
 
 
 def load_eval(
@@ -32,7 +34,7 @@ def load_eval(
     overrides: Json | None = None,
 ) -> Eval:
     """The keywords replace what the file says, and `overrides` is laid over the app of every variant."""
-    path = Path(path)
+    path, shown = Path(path), str(Path(path))
     replaced = {"models": list(dict.fromkeys(models)), "efforts": list(dict.fromkeys(efforts)), "repeats": repeats}
     settings, spelled, site = _read_settings(path, replaced)
     app_files, grader_files, case_files = set[str](), set[str](), set[str]()
@@ -44,13 +46,14 @@ def load_eval(
     settings["graders"] = [spec for spec, _ in graders]
     usage = Usage(apps, find_templates(apps, settings, site), settings["graders"])
 
-    reader = RowReader(usage, app_files, grader_files)
-    rows = reader.read(settings.pop("cases", []), spelled.get("cases"), site.collecting(case_files).at("cases"))
-    cases, retired = identify(rows, usage, site.problems)
-    _complete_graders(graders, cases, settings, variants, site)
+    reader = CaseReader(FieldReader(usage, app_files, grader_files))
+    cases, retired = reader.read(
+        settings.pop("cases", []), spelled.get("cases"), site.collecting(case_files).at("cases")
+    )
+    complete_graders(graders, cases, settings, variants, site)
     _check_cases(cases, retired, reader, settings, site)
     if site.problems:
-        raise InputError(*condense(site.problems, str(path)))
+        raise InputError(*condense(site.problems, shown))
 
     path = Path(os.path.abspath(path))
     case_hashes, grader_hashes = _hashes(cases, settings, Hasher(path.parent, usage))
@@ -67,7 +70,7 @@ def load_eval(
         case_hashes=case_hashes,
         grader_hashes=grader_hashes,
         version=eval_version(case_hashes, grader_hashes),
-        warnings=condense(site.warnings, site.place.rsplit(":", 2)[0]),
+        warnings=condense(site.warnings, shown),
     )
 
 
@@ -78,11 +81,7 @@ def _read_settings(path: Path, replaced: Json) -> tuple[Json, Json, Site]:
     spelled = document.spelled if isinstance(data, dict) else {}
 
     def locate(*keys: str | int) -> str:
-        return (
-            f"--{'repeats' if keys[0] == 'repeats' else str(keys[0])[:-1]}"
-            if keys and keys[0] in replaced
-            else document.place(*keys)
-        )
+        return _FLAGS[keys[0]] if keys and keys[0] in replaced else document.place(*keys)
 
     if isinstance(data, dict):
         data, spelled = data | replaced, spelled | replaced
@@ -106,26 +105,16 @@ def _read_setting_files(settings: Json, site: Site, grader_files: set[str]) -> N
         settings["gates"]["no_regression"] = site.rebased(settings["gates"]["no_regression"])
 
 
-def _complete_graders(
-    graders: list[tuple[Json, Site]], cases: list[Case], settings: Json, variants: list[Variant], site: Site
-) -> None:
-    for spec, at in graders:
-        complete_grader(spec, cases, settings, variants, at)
-    for case in cases:
-        for spec in case.graders:
-            at = replace(site, locate=lambda *_, place=case.place: place)
-            complete_grader(spec, cases, settings, variants, at)
-
-
-def _check_cases(cases: list[Case], retired: list[Case], reader: RowReader, settings: Json, site: Site) -> None:
+def _check_cases(cases: list[Case], retired: list[Case], reader: CaseReader, settings: Json, site: Site) -> None:
     """A check is skipped where an earlier problem would make it misfire."""
     if retired and not cases:
         site.at("cases").report("every case is retired", "add cases, or remove `retired` from some")
     sound = [case for case in cases if case.place not in reader.doubtful]
-    check_inputs(sound, reader.usage, settings, site)
-    for template in reader.usage.templates:
+    check_inputs(sound, reader.fields.usage, settings, site)
+    check_tools(sound, reader.fields.usage, settings, site)
+    for template in reader.fields.usage.templates:
         check_template(template, sound, reader.answer_key)
-    check_attachments(cases, reader.usage, site)
+    check_attachments(cases, reader.fields.usage, site)
     if site.at("graders").is_sound and site.at("workspace").is_sound:
         for case in sound:
             site.problems.extend(grading_problems(case, settings["graders"], settings))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from itertools import chain
 
 from evalrunner.cases import is_conversation
 from evalrunner.cases.attachments import inspect_attachment, over_limits
@@ -28,9 +29,17 @@ def check_inputs(cases: Sequence[Case], usage: Usage, settings: Json, site: Site
         if app.spec["type"] == "recorded" and app.site.is_sound:
             site.problems.extend(problem for case in cases for problem in _recording_problems(case, app.spec))
             _check_repeats(cases, settings["repeats"], site.at("repeats"))
-        if any(tool and "builtin" in tool for tool in app.spec.get("tools", ())) and "workspace" not in settings:
-            if site.at("workspace").is_sound and any(case.workspace is None for case in cases):
-                app.site.at("tools").report("built-in tools need a workspace", "add `workspace: {}` to the eval")
+
+
+def check_tools(cases: Sequence[Case], usage: Usage, settings: Json, site: Site) -> None:
+    lacks_workspace = "workspace" not in settings and any(case.workspace is None for case in cases)
+    graders = chain(usage.graders, *(case.graders for case in cases if case.graders))
+    grades_calls = any(spec["type"] == "tool_calls" for spec in graders)
+    for app in (app for app in usage.apps if app.site.is_sound and site.at("workspace").is_sound):
+        if lacks_workspace and any("builtin" in tool for tool in app.spec.get("tools", ())):
+            app.site.at("tools").report("built-in tools need a workspace", "add `workspace: {}` to the eval")
+        if grades_calls and (fix := _how_to_report_calls(app.spec, cases)):  # or `forbidden` could never fail
+            app.site.report(f"this {app.spec['type']} app reports no tool calls for the tool_calls grader", fix)
 
 
 def check_template(template: Template, cases: Sequence[Case], answer_key: Collection[str]) -> None:
@@ -88,6 +97,18 @@ def _needs_input(app: App, usage: Usage) -> bool:
     return any("input" in template.names or template.given & {"message", "messages"} for template in usage.templates)
 
 
+def _how_to_report_calls(app: Json, cases: Sequence[Case]) -> str | None:
+    match app:
+        case {"type": "http"}:
+            return "wrap the service in a python app that returns a Reply with `messages`"
+        case {"type": "command", "output": "text"}:
+            return "set `output` to json or claude-code"
+        case {"type": "recorded", "column": column} if "messages" not in app and cases:
+            if not any(is_conversation(case.vars.get(column)) for case in cases):
+                return "name the column that holds the transcript with `messages`"
+    return None
+
+
 def _has_roles(items: list[object]) -> bool:
     return any(isinstance(item, dict) and "role" in item and "content" in item for item in items)
 
@@ -104,7 +125,7 @@ def _try_rendering(template: Template, cases: Sequence[Case]) -> None:
 
 
 def _recording_problems(case: Case, app: Json) -> Iterator[Problem]:
-    column = app.get("messages", app["column"])
+    column: str = app.get("messages") or app["column"]
     for values in case.recordings or [case.vars]:
         if column not in values and app["column"] not in values:
             fix = f"add it, or name another column in the app (it has {', '.join(list(values)[:8]) or 'no others'})"

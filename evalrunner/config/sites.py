@@ -17,6 +17,7 @@ from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 
 _EXISTS = {"file": os.path.isfile, "folder": os.path.isdir, "file or folder": os.path.exists}
+_MOST_SUGGESTIONS = 20  # each compares a name with a whole folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,10 @@ class Site:
 
     def at(self, *keys: str | int) -> "Site":
         return replace(self, keys=(*self.keys, *keys))
+
+    def on_row(self, place: str) -> "Site":
+        """A row of a case file, in which nothing has a more exact place."""
+        return replace(self, locate=lambda *_: place, keys=(), faulty=set())
 
     def collecting(self, files: set[str]) -> "Site":
         return replace(self, files=files)
@@ -73,10 +78,7 @@ class Site:
         if _EXISTS[kind](self.folder / path):
             self.files.add(path)
             return path
-        parent = (self.folder / path).parent
-        close = slip_for(
-            Path(path).name, os.listdir(parent) if os.access(parent, os.R_OK) and os.path.isdir(parent) else ()
-        )
+        close = _similar_name(self.folder / path) if len(self.problems) < _MOST_SUGGESTIONS else None
         fix = f'did you mean "{close}"?' if close else "paths start from the folder of the file that names them"
         self.report(f"there is no {kind} {quoted(written)}", fix)
         return None
@@ -117,3 +119,10 @@ def _read_mapping(path: Path) -> Json:
     if not isinstance(data, dict):
         raise InputError(Problem(str(path), f"a schema must be a mapping, not {quoted(data)}", 'write {"type": ...}'))
     return data
+
+
+def _similar_name(path: Path) -> str | None:
+    try:
+        return slip_for(path.name, os.listdir(path.parent))
+    except (OSError, ValueError):
+        return None

@@ -128,7 +128,7 @@ def _check_settings_arrive(app: App, templates: Sequence[Template], settings: Js
         is_set = key in app.spec or bool(settings.get(f"{key}s"))
         at = app.site.at(key) if key in app.spec else site.at(f"{key}s")
         if is_set and kind == "recorded":
-            at.report(f"a recorded app cannot be given a {key}".replace("a effort", "an effort"), "remove it")
+            at.report(f"a recorded app calls no model, so it takes no {key}", "remove it")
         elif is_set and kind == "http" and key not in used:
             at.report(f"the http app never sends the {key}", f"use {{{{ {key} }}}} in its url, headers or body")
         elif not is_set and key in used and site.at(f"{key}s").is_sound:

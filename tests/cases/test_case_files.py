@@ -229,3 +229,17 @@ PIECES = [
 def test_no_file_gives_a_traceback(write, suffix, content):
     with suppress(InputError):
         assert all(isinstance(row, dict) for row in values(write(f"a.{suffix}", content)))
+
+
+def test_quotes_are_text_in_a_tsv_that_does_not_quote(write):
+    assert values(write("a.tsv", 'input\texpected\n"Hi" she said\t"a\n')) == [
+        {"input": '"Hi" she said', "expected": '"a'}
+    ]
+
+
+def test_a_cell_merged_down_belongs_to_each_of_its_rows(tmp_path):
+    book = openpyxl.load_workbook(workbook(tmp_path / "a.xlsx", Cases=[WANTED, ["q", "a"], ["r"]]))
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "a.xlsx")
+
+    assert [row["expected"] for row in values(tmp_path / "a.xlsx")] == ["a", "a"]

@@ -47,10 +47,8 @@ def test_scalars_stay_as_typed(write, typed):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.yaml"])
 def test_scalars_in_files_stay_as_typed_and_nested_values_keep_their_types(write, load, name):
     own = '[{"type": "contains", "value": 2.50}]'
-    write(
-        name,
-        f'{{"id": 7, "input": {{"n": 1.10, "ok": true}}, "expected": 1.10, "tags": [1.0], "Gold": 3.10, "n": 2, "graders": {own}}}',
-    )
+    fields = '"id": 7, "input": {"n": 1.10, "ok": true}, "expected": 1.10, "tags": [1.0]'
+    write(name, f'{{{fields}, "Gold": 3.10, "n": 2, "graders": {own}}}')
 
     [case] = load([{"file": name}], graders=[{"type": "exact", "column": "gold"}]).cases
 
@@ -234,3 +232,21 @@ def test_a_plain_eval_loads_without_the_heavy_libraries(write_eval):
 
     assert "yaml" in loaded
     assert not {"jinja2", "jsonschema", "python_calamine", "PIL", "dotenv"} & set(loaded)
+
+
+def test_a_tag_or_label_typed_two_ways_is_one(write, load):
+    write("a.csv", "input,expected,tags\nq,billing,safety\nr,billing,safety\ns,Billing ,Safety.\n")
+
+    evaluation = load(FILE, graders=[{"type": "label"}])
+
+    assert [case.tags for case in evaluation.cases] == [["safety"]] * 3
+    assert evaluation.settings["graders"][0]["labels"] == ["billing"]
+    assert [warning.cause for warning in evaluation.warnings] == ['the tag "Safety." is counted as "safety"']
+
+
+def test_a_pattern_does_not_pick_up_the_cases_of_stored_runs(write, load):
+    for name in ("cases.jsonl", "reports/first/cases.jsonl"):
+        write(name, [{"input": "q", "expected": "a"}])
+    write("reports/first/run.json", {})
+
+    assert len(load([{"file": "**/*.jsonl"}]).cases) == 1

@@ -56,6 +56,7 @@ MISTAKES = [
     ({"graders": [JUDGE | {"rubric": [{"claim": "x", "wieght": 2}]}]}, 'did you mean "weight"?'),
     ({"graders": [JUDGE], "models": ["anthropic.claude-fable-5-2"]}, "also a model under test"),
     ({"graders": [JUDGE | {"type": "pairwise", "baseline": "old"}]}, "neither a column nor a folder"),
+    ({"graders": [{"type": "tool_calls"}], "app": {"type": "command", "run": ["a"]}}, "reports no tool calls"),
     ({"budget_usd": 5}, "it belongs in limits"),
     ({"app": CLAUDE | {"repeats": 2}}, "it belongs at the top level"),
     ({"gates": {"min_score": 85}}, "gates.min_score must be at most 1, not 85"),

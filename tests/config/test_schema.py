@@ -61,7 +61,8 @@ EVERYTHING = {
     "gates": {"min_score_by_tag": {"t": 0.5}, "all_pass": ["u"], "no_regression": "old"},
     "subsets": {"s": {"tags": ["t"]}},
 }
-WORDS = ["", " ", "a", "\0", "x" * 300, "type", "file", "claude", "recorded", "python", "judge", "{{", "{{ x }}", "${X}", "[", "text.md", "*", "repeat"]  # fmt: skip
+WORDS = ["", " ", "a", "\0", "x" * 300, "{{", "{{ x }}", "${X}", "[", "*", "text.md"]
+WORDS += ["type", "file", "claude", "recorded", "python", "judge", "repeat", "expected", "role", "content"]
 VALUES = st.recursive(
     st.sampled_from([None, True, 0, -1, 1.5, 10**30, *WORDS]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(WORDS), inner, max_size=2),
