@@ -14,9 +14,9 @@ INSTRUCTIONS = f"""\
 You are playing a person who is talking to an AI assistant, so that the assistant can be tested. The messages that \
 you receive are the assistant's. Reply with only what this person would type next.
 
-Pursue the goal below as a real person would: briefly, a step at a time, giving details when they are asked for. Do \
-not invent facts that the goal does not give you; say that you do not know. Do not do the assistant's work for it, and do \
-not mention the test.
+Pursue the goal below as a real person would: briefly, a step at a time, giving details when they are asked for. \
+Do not invent facts that the goal does not give you; say that you do not know. Do not do the assistant's work for it, \
+and do not mention the test.
 
 When the goal has been met, or clearly will not be, reply with {END} and nothing else. If you have just agreed to \
 something, first let the assistant carry it out.
