@@ -18,6 +18,7 @@ class Survey:
     rows: int = 0
     columns: int = 0
     formats: dict[tuple[int, int], str] = field(default_factory=dict)
+    errors: set[tuple[int, int]] = field(default_factory=set)  # #N/A and its like, which calamine reads as empty
     uncalculated_rows: list[int] = field(default_factory=list)
 
 
@@ -58,15 +59,7 @@ class _Surveyor:
     def start(self, name: str, attributes: dict[str, str]) -> None:
         self.tag = tag = name.rpartition(":")[2]
         if tag == "c":
-            self.end_cell()
-            if reference := attributes.get("r"):
-                letters = reference.rstrip("0123456789")
-                self.row, self.column = int(reference[len(letters) :]), _column_number(letters)
-            else:
-                self.column += 1
-            self.kind = attributes.get("t", "n")
-            if self.kind == "n" and (code := self.styles.get(attributes.get("s", ""))):
-                self.survey.formats[self.row, self.column] = code
+            self.start_cell(attributes)
         elif tag in ("v", "is"):
             self.survey.rows = max(self.survey.rows, self.row)
             self.survey.columns = max(self.survey.columns, self.column)
@@ -77,6 +70,19 @@ class _Surveyor:
             self.row, self.column = int(attributes.get("r", self.row + 1)), 0
         elif tag == "extLst":  # validation rules have formulas too
             self.kind = ""
+
+    def start_cell(self, attributes: dict[str, str]) -> None:
+        self.end_cell()
+        if reference := attributes.get("r"):
+            letters = reference.rstrip("0123456789")
+            self.row, self.column = int(reference[len(letters) :]), _column_number(letters)
+        else:
+            self.column += 1
+        self.kind = attributes.get("t", "n")
+        if self.kind == "n" and (code := self.styles.get(attributes.get("s", ""))):
+            self.survey.formats[self.row, self.column] = code
+        elif self.kind == "e":
+            self.survey.errors.add((self.row, self.column))
 
     def text(self, _: str) -> None:
         if self.tag == "v":

@@ -46,11 +46,16 @@ def table_rows(lines: Iterable[Line], file: str, wanted: Collection[str]) -> Ite
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         yield Problem(f"{file}:{number}", f"two columns are called {quoted(repeated[0])}", "rename one of them")
         return
+    unnamed = [name for name, cell in zip(names, header, strict=False) if not cell.strip()]
     for number, cells in chain(head[at + 1 :], filled):
         if len(cells) != len(names) and (len(cells) < len(names) or _width(cells) > len(names)):
             yield _ragged(f"{file}:{number}", len(cells), len(names))
         elif cells != header or len(names) == 1:  # joined exports repeat it
-            yield Row(f"{file}:{number}", dict(zip(names, cells, strict=False)))
+            values = dict(zip(names, cells, strict=False))
+            for name in unnamed:  # a margin is no column
+                if not values[name]:
+                    del values[name]
+            yield Row(f"{file}:{number}", values)
 
 
 def find_header(head: Sequence[Line], wanted: Collection[str]) -> int:

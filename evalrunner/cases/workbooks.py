@@ -11,9 +11,9 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from evalrunner.cases.cell_text import shown
 from evalrunner.cases.limits import MAX_FILE_BYTES, MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS, MB
 from evalrunner.cases.problems import quoted
-from evalrunner.cases.rows import Row
+from evalrunner.cases.rows import Row, column_key
 from evalrunner.cases.sheet_xml import Survey, survey_sheets
-from evalrunner.cases.tables import HEAD, Line, fit, has_text, table_rows
+from evalrunner.cases.tables import HEAD, Line, find_header, fit, has_text, table_rows
 from evalrunner.cases.text import read_bytes
 from evalrunner.errors import InputError, Problem, did_you_mean
 
@@ -33,6 +33,7 @@ def workbook_rows(path: Path, sheet: str | None, wanted: Collection[str]) -> Ite
         for row in surveys[name].uncalculated_rows:
             fix = "open the workbook in a spreadsheet and save it"
             yield Problem(f"{path}:{row}", "a formula in this row has no saved result", fix)
+        yield from _error_cells(sheets[name], surveys[name], wanted, path)
         yield from table_rows(sheets[name], str(path), wanted)
 
 
@@ -74,9 +75,23 @@ def _fill_merged(rows: list[list[str]], ranges: list[tuple[tuple[int, int], tupl
                 cells[column] = rows[top][column]
 
 
+def _error_cells(lines: list[Line], survey: Survey, wanted: Collection[str], path: Path) -> Iterator[Problem]:
+    """Only those in a wanted column matter."""
+    head, keys = _head(lines), set(map(column_key, wanted))
+    header = dict(enumerate(head[find_header(head, wanted)][1], 1))
+    for row, column in sorted(survey.errors):
+        if column_key(header.get(column, "")) in keys:
+            cause = f"the {quoted(header[column])} cell shows a spreadsheet error, such as #N/A"
+            yield Problem(f"{path}:{row}", cause, "correct its formula, or clear it")
+
+
+def _head(lines: list[Line]) -> list[Line]:
+    return list(islice(filter(has_text, lines), HEAD))
+
+
 def _choose(sheets: dict[str, list[Line]], wanted: Collection[str], path: Path) -> str | None:
     """The sheet with the most wanted columns. Two that have them all alike are not guessed between."""
-    heads = {name: list(islice(filter(has_text, lines), HEAD)) for name, lines in sheets.items()}
+    heads = {name: _head(lines) for name, lines in sheets.items()}
     hits = {name: fit(head, wanted)[0] for name, head in heads.items() if head}
     best = [name for name in hits if hits[name] == max(hits.values())]
     if len(best) > 1 and hits[best[0]]:

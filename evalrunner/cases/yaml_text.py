@@ -84,7 +84,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Proble
     return Problem(f"{file}:{line + 1}:{column + 1}", cause, fix)
 
 
-def _scalar(text: str) -> Any:
+def plain_scalar(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if number := _NUMBER.fullmatch(text):
@@ -119,7 +119,7 @@ class _Builder:
             self.refuse(node, f"the YAML tag {quoted(event.tag)} is not supported", "if it is text, put it in quotes")
         if isinstance(event, yaml.ScalarEvent):
             is_text = event.tag.endswith(":str") if event.tag else event.style
-            node.content, node.text = event.value if is_text else _scalar(event.value), event.value
+            node.content, node.text = event.value if is_text else plain_scalar(event.value), event.value
             node.size += len(event.value) // _CHARACTERS_PER_VALUE
         else:
             self.collection(node, isinstance(event, yaml.MappingStartEvent), depth + 1)

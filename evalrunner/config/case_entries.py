@@ -79,7 +79,7 @@ class CaseReader:
                 self.doubtful.add(row.place)
         self.answer_key.update(*(layout.answer_key for layout in layouts.values()))
         if not rows and len(site.problems) == problems_at_start:
-            site.at("file").report(f"{file} has no cases", "add rows to it, below a header if it is a table")
+            site.at("file").report(f"{file} has no cases", "add cases to it; a table needs them below its header")
         elif rows and _lacks_columns(mapping, layouts, file, site):
             self.doubtful.update(row["place"] for row in rows)
         return rows

@@ -9,6 +9,7 @@ from copy import deepcopy
 from typing import Any
 
 from evalrunner.cases.rows import as_typed
+from evalrunner.cases.yaml_text import plain_scalar
 from evalrunner.config import explain
 from evalrunner.config.keywords import Keys, fault_in, flatten, has_type, types_of
 from evalrunner.errors import Problem
@@ -106,10 +107,11 @@ def _as_meant(value: Any, spelled: Any, schema: Json) -> Any:
     types, fits = types_of(schema), has_type(value, schema)
     if schema.get("x-as-typed") or ("string" in types and not fits):
         return as_typed(value, spelled)
+    if isinstance(value, str) and not fits:  # "3" in quotes, or yes for true
+        meant = _SWITCHES.get(value.lower(), plain_scalar(value))
+        return meant if meant is not None and has_type(meant, schema) else value
     if "integer" in types and "number" not in types and isinstance(value, float) and value.is_integer():
         return int(value)
-    if "boolean" in types and isinstance(value, str) and not fits:
-        return _SWITCHES.get(value.lower(), value)
     if types == ["object"] and value is None:
         return {}
     return value

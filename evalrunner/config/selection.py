@@ -27,8 +27,8 @@ def select(
     preset = subsets[subset] if subset is not None else {}
     tags = tags or preset.get("tags", ())
     sample = preset.get("sample") if sample is None else sample
-    if seed is None:
-        seed = int(preset.get("seed", evaluation.settings["seed"]))
+    usual_seed: int = (evaluation.settings | preset)["seed"]
+    seed = usual_seed if seed is None else seed
     cases = _matching(evaluation, set(tags), set(ids))
     if sample is not None:
         if sample < 1:

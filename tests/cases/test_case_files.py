@@ -171,6 +171,13 @@ def test_a_formula_that_was_never_calculated_is_not_an_empty_cell(tmp_path):
     assert "a.xlsx:2: a formula" in refusal(workbook(tmp_path / "a.xlsx", Cases=[WANTED, ["q", "=1+1"]]))
 
 
+def test_an_error_cell_is_refused_only_where_it_matters(tmp_path):
+    unused = workbook(tmp_path / "a.xlsx", Cases=[[None, "input", "note"], [None, "q", "#N/A"]])
+
+    assert values(unused) == [{"input": "q", "note": ""}]
+    assert 'b.xlsx:2: the "expected" cell' in refusal(workbook(tmp_path / "b.xlsx", Cases=[WANTED, ["q", "#N/A"]]))
+
+
 def test_a_workbook_that_expands_hugely_is_refused(tmp_path, monkeypatch):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "input", "stray"

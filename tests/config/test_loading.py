@@ -56,6 +56,12 @@ def test_scalars_in_files_stay_as_typed_and_nested_values_keep_their_types(write
     assert (case.vars, case.graders[0]["value"]) == ({"gold": "3.10", "n": 2}, "2.50")
 
 
+def test_a_setting_is_read_as_the_type_that_it_needs(load):
+    settings = load(repeats="3", harness="yes", seed=2.0).settings
+
+    assert repr([settings["repeats"], settings["harness"], settings["seed"]]) == "[3, True, 2]"
+
+
 def test_case_text_is_never_a_template_or_a_file(load):
     [case] = load([{"input": {"file": "eval.yaml"}, "expected": "{{ 1 + 1 }}"}]).cases
 

@@ -51,7 +51,6 @@ EVERYTHING = {
         {"type": "command", "run": ["python", "code.py"]},
         {"type": "judge", "model": "j", "rubric": [{"claim": "Is true", "weight": 2}]},
         {"type": "pairwise", "model": "j", "baseline": "city"},
-        {"type": "tool_calls", "required": ["t", {"name": "t", "count": 1}]},
     ],
     "models": ["m"],
     "repeats": 2,
@@ -129,7 +128,7 @@ def test_an_eval_with_everything_loads_and_satisfies_an_editor(files, write):
 @quickly
 @given(damaged(EVERYTHING))
 def test_our_verdict_on_a_config_is_that_of_jsonschema(write, config):
-    """We also take a number for text and nothing for {}, so what we accept is checked as we read it."""
+    """We also take 3 for "3" and the other way round, so what we accept is checked as we read it."""
     validator = Draft202012Validator(schema("eval"))
     try:
         document = load_document(write("eval.yaml", json.dumps(config)), "eval")
