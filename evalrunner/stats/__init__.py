@@ -1,5 +1,6 @@
 """Pure statistics. The case is the unit: repeats of one case are not independent."""
 
+from evalrunner.stats.difficulty import too_many_never_pass
 from evalrunner.stats.intervals import (
     Interval,
     paired_bound,
@@ -30,4 +31,5 @@ __all__ = [
     "ratio_interval",
     "repeats_needed",
     "score_interval",
+    "too_many_never_pass",
 ]

@@ -43,26 +43,25 @@ def trivial_baseline(cases: Sequence[Case], settings: Json, best: float | None) 
     sample = at_most(cases, _SAMPLE)
     majority = [answer for answer, times in _answers(cases).most_common(1) if times > 1 and answer]
     for answer in ["", *majority]:
-        scores = {case.id: _constant_score(case, settings, answer) for case in sample}
-        if not scores or not (score := fmean(scores.values())):
+        outcomes = {case.id: _constant_outcome(case, settings, answer) for case in sample}
+        if not (passed := [case for case, (_, passes) in outcomes.items() if passes]):
             continue
-        if score >= (0.8 if answer else 0.5) or (best is not None and score >= best):
+        score = fmean(score or 0.0 for score, _ in outcomes.values())
+        if len(passed) / len(sample) >= (0.8 if answer else 0.5) or (best is not None and score >= best):
             subject = f"Always answering {quoted(answer)}" if answer else "An empty answer"
             against = "" if best is None else f", and the app {share(best)}"
             message = f"{subject} scores {'' if sample is cases else 'about '}{share(score)}{against}."
             advice = "Doing nothing must not pay. Add cases that need other answers, or a grader that asks for more."
-            yield Finding("trivial_baseline", "warning", message, advice, [case for case in scores if scores[case]])
+            yield Finding("trivial_baseline", "warning", message, advice, passed)
             return
 
 
-def _constant_score(case: Case, settings: Json, answer: str) -> float:
-    """The least that `answer` would score: graders that cannot be asked here are taken to fail it."""
+def _constant_outcome(case: Case, settings: Json, answer: str) -> tuple[float | None, bool | None]:
+    """The score of `answer` and whether it passes. Both are unknown if some grader cannot be asked here."""
     specs = list(map(_quick, (*settings.get("graders", ()), *case.graders)))
     # The constant answer would come in whatever form `extract` looks for.
     grades = grade_text([_without(spec, "extract") for spec in specs] if answer else specs, case, answer)
-    if len(grades) < len(specs) or not specs:
-        return 0.0
-    return combine(grades)[0] or 0.0
+    return combine(grades) if len(grades) == len(specs) else (None, None)
 
 
 def reference_fails(cases: Sequence[Case], settings: Json) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ from evalrunner.records import Case, Json, as_text
 _TEMPLATE_TAG = re.compile(r"\{[{%]([^{}]*)[}%]\}")
 _CUE = re.compile(r"(?:answer|label|expected|solution|category|intent)\W{0,2}(?:is|:|=)\W{0,4}(?=\w)")
 _OPTION_BEFORE = re.compile(r"(?:\bor|[/|]|(?:^|[\s(])[a-h1-9][).]|\n[-*])[\s\"']*$")
+_OPTION_LIST = re.compile(r"\b(?:options|choices|one of|choose from)\b[^.?!]*$")
 _OPTION_AFTER = re.compile(r"[\"']?(?:,[^.?!\n]{0,80}\bor\b|\s+or\b|\s*[/|])")
 _MOST_LABELS = 100
 
@@ -68,7 +69,7 @@ def _setting(case: Case) -> str:
 
 
 def _near_copies(cases: Sequence[Case], texts: Sequence[str]) -> list[list[Case]]:
-    """Real traffic has a few look-alikes, so they are reported only from a twentieth of the cases on."""
+    """Real traffic has a few look-alikes, so they are reported only from a tenth of the cases on."""
     groups = defaultdict(list)
     for number, group in enumerate(near_duplicate_groups(texts)):
         for index in group:
@@ -76,7 +77,7 @@ def _near_copies(cases: Sequence[Case], texts: Sequence[str]) -> list[list[Case]
             if texts[index]:
                 groups[number, figures, as_text(case.expected), _setting(case)].append(case)
     copies = [group for group in groups.values() if len(group) > 1]
-    return copies if sum(len(group) - 1 for group in copies) >= len(cases) / 20 else []
+    return copies if sum(len(group) - 1 for group in copies) >= len(cases) / 10 else []
 
 
 def _ids(groups: Sequence[Sequence[Case]]) -> list[str]:
@@ -134,7 +135,8 @@ def _is_announced(text: str, places: Sequence[tuple[int, int]]) -> bool:
 
 
 def _is_option(text: str, start: int, end: int) -> bool:
-    return bool(_OPTION_BEFORE.search(text[max(0, start - 12) : start]) or _OPTION_AFTER.match(text, end))
+    before = text[max(0, start - 80) : start]
+    return bool(_OPTION_BEFORE.search(before[-12:]) or _OPTION_LIST.search(before) or _OPTION_AFTER.match(text, end))
 
 
 def _is_forbidden(case: Case, settings: Json) -> bool:

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from math import comb, log, sqrt
 
 from evalrunner.analysis.diagnostics.finding import Finding
 from evalrunner.analysis.noise import LARGEST_BLIND_SPOT
 from evalrunner.analysis.sides import SLACK, Side
 from evalrunner.analysis.wording import count, share, span
 from evalrunner.records import Grade
+from evalrunner.stats import too_many_never_pass
+
+_PLENTY_OF_TRIES = 8  # a case that fails this many is worth reading, whatever the others do
 
 
 def saturated(sides: Sequence[Side]) -> Iterator[Finding]:
@@ -50,27 +52,16 @@ def always_fails(sides: Sequence[Side]) -> Iterator[Finding]:
 
 
 def _stand_apart(tallies: Counter[tuple[int, int]]) -> bool:
-    """Whether more cases never pass than the rest would lead one to expect. `tallies` counts (graded, passed)."""
-    by_tries = Counter(graded for graded, _ in tallies.elements() if graded > 1)
-    tries, cases = by_tries.most_common(1)[0]
+    """Whether more cases never pass than luck and hard cases explain. `tallies` counts (graded, passed)."""
+    tries, cases = Counter(graded for graded, _ in tallies.elements() if graded > 1).most_common(1)[0]
     passing = [tallies[tries, passed] for passed in range(tries + 1)]
+    if tries >= _PLENTY_OF_TRIES or not passing[1]:
+        return True
     if tries == 2:
-        return not passing[1]
-    if tries < 8 and min(passing[:4]) >= 4:
-        return _above_trend(passing)
-    if passing[0] == cases or not passing[0]:
-        return bool(passing[0])
-    failure_rate = 1 - sum(passed * n for passed, n in enumerate(passing)) / (tries * cases)
-    by_luck = cases * failure_rate**tries
-    return by_luck < 0.1 or passing[0] > by_luck + 2.5 * sqrt(by_luck)
-
-
-def _above_trend(passing: Sequence[int]) -> bool:
-    """Hard cases thin out smoothly, so those that passed once, twice and three times predict those that never did."""
-    third_difference = (1, -3, 3, -1)
-    logs = [log(passing[k] / comb(len(passing) - 1, k)) for k in range(4)]
-    excess = sum(weight * value for weight, value in zip(third_difference, logs, strict=True))
-    return excess > 2 * sqrt(sum(weight**2 / passing[k] for k, weight in enumerate(third_difference)))
+        return False
+    failure_rate = 1 - sum(passed * number for passed, number in enumerate(passing)) / (tries * cases)
+    few_come_close = passing[1] <= 2 and cases * failure_rate**tries < 0.2
+    return few_come_close or too_many_never_pass(passing)
 
 
 def grader_flips(sides: Sequence[Side]) -> Iterator[Finding]:

@@ -10,6 +10,8 @@ from evalrunner.llm.models import same_model
 from evalrunner.records import Trial
 from evalrunner.stats import noise_of
 
+_MOST_DRIFT = 0.065  # of the score, between two runs of one app
+_MOST_DISAGREEMENT = 0.35  # between two repeats of one case; coin flips have 0.5
 _REMEDIES = {
     "errored": "Fix the app's errors, or raise limits.timeout_s or limits.retries, then resume the run.",
     "truncated": "Raise max_tokens: thinking counts against it.",
@@ -55,7 +57,7 @@ def flaky_cases(side: Side) -> Iterator[Finding]:
         return
     within = noise_of([result.scores for result in repeated]).within
     drift = 1.96 * (2 * within * sum(1 / len(result.scores) for result in side.scored)) ** 0.5 / len(side.scored)
-    if drift < 0.06 and 2 * len(flaky) <= len(repeated):
+    if drift < _MOST_DRIFT and 2 * within < _MOST_DISAGREEMENT:
         return
     message = (
         f"{len(flaky):,} of {count(len(repeated), 'repeated case')} both passed and failed. "
