@@ -18,14 +18,15 @@ from evalrunner.process import Finished, Function, ProcessError, run_command
 from evalrunner.records import Case, Grade, Json, as_text
 from evalrunner.store import SECRETS, write_json
 
+_OF_CASE = ("input", "expected", "vars")
+_OF_TRIAL = ("output", "messages", "state", "usage", "cost_usd", "latency_s")
 _TAIL = 1500  # characters of a command's output
 
 
-def facts(job: Job) -> Json:
+def _facts(job: Job) -> Json:
     """What the user's grader may ask for, beside the workspace."""
-    of_case = {name: getattr(job.case, name) for name in ("input", "expected", "vars")}
-    of_trial = ("output", "messages", "state", "usage", "cost_usd", "latency_s")
-    return of_case | {name: getattr(job.transcript, name) for name in of_trial}
+    of_case = {name: getattr(job.case, name) for name in _OF_CASE}
+    return of_case | {name: getattr(job.transcript, name) for name in _OF_TRIAL}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +37,13 @@ class PythonFunction:
 
     async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
         signature = await tools.workers.parameters(self._function(tools))
+        if not signature.takes_any and signature.names.isdisjoint({*_OF_TRIAL, "workspace"}):
+            raise GraderError(f"{self.function} takes nothing of the trial; name its answer parameter `output`")
         if "workspace" in signature.names and not all(has_workspace(tools, case) for case in cases):
             raise GraderError(f"{self.function} takes `workspace`, but the eval has none")
 
     async def grade(self, job: Job) -> Grade:
-        tools, function, offered = job.tools, self._function(job.tools), facts(job)
+        tools, function, offered = job.tools, self._function(job.tools), _facts(job)
         signature, timeout_s = await tools.workers.parameters(function), _timeout_s(tools)
         async with AsyncExitStack() as stack:
             if "workspace" in signature.names:
@@ -95,10 +98,10 @@ class Command:
         stdin = as_text(job.transcript.output).encode(errors="replace")
         env = {"EVALRUNNER_CASE": str(case_file)}
         if not has_workspace(job.tools, job.case):
-            write_json(case_file, facts(job) | {"workspace": None})
+            write_json(case_file, _facts(job) | {"workspace": None})
             env = {**os.environ, **job.tools.extra_env, **env}
             return await run_command(self.run, cwd=job.tools.folder, env=env, stdin=stdin, timeout_s=timeout_s)
-        write_json(case_file, facts(job) | {"workspace": "."})
+        write_json(case_file, _facts(job) | {"workspace": "."})
         async with restored(job) as workspace:
             return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)
 

@@ -47,6 +47,7 @@ def test_a_cases_graders_add_to_the_evals_by_weight(run):
 
 def test_every_unusable_grader_is_reported_before_the_app_is_called(run, api, write):
     write("broken.py", "import no_such_module")
+    write("misnamed.py", "def grade(answer, expected): ...")
     result = run(
         {"a": "many", "b": "many"},
         {"type": "number"},
@@ -54,13 +55,14 @@ def test_every_unusable_grader_is_reported_before_the_app_is_called(run, api, wr
         {"type": "label", "labels": ["few"]},
         {"type": "json", "schema": {"$ref": "elsewhere.json"}},
         {"type": "python", "function": "broken.py:grade"},
+        {"type": "python", "function": "misnamed.py:grade"},
         {"type": "command", "run": ["no-such-program"]},
         {"type": "judge", "model": "claude-haiku-4-5", "effort": "low", "rubric": ["Is polite"]},
         app={"type": "claude"},
     )
 
     assert (result.exit_code, api.requests) == (2, [])
-    for name in ("number", "regex", "label", "json", "python", "command", "judge"):
+    for name in ("number", "regex", "label", "json", "python", "python-2", "command", "judge"):
         assert result.stderr.count(f'grader "{name}"') == 1
 
 
