@@ -4,7 +4,7 @@
 
 A case passes with probability expit(level + SPREAD * ease). A patch moves the level and reshuffles the ease a little,
 so even a useless one helps some cases and hurts others. An overfit patch fixes three train failures and nothing else.
-A deterministic app gives each case the same luck every time.
+A deterministic app gives each case the same luck every time, and a nearly fixed one 19 times in 20.
 """
 
 import argparse
@@ -26,12 +26,14 @@ NOTHING_HELPS, SOME_HELP = (0, 0.7, 0.3, 0), (0.25, 0.4, 0.15, 0.2)  # how often
 class Size(NamedTuple):
     cases: int
     repeats: int
-    noisy: bool
+    noise: float  # the share of trials that draw new luck
 
 
+APPS = {1: "noisy", 0.05: "nearly fixed", 0: "deterministic"}
+# 199 is the most cases that get no sealed split, and so the hardest size for the verdict.
 SIZES = [
-    *(Size(20, 3, True), Size(44, 3, True), Size(44, 1, False), Size(100, 3, True), Size(100, 1, False)),
-    *(Size(199, 3, True), Size(199, 1, False), Size(200, 3, True), Size(200, 1, False), Size(1000, 2, True)),
+    *(Size(20, 3, 1), Size(44, 3, 1), Size(44, 1, 0), Size(100, 3, 1), Size(100, 1, 0)),
+    *(Size(199, 3, 1), Size(199, 3, 0.05), Size(199, 1, 0), Size(200, 3, 1), Size(200, 1, 0), Size(1000, 2, 1)),
 ]
 
 
@@ -75,7 +77,8 @@ class World(MemoryLab):
         return self.versions[int(candidate.files.get("version", 0))]
 
     def draw(self, version, cases):
-        return version.chances(cases) > (self.dice.random(len(cases)) if self.size.noisy else self.luck[cases])
+        is_new, new_luck = self.dice.random((2, len(cases)))
+        return version.chances(cases) > np.where(is_new < self.size.noise, new_luck, self.luck[cases])
 
     def patched(self, version, train):
         kind, step = self.patches.choice(KINDS, p=self.mix), self.patches.uniform(0.4, 1.2)
@@ -132,7 +135,7 @@ def misses_of(size, null, real, rival):
         bars["at most half the plain loop's trials"] = real.trials <= rival.trials / 2
         bars["at least 90% of the plain loop's gain"] = real.true_gain >= 0.9 * rival.true_gain
         bars["a reported gain within 1.5 points"] = max(abs(r.claimed - r.true_gain) for r in (null, real)) <= 0.015
-    if size == (44, 3, True):
+    if size == (44, 3, 1):
         bars["a real gain confirmed 70% of the time"] = real.merged >= 0.7
     return [f"{size}: {bar}" for bar, met in bars.items() if not met]
 
@@ -149,9 +152,11 @@ def main():
         seeds = range(options.seed, options.seed + (options.runs if size.cases < 1000 else options.runs // 5))
         found = {}
         for loop in (plain, ours):
-            null, real = found[loop] = [average(loop, size, mix, seeds, options.rounds) for mix in (NOTHING_HELPS, SOME_HELP)]
+            null, real = found[loop] = [
+                average(loop, size, mix, seeds, options.rounds) for mix in (NOTHING_HELPS, SOME_HELP)
+            ]
             print(
-                f"{size.cases:5} {size.repeats:7} {'noisy' if size.noisy else 'deterministic':13} {loop.__name__:5} |"
+                f"{size.cases:5} {size.repeats:7} {APPS[size.noise]:13} {loop.__name__:5} |"
                 f"{null.merged:22.1%} |{real.merged:16.1%}{real.trials:8.0f}{100 * real.true_gain:11.1f}"
                 f"{100 * (real.claimed - real.true_gain):+11.1f}",
                 flush=True,

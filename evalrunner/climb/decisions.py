@@ -49,7 +49,9 @@ def drop_early(rules: Rules, so_far: Results, field: Field) -> Ruling | None:
     if rules.objective == "score":
         return Ruling(False, f"{after} at {points(fmean(gained))} points: no worthwhile gain") if no_gain else None
     if optimistic(from_baseline := gains(so_far, field.baseline)) < -rules.margin:
-        return Ruling(False, f"{after} at {points(fmean(from_baseline))} points from the baseline: beyond the tolerance")
+        return Ruling(
+            False, f"{after} at {points(fmean(from_baseline))} points from the baseline: beyond the tolerance"
+        )
     multiple = ratio(so_far, field.incumbent, rules.objective)
     if multiple and multiple.low > (SAVING if no_gain else SAME_COST):
         return Ruling(False, f"{after}: {_multiple(rules, multiple)}, at {points(fmean(gained))} points", True)
@@ -108,9 +110,9 @@ def _over_guardrail(rules: Rules, results: Results, field: Field) -> Ruling | No
         before = amount(flat(only(field.baseline, results)), kind) or 0.0
         unfelt = kind == "latency" and before * (multiple.mean - 1) < UNFELT_S
         if multiple.mean > limit + TIE and not unfelt:
-            return Ruling(False, f"{multiple.mean:.2f}× the baseline's {kind}: over the guardrail of {limit:g}×", True)
+            return Ruling(False, f"{multiple.mean:.2f}x the baseline's {kind}: over the guardrail of {limit:g}x", True)
     return None
 
 
 def _multiple(rules: Rules, multiple: Interval | None) -> str:
-    return f"{multiple.mean:.2f}× the {rules.objective}" if multiple else f"an unknown {rules.objective}"
+    return f"{multiple.mean:.2f}x the {rules.objective}" if multiple else f"an unknown {rules.objective}"

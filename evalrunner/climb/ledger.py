@@ -53,4 +53,6 @@ def marks(cases: Iterable[Case]) -> Marks:
 
 def _among(cases: Sequence[Case], recorded: list[Marks]) -> frozenset[str]:
     ids, hashes = {key for some in recorded for key in some}, {value for some in recorded for value in some.values()}
-    return frozenset(key for key, value in marks(cases).items() if key in ids or value in hashes) if ids else frozenset()
+    return (
+        frozenset(key for key, value in marks(cases).items() if key in ids or value in hashes) if ids else frozenset()
+    )

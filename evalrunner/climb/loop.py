@@ -58,7 +58,7 @@ class Outcome:
 
 async def climb(rules: Rules, split: Split, lab: Lab, history: History) -> Outcome:
     """Go on from `history`, adding to it, to the verdict."""
-    baseline = await _measure(lab, rules.start, slots_of(split.train + split.test, rules.repeats))
+    baseline = await measure(lab, rules.start, slots_of(split.train + split.test, rules.repeats))
     loop = _Loop(rules, split, lab, history, rules.start, Field(baseline, baseline))
     if history.kept:
         await loop.promote(history.kept[-1].candidate)
@@ -77,7 +77,7 @@ def slots_of(cases: Sequence[str], repeats: int) -> list[Slot]:
     return [(case_id, repeat) for repeat in range(repeats) for case_id in cases]
 
 
-async def _measure(lab: Lab, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> Results:
+async def measure(lab: Lab, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> Results:
     results: Results = {}
     for trial in await lab.measure(candidate, slots, fresh=fresh):
         results.setdefault(trial.case_id, []).append(trial)
@@ -98,7 +98,7 @@ class _Loop:
 
     async def promote(self, candidate: Candidate) -> None:
         slots = slots_of(self.split.train + self.split.test, self.rules.repeats)
-        self.incumbent, self.field = candidate, Field(await _measure(self.lab, candidate, slots), self.field.baseline)
+        self.incumbent, self.field = candidate, Field(await measure(self.lab, candidate, slots), self.field.baseline)
 
     async def step(self) -> str | None:
         """One triage or one round, or else the reason to stop."""
@@ -130,7 +130,9 @@ class _Loop:
     async def _try_setting(self, setting: Candidate, allowance: Allowance) -> Round:
         number = len(self.history.rounds) + 1
         candidate, change = replace(setting, round=number), describe_change(self.incumbent, setting)
-        entry = Round(round=number, kind="setting", candidate=candidate, rationale=change, decision="rejected", reason="")
+        entry = Round(
+            round=number, kind="setting", candidate=candidate, rationale=change, decision="rejected", reason=""
+        )
         return await self._try(entry, allowance)
 
     async def _try_patch(self, proposal: Proposal, allowance: Allowance) -> Round:
@@ -168,7 +170,11 @@ class _Loop:
             entry,
             decision="kept" if ruling.keep else "reverted",
             reason=ruling.reason,
-            feedback=ruling.reason if not test else "kept" if ruling.keep else "it came through train, but was not kept",
+            feedback=ruling.reason
+            if not test
+            else "kept"
+            if ruling.keep
+            else "it came through train, but was not kept",
             holds_score=ruling.holds_score,
             train=score(train) if train else None,
             train_gain=fmean(gains(train, self.field.incumbent)) if train else None,
@@ -183,17 +189,17 @@ class _Loop:
         """It fills `train` and `test` as it goes, so that they are there when the budget cuts it short."""
         *early, whole = race_stages(self.split.train, self.rules, candidate.round)
         for slots in early:
-            train |= await _measure(self.lab, candidate, slots)
+            train |= await measure(self.lab, candidate, slots)
             if ruling := drop_early(self.rules, train, self.field):
                 return ruling
-        train |= await _measure(self.lab, candidate, whole)
+        train |= await measure(self.lab, candidate, whole)
         if ruling := judge_train(self.rules, train, self.field):
             return ruling
         slots = slots_of(self.split.test, self.rules.repeats)
         # A dearer candidate makes the verdict dearer too.
         if not replace(allowance, price=price_of(train)).covers(len(whole) + len(slots)):
             return Ruling(False, OUT_OF_BUDGET)
-        test |= await _measure(self.lab, candidate, slots)
+        test |= await measure(self.lab, candidate, slots)
         return judge_test(self.rules, train, test, self.field)
 
     async def conclude(self) -> Outcome:
@@ -203,8 +209,8 @@ class _Loop:
             return Outcome(self.incumbent, Verdict("no_gain"), jury, on_test, on_test)
         self.lab.keep_back(0)
         slots = slots_of(jury.cases, jury.repeats)
-        before = await _measure(self.lab, self.rules.start, slots, fresh=True)
-        after = await _measure(self.lab, self.incumbent, slots, fresh=True)
+        before = await measure(self.lab, self.rules.start, slots, fresh=True)
+        after = await measure(self.lab, self.incumbent, slots, fresh=True)
         alpha = SEALED_ALPHA
         if jury.name != "final":
             choosing = gains(only(self.field.incumbent, after), self.field.baseline)

@@ -1,12 +1,12 @@
 """The climb's vocabulary."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evalrunner.records import Json, Trial
 
-Files = dict[str, str | None]  # text by path from the root, with forward slashes; None: there is no such file
+Files = dict[str, str | None]  # text by relative path, with forward slashes; None: there is no such file
 Slot = tuple[str, int]  # case id and repeat: one trial of a candidate
 Results = dict[str, list[Trial]]  # by case id
 Cause = Literal["real_failure", "ambiguous_case", "grader_fault", "harness_fault", "variance"]
@@ -28,7 +28,9 @@ class Candidate:
 class Space:
     """The settings that a climb may try."""
 
-    efforts: Mapping[str | None, Sequence[str | None]] = field(default_factory=dict)  # lowest first; dearest model first
+    efforts: Mapping[str | None, Sequence[str | None]] = field(
+        default_factory=dict
+    )  # lowest first; dearest model first
     params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 
@@ -132,3 +134,9 @@ class History:
         """The cases that their latest triage found not to be real failures."""
         causes = {finding.case_id: finding.cause for triage in self.triages for finding in triage.findings}
         return {case_id for case_id, cause in causes.items() if cause != "real_failure"}
+
+    def with_parents(self, start: Candidate) -> Iterator[tuple[Round, Candidate]]:
+        """Each round, with the incumbent that it set out to beat."""
+        for entry in self.rounds:
+            yield entry, start
+            start = entry.candidate if entry.decision == "kept" else start

@@ -24,6 +24,13 @@ def next_setting(rules: Rules, history: History, incumbent: Candidate) -> Candid
     return next(_untried_params(rules.space, incumbent, tried), None)
 
 
+def alternatives(rules: Rules) -> Iterator[Candidate]:
+    """The baseline with each model, effort and parameter value in turn."""
+    for model, effort in _untried_cells(rules.space, rules.start, [rules.start]):
+        yield replace(rules.start, model=model, effort=effort)
+    yield from _untried_params(rules.space, rules.start, [rules.start])
+
+
 def _step_down(space: Space, origin: Cell, held: dict[Cell, bool]) -> Cell | None:
     """The first unknown cell on a walk along the edge of the settings that hold the score.
 
@@ -74,10 +81,10 @@ def _cell(candidate: Candidate) -> Cell:
 
 
 def describe_change(old: Candidate, new: Candidate) -> str:
-    """`model a → b, effort high → low`."""
+    """`model a -> b, effort high -> low`."""
     before, after = ({"model": side.model, "effort": side.effort, **side.params} for side in (old, new))
     changed = [name for name in after if after[name] != before.get(name)]
-    return ", ".join(f"{name} {_shown(before.get(name))} → {_shown(after[name])}" for name in changed)
+    return ", ".join(f"{name} {_shown(before.get(name))} -> {_shown(after[name])}" for name in changed)
 
 
 def _shown(value: object) -> str:

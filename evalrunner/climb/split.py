@@ -93,7 +93,7 @@ def _evenly(lined_up: list[Group], wanted: int) -> list[str]:
     chosen: list[str] = []
     for group in lined_up:
         passed += len(group)
-        if len(chosen) + len(group) / 2 <= passed * wanted / total:
+        if len(chosen) + len(group) <= min(wanted, passed * wanted / total + len(group) / 2):
             chosen += [case.id for case in group]
     return chosen
 

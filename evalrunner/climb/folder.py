@@ -1,0 +1,139 @@
+"""A climb on disk: what was decided, and where each candidate's run is."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.records import Candidate, History, Proposal, Round, Split, Stop, Triage
+from evalrunner.errors import InputError, Problem
+from evalrunner.run.folder import relative
+from evalrunner.run.identity import Identities
+from evalrunner.store import FORMAT, Journal, digest, read_json, read_lines, write_file, write_json
+
+T = TypeVar("T")
+
+_JOURNALS = {Round: "rounds.jsonl", Proposal: "proposals.jsonl", Triage: "triage.jsonl", Stop: "stop.jsonl"}
+_FREE_TO_CHANGE = ("rounds", "budget_usd", "max_trials", "approve", "proposer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """climb.json: what is being climbed."""
+
+    format: int = FORMAT
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # its entry in the ledger
+    created_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
+    plan_hashes: dict[str, str]
+    app_hashes: dict[str, str]
+    allowed_changes: list[str] = field(default_factory=list)
+
+
+def describe(plan: Plan, folder: Path) -> Manifest:
+    evaluation, data = plan.evaluation, plan.document.data
+    of_plan = {f"`{key}`": digest(value) for key, value in data.items() if key not in _FREE_TO_CHANGE}
+    of_plan |= {"the eval's cases or graders": evaluation.version, "the eval's repeats": str(plan.rules.repeats)}
+    of_app = Identities(replace(evaluation, variants=[plan.variant]), folder).hashes()
+    of_app.pop(relative(plan.path, evaluation.folder), None)
+    of_app |= {f"target {name}": digest(text) for name, text in plan.targets.files.items()}
+    return Manifest(plan_hashes=of_plan, app_hashes=of_app | {"the baseline's setting": digest(plan.rules.start)})
+
+
+@dataclass(frozen=True)
+class ClimbFolder:
+    path: Path
+
+    @property
+    def is_begun(self) -> bool:
+        return (self.path / "climb.json").exists()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_begun and (self.path / "summary.json").exists()
+
+    def refuse_foreign(self) -> None:
+        ours = ("summary.json", "summary.md", "index.html", "best.patch", "run.json")
+        if not self.is_begun and (taken := [name for name in ours if (self.path / name).exists()]):
+            cause = f"this is not a climb, and has a {taken[0]} of its own"
+            raise InputError(Problem(str(self.path), cause, "choose another --out"))
+
+    def begin(self, manifest: Manifest, split: Split, files: dict[str, str]) -> None:
+        """climb.json comes last: a folder without it holds nothing that was paid for."""
+        write_file(self.path / _JOURNALS[Round], "")
+        write_json(self.path / "split.json", split)
+        self.save_exact("baseline", files)
+        write_json(self.path / "climb.json", manifest)
+
+    def resume(self, now: Manifest, *, allow_changes: bool) -> None:
+        old = self.manifest()
+        if changed := _changed(old.plan_hashes, now.plan_hashes):
+            raise self._refusal(changed, "undo that, or start a new climb with another --out")
+        if self.is_finished or not (changed := _changed(old.app_hashes, now.app_hashes)):
+            return
+        if not allow_changes or "the baseline's setting" in changed:
+            raise self._refusal(changed, "undo that; or, if it cannot affect the answers, pass --allow-changes")
+        allowed = list(dict.fromkeys([*old.allowed_changes, *changed]))
+        write_json(self.path / "climb.json", replace(old, app_hashes=now.app_hashes, allowed_changes=allowed))
+
+    def _refusal(self, changed: list[str], fix: str) -> InputError:
+        listed = ", ".join(changed[:8]) + (f" and {len(changed) - 8} more" if len(changed) > 8 else "")
+        return InputError(Problem(str(self.path), f"cannot resume, since this has changed: {listed}", fix))
+
+    def manifest(self) -> Manifest:
+        if (found := read_json(self.path / "climb.json", dict).get("format")) != FORMAT:
+            cause = f"this climb has format {found}, and this evalrunner reads format {FORMAT}"
+            raise InputError(Problem(str(self.path), cause, "upgrade evalrunner"))
+        return read_json(self.path / "climb.json", Manifest)
+
+    def split(self) -> Split:
+        return read_json(self.path / "split.json", Split)
+
+    def record(self, event: Round | Proposal | Triage | Stop) -> None:
+        if isinstance(event, Round):
+            self.save_exact(f"candidate-{event.round:02}", event.candidate)
+            event = replace(event, candidate=replace(event.candidate, files={}))
+        elif isinstance(event, Proposal):
+            self.save_exact(f"proposal-{event.round:02}", event.files)
+            event = replace(event, files={})
+        with closing(Journal(self.path / _JOURNALS[type(event)])) as journal:
+            journal.append(event)
+
+    def history(self) -> History:
+        rounds = [replace(r, candidate=self.exact(f"candidate-{r.round:02}", Candidate)) for r in self.events(Round)]
+        return History(rounds, list(self.events(Triage)), next(self.events(Stop), None))
+
+    def proposal(self, number: int) -> Proposal | None:
+        found = next((proposal for proposal in self.events(Proposal) if proposal.round == number), None)
+        return found and replace(found, files=self.exact(f"proposal-{number:02}", dict))
+
+    def proposer_costs(self) -> list[float | None]:
+        return [proposal.cost_usd for proposal in self.events(Proposal)] + [t.cost_usd for t in self.events(Triage)]
+
+    def events(self, kind: type[T]) -> Iterator[T]:
+        return (event for _, event in read_lines(self.path / _JOURNALS[kind], kind))
+
+    def save_exact(self, name: str, value: Any) -> None:
+        """For text that may be written back to the user's files. Other JSON has look-alikes of secrets hidden."""
+        write_file(self.path / "files" / f"{name}.json", json.dumps(msgspec.to_builtins(value)))
+
+    def exact(self, name: str, kind: type[T]) -> T:
+        return read_json(self.path / "files" / f"{name}.json", kind)
+
+    def run_of(self, candidate: Candidate, *, fresh: bool = False) -> Path:
+        if fresh:
+            return self.path / "runs" / ("verdict-best" if candidate.round else "verdict-baseline")
+        return self.path / "runs" / (f"round-{candidate.round:02}" if candidate.round else "baseline")
+
+    def runs(self) -> list[Path]:
+        return sorted(path.parent for path in self.path.glob("runs/*/run.json"))
+
+
+def _changed(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))

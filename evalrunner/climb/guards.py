@@ -1,0 +1,30 @@
+"""Patches that are rejected before any trial."""
+
+from dataclasses import dataclass
+
+from evalrunner.climb.pastes import Quotes
+from evalrunner.climb.records import Files
+from evalrunner.climb.targets import Targets
+
+
+@dataclass(frozen=True)
+class Guards:
+    targets: Targets
+    train: Quotes
+    size: float | None = None  # the guardrail
+    case_file_names: frozenset[str] = frozenset()
+
+    def objection(self, changes: Files) -> str | None:
+        """`changes` are all since the baseline, so a paste cannot come in a few words at a time."""
+        if outside := [name for name in changes if not self.targets.allows(name)]:
+            return f"it touches {outside[0]}, which is outside the targets"
+        if deleted := [name for name, text in changes.items() if text is None and name in self.targets.named]:
+            return f"it deletes {deleted[0]}, which the app needs"
+        old, new = ("\n".join(files.values()) for files in (self.targets.files, self.targets.laid_over(changes)))
+        if self.size and len(new) > self.size * max(len(old), 1):
+            return f"it outgrows the size guardrail: {len(new):,} characters, and {int(self.size * len(old)):,} are allowed"
+        if paste := self.train.paste(new, old):
+            return f"it pastes {paste}; state the general rule instead"
+        if named := [name for name in sorted(self.case_file_names) if name in new and name not in old]:
+            return f"it points the app at {named[0]}, which holds the answers"
+        return None

@@ -1,0 +1,74 @@
+"""Showing a change as a patch, and writing it to the user's files."""
+
+import difflib
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.records import Candidate
+from evalrunner.store import write_file
+from evalrunner.store.files import writing
+
+Changes = dict[str, tuple[str | None, str | None]]  # the text before and after, by path; None: no such file
+
+
+def between(old: Mapping[str, str], new: Mapping[str, str]) -> Changes:
+    return {name: (old.get(name), new.get(name)) for name in sorted({*old, *new}) if old.get(name) != new.get(name)}
+
+
+def file_diff(plan: Plan, old: Candidate, new: Candidate) -> str:
+    return as_patch(between(plan.targets.laid_over(old.files), plan.targets.laid_over(new.files)))
+
+
+def changes_of(plan: Plan, best: Candidate) -> Changes:
+    """All that merging `best` would change, by path from the root."""
+    targets, start = plan.targets, plan.rules.start
+    changes = {targets.base / name: (targets.files.get(name), text) for name, text in best.files.items()}
+    if (best.model, best.effort, best.params) != (start.model, start.effort, start.params):
+        changes[plan.evaluation.path] = plan.eval_file.text, plan.eval_file.text_for(best)
+    return {path.relative_to(plan.root).as_posix(): texts for path, texts in changes.items() if texts[0] != texts[1]}
+
+
+def as_patch(changes: Changes) -> str:
+    """What `git apply` and `patch -p1` take."""
+    return "".join(line for name, (old, new) in changes.items() for line in _diff(name, old, new))
+
+
+def _diff(name: str, old: str | None, new: str | None) -> Iterator[str]:
+    end = "\t" if " " in name else ""  # or `patch` would cut the name at the space
+    names = ("/dev/null" if text is None else f"{side}/{name}{end}" for side, text in (("a", old), ("b", new)))
+    for line in difflib.unified_diff(_lines(old), _lines(new), *names):
+        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+
+
+def _lines(text: str | None) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text or "")  # splitlines also breaks at characters that git does not
+
+
+def apply(changes: Changes, root: Path) -> list[str]:
+    """Write all of them, or else none and return the files that the user has changed since the climb began.
+
+    A file that already has its new text counts as written, so a kill halfway through is finished by the next call.
+    """
+    now = {name: (root / name).read_bytes() if (root / name).is_file() else None for name in changes}
+    known = {name: [None if text is None else text.encode() for text in texts] for name, texts in changes.items()}
+    if conflicts := [name for name in changes if now[name] not in known[name]]:
+        return conflicts
+    for name, (_, new) in known.items():
+        if now[name] != new:
+            _replace((root / name).resolve(), new)
+    return []
+
+
+def _replace(path: Path, content: bytes | None) -> None:
+    with writing(path):
+        if content is None:
+            path.unlink()
+            return
+        ready = path.with_name(f".{path.name}.evalrunner")
+        write_file(ready, content)
+        if path.exists():
+            shutil.copymode(path, ready)
+        ready.replace(path)

@@ -1,0 +1,130 @@
+"""hillclimb.yaml, read and checked."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evalrunner.climb.eval_file import EvalFile
+from evalrunner.climb.ledger import read_ledger
+from evalrunner.climb.off_limits import OffLimits, real
+from evalrunner.climb.pastes import Quotes
+from evalrunner.climb.records import Candidate, Rules, Split
+from evalrunner.climb.settings import alternatives
+from evalrunner.climb.space import read_space, read_start
+from evalrunner.climb.split import split_cases
+from evalrunner.climb.targets import Targets, Written, read_references, read_targets, text_of
+from evalrunner.climb.verdict import jury_of
+from evalrunner.config import Document, Eval, load_document, load_eval
+from evalrunner.errors import InputError, Problem
+from evalrunner.process import git_root
+from evalrunner.records import Case, Json, Variant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    path: Path  # absolute, through no link
+    document: Document
+    evaluation: Eval  # the user's own, with every variant
+    variant: Variant  # the one that is climbed
+    eval_file: EvalFile
+    root: Path
+    rules: Rules
+    targets: Targets
+    references: dict[str, Path]
+
+    @property
+    def proposer(self) -> Json:
+        """Empty if no file is a target."""
+        return dict(self.document.data["proposer"]) if self.rules.has_proposer else {}
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether the app is the user's own program, or calls it, and so may read any file."""
+        app = self.variant.app
+        return app["type"] in ("python", "command") or any("function" in tool for tool in app.get("tools", ()))
+
+    def cases(self, ids: list[str]) -> list[Case]:
+        wanted = set(ids)
+        return [case for case in self.evaluation.cases if case.id in wanted]
+
+
+def load_plan(path: Path) -> Plan:
+    document = load_document(path, "hillclimb")
+    data, folder = document.data, real(path.parent)
+    evaluation = _load_eval(document, path.parent / data["eval"])
+    variant, start = read_start(document, evaluation)
+    files = [Written(t["file"], document.place("targets", n)) for n, t in enumerate(data["targets"]) if "file" in t]
+    written = enumerate(data.get("proposer", {}).get("references", ()) if files else ())
+    references = [Written(text, document.place("proposer", "references", n)) for n, text in written]
+    problems: list[Problem] = []
+    targets = read_targets(files, folder, OffLimits.of(evaluation, path), problems)
+    plan = Plan(
+        path=folder / path.name,
+        document=document,
+        evaluation=evaluation,
+        variant=variant,
+        eval_file=EvalFile(evaluation.path.name, evaluation.path.read_bytes().decode(), variant.name, start),
+        root=real(folder / data["root"] if "root" in data else git_root(evaluation.folder) or evaluation.folder),
+        rules=_rules(data, evaluation, start, has_proposer=bool(files)),
+        targets=targets,
+        references=read_references(references, folder, targets, problems),
+    )
+    if problems := problems or [*_problems(plan, files)]:
+        raise InputError(*problems)
+    return plan
+
+
+def _load_eval(document: Document, path: Path) -> Eval:
+    if not os.path.isfile(path):
+        fix = "paths start from this file's folder"
+        raise InputError(Problem(document.place("eval"), f'there is no file "{document.data["eval"]}"', fix))
+    is_direct = Path(os.path.abspath(path.parent)) == real(path.parent)
+    return load_eval(Path(os.path.normpath(path)) if is_direct else real(path.parent) / path.name)
+
+
+def _rules(data: Json, evaluation: Eval, start: Candidate, *, has_proposer: bool) -> Rules:
+    objective, settings = data["objective"], evaluation.settings
+    return Rules(
+        objective=objective.get("minimize", "score"),
+        margin=objective["tolerance" if "minimize" in objective else "min_gain"],
+        confidence=objective.get("confidence", Rules.confidence),
+        guardrails={kind: limit for kind, limit in data["guardrails"].items() if kind != "size"},
+        start=start,
+        space=read_space(data["targets"], start, settings["prices"]),
+        has_proposer=has_proposer,
+        rounds=data["rounds"],
+        repeats=settings["repeats"],
+        seed=data["split"]["seed"],
+        budget_usd=data.get("budget_usd", None if "max_trials" in data else settings["limits"].get("budget_usd")),
+        max_trials=data.get("max_trials"),
+    )
+
+
+def _problems(plan: Plan, files: list[Written]) -> Iterator[Problem]:
+    place, kind = plan.document.place, plan.variant.app["type"]
+    paths = [plan.targets.base / name for name in plan.targets.files]
+    if kind == "recorded" or (files and kind == "http"):
+        cause = f"the eval's {kind} app would never see a candidate's changes"
+        yield Problem(place("targets"), cause, "climb an eval whose app is claude, openai, python or command")
+    elif files and not plan.runs_code and set(map(real, plan.evaluation.app_files)).isdisjoint(paths):
+        fix = f"use it in the eval, as in `system: {{file: {files[0].text}}}`"
+        yield Problem(files[0].place, "the app reads none of the target files, so a patch could change nothing", fix)
+    if files and "proposer" not in plan.document.data:
+        yield Problem(files[0].place, "a file target needs a proposer", "add `proposer: {type: claude, model: NAME}`")
+    if not files and not any(alternatives(plan.rules)):
+        yield Problem(place("targets"), "the targets offer nothing but the baseline", "add other values, or a file")
+    if not plan.root.is_dir():
+        yield Problem(place("root"), f"there is no folder {plan.root}", "name the project's top folder")
+    for path in [path for path in (plan.evaluation.path, *paths) if not path.is_relative_to(plan.root)][:1]:
+        yield Problem(place("root"), f"{path} is outside the root, {plan.root}", "set `root` to a folder that holds it")
+
+
+def new_split(plan: Plan) -> Split:
+    """A case that a target or a reference quotes will reach the proposer, so it counts as exposed."""
+    cases, ledger = plan.evaluation.cases, read_ledger(plan.evaluation.path)
+    shown = [*plan.targets.files.values(), *filter(None, map(text_of, plan.references.values()))]
+    past = ledger.past(cases)
+    past = replace(past, exposed=past.exposed.union(Quotes(cases).inputs_in("\n".join(shown)) if shown else ()))
+    split = split_cases(cases, plan.document.data["split"], past, plan.document.place("split"))
+    return replace(split, earlier_looks=ledger.looks_at(plan.cases(jury_of(plan.rules, split).cases)))

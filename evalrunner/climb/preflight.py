@@ -1,0 +1,122 @@
+"""What is checked, and what is promised, before a climb spends anything."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from evalrunner.climb.allowance import CUSHION
+from evalrunner.climb.decisions import race_stages
+from evalrunner.climb.ledger import ledger_path
+from evalrunner.climb.off_limits import real
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.proposers import Proposer
+from evalrunner.climb.records import Split
+from evalrunner.climb.scratch import Scratch
+from evalrunner.climb.settings import alternatives
+from evalrunner.climb.verdict import jury_of
+from evalrunner.climb.visibility import absolute_paths
+from evalrunner.climb.wording import about_split
+from evalrunner.config import Eval
+from evalrunner.errors import InputError, Problem
+from evalrunner.llm import estimate_tokens, price
+from evalrunner.records import Usage
+from evalrunner.report.text import count, dollars
+from evalrunner.run import REPORTS, check_runnable, estimate
+
+_PROPOSAL_OUTPUT_TOKENS = (1000, 8000)
+
+
+def private_paths(plan: Plan, *more: Path) -> frozenset[Path]:
+    """What no sandbox may show."""
+    evaluation = plan.evaluation
+    fixed = (evaluation.folder, ledger_path(evaluation.path), REPORTS, evaluation.folder / REPORTS, plan.root / REPORTS)
+    return frozenset(map(real, (*fixed, *evaluation.case_files, *more)))
+
+
+async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None) -> Eval:
+    """Every setting must load and be runnable. The copy is left as the baseline, whose eval is returned."""
+    plan = scratch.plan
+    problems = [*absolute_paths(plan), *_too_few_trials(plan, split)]
+    problems += [Problem(plan.document.place("proposer"), cause) for cause in (proposer.check() if proposer else ())]
+    for candidate in (*alternatives(plan.rules), plan.rules.start):
+        try:
+            evaluation = scratch.load(candidate)
+            if candidate is not plan.rules.start:  # which is checked as it starts
+                await check_runnable(evaluation)
+            problems += _unpriced(plan, evaluation)
+        except InputError as error:
+            problems += scratch.in_users_terms(error).problems
+    if problems:
+        raise InputError(*dict.fromkeys(problems))
+    return evaluation
+
+
+def _unpriced(plan: Plan, evaluation: Eval) -> Iterator[Problem]:
+    variant, needs_cost = evaluation.variants[0], plan.rules.objective == "cost" or "cost" in plan.rules.guardrails
+    is_chat = variant.app["type"] in ("claude", "openai")
+    if needs_cost and is_chat and price(variant.model or "", Usage(), evaluation.settings["prices"]) is None:
+        cause = f"the climb weighs cost, and {variant.model} has no known price"
+        yield Problem(plan.document.place("objective"), cause, "add it to the eval's `prices`")
+
+
+def _trials(plan: Plan, split: Split) -> tuple[int, int, int]:
+    """Of a whole round (and of the baseline), of the shortest round, and of the verdict."""
+    whole = (len(split.train) + len(split.test)) * plan.rules.repeats
+    return whole, len(race_stages(split.train, plan.rules, 1)[0]), 2 * jury_of(plan.rules, split).trials
+
+
+def _too_few_trials(plan: Plan, split: Split) -> Iterator[Problem]:
+    whole, _, verdict = _trials(plan, split)
+    if plan.rules.max_trials and plan.rules.max_trials < 2 * whole + verdict:
+        cause = f"the baseline ({whole:,} trials), one round ({whole:,}) and the verdict ({verdict:,}) do not fit in it"
+        yield Problem(
+            plan.document.place("max_trials"), cause, f"raise `max_trials` to {2 * whole + verdict:,} or more"
+        )
+
+
+def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
+    """What the budget buys."""
+    rules, (whole, shortest, verdict) = plan.rules, _trials(plan, split)
+    lines = [
+        f"{plan.evaluation.name}: {about_split(split)}",
+        f"trials: {whole:,} for the baseline, {shortest:,} to {whole:,} a round, and {verdict:,} for the verdict; "
+        f"at most {whole * (rules.rounds + 1) + verdict:,} in {count(rules.rounds, 'round')}",
+        *(f"not a target: {note}" for note in plan.targets.skipped),
+    ]
+    if rules.max_trials:
+        spare = rules.max_trials - whole - verdict
+        lines.append(
+            f"max_trials: {rules.max_trials:,} buys {_rounds(plan, spare // whole, (spare - whole) // shortest + 1)}"
+        )
+    expected = estimate(baseline)
+    if expected.cost_usd is None:
+        return [
+            *lines,
+            "cost: only the app knows it" + ", and budget_usd counts what it reports" * bool(rules.budget_usd),
+        ]
+    (low, high), (ask_low, ask_high) = (usd / expected.trials for usd in expected.cost_usd), _proposal_cost(plan)
+    lines.append(
+        f"cost, roughly: {dollars(whole * low)} to {dollars(whole * high)} for the baseline, and "
+        f"{dollars(shortest * low + ask_low)} to {dollars(whole * high + ask_high)} a round"
+    )
+    if rules.budget_usd and low:
+        fewest, most = (
+            int((rules.budget_usd - (whole + CUSHION * verdict) * trial) / (trials * trial + ask))
+            for trial, trials, ask in ((high, whole, ask_high), (low, shortest, ask_low))
+        )
+        lines.append(f"budget_usd: {dollars(rules.budget_usd)} buys {_rounds(plan, fewest, most)}, besides the verdict")
+    return lines
+
+
+def _rounds(plan: Plan, fewest: int, most: int) -> str:
+    fewest, most = (max(0, min(plan.rules.rounds, rounds)) for rounds in (fewest, most))
+    return ("" if fewest == most else f"{fewest} to ") + count(most, "round")
+
+
+def _proposal_cost(plan: Plan) -> tuple[float, float]:
+    spec, prices = plan.proposer, plan.evaluation.settings["prices"]
+    if "model" not in spec:
+        return 0.0, 0.0
+    targets = estimate_tokens("".join(plan.targets.files.values()))
+    least, most = (min(tokens, spec["max_tokens"]) for tokens in _PROPOSAL_OUTPUT_TOKENS)
+    low = price(spec["model"], Usage(targets + spec["context_tokens"] // 10, least), prices)
+    return low or 0.0, price(spec["model"], Usage(targets + spec["context_tokens"], most), prices) or 0.0

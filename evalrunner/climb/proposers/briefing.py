@@ -1,0 +1,119 @@
+"""All that a proposer is told. It is built from train trials and each round's `feedback`, and never sees more."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from evalrunner.climb.audit import Remark
+from evalrunner.climb.measures import TIE, earned
+from evalrunner.climb.patches import file_diff
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.records import Candidate, Cause, Finding, History, Results
+from evalrunner.records import Case, Json, Transcript, Trial, as_text, key_of
+from evalrunner.store import StoredRun
+
+Task = Literal["propose", "triage"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Briefing:
+    round: int
+    task: Task
+    objective: Json
+    guardrails: Json
+    setting: Json  # the model, effort and parameters that the app runs with
+    targets: list[str]
+    references: list[str]
+    audit: Sequence[Remark]
+    history: list[Json]
+    train: list[Json]
+
+
+@dataclass(frozen=True)
+class Answer:
+    files: dict[str, str] = field(default_factory=dict)  # every target, patched, and whatever else was written
+    text: str = ""  # the reason for the patch
+    findings: list[Finding] = field(default_factory=list)
+    cost_usd: float | None = 0.0
+    error: str | None = None
+
+
+def brief(
+    task: Task, plan: Plan, history: History, incumbent: Candidate, train: Results, run: StoredRun, audit: list[Remark]
+) -> Briefing:
+    """A case is shown by its worst trial. Failures that a triage set aside are shown only to the next triage."""
+    aside = history.set_aside if task == "propose" else set()
+    shown = {case_id: trials for case_id, trials in train.items() if case_id not in aside or earned(trials) > 1 - TIE}
+    worst = {case_id: min(trials, key=lambda trial: trial.score or 0.0) for case_id, trials in shown.items()}
+    transcripts = {transcript.case_id: transcript for transcript in run.transcripts(map(key_of, worst.values()))}
+    return Briefing(
+        round=len(history.rounds) + 1,
+        task=task,
+        objective=plan.document.data["objective"],
+        guardrails=plan.document.data["guardrails"],
+        setting={"model": incumbent.model, "effort": incumbent.effort, **incumbent.params},
+        targets=list(plan.targets.laid_over(incumbent.files)),
+        references=list(plan.references),
+        audit=audit,
+        history=list(_tried(plan, history)),
+        train=[
+            _row(case, shown[case.id], worst[case.id], transcripts.get(case.id)) for case in plan.cases(list(shown))
+        ],
+    )
+
+
+def _tried(plan: Plan, history: History) -> Iterator[Json]:
+    for entry, parent in history.with_parents(plan.rules.start):
+        yield {
+            "round": entry.round,
+            "decision": entry.decision,
+            "reason": entry.feedback,
+            "rationale": entry.rationale,
+            "train_gain": entry.train_gain,
+            "diff": file_diff(plan, parent, entry.candidate),
+        }
+
+
+def _row(case: Case, trials: list[Trial], worst: Trial, transcript: Transcript | None) -> Json:
+    return {
+        "case_id": case.id,
+        "input": case.input,
+        "vars": case.vars,
+        "expected": case.expected,
+        "output": transcript and transcript.output,
+        "messages": transcript.messages if transcript else [],
+        "score": earned(trials),
+        "scores": [trial.score for trial in trials],
+        "status": worst.status,
+        "error": worst.error,
+        "grades": [
+            {
+                "grader": grade.grader,
+                "score": grade.score,
+                "passed": grade.passed,
+                "reason": grade.error or grade.reason,
+            }
+            for grade in worst.grades
+        ],
+    }
+
+
+def failing(briefing: Briefing) -> list[Json]:
+    return [row for row in briefing.train if row["score"] < 1 - TIE]
+
+
+def read_findings(items: Any, briefing: Briefing) -> list[Finding]:
+    """Raises ValueError for what is not a triage. A cause may be written loosely: "real", "Grader fault"."""
+    if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
+        raise ValueError("it is not a list of {case_id, cause, note}")
+    known = {row["case_id"] for row in briefing.train}
+    findings = {}
+    for item in items:
+        written = as_text(item.get("cause")).lower()
+        cause = next((cause for cause in CAUSES if written.startswith(cause.partition("_")[0])), None)
+        if cause is None:
+            raise ValueError(f'"{written}" is not one of {", ".join(CAUSES)}')
+        if (case_id := as_text(item.get("case_id"))) in known:
+            findings[case_id] = Finding(case_id, cause, as_text(item.get("note")))
+    return list(findings.values())

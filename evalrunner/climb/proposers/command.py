@@ -1,0 +1,153 @@
+"""The `command` proposer: any agent or script, in a folder that holds only the targets and the references."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from evalrunner.apps.claude_code import parse_claude_code
+from evalrunner.climb.off_limits import real
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.proposers.briefing import Answer, Briefing, read_findings
+from evalrunner.climb.targets import text_of
+from evalrunner.config import read_environment
+from evalrunner.errors import InputError
+from evalrunner.llm import Budget
+from evalrunner.process import (
+    Finished,
+    ProcessError,
+    WorkspaceSpec,
+    check_sandbox,
+    find_python,
+    run_command,
+    run_sandboxed,
+)
+from evalrunner.process.sandbox import scratch_folder
+from evalrunner.process.trees import walk
+from evalrunner.store import encode, write_file
+
+_LITTER = frozenset({"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache"})
+
+
+class CommandProposer:
+    def __init__(self, plan: Plan, budget: Budget, private: frozenset[Path]) -> None:
+        self._plan, self._spec, self._budget, self._private = plan, plan.proposer, budget, private
+        self._folder = plan.path.parent
+        self._env = read_environment(self._spec, self._folder)
+        self._program = self._find_program(self._spec["run"][0])
+        self._scripts = {item: path for item in self._spec["run"][1:] if (path := self._script(item))}
+        self._read_only = [self._folder / os.path.expanduser(path) for path in self._spec["read_only"]]
+        self._dearest = 0.0
+
+    def _find_program(self, name: str) -> Path | None:
+        found = shutil.which(self._folder / name if os.path.dirname(name) else name, path=self._env.get("PATH"))
+        if found is None and name in ("python", "python3"):  # systems disagree on which of the two exists
+            return find_python(self._folder)
+        return Path(os.path.abspath(found)) if found else None
+
+    def _script(self, item: str) -> Path | None:
+        """An argument that names a file from hillclimb.yaml's folder, which the scratch folder does not have."""
+        path, targets = self._folder / item, self._plan.targets
+        if not os.path.isfile(path) or item in targets.files or item in self._plan.references:
+            return None
+        return None if targets.off_limits.kind_of(real(path)) else Path(os.path.abspath(path))
+
+    def check(self) -> list[str]:
+        causes = [f"there is no file or folder {path}" for path in self._read_only if not path.exists()]
+        off_limits = ((path, self._plan.targets.off_limits.kind_of(real(path))) for path in self._read_only)
+        causes += [f"`read_only` names {path}, which is {kind}" for path, kind in off_limits if kind]
+        if self._program is None:
+            causes.append(f'"{self._spec["run"][0]}" is not a program that can be run')
+        spec = WorkspaceSpec.of({"sandbox": self._spec["sandbox"]}, None, self._folder, ())
+        assert spec
+        try:
+            check_sandbox(spec)
+        except InputError as error:
+            causes += [f"{problem.cause}; {problem.fix}" for problem in error.problems]
+        return causes
+
+    async def answer(self, briefing: Briefing, files: dict[str, str]) -> Answer:
+        async with self._budget.hold(self._dearest), scratch_folder() as scratch:
+            work, briefing_file = scratch / "work", scratch / "briefing.json"
+            references = {name: path.read_bytes() for name, path in self._plan.references.items()}
+            for name, content in (references | files).items():
+                write_file(work / name, content)
+            write_file(briefing_file, encode(briefing))
+            try:
+                answer = self._read(await self._run(work, briefing_file))
+            except ProcessError as error:
+                return Answer(error=str(error))
+            self._budget.charge(answer.cost_usd)
+            self._dearest = max(self._dearest, answer.cost_usd or 0.0)
+            if answer.error:
+                return answer
+            return _triaged(answer, briefing) if briefing.task == "triage" else _collected(answer, work, references)
+
+    async def _run(self, work: Path, briefing_file: Path) -> Finished:
+        assert self._program
+        argv = [str(self._program), *(str(self._scripts.get(item, item)) for item in self._spec["run"][1:])]
+        env, timeout_s = self._env | {"EVALRUNNER_BRIEFING": str(briefing_file)}, self._spec["timeout_s"]
+        if self._spec["sandbox"] == "none":
+            return await run_command(argv, cwd=work, env=os.environ | env | {"PWD": str(work)}, timeout_s=timeout_s)
+        return await run_sandboxed(
+            argv,
+            folder=work,
+            sandbox=self._spec["sandbox"],
+            network=True,
+            env=env,
+            read_only=[briefing_file, *_installation(self._program), *self._scripts.values(), *self._read_only],
+            private=self._private,
+            timeout_s=timeout_s,
+        )
+
+    def _read(self, finished: Finished) -> Answer:
+        if finished.timed_out:
+            return Answer(cost_usd=None, error=f"it was still running after {self._spec['timeout_s']:g} s (timeout_s)")
+        answer = Answer(text=finished.stdout.strip(), cost_usd=None)
+        if self._spec["output"] == "claude-code":
+            if reply := parse_claude_code(finished.stdout):
+                answer = Answer(text=str(reply.output or "").strip(), cost_usd=reply.cost_usd, error=reply.error)
+            else:
+                answer = replace(answer, error="it printed no result; give it `--output-format stream-json --verbose`")
+        if finished.code:
+            said = (finished.stderr.strip() or answer.text)[-1000:]
+            return replace(answer, error=f"the command exited with {finished.code}: {said}")
+        return answer
+
+
+def _installation(program: Path) -> Iterator[Path]:
+    """What the sandbox must show for `program` to start. A Python needs its environment and its library."""
+    yield program
+    homes = {path.parent.parent for path in (program, real(program))}
+    for marker in (home / "pyvenv.cfg" for home in list(homes) if (home / "pyvenv.cfg").is_file()):
+        homes |= {Path(found).parent for found in re.findall(r"(?m)^home = (.+)$", text_of(marker) or "")}
+    is_python = program.name.startswith("python")
+    yield from (home for home in homes if is_python and home.name and any(home.glob("lib/python3*")))
+
+
+def _collected(answer: Answer, work: Path, references: dict[str, bytes]) -> Answer:
+    """Every file but the references that are as they were. The guards decide which edits are allowed."""
+    files = {}
+    for name, entry in walk(work, lambda entry: entry.name in _LITTER) if work.is_dir() else ():
+        path = Path(entry.path)
+        if entry.is_dir(follow_symlinks=False):
+            continue
+        if entry.is_file(follow_symlinks=False) and name in references and path.read_bytes() == references[name]:
+            continue
+        if (text := text_of(path) if entry.is_file(follow_symlinks=False) else None) is None:
+            return replace(answer, error=f"it left {name}, which is not an ordinary file of UTF-8 text")
+        files[name] = text
+    return replace(answer, files=files)
+
+
+def _triaged(answer: Answer, briefing: Briefing) -> Answer:
+    """An agent may put a sentence or a code fence around the list."""
+    start = re.search(r"\[\s*[{\]]", answer.text)
+    try:
+        items = json.JSONDecoder().raw_decode(answer.text, start.start())[0] if start else answer.text or []
+        return replace(answer, findings=read_findings(items, briefing))
+    except (ValueError, RecursionError) as error:
+        return replace(answer, error=f"what it printed is not a triage: {error}")

@@ -1,0 +1,77 @@
+"""Candidates' trials: each candidate has an ordinary run, and a trial that is on disk is never bought again."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+
+from evalrunner.climb.folder import ClimbFolder
+from evalrunner.climb.owner import Owner
+from evalrunner.climb.records import Candidate, Slot, Split
+from evalrunner.climb.scratch import Scratch
+from evalrunner.climb.verdict import jury_of
+from evalrunner.config import Eval
+from evalrunner.errors import InputError, Problem
+from evalrunner.llm import Gateway
+from evalrunner.records import Trial
+from evalrunner.run import Options, Runner, open_runner
+from evalrunner.store import read_lines
+from evalrunner.store.runs import RESULTS
+
+
+@dataclass
+class Runs:
+    """One candidate is open at a time, since they share the copy. Its workers last through the stages of its race."""
+
+    scratch: Scratch
+    folder: ClimbFolder
+    split: Split
+    llm: Gateway
+    options: Options
+    owner: Owner
+    _runner: Runner | None = None
+    _resources: AsyncExitStack = field(default_factory=AsyncExitStack)
+    _tried: set[Slot] = field(default_factory=set)  # by the open runner: asking again must not retry an error
+
+    async def open(self, candidate: Candidate, *, fresh: bool = False) -> Runner:
+        """Raises InputError if the candidate does not load."""
+        path = self.folder.run_of(candidate, fresh=fresh)
+        if self._runner is None or self._runner.folder != path:
+            await self.aclose()
+            try:
+                opening = open_runner(self._evaluation(candidate, fresh), path, self.llm, self.options)
+                self._runner = await self._resources.enter_async_context(opening)
+            except InputError as error:
+                raise self.scratch.in_users_terms(error) from error
+        return self._runner
+
+    async def aclose(self) -> None:
+        self._runner, self._tried = None, set()
+        await self._resources.aclose()
+
+    async def measure(self, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> list[Trial]:
+        runner = await self.open(candidate, fresh=fresh)
+        variant = runner.evaluation.variants[0].id
+        if pending := runner.pending((variant, *slot) for slot in slots if slot not in self._tried):
+            async with self.owner.watching(len(pending), self.llm.budget) as on_trial:
+                await runner.run(pending, on_trial)
+        self._tried.update(slots)
+        return [runner.trials[variant, *slot] for slot in slots]
+
+    def stored(self, candidate: Candidate, slots: Sequence[Slot]) -> list[Trial]:
+        """The trials that a decision was made on, errors and all."""
+        path = self.folder.run_of(candidate) / RESULTS
+        trials = {(trial.case_id, trial.repeat): trial for _, trial in read_lines(path, Trial)}
+        if not all(slot in trials for slot in slots):
+            raise InputError(Problem(str(path), "trials that the climb relies on are gone", "start a new climb"))
+        return [trials[slot] for slot in slots]
+
+    def _evaluation(self, candidate: Candidate, fresh: bool) -> Eval:
+        plan, evaluation = self.scratch.plan, self.scratch.load(candidate)
+        if evaluation.version != plan.evaluation.version:
+            raise InputError(Problem("", "the eval's cases or graders are no longer the same"))
+        jury = jury_of(plan.rules, self.split)
+        ids = set(jury.cases if fresh else self.split.train + self.split.test)
+        settings = evaluation.settings | ({"repeats": jury.repeats} if fresh else {})
+        if fresh or candidate.round:  # the baseline has shown whether the graders agree with themselves
+            settings["grade_twice"] = 0
+        return replace(evaluation, settings=settings, cases=[case for case in evaluation.cases if case.id in ids])

@@ -1,0 +1,119 @@
+"""A copy of the user's project for candidates to run in. It is made once; only targets change between rounds."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from evalrunner.climb.off_limits import real
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.records import Candidate
+from evalrunner.config import Eval, load_eval
+from evalrunner.errors import InputError, Problem
+from evalrunner.process import ignored_paths, project_files
+from evalrunner.store import write_file
+from evalrunner.store.files import writing
+
+
+@dataclass
+class Scratch:
+    plan: Plan
+    folder: Path  # stands for the top of the disk, so relative paths lead to the same places as in the original
+    _laid: set[str] = field(default_factory=set)
+
+    def place_of(self, path: Path) -> Path:
+        return self.folder.joinpath(*path.parts[1:])
+
+    def fill(self, never_linked: frozenset[Path]) -> None:
+        """Copy what git does not ignore and whatever else the eval names, and link the rest."""
+        plan, evaluation = self.plan, self.plan.evaluation
+        graders = [*evaluation.settings["graders"], *(spec for case in evaluation.cases for spec in case.graders)]
+        whole = plan.runs_code or any(spec["type"] in ("python", "command") for spec in graders)
+        runs = [real(evaluation.folder / run) for spec in graders if (run := spec.get("baseline", {}).get("run"))]
+        named = {evaluation.path, *evaluation.case_files, *evaluation.grader_files, *evaluation.app_files}
+        named |= {plan.targets.base / name for name in plan.targets.files}
+        named |= {path for run in runs for path in run.glob("*.json*")}
+        paths = {step for path in named for step in _way_to(path)}.union(project_files(plan.root) if whole else ())
+        links = set(filter(os.path.islink, paths))
+        with writing(self.folder):
+            self._copy(paths - links)
+            for path in links:
+                self._copy_link(path)
+            if whole:
+                environments = [folder / ".venv" for folder in plan.root.parents if os.path.isdir(folder / ".venv")]
+                self._link([*ignored_paths(plan.root), *environments], never_linked)
+
+    def _copy(self, paths: set[Path]) -> None:
+        for folder in {path.parent for path in paths}:
+            self.place_of(folder).mkdir(parents=True, exist_ok=True)
+        for path in paths:
+            with suppress(FileNotFoundError, PermissionError):  # the app could not have read it either
+                shutil.copy2(path, self.place_of(path))
+
+    def _copy_link(self, path: Path) -> None:
+        """A link into the project leads into the copy."""
+        end, place = real(path), self.place_of(path)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if end.is_relative_to(self.plan.root) or self.place_of(end).exists():
+            place.symlink_to(self.place_of(end), end.is_dir())
+        elif end.is_file():
+            shutil.copy2(end, place)
+        else:
+            place.symlink_to(end, end.is_dir())
+
+    def _link(self, paths: Iterable[Path], never_linked: frozenset[Path]) -> None:
+        for path in paths:
+            place = self.place_of(path)
+            if place.is_dir() and not place.is_symlink():  # an ignored folder with something that had to be copied
+                self._link((inner for inner in path.iterdir() if inner.name != "__pycache__"), never_linked)
+            elif not os.path.lexists(place) and path not in never_linked:
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.symlink_to(path, path.is_dir())
+
+    def load(self, candidate: Candidate) -> Eval:
+        """Make the copy into `candidate`, and read its eval, with that one variant."""
+        plan, setting = self.plan, (self.plan.variant.name, candidate.model, candidate.effort)
+        listed = any((v.name, v.model, v.effort) == setting for v in plan.evaluation.variants)
+        as_it_is = listed and candidate.params == plan.rules.start.params
+        self._write(plan.evaluation.path, plan.eval_file.text if as_it_is else plan.eval_file.text_for(candidate))
+        files = plan.targets.laid_over(candidate.files)
+        for name in self._laid | plan.targets.files.keys() | files.keys():
+            self._write(plan.targets.base / name, files.get(name))
+            self._laid.add(name)
+        evaluation = load_eval(self.place_of(plan.evaluation.path))
+        variant = next(v for v in evaluation.variants if (v.name, v.model, v.effort) == setting)
+        # The climb checks the whole project once; hashing it again for each candidate would be most of a round.
+        variant = replace(variant, app=variant.app | {"watch": []} if plan.runs_code else variant.app)
+        limits = evaluation.settings["limits"] | {"budget_usd": plan.rules.budget_usd}
+        return replace(evaluation, variants=[variant], settings=evaluation.settings | {"gates": {}, "limits": limits})
+
+    def _write(self, original: Path, text: str | None) -> None:
+        path = self.place_of(original)
+        if not real(path.parent).is_relative_to(self.folder):
+            raise InputError(Problem(str(original), "it is in a folder that the copy only links to"))
+        with writing(path):
+            for cached in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):  # it can miss a quick edit
+                cached.unlink()
+            if text is None:
+                path.unlink(missing_ok=True)
+                return
+            write_file(path, text)
+            if original.exists():
+                shutil.copymode(original, path)
+
+    def in_users_terms(self, error: InputError) -> InputError:
+        """With the original's paths in place of the copy's."""
+        parts = ((problem.place, problem.cause, problem.fix) for problem in error.problems)
+        return InputError(*(Problem(*(text.replace(str(self.folder), "") for text in texts)) for texts in parts))
+
+
+def _way_to(path: Path) -> Iterator[Path]:
+    """Each link that is followed on the way to a file, and then the file."""
+    link = next((step for step in (*reversed(path.parents), path) if step.is_symlink()), None)
+    if link is None:
+        yield path
+    else:
+        yield link
+        yield from _way_to(real(link) / path.relative_to(link))

@@ -1,0 +1,152 @@
+"""A climb from start to finish: check, copy, run the baseline, loop, report and merge."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evalrunner.climb.baseline import run_baseline
+from evalrunner.climb.folder import ClimbFolder, describe
+from evalrunner.climb.lab import RealLab
+from evalrunner.climb.loop import climb
+from evalrunner.climb.measures import only, score
+from evalrunner.climb.off_limits import real
+from evalrunner.climb.owner import Owner
+from evalrunner.climb.patches import Changes, apply, as_patch, changes_of
+from evalrunner.climb.plan import Plan, load_plan, new_split
+from evalrunner.climb.preflight import forecast, preflight, private_paths
+from evalrunner.climb.proposers import Proposer, make_proposer
+from evalrunner.climb.records import Split
+from evalrunner.climb.runs import Runs
+from evalrunner.climb.scratch import Scratch
+from evalrunner.climb.summary import summarise_climb
+from evalrunner.climb.targets import is_code
+from evalrunner.climb.visibility import import_environment
+from evalrunner.config import Eval
+from evalrunner.errors import InputError, Problem
+from evalrunner.llm import Endpoint, Gateway
+from evalrunner.process.sandbox import scratch_folder
+from evalrunner.records import Json
+from evalrunner.report.climb import write_climb_report
+from evalrunner.report.text import percent
+from evalrunner.run import Options, check_runnable, spent_in
+from evalrunner.store import locked, read_json, write_file, write_json
+
+
+@dataclass(frozen=True)
+class _Ready:
+    scratch: Scratch
+    baseline: Eval
+    llm: Gateway
+    options: Options
+    proposer: Proposer | None
+
+
+def check_climb(path: Path) -> list[str]:
+    """Raises InputError with what would stop the climb, and else says what its budget buys. It calls no model."""
+    plan = load_plan(path)
+    split = new_split(plan)
+
+    async def check() -> list[str]:
+        async with _prepared(plan, split, private_paths(plan)) as ready:
+            try:
+                await check_runnable(ready.baseline)
+            except InputError as error:
+                raise ready.scratch.in_users_terms(error) from error
+            return forecast(plan, split, ready.baseline)
+
+    return asyncio.run(check())
+
+
+def run_climb(
+    plan: Plan,
+    out: Path,
+    owner: Owner,
+    *,
+    apply_anyway: bool = False,
+    allow_changes: bool = False,
+    ray: str | None = None,
+) -> Json:
+    """Start, resume or finish the climb in `out`. Returns its summary."""
+    folder = ClimbFolder(out)
+    folder.refuse_foreign()
+    if not folder.is_finished:
+        asyncio.run(_climb(plan, folder, owner, allow_changes, ray))
+    else:
+        folder.resume(describe(plan, out), allow_changes=allow_changes)
+        owner.say(f"the climb in {out} is finished already")
+    with locked(out):
+        return _finish(plan, folder, apply_anyway)
+
+
+@asynccontextmanager
+async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> AsyncIterator[_Ready]:
+    settings = plan.evaluation.settings
+    llm = Gateway(settings["limits"] | {"budget_usd": plan.rules.budget_usd}, settings["prices"])
+    async with llm, scratch_folder() as temporary:
+        scratch = Scratch(plan, temporary / "copy")
+        scratch.fill(never_linked=private)
+        proposer = make_proposer(plan, llm, private) if plan.proposer else None
+        options = Options(extra_env=await import_environment(scratch), private=private)
+        yield _Ready(scratch, await preflight(scratch, split, proposer), llm, options, proposer)
+
+
+async def _climb(plan: Plan, folder: ClimbFolder, owner: Owner, allow_changes: bool, ray: str | None) -> None:
+    _refuse_unapproved_code(plan, owner)
+    manifest = describe(plan, folder.path)
+    if folder.is_begun:
+        with locked(folder.path):
+            folder.resume(manifest, allow_changes=allow_changes)
+        plan = replace(plan, targets=replace(plan.targets, files=folder.exact("baseline", dict[str, str])))
+    split = folder.split() if folder.is_begun else new_split(plan)
+    async with _prepared(plan, split, private_paths(plan, real(folder.path))) as ready:
+        if "model" in plan.proposer:
+            ready.llm.check_credentials(Endpoint.of(plan.proposer))
+        with locked(folder.path):
+            owner.say("\n".join(forecast(plan, split, ready.baseline)))
+            owner.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
+            if not folder.is_begun:
+                folder.begin(manifest, split, plan.targets.files)
+            ready.llm.budget.charge(sum(map(spent_in, folder.runs())) + sum(filter(None, folder.proposer_costs())))
+            runs = Runs(ready.scratch, folder, split, ready.llm, replace(ready.options, ray=ray), owner)
+            async with aclosing(runs):
+                await _ascend(RealLab(plan, folder, split, folder.history(), runs, ready.proposer, owner))
+
+
+async def _ascend(lab: RealLab) -> None:
+    plan, folder, say = lab.plan, lab.folder, lab.owner.say
+    baseline = await run_baseline(lab)
+    train, test = (percent(score(only(baseline.results, side))) for side in (lab.split.train, lab.split.test))
+    say(f"baseline: train {train}, test {test}")
+    for found in baseline.diagnostics:
+        say(f"{found['severity']} [{found['code']}]: {found['message']} {found.get('advice') or ''}".rstrip())
+    for remark in baseline.audit:
+        say(f"audit: {remark.place}: {remark.pattern}; {remark.why}")
+    lab.audit = baseline.audit
+    outcome = await climb(plan.rules, lab.split, lab, lab.history)
+    await lab.runs.aclose()
+    changes = changes_of(plan, outcome.best)
+    folder.save_exact("changes", changes)
+    write_file(folder.path / "best.patch", as_patch(changes))
+    write_json(folder.path / "summary.json", summarise_climb(plan, folder, lab.history, baseline, outcome))
+
+
+def _finish(plan: Plan, folder: ClimbFolder, apply_anyway: bool) -> Json:
+    """The only step that touches the user's files. A merge is written once: undoing it must not bring it back."""
+    summary = read_json(folder.path / "summary.json", dict) | {"run_dir": str(folder.path)}
+    changes = folder.exact("changes", Changes)
+    if changes and (apply_anyway or (summary["verdict"] == "merge" and not summary["applied"])):
+        conflicts = apply(changes, plan.root)
+        summary |= {"applied": not conflicts, "conflicts": conflicts}
+    write_json(folder.path / "summary.json", summary)
+    write_climb_report(folder.path)
+    return summary
+
+
+def _refuse_unapproved_code(plan: Plan, owner: Owner) -> None:
+    code = [name for name, text in plan.targets.files.items() if is_code(name, text)]
+    if code and not owner.at_terminal and (owner.approve or plan.document.data["approve"]) == "code":
+        cause = f"{code[0]} is code that would run with your access, and there is no terminal to approve its patches"
+        fix = "run it on a terminal, or allow it with `approve: never` or --no-approve"
+        raise InputError(Problem(plan.document.place("targets"), cause, fix))

@@ -1,0 +1,141 @@
+"""summary.json: everything that the terminal, the page and the Markdown say of a climb."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+
+from evalrunner.climb.baseline import Baseline
+from evalrunner.climb.folder import ClimbFolder
+from evalrunner.climb.loop import Outcome
+from evalrunner.climb.measures import TIE, amount, conceded, earned, flat, is_error, only, score
+from evalrunner.climb.patches import as_patch, changes_of, file_diff
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.records import Candidate, History, Results, Round, Split
+from evalrunner.climb.settings import describe_change
+from evalrunner.climb.verdict import looks_of
+from evalrunner.climb.wording import headline
+from evalrunner.records import Json, Trial, key_of, total
+from evalrunner.report.text import count
+from evalrunner.run import spent_in
+from evalrunner.stats import score_interval
+from evalrunner.store import FORMAT, read_lines
+from evalrunner.store.runs import RESULTS
+
+
+def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline: Baseline, outcome: Outcome) -> Json:
+    assert history.stop
+    split, manifest, start, verdict = folder.split(), folder.manifest(), plan.rules.start, outcome.verdict
+    was_judged = verdict.gain is not None
+
+    def run(candidate: Candidate, fresh: bool = False) -> str | None:
+        path = folder.run_of(candidate, fresh=fresh)
+        return path.relative_to(folder.path).as_posix() if path.exists() else None
+
+    return {
+        "format": FORMAT,
+        "name": plan.evaluation.name,
+        "run_dir": str(folder.path),
+        "created_at": manifest.created_at,
+        "eval_version": plan.evaluation.version,
+        "objective": plan.document.data["objective"],
+        "verdict": "merge" if verdict.merge else "do_not_merge",
+        "verdict_reason": verdict.reason,
+        "headline": headline(plan.rules, outcome, history.stop.reason),
+        "stopped": history.stop.reason,
+        **_spending(folder, baseline),
+        "split": {"train": len(split.train), "test": len(split.test), "final": len(split.final)},
+        "baseline": _side(start, outcome.before, conceded if was_judged else earned) | {"run": run(start, was_judged)},
+        "best": _side(outcome.best, outcome.after, earned) | {"run": run(outcome.best, was_judged)},
+        "gain": _gain(outcome),
+        "ratio": verdict.multiple and {"value": verdict.multiple.mean, "ci": verdict.multiple[1:]},
+        "setting_change": describe_change(start, outcome.best),
+        "patch": as_patch(changes_of(plan, outcome.best)),
+        "applied": False,
+        "conflicts": [],
+        "start": _start(baseline.results, split) | {"run": run(start)},
+        "rounds": [
+            _round(entry) | {"diff": file_diff(plan, parent, entry.candidate), "run": run(entry.candidate)}
+            for entry, parent in history.with_parents(start)
+        ],
+        "triage": [
+            asdict(finding) | {"after_round": triage.after_round}
+            for triage in history.triages
+            for finding in triage.findings
+        ],
+        "caveats": list(_caveats(plan, folder, history, outcome)),
+        "diagnostics": baseline.diagnostics,
+        "audit": [asdict(remark) for remark in baseline.audit],
+    }
+
+
+def _spending(folder: ClimbFolder, baseline: Baseline) -> Json:
+    """A command proposer need not say what it spent. It is left out of the total, with a caveat."""
+    trials = sum(len({key_of(trial) for _, trial in read_lines(run / RESULTS, Trial)}) for run in folder.runs())
+    proposals = folder.proposer_costs()
+    known = sum(map(spent_in, folder.runs())) + sum(filter(None, proposals))
+    is_priced = amount(flat(baseline.results), "cost") is not None
+    return {"trials": trials, "cost_usd": known if is_priced else None, "proposer_cost_usd": total(proposals)}
+
+
+def _side(candidate: Candidate, results: Results, scored: Callable[[Sequence[Trial]], float]) -> Json:
+    interval, trials = score_interval([scored(trials) for trials in results.values()]), flat(results)
+    return {
+        "score": interval.mean,
+        "ci": interval[1:],
+        "model": candidate.model,
+        "effort": candidate.effort,
+        "params": candidate.params,
+        "round": candidate.round,
+        "unscored": sum(trial.score is None for trial in trials),
+        **_amounts(trials),
+    }
+
+
+def _amounts(trials: list[Trial]) -> Json:
+    return {"cost_usd_per_case": amount(trials, "cost"), "latency_s": amount(trials, "latency")}
+
+
+def _gain(outcome: Outcome) -> Json:
+    """With nothing kept, the best is the baseline, and the difference is exactly nothing."""
+    verdict = outcome.verdict
+    moved = {case_id: earned(trials) - earned(outcome.before[case_id]) for case_id, trials in outcome.after.items()}
+    return {
+        "difference": verdict.gain.mean if verdict.gain else 0.0,
+        "ci": verdict.gain[1:] if verdict.gain else [0.0, 0.0],
+        "alpha": verdict.alpha,
+        "bound": verdict.bound,
+        "on": outcome.jury.name if verdict.gain else "test",
+        "cases": len(outcome.after),
+        "cases_chose_winner": verdict.gain is not None and outcome.jury.name != "final",
+        "fixed": [case_id for case_id, gain in moved.items() if gain > TIE],
+        "broken": [case_id for case_id, gain in moved.items() if gain < -TIE],
+    }
+
+
+def _start(results: Results, split: Split) -> Json:
+    return {
+        "train": score(only(results, split.train)),
+        "test": score(only(results, split.test)),
+        **_amounts(flat(results)),
+    }
+
+
+def _round(entry: Round) -> Json:
+    shown = ("round", "decision", "reason", "kind", "rationale", "train", "train_gain", "test", "trials")
+    setting = {"model": entry.candidate.model, "effort": entry.candidate.effort, "params": entry.candidate.params}
+    return {name: getattr(entry, name) for name in (*shown, "cost_usd_per_case", "latency_s")} | setting
+
+
+def _caveats(plan: Plan, folder: ClimbFolder, history: History, outcome: Outcome) -> Iterator[str]:
+    split, verdict = folder.split(), outcome.verdict
+    if verdict.gain and outcome.jury.name != "final":
+        looks = count(split.earlier_looks + looks_of(history, outcome.jury), "candidate")
+        earlier = f", {split.earlier_looks} of them in earlier climbs" if split.earlier_looks else ""
+        yield f"The verdict's trials are fresh, but the same cases also chose the winner from {looks}{earlier}."
+    if errors := sum(map(is_error, flat(outcome.before) + flat(outcome.after))):
+        yield f"{count(errors, 'trial')} behind the verdict had no score, and counted against the change."
+    if plan.proposer.get("sandbox") == "none":
+        yield "The proposer ran with no sandbox (sandbox: none), so nothing stopped it from reading held-out cases."
+    if plan.rules.budget_usd is not None and None in folder.proposer_costs():
+        yield "The proposer did not say what it spent, so that is in neither the cost nor the budget."
+    if changes := folder.manifest().allowed_changes:
+        yield f"It was resumed although the app had changed: {', '.join(changes[:8])}."

@@ -1,0 +1,165 @@
+"""The files that a climb may change, and those that its proposer may read."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from evalrunner.climb.off_limits import OffLimits, real
+from evalrunner.climb.records import Files
+from evalrunner.errors import Problem
+from evalrunner.process import project_files
+
+LARGEST_BYTES = 2_000_000
+_WILDCARD = re.compile(r"[*?[]")
+_PROSE = frozenset(
+    [
+        ".md",
+        ".mdx",
+        ".markdown",
+        ".txt",
+        ".text",
+        ".rst",
+        ".prompt",
+        ".j2",
+        ".jinja",
+        ".jinja2",
+        ".tmpl",
+        ".xml",
+        ".csv",
+        ".tsv",
+        ".jsonl",
+    ]
+)
+_DATA = frozenset({".json", ".yaml", ".yml"})
+
+
+@dataclass(frozen=True)
+class Written:
+    """A path as hillclimb.yaml has it."""
+
+    text: str
+    place: str
+
+
+@dataclass(frozen=True)
+class Targets:
+    base: Path  # the names below start here: hillclimb.yaml's folder, or the nearest above it that holds every target
+    off_limits: OffLimits
+    patterns: list[Path] = field(default_factory=list)
+    named: frozenset[str] = frozenset()  # one by one, not through a glob
+    files: dict[str, str] = field(default_factory=dict)  # the baseline
+    skipped: list[str] = field(default_factory=list)  # matches that are off limits, each with why
+
+    def allows(self, name: str) -> bool:
+        """Whether a patch may write, create or delete `name`."""
+        parts = PurePosixPath(name).parts
+        if name in self.files:
+            return True
+        if not parts or "/".join(parts) != name or ".." in parts or re.search(r"[\\:\x00-\x1f]|[^/]{200}", name):
+            return False
+        path = self.base / name
+        is_new = real(path) == path and not os.path.lexists(path) and not any(map(os.path.isfile, path.parents))
+        matches = any(_matches(path.parts, pattern.parts) for pattern in self.patterns)
+        return is_new and matches and not self.off_limits.kind_of(path)
+
+    def laid_over(self, changes: Files) -> dict[str, str]:
+        """Every target of a candidate."""
+        return {name: text for name, text in (self.files | changes).items() if text is not None}
+
+    def changes(self, files: dict[str, str]) -> Files:
+        """The inverse: what differs from the baseline."""
+        return {name: files.get(name) for name in sorted(files | self.files) if files.get(name) != self.files.get(name)}
+
+
+def is_code(name: str, text: str | None) -> bool:
+    """Anything that is not known to be prose or data."""
+    suffix = PurePosixPath(name).suffix.lower()
+    return (text or "").startswith("#!") or (suffix not in _PROSE | _DATA and bool(suffix or name.endswith("file")))
+
+
+def read_targets(written: Sequence[Written], folder: Path, off_limits: OffLimits, problems: list[Problem]) -> Targets:
+    texts: dict[Path, str] = {}
+    patterns, named, skipped = [], [], []
+    for item in written:
+        pattern, paths = _expand(item.text, folder)
+        refused = {path: why for path in paths if (why := off_limits.kind_of(path) or _why_not_text(path))}
+        texts |= {path: path.read_bytes().decode() for path in paths if path not in refused}
+        notes = [f"{os.path.relpath(path, folder)} is {why}" for path, why in refused.items()]
+        if not paths:
+            problems.append(
+                Problem(item.place, f'no file matches "{item.text}"', "paths start from this file's folder")
+            )
+        elif len(refused) == len(paths):
+            problems.append(
+                Problem(item.place, f"{notes[0]}, so it cannot be a target", "name the app's own text files")
+            )
+        skipped += [note for path, note in zip(refused, notes, strict=True) if off_limits.kind_of(path)]
+        patterns += [pattern] if pattern else []
+        named += [] if pattern else paths
+    base = Path(os.path.commonpath([folder, *(path.parent for path in texts)]))
+    files = {path.relative_to(base).as_posix(): text for path, text in texts.items()}
+    names = frozenset(path.relative_to(base).as_posix() for path in named if path in texts)
+    return Targets(base, off_limits, patterns, names, files, skipped)
+
+
+def read_references(
+    written: Sequence[Written], folder: Path, targets: Targets, problems: list[Problem]
+) -> dict[str, Path]:
+    """By the name that the proposer knows each under."""
+    found = {}
+    for item in written:
+        _, paths = _expand(item.text, folder)
+        if not paths:
+            cause = f'"{item.text}" matches no file that a proposer may read'
+            problems.append(Problem(item.place, cause, "paths start from this file's folder; reports are never shown"))
+        for path in paths:
+            if kind := targets.off_limits.kind_of(path):
+                cause = f"the references include {os.path.relpath(path, folder)}, which is {kind}"
+                problems.append(Problem(item.place, cause, "name only what the proposer should read"))
+                break
+            name = re.sub(r"^(\.\./)+", "references/", Path(os.path.relpath(path, targets.base)).as_posix())
+            if name not in targets.files:
+                found[name] = path
+    return found
+
+
+def text_of(path: Path) -> str | None:
+    """None for a file that is not text."""
+    return None if _why_not_text(path) else path.read_bytes().decode()
+
+
+def _why_not_text(path: Path) -> str | None:
+    try:
+        if path.stat().st_size > LARGEST_BYTES:
+            return f"larger than {LARGEST_BYTES:,} bytes"
+        return "not text" if "\0" in path.read_bytes().decode() else None
+    except UnicodeDecodeError:
+        return "not UTF-8 text"
+    except OSError as error:
+        return f"not readable ({error.strerror})"
+
+
+def _expand(text: str, folder: Path) -> tuple[Path | None, list[Path]]:
+    """The glob, if it is one or a folder, and the real files. As in a shell, a wildcard passes over hidden files."""
+    path = folder / text.replace("\\", "/")
+    if os.path.isfile(path):
+        return None, [real(path)]
+    parts = Path(text.replace("\\", "/")).parts
+    fixed = next((n for n, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
+    home, rest = real(folder.joinpath(*parts[:fixed])), parts[fixed:] or ("**",)
+    pattern = home.joinpath(*rest)
+    inside = project_files(home) if os.path.isdir(home) else []
+    return pattern, [real(file) for file in inside if _matches(file.parts, pattern.parts) and file.is_file()]
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not parts or not pattern:
+        return not parts and not pattern
+    if parts[0].startswith(".") and not pattern[0].startswith("."):
+        return pattern[0] == "**" and _matches(parts, pattern[1:])
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern[1:]) or _matches(parts[1:], pattern)
+    return (parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0])) and _matches(parts[1:], pattern[1:])
