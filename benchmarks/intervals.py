@@ -70,7 +70,7 @@ def trial_scores(mu, z, repeats, steady):
     return (rng.random((len(z), repeats)) < expit(mu + SPREAD * z)[:, None]) * 1.0
 
 
-def power_of_advice(mu, pilot_cases, repeats, change, steady, runs=400):
+def power_of_advice(mu, pilot_cases, repeats, change, steady, runs=1000):
     """Runs a pilot, does as its advice says, and sees whether a true gain of `change` is then called better."""
     grid = np.sort(rng.standard_normal(200_000))
     truth = (lambda m: np.mean(m + SPREAD * grid > 0)) if steady else true_score

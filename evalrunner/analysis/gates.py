@@ -8,7 +8,7 @@ from evalrunner.analysis.baseline import baselines_of
 from evalrunner.analysis.comparison import compare
 from evalrunner.analysis.sides import SLACK, CaseResult, Side, bounds
 from evalrunner.analysis.spending import answered, known_cost, latencies
-from evalrunner.analysis.wording import count, share, span
+from evalrunner.analysis.wording import count
 from evalrunner.errors import InputError
 from evalrunner.records import Json
 from evalrunner.stats import percentile
@@ -60,8 +60,9 @@ def _min_score_by_tag(side: Side, minimums: dict[str, float]) -> Iterator[Ruling
 def _at_least(subject: str, results: Sequence[CaseResult], least: float) -> Ruling:
     worst, best = bounds(results)
     unscored = sum(result.unscored for result in results)
-    found = f"{span(worst, best)}, depending on {count(unscored, 'unscored trial')}" if unscored else share(worst)
-    message = f"{subject} is {found}; the minimum is {share(least)}"
+    low, high, minimum = (f"{100 * value:.4g}%" for value in (worst, best, least))  # 84.96% must not read as 85%
+    found = f"{low} to {high}, depending on {count(unscored, 'unscored trial')}" if unscored else low
+    message = f"{subject} is {found}; the minimum is {minimum}"
     return Ruling(worst >= least - SLACK, best >= least - SLACK, message)
 
 

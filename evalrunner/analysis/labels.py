@@ -34,7 +34,8 @@ def labels_from_file(path: Path, column: str | None = None, passing: str | None 
     headers = {column_key(name): name for row in rows for name in row.values}
     id_name = _header(headers, _ID_COLUMNS, str(path), 'call the column of case ids "case_id"')
     label_name = _header(headers, label_names, str(path), f"name one with --column: {', '.join(headers.values())}")
-    labels, problems = [], []
+    labels: list[Label] = []
+    problems: list[Problem] = []
     for row in rows:
         try:
             if (passed := _verdict(row.as_typed(label_name), passing, row.place)) is not None:
@@ -45,7 +46,9 @@ def labels_from_file(path: Path, column: str | None = None, passing: str | None 
 
 
 def labels_from_column(cases: Iterable[Case], column: str, passing: str | None = None) -> list[Label]:
-    labels, problems, names = [], [], {"expected": None}
+    labels: list[Label] = []
+    problems: list[Problem] = []
+    names = {"expected": None}
     for case in cases:
         for repeat, cells in enumerate(case.recordings) if case.recordings else [(None, case.vars)]:
             names |= dict.fromkeys(cells)

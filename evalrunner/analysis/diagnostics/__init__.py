@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalrunner.analysis.diagnostics import answers, inputs, scaling, scores, trials
+from evalrunner.analysis.diagnostics import answers, inputs, leaks, scaling, scores, trials
 from evalrunner.analysis.diagnostics.finding import Finding, listed
 from evalrunner.analysis.noise import LARGEST_BLIND_SPOT, USEFUL_CHANGE
 from evalrunner.analysis.sides import Side, sides_of
@@ -42,12 +42,12 @@ def diagnose_sides(sides: Sequence[Side]) -> list[Json]:
 
 
 def _of_cases(cases: Sequence[Case], settings: Json, *, best: float | None, thorough: bool) -> Iterator[Finding]:
-    texts = list(map(inputs.shown_text(settings), cases))
+    shown = inputs.shown_text(settings)
     yield from answers.reference_fails(cases if thorough else answers.at_most(cases, _THOROUGH_UP_TO), settings)
     yield from answers.trivial_baseline(cases, settings, best)
     yield from answers.imbalanced(cases)
-    yield from inputs.repeated_cases(cases, texts, near=thorough)
-    yield from inputs.answer_in_input(cases, texts, settings)
+    yield from inputs.repeated_cases(cases, shown, near=thorough)
+    yield from leaks.answer_in_input(cases, shown, settings)
 
 
 def _too_few(cases: int) -> Iterator[Finding]:

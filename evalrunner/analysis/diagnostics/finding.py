@@ -1,10 +1,12 @@
+"""What a diagnostic reports."""
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from evalrunner.records import Json
 
-_WORST_FIRST = ("error", "warning", "note")
+Severity = Literal["error", "warning", "note"]  # worst first
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,7 @@ class Finding:
     """A reason to doubt a score. It never changes one."""
 
     code: str
-    severity: Literal["error", "warning", "note"]
+    severity: Severity
     message: str  # with the evidence
     advice: str
     cases: Sequence[str] = ()
@@ -20,5 +22,5 @@ class Finding:
 
 
 def listed(findings: Iterable[Finding]) -> list[Json]:
-    ordered = sorted(findings, key=lambda finding: _WORST_FIRST.index(finding.severity))
+    ordered = sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
     return [vars(finding) | {"cases": list(dict.fromkeys(finding.cases))} for finding in ordered]

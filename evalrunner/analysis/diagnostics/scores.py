@@ -60,7 +60,7 @@ def _stand_apart(tallies: Counter[tuple[int, int]]) -> bool:
     if tries == 2:
         return False
     failure_rate = 1 - sum(passed * number for passed, number in enumerate(passing)) / (tries * cases)
-    few_come_close = passing[1] <= 2 and cases * failure_rate**tries < 0.2
+    few_come_close = passing[1] <= 4 and cases * failure_rate**tries < 0.2
     return few_come_close or too_many_never_pass(passing)
 
 

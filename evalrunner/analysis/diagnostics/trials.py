@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from evalrunner.analysis.diagnostics.finding import Finding
+from evalrunner.analysis.diagnostics.finding import Finding, Severity
 from evalrunner.analysis.sides import Side
 from evalrunner.analysis.wording import count, quoted, share, span
 from evalrunner.llm.models import same_model
@@ -32,7 +32,7 @@ def plumbing(side: Side) -> Iterator[Finding]:
         error, times = errors.most_common(1)[0]
         message += f" The most common error ({count(times, 'time')}): {quoted(error, 200)}"
     advice = " ".join(_REMEDIES[status] for status in statuses)
-    severity = "error" if len(lost) >= 0.1 * side.planned else "warning"
+    severity: Severity = "error" if len(lost) >= 0.1 * side.planned else "warning"
     yield Finding("plumbing", severity, message, advice, [trial.case_id for trial in lost], side.variant)
 
 
