@@ -1,37 +1,68 @@
 """What `check` finds out about an eval, and how it says it."""
 
 import asyncio
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from evalrunner.analysis import audit
+from evalrunner.analysis import audit, case_changes
+from evalrunner.build.approvals import review_status
+from evalrunner.cli.output import say
 from evalrunner.cli.running import warn
 from evalrunner.config import Eval
 from evalrunner.errors import InputError
 from evalrunner.records import Json
-from evalrunner.report import print_diagnostics
-from evalrunner.report.terminal import print_line
-from evalrunner.report.text import count, dollars, seconds
+from evalrunner.report import print_diagnostics, print_line
+from evalrunner.report.text import clip, count, dollars, seconds
 from evalrunner.run import check_runnable, estimate, latest_run
-from evalrunner.store import StoredRun, open_run
+from evalrunner.store import StoredRun, open_run, read_manifest
+
+_LISTED = 8  # names on a line; --json has them all
 
 
 def check_eval(evaluation: Eval) -> Json:
     warn(evaluation)
     asyncio.run(check_runnable(evaluation))
-    expected = estimate(evaluation, _last_run(evaluation))
+    cases, expected = evaluation.cases, estimate(evaluation, _last_run(evaluation))
     return {
         "name": evaluation.name,
         "eval_version": evaluation.version,
-        "cases": len(evaluation.cases),
+        "cases": len(cases),
+        "retired": len(evaluation.retired),
+        "sources": dict(Counter(case.source or "not stated" for case in cases).most_common()),
+        "tags": dict(Counter(tag for case in cases for tag in case.tags).most_common()),
+        "review": review_status(evaluation),
         "variants": [variant.id for variant in evaluation.variants],
         "repeats": evaluation.settings["repeats"],
         "trials": expected.trials,
         "cost_usd": expected.cost_usd,
         "seconds": expected.seconds,
         "from_last_run": expected.measured,
-        "diagnostics": audit(evaluation.cases, evaluation.settings),
+        "diagnostics": audit(cases, evaluation.settings),
     }
+
+
+def changes_since(evaluation: Eval, folder: Path) -> Json:
+    old = read_manifest(folder)
+    changes, retired = case_changes(old, evaluation.case_hashes), {case.id for case in evaluation.retired}
+    graders = old.grader_hashes.items() ^ evaluation.grader_hashes.items()
+    return {
+        "run_dir": str(folder),
+        "added": changes["added"],
+        "changed": changes["changed"],
+        "retired": [name for name in changes["removed"] if name in retired],
+        "removed": [name for name in changes["removed"] if name not in retired],
+        "graders_changed": sorted({name for name, _ in graders}),
+    }
+
+
+def audit_by_model(evaluation: Eval, model: str, url: str | None) -> Json:
+    from evalrunner.build.auditing import audit_cases
+    from evalrunner.build.helper import Helper
+
+    say(f"{model} is reading {count(len(evaluation.cases), 'case')}")
+    return audit_cases(evaluation, Helper(model, url))
 
 
 def _last_run(evaluation: Eval) -> StoredRun | None:
@@ -45,6 +76,16 @@ def print_check(result: Json) -> None:
         print_line("\n".join(result["climb"]))
         return
     print_line(f"is valid (version {result['eval_version']})", result["name"])
+    print_plan(result)
+    print_line("\n".join(_about_the_cases(result)))
+    if "since" in result:
+        _print_changes(result["since"])
+    print_diagnostics(result["diagnostics"])
+    if "audit" in result:
+        _print_audit(result["audit"])
+
+
+def print_plan(result: Json) -> None:
     factors = (count(result["cases"], "case"), count(len(result["variants"]), "variant"))
     repeats = result["trials"] / result["cases"] / len(result["variants"])
     print_line(
@@ -52,7 +93,42 @@ def print_check(result: Json) -> None:
     )
     basis = "from the last run" if result["from_last_run"] else "a rough guess until there is a run"
     print_line(f"cost: {_range(result['cost_usd'], dollars)}; time: {_range(result['seconds'], seconds)} ({basis})")
-    print_diagnostics(result["diagnostics"])
+
+
+def _about_the_cases(result: Json) -> Iterable[str]:
+    for mix in ("sources", "tags"):
+        if result[mix]:
+            yield f"{mix}: {_some([f'{clip(name, 40)} {cases:,}' for name, cases in result[mix].items()])}"
+    review = result["review"]
+    notes = [
+        review["edited"] and f"{review['edited']:,} edited since approval",
+        review["approved_by_model"] and f"{review['approved_by_model']:,} approved by a model only",
+        review["graders_changed"] and "the graders have changed since the review",
+        result["retired"] and f"{result['retired']:,} retired",
+    ]
+    head = f"review: {review['unreviewed']:,} of {count(result['cases'], 'case')} unreviewed"
+    yield "; ".join(filter(None, [head, *notes]))
+
+
+def _print_changes(since: Json) -> None:
+    changes = {change: names for change, names in since.items() if change != "run_dir" and names}
+    print_line("" if changes else "nothing has changed", f"\nSince {since['run_dir']}:")
+    for change, names in changes.items():
+        print_line(f"  {len(names):,} {change.replace('_', ' ')}: {_some(names)}")
+
+
+def _print_audit(found: Json) -> None:
+    cases = len({finding["case_id"] for finding in found["findings"]})
+    outcome = f"{cases:,} of {count(found['read'], 'case')} questioned, for {dollars(found['cost_usd'])}"
+    print_line(outcome, f"\nIn the opinion of {found['model']}:")
+    for finding in found["findings"]:
+        print_line(finding["evidence"], f"  {finding['case_id']} [{finding['code']}]:", "warn")
+    if unread := found["unread"]:
+        print_line(f"{_some(list(unread))}\n  {next(iter(unread.values()))}", f"{len(unread):,} not read:", "bad")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
 
 
 def _range(ends: tuple[float, float] | None, show: Callable[[float], str]) -> str:

@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import click
+
+from evalrunner.cli.build_command import redact_option, region_option
+from evalrunner.cli.options import FILE, FOLDER
+from evalrunner.cli.output import say
+from evalrunner.report.text import count
+
+
+@click.group("cases")
+def command() -> None:
+    """Keep an eval's cases current: add a run's failures, or retire cases."""
+
+
+@command.command()
+@click.argument("folder", metavar="RUN", type=FOLDER)
+@click.option("--to", "eval_file", type=FILE, required=True, metavar="EVAL", help="The eval that gets the cases.")
+@click.option("--case", "ids", multiple=True, metavar="ID", help="Only this failure. May be repeated.")
+@click.option("--variant", metavar="ID", help="Only this variant's failures.")
+@click.option("--expected", metavar="TEXT", help="The right answer, for the one --case.")
+@redact_option
+@region_option
+def promote(
+    folder: Path,
+    eval_file: Path,
+    ids: tuple[str, ...],
+    variant: str | None,
+    expected: str | None,
+    redact: tuple[str, ...],
+    region: tuple[str, ...],
+) -> None:
+    """Make cases of a run's failures, such as those in recorded logs. Personal data is replaced."""
+    from evalrunner.build.promoting import failures_of, promote_cases
+    from evalrunner.build.redaction import Redactor
+    from evalrunner.store import open_run
+
+    if expected is not None and len(ids) != 1:
+        raise click.UsageError("--expected goes with one --case")
+    run, redactor = open_run(folder), Redactor(redact, region)
+    failures = failures_of(run, ids, variant)
+    added, file = promote_cases(run, failures, eval_file, expected, redactor)
+    say(f"{count(len(failures), 'case')} failed; {len(failures) - added:,} of them the eval has already")
+    if added:
+        say(f"{added:,} added to {file}, tagged regression\n{redactor.report()}\nNext: evalrunner review {eval_file}")
+
+
+@command.command()
+@click.argument("eval_file", metavar="EVAL", type=FILE)
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--reason", required=True, help="Why the cases no longer belong.")
+def retire(eval_file: Path, ids: tuple[str, ...], reason: str) -> None:
+    """Stop running cases. They stay in their files, with the reason."""
+    from evalrunner.build.case_edits import retire_cases
+
+    evaluation = retire_cases(eval_file, ids, reason)
+    say(f"{count(len(set(ids)), 'case')} retired; {len(evaluation.cases):,} left (version {evaluation.version})")
