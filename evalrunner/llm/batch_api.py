@@ -9,10 +9,11 @@ from urllib.parse import quote
 from evalrunner.errors import FatalError, Problem
 from evalrunner.llm.calls import CallFailed
 from evalrunner.llm.connection import Connection
-from evalrunner.llm.retry import with_retries, within
+from evalrunner.llm.retry import Transient, with_retries, within
 from evalrunner.records import Json
 
 T = TypeVar("T")
+Results = dict[str, Json]  # by custom_id
 
 ROUTE = "/v1/messages/batches"
 FIRST_POLL_S = 0.2
@@ -28,13 +29,15 @@ class BatchApi:
     async def create(self, requests: list[bytes]) -> str:
         content = b'{"requests":[%b]}' % b",".join(requests)
         batch = await within(TRANSFER_TIMEOUT_S, self._connection.call(ROUTE, content))
+        if "id" not in batch:
+            raise Transient("the reply names no batch")
         return str(batch["id"])
 
     async def status(self, batch_id: str) -> Json:
         return await _patiently(lambda: self._connection.call(f"{ROUTE}/{quote(batch_id, safe='')}"))
 
-    async def results(self, batch_id: str) -> dict[str, Json]:
-        """Each request's result by its custom_id, once the batch has ended."""
+    async def results(self, batch_id: str) -> Results:
+        """Each request's result, once the batch has ended."""
         for wait_s in polls():
             batch = await self.status(batch_id)
             if batch["processing_status"] == "ended":

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.store import Journal, read_lines
@@ -25,7 +25,7 @@ class Entry:
     at: float | None = None
     ids: Sequence[str] = ()
     batch_id: str | None = None
-    void: Sequence[str] = field(default=())
+    void: Sequence[str] = ()
 
 
 class BatchJournal:

@@ -7,25 +7,24 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalrunner.errors import FatalError, Problem
-from evalrunner.llm.batch_api import BatchApi, polls
+from evalrunner.llm.batch_api import BatchApi, Results
 from evalrunner.llm.batch_journal import BatchJournal, Submission
 from evalrunner.llm.billing import Bill
 from evalrunner.llm.calls import CallFailed, Request
 from evalrunner.llm.connection import Connection
 from evalrunner.llm.failures import NotFound, RateLimited, Rejected, Unreachable, failure_of
+from evalrunner.llm.lost_batches import find_lost
 from evalrunner.llm.retry import Transient, with_retries
 from evalrunner.llm.wire import to_json
 from evalrunner.records import Json
 from evalrunner.store import digest
 
 T = TypeVar("T")
-Results = dict[str, Json]
 
 MOST_REQUESTS = 100_000
 MOST_BYTES = 250_000_000  # the API takes 256 MB
 QUIET_S = 0.25  # a batch is sent when no call has joined it for this long
-CLOCK_SKEW_S = 3600.0
-LOOKS_S = (0.0, 1.0, 3.0)  # a batch whose creation got no reply may take a moment to be listed
+_NEVER_ARRIVED = {"type": "never arrived"}
 
 
 class Batches:
@@ -49,17 +48,19 @@ class Batches:
 
     @asynccontextmanager
     async def reply(self, body: Json, bill: Bill) -> AsyncIterator[Json]:
-        """The reply to one request. If the block finds it unusable, it is not replayed to a later attempt."""
-        custom_id = self._name(bill.request)
+        """The reply to one request. A failed one, or one that the block finds unusable, is never replayed."""
+        custom_id, result = self._name(bill.request), None
         try:
             async with bill.hold(owed=custom_id in self._journal.submission_of):
-                message = self._message(await self._result(custom_id, body))
-                bill.add_reply(message)
+                result = await self._result(custom_id, body)
+                bill.add_reply(message := self._message(result))
             yield message
-        except (Transient, CallFailed):
+        except BaseException as failure:
             self._asked.discard(custom_id)
-            if submission := self._journal.submission_of.get(custom_id):
+            if result and (submission := self._journal.submission_of.get(custom_id)):
                 self._journal.void(submission, [custom_id])
+            if isinstance(failure, Transient):
+                failure.retry_after = 0  # the batch was wait enough, and this way the retries share the next one
             raise
 
     def _name(self, request: Request) -> str:
@@ -74,8 +75,7 @@ class Batches:
         if submission := self._journal.submission_of.get(custom_id):
             if submission not in self._results:
                 self._results[submission] = self._start(self._pick_up(submission))
-            if result := (await _outcome(self._results[submission])).pop(custom_id, None):
-                return result
+            return (await _outcome(self._results[submission])).pop(custom_id, _NEVER_ARRIVED)
         if not self._gathered:
             self._start(self._send_when_quiet())
         sent: asyncio.Future[asyncio.Task[Results]] = asyncio.get_running_loop().create_future()
@@ -83,6 +83,8 @@ class Batches:
         return (await _outcome(await sent)).pop(custom_id, {"type": "missing"})
 
     def _message(self, result: Json) -> Json:
+        if result is _NEVER_ARRIVED:
+            raise Transient("an earlier run's batch is gone", free=True)
         if result["type"] == "errored":
             raise failure_of(result.get("error"), self._host)
         if result["type"] == "canceled":
@@ -127,7 +129,7 @@ class Batches:
             self._journal.void(submission, submission.ids)
             raise
         except Transient:
-            if results := await self._find_lost(submission):
+            if results := await find_lost(submission, self._api, self._journal):
                 return results
             raise
         self._journal.confirm(submission, batch_id)
@@ -135,38 +137,10 @@ class Batches:
 
     async def _pick_up(self, submission: Submission) -> Results:
         if submission.batch_id is None:
-            return await self._find_lost(submission)
+            return await find_lost(submission, self._api, self._journal)
         with suppress(NotFound):  # it was deleted, so its requests are submitted anew
             return await self._api.results(submission.batch_id)
         return {}
-
-    async def _find_lost(self, submission: Submission) -> Results:
-        """The results of a submission whose reply never came, if it became a batch.
-
-        A listed batch shows only its size and age. Whether it is ours is known from its results, once it ends.
-        """
-        others = self._journal.batch_ids()
-        for wait_s in LOOKS_S:
-            await asyncio.sleep(wait_s)
-            poll = polls()
-            while candidates := await self._candidates(submission, others):
-                for batch in candidates:
-                    if batch["processing_status"] == "ended":
-                        results = await self._api.results(batch["id"])
-                        if results.keys() == set(submission.ids):
-                            self._journal.confirm(submission, batch["id"])
-                            return results
-                        others.add(batch["id"])
-                await asyncio.sleep(next(poll))
-        self._journal.void(submission, submission.ids)
-        return {}
-
-    async def _candidates(self, submission: Submission, others: set[str | None]) -> list[Json]:
-        batches = await self._api.created_since(submission.at - CLOCK_SKEW_S)
-        size = len(submission.ids)
-        return [
-            batch for batch in batches if batch["id"] not in others and sum(batch["request_counts"].values()) == size
-        ]
 
 
 def split(requests: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
@@ -184,5 +158,9 @@ def split(requests: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
 
 
 async def _outcome(task: asyncio.Task[Results]) -> Results:
-    """Many calls wait for one batch, and cancelling one of them must not stop it."""
-    return await asyncio.shield(task)
+    """Many calls wait for one batch, and cancelling one must not stop it. With asyncio.shield that is quadratic."""
+    if not task.done():
+        done = asyncio.Event()
+        task.add_done_callback(lambda _: done.set())
+        await done.wait()
+    return task.result()

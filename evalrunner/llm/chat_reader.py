@@ -6,7 +6,7 @@ import uuid
 from evalrunner.llm.calls import Request
 from evalrunner.llm.claude import tool_input
 from evalrunner.llm.retry import Transient
-from evalrunner.llm.tokens import estimate_tokens, most_prompt_tokens
+from evalrunner.llm.tokens import estimate_tokens, guess_usage
 from evalrunner.records import Json
 
 _STOP_REASONS = {
@@ -90,7 +90,7 @@ class ChatReader:
         if self._usage or not self._model:
             return _usage(self._usage)
         written = estimate_tokens("".join(self._text + self._reasoning))
-        return {"input_tokens": most_prompt_tokens(self._request), "output_tokens": written}
+        return {"input_tokens": guess_usage(self._request).input_tokens, "output_tokens": written}
 
 
 def _split_thinking(text: str) -> tuple[str, str]:

@@ -41,6 +41,8 @@ def setting_problems(endpoint: Endpoint, model: str, effort: str | None, params:
     for name in params:
         if name in _OURS:
             yield f'params cannot hold "{name}", which evalrunner sets from its own keys'
+    if not isinstance(params.get("output_config", {}), dict):
+        yield "params.output_config must be an object"
     if effort and ("reasoning_effort" in params or "effort" in _object(params, "output_config")):
         yield "the effort is set twice: remove it from params"
     if endpoint.provider != "claude":

@@ -20,7 +20,7 @@ def _anthropic(endpoint: Endpoint) -> tuple[ModuleType, Any]:
     with importing():
         import anthropic
 
-        options = _common(anthropic, endpoint) | {"open_telemetry": False}
+        options: Json = _common(anthropic, endpoint) | {"open_telemetry": False}
     key = explicit_key(endpoint)
     match endpoint.platform:
         case "bedrock":

@@ -1,7 +1,8 @@
 """One endpoint, reached through its SDK. Whatever goes wrong leaves here as one of our own exceptions."""
 
-import math
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -9,13 +10,14 @@ from evalrunner.errors import FatalError, InputError
 from evalrunner.llm.calls import Endpoint
 from evalrunner.llm.clients import open_client
 from evalrunner.llm.credentials import check_credentials
-from evalrunner.llm.failures import BadKey, Dropped, connection_failure, failure_of
+from evalrunner.llm.failures import connection_failure, failure_of
 from evalrunner.llm.retry import Transient
 from evalrunner.llm.wire import events_in, from_json, to_json, whole_lines
 from evalrunner.records import Json
 from evalrunner.store import SECRETS
 
 OnHeaders = Callable[[Mapping[str, str]], None]
+OnEvents = Callable[[list[Json]], None]
 
 
 class Connection:
@@ -27,105 +29,92 @@ class Connection:
             raise FatalError(str(error)) from error
         except Exception as error:  # each cloud library has its own kinds
             raise _setup_failure(endpoint, error) from error
+        import aiohttp
+        import httpx2
+
         self._endpoint = endpoint
-        self.host: str = self._client.base_url.netloc.decode()
-        self.answered_at = -math.inf
+        self._raw_response = httpx2.Response
+        self._read_errors = self._sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, ConnectionError
+        base_url = self._client.base_url
+        # Joining a path to the base URL is a tenth of the SDK's work on a call. The clouds must see the path itself.
+        self._root = "" if endpoint.platform or base_url.query else str(base_url).rstrip("/")
+        self._token_worked = False
+        self.host: str = base_url.netloc.decode()
+        self.answered_at: float | None = None
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def stream(
-        self, path: str, body: Json, on_headers: OnHeaders, on_events: Callable[[list[Json]], None]
-    ) -> None:
+    async def stream(self, path: str, body: Json, on_headers: OnHeaders, on_events: OnEvents) -> None:
         """Posts `body` and hands over the reply's events as they come. A reply that is not streamed is one event."""
         if self._endpoint.platform == "bedrock":
-            return await self._stream_from_bedrock(path, body, on_events)
+            await self._stream_from_bedrock(path, body, on_events)
+            return
         # Vertex reads the model out of the body. Elsewhere, bytes spare the SDK a slow walk through it.
-        payload = {"body": body} if self._endpoint.platform == "vertex" else {"content": to_json(body)}
+        payload: Json = {"body": body} if self._endpoint.platform == "vertex" else {"content": to_json(body)}
         response = await self._send(self._client.post, path, on_headers, **payload)
-        try:
-            if "json" in response.headers.get("content-type", ""):
-                return on_events([from_json(await response.aread())])
-            async for lines in whole_lines(response.aiter_bytes()):
-                on_events(events_in(lines))
-        except self._read_errors() as error:
-            raise self._broken(error) from error
-        finally:
-            await response.aclose()
+        headers = dict(response.headers.multi_items())
+        on_headers(headers)
+        async with self._reading(response):
+            if headers.get("content-type", "").startswith(("application/json", "text/html")):
+                on_events([from_json(await response.aread())])
+            else:
+                async for lines in whole_lines(response.aiter_bytes()):
+                    on_events(events_in(lines))
 
-    async def _stream_from_bedrock(self, path: str, body: Json, on_events: Callable[[list[Json]], None]) -> None:
+    async def _stream_from_bedrock(self, path: str, body: Json, on_events: OnEvents) -> None:
         """Bedrock frames its events in a binary format, which only the SDK's own stream can read."""
         events = await self._send(self._client.post, path, body=body, stream_cls=self._sdk.AsyncStream[object])
-        try:
+        async with self._reading(events.response):
             async for event in events:
                 on_events([event])
-        except self._sdk.APIStatusError as error:
-            raise failure_of(error.body, self.host) from error
-        except self._read_errors() as error:
-            raise self._broken(error) from error
-        finally:
-            await events.close()
 
     async def call(self, path: str, content: bytes | None = None) -> Json:
         """Gets a JSON object, or posts `content` for one."""
-        if content is None:
-            response = await self._send(self._client.get, path)
-        else:
-            response = await self._send(self._client.post, path, content=content)
-        return from_json(b"".join([chunk async for chunk in self._chunks(response)]))
+        method = self._client.get if content is None else partial(self._client.post, content=content)
+        async with self._reading(response := await self._send(method, path)):
+            return from_json(await response.aread())
 
     async def json_lines(self, path: str) -> list[Json]:
-        chunks = self._chunks(await self._send(self._client.get, path))
-        return [from_json(line) async for lines in whole_lines(chunks) for line in lines if line.strip()]
+        async with self._reading(response := await self._send(self._client.get, path)):
+            chunks = response.aiter_bytes()
+            return [from_json(line) async for lines in whole_lines(chunks) for line in lines if line.strip()]
 
-    async def _chunks(self, response: Any) -> AsyncIterator[bytes]:
+    async def _send(self, method: Any, path: str, on_refusal: OnHeaders | None = None, **options: Any) -> Any:
+        cast_to = object if "stream_cls" in options else self._raw_response
         try:
-            async for chunk in response.aiter_bytes():
-                yield chunk
-        except self._read_errors() as error:
-            raise self._broken(error) from error
-        finally:
-            await response.aclose()
-
-    async def _send(self, method: Any, path: str, on_headers: OnHeaders | None = None, **options: Any) -> Any:
-        import httpx2
-
-        try:
-            cast_to = object if "stream_cls" in options else httpx2.Response
-            response = await method(path, cast_to=cast_to, stream=True, **options)
+            response = await method(self._root + path, cast_to=cast_to, stream=True, **options)
         except self._sdk.APIStatusError as error:
-            raise self._refusal(error, on_headers) from error
+            raise self._refusal(error, on_refusal) from error
         except self._sdk.APIConnectionError as error:
             raise connection_failure(error, self.host) from error
         except Exception as error:  # credentials are looked for, and refreshed, on the way out
             raise _setup_failure(self._endpoint, error) from error
-        self.answered_at = monotonic()
-        if on_headers:
-            on_headers(dict(response.headers.multi_items()))
+        self.answered_at, self._token_worked = monotonic(), True
         return response
 
     def _refusal(self, error: Any, on_headers: OnHeaders | None) -> Exception:
-        worked_before, self.answered_at = self.answered_at > 0, monotonic()
+        self.answered_at = monotonic()
         headers = dict(error.response.headers.multi_items())
         if on_headers:
             on_headers(headers)
         failure = failure_of(error.body, self.host, error.status_code, headers)
-        # A profile's token runs out. The SDK has already thrown it away, and fetches another for the next attempt.
-        if isinstance(failure, BadKey) and worked_before and error.status_code == 401:
-            if getattr(self._client, "custom_auth", None):
-                self.answered_at = -math.inf
-                return Transient(str(failure), 0)
+        # A profile's token can be revoked. The SDK has thrown it away, and fetches another for the next attempt.
+        if error.status_code == 401 and self._token_worked and getattr(self._client, "custom_auth", None):
+            self._token_worked = False
+            return Transient(str(failure), 0, free=True)
         return failure
 
-    def _read_errors(self) -> tuple[type[Exception], ...]:
-        import aiohttp
-        import httpx2
-
-        return self._sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, ConnectionError
-
-    def _broken(self, error: Exception) -> Transient:
-        failure = connection_failure(error, self.host)
-        return Transient(str(failure)) if isinstance(failure, Dropped) else failure  # the reply had begun
+    @asynccontextmanager
+    async def _reading(self, response: Any) -> AsyncIterator[None]:
+        try:
+            yield
+        except self._sdk.APIStatusError as error:  # an error event, met by the SDK's own stream
+            raise failure_of(error.body, self.host) from error
+        except self._read_errors as error:
+            raise Transient(str(connection_failure(error, self.host))) from error
+        finally:
+            await response.aclose()
 
 
 def _setup_failure(endpoint: Endpoint, error: Exception) -> FatalError:

@@ -49,10 +49,6 @@ class Rejected(CallFailed):
     """The server will not take this request as it is."""
 
 
-class BadKey(FatalError):
-    pass
-
-
 class NotFound(FatalError):
     pass
 
@@ -69,7 +65,7 @@ def failure_of(body: Any, who: str, status: int | None = None, headers: Mapping[
         return FatalError(str(Problem("", said, "add credit or raise the account's spend limit, then resume")))
     if status in (401, 403):
         fix = "check the API key (api_key_env names its variable) and that it may use this model, then resume"
-        return BadKey(str(Problem("", said, fix)))
+        return FatalError(str(Problem("", said, fix)))
     if status in (404, 405) or 300 <= status < 400 or (status == 400 and _NO_MODEL.search(clues)):
         return NotFound(str(Problem("", said, "check the model's name and the base URL")))
     if status == 429 and _NEVER_FITS not in text:

@@ -50,8 +50,10 @@ class Gateway:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for opened in (*self._batches.values(), *self._connections.values()):
-            await opened.close()
+        for batches in self._batches.values():
+            await batches.close()
+        for connection in self._connections.values():
+            await connection.close()
 
     def check(self, endpoint: Endpoint, model: str, effort: str | None, params: Json | None = None) -> list[str]:
         """Why calls with these settings would fail, as far as that is known without making one."""

@@ -16,6 +16,7 @@ from evalrunner.llm.failures import Dropped, RateLimited, Rejected, Unreachable,
 from evalrunner.llm.halt import Halt
 from evalrunner.llm.pacing import Pacer, Ticket
 from evalrunner.llm.retry import LONGEST_RETRY_AFTER_S, TimedOut, Transient, backoff, within
+from evalrunner.llm.tokens import guess_usage
 from evalrunner.records import Json
 
 RATE_LIMIT_PERIOD_S = 60.0  # a limit that has let nothing through for longer than this is not just pacing us
@@ -66,6 +67,8 @@ class Lane:
                 try:
                     with self._halt.in_flight():
                         return await within(self._timeout_s, self._stream(call, body, ticket, lead))
+                except (LookupError, TypeError, AttributeError) as error:  # events are read without validation
+                    raise Transient(f"{self._connection.host} broke the protocol: {error!r}") from error
                 except (Transient, Rejected) as failure:
                     self._learn(failure, call, ticket)
                     raise
@@ -86,15 +89,14 @@ class Lane:
                     lead.end(cached=True)
                 reader.add(event)
 
-        on_headers, started_at = partial(self._pacer.heard, ticket), monotonic()
+        on_headers = partial(self._pacer.heard, ticket, guess=lambda: guess_usage(call.request))
+        started_at = monotonic()
         try:
             await self._connection.stream(self._protocol.path, body | {"stream": True}, on_headers, on_events)
             message = reader.message()
-        except BaseException as error:
+        except BaseException:
             if usage := reader.usage_so_far():
                 call.bill.add_usage(usage)
-            if isinstance(error, LookupError | TypeError | AttributeError):
-                raise Transient(f"{self._connection.host} sent a reply that breaks the protocol: {error!r}") from error
             raise
         call.latency_s = monotonic() - started_at
         call.bill.add_reply(message)
@@ -107,7 +109,7 @@ class Lane:
                 self._slow_down(failure, call, ticket)
             case TimedOut():
                 self._pacer.timed_out(ticket)
-            case Dropped() if self._connection.answered_at > 0 and call.drops < FREE_RECONNECTS:
+            case Dropped() if self._connection.answered_at and call.drops < FREE_RECONNECTS:
                 call.drops += 1
                 failure.free, failure.retry_after = True, 0
             case Unreachable() if self._is_down(call):
@@ -130,6 +132,6 @@ class Lane:
         failure.retry_after = max(wait_s, backoff(call.refusals) / 16)
 
     def _is_down(self, call: Call) -> bool:
-        answered_at = self._connection.answered_at
-        out_of_retries = call.attempts > self._retries and answered_at < call.started_at
-        return out_of_retries or (answered_at < 0 and call.attempts >= TRIES_TO_REACH)
+        if (answered_at := self._connection.answered_at) is None:
+            return call.attempts >= min(TRIES_TO_REACH, self._retries + 1)
+        return call.attempts > self._retries and answered_at < call.started_at

@@ -35,7 +35,8 @@ MODELS = {
     "claude-fable-5-2": Facts(forced_tools=False),
 }
 _PLATFORM_PREFIX = re.compile(r"^(.*/)?(([a-z-]+\.)?anthropic\.)?")
-_VERSION_SUFFIX = re.compile(r"([-@]\d{8}|-\d{4}-\d\d-\d\d|[-:]latest|\.gguf)?(-v\d+:\d+|-v1)?$")
+_DATE = re.compile(r"\d{8}|\d{4}-\d\d-\d\d")
+_VERSION_SUFFIX = re.compile(rf"([-@]({_DATE.pattern})|[-:]latest|\.gguf)?(-v\d+:\d+|-v1)?$")
 
 
 @cache
@@ -65,4 +66,5 @@ def strength(model: str) -> int | None:
 
 def same_model(asked: str, served: str) -> bool:
     """Whether a reply came from the model that was asked for. An alias is answered under its dated name."""
-    return plain_name(asked) == plain_name(served)
+    dates = {found[0] for name in (asked, served) if (found := _DATE.search(name))}
+    return plain_name(asked) == plain_name(served) and len(dates) < 2

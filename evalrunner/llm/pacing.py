@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import monotonic
 
@@ -20,9 +20,9 @@ class Ticket:
 
     sent_at: float
     number: int
-    taken: dict[Kind, tuple[float, float]]  # from each quota: by this attempt, and by all up to it
+    ahead: int  # calls that were sent earlier and had not begun
     begun: bool = False
-    out_of_requests: bool = False  # its headers said so
+    found_dry: bool = False  # its headers showed a quota to be used up
 
 
 class Pacer:
@@ -54,20 +54,18 @@ class Pacer:
                 self.leave(turn.result(), None)
             raise
 
-    def heard(self, ticket: Ticket, headers: Mapping[str, str]) -> None:
+    def heard(self, ticket: Ticket, headers: Mapping[str, str], guess: Callable[[], Usage]) -> None:
+        """Learns from a response's headers. `guess` stands for a call's tokens until some call has ended."""
         now = monotonic()
         for kind, (limit, remaining) in read_limits(headers).items():
             if kind not in self._quotas:
-                self._quotas[kind] = Quota(kind, now)
+                self._quotas[kind] = Quota(kind, guess(), now)
                 if self._window:  # a server that states its limits can be taken at its word
                     self._window.open_fully()
             quota = self._quotas[kind]
-            if kind in ticket.taken:
-                taken_since = quota.taken - ticket.taken[kind][1]
-            else:
-                taken_since = (self._sent - ticket.number) * quota.usual
-            quota.correct(limit, remaining, taken_since, ticket.sent_at, now)
-            ticket.out_of_requests |= bool(kind.request) and remaining < 1
+            since = self._sent - ticket.number
+            quota.correct(limit, remaining, ahead=ticket.ahead, since=since, sent_at=ticket.sent_at, now=now)
+            ticket.found_dry |= quota.is_dry(remaining)
 
     def begun(self, ticket: Ticket) -> None:
         """The server has started to answer."""
@@ -81,8 +79,10 @@ class Pacer:
     def refused(self, ticket: Ticket, wait_s: float) -> float:
         """Slows everyone after a 429. Returns the seconds for which the server has refused every call."""
         now = monotonic()
-        if not ticket.out_of_requests:  # or else the quota already holds the rest back by just enough
+        # A quota that has run dry holds the rest back by just enough, and retry-after is rounded up to seconds.
+        if not ticket.found_dry or wait_s > 2:
             self._paused_until = max(self._paused_until, now + wait_s)
+        if not ticket.found_dry:
             self._lower_ceiling(ticket, now)
         self._refused_since = self._refused_since or now
         return now - self._refused_since
@@ -101,9 +101,8 @@ class Pacer:
         if ticket.begun:
             self._ceiling = min(self._most, self._ceiling + 1 / self._ceiling + 0.05)
         if usage:
-            for kind, quota in self._quotas.items():
-                if not kind.request:
-                    quota.settle(usage, ticket.taken.get(kind, (0, 0))[0])
+            for quota in self._quotas.values():
+                quota.note(usage)
         self._admit()
 
     def _lower_ceiling(self, ticket: Ticket, now: float) -> None:
@@ -112,11 +111,8 @@ class Pacer:
         self._ceiling = max(1.0, min(self._ceiling, self._in_flight))
 
     def _has_room(self) -> bool:
-        # Until a call has ended we do not know how many tokens one takes.
-        blind = self._in_flight >= 16 and any(not quota.usual for quota in self._quotas.values())
-        if self._window and (self._not_begun >= self._window.size or (blind and self._sent == self._in_flight)):
-            return False
-        return self._in_flight + 1 <= self._ceiling
+        has_window = not self._window or self._not_begun < self._window.size
+        return has_window and self._in_flight + 1 <= self._ceiling
 
     def _wait_s(self, now: float) -> float:
         return max([self._paused_until - now, *(quota.wait_s(now) for quota in self._quotas.values())])
@@ -126,8 +122,8 @@ class Pacer:
         self._in_flight += 1
         self._not_begun += 1
         for quota in self._quotas.values():
-            quota.take(quota.usual)
-        return Ticket(now, self._sent, {kind: (quota.usual, quota.taken) for kind, quota in self._quotas.items()})
+            quota.take()
+        return Ticket(now, self._sent, ahead=self._not_begun - 1)
 
     def _admit(self) -> None:
         if self._timer:

@@ -83,9 +83,9 @@ def tariff_of(endpoint: Endpoint, model: str, prices: Json) -> Tariff | None:
 
 
 def _own(given: Json) -> Tariff:
-    plain = given["input"]
-    write = given.get("cache_write", plain)
-    return Tariff(((0, Rates(plain, given["output"], given.get("cache_read", plain), write, write * _HOUR_WRITE)),))
+    usd = dict.fromkeys(("cache_read", "cache_write"), given["input"]) | given
+    rates = Rates(usd["input"], usd["output"], usd["cache_read"], usd["cache_write"], usd["cache_write"] * _HOUR_WRITE)
+    return Tariff(((0, rates),))
 
 
 @cache

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 from evalrunner.records import Usage
 
+# The shares that we use of a limit's rate and of its burst. Calls can arrive closer together than they left.
+SHARE = 0.99
+BURST = 0.7
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -38,12 +42,11 @@ ALL_TOKENS = _anthropic("tokens", input=1, output=1)
 
 
 class Quota:
-    """A token bucket. A call takes what calls have cost of late, and settles up when it ends."""
+    """A token bucket. Each call takes what calls have cost of late, and the headers put the difference right."""
 
-    def __init__(self, kind: Kind, now: float) -> None:
-        self.kind = kind
-        self.usual: float = kind.request
-        self.taken = 0.0  # ever
+    def __init__(self, kind: Kind, guess: Usage, now: float) -> None:
+        self._kind = kind
+        self._usual = kind.cost(guess)
         self._rate = 0.0
         self._capacity = 0.0  # a limit for a minute may be enforced by the second, so this is the most seen
         self._level = 0.0
@@ -51,24 +54,28 @@ class Quota:
 
     def wait_s(self, now: float) -> float:
         self._refill(now)
-        return (min(self.usual, self._capacity) - self._level) / self._rate
+        return (min(self._usual, self._capacity) - self._level) / self._rate
 
-    def take(self, amount: float) -> None:
-        self._level -= amount
-        self.taken += amount
+    def take(self) -> None:
+        self._level -= self._usual
 
-    def settle(self, usage: Usage, taken: float) -> None:
-        cost = self.kind.cost(usage)
-        self.take(cost - taken)
-        self.usual += (cost - self.usual) * (0.2 if self.usual else 1)
+    def note(self, usage: Usage) -> None:
+        self._usual += (self._kind.cost(usage) - self._usual) * 0.2
 
-    def correct(self, limit: float, remaining: float, taken_since: float, sent_at: float, now: float) -> None:
-        """The server had `remaining` at some time since `sent_at`, which bounds what it has now from both sides."""
-        self._rate = limit / 60
-        self._capacity = max(self._capacity, remaining + self.usual, self._rate / 10)
+    def is_dry(self, remaining: float) -> bool:
+        return remaining < 2 * self._usual
+
+    def correct(self, limit: float, remaining: float, *, ahead: int, since: int, sent_at: float, now: float) -> None:
+        """A call sent at `sent_at` found `remaining`, which bounds what is left now from both sides.
+
+        The `since` calls sent after it have drawn on that, and so may the `ahead` that were still on their way.
+        """
+        self._rate = limit / 60 * SHARE
+        self._capacity = max(self._capacity, BURST * remaining + self._usual, self._rate / 10)
         self._refill(now)
-        least = remaining - taken_since
-        self._level = min(max(self._level, least), least + self._rate * (now - sent_at))
+        least = remaining - (since + ahead) * self._usual
+        most = remaining - since * self._usual + self._rate * (now - sent_at)
+        self._level = min(max(self._level, least), most)
 
     def _refill(self, now: float) -> None:
         self._level = min(self._capacity, self._level + self._rate * (now - self._at))

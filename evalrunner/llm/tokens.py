@@ -6,9 +6,11 @@ import math
 from typing import Any
 
 from evalrunner.llm.calls import Request
+from evalrunner.records import Usage
 
 BYTES_A_TOKEN = 3.5
 FEWEST_BYTES_A_TOKEN = 2  # code, figures and non-Latin text
+_USUAL_REPLY_TOKENS = 300
 _IMAGE_TOKENS = 5000  # the API shrinks larger images
 _PAGE_TOKENS = 8000  # a page of a PDF is read as text and as an image
 _MOST_PAGES = 100  # assumed of a PDF that cannot be counted
@@ -17,6 +19,11 @@ _TOOL_PROMPT_TOKENS = 700  # what the API adds to explain tools or a schema
 
 def estimate_tokens(text: str) -> int:
     return math.ceil(_size(text) / BYTES_A_TOKEN)
+
+
+def guess_usage(request: Request) -> Usage:
+    prompt = most_prompt_tokens(request) * FEWEST_BYTES_A_TOKEN / BYTES_A_TOKEN
+    return Usage(math.ceil(prompt), min(request.max_tokens, _USUAL_REPLY_TOKENS))
 
 
 def most_prompt_tokens(request: Request) -> int:

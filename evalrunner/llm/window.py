@@ -5,6 +5,8 @@ from statistics import median
 
 FIRST_SIZE = 4
 GROWTH = 4
+SMALL_GROWTH = 1.25
+_QUEUEING = 0.3  # waits that grow faster than this power of the size mean a queue
 _NOISE_S = 0.02  # waits shorter than this are our own event loop's
 
 
@@ -18,7 +20,7 @@ class Window:
     def __init__(self, most: int, timeout_s: float) -> None:
         self.size = min(FIRST_SIZE, most)
         self._most = most
-        self._longest_wait_s = timeout_s / 3
+        self._timeout_s = timeout_s
         self._since = -math.inf
         self._waits: list[float] = []
         self._before: tuple[int, float] | None = None  # the size and usual wait before the step that is on trial
@@ -43,16 +45,19 @@ class Window:
 
     def _next_size(self, crowded: bool) -> int:
         wait_s, before, self._before = median(self._waits), self._before, None
-        if before and wait_s > before[1] * math.sqrt(self.size / before[0]) + _NOISE_S:
+        if before and wait_s > before[1] * (self.size / before[0]) ** _QUEUEING + _NOISE_S:
             self._setbacks += 1
             return before[0]
-        # Even if the step only lengthens the queue, no call may come near its timeout.
-        safe_growth = self._longest_wait_s / max(*self._waits, _NOISE_S)
-        size = min(self._most, int(self.size * min(GROWTH, safe_growth)))
+        size = min(self._most, int(self.size * self._safe_growth()))
         if not crowded or size <= self.size:
             return self.size
         self._before = self.size, wait_s
         return size
+
+    def _safe_growth(self) -> float:
+        """A step that times no call out even if it only lengthens a queue, of which we have seen the front half."""
+        room = self._timeout_s / max(*self._waits, _NOISE_S)
+        return 1 if room < 3 else min(GROWTH, max(SMALL_GROWTH, room / 6))
 
     def _resize(self, size: int, now: float) -> None:
         self.size, self._since, self._waits = size, now, []

@@ -1,8 +1,8 @@
 """Rate limits, stated for a minute and enforced by the second."""
 
 import math
-import time
 from datetime import UTC, datetime
+from time import monotonic, time
 
 from tests.fake_api.answers import Failure
 
@@ -11,10 +11,10 @@ class Bucket:
     def __init__(self, name, per_second):
         self.name, self.rate = name, per_second
         self.level = self.capacity = max(per_second, 1)
-        self.at = time.monotonic()
+        self.at = monotonic()
 
     def refill(self):
-        now = time.monotonic()
+        now = monotonic()
         self.level, self.at = min(self.capacity, self.level + (now - self.at) * self.rate), now
 
     def headers(self, chat):
@@ -24,7 +24,7 @@ class Bucket:
             kind = self.name.removeprefix("input-")
             values = {"limit": limit, "remaining": remaining, "reset": f"{full_in_s:.3f}s"}
             return {f"x-ratelimit-{field}-{kind}": value for field, value in values.items()}
-        reset = datetime.fromtimestamp(math.ceil(time.time() + full_in_s), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        reset = datetime.fromtimestamp(math.ceil(time() + full_in_s), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         values = {"limit": limit, "remaining": remaining, "reset": reset}
         return {f"anthropic-ratelimit-{self.name}-{field}": value for field, value in values.items()}
 
