@@ -77,6 +77,8 @@ def unknown_key(key: str, mapping: Json, schema: Json, keys: Keys, root: Json) -
         return cause, f'did you mean "{meant}"?'
     if home := home_of(key, keys, root):
         return cause, f"it belongs {home}"
+    if "params" in known:
+        return cause, "remove it; or, if it is a parameter of the API, put it under `params`"
     return cause, did_you_mean(key[:100], known)
 
 
@@ -90,7 +92,7 @@ def home_of(key: str, keys: Keys, root: Json) -> str:
     nearest = [here] if here in homes else [path for path in homes if len(path) <= max(2, min(map(len, homes)))]
     places = []
     for path in sorted(nearest, key=len)[:3]:
-        kinds = f" (type: {', '.join(filter(None, homes[path]))})" if any(homes[path]) else ""
+        kinds = f" (type: {', '.join(filter(None, homes[path]))})" if any(homes[path]) and len(homes[path]) < 8 else ""
         places.append(f"in {name_of(path).replace('[0]', '[]')}{kinds}" if path else "at the top level")
     return " or ".join(places)
 

@@ -12,11 +12,12 @@ from jinja2 import filters, meta, nodes
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from evalrunner.config.jinja_budget import METERING_FILTERS, STEP, Meter, check_size, fresh_budget
+from evalrunner.config.jinja_budget import METERING_FILTERS, STEP, Meter, charge, check_size, fresh_budget
 from evalrunner.config.templates import TemplateError
 from evalrunner.records import as_text
 
 MAX_INTEGER_BITS = 4096
+MAX_INDENT = 32
 
 _FILTERS = """abs capitalize count d default dictsort e escape first float groupby int items last length list lower map
     max min reject rejectattr reverse select selectattr sort string sum title trim truncate unique upper urlencode
@@ -79,7 +80,9 @@ def _replace(text: Any, old: Any, new: Any, count: int = -1) -> str:
 
 
 def _indent(text: Any, width: int | str = 4, first: bool = False, blank: bool = False) -> str:
-    check_size((len(_printed(text).splitlines()) + 1) * (len(width) if isinstance(width, str) else width))
+    if (len(width) if isinstance(width, str) else width) > MAX_INDENT:
+        raise TemplateError(f"an indent may be at most {MAX_INDENT} wide")
+    check_size(len(_printed(text).splitlines()) * MAX_INDENT)
     return filters.do_indent(_printed(text), width, first, blank)
 
 
@@ -95,7 +98,7 @@ def _round(number: float, precision: int = 0, method: Any = "common") -> float:
 
 def _to_json(value: Any, indent: int | None = None) -> str:
     """Without Jinja's escapes for HTML, which a model would see."""
-    return json.dumps(value, ensure_ascii=False, indent=indent and min(indent, 8), default=_as_data)
+    return json.dumps(value, ensure_ascii=False, indent=indent and min(indent, MAX_INDENT), default=_as_data)
 
 
 def _printed(value: Any) -> str:
@@ -129,6 +132,10 @@ class _Environment(ImmutableSandboxedEnvironment):
 
     def wrap_str_format(self, value: Any) -> None:
         """str.format is refused like any other unlisted method."""
+
+    def call_filter(self, *arguments: Any, **options: Any) -> Any:
+        """`map` applies its filter through here, out of the meter's sight."""
+        return charge(options["context"], super().call_filter(*arguments, **options))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str):

@@ -53,7 +53,7 @@ def _charged(node: nodes.Node, how: str = "_charged") -> nodes.Filter:
 
 
 @jinja2.pass_context
-def _charge(context: Context, value: Any) -> Any:
+def charge(context: Context, value: Any) -> Any:
     budget, pending = context[_BUDGET], [value]
     while pending:
         item = pending.pop()
@@ -74,7 +74,7 @@ def _charge_for_scanning(context: Context, value: Any) -> Any:
 
 @jinja2.pass_context
 def _charge_items(context: Context, items: Iterable[Any]) -> Iterator[Any]:
-    return (_charge(context, item) for item in items)
+    return (charge(context, item) for item in items)
 
 
 def check_size(characters: int) -> None:
@@ -82,4 +82,4 @@ def check_size(characters: int) -> None:
         raise TooMuchWork(f"the template does too much: it handles more than {MAX_WORK:,} characters")
 
 
-METERING_FILTERS = {"_charged": _charge, "_charged_items": _charge_items, "_scanned": _charge_for_scanning}
+METERING_FILTERS = {"_charged": charge, "_charged_items": _charge_items, "_scanned": _charge_for_scanning}
