@@ -12,7 +12,7 @@ from evalrunner.records import Json
 def usual_spellings(names: Iterable[str]) -> dict[str, str]:
     """For each name, the commonest of those that differ from it only in case, spacing, encoding or a final period."""
     usual: dict[str, str] = {}
-    by_count = sorted(Counter(names).items(), key=lambda item: (-item[1], item[0]))
+    by_count = sorted(Counter(names).items(), key=lambda item: (-item[1], item[0] != _folded(item[0]), item[0]))
     return {name: usual.setdefault(_folded(name), name.strip()) for name, _ in by_count}
 
 
