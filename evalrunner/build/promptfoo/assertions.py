@@ -1,0 +1,131 @@
+"""An assertion as promptfoo sees it in one test: its value read from its file, or filled in with the variables."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalrunner.build.promptfoo.nunjucks import fill, js_text
+from evalrunner.build.promptfoo.project import Project
+from evalrunner.build.promptfoo.source import CODE_FILES, DATA_FILES, Entry, text_of
+from evalrunner.cases.problems import quoted
+from evalrunner.cases.yaml_text import parse_yaml
+from evalrunner.errors import GraderError, InputError
+from evalrunner.graders.schemas import Schema
+from evalrunner.records import Json
+
+SCRIPTS = ("javascript", "python")
+LIMITS = ("latency", "cost")
+LISTS = ("contains-any", "contains-all", "icontains-any", "icontains-all")
+_TEXTS = ("contains", "icontains", "starts-with", "regex", "llm-rubric")
+_JSON = ("is-json", "contains-json")
+_KEYS = ("type", "value", "weight", "threshold", "metric", "transform", "provider", "config", "assert", "description")
+_LIST_ITEM = re.compile(r'(?s)[\s,]*(?:"((?:\\["\\]|""|[^"])*)"\s*(?=,|$)|([^",\s][^,]*))')
+_DRAFT_7 = "http://json-schema.org/draft-07/schema#"  # promptfoo's
+
+
+@dataclass(frozen=True)
+class Assertion:
+    entry: Entry
+    kind: str  # its type, without `not-`
+    negate: bool = False
+    value: Any = None
+    weight: float = 1
+    threshold: float | None = None
+    script: tuple[Path, str] | None = None
+    members: list["Assertion"] = field(default_factory=list)  # of an `assert-set`
+
+    @property
+    def type(self) -> str:
+        return f"not-{self.kind}" if self.negate else self.kind
+
+
+def read_assertions(entries: list[Entry], values: Json, project: Project) -> list[Assertion]:
+    assertions = []
+    for entry in entries:
+        with project.findings.collecting():
+            assertions.append(_assertion(entry, values, project))
+    return assertions
+
+
+def _assertion(entry: Entry, values: Json, project: Project) -> Assertion:
+    if "$ref" in entry.expect(dict):
+        entry.give_up("this `$ref` does not lead to a place in the same file", "write the assertion here")
+    written = entry["type"].expect(str)
+    kind, given = written.removeprefix("not-"), entry["value"]
+    if kind not in (*SCRIPTS, *LIMITS, *LISTS, *_TEXTS, *_JSON, "equals") and written != "assert-set":
+        entry.give_up(f"the assertion {quoted(written)} has no counterpart", "write it as a `python` grader or a judge")
+    project.findings.leave_out_others(entry.fields(), _KEYS, "an assertion's")
+    if (weight := entry["weight"].expect(float, 1)) < 0:
+        entry["weight"].give_up("an assertion with a negative weight is not converted")
+    threshold = entry["threshold"].expect(float) if entry["threshold"].is_set or kind in LIMITS and weight else None
+    if kind in LIMITS and threshold is None:
+        entry.give_up(f"a {kind} assertion with no threshold is not converted; every run reports its {kind}")
+    found: Json = {}
+    if kind == "assert-set":
+        entry["assert"].expect(list)
+        members = entry["assert"].loaded(project.folder)
+        if any(member["type"].value == "assert-set" for member in members):
+            entry.refuse("an `assert-set` cannot hold another")
+        found["members"] = read_assertions(members, values, project)
+    elif kind in SCRIPTS and given.is_file and (script := given.script(project.folder))[0].suffix in CODE_FILES:
+        found["script"] = script
+    elif kind not in LIMITS:
+        found["value"] = _shaped(kind, given.holding(_value(given, values, project.folder)), project)
+    return Assertion(entry, kind, written != kind, weight=weight, threshold=threshold, **found)
+
+
+def _value(entry: Entry, values: Json, folder: Path) -> Any:
+    if isinstance(entry.value, list):
+        return [_value(item, values, folder) if isinstance(item.value, str) else item.value for item in entry.items()]
+    if not isinstance(entry.value, str):
+        return entry.value
+    if entry.value.startswith("package:") or (entry.is_file and entry.script(folder)[0].suffix in CODE_FILES):
+        entry.give_up("an assertion whose value is computed by code is not converted")
+    if not entry.is_file:
+        return fill(entry, values)
+    path = entry.files(folder)[0]
+    return entry.opened(path).value if path.suffix in DATA_FILES else text_of(path).strip()
+
+
+def _shaped(kind: str, entry: Entry, project: Project) -> Any:
+    """The value in the one form that its kind of assertion takes."""
+    value = entry.value
+    if kind in _JSON:
+        return _schema(entry, project) if value else None
+    if kind == "equals" and entry.is_set:
+        return value if isinstance(value, dict | list) else js_text(value)
+    if value in (None, "", []):
+        entry.give_up(f"this {kind} assertion has no value to check")
+    if kind in LISTS:
+        return _split(entry) if isinstance(value, str) else list(map(js_text, entry.expect(list)))
+    return js_text(value) if kind.endswith("contains") and type(value) in (int, float) else entry.expect(str)
+
+
+def _split(entry: Entry) -> list[str]:
+    items, at = [], 0
+    while found := _LIST_ITEM.match(entry.value, at):
+        items.append(found[2].strip() if found[2] else re.sub(r'\\(["\\])|"(")', r"\1\2", found[1]))
+        at = found.end()
+    if not items or entry.value[at:].replace(",", "").strip():
+        entry.refuse(f"{quoted(entry.value)} is not a list", 'write it like: one, two, "three, four"')
+    return items
+
+
+def _schema(entry: Entry, project: Project) -> Json:
+    try:
+        if isinstance(entry.value, str):
+            entry = entry.holding(parse_yaml(entry.value, "")[0].data())
+    except InputError as error:
+        entry.refuse(f"the schema cannot be read: {error.problems[0].cause}")
+    schema: Json = entry.expect(dict)
+    text = repr(schema)
+    if re.search(r"'format': '", text):
+        project.findings.leave_out(entry, "the schema's `format` is not checked", "add a `pattern` beside it")
+    if re.search(r"'items': \[|'dependencies': ", text):  # which later drafts spell differently
+        schema = {"$schema": _DRAFT_7} | schema
+    try:
+        Schema(schema)
+    except GraderError as error:
+        entry.give_up(str(error))
+    return schema

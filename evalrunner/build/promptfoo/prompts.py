@@ -1,0 +1,123 @@
+"""The config's prompts, from text or files."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evalrunner.build.promptfoo.nunjucks import as_template, fill, js_json, names
+from evalrunner.build.promptfoo.project import Project, slug, unused
+from evalrunner.build.promptfoo.source import CODE_FILES, Entry, text_of
+from evalrunner.cases import is_conversation
+from evalrunner.cases.yaml_text import parse_yaml
+from evalrunner.config.templates import strings_in
+from evalrunner.errors import InputError
+from evalrunner.records import Json
+from evalrunner.store import map_text
+
+_FILE_NAME = re.compile(r"file://.*|[^\s{]+\.(?:txt|md|j2|jsonl?|ya?ml|csv|py|[cm]?[jt]s)(?::\w+)?")
+_SEPARATOR = re.compile(r"(?m)^[ \t]*---[ \t]*$")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    name: str
+    entry: Entry  # holds the text, or a list of messages
+    label: str = ""  # as a provider's `prompts` would name it
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        return frozenset().union(*(names(self.entry.holding(text)) for text in strings_in(self.entry.value)))
+
+    @cached_property
+    def template(self) -> Any:
+        return map_text(lambda text: as_template(self.entry.holding(text)), self.entry.value)
+
+    @property
+    def is_one_turn(self) -> bool:
+        """Whether it is text, or a user's text with at most a system prompt before it."""
+        if isinstance(self.entry.value, str):
+            return True
+        shape = [message["role"] if isinstance(message.get("content"), str) else "" for message in self.entry.value]
+        return shape in (["user"], ["system", "user"])
+
+    def filled(self, values: Json) -> Any:
+        """The text or the messages that promptfoo sends."""
+        filled = map_text(lambda text: fill(self.entry.holding(text), values), self.entry.value)
+        return _messages(filled) or filled if isinstance(filled, str) else filled
+
+
+def read_prompts(config: Entry, project: Project) -> list[Prompt]:
+    given = config["prompts"]
+    if isinstance(given.value, dict):
+        written = [(given[text].holding(text), given[text]) for text in given.value]
+    else:
+        written = [_text_and_label(item, project) for item in given.items()]
+    prompts: list[Prompt] = []
+    for entry, label in written or [(given.holding("{{prompt}}"), given.holding(None))]:
+        with project.findings.collecting():
+            for name, text in _texts(entry, project.folder):
+                name = unused(slug(label.expect(str, name)) or "prompt", [prompt.name for prompt in prompts])
+                prompt = Prompt(name, entry.holding(_messages(text) or text), label.expect(str, entry.value))
+                _ = prompt.template  # one that cannot be read is left out now
+                prompts.append(prompt)
+    return prompts
+
+
+def with_affixes(prompt: Prompt, prefix: str, suffix: str) -> Prompt:
+    if not prefix and not suffix:
+        return prompt
+    if not isinstance(prompt.entry.value, str):
+        prompt.entry.give_up("a `prefix` or `suffix` cannot be joined to a list of messages")
+    return replace(prompt, entry=prompt.entry.holding(prefix + prompt.entry.value + suffix))
+
+
+def _text_and_label(item: Entry, project: Project) -> tuple[Entry, Entry]:
+    if not isinstance(item.value, dict):
+        return item, item.holding(None)
+    project.findings.leave_out_others(item.fields(), ("id", "raw", "label"), "a prompt's")
+    return item["raw"] if item["raw"].is_set else item["id"], item["label"]
+
+
+def _texts(entry: Entry, folder: Path) -> Iterator[tuple[str, str]]:
+    text = entry.expect(str)
+    if re.match(r"exec:|(?:portkey|langfuse|helicone)://", text):
+        entry.give_up("a prompt that comes from a program or a service is not fetched", "save it as a text file")
+    if not (
+        _FILE_NAME.fullmatch(text) or re.fullmatch(r"[\w.-]+(/[\w.-]+)*/\*+", text) or os.path.isfile(folder / text)
+    ):
+        yield "prompt", text
+        return
+    for path in [entry.script(folder)[0]] if text.rpartition(":")[0].endswith(CODE_FILES) else entry.files(folder):
+        yield from ((path.stem, text) for text in _in_file(entry, path, folder))
+
+
+def _in_file(entry: Entry, path: Path, folder: Path) -> list[str]:
+    match path.suffix:
+        case ".txt":
+            return [text.strip() for text in _SEPARATOR.split(text_of(path)) if text.strip()]
+        case ".md" | ".j2":
+            return [text_of(path)]
+        case ".jsonl":
+            return [line for line in text_of(path).split("\n") if line.strip()]
+        case ".json" | ".yaml" | ".yml":
+            if not (messages := _messages(text_of(path), is_yaml=path.suffix != ".json")):
+                return [text_of(path)]  # it may become messages once it is filled in
+            return [js_json(map_text(lambda text: _inlined(entry.holding(text), folder), messages))]
+    entry.give_up(f"prompts are not read from {path.suffix or 'such'} files", "save it as a text, JSON or YAML file")
+
+
+def _inlined(entry: Entry, folder: Path) -> str:
+    return text_of(entry.files(folder)[0]) if entry.is_file else str(entry.value)
+
+
+def _messages(text: str, is_yaml: bool = False) -> list[Json] | None:
+    try:
+        data = parse_yaml(text, "")[0].data() if is_yaml or text.lstrip().startswith("- role:") else json.loads(text)
+    except (ValueError, RecursionError, InputError):
+        return None
+    return list(data) if is_conversation(data) else None

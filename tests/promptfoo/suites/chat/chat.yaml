@@ -1,0 +1,2 @@
+- role: user
+  content: "Say: Be {{tone}}. | {{say}}"

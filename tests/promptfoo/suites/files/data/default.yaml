@@ -1,0 +1,3 @@
+assert:
+  - type: not-equals
+    value: forbidden
