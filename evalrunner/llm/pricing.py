@@ -83,7 +83,7 @@ def tariff_of(endpoint: Endpoint, model: str, prices: Json) -> Tariff | None:
 
 
 def _own(given: Json) -> Tariff:
-    usd = dict.fromkeys(("cache_read", "cache_write"), given["input"]) | given
+    usd: Json = dict.fromkeys(("cache_read", "cache_write"), given["input"]) | given
     rates = Rates(usd["input"], usd["output"], usd["cache_read"], usd["cache_write"], usd["cache_write"] * _HOUR_WRITE)
     return Tariff(((0, rates),))
 

@@ -7,7 +7,7 @@ FIRST_SIZE = 4
 GROWTH = 4
 SMALL_GROWTH = 1.25
 _QUEUEING = 0.3  # waits that grow faster than this power of the size mean a queue
-_NOISE_S = 0.02  # waits shorter than this are our own event loop's
+_OWN_DELAY_S = 0.002  # for each call in the window: a burst of calls also queues in our own event loop
 
 
 class Window:
@@ -45,7 +45,7 @@ class Window:
 
     def _next_size(self, crowded: bool) -> int:
         wait_s, before, self._before = median(self._waits), self._before, None
-        if before and wait_s > before[1] * (self.size / before[0]) ** _QUEUEING + _NOISE_S:
+        if before and wait_s - _OWN_DELAY_S * self.size > before[1] * (self.size / before[0]) ** _QUEUEING:
             self._setbacks += 1
             return before[0]
         size = min(self._most, int(self.size * self._safe_growth()))
@@ -56,7 +56,7 @@ class Window:
 
     def _safe_growth(self) -> float:
         """A step that times no call out even if it only lengthens a queue, of which we have seen the front half."""
-        room = self._timeout_s / max(*self._waits, _NOISE_S)
+        room = self._timeout_s / max(*self._waits, _OWN_DELAY_S)
         return 1 if room < 3 else min(GROWTH, max(SMALL_GROWTH, room / 6))
 
     def _resize(self, size: int, now: float) -> None:

@@ -49,7 +49,7 @@ def test_a_bad_key_or_spent_credit_stops_every_waiting_call(api, ask_all, questi
     for failure in FATAL:
         api.reply, api.requests = failure, []
 
-        outcomes = ask_all([question("hi", provider)] * 50)
+        outcomes = ask_all([question("hi", provider)] * 50, concurrency=4)
 
         assert all(isinstance(outcome, FatalError) and "fix:" in str(outcome) for outcome in outcomes), failure
         assert len(api.requests) <= 8
