@@ -12,6 +12,14 @@ from evalrunner.graders.seat import Seat
 from evalrunner.records import Case, Grade, Json, Reply, Transcript
 
 
+class GradingStopped(Exception):
+    """An error that stops the run, with the grades that were already paid for."""
+
+    def __init__(self, error: FatalError, grades: list[Grade]) -> None:
+        super().__init__(error, grades)
+        self.error, self.grades = error, grades
+
+
 class Panel:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
@@ -39,7 +47,7 @@ class Panel:
         return [seat.grade_now(case, transcript) for seat in self._seats(case)]
 
     async def grade(self, case: Case, transcript: Transcript, earlier: Sequence[Grade] = ()) -> list[Grade]:
-        """The eval's graders, then the case's. A FatalError rises with the grades in hand as its `grades`."""
+        """The eval's graders, then the case's. A FatalError rises as GradingStopped."""
         kept = {grade.grader: grade for grade in earlier if grade.error is None}
         return await self._grade(self._seats(case), case, transcript, kept, again=False)
 
@@ -59,9 +67,7 @@ class Panel:
         grades = [result for result in results if isinstance(result, Grade)]
         for result in results:
             if isinstance(result, FatalError):
-                stop = type(result)(*result.args)  # a copy, as every waiting call may be handed the same error
-                stop.grades = grades  # type: ignore[attr-defined]
-                raise stop from result
+                raise GradingStopped(result, grades) from result
             if isinstance(result, BaseException):
                 raise result
         return grades

@@ -21,7 +21,8 @@ class Options:
     allow_changes: bool = False
     extra_env: Mapping[str, str] = field(default_factory=dict)  # for the user's processes
     private: frozenset[Path] = frozenset()  # more paths that a sandbox must hide
-    ray: str | None = None
+    ray: str | None = None  # a cluster's address
+    copy: Path | None = None  # the eval is inside this copy of its project, which is what a cluster gets
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from evalrunner.errors import FatalError
-from evalrunner.graders import Panel, combine
+from evalrunner.graders import GradingStopped, Panel, combine
 from evalrunner.records import Case, Grade, Status, Transcript, Trial, total
 from evalrunner.run.answering import CutShort
 
@@ -41,9 +40,9 @@ async def grade(panel: Panel, case: Case, transcript: Transcript, earlier: Trial
     try:
         grades = await panel.grade(case, transcript, kept)
         return result(grades, await again if again else [])
-    except FatalError as error:
-        partial = result(getattr(error, "grades", kept), await again if again else [], f"cut short: {error}")
-        raise CutShort(error, partial) from error
+    except GradingStopped as stop:
+        partial = result(stop.grades, await again if again else [], f"cut short: {stop.error}")
+        raise CutShort(stop.error, partial) from stop
     finally:
         if again:
             again.cancel()
@@ -52,8 +51,8 @@ async def grade(panel: Panel, case: Case, transcript: Transcript, earlier: Trial
 async def _second_opinion(panel: Panel, case: Case, transcript: Transcript) -> list[Grade]:
     try:
         return await panel.grade_again(case, transcript)
-    except FatalError as error:  # the trial's own grading decides whether the run stops
-        return list(getattr(error, "grades", ()))
+    except GradingStopped as stop:  # the trial's own grading decides whether the run stops
+        return stop.grades
 
 
 def _graded(
