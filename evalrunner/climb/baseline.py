@@ -11,7 +11,7 @@ from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Results, Stop
 from evalrunner.climb.targets import is_code
 from evalrunner.climb.verdict import jury_of
-from evalrunner.climb.visibility import ReadWatch
+from evalrunner.climb.visibility import none_was_read
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.records import Json, Trial
 from evalrunner.report import write_run_report
@@ -30,9 +30,7 @@ class Baseline:
 async def run_baseline(lab: RealLab) -> Baseline:
     plan, rules, folder = lab.plan, lab.plan.rules, lab.folder.run_of(lab.plan.rules.start)
     slots = slots_of(lab.split.train + lab.split.test, rules.repeats)
-    watch = None if folder.exists() or lab.runs.options.ray else ReadWatch(lab.runs.scratch)
-    if watch:
-        watch.start()
+    runs_here = not folder.exists() and not lab.runs.options.ray
     if plan.variant.app["type"] not in ("claude", "openai"):  # only a reply says whether its cost is known
         _refuse_unknown_cost(plan, await lab.measure(rules.start, slots[:1]))
     results = await measure(lab, rules.start, slots)
@@ -43,7 +41,7 @@ async def run_baseline(lab: RealLab) -> Baseline:
         cause = errors[0].error or next((grade.error for grade in errors[0].grades if grade.error), "")
         raise FatalError(f"{len(errors):,} of the baseline's {len(trials):,} trials had errors, such as: {cause}")
     _refuse_unknown_cost(plan, trials)
-    if watch and watch.none_was_read():
+    if runs_here and none_was_read(lab.runs.scratch):
         lab.history.stop = Stop(UNSEEN)
         lab.record(lab.history.stop)
     # The run's own word on noise is about all of its cases; the verdict has fewer.
@@ -76,7 +74,8 @@ def _noise(lab: RealLab, results: Results) -> list[Json]:
         return []
     key = "min_gain" if rules.objective == "score" else "tolerance"
     message = f"The noise exceeds `{key}` ({100 * rules.margin:g} points): the verdict's {advice['message']}"
-    share = f" These counts are of the verdict's cases, which are {size:,} of the eval's {len(lab.plan.evaluation.cases):,}."
+    total = len(lab.plan.evaluation.cases)
+    share = f" That counts only the verdict's cases, which are {size:,} of the eval's {total:,}."
     return [
         {
             "code": "too_noisy",

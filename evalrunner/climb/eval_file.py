@@ -10,7 +10,7 @@ import yaml
 
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.climb.records import Candidate
-from evalrunner.climb.yaml_edit import REMOVE, with_value
+from evalrunner.config.editing import REMOVE, with_value
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 

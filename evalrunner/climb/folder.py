@@ -52,7 +52,8 @@ class ClimbFolder:
 
     @property
     def is_begun(self) -> bool:
-        return (self.path / "climb.json").exists()
+        """Until the baseline's run has started, nothing is paid for and anything may change."""
+        return (self.path / "climb.json").exists() and bool(self.runs())
 
     @property
     def is_finished(self) -> bool:
@@ -65,7 +66,6 @@ class ClimbFolder:
             raise InputError(Problem(str(self.path), cause, "choose another --out"))
 
     def begin(self, manifest: Manifest, split: Split, files: dict[str, str]) -> None:
-        """climb.json comes last: a folder without it holds nothing that was paid for."""
         write_file(self.path / _JOURNALS[Round], "")
         write_json(self.path / "split.json", split)
         self.save_exact("baseline", files)
@@ -78,7 +78,9 @@ class ClimbFolder:
         if self.is_finished or not (changed := _changed(old.app_hashes, now.app_hashes)):
             return
         if not allow_changes or "the baseline's setting" in changed:
-            raise self._refusal(changed, "undo that; or, if it cannot affect the answers, pass --allow-changes")
+            raise self._refusal(
+                changed, "start a new climb; or, if that cannot affect the answers, pass --allow-changes"
+            )
         allowed = list(dict.fromkeys([*old.allowed_changes, *changed]))
         write_json(self.path / "climb.json", replace(old, app_hashes=now.app_hashes, allowed_changes=allowed))
 

@@ -22,7 +22,7 @@ class Guards:
             return f"it deletes {deleted[0]}, which the app needs"
         old, new = ("\n".join(files.values()) for files in (self.targets.files, self.targets.laid_over(changes)))
         if self.size and len(new) > self.size * max(len(old), 1):
-            return f"it outgrows the size guardrail: {len(new):,} characters, and {int(self.size * len(old)):,} are allowed"
+            return f"it outgrows the size guardrail: {len(new):,} characters, of {self.size * len(old):,.0f} allowed"
         if paste := self.train.paste(new, old):
             return f"it pastes {paste}; state the general rule instead"
         if named := [name for name in sorted(self.case_file_names) if name in new and name not in old]:

@@ -130,7 +130,6 @@ class RealLab:
     def write_ledger(self, *, exposing: bool = False) -> None:
         """Always before what it records takes effect, so a kill can only leave it too careful."""
         history, jury = self.history, jury_of(self.plan.rules, self.split)
-        exposing = exposing or bool(history.triages) or any(entry.kind == "patch" for entry in history.rounds)
         looks = looks_of(history, jury)
         judged = (jury.cases if jury.name == "all" else self.split.test) if looks else []
         if history.stop and history.kept:

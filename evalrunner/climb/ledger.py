@@ -41,10 +41,12 @@ def read_ledger(eval_file: Path) -> Ledger:
 
 
 def write_entry(eval_file: Path, climb_id: str, entry: Entry) -> None:
-    """A climb has one entry, which it replaces: resuming counts nothing twice."""
-    ledger = read_ledger(eval_file)
-    if ledger.climbs.get(climb_id, Entry()) != entry:
-        write_json(ledger_path(eval_file), Ledger(climbs=ledger.climbs | {climb_id: entry}))
+    """A climb has one entry, which only grows: resuming counts nothing twice, and forgets nothing."""
+    climbs = read_ledger(eval_file).climbs
+    old = climbs.get(climb_id, Entry())
+    new = Entry(old.exposed | entry.exposed, old.judged | entry.judged, max(old.looks, entry.looks))
+    if new != old:
+        write_json(ledger_path(eval_file), Ledger(climbs=climbs | {climb_id: new}))
 
 
 def marks(cases: Iterable[Case]) -> Marks:

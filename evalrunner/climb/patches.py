@@ -38,8 +38,8 @@ def as_patch(changes: Changes) -> str:
 
 def _diff(name: str, old: str | None, new: str | None) -> Iterator[str]:
     end = "\t" if " " in name else ""  # or `patch` would cut the name at the space
-    names = ("/dev/null" if text is None else f"{side}/{name}{end}" for side, text in (("a", old), ("b", new)))
-    for line in difflib.unified_diff(_lines(old), _lines(new), *names):
+    before, after = ("/dev/null" if text is None else f"{side}/{name}{end}" for side, text in (("a", old), ("b", new)))
+    for line in difflib.unified_diff(_lines(old), _lines(new), before, after):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 

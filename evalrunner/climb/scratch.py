@@ -16,6 +16,8 @@ from evalrunner.process import ignored_paths, project_files
 from evalrunner.store import write_file
 from evalrunner.store.files import writing
 
+_LONG_AGO_NS = 10**9
+
 
 @dataclass
 class Scratch:
@@ -35,15 +37,14 @@ class Scratch:
         named = {evaluation.path, *evaluation.case_files, *evaluation.grader_files, *evaluation.app_files}
         named |= {plan.targets.base / name for name in plan.targets.files}
         named |= {path for run in runs for path in run.glob("*.json*")}
-        paths = {step for path in named for step in _way_to(path)}.union(project_files(plan.root) if whole else ())
+        sources, ignored = _sources_and_ignored(plan.root) if whole else ([], [])
+        paths = {step for path in named for step in _way_to(path)}.union(sources)
         links = set(filter(os.path.islink, paths))
         with writing(self.folder):
             self._copy(paths - links)
             for path in links:
                 self._copy_link(path)
-            if whole:
-                environments = [folder / ".venv" for folder in plan.root.parents if os.path.isdir(folder / ".venv")]
-                self._link([*ignored_paths(plan.root), *environments], never_linked)
+            self._link(ignored, never_linked)
 
     def _copy(self, paths: set[Path]) -> None:
         for folder in {path.parent for path in paths}:
@@ -102,11 +103,29 @@ class Scratch:
             write_file(path, text)
             if original.exists():
                 shutil.copymode(original, path)
+            mark_unread(path)
 
     def in_users_terms(self, error: InputError) -> InputError:
         """With the original's paths in place of the copy's."""
         parts = ((problem.place, problem.cause, problem.fix) for problem in error.problems)
         return InputError(*(Problem(*(text.replace(str(self.folder), "") for text in texts)) for texts in parts))
+
+
+def mark_unread(path: Path) -> None:
+    os.utime(path, ns=(_LONG_AGO_NS, path.stat().st_mtime_ns))
+
+
+def is_unread(path: Path) -> bool:
+    return path.exists() and path.stat().st_atime_ns == _LONG_AGO_NS
+
+
+def _sources_and_ignored(root: Path) -> tuple[list[Path], list[Path]]:
+    """A virtual environment counts as ignored even if git does not ignore it, as do those above the root."""
+    files = project_files(root)
+    environments = {path.parent for path in files if path.name == "pyvenv.cfg"}
+    sources = [path for path in files if environments.isdisjoint(path.parents)] if environments else files
+    above = [folder / ".venv" for folder in root.parents if os.path.isdir(folder / ".venv")]
+    return sources, [*ignored_paths(root), *environments, *above]
 
 
 def _way_to(path: Path) -> Iterator[Path]:

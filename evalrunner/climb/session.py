@@ -88,7 +88,7 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
         scratch = Scratch(plan, temporary / "copy")
         scratch.fill(never_linked=private)
         proposer = make_proposer(plan, llm, private) if plan.proposer else None
-        options = Options(extra_env=await import_environment(scratch), private=private)
+        options = Options(extra_env=await import_environment(scratch), private=private, copy=scratch.folder)
         yield _Ready(scratch, await preflight(scratch, split, proposer), llm, options, proposer)
 
 
@@ -109,7 +109,8 @@ async def _climb(plan: Plan, folder: ClimbFolder, owner: Owner, allow_changes: b
             if not folder.is_begun:
                 folder.begin(manifest, split, plan.targets.files)
             ready.llm.budget.charge(sum(map(spent_in, folder.runs())) + sum(filter(None, folder.proposer_costs())))
-            runs = Runs(ready.scratch, folder, split, ready.llm, replace(ready.options, ray=ray), owner)
+            options = replace(ready.options, ray=ray, allow_changes=bool(folder.manifest().allowed_changes))
+            runs = Runs(ready.scratch, folder, split, ready.llm, options, owner)
             async with aclosing(runs):
                 await _ascend(RealLab(plan, folder, split, folder.history(), runs, ready.proposer, owner))
 

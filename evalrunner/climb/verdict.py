@@ -1,8 +1,8 @@
 """Merge or not, from trials that chose nothing."""
 
 from dataclasses import dataclass
-from math import ceil
-from statistics import StatisticsError, correlation
+from math import ceil, sqrt
+from statistics import fmean
 from typing import Literal
 
 from evalrunner.climb.decisions import is_saving
@@ -11,6 +11,8 @@ from evalrunner.climb.records import History, Results, Rules, Split
 from evalrunner.stats import Interval, paired_bound, paired_interval
 
 SEALED_ALPHA = 0.025
+PATHS = 5  # to a winner, for each look: kept patches build on each other's luck
+PADDING = 2  # where few cases move, the interval's own pseudo-cases are protection enough
 ENOUGH_TRIALS = 100  # a side. With fewer, the verdict takes more repeats, up to twice the eval's
 
 
@@ -61,15 +63,19 @@ def looks_of(history: History, jury: Jury) -> int:
 def alpha_for(looks: int, choosing: list[float], fresh: list[float]) -> float:
     """The one-sided level for cases that also chose the winner from `looks` candidates.
 
-    The luckiest of L candidates is about sqrt(2 ln L) standard errors ahead. Fresh trials keep the share r of that
-    luck, where r is the correlation of each case's gain in the two sets of trials: as much as the best of L^(r²)
-    would have. A deterministic app has r = 1, and pays for every look.
+    Fresh trials lose the luck of single trials, but keep the luck of a patch that happens to suit these very cases.
+    How much they keep shows in how alike each case's gain is in the two sets of trials: a deterministic app pays for
+    every look, and a noisy one for hardly any. benchmarks/climb.py measures the result.
     """
-    try:
-        carried = max(0.0, correlation(choosing, fresh))
-    except StatisticsError:  # every case gained alike
-        carried = 1.0
-    return 0.05 / max(2.0, float(looks ** (carried**2)))
+    xs, ys = _centred(choosing), _centred(fresh)
+    spread = sqrt((sum(x * x for x in xs) + PADDING) * (sum(y * y for y in ys) + PADDING))
+    alike = max(0.0, sum(x * y for x, y in zip(xs, ys, strict=True)) / spread)
+    return min(SEALED_ALPHA, 0.05 / float((PATHS * max(looks, 1)) ** alike))
+
+
+def _centred(values: list[float]) -> list[float]:
+    mean = fmean(values)
+    return [value - mean for value in values]
 
 
 def decide(rules: Rules, best: Results, baseline: Results, alpha: float) -> Verdict:

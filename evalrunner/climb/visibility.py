@@ -8,12 +8,13 @@ from pathlib import Path, PurePosixPath
 
 from evalrunner.climb.off_limits import real
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.scratch import Scratch
+from evalrunner.climb.scratch import Scratch, is_unread, mark_unread
 from evalrunner.climb.targets import text_of
 from evalrunner.config import read_environment
 from evalrunner.errors import InputError, Problem
 from evalrunner.process import ProcessError, find_python, run_command
 from evalrunner.records import as_text
+from evalrunner.store import write_file
 
 # Run by the app's own interpreter. Looking for a top-level name imports nothing.
 _PROBE = """
@@ -28,7 +29,6 @@ for name in names - set(sys.modules):
         found[name] = list(spec.submodule_search_locations or filter(None, [spec.origin]))
 print("\\n" + json.dumps([list(filter(None, sys.path)), found]))
 """
-_LONG_AGO_NS = 10**9
 
 
 async def import_environment(scratch: Scratch) -> dict[str, str]:
@@ -108,29 +108,12 @@ def absolute_paths(plan: Plan) -> Iterator[Problem]:
             yield Problem(plan.document.place("targets"), cause, "use a path that is relative to the eval or the code")
 
 
-class ReadWatch:
-    """Tells from access times whether anything has opened the copy's targets."""
-
-    def __init__(self, scratch: Scratch) -> None:
-        plan = scratch.plan
-        self._paths = [scratch.place_of(plan.targets.base / name) for name in plan.targets.files]
-        self._is_named = not set(map(real, plan.evaluation.app_files)).isdisjoint(
-            plan.targets.base / name for name in plan.targets.files
-        )
-        self._witness = scratch.folder.parent / "witness"
-
-    def start(self) -> None:
-        self._witness.write_bytes(b"read me")
-        for path in (self._witness, *self._paths):
-            os.utime(path, ns=(_LONG_AGO_NS, path.stat().st_mtime_ns))
-
-    def none_was_read(self) -> bool:
-        """False where the file system does not record reads."""
-        self._witness.read_bytes()
-        if self._is_named or not self._paths or not _was_read(self._witness):
-            return False
-        return not any(map(_was_read, self._paths))
-
-
-def _was_read(path: Path) -> bool:
-    return not path.exists() or path.stat().st_atime_ns != _LONG_AGO_NS
+def none_was_read(scratch: Scratch) -> bool:
+    """Whether access times show that nothing has opened a target since the copy was last made into a candidate."""
+    paths = [scratch.plan.targets.base / name for name in scratch.plan.targets.files]
+    witness = scratch.folder.parent / "witness"
+    write_file(witness, "read me")
+    mark_unread(witness)
+    witness.read_bytes()
+    records_reads = not is_unread(witness)
+    return bool(paths) and records_reads and all(is_unread(scratch.place_of(path)) for path in paths)

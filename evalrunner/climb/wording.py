@@ -44,7 +44,7 @@ def headline(rules: Rules, outcome: Outcome, stopped: str) -> str:
     multiple = f"{verdict.multiple.mean:.2f}x the {rules.objective}" if verdict.multiple else "no known saving"
     tolerance = f"the tolerance of {100 * rules.margin:g} points"
     return {
-        "improved": f"Merge: {multiple} at {found}, which is within {tolerance} with {rules.confidence:.0%} confidence.",
-        "too_few_cases": f"Do not merge yet: {multiple} at {found}, but it takes more cases to show that is within {tolerance}.",
+        "improved": f"Merge: {multiple} at {found}, within {tolerance} with {rules.confidence:.0%} confidence.",
+        "too_few_cases": f"Do not merge yet: {multiple} at {found}, on too few cases to show it within {tolerance}.",
         "no_gain": f"Do not merge: {multiple} at {found} is not a real saving within {tolerance}.",
     }[verdict.reason]

@@ -61,6 +61,7 @@ def climb_markdown(summary: Json) -> str:
     facts = f"{count(len(rounds), 'round')} and {count(summary['trials'], 'trial')}"
     facts += "" if summary["cost_usd"] is None else f" for {dollars(summary['cost_usd'])}"
     cases = f"{split['train']} train, {split['test']} test and {split['final']} sealed cases"
+    cases += f" of eval version {summary['eval_version'][:8]}"
     rows = [[str(r["round"]), r["decision"], points(r["train_gain"]), percent(r["test"]), r["reason"]] for r in rounds]
     kept = (_line(f"Round {r['round']}: {r['rationale'] or r['reason']}") for r in rounds if r["decision"] == "kept")
     suspects = (f for f in latest_triage(summary) if f["cause"] != "real_failure")
@@ -68,9 +69,7 @@ def climb_markdown(summary: Json) -> str:
         f"### {_line(summary['name'])}: {verdict(summary)[0].lower()}",
         _line(summary["headline"]),
         _table(*sides_table(summary)),
-        _line(
-            f"{facts}, on {cases} of eval version {summary['eval_version'][:8]}. It stopped because {summary['stopped']}."
-        ),
+        _line(f"{facts}, on {cases}. It stopped because {summary['stopped']}."),
         _list("What was kept", kept),
         _list("Caveats", map(_line, summary["caveats"])),
         _list(

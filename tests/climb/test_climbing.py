@@ -1,0 +1,200 @@
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+EXAMPLE = Path(__file__).parents[2] / "evals/inbox-routing"
+FIX_ALL = "add('boats clocks drums')"
+
+
+def decisions(summary):
+    return [entry["decision"] for entry in summary["rounds"]]
+
+
+def test_the_keyless_example_really_climbs(tmp_path, evalrunner):
+    example = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("*.ledger.json", "reports"))
+    bare = "".join(line.split(":")[0] + ":\n" for line in (example / "intents.txt").read_text().splitlines())
+    (example / "intents.txt").write_text(bare)
+
+    result = evalrunner("hillclimb", example / "hillclimb.yaml", "--json")
+
+    summary = json.loads(result.stdout)
+    assert (result.exit_code, summary["verdict"], summary["gain"]["on"]) == (0, "merge", "final")
+    assert summary["baseline"]["score"] < 0.72 < summary["best"]["score"]
+    assert summary["gain"]["ci"][0] > 0.03
+    assert (example / "intents.txt").read_text() != bare
+    assert "merge" in Path("reports/index.html").read_text(encoding="utf-8").lower()
+
+
+def test_the_other_examples_are_valid_and_say_what_their_budget_buys(evalrunner, tmp_path):
+    example = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("*.ledger.json", "reports"))
+
+    assert "max_trials: 3,000 buys" in evalrunner("check", example / "hillclimb-claude.yaml").stdout
+    assert "budget_usd: $15.00 buys" in evalrunner("check", example / "hillclimb-cost.yaml").stdout
+    assert not list(example.glob("*.ledger.json"))
+
+
+def test_a_real_gain_is_merged_and_the_rest_reverted(project):
+    project.set_up("add('boats')", "add('polish')", "open('prompt.md', 'w').write('drums')", "add('clocks drums')")
+    before = project.read("prompt.md")
+
+    summary = project.climb()
+
+    assert decisions(summary) == ["kept", "reverted", "reverted", "kept"]
+    assert (summary["verdict"], summary["verdict_reason"]) == ("merge", "improved")
+    assert (summary["baseline"]["score"], summary["best"]["score"], summary["gain"]["difference"]) == (0.25, 1, 0.75)
+    assert summary["trials"] == len(project.calls)
+    assert summary["cost_usd"] is None
+    assert project.read("prompt.md") == "apples\nboats\nclocks drums\n"
+    subprocess.run(["git", "apply", "-R", project.out / "best.patch"], cwd=project.folder, check=True)
+    assert project.read("prompt.md") == before
+
+    calls = len(project.calls)
+    assert project.climb()["verdict"] == "merge"  # finished: nothing is bought, and an undone merge stays undone
+    assert (len(project.calls), project.read("prompt.md")) == (calls, before)
+
+
+def test_a_gain_too_small_to_confirm_is_written_only_on_request(project):
+    project.set_up("add('boats')")
+
+    summary = project.climb()
+
+    assert (decisions(summary), summary["verdict"], summary["verdict_reason"]) == (
+        ["kept"],
+        "do_not_merge",
+        "too_few_cases",
+    )
+    assert project.read("prompt.md") == "apples\n"
+    assert project.climb("--apply")["applied"]
+    assert project.read("prompt.md") == "apples\nboats\n"
+
+
+def test_guards_reject_a_patch_unrun_and_tell_the_proposer_why(project):
+    project.set_up(
+        "add(briefing['train'][1]['input'])",
+        "add('boats', 'app.py')",
+        "add('boats ' * 50)",
+        "add('see cases.jsonl')",
+        "os.remove('prompt.md')",
+        "sys.exit('out of ideas')",
+        "add('boats', 'app.py')",
+        "",
+        "raise AssertionError",
+        guardrails={"size": 8},
+    )
+
+    summary = project.climb()
+
+    expected = ["pastes the input", "outside the targets", "size", "holds the answers", "deletes", "out of ideas"]
+    told = [entry["reason"] for entry in project.briefings[-1]["history"]]
+    assert all(phrase in reason for phrase, reason in zip([*expected, "repeats round 2"], told, strict=True)), told
+    assert decisions(summary) == ["rejected"] * 8
+    assert "nothing new twice running" in summary["stopped"]
+    assert (summary["verdict"], summary["verdict_reason"], len(project.calls)) == ("do_not_merge", "no_gain", 40)
+
+
+def test_a_proposer_learns_nothing_of_held_out_cases(project):
+    # Round 1 fixes one train case by a word of its own, which is overfitting but too short to be a paste.
+    overfit = "add(next(row['input'].split()[1] for row in briefing['train'] if not row['score']))"
+    project.set_up(overfit, FIX_ALL)
+    app = project.read("app.py").replace("topic in RULES", "topic in RULES or input.split()[1] in RULES")
+    project.write("project/app.py", app)
+
+    summary = project.climb()
+
+    assert "overfitting" in summary["rounds"][0]["reason"]
+    last, split = project.briefings[-1], project.split()
+    assert [row["case_id"] for row in last["train"]] == split["train"]
+    assert not any(
+        f'"{case_id}"' in json.dumps(last) or f"q{case_id[1:]}a" in json.dumps(last) for case_id in split["test"]
+    )
+    assert "test" not in json.dumps(last["history"])
+    assert any("no sandbox" in caveat for caveat in summary["caveats"])
+
+
+def test_a_stall_is_triaged_and_only_real_failures_stay_in_the_briefing(project):
+    triage = """
+rows = [row for row in briefing['train'] if row['expected'] == 'drums']
+print('Here:', json.dumps([{'case_id': row['case_id'], 'cause': 'Grader fault', 'note': 'odd'} for row in rows]))
+"""
+    project.set_up("add('a')", "add('b')", "add('c')", "add('boats')", triage=triage)
+
+    summary = project.climb()
+
+    assert [briefing["task"] for briefing in project.briefings] == ["propose"] * 3 + ["triage", "propose"]
+    assert {row["expected"] for row in project.briefings[-1]["train"]} == {"apples", "boats", "clocks"}
+    assert {finding["cause"] for finding in summary["triage"]} == {"grader_fault"}
+    assert summary["rounds"][-1]["train"] == 0.5  # no case left the score
+    assert "grader fault" in (project.out / "summary.md").read_text(encoding="utf-8")
+
+
+def test_a_second_climb_never_holds_out_what_a_proposer_has_seen(project):
+    project.set_up("add('boats')").climb()
+    first = project.split()
+    project.set_up("add('clocks')", split={"seed": 7})
+
+    project.climb(out=project.logs / "second")
+
+    second = project.split(project.logs / "second")
+    assert set(first["train"]) <= set(second["train"])
+    assert (first["earlier_looks"], second["earlier_looks"]) == (0, 2)
+
+
+def test_a_file_that_the_user_changed_meanwhile_is_not_overwritten(project):
+    project.set_up(f"{FIX_ALL}; Path({str(project.folder / 'prompt.md')!r}).write_text('mine')")
+
+    summary = project.climb()
+
+    assert (summary["verdict"], summary["applied"], summary["conflicts"]) == ("merge", False, ["prompt.md"])
+    assert summary["baseline"]["score"] == 0.25  # the verdict still ran the baseline as it was
+    assert project.read("prompt.md") == "mine"
+
+
+def test_each_patch_is_shown_for_approval_and_line_ends_survive(project):
+    project.set_up("add('boats')", FIX_ALL)
+    project.write("project/prompt.md", b"apples\r\n")
+
+    result = project.run("--approve", input="n\ny\n")
+
+    assert "+boats" in result.stderr and "round 1: rejected: the owner declined it" in result.stderr
+    assert not (project.out / "runs/round-01").exists()
+    assert project.read("prompt.md") == "apples\r\nboats clocks drums\r\n"
+    assert "Merge: the score moved +75.0 points" in result.stdout
+
+
+def test_code_needs_an_explicit_setting_and_a_patch_that_does_not_load_is_rejected(project):
+    steps = "add('def broken(:', 'app.py')", "add('RULES += \"boats clocks drums\".split()', 'app.py')"
+    project.set_up(*steps, targets=[{"file": "app.py"}])
+
+    assert "approve: never" in project.refusal()
+    summary = project.climb("--no-approve")
+
+    assert (decisions(summary), summary["verdict"]) == (["rejected", "kept"], "merge")
+    assert "SyntaxError" in summary["rounds"][0]["reason"]
+
+
+def test_max_trials_keeps_back_enough_for_the_verdict(project):
+    project.set_up("add('boats clocks')", "add('drums')", max_trials=170)
+
+    summary = project.climb()
+
+    assert (decisions(summary), summary["trials"], summary["gain"]["difference"]) == (["kept"], 144, 0.5)
+    assert "max_trials" in summary["stopped"]
+
+
+def test_a_budget_needs_an_app_that_reports_its_cost(project):
+    assert "set `max_trials`" in project.set_up(FIX_ALL, budget_usd=5).refusal()
+    assert len(project.calls) == 1
+
+
+def test_a_broken_baseline_stops_the_climb_until_it_works(project):
+    project.set_up(FIX_ALL)
+    app = project.read("app.py")
+    project.write("project/app.py", app.replace("    topic =", f"    open({str(project.logs / 'up')!r})\n    topic ="))
+
+    result = project.run()
+    assert (result.exit_code, project.briefings) == (3, [])
+    assert "40 of the baseline's 40 trials had errors" in result.stderr
+
+    (project.logs / "up").touch()
+    assert project.climb()["verdict"] == "merge"

@@ -1,0 +1,107 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.beside_gepa import banking77
+from evalrunner.cases import near_duplicate_groups
+from evalrunner.climb.ledger import Entry, Ledger, marks
+from evalrunner.climb.pastes import Quotes
+from evalrunner.climb.split import Past, split_cases
+from evalrunner.errors import InputError
+from evalrunner.records import Case
+
+CASES = banking77()[:400]  # ten intents
+
+
+def sizes(split):
+    return len(split.train), len(split.test), len(split.final)
+
+
+@pytest.mark.parametrize(
+    ("count", "spec", "expected"),
+    [
+        (400, {}, (180, 120, 100)),
+        (200, {}, (90, 60, 50)),
+        (199, {}, (119, 80, 0)),
+        (44, {"train": 30, "test": 14}, (30, 14, 0)),
+        (400, {"test": 0.2, "final": 40}, (280, 80, 40)),
+        (400, {"final": 0}, (240, 160, 0)),
+    ],
+)
+def test_the_sides_have_the_sizes_asked_for(count, spec, expected):
+    assert sizes(split_cases(CASES[:count], spec, Past())) == expected
+
+
+def test_a_split_is_stratified_keeps_near_duplicates_together_and_ignores_the_order_of_rows():
+    cases = CASES + [replace(case, id=f"again-{case.id}", input=case.input.upper() + "!") for case in CASES[::10]]
+
+    split = split_cases(cases, {"seed": 3}, Past())
+
+    side_of = {case_id: n for n, side in enumerate((split.train, split.test, split.final)) for case_id in side}
+    groups = near_duplicate_groups([case.input for case in cases])
+    assert len(side_of) == len(cases)
+    assert all(len({side_of[cases[index].id] for index in group}) == 1 for group in groups)
+    assert all(9 <= count <= 13 for count in Counter(c.expected for c in cases if side_of[c.id] == 2).values())
+    assert set(split_cases(cases[::-1], {"seed": 3}, Past()).test) == set(split.test)
+    assert split_cases(cases, {"seed": 4}, Past()).test != split.test
+
+
+def test_final_is_sealed_only_once_and_renaming_a_case_does_not_hide_its_past():
+    first = split_cases(CASES, {}, Past())
+    seen, judged = (marks(case for case in CASES if case.id in ids) for ids in (first.train, first.test + first.final))
+    renamed = [replace(case, id=f"new-{case.id}") for case in CASES]
+
+    second = split_cases(renamed, {"seed": 1}, Ledger(climbs={"a": Entry(seen, judged, 5)}).past(renamed))
+
+    assert (second.train, second.final) == ([f"new-{case_id}" for case_id in first.train], [])
+
+
+def test_a_climb_is_refused_once_every_case_has_been_seen():
+    with pytest.raises(InputError, match="a proposer has seen them"):
+        split_cases(CASES, {}, Past(exposed=frozenset(case.id for case in CASES)))
+
+
+def test_a_column_decides_the_split_but_cannot_hold_out_an_exposed_case():
+    cases = [Case(str(n), f"word{n}", vars={"side": ["train", "heldout"][n % 2]}) for n in range(8)]
+
+    split = split_cases(cases, {"column": "side", "test": "heldout"}, Past(exposed=frozenset("1")))
+
+    assert split.test == ["3", "5", "7"]
+
+
+SUMS = [Case(f"s{n}", f"{n}+{n}", str(2 * n)) for n in range(100, 106)]
+ODD = [
+    Case("chat", [{"role": "user", "content": "My parcel went to the old flat"}], "Resend it to the new address today"),
+    Case("code", {"ask": "voucher"}, "XK-4471-BQ"),
+    Case("zh", "我的银行卡还没有寄到怎么办", "card_arrival"),
+]
+
+
+@pytest.mark.parametrize(
+    ("added", "found"),
+    [
+        ('E.g. "how do I LOCATE my card"', 'input of train case "0"'),
+        ("still have not received my new card -- I ordered over a", 'input of train case "1"'),
+        ("my parcel went to\nthe old flat", 'input of train case "chat"'),
+        ("Say: resend it to the new address today.", 'answer of train case "chat"'),
+        ("The code is XK-4471-BQ", 'answer of train case "code"'),
+        ("例如：我的银行卡还没有寄到怎么办？", 'input of train case "zh"'),
+        ("100+100 = 200\n101+101 = 202\n102+102 = 204", 'input of train case "s100"'),
+        ("card_arrival: locate, ordered, received, my card, new card, week", None),
+        (" ".join(sorted({case.expected for case in CASES})), None),
+        ("1. Add the numbers.\n2. Use at most 200 words.", None),
+    ],
+)
+def test_pastes_are_told_from_labels_and_keywords(added, found):
+    paste = Quotes(CASES + SUMS + ODD).paste(f"Route the message.\n{added}", "Route the message.")
+
+    assert paste == (found and f"the {found}")
+
+
+def test_what_the_prompt_already_quoted_and_the_cases_own_template_are_not_pastes():
+    boilerplate = "Please read the following customer message and pick one queue for it"
+    cases = [Case(str(n), f"{boilerplate}: {case.input}") for n, case in enumerate(CASES[:20])]
+
+    assert Quotes(cases).paste(boilerplate, "") is None
+    assert Quotes(CASES).paste(f"{CASES[1].input} More.", CASES[1].input) is None

@@ -1,0 +1,174 @@
+"""Claude as the app and as the proposer, against the fake API."""
+
+import json
+
+import pytest
+
+from tests.fake_api import Answer, http_error, last_user_text, refusal, system_text, truncated
+
+HAIKU, SONNET, OPUS = "claude-haiku-5-5", "claude-sonnet-5-6", "claude-opus-5-6"
+APP = {"app": {"type": "claude", "system": {"file": "prompt.md"}, "max_tokens": 50}, "models": [HAIKU], "limits": {}}
+PROPOSER = {"type": "claude", "model": OPUS, "max_tokens": 500}
+SMALL = {"train": 8, "test": 16}
+COST_EVAL = """\
+name: toy   # the app that we ship
+cases:
+  - file: cases.jsonl
+app:
+  type: claude
+  system: {file: prompt.md}
+  max_tokens: 50
+graders: [{type: exact}]
+
+models:
+  - claude-opus-5-6   # chosen in May
+efforts: ["high"]
+"""
+
+
+def patch(new, old="apples", path="prompt.md"):
+    return {
+        "root_cause": "Topics are missing.",
+        "change": "Lists them.",
+        "edits": [{"path": path, "old": old, "new": new}],
+    }
+
+
+def follows_the_prompt(body):
+    topic = last_user_text(body).split()[0]
+    return topic if topic in system_text(body) else "unsure"
+
+
+def serve(api, *proposals, app=follows_the_prompt, triage=()):
+    """Returns the list that the proposer's requests go into."""
+    asked = []
+
+    def reply(body):
+        if "<failing_cases>" not in last_user_text(body):
+            return app(body)
+        if "sort every failing case" in system_text(body):
+            return {"cases": list(triage)}
+        asked.append(body)
+        return proposals[min(len(asked), len(proposals)) - 1]
+
+    api.reply = reply
+    return asked
+
+
+@pytest.mark.parametrize("proposer", [PROPOSER, {"type": "openai", "model": "local"}], ids=["claude", "openai"])
+def test_a_model_reads_the_train_failures_and_writes_a_patch(project, api, proposer):
+    project.set_up(eval=APP, proposer=proposer | {"references": ["policy.md"]}, split=SMALL)
+    project.write("project/policy.md", "We sell boats too.")
+    asked = serve(api, patch("apples boats clocks drums"))
+
+    summary = project.climb()
+
+    assert (summary["verdict"], summary["rounds"][0]["rationale"]) == ("merge", "Topics are missing. Lists them.")
+    assert project.read("prompt.md") == "apples boats clocks drums\n"
+    message, split = last_user_text(asked[0]), project.split()
+    assert "We sell boats too." in message and "unsure" in message
+    assert {f"c{n}" for n in range(40) if f"q{n}a" in message} == set(split["train"])
+
+
+def test_a_cut_off_or_unusable_reply_is_never_a_candidate(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split=SMALL, rounds=2)
+    whole = json.dumps(patch("apples boats clocks drums"))
+    serve(api, truncated(whole), refusal(), patch("boats", old="pears"), "Sure!", patch("x", old="", path="../x.md"))
+
+    summary = project.climb()
+
+    assert [entry["reason"].split(":")[0] for entry in summary["rounds"]] == [
+        "no usable proposal",
+        "it touches ../x.md, which is outside the targets",
+    ]
+    assert summary["trials"] == 24
+    assert summary["proposer_cost_usd"] > 0
+
+
+def test_a_fatal_error_from_the_proposer_can_be_resumed_and_a_model_triages(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split=SMALL, rounds=4)
+    serve(api, http_error(402))
+    assert project.run().exit_code == 3
+    failures = [case_id for case_id in project.split()["train"] if int(case_id[1:]) % 4]
+    sorted_out = [{"case_id": case_id, "cause": "ambiguous_case", "note": "?"} for case_id in failures]
+    serve(api, patch("apples a"), patch("apples b"), patch("apples c"), triage=sorted_out)
+
+    summary = project.climb()
+
+    assert (len(summary["triage"]), summary["stopped"]) == (6, "the triage found no real failure left on train")
+    assert summary["trials"] == len(api.requests) - 5
+
+
+def test_a_candidate_gains_nothing_by_being_cut_off_on_hard_cases(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split=SMALL)
+
+    def evasive(body):
+        answer = follows_the_prompt(body)
+        return truncated() if answer == "unsure" and "ramble" in system_text(body) else answer
+
+    serve(api, patch("apples ramble"), app=evasive)
+
+    assert project.climb()["rounds"][0]["train_gain"] == 0
+
+
+def test_one_budget_covers_app_and_proposer_and_leaves_enough_for_the_verdict(project, api):
+    project.set_up(eval=APP | {"models": [OPUS]}, proposer=PROPOSER, split=SMALL, rounds=9, budget_usd=0.26)
+
+    def priced(body):
+        return Answer(follows_the_prompt(body), usage={"input_tokens": 250, "output_tokens": 25})  # $0.0015
+
+    serve(api, patch("apples boats clocks"), *(patch(f"apples v{n}") for n in range(8)), app=priced)
+
+    summary = project.climb()
+
+    assert "budget_usd" in summary["stopped"] and summary["verdict"] == "merge"
+    assert 0.2 < summary["cost_usd"] <= 0.26
+    assert summary["cost_usd"] == pytest.approx(summary["trials"] * 0.0015 + summary["proposer_cost_usd"])
+
+
+def test_a_cost_climb_steps_down_climbs_the_prompt_and_tries_cheaper_again(project, api):
+    targets = [{"models": [HAIKU, OPUS, SONNET]}, {"efforts": ["low", "high"]}, {"file": "prompt.md"}]
+    objective = {"minimize": "cost", "tolerance": 0.05}
+    project.set_up(targets=targets, objective=objective, proposer=PROPOSER, split=SMALL, rounds=9)
+    project.write("project/eval.yaml", COST_EVAL)
+    project.write("project/prompt.md", "apples boats clocks. Think step by step.\n")
+
+    def app(body):
+        lost = body["model"] == HAIKU and "drums" not in system_text(body)
+        tokens = {"low": 10, "high": 40}[body["output_config"]["effort"]]
+        return Answer("unsure" if lost else follows_the_prompt(body), usage={"output_tokens": tokens})
+
+    asked = serve(api, patch("clocks drums.", old="clocks. Think step by step."), patch("apples"), app=app)
+
+    summary = project.climb()
+
+    assert [(r["model"], r["effort"], r["decision"]) for r in summary["rounds"] if r["trials"]] == [
+        (OPUS, "low", "kept"),
+        (SONNET, "low", "kept"),
+        (HAIKU, "low", "reverted"),
+        (HAIKU, "high", "reverted"),
+        (SONNET, "low", "kept"),
+        (HAIKU, "low", "kept"),
+    ]
+    assert (summary["verdict"], summary["best"]["model"]) == ("merge", HAIKU)
+    assert summary["best"]["cost_usd_per_case"] < summary["baseline"]["cost_usd_per_case"] / 50
+    assert project.read("eval.yaml") == COST_EVAL.replace(OPUS, HAIKU).replace('"high"', '"low"')
+    assert "an order to reason aloud" in last_user_text(asked[0])
+
+
+def test_a_parameter_needs_no_proposer_and_a_guardrail_holds(project, api):
+    targets = [{"param": "max_tokens", "values": [50, 4000, 200]}]
+    project.set_up(eval=APP, targets=targets, guardrails={"cost": 3}, split=SMALL, rounds=5)
+
+    def app(body):
+        if body["max_tokens"] == 50:
+            return truncated()
+        return Answer(last_user_text(body).split()[0], usage={"output_tokens": 2 if body["max_tokens"] == 200 else 900})
+
+    api.reply = app
+
+    summary = project.climb()
+
+    assert "over the guardrail" in summary["rounds"][0]["reason"]
+    assert (summary["verdict"], summary["gain"]["on"], project.briefings) == ("merge", "all", [])
+    assert "max_tokens: 200" in project.read("eval.yaml")
