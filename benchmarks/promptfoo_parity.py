@@ -34,6 +34,9 @@ def run(argv, folder, environment, allowed=(0,)):
 def by_promptfoo(program, folder, environment):
     run([program, "eval", "--no-cache", "--no-table", "-o", "theirs.json"], folder, environment, allowed=(0, 100))
     results = json.loads((folder / "theirs.json").read_bytes())["results"]["results"]
+    for result in results:  # a call that failed would pass for a failed test
+        if error := (result.get("response") or {}).get("error"):
+            sys.exit(f"promptfoo got no answer in {folder.name}: {error}")
     results.sort(key=lambda result: result["testIdx"])
     return as_verdicts(
         (result["testCase"]["description"], result["promptIdx"], result["success"]) for result in results

@@ -1,7 +1,7 @@
 """An assertion as promptfoo sees it in one test: its value read from its file, or filled in with the variables."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,18 +34,25 @@ class Assertion:
     threshold: float | None = None
     script: tuple[Path, str] | None = None
     members: list["Assertion"] = field(default_factory=list)  # of an `assert-set`
+    lacks_members: bool = False  # some were left out
+
+    @property
+    def fits_a_shim(self) -> bool:
+        """A set's score takes every one of its members, and a shim cannot ask a judge."""
+        return self.kind != "llm-rubric" and not self.lacks_members and all(m.fits_a_shim for m in self.members)
 
     @property
     def type(self) -> str:
         return f"not-{self.kind}" if self.negate else self.kind
 
 
-def read_assertions(entries: list[Entry], values: Json, project: Project) -> list[Assertion]:
-    assertions = []
-    for entry in entries:
+def read_set(entry: Entry, entries: list[Entry], values: Json, project: Project) -> Assertion:
+    """`entries` as the members of one set, which stands at `entry`."""
+    members = []
+    for member in entries:
         with project.findings.collecting():
-            assertions.append(_assertion(entry, values, project))
-    return assertions
+            members.append(_assertion(member, values, project))
+    return Assertion(entry, "assert-set", members=members, lacks_members=len(members) < len(entries))
 
 
 def _assertion(entry: Entry, values: Json, project: Project) -> Assertion:
@@ -58,17 +65,17 @@ def _assertion(entry: Entry, values: Json, project: Project) -> Assertion:
     project.findings.leave_out_others(entry.fields(), _KEYS, "an assertion's")
     if (weight := entry["weight"].expect(float, 1)) < 0:
         entry["weight"].give_up("an assertion with a negative weight is not converted")
-    threshold = entry["threshold"].expect(float) if entry["threshold"].is_set or kind in LIMITS and weight else None
+    threshold = entry["threshold"].expect(float) if entry["threshold"].is_set else None
     if kind in LIMITS and threshold is None:
         entry.give_up(f"a {kind} assertion with no threshold is not converted; every run reports its {kind}")
-    found: Json = {}
     if kind == "assert-set":
         entry["assert"].expect(list)
         members = entry["assert"].loaded(project.folder)
         if any(member["type"].value == "assert-set" for member in members):
             entry.refuse("an `assert-set` cannot hold another")
-        found["members"] = read_assertions(members, values, project)
-    elif kind in SCRIPTS and given.is_file and (script := given.script(project.folder))[0].suffix in CODE_FILES:
+        return replace(read_set(entry, members, values, project), weight=weight, threshold=threshold)
+    found: Json = {}
+    if kind in SCRIPTS and given.is_file and (script := given.script(project.folder))[0].suffix in CODE_FILES:
         found["script"] = script
     elif kind not in LIMITS:
         found["value"] = _shaped(kind, given.holding(_value(given, values, project.folder)), project)
@@ -85,7 +92,9 @@ def _value(entry: Entry, values: Json, folder: Path) -> Any:
     if not entry.is_file:
         return fill(entry, values)
     path = entry.files(folder)[0]
-    return entry.opened(path).value if path.suffix in DATA_FILES else text_of(path).strip()
+    if path.suffix in DATA_FILES:
+        return entry.opened(path).value
+    return fill(entry.holding(text_of(path)), values) if entry.in_tests_file else text_of(path).strip()
 
 
 def _shaped(kind: str, entry: Entry, project: Project) -> Any:

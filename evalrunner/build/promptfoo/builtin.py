@@ -8,7 +8,7 @@ from evalrunner.records import Json
 
 # The json grader looks inside a code fence and promptfoo does not. Cut at a fence, the text is no JSON to either.
 UP_TO_A_FENCE = r"(?ms)\A.*?(?:^[ \t]*`|\Z)"
-_FOLDS = re.compile(r"(?i)ss|[ßẞςİ]")  # where folding the case finds more than lowering it
+_FOLDS = re.compile(r"[sS]{2}|[ßẞςİ]")  # where folding the case finds more than lowering it
 
 
 def builtin_grader(assertion: Assertion) -> Json | None:

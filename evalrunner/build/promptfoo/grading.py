@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalrunner.build.promptfoo.assertions import LIMITS, Assertion, read_assertions
+from evalrunner.build.promptfoo.assertions import LIMITS, Assertion, read_set
 from evalrunner.build.promptfoo.builtin import builtin_grader
 from evalrunner.build.promptfoo.judges import judge
 from evalrunner.build.promptfoo.project import Project
@@ -17,14 +17,12 @@ from evalrunner.records import Json
 class Grading:
     def __init__(self, providers: Sequence[Provider], project: Project) -> None:
         self.providers, self.project = providers, project
-        gives_data = any(provider.gives_data for provider in providers)
-        self.shims = Shims(project, gives_data, knows_prompt=all(provider.is_model for provider in providers))
+        self.shims = Shims(project, providers)
 
     def graders(self, test: Test, values: Json) -> list[Json]:
         """Each has a `name`, which need not be unique yet."""
-        members = read_assertions(test.assertions, values, self.project)
         threshold = test.fields.get("threshold")
-        whole = Assertion((threshold or test.entry).holding({}), "assert-set", members=members)
+        whole = read_set((threshold or test.entry).holding({}), test.assertions, values, self.project)
         if threshold and test.assertions:
             whole = replace(whole, threshold=threshold.expect(float))
         own = test.options.get("transform") or test.options.get("postprocess")
@@ -33,7 +31,7 @@ class Grading:
 
     def _of_set(self, group: Assertion, test: Test, transforms: Sequence[Entry], share: float) -> list[Json]:
         """`share` is what the weights of the members are multiplied by."""
-        if group.threshold is not None and _is_whole(group, test, self.project):
+        if group.threshold is not None and group.fits_a_shim:
             return self._of(group, test, transforms, share=1)
         if group.threshold is not None:
             cause = "`threshold` is not applied, since it spans a judge or an assertion that was left out"
@@ -42,7 +40,7 @@ class Grading:
         for member in group.members:
             if member.kind == "assert-set":
                 total = sum(inner.weight for inner in member.members) or 1
-                graders += self._of_set(member, test, transforms, member.weight / total or 1 / total)
+                graders += self._of_set(member, test, transforms, member.weight / total)
             else:
                 graders += self._of(member, test, transforms, share)
         return graders
@@ -65,12 +63,3 @@ class Grading:
         # A grader of weight 0 must still pass, which an assertion need not.
         is_plain = assertion.weight > 0 and (not every_transform or assertion.kind in LIMITS)
         return (builtin_grader(assertion) if is_plain else None) or self.shims.grader(assertion, transforms)
-
-
-def _is_whole(group: Assertion, test: Test, project: Project) -> bool:
-    """Whether a shim can work out the group's score, which takes every one of its assertions."""
-    written = group.entry["assert"].loaded(project.folder) if group.entry.value else test.assertions
-    return len(written) == len(group.members) and all(
-        _is_whole(member, test, project) if member.kind == "assert-set" else member.kind != "llm-rubric"
-        for member in group.members
-    )

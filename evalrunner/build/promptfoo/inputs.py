@@ -1,5 +1,6 @@
 """What the app is given. A case's input holds the variables that the prompts read; the rest are its `vars`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +31,7 @@ class Inputs:
 
     @cached_property
     def _names(self) -> frozenset[str]:
-        return frozenset().union(*(reader.variables for reader in (*self.prompts, *self.providers)))
+        return frozenset().union(*[p.variables for p in self.prompts], *[p.variables for p in self.providers])
 
     def of(self, sample: Sample, project: Project) -> Json:
         values = sample.values
@@ -82,6 +83,8 @@ def _usable(prompt: Prompt, is_alone: bool, samples: Sequence[Sample]) -> Prompt
     if secret := next(filter(KEY_VARIABLE.search, sorted(prompt.variables)), None):
         prompt.entry.give_up(f"this prompt reads `{secret}`, and keys are never copied", "rename it, if it is no key")
     is_text = isinstance(prompt.entry.value, str)
+    if is_text and re.fullmatch(r'(?s)\s*\{\s*".*\}\s*', prompt.entry.value):
+        prompt.entry.give_up("a prompt that is a JSON object is not converted", "make it text, or a list of messages")
     filled = [prompt.filled(sample.values) for sample in samples]
     if not prompt.is_one_turn or (is_text and not all(isinstance(text, str) for text in filled)):
         if not is_alone:

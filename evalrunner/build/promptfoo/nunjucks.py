@@ -1,4 +1,4 @@
-"""promptfoo's templates. Nunjucks is a port of Jinja that spells a few things, and prints values, as JavaScript does."""
+"""promptfoo's templates: Nunjucks, a port of Jinja that spells and prints some things as JavaScript does."""
 
 import json
 import re

@@ -11,7 +11,7 @@ from typing import Any
 
 from evalrunner.build.promptfoo.nunjucks import as_template, fill, js_json, names
 from evalrunner.build.promptfoo.project import Project, slug, unused
-from evalrunner.build.promptfoo.source import CODE_FILES, Entry, text_of
+from evalrunner.build.promptfoo.source import CODE_FILES, DATA_FILES, Entry, text_of
 from evalrunner.cases import is_conversation
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.config.templates import strings_in
@@ -97,18 +97,16 @@ def _texts(entry: Entry, folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def _in_file(entry: Entry, path: Path, folder: Path) -> list[str]:
-    match path.suffix:
-        case ".txt":
-            return [text.strip() for text in _SEPARATOR.split(text_of(path)) if text.strip()]
-        case ".md" | ".j2":
-            return [text_of(path)]
-        case ".jsonl":
-            return [line for line in text_of(path).split("\n") if line.strip()]
-        case ".json" | ".yaml" | ".yml":
-            if not (messages := _messages(text_of(path), is_yaml=path.suffix != ".json")):
-                return [text_of(path)]  # it may become messages once it is filled in
-            return [js_json(map_text(lambda text: _inlined(entry.holding(text), folder), messages))]
-    entry.give_up(f"prompts are not read from {path.suffix or 'such'} files", "save it as a text, JSON or YAML file")
+    if path.suffix not in (".txt", ".md", ".j2", ".jsonl", *DATA_FILES):
+        entry.give_up(f"prompts are not read from {path.name}", "save it as a text, JSON or YAML file")
+    text = text_of(path)
+    if path.suffix == ".txt":
+        return [part.strip() for part in _SEPARATOR.split(text) if part.strip()]
+    if path.suffix == ".jsonl":
+        return [line for line in text.split("\n") if line.strip()]
+    if path.suffix in DATA_FILES and (messages := _messages(text, is_yaml=path.suffix != ".json")):
+        return [js_json(map_text(lambda text: _inlined(entry.holding(text), folder), messages))]
+    return [text]
 
 
 def _inlined(entry: Entry, folder: Path) -> str:

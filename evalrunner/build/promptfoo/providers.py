@@ -15,6 +15,7 @@ from evalrunner.records import Json
 
 _KEYS = ("id", "label", "config", "transform", "prompts")
 _WORD = re.compile(r"""[^\s"']+|"([^"]*)"|'([^']*)'""")
+_ROLE_LINE = re.compile(r"(?m)^\s*(?:system|user|assistant):")
 _INLINE_LENGTH = 200  # a longer prompt gets a file
 
 
@@ -84,6 +85,9 @@ def app_for(provider: Provider, prompt: Prompt, name: str, project: Project) -> 
         project.shim(PYTHON_SHIM)  # which the provider's imports
         return {"type": "command", "run": [project.python, project.shim(PROVIDER_SHIM), file], "output": "json"}
     if isinstance(prompt.template, str):
+        if provider.app["type"] == "claude" and _ROLE_LINE.search(prompt.template):
+            cause = "this prompt is sent as one message, though promptfoo starts a new one at `system:` or `user:`"
+            project.findings.leave_out(prompt.entry, cause, "move the system prompt to the app's `system`")
         return provider.app | {"prompt": _text(prompt.template, prompt.name, project)}
     *system, user = (message["content"] for message in prompt.template)
     opening = {"system": _text(system[0], f"{prompt.name}.system", project)} if system else {}
@@ -105,25 +109,26 @@ def _provider(identifier: Entry, entry: Entry, project: Project) -> Provider:
         answer_format = app.get("params", {}).get("response_format")
         has_schema = isinstance(answer_format, dict) and answer_format.get("type") == "json_schema"
         return Provider(app["model"], entry, app, gives_data=has_schema)
-    kind, _, rest = identifier.value.partition(":")
-    if kind in ("http", "https"):
+    if identifier.value.partition(":")[0] in ("http", "https"):
         app, transform = http.http_app(identifier, config, project)
         is_unread = not config["transformResponse"].is_set and not config["responseParser"].is_set
         return Provider("http", entry, app, (transform,) if transform else (), gives_data=is_unread)
+    return _script(identifier, entry, config, project)
+
+
+def _script(identifier: Entry, entry: Entry, config: Entry, project: Project) -> Provider:
+    kind, _, rest = identifier.value.partition(":")
     script: Json = {"type": "script", "folder": project.from_out(project.folder)}
     if identifier.value == "echo":
         return Provider("echo", entry, script)
+    if kind != "exec" and not (kind in ("python", "file") and re.search(r"\.py(:\w+)?$", rest)):
+        shown = quoted(identifier.value.partition("?")[0])
+        identifier.give_up(f"the provider {shown} has no counterpart", "call it from a `python` or `command` app")
+    script["config"] = without_secrets(config, project) or {}
     if kind == "exec":
-        script["config"] = without_secrets(config, project) or {}
         return Provider("script", entry, script | {"command": _command(identifier.holding(rest), project)})
-    if kind in ("python", "file") and re.search(r"\.py(:\w+)?$", rest):
-        path, function = identifier.holding(rest.removeprefix("//")).script(project.folder)
-        script["config"] = without_secrets(config, project) or {}
-        return Provider(
-            path.stem, entry, script | {"python": project.from_out(path), "function": function or "call_api"}
-        )
-    shown = quoted(identifier.value.partition("?")[0])
-    identifier.give_up(f"the provider {shown} has no counterpart", "call it from a `python` or `command` app")
+    path, function = identifier.holding(rest.removeprefix("//")).script(project.folder)
+    return Provider(path.stem, entry, script | {"python": project.from_out(path), "function": function or "call_api"})
 
 
 def _command(entry: Entry, project: Project) -> list[str]:

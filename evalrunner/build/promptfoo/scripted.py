@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from evalrunner.build.promptfoo.assertions import SCRIPTS, Assertion
 from evalrunner.build.promptfoo.project import NODE_SHIM, PYTHON_SHIM, Project
+from evalrunner.build.promptfoo.providers import Provider
 from evalrunner.build.promptfoo.source import JAVASCRIPT_FILES, Entry, text_of
 from evalrunner.records import Json
 
@@ -17,14 +18,16 @@ _NOT_GIVEN = ("test", "provider", "providerResponse", "logProbs", "trace", "meta
 @dataclass(frozen=True)
 class Shims:
     project: Project
-    gives_data: bool  # whether JSON output reaches code as data
-    knows_prompt: bool  # whether a trial's messages hold the prompt
+    providers: Sequence[Provider]
 
     def grader(self, assertion: Assertion, transforms: Sequence[Entry]) -> Json:
         """Code and its file are arguments of their own, so that the one stays readable and the other is hashed."""
         check = self._check(assertion, transforms)
-        if self.gives_data:
+        if all(provider.gives_data for provider in self.providers):
             check["parse"] = True
+        elif any(provider.gives_data for provider in self.providers):
+            cause = "this assertion gets every output as text, though promptfoo parses some providers' as JSON"
+            self.project.findings.leave_out(assertion.entry, cause, "import those from a config of their own")
         if assertion.kind == "python" and "transforms" not in check:
             run = [self.project.python, self.project.shim(PYTHON_SHIM)]
         else:
@@ -65,8 +68,9 @@ class Shims:
         return self._file(entry, (".py", *JAVASCRIPT_FILES)) if entry.is_file else self._code(entry)
 
     def _code(self, entry: Entry) -> Json:
+        knows_prompt = all(provider.is_model for provider in self.providers)  # from the trial's messages
         for name in _FROM_CONTEXT.findall(entry.value):
-            if name in _NOT_GIVEN or (name == "prompt" and not self.knows_prompt):
+            if name in _NOT_GIVEN or (name == "prompt" and not knows_prompt):
                 entry.give_up(f"this code reads `{name}` from its context, which is not provided")
         if "\0" in entry.value:
             entry.give_up("this code has a NUL character, which no command can be given")

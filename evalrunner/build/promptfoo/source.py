@@ -33,6 +33,7 @@ class Entry:
     keys: tuple[str | int, ...] = ()
     root: Any = None  # the document, which `$ref` points into
     depth: int = 0
+    in_tests_file: bool = False  # where promptfoo reads a `file://` value without trimming it
 
     @staticmethod
     def of_file(path: Path, depth: int = 0) -> "Entry":
@@ -125,12 +126,12 @@ class Entry:
 
     def _child(self, key: str | int, value: Any) -> "Entry":
         self._check_depth()
-        child = Entry(value, self.locate, (*self.keys, key), self.root, self.depth + 1)
+        child = replace(self, value=value, keys=(*self.keys, key), depth=self.depth + 1)
         is_reference = isinstance(value, dict) and str(value.get("$ref")).startswith("#/")
         return child._followed() if is_reference else child
 
     def _followed(self) -> "Entry":
-        target = Entry(self.root, self.locate, (), self.root, self.depth + 10)
+        target = replace(self, value=self.root, keys=(), depth=self.depth + 10)
         for key in self.value["$ref"][2:].split("/"):
             if isinstance(target.value, list) and key in map(str, range(len(target.value))):
                 target = target._child(int(key), target.value[int(key)])

@@ -1,7 +1,7 @@
 """The config's tests, wherever they are written, each with `defaultTest` merged in."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalrunner.build.promptfoo.project import Project
@@ -69,13 +69,14 @@ def _in_file(
     item: Entry, path: Path, sheet: str | None, columns: Collection[str], project: Project
 ) -> Iterator[_Written]:
     if path.suffix.lower() in (".yaml", ".yml"):
-        yield from _written(item.opened(path), path.parent, columns, project)
+        yield from _written(replace(item.opened(path), in_tests_file=True), path.parent, columns, project)
         return
     if not (rows := read_rows(path, sheet=sheet, wanted=[*SPECIAL_COLUMNS, *columns])):
         item.refuse(f"{path} has no tests")
     for entry in map(Entry.of_row, rows):
         with project.findings.collecting():
-            yield _Written(as_test(entry) if path.suffix.lower() in TABLES else entry, path.parent)
+            test = as_test(entry) if path.suffix.lower() in TABLES else replace(entry, in_tests_file=True)
+            yield _Written(test, path.parent)
 
 
 def _test(layers: Sequence[_Written], project: Project) -> Test | None:

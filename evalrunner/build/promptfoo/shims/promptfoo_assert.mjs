@@ -54,7 +54,7 @@ async function grade(check, output) {
     if (!(error instanceof Thrown)) throw error;
     result = { score: 0, passed: false, reason: error.message };
   }
-  return check.weight === 0 ? { ...result, passed: true } : result;
+  return check.weight === 0 && !check.assert ? { ...result, passed: true } : result;
 }
 
 async function decide(check, output) {

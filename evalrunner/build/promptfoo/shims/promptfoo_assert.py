@@ -27,7 +27,7 @@ def main() -> None:
     if len(sys.argv) == 1:
         json.dump(serve(**json.load(sys.stdin.buffer)), stdout)
         return
-    check = {flag[2:]: sys.argv[n + 1] for n, flag in enumerate(sys.argv) if n and n % 2 == 0}
+    check: dict[str, Any] = {sys.argv[n][2:]: sys.argv[n + 1] for n in range(2, len(sys.argv), 2)}
     check.update(json.loads(check.pop("options", "{}")), type=sys.argv[1])
     trial = json.loads(Path(os.environ["EVALRUNNER_CASE"]).read_bytes())
     output = trial["output"]

@@ -29,6 +29,7 @@ def main() -> None:
     options = {"config": each_text(from_environment, provider.get("config", {}))}
     script = Path(provider.get("python", "")).resolve()
     os.chdir(provider["folder"])
+    reply: dict[str, Any]
     if "command" in provider:
         arguments = [prompt, json.dumps(options), json.dumps({"vars": variables})]
         reply = {"output": execute(each_text(from_environment, provider["command"]) + arguments)}

@@ -1,6 +1,6 @@
 # The fake model puts the earlier messages before its answer.
 prompts: [file://chat.json, file://chat.yaml]
-providers: [anthropic:messages:claude-haiku-5-5, anthropic:messages:claude-sonnet-5-6]
+providers: [anthropic:messages:claude-haiku-5-5, anthropic:messages:claude-sonnet-5]
 tests:
   - description: chat
     vars: {tone: [kind, rude], say: 'a "quote"'}

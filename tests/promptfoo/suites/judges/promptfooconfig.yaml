@@ -7,7 +7,7 @@ tests:
     assert: [{type: llm-rubric, value: "Mentions {{topic}}"}]
   - description: the judge of a test
     vars: {say: [a refund, a voucher]}
-    options: {provider: anthropic:messages:claude-opus-5-6}
+    options: {provider: anthropic:messages:claude-opus-5}
     assert: [{type: llm-rubric, value: Mentions refund}, {type: llm-rubric, value: Mentions apology, weight: 0}]
   - description: the model judges itself
     vars: {say: [a refund, a voucher]}

@@ -34,6 +34,11 @@ tests:
   - description: set with a threshold
     vars: {say: [red, green, red idiot]}
     assert: [{type: assert-set, threshold: 0.5, assert: [{type: contains, value: red}, {type: contains, value: blue}]}]
+  - description: sets without weight
+    vars: {say: [red blue, red, blue]}
+    assert:
+      - {type: assert-set, weight: 0, threshold: 1, assert: [{type: contains, value: red}]}
+      - {type: assert-set, weight: 0, assert: [{type: contains, value: blue}]}
   - description: transform
     vars: {say: ['{"a": "x", "b": "idiot"}', '{"a": "y"}', '{"b": 1}', prose]}
     options: {transform: JSON.parse(output).a}

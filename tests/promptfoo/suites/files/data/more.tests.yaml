@@ -7,3 +7,6 @@
 - description: schema file
   vars: {say: '{"n": 1}'}
   assert: [{type: is-json, value: "file://data/schema.json"}]
+- description: file variable is trimmed
+  vars: {say: "file://data/answer.txt"}
+  assert: [{type: equals, value: from a file}]

@@ -1,0 +1,223 @@
+import copy
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+HAIKU = "anthropic:messages:claude-haiku-5-5"
+CONTAINS = {"type": "contains", "value": "Paris"}
+CONFIG = {"prompts": ["About {{q}}"], "providers": [HAIKU], "tests": [{"vars": {"q": "France"}, "assert": [CONTAINS]}]}
+
+
+@pytest.fixture
+def convert(evalrunner, write):
+    """Imports text, or CONFIG with some keys replaced, into ./out."""
+    return lambda text=None, **keys: evalrunner("import", write("pf.yaml", text or CONFIG | keys), "--out", "out")
+
+
+def written(name):
+    return yaml.safe_load(Path("out", name).read_bytes())
+
+
+def test_the_eval_reads_as_a_person_would_write_it(convert, evalrunner):
+    result = convert("""
+        description: Capitals
+        prompts: ["The capital of {{country}}?"]
+        providers: [anthropic:messages:claude-haiku-5-5, anthropic:claude-sonnet-5-6]
+        defaultTest:
+          assert: [{type: not-icontains, value: sorry, metric: confident}]
+        tests:
+          - description: france
+            vars: {country: France, expected: Paris}
+            metadata: {region: europe}
+            assert: [{type: contains, value: "{{expected}}"}]
+          - vars: {country: "1e3"}
+    """)
+
+    assert result.exit_code == 0
+    assert written("eval.yaml") == {
+        "name": "capitals",
+        "description": "Capitals",
+        "cases": [{"file": "cases.yaml"}],
+        "app": {"type": "claude", "prompt": "The capital of {{input.country}}?"},
+        "models": ["claude-haiku-5-5", "claude-sonnet-5-6"],
+        "graders": [
+            {"type": "contains", "name": "confident", "value": "sorry", "case_sensitive": False, "negate": True}
+        ],
+    }
+    assert written("cases.yaml")[0] == {
+        "id": "france",
+        "tags": ["region:europe"],
+        "input": {"country": "France"},
+        "vars": {"expected": "Paris"},
+        "graders": [CONTAINS],
+    }
+    assert "'1e3'" in Path("out/cases.yaml").read_text(encoding="utf-8")
+    assert evalrunner("check", "out/eval.yaml").exit_code == 0
+
+
+def test_whatever_is_left_out_is_listed_with_its_line(convert, evalrunner):
+    result = convert("""
+        prompts: ["About {{q}}"]
+        providers:
+          - id: anthropic:messages:claude-haiku-5-5
+            config: {temperature: 0, max_tokens: 500}
+          - vertex:gemini-pro
+        tests:
+          - vars: {q: a}
+            assert:
+              - {type: contains, value: a}
+              - {type: similar, value: a}
+          - vars: {q: b}
+            assert: [{type: javascript, value: context.providerResponse.cached}]
+          - vars: {q: c}
+            providerOutput: fixed
+            assert: [{type: contains, value: c}]
+          - vars: {q: d}
+            threshold: 0.5
+            assert: [{type: contains, value: d}, {type: llm-rubric, value: Is kind}]
+        extensions: [file://hooks.js]
+    """)
+
+    assert result.exit_code == 3
+    listed = result.stderr.partition("Not converted:")[2].splitlines()
+    causes = {4: "temperature", 5: "vertex", 10: "similar", 12: "providerResponse", 14: "providerOutput"}
+    for line, cause in (causes | {17: "threshold", 19: "extensions"}).items():
+        assert any(f"pf.yaml:{line}:" in text and cause in text for text in listed)
+        assert cause in Path("out/eval.yaml").read_text(encoding="utf-8").partition("name:")[0]
+    assert written("eval.yaml")["app"] == {"type": "claude", "max_tokens": 500, "prompt": "About {{input.q}}"}
+    assert [case["tags"] for case in written("cases.yaml")] == [["partly-imported"]] * 4
+    assert ["retired" in case for case in written("cases.yaml")] == [False, True, True, False]
+    assert evalrunner("check", "out/eval.yaml").exit_code == 0
+
+
+def test_a_row_that_is_left_out_is_listed_with_its_line(convert, write):
+    write("tests.csv", "q,__expected\na,contains: a\nb,similar(0.8): b\n")
+
+    result = convert(tests="file://tests.csv")
+
+    assert result.exit_code == 3
+    assert 'tests.csv:3: the assertion "similar"' in result.stderr
+
+
+def test_no_key_is_copied_or_printed(convert, write):
+    write("app.py", "def call_api(prompt, options, context): ...")
+    http = {
+        "url": "https://me:hush-1@app.test/chat?api_key=hush-2",
+        "headers": {"Authorization": "Bearer hush-3", "X-Other": "sk-hush4hush4hush4hush4", "X-User": "{{apiKey}}"},
+        "body": {"text": "{{prompt}}", "auth": {"token": "hush-5"}, "max_tokens": 5},
+    }
+    providers = [
+        {"id": HAIKU, "config": {"apiKey": "hush-6-and-more"}},
+        {"id": "openai:chat:mine", "config": {"apiKey": "hush-7", "apiBaseUrl": "https://llm.test/v1"}},
+        {"id": "https", "config": http},
+        {"id": "file://app.py", "config": {"password": "hush-8"}},
+        "exec: app --token hush-9 --api-key=hush-10",
+    ]
+
+    result = convert(
+        providers=providers,
+        prompts=["{{q}} hush-6-and-more"],
+        env={"OPENAI_API_KEY": "hush-11"},
+        defaultTest={"vars": {"apiKey": "hush-12"}},
+    )
+
+    assert "hush" not in result.stderr + "".join(path.read_text("utf-8") for path in Path("out").rglob("*.*"))
+    variants = written("eval.yaml")["variants"]
+    assert variants["mine"]["api_key_env"] == "LLM_TEST_API_KEY"
+    assert variants["http"]["headers"]["Authorization"] == "Bearer ${APP_AUTHORIZATION}"
+    assert variants["http"]["headers"]["X-User"] == "${APIKEY}"
+
+
+def test_the_environment_is_not_copied_into_a_prompt_or_a_case(convert, monkeypatch):
+    monkeypatch.setenv("PRIVATE", "hush")
+
+    result = convert(tests=[*CONFIG["tests"], {"vars": {"q": "{{ env.PRIVATE }}"}}])
+
+    assert result.exit_code == 3
+    assert len(written("cases.yaml")) == 1
+
+
+def test_nothing_is_overwritten(convert, write):
+    mine = write("out/cases.yaml", "mine")
+
+    result = convert()
+
+    assert result.exit_code == 2
+    assert "cases.yaml: this file exists" in result.stderr
+    assert [path.read_bytes() for path in mine.parent.iterdir()] == [b"mine"]
+
+
+@pytest.mark.parametrize(
+    ("provider", "judge"),
+    [(HAIKU, "claude-sonnet-5-6"), ("anthropic:claude-sonnet-5-6", "claude-opus-5-6"), ("openai:gpt-4o", "gpt-6-sol")],
+)
+def test_the_default_judge_is_from_the_same_service_and_not_under_test(convert, provider, judge):
+    result = convert(providers=[provider], tests=[{"assert": [{"type": "llm-rubric", "value": "Is kind"}]}])
+
+    assert written("eval.yaml")["graders"][0]["model"] == judge
+    assert judge in result.stderr
+
+
+def test_tests_without_assertions_can_still_be_run(convert, evalrunner, api):
+    assert convert(tests=[{"vars": {"q": "a"}}], evaluateOptions={"repeat": 2}).exit_code == 0
+
+    result = evalrunner("run", "out/eval.yaml", "--json")
+
+    assert json.loads(result.stdout)["variants"][0]["trials"]["passed"] == 2
+
+
+@pytest.mark.parametrize("kind", ["javascript", "python"])
+def test_code_that_cannot_be_loaded_is_no_verdict(convert, evalrunner, api, kind):
+    convert(tests=[{"assert": [{"type": kind, "value": "output ==="}]}])
+
+    result = evalrunner("run", "out/eval.yaml", "--json")
+
+    assert json.loads(result.stdout)["variants"][0]["trials"]["grader_errored"] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("- a list", "pf.yaml:1:1: the file must be a mapping"),
+        ("prompts: [a", "not valid YAML"),
+        ("name: an eval", "no `providers`"),
+        ("providers: [echo]\ntests: file://lost.csv", 'pf.yaml:2:1: there is no file "lost.csv"'),
+        ("providers: [echo]\ntests: [{assert: [{value: a}]}]", "`type` is missing"),
+        ("providers: [echo]\ntests: [{assert: [{type: cost, threshold: low}]}]", "`threshold` must be a number"),
+        ("providers: [echo]\ntests: [{assert: [{type: contains-any, value: '\"a'}]}]", "is not a list"),
+        ("providers: [echo]\ntests: [$ref: '#/tests/0']", "circle"),
+        ("providers: [vertex:gemini]", "no provider could be converted"),
+    ],
+)
+def test_a_malformed_config_gets_a_message_and_writes_nothing(convert, text, message):
+    result = convert(text)
+
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert not Path("out").exists()
+
+
+def places(value, keys=()):
+    yield keys
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from places(value[key], (*keys, key))
+
+
+def test_no_misplaced_value_gives_a_traceback(evalrunner, write):
+    rubric = {"type": "llm-rubric", "value": "Kind", "provider": HAIKU}
+    group = {"type": "assert-set", "threshold": 1, "assert": [{"type": "python", "value": "1", "transform": "output"}]}
+    config = {
+        "prompts": [{"raw": "{{q}}", "label": "p"}],
+        "providers": [{"id": "https", "config": {"url": "https://app.test", "body": {"q": "{{prompt}}"}}}],
+        "tests": [{"vars": {"q": "a"}, "options": {"prefix": "b"}, "assert": [rubric, group]}],
+    }
+    for n, (*parents, last) in enumerate(filter(None, places(config))):
+        for m, wrong in enumerate([None, 5, "{{ (", [[]], {"a": None}]):
+            holder = broken = copy.deepcopy(config)
+            for key in parents:
+                holder = holder[key]
+            holder[last] = wrong
+            assert evalrunner("import", write("pf.yaml", broken), "--out", f"{n}-{m}").exit_code in (0, 2, 3)
