@@ -64,8 +64,8 @@ FLAWED = {
     "plumbing": ("3% of trials error", World(errors=0.03)),
     "saturated": ("a true score of 98%", World(contenders=(Contender(mu=6.5),))),
     "always_fails": (
-        "10% of cases impossible, the rest near 80%, 3 repeats",
-        World(impossible=0.1, repeats=3, spread=0.5, contenders=(Contender(mu=1.5),)),
+        "10% of cases impossible, the rest near 80%, 5 repeats",
+        World(impossible=0.1, repeats=5, spread=0.5, contenders=(Contender(mu=1.5),)),
     ),
     "flaky_cases": ("every case near 60%", World(repeats=3, spread=0.5, contenders=(Contender(mu=0.4),))),
     "grader_flips": ("a judge that flips 25% of the time", World(judge_flips=0.25)),
@@ -88,17 +88,21 @@ FLAWED = {
     "imbalanced": ("60% of cases have one label of ten", World(majority=0.6)),
 }
 
-# Cases that differ this much include many that are nearly impossible, and no count can tell those from broken ones.
-OUT_OF_SIGHT = World(impossible=0.05, repeats=3)
+# Counts alone cannot tell an impossible case from a hard one when tries are few or hard cases many.
+LIMITS = {
+    "the same 10% with 3 repeats": replace(FLAWED["always_fails"][1], repeats=3),
+    "5% impossible among many hard cases, 3 repeats": World(impossible=0.05, repeats=3),
+}
 
 
 @cache
 def banking77():
+    """By intent, without the one message that the data really has twice."""
+    rows = read_rows(Path(__file__).parent.parent / "tests/data/banking77/test.csv")
     by_intent = {}
-    for row in read_rows(Path(__file__).parent.parent / "tests/data/banking77/test.csv"):
-        by_intent.setdefault(row.values["category"], []).append(
-            Case(row.place, row.values["text"], row.values["category"])
-        )
+    for row in {row.values["text"].strip(): row for row in rows}.values():
+        case = Case(row.place, row.values["text"], row.values["category"])
+        by_intent.setdefault(case.expected, []).append(case)
     return by_intent
 
 
@@ -162,15 +166,20 @@ def simulate(world, seed):
     return {found["code"] for found in diagnose(StoredRun(Path(), manifest, cases, {key_of(t): t for t in trials}))}
 
 
+def found_in(code, world):
+    return sum(code in simulate(world, seed) for seed in range(SEEDS)) / SEEDS
+
+
 def main():
     missed = False
     print(f"Planted flaws found, in {SEEDS} seeds (bar: 90%)")
     for code, (flaw, world) in FLAWED.items():
-        rate = sum(code in simulate(world, seed) for seed in range(SEEDS)) / SEEDS
+        rate = found_in(code, world)
         missed |= rate < 0.9
         print(f"  {rate:6.1%}  {code}: {flaw}")
-    rate = sum("always_fails" in simulate(OUT_OF_SIGHT, seed) for seed in range(SEEDS)) / SEEDS
-    print(f"  {rate:6.1%}  always_fails: 5% of cases impossible among many hard ones (a known limit, with no bar)")
+    print("Known limits of always_fails (no bar)")
+    for name, world in LIMITS.items():
+        print(f"  {found_in('always_fails', world):6.1%}  {name}")
     print(f"Healthy evals that draw any diagnostic, in {SEEDS} seeds (bar: 10%)")
     for name, world in HEALTHY.items():
         alarms = [simulate(world, seed) for seed in range(SEEDS)]

@@ -106,7 +106,7 @@ def _prevailing(earlier: Label | None, label: Label) -> Label:
 
 def _choose_grader(run: StoredRun, named: str | None) -> str | None:
     specs = [*run.manifest.config.get("graders", ()), *(spec for case in run.cases for spec in case.graders)]
-    types: dict[str, str] = {spec.get("name", spec["type"]): spec["type"] for spec in specs}
+    types = {spec["name"]: spec["type"] for spec in specs}
     if named is not None and named not in types:
         raise InputError(Problem("--grader", f'the run has no grader "{named}"', did_you_mean(named, types)))
     candidates = [name for name, kind in types.items() if kind in JUDGES] or list(types)

@@ -11,12 +11,14 @@ from evalrunner.analysis.wording import points
 from evalrunner.llm.models import EFFORTS, strength
 from evalrunner.records import Variant
 
+_ALPHA = 0.02  # stricter than a comparison that was asked for: it is one of many checks on every run
+
 
 def not_monotonic(sides: Sequence[Side]) -> Iterator[Finding]:
     steps = [(x, y) for (a, x), (b, y) in permutations(_named(sides), 2) if _more_effort(a, b) or _stronger(a, b)]
     for weaker, stronger in steps:
         pairs = shared_cases(weaker, stronger)
-        difference = paired_difference(pairs, 1 - 0.05 / len(steps))
+        difference = paired_difference(pairs, 1 - _ALPHA / len(steps))
         if difference and difference.high < 0:
             message = (
                 f"{stronger.variant} should do at least as well as {weaker.variant}, but is at {points(*difference)}."
