@@ -29,6 +29,7 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--call", metavar="WHAT", help="The app's FILE.py:FUNCTION, command line or URL (openai: its base URL).")
 @click.option("--model", multiple=True, help="claude, openai: a model under test.")
 @click.option("--system", type=FILE, help="claude, openai: the system prompt.  [default: written from --about]")
+@click.option("--tools", type=FILE, help="claude, openai: its tools' definitions, in either API's format.")
 @click.option("--body", metavar="JSON", help='http: the request.  [default: {"input": "{{ input }}"}]')
 @click.option("--answer-path", metavar="PATH", help="http: the JSON path of the answer.")
 @click.option("--production", type=FILE, multiple=True, help="Production transcripts or logs.")
@@ -65,7 +66,9 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--budget", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="The most a run may cost.")
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing, and go on at each pause. The cases stay unreviewed.")
 @click.option("--until", type=click.Choice(["cases", "grader"]), help="Stop after this step.")
-@click.option("--redo", type=click.Choice(["app", "cases", "grader"]), help="Start again from here, replacing files.")
+@click.option(
+    "--redo", type=click.Choice(["app", "cases", "grader", "baseline"]), help="Start again from here, replacing files."
+)
 def command(folder: Path, yes: bool, until: str | None, redo: str | None, **flags: Any) -> Exit:
     """Build an eval from real material, and run its baseline. DIR defaults to eval.
 
@@ -92,17 +95,24 @@ def on_terminal() -> bool:
 
 
 def _baseline(session: "Session") -> Exit:
-    from evalrunner.build.guide import baseline_folders
+    from evalrunner.build.guide import baseline_folder
     from evalrunner.cli.checking import check_eval, print_plan
     from evalrunner.cli.running import execute
     from evalrunner.config import load_eval
     from evalrunner.run import Options
 
+    if session.is_done("baseline"):
+        say(f"This eval is built. Run it with: evalrunner run {session.eval_file}")
+        return Exit.DONE
     session.talk.heading(6, "The baseline")
     evaluation = load_eval(session.eval_file)
     print_plan(check_eval(evaluation))
     session.talk.approve("Run it?", "The eval is ready, and its baseline has not run.")
-    folder, handful = baseline_folders(session, evaluation)
-    code = execute(evaluation, folder, Options(reuse=handful))
+    folder = baseline_folder(session, evaluation)
+    code = execute(evaluation, folder, Options(reuse=session.run_at(session.progress.handful)))
+    if code not in (Exit.DONE, Exit.FAILED):
+        say(f"\nTo finish the baseline: evalrunner build {session.folder}")
+        return code
+    session.finish("baseline")
     say(f"\nReview the cases: evalrunner review {session.eval_file}\nCheck the grader: evalrunner review {folder}")
     return code

@@ -17,7 +17,7 @@ _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z_][\w./-
 
 def with_value(text: str, keys: Sequence[str], value: Any) -> str:
     """`text` with `value` at `keys`, which are added if they are missing. REMOVE takes the last key out."""
-    node = yaml.compose(text, yaml.BaseLoader)
+    node = _root(text)
     for depth, key in enumerate(keys):
         if not isinstance(node, MappingNode):
             return _replaced(text, node, _nested(keys[depth:], value))
@@ -41,16 +41,8 @@ def with_case_fields(text: str, changes: Mapping[int, Mapping[str, Any]]) -> str
 def with_case_entry(text: str, entry: Mapping[str, Any]) -> str:
     """An eval.yaml with one more item at the end of its `cases`."""
     node = _cases(text)
-    if not isinstance(node, SequenceNode):
-        end = _end(text, node)
-        if isinstance(node, MappingNode) and not node.flow_style:
-            lines = text[node.start_mark.index : end].replace("\n", "\n  ")
-            return with_case_entry(f"{text[: node.start_mark.index]}- {lines}{text[end:]}", entry)
-        return spliced(
-            text, [(node.start_mark.index, end, f"[{text[node.start_mark.index : end]}, {_written(entry)}]")]
-        )
     end = _end(text, node.value[-1])
-    if node.flow_style:
+    if isinstance(node, SequenceNode) and node.flow_style:
         return spliced(text, [(end, end, f", {_written(entry)}")])
     return spliced(text, [_new_line(text, end, f"{' ' * node.start_mark.column}- {_written(entry)}")])
 
@@ -63,8 +55,14 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
     return "".join([*pieces, text[position:]])
 
 
+def _root(text: str) -> Node:
+    root = yaml.compose(text, yaml.BaseLoader)
+    assert root, "the document has been read already, and is not empty"
+    return root
+
+
 def _cases(text: str) -> Node:
-    root: Node = yaml.compose(text, yaml.BaseLoader)
+    root = _root(text)
     entries = root.value if isinstance(root, MappingNode) else ()
     return next((value for key, value in entries if key.value == "cases"), root)
 

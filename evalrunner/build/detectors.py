@@ -1,0 +1,108 @@
+"""Finding personal data and keys in text, offline. Libraries decide what is a phone, card or bank number."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
+
+import phonenumbers
+from stdnum import iban, luhn
+from stdnum.us import ssn
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+_EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+'-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,24}")
+_CARD = re.compile(r"(?<![\d.])(?=([2-6]\d{12,18}|[2-6]\d{3}(?:[ .\u00a0-]{1,3}\d{3,6}){2,4})(?!\d))")
+_IBAN = re.compile(r"(?i)(?<![a-z0-9])(?=([a-z]{2}\d\d(?:[ -]?[a-z0-9]){11,30}))")
+_SSN = re.compile(r"(?<![\d-])\d{3}([ -])\d\d\1\d{4}(?![\d-])")
+_NUMBER_WORDS = r"(?:[ _-]?(?:number|num|no|nr|id)\b\.?)?(?:\s|[:=#\"']|\bis\b|\bon\b|\bat\b|\bme\b){0,8}"
+_DIGITS = r"(\+?\(?[A-Z]{0,4}\d(?:[ ().-]{0,2}\d){5,24})"
+# What no checksum confirms is known by the word before it.
+_ANNOUNCED = {
+    "CARD": re.compile(rf"(?i:\bcard{_NUMBER_WORDS})(\d(?:[ -]?\d){{11,18}})"),
+    "ACCOUNT": re.compile(rf"(?i:\b(?:account|acct|a/c|routing|sort code|ssn|passport){_NUMBER_WORDS}){_DIGITS}"),
+    "PHONE": re.compile(rf"(?i:\b(?:(?:tele)?phone|tel|mobile|cell|fax|call|whatsapp){_NUMBER_WORDS}){_DIGITS}"),
+}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d\b|\d\d?[.-]\d\d?[.-]\d{4}\b")
+_PLUGINS = (
+    *("aws", "azure_storage_key", "discord", "github_token", "gitlab_token", "jwt", "mailchimp", "openai"),
+    *("pypi_token", "sendgrid", "slack", "square_oauth", "stripe", "telegram_token", "twilio"),
+)
+_REST_OF_KEY = re.compile(r"[\w+/=-]*(?:\.[\w+/=-]+)*", re.ASCII)
+# Those that detect-secrets lacks, or marks only the start of.
+_OTHER_KEYS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z))",
+        r"(?<![\w-])((?:sk-|[sr]k_(?:test|live)_|AIza|github_pat_|hf_|npm_|whsec_)(?=[a-z_-]{0,200}[A-Z\d])[\w-]{20,})",
+        r"(?i)\b(?:bearer|authorization: basic) (?=[a-z]{0,200}[^a-z\s])([\w.~+/=-]{16,})",
+        r"://[^\s:/@]{1,100}:([^\s/@]{1,200})@",
+        r"(?i)(?:password|passwd|passcode|secret|token|(?:api|access|secret)[ _-]?key)[\"']? ?(?:[:=]| is:?) ?[\"']?"
+        r"(?=[^\s\"']{0,200}[\d!@$%^&*_]\w|[^\s\"']{0,200}\d)([^\s\"',;]{5,}[^\s\"',;.])",
+    )
+]
+
+
+def find_all(text: str, regions: Sequence[str]) -> Iterator[Found]:
+    """Finds may overlap. The surest kinds come first."""
+    yield from _keys(text)
+    yield from (Found(*found.span(), "EMAIL") for found in _EMAIL.finditer(text))
+    if sum(map(str.isdigit, text)) < 6:
+        return
+    yield from _checked(text, _IBAN, iban.is_valid, "ACCOUNT")
+    yield from _checked(text, _CARD, _is_card, "CARD")
+    yield from (Found(*found.span(), "ACCOUNT") for found in _SSN.finditer(text) if ssn.is_valid(found[0]))
+    for region in regions:
+        for phone in phonenumbers.PhoneNumberMatcher(text, region):
+            yield Found(phone.start, phone.end, "PHONE")
+    for kind, pattern in _ANNOUNCED.items():
+        yield from (Found(*found.span(1), kind) for found in pattern.finditer(text) if not _DATE.match(found[1]))
+
+
+def identity(kind: str, text: str, regions: Sequence[str]) -> str:
+    """What all spellings of one value have in common."""
+    if kind == "PHONE":
+        for region in regions:
+            for phone in phonenumbers.PhoneNumberMatcher(text, region):
+                return phonenumbers.format_number(phone.number, phonenumbers.PhoneNumberFormat.E164)
+    if kind in ("PHONE", "CARD", "ACCOUNT"):
+        return re.sub(r"[\W_]", "", text).upper()
+    return text if kind == "KEY" else text.casefold().replace("%40", "@")
+
+
+def _checked(text: str, pattern: re.Pattern[str], is_valid: Callable[[str], bool], kind: str) -> Iterator[Found]:
+    """A number may run on into the next word, such as an expiry date, so shorter stretches are tried too."""
+    for found in pattern.finditer(text):
+        ends = [word.end() for word in re.finditer(r"\w+", found[1])]
+        if length := next((end for end in reversed(ends) if is_valid(found[1][:end])), None):
+            yield Found(found.start(), found.start() + length, kind)
+
+
+def _is_card(text: str) -> bool:
+    digits = re.sub(r"\D", "", text)
+    return 13 <= len(digits) <= 19 and luhn.is_valid(digits)
+
+
+def _keys(text: str) -> Iterator[Found]:
+    for pattern in _OTHER_KEYS:
+        yield from (Found(*found.span(1), "KEY") for found in pattern.finditer(text))
+    for pattern in _vendor_patterns():
+        for found in pattern.finditer(text):
+            rest = _REST_OF_KEY.match(text, found.end())
+            yield Found(found.start(), (rest or found).end(), "KEY")
+
+
+@cache
+def _vendor_patterns() -> list[re.Pattern[str]]:
+    """Only the patterns of detect-secrets are used: its scanner can try a key on the vendor's server."""
+    from detect_secrets.plugins.base import RegexBasedDetector
+
+    modules = [import_module(f"detect_secrets.plugins.{name}") for name in _PLUGINS]
+    kinds = [kind for kind in RegexBasedDetector.__subclasses__() if import_module(kind.__module__) in modules]
+    return [pattern for kind in kinds for pattern in kind().denylist]

@@ -1,0 +1,105 @@
+"""A run's failures become cases of an eval."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalrunner.analysis.sides import known_variant
+from evalrunner.build.case_edits import changing, entry_of
+from evalrunner.build.case_files import case_lines
+from evalrunner.build.redaction import Redactor
+from evalrunner.build.transcripts import conversation_in, history, reply_points, takes_tools
+from evalrunner.config import Eval, load_eval
+from evalrunner.config.editing import with_case_entry
+from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.records import Case, Json, Trial
+from evalrunner.run.plan import for_repeat
+from evalrunner.store import StoredRun, digest
+
+Failure = tuple[Case, Trial]
+
+
+def failures_of(run: StoredRun, ids: Sequence[str], variant: str | None) -> list[Failure]:
+    """The first wrong answer to each case. An error is not one."""
+    variants = [each.id for each in run.manifest.variants]
+    variants = [known_variant(variant, variants, "--variant")] if variant else variants
+    failures = {}
+    for case in run.cases:
+        trials = (trial for name in variants for trial in run.trials_of(name, case))
+        if wrong := next((t for t in trials if t and t.status == "graded" and not t.passed), None):
+            failures[case.id] = for_repeat(case, wrong.repeat), wrong
+    if others := [name for name in ids if name not in failures]:
+        fix = did_you_mean(others[0], failures)
+        raise InputError(Problem("--case", f'"{others[0]}" is not among the failures of {run.folder}', fix))
+    return [failures[name] for name in dict.fromkeys(ids) or failures]
+
+
+def promote_cases(
+    run: StoredRun, failures: Sequence[Failure], eval_file: Path, expected: str | None, redactor: Redactor
+) -> tuple[int, Path]:
+    """How many were new to the eval, and the file that they are in now."""
+    target = load_eval(eval_file)
+    present = [*target.cases, *target.retired]
+    ids, inputs = {case.id for case in present}, {_question(case) for case in present}
+    rows = []
+    for case, trial in failures:
+        row = redactor.redact(_row(case, trial, run, target) | ({} if expected is None else {"expected": expected}))
+        asked = _question(Case(row["id"], row["input"], vars=row["vars"], turns=row["turns"]))
+        if asked not in inputs and _question(case) not in inputs:
+            row["id"] += f"-{asked[:6]}" if row["id"] in ids else ""
+            rows += [] if row["id"] in ids else [row]
+            inputs.add(asked)
+            ids.add(row["id"])
+    file = eval_file.with_suffix(".promoted.jsonl")
+    if rows:
+        _add(rows, file, eval_file)
+    return len(rows), file
+
+
+def _question(case: Case) -> str:
+    return digest([case.vars if case.input is None else case.input, list(case.turns)])
+
+
+def _row(case: Case, trial: Trial, run: StoredRun, target: Eval) -> Json:
+    origin = (run.folder / run.manifest.eval_file).parent.resolve()
+    if origin != target.folder.resolve() and _names_files(case):
+        cause = f'the case "{case.id}" names files or code by paths from {origin}'
+        raise InputError(Problem(str(run.folder), cause, "copy it by hand, and pick the others with --case"))
+    app = next(variant.app for variant in run.manifest.variants if variant.id == trial.variant)
+    answers = [app[key] for key in ("column", "messages") if key in app] if app["type"] == "recorded" else []
+    is_live = target.variants[0].app["type"] != "recorded"
+    why = "; ".join(f"{grade.grader}: {grade.reason}" for grade in trial.grades if not grade.passed)
+    return {
+        "id": case.id,
+        "input": _unanswered(case, answers, target) if case.input is None and is_live else case.input,
+        "expected": case.expected,
+        "tags": list(dict.fromkeys([*case.tags, "regression"])),
+        "source": case.source or ("production" if answers else None),
+        "reason": f"Failed in {run.manifest.name} on {run.manifest.created_at[:10]} ({why})",
+        "vars": {name: value for name, value in case.vars.items() if not (is_live and name in answers)},
+        **{key: getattr(case, key) for key in ("turns", "state", "rubric", "graders", "workspace", "attachments")},
+    }
+
+
+def _names_files(case: Case) -> bool:
+    return bool(case.workspace or case.attachments or any(spec.keys() & {"function", "run"} for spec in case.graders))
+
+
+def _unanswered(case: Case, columns: Sequence[str], target: Eval) -> list[Json] | None:
+    """A recorded conversation, up to the last thing that the user said and the target can be shown."""
+    app = target.variants[0].app
+    for messages in filter(None, (conversation_in(case.vars.get(column)) for column in columns)):
+        if points := reply_points(messages, with_tools=takes_tools(app)):
+            return history(messages, points[-1], with_system=not app.get("system"))
+    return None
+
+
+def _add(rows: Sequence[Json], file: Path, eval_file: Path) -> None:
+    def listing(text: str) -> str:
+        return text if entry_of(eval_file, file) else with_case_entry(text, {"file": file.name})
+
+    with changing(file, lambda text: (text.rstrip() + "\n").lstrip() + case_lines(rows)), changing(eval_file, listing):
+        try:
+            load_eval(eval_file)
+        except InputError as error:
+            fix = "a failure with no right answer needs one: --case ID --expected TEXT"
+            raise InputError(*error.problems, Problem(str(eval_file), "nothing was added", fix)) from error

@@ -1,0 +1,123 @@
+"""A file of transcripts, tickets or written cases, as drafts of cases. Nothing here is redacted yet."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from evalrunner.build.transcripts import conversation_in, history, reply_points, takes_tools, user_turns
+from evalrunner.cases import Row, message_text, stratified_sample, tool_calls
+from evalrunner.cases.rows import column_key
+from evalrunner.config.columns import split_tags
+from evalrunner.config.usage import ANSWER_KEY
+from evalrunner.records import Case, Json, as_text
+
+USUAL_COLUMNS = {
+    "input": ("input", "question", "prompt", "query", "text", "message", "body", "description", "content", "subject"),
+    "expected": (
+        "expected",
+        "expected_output",
+        "expected_answer",
+        "expected_actions",
+        "label",
+        "category",
+        "intent",
+        "target",
+        "ideal",
+    ),
+    "output": ("output", "response", "reply", "completion", "answer"),
+    "tags": ("tags", "tag", "topic", "type"),
+}
+_CASE_FIELDS = ("turns", "state", "rubric", "graders", "retired")  # a file of written cases may set these
+_LOOKED_AT = 50  # rows, to find a column of transcripts
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read one file."""
+
+    source: str
+    columns: dict[str, str]  # by role: input, expected, output, tags
+    dropped: frozenset[str]
+    app: Json
+    replay: str  # next-reply or opening
+    seed: int
+
+
+def guess_column(role: str, rows: Sequence[Row], source: str) -> str | None:
+    names = {column_key(name): name for name in column_names(rows)}
+    usual = USUAL_COLUMNS[role]
+    if role == "expected" and source == "written":  # in a log, `answer` is what the app said, right or wrong
+        usual += ("answer",)
+    guesses = [names[name] for name in usual if name in names]
+    if role == "input" and "input" not in names:
+        guesses = [name for name in names.values() if holds_transcripts(rows, name)] + guesses
+    return next(iter(guesses), None)
+
+
+def column_names(rows: Sequence[Row]) -> list[str]:
+    return list({name: None for row in rows for name in row.values})
+
+
+def holds_transcripts(rows: Sequence[Row], column: str) -> bool:
+    return any(conversation_in(row.values.get(column)) for row in rows[:_LOOKED_AT])
+
+
+def drafts_of(rows: Sequence[Row], reading: Reading) -> Iterator[Json]:
+    """Rows with nothing to ask, or for a recorded app nothing to grade, are passed over."""
+    for row in rows:
+        cells = {role: _filled(row.as_typed(column)) for role, column in reading.columns.items()}
+        messages = conversation_in(cells["input"])
+        draft: Json = _from_transcript(messages, reading) if messages else {"input": cells["input"], "vars": {}}
+        if cells.get("output") is not None:
+            draft["vars"]["output"] = cells["output"]
+        if draft["input"] is not None and (draft["vars"] or reading.app["type"] != "recorded"):
+            draft |= {"expected": cells.get("expected"), "tags": _tags(cells.get("tags")) or draft.get("tags", [])}
+            yield _with_other_columns(draft, row, reading)
+
+
+def _with_other_columns(draft: Json, row: Row, reading: Reading) -> Json:
+    taken = {*reading.columns.values(), *reading.dropped}
+    left = {column_key(name): name for name in row.values if name not in taken}
+    draft |= {key: as_text(row.as_typed(left.pop(key, ""))).strip() for key in ("id", "reason")}
+    # What a model once wrote stays marked, whichever file it comes from.
+    draft["source"] = "synthetic" if row.values.get("source") == "synthetic" else reading.source
+    if reading.source == "written":
+        draft |= {key: row.values[left.pop(key)] for key in _CASE_FIELDS if key in left}
+    nested = row.values[left.pop("vars")] if isinstance(row.values.get(left.get("vars", "")), dict) else {}
+    others = {name: row.values[name] for key, name in left.items() if key not in ANSWER_KEY}
+    own = draft.pop("vars")
+    return draft | {"vars": others | nested | own}
+
+
+def sampled(drafts: Sequence[Json], size: int, seed: int) -> list[Json]:
+    """By stratum alone: how any model did on a row plays no part."""
+    cases = [Case(str(n), expected=draft["expected"], tags=draft["tags"]) for n, draft in enumerate(drafts)]
+    return [drafts[int(case.id)] for case in stratified_sample(cases, size, seed)]
+
+
+def _from_transcript(messages: list[Json], reading: Reading) -> Json:
+    app, turns = reading.app, user_turns(messages)
+    if not turns:
+        return {"input": None, "vars": {}}
+    opening = message_text(messages[turns[0]])
+    if app["type"] == "recorded":
+        answered = any(message["role"] == "assistant" for message in messages)
+        tags = ["with-tools" if tool_calls(messages) else "no-tools"]
+        return {"input": opening, "tags": tags, "vars": {"messages": messages} if answered else {}}
+    if reading.replay == "opening":
+        return {"input": opening, "vars": {}}
+    if messages[-1]["role"] == "user" and not tool_calls(messages):  # it is a history already
+        last = turns[-1]
+    else:
+        points = reply_points(messages, with_tools=takes_tools(app))
+        last = random.Random(f"{reading.seed}:{opening}").choice(points)
+    tags = ["opening" if last == turns[0] else "follow-up"]
+    return {"input": history(messages, last, with_system="system" not in app), "tags": tags, "vars": {}}
+
+
+def _filled(cell: object) -> object:
+    return None if isinstance(cell, str) and not cell.strip() else cell
+
+
+def _tags(cell: object) -> list[str]:
+    return [as_text(tag) for tag in cell if as_text(tag)] if isinstance(cell, list) else split_tags(as_text(cell))

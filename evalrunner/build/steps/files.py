@@ -1,0 +1,169 @@
+"""Steps 2 and 3: cases from files, the most real first. They are redacted here, before anything is written."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+from pathlib import Path
+
+from evalrunner.build.dialogue import Dialogue, existing, number_in, one_of, option, refusal
+from evalrunner.build.drafts import labels_among, with_ids, without_near_duplicates
+from evalrunner.build.redaction import LIMITS
+from evalrunner.build.session import CASES, Session
+from evalrunner.build.sources import (
+    USUAL_COLUMNS,
+    Reading,
+    column_names,
+    drafts_of,
+    guess_column,
+    holds_transcripts,
+    sampled,
+)
+from evalrunner.cases import Row, read_rows
+from evalrunner.cases.rows import column_key
+from evalrunner.config.variants import CHAT_APPS
+from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.records import Json
+from evalrunner.report.text import count
+from evalrunner.store import write_file
+
+Table = tuple[str, Path, list[Row]]  # with its source
+
+_SOURCES = {
+    "production": ("production", "A file of production transcripts or logs (Enter: none)"),
+    "tickets": ("ticket", "A file of tickets or bug reports (Enter: none)"),
+    "written": ("written", "A file of cases that you wrote (Enter: none)"),
+}
+_ROLES = {"input": "inputs", "expected": "right answers", "output": "app's answers", "tags": "topics, to sample by"}
+_NONE = "-"
+
+
+def take_files(session: Session) -> None:
+    talk = session.talk
+    talk.heading(2, "Cases, the most real first")
+    wanted = [name for role in _ROLES for name in (*(talk.given(role) or ()), *USUAL_COLUMNS[role])]
+
+    def read(text: str) -> tuple[Path, list[Row]]:
+        if not (rows := read_rows(path := existing(text), wanted=wanted)):
+            raise refusal(f"{path} has no rows")
+        return path, rows
+
+    tables: list[Table] = [
+        (source, *table) for flag, (source, asked) in _SOURCES.items() for table in talk.answers(flag, asked, read)
+    ]
+    _refuse_unknown_columns(talk, tables)
+    if not tables and (
+        session.progress.app["type"] == "recorded"
+        or not (talk.can_ask or talk.given("case") or talk.given("no_action"))
+    ):
+        raise refusal("there are no cases to build from", "give --production, --tickets, --written or --case")
+    session.progress.labels, session.progress.delete_by = [], None
+    if any(source != "written" for source, *_ in tables):
+        _ask_about_privacy(session)
+    drafts = [draft for table in tables for draft in _take(session, *table)]
+    if session.progress.delete_by:
+        _keep_out_of_git(session.folder)
+    session.keep(with_ids(drafts))
+    if tables:
+        talk.say(session.redactor.report())
+
+
+def _ask_about_privacy(session: Session) -> None:
+    talk = session.talk
+    talk.heading(3, "Retention and sensitive data")
+    question = f'For how many days may copies of these records be kept in {session.folder}? A number, or "unlimited"'
+    if (days := talk.answer("retention", question, parse=_days)) == 0:
+        raise refusal("these records may not be kept, so nothing was taken", "write cases like them: --case, --written")
+    if days:
+        session.progress.delete_by = (date.today() + timedelta(days)).isoformat()
+        talk.say(f"Delete {CASES} and this eval's runs by {session.progress.delete_by}. Git is told to ignore {CASES}.")
+    if talk.can_ask and not talk.given("redact"):
+        talk.say(f"E-mail addresses, keys, and phone, card and account numbers are replaced. {LIMITS}")
+        talk.answers("redact", "A regular expression for more to replace (Enter: none)", session.redactor.also)
+
+
+def _days(text: str) -> int | None:
+    return None if text.lower() == "unlimited" else number_in(0, 36_500)(text)
+
+
+def _keep_out_of_git(folder: Path) -> None:
+    """A repository's history never forgets."""
+    path = folder / ".gitignore"
+    rules = path.read_bytes() if path.exists() else b""
+    if CASES.encode() not in rules.split():
+        write_file(path, (rules.rstrip() + b"\n").lstrip() + f"{CASES}\nreports/\n".encode())
+
+
+def _take(session: Session, source: str, path: Path, rows: list[Row]) -> list[Json]:
+    talk, names = session.talk, column_names(rows)
+    talk.say(f"\n{path}: {count(len(rows), 'row')}, with the columns {', '.join(names)}")
+    reading = _reading(session, source, rows)
+    usable = list(drafts_of(rows, reading))
+    if not usable:
+        lacking = "an input and an answer" if reading.app["type"] == "recorded" else "an input"
+        raise InputError(Problem(str(path), f"no row has {lacking}", "name the columns with --input and --output"))
+    labels = labels_among([draft["expected"] for draft in usable if draft["expected"] is not None])
+    session.progress.labels = sorted({*session.progress.labels, *session.redactor.redact(labels)})
+    distinct = without_near_duplicates(usable)
+    size = talk.given("sample") or 100
+    if len(distinct) > size and source != "written":
+        size = talk.answer("sample", f"How many of the {len(distinct):,} to take?", "100", number_in(1, 10**8))
+    chosen = distinct if source == "written" else sampled(distinct, size, reading.seed)
+    roles = ", ".join(f"{role}: {column}" for role, column in reading.columns.items())
+    skipped = f"{len(rows) - len(usable):,} incomplete, {count(len(usable) - len(distinct), 'near-duplicate')}"
+    talk.say(f"Took {len(chosen):,} ({roles}; left out: {skipped})")
+    how = "One of all" if len(chosen) == len(distinct) else f"In a stratified sample of {len(chosen):,} from"
+    reason = f"{how} {len(distinct):,} {source} records in {path.name}"
+    return [session.redactor.redact(_explained(draft, reason, bool(labels))) for draft in chosen]
+
+
+def _explained(draft: Json, reason: str, has_labels: bool) -> Json:
+    stratum = draft["expected"].strip() if has_labels and draft["expected"] else draft["source"]
+    return draft | {"tags": draft["tags"] or [stratum], "reason": draft["reason"] or reason}
+
+
+def _reading(session: Session, source: str, rows: list[Row]) -> Reading:
+    talk, app, names = session.talk, session.progress.app, column_names(rows)
+    roles = [role for role in _ROLES if role != "output" or app["type"] == "recorded"]
+    columns = {role: column for role in roles if (column := _column(talk, role, rows, source))}
+    others = [name for name in names if name not in columns.values()]
+    dropped = _named(talk.given("drop"), names)
+    if others and source != "written" and talk.can_ask and not talk.given("drop"):
+        talk.say(f"These are kept too, redacted: {', '.join(others)}")
+        dropped = talk.answers("drop", "A column to leave out (Enter: none)", one_of(others))
+    replay = talk.given("replay") or "next-reply"
+    if app["type"] not in (*CHAT_APPS, "recorded") and holds_transcripts(rows, columns["input"]):
+        question = "Does the app take a list of messages (next-reply), or only a text (opening)?"
+        replay = talk.answer("replay", question, "opening", one_of(["next-reply", "opening"]))
+    return Reading(source, columns, frozenset(dropped), app, replay, talk.given("seed") or 0)
+
+
+def _column(talk: Dialogue, role: str, rows: list[Row], source: str) -> str | None:
+    names, guess = column_names(rows), guess_column(role, rows, source)
+    if named := _named(talk.given(role), names):
+        return named[0]
+    if role != "input" and _NONE in (talk.given(role) or ()):
+        return None
+    guess = None if guess in _named(talk.given("drop"), names) else guess
+    question = f"Which column holds the {_ROLES[role]}{'' if role == 'input' else f' ({_NONE} for none)'}?"
+    if talk.can_ask:
+        choices = names if role == "input" else [*names, _NONE]
+        guess = talk.ask(question, guess or (None if role == "input" else _NONE), one_of(choices))
+    elif role == "input" and guess is None:
+        raise InputError(Problem(rows[0].place, "no column looks like the input", "name it with --input"))
+    return None if guess == _NONE else guess
+
+
+def _named(given: Sequence[str] | None, names: Sequence[str]) -> list[str]:
+    """An option serves every file, so each file takes the names that it has."""
+    return [name for wanted in given or () for name in names if column_key(name) == column_key(wanted)]
+
+
+def _refuse_unknown_columns(talk: Dialogue, tables: Sequence[Table]) -> None:
+    names = [name for *_, rows in tables for name in column_names(rows)]
+    problems = [
+        Problem(option(flag), f'no file has the column "{wanted}"', did_you_mean(wanted, names))
+        for flag in (*_ROLES, "drop")
+        for wanted in talk.given(flag) or ()
+        if wanted != _NONE and not _named([wanted], names)
+    ]
+    if problems:
+        raise InputError(*problems)
