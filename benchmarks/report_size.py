@@ -37,10 +37,11 @@ class Size:
 
 SIZES = (
     Size("one trial", 1, 1, 12, 0.12, 1.5),
-    Size("10,000 cases by 4 variants", 10_000, 4, 12, 40_000 * 75e-6, 1.5),
-    Size("100,000 trials", 100_000, 1, 12, 100_000 * 75e-6, 5),
+    Size("10,000 cases by 4 variants", 10_000, 4, 12, 40_000 * 50e-6, 1.5),
+    Size("100,000 trials", 100_000, 1, 12, 100_000 * 50e-6, 5),
     Size("5,000 transcripts of 100 kB", 5_000, 1, 9_000, 15, 1.5),
 )
+SHOWS = "words => ['status', 'view'].some((id) => RegExp(words).test(document.getElementById(id).textContent))"
 MOST_FILES = 100
 MOST_MEGABYTES = 120  # that writing the report adds to the run and its summary
 
@@ -90,19 +91,27 @@ def write_report(folder: Path) -> None:
 
 
 def use_page(browser, folder: Path, size: Size) -> list[float]:
-    """Seconds to open the page, to search it, and to read the case that is furthest from the top."""
-    page = browser.new_page()
+    """The page's processor seconds to open the page, to search it, and to read the case that is furthest from the top."""
+    page = browser.new_page(bypass_csp=True)  # or the page would refuse to run SHOWS
     steps = [
-        (lambda: page.goto((folder / "index.html").as_uri()), "#status:has-text('Cases 1 to')"),
-        (lambda: page.fill("#q", f"case-{size.cases - 1}"), "#status:text-is('Cases 1 to 1 of 1')"),
-        (lambda: page.evaluate("go({q: '', sort: 'best'}).then(() => step(1))"), "#view .trial"),
+        (lambda: page.goto((folder / "index.html").as_uri()), "^Cases 1 to"),
+        (lambda: page.fill("#q", f"case-{size.cases - 1}"), "^Cases 1 to 1 of 1$"),
+        (lambda: page.evaluate("go({q: '', sort: 'best'}).then(() => step(1))"), "Answer"),
     ]
-    times = []
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def busy() -> float:
+        return next(
+            m["value"] for m in session.send("Performance.getMetrics")["metrics"] if m["name"] == "TaskDuration"
+        )
+
+    times, start = [], 0.0
     for act, shown in steps:
-        start = time.perf_counter()
         act()
-        page.wait_for_selector(shown, state="attached")
-        times.append(time.perf_counter() - start)
+        page.wait_for_function(SHOWS, arg=shown, polling=100)
+        times.append(busy() - start)
+        start += times[-1]
     page.close()
     return times
 

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 from evalrunner.records import Json
 from evalrunner.report.confusion import cell_name
 from evalrunner.report.text import fragment
+from evalrunner.report.wording import by_cause
 from evalrunner.store import StoredRun
 
 
@@ -48,8 +50,8 @@ def _failures(name: str) -> str:
 def case_groups(run: StoredRun, summary: Json) -> dict[str, set[str]]:
     """The cases behind each diagnostic, grader, claim and cell of a confusion matrix."""
     groups: defaultdict[str, set[str]] = defaultdict(set)
-    for n, item in enumerate(summary["diagnostics"], 1):
-        groups[f"diagnostic {n}: {item['code']}"].update(item.get("cases") or ())
+    for item in chain.from_iterable(by_cause(summary["diagnostics"])):
+        groups[item["group"]].update(item.get("cases") or ())
     labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
     claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}
     judges = {grader for grader, _ in claims}

@@ -68,7 +68,7 @@ def _question(given: Any) -> str:
 
 
 def _about(case: Case, recorded: frozenset[str]) -> str:
-    about = f"<p class='facts'>{html(' · '.join(filter(None, (*case.tags, case.source, case.place))))}</p>"
+    about = f"<p class='facts'>{html(', '.join(filter(None, (*case.tags, case.source, case.place))))}</p>"
     if case.reason:
         about += f"<p>{html(case.reason)}</p>"
     if isinstance(case.input, list) and is_conversation(case.input):

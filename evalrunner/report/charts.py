@@ -90,13 +90,12 @@ def frontier(points: Sequence[tuple[float, float]]) -> list[bool]:
 
 
 def _ticks(low: float, high: float, finest: float) -> list[float]:
-    """Up to six round numbers that enclose the range."""
+    """A handful of round numbers that enclose the range."""
     if low == high:
         return [low]
-    rough = max((high - low) / 4, finest)
+    rough = max((high - low) / 5, finest)
     unit = 10.0 ** math.floor(math.log10(rough))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)
-    step = 0.25 if finest and step == 0.5 else step  # quarters suit a whole range of scores
     return [n * step for n in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
 
 

@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from evalrunner.records import Case, Key, Transcript, Trial
+from evalrunner.records import Case
 from evalrunner.report.case_view import Cell, case_html, row_html
 from evalrunner.report.conversation import Context
 from evalrunner.report.pages import script_json
 from evalrunner.report.reading import transcript_reader
 from evalrunner.report.text import fragment, html
-from evalrunner.store import StoredRun, encode, write_file
+from evalrunner.store import StoredRun, encode, repeats_of, write_file
 
 PAGE = 50  # rows at a time
 PLAIN_SIZE = 400_000  # characters of cases that are there without JavaScript
 INLINE_SIZE = 2_000_000  # of cases inside the page
-CHUNK_SIZE = 8_000_000  # of cases in one file
+CHUNK_SIZE = 6_000_000  # of cases in one file
 CHUNKS = "report-data"
 
 Groups = Mapping[str, Collection[str]]  # case ids, by a name that links use and readers see
@@ -41,7 +41,6 @@ class Column:
 class _Entry(NamedTuple):
     case: Case
     position: int  # in the case files
-    trials: list[list[Trial | None]]  # by column and repeat
     score: float  # with unscored trials at 0
     gap: float  # between its best and worst column
     cost: float
@@ -66,10 +65,10 @@ class Grid:
 
     def _entry(self, case: Case, position: int, kinds: dict[str, list[str]]) -> _Entry:
         """Also files the case under each kind that it is."""
-        trials = [column.run.trials_of(column.variant, case) for column in self.columns]
         found, scores, means = set(), [], []
         cost = latency = 0.0
-        for repeats in trials:
+        for column in self.columns:
+            repeats = column.run.trials_of(column.variant, case)
             graded, passed, score = 0, 0, 0.0
             for trial in filter(None, repeats):
                 cost, latency = cost + (trial.cost_usd or 0), max(latency, trial.latency_s or 0)
@@ -85,7 +84,7 @@ class Grid:
         gap = round(max(means) - min(means), 6) if len(means) > 1 else 0
         for kind in found | {"disagree"} if gap else found:
             kinds[kind].append(case.id)
-        return _Entry(case, position, trials, sum(scores) / len(scores), gap, cost, latency)
+        return _Entry(case, position, sum(scores) / len(scores), gap, cost, latency)
 
     def plain(self) -> list[tuple[Markup, Markup]]:
         """The row and the view of each of the first cases."""
@@ -127,23 +126,25 @@ class Grid:
             number += 1
 
     def _render(self, entries: list[_Entry], shared: dict[str, int] | None) -> Iterator[tuple[_Entry, str, str]]:
-        sources = [
-            (html(column.label), column.variant, self._reader(n, entries), Context(column.root, shared))
-            for n, column in enumerate(self.columns)
-        ]
+        readers = [_cell_reader(column, entries, shared) for column in self.columns]
         for entry in entries:
             case, anchor = entry.case, f"case={fragment(entry.case.id)}"
-            cells = [
-                Cell(label, trials, [read((variant, case.id, n)) for n in range(len(trials))], context)
-                for (label, variant, read, context), trials in zip(sources, entry.trials, strict=True)
-            ]
+            cells = [read(case) for read in readers]
             row = row_html(case, anchor, cells, with_expected=self.with_expected)
             yield entry, row, case_html(case, anchor, cells, self._recorded)
 
-    def _reader(self, n: int, entries: list[_Entry]) -> Callable[[Key], Transcript | None]:
-        column = self.columns[n]
-        keys = ((column.variant, entry.case.id, repeat) for entry in entries for repeat in range(len(entry.trials[n])))
-        return transcript_reader(column.run, keys)
+
+def _cell_reader(column: Column, entries: list[_Entry], shared: dict[str, int] | None) -> Callable[[Case], Cell]:
+    """A function that must be given the case of each entry in turn."""
+    run, variant, label, context = column.run, column.variant, html(column.label), Context(column.root, shared)
+    keys = ((variant, e.case.id, n) for e in entries for n in range(repeats_of(e.case, run.manifest.repeats)))
+    transcript_of = transcript_reader(run, keys)
+
+    def read(case: Case) -> Cell:
+        trials = run.trials_of(variant, case)
+        return Cell(label, trials, [transcript_of((variant, case.id, n)) for n in range(len(trials))], context)
+
+    return read
 
 
 def _take(

@@ -41,6 +41,7 @@ class _Run:
     variants: list[_Variant]
     outcome: str
     selection: Json = field(default_factory=dict)
+    number: int = 0  # among its eval's runs, by time
     link: str = ""
 
 
@@ -66,10 +67,11 @@ def write_index(reports_folder: Path) -> None:
     if not may_replace(path, "Index"):
         return
     found = list(_entries(reports_folder))
-    evals = defaultdict(list)
-    for run in sorted((e for e in found if isinstance(e, _Run)), key=lambda run: run.created_at)[::-1]:
-        evals[run.name].append(run)
-    histories = [(name, runs, _history(runs[::-1])) for name, runs in evals.items()]
+    evals: defaultdict[str, list[_Run]] = defaultdict(list)
+    for run in sorted((e for e in found if isinstance(e, _Run)), key=lambda run: run.created_at):
+        evals[run.name].append(replace(run, number=len(evals[run.name]) + 1))
+    latest_first = sorted(evals.items(), key=lambda item: item[1][-1].created_at, reverse=True)
+    histories = [(name, runs[::-1], _history(runs)) for name, runs in latest_first]
     write_page(path, "index.html", evals=histories, climbs=[e for e in reversed(found) if isinstance(e, _Climb)])
 
 
@@ -91,13 +93,13 @@ def _history(runs: list[_Run]) -> Chart | None:
     """A line is broken wherever the eval, or the choice of its cases, changed: those scores do not compare."""
     lines: defaultdict[str, list[Point]] = defaultdict(list)
     last: dict[str, object] = {}
-    for number, run in list(enumerate(runs, 1))[-CHARTED:]:
+    for run in runs[-CHARTED:]:
         measured = run.eval_version, run.cases, run.selection
         title = f"{moment(run.created_at)}, version {run.eval_version[:8]}"
         for variant in run.variants:
             if variant.score is not None and 0 <= variant.score <= 1:
                 changed, last[variant.id] = last.get(variant.id) != measured, measured
-                point = Point(number, variant.score, variant.ci, title=title, starts_line=changed, href=run.link)
+                point = Point(run.number, variant.score, variant.ci, title=title, starts_line=changed, href=run.link)
                 lines[variant.id].append(point)
     series = [Series(name if len(lines) > 1 else "", points) for name, points in lines.items()]
     return Chart("Run", series, whole_x=True) if len(runs) > 1 and series else None

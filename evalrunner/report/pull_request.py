@@ -1,13 +1,9 @@
-"""summary.md: short enough to read in a pull request, and always under GitHub's 65,536 characters for a comment."""
-
-from collections.abc import Iterable, Sequence
+"""summary.md, of a run and of a comparison."""
 
 from evalrunner.records import Json
-from evalrunner.report import wording
-from evalrunner.report.text import clip, count, markdown, markdown_table, percent, percent_range, points, points_range
+from evalrunner.report import comment, wording
+from evalrunner.report.text import count, percent, percent_range, points, points_range
 
-ROWS = 20  # of any one table or list
-LONGEST = 60_000  # characters
 _SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
 
 
@@ -22,15 +18,15 @@ def summary_markdown(summary: Json) -> str:
         for each in summary["comparisons"]
     )
     remarks = ({"variant": variant["id"], "message": "; ".join(wording.remarks(variant))} for variant in variants)
-    return _document(
-        f"### {_line(summary['name'])}: {score}",
-        _line(about),
-        f"**Stopped early:** {_line(summary['stopped'])}" if summary["stopped"] else "",
-        _table(*wording.score_table(variants)),
-        _list("", (_line(wording.about_variant(remark)) for remark in remarks)),
-        _list("Differences", against),
-        _list("Gates", map(_gate, sorted(summary["gates"], key=lambda gate: gate["verdict"] == "pass"))),
-        _list("Diagnostics", map(_diagnostic, summary["diagnostics"])),
+    return comment.document(
+        f"### {comment.line(summary['name'])}: {score}",
+        comment.line(about),
+        f"**Stopped early:** {comment.line(summary['stopped'])}" if summary["stopped"] else "",
+        comment.table(*wording.score_table(variants)),
+        comment.bullets("", (comment.line(wording.about_variant(remark)) for remark in remarks)),
+        comment.bullets("Differences", against),
+        comment.bullets("Gates", map(_gate, sorted(summary["gates"], key=lambda gate: gate["verdict"] == "pass"))),
+        comment.bullets("Diagnostics", map(_diagnostic, wording.by_cause(summary["diagnostics"]))),
     )
 
 
@@ -38,17 +34,19 @@ def comparison_markdown(comparison: Json) -> str:
     words, tone = wording.verdict(comparison)
     tags = sorted(comparison["by_tag"].items(), key=lambda item: item[1]["difference"] or 0)
     by_tag = [[tag, str(row["cases"]), points(row["difference"]), points_range(row["ci"])] for tag, row in tags]
-    return _document(
-        f"### {_SIGNS[tone]}{_line(comparison['b']['name'])}: {words.lower()}, {wording.change(comparison)}",
-        *map(_line, wording.caveats(comparison)),
-        _table(*wording.sides_table(comparison)),
-        _list("", map(_line, wording.ratios(comparison))),
+    return comment.document(
+        f"### {_SIGNS[tone]}{comment.line(comparison['b']['name'])}: {words.lower()}, {wording.change(comparison)}",
+        *map(comment.line, wording.caveats(comparison)),
+        comment.table(*wording.sides_table(comparison)),
+        comment.bullets("", map(comment.line, wording.ratios(comparison))),
         *(
-            _fold(f"{count(len(ids), 'case')} {name}", _list("", map(_line, ids)))
+            comment.fold(f"{count(len(ids), 'case')} {name}", comment.bullets("", map(comment.line, ids)))
             for name in ("broken", "fixed")
             if (ids := comparison[name])
         ),
-        _fold("By tag, worst first", _table(["Tag", "Cases", "Points", "Interval"], by_tag)) if by_tag else "",
+        comment.fold("By tag, worst first", comment.table(["Tag", "Cases", "Points", "Interval"], by_tag))
+        if by_tag
+        else "",
     )
 
 
@@ -56,37 +54,11 @@ def _gate(gate: Json) -> str:
     return _item(*wording.GATE_VERDICTS[gate["verdict"]], wording.about_variant(gate))
 
 
-def _diagnostic(item: Json) -> str:
-    text = f"{wording.about_variant(item)} {item.get('advice') or ''}"
-    return _item(item["code"], wording.SEVERITY_TONES[item["severity"]], text)
+def _diagnostic(items: list[Json]) -> str:
+    first, others = items[0], f"({len(items) - 1} more like it.) " if items[1:] else ""
+    text = f"{wording.about_variant(first)} {others}{first.get('advice') or ''}"
+    return _item(first["code"], wording.SEVERITY_TONES[first["severity"]], text)
 
 
 def _item(label: str, tone: str, text: str) -> str:
-    return f"{_SIGNS[tone]}**{label}:** {_line(text)}"
-
-
-def _line(text: str) -> str:
-    return markdown(clip(text, 600))
-
-
-def _list(title: str, items: Iterable[str]) -> str:
-    lines = [f"- {item}" for item in items]
-    heading = f"**{title}**\n\n" if title and lines else ""
-    return heading + "\n".join(lines[:ROWS]) + _more(lines)
-
-
-def _table(headers: list[str], rows: list[list[str]]) -> str:
-    return markdown_table(headers, ([clip(cell, 120) for cell in row] for row in rows[:ROWS])) + _more(rows)
-
-
-def _more(items: Sequence[object]) -> str:
-    return f"\n\nThe report has {len(items) - ROWS:,} more." if len(items) > ROWS else ""
-
-
-def _fold(summary: str, body: str) -> str:
-    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
-
-
-def _document(*parts: str) -> str:
-    text = "\n\n".join(filter(None, parts)) + "\n"
-    return text if len(text) <= LONGEST else text[: text.rindex("\n", 0, LONGEST)] + "\n\nThe report has the rest.\n"
+    return f"{_SIGNS[tone]}**{label}:** {comment.line(text)}"

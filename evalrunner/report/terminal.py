@@ -50,14 +50,11 @@ def print_comparison(comparison: Json) -> None:
 
 
 def print_diagnostics(diagnostics: Iterable[Json]) -> None:
-    for item in diagnostics:
-        lines = [
-            wording.about_variant(item),
-            item.get("advice"),
-            item.get("cases") and f"cases: {_some(item['cases'])}",
-        ]
-        label = f"\n{item['severity']} [{item['code']}]:"
-        print_line("\n  ".join(filter(None, lines)), label, wording.SEVERITY_TONES[item["severity"]])
+    for items in wording.by_cause(diagnostics):
+        first, cases = items[0], list({case: None for item in items for case in item.get("cases") or ()})
+        lines = [*map(wording.about_variant, items), first.get("advice"), f"cases: {_some(cases)}" if cases else ""]
+        label = f"\n{first['severity']} [{first['code']}]:"
+        print_line("\n  ".join(filter(None, lines)), label, wording.SEVERITY_TONES[first["severity"]])
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:

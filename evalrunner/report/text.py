@@ -30,7 +30,10 @@ def printable(text: str) -> str:
 
 def html(text: str) -> str:
     """For HTML, between tags or in a quoted attribute."""
-    text = SECRETS.hide(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = SECRETS.hide(text)
+    if not ("&" in text or "<" in text or ">" in text or '"' in text or "'" in text):
+        return text  # most text, found much more quickly than by replacing
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return text.replace('"', "&#34;").replace("'", "&#39;")
 
 
@@ -60,7 +63,9 @@ def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str
 
 def spreadsheet(value: Any) -> str:
     """For a CSV cell: what would run as a formula gets a leading apostrophe. A signed number stays a number."""
-    text = clip(printable(SECRETS.hide(as_text(value)).replace("\r\n", "\n")), LONGEST_CELL)
+    text = SECRETS.hide(as_text(value))
+    if len(text) > LONGEST_CELL or not text.isprintable():
+        text = clip(printable(text[: 2 * LONGEST_CELL].replace("\r\n", "\n")), LONGEST_CELL)
     return "'" + text if _FORMULA.match(text) else text
 
 

@@ -11,9 +11,10 @@ from evalrunner.report.conversation import Context, conversation, fold, value_bo
 from evalrunner.report.text import dollars, html, percent, seconds
 
 # Each outcome's sign and words. The sign is there so that colour is never the only signal.
+# Signs are references, which keeps most of a report ASCII: half the memory, and quicker to encode.
 OUTCOMES = {
-    "pass": ("✓", "Passed"),
-    "fail": ("✗", "Failed"),
+    "pass": ("&#10003;", "Passed"),
+    "fail": ("&#10007;", "Failed"),
     "truncated": ("!", "Truncated"),
     "errored": ("!", "Errored"),
     "grader_errored": ("!", "Grader errored"),
@@ -126,7 +127,7 @@ def _facts(transcript: Transcript) -> str:
     if usage := transcript.usage:
         cached = usage.cache_read_input_tokens
         sent = usage.input_tokens + usage.cache_creation_input_tokens + cached
-        facts.append(f"{sent:,} tokens in{f' ({cached:,} cached)' if cached else ''}, {usage.output_tokens:,} out")
+        facts.append(f"{sent:,} tokens in{f' ({cached:,} cached)' if cached else ''} and {usage.output_tokens:,} out")
     if transcript.cost_usd:
         facts.append(dollars(transcript.cost_usd))
     if transcript.attempts > 1:
@@ -136,7 +137,7 @@ def _facts(transcript: Transcript) -> str:
         facts.append(f"stop reason {transcript.stop_reason}{category}")
     if transcript.reused:
         facts.append("reused from an earlier run")
-    return f"<p class='facts'>{html(' · '.join(facts))}</p>" if facts else ""
+    return f"<p class='facts'>{html(', '.join(facts))}</p>" if facts else ""
 
 
 def _what_happened(transcript: Transcript, context: Context) -> str:

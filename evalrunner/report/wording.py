@@ -1,6 +1,6 @@
 """What the page, the Markdown and the terminal all say about a summary, as plain text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from evalrunner.records import Json, Trial
@@ -133,6 +133,15 @@ def about_variant(item: Json) -> str:
     """The message of a gate or diagnostic, with the variant that it is about."""
     variant, message = item.get("variant"), str(item["message"])
     return message if variant in (None, "default") or variant in message else f"{variant}: {message}"
+
+
+def by_cause(diagnostics: Iterable[Json]) -> list[list[Json]]:
+    """Those that give the same advice, usually one for each variant, together. Each gains its `group` in the grid."""
+    causes: dict[object, list[Json]] = {}
+    for n, item in enumerate(diagnostics, 1):
+        named = item | {"group": f"diagnostic {n}: {item['code']}"}
+        causes.setdefault((item["severity"], item["code"], item.get("advice")), []).append(named)
+    return list(causes.values())
 
 
 def score_table(variants: list[Json]) -> tuple[list[str], list[list[str]]]:

@@ -11,7 +11,7 @@ NASTY = "=cmd() <img src=x onerror=alert(1)> ]]> \x1b[31m\x00 @team [a](https://
 ROWS = [
     {"id": "right", "input": "1+1", "expected": "-3", "output": "-3"},
     {"id": "wrong", "input": "=SUM(A1)", "expected": "4", "output": NASTY, "tags": ["@team <b>x</b> | y"]},
-    {"id": "no answer", "input": "3+3", "expected": "6"},
+    {"id": "no answer", "input": "3+3", "expected": "6", "output": None},
 ]
 
 

@@ -52,7 +52,7 @@ def test_filters_search_order_and_cases_are_all_links(run_answers, open_page):
     shows(page, "shaky")
     page.locator("#rows .mark").first.click()
 
-    colleague = open_page(run_answers(rows).folder / "index.html", "#" + page.url.partition("#")[2])
+    colleague = open_page("run/index.html", "#" + page.url.partition("#")[2])
     expect(colleague.locator("#view .trial[open] > summary")).to_contain_text("Passed repeat 1")
     colleague.keyboard.press("Escape")
     expect(colleague.locator("#viewer")).to_be_hidden()
@@ -137,6 +137,31 @@ def test_variants_get_charts_and_a_confusion_matrix_that_leads_to_cases(api, eva
     page.keyboard.press("j")
     expect(page.locator("#view .attachment img").first).to_have_js_property("naturalWidth", 8)
     expect(page.locator("#view .trial .facts").first).to_contain_text("stop reason end_turn")
+
+
+def test_a_judges_claims_and_votes_are_shown_with_their_evidence(api, run_answers, open_page):
+    def judge(body):
+        if "choice" in body["output_config"]["format"]["schema"]["required"]:
+            return {"evidence": "much the same", "choice": "tie"}
+        return {
+            "claim_1": {"evidence": "says sorry", "holds": True},
+            "claim_2": {"evidence": "no date", "holds": False},
+        }
+
+    api.reply = judge
+    graders = [
+        {"type": "judge", "model": "claude-fable-5-2", "rubric": ["Apologises", "Gives a date"]},
+        {"type": "pairwise", "model": "claude-fable-5-2", "rubric": ["Is kind"], "baseline": "before"},
+    ]
+    page = open_page(run_answers(answers(1, before="earlier words"), graders=graders).folder / "index.html")
+
+    expect(page.locator("#variants")).to_contain_text("Win rate")
+    page.click("#breakdown a:text-is('Gives a date')")
+    shows(page, "c0")
+    page.click("#rows .mark")
+    expect(page.locator("#view .grades .grades li")).to_have_text(["✓Apologisessays sorry", "✗Gives a dateno date"])
+    expect(page.locator("#view")).to_contain_text("much the same")
+    expect(page.locator("#view")).to_contain_text("earlier words")
 
 
 def test_a_large_run_loads_its_chunks_from_disk_when_they_are_needed(run_answers, evalrunner, open_page, monkeypatch):

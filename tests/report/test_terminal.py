@@ -31,7 +31,7 @@ def shown(monkeypatch):
 
 
 def test_the_summary_gives_the_score_its_interval_and_what_is_missing(run_answers):
-    rows = [{"input": "a", "expected": "x", "output": "x"}, {"input": "b", "expected": "x"}]
+    rows = [{"input": "a", "expected": "x", "output": "x"}, {"input": "b", "expected": "x", "output": None}]
 
     result = run_answers(rows, gates={"min_score": 0.9})
 

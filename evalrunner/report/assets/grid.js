@@ -134,15 +134,16 @@ const parse = (hash) => Object.fromEntries(new URLSearchParams(hash.slice(1)));
 
 function go(changes, method = "pushState") {
   state = Object.fromEntries(Object.entries({ ...state, ...changes }).filter(([, value]) => value));
+  const drawing = draw(); // first, since a sandboxed viewer may refuse to change the address
   history[method](null, "", `#${new URLSearchParams(state).toString() || "cases"}`);
-  return draw();
+  return drawing;
 }
 
-function follow() {
+async function follow() {
   const isView = location.hash.includes("="); // or else it names a section
   state = isView ? parse(location.hash) : {};
+  await draw();
   if (isView && !state.case) $("cases").scrollIntoView();
-  draw();
 }
 
 const filter = (changes, method) => go({ ...changes, page: "" }, method);
