@@ -3,7 +3,7 @@
 import re
 
 from evalrunner.records import Json
-from evalrunner.report.pull_request import _document, _fold, _line, _list, _table
+from evalrunner.report import comment
 from evalrunner.report.text import clip, count, dollars, percent, percent_range, points, seconds
 from evalrunner.store import SECRETS
 
@@ -63,21 +63,25 @@ def climb_markdown(summary: Json) -> str:
     cases = f"{split['train']} train, {split['test']} test and {split['final']} sealed cases"
     cases += f" of eval version {summary['eval_version'][:8]}"
     rows = [[str(r["round"]), r["decision"], points(r["train_gain"]), percent(r["test"]), r["reason"]] for r in rounds]
-    kept = (_line(f"Round {r['round']}: {r['rationale'] or r['reason']}") for r in rounds if r["decision"] == "kept")
+    kept = (
+        comment.line(f"Round {r['round']}: {r['rationale'] or r['reason']}") for r in rounds if r["decision"] == "kept"
+    )
     suspects = (f for f in latest_triage(summary) if f["cause"] != "real_failure")
-    return _document(
-        f"### {_line(summary['name'])}: {verdict(summary)[0].lower()}",
-        _line(summary["headline"]),
-        _table(*sides_table(summary)),
-        _line(f"{facts}, on {cases}. It stopped because {summary['stopped']}."),
-        _list("What was kept", kept),
-        _list("Caveats", map(_line, summary["caveats"])),
-        _list(
+    return comment.document(
+        f"### {comment.line(summary['name'])}: {verdict(summary)[0].lower()}",
+        comment.line(summary["headline"]),
+        comment.table(*sides_table(summary)),
+        comment.line(f"{facts}, on {cases}. It stopped because {summary['stopped']}."),
+        comment.bullets("What was kept", kept),
+        comment.bullets("Caveats", map(comment.line, summary["caveats"])),
+        comment.bullets(
             "To check in the eval",
-            (_line(f"{f['case_id']}: {CAUSES[f['cause']].lower()}. {f['note']}") for f in suspects),
+            (comment.line(f"{f['case_id']}: {CAUSES[f['cause']].lower()}. {f['note']}") for f in suspects),
         ),
-        _fold("Every round", _table(["Round", "Decision", "Train gain", "Test", "Reason"], rows)) if rows else "",
-        _fold("The patch", _fenced(summary["patch"])) if summary["patch"] else "",
+        comment.fold("Every round", comment.table(["Round", "Decision", "Train gain", "Test", "Reason"], rows))
+        if rows
+        else "",
+        comment.fold("The patch", _fenced(summary["patch"])) if summary["patch"] else "",
     )
 
 
