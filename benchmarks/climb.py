@@ -142,19 +142,20 @@ def misses_of(size, null, real, rival):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=1000, help="climbs for each figure; a fifth of it at 1,000 cases")
+    parser.add_argument("--runs", type=int, default=1000, help="for each figure; the large, steady ones take fewer")
     parser.add_argument("--seed", type=int, default=0, help="the first climb's")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--cases", type=int, nargs="+", help="only these sizes")
     options, misses = parser.parse_args(), []
     print("cases repeats app           loop  | nothing helps: merges | some do: merges  trials  true gain  overclaim")
     for size in (size for size in SIZES if size.cases in (options.cases or [size.cases])):
-        seeds = range(options.seed, options.seed + (options.runs if size.cases < 1000 else options.runs // 5))
+        seeds = range(options.seed, options.seed + (options.runs if size.cases < 1000 else options.runs // 2))
+        fewer = seeds if size.cases < 100 else seeds[: len(seeds) // 4]
         found = {}
         for loop in (plain, ours):
-            null, real = found[loop] = [
-                average(loop, size, mix, seeds, options.rounds) for mix in (NOTHING_HELPS, SOME_HELP)
-            ]
+            null = average(loop, size, NOTHING_HELPS, seeds, options.rounds)
+            real = average(loop, size, SOME_HELP, fewer, options.rounds)
+            found[loop] = null, real
             print(
                 f"{size.cases:5} {size.repeats:7} {APPS[size.noise]:13} {loop.__name__:5} |"
                 f"{null.merged:22.1%} |{real.merged:16.1%}{real.trials:8.0f}{100 * real.true_gain:11.1f}"

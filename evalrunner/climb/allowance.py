@@ -10,7 +10,7 @@ from evalrunner.climb.verdict import Jury
 
 CUSHION = 1.25  # the verdict's trials may cost more than those that priced them
 OUT_OF_BUDGET = "the budget ran out before it could be judged"
-NO_MONEY = "`budget_usd` leaves no room for another round and the verdict"
+NO_MONEY = "budget_usd leaves no room for another round and the verdict"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Allowance:
     def why_not(self, trials: int) -> str | None:
         """Why a whole round of that many trials cannot start."""
         if trials + 2 * self.jury_trials > self.trials:
-            return "`max_trials` leaves no room for another round and the verdict"
+            return "max_trials leaves no room for another round and the verdict"
         return None if self.less(self.proposal_usd).covers(trials) else NO_MONEY
 
 

@@ -39,7 +39,7 @@ _DATED = (
     (
         r"(?i)step[- ]by[- ]step|scratchpad|</?thinking>|(show|write out) your (reasoning|work|thinking)",
         "an order to reason aloud",
-        "the model thinks by itself and `effort` sets how much; written reasoning is paid for again as output",
+        "the model thinks by itself and effort sets how much; written reasoning is paid for again as output",
         "high",
     ),
     (

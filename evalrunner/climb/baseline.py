@@ -73,7 +73,7 @@ def _noise(lab: RealLab, results: Results) -> list[Json]:
     if advice["enough"]:
         return []
     key = "min_gain" if rules.objective == "score" else "tolerance"
-    message = f"The noise exceeds `{key}` ({100 * rules.margin:g} points): the verdict's {advice['message']}"
+    message = f"The noise exceeds {key} ({100 * rules.margin:g} points): the verdict's {advice['message']}"
     total = len(lab.plan.evaluation.cases)
     share = f" That counts only the verdict's cases, which are {size:,} of the eval's {total:,}."
     return [

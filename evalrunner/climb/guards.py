@@ -1,6 +1,7 @@
 """Patches that are rejected before any trial."""
 
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from evalrunner.climb.pastes import Quotes
 from evalrunner.climb.records import Files
@@ -18,9 +19,12 @@ class Guards:
         """`changes` are all since the baseline, so a paste cannot come in a few words at a time."""
         if outside := [name for name in changes if not self.targets.allows(name)]:
             return f"it touches {outside[0]}, which is outside the targets"
+        files = self.targets.laid_over(changes)
+        if nested := [name for name in changes if any(str(up) in files for up in PurePosixPath(name).parents)]:
+            return f"it puts {nested[0]} inside a file"
         if deleted := [name for name, text in changes.items() if text is None and name in self.targets.named]:
             return f"it deletes {deleted[0]}, which the app needs"
-        old, new = ("\n".join(files.values()) for files in (self.targets.files, self.targets.laid_over(changes)))
+        old, new = "\n".join(self.targets.files.values()), "\n".join(files.values())
         if self.size and len(new) > self.size * max(len(old), 1):
             return f"it outgrows the size guardrail: {len(new):,} characters, of {self.size * len(old):,.0f} allowed"
         if paste := self.train.paste(new, old):

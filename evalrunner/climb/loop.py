@@ -110,7 +110,7 @@ class _Loop:
             self.lab.record(history.triages[-1])
             return None
         if len(history.rounds) >= rules.rounds:
-            return f"it reached `rounds: {rules.rounds}`"
+            return f"round {rules.rounds} was the last allowed"
         setting = next_setting(rules, history, self.incumbent)
         no_patch = schedule.why_no_patch(rules, history, train, test)
         if no_patch and not setting:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 from evalrunner.climb.off_limits import real
@@ -80,9 +81,11 @@ class Scratch:
         as_it_is = listed and candidate.params == plan.rules.start.params
         self._write(plan.evaluation.path, plan.eval_file.text if as_it_is else plan.eval_file.text_for(candidate))
         files = plan.targets.laid_over(candidate.files)
-        for name in self._laid | plan.targets.files.keys() | files.keys():
-            self._write(plan.targets.base / name, files.get(name))
-            self._laid.add(name)
+        for name in (self._laid | plan.targets.files.keys()) - files.keys():
+            self._remove(plan.targets.base / name)
+        self._laid = set(files)
+        for name, text in files.items():
+            self._write(plan.targets.base / name, text)
         evaluation = load_eval(self.place_of(plan.evaluation.path))
         variant = next(v for v in evaluation.variants if (v.name, v.model, v.effort) == setting)
         # The climb checks the whole project once; hashing it again for each candidate would be most of a round.
@@ -90,20 +93,28 @@ class Scratch:
         limits = evaluation.settings["limits"] | {"budget_usd": plan.rules.budget_usd}
         return replace(evaluation, variants=[variant], settings=evaluation.settings | {"gates": {}, "limits": limits})
 
-    def _write(self, original: Path, text: str | None) -> None:
-        path = self.place_of(original)
-        if not real(path.parent).is_relative_to(self.folder):
-            raise InputError(Problem(str(original), "it is in a folder that the copy only links to"))
-        with writing(path):
+    def _write(self, original: Path, text: str) -> None:
+        with writing(path := self._own_place(original)):
             for cached in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):  # it can miss a quick edit
                 cached.unlink()
-            if text is None:
-                path.unlink(missing_ok=True)
-                return
             write_file(path, text)
-            if original.exists():
+            if original.is_file():
                 shutil.copymode(original, path)
             mark_unread(path)
+
+    def _remove(self, original: Path) -> None:
+        """With the folders that a candidate made for it."""
+        with writing(path := self._own_place(original)):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):  # one is not empty
+            for folder in takewhile(lambda folder: not folder.is_dir(), original.parents):
+                self.place_of(folder).rmdir()
+
+    def _own_place(self, original: Path) -> Path:
+        path = self.place_of(original)
+        if not real(path.parent).is_relative_to(self.folder):
+            raise InputError(Problem(str(original), f"{original.name} is in a folder that the copy only links to"))
+        return path
 
     def in_users_terms(self, error: InputError) -> InputError:
         """With the original's paths in place of the copy's."""

@@ -91,11 +91,15 @@ def _evenly(lined_up: list[Group], wanted: int) -> list[str]:
     """About `wanted` cases, in whole groups, spread evenly along the line: so each stratum gives its share."""
     total, passed = sum(map(len, lined_up)), 0
     chosen: list[str] = []
+    left: list[Group] = []
     for group in lined_up:
         passed += len(group)
         if len(chosen) + len(group) <= min(wanted, passed * wanted / total + len(group) / 2):
             chosen += [case.id for case in group]
-    return chosen
+        else:
+            left.append(group)
+    singles = [group[0].id for group in reversed(left) if len(group) == 1]  # make up for a group that did not fit
+    return chosen + singles[: wanted - len(chosen)]
 
 
 def _by_column(groups: list[Group], spec: Json, past: Past, place: str) -> dict[str, str]:

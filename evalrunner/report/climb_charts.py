@@ -1,6 +1,6 @@
 """A climb's charts: train and test by round, and the path through score and cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from evalrunner.records import Json
 from evalrunner.report.charts import Chart, Point, Series
@@ -13,12 +13,12 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
     start |= {key: summary["baseline"][key] for key in ("model", "effort")}
     steps = [start, *summary["rounds"]]
     charts = [("Train and test by round", _by_round(steps))] if summary["rounds"] else []
-    tested = [step for step in steps if step["test"] is not None]
-    if len(tested) > 1 and all(step["cost_usd_per_case"] is not None for step in tested):
-        charts.append(("Test score against cost", _path(tested, "cost_usd_per_case", "Cost a case", dollars)))
-    if len(tested) > 1 and summary["objective"].get("minimize") == "latency":
-        timed = [step for step in tested if step["latency_s"] is not None]
-        charts.append(("Test score against latency", _path(timed, "latency_s", "Mean latency", seconds)))
+    measures = [("cost_usd_per_case", "Cost a case", dollars)]
+    measures += [("latency_s", "Mean latency", seconds)] * (summary["objective"].get("minimize") == "latency")
+    for key, title, show in measures:
+        measured = [step for step in _on_all_of_train(steps) if step[key] is not None]
+        if len(measured) > 1 and start[key] is not None:
+            charts.append((f"Train score against {title.lower()}", _path(measured, key, title, show)))
     return charts
 
 
@@ -37,11 +37,24 @@ def _by_round(steps: list[Json]) -> Chart:
     return Chart("Round", series, whole_x=True, ring="Kept" * (incumbent is not steps[0]))
 
 
+def _on_all_of_train(steps: list[Json]) -> Iterator[Json]:
+    """Those that ran. One that was dropped early met only some cases, so it is placed by its gain on those."""
+    incumbent = steps[0]
+    for step in steps:
+        if step["decision"] == "kept":
+            yield (incumbent := step)
+        elif step["train"] is not None:
+            yield step | {"train": min(1, max(0, incumbent["train"] + step["train_gain"]))}
+
+
 def _path(steps: list[Json], key: str, title: str, show: Callable[[float], str]) -> Chart:
     kept = [step for step in steps if step["decision"] == "kept"]
-    path = [_point(s, s[key], "test", ringed=s is kept[-1], label=str(s["round"] or "start")) for s in kept]
-    others = [_point(step, step[key], "test") for step in steps if step["decision"] != "kept"]
-    series = [Series("Path taken, by round", path), *[Series("Reverted", others, joined=False)] * bool(others)]
+    path = [_point(s, s[key], "train", ringed=s is kept[-1], label=str(s["round"] or "start")) for s in kept]
+    others = [_point(step, step[key], "train") for step in steps if step["decision"] != "kept"]
+    series = [
+        Series("Path taken, by round", path),
+        *[Series("Reverted, from the trials it ran", others, joined=False)] * bool(others),
+    ]
     return Chart(title, series, x_format=show, log_x=True, ring="Best")
 
 

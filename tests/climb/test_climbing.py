@@ -198,3 +198,14 @@ def test_a_broken_baseline_stops_the_climb_until_it_works(project):
 
     (project.logs / "up").touch()
     assert project.climb()["verdict"] == "merge"
+
+
+def test_what_claude_code_says_it_spent_is_counted(project):
+    result = {"type": "result", "subtype": "success", "result": "Boats were missing.", "total_cost_usd": 0.4}
+    step = f"add('boats'); print(json.dumps({result!r}))"
+    project.set_up(step, "add('x')", proposer={"output": "claude-code"}, budget_usd=0.5, max_trials=1000)
+
+    summary = project.climb()
+
+    assert [entry["rationale"] for entry in summary["rounds"]] == ["Boats were missing."]
+    assert (summary["proposer_cost_usd"], "budget_usd" in summary["stopped"]) == (0.4, True)

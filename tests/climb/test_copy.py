@@ -131,3 +131,15 @@ def test_a_case_that_a_reference_quotes_is_not_held_out(project):
     project.climb()
 
     assert {"c8", "c9"} <= set(project.split()["train"])
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_a_sandboxed_agent_gets_the_candidates_skill(project):
+    agent = 'read topic rest; grep -qw "$topic" skills/SKILL.md && echo "$topic" || echo unsure'
+    settings = {
+        "app": {"type": "command", "run": ["sh", "-c", agent]},
+        "workspace": {"files": {"skills/SKILL.md": "prompt.md"}},
+    }
+    project.set_up("add('boats clocks drums')", eval=settings | {"limits": {}}, split={"train": 4, "test": 4})
+
+    assert project.climb()["gain"]["difference"] == 0.75

@@ -172,3 +172,32 @@ def test_a_parameter_needs_no_proposer_and_a_guardrail_holds(project, api):
     assert "over the guardrail" in summary["rounds"][0]["reason"]
     assert (summary["verdict"], summary["gain"]["on"], project.briefings) == ("merge", "all", [])
     assert "max_tokens: 200" in project.read("eval.yaml")
+
+
+def test_a_candidate_that_eats_the_budget_still_leaves_a_verdict(project, api):
+    app = APP | {"app": APP["app"] | {"max_tokens": 1000}, "models": [OPUS]}
+    project.set_up(eval=app, proposer=PROPOSER, split=SMALL, rounds=3, budget_usd=0.2)
+
+    def priced(body):
+        return Answer(follows_the_prompt(body), usage={"output_tokens": 1000 if "ramble" in system_text(body) else 25})
+
+    serve(api, patch("apples boats clocks"), patch("ramble drums apples"), app=priced)
+
+    summary = project.climb()
+
+    assert summary["rounds"][1]["reason"] == "the budget ran out before it could be judged"
+    assert (len(summary["rounds"]), summary["verdict"]) == (2, "merge")
+    assert summary["cost_usd"] <= 0.2
+
+
+def test_a_template_that_breaks_on_a_held_out_case_does_not_give_it_away(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split={"column": "side"}, rounds=2)
+    rows = [json.loads(line) for line in project.read("cases.jsonl").splitlines()]
+    sides = [{"side": "train", "hint": "x"}] * 8 + [{"side": "test"}] * 32
+    project.write("project/cases.jsonl", [row | side for row, side in zip(rows, sides, strict=True)])
+    asked = serve(api, patch("apples {{ hint }}"))
+
+    summary = project.climb()
+
+    assert summary["rounds"][0]["reason"].endswith("its template does not fit every case")
+    assert '"c8' not in last_user_text(asked[1])

@@ -27,7 +27,7 @@ from evalrunner.process import (
 )
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.process.trees import walk
-from evalrunner.store import encode, write_file
+from evalrunner.store import write_file, write_json
 
 _LITTER = frozenset({"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache"})
 
@@ -75,7 +75,7 @@ class CommandProposer:
             references = {name: path.read_bytes() for name, path in self._plan.references.items()}
             for name, content in (references | files).items():
                 write_file(work / name, content)
-            write_file(briefing_file, encode(briefing))
+            write_json(briefing_file, briefing)
             try:
                 answer = self._read(await self._run(work, briefing_file))
             except ProcessError as error:
