@@ -4,16 +4,16 @@
 
 The runs are made up, from a seed, and written by the product's own store. Each report is written in a fresh process,
 so imports count. Processor time is measured, which other work on the machine disturbs less than the clock.
-It needs Chromium on PATH, and about 1.2 GB of temporary disk.
+It needs Linux, Chromium on PATH, and about 1.2 GB of temporary disk.
 """
 
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +43,7 @@ SIZES = (
 )
 SHOWS = "words => ['status', 'view'].some((id) => RegExp(words).test(document.getElementById(id).textContent))"
 MOST_FILES = 100
-MOST_MEGABYTES = 120  # that writing the report adds to the run and its summary
+MOST_MEGABYTES = 120  # that writing the report adds to the process's peak
 
 
 def make_run(folder: Path, size: Size) -> None:
@@ -79,15 +79,16 @@ def write_report(folder: Path) -> None:
 
     run = open_run(folder)
     summary = summarise(run)
-    start = time.process_time()
+    start, peak = time.process_time(), peak_megabytes()
     from evalrunner.report import write_run_report
 
     write_run_report(run, summary)
-    seconds = time.process_time() - start
-    run = open_run(folder)
-    tracemalloc.start()
-    write_run_report(run, summary)
-    print(json.dumps([seconds, tracemalloc.get_traced_memory()[1] / 1e6]))
+    print(json.dumps([time.process_time() - start, peak_megabytes() - peak]))
+
+
+def peak_megabytes() -> float:
+    """Not getrusage, whose peak is inherited from the parent."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[1]) / 1000
 
 
 def use_page(browser, folder: Path, size: Size) -> list[float]:
@@ -102,9 +103,8 @@ def use_page(browser, folder: Path, size: Size) -> list[float]:
     session.send("Performance.enable", {"timeDomain": "threadTicks"})
 
     def busy() -> float:
-        return next(
-            m["value"] for m in session.send("Performance.getMetrics")["metrics"] if m["name"] == "TaskDuration"
-        )
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
 
     times, start = [], 0.0
     for act, shown in steps:

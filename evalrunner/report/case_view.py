@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from evalrunner.cases import is_conversation, message_text, to_anthropic
-from evalrunner.records import Case, Transcript, Trial, as_text
+from evalrunner.records import Case, Json, Transcript, Trial, as_text
 from evalrunner.report.conversation import Context, conversation, fold, value_box
 from evalrunner.report.text import clip, html
 from evalrunner.report.transcript import OUTCOMES, expected_html, outcome_of, tone_of, trial_html
@@ -61,18 +60,28 @@ def case_html(case: Case, anchor: str, cells: Sequence[Cell], recorded: frozense
 
 
 def _question(given: Any) -> str:
-    if isinstance(given, list) and is_conversation(given):
-        asked = (message_text(message) for message in reversed(given) if message.get("role") == "user")
-        return next(filter(None, asked), "")
-    return as_text(given)
+    if not (messages := _messages(given)):
+        return as_text(given)
+    from evalrunner.cases import message_text
+
+    return next(filter(None, (message_text(turn) for turn in reversed(messages) if turn["role"] == "user")), "")
+
+
+def _messages(given: Any) -> list[Json]:
+    """Empty unless the input is a conversation."""
+    if not isinstance(given, list):
+        return []
+    from evalrunner.cases import is_conversation, to_anthropic  # here, since every command imports this module
+
+    return to_anthropic(given) if is_conversation(given) else []
 
 
 def _about(case: Case, recorded: frozenset[str]) -> str:
     about = f"<p class='facts'>{html(', '.join(filter(None, (*case.tags, case.source, case.place))))}</p>"
     if case.reason:
         about += f"<p>{html(case.reason)}</p>"
-    if isinstance(case.input, list) and is_conversation(case.input):
-        about += fold("Input", conversation(to_anthropic(case.input), Context()), is_open=len(case.input) <= 3)
+    if messages := _messages(case.input):
+        about += fold("Input", conversation(messages, Context()), is_open=len(messages) <= 3)
     elif case.input is not None:
         about += f"<h4>Input</h4>{value_box(case.input)}"
     if case.attachments:

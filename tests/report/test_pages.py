@@ -166,7 +166,7 @@ def test_a_judges_claims_and_votes_are_shown_with_their_evidence(api, run_answer
 
 def test_a_large_run_loads_its_chunks_from_disk_when_they_are_needed(run_answers, evalrunner, open_page, monkeypatch):
     rows = answers(60, wrong=[7], note="padding " * 100)
-    rows[59]["note"] = "a needle"
+    rows[59] |= {"note": "a needle", "input": [{"role": "user", "content": "question 59"}]}
     monkeypatch.setattr(grid, "INLINE_SIZE", 10_000)
     monkeypatch.setattr(grid, "CHUNK_SIZE", 30_000)
     folder = run_answers(rows).folder
@@ -178,6 +178,7 @@ def test_a_large_run_loads_its_chunks_from_disk_when_they_are_needed(run_answers
     page.fill("#q", "needle")
     page.check("#deep")
     shows(page, "c59")
+    expect(page.locator("#rows th > p")).to_have_text("question 59")
     page.click("#rows th > a")
     expect(page.locator("#view")).to_contain_text("question 59")
 
