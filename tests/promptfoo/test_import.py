@@ -139,6 +139,13 @@ def test_the_environment_is_not_copied_into_a_prompt_or_a_case(convert, monkeypa
     assert len(written("cases.yaml")) == 1
 
 
+def test_a_variable_that_no_test_sets_is_pointed_out(convert):
+    result = convert(prompts=["{{Q}}?"])
+
+    assert "no test sets `Q`" in result.stderr
+    assert 'did you mean "q"?' in result.stderr
+
+
 def test_nothing_is_overwritten(convert, write):
     mine = write("out/cases.yaml", "mine")
 
@@ -215,7 +222,7 @@ def test_no_misplaced_value_gives_a_traceback(evalrunner, write):
         "tests": [{"vars": {"q": "a"}, "options": {"prefix": "b"}, "assert": [rubric, group]}],
     }
     for n, (*parents, last) in enumerate(filter(None, places(config))):
-        for m, wrong in enumerate([None, 5, "{{ (", [[]], {"a": None}]):
+        for m, wrong in enumerate([None, 5, "", "{{ (", [[]], {"a": None}]):
             holder = broken = copy.deepcopy(config)
             for key in parents:
                 holder = holder[key]

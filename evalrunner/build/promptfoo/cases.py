@@ -40,9 +40,9 @@ def make_case(sample: Sample, given: Json, grading: Grading, project: Project) -
     is_whole = len(findings.unconverted) == before
     is_scored = any(grader.get("weight", 1) for grader in graders)
     if is_whole and not is_scored:
-        findings.note(grading.providers[0].entry, "tests with no assertion that counts pass on any answer but a blank")
+        findings.note(None, "tests with no assertion that counts pass on any answer but a blank")
         graders.append(_NOT_EMPTY)
-    description = js_text(test.fields["description"].value) if "description" in test.fields else ""
+    description = js_text(test.fields["description"].value).strip() if "description" in test.fields else ""
     case = {
         "id": slug(description),
         "reason": description if description != slug(description) else "",

@@ -30,7 +30,8 @@ def http_app(identifier: Entry, config: Entry, project: Project) -> tuple[Json, 
             config[key].give_up(f"an HTTP provider with `{key}` is not converted", "call it from a `python` app")
     project.findings.leave_out_others(config.fields(), _SETTINGS, "the provider's setting")
     url = config["url"] if config["url"].is_set or "://" not in identifier.value else identifier
-    url.expect(str)
+    if not url.expect(str):
+        url.refuse("`url` is empty")
     query = {
         key: js_text(without_secrets(entry, project, key)) for key, entry in config["queryParams"].fields().items()
     }

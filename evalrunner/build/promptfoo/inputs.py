@@ -13,6 +13,7 @@ from evalrunner.build.promptfoo.providers import Provider
 from evalrunner.build.promptfoo.secrets import KEY_VARIABLE
 from evalrunner.config import TemplateError, render, template_names
 from evalrunner.config.templates import strings_in
+from evalrunner.errors import did_you_mean
 from evalrunner.records import Json
 
 
@@ -65,6 +66,10 @@ def plan_inputs(
         with project.findings.collecting():
             is_alone = len(prompts) == 1 and not any(provider.variables for provider in providers)
             usable.append(_usable(with_affixes(prompt, prefix, suffix), is_alone, samples))
+    present = {name: None for sample in samples for name in sample.values}
+    for prompt in usable:
+        for name in sorted(prompt.variables - present.keys()):
+            project.findings.note(prompt.entry, f"no test sets `{name}`, so it is empty", did_you_mean(name, present))
     return Inputs(usable, providers)
 
 

@@ -21,7 +21,7 @@ def judge(assertion: Assertion, usual: Entry | None, providers: Sequence[Provide
     spec = _named(named, project) if named else _default(providers, tested)
     if not named:
         cause = f"the config names no judge for llm-rubric, so it is {spec['model']}"
-        findings.note(providers[0].entry, cause, "change the judge's `model` if you prefer another")
+        findings.note(None, cause, "change the judge's `model` if you prefer another")
     if plain_name(spec["model"]) in tested:
         findings.note(named or entry, f"{spec['model']} judges its own answers, which models favour")
         spec["allow_self"] = True

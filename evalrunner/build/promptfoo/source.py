@@ -156,8 +156,8 @@ class Findings:
     def leave_out(self, entry: Entry, cause: str, fix: str = "") -> None:
         self.unconverted.append(Problem(entry.place, cause, fix))
 
-    def note(self, entry: Entry, cause: str, fix: str = "") -> None:
-        self.notes.append(Problem(entry.place, cause, fix))
+    def note(self, entry: Entry | None, cause: str, fix: str = "") -> None:
+        self.notes.append(Problem(entry.place if entry else "", cause, fix))
 
     def leave_out_others(self, fields: dict[str, Entry], known: Collection[str], owner: str) -> None:
         for key, entry in fields.items():
