@@ -92,7 +92,7 @@ def peak_megabytes() -> float:
 
 
 def use_page(browser, folder: Path, size: Size) -> list[float]:
-    """The page's processor seconds to open the page, to search it, and to read the case that is furthest from the top."""
+    """Processor seconds of the page's main thread: to open, to search, and to show the last case."""
     page = browser.new_page(bypass_csp=True)  # or the page would refuse to run SHOWS
     steps = [
         (lambda: page.goto((folder / "index.html").as_uri()), "^Cases 1 to"),

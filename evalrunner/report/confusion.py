@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from evalrunner.records import Json
 from evalrunner.report.text import fragment
+from evalrunner.store import SECRETS
 
 MOST_LABELS = 150  # that a picture can hold; the lists beside it have no such limit
 
@@ -37,18 +38,17 @@ def matrices(variant: Json) -> list[Matrix]:
 
 
 def _matrix(variant: str, grader: str, labels: Json) -> Matrix:
-    support: Counter[str] = Counter()
-    for entry in labels["confusion"]:
-        support[entry["expected"]] += entry["count"]
-    cells = [
-        Cell(
-            entry["expected"],
-            entry["predicted"],
-            entry["count"],
-            entry["count"] / support[entry["expected"]],
-            f"#group={fragment(cell_name(variant, grader, entry['expected'], entry['predicted']))}",
-        )
+    # A Python grader's labels need not be text. Secrets are hidden here, because the picture shortens labels.
+    counts = [
+        (SECRETS.hide(str(entry["expected"])), SECRETS.hide(str(entry["predicted"])), entry["count"])
         for entry in labels["confusion"]
+    ]
+    support: Counter[str] = Counter()
+    for expected, _, trials in counts:
+        support[expected] += trials
+    cells = [
+        Cell(expected, got, n, n / support[expected], f"#group={fragment(cell_name(variant, grader, expected, got))}")
+        for expected, got, n in counts
     ]
     rows = sorted(support, key=str.casefold)
     columns = rows + sorted({cell.predicted for cell in cells} - set(rows))  # the same order keeps the diagonal

@@ -102,9 +102,10 @@ class Grid:
         for entry in self.entries:
             for tag in entry.case.tags:
                 tags[tag].append(entry.case.id)
+        by_parameter: dict[str, Groups] = {"show": self.filters, "tag": tags, "group": self._groups}
         return {
             parameter: [(name, [rows[case_id] for case_id in ids if case_id in rows]) for name, ids in named.items()]
-            for parameter, named in {"show": self.filters, "tag": tags, "group": self._groups}.items()
+            for parameter, named in by_parameter.items()
         }
 
     def chunks(self) -> Iterator[Markup]:

@@ -18,12 +18,13 @@ def summary_markdown(summary: Json) -> str:
         for each in summary["comparisons"]
     )
     remarks = ({"variant": variant["id"], "message": "; ".join(wording.remarks(variant))} for variant in variants)
+    details = comment.bullets("", (comment.line(wording.about_variant(remark)) for remark in remarks))
     return comment.document(
         f"### {comment.line(summary['name'])}: {score}",
         comment.line(about),
         f"**Stopped early:** {comment.line(summary['stopped'])}" if summary["stopped"] else "",
         comment.table(*wording.score_table(variants)),
-        comment.bullets("", (comment.line(wording.about_variant(remark)) for remark in remarks)),
+        comment.fold("Trials", details) if len(variants) > 2 else details,
         comment.bullets("Differences", against),
         comment.bullets("Gates", map(_gate, sorted(summary["gates"], key=lambda gate: gate["verdict"] == "pass"))),
         comment.bullets("Diagnostics", map(_diagnostic, wording.by_cause(summary["diagnostics"]))),

@@ -59,7 +59,7 @@ def trial_html(
 ) -> str:
     """`expected`, `label` and `attributes` are HTML already."""
     outcome = outcome_of(trial)
-    head = f"{_MARKS[outcome]} {OUTCOMES[outcome][1]}{_partial(trial and trial.score)} <small>{label}</small>"
+    head = f"{_MARKS[outcome]} {OUTCOMES[outcome][1]}{_partial(trial.score if trial else None)} <small>{label}</small>"
     error = trial.error if trial else transcript and transcript.error
     body = f"<div class='text problem'>{html(error)}</div>" if error else ""
     if transcript and (transcript.output is not None or not error):

@@ -138,6 +138,11 @@ def test_variants_get_charts_and_a_confusion_matrix_that_leads_to_cases(api, eva
     expect(page.locator("#view .attachment img").first).to_have_js_property("naturalWidth", 8)
     expect(page.locator("#view .trial .facts").first).to_contain_text("stop reason end_turn")
 
+    evalrunner("compare", "run:claude-haiku-5-5/low", "run:claude-sonnet-5-6/low", "--out", "both")
+    shutil.rmtree("run")
+    page.goto(Path("both/index.html").resolve().as_uri() + "#case=woof")
+    expect(page.locator("#view .attachment img").first).to_have_js_property("naturalWidth", 8)
+
 
 def test_a_judges_claims_and_votes_are_shown_with_their_evidence(api, run_answers, open_page):
     def judge(body):
@@ -202,6 +207,16 @@ def test_a_comparison_sets_before_beside_after(run_answers, evalrunner, open_pag
     expect(page.locator("#view .trial > summary")).to_have_text(["✓ Passed", "✗ Failed"])
     left, right = (trial.bounding_box() for trial in page.locator("#view .trial").all())
     assert left["y"] == right["y"] and left["x"] < right["x"]
+
+
+def test_a_side_with_no_score_is_undecided_not_within_noise(run_answers, evalrunner, open_page):
+    before, after = run_answers(answers(2), "before"), run_answers(answers(2, output=None), "after")
+
+    result = evalrunner("compare", before.folder, after.folder, "--out", "both")
+
+    assert "Undecided: no case was scored on both sides" in result.stdout
+    expect(open_page("both/index.html").locator(".figure")).to_contain_text("Undecided")
+    assert "No score" in (after.folder / "index.html").read_text(encoding="utf-8")
 
 
 def test_the_index_breaks_the_line_where_the_eval_changed(run_answers, open_page, tmp_path):
