@@ -102,7 +102,10 @@ async function drawCase(myTurn) {
   $("next").disabled = at + 1 >= matching.length;
   $("copy").textContent = "Copy link";
   $("view").textContent = row ? "Loading…" : `There is no case "${state.case}" here.`;
-  if (!$("viewer").open) $("viewer").showModal();
+  if (!$("viewer").open) {
+    $("viewer").showModal();
+    $("close").focus();
+  }
   if (!row) return;
   const views = await viewsOf(row.chunk);
   if (myTurn !== turn) return;
