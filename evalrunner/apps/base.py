@@ -1,12 +1,13 @@
 """What an app is given, and what it fills in."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from evalrunner.config import template_values, without_answers
 from evalrunner.llm import Gateway
 from evalrunner.process import Function, Workers, Workspace
 from evalrunner.records import Case, Json, Reply, Usage
@@ -36,22 +37,28 @@ class Context:
 
 @dataclass(slots=True)
 class Task:
-    """All that an app may see of a case. The answer key is not here."""
+    """What an app is given of a case. Its `expected`, `reason` and graders are not here."""
 
     name: str  # the same whenever this trial is run
     input: Any
-    vars: Json
+    columns: Json  # all of them, for a template that names one outright and for the recorded app
     repeat: int
     turns: Sequence[str] = ()
     attachments: Sequence[Json] = ()  # content blocks
     files: Sequence[Path] = ()  # the same attachments, for programs
     workspace: Workspace | None = None
     trace: Path | None = None  # the harness log
+    answer_columns: Collection[str] = ()  # those that graders compare with
+
+    @property
+    def vars(self) -> Json:
+        """The columns that may be handed over wholesale."""
+        return without_answers(self.columns, self.answer_columns)
 
     @property
     def values(self) -> Json:
         """For templates."""
-        return self.vars | {"input": self.input, "vars": self.vars}
+        return template_values(self.input, self.columns, self.answer_columns)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -83,6 +90,7 @@ class Exchange:
 
 
 class App(Protocol):
+    context: Context
     concurrency: int  # trials at once, unless the eval sets a limit
 
     async def check(self, cases: Sequence[Case]) -> list[str]:

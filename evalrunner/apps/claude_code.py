@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
-from evalrunner.apps.program import parse_reply
+from evalrunner.apps.replies import parse_reply
 from evalrunner.records import Json, Reply
 
 

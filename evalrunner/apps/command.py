@@ -9,10 +9,11 @@ from typing import Any
 
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.claude_code import parse_claude_code
-from evalrunner.apps.program import Program, parse_reply
+from evalrunner.apps.program import Program
+from evalrunner.apps.replies import parse_reply
 from evalrunner.config import read_environment, render
 from evalrunner.errors import AppError
-from evalrunner.process import Finished, run_command
+from evalrunner.process import Finished, missing_in_sandbox, run_command
 from evalrunner.records import Case, Reply, Variant, as_text
 
 
@@ -26,9 +27,9 @@ class CommandApp(Program):
         self.env |= {f"EVALRUNNER_{name.upper()}": value for name, value in setting.items() if value}
 
     async def check(self, cases: Sequence[Case]) -> list[str]:
-        if "workspace" in self.context.settings or any(case.workspace for case in cases):
-            return []  # the program may be one of the workspace's files
-        program = self.argv[0]
+        program, shared = self.argv[0], self.context.settings.get("workspace")
+        if shared is not None or any(case.workspace for case in cases):
+            return missing_in_sandbox(program, self.env, shared, [c.workspace for c in cases], self.context.folder)
         found = shutil.which(self.cwd / program if os.path.dirname(program) else program, path=self.env.get("PATH"))
         return [] if found else [f'the command "{program}" is not a program that can be run from {self.cwd}']
 

@@ -1,7 +1,7 @@
 """One trial's conversation, with any kind of app: the input, scripted turns, then a simulated user."""
 
 from evalrunner.apps.base import App, Exchange, Task
-from evalrunner.apps.messages import attach, user_message
+from evalrunner.apps.messages import attach, awaits_reply, user_message
 from evalrunner.apps.user import SimulatedUser
 from evalrunner.errors import AppError
 
@@ -9,16 +9,19 @@ _YOUR_TURN = (None, "end_turn", "stop_sequence")
 
 
 async def converse(app: App, task: Task, exchange: Exchange, user: SimulatedUser | None) -> None:
+    task.answer_columns = app.context.settings["answer_columns"]
     exchange.messages = app.opening(task)
     exchange.continues = bool(task.turns or user)
     if task.attachments:
+        if not awaits_reply(exchange.messages):
+            exchange.messages.append(user_message(""))
         exchange.messages[-1] = attach(task.attachments, exchange.messages[-1])
 
     async def say(text: str) -> None:
         exchange.messages.append(user_message(text))
         await app.answer(task, exchange)
 
-    if not exchange.continues or any(message["role"] != "system" for message in exchange.messages):
+    if not exchange.continues or awaits_reply(exchange.messages):
         await app.answer(task, exchange)
     for text in task.turns:
         if exchange.stop_reason not in _YOUR_TURN:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from evalrunner.apps.base import Context, Exchange, Task
+from evalrunner.apps.messages import without_attachments
 from evalrunner.apps.program import Program
 from evalrunner.cases import message_text
 from evalrunner.config import expand_variables, json_path, render, render_data
@@ -67,7 +68,7 @@ class HttpApp(Program):
             "input": given,
             "model": self.variant.model,
             "effort": self.variant.effort,
-            "messages": exchange.messages,
+            "messages": list(map(without_attachments, exchange.messages)),
             "message": message_text(exchange.messages[-1]) if exchange.messages else "",
             "session": exchange.session,
             "attachments": [block["source"] for block in attached],

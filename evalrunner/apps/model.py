@@ -1,15 +1,16 @@
 """The `claude` and `openai` apps: a prompt, and a loop over tool calls."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.messages import user_message
+from evalrunner.apps.messages import awaits_reply, has_attachments, user_message
 from evalrunner.apps.toolbox import Toolbox
 from evalrunner.cases import is_conversation, message_text, to_anthropic
 from evalrunner.config import render
 from evalrunner.errors import AppError
-from evalrunner.llm import CallFailed, Completion, Endpoint, Request
-from evalrunner.records import Case, Json, Reply, Variant
+from evalrunner.llm import CallFailed, Completion, Endpoint, Request, price
+from evalrunner.records import Case, Json, Reply, Usage, Variant
 from evalrunner.store import inline_attachments
 
 
@@ -25,11 +26,14 @@ class ModelApp:
         causes = self.context.llm.check(
             self.endpoint, self.variant.model or "", self.variant.effort, self.spec["params"]
         )
-        if answered := [case.id for case in cases if is_conversation(case.input) and _ends_answered(case.input)]:
-            causes.append(
-                f'the history of case "{answered[0]}" ends with the assistant, so there is nothing to reply to'
-            )
-        return causes + await self.toolbox.check()
+        settings = self.context.settings
+        faults = ((case, _fault_in_history(case, settings)) for case in cases if is_conversation(case.input))
+        causes += [f'the history of case "{case.id}" {fault}' for case, fault in faults if fault][:1]
+        graders = chain(settings["graders"], *(case.graders for case in cases if case.graders))
+        grades_cost = any(spec["type"] == "cost" for spec in graders)
+        if grades_cost and price(self.variant.model or "", Usage(), settings["prices"]) is None:
+            causes.append(f"the cost grader needs the price of {self.variant.model}; add it to `prices`")
+        return causes + await self.toolbox.check(cases)
 
     def opening(self, task: Task) -> list[Json]:
         if is_conversation(task.input):
@@ -37,7 +41,7 @@ class ModelApp:
         else:
             prompt = self.spec["prompt"]
             text = "" if task.input is None and prompt == "{{ input }}" else render(prompt, task.values)
-            messages = [user_message(text)] if text or task.attachments else []
+            messages = [user_message(text)] if text.strip() else []
         if not (system := render(self.spec.get("system") or "", task.values)):
             return messages
         # The system prompt under test takes the place of one that was logged with the history.
@@ -85,8 +89,12 @@ class ModelApp:
             raise AppError(str(failure)) from failure
 
 
-def _ends_answered(history: list[Json]) -> bool:
-    return bool(history[-1]["role"] == "assistant")
+def _fault_in_history(case: Case, settings: Json) -> str | None:
+    if any(map(has_attachments, case.input)):
+        return "names an attachment in some run's folder; list the file under the case's `attachments`"
+    if not (awaits_reply(case.input) or case.turns or case.attachments or "user" in settings):
+        return f"ends with the {case.input[-1]['role']}, so there is nothing to reply to"
+    return None
 
 
 def _split_system(messages: list[Json]) -> tuple[str | None, list[Json]]:

@@ -3,19 +3,16 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
-import msgspec
-
 from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.messages import user_message
-from evalrunner.cases import is_conversation, message_text, to_anthropic
-from evalrunner.errors import AppError, did_you_mean
+from evalrunner.apps.messages import attach, has_attachments, user_message, without_attachments
+from evalrunner.apps.replies import extend_conversation
+from evalrunner.cases import is_conversation
+from evalrunner.errors import AppError
 from evalrunner.llm import price
 from evalrunner.records import Case, Json, Reply, Variant, as_text
-
-REPLY_FIELDS = frozenset(field.name for field in fields(Reply))
 
 
 class Program(ABC):
@@ -46,6 +43,8 @@ class Program(ABC):
         if reply.state is not None:
             exchange.state = reply.state
         extend_conversation(exchange, reply)
+        if task.attachments and not any(map(has_attachments, exchange.messages)):
+            _attach_again(task.attachments, exchange.messages)
 
     async def _within_budget(self, task: Task, exchange: Exchange) -> Reply:
         """Only the app knows its cost, so under a budget one call goes first, and the rest hold the dearest yet."""
@@ -57,10 +56,9 @@ class Program(ABC):
 
     async def _paid(self, task: Task, exchange: Exchange) -> Reply:
         budget = self.context.llm.budget
+        given = list(map(without_attachments, exchange.messages)) if exchange.continues else task.input
         async with budget.hold(self._dearest or 0.0):
-            reply = self._priced(
-                await self.call(exchange.messages if exchange.continues else task.input, task, exchange)
-            )
+            reply = self._priced(await self.call(given, task, exchange))
             budget.charge(reply.cost_usd)
         self._dearest = max(self._dearest or 0.0, reply.cost_usd or 0.0)
         return reply
@@ -72,40 +70,9 @@ class Program(ABC):
         return reply
 
 
-def extend_conversation(exchange: Exchange, reply: Reply) -> None:
-    """A reply's messages are the new ones if they start with the assistant's, and else the whole conversation."""
-    if reply.messages and reply.messages[0]["role"] != "assistant":
-        exchange.messages.clear()
-    exchange.messages.extend(reply.messages)
-    said = [message for message in to_anthropic(reply.messages) if message["role"] == "assistant"]
-    if reply.output is None:
-        exchange.output = next(filter(None, map(message_text, reversed(said))), None)
-    elif not (said and message_text(said[-1])):
-        exchange.messages.append({"role": "assistant", "content": as_text(reply.output)})
-
-
-def parse_reply(data: Any) -> Reply:
-    """A `Reply` from the JSON data that an app gave."""
-    if isinstance(data, dict) and (unknown := sorted(data.keys() - REPLY_FIELDS)):
-        raise AppError(f'the reply has an unknown field "{unknown[0]}": {did_you_mean(unknown[0], REPLY_FIELDS)}')
-    try:
-        reply = msgspec.convert(_with_usual_usage(data), Reply)
-    except msgspec.ValidationError as error:
-        raise AppError(f"the reply is not valid: {error}") from error
-    if reply.messages and not is_conversation(list(reply.messages)):
-        raise AppError("the reply's `messages` is not a list of chat messages, each with a role and content")
-    if reply.cost_usd is not None and not 0 <= reply.cost_usd < float("inf"):
-        raise AppError(f"the reply's `cost_usd` is {reply.cost_usd}")
-    return reply
-
-
-def _with_usual_usage(data: Any) -> Any:
-    """Apps pass on their SDK's usage object, with its nulls or with OpenAI's names."""
-    if not isinstance(data, dict) or not isinstance(usage := data.get("usage"), dict):
-        return data
-    usage = {name: count for name, count in usage.items() if count is not None}
-    if isinstance(prompt := usage.get("prompt_tokens"), int):
-        cached = usage.get("prompt_tokens_details", {}).get("cached_tokens") or 0
-        output = usage.get("completion_tokens", 0)
-        usage = {"input_tokens": prompt - cached, "output_tokens": output, "cache_read_input_tokens": cached}
-    return data | {"usage": usage}
+def _attach_again(blocks: Sequence[Json], messages: list[Json]) -> None:
+    """An app that gives the whole conversation cannot name our copies, and the judge and the report need them."""
+    for n, message in enumerate(messages):
+        if message["role"] == "user":
+            messages[n] = attach(blocks, message)
+            return

@@ -5,9 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.program import Program, parse_reply
+from evalrunner.apps.program import Program
+from evalrunner.apps.replies import as_reply, parse_reply
 from evalrunner.config import read_environment
 from evalrunner.records import Case, Reply, Variant
+
+_OFFERED = ("model", "effort", "vars", "repeat", "session", "state", "attachments")
 
 
 class PythonApp(Program):
@@ -17,16 +20,22 @@ class PythonApp(Program):
         self.names: frozenset[str] = frozenset()
 
     async def check(self, cases: Sequence[Case]) -> list[str]:
-        self.names = (await self.context.workers.parameters(self.function)).names
+        signature = await self.context.workers.parameters(self.function)
+        self.names = signature.names
         needed = {
             "model": self.variant.model,
             "effort": self.variant.effort,
             "attachments": any(case.attachments for case in cases),
         }
-        return [
+        causes = [
             f"{self.function.spec} has no parameter `{name}`, so it would never get the eval's {name}"
             for name, is_set in needed.items()
             if is_set and name not in self.names
+        ]
+        return causes + [
+            f"{self.function.spec} needs `{name}`; after the input, it can have only {', '.join(_OFFERED)}"
+            for name in signature.required[1:]
+            if name not in _OFFERED
         ]
 
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
@@ -49,7 +58,5 @@ class PythonApp(Program):
         )
         if "state" in self.names:
             exchange.state = returned.state
-        if returned.kind != "Reply":
-            return Reply(returned.value, latency_s=returned.seconds)
-        reply = parse_reply(returned.value)
+        reply = parse_reply(returned.value) if returned.kind == "Reply" else as_reply(returned.value)
         return replace(reply, latency_s=returned.seconds) if reply.latency_s is None else reply

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.messages import user_message
-from evalrunner.apps.program import extend_conversation, parse_reply
+from evalrunner.apps.replies import extend_conversation, parse_reply
 from evalrunner.cases import is_conversation
 from evalrunner.errors import AppError
 from evalrunner.records import Case, Json, Reply, Variant, as_text
@@ -14,6 +14,7 @@ class RecordedApp:
     concurrency = 1  # it never waits
 
     def __init__(self, variant: Variant, context: Context) -> None:
+        self.context = context
         self.column, self.transcript_column = variant.app["column"], variant.app.get("messages")
 
     async def check(self, cases: Sequence[Case]) -> list[str]:
@@ -25,8 +26,8 @@ class RecordedApp:
         return [] if task.input is None else [user_message(as_text(task.input))]
 
     async def answer(self, task: Task, exchange: Exchange) -> None:
-        output = task.vars.get(self.column)
-        messages = task.vars.get(self.transcript_column) if self.transcript_column else None
+        output = task.columns.get(self.column)
+        messages = task.columns.get(self.transcript_column) if self.transcript_column else None
         if not messages and is_conversation(output):
             output, messages = None, output
         if output is None and not messages:

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.config import read_environment
 from evalrunner.errors import AppError
-from evalrunner.process import BUILTIN_TOOLS, ProcessError
-from evalrunner.records import Json, Reply, as_text
+from evalrunner.process import BUILTIN_TOOLS, ProcessError, Signature
+from evalrunner.records import Case, Json, Reply, as_text
 
 
 class Toolbox:
@@ -27,13 +27,20 @@ class Toolbox:
         self.stateful: set[str] = set()
         self.loops = any(_has_handler(spec) or "server" in spec for spec in app["tools"])
 
-    async def check(self) -> list[str]:
+    async def check(self, cases: Sequence[Case]) -> list[str]:
+        """A function that does not fit its schema would look like a model that misuses the tool."""
+        has_state = self.context.settings.get("state") is not None or all(case.state is not None for case in cases)
+        causes = []
         for name, function in self.functions.items():
             signature = await self.context.workers.parameters(function)
+            properties = self.specs[name]["input_schema"].get("properties", {})
             # A tool whose own schema has a `state` (of an address, say) means that one.
-            if "state" in signature.names and "state" not in self.specs[name]["input_schema"].get("properties", {}):
+            if "state" in signature.names and "state" not in properties:
                 self.stateful.add(name)
-        return []
+            if name in self.stateful and "state" in signature.required and not has_state:
+                causes.append(f"the tool {name} takes `state`, so the eval or every case must set one")
+            causes += [f"the tool {name}: {function.spec} {misfit}" for misfit in _misfits(signature, properties)]
+        return causes
 
     def is_answer(self, calls: Sequence[Json]) -> bool:
         """A call to a tool that has no handler is itself the answer."""
@@ -57,6 +64,8 @@ class Toolbox:
         name, arguments = call["name"], call["input"]
         if not (spec := self.specs.get(name)):
             return f"There is no tool named {name}.", True
+        if "INVALID_JSON" in arguments:
+            return "The arguments are not valid JSON.", True
         if "result" in spec:
             return as_text(spec["result"]), False
         try:
@@ -83,6 +92,15 @@ class Toolbox:
         if offered:
             exchange.state = returned.state
         return as_text(returned.value)
+
+
+def _misfits(signature: Signature, properties: Json) -> Iterator[str]:
+    for name in () if signature.takes_any else properties:
+        if name not in signature.names:
+            yield f"has no parameter for `{name}` of its input_schema"
+    for name in signature.required if properties else ():  # a schema without properties allows any
+        if name not in (*properties, "state"):
+            yield f"needs `{name}`, which is not in its input_schema"
 
 
 def _has_handler(spec: Json) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from evalrunner.records import Json, as_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _DATA_URL = re.compile(r"data:([\w/+.-]+);base64,(.*)", re.DOTALL)
 
 
@@ -40,8 +41,8 @@ def message_text(message: Json) -> str:
 
 
 def tool_calls(messages: Iterable[Json]) -> list[Json]:
-    """The tool_use blocks, in order."""
-    return [block for message in messages for block in _blocks(message) if block.get("type") == "tool_use"]
+    """The tool_use blocks, in order, and those of tools that the API runs itself."""
+    return [block for message in messages for block in _blocks(message) if block.get("type") in _CALLS]
 
 
 def _is_message(value: Any) -> bool:

@@ -7,6 +7,7 @@ from evalrunner.config.json_paths import json_path
 from evalrunner.config.loading import load_eval
 from evalrunner.config.selection import select
 from evalrunner.config.templates import TemplateError, render, render_data, template_names
+from evalrunner.config.usage import template_values, without_answers
 
 __all__ = [
     "Document",
@@ -24,4 +25,6 @@ __all__ = [
     "stored_settings",
     "stored_variants",
     "template_names",
+    "template_values",
+    "without_answers",
 ]

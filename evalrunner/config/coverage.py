@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache, partial
-from itertools import chain
 
 from evalrunner.cases.problems import quoted
 from evalrunner.config.sites import Site
 from evalrunner.config.spellings import usual_spellings
+from evalrunner.config.usage import columns_of
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, Variant
 
@@ -19,13 +19,12 @@ _suggest = lru_cache(maxsize=64)(did_you_mean)  # it is slow, and every row of a
 
 
 def complete_graders(
-    graders: list[tuple[Json, Site]], cases: Sequence[Case], settings: Json, variants: Sequence[Variant], site: Site
+    graders: list[tuple[Json, Site]], cases: Sequence[Case], settings: Json, variants: Sequence[Variant]
 ) -> None:
     """Fill in the defaults that depend on the cases or the app, for the eval's graders and the cases' own."""
     labels = cache(partial(_labels, cases))
     has_more_than_an_output = "user" in settings or any(variant.app.get("tools") for variant in variants)
-    own = ((spec, site.on_row(case.place)) for case in cases for spec in case.graders)
-    for spec, at in chain(graders, own):
+    for spec, at in graders:
         if spec["type"] == "label" and "labels" not in spec:
             spec["labels"] = labels(spec.get("column"), spec.get("value"), spec["case_sensitive"])
         if spec["type"] == "judge":
@@ -34,6 +33,7 @@ def complete_graders(
             spec["baseline"] = _baseline(spec["baseline"], cases, at.at("baseline"))
         if spec["type"] in ("judge", "pairwise") and not spec["allow_self"]:
             _check_impartial(spec["model"], variants, at.at("model"))
+    settings["answer_columns"] = sorted(columns_of(spec for spec, _ in graders))
 
 
 def _check_impartial(judge: str, variants: Sequence[Variant], site: Site) -> None:

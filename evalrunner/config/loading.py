@@ -14,6 +14,7 @@ from evalrunner.config.documents import parse_document
 from evalrunner.config.evaluation import Eval
 from evalrunner.config.graders import read_graders, read_workspace
 from evalrunner.config.identity import Hasher, eval_version, files_in
+from evalrunner.config.observable import check_observable
 from evalrunner.config.readiness import check_attachments, check_inputs, check_tags, check_template, check_tools
 from evalrunner.config.sites import Site
 from evalrunner.config.usage import Usage, find_templates
@@ -50,7 +51,9 @@ def load_eval(
     cases, retired = reader.read(
         settings.pop("cases", []), spelled.get("cases"), site.collecting(case_files).at("cases")
     )
-    complete_graders(graders, cases, settings, variants, site)
+    graders += [(spec, site.on_row(case.place)) for case in cases for spec in case.graders]
+    complete_graders(graders, cases, settings, variants)
+    check_observable(graders, apps, cases)
     _check_cases(cases, retired, reader, settings, site)
     if site.problems:
         raise InputError(*condense(site.problems, shown))
@@ -113,7 +116,7 @@ def _check_cases(cases: list[Case], retired: list[Case], reader: CaseReader, set
     check_inputs(sound, reader.fields.usage, settings, site)
     check_tools(sound, reader.fields.usage, settings, site)
     for template in reader.fields.usage.templates:
-        check_template(template, sound, reader.answer_key)
+        check_template(template, sound, reader.answer_key, settings)
     check_attachments(cases, reader.fields.usage, site)
     if site.at("graders").is_sound and site.at("workspace").is_sound:
         for case in sound:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
-from itertools import chain
 
 from evalrunner.cases import is_conversation
 from evalrunner.cases.attachments import inspect_attachment, over_limits
@@ -11,7 +10,7 @@ from evalrunner.cases.rows import column_key
 from evalrunner.config.coverage import about, how_to_supply
 from evalrunner.config.sites import Site
 from evalrunner.config.templates import TemplateError, TooMuchWork, is_plain, render
-from evalrunner.config.usage import Template, Usage, report_answer_key
+from evalrunner.config.usage import Template, Usage, report_answer_key, template_values
 from evalrunner.config.variants import App
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json
@@ -33,20 +32,16 @@ def check_inputs(cases: Sequence[Case], usage: Usage, settings: Json, site: Site
 
 def check_tools(cases: Sequence[Case], usage: Usage, settings: Json, site: Site) -> None:
     lacks_workspace = "workspace" not in settings and any(case.workspace is None for case in cases)
-    graders = chain(usage.graders, *(case.graders for case in cases if case.graders))
-    grades_calls = any(spec["type"] == "tool_calls" for spec in graders)
     for app in (app for app in usage.apps if app.site.is_sound and site.at("workspace").is_sound):
         if lacks_workspace and any("builtin" in tool for tool in app.spec.get("tools", ())):
             app.site.at("tools").report("built-in tools need a workspace", "add `workspace: {}` to the eval")
-        if grades_calls and (fix := _how_to_report_calls(app.spec, cases)):  # or `forbidden` could never fail
-            app.site.report(f"this {app.spec['type']} app reports no tool calls for the tool_calls grader", fix)
 
 
-def check_template(template: Template, cases: Sequence[Case], answer_key: Collection[str]) -> None:
+def check_template(template: Template, cases: Sequence[Case], answer_key: Collection[str], settings: Json) -> None:
     site, names = template.site, template.names - {"input", "vars"}
-    if template.key == "prompt" and template.text != "{{ input }}":
+    if template.key == "prompt":
         plain_cases = [case for case in cases if not is_conversation(case.input)]
-        if len(plain_cases) < len(cases):
+        if len(plain_cases) < len(cases) and template.text != "{{ input }}":
             site.warn("cases whose input is a list of messages are sent as they are, without `prompt`", "use `system`")
         cases = plain_cases
     present = {name: None for case in cases for name in case.vars} if names else {}
@@ -55,7 +50,7 @@ def check_template(template: Template, cases: Sequence[Case], answer_key: Collec
         for name in leaked:
             report_answer_key(name, site)
     elif not is_plain(template.text) and not template.given:  # it may allow for a missing name, so try it
-        _try_rendering(template, cases)
+        _try_rendering(template, cases, settings)
     else:
         for name in absent:
             site.report(
@@ -65,6 +60,8 @@ def check_template(template: Template, cases: Sequence[Case], answer_key: Collec
             lacking = (case for case in cases if name not in case.vars)
             fix = f"add it, or write {{{{ {name} | default('') }}}}"
             site.problems.extend(about(case, f"has no `{name}`, which {site.name} uses", fix) for case in lacking)
+        if template.key == "prompt":
+            _try_rendering(template, [case for case in cases if names <= case.vars.keys()], settings)
 
 
 def check_attachments(cases: Sequence[Case], usage: Usage, site: Site) -> None:
@@ -97,31 +94,25 @@ def _needs_input(app: App, usage: Usage) -> bool:
     return any("input" in template.names or template.given & {"message", "messages"} for template in usage.templates)
 
 
-def _how_to_report_calls(app: Json, cases: Sequence[Case]) -> str | None:
-    match app:
-        case {"type": "http"}:
-            return "wrap the service in a python app that returns a Reply with `messages`"
-        case {"type": "command", "output": "text"}:
-            return "set `output` to json or claude-code"
-        case {"type": "recorded", "column": column} if "messages" not in app and cases:
-            if not any(is_conversation(case.vars.get(column)) for case in cases):
-                return "name the column that holds the transcript with `messages`"
-    return None
-
-
 def _has_roles(items: list[object]) -> bool:
     return any(isinstance(item, dict) and "role" in item and "content" in item for item in items)
 
 
-def _try_rendering(template: Template, cases: Sequence[Case]) -> None:
+def _try_rendering(template: Template, cases: Sequence[Case], settings: Json) -> None:
+    must_speak = template.key == "prompt" and "user" not in settings
     for case in cases:
         try:
-            render(template.text, case.vars | {"input": case.input, "vars": case.vars})
+            text = render(template.text, template_values(case.input, case.vars, settings["answer_columns"]))
         except TemplateError as error:
             fix = f"correct the case or {template.site.place}; `| default('')` allows for a missing value"
             template.site.problems.append(about(case, f"does not fit {template.site.name}: {error}", fix))
             if isinstance(error, TooMuchWork):  # finding that out again for every case would take long
                 return
+        else:
+            is_reported = case.input is None and "input" in template.names  # as having no input
+            if must_speak and not (text.strip() or case.turns or case.attachments or is_reported):
+                fix = "the API refuses an empty message; give the case some text, or retire it"
+                template.site.problems.append(about(case, "gives an empty prompt", fix))
 
 
 def _recording_problems(case: Case, app: Json) -> Iterator[Problem]:

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from evalrunner.cases.limits import MAX_TEXT_BYTES
 from evalrunner.cases.text import read_bytes
@@ -65,6 +66,16 @@ def columns_of(graders: Iterable[Json]) -> frozenset[str]:
     named = (name for spec in graders for name in (spec.get("column"), spec.get("baseline")))
     columns = (name.get("column") if isinstance(name, dict) else name for name in named)
     return frozenset(filter(None, columns))
+
+
+def without_answers(columns: Json, answer_columns: Collection[str]) -> Json:
+    """A column that a grader compares with is part of the answer key."""
+    return {name: value for name, value in columns.items() if name not in answer_columns} if answer_columns else columns
+
+
+def template_values(input: Any, columns: Json, answer_columns: Collection[str]) -> Json:
+    """A template gets an answer column only by naming it outright, never through `vars`."""
+    return columns | {"input": input, "vars": without_answers(columns, answer_columns)}
 
 
 def code_reads_vars(files: Iterable[str], site: Site) -> bool:

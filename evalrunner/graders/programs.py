@@ -10,11 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from evalrunner.config import without_answers
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, Tools, reaches, show, verdict
 from evalrunner.graders.data import parse_json
 from evalrunner.graders.workspace import has_workspace, restored
-from evalrunner.process import Finished, Function, ProcessError, run_command
+from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command
 from evalrunner.records import Case, Grade, Json, as_text
 from evalrunner.store import SECRETS, write_json
 
@@ -39,6 +40,9 @@ class PythonFunction:
         signature = await tools.workers.parameters(self._function(tools))
         if not signature.takes_any and signature.names.isdisjoint({*_OF_TRIAL, "workspace"}):
             raise GraderError(f"{self.function} takes nothing of the trial; name its answer parameter `output`")
+        offered = (*_OF_TRIAL, *_OF_CASE, "workspace")
+        if unknown := [name for name in signature.required if name not in offered]:
+            raise GraderError(f"{self.function} needs `{unknown[0]}`; it can have only {', '.join(offered)}")
         if "workspace" in signature.names and not all(has_workspace(tools, case) for case in cases):
             raise GraderError(f"{self.function} takes `workspace`, but the eval has none")
 
@@ -66,12 +70,15 @@ class Command:
     run: Sequence[str]
     output: str = "exit"
     timeout_s: float | None = None
+    answer_key: bool = False
     threshold: float = 1
 
     async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+        program, workspaces = self.run[0], [case.workspace for case in cases]
+        if causes := missing_in_sandbox(program, {}, tools.settings.get("workspace"), workspaces, tools.folder):
+            raise GraderError(causes[0])
         if all(has_workspace(tools, case) for case in cases):
-            return  # the program may be one of the workspace's files
-        program = self.run[0]
+            return
         if not shutil.which(tools.folder / program if os.path.dirname(program) else program):
             raise GraderError(f"{show(program)} is not a program that can be run from {tools.folder}")
 
@@ -101,7 +108,11 @@ class Command:
             write_json(case_file, _facts(job) | {"workspace": None})
             env = {**os.environ, **job.tools.extra_env, **env}
             return await run_command(self.run, cwd=job.tools.folder, env=env, stdin=stdin, timeout_s=timeout_s)
-        write_json(case_file, _facts(job) | {"workspace": "."})
+        facts = _facts(job) | {"workspace": "."}
+        if not self.answer_key:  # a test suite runs the model's code, which can read this file too
+            del facts["expected"]
+            facts["vars"] = without_answers(job.case.vars, job.tools.settings["answer_columns"])
+        write_json(case_file, facts)
         async with restored(job) as workspace:
             return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)
 

@@ -5,7 +5,7 @@ from evalrunner.process.commands import Finished, run_command
 from evalrunner.process.interpreters import find_python
 from evalrunner.process.project import git_commit, git_root, ignored_paths, project_files
 from evalrunner.process.sandbox import run_sandboxed
-from evalrunner.process.spec import WorkspaceSpec, check_sandbox
+from evalrunner.process.spec import WorkspaceSpec, check_sandbox, missing_in_sandbox
 from evalrunner.process.tools import BUILTIN_TOOLS, Builtin
 from evalrunner.process.workers import Function, Returned, Signature, Workers
 from evalrunner.process.workspace import Workspace, open_workspace
@@ -26,6 +26,7 @@ __all__ = [
     "git_commit",
     "git_root",
     "ignored_paths",
+    "missing_in_sandbox",
     "open_workspace",
     "project_files",
     "run_command",

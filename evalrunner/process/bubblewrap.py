@@ -1,8 +1,9 @@
 """The arguments that make bubblewrap show a View."""
 
 import os
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -36,10 +37,22 @@ def working_folder(view: View) -> Path:
     return WORKSPACE if view.folder.parent == view.scratch else view.folder
 
 
-def search_path(view: View) -> str:
+def search_path(read_only: Sequence[Path]) -> str:
     """The system's programs, after those folders of our own PATH that the config chose to show."""
-    listed = [entry for entry in os.get_exec_path() if any(map(Path(entry).is_relative_to, view.read_only))]
+    listed = [entry for entry in os.get_exec_path() if any(map(Path(entry).is_relative_to, read_only))]
     return ":".join([*listed, *_SYSTEM_PATH])
+
+
+def finds(program: str, read_only: Sequence[Path], path: str | None) -> bool:
+    """Whether the program, and whatever it links to, would show. A `path` that leads into the sandbox may hold any."""
+    folders = (path or search_path(read_only)).split(":")
+    if any(not os.path.isabs(folder) or folder.startswith("/sandbox/") for folder in folders):
+        return True
+    shown = [place for pair in (_system(False) | _real_paths(read_only)).items() for place in pair]
+    found = filter(None, (shutil.which(program, path=folder) for folder in folders))
+    return Path(program).is_relative_to(WORKSPACE) or any(
+        all(any(map(place.is_relative_to, shown)) for place in (Path(file), Path(file).resolve())) for file in found
+    )
 
 
 def arguments(view: View) -> list[str]:

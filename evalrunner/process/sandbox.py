@@ -85,7 +85,7 @@ async def _run_in_bubblewrap(
     program = shutil.which("bwrap")  # on our PATH, which `env` cannot change
     if program is None:
         raise ProcessError("bubblewrap is not installed")
-    whole = _minimal_env(bubblewrap.search_path(view), bubblewrap.HOME, bubblewrap.TMP) | dict(env)
+    whole = _minimal_env(bubblewrap.search_path(view.read_only), bubblewrap.HOME, bubblewrap.TMP) | dict(env)
     with tempfile.TemporaryFile(dir=view.scratch) as status:
         wrapped = [program, *bubblewrap.arguments(view), "--json-status-fd", str(status.fileno()), "--", *argv]
         finished = await run_command(

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,7 @@ from typing import Self
 
 from evalrunner.config import TemplateError
 from evalrunner.errors import InputError, Problem
+from evalrunner.process import bubblewrap
 from evalrunner.process.child import ProcessError, describe_exit
 from evalrunner.process.sandbox import Sandbox, absolute, run_in, scratch_folder, with_history
 from evalrunner.process.trees import is_inside
@@ -64,6 +66,22 @@ def check_sandbox(spec: WorkspaceSpec) -> None:
     """Refuse a workspace that cannot be made, or whose sandbox does not work here."""
     if problems := [*_path_problems(spec)] or [*_sandbox_problems(spec.sandbox)]:
         raise InputError(*problems)
+
+
+def missing_in_sandbox(
+    program: str, env: Mapping[str, str], of_eval: Json | None, of_cases: Iterable[Json | None], folder: Path
+) -> list[str]:
+    """Why bubblewrap would not find the program, if so. A relative path may be a file that the agent writes."""
+    if os.path.dirname(program) and not os.path.isabs(program):
+        return []
+    for of_case in {str([(w or {}).get(key) for key in ("sandbox", "read_only")]): w for w in of_cases}.values():
+        spec = WorkspaceSpec.of(of_eval, of_case, folder, ())
+        if spec and spec.sandbox == "bubblewrap" and not bubblewrap.finds(program, spec.read_only, env.get("PATH")):
+            found = shutil.which(program)
+            places = found and dict.fromkeys(map(os.path.dirname, (found, os.path.realpath(found))))
+            fix = f"add {' and '.join(places)} to workspace.read_only" if places else "install it"
+            return [f'the sandbox has no program "{program}": {fix}']
+    return []
 
 
 def _path_problems(spec: WorkspaceSpec) -> Iterator[Problem]:

@@ -27,6 +27,7 @@ class Function:
 class Signature:
     names: frozenset[str]
     takes_any: bool  # it has **kwargs
+    required: tuple[str, ...]  # those with no default, in order
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +100,8 @@ class Workers:
         if key not in self._pools:
             self._pools[key] = Pool(self._launch(function, module))
         answer = await self._pools[key].ask({"describe": name}, IMPORT_TIMEOUT_S)
-        loaded = _Loaded(self._pools[key], name, Signature(frozenset(answer["names"]), answer["takes_any"]))
+        signature = Signature(frozenset(answer["names"]), answer["takes_any"], tuple(answer["required"]))
+        loaded = _Loaded(self._pools[key], name, signature)
         return self._loaded.setdefault(function, loaded)
 
     def _launch(self, function: Function, module: str) -> Launch:

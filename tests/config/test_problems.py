@@ -50,7 +50,7 @@ MISTAKES = [
     ({"graders": [{"type": "exact", "column": "gold"}]}, "has no `gold` for the exact grader"),
     ({"graders": [{"type": "file", "path": "a"}]}, "has no workspace"),
     ({"graders": [{"type": "file", "path": "../a"}], "workspace": {}}, "leads out of the workspace"),
-    ({"graders": [{"type": "state"}]}, "has no state"),
+    ({"graders": [{"type": "state"}], "app": {"type": "python", "function": "a:b"}}, "has no state"),
     ({"graders": [{"type": "python", "function": "gone.py:f"}]}, 'there is no file "gone.py"'),
     ({"graders": [JUDGE | {"rubric": []}]}, "has no rubric"),
     ({"graders": [JUDGE | {"rubric": [{"claim": "x", "wieght": 2}]}]}, 'did you mean "weight"?'),

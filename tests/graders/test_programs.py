@@ -130,8 +130,8 @@ def test_a_command_grader_stays_in_the_sandbox_and_one_that_cannot_start_there_i
     result = run(
         [{"id": "a", "input": f'test ! -e {tmp_path}/eval.yaml && test -z "$SHOP_TOKEN"'}],
         {"type": "command", "run": ["sh"]},
-        {"type": "command", "run": ["no-such-program"]},
-        app={"type": "command", "run": ["cat"]},
+        {"type": "command", "run": ["./no-interpreter"]},
+        app={"type": "command", "run": ["sh", "-c", "cat; echo '#!/gone' > no-interpreter; chmod +x no-interpreter"]},
         workspace={},
     )
 

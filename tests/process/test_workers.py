@@ -94,7 +94,8 @@ async def test_offered_values_go_only_to_free_parameters_that_name_them(app):
     function = app("def f(input, model, state, **rest):\n    state['n'] += 1\n    return [input, model, rest]")
     offered = {"input": "offered", "model": "m", "effort": "low", "state": {"n": 1}}
     async with Workers() as workers:
-        assert await workers.parameters(function) == Signature(frozenset({"input", "model", "state"}), True)
+        names = ("input", "model", "state")
+        assert await workers.parameters(function) == Signature(frozenset(names), True, names)
         returned = await workers.call(function, args=["given"], kwargs={"x": 1}, offered=offered, timeout_s=30)
     assert (returned.value, returned.state) == (["given", "m", {"x": 1}], {"n": 2})
 

@@ -25,15 +25,22 @@ _Parameter = inspect.Parameter
 class Function:
     def __init__(self, target: Any) -> None:
         self.target = target
-        try:
-            parameters = list(inspect.signature(target).parameters.values())
-        except (TypeError, ValueError):  # some built-ins do not say
-            parameters = []
+        parameters = _parameters(target, follow_wrapped=True)
         by_position = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
         by_name = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
         self.positions = [parameter.name for parameter in parameters if parameter.kind in by_position]
         self.names = [parameter.name for parameter in parameters if parameter.kind in by_name]
         self.takes_any = any(parameter.kind is _Parameter.VAR_KEYWORD for parameter in parameters)
+        # A decorator may supply some itself, so only the outermost function says what a caller must give.
+        outermost = [p for p in _parameters(target, follow_wrapped=False) if p.kind in by_position + by_name]
+        self.required = [parameter.name for parameter in outermost if parameter.default is _Parameter.empty]
+
+
+def _parameters(target: Any, follow_wrapped: bool) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(target, follow_wrapped=follow_wrapped).parameters.values())
+    except (TypeError, ValueError):  # some built-ins do not say
+        return []
 
 
 class Functions:
@@ -43,7 +50,7 @@ class Functions:
 
     def describe(self, name: str) -> dict[str, Any]:
         function = self._find(name)
-        return {"names": function.names, "takes_any": function.takes_any}
+        return {"names": function.names, "takes_any": function.takes_any, "required": function.required}
 
     def call(self, request: dict[str, Any], answer: dict[str, Any]) -> None:
         """Fill in `answer`, which keeps the state even if the function raises."""
