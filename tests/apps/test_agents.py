@@ -194,3 +194,88 @@ def test_an_agent_that_hunts_for_the_answer_key_finds_none(write, write_eval, ru
     assert "in the workspace" in found
     assert "swordfish" not in found and "sk-ant" not in found
     assert [list(row["changes"]) for row in lines("out/transcripts.jsonl")] == [["mine"], ["mine"]]
+
+
+def test_wrong_arguments_are_the_model_s_mistake_and_it_may_try_again(agent, run, api):
+    agent({"slip": None}, graders=[{"type": "state", "value": {"bookings": ["7"]}}])
+    api.script({"slip": tool_call("book", when="7"), "when": tool_call("book", time="7")})
+
+    run()
+
+    assert results()["slip"]["passed"]
+
+
+def test_a_call_to_a_server_tool_can_be_forbidden(write_eval, run, api):
+    app = {"type": "claude", "tools": [{"server": {"type": "web_search_20250305", "name": "web_search"}}]}
+    write_eval({"a": None}, app=app, graders=[{"type": "tool_calls", "forbidden": ["web_search"]}])
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}}
+    api.reply = [search, {"type": "text", "text": "Found."}]
+
+    run()
+
+    assert results()["a"]["passed"] is False
+
+
+@either_protocol
+def test_a_pdf_is_sent_and_the_report_links_to_it(kind, write, write_eval, run, api):
+    Image.new("RGB", (8, 8)).save(pdf := io.BytesIO(), "pdf")
+    write("bill.pdf", pdf.getvalue())
+    write_eval([{"input": "Total?", "expected": "ok", "attachments": ["bill.pdf"]}], app={"type": kind})
+
+    assert run().exit_code == 0
+    assert base64.b64encode(pdf.getvalue()).decode() in json.dumps(api.requests)
+    [stored] = Path("out/attachments").iterdir()
+    assert stored.suffix == ".pdf" and stored.name in Path("out/index.html").read_text(encoding="utf-8")
+
+
+def test_each_turn_of_a_tool_loop_reads_the_earlier_ones_from_the_cache(write_eval, run, api):
+    page = {"name": "page", "description": "d", "input_schema": {"type": "object"}, "result": "word " * 800}
+    write_eval({"read": "ok"}, app={"type": "claude", "tools": [page], "max_turns": 5})
+    api.reply = tool_call("page")
+
+    run()
+
+    usage, tokens = results()["read"]["usage"], 1000  # of one page
+    assert usage["cache_creation_input_tokens"] // tokens == 4
+    assert usage["cache_read_input_tokens"] // tokens == 1 + 2 + 3
+
+
+def test_state_files_and_test_suites_are_regraded_without_the_agent(write, write_eval, run, evalrunner, api):
+    def expecting(time):
+        graders = [
+            {"type": "state", "value": {"bookings": [time]}},
+            {"type": "file", "path": "note", "contains": time},
+            {"type": "command", "run": ["grep", time, "note"]},
+        ]
+        app = {"type": "claude", "tools": [tool("book", "time"), {"builtin": "bash"}]}
+        write_eval({"go": None}, app=app, state={"bookings": []}, workspace={}, graders=graders)
+
+    write("tools.py", TOOLS)
+    api.script(
+        {"go": [*tool_call("book", time="19:00").content, *tool_call("bash", command="echo 19:00 >note").content]}
+    )
+    expecting("20:00")
+    run()
+    api.requests.clear()
+    expecting("19:00")
+
+    evalrunner("regrade", "out", "--out", "again")
+
+    assert (results()["go"]["score"], results("again")["go"]["score"], api.requests) == (0, 1, [])
+
+
+def test_a_climb_improves_a_tool_s_description(write, write_eval, evalrunner, api):
+    write("refund.md", "Does a thing.")
+    refund = {"name": "refund", "description": {"file": "refund.md"}, "input_schema": {"type": "object"}}
+    words = "lamp kettle sofa rug clock mirror desk vase stool quilt radio tent drum kite oven sink fan mug pan bed"
+    cases = dict.fromkeys(words.split(), "refund")
+    write_eval(cases, app={"type": "claude", "tools": [refund]}, graders=[{"type": "tool_calls"}])
+    proposer = {"type": "command", "run": ["sh", "-c", "echo Gives money back. > refund.md; echo It was vague"]}
+    climb = {"eval": "eval.yaml", "targets": [{"file": "refund.md"}], "proposer": proposer, "rounds": 1}
+    write("hillclimb.yaml", climb | {"objective": {"maximize": "score"}, "budget_usd": 5})
+    api.reply = lambda body: tool_call("refund") if "money" in body["tools"][0]["description"] else "I cannot help."
+
+    done = json.loads(evalrunner("hillclimb", "hillclimb.yaml", "--out", "climb", "--json").stdout)
+
+    assert (done["verdict"], done["baseline"]["score"], done["best"]["score"]) == ("merge", 0, 1)
+    assert Path("refund.md").read_text(encoding="utf-8") == "Gives money back.\n"
