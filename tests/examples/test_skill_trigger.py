@@ -23,8 +23,6 @@ GOOD = (
     "changelog, user, announce, 1.5$, (for|in|version) 1.5, the rel, this rel, upgrad, highlights, changes, "
     "commits.txt, customers, pls, last night, downloads"
 )
-    "changelog, user, announce, 1.5$, (for|in|version) 1.5, the rel, this rel, upgrad, highlights, changes, commits.txt"
-)
 PROPOSER = f"""
     from pathlib import Path
     skill = Path("SKILL.md")
