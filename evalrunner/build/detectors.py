@@ -21,6 +21,8 @@ _EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+'-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]
 _CARD = re.compile(r"(?<![\d.])(?=([2-6]\d{12,18}|[2-6]\d{3}(?:[ .\u00a0-]{1,3}\d{3,6}){2,4})(?!\d))")
 _IBAN = re.compile(r"(?i)(?<![a-z0-9])(?=([a-z]{2}\d\d(?:[ -]?[a-z0-9]){11,30}))")
 _SSN = re.compile(r"(?<![\d-])\d{3}([ -])\d\d\1\d{4}(?![\d-])")
+# Written as only a phone number is, whether or not such a number is in service.
+_PHONE = re.compile(r"(?<![\w.+-])(?:\+\d(?:[ ().-]{0,2}\d){8,14}|(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4})(?![\d-])")
 _NUMBER_WORDS = r"(?:[ _-]?(?:number|num|no|nr|id)\b\.?)?(?:\s|[:=#\"']|\bis\b|\bon\b|\bat\b|\bme\b){0,8}"
 _DIGITS = r"(\+?\(?[A-Z]{0,4}\d(?:[ ().-]{0,2}\d){5,24})"
 # What no checksum confirms is known by the word before it.
@@ -58,9 +60,10 @@ def find_all(text: str, regions: Sequence[str]) -> Iterator[Found]:
     yield from _checked(text, _IBAN, iban.is_valid, "ACCOUNT")
     yield from _checked(text, _CARD, _is_card, "CARD")
     yield from (Found(*found.span(), "ACCOUNT") for found in _SSN.finditer(text) if ssn.is_valid(found[0]))
-    for region in regions:
-        for phone in phonenumbers.PhoneNumberMatcher(text, region):
-            yield Found(phone.start, phone.end, "PHONE")
+    phones = [phone for region in regions for phone in phonenumbers.PhoneNumberMatcher(text, region)]
+    yield from (Found(phone.start, phone.end, "PHONE") for phone in phones)
+    starts = {phone.start for phone in phones}
+    yield from (Found(*found.span(), "PHONE") for found in _PHONE.finditer(text) if found.start() not in starts)
     for kind, pattern in _ANNOUNCED.items():
         yield from (Found(*found.span(1), kind) for found in pattern.finditer(text) if not _DATE.match(found[1]))
 

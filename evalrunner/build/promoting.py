@@ -8,6 +8,7 @@ from evalrunner.build.case_edits import changing, entry_of
 from evalrunner.build.case_files import case_lines
 from evalrunner.build.redaction import Redactor
 from evalrunner.build.transcripts import conversation_in, history, reply_points, takes_tools
+from evalrunner.cases import message_text
 from evalrunner.config import Eval, load_eval
 from evalrunner.config.editing import with_case_entry
 from evalrunner.errors import InputError, Problem, did_you_mean
@@ -84,12 +85,13 @@ def _names_files(case: Case) -> bool:
     return bool(case.workspace or case.attachments or any(spec.keys() & {"function", "run"} for spec in case.graders))
 
 
-def _unanswered(case: Case, columns: Sequence[str], target: Eval) -> list[Json] | None:
+def _unanswered(case: Case, columns: Sequence[str], target: Eval) -> list[Json] | str | None:
     """A recorded conversation, up to the last thing that the user said and the target can be shown."""
     app = target.variants[0].app
     for messages in filter(None, (conversation_in(case.vars.get(column)) for column in columns)):
         if points := reply_points(messages, with_tools=takes_tools(app)):
-            return history(messages, points[-1], with_system=not app.get("system"))
+            asked = history(messages, points[-1], with_system=not app.get("system"))
+            return asked if len(asked) > 1 else message_text(asked[0])  # a plain text suits any app
     return None
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evalrunner.build.approvals import Approvals, approve, read_approvals, review_status
-from evalrunner.build.case_edits import edit_cases, is_reason
+from evalrunner.build.case_edits import Edits, edit_cases, is_reason
 from evalrunner.build.exports import read_export
-from evalrunner.config import Eval, load_eval
-from evalrunner.errors import Problem
-from evalrunner.records import Case, Json
+from evalrunner.config import Eval, load_document, load_eval
+from evalrunner.errors import Problem, did_you_mean
+from evalrunner.records import Case, Json, as_text
 from evalrunner.report.review import write_case_review
 from evalrunner.run import REPORTS
 from evalrunner.store import safe_name
@@ -52,7 +52,9 @@ def import_decisions(eval_file: Path, export: Path, by_model: bool) -> Outcome:
     current = _current(read_export(export, Decision, "an eval's review page"), evaluation, outcome.unapplied)
     cases = {case.id: case for case in evaluation.cases}
     edits = {name: _edits(decision, cases[name], by_model) for name, decision in current.items()}
-    evaluation, refused = edit_cases(eval_file, evaluation, edits)
+    mistyped = _unknown_labels(eval_file, edits)
+    evaluation, refused = edit_cases(eval_file, evaluation, {name: edits[name] for name in edits.keys() - mistyped})
+    refused |= mistyped
     outcome.unapplied += dict.fromkeys(refused.values())
     made = [decision for name, decision in current.items() if name not in refused]
     approved = [decision.case_id for decision in made if decision.decision == "approve"]
@@ -88,6 +90,19 @@ def _applies(decision: Decision, case: Case, evaluation: Eval, approvals: Approv
     is_correction = (decision.input, decision.expected) != (None, None)
     was_imported = approvals.standing(case.id, case_hash).startswith("approved") and not _edits(decision, case, False)
     return decision.hash == case_hash or (is_correction and was_imported)
+
+
+def _unknown_labels(eval_file: Path, edits: Edits) -> dict[str, Problem]:
+    """Where a grader lists its labels, any other would stop every run."""
+    problems = {}
+    for spec in load_document(eval_file, "eval").data.get("graders", ()):
+        labels = [as_text(label) for label in spec.get("labels", ()) if spec.keys().isdisjoint({"value", "column"})]
+        for name, edit in edits.items():
+            text = as_text(edit.get("expected")).strip()
+            if labels and text and text.casefold() not in map(str.casefold, labels):
+                cause = f'the correction of {name}, "{text}", is not one of the labels'
+                problems[name] = Problem(str(eval_file), cause, did_you_mean(text, labels))
+    return problems
 
 
 def _edits(decision: Decision, case: Case, by_model: bool) -> Json:

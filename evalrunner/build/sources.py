@@ -13,17 +13,7 @@ from evalrunner.records import Case, Json, as_text
 
 USUAL_COLUMNS = {
     "input": ("input", "question", "prompt", "query", "text", "message", "body", "description", "content", "subject"),
-    "expected": (
-        "expected",
-        "expected_output",
-        "expected_answer",
-        "expected_actions",
-        "label",
-        "category",
-        "intent",
-        "target",
-        "ideal",
-    ),
+    "expected": ("expected", "expected_output", "expected_answer", "label", "category", "intent", "target", "ideal"),
     "output": ("output", "response", "reply", "completion", "answer"),
     "tags": ("tags", "tag", "topic", "type"),
 }
@@ -43,11 +33,13 @@ class Reading:
     seed: int
 
 
-def guess_column(role: str, rows: Sequence[Row], source: str) -> str | None:
+def guess_column(role: str, rows: Sequence[Row], source: str, app: Json) -> str | None:
     names = {column_key(name): name for name in column_names(rows)}
     usual = USUAL_COLUMNS[role]
     if role == "expected" and source == "written":  # in a log, `answer` is what the app said, right or wrong
         usual += ("answer",)
+    if role == "expected" and app["type"] == "recorded":  # they span a conversation, and one reply cannot meet them
+        usual += ("expected_actions", "expected_calls")
     guesses = [names[name] for name in usual if name in names]
     if role == "input" and "input" not in names:
         guesses = [name for name in names.values() if holds_transcripts(rows, name)] + guesses

@@ -11,6 +11,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 Splice = tuple[int, int, str]  # a stretch of the text, and what takes its place
 
 REMOVE: Any = object()
+_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # the one that reads our files: it accepts more
 _LINE_END = re.compile(r"\r?\n")
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z_][\w./-]*")
 
@@ -56,7 +57,7 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
 
 
 def _root(text: str) -> Node:
-    root = yaml.compose(text, yaml.BaseLoader)
+    root = yaml.compose(text, _PARSER)
     assert root, "the document has been read already, and is not empty"
     return root
 

@@ -10,7 +10,7 @@ cases:
     tags: [billing]
     source: synthetic                   # production, ticket, written or synthetic
     reason: A duplicate charge must reach billing at once
-  - {id: invoice, input: Where can I download my invoice?, expected: billing, source: synthetic}
+  - {id: invoice, input: "Where can I download my invoice?", expected: billing, source: synthetic}
   - {id: locked-out, input: My password no longer works, expected: account, source: synthetic}
   - {id: close, input: Please delete my profile, expected: account, source: synthetic}
   - {id: late, input: The parcel is a week late, expected: shipping, source: synthetic}

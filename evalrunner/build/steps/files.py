@@ -46,14 +46,14 @@ def take_files(session: Session) -> None:
             raise refusal(f"{path} has no rows")
         return path, rows
 
-    tables: list[Table] = [
-        (source, *table) for flag, (source, asked) in _SOURCES.items() for table in talk.answers(flag, asked, read)
+    tables = [
+        (source, path, rows)
+        for flag, (source, question) in _SOURCES.items()
+        for path, rows in talk.answers(flag, question, read)
     ]
     _refuse_unknown_columns(talk, tables)
-    if not tables and (
-        session.progress.app["type"] == "recorded"
-        or not (talk.can_ask or talk.given("case") or talk.given("no_action"))
-    ):
+    may_type = talk.can_ask or talk.given("case") or talk.given("no_action")
+    if not tables and (session.progress.app["type"] == "recorded" or not may_type):
         raise refusal("there are no cases to build from", "give --production, --tickets, --written or --case")
     session.progress.labels, session.progress.delete_by = [], None
     if any(source != "written" for source, *_ in tables):
@@ -123,7 +123,7 @@ def _explained(draft: Json, reason: str, has_labels: bool) -> Json:
 def _reading(session: Session, source: str, rows: list[Row]) -> Reading:
     talk, app, names = session.talk, session.progress.app, column_names(rows)
     roles = [role for role in _ROLES if role != "output" or app["type"] == "recorded"]
-    columns = {role: column for role in roles if (column := _column(talk, role, rows, source))}
+    columns = {role: column for role in roles if (column := _column(session, role, rows, source))}
     others = [name for name in names if name not in columns.values()]
     dropped = _named(talk.given("drop"), names)
     if others and source != "written" and talk.can_ask and not talk.given("drop"):
@@ -136,8 +136,8 @@ def _reading(session: Session, source: str, rows: list[Row]) -> Reading:
     return Reading(source, columns, frozenset(dropped), app, replay, talk.given("seed") or 0)
 
 
-def _column(talk: Dialogue, role: str, rows: list[Row], source: str) -> str | None:
-    names, guess = column_names(rows), guess_column(role, rows, source)
+def _column(session: Session, role: str, rows: list[Row], source: str) -> str | None:
+    talk, names, guess = session.talk, column_names(rows), guess_column(role, rows, source, session.progress.app)
     if named := _named(talk.given(role), names):
         return named[0]
     if role != "input" and _NONE in (talk.given(role) or ()):

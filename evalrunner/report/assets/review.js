@@ -35,12 +35,14 @@ function startReview(page) {
     items,
     decisions: items.map(load),
     index: 0,
+    latest: null, // the index of the last decision
     get item() { return items[this.index]; },
     get decision() { return this.decisions[this.index]; },
     get article() { return articles[this.index]; },
 
     decide(decision) {
       this.decisions[this.index] = decision;
+      this.latest = this.index;
       store(this.item, decision);
       page.paint(this.article, this.item, decision);
       count();
@@ -65,7 +67,12 @@ function startReview(page) {
 
     advance() {
       const next = this.nextOpen();
-      this.select(next >= 0 ? next : this.index);
+      this.select(next >= 0 ? next : this.index + 1);
+    },
+
+    // A decision moves on to an open item, so from there Undo means the decision just made.
+    backToLatest() {
+      if (this.latest !== null && page.isOpen(this.item, this.decision)) this.select(this.latest);
     },
 
     start() {

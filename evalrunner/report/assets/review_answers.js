@@ -7,6 +7,7 @@ const review = startReview({
     f: () => label("fail"),
     c: () => byId("note").focus(),
     u() {
+      review.backToLatest();
       const { label, ...kept } = review.decision;
       review.decide(kept);
       showVerdict();

@@ -22,7 +22,10 @@ const review = startReview({
     t: () => edit("tags"),
     e: () => edit("expected"),
     i: () => edit("input"),
-    u: () => review.decide({}),
+    u() {
+      review.backToLatest();
+      review.decide({});
+    },
   },
   isOpen: (item, decision) => !decision.decision && !item.settled,
   onSelect: closeEditor,

@@ -1,0 +1,244 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import yaml
+
+from evalrunner.cli import build_command
+from evalrunner.config import load_eval
+from tests.fake_api import http_error, system_text
+
+DATA = Path(__file__).parents[1] / "data"
+BANKING, AIRLINE = DATA / "banking77/test.csv", DATA / "tau-bench/gpt-4o-airline-transcripts.jsonl"
+TICKETS = """
+    id,text,category,contact
+    1,Charged twice on 4111 1111 1111 1111,billing,jo@example.com
+    2,Refund me or call (415) 555-2671,billing,al@example.com
+    3,Where is my parcel?,shipping,jo@example.com
+    4,where is my parcel,shipping,
+    5,The box came empty,shipping,
+"""
+CLAUDE = ("--about", "Routes tickets", "--app", "claude", "--model", "claude-haiku-5-5")
+FROM_TICKETS = ("--tickets", "tickets.csv", "--retention", "30")
+
+
+def helpful(body):
+    """A model that does whatever job it is given."""
+    match body.get("output_config", {}).get("format", {}).get("schema", {}).get("required"):
+        case None:
+            return "billing"
+        case ["claims"]:
+            return {"claims": ["Asks who the customer is"]}
+        case ["cases"]:
+            case = {"tag": "fees", "reason": "No case has a fee", "should_act": True}
+            return {
+                "cases": [
+                    case | {"input": "Why this fee?", "expected": "billing"},
+                    case | {"input": "Hi", "expected": "made up"},
+                ]
+            }
+        case claims:
+            return {claim: {"evidence": "It does.", "holds": True} for claim in claims}
+
+
+@pytest.fixture
+def tickets(write):
+    write("tickets.csv", TICKETS)
+
+
+@pytest.fixture
+def model(api):
+    api.reply = helpful
+    return api
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    monkeypatch.setattr(build_command, "on_terminal", lambda: True)
+
+
+def summary():
+    (path,) = Path("reports").glob("*/*/summary.json")
+    return json.loads(path.read_bytes())
+
+
+def everything_written():
+    return "".join(
+        path.read_text("utf-8") for top in ("e", "reports") for path in Path(top).rglob("*") if path.is_file()
+    )
+
+
+def test_banking77_reaches_a_baseline_with_no_key(evalrunner, write):
+    write("app.py", "def route(input):\n    return 'card_arrival'\n")
+
+    app = ("--about", "Finds the intent", "--app", "python", "--call", "app.py:route")
+    result = evalrunner("build", "e", *app, "--production", BANKING, "--retention", "unlimited", "--sample", 154, "-y")
+
+    assert result.exit_code == 0
+    assert "95% interval" in result.stdout
+    evaluation = load_eval(Path("e/eval.yaml"))
+    per_label = Counter(case.expected for case in evaluation.cases)
+    assert len(per_label) == 77
+    assert max(per_label.values()) <= 3
+    assert all(case.source == "production" and case.tags and case.reason for case in evaluation.cases)
+    assert summary()["variants"][0]["score"] == pytest.approx(per_label["card_arrival"] / len(evaluation.cases))
+    assert json.loads(evalrunner("check", "e/eval.yaml", "--json").stdout)["review"]["approved"] == 0
+
+
+def test_recorded_transcripts_are_graded_by_their_tool_calls_with_no_key(evalrunner):
+    result = evalrunner(
+        "build", "e", "--about", "Airline", "--app", "recorded", "--production", AIRLINE, "--retention", 7, "-y"
+    )
+
+    assert "Proposed: tool_calls" in result.stderr
+    assert summary()["variants"][0]["trials"] | {"graded": 5, "passed": 2} == summary()["variants"][0]["trials"]
+    assert "@example.com" in AIRLINE.read_text("utf-8")
+    assert "@example.com" not in everything_written()
+
+
+@pytest.mark.parametrize("with_tools", [False, True])
+def test_transcripts_become_histories_for_a_model_to_continue(evalrunner, model, write, with_tools):
+    write(
+        "tools.json", [{"type": "function", "function": {"name": "get_user_details", "parameters": {"type": "object"}}}]
+    )
+    tools = ("--tools", "tools.json") if with_tools else ()
+
+    result = evalrunner("build", "e", *CLAUDE, *tools, "--production", AIRLINE, "--retention", 7, "-y")
+
+    assert result.exit_code == 0
+    evaluation = load_eval(Path("e/eval.yaml"))
+    assert all(case.input[-1]["role"] == "user" and case.expected is None for case in evaluation.cases)
+    assert ("tool_use" in json.dumps([case.input for case in evaluation.cases])) == with_tools
+    assert evaluation.settings["graders"][0]["rubric"][0]["claim"] == "Asks who the customer is"
+    answers = [body for body in model.requests if body["model"] == "claude-haiku-5-5"]
+    assert len(answers) == 5  # the baseline does not buy the handful again
+    assert system_text(answers[0]).startswith("# Airline Agent Policy")
+
+
+def test_personal_data_is_neither_written_nor_sent(evalrunner, model, tickets, write):
+    write("docs/faq.md", "Fees are explained by boss@example.com")
+    write("docs/.env", "DATABASE=never-sent")
+    more = (
+        "--case",
+        "I am Jo Bloggs, bo@example.com",
+        "billing",
+        "--redact",
+        "Jo Bloggs",
+        "--synthesise",
+        2,
+        "--docs",
+        "docs",
+    )
+
+    assert evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, *more, "--yes").exit_code == 0
+
+    seen = everything_written() + json.dumps(model.requests)
+    assert [text for text in ("@example.com", "4111 1111", "555-2671", "Bloggs", "never-sent") if text in seen] == []
+    assert "Fees are explained by [EMAIL_" in seen
+    cases = {case.id: case for case in load_eval(Path("e/eval.yaml")).cases}
+    assert cases["1"].vars["contact"] == cases["3"].vars["contact"] != cases["2"].vars["contact"]
+    assert "4" not in cases
+    assert [case.source for case in cases.values()] == ["ticket"] * 4 + ["written", "synthetic"]
+    assert "cases.jsonl" in Path("e/.gitignore").read_text("utf-8")
+
+
+def test_with_no_terminal_it_names_the_missing_option_and_pauses_for_approval(evalrunner, model, tickets):
+    assert "--about" in evalrunner("build", "e").stderr
+    unasked = evalrunner("build", "e", *CLAUDE, "--tickets", "tickets.csv")
+    assert (unasked.exit_code, "--retention" in unasked.stderr, Path("e/cases.jsonl").exists()) == (2, True, False)
+
+    waiting = evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, "--repeats", 2)
+    assert (waiting.exit_code, model.requests) == (3, [])
+    assert "Where is my parcel?  ->  shipping" in waiting.stderr
+
+    assert evalrunner("build", "e", "--yes").exit_code == 0
+    assert summary()["variants"][0]["trials"]["graded"] == 8
+    assert "is built" in evalrunner("build", "e", "--yes").stderr
+    assert len(model.requests) == 8
+
+
+def test_an_option_for_a_finished_step_is_refused_until_the_step_is_redone(evalrunner, tickets):
+    evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, "--until", "cases")
+
+    late = evalrunner("build", "e", *FROM_TICKETS, "--drop", "contact", "--until", "cases")
+    assert (late.exit_code, "--redo cases" in late.stderr) == (2, True)
+
+    assert (
+        evalrunner("build", "e", *FROM_TICKETS, "--drop", "contact", "--until", "cases", "--redo", "cases").exit_code
+        == 0
+    )
+    assert "contact" not in Path("e/cases.jsonl").read_text("utf-8")
+
+
+def test_a_baseline_cut_short_goes_on_without_buying_anything_twice(evalrunner, model):
+    cases = [word for n in range(8) for word in ("--case", f"question{n}", "billing")]
+    model.reply = lambda body: "billing" if len(model.requests) <= 5 else http_error(400)
+    assert evalrunner("build", "e", *CLAUDE, *cases, "-y").exit_code == 3
+
+    model.reply = helpful
+    assert evalrunner("build", "e", "-y").exit_code == 0
+
+    assert len(model.requests) == 5 + 3 + 3
+    assert summary()["variants"][0]["score"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--tickets", "tickets.csv", "--retention", "0"), "may not be kept"),
+        (("--tickets", "tickets.csv", "--retention", "soon"), "is not a number"),
+        ((*FROM_TICKETS, "--input", "txet"), 'did you mean "text"'),
+        ((*FROM_TICKETS, "--redact", "("), "not a regular expression"),
+        ((*FROM_TICKETS, "--call", "app.py:f"), "no use for this"),
+        ((), "no cases to build from"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_no_case(evalrunner, tickets, options, message):
+    result = evalrunner("build", "e", *CLAUDE, *options, "-y")
+
+    assert (result.exit_code, Path("e/cases.jsonl").exists()) == (2, False)
+    assert message in result.stderr
+
+
+def test_build_leaves_another_eval_alone(evalrunner, write, tickets):
+    write("e/eval.yaml", "mine")
+
+    assert evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, "--redo", "app", "-y").exit_code == 2
+    assert everything_written() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("answers", "grader"),
+    [
+        (("12", "3.5"), "number"),
+        (('{"a": 1}', '{"a": 2}'), "json"),
+        (("Paris", "New York"), "contains"),
+        (("Paris", ""), "judge"),
+        (("It depends on how the seller shipped it.", "No"), "judge"),
+    ],
+)
+def test_the_cheapest_grader_that_fits_is_proposed(evalrunner, answers, grader):
+    cases = ("--case", "first", answers[0], "--case", "second", answers[1], "--synthesise", 3)
+
+    result = evalrunner("build", "e", *CLAUDE, *cases, "-y", "--until", "grader")
+
+    assert f"Proposed: {grader}," in result.stderr
+    assert "No cases are synthesised, since ANTHROPIC_API_KEY is not set" in result.stderr
+    assert ("give each with --claim" in result.stderr) == (grader == "judge")
+
+
+def test_on_a_terminal_it_asks_stops_goes_on_and_records_the_approval(evalrunner, model, tickets, terminal):
+    app = ["Routes tickets", "clod", "claude", "claude-haiku-5-5", "", ""]
+    files = ["", "tickets.csv", "", "", "unlimited", "", "", "", "", "contact", ""]
+    typed = ["Stop billing me", "billing", "", "", "Nice weather", "none", "", "Small talk", ""]
+    cut_off = evalrunner("build", "e", input="\n".join([*app, *files, *typed, "0", ""]))
+    assert cut_off.exit_code == 130
+
+    rest = ["1", "", "y", "y", "exact", "y", "n", "y", ""]  # drop one, and change the grader after the handful
+    assert evalrunner("build", "e", input="\n".join(rest)).exit_code == 0
+
+    assert yaml.safe_load(Path("e/eval.yaml").read_bytes())["graders"] == [{"type": "exact"}]
+    checked = json.loads(evalrunner("check", "e/eval.yaml", "--json").stdout)
+    assert (checked["cases"], checked["review"]["unreviewed"], checked["tags"]["no-action"]) == (5, 0, 1)
+    assert len(model.requests) == 5

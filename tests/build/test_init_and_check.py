@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.fake_api import http_error, last_user_text, system_text
+
+
+def test_the_scaffold_runs_with_no_key_and_both_files_validate(evalrunner):
+    assert evalrunner("init", "my eval: 1").exit_code == 0
+
+    summary = json.loads(evalrunner("run", "my eval: 1/eval.yaml", "--json").stdout)
+
+    assert summary["name"] == "my eval: 1"
+    assert summary["variants"][0]["trials"]["graded"] == 8
+    assert 0 < summary["variants"][0]["score"] < 1
+    assert evalrunner("check", "my eval: 1/hillclimb.yaml").exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["eval", "hillclimb"])
+def test_an_editor_finds_the_schema_beside_the_file(evalrunner, name):
+    evalrunner("init", "e")
+
+    reference = Path(f"e/{name}.yaml").read_text("utf-8").splitlines()[0].partition("$schema=")[2]
+
+    assert not Path(reference).is_absolute()
+    assert "properties" in json.loads(Path("e", reference).read_bytes())
+
+
+def test_init_overwrites_nothing(evalrunner, write):
+    mine = write("e/app.py", "mine")
+
+    result = evalrunner("init", "e")
+
+    assert result.exit_code == 2
+    assert list(Path("e").iterdir()) == [Path("e/app.py")]
+    assert mine.read_text("utf-8") == "mine"
+
+
+def test_check_lists_what_changed_since_a_run_and_the_mix(evalrunner, write_eval, run):
+    def case(name, **more):
+        return {"id": name, "input": name, "expected": "x", "output": "x", "source": "ticket"} | more
+
+    write_eval([case(name) for name in "abcd"], app={"type": "recorded"})
+    run()
+    now = [case("a", tags=["t"]), case("b", expected="y"), case("c", retired="old"), case("e", source="synthetic")]
+    write_eval(now, app={"type": "recorded"}, graders=[{"type": "exact", "case_sensitive": False}])
+
+    result = json.loads(evalrunner("check", "eval.yaml", "--since", "out", "--json").stdout)
+
+    changes = {"added": ["e"], "changed": ["b"], "retired": ["c"], "removed": ["d"], "graders_changed": ["exact"]}
+    assert result["since"] == {"run_dir": "out"} | changes
+    assert (result["sources"], result["tags"]) == ({"ticket": 2, "synthetic": 1}, {"t": 1})
+    assert "1 retired: c" in evalrunner("check", "eval.yaml", "--since", "out").stdout
+
+
+def opinion(ambiguous=False, unfair=False):
+    return {name: {"evidence": f"why {name}", "holds": holds} for name, holds in locals().items()}
+
+
+def test_only_an_audit_calls_a_model_and_a_case_it_could_not_read_is_not_called_sound(evalrunner, write_eval, api):
+    write_eval({"2+2": "4", "a big number": "7", "lost": "1"}, app={"type": "claude", "system": "Do sums."})
+    api.script({"2+2": opinion(), "a big number": opinion(ambiguous=True), "lost": http_error(400)})
+    assert evalrunner("check", "eval.yaml").exit_code == 0
+    assert api.requests == []
+
+    result = evalrunner("check", "eval.yaml", "--audit", "claude-opus-5-6")
+
+    assert "1 of 2 cases questioned" in result.stdout
+    assert "a big number [ambiguous_case]: why ambiguous" in result.stdout
+    assert "1 not read: lost" in result.stdout
+    assert result.exit_code == 3
+    assert all("Do sums." in system_text(body) and "<expected>" in last_user_text(body) for body in api.requests)
