@@ -84,8 +84,12 @@ class Answerer:
         )
         if case.attachments:
             task.files = [self.context.folder / path for path in case.attachments]
-            task.attachments = [self._block(path) for path in task.files]
+            task.attachments = self.keep_attachments(case)
         return task
+
+    def keep_attachments(self, case: Case) -> list[Json]:
+        """Copy them into the run's folder, and return the content blocks that stand for them."""
+        return [self._block(self.context.folder / path) for path in case.attachments]
 
     def _block(self, path: Path) -> Json:
         if str(path) not in self._blocks:

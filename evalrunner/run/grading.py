@@ -26,6 +26,13 @@ def errored(transcript: Transcript) -> Trial:
     return _trial(transcript, "errored", error=transcript.error)
 
 
+def ungraded(transcript: Transcript, earlier: Trial | None, error: str) -> Trial:
+    """For a try at grading that came to nothing. What an `earlier` one bought is kept."""
+    if earlier is None:
+        return _graded(transcript, (), error=error)
+    return _graded(transcript, earlier.grades, earlier.second_grades, earlier.judge_cost_usd, error)
+
+
 async def grade(panel: Panel, case: Case, transcript: Transcript, earlier: Trial | None, twice: bool) -> Trial:
     """What an `earlier` try at grading this transcript bought is kept, and what it cost still counts."""
     kept = [grade for grade in earlier.grades if grade.error is None] if earlier else []

@@ -12,9 +12,9 @@ from evalrunner.llm import Gateway
 from evalrunner.records import Case, Key, Transcript, Trial, key_of, total
 from evalrunner.run import plan
 from evalrunner.run.answering import CutShort
-from evalrunner.run.bench import Bench, Options, open_bench
+from evalrunner.run.bench import Bench, Crew, Options, open_bench
 from evalrunner.run.folder import begin, describe, refuse_foreign, relative
-from evalrunner.run.grading import errored, grade, settle
+from evalrunner.run.grading import errored, settle
 from evalrunner.run.identity import Identities
 from evalrunner.run.preflight import distinct_panels, endpoints, preflight
 from evalrunner.run.regrade import Regradable
@@ -32,6 +32,7 @@ class Runner:
     folder: Path
     manifest: Manifest
     bench: Bench
+    crew: Crew
     widths: Widths
     identities: Identities | None  # None when regrading, which calls no app
     earlier: Reusable | Regradable | None
@@ -78,7 +79,7 @@ class Runner:
         transcript = self.earlier.find(key, request) if self.earlier else None
         if transcript is None and self.identities:
             try:
-                transcript = _after(failed, await self.bench.answerer.answer(key, case, request))
+                transcript = _after(failed, await self.crew.answer(key, case, request))
             except CutShort as cut:
                 assert isinstance(cut.row, Transcript)
                 self.transcripts.append(unfinished := _after(failed, cut.row))
@@ -91,7 +92,7 @@ class Runner:
     async def _grade(self, case: Case, transcript: Transcript) -> None:
         key = key_of(transcript)
         try:
-            self._finish(await grade(self.bench.panel, case, transcript, self.trials.get(key), key in self._twice))
+            self._finish(await self.crew.grade(case, transcript, self.trials.get(key), key in self._twice))
         except CutShort as cut:
             assert isinstance(cut.row, Trial)
             self._finish(cut.row)
@@ -139,13 +140,18 @@ async def open_runner(
         for endpoint in endpoints(evaluation, bench):
             llm.check_credentials(endpoint)
         SECRETS.spare(lambda: repr([folder.absolute(), manifest, evaluation.cases]))
+        crew: Crew = bench
+        widths = _widths(evaluation, bench, llm)
+        if options.ray:
+            from evalrunner.run.cluster import open_cluster
+
+            crew, widths = await stack.enter_async_context(open_cluster(evaluation, folder, bench, widths, options))
         stack.enter_context(locked(folder))
         manifest = begin(folder, manifest, evaluation.cases, allow_changes=options.allow_changes)
         if earlier:
             copy_attachments(earlier.run.folder, folder)
         journals = [stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS)]
-        widths = _widths(evaluation, bench, llm)
-        yield Runner(evaluation, folder, manifest, bench, widths, identities, earlier, *journals)
+        yield Runner(evaluation, folder, manifest, bench, crew, widths, identities, earlier, *journals)
 
 
 def _widths(evaluation: Eval, bench: Bench, llm: Gateway) -> Widths:

@@ -1,0 +1,68 @@
+"""A node's copy of the driver's files."""
+
+import os
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evalrunner.run.cluster.shipment import Parcel
+
+
+@dataclass
+class Mirror:
+    folder: Path  # stands for the top of the driver's disk, so relative paths lead to the same places
+    _links: list[Path] = field(default_factory=list)
+
+    def place_of(self, path: Path | str) -> Path:
+        return self.folder.joinpath(*Path(path).parts[1:])
+
+    def in_users_terms(self, text: str) -> str:
+        return text.replace(str(self.folder), "")
+
+    def unpack(self, parcel: Parcel) -> None:
+        """Links go first and come back last, so that nothing is written through one into the node's own files."""
+        while self._links:
+            self._links.pop().unlink(missing_ok=True)
+        for path in [*parcel.removed, *parcel.files, *parcel.links]:
+            _remove(self.place_of(path))
+        for path in parcel.folders:
+            self.place_of(path).mkdir(parents=True, exist_ok=True)
+        for path, (content, mode) in parcel.files.items():
+            _write(self.place_of(path), content, mode)
+        for path, target in parcel.links.items():
+            is_copied = os.path.isabs(target) and (target in parcel.links or self.place_of(target).exists())
+            self._link(self.place_of(path), self.place_of(target) if is_copied else Path(target))
+        for path in parcel.borrowed:
+            self._borrow(Path(path))
+
+    def _borrow(self, path: Path) -> None:
+        place = self.place_of(path)
+        if not os.path.exists(path) or place.is_symlink():
+            return
+        if place.is_dir():  # an ignored folder, of which something had to be sent
+            for inner in path.iterdir():
+                if inner.name != "__pycache__":
+                    self._borrow(inner)
+        elif not place.exists():
+            self._link(place, path)
+
+    def _link(self, place: Path, target: Path) -> None:
+        if place.parent.resolve() == place.parent:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(target)
+            self._links.append(place)
+
+
+def _write(place: Path, content: bytes, mode: int) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    place.write_bytes(content)
+    place.chmod(mode)
+
+
+def _remove(place: Path) -> None:
+    if place.is_dir() and not place.is_symlink():
+        shutil.rmtree(place)
+    elif os.path.lexists(place):
+        place.unlink()
+        if place.suffix == ".py":  # Python's own test for a stale cache can miss a quick edit
+            shutil.rmtree(place.parent / "__pycache__", ignore_errors=True)

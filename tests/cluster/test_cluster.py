@@ -1,0 +1,219 @@
+"""The command line against two real nodes. Each driver is a process of its own, as Ray connects once a process."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests.cluster.nodes import LocalCluster, wait_for
+from tests.fake_api import KEY, last_user_text, tool_call
+from tests.reading import lines, results, transcripts
+
+pytest.importorskip("ray")
+pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="Ray clusters need Linux"), pytest.mark.timeout(240)]
+
+HOLDS = {"claim_1": {"evidence": "it says so", "holds": True}}
+JUDGE = {"type": "judge", "model": "claude-sonnet-5-6", "rubric": ["It answers"]}
+
+
+@pytest.fixture(scope="module")
+def two_nodes():
+    with tempfile.TemporaryDirectory(prefix="ray") as folder:  # short, as the paths of Ray's sockets must be
+        cluster = LocalCluster(Path(folder))
+        try:
+            cluster.start("head")
+            yield cluster
+        finally:
+            cluster.close()
+
+
+@pytest.fixture
+def cluster(two_nodes):
+    if "second" not in two_nodes.nodes:
+        two_nodes.start("second")
+    return two_nodes
+
+
+@pytest.fixture
+def start(cluster, monkeypatch):
+    started = []
+    for name, value in cluster.access.items():
+        monkeypatch.setenv(name, value)
+
+    def start(*args):
+        argv = [sys.executable, "-m", "evalrunner", *args, "--out", "out", "--json", "--ray", cluster.address]
+        started.append(subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8"))
+        return started[-1]
+
+    yield start
+    for driver in started:
+        driver.kill()
+        driver.communicate()
+
+
+def finish(driver, code=0):
+    stdout, stderr = driver.communicate()
+    assert driver.returncode == code, stderr
+    assert "Traceback" not in stderr
+    return json.loads(stdout or "null"), stderr
+
+
+def test_nodes_work_on_a_copy_with_the_drivers_variables_and_one_budget(write, write_eval, start, monkeypatch):
+    subprocess.run(["git", "init", "-q"], check=True)
+    write(".gitignore", "settings.env\nlarge/\n")
+    write("settings.env", "FROM_FILE=f\n")
+    write("large/weights.txt", "w")
+    write("src/library.py", "")
+    write(
+        "evals/app.py",
+        """
+        import os, pathlib, library
+        from evalrunner import Reply
+
+        def answer(input):
+            weights = pathlib.Path("../large/weights.txt")
+            seen = {name: os.environ.get(name) for name in ("NODE", "FROM_FILE", "GIVEN", "ANTHROPIC_API_KEY")}
+            seen |= {"app": __file__, "library": library.__file__, "weights": str(weights.resolve(strict=True))}
+            return Reply(seen, cost_usd=1.0)
+        """,
+    )
+    monkeypatch.setenv("ODD", "${a}")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("PYTHONPATH", str(Path("src").absolute()))  # as an editable install would have it
+    app = {"type": "python", "function": "app.py:answer", "env_file": "../settings.env", "env": {"GIVEN": "${ODD}"}}
+    cases = {f"case {n}": "app.py" for n in range(30)}
+    write_eval(cases, "evals/eval.yaml", app=app, graders=[{"type": "contains"}], limits={"budget_usd": 12.5})
+
+    summary, stderr = finish(start("run", "evals/eval.yaml"), code=3)
+
+    seen = [row["output"] for row in transcripts().values()]
+    assert "the budget of $12.5 is reached" in stderr
+    assert len(seen) == summary["variants"][0]["cost_usd"] == 12
+    assert {row["NODE"] for row in seen} == {"head", "second"}
+    for row in seen:
+        assert (row["FROM_FILE"], row["GIVEN"], row["ANTHROPIC_API_KEY"]) == ("f", "${a}", None)
+        assert not any(Path(row[name]).is_relative_to(Path.cwd()) for name in ("app", "library"))
+        assert Path(row["weights"]).is_relative_to(Path.cwd())
+
+
+def test_losing_a_node_changes_no_result_and_buys_nothing_twice(write, write_eval, start, run, api, cluster):
+    write("tools.py", "def double(n):\n    return 2 * int(n)\n")
+    write("check.py", "def is_short(output):\n    return len(output) < 2\n")
+    schema = {"type": "object", "properties": {"n": {"type": "string"}}}
+    tools = [{"name": "double", "description": "Doubles", "input_schema": schema, "function": "tools.py:double"}]
+    graders = [{"type": "exact"}, {"type": "python", "function": "check.py:is_short"}, JUDGE]
+    cases = {str(n): str(2 * n) for n in range(16)}
+    write_eval(cases, app={"type": "claude", "tools": tools}, graders=graders, limits={"concurrency": 4}, grade_twice=0)
+    waiting = []
+
+    def reply(body):
+        if body["model"] == JUDGE["model"]:
+            return HOLDS
+        if len(body["messages"]) == 1:
+            return tool_call("double", n=last_user_text(body))
+        waiting.append(body)
+        return last_user_text(body)
+
+    api.reply = reply
+    assert run(out="local").exit_code == 0
+    bought_locally = len(api.requests)
+    waiting.clear()
+    api.latency_s = 0.3
+
+    driver = start("run", "eval.yaml")
+    wait_for(lambda: len(waiting) >= 6 or driver.poll() is not None)
+    cluster.kill("second")
+    summary, stderr = finish(driver)
+
+    def outcomes(folder):
+        fields = ("case_id", "status", "score", "grades", "usage", "attempts", "cost_usd", "judge_cost_usd")
+        return Counter(json.dumps([row.get(name) for name in fields]) for row in lines(f"{folder}/results.jsonl"))
+
+    assert "lost the node" in stderr
+    assert outcomes("out") == outcomes("local")
+    assert len(lines("out/transcripts.jsonl")) == summary["variants"][0]["trials"]["graded"] == 16
+    assert len(api.requests) == 2 * bought_locally
+
+
+def test_a_trial_that_kills_its_node_is_given_up_with_its_costs_counted(write, write_eval, start, api):
+    write(
+        "tools.py",
+        """
+        import os, signal
+
+        def poison():
+            os.kill(os.getppid(), signal.SIGKILL)
+        """,
+    )
+    tools = [{"name": "poison", "description": "-", "input_schema": {"type": "object"}, "function": "tools.py:poison"}]
+    write_eval({"bad": "ok", "good": "ok"}, app={"type": "claude", "tools": tools}, limits={"concurrency": 1})
+    api.script({"bad": tool_call("poison")})
+
+    finish(start("run", "eval.yaml"), code=3)
+
+    assert results()["good"]["passed"]
+    assert "lost 3 times" in results()["bad"]["error"]
+    assert results()["bad"]["cost_usd"] > 0
+    assert len(api.requests) == 2
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_a_nodes_sandbox_hides_the_answers_and_attachments_reach_judge_and_run(write, write_eval, start, api, tmp_path):
+    write("evals/cases.jsonl", [{"id": "a", "input": "-", "expected": "the key", "attachments": ["dot.png"]}])
+    write("evals/repo/start.txt", "start")
+    write("notes.txt", "in plain sight\n")
+    Image.new("RGB", (8, 8)).save("evals/dot.png")
+    subprocess.run(["git", "init", "-q"], check=True)
+    snoop = "cp start.txt made.txt; find / -name notes.txt -o -name cases.jsonl -path '*/evals/*' | grep -v ^/usr | xargs cat"
+    write_eval(
+        [{"file": "cases.jsonl"}],
+        "evals/eval.yaml",
+        app={"type": "command", "run": ["sh", "-c", snoop.replace("find /", f"find /tmp {tmp_path}")]},
+        workspace={"from": "repo", "read_only": ["..", str(tmp_path)]},
+        graders=[{"type": "command", "run": ["cmp", "start.txt", "made.txt"]}, JUDGE],
+    )
+    api.reply = HOLDS
+
+    finish(start("run", "evals/eval.yaml"))
+
+    assert results()["a"]["passed"]
+    assert "in plain sight" in transcripts()["a"]["output"]
+    assert "the key" not in transcripts()["a"]["output"]
+    assert api.requests[0]["messages"][0]["content"][0]["type"] == "image"
+    assert [path.read_bytes() for path in Path("out/attachments").iterdir()] == [Path("evals/dot.png").read_bytes()]
+
+
+def test_ctrl_c_leaves_nothing_on_the_nodes(write_eval, start, cluster):
+    copies = set(cluster.folder.glob("evalrunner-*"))
+    write_eval({"a": "", "b": ""}, app={"type": "command", "run": ["sleep", "987"]})
+    driver = start("run", "eval.yaml")
+    wait_for(lambda: len(cluster.running("sleep 987")) == 2 or driver.poll() is not None)
+    working = cluster.running("sleep 987") + cluster.running("ray::Host")
+
+    driver.send_signal(signal.SIGINT)
+
+    finish(driver, code=130)
+    assert len(working) == 4
+    wait_for(lambda: not any(process.is_running() for process in working))
+    wait_for(lambda: set(cluster.folder.glob("evalrunner-*")) <= copies)
+
+
+def test_a_node_without_evalrunner_is_named_before_anything_runs(write, write_eval, start, two_nodes, tmp_path):
+    write("broken/evalrunner.py", "raise ModuleNotFoundError(\"No module named 'evalrunner'\")")
+    write_eval({"a": "a"}, "evals/eval.yaml", app={"type": "command", "run": ["cat"]})
+    two_nodes.start("bare", PYTHONPATH=str(tmp_path / "broken"))
+    try:
+        _, stderr = finish(start("run", "evals/eval.yaml"), code=2)
+    finally:
+        two_nodes.kill("bare")
+
+    assert "on the node 127.0.0.1" in stderr
+    assert "evalrunner cannot be loaded" in stderr
+    assert not Path("out").exists()
