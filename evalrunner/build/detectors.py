@@ -33,17 +33,18 @@ _ANNOUNCED = {
 }
 _DATE = re.compile(r"\d{4}-\d\d-\d\d\b|\d\d?[.-]\d\d?[.-]\d{4}\b")
 _PLUGINS = (
-    *("aws", "azure_storage_key", "discord", "github_token", "gitlab_token", "jwt", "mailchimp", "openai"),
+    *("aws", "azure_storage_key", "discord", "github_token", "gitlab_token", "mailchimp"),
     *("pypi_token", "sendgrid", "slack", "square_oauth", "stripe", "telegram_token", "twilio"),
 )
 _REST_OF_KEY = re.compile(r"[\w+/=-]*(?:\.[\w+/=-]+)*", re.ASCII)
-# Those that detect-secrets lacks, or marks only the start of.
+# Those that detect-secrets lacks, marks only the start of, or takes quadratic time to find.
 _OTHER_KEYS = [
     re.compile(pattern)
     for pattern in (
         r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z))",
         r"(?<![\w-])((?:sk-|[sr]k_(?:test|live)_|AIza|github_pat_|hf_|npm_|whsec_)(?=[a-z_-]{0,200}[A-Z\d])[\w-]{20,})",
         r"(?i)\b(?:bearer|authorization: basic) (?=[a-z]{0,200}[^a-z\s])([\w.~+/=-]{16,})",
+        r"(?<![\w-])(eyJ[\w=-]+\.[\w=-]+(?:\.[\w=-]+)?)",
         r"://[^\s:/@]{1,100}:([^\s/@]{1,200})@",
         r"(?i)(?:password|passwd|passcode|secret|token|(?:api|access|secret)[ _-]?key)[\"']? ?(?:[:=]| is:?) ?[\"']?"
         r"(?=[^\s\"']{0,200}[\d!@$%^&*_]\w|[^\s\"']{0,200}\d)([^\s\"',;]{5,}[^\s\"',;.])",

@@ -24,7 +24,7 @@ PROGRESS, CASES = "build.yaml", "cases.jsonl"
 _OF_FILES = ("input", "expected", "output", "tags", "drop", "replay", "sample", "seed", "retention", "redact", "region")
 # Each stage in order: the step that --redo calls it, and the options that it reads.
 _STAGES = {
-    "app": ("app", ("about", "app", "call", "model", "system", "tools", "body", "answer_path")),
+    "app": ("app", ("about", "app", "call", "model", "system", "tools", "body", "answer_path", "key_env")),
     "files": ("cases", ("production", "tickets", "written", *_OF_FILES)),
     "typed": ("cases", ("case", "no_action")),
     "synthetic": ("cases", ("synthesise", "docs")),
@@ -90,7 +90,11 @@ class Session:
     def cases(self) -> list[Json]:
         """As they are on disk, with whatever the user has changed since."""
         path = self.folder / CASES
-        return [row.values for row in read_rows(path)] if path.exists() else []
+        rows = read_rows(path) if path.exists() else []
+        for place, case, _ in rows:
+            if not (isinstance(case.get("tags", []), list) and isinstance(case.get("vars", {}), dict)):
+                raise InputError(Problem(place, "`tags` must be a list, and `vars` an object", "correct this case"))
+        return [row.values for row in rows]
 
     def keep(self, cases: Sequence[Json]) -> None:
         write_file(self.folder / CASES, case_lines(cases))

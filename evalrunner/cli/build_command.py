@@ -32,6 +32,7 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--tools", type=FILE, help="claude, openai: its tools' definitions, in either API's format.")
 @click.option("--body", metavar="JSON", help='http: the request.  [default: {"input": "{{ input }}"}]')
 @click.option("--answer-path", metavar="PATH", help="http: the JSON path of the answer.")
+@click.option("--key-env", metavar="NAME", help="openai, http: the environment variable that holds its bearer token.")
 @click.option("--production", type=FILE, multiple=True, help="Production transcripts or logs.")
 @click.option("--tickets", type=FILE, multiple=True, help="Tickets and bug reports.")
 @click.option("--written", type=FILE, multiple=True, help="Cases that you wrote.")

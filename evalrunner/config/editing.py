@@ -57,7 +57,8 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
 
 
 def _root(text: str) -> Node:
-    root = yaml.compose(text, _PARSER)
+    # The parser does not count a byte order mark, which would put every position off by one.
+    root = yaml.compose(re.sub("^\ufeff", "\n", text), _PARSER)
     assert root, "the document has been read already, and is not empty"
     return root
 

@@ -201,6 +201,23 @@ def test_a_mistake_is_named_and_writes_no_case(evalrunner, tickets, options, mes
     assert message in result.stderr
 
 
+@pytest.mark.parametrize("app", ["openai", "http"])
+def test_a_served_app_is_called_with_a_key_that_is_never_written(evalrunner, model, app):
+    key, url = model.environment["OPENAI_API_KEY"], model.environment["OPENAI_BASE_URL"]
+    body = '{"model": "m", "messages": [{"role": "user", "content": "{{ input }}"}]}'
+    how = {
+        "openai": ("--call", url, "--model", "m"),
+        "http": ("--call", f"{url}/chat/completions", "--body", body, "--answer-path", "choices.0.message.content"),
+    }
+    options = ("build", "e", "--about", "Routes", "--app", app, *how[app], "--case", "Refund me", "billing", "-y")
+
+    assert evalrunner(*options, "--key-env", key).exit_code == 2
+    assert evalrunner(*options, "--key-env", "OPENAI_API_KEY").exit_code == 0
+
+    assert summary()["variants"][0]["score"] == 1
+    assert key not in everything_written()
+
+
 def test_build_leaves_another_eval_alone(evalrunner, write, tickets):
     write("e/eval.yaml", "mine")
 

@@ -6,7 +6,7 @@ import shlex
 from functools import partial
 from pathlib import Path
 
-from evalrunner.build.dialogue import existing, one_of, option, refusal
+from evalrunner.build.dialogue import Dialogue, existing, one_of, option, refusal
 from evalrunner.build.session import Session
 from evalrunner.cases import read_rows
 from evalrunner.config.variants import CHAT_APPS
@@ -15,10 +15,10 @@ from evalrunner.records import Json
 
 _KINDS = {
     "claude": ("a prompt on Claude", ("model", "system", "tools")),
-    "openai": ("a prompt on an OpenAI-compatible server", ("model", "system", "tools", "call")),
+    "openai": ("a prompt on an OpenAI-compatible server", ("model", "system", "tools", "call", "key_env")),
     "python": ("a Python function", ("model", "call")),
     "command": ("a program that reads stdin", ("model", "call")),
-    "http": ("a web service", ("model", "call", "body", "answer_path")),
+    "http": ("a web service", ("model", "call", "body", "answer_path", "key_env")),
     "recorded": ("not at all: grade the answers in your logs", ()),
 }
 
@@ -54,17 +54,37 @@ def _how_to_call(session: Session, kind: str) -> Json:
         case "command":
             return {"run": talk.answer("call", "Which command line?", parse=_argv), "cwd": session.relative(".")}
         case "http":
-            url = talk.answer("call", "Which URL?", parse=_url)
-            body = talk.answer("body", "The request's JSON body", '{"input": "{{ input }}"}', _json)
-            output = talk.answer("answer_path", "The JSON path of the answer (Enter: the whole response)", "")
-            return {"url": url, "body": body} | ({"output": output} if output else {})
+            return _service(talk)
     return {}
+
+
+def _service(talk: Dialogue) -> Json:
+    app = {
+        "url": talk.answer("call", "Which URL?", parse=_url),
+        "body": talk.answer("body", "The request's JSON body", '{"input": "{{ input }}"}', _json),
+    }
+    if output := talk.answer("answer_path", "The JSON path of the answer (Enter: the whole response)", ""):
+        app["output"] = output
+    if variable := _key_variable(talk):
+        app["headers"] = {"Authorization": f"Bearer ${{{variable}}}"}
+    return app
+
+
+def _key_variable(talk: Dialogue) -> str:
+    def parse(name: str) -> str:
+        if name and name not in os.environ:  # which also keeps a pasted key out of the files
+            raise refusal("no environment variable has that name", "give the variable's name, not the key, and set it")
+        return name
+
+    return str(talk.answer("key_env", "The environment variable with its key (Enter: it needs none)", "", parse))
 
 
 def _prompted(session: Session, kind: str) -> Json:
     talk, app = session.talk, {}
     if kind == "openai" and (url := talk.answer("call", "The server's base URL (Enter: OpenAI's)", "", _optional_url)):
         app["base_url"] = url
+    if (app or talk.given("key_env")) and (variable := _key_variable(talk)):
+        app["api_key_env"] = variable
     question = "The file with its system prompt (Enter: none yet)"
     if system := talk.answer("system", question, "", lambda text: text and existing(text)):
         app["system"] = {"file": session.relative(system)}

@@ -110,7 +110,7 @@ def _take(session: Session, source: str, path: Path, rows: list[Row]) -> list[Js
     roles = ", ".join(f"{role}: {column}" for role, column in reading.columns.items())
     skipped = f"{len(rows) - len(usable):,} incomplete, {count(len(usable) - len(distinct), 'near-duplicate')}"
     talk.say(f"Took {len(chosen):,} ({roles}; left out: {skipped})")
-    how = "One of all" if len(chosen) == len(distinct) else f"In a stratified sample of {len(chosen):,} from"
+    how = "One of the" if len(chosen) == len(distinct) else f"In a stratified sample of {len(chosen):,} from"
     reason = f"{how} {len(distinct):,} {source} records in {path.name}"
     return [session.redactor.redact(_explained(draft, reason, bool(labels))) for draft in chosen]
 
