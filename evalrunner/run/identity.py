@@ -1,10 +1,11 @@
 """What makes two runs' apps the same, for resuming and for reusing answers."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
-from evalrunner.config import Eval, read_environment, template_names
-from evalrunner.records import Case, Json, Key, Variant
+from evalrunner.config import Eval, read_environment, template_names, without_answers
+from evalrunner.records import Case, Json, Key, Variant, as_text
 from evalrunner.run.watch import Files
 from evalrunner.store import digest
 from evalrunner.store.secrets import SECRET_NAME
@@ -23,7 +24,7 @@ class Identities:
     def request(self, key: Key, case: Case) -> str:
         """A hash of the app and of everything that it gets for this trial."""
         variant, _, repeat = key
-        given = [case.input, _only(self._columns[variant], case.vars), case.turns, case.state, case.workspace]
+        given = [case.input, self._columns[variant].of(case.vars), case.turns, case.state, case.workspace]
         return digest([self._whole[variant], repeat, given, self._files.of_case(case)])
 
     def hashes(self) -> dict[str, str]:
@@ -33,9 +34,9 @@ class Identities:
             for name, value in self._parts[variant.id].items():
                 hashes[f"{name} of {variant.name}" if variant.name and name.startswith("app.") else name] = value
         cases = sorted(self._evaluation.cases, key=lambda case: case.id)
-        for columns in set(self._columns.values()) - {()}:
-            rows = [_only(columns, row) for case in cases for row in case.recordings or [case.vars]]
-            hashes[f"the cases' {', '.join(columns or ['other columns'])}"] = digest(rows)
+        for columns in dict.fromkeys(found for found in self._columns.values() if found.named != ()):
+            rows = [columns.of(row) for case in cases for row in case.recordings or [case.vars]]
+            hashes[f"the cases' {', '.join(columns.named or ['other columns'])}"] = digest(rows)
         for case in cases:
             hashes |= self._files.of_case(case)
         return hashes
@@ -61,14 +62,27 @@ class Identities:
         return digest([self._parts[variant.id], variant.model, variant.effort, server])
 
 
-def _columns_read(app: Json, settings: Json) -> tuple[str, ...] | None:
-    """None where there is no telling."""
+@dataclass(frozen=True)
+class _Columns:
+    """Those of a case that an app may read."""
+
+    named: tuple[str, ...] | None  # None where there is no telling
+    withheld: tuple[str, ...] = ()  # even then: they are part of the answer key
+
+    def of(self, row: Json) -> Json:
+        if self.named is None:
+            return without_answers(row, self.withheld)
+        return {name: row.get(name) for name in self.named}
+
+
+def _columns_read(app: Json, settings: Json) -> _Columns:
     if app["type"] == "recorded":
-        return tuple(filter(None, [app["column"], app.get("messages")]))
+        return _Columns(tuple(filter(None, [app["column"], app.get("messages")])))
     templates = [app.get("system"), app.get("prompt"), settings.get("user", {}).get("goal")]
     names = {name for template in templates if template for name in template_names(template)} - {"input"}
-    return None if app["type"] in ("python", "http") or "vars" in names else tuple(sorted(names))
-
-
-def _only(columns: tuple[str, ...] | None, row: Json) -> Json:
-    return row if columns is None else {name: row.get(name) for name in columns}
+    if app["type"] not in ("python", "http") and "vars" not in names:
+        return _Columns(tuple(sorted(names)))
+    request = as_text([app["url"], app["headers"], app.get("body")]) if app["type"] == "http" else ""
+    return _Columns(
+        None, tuple(name for name in settings["answer_columns"] if name not in names and name not in request)
+    )

@@ -171,11 +171,11 @@ def test_a_nodes_sandbox_hides_the_answers_and_attachments_reach_judge_and_run(w
     write("notes.txt", "in plain sight\n")
     Image.new("RGB", (8, 8)).save("evals/dot.png")
     subprocess.run(["git", "init", "-q"], check=True)
-    snoop = "cp start.txt made.txt; find / -name notes.txt -o -name cases.jsonl -path '*/evals/*' | grep -v ^/usr | xargs cat"
+    snoop = "cp start.txt made.txt; find /tmp $0 -name notes.txt -o -name cases.jsonl | xargs cat"
     write_eval(
         [{"file": "cases.jsonl"}],
         "evals/eval.yaml",
-        app={"type": "command", "run": ["sh", "-c", snoop.replace("find /", f"find /tmp {tmp_path}")]},
+        app={"type": "command", "run": ["sh", "-c", snoop, str(tmp_path)]},
         workspace={"from": "repo", "read_only": ["..", str(tmp_path)]},
         graders=[{"type": "command", "run": ["cmp", "start.txt", "made.txt"]}, JUDGE],
     )

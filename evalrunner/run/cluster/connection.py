@@ -23,6 +23,8 @@ _RAY_SETTINGS = {
     "RAY_gcs_server_request_timeout_seconds": "10",  # how long it looks for a node on this machine
     "RAY_NUM_REDIS_GET_RETRIES": "1",  # tries at reaching the head, which has just been seen to listen
 }
+# As an actor ends, Ray would kill its children, and with them the reaper that clears up its processes and folders.
+_ACTOR_SETTINGS = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "0"}}
 
 
 class NodeLost(Exception):
@@ -44,7 +46,11 @@ class Actor:
 
         placement = NodeAffinitySchedulingStrategy(machine.id, soft=False)
         # It reserves no CPU, since it mostly waits, and would otherwise queue behind the cluster's other jobs.
-        self._handle = _host().options(num_cpus=0, max_concurrency=4, scheduling_strategy=placement).remote()
+        self._handle = (
+            _host()
+            .options(num_cpus=0, max_concurrency=4, runtime_env=_ACTOR_SETTINGS, scheduling_strategy=placement)
+            .remote()
+        )
 
     async def call(self, method: str, *args: object) -> Any:
         """Raises InputError for a node that cannot do the work, and NodeLost for any other failure."""

@@ -28,6 +28,7 @@ class Node:
 
     async def open(self, order: object, parcel: object, listing: Listing, on_loss: Callable[["Node"], None]) -> None:
         try:
+            await self._actor.call("greet")
             await self._actor.call("open", order, parcel)
         except BaseException:
             self._actor.kill()

@@ -27,9 +27,13 @@ class Pool:
         failures = await asyncio.gather(*self._joining.values())
         names: dict[Problem, list[str]] = {}
         for machine, failure in zip(first, failures, strict=True):
-            if isinstance(failure, InputError) or not self._nodes:
-                for problem in failure.problems if isinstance(failure, InputError) else [Problem("", str(failure))]:
+            if isinstance(failure, InputError):
+                for problem in failure.problems:
                     names.setdefault(problem, []).append(machine.name)
+            elif failure and self._nodes:
+                _log.warning("warning: going on without the node %s: %s", machine.name, failure)
+            elif failure:
+                names.setdefault(Problem("", str(failure)), []).append(machine.name)
         if names:
             raise InputError(*(_on_nodes(problem, nodes) for problem, nodes in names.items()))
 

@@ -68,7 +68,7 @@ def list_project(evaluation: Eval, run_folder: Path, options: Options) -> Listin
 
 def pack(listing: Listing, sent: Listing | None) -> Parcel:
     before = sent.stamps if sent else {}
-    removed = [path for path in before if path not in listing.stamps]
+    removed = [path for path in before.keys() - listing.stamps.keys() if not stat.S_ISDIR(before[path].mode)]
     parcel = Parcel({}, removed, [], {}, listing.borrowed)
     for path, stamp in listing.stamps.items():
         with suppress(FileNotFoundError, PermissionError):  # the app could not have read it either

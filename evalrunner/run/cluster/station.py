@@ -32,6 +32,9 @@ class Station:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
+    def greet(self) -> None:
+        """Comes first, since a node without evalrunner could not even read the arguments of `open`."""
+
     def open(self, order: Order, parcel: Parcel) -> None:
         self._outbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._shift = _Shift(self._mirror, self._outbox)
