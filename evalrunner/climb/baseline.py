@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from evalrunner.analysis import noise_advice, summarise
 from evalrunner.climb.audit import Remark, audit_cache, audit_prompts
-from evalrunner.climb.lab import RealLab
+from evalrunner.climb.lab import RealLab, stop_at_outage
 from evalrunner.climb.loop import measure, slots_of
-from evalrunner.climb.measures import amount, earned, flat, is_error, only
+from evalrunner.climb.measures import amount, earned, flat, only
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Results, Stop
 from evalrunner.climb.targets import is_code
 from evalrunner.climb.verdict import jury_of
 from evalrunner.climb.visibility import none_was_read
-from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, Trial
 from evalrunner.report import write_run_report
 from evalrunner.store import open_run
@@ -37,9 +37,7 @@ async def run_baseline(lab: RealLab) -> Baseline:
     run = open_run(folder)
     write_run_report(run, summary := summarise(run))
     trials = flat(results)
-    if len(errors := list(filter(is_error, trials))) > len(trials) / 2:
-        cause = errors[0].error or next((grade.error for grade in errors[0].grades if grade.error), "")
-        raise FatalError(f"{len(errors):,} of the baseline's {len(trials):,} trials had errors, such as: {cause}")
+    stop_at_outage(trials, "baseline")
     _refuse_unknown_cost(plan, trials)
     if runs_here and none_was_read(lab.runs.scratch):
         lab.history.stop = Stop(UNSEEN)

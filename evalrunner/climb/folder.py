@@ -40,9 +40,11 @@ def describe(plan: Plan, folder: Path) -> Manifest:
     evaluation, data = plan.evaluation, plan.document.data
     of_plan = {f"`{key}`": digest(value) for key, value in data.items() if key not in _FREE_TO_CHANGE}
     of_plan |= {"the eval's cases or graders": evaluation.version, "the eval's repeats": str(plan.rules.repeats)}
+    of_plan |= {f"`proposer.{key}`": digest(plan.proposer.get(key)) for key in ("sandbox", "references")}
     of_app = Identities(replace(evaluation, variants=[plan.variant]), folder).hashes()
     of_app.pop(relative(plan.path, evaluation.folder), None)
     of_app |= {f"target {name}": digest(text) for name, text in plan.targets.files.items()}
+    of_app |= {f"reference {name}": digest(path.read_bytes()) for name, path in plan.references.items()}
     return Manifest(plan_hashes=of_plan, app_hashes=of_app | {"the baseline's setting": digest(plan.rules.start)})
 
 

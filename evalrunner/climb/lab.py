@@ -7,6 +7,7 @@ from evalrunner.climb.audit import Remark
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.guards import Guards
 from evalrunner.climb.ledger import Entry, marks, write_entry
+from evalrunner.climb.measures import is_error
 from evalrunner.climb.owner import Owner
 from evalrunner.climb.pastes import Quotes
 from evalrunner.climb.patches import between, file_diff
@@ -18,7 +19,7 @@ from evalrunner.climb.runs import Runs
 from evalrunner.climb.targets import is_code
 from evalrunner.climb.verdict import jury_of, looks_of
 from evalrunner.climb.wording import about_event
-from evalrunner.errors import InputError
+from evalrunner.errors import FatalError, InputError
 from evalrunner.llm import price
 from evalrunner.records import Trial, Usage
 from evalrunner.report.text import clip
@@ -57,7 +58,10 @@ class RealLab:
         # A call needs room for the most that it could cost, and the verdict's calls on the baseline may need more.
         headroom = max(0.0, self._dearest_call(self.plan.rules.start) - self._dearest_call(candidate))
         self._limit_spending(0.0 if fresh else self._reserve + headroom)
-        return await self.runs.measure(candidate, slots, fresh=fresh)
+        trials = await self.runs.measure(candidate, slots, fresh=fresh)
+        if fresh:
+            stop_at_outage(trials, "verdict")
+        return trials
 
     def keep_back(self, usd: float) -> None:
         self._reserve = usd
@@ -138,6 +142,13 @@ class RealLab:
             marks(self.plan.cases(self.split.train if exposing else [])), marks(self.plan.cases(judged)), looks
         )
         write_entry(self.plan.evaluation.path, self.folder.manifest().id, entry)
+
+
+def stop_at_outage(trials: list[Trial], whose: str) -> None:
+    """Trials that mostly failed to run say nothing of the app. Resuming runs them again."""
+    if len(errors := list(filter(is_error, trials))) > len(trials) / 2:
+        cause = errors[0].error or next((grade.error for grade in errors[0].grades if grade.error), "")
+        raise FatalError(f"{len(errors):,} of the {whose}'s {len(trials):,} trials had errors, such as: {cause}")
 
 
 def _without_cases(error: InputError) -> str:

@@ -37,7 +37,7 @@ def headline(rules: Rules, outcome: Outcome, stopped: str) -> str:
     found = f"{points(gain.mean)} points (95% interval {points_range(gain[1:])}) on {on}"
     if rules.objective == "score":
         return {
-            "improved": f"Merge: the score moved {found}.",
+            "improved": f"Merge: the gain is {found}.",
             "too_few_cases": f"Do not merge yet: {found} looks real, but it takes more cases to rule out luck.",
             "no_gain": f"Do not merge: {found} is {'a loss' if gain.high < 0 else 'within noise'}.",
         }[verdict.reason]

@@ -159,7 +159,7 @@ def test_each_patch_is_shown_for_approval_and_line_ends_survive(project):
     assert "+boats" in result.stderr and "round 1: rejected: the owner declined it" in result.stderr
     assert not (project.out / "runs/round-01").exists()
     assert project.read("prompt.md") == "apples\r\nboats clocks drums\r\n"
-    assert "Merge: the score moved +75.0 points" in result.stdout
+    assert "Merge: the gain is +75.0 points" in result.stdout
 
 
 def test_code_needs_an_explicit_setting_and_a_patch_that_does_not_load_is_rejected(project):

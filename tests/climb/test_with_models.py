@@ -201,3 +201,15 @@ def test_a_template_that_breaks_on_a_held_out_case_does_not_give_it_away(project
 
     assert summary["rounds"][0]["reason"].endswith("its template does not fit every case")
     assert '"c8' not in last_user_text(asked[1])
+
+
+def test_an_outage_during_the_verdict_is_resumed_and_not_taken_for_a_result(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split=SMALL)
+    fix = patch("apples boats clocks drums")
+    serve(api, fix, app=lambda body: http_error(400) if len(api.requests) > 49 else follows_the_prompt(body))
+
+    result = project.run()
+    assert (result.exit_code, "32 of the verdict's 32 trials had errors" in result.stderr) == (3, True)
+
+    asked = serve(api, fix)
+    assert (project.climb()["verdict"], asked) == ("merge", [])
