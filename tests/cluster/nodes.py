@@ -14,6 +14,7 @@ import psutil
 
 OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0/",  # the head would still report that they are off
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback, and look for no route to 8.8.8.8
 }
 QUICK = {
