@@ -22,6 +22,7 @@ _RAY_SETTINGS = {
     "RAY_DEDUP_LOGS_SKIP_REGEX": "^",  # it prints the cluster's events to stdout, whatever log_to_driver says
     "RAY_gcs_server_request_timeout_seconds": "10",  # how long it looks for a node on this machine
     "RAY_NUM_REDIS_GET_RETRIES": "1",  # tries at reaching the head, which has just been seen to listen
+    "RAY_py_gcs_connect_timeout_s": str(CONNECT_TIMEOUT_S),
 }
 # As an actor ends, Ray would kill its children, and with them the reaper that clears up its processes and folders.
 _ACTOR_SETTINGS = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "0"}}
@@ -129,8 +130,9 @@ def connect(address: str) -> None:
     except ImportError as error:
         raise InputError(Problem(place, "Ray is not installed", "pip install 'evalrunner[ray]'")) from error
     except (ConnectionError, RuntimeError, ValueError) as error:
+        cause = str(error.__cause__ or error).strip().rpartition("\n")[2]  # Ray may quote a whole traceback
         fix = f"{_START}; this machine must be one of its nodes (`ray start --address HOST:PORT --num-cpus 0`)"
-        raise InputError(Problem(place, f"cannot join the cluster: {error.__cause__ or error}", fix)) from error
+        raise InputError(Problem(place, f"cannot join the cluster: {cause}", fix)) from error
     finally:
         for name in unset:  # they are not for the user's own programs
             del os.environ[name]

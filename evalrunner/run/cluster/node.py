@@ -9,6 +9,7 @@ from evalrunner.run.cluster.desk import Desk
 from evalrunner.run.cluster.line import Line, Message
 from evalrunner.run.cluster.shipment import Listing
 
+START_TIMEOUT_S = 60
 CLOSE_TIMEOUT_S = 10
 
 # A climb opens a run for each candidate. Between runs a node keeps its actor and files, and then gets only the edits.
@@ -28,7 +29,7 @@ class Node:
 
     async def open(self, order: object, parcel: object, listing: Listing, on_loss: Callable[["Node"], None]) -> None:
         try:
-            await self._actor.call("greet")
+            await self._greet()
             await self._actor.call("open", order, parcel)
         except BaseException:
             self._actor.kill()
@@ -47,6 +48,12 @@ class Node:
         finally:
             if self.machine.id not in _RESTING:
                 self._actor.kill()
+
+    async def _greet(self) -> None:
+        try:
+            await asyncio.wait_for(self._actor.call("greet"), START_TIMEOUT_S)
+        except TimeoutError as error:  # Ray itself would keep trying
+            raise NodeLost(f"Ray started no process there in {START_TIMEOUT_S} s; its logs say why") from error
 
     async def _carry(self, on_loss: Callable[["Node"], None]) -> None:
         try:
