@@ -1,5 +1,6 @@
 """The command line: a module a command, loaded when it is asked for, and one place for exit codes."""
 
+import gc
 import io
 import os
 import sys
@@ -57,4 +58,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run
+    gc.set_threshold(50_000)  # a run's records hold no cycles, and sweeping them often takes a twentieth of its time
     cli(prog_name="evalrunner")

@@ -9,3 +9,8 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     INCOMPLETE = 3
     INTERRUPTED = 130
+
+
+def exit_for(outcome: str) -> Exit:
+    """For the `outcome` of a summary or a comparison."""
+    return {"passed": Exit.DONE, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}[outcome]

@@ -3,15 +3,22 @@ from pathlib import Path
 import click
 
 from evalrunner.cli.options import FOLDER
-from evalrunner.cli.output import json_option
+from evalrunner.cli.output import json_option, print_json, say
 
 
 @click.command("report")
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @json_option
 def command(folder: Path, as_json: bool) -> None:
-    """Rebuild a run's summary and pages from its stored lines."""
+    """Rebuild the pages of a run or a climb from its stored lines."""
     from evalrunner.cli.running import publish
-    from evalrunner.store import open_run
+    from evalrunner.report.climb import write_climb_report
+    from evalrunner.store import open_run, read_json
 
-    publish(open_run(folder), as_json=as_json)
+    if not (folder / "climb.json").exists():
+        publish(open_run(folder), as_json=as_json)
+        return
+    write_climb_report(folder)
+    if as_json:
+        print_json(read_json(folder / "summary.json", dict))
+    say(f"report: {folder / 'index.html'}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.analysis import check_baseline, summarise
-from evalrunner.cli.exits import Exit
+from evalrunner.cli.exits import Exit, exit_for
 from evalrunner.cli.output import print_json, say
 from evalrunner.cli.progress import Progress, showing
 from evalrunner.config import Eval
@@ -16,8 +16,6 @@ from evalrunner.report import print_summary, write_index, write_run_report
 from evalrunner.report.text import count
 from evalrunner.run import REPORTS, Options, Runner, open_runner, spent_in
 from evalrunner.store import StoredRun
-
-_EXITS = {"passed": Exit.DONE, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}
 
 
 @dataclass
@@ -55,7 +53,7 @@ def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = F
     # With nothing scored, a table of blanks would only bury the message.
     quiet = code is not None and not any(trial.status == "graded" for trial in stored.trials.values())
     summary = publish(stored, as_json=as_json, quiet=quiet)
-    return code or _EXITS[summary["outcome"]]
+    return code or exit_for(summary["outcome"])
 
 
 def publish(run: StoredRun, *, as_json: bool, quiet: bool = False) -> Json:

@@ -2,6 +2,7 @@
 
 from evalrunner.llm.budget import Budget
 from evalrunner.llm.calls import CallFailed, Completion, Endpoint, Request, Unusable
+from evalrunner.llm.deadline import with_deadline
 from evalrunner.llm.gateway import Gateway
 from evalrunner.llm.models import EFFORTS, cache_minimum, efforts_of, same_model, strength
 from evalrunner.llm.pricing import price
@@ -25,5 +26,6 @@ __all__ = [
     "retry_after",
     "same_model",
     "strength",
+    "with_deadline",
     "with_retries",
 ]

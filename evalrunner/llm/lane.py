@@ -12,6 +12,7 @@ from evalrunner.llm.calls import Endpoint, Request
 from evalrunner.llm.chat import Chat
 from evalrunner.llm.claude import Messages
 from evalrunner.llm.connection import Connection
+from evalrunner.llm.deadline import current_clock
 from evalrunner.llm.failures import Dropped, RateLimited, Rejected, Unreachable, failure_of
 from evalrunner.llm.halt import Halt
 from evalrunner.llm.pacing import Pacer, Ticket
@@ -58,11 +59,13 @@ class Lane:
 
     async def attempt(self, call: Call) -> Json:
         """Waits for the cache, the budget and the pacer, and then streams one reply."""
-        body, lead = self.body(call), Lead()
+        body, lead, clock = self.body(call), Lead(), current_clock()
+        clock.stop()
         try:
             await lead.take_or_follow(call.prefixes)
             async with call.bill.hold():
                 ticket = await self._pacer.enter()
+                clock.go()
                 call.bill.usage = None
                 try:
                     with self._halt.in_flight():

@@ -1,6 +1,5 @@
 """The first half of a trial: from a case to a transcript."""
 
-import asyncio
 import copy
 import tempfile
 from collections.abc import Sequence
@@ -11,11 +10,13 @@ from evalrunner.apps import APPS, Context, Exchange, SimulatedUser, Task, conver
 from evalrunner.cases import check_attachment, to_anthropic
 from evalrunner.config import TemplateError
 from evalrunner.errors import AppError, FatalError
+from evalrunner.llm import with_deadline
 from evalrunner.process import ProcessError, WorkspaceSpec, open_workspace
 from evalrunner.records import Case, Json, Key, Transcript, Trial, Variant, total
 from evalrunner.store import digest, keep_attachment
 
 LARGEST_TRACE = 16 * 2**20
+BATCH_DEADLINE_S = 7 * 24 * 3600  # a batch may take a day, and an expired call is sent again
 
 
 class CutShort(Exception):
@@ -31,7 +32,7 @@ class Answerer:
         self.context, self.private, settings = context, private, context.settings
         self.apps = {variant.id: APPS[variant.app["type"]](variant, context) for variant in variants}
         self.user = SimulatedUser(settings["user"], context.llm) if "user" in settings else None
-        self.deadline_s = None if context.llm.batching else settings["limits"]["deadline_s"]
+        self.deadline_s = BATCH_DEADLINE_S if context.llm.batching else settings["limits"]["deadline_s"]
         self._blocks: dict[str, Json] = {}
 
     def workspace_spec(self, case: Case) -> WorkspaceSpec | None:
@@ -57,8 +58,7 @@ class Answerer:
 
     async def _converse(self, key: Key, task: Task, exchange: Exchange) -> None:
         try:
-            async with asyncio.timeout(self.deadline_s):
-                await converse(self.apps[key[0]], task, exchange, self.user)
+            await with_deadline(self.deadline_s, converse(self.apps[key[0]], task, exchange, self.user))
         except TimeoutError as error:
             raise AppError(f"the trial was still running after {self.deadline_s:g} s (limits.deadline_s)") from error
         except TemplateError as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from evalrunner.config import Eval
@@ -36,7 +36,7 @@ def estimate(evaluation: Eval, last: StoredRun | None = None) -> Estimate:
     costs, seconds, measured = [], [], True
     for variant in evaluation.variants:
         earlier = [t for t in last.trials.values() if t.variant == variant.id and t.status == "graded"] if last else []
-        cost, latency = _from_trials(earlier) if earlier else _from_config(evaluation, variant)
+        cost, latency = _from_trials(earlier, variant) if earlier else _from_config(evaluation, variant)
         costs.append(cost)
         seconds.append(latency)
         measured = measured and bool(earlier)
@@ -51,7 +51,9 @@ def _added(ranges: Sequence[Range | None], factors: Sequence[float]) -> Range | 
     return None if low is None or high is None else (low, high)
 
 
-def _from_trials(trials: Sequence[Trial]) -> tuple[Range | None, Range | None]:
+def _from_trials(trials: Sequence[Trial], variant: Variant) -> tuple[Range | None, Range | None]:
+    if variant.app["type"] == "recorded":  # reading a recording is free, whatever it once cost
+        trials = [replace(trial, cost_usd=0.0, latency_s=0.0) for trial in trials]
     cost = total(amount for trial in trials for amount in (trial.cost_usd, trial.judge_cost_usd, trial.user_cost_usd))
     latency = total(trial.latency_s for trial in trials)
     low, high = (factor / len(trials) for factor in _FROM_A_RUN)

@@ -19,8 +19,9 @@ class Files:
     def __init__(self, evaluation: Eval, run_folder: Path) -> None:
         self.folder = evaluation.folder
         self._run_folder = f"{run_folder.resolve()}{os.sep}"
-        # Editing cases or limits does not change the app.
-        self._not_the_app = {evaluation.path, *evaluation.case_files}
+        # Editing cases or limits, or reviewing them, does not change the app.
+        beside = (f"{evaluation.path.stem}.review.json", "build.yaml", "hillclimb.yaml")
+        self._not_the_app = {evaluation.path, *evaluation.case_files, *(self.folder / name for name in beside)}
         self._known: dict[tuple[str, ...] | None, dict[str, str]] = {}
 
     def watched(self, globs: Iterable[str] | None) -> dict[str, str]:

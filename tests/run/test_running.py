@@ -125,3 +125,13 @@ def test_check_estimates_from_the_config_and_then_from_the_last_run(write_eval, 
 
     assert guess["cost_usd"][0] < informed["cost_usd"][0] < cost < informed["cost_usd"][1] < guess["cost_usd"][1]
     assert "from the last run" in evalrunner("check", "eval.yaml").stdout
+
+
+def test_waiting_behind_other_trials_does_not_count_against_the_deadline(write_eval, run, api):
+    # The budget has room for one call at a time, so the last trial waits for eleven others.
+    write_eval(dict(list(MANY.items())[:12]), limits={"deadline_s": 1.5, "budget_usd": 0.012})
+    run("--sample", 1, out="warm")  # the SDK's import is not what is measured
+    api.latency_s = 0.15
+
+    assert run().exit_code == 0
+    assert api.stats.peak_concurrency == 1
