@@ -11,6 +11,8 @@ from click.testing import CliRunner
 from evalrunner.cli import cli
 from evalrunner.store import SECRETS
 
+pytest_plugins = ["tests.needs"]
+
 FROM_OUTSIDE = re.compile(r"(?i)^(ANTHROPIC|OPENAI|AWS|GOOGLE|AZURE|CLOUD_ML|EVALRUNNER)_|_PROXY$|_API_KEY$|_BASE_URL$")
 
 

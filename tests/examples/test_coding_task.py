@@ -1,6 +1,8 @@
 import json
 import shlex
 
+import pytest
+
 from tests.fake_api import last_user_text, system_text, tool_call
 from tests.reading import lines, summary
 
@@ -33,6 +35,7 @@ AGENTS = {
 }
 
 
+@pytest.mark.needs("bubblewrap")
 def test_only_working_code_passes_the_hidden_tests(example, evalrunner, run, api):
     example("coding-task")
     assert evalrunner("check", "eval.yaml").exit_code == 0

@@ -46,6 +46,7 @@ def skill(example, tmp_path_factory, monkeypatch, write):
     change("eval.yaml", workspace=workspace | {"read_only": [str(program.parent)]}, grade_twice=0)
 
 
+@pytest.mark.needs("bubblewrap")
 def test_a_description_that_fires_on_everything_gains_nothing(skill, write, evalrunner, run):
     assert evalrunner("check", "eval.yaml").exit_code == evalrunner("check", "hillclimb.yaml").exit_code == 0
     write("SKILL.md", "description: .")
@@ -56,6 +57,7 @@ def test_a_description_that_fires_on_everything_gains_nothing(skill, write, eval
     assert (by_tag["should-fire"]["score"], by_tag["should-not-fire"]["score"]) == (1, 0)
 
 
+@pytest.mark.needs("bubblewrap")
 def test_a_climb_improves_the_skill_that_is_laid_into_the_workspace(skill, write, evalrunner):
     write("propose.py", PROPOSER)
     change("hillclimb.yaml", proposer={"type": "command", "run": [sys.executable, "propose.py"]}, rounds=1)
