@@ -1,6 +1,7 @@
 """A run on disk: append-only JSONL, and a manifest of what was run."""
 
 from evalrunner.store.attachments import inline_attachments, keep_attachment
+from evalrunner.store.checks import LARGEST_AMOUNT, check_amounts, check_detail
 from evalrunner.store.files import digest, encode, read_json, safe_name, write_file, write_json
 from evalrunner.store.journal import Journal, locked, read_lines
 from evalrunner.store.runs import FORMAT, Manifest, StoredRun, open_run, read_manifest, repeats_of
@@ -8,10 +9,13 @@ from evalrunner.store.secrets import SECRETS, map_text
 
 __all__ = [
     "FORMAT",
+    "LARGEST_AMOUNT",
     "SECRETS",
     "Journal",
     "Manifest",
     "StoredRun",
+    "check_amounts",
+    "check_detail",
     "digest",
     "encode",
     "inline_attachments",

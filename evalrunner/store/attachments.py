@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalrunner.records import Json
-from evalrunner.store.files import digest, write_file
+from evalrunner.store.files import digest, reading, write_file
 
 
 def keep_attachment(source: Path, media_type: str, run_folder: Path) -> Json:
@@ -33,6 +33,7 @@ def _inline(block: Json, run_folder: Path) -> Json:
     if not isinstance(source, dict) or source.get("type") != "stored":
         return block
     # Only the name counts, so a block that came from a case or an app cannot point anywhere else.
-    content = (run_folder / "attachments" / Path(source["path"]).name).read_bytes()
-    data = base64.b64encode(content).decode()
-    return block | {"source": {"type": "base64", "media_type": source["media_type"], "data": data}}
+    path = run_folder / "attachments" / Path(str(source.get("path"))).name
+    with reading(path):
+        data = base64.b64encode(path.read_bytes()).decode()
+    return block | {"source": {"type": "base64", "media_type": source.get("media_type"), "data": data}}

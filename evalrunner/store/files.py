@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import re
+import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,7 @@ from evalrunner.store.secrets import SECRETS, map_text
 
 T = TypeVar("T")
 
+_IDENTIFIERS = ("id", "variant", "case_id", "status", "model")  # of a row: files are joined on them
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
@@ -29,8 +32,11 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
             return encoded
     except UnicodeEncodeError:  # half an emoji, which a cut-off reply can end in
         pass
-    cleaned = map_text(lambda text: SECRETS.hide(_SURROGATE.sub("\ufffd", text)), msgspec.to_builtins(value))
-    return msgspec.json.encode(cleaned, order=order)
+    data = map_text(lambda text: _SURROGATE.sub("\ufffd", text), msgspec.to_builtins(value), keys=True)
+    hidden = map_text(SECRETS.hide, data, keys=True)
+    if isinstance(data, dict):
+        hidden |= {name: data[name] for name in _IDENTIFIERS if name in data}
+    return msgspec.json.encode(hidden, order=order)
 
 
 def digest(value: Any) -> str:
@@ -47,6 +53,14 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise FatalError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(Problem(str(path), f"cannot read it: {error.strerror or error}")) from error
 
 
 def write_file(path: Path, content: str | bytes | Iterable[str | bytes]) -> None:
@@ -69,16 +83,16 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except OSError as error:
-        raise InputError(Problem(str(path), f"cannot read it: {error.strerror}")) from error
+        with reading(path):
+            return msgspec.json.decode(path.read_bytes().removeprefix(BOM_UTF8), type=kind)
     except (ValueError, RecursionError) as error:
         raise InputError(Problem(str(path), f"it is damaged: {error}")) from error
 
 
 def safe_name(name: str) -> str:
     """A file name that is valid on every system. Names that had to change keep apart through a hash."""
-    cleaned = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60]
+    encoding = sys.getfilesystemencoding()
+    cleaned = re.sub(r"[^\w.-]+", "-", name.encode(encoding, "replace").decode(encoding)).strip(".-")[:60]
     if cleaned and cleaned == name and not _RESERVED_ON_WINDOWS.match(name):
         return name
     return f"{cleaned.replace('.', '-')}-{digest(name)[:6]}".lstrip("-")

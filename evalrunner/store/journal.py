@@ -1,15 +1,17 @@
 """Append-only JSONL that survives a kill at any moment."""
 
-import mmap
+import os
+from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from evalrunner.errors import InputError, Problem
-from evalrunner.store.files import encode, writing
+from evalrunner.store.checks import check_row
+from evalrunner.store.files import encode, reading, writing
 
 T = TypeVar("T")
 
@@ -21,14 +23,19 @@ class Journal:
         self.path = path
         with writing(path):
             self._file = path.open("a+b", buffering=0)
-            self._size = self._whole_lines()
-            self._file.truncate(self._size)
+            self._mend_last_line()
+            self._size = self._file.seek(0, os.SEEK_END)
 
-    def _whole_lines(self) -> int:
-        if not self.path.stat().st_size:
-            return 0
-        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return content.rfind(b"\n") + 1
+    def _mend_last_line(self) -> None:
+        start = end = self._file.seek(0, os.SEEK_END)
+        tail = b""
+        while start and b"\n" not in tail:
+            start = self._file.seek(max(0, start - max(len(tail), 4096)))
+            tail = self._file.readall()
+        if _is_torn(last := tail.rpartition(b"\n")[2]):
+            self._file.truncate(end - len(last))
+        else:
+            self._file.write(b"\n")
 
     def append(self, record: Any) -> None:
         line = encode(record) + b"\n"
@@ -48,20 +55,28 @@ class Journal:
 
 def read_lines(path: Path, kind: type[T]) -> Iterator[tuple[int, T]]:
     """Each record with its offset in the file. A missing file is empty, and a torn last line is passed over."""
-    if not path.exists():
-        return
-    decoder, offset = msgspec.json.Decoder(kind), 0
-    with path.open("rb") as file:
+    decoder = msgspec.json.Decoder(kind)
+    with reading(path), suppress(FileNotFoundError), path.open("rb") as file:
+        offset = file.seek(len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0)
         for number, line in enumerate(file, 1):
-            if not line.endswith(b"\n"):
+            if not line.endswith(b"\n") and _is_torn(line):
                 return
             try:
                 if not line.isspace():
-                    yield offset, decoder.decode(line)
+                    yield offset, check_row(decoder.decode(line))
             except (ValueError, RecursionError) as error:
                 fix = "restore the file, or delete that line and resume to run its trial again"
                 raise InputError(Problem(f"{path}:{number}", f"this line is damaged: {error}", fix)) from error
             offset += len(line)
+
+
+def _is_torn(line: bytes) -> bool:
+    """No part of a record is JSON by itself, so a last line that is JSON has only lost its line end, to an editor."""
+    try:
+        msgspec.json.decode(line.removeprefix(BOM_UTF8))
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 @contextmanager

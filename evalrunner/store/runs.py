@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json, Key, Transcript, Trial, Variant, key_of
+from evalrunner.store.checks import check_config, check_row
 from evalrunner.store.files import read_json
 from evalrunner.store.journal import read_lines
 
@@ -26,8 +28,8 @@ class Manifest:
     eval_file: str  # from the run's folder
     eval_version: str
     config: Json  # with defaults filled in and texts read; no cases, and no values of `env`
-    variants: list[Variant]
-    repeats: int
+    variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]
+    repeats: Annotated[int, msgspec.Meta(ge=1, le=100_000)]
     total_cases: int  # in the eval; cases.jsonl may hold a selection
     selection: Json = field(default_factory=dict)  # the options that chose them
     case_hashes: dict[str, str] = field(default_factory=dict)  # by id, for the whole eval
@@ -79,8 +81,8 @@ class StoredRun:
                     continue
                 file.seek(offset)
                 try:
-                    yield decoder.decode(file.readline())
-                except ValueError as error:
+                    yield check_row(decoder.decode(file.readline()))
+                except (ValueError, RecursionError) as error:
                     raise InputError(Problem(file.name, f"the transcript of {key} is damaged: {error}")) from error
 
 
@@ -91,11 +93,31 @@ def read_manifest(folder: Path) -> Manifest:
     if (found := read_json(path, dict).get("format")) != FORMAT:
         cause = f"it has format {found}, and this evalrunner reads format {FORMAT}"
         raise InputError(Problem(str(path), cause, "upgrade evalrunner"))
-    return read_json(path, Manifest)
+    manifest = read_json(path, Manifest)
+    try:
+        check_config(manifest.config)
+    except ValueError as error:
+        raise InputError(Problem(str(path), f"its config is damaged: {error}")) from error
+    return manifest
 
 
 def open_run(folder: Path) -> StoredRun:
     manifest = read_manifest(folder)
     cases = [case for _, case in read_lines(folder / CASES, Case)]
     trials = {key_of(trial): trial for _, trial in read_lines(folder / RESULTS, Trial)}
+    if cause := _mismatch(manifest, cases, trials):
+        raise InputError(Problem(str(folder), f"this run is damaged: {cause}", "restore the file, or resume the run"))
     return StoredRun(folder, manifest, cases, trials)
+
+
+def _mismatch(manifest: Manifest, cases: list[Case], trials: Iterable[Key]) -> str | None:
+    """A case or a variant that is lost would take its failures with it, unseen."""
+    ids, variants = {case.id for case in cases}, {variant.id for variant in manifest.variants}
+    if not cases or len(ids) < len(cases):
+        return f"{CASES} has a case twice" if cases else f"{CASES} is missing or empty"
+    for variant, case_id, _ in trials:
+        if case_id not in ids:
+            return f'{CASES} lacks the case "{case_id}", which has a result'
+        if variant not in variants:
+            return f'{MANIFEST} lacks the variant "{variant}", which has a result'
+    return None
