@@ -1,4 +1,11 @@
-"""Making an eval and keeping it current: init, build, review, cases and import.
+"""Making an eval and keeping it current.
+
+init    scaffolding
+build   guided/
+import  promptfoo/
+review  case_review, answer_review, approvals
+cases   promoting, case_edits
+check   approvals, auditing
 
 Nothing is re-exported, because `check` reads approvals and must start quickly.
 """

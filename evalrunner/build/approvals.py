@@ -18,7 +18,7 @@ class Approvals:
     approved: dict[str, str] = field(default_factory=dict)
     approved_by_model: dict[str, str] = field(default_factory=dict)
 
-    def standing(self, case_id: str, case_hash: str) -> str:
+    def status(self, case_id: str, case_hash: str) -> str:
         if self.approved.get(case_id) == case_hash:
             return "approved"
         if self.approved_by_model.get(case_id) == case_hash:
@@ -51,7 +51,7 @@ def approve(evaluation: Eval, by_person: Iterable[str], by_model: Iterable[str] 
 def review_status(evaluation: Eval) -> Json:
     """A case is unreviewed until a person has approved it as it is now."""
     approvals = read_approvals(evaluation)
-    found = Counter(approvals.standing(case.id, evaluation.case_hashes[case.id]) for case in evaluation.cases)
+    found = Counter(approvals.status(case.id, evaluation.case_hashes[case.id]) for case in evaluation.cases)
     return {
         "approved": found["approved"],
         "unreviewed": found.total() - found["approved"],

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from evalrunner.build.rewriting import NotRewritable, rewritten
+from evalrunner.build.cell_edits import NotRewritable, rewritten
 from evalrunner.cases import Row, read_rows
 from evalrunner.config import Eval, load_eval, read_yaml
 from evalrunner.config.columns import lay_out, wanted_columns
@@ -26,7 +26,8 @@ Edits = Mapping[str, Json]  # by case id: new values of input, expected, tags or
 _UNUSED = Usage((), (), ())
 
 
-def retire_cases(eval_file: Path, ids: Sequence[str], reason: str) -> Eval:
+def retire_cases(eval_file: Path, ids: Sequence[str], reason: str) -> tuple[Eval, dict[str, Problem]]:
+    """As edit_cases, but an InputError if no case at all could be retired."""
     evaluation = load_eval(eval_file)
     known = evaluation.case_hashes.keys() | {case.id for case in evaluation.retired}
     if unknown := [name for name in ids if name not in known]:
@@ -35,9 +36,9 @@ def retire_cases(eval_file: Path, ids: Sequence[str], reason: str) -> Eval:
     if not is_reason(reason):
         raise InputError(Problem("--reason", f'"{reason}" is not a reason', "say why the case no longer belongs"))
     evaluation, refused = edit_cases(eval_file, evaluation, {name: {"retired": reason} for name in ids})
-    if refused:
+    if refused.keys() == set(ids):
         raise InputError(*dict.fromkeys(refused.values()))
-    return evaluation
+    return evaluation, refused
 
 
 def is_reason(text: str) -> bool:
@@ -99,7 +100,7 @@ def _edit_file(eval_file: Path, old: Eval, file: Path, edits: Edits) -> Eval:
         except InputError as error:
             raise NotRewritable(f"the eval would no longer load ({error.problems[0].cause})") from error
         if _contents(new, {}) != _contents(old, edits):
-            cause = "they would not read back as meant, as with a YAML alias, a shared column or a file's own `tags`"
+            cause = "they would not read back as meant, as with a YAML alias, odd quoting or a file's own `tags`"
             raise NotRewritable(cause)
     return new
 
@@ -172,7 +173,7 @@ def _listed(tags: str | Sequence[str]) -> Sequence[str]:
 def _file_of(case: Case, eval_file: Path) -> Path:
     if re.fullmatch(rf"{re.escape(str(eval_file))}:\d+:\d+", case.place):
         return eval_file
-    workbook = re.match(r"(?i).*?\.xlsx", case.place)
+    workbook = re.match(r"(?i).*?\.xlsx(?![\w./\\-])", case.place)
     return Path(workbook[0] if workbook else case.place.rpartition(":")[0])
 
 

@@ -17,12 +17,19 @@ class Found(NamedTuple):
     kind: str
 
 
-_EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+'-]{1,64}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,24}")
-_CARD = re.compile(r"(?<![\d.])(?=([2-6]\d{12,18}|[2-6]\d{3}(?:[ .\u00a0-]{1,3}\d{3,6}){2,4})(?!\d))")
+# Thai to Myanmar, Khmer, and the scripts of China, Japan and Korea, in which no space comes before a number; and \n
+# spelt out, as in a log.
+_NO_WORD_BREAK = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff\uac00-\ud7af]+|\\[nrt]")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+_TO_ASCII = _FULL_WIDTH | str.maketrans("\u2010\u2011\u2012\u2013\u2212\u00a0\u2009\u202f", "-----   ")
+_EMAIL = re.compile(r"\w[\w.%+'-]{0,63}(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,24}")
+_CARD = re.compile(r"(?<!\d)(?<!\d\.)(?=([2-6]\d{12,18}|[2-6]\d{3}(?:[\s.-]{1,3}\d{3,6}){2,4})(?!\d))")
 _IBAN = re.compile(r"(?i)(?<![a-z0-9])(?=([a-z]{2}\d\d(?:[ -]?[a-z0-9]){11,30}))")
 _SSN = re.compile(r"(?<![\d-])\d{3}([ -])\d\d\1\d{4}(?![\d-])")
 # Written as only a phone number is, whether or not such a number is in service.
-_PHONE = re.compile(r"(?<![\w.+-])(?:\+\d(?:[ ().-]{0,2}\d){8,14}|(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4})(?![\d-])")
+_PHONE = re.compile(
+    r"(?<![\w+-])(?<!\d\.)(?:\+\d(?:[ ().-]{0,2}\d){8,14}|(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4})(?![\d-])"
+)
 _NUMBER_WORDS = r"(?:[ _-]?(?:number|num|no|nr|id)\b\.?)?(?:\s|[:=#\"']|\bis\b|\bon\b|\bat\b|\bme\b){0,8}"
 _DIGITS = r"(\+?\(?[A-Z]{0,4}\d(?:[ ().-]{0,2}\d){5,24})"
 # What no checksum confirms is known by the word before it.
@@ -54,10 +61,23 @@ _OTHER_KEYS = [
 
 def find_all(text: str, regions: Sequence[str]) -> Iterator[Found]:
     """Finds may overlap. The surest kinds come first."""
-    yield from _keys(text)
-    yield from (Found(*found.span(), "EMAIL") for found in _EMAIL.finditer(text))
-    if sum(map(str.isdigit, text)) < 6:
-        return
+    plain = _plain(text)
+    for spelling in dict.fromkeys([text, plain]):  # a password may have any character in it
+        yield from _keys(spelling)
+    if "@" in plain or "%40" in plain:
+        yield from (Found(*found.span(), "EMAIL") for found in _EMAIL.finditer(plain))
+        in_other_scripts = (found for found in _EMAIL.finditer(text) if not _EMAIL.search(_plain(found[0])))
+        yield from (Found(*found.span(), "EMAIL") for found in in_other_scripts)
+    if sum(map(str.isdigit, plain)) >= 6:
+        yield from _numbers(plain, regions)
+
+
+def _plain(text: str) -> str:
+    """As the patterns expect it, with ASCII digits and dashes and with spaces between words. Nothing moves."""
+    return _NO_WORD_BREAK.sub(lambda found: " " * len(found[0]), text).translate(_TO_ASCII)
+
+
+def _numbers(text: str, regions: Sequence[str]) -> Iterator[Found]:
     yield from _checked(text, _IBAN, iban.is_valid, "ACCOUNT")
     yield from _checked(text, _CARD, _is_card, "CARD")
     yield from (Found(*found.span(), "ACCOUNT") for found in _SSN.finditer(text) if ssn.is_valid(found[0]))
@@ -76,7 +96,7 @@ def identity(kind: str, text: str, regions: Sequence[str]) -> str:
             for phone in phonenumbers.PhoneNumberMatcher(text, region):
                 return phonenumbers.format_number(phone.number, phonenumbers.PhoneNumberFormat.E164)
     if kind in ("PHONE", "CARD", "ACCOUNT"):
-        return re.sub(r"[\W_]", "", text).upper()
+        return re.sub(r"[\W_]", "", _plain(text)).upper()
     return text if kind == "KEY" else text.casefold().replace("%40", "@")
 
 

@@ -31,7 +31,7 @@ class Helper:
             raise InputError(*(Problem("", cause) for cause in causes))
         llm.check_credentials(Endpoint.of(self.spec))
 
-    def obstacle(self) -> str | None:
+    def why_unavailable(self) -> str | None:
         try:
             self.require(Gateway({}, {}))
         except InputError as error:

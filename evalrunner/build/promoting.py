@@ -1,12 +1,13 @@
 """A run's failures become cases of an eval."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from evalrunner.analysis.sides import known_variant
 from evalrunner.build.case_edits import changing, entry_of
-from evalrunner.build.case_files import case_lines
-from evalrunner.build.redaction import Redactor
+from evalrunner.build.formats import case_lines
+from evalrunner.build.redaction import Redactor, without_marker_numbers
 from evalrunner.build.transcripts import conversation_in, history, reply_points, takes_tools
 from evalrunner.cases import message_text
 from evalrunner.config import Eval, load_eval
@@ -41,13 +42,15 @@ def promote_cases(
     target = load_eval(eval_file)
     present = [*target.cases, *target.retired]
     ids, inputs = {case.id for case in present}, {_question(case) for case in present}
+    redactor.skip_markers_in([[case.input, case.expected, case.vars, case.turns] for case in present])
     rows = []
     for case, trial in failures:
         row = redactor.redact(_row(case, trial, run, target) | ({} if expected is None else {"expected": expected}))
         asked = _question(Case(row["id"], row["input"], vars=row["vars"], turns=row["turns"]))
-        if asked not in inputs and _question(case) not in inputs:
-            row["id"] += f"-{asked[:6]}" if row["id"] in ids else ""
-            rows += [] if row["id"] in ids else [row]
+        if row["id"] in ids:
+            row["id"] += f"-{asked[:6]}"
+        if inputs.isdisjoint([asked, _question(case)]) and row["id"] not in ids:
+            rows.append(row)
             inputs.add(asked)
             ids.add(row["id"])
     file = eval_file.with_suffix(".promoted.jsonl")
@@ -57,7 +60,9 @@ def promote_cases(
 
 
 def _question(case: Case) -> str:
-    return digest([case.vars if case.input is None else case.input, list(case.turns)])
+    """A hash of what the app is asked, whoever asks it."""
+    asked = [case.vars if case.input is None else case.input, case.turns]
+    return digest(without_marker_numbers(json.dumps(asked, sort_keys=True)))
 
 
 def _row(case: Case, trial: Trial, run: StoredRun, target: Eval) -> Json:

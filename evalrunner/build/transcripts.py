@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalrunner.build.case_files import data_in
+from evalrunner.build.formats import parsed_if_json
 from evalrunner.cases import is_conversation, message_text, to_anthropic, tool_calls
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.records import Json, as_text
@@ -12,7 +12,7 @@ _THINKING = ("thinking", "redacted_thinking")
 
 def conversation_in(cell: Any) -> list[Json] | None:
     """The cell's messages in Anthropic's format, if it holds any: as a list, under `messages`, or as JSON text."""
-    cell = data_in(cell)
+    cell = parsed_if_json(cell)
     if isinstance(cell, dict):
         cell = cell.get("messages")
     return to_anthropic(cell) if is_conversation(cell) else None
@@ -46,7 +46,7 @@ def history(messages: list[Json], last: int, *, with_system: bool) -> list[Json]
     return kept
 
 
-def gist(given: Any) -> str:
+def input_text(given: Any) -> str:
     """An input as one text: of a conversation, all that the user said."""
     if is_conversation(given):
         return " / ".join(message_text(given[n]) for n in user_turns(given))

@@ -9,7 +9,7 @@ from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
 
 if TYPE_CHECKING:
-    from evalrunner.build.session import Session
+    from evalrunner.build.guided.session import Session
 
 redact_option = click.option(
     "--redact", multiple=True, metavar="REGEX", help="More text to replace, such as names or customer ids."
@@ -76,9 +76,8 @@ def command(folder: Path, yes: bool, until: str | None, redo: str | None, **flag
     On a terminal it asks for whatever the options leave open. Elsewhere it never asks: it stops and names the option.
     Run it again on the same DIR to go on. Options that name files, columns, cases or models may be repeated.
     """
-    from evalrunner.build.dialogue import Dialogue, Paused
-    from evalrunner.build.guide import prepare
-    from evalrunner.build.session import open_session
+    from evalrunner.build.guided.dialogue import Dialogue, Paused
+    from evalrunner.build.guided.guide import open_session, prepare
 
     session = open_session(folder, Dialogue(flags, say, can_ask=on_terminal() and not yes, agrees=yes), redo)
     try:
@@ -96,24 +95,24 @@ def on_terminal() -> bool:
 
 
 def _baseline(session: "Session") -> Exit:
-    from evalrunner.build.guide import baseline_folder
+    from evalrunner.build.guided.guide import BASELINE, baseline_folder, finish
     from evalrunner.cli.checking import check_eval, print_plan
     from evalrunner.cli.running import execute
     from evalrunner.config import load_eval
     from evalrunner.run import Options
 
-    if session.is_done("baseline"):
+    if BASELINE in session.progress.done:
         say(f"This eval is built. Run it with: evalrunner run {session.eval_file}")
         return Exit.DONE
     session.talk.heading(6, "The baseline")
     evaluation = load_eval(session.eval_file)
     print_plan(check_eval(evaluation))
-    session.talk.approve("Run it?", "The eval is ready, and its baseline has not run.")
+    session.talk.go_on_or_pause("Run it?", "The eval is ready, and its baseline has not run.")
     folder = baseline_folder(session, evaluation)
     code = execute(evaluation, folder, Options(reuse=session.run_at(session.progress.handful)))
     if code not in (Exit.DONE, Exit.FAILED):
         say(f"\nTo finish the baseline: evalrunner build {session.folder}")
         return code
-    session.finish("baseline")
+    finish(session, BASELINE)
     say(f"\nReview the cases: evalrunner review {session.eval_file}\nCheck the grader: evalrunner review {folder}")
     return code

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from evalrunner.cli.build_command import redact_option, region_option
+from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE, FOLDER
 from evalrunner.cli.output import say
 from evalrunner.report.text import count
@@ -49,9 +50,13 @@ def promote(
 @click.argument("eval_file", metavar="EVAL", type=FILE)
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--reason", required=True, help="Why the cases no longer belong.")
-def retire(eval_file: Path, ids: tuple[str, ...], reason: str) -> None:
+def retire(eval_file: Path, ids: tuple[str, ...], reason: str) -> Exit:
     """Stop running cases. They stay in their files, with the reason."""
     from evalrunner.build.case_edits import retire_cases
 
-    evaluation = retire_cases(eval_file, ids, reason)
-    say(f"{count(len(set(ids)), 'case')} retired; {len(evaluation.cases):,} left (version {evaluation.version})")
+    evaluation, refused = retire_cases(eval_file, ids, reason)
+    retired = count(len(set(ids)) - len(refused), "case")
+    say(f"{retired} retired; {len(evaluation.cases):,} left (version {evaluation.version})")
+    for problem in dict.fromkeys(refused.values()):
+        say(f"not applied: {problem}")
+    return Exit.INCOMPLETE if refused else Exit.DONE

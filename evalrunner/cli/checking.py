@@ -25,8 +25,6 @@ def check_eval(evaluation: Eval) -> Json:
     warn(evaluation)
     asyncio.run(check_runnable(evaluation))
     cases, expected = evaluation.cases, estimate(evaluation, _last_run(evaluation))
-    if expected.cost_usd is None and (guess := estimate(evaluation)).cost_usd is not None:
-        expected = guess  # recorded answers have no known cost, but their judge does
     return {
         "name": evaluation.name,
         "eval_version": evaluation.version,

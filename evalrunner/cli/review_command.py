@@ -18,25 +18,24 @@ from evalrunner.report.text import count
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The page to write.")
 def command(target: Path, export: Path | None, by_model: bool, sample: int, out: Path | None) -> Exit | None:
     """Write a page on which to approve an eval's cases, or to label a run's answers; or apply its export."""
-    from evalrunner.build import labelling, reviewing
+    from evalrunner.build.answer_review import import_labels, write_labelling
+    from evalrunner.build.case_review import write_review
 
     if export and target.is_dir():
-        labels, stored = labelling.import_labels(target, export, by_model)
+        labels, stored = import_labels(target, export, by_model)
         say(f"{count(labels, 'label')} added to {stored}\nNext: evalrunner calibrate {target} --labels {stored}")
     elif export:
         return _import_decisions(target, export, by_model)
     elif by_model:
         raise click.UsageError("--by-model goes with --import")
     else:
-        page = (
-            labelling.write_labelling(target, sample, out) if target.is_dir() else reviewing.write_review(target, out)
-        )
+        page = write_labelling(target, sample, out) if target.is_dir() else write_review(target, out)
         say(f"Open {page}\nThen: evalrunner review {target} --import THE_EXPORTED_FILE")
     return None
 
 
 def _import_decisions(eval_file: Path, export: Path, by_model: bool) -> Exit:
-    from evalrunner.build.reviewing import import_decisions
+    from evalrunner.build.case_review import import_decisions
 
     outcome = import_decisions(eval_file, export, by_model)
     say(f"{outcome.approved:,} approved, {outcome.edited:,} corrected or retagged, {outcome.retired:,} retired")

@@ -17,9 +17,9 @@ _NOTES = {"edited": "edited since approval", "approved_by_model": "approved by a
 _OTHER_FIELDS = ("turns", "state", "rubric", "graders", "workspace", "attachments")
 
 
-def write_case_review(page: Path, evaluation: Eval, standings: Mapping[str, str], eval_file: str) -> None:
-    """`standings` has for each case: approved, approved_by_model, edited or new."""
-    items = [_case_item(case, evaluation.case_hashes[case.id], standings[case.id]) for case in evaluation.cases]
+def write_case_review(page: Path, evaluation: Eval, statuses: Mapping[str, str], eval_file: str) -> None:
+    """`statuses` has for each case: approved, approved_by_model, edited or new."""
+    items = [_case_item(case, evaluation.case_hashes[case.id], statuses[case.id]) for case in evaluation.cases]
     labels = {label for spec in evaluation.settings["graders"] for label in spec.get("labels", ())}
     _write(
         page,
@@ -27,7 +27,7 @@ def write_case_review(page: Path, evaluation: Eval, standings: Mapping[str, str]
         "Case review",
         evaluation=evaluation,
         target=eval_file,
-        entries=(_case_entry(case, standings[case.id]) for case in evaluation.cases),
+        entries=(_case_entry(case, statuses[case.id]) for case in evaluation.cases),
         labels=sorted(labels),
         data={"name": f"{safe_name(evaluation.name)}-decisions", "items": items},
     )
@@ -58,13 +58,13 @@ def _write(page: Path, template: str, kind: str, **context: object) -> None:
     write_page(page, template, **context)
 
 
-def _case_item(case: Case, case_hash: str, standing: str) -> Json:
+def _case_item(case: Case, case_hash: str, status: str) -> Json:
     """The browser keeps a decision under the stamp, so it lapses when the case changes or the decision is imported."""
     editable = {"input": case.input, "expected": case.expected}
     return {
-        "stamp": digest([case_hash, case.tags, standing]),
+        "stamp": digest([case_hash, case.tags, status]),
         "row": {"case_id": case.id, "hash": case_hash},
-        "settled": standing == "approved",
+        "settled": status == "approved",
         "tags": list(case.tags),
         # As text, since JavaScript would round a long number.
         "texts": {name: value if isinstance(value, str | None) else _pretty(value) for name, value in editable.items()},
@@ -76,14 +76,14 @@ def _pretty(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _case_entry(case: Case, standing: str) -> Json:
+def _case_entry(case: Case, status: str) -> Json:
     """Everything that approving the case vouches for is on the page."""
     recorded = {name: to_anthropic(value) for name, value in case.vars.items() if is_conversation(value)}
     more = {name: value for name, value in case.vars.items() if name not in recorded}
     return {
         "case": case,
         "messages": to_anthropic(case.input) if is_conversation(case.input) else None,
-        "note": _NOTES.get(standing),
+        "note": _NOTES.get(status),
         "recorded": recorded,
         "more": more | {name: value for name in _OTHER_FIELDS if (value := getattr(case, name))},
     }

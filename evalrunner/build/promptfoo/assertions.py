@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from evalrunner.build.promptfoo.entries import CODE_FILES, DATA_FILES, Entry, text_of
 from evalrunner.build.promptfoo.nunjucks import fill, js_text
 from evalrunner.build.promptfoo.project import Project
-from evalrunner.build.promptfoo.source import CODE_FILES, DATA_FILES, Entry, text_of
 from evalrunner.cases.problems import quoted
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.errors import GraderError, InputError

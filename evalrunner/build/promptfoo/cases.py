@@ -34,24 +34,32 @@ def make_case(sample: Sample, given: Json, grading: Grading, project: Project) -
     before = len(findings.unconverted)
     findings.leave_out_others(test.fields, _KEYS, "a test's")
     findings.leave_out_others(test.options, _OPTIONS + _OPTIONS_OF_JUDGES, "the option")
-    runs_differently = len(findings.unconverted) > before
-    findings.leave_out_others(test.options, test.options.keys() - _OPTIONS_OF_JUDGES, "the option")
+    lost_settings = len(findings.unconverted) > before
+    for key in _OPTIONS_OF_JUDGES:
+        if key in test.options:
+            findings.leave_out(test.options[key], f"the option `{key}` has no counterpart")
     graders = grading.graders(test, sample.values)
     is_whole = len(findings.unconverted) == before
     is_scored = any(grader.get("weight", 1) for grader in graders)
-    if is_whole and not is_scored:
+    case = _name_and_tags(test, is_whole)
+    if lost_settings:
+        case["retired"] = "promptfoo ran it with settings that were not imported"
+    elif not is_scored and not is_whole:
+        case["retired"] = "none of its assertions was imported"
+    elif not is_scored:
         findings.note(None, "tests with no assertion that counts pass on any answer but a blank")
         graders.append(_NOT_EMPTY)
+    return case | given | {"graders": graders}
+
+
+def _name_and_tags(test: Test, is_whole: bool) -> Json:
     description = js_text(test.fields["description"].value).strip() if "description" in test.fields else ""
-    case = {
+    fields = {
         "id": slug(description),
         "reason": description if description != slug(description) else "",
         "tags": _tags(test) + ([] if is_whole else [INCOMPLETE]),
-        "retired": "promptfoo ran it with settings that were not imported"
-        if runs_differently
-        else "none of its assertions was imported" * (not is_whole and not is_scored),
     }
-    return {key: value for key, value in case.items() if value} | given | {"graders": graders}
+    return {key: value for key, value in fields.items() if value}
 
 
 def number_repeated_ids(cases: Sequence[Json]) -> None:

@@ -1,46 +1,32 @@
 """A whole config as an eval's settings and cases."""
 
+from evalrunner.build.formats import case_lines, yaml_text
 from evalrunner.build.promptfoo.cases import Sample, lift_shared_graders, make_case, number_repeated_ids
+from evalrunner.build.promptfoo.entries import Entry
 from evalrunner.build.promptfoo.grading import Grading
 from evalrunner.build.promptfoo.inputs import plan_inputs
 from evalrunner.build.promptfoo.project import Project, slug
 from evalrunner.build.promptfoo.prompts import read_prompts
 from evalrunner.build.promptfoo.providers import read_providers
-from evalrunner.build.promptfoo.source import Entry
 from evalrunner.build.promptfoo.suite import read_tests
 from evalrunner.build.promptfoo.variables import combinations
 from evalrunner.build.promptfoo.variants import app_settings, graded_alike
 from evalrunner.records import Json
 
-CASES_FILE = "cases.yaml"
-_KEYS = (
-    "description",
-    "prompts",
-    "providers",
-    "targets",
-    "tests",
-    "defaultTest",
-    "scenarios",
-    "evaluateOptions",
-    "env",
+_CONVERTED = (
+    *("description", "prompts", "providers", "targets", "tests"),
+    *("defaultTest", "scenarios", "evaluateOptions", "env"),
 )
 _WITHOUT_EFFECT = (  # on any verdict
-    *(
-        "$schema",
-        "outputPath",
-        "sharing",
-        "writeLatestResults",
-        "tags",
-        "metadata",
-        "assertionTemplates",
-        "definitions",
-    ),
+    *("$schema", "outputPath", "sharing", "writeLatestResults"),
+    *("tags", "metadata", "assertionTemplates", "definitions"),
 )
+_MOST_CASES_IN_YAML = 1000  # nobody edits more by hand, and JSONL is much quicker to write and to load
 
 
 def convert(config: Entry, project: Project) -> tuple[Json, list[Json]]:
     findings = project.findings
-    findings.leave_out_others(config.fields(), _KEYS + _WITHOUT_EFFECT, "the key")
+    findings.leave_out_others(config.fields(), _CONVERTED + _WITHOUT_EFFECT, "the key")
     for name, entry in config["env"].fields().items():
         findings.leave_out(entry, f"the value of {name} is not copied", f"set {name} in the environment")
     providers = graded_alike(read_providers(config, project), project)
@@ -60,8 +46,17 @@ def convert(config: Entry, project: Project) -> tuple[Json, list[Json]]:
             cases.append(make_case(sample, inputs.of(sample, project), grading, project))
     _require(cases, config["tests"], "test")
     number_repeated_ids(cases)
-    body = {"cases": [{"file": CASES_FILE}]} | app | {"graders": lift_shared_graders(cases)}
+    graders = lift_shared_graders(cases)
+    body = {"cases": [{"file": _case_file(cases, project)}]} | app | {"graders": graders}
     return _heading(config, project) | body | _run_settings(config["evaluateOptions"], project), cases
+
+
+def _case_file(cases: list[Json], project: Project) -> str:
+    if len(cases) > _MOST_CASES_IN_YAML:
+        project.files["cases.jsonl"] = case_lines(cases)
+        return "cases.jsonl"
+    project.files["cases.yaml"] = "\n".join(yaml_text([case]) for case in cases)
+    return "cases.yaml"
 
 
 def _require(found: object, entry: Entry, noun: str) -> None:

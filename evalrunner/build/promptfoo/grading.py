@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evalrunner.build.promptfoo.assertions import LIMITS, Assertion, read_set
-from evalrunner.build.promptfoo.builtin import builtin_grader
+from evalrunner.build.promptfoo.builtin_graders import builtin_grader
+from evalrunner.build.promptfoo.entries import Entry
 from evalrunner.build.promptfoo.judges import judge
 from evalrunner.build.promptfoo.project import Project
 from evalrunner.build.promptfoo.providers import Provider
-from evalrunner.build.promptfoo.scripted import Shims
-from evalrunner.build.promptfoo.source import Entry
+from evalrunner.build.promptfoo.shim_graders import Shims
 from evalrunner.build.promptfoo.suite import Test
 from evalrunner.records import Json
 

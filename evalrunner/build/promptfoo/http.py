@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
+from evalrunner.build.promptfoo.entries import DATA_FILES, Entry
 from evalrunner.build.promptfoo.nunjucks import TAG, as_template, js_text, names
 from evalrunner.build.promptfoo.project import Project
 from evalrunner.build.promptfoo.prompts import Prompt
 from evalrunner.build.promptfoo.secrets import KEY_VARIABLE, without_secrets
-from evalrunner.build.promptfoo.source import DATA_FILES, Entry
 from evalrunner.config.templates import strings_in
 from evalrunner.records import Json
 from evalrunner.store import map_text

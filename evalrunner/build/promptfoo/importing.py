@@ -5,16 +5,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import yaml
-
-from evalrunner.build.promptfoo.converting import CASES_FILE, convert
+from evalrunner.build.formats import settings_text
+from evalrunner.build.promptfoo.converting import convert
+from evalrunner.build.promptfoo.entries import CODE_FILES, Entry
 from evalrunner.build.promptfoo.project import Project
-from evalrunner.build.promptfoo.source import CODE_FILES, Entry
 from evalrunner.config import load_eval
 from evalrunner.errors import InputError, Problem
-from evalrunner.records import Json
 from evalrunner.store import write_file
 from evalrunner.store.secrets import SHORTEST
 
@@ -41,8 +38,7 @@ def import_config(path: Path, out: Path) -> Imported:
     if findings.errors or not converted:
         raise InputError(*_in_order(findings.errors or findings.unconverted))
     settings, cases = converted
-    project.files[CASES_FILE] = "\n".join(_yaml([case]) for case in cases)
-    project.files[EVAL_FILE] = _header(path, _in_order(findings.unconverted)) + _sections(settings)
+    project.files[EVAL_FILE] = _header(path, _in_order(findings.unconverted)) + settings_text(settings)
     _blank_keys(project)
     _write(project)
     _try_loading(project)
@@ -60,39 +56,6 @@ def _header(path: Path, unconverted: list[Problem]) -> str:
     lines = [f"Imported from {path.name}." + (" Not converted:" if unconverted else "")]
     lines += [f"  {os.path.basename(problem.place)}: {problem.cause}" for problem in unconverted]
     return "".join("# " + "".join(c if c.isprintable() else " " for c in line) + "\n" for line in lines)
-
-
-def _sections(settings: Json) -> str:
-    return "".join(
-        ("\n" if isinstance(value, dict | list) else "") + _yaml({key: value}) for key, value in settings.items()
-    )
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, indentless=False)
-
-    def text(self, text: str) -> yaml.Node:
-        # PyYAML would leave 1e3 bare, which YAML 1.2 reads as a number.
-        style = "|" if "\n" in text else "'" if re.fullmatch(r"[-+.\deE]+", text) else None
-        style = '"' if re.search("[\x85\u2028\u2029]", text) else style
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-    def sequence(self, items: list[Any]) -> yaml.Node:
-        is_short = all(isinstance(item, str | int | float) and "\n" not in str(item) for item in items)
-        return self.represent_sequence("tag:yaml.org,2002:seq", items, is_short and len(str(items)) < 100)
-
-
-_Dumper.add_representer(str, _Dumper.text)
-_Dumper.add_representer(list, _Dumper.sequence)
-
-
-def _yaml(data: Any) -> str:
-    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**9)
-    return text.removesuffix("...\n") if text.endswith("\n...\n") else text
 
 
 def _blank_keys(project: Project) -> None:

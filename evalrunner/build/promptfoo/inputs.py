@@ -10,7 +10,6 @@ from evalrunner.build.promptfoo.nunjucks import fill
 from evalrunner.build.promptfoo.project import Project
 from evalrunner.build.promptfoo.prompts import Prompt, with_affixes
 from evalrunner.build.promptfoo.providers import Provider
-from evalrunner.build.promptfoo.secrets import KEY_VARIABLE
 from evalrunner.config import TemplateError, render, template_names
 from evalrunner.config.templates import strings_in
 from evalrunner.errors import did_you_mean
@@ -85,8 +84,6 @@ def _affix(key: str, samples: Sequence[Sample]) -> str:
 
 
 def _usable(prompt: Prompt, is_alone: bool, samples: Sequence[Sample]) -> Prompt:
-    if secret := next(filter(KEY_VARIABLE.search, sorted(prompt.variables)), None):
-        prompt.entry.give_up(f"this prompt reads `{secret}`, and keys are never copied", "rename it, if it is no key")
     is_text = isinstance(prompt.entry.value, str)
     if is_text and re.fullmatch(r'(?s)\s*\{\s*".*\}\s*', prompt.entry.value):
         prompt.entry.give_up("a prompt that is a JSON object is not converted", "make it text, or a list of messages")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from evalrunner.build.promptfoo.assertions import Assertion
+from evalrunner.build.promptfoo.entries import Entry
 from evalrunner.build.promptfoo.project import Project
 from evalrunner.build.promptfoo.providers import Provider, read_provider
-from evalrunner.build.promptfoo.source import Entry
 from evalrunner.llm.models import plain_name
 from evalrunner.records import Json
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from evalrunner.build.promptfoo.entries import DATA_FILES, Entry
 from evalrunner.build.promptfoo.project import Project
 from evalrunner.build.promptfoo.secrets import FROM_ENVIRONMENT, variable_for, without_secrets
-from evalrunner.build.promptfoo.source import DATA_FILES, Entry
 from evalrunner.llm import Endpoint
 from evalrunner.llm.checks import setting_problems
 from evalrunner.records import Json

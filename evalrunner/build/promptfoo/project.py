@@ -3,14 +3,46 @@
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path
 
-from evalrunner.build.promptfoo.source import Findings, text_of
+from evalrunner.build.promptfoo.entries import Entry, Unconvertible, text_of
+from evalrunner.errors import InputError, Problem
 
 NODE_SHIM, PYTHON_SHIM, PROVIDER_SHIM = "promptfoo_assert.mjs", "promptfoo_assert.py", "promptfoo_provider.py"
+
+
+@dataclass
+class Findings:
+    """What the import has to tell the user."""
+
+    errors: list[Problem] = field(default_factory=list)
+    unconverted: list[Problem] = field(default_factory=list)
+    notes: list[Problem] = field(default_factory=list)  # nothing was lost, but there is something to know or do
+
+    def leave_out(self, entry: Entry, cause: str, fix: str = "") -> None:
+        self.unconverted.append(Problem(entry.place, cause, fix))
+
+    def note(self, entry: Entry | None, cause: str, fix: str = "") -> None:
+        self.notes.append(Problem(entry.place if entry else "", cause, fix))
+
+    def leave_out_others(self, fields: dict[str, Entry], known: Collection[str], owner: str) -> None:
+        for key, entry in fields.items():
+            if key not in known:
+                self.leave_out(entry, f"{owner} `{key}` has no counterpart")
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Goes on after a part that cannot be converted, so that every such part is listed."""
+        try:
+            yield
+        except Unconvertible as error:
+            self.unconverted += error.problems
+        except InputError as error:
+            self.errors += error.problems
 
 
 @dataclass
@@ -30,6 +62,7 @@ class Project:
             return path.resolve().as_posix()
 
     def shim(self, name: str) -> str:
+        """Adds the shim to the files to be written, and returns its path."""
         if name not in self.files:
             self.files[name] = text_of(Path(__file__).parent / "shims" / name)
         return name

@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from evalrunner.build.promptfoo.entries import CODE_FILES, DATA_FILES, Entry, text_of
 from evalrunner.build.promptfoo.nunjucks import as_template, fill, js_json, names
 from evalrunner.build.promptfoo.project import Project, slug, unused
-from evalrunner.build.promptfoo.source import CODE_FILES, DATA_FILES, Entry, text_of
 from evalrunner.cases import is_conversation
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.config.templates import strings_in

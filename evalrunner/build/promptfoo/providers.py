@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass, replace
 
 from evalrunner.build.promptfoo import http
+from evalrunner.build.promptfoo.entries import Entry
 from evalrunner.build.promptfoo.models import model_app
 from evalrunner.build.promptfoo.project import PROVIDER_SHIM, PYTHON_SHIM, Project, slug, unused
 from evalrunner.build.promptfoo.prompts import Prompt
 from evalrunner.build.promptfoo.secrets import without_secrets
-from evalrunner.build.promptfoo.source import Entry
 from evalrunner.cases.problems import quoted
 from evalrunner.records import Json
 

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from evalrunner.build.promptfoo.source import JAVASCRIPT_FILES, Entry
+from evalrunner.build.promptfoo.entries import JAVASCRIPT_FILES, Entry
 from evalrunner.cases.problems import quoted
 from evalrunner.records import Json
 

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from evalrunner.build.promptfoo.entries import Entry
 from evalrunner.build.promptfoo.project import Project, unused
-from evalrunner.build.promptfoo.source import Entry
 
 FROM_ENVIRONMENT = re.compile(r"""\{\{\s*env(?:\.(\w+)|\[['"](\w+)['"]\])\s*\}\}""")
 KEY_VARIABLE = re.compile(r"(?i)api_?key|(?:api|auth|access|bearer)_?token|client_?secret")

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evalrunner.build.promptfoo.entries import CODE_FILES, Entry
 from evalrunner.build.promptfoo.project import Project
 from evalrunner.build.promptfoo.rows import SPECIAL_COLUMNS, as_test
-from evalrunner.build.promptfoo.source import CODE_FILES, Entry
 from evalrunner.cases import read_rows
 from evalrunner.cases.files import TABLES
 
@@ -37,6 +37,8 @@ def read_tests(config: Entry, columns: Collection[str], project: Project) -> lis
     written = [[test] for test in _written(config["tests"], project.folder, columns, project)]
     for scenario in config["scenarios"].loaded(project.folder):
         project.findings.leave_out_others(scenario.fields(), ("description", "config", "tests"), "a scenario's")
+        if not scenario["config"].value:
+            project.findings.leave_out(scenario, "a scenario with no `config` has no tests", "add `config: [{}]`")
         own = list(_written(scenario["tests"], project.folder, columns, project))
         for shared in _written(scenario["config"], project.folder, columns, project):
             written += [[shared, test] for test in own] or [[shared]]

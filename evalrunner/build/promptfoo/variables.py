@@ -6,10 +6,10 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from evalrunner.build.promptfoo.entries import CODE_FILES, Entry, Unconvertible, text_of
 from evalrunner.build.promptfoo.nunjucks import fill, js_json, names
 from evalrunner.build.promptfoo.project import Project
 from evalrunner.build.promptfoo.secrets import KEY_VARIABLE, variable_for
-from evalrunner.build.promptfoo.source import CODE_FILES, Entry, Unconvertible, text_of
 from evalrunner.build.promptfoo.suite import Test
 from evalrunner.records import Json
 

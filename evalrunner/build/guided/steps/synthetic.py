@@ -1,18 +1,17 @@
 """Step 2, last: cases that a model writes from the code or docs, anchored on the real ones."""
 
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalrunner.build.case_files import data_in
-from evalrunner.build.dialogue import existing, number_in
-from evalrunner.build.drafts import NO_ACTION, shaped_like, with_ids
+from evalrunner.build.formats import parsed_if_json
+from evalrunner.build.guided.dialogue import existing, number_in
+from evalrunner.build.guided.drafts import NO_ACTION, all_labels, examples_of, shaped_like, with_ids
+from evalrunner.build.guided.session import Session
 from evalrunner.build.helper import sections
-from evalrunner.build.session import Session
-from evalrunner.build.transcripts import gist
+from evalrunner.build.transcripts import input_text
 from evalrunner.cases import is_conversation
 from evalrunner.cases.limits import MAX_TEXT_BYTES
 from evalrunner.cases.text import read_text
@@ -21,7 +20,7 @@ from evalrunner.process import project_files
 from evalrunner.records import Json
 from evalrunner.report.text import clip, count, dollars
 
-_A_CALL, _ANCHORS = 20, 30  # cases
+_CASES_A_CALL = 20
 _MOST_CHARACTERS = 200_000
 # In a folder, prose comes before code. Data and settings are never read: they are where secrets live.
 _SUFFIXES = (".md", ".mdx", ".rst", ".txt", ".py", ".ts", ".tsx", ".js", ".go", ".java", ".rb", ".rs", ".cs", ".php")
@@ -55,44 +54,34 @@ class _Batch:
 
 def synthesise(session: Session) -> None:
     talk, helper = session.talk, session.helper
-    if session.progress.app["type"] == "recorded" or not (talk.can_ask or talk.given("synthesise")):
+    is_recorded = session.progress.app["type"] == "recorded"
+    if not (talk.given("synthesise") or (talk.can_ask and not is_recorded)):
         return
-    if obstacle := helper.obstacle():
-        talk.say(f"\nNo cases are synthesised, since {obstacle}.")
+    if cause := "a recorded app has no answer to a new case" if is_recorded else helper.why_unavailable():
+        talk.say(f"\nNo cases are synthesised, since {cause}.")
         return
     question = f"\nHow many more should {helper.model} write? It is sent some of the cases, redacted"
     if not (wanted := talk.answer("synthesise", question, "0", number_in(0, 200))):
         return
     documents = _documents(session, talk.answers("docs", "Code or docs for it to read (Enter: none)", existing))
     missing = wanted - sum(case.get("source") == "synthetic" for case in session.cases())
-    for start in range(0, missing, _A_CALL):
-        _write_some(session, min(_A_CALL, missing - start), documents)
+    for start in range(0, missing, _CASES_A_CALL):
+        _write_some(session, min(_CASES_A_CALL, missing - start), documents)
 
 
 def _write_some(session: Session, amount: int, documents: Json) -> None:
     cases, progress, helper = session.cases(), session.progress, session.helper
     real = [case for case in cases if case.get("source") != "synthetic"] or cases
-    labels = (
-        sorted({*progress.labels, *(str(case.get("expected", "")) for case in real)} - {""}) if progress.labels else []
-    )
+    labels = all_labels(real, progress.labels) if progress.labels else []
     system = f"{_INSTRUCTIONS}\n\n{sections(app=progress.about, labels=labels, documents=documents)}"
-    written = [clip(gist(case.get("input")), 200) for case in cases if case.get("source") == "synthetic"]
-    prompt = f"{sections(real_cases=anchors(real), already_written=written)}\n\nWrite {count(amount, 'case')}."
+    written = [clip(input_text(case.get("input")), 200) for case in cases if case.get("source") == "synthetic"]
+    prompt = f"{sections(real_cases=examples_of(real), already_written=written)}\n\nWrite {count(amount, 'case')}."
     batch, cost = helper.ask_once(system, prompt, _Batch, session.talk.given("budget"))
     drafts = [_draft(case, real, helper.model) for case in batch.cases[:amount] if case.input.strip()]
     if all("expected" in case for case in real):
         drafts = [draft for draft in drafts if draft["expected"] in labels or (draft["expected"] and not labels)]
-    session.keep(with_ids(map(session.redactor.redact, drafts), cases))
+    session.save_cases(with_ids(map(session.redact, drafts), cases))
     session.talk.say(f"{helper.model} wrote {count(len(drafts), 'usable case')} for {dollars(cost)}")
-
-
-def anchors(cases: Sequence[Json]) -> list[Json]:
-    """Some cases in brief, to show a model what the eval is like."""
-    some = random.Random(len(cases)).sample(cases, min(_ANCHORS, len(cases)))
-    return [
-        {"input": clip(gist(case.get("input")), 1500)} | {key: case[key] for key in ("expected", "tags") if key in case}
-        for case in some
-    ]
 
 
 def _draft(case: _Written, real: Sequence[Json], model: str) -> Json:
@@ -107,7 +96,7 @@ def _draft(case: _Written, real: Sequence[Json], model: str) -> Json:
 
 
 def _typed_like(example: Any, text: str) -> Any:
-    return data_in(text) if isinstance(example, dict | list) else text
+    return parsed_if_json(text) if isinstance(example, dict | list) else text
 
 
 def _documents(session: Session, paths: Sequence[Path]) -> Json:
@@ -116,7 +105,8 @@ def _documents(session: Session, paths: Sequence[Path]) -> Json:
         if len(text) > room:
             left_out += 1
         else:
-            documents[name], room = session.redactor.redact(text), room - len(text)
+            documents[session.redact(name)] = session.redact(text)
+            room -= len(text)
     if paths:
         unread = f"; {left_out:,} more do not fit" if left_out else ""
         session.talk.say(f"Sending {count(len(documents), 'file')}, redacted{unread}")

@@ -6,8 +6,8 @@ import shlex
 from functools import partial
 from pathlib import Path
 
-from evalrunner.build.dialogue import Dialogue, existing, one_of, option, refusal
-from evalrunner.build.session import Session
+from evalrunner.build.guided.dialogue import Dialogue, existing, one_of, option, refusal
+from evalrunner.build.guided.session import Session
 from evalrunner.cases import read_rows
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem
@@ -26,7 +26,7 @@ _KINDS = {
 def describe_app(session: Session) -> None:
     talk, progress = session.talk, session.progress
     talk.heading(1, "The app")
-    progress.about = session.redactor.redact(talk.answer("about", "In a sentence, what does the app do?"))
+    progress.about = session.redact(talk.answer("about", "In a sentence, what does the app do?"))
     if talk.can_ask and not talk.given("app"):
         talk.say("\n".join(f"  {kind:<9} {meaning}" for kind, (meaning, _) in _KINDS.items()))
     kind = talk.answer("app", "How is it called?", parse=one_of(list(_KINDS)))

@@ -1,15 +1,18 @@
-"""Cases on their way into an eval, as rows of a case file."""
+"""Drafts: cases as plain rows, before there is an eval that could load them."""
 
+import random
 from collections.abc import Iterable, Sequence
 
-from evalrunner.build.transcripts import gist
+from evalrunner.build.transcripts import input_text
 from evalrunner.cases import is_conversation, near_duplicate_groups
 from evalrunner.cases.sampling import LONGEST_LABEL
 from evalrunner.records import Json, as_text
+from evalrunner.report.text import clip
 from evalrunner.store import digest
 
 NO_ACTION = "no-action"
 _MOST_LABELS = 500
+_EXAMPLES = 30
 
 
 def with_ids(drafts: Iterable[Json], earlier: Sequence[Json] = ()) -> list[Json]:
@@ -27,7 +30,7 @@ def with_ids(drafts: Iterable[Json], earlier: Sequence[Json] = ()) -> list[Json]
 def without_near_duplicates(drafts: Sequence[Json]) -> list[Json]:
     """The first of each kind stays. So do look-alikes with different answers, which are the cases that teach most."""
     dropped = set()
-    for group in near_duplicate_groups([gist(draft.get("input")) for draft in drafts]):
+    for group in near_duplicate_groups([input_text(draft.get("input")) for draft in drafts]):
         first = {as_text(drafts[n].get("expected")): n for n in reversed(group)}
         dropped.update(set(group) - set(first.values()))
     return [draft for n, draft in enumerate(drafts) if n not in dropped]
@@ -40,6 +43,18 @@ def labels_among(answers: Sequence[object]) -> list[str]:
     is_short = all(len(text) <= LONGEST_LABEL and "\n" not in text and text[:1] not in "[{" for text in distinct)
     recurs = len(distinct) <= min(_MOST_LABELS, 0.7 * len(texts))
     return distinct if len(texts) == len(answers) and is_short and recurs else []
+
+
+def all_labels(cases: Sequence[Json], known: Sequence[str]) -> list[str]:
+    return sorted({*known, *(as_text(case.get("expected")).strip() for case in cases)} - {""})
+
+
+def examples_of(cases: Sequence[Json]) -> list[Json]:
+    """Some cases in brief, to show a model what the eval is like."""
+    return [
+        {"input": clip(input_text(case.get("input")), 1500), "expected": case.get("expected"), "tags": case.get("tags")}
+        for case in random.Random(len(cases)).sample(cases, min(_EXAMPLES, len(cases)))
+    ]
 
 
 def shaped_like(real: Sequence[Json], text: str) -> object:

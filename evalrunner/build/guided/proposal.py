@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from evalrunner.build.case_files import data_in
-from evalrunner.build.drafts import labels_among
+from evalrunner.build.formats import parsed_if_json
+from evalrunner.build.guided.drafts import labels_among
 from evalrunner.records import Json
 
 GRADERS = ("label", "number", "exact", "contains", "json", "tool_calls", "judge")
@@ -16,7 +16,7 @@ _LONGEST_PHRASE = 5  # words
 
 def propose(cases: Sequence[Json], labels: Sequence[str], app: Json) -> tuple[str, str]:
     """The grader's type, and why."""
-    answers = [data_in(case.get("expected")) for case in cases]
+    answers = [parsed_if_json(case.get("expected")) for case in cases]
     if lacking := answers.count(None):
         return "judge", f"{lacking:,} of the {len(cases):,} cases have no right answer to compare with"
     if all(map(_is_calls, answers)) and any(answers):

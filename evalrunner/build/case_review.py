@@ -41,9 +41,9 @@ class Outcome:
 def write_review(eval_file: Path, out: Path | None) -> Path:
     evaluation = load_eval(eval_file)
     approvals, hashes = read_approvals(evaluation), evaluation.case_hashes
-    standings = {name: approvals.standing(name, case_hash) for name, case_hash in hashes.items()}
+    statuses = {name: approvals.status(name, case_hash) for name, case_hash in hashes.items()}
     page = out or REPORTS / safe_name(evaluation.name) / "review.html"
-    write_case_review(page, evaluation, standings, str(eval_file))
+    write_case_review(page, evaluation, statuses, str(eval_file))
     return page
 
 
@@ -88,7 +88,7 @@ def _applies(decision: Decision, case: Case, evaluation: Eval, approvals: Approv
     """The case is as the page showed it, or as an earlier import of this correction left it."""
     case_hash = evaluation.case_hashes[case.id]
     is_correction = (decision.input, decision.expected) != (None, None)
-    was_imported = approvals.standing(case.id, case_hash).startswith("approved") and not _edits(decision, case, False)
+    was_imported = approvals.status(case.id, case_hash).startswith("approved") and not _edits(decision, case, False)
     return decision.hash == case_hash or (is_correction and was_imported)
 
 

@@ -1,10 +1,9 @@
-"""The config and its files as values that know their line, and what the import has to say about them."""
+"""The config and its files as values that know their line."""
 
 import glob
 import os
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -28,6 +27,8 @@ class Unconvertible(InputError):
 
 @dataclass(frozen=True)
 class Entry:
+    """A value in the config. A missing key gives an entry too, whose value is None."""
+
     value: Any
     locate: Callable[..., str]
     keys: tuple[str | int, ...] = ()
@@ -60,7 +61,8 @@ class Entry:
         return self._child(key, self.expect(dict, {}).get(key))
 
     def holding(self, value: Any) -> "Entry":
-        return replace(self, value=value)
+        """Another value at the same place."""
+        return Entry(value, self.locate, self.keys, self.root, self.depth, self.in_tests_file)
 
     def items(self) -> list["Entry"]:
         """A list's items. Any other value is the only item."""
@@ -88,9 +90,11 @@ class Entry:
         return self.value
 
     def refuse(self, cause: str, fix: str = "") -> NoReturn:
+        """The config is malformed, so nothing is written."""
         raise InputError(Problem(self.place, cause, fix))
 
     def give_up(self, cause: str, fix: str = "") -> NoReturn:
+        """This part is left out and listed, and the import goes on."""
         raise Unconvertible(Problem(self.place, cause, fix))
 
     def files(self, folder: Path) -> list[Path]:
@@ -126,7 +130,7 @@ class Entry:
 
     def _child(self, key: str | int, value: Any) -> "Entry":
         self._check_depth()
-        child = replace(self, value=value, keys=(*self.keys, key), depth=self.depth + 1)
+        child = Entry(value, self.locate, (*self.keys, key), self.root, self.depth + 1, self.in_tests_file)
         is_reference = isinstance(value, dict) and str(value.get("$ref")).startswith("#/")
         return child._followed() if is_reference else child
 
@@ -145,34 +149,6 @@ class Entry:
     def _check_depth(self) -> None:
         if self.depth > _MAX_DEPTH:
             self.refuse("these references lead round in a circle", "remove one of them")
-
-
-@dataclass
-class Findings:
-    errors: list[Problem] = field(default_factory=list)
-    unconverted: list[Problem] = field(default_factory=list)
-    notes: list[Problem] = field(default_factory=list)  # nothing was lost, but there is something to know or do
-
-    def leave_out(self, entry: Entry, cause: str, fix: str = "") -> None:
-        self.unconverted.append(Problem(entry.place, cause, fix))
-
-    def note(self, entry: Entry | None, cause: str, fix: str = "") -> None:
-        self.notes.append(Problem(entry.place if entry else "", cause, fix))
-
-    def leave_out_others(self, fields: dict[str, Entry], known: Collection[str], owner: str) -> None:
-        for key, entry in fields.items():
-            if key not in known:
-                self.leave_out(entry, f"{owner} `{key}` has no counterpart")
-
-    @contextmanager
-    def collecting(self) -> Iterator[None]:
-        """Goes on after a part that cannot be converted, so that every such part is listed."""
-        try:
-            yield
-        except Unconvertible as error:
-            self.unconverted += error.problems
-        except InputError as error:
-            self.errors += error.problems
 
 
 def text_of(path: Path) -> str:

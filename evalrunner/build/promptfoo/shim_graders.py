@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalrunner.build.promptfoo.assertions import SCRIPTS, Assertion
+from evalrunner.build.promptfoo.entries import JAVASCRIPT_FILES, Entry, text_of
 from evalrunner.build.promptfoo.project import NODE_SHIM, PYTHON_SHIM, Project
 from evalrunner.build.promptfoo.providers import Provider
-from evalrunner.build.promptfoo.source import JAVASCRIPT_FILES, Entry, text_of
 from evalrunner.records import Json
 
 _FROM_CONTEXT = re.compile(r"""\bcontext(?:\??\.get\(['"]|\??\.|\[['"])(\w+)""")

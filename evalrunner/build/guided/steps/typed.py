@@ -2,9 +2,9 @@
 
 from difflib import get_close_matches
 
-from evalrunner.build.dialogue import refusal
-from evalrunner.build.drafts import NO_ACTION, shaped_like, with_ids
-from evalrunner.build.session import Session
+from evalrunner.build.guided.dialogue import refusal
+from evalrunner.build.guided.drafts import NO_ACTION, shaped_like, with_ids
+from evalrunner.build.guided.session import Session
 
 _KINDS = {
     "case": (
@@ -23,8 +23,8 @@ _KINDS = {
 def take_typed(session: Session) -> None:
     talk = session.talk
     if session.progress.app["type"] == "recorded":
-        if any(map(talk.given, (*_KINDS, "synthesise"))):
-            raise refusal("a recorded app has no answer to a new case", "remove --case, --no-action and --synthesise")
+        if any(map(talk.given, _KINDS)):
+            raise refusal("a recorded app has no answer to a new case", "remove --case and --no-action")
         return
     for flag, (tag, reason, invitation) in _KINDS.items():
         for text, expected in talk.given(flag) or ():
@@ -56,4 +56,4 @@ def _add(session: Session, text: str, expected: str, tag: str, reason: str) -> N
         raise refusal("a case has an empty input")
     cases = session.cases()
     draft = {"input": shaped_like(cases, text), "expected": expected or None, "tags": [tag], "source": "written"}
-    session.keep(with_ids([session.redactor.redact(draft | {"reason": reason})], cases))
+    session.save_cases(with_ids([session.redact(draft | {"reason": reason})], cases))

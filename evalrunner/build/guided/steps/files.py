@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
-from evalrunner.build.dialogue import Dialogue, existing, number_in, one_of, option, refusal
-from evalrunner.build.drafts import labels_among, with_ids, without_near_duplicates
-from evalrunner.build.redaction import LIMITS
-from evalrunner.build.session import CASES, Session
-from evalrunner.build.sources import (
+from evalrunner.build.guided.dialogue import Dialogue, existing, number_in, one_of, option, refusal
+from evalrunner.build.guided.drafts import labels_among, with_ids, without_near_duplicates
+from evalrunner.build.guided.progress import CASES
+from evalrunner.build.guided.session import Session
+from evalrunner.build.guided.sources import (
     USUAL_COLUMNS,
     Reading,
     column_names,
@@ -17,13 +17,16 @@ from evalrunner.build.sources import (
     holds_transcripts,
     sampled,
 )
+from evalrunner.build.redaction import LIMITS
+from evalrunner.build.scaffolding import eval_name
 from evalrunner.cases import Row, read_rows
 from evalrunner.cases.rows import column_key
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json
 from evalrunner.report.text import count
-from evalrunner.store import write_file
+from evalrunner.run import REPORTS
+from evalrunner.store import safe_name, write_file
 
 Table = tuple[str, Path, list[Row]]  # with its source
 
@@ -58,10 +61,11 @@ def take_files(session: Session) -> None:
     session.progress.labels, session.progress.delete_by = [], None
     if any(source != "written" for source, *_ in tables):
         _ask_about_privacy(session)
+    _redact_again(session)
     drafts = [draft for table in tables for draft in _take(session, *table)]
     if session.progress.delete_by:
         _keep_out_of_git(session.folder)
-    session.keep(with_ids(drafts))
+    session.save_cases(with_ids(drafts))
     if tables:
         talk.say(session.redactor.report())
 
@@ -74,10 +78,20 @@ def _ask_about_privacy(session: Session) -> None:
         raise refusal("these records may not be kept, so nothing was taken", "write cases like them: --case, --written")
     if days:
         session.progress.delete_by = (date.today() + timedelta(days)).isoformat()
-        talk.say(f"Delete {CASES} and this eval's runs by {session.progress.delete_by}. Git is told to ignore {CASES}.")
+        talk.say(f"Delete {CASES} and this eval's runs by {session.progress.delete_by}. Git is told to ignore them.")
+    session.require_earlier_patterns()
     if talk.can_ask and not talk.given("redact"):
         talk.say(f"E-mail addresses, keys, and phone, card and account numbers are replaced. {LIMITS}")
-        talk.answers("redact", "A regular expression for more to replace (Enter: none)", session.redactor.also)
+        talk.answers("redact", "A regular expression for more to replace (Enter: none)", session.redactor.add_pattern)
+
+
+def _redact_again(session: Session) -> None:
+    """The description and the claims were given before the user was asked for patterns."""
+    progress = session.progress
+    progress.about = session.redact(progress.about)
+    if "claim" in progress.options:
+        progress.options["claim"] = session.redact(progress.options["claim"])
+    session.save()
 
 
 def _days(text: str) -> int | None:
@@ -85,11 +99,16 @@ def _days(text: str) -> int | None:
 
 
 def _keep_out_of_git(folder: Path) -> None:
-    """A repository's history never forgets."""
+    """What is committed cannot be deleted. Runs and review pages hold the cases too."""
+    _ignore(folder, [CASES, "*.promoted.jsonl", "reports/"])
+    _ignore(REPORTS / safe_name(eval_name(folder)), ["*"])
+
+
+def _ignore(folder: Path, patterns: Sequence[str]) -> None:
     path = folder / ".gitignore"
-    rules = path.read_bytes() if path.exists() else b""
-    if CASES.encode() not in rules.split():
-        write_file(path, (rules.rstrip() + b"\n").lstrip() + f"{CASES}\nreports/\n".encode())
+    rules = path.read_bytes().splitlines() if path.exists() else []
+    if missing := [rule for rule in map(str.encode, patterns) if rule not in rules]:
+        write_file(path, b"\n".join([*rules, *missing, b""]))
 
 
 def _take(session: Session, source: str, path: Path, rows: list[Row]) -> list[Json]:
@@ -101,7 +120,7 @@ def _take(session: Session, source: str, path: Path, rows: list[Row]) -> list[Js
         lacking = "an input and an answer" if reading.app["type"] == "recorded" else "an input"
         raise InputError(Problem(str(path), f"no row has {lacking}", "name the columns with --input and --output"))
     labels = labels_among([draft["expected"] for draft in usable if draft["expected"] is not None])
-    session.progress.labels = sorted({*session.progress.labels, *session.redactor.redact(labels)})
+    session.progress.labels = sorted({*session.progress.labels, *session.redact(labels)})
     distinct = without_near_duplicates(usable)
     size = talk.given("sample") or 100
     if len(distinct) > size and source != "written":
@@ -112,10 +131,10 @@ def _take(session: Session, source: str, path: Path, rows: list[Row]) -> list[Js
     talk.say(f"Took {len(chosen):,} ({roles}; left out: {skipped})")
     how = "One of the" if len(chosen) == len(distinct) else f"In a stratified sample of {len(chosen):,} from"
     reason = f"{how} {len(distinct):,} {source} records in {path.name}"
-    return [session.redactor.redact(_explained(draft, reason, bool(labels))) for draft in chosen]
+    return [session.redact(_with_tag_and_reason(draft, reason, bool(labels))) for draft in chosen]
 
 
-def _explained(draft: Json, reason: str, has_labels: bool) -> Json:
+def _with_tag_and_reason(draft: Json, reason: str, has_labels: bool) -> Json:
     stratum = draft["expected"].strip() if has_labels and draft["expected"] else draft["source"]
     return draft | {"tags": draft["tags"] or [stratum], "reason": draft["reason"] or reason}
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from evalrunner.build.approvals import approve
 from evalrunner.build.case_edits import changing
-from evalrunner.build.dialogue import Paused, one_of
-from evalrunner.build.proposal import GRADERS
-from evalrunner.build.session import Session
-from evalrunner.build.steps.approval import approved_ids, one_line
-from evalrunner.build.steps.grader import grader_spec
-from evalrunner.build.transcripts import gist
+from evalrunner.build.guided.dialogue import Paused, one_of
+from evalrunner.build.guided.proposal import GRADERS
+from evalrunner.build.guided.session import Session
+from evalrunner.build.guided.steps.approval import approved_ids, one_line
+from evalrunner.build.guided.steps.grader import grader_spec
+from evalrunner.build.transcripts import input_text
 from evalrunner.config import Eval, load_eval, select
 from evalrunner.config.editing import with_value
 from evalrunner.llm import Gateway
@@ -32,15 +32,12 @@ def grade_a_handful(session: Session) -> None:
         few = select(whole, sample=_HANDFUL)
         cost = estimate(few).cost_usd
         price = f", for up to about {dollars(cost[1])}" if cost and cost[1] else ""
-        talk.approve(f"Grade {count(len(few.cases), 'case')} now{price}?", f"Nothing has been graded. {editing}")
+        talk.go_on_or_pause(f"Grade {count(len(few.cases), 'case')} now{price}?", f"Nothing has been graded. {editing}")
         run = _run(session, few)
         _show(session, run)
         if not any(trial.status == "graded" for trial in run.trials.values()):
             raise Paused(f"None of them could be graded. {editing}")
-        if (
-            not talk.can_ask
-            or talk.ask("Would you have graded any differently? y or n", parse=one_of(["y", "n"])) == "n"
-        ):
+        if not (talk.can_ask and talk.confirm("Would you have graded any differently?", default=None)):
             return
         _change_grader(session)
 
@@ -68,7 +65,7 @@ def _show(session: Session, run: StoredRun) -> None:
         case, trial = cases[transcript.case_id], run.trials[key_of(transcript)]
         verdict = trial.status.replace("_", " ") if trial.passed is None else "pass" if trial.passed else "fail"
         lines = {
-            "input": gist(case.input),
+            "input": input_text(case.input),
             "answer": trial.error or as_text(transcript.output),
             "expected": as_text(case.expected),
             "grader": "; ".join(grade.error or grade.reason for grade in trial.grades),

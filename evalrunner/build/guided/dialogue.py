@@ -60,8 +60,11 @@ class Dialogue:
             except InputError as error:
                 self.say(str(error))
 
-    def approve(self, question: str, otherwise: str) -> None:
-        if not (click.confirm(question, default=True, err=True) if self.can_ask else self.agrees):
+    def confirm(self, question: str, default: bool | None = True) -> bool:
+        return click.confirm(question, default, err=True) if self.can_ask else self.agrees
+
+    def go_on_or_pause(self, question: str, otherwise: str) -> None:
+        if not self.confirm(question):
             raise Paused(otherwise)
 
     def heading(self, step: int, title: str) -> None:

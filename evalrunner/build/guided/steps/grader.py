@@ -4,20 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import yaml
-
-from evalrunner.build.dialogue import one_of, refusal
+from evalrunner.build.formats import settings_text
+from evalrunner.build.guided.dialogue import one_of, refusal
+from evalrunner.build.guided.drafts import all_labels, examples_of
+from evalrunner.build.guided.progress import CASES
+from evalrunner.build.guided.proposal import GRADERS, propose
+from evalrunner.build.guided.session import Session
 from evalrunner.build.helper import sections
-from evalrunner.build.proposal import GRADERS, propose
 from evalrunner.build.scaffolding import copy_schema, eval_name
-from evalrunner.build.session import CASES, Session
-from evalrunner.build.steps.synthetic import anchors
 from evalrunner.build.transcripts import conversation_in
 from evalrunner.cases import message_text
 from evalrunner.cases.limits import MAX_TEXT_BYTES
 from evalrunner.cases.text import read_text
 from evalrunner.config.variants import CHAT_APPS
-from evalrunner.records import Json, as_text
+from evalrunner.records import Json
 from evalrunner.report.text import dollars
 from evalrunner.store import write_file
 
@@ -45,7 +45,7 @@ def choose_grader(session: Session) -> None:
     talk.say(f"Proposed: {kind}, since {why}.")
     kind = talk.answer("grader", f"Which grader ({', '.join(GRADERS)})?", kind, one_of(GRADERS))
     if talk.given("claim") and kind != "judge":
-        raise refusal(f"--claim is for a judge, and the grader is {kind}", "remove one of them")
+        raise refusal(f"--claim is for a judge, and the grader is {kind}", "give only one of them, with --redo grader")
     grader = grader_spec(session, kind, talk.given("claim") or ())
     if app["type"] in CHAT_APPS and "system" not in app:
         app |= _first_prompt(session, cases, grader)
@@ -57,28 +57,27 @@ def choose_grader(session: Session) -> None:
 def grader_spec(session: Session, kind: str, claims: Sequence[str] = ()) -> Json:
     cases = session.cases()
     if kind == "label":
-        answers = {as_text(case.get("expected")).strip() for case in cases}
-        return {"type": kind, "labels": sorted(answers.union(session.progress.labels) - {""})}
+        return {"type": kind, "labels": all_labels(cases, session.progress.labels)}
     if kind == "contains":
         return {"type": kind, "case_sensitive": False}
     if kind != "judge":
         return {"type": kind}
-    rubric = session.redactor.redact(list(claims) or _claims(session, cases))
+    rubric = session.redact(list(claims) or _claims(session, cases))
     whole = {"transcript": True} if any(map(_conversation, cases)) else {}
     return {"type": kind, **session.helper.spec, "rubric": rubric, **whole}
 
 
 def _claims(session: Session, cases: Sequence[Json]) -> list[str]:
     talk, helper, drafted = session.talk, session.helper, []
-    if obstacle := helper.obstacle():
-        talk.say(f"No claims can be drafted, since {obstacle}.")
+    if cause := helper.why_unavailable():
+        talk.say(f"No claims can be drafted, since {cause}.")
     else:
-        instructions = session.redactor.redact(_instructions(session, cases))
-        material = sections(app=session.progress.about, its_instructions=instructions, cases=anchors(cases))
+        instructions = session.redact(_instructions(session, cases))
+        material = sections(app=session.progress.about, its_instructions=instructions, cases=examples_of(cases))
         rubric, cost = helper.ask_once(_DRAFTING, material, _Rubric, talk.given("budget"))
         drafted = [claim.strip() for claim in rubric.claims if claim.strip()]
         talk.say("\n  - ".join([f"{helper.model} drafted these claims, for {dollars(cost)}:", *drafted]))
-    if talk.can_ask and (not drafted or talk.ask("Keep them? y or n", "y", one_of(["y", "n"])) == "n"):
+    if talk.can_ask and not (drafted and talk.confirm("Keep them?")):
         drafted = [talk.ask('A claim that a good answer makes true, such as "Promises no refund"')]
         while claim := talk.ask("Another, or Enter", ""):
             drafted.append(claim)
@@ -140,4 +139,4 @@ def _eval_text(session: Session, app: Json, grader: Json) -> str:
     if progress.delete_by:
         heading += f"# {CASES} and this eval's runs hold production data, to be deleted by {progress.delete_by}.\n"
     filled = {key: value for key, value in settings.items() if value}
-    return heading + yaml.safe_dump(filled, sort_keys=False, allow_unicode=True, width=116)
+    return heading + settings_text(filled)

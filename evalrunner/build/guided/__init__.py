@@ -1,0 +1,1 @@
+"""`evalrunner build`. Start at guide.py, which lists the stages."""
