@@ -3,18 +3,23 @@
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.claude_code import parse_claude_code
+from evalrunner.apps.printed import decode, parse_json
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import parse_reply
 from evalrunner.config import read_environment, render
 from evalrunner.errors import AppError
-from evalrunner.process import Finished, missing_in_sandbox, run_command
+from evalrunner.process import Finished, missing_in_sandbox, run_command, scratch_folder, user_environment
 from evalrunner.records import Case, Reply, Variant, as_text
+from evalrunner.store import SECRETS
+from evalrunner.store.files import writing
 
 
 class CommandApp(Program):
@@ -34,45 +39,52 @@ class CommandApp(Program):
         return [] if found else [f'the command "{program}" is not a program that can be run from {self.cwd}']
 
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
-        finished = await self._run(as_text(given).encode(errors="replace"), task, exchange)
+        async with _state_file(exchange.state) as state_file:
+            finished = await self._run(as_text(given).encode(errors="replace"), task, exchange.session, state_file)
+        return replace(self._reply(finished), latency_s=finished.seconds)
+
+    async def _run(self, stdin: bytes, task: Task, session: str, state_file: Path | None) -> Finished:
+        env, shown = self.env | task.environment | {"EVALRUNNER_SESSION": session}, list(task.files)
+        if task.files:
+            env["EVALRUNNER_ATTACHMENTS"] = json.dumps(list(map(str, task.files)))
+        if state_file:
+            env["EVALRUNNER_STATE"] = str(state_file)
+            shown.append(state_file)
+        timeout_s = self.context.timeout_s
+        if task.workspace:
+            writable = [task.trace.parent] if task.trace else []
+            return await task.workspace.run(
+                self.argv, stdin=stdin, env=env, network=True, read_only=shown, writable=writable, timeout_s=timeout_s
+            )
+        env = user_environment(env, self.context.extra_env)
+        return await run_command(self.argv, cwd=self.cwd, env=env, stdin=stdin, timeout_s=timeout_s)
+
+    def _reply(self, finished: Finished) -> Reply:
         if finished.timed_out:
             raise AppError(f"the command was still running after {self.context.timeout_s:g} s (limits.timeout_s)")
         if finished.capped:
             raise AppError("the command printed more than the limit allows")
         # Claude Code exits non-zero when it runs out of turns, and has then still spent money.
         if self.spec["output"] == "claude-code" and (reply := parse_claude_code(finished.stdout)):
-            return replace(reply, latency_s=finished.seconds)
+            return reply
         if finished.code:
-            raise AppError(
-                f"the command exited with {finished.code}: {(finished.stderr or finished.stdout)[-2000:].strip()}"
-            )
-        return replace(self._parse(finished.stdout), latency_s=finished.seconds)
-
-    async def _run(self, stdin: bytes, task: Task, exchange: Exchange) -> Finished:
-        env = self.env | task.environment | {"EVALRUNNER_SESSION": exchange.session}
-        if task.files:
-            env["EVALRUNNER_ATTACHMENTS"] = json.dumps(list(map(str, task.files)))
-        timeout_s = self.context.timeout_s
-        if task.workspace:
-            writable = [task.trace.parent] if task.trace else []
-            return await task.workspace.run(
-                self.argv,
-                stdin=stdin,
-                env=env,
-                network=True,
-                read_only=task.files,
-                writable=writable,
-                timeout_s=timeout_s,
-            )
-        env = {**os.environ, **env, **self.context.extra_env}
-        return await run_command(self.argv, cwd=self.cwd, env=env, stdin=stdin, timeout_s=timeout_s)
-
-    def _parse(self, stdout: str) -> Reply:
-        if self.spec["output"] == "text":
-            return Reply(stdout.rstrip("\r\n"))
+            printed = SECRETS.hide(finished.stderr or finished.stdout)  # before the cut, which could halve a secret
+            raise AppError(f"the command exited with {finished.code}: {printed[-2000:].strip()}")
         if self.spec["output"] == "claude-code":
             raise AppError("the command printed no result; give it `--output-format stream-json --verbose`")
-        try:
-            return parse_reply(json.loads(stdout))
-        except (ValueError, RecursionError) as error:
-            raise AppError(f"the command's stdout is not JSON ({error}): {stdout[:200]!r}") from error
+        stdout = decode(finished.stdout_bytes, "the command's stdout")
+        if self.spec["output"] == "text":
+            return Reply(stdout.rstrip("\r\n"))
+        return parse_reply(parse_json(stdout, "the command's stdout"))
+
+
+@asynccontextmanager
+async def _state_file(state: Any) -> AsyncIterator[Path | None]:
+    """A file, since a state can outgrow a variable. It is not read back: an agent could write in it what it liked."""
+    if state is None:
+        yield None
+        return
+    async with scratch_folder() as folder:
+        with writing(path := folder / "state.json"):
+            path.write_text(json.dumps(state), encoding="utf-8")
+        yield path

@@ -5,7 +5,8 @@ from evalrunner.apps.messages import attach, awaits_reply, user_message
 from evalrunner.apps.user import SimulatedUser
 from evalrunner.errors import AppError
 
-_YOUR_TURN = (None, "end_turn", "stop_sequence")
+# After any other stop reason the user may speak. A program can report one of its own.
+_ENDS_IT = ("refusal", "tool_use", "max_turns", "max_tokens", "model_context_window_exceeded")
 
 
 async def converse(app: App, task: Task, exchange: Exchange, user: SimulatedUser | None) -> None:
@@ -24,13 +25,13 @@ async def converse(app: App, task: Task, exchange: Exchange, user: SimulatedUser
     if not exchange.continues or awaits_reply(exchange.messages):
         await app.answer(task, exchange)
     for text in task.turns:
-        if exchange.stop_reason not in _YOUR_TURN:
+        if exchange.stop_reason in _ENDS_IT:
             return
         await say(text)
     if user is None:
         return
     for turn in range(user.max_turns + 1):  # the extra one lets the user leave after the last answer
-        if exchange.stop_reason not in _YOUR_TURN:
+        if exchange.stop_reason in _ENDS_IT:
             return
         text, leaves = await user.speak(task, exchange)
         if text and turn < user.max_turns:

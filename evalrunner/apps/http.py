@@ -3,17 +3,18 @@
 import json
 import re
 import time
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.messages import without_attachments
+from evalrunner.apps.printed import decode, excerpt, parse_json
 from evalrunner.apps.program import Program
 from evalrunner.cases import message_text
 from evalrunner.config import expand_variables, json_path, render, render_data
 from evalrunner.errors import AppError, FatalError
-from evalrunner.llm import CallFailed, Transient, retry_after, with_retries
+from evalrunner.llm import CallFailed, Transient, proxy_for, retry_after, with_retries
 from evalrunner.records import Json, Reply, Variant
 from evalrunner.store import inline_attachments, map_text
 
@@ -32,6 +33,7 @@ class HttpApp(Program):
         parts = [self.spec["url"], self.spec["headers"], _as_data(self.spec.get("body", default_body))]
         self.url, self.headers, self.body = map_text(self._lift_variables, parts)
         self.reached = False
+        self.proxy_for = cache(proxy_for)
 
     def _lift_variables(self, text: str) -> str:
         """`${NAME}` becomes a template value, so that neither it nor a case's text is ever expanded twice."""
@@ -46,7 +48,6 @@ class HttpApp(Program):
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),  # trials share nothing
             timeout=aiohttp.ClientTimeout(total=None),
-            trust_env=True,
         )
         self.context.resources.push_async_callback(session.close)
         return session
@@ -94,29 +95,37 @@ class HttpApp(Program):
 
         started = time.perf_counter()
         try:
-            async with self.session.request(**request, allow_redirects=False) as response:
+            # aiohttp's own trust_env would also send the logins in ~/.netrc.
+            proxy = self.proxy_for("://".join(urlsplit(request["url"])[:2]))
+            async with self.session.request(**request, allow_redirects=False, proxy=proxy) as response:
                 self.reached = True
-                text = await _read(response)
+                content = await _read(response)
         except aiohttp.ClientConnectorError as error:
             if not self.reached:
                 raise FatalError(f"cannot reach {self.spec['url']}: {error}") from error
             raise Transient(str(error)) from error
         except ValueError as error:  # a bad address, or a line break in a header
-            raise AppError(f"cannot send the request: {error}") from error
+            cause = "the address is not valid" if isinstance(error, aiohttp.InvalidURL) else error
+            raise AppError(f"cannot send the request to {self.spec['url']}: {cause}") from error
+        except aiohttp.ClientResponseError as error:  # its text holds the address, with any secret percent-encoded
+            raise Transient(f"{type(error).__name__}: {error.message}") from error
         except aiohttp.ClientError as error:
             raise Transient(f"{type(error).__name__}: {error}") from error
-        _raise_for(response, f"{self.spec['url']} answered {response.status}: {text[:500]}")
-        return text, time.perf_counter() - started
+        if response.status >= 300:
+            said = excerpt(content.decode(errors="backslashreplace"), 500)
+            raise _failure(response, f"{self.spec['url']} answered {response.status}: {said}")
+        return decode(content, "the response"), time.perf_counter() - started
 
     def _output(self, text: str) -> Any:
         if not (path := self.spec.get("output")):
             return text
+        data = parse_json(text, "the response")
         try:
-            found = json_path(json.loads(text), path)
+            found = json_path(data, path)
         except (ValueError, RecursionError) as error:
-            raise AppError(f"the response is not JSON: {text[:200]!r}") from error
+            raise AppError(f"cannot look for {path} in the response: {error}") from error
         if not found:
-            raise AppError(f"the response has nothing at {path}: {text[:200]!r}")
+            raise AppError(f"the response has nothing at {path}: {excerpt(text)!r}")
         return found[0] if len(found) == 1 else found
 
 
@@ -128,19 +137,18 @@ def _as_data(body: Any) -> Any:
         return body
 
 
-async def _read(response: "aiohttp.ClientResponse") -> str:
+async def _read(response: "aiohttp.ClientResponse") -> bytearray:
     content = bytearray()
     async for chunk in response.content.iter_any():
         content += chunk
         if len(content) > LARGEST_RESPONSE:
             raise AppError(f"the response is larger than {LARGEST_RESPONSE >> 20} MB")
-    return content.decode("utf-8-sig", errors="replace")
+    return content
 
 
-def _raise_for(response: "aiohttp.ClientResponse", message: str) -> None:
+def _failure(response: "aiohttp.ClientResponse", message: str) -> Exception:
     if response.status == 401:
-        raise FatalError(message)
+        return FatalError(message)
     if response.status in (408, 429) or response.status >= 500:
-        raise Transient(message, retry_after(response.headers))
-    if response.status >= 300:
-        raise AppError(message)
+        return Transient(message, retry_after(response.headers))
+    return AppError(message)

@@ -3,11 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evalrunner.records import Json
+from evalrunner.cases import is_conversation
+from evalrunner.records import Json, as_text
 
 
 def user_message(text: str) -> Json:
     return {"role": "user", "content": text}
+
+
+def as_messages(given: Any) -> list[Json]:
+    """A case's input as the start of a conversation."""
+    if is_conversation(given):
+        return list(given)
+    return [] if given is None else [user_message(as_text(given))]
 
 
 def awaits_reply(messages: Sequence[Json]) -> bool:

@@ -1,5 +1,6 @@
 """The `claude` and `openai` apps: a prompt, and a loop over tool calls."""
 
+from asyncio import CancelledError
 from collections.abc import Sequence
 from itertools import chain
 
@@ -8,31 +9,29 @@ from evalrunner.apps.messages import awaits_reply, has_attachments, user_message
 from evalrunner.apps.toolbox import Toolbox
 from evalrunner.cases import is_conversation, message_text, to_anthropic
 from evalrunner.config import render
-from evalrunner.errors import AppError
-from evalrunner.llm import CallFailed, Completion, Endpoint, Request, price
-from evalrunner.records import Case, Json, Reply, Usage, Variant
+from evalrunner.errors import AppError, FatalError
+from evalrunner.llm import CallFailed, Completion, Endpoint, Request, cost_of_stopped_call
+from evalrunner.records import Case, Json, Reply, Variant
 from evalrunner.store import inline_attachments
 
 
 class ModelApp:
     def __init__(self, variant: Variant, context: Context) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
-        self.endpoint = Endpoint.of(self.spec)
+        self.endpoint, self.model = Endpoint.of(self.spec), variant.model or ""
         self.toolbox = Toolbox(self.spec, context)
         # The gateway paces model calls. Tools run on this machine, which sets a lower ceiling.
         self.concurrency = 32 if self.spec["tools"] else 256
 
     async def check(self, cases: Sequence[Case]) -> list[str]:
-        causes = self.context.llm.check(
-            self.endpoint, self.variant.model or "", self.variant.effort, self.spec["params"]
-        )
+        causes = self.context.llm.check(self.endpoint, self.model, self.variant.effort, self.spec["params"])
         settings = self.context.settings
         faults = ((case, _fault_in_history(case, settings)) for case in cases if is_conversation(case.input))
         causes += [f'the history of case "{case.id}" {fault}' for case, fault in faults if fault][:1]
         graders = chain(settings["graders"], *(case.graders for case in cases if case.graders))
         grades_cost = any(spec["type"] == "cost" for spec in graders)
-        if grades_cost and price(self.variant.model or "", Usage(), settings["prices"]) is None:
-            causes.append(f"the cost grader needs the price of {self.variant.model}; add it to `prices`")
+        if grades_cost and not self.context.llm.has_price(self.endpoint, self.model):
+            causes.append(f"the cost grader needs the price of {self.model}; add it to `prices`")
         return causes + await self.toolbox.check(cases)
 
     def opening(self, task: Task) -> list[Json]:
@@ -72,7 +71,7 @@ class ModelApp:
         grows = exchange.continues or self.toolbox.loops
         request = Request(
             endpoint=self.endpoint,
-            model=self.variant.model or "",
+            model=self.model,
             effort=self.variant.effort,
             system=system,
             messages=inline_attachments(messages, self.context.run_folder) if task.attachments else messages,
@@ -87,6 +86,10 @@ class ModelApp:
         except CallFailed as failure:
             exchange.record(Reply(cost_usd=failure.cost_usd, attempts=failure.attempts))
             raise AppError(str(failure)) from failure
+        except (FatalError, CancelledError) as stop:
+            if cost_usd := cost_of_stopped_call(stop):
+                exchange.record(Reply(cost_usd=cost_usd))
+            raise
 
 
 def _fault_in_history(case: Case, settings: Json) -> str | None:

@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.messages import attach, has_attachments, user_message, without_attachments
+from evalrunner.apps.messages import as_messages, attach, has_attachments, without_attachments
 from evalrunner.apps.replies import extend_conversation
-from evalrunner.cases import is_conversation
 from evalrunner.errors import AppError
 from evalrunner.llm import price
-from evalrunner.records import Case, Json, Reply, Variant, as_text
+from evalrunner.records import Case, Json, Reply, Variant
 
 
 class Program(ABC):
@@ -31,9 +30,7 @@ class Program(ABC):
         return []
 
     def opening(self, task: Task) -> list[Json]:
-        if is_conversation(task.input):
-            return list(task.input)
-        return [user_message(as_text(task.input))] if task.input is not None or task.attachments else []
+        return as_messages(task.input)
 
     async def answer(self, task: Task, exchange: Exchange) -> None:
         reply = await self._within_budget(task, exchange)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.messages import user_message
+from evalrunner.apps.messages import as_messages
 from evalrunner.apps.replies import extend_conversation, parse_reply
 from evalrunner.cases import is_conversation
 from evalrunner.errors import AppError
-from evalrunner.records import Case, Json, Reply, Variant, as_text
+from evalrunner.records import Case, Json, Reply, Variant
 
 
 class RecordedApp:
@@ -21,9 +21,7 @@ class RecordedApp:
         return []
 
     def opening(self, task: Task) -> list[Json]:
-        if is_conversation(task.input):
-            return list(task.input)
-        return [] if task.input is None else [user_message(as_text(task.input))]
+        return as_messages(task.input)
 
     async def answer(self, task: Task, exchange: Exchange) -> None:
         output = task.columns.get(self.column)

@@ -1,7 +1,7 @@
 """What a program says it did: read from its JSON, and added to the conversation."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import astuple, fields
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ from evalrunner.apps.base import Exchange
 from evalrunner.apps.messages import without_attachments
 from evalrunner.cases import is_conversation, message_text
 from evalrunner.errors import AppError, did_you_mean
+from evalrunner.llm import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.records import Json, Reply, as_text
 
 REPLY_FIELDS = frozenset(field.name for field in fields(Reply))
@@ -57,23 +58,30 @@ def parse_reply(data: Any) -> Reply:
     if isinstance(data, dict) and (unknown := sorted(data.keys() - REPLY_FIELDS)):
         raise AppError(f'the reply has an unknown field "{unknown[0]}": {did_you_mean(unknown[0], REPLY_FIELDS)}')
     try:
-        reply = msgspec.convert(_with_usual_usage(data), Reply)
+        reply = msgspec.convert(_with_our_names(data), Reply)
     except msgspec.ValidationError as error:
         raise AppError(f"the reply is not valid: {error}") from error
     if reply.messages and not is_conversation(list(reply.messages)):
         raise AppError("the reply's `messages` is not a list of chat messages, each with a role and content")
     if reply.cost_usd is not None and not 0 <= reply.cost_usd < float("inf"):
         raise AppError(f"the reply's `cost_usd` is {reply.cost_usd}")
+    if reply.usage and min(astuple(reply.usage)) < 0:
+        raise AppError(f"the reply's `usage` has a count below zero: {reply.usage}")
     return reply
 
 
-def _with_usual_usage(data: Any) -> Any:
-    """Apps pass on their SDK's usage object, with its nulls or with OpenAI's names."""
-    if not isinstance(data, dict) or not isinstance(usage := data.get("usage"), dict):
+def _with_our_names(data: Any) -> Any:
+    """Apps pass on their SDK's usage and stop reason, with its nulls or with OpenAI's names."""
+    if not isinstance(data, dict):
         return data
-    usage = {name: count for name, count in usage.items() if count is not None}
-    if isinstance(prompt := usage.get("prompt_tokens"), int):
-        cached = usage.get("prompt_tokens_details", {}).get("cached_tokens") or 0
-        output = usage.get("completion_tokens", 0)
-        usage = {"input_tokens": prompt - cached, "output_tokens": output, "cache_read_input_tokens": cached}
-    return data | {"usage": usage}
+    if isinstance(reason := data.get("stop_reason"), str):
+        data = data | {"stop_reason": OPENAI_STOP_REASONS.get(reason, reason)}
+    if not isinstance(usage := data.get("usage"), dict):
+        return data
+    if "input_tokens_details" in usage:  # OpenAI's Responses API, whose input_tokens include the cached ones
+        usage = {key.replace("input_", "prompt_").replace("output_", "completion_"): n for key, n in usage.items()}
+    try:
+        usage = usage_from_openai(usage) or usage
+    except (TypeError, AttributeError) as error:
+        raise AppError(f"the reply's `usage` does not hold counts of tokens: {usage}") from error
+    return data | {"usage": {name: count for name, count in usage.items() if count is not None}}

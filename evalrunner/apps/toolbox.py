@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from evalrunner.apps.arguments import InputSchema
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.config import read_environment
 from evalrunner.errors import AppError
-from evalrunner.process import BUILTIN_TOOLS, ProcessError, Signature
+from evalrunner.process import BUILTIN_TOOLS, ProcessError
 from evalrunner.records import Case, Json, Reply, as_text
 
 
@@ -24,22 +25,29 @@ class Toolbox:
         self.functions = {
             name: context.function(spec, app, env) for name, spec in self.specs.items() if "function" in spec
         }
+        self.schemas = {
+            name: InputSchema(spec["input_schema"])
+            for name, spec in self.specs.items()
+            if "function" in spec or "result" in spec
+        }
         self.stateful: set[str] = set()
         self.loops = any(_has_handler(spec) or "server" in spec for spec in app["tools"])
 
     async def check(self, cases: Sequence[Case]) -> list[str]:
         """A function that does not fit its schema would look like a model that misuses the tool."""
         has_state = self.context.settings.get("state") is not None or all(case.state is not None for case in cases)
-        causes = []
+        if causes := [
+            f"the tool {name}: {fault}" for name, schema in self.schemas.items() if (fault := schema.fault())
+        ]:
+            return causes
         for name, function in self.functions.items():
-            signature = await self.context.workers.parameters(function)
-            properties = self.specs[name]["input_schema"].get("properties", {})
+            signature, schema = await self.context.workers.parameters(function), self.schemas[name]
             # A tool whose own schema has a `state` (of an address, say) means that one.
-            if "state" in signature.names and "state" not in properties:
+            if "state" in signature.names and "state" not in schema.properties:
                 self.stateful.add(name)
             if name in self.stateful and "state" in signature.required and not has_state:
                 causes.append(f"the tool {name} takes `state`, so the eval or every case must set one")
-            causes += [f"the tool {name}: {function.spec} {misfit}" for misfit in _misfits(signature, properties)]
+            causes += [f"the tool {name}: {function.spec} {misfit}" for misfit in schema.misfits(signature)]
         return causes
 
     def is_answer(self, calls: Sequence[Json]) -> bool:
@@ -66,6 +74,8 @@ class Toolbox:
             return f"There is no tool named {name}.", True
         if "INVALID_JSON" in arguments:
             return "The arguments are not valid JSON.", True
+        if name in self.schemas and (violation := self.schemas[name].violation(arguments)):
+            return violation, True
         if "result" in spec:
             return as_text(spec["result"]), False
         try:
@@ -92,15 +102,6 @@ class Toolbox:
         if offered:
             exchange.state = returned.state
         return as_text(returned.value)
-
-
-def _misfits(signature: Signature, properties: Json) -> Iterator[str]:
-    for name in () if signature.takes_any else properties:
-        if name not in signature.names:
-            yield f"has no parameter for `{name}` of its input_schema"
-    for name in signature.required if properties else ():  # a schema without properties allows any
-        if name not in (*properties, "state"):
-            yield f"needs `{name}`, which is not in its input_schema"
 
 
 def _has_handler(spec: Json) -> bool:

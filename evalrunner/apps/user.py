@@ -1,12 +1,13 @@
 """A simulated user: a model with a goal, who sees only what a person would."""
 
+from asyncio import CancelledError
 from collections.abc import Sequence
 
 from evalrunner.apps.base import Exchange, Task
 from evalrunner.cases import message_text, to_anthropic
 from evalrunner.config import render
-from evalrunner.errors import AppError
-from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable
+from evalrunner.errors import AppError, FatalError
+from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable, cost_of_stopped_call
 from evalrunner.records import Json, total
 
 END = "[END]"
@@ -49,6 +50,9 @@ class SimulatedUser:
         except CallFailed as failure:
             exchange.user_cost_usd = total([exchange.user_cost_usd, failure.cost_usd])
             raise AppError(f"the simulated user failed, not the app: {failure}") from failure
+        except (FatalError, CancelledError) as stop:
+            exchange.user_cost_usd = total([exchange.user_cost_usd, cost_of_stopped_call(stop)])
+            raise
         exchange.user_cost_usd = total([exchange.user_cost_usd, completion.cost_usd])
         return completion.text.replace(END, "").strip(), END in completion.text
 

@@ -64,3 +64,8 @@ class CallFailed(Exception):
 
 class Unusable(Exception):
     """The model answered, but not in a way that the caller can use. Asking again may help."""
+
+
+def cost_of_stopped_call(error: BaseException) -> float:
+    """What a call had been billed when a FatalError or a cancellation ended it."""
+    return getattr(error, "cost_usd", 0.0)

@@ -7,9 +7,9 @@ from evalrunner.llm.calls import Request
 from evalrunner.llm.claude import tool_input
 from evalrunner.llm.retry import Transient
 from evalrunner.llm.tokens import estimate_tokens, guess_usage
-from evalrunner.records import Json
+from evalrunner.records import Json, as_text
 
-_STOP_REASONS = {
+OPENAI_STOP_REASONS = {  # by finish_reason
     "stop": "end_turn",
     "eos": "end_turn",
     "eos_token": "end_turn",
@@ -29,6 +29,7 @@ class ChatReader:
         self._model: str | None = None
         self._finish: str | None = None
         self._usage: Json | None = None
+        self._timings: Json = {}
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._refusal: list[str] = []
@@ -36,7 +37,8 @@ class ChatReader:
 
     def add(self, event: Json) -> None:
         self._model = event.get("model") or self._model
-        self._usage = event.get("usage") or self._usage
+        if usage := event.get("usage"):
+            self._usage, self._timings = usage, event.get("timings") or {}
         for choice in event.get("choices") or ():
             if not choice.get("index"):
                 self._finish = choice.get("finish_reason") or self._finish
@@ -56,7 +58,7 @@ class ChatReader:
         for piece in delta.get("tool_calls") or ():
             call, function = self._call_for(piece), piece.get("function") or {}
             call["name"] = function.get("name") or call["name"]
-            call["arguments"].append(function.get("arguments") or "")
+            call["arguments"].append(as_text(function.get("arguments")))  # some servers send an object
 
     def _call_for(self, piece: Json) -> Json:
         """The call that a piece continues, or a new one. Some servers give no index, and some no id."""
@@ -71,24 +73,30 @@ class ChatReader:
     def message(self) -> Json:
         if self._finish in _BROKEN_OFF:
             raise Transient("the reply ended before it was complete")
-        stop_reason = _STOP_REASONS.get(self._finish or "", self._finish)
-        if self._refusal:
-            stop_reason = "refusal"
-        elif stop_reason in ("end_turn", "tool_use"):  # servers mix these up
+        stop_reason = OPENAI_STOP_REASONS.get(self._finish or "", self._finish)
+        if self._refusal or stop_reason == "refusal":
+            return self._reply([{"type": "text", "text": "".join(self._refusal)}], "refusal")
+        if stop_reason in ("end_turn", "tool_use"):  # servers mix these up
             stop_reason = "tool_use" if self._calls else "end_turn"
-        inline, text = _split_thinking("".join(self._text + self._refusal))
+        inline, text = _split_thinking("".join(self._text))
         thinking = "".join(self._reasoning) + inline
         content: list[Json] = [{"type": "thinking", "thinking": thinking, "signature": ""}] if thinking else []
         content.append({"type": "text", "text": text})
         for call in self._calls:
             arguments = tool_input("".join(call["arguments"]))
             content.append({"type": "tool_use", "id": call["id"], "name": call["name"], "input": arguments})
-        return {"model": self._model, "content": content, "stop_reason": stop_reason, "usage": _usage(self._usage)}
+        return self._reply(content, stop_reason)
+
+    def _reply(self, content: list[Json], stop_reason: str | None) -> Json:
+        reply: Json = {"model": self._model, "content": content, "stop_reason": stop_reason}
+        if "predicted_ms" in self._timings:  # llama.cpp times its own work, which leaves out its queue
+            reply["seconds"] = (self._timings["prompt_ms"] + self._timings["predicted_ms"]) / 1000
+        return reply | {"usage": usage_from_openai(self._usage)}
 
     def usage_so_far(self) -> Json | None:
         """What a reply that broke off has cost. The counts come only at the end, so we estimate them."""
         if self._usage or not self._model:
-            return _usage(self._usage)
+            return usage_from_openai(self._usage)
         written = estimate_tokens("".join(self._text + self._reasoning))
         return {"input_tokens": guess_usage(self._request).input_tokens, "output_tokens": written}
 
@@ -99,13 +107,22 @@ def _split_thinking(text: str) -> tuple[str, str]:
         thinking, _, answer = text[opened.end() :].partition("</think>")
         return thinking.strip(), answer.lstrip()
     thinking, closed, answer = text.partition("</think>")
-    return (thinking.strip(), answer.lstrip()) if closed and "<think>" not in thinking else ("", text)
+    # JSON or code that holds the tag is quoting it, as a judge's evidence may.
+    if not closed or "<think>" in thinking or thinking.lstrip().startswith(("{", "[", "```")):
+        return "", text
+    return thinking.strip(), answer.lstrip()
 
 
-def _usage(usage: Json | None) -> Json | None:
-    if not usage or usage.get("prompt_tokens") is None:
+def usage_from_openai(usage: Json | None) -> Json | None:
+    """The counts under Anthropic's names, where the input leaves out what the cache read or wrote."""
+    if not usage or (prompt := usage.get("prompt_tokens")) is None:
         return None
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    # Some servers count reasoning in the total alone.
-    output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - usage["prompt_tokens"])
-    return {"input_tokens": usage["prompt_tokens"] - cached, "cache_read_input_tokens": cached, "output_tokens": output}
+    details = usage.get("prompt_tokens_details") or {}
+    read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
+    return {
+        "input_tokens": max(prompt - read - written, 0),
+        "cache_read_input_tokens": read,
+        "cache_creation_input_tokens": written,
+        # Some servers count reasoning in the total alone.
+        "output_tokens": max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt),
+    }

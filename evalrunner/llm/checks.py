@@ -35,6 +35,8 @@ def endpoint_problems(endpoint: Endpoint) -> Iterator[str]:
         yield f"platform: {endpoint.platform} serves only Claude"
     if endpoint.base_url and not _is_http(endpoint.base_url):
         yield "base_url must be an http:// or https:// address"
+    elif endpoint.base_url and "@" in urlsplit(endpoint.base_url).netloc:
+        yield "base_url holds a login, which would be stored with the run: name the key's variable in api_key_env"
 
 
 def setting_problems(endpoint: Endpoint, model: str, effort: str | None, params: Json) -> Iterator[str]:
@@ -45,6 +47,10 @@ def setting_problems(endpoint: Endpoint, model: str, effort: str | None, params:
         yield "params.output_config must be an object"
     if effort and ("reasoning_effort" in params or "effort" in _object(params, "output_config")):
         yield "the effort is set twice: remove it from params"
+    if params.get("n", 1) != 1:
+        yield 'params cannot hold "n": every answer would be paid for and only the first graded; use repeats'
+    if params.get("fallbacks"):
+        yield 'params cannot hold "fallbacks": another model would answer in place of the one under test'
     if endpoint.provider != "claude":
         return
     facts = facts_of(model)

@@ -1,6 +1,7 @@
 """The Messages protocol: the request's body, and the reply put together from its events."""
 
 import json
+from time import monotonic
 from typing import Any
 
 from evalrunner.llm.calls import Request
@@ -9,6 +10,7 @@ from evalrunner.llm.tokens import estimate_tokens
 from evalrunner.records import Json
 
 _PIECES = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_THINKING_TOKENS_A_SECOND = 100  # an assumption, on the high side, for thinking whose text is not shown
 
 
 class Messages:
@@ -29,14 +31,16 @@ class Messages:
         return body
 
     def reader(self, request: Request) -> "MessageReader":
-        return MessageReader()
+        return MessageReader(request.max_tokens)
 
     def adapt(self, body: Json, complaint: str) -> bool:
         return False
 
 
 class MessageReader:
-    def __init__(self) -> None:
+    def __init__(self, max_tokens: int) -> None:
+        self._max_tokens = max_tokens
+        self._started_at = monotonic()
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[int, list[str]] = {}
@@ -76,10 +80,12 @@ class MessageReader:
     def usage_so_far(self) -> Json | None:
         """What a reply that broke off has cost. The count of its output comes only at the end, so we estimate it."""
         usage: Json | None = self._message.get("usage")
-        if not usage:
-            return None
+        if not usage or self._message.get("stop_reason"):
+            return usage
         written = estimate_tokens("".join(piece for pieces in self._pieces.values() for piece in pieces))
-        return usage | {"output_tokens": max(usage.get("output_tokens") or 0, written)}
+        if any(block["type"].endswith("thinking") for block in self._blocks.values()):
+            written = max(written, round((monotonic() - self._started_at) * _THINKING_TOKENS_A_SECOND))
+        return usage | {"output_tokens": max(usage.get("output_tokens") or 0, min(written, self._max_tokens))}
 
 
 def _filled(block: Json, text: str) -> Json:

@@ -1,11 +1,14 @@
 """Finding an endpoint's credentials without importing an SDK or touching the network."""
 
 import os
+import re
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm.calls import Endpoint
+from evalrunner.llm.proxies import is_loopback
 from evalrunner.store import SECRETS
 
 NO_KEY = "none"  # the SDKs insist on a key, and a server that needs none ignores it
@@ -29,6 +32,7 @@ _CLAUDE_VARIABLES = (
     "ANTHROPIC_IDENTITY_TOKEN_FILE",
     "ANTHROPIC_CUSTOM_HEADERS",
 )
+_SECRET_HEADER = re.compile(r"(?i)auth|key|token|secret|cookie")
 
 
 def check_credentials(endpoint: Endpoint) -> None:
@@ -63,8 +67,28 @@ def explicit_key(endpoint: Endpoint) -> str | None:
         return os.environ[endpoint.api_key_env].strip()
     if not endpoint.base_url or endpoint.platform:
         return None
-    # OpenAI's key is for OpenAI, not for every server that speaks its protocol.
-    return None if endpoint.provider == "claude" and _has_claude_credentials() else NO_KEY
+    return None if _takes_claude_credentials(endpoint) and _has_claude_credentials() else NO_KEY
+
+
+def withheld_headers(endpoint: Endpoint) -> list[str]:
+    """The headers that the SDK would add from the environment, and that are not meant for this server."""
+    if not endpoint.base_url or endpoint.platform or _takes_claude_credentials(endpoint):
+        return []
+    if endpoint.provider == "openai":
+        return ["OpenAI-Organization", "OpenAI-Project", *custom_headers("OPENAI_CUSTOM_HEADERS")]
+    return list(filter(_SECRET_HEADER.search, custom_headers("ANTHROPIC_CUSTOM_HEADERS")))
+
+
+def _takes_claude_credentials(endpoint: Endpoint) -> bool:
+    """Many servers speak the protocol. The user's own key is for Anthropic, the host beside it, and this machine."""
+    url = endpoint.base_url or ""
+    usual = ("https://api.anthropic.com", os.environ.get("ANTHROPIC_BASE_URL", ""))
+    return endpoint.provider == "claude" and (is_loopback(url) or _origin(url) in map(_origin, usual))
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.lower()
 
 
 def hide_credentials(endpoint: Endpoint) -> None:
@@ -72,7 +96,7 @@ def hide_credentials(endpoint: Endpoint) -> None:
     SECRETS.add({name: os.environ[name].strip() for name in names if name in os.environ})
     for variable in "ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS":
         for name, value in custom_headers(variable).items():
-            if any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie")):
+            if _SECRET_HEADER.search(name):
                 SECRETS.add({variable: value.removeprefix("Bearer ")})
 
 

@@ -29,6 +29,9 @@ _NO_CREDIT = re.compile(
     r"spend_limit_reached|insufficient_quota|billing_hard_limit|You have reached your specified"
     r"|credit balance is too low"
 )
+_NO_ACCESS = re.compile(
+    r"organization_on_hold|cmek_key_disabled|inference_geo_required"
+)  # 400s that every call would get
 _NO_MODEL = re.compile(r"model_not_found|model identifier is invalid|is not a valid model ID")
 _NEVER_FITS = "Request too large for"  # OpenAI's 429 for one request above the limit for a whole minute
 
@@ -66,6 +69,8 @@ def failure_of(body: Any, who: str, status: int | None = None, headers: Mapping[
     if status in (401, 403):
         fix = "check the API key (api_key_env names its variable) and that it may use this model, then resume"
         return FatalError(str(Problem("", said, fix)))
+    if status == 400 and _NO_ACCESS.search(code):
+        return FatalError(str(Problem("", said, "see to the account's settings, then resume")))
     if status in (404, 405) or 300 <= status < 400 or (status == 400 and _NO_MODEL.search(clues)):
         return NotFound(str(Problem("", said, "check the model's name and the base URL")))
     if status == 429 and _NEVER_FITS not in text:

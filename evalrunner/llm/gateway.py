@@ -1,9 +1,13 @@
 """The way in: one Gateway serves the app, the judges and the simulated user, with one budget."""
 
+import asyncio
+import copy
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
+from evalrunner.errors import FatalError
 from evalrunner.llm.batches import Batches
 from evalrunner.llm.billing import Bill, no_price, refusal_category
 from evalrunner.llm.budget import Budget
@@ -13,7 +17,7 @@ from evalrunner.llm.connection import Connection
 from evalrunner.llm.credentials import check_credentials
 from evalrunner.llm.halt import Halt
 from evalrunner.llm.lane import Call, Lane
-from evalrunner.llm.pricing import Tariff, tariff_of
+from evalrunner.llm.pricing import tariff_of
 from evalrunner.llm.retry import Transient, with_retries
 from evalrunner.records import Json
 from evalrunner.store import digest
@@ -38,13 +42,13 @@ class Gateway:
     def __init__(self, limits: Json, prices: Json, *, batch_folder: Path | None = None) -> None:
         self.budget = Budget(limits.get("budget_usd"))
         self._limits = {"timeout_s": 300, "retries": 6} | limits
-        self._prices = prices
+        self._tariff = cache(partial(tariff_of, prices))
         self.batching = batch_folder is not None
         self._batch_folder = batch_folder
         self._halt = Halt()
         self._connections: dict[Endpoint, Connection] = {}
         self._batches: dict[Endpoint, Batches] = {}
-        self._lanes: dict[tuple[Endpoint, str], tuple[Lane, Tariff | None]] = {}
+        self._lanes: dict[tuple[Endpoint, str], Lane] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -58,11 +62,14 @@ class Gateway:
     def check(self, endpoint: Endpoint, model: str, effort: str | None, params: Json | None = None) -> list[str]:
         """Why calls with these settings would fail, as far as that is known without making one."""
         causes = [*endpoint_problems(endpoint), *setting_problems(endpoint, model, effort, params or {})]
-        if self.budget.limit is not None and not tariff_of(endpoint, model, self._prices):
+        if self.budget.limit is not None and not self.has_price(endpoint, model):
             causes.append(no_price(model))
-        if self._batch_folder and not _has_batches(endpoint):
+        if self.batching and not _has_batches(endpoint):
             causes.append(f"{endpoint.platform or 'an OpenAI-compatible server'} has no Message Batches: drop --batch")
         return causes
+
+    def has_price(self, endpoint: Endpoint, model: str) -> bool:
+        return self._tariff(endpoint, model) is not None
 
     def check_credentials(self, endpoint: Endpoint) -> None:
         check_credentials(endpoint)
@@ -72,12 +79,22 @@ class Gateway:
 
         Raises CallFailed if this call is lost, and FatalError if the run should stop.
         """
-        return await self._halt.guard(lambda: self._complete(request, accept))
+        tariff = self._tariff(request.endpoint, request.model, str(request.params.get("service_tier", "")))
+        batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
+        call = Call(request, Bill(request, tariff, self.budget, batch))
+        try:
+            return await self._halt.guard(lambda: self._complete(call, accept))
+        except (FatalError, asyncio.CancelledError) as error:
+            if not call.bill.cost_usd:
+                raise
+            own = copy.copy(error)  # one fatal error ends many calls
+            vars(own)["cost_usd"] = call.bill.cost_usd
+            raise own from None
 
-    async def _complete(self, request: Request, accept: Accept | None) -> Completion:
-        lane, tariff = self._lane(request.endpoint, request.model)
-        batches = self._batches_at(request.endpoint) if request.batch_id else None
-        call = Call(request, Bill(request, tariff, self.budget, batch=batches is not None))
+    async def _complete(self, call: Call, accept: Accept | None) -> Completion:
+        request = call.request
+        lane = self._lane(request.endpoint, request.model)
+        batches = self._batches_at(request.endpoint) if call.bill.batch else None
         unusable: list[str] = []
 
         async def attempt() -> Completion:
@@ -95,16 +112,16 @@ class Gateway:
             raise
         return completion
 
-    def _lane(self, endpoint: Endpoint, model: str) -> tuple[Lane, Tariff | None]:
+    def _lane(self, endpoint: Endpoint, model: str) -> Lane:
         if found := self._lanes.get((endpoint, model)):
             return found
         if endpoint not in self._connections:
             self._connections[endpoint] = Connection(endpoint)
         lane = Lane(endpoint, model, self._connections[endpoint], self._halt, self._limits)
-        return self._lanes.setdefault((endpoint, model), (lane, tariff_of(endpoint, model, self._prices)))
+        return self._lanes.setdefault((endpoint, model), lane)
 
     def _batches_at(self, endpoint: Endpoint) -> Batches | None:
-        if self._batch_folder and _has_batches(endpoint) and endpoint not in self._batches:
+        if self._batch_folder and endpoint not in self._batches:
             journal = self._batch_folder / f"batches-{digest(endpoint)[:8]}.jsonl"
             self._batches[endpoint] = Batches(self._connections[endpoint], journal, self._limits["retries"])
         return self._batches.get(endpoint)

@@ -71,15 +71,16 @@ def price(model: str, usage: Usage, prices: Json | None = None, *, batch: bool =
     return tariff.bill(usage, {}, batch=batch)[0] if tariff else None
 
 
-def tariff_of(endpoint: Endpoint, model: str, prices: Json) -> Tariff | None:
+def tariff_of(prices: Json, endpoint: Endpoint, model: str, service_tier: str = "") -> Tariff | None:
     if model in prices:
         return _own(prices[model])
     if endpoint.provider == "claude":
         return _listed(model, _SELLERS.get(endpoint.platform or "", "anthropic"))
     if endpoint.base_url:  # a name says nothing of the price on a server of one's own
-        return _listed(model, url=endpoint.base_url)
+        return _listed(model, None, endpoint.base_url, service_tier)
     url = os.environ.get("OPENAI_BASE_URL")
-    return (_listed(model, url=url) if url else None) or _listed(model, "openai") or _listed(model, "anthropic")
+    at_url = _listed(model, None, url, service_tier) if url else None
+    return at_url or _listed(model, "openai", None, service_tier) or _listed(model, "anthropic")
 
 
 def _own(given: Json) -> Tariff:
@@ -89,12 +90,14 @@ def _own(given: Json) -> Tariff:
 
 
 @cache
-def _listed(model: str, seller: str | None = None, url: str | None = None) -> Tariff | None:
+def _listed(model: str, seller: str | None = None, url: str | None = None, service_tier: str = "") -> Tariff | None:
     with importing():
         import genai_prices
 
     with suppress(LookupError):
-        found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=seller, provider_api_url=url)  # type: ignore[call-overload]
+        where: Json = {"provider_id": seller, "provider_api_url": url}
+        context = {"service_tier": service_tier} if service_tier else None
+        found = genai_prices.calc_price(genai_prices.Usage(), model, price_context=context, **where)
         listed = {name: value for name, value in vars(found.model_price).items() if value is not None}
         if listed and "input_mtok" not in listed:  # sold by the second or the request
             return None

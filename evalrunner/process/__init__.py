@@ -1,10 +1,10 @@
 """The only code that starts a process: workers for Python functions, commands, the sandbox and workspaces."""
 
 from evalrunner.process.child import ProcessError
-from evalrunner.process.commands import Finished, run_command
+from evalrunner.process.commands import Finished, run_command, user_environment
 from evalrunner.process.interpreters import find_python
 from evalrunner.process.project import git_commit, git_root, ignored_paths, project_files
-from evalrunner.process.sandbox import run_sandboxed
+from evalrunner.process.sandbox import run_sandboxed, scratch_folder
 from evalrunner.process.spec import WorkspaceSpec, check_sandbox, missing_in_sandbox
 from evalrunner.process.tools import BUILTIN_TOOLS, Builtin
 from evalrunner.process.workers import Function, Returned, Signature, Workers
@@ -31,4 +31,6 @@ __all__ = [
     "project_files",
     "run_command",
     "run_sandboxed",
+    "scratch_folder",
+    "user_environment",
 ]

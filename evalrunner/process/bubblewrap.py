@@ -43,12 +43,17 @@ def search_path(read_only: Sequence[Path]) -> str:
     return ":".join([*listed, *_SYSTEM_PATH])
 
 
+def shown_paths(read_only: Sequence[Path]) -> list[Path]:
+    """The system's and the config's paths, by their own names and by their real ones."""
+    return [place for pair in (_system(False) | _real_paths(read_only)).items() for place in pair]
+
+
 def finds(program: str, read_only: Sequence[Path], path: str | None) -> bool:
     """Whether the program, and whatever it links to, would show. A `path` that leads into the sandbox may hold any."""
     folders = (path or search_path(read_only)).split(":")
     if any(not os.path.isabs(folder) or folder.startswith("/sandbox/") for folder in folders):
         return True
-    shown = [place for pair in (_system(False) | _real_paths(read_only)).items() for place in pair]
+    shown = shown_paths(read_only)
     found = filter(None, (shutil.which(program, path=folder) for folder in folders))
     return Path(program).is_relative_to(WORKSPACE) or any(
         all(any(map(place.is_relative_to, shown)) for place in (Path(file), Path(file).resolve())) for file in found

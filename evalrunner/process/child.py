@@ -114,10 +114,14 @@ class Capture:
     def capped(self) -> bool:
         return self._dropped > 0 or len(self._kept) > 2 * self._half
 
-    def text(self) -> str:
+    def content(self) -> bytes:
         self._cut()
         gap = b"\n[... %d bytes left out ...]\n" % self._dropped if self._dropped else b""
-        return (self._kept[: self._half] + gap + self._kept[self._half :]).decode("utf-8-sig", errors="replace")
+        return bytes(self._kept[: self._half] + gap + self._kept[self._half :])
+
+    def text(self) -> str:
+        """For reading: a byte that is not UTF-8 shows as its escape, such as \\xff."""
+        return self.content().decode("utf-8-sig", errors="backslashreplace")
 
     def _cut(self) -> None:
         excess = max(0, len(self._kept) - 2 * self._half)

@@ -22,6 +22,14 @@ class Finished:
     seconds: float
     timed_out: bool = False
     capped: bool = False  # the middle of stdout is missing
+    stdout_bytes: bytes = b""  # for a caller that must refuse what is not UTF-8; `stdout` shows it as escapes
+
+
+def user_environment(own: Mapping[str, str], extra: Mapping[str, str]) -> dict[str, str]:
+    """For a process outside the sandbox: ours, the config's `own` variables, and `extra`, whose PYTHONPATH leads."""
+    env = {**os.environ, **own}
+    paths = [found for source in (extra, env) if (found := source.get("PYTHONPATH"))]
+    return {**env, **extra} | ({"PYTHONPATH": os.pathsep.join(paths)} if paths else {})
 
 
 async def run_command(
@@ -51,4 +59,4 @@ async def run_command(
     finally:
         await child.stop()
     code = child.exited.result() if exited else None
-    return Finished(code, stdout.text(), stderr.text(), seconds, timed_out=not exited, capped=stdout.capped)
+    return Finished(code, stdout.text(), stderr.text(), seconds, not exited, stdout.capped, stdout.content())

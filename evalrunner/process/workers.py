@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.process.child import ProcessError
+from evalrunner.process.commands import user_environment
 from evalrunner.process.interpreters import find_python
 from evalrunner.process.pool import Pool
 from evalrunner.process.worker import IMPORT_TIMEOUT_S, Launch
@@ -106,8 +107,5 @@ class Workers:
 
     def _launch(self, function: Function, module: str) -> Launch:
         folder = function.folder.absolute()
-        own = {**os.environ, **dict(function.env)}
-        env = {**own, **self._extra_env}
-        if "PYTHONPATH" in self._extra_env and own.get("PYTHONPATH"):
-            env["PYTHONPATH"] += os.pathsep + own["PYTHONPATH"]
+        env = user_environment(dict(function.env), self._extra_env)
         return Launch(find_python(folder, function.python), module, folder, folder / (function.cwd or ""), env)

@@ -105,8 +105,21 @@ def _fill(root: Path, spec: WorkspaceSpec, changes: Json, grading: bool) -> dict
 def _cut_links_to_answers(root: Path, changes: Json, spec: WorkspaceSpec) -> None:
     """A Python grader runs outside the sandbox, where a link to the answer key would read as the agent's answer."""
     for link in [root / name for name, change in changes.items() if change and "link" in change]:
-        target = Path(os.path.realpath(link))
-        is_allowed = any(map(target.is_relative_to, (root, *spec.read_only)))
-        is_private = target in spec.private or (not is_allowed and not spec.private.isdisjoint(target.parents))
-        if is_private and link.is_symlink() and Path(os.path.realpath(link.parent)) == link.parent:
+        is_in_place = link.is_symlink() and Path(os.path.realpath(link.parent)) == link.parent
+        if is_in_place and not _could_see(Path(os.path.realpath(link)), root, spec):
             link.unlink()
+
+
+def _could_see(target: Path, root: Path, spec: WorkspaceSpec) -> bool:
+    """Whether the agent could have read what its link leads to."""
+
+    def is_under(places: Iterable[Path]) -> bool:
+        return any(map(target.is_relative_to, places))
+
+    if is_under(tops := (root, bubblewrap.WORKSPACE)):
+        return not is_under(top / name for top in tops for name, _ in spec.hidden)
+    nearest = max((place for place in (*spec.private, *spec.read_only) if is_under([place])), key=str, default=None)
+    if nearest in spec.private:
+        return False
+    # A link through /proc/self leads elsewhere for each process, so what it leads to for us must be there.
+    return spec.sandbox != "bubblewrap" or (is_under(bubblewrap.shown_paths(spec.read_only)) and os.path.exists(target))

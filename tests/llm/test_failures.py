@@ -62,7 +62,7 @@ def test_a_fatal_error_wakes_a_call_that_is_backing_off_but_spares_one_in_flight
     waiting, flying, fatal = ask_all([question("a"), question("b"), question("c")])
 
     assert isinstance(fatal, FatalError)
-    assert waiting is fatal
+    assert (type(waiting), str(waiting)) == (FatalError, str(fatal))
     assert flying.text == "paid for"
 
 

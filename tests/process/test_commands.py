@@ -66,7 +66,8 @@ async def test_a_background_process_that_holds_the_pipe_is_not_waited_for(ends):
 def test_nothing_outlives_evalrunner(write, ends, eventually, tmp_path, ending):
     write("app.py", "import os, re\ndef f():\n    os.mkdir(f'worker {os.getpid()}')\n    re.match('(a*)*b', 'a' * 99)")
     script = f"""
-        import asyncio, contextlib, pathlib
+        import asyncio, contextlib, pathlib, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIGINT as ignored
         from evalrunner.process import Function, Workers, run_sandboxed
         async def main(here=pathlib.Path.cwd()):
             async with Workers() as workers, asyncio.TaskGroup() as tasks:

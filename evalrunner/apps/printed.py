@@ -1,0 +1,28 @@
+"""Reading what a command printed or a service sent. What cannot be read is an error, never a garbled answer."""
+
+import json
+from typing import Any
+
+from evalrunner.errors import AppError
+from evalrunner.store import SECRETS
+
+
+def decode(content: bytes | bytearray, what: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise AppError(
+            f"{what} is not UTF-8: it has the byte {error.object[error.start]:#x} at {error.start}"
+        ) from None
+
+
+def parse_json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise AppError(f"{what} is not JSON ({error}): {excerpt(text)!r}") from error
+
+
+def excerpt(text: str, length: int = 200) -> str:
+    """Secrets are hidden first, since half of one would not be recognised later."""
+    return SECRETS.hide(text)[:length]
