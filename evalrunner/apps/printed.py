@@ -3,7 +3,9 @@
 import json
 from typing import Any
 
+from evalrunner.cases.json_text import is_too_deep
 from evalrunner.errors import AppError
+from evalrunner.process.guest.plain import MAX_DEPTH
 from evalrunner.store import SECRETS
 
 
@@ -18,9 +20,12 @@ def decode(content: bytes | bytearray, what: str) -> str:
 
 def parse_json(text: str, what: str) -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise AppError(f"{what} is not JSON ({error}): {excerpt(text)!r}") from error
+    if is_too_deep(value, text, MAX_DEPTH):
+        raise AppError(f"{what} is nested more than {MAX_DEPTH} deep")
+    return value
 
 
 def excerpt(text: str, length: int = 200) -> str:

@@ -12,6 +12,7 @@ from evalrunner.cases import is_conversation, message_text
 from evalrunner.errors import AppError, did_you_mean
 from evalrunner.llm import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.records import Json, Reply, as_text
+from evalrunner.store import check_amounts
 
 REPLY_FIELDS = frozenset(field.name for field in fields(Reply))
 
@@ -59,11 +60,12 @@ def parse_reply(data: Any) -> Reply:
         raise AppError(f'the reply has an unknown field "{unknown[0]}": {did_you_mean(unknown[0], REPLY_FIELDS)}')
     try:
         reply = msgspec.convert(_with_our_names(data), Reply)
-    except msgspec.ValidationError as error:
+        check_amounts(reply)
+    except ValueError as error:
         raise AppError(f"the reply is not valid: {error}") from error
     if reply.messages and not is_conversation(list(reply.messages)):
         raise AppError("the reply's `messages` is not a list of chat messages, each with a role and content")
-    if reply.cost_usd is not None and not 0 <= reply.cost_usd < float("inf"):
+    if reply.cost_usd is not None and reply.cost_usd < 0:
         raise AppError(f"the reply's `cost_usd` is {reply.cost_usd}")
     if reply.usage and min(astuple(reply.usage)) < 0:
         raise AppError(f"the reply's `usage` has a count below zero: {reply.usage}")

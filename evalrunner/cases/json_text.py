@@ -84,7 +84,7 @@ class _Reader:
         return Row(place, value, _SPELLER.raw_decode(text, start)[0] if self.respelled else None), end
 
     def check(self, value: Any, source: str) -> None:
-        if source.count("[") + source.count("{") > MAX_DEPTH and _too_deep(value):
+        if is_too_deep(value, source, MAX_DEPTH):
             raise ValueError(_TOO_DEEP)
         if self.may_have_surrogates and _SURROGATE_ESCAPE.search(source):
             json.dumps(value, ensure_ascii=False).encode()
@@ -101,9 +101,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     return values
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
+def is_too_deep(value: Any, source: str, most: int) -> bool:
+    """Whether `value`, which was parsed from `source`, is nested more than `most` deep."""
+    if source.count("[") + source.count("{") <= most:
+        return False
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(most):
         children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
         level = [child for child in children if isinstance(child, dict | list)]
     return bool(level)

@@ -52,9 +52,11 @@ def _is_message(value: Any) -> bool:
 def _blocks(message: Json) -> list[Json]:
     content = message.get("content")
     parts = content if isinstance(content, list | tuple) else [] if content in (None, "") else [content]
-    return [
-        part if isinstance(part, dict) and "type" in part else {"type": "text", "text": as_text(part)} for part in parts
-    ]
+    return [part if _is_block(part) else {"type": "text", "text": as_text(part)} for part in parts]
+
+
+def _is_block(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("type"), str)
 
 
 def _content(message: Json) -> str | list[Json]:

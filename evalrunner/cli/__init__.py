@@ -1,7 +1,6 @@
 """The command line: a module a command, loaded when it is asked for, and one place for exit codes."""
 
 import gc
-import io
 import os
 import sys
 from importlib import import_module
@@ -12,6 +11,7 @@ import click
 from evalrunner import __version__
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.output import say
+from evalrunner.cli.streams import protect_streams
 from evalrunner.errors import FatalError, InputError
 from evalrunner.store import SECRETS
 
@@ -55,8 +55,21 @@ def cli() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run
+    protect_streams()
     gc.set_threshold(50_000)  # a run's records hold no cycles, and sweeping them often takes a twentieth of its time
-    cli(prog_name="evalrunner")
+    try:
+        cli(prog_name="evalrunner")
+    except Exception as error:
+        # Python's own ending would print secrets, and its exit code would pass for a failed gate.
+        say(_unexpected(error))
+        sys.exit(Exit.INCOMPLETE)
+
+
+def _unexpected(error: BaseException) -> str:
+    import traceback
+
+    if sys.flags.dev_mode:
+        return "".join(traceback.format_exception(error))
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return f"stopped by an unexpected {type(error).__name__}: {error}\n  fix: report it; PYTHONDEVMODE=1 shows where"

@@ -13,12 +13,13 @@ def command(folder: Path, as_json: bool) -> None:
     """Rebuild the pages of a run or a climb from its stored lines."""
     from evalrunner.cli.running import publish
     from evalrunner.report.climb import write_climb_report
-    from evalrunner.store import open_run, read_json
+    from evalrunner.store import open_run, read_climb_summary
 
     if not (folder / "climb.json").exists():
         publish(open_run(folder), as_json=as_json)
         return
+    summary = read_climb_summary(folder)
     write_climb_report(folder)
     if as_json:
-        print_json(read_json(folder / "summary.json", dict))
+        print_json(summary)
     say(f"report: {folder / 'index.html'}")

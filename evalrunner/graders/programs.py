@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, fields
-from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,9 +14,9 @@ from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, Tools, reaches, show, verdict
 from evalrunner.graders.data import parse_json
 from evalrunner.graders.workspace import has_workspace, restored
-from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command
+from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command, user_environment
 from evalrunner.records import Case, Grade, Json, as_text
-from evalrunner.store import SECRETS, write_json
+from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, write_json
 
 _OF_CASE = ("input", "expected", "vars")
 _OF_TRIAL = ("output", "messages", "state", "usage", "cost_usd", "latency_s")
@@ -106,7 +105,7 @@ class Command:
         env = {"EVALRUNNER_CASE": str(case_file)}
         if not has_workspace(job.tools, job.case):
             write_json(case_file, _facts(job) | {"workspace": None})
-            env = {**os.environ, **job.tools.extra_env, **env}
+            env = user_environment(env, job.tools.extra_env)
             return await run_command(self.run, cwd=job.tools.folder, env=env, stdin=stdin, timeout_s=timeout_s)
         facts = _facts(job) | {"workspace": "."}
         if not self.answer_key:  # a test suite runs the model's code, which can read this file too
@@ -139,14 +138,25 @@ def _as_grade(value: Any, threshold: float, source: str) -> Grade:
         and _is_within(score, 1)
         and isinstance(passed, bool | None)
         and isinstance(detail, dict | None)
-        and (cost_usd is None or _is_within(cost_usd, inf))
+        and (cost_usd is None or _is_within(cost_usd, LARGEST_AMOUNT))
     )
     if not is_grade:
         wanted = "a bool, a score from 0 to 1, or a Grade (score, reason, passed)"
         raise GraderError(f"{source} returned {show(value, 200)}, not {wanted}")
     reason = as_text(given.get("reason")) or f"{source} returned {show(score)}"
     passed = (score if isinstance(score, bool) else reaches(score, threshold)) if passed is None else passed
-    return Grade(float(score), reason, passed, cost_usd=cost_usd and float(cost_usd), detail=detail)
+    return Grade(
+        float(score), reason, passed, cost_usd=cost_usd and float(cost_usd), detail=detail and _set_apart(detail)
+    )
+
+
+def _set_apart(detail: Json) -> Json:
+    """A program's own `claims`, `votes` or `predicted` must not be read as a built-in grader's."""
+    try:
+        check_detail(detail)
+    except ValueError:
+        return {"detail": detail}
+    return detail
 
 
 def _is_within(value: Any, most: float) -> bool:

@@ -89,7 +89,8 @@ def _without_output(names: set[str]) -> Iterable[str]:
     return (
         name
         for name in names - listings
-        if not name.endswith((".ledger.json", ".pyc")) and not (outputs and outputs.intersection(_parents(name)))
+        if not name.endswith((".ledger.json", ".evalrunner-partial", ".pyc"))
+        and not (outputs and outputs.intersection(_parents(name)))
     )
 
 

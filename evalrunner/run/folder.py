@@ -2,9 +2,10 @@
 
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from evalrunner import __version__
@@ -82,13 +83,21 @@ def refuse_foreign(folder: Path) -> None:
         )
 
 
-def begin(folder: Path, manifest: Manifest, cases: list[Case], *, allow_changes: bool) -> Manifest:
+def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> Manifest:
     """Start the run in `folder`, or take up the one that is there. Returns the manifest as written."""
     if (folder / MANIFEST).exists():
-        manifest = _resumed(folder, read_manifest(folder), manifest, cases, allow_changes)
+        manifest = _resumed(folder, read_manifest(folder), manifest, evaluation.cases, allow_changes)
     write_json(folder / MANIFEST, manifest)
-    write_file(folder / CASES, (encode(case) + b"\n" for case in cases))
+    write_file(folder / CASES, (encode(case) + b"\n" for case in _stored_cases(evaluation)))
     return manifest
+
+
+def _stored_cases(evaluation: Eval) -> Iterator[Case]:
+    """With places that start from the eval's folder, since a stored run is shared and moved."""
+    from_eval = cache(lambda folder: relative(Path(folder), evaluation.folder))
+    for case in evaluation.cases:
+        folder, slash, name = case.place.rpartition(os.sep)
+        yield replace(case, place=f"{from_eval(folder + slash)}/{name}".removeprefix("./")) if slash else case
 
 
 def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allow_changes: bool) -> Manifest:

@@ -134,6 +134,10 @@ async def open_runner(
     else:
         identities = Identities(evaluation, folder)
         manifest = describe(evaluation, folder, identities.hashes())
+    if options.copy:  # which will be gone by the time anyone regrades
+        original = Path(folder.absolute().anchor, evaluation.path.relative_to(options.copy))
+        manifest = replace(manifest, eval_file=relative(original, folder))
+    SECRETS.add_from_settings([evaluation.settings, [case.graders for case in distinct_panels(evaluation)]])
     async with AsyncExitStack() as stack:
         bench = await stack.enter_async_context(open_bench(evaluation, folder, llm, options))
         await preflight(evaluation, bench)
@@ -147,7 +151,7 @@ async def open_runner(
 
             crew, widths = await stack.enter_async_context(open_cluster(evaluation, folder, bench, widths, options))
         stack.enter_context(locked(folder))
-        manifest = begin(folder, manifest, evaluation.cases, allow_changes=options.allow_changes)
+        manifest = begin(folder, manifest, evaluation, allow_changes=options.allow_changes)
         if earlier:
             copy_attachments(earlier.run.folder, folder)
         journals = [stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS)]

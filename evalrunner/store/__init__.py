@@ -2,6 +2,7 @@
 
 from evalrunner.store.attachments import inline_attachments, keep_attachment
 from evalrunner.store.checks import LARGEST_AMOUNT, check_amounts, check_detail
+from evalrunner.store.climbs import read_climb_summary
 from evalrunner.store.files import digest, encode, read_json, safe_name, write_file, write_json
 from evalrunner.store.journal import Journal, locked, read_lines
 from evalrunner.store.runs import FORMAT, Manifest, StoredRun, open_run, read_manifest, repeats_of
@@ -23,6 +24,7 @@ __all__ = [
     "locked",
     "map_text",
     "open_run",
+    "read_climb_summary",
     "read_json",
     "read_lines",
     "read_manifest",

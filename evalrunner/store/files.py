@@ -65,7 +65,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def write_file(path: Path, content: str | bytes | Iterable[str | bytes]) -> None:
     """Replace `path` in one step, so that a kill leaves the old file or the new one. Text is stored as UTF-8."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{digest(path.name)}.{os.getpid()}.evalrunner-partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -51,7 +51,7 @@ class Secrets:
             elif name in ("url", "base_url") and isinstance(value, str):
                 for secret in filter(_is_literal, _in_url(value)):
                     self._add(name, secret, is_certain=not _WORD.fullmatch(secret))
-            elif isinstance(value, dict | list):
+            elif isinstance(value, dict | list | tuple):
                 self.add_from_settings(value)
 
     def _add(self, name: str, value: str, *, is_certain: bool) -> None:

@@ -1,0 +1,38 @@
+"""Standard streams that cannot end a run: a console may lack a character, and a pipe's reader may have left."""
+
+import io
+import os
+import sys
+from typing import Any, TextIO
+
+from evalrunner.errors import FatalError
+
+
+class _Redirected(io.FileIO):
+    """After a failed write, the rest is dropped. Only a result that a file cannot take is an error."""
+
+    has_failed = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.has_failed else super().write(data)
+        except OSError as error:
+            self.has_failed = True
+            if self.fileno() == 1 and self.seekable():
+                raise FatalError(f"cannot write to stdout: {error.strerror}") from error
+            return len(data)
+
+
+def protect_streams() -> None:
+    sys.stdout, sys.stderr = _protected(sys.stdout), _protected(sys.stderr)
+
+
+def _protected(stream: TextIO | None) -> TextIO:
+    if stream is None:  # it was closed before we started
+        return open(os.devnull, "w", encoding="utf-8")
+    if not stream.isatty():
+        buffer = io.BufferedWriter(_Redirected(stream.fileno(), "w", closefd=False))
+        stream = io.TextIOWrapper(buffer, stream.encoding, line_buffering=True)
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
+    return stream
