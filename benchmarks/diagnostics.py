@@ -64,8 +64,8 @@ FLAWED = {
     "plumbing": ("3% of trials error", World(errors=0.03)),
     "saturated": ("a true score of 98%", World(contenders=(Contender(mu=6.5),))),
     "always_fails": (
-        "10% of cases impossible, the rest near 80%, 5 repeats",
-        World(impossible=0.1, repeats=5, spread=0.5, contenders=(Contender(mu=1.5),)),
+        "10% of cases impossible, the rest near 80%, 3 repeats",
+        World(impossible=0.1, repeats=3, spread=0.5, contenders=(Contender(mu=1.5),)),
     ),
     "flaky_cases": ("every case near 60%", World(repeats=3, spread=0.5, contenders=(Contender(mu=0.4),))),
     "grader_flips": ("a judge that flips 25% of the time", World(judge_flips=0.25)),
@@ -90,8 +90,8 @@ FLAWED = {
 
 # Counts alone cannot tell an impossible case from a hard one when tries are few or hard cases many.
 LIMITS = {
-    "the same 10% with 3 repeats": replace(FLAWED["always_fails"][1], repeats=3),
     "5% impossible among many hard cases, 3 repeats": World(impossible=0.05, repeats=3),
+    "none impossible, a true score of 90%, 3 repeats": World(repeats=3, contenders=(Contender(mu=3.9),)),
 }
 
 

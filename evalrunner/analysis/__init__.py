@@ -8,7 +8,7 @@ from evalrunner.analysis.labels import Label, labels_from_column, labels_from_fi
 from evalrunner.analysis.noise import noise_advice
 from evalrunner.analysis.sides import CaseResult, Side, open_side, sides_of
 from evalrunner.analysis.summary import summarise
-from evalrunner.analysis.versions import case_changes
+from evalrunner.analysis.versions import case_changes, differ_only_in_columns_read
 
 __all__ = [
     "CaseResult",
@@ -20,6 +20,7 @@ __all__ = [
     "check_baseline",
     "compare",
     "diagnose",
+    "differ_only_in_columns_read",
     "labels_from_column",
     "labels_from_file",
     "noise_advice",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalrunner.analysis.sides import Side, known_variant, sides_of, split_side
+from evalrunner.analysis.versions import differ_only_in_columns_read
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 from evalrunner.store import Manifest, StoredRun, open_run, read_manifest
@@ -16,7 +17,7 @@ def check_baseline(settings: Json, folder: Path, version: str, variants: Sequenc
     path, chosen = split_side(named, folder)
     try:
         manifest = read_manifest(path)
-        if manifest.eval_version != version:
+        if manifest.eval_version != version and not differ_only_in_columns_read(manifest.config, settings):
             fix = f"run the baseline's app again, or if only graders changed: evalrunner regrade {path} --out NEW"
             raise InputError(Problem(str(path), "it is a run of another version of the cases or graders", fix))
         for variant in [chosen] if chosen else variants:

@@ -5,7 +5,7 @@ from math import isfinite
 
 from evalrunner.analysis.sides import CaseResult, Side, estimate, group_by_tag
 from evalrunner.analysis.spending import cost_per_answer, mean_latency
-from evalrunner.analysis.versions import require_same_version
+from evalrunner.analysis.versions import require_same_version, version_notes
 from evalrunner.analysis.wording import count, points
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, Trial
@@ -123,7 +123,7 @@ def _ratio_fields(name: str, ratio: Interval | None) -> Json:
 
 
 def _notes(a: Side, b: Side, shared: int, among: int) -> list[str]:
-    notes = []
+    notes = version_notes(a.run.manifest, b.run.manifest)
     if not len(a.results) == len(b.results) == shared:
         sizes = f"A has {len(a.results):,} and B has {len(b.results):,}"
         notes.append(f"The runs selected different cases ({sizes}); only the {shared:,} in both are compared.")

@@ -21,8 +21,28 @@ def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, list[s
     }
 
 
+def differ_only_in_columns_read(settings: Json, other: Json) -> bool:
+    """Whether two evals have the same cases and graders, though one reads a column that the other does not.
+
+    A prompt that starts to use a column changes the version, yet it is just the kind of change that gets compared.
+    """
+    ours, theirs = settings.get("version_parts"), other.get("version_parts")
+    if not (ours and theirs) or ours["core"] != theirs["core"]:
+        return False
+    return all(theirs["columns"].get(name, cells) == cells for name, cells in ours["columns"].items())
+
+
+def version_notes(a: Manifest, b: Manifest) -> list[str]:
+    """For two runs that can be compared."""
+    if a.eval_version == b.eval_version:
+        return []
+    first, second = (manifest.config["version_parts"]["columns"].keys() for manifest in (a, b))
+    return [f"The cases and graders are the same, but only one run reads: {', '.join(sorted(first ^ second))}."]
+
+
 def require_same_version(a: StoredRun, b: StoredRun) -> None:
-    if a.manifest.eval_version == b.manifest.eval_version:
+    is_same = a.manifest.eval_version == b.manifest.eval_version
+    if is_same or differ_only_in_columns_read(a.manifest.config, b.manifest.config):
         return
     cases = _listed("case", _changes(a.manifest.case_hashes, b.manifest.case_hashes))
     graders = _listed("grader", _changes(a.manifest.grader_hashes, b.manifest.grader_hashes))

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ MAX_REQUEST_BYTES = 128 * MB
 MAX_SIDE = 8000
 MANY_IMAGES, MAX_SIDE_AMONG_MANY = 20, 2000
 MAX_PAGES = 600  # images and PDF pages in one request
+MAX_PAGES_BY_MODEL = {"claude-haiku-4-5": 100}  # those with a context of 200K tokens
 PDF = "application/pdf"
 
 
@@ -46,7 +47,9 @@ def inspect_attachment(path: Path) -> Attachment:
     return attachment
 
 
-def over_limits(attachments: Sequence[Attachment], *, bedrock: bool = False) -> str | None:
+def over_limits(
+    attachments: Sequence[Attachment], *, bedrock: bool = False, models: Collection[str] = ()
+) -> str | None:
     """Why these cannot go in one request, if they cannot."""
     images = [item for item in attachments if item.media_type != PDF]
     max_bytes = MAX_BEDROCK_IMAGE_BYTES if bedrock else MAX_IMAGE_BYTES
@@ -58,6 +61,9 @@ def over_limits(attachments: Sequence[Attachment], *, bedrock: bool = False) -> 
         return f"an image is over the API's limit of {max_side:,} pixels a side{among}"
     if (pages := sum(item.pages for item in attachments)) > MAX_PAGES:
         return f"{pages:,} pages and images are over the API's limit of {MAX_PAGES} a request"
+    for name, most in MAX_PAGES_BY_MODEL.items():
+        if pages > most and any(name in model for model in models):
+            return f"{pages:,} pages and images are over the limit of {most} a request for {name}"
     if sum(item.encoded_bytes for item in attachments) > MAX_REQUEST_BYTES:
         return f"the attachments are over the API's limit of {MAX_REQUEST_BYTES // MB} MB a request, as base64"
     return None

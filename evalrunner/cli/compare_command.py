@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from evalrunner.cli.exits import Exit
+from evalrunner.cli.exits import Exit, exit_for
 from evalrunner.cli.output import json_option, print_json, say
 from evalrunner.errors import InputError, Problem
 from evalrunner.store import safe_name
@@ -48,4 +48,4 @@ def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
     else:
         print_comparison(comparison)
     say(f"Report: {folder / 'index.html'}")
-    return {"passed": Exit.DONE, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}[comparison["outcome"]]
+    return exit_for(comparison["outcome"])

@@ -8,6 +8,7 @@ from evalrunner.config.loading import load_eval
 from evalrunner.config.selection import select
 from evalrunner.config.templates import TemplateError, render, render_data, template_names
 from evalrunner.config.usage import template_values, without_answers
+from evalrunner.config.user_schemas import timed_validator
 
 __all__ = [
     "Document",
@@ -26,5 +27,6 @@ __all__ = [
     "stored_variants",
     "template_names",
     "template_values",
+    "timed_validator",
     "without_answers",
 ]

@@ -11,12 +11,13 @@ from evalrunner.cases.files import TABLES, scan_rows
 from evalrunner.cases.problems import quoted
 from evalrunner.cases.rows import column_key
 from evalrunner.config.case_fields import FieldReader, as_list
+from evalrunner.config.case_ids import identify
 from evalrunner.config.columns import FIELDS, Layout, lay_out, wanted_columns
 from evalrunner.config.explain import home_of, slip_for
-from evalrunner.config.identity import identify
 from evalrunner.config.sites import Site
 from evalrunner.config.spellings import unify_tags
-from evalrunner.config.usage import code_reads_vars, columns_of
+from evalrunner.config.usage import columns_of
+from evalrunner.config.user_code import code_reads_vars
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json
 from evalrunner.shipped import schema
@@ -54,7 +55,7 @@ class CaseReader:
         """An inline case's unknown key is a var if something reads it."""
         if meant := slip_for(key, [*FIELDS, "file", *sorted(self.fields.usage.names)]):
             fix = f'did you mean "{meant}"?'
-        elif code_reads_vars(self.fields.app_files | self.fields.grader_files, site):
+        elif code_reads_vars(self.fields.app_files | self.fields.grader_files, site.folder):
             return False
         else:
             home = home_of(key, site.keys, schema("eval"))

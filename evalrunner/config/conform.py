@@ -1,7 +1,7 @@
 """One walk over data and its schema, which checks it, reads scalars as typed and fills in defaults.
 
-A validator library does only the first, and importing one takes longer than loading a small eval.
-The tests hold this walk to the same verdicts as jsonschema, and our schemas to the keywords that it knows.
+jsonschema does only the first, so this walk would still be needed beside it.
+The tests hold it to the same verdicts as jsonschema, and our schemas to the keywords that it knows.
 """
 
 from collections.abc import Callable
@@ -88,6 +88,8 @@ class Conformer:
         if not failures:
             types = [name for form in forms for name in types_of(form)]
             return self._report(keys, *explain.bad_value("type", value, shared | {"type": types}, keys))
+        if any("string" in types_of(form) for form in forms) and explain.is_sentence_with_colon(value):
+            return self._report(keys, *explain.unquoted_colon(keys))
         closest = min(failures, key=lambda failure: failure[:2])[2]
         self.problems += closest.problems
         self.faulty |= closest.faulty

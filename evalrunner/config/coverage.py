@@ -14,7 +14,8 @@ from evalrunner.records import Case, Json, Variant
 
 _NEED_A_VALUE = ("exact", "contains", "regex", "label", "number", "state", "tool_calls")
 _OWN_VALUES = ("value", "required", "forbidden", "max_calls")
-_MODEL_DECORATION = re.compile(r"^.*?(?=claude-)|[-@]\d{8}|-v\d+:\d+$")  # a cloud's prefix, a date, a revision
+# A cloud's prefix, a date, an alias, a revision.
+_MODEL_DECORATION = re.compile(r"^.*?(?=claude-)|[-@]\d{4}-?\d\d-?\d\d|[-:]latest$|-v\d+:\d+$")
 _suggest = lru_cache(maxsize=64)(did_you_mean)  # it is slow, and every row of a file asks the same
 
 

@@ -64,6 +64,15 @@ def bad_value(keyword: str, value: Any, schema: Json, keys: Keys) -> tuple[str, 
     return f"{name} must be {wanted}, not {quoted(value)}", _advice(schema)
 
 
+def is_sentence_with_colon(value: Any) -> bool:
+    """YAML reads `Ends with: thanks` as a mapping. None of our keys has a space."""
+    return isinstance(value, dict) and len(value) == 1 and " " in next(iter(value))
+
+
+def unquoted_colon(keys: Keys) -> tuple[str, str]:
+    return f'{name_of(keys)} has ": " in it, so YAML reads it as a mapping', "put the whole text in quotes"
+
+
 def missing_key(key: str, schema: Json, keys: Keys) -> tuple[str, str]:
     advice = did_you_mean("", schema["enum"]) if "enum" in schema else _advice(schema)
     return f"{name_of(keys)} has no {quoted(key)}", f"add it; {advice}"

@@ -1,15 +1,15 @@
 """Graders and workspaces as written, made ready to use: named, with their files read and their rubrics in one form."""
 
 import json
-import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from evalrunner.cases.problems import quoted
 from evalrunner.config.sites import Site
+from evalrunner.config.user_code import own_files
 from evalrunner.records import Json
 
 _RANGE = r"\b[01]\s*(?:-|–|to|and)\s*(?:3|4|5|7|10|100)\b"
@@ -35,9 +35,10 @@ def read_graders(written: Sequence[Json | None], site: Site, taken: Collection[s
     return graders
 
 
-def read_rubric(written: Sequence[Any], site: Site) -> list[Json]:
+def read_rubric(written: str | Sequence[Any], site: Site) -> list[Json]:
     claims = []
-    for n, item in enumerate(written):
+    items: Sequence[Any] = [written] if isinstance(written, str) else written
+    for n, item in enumerate(items):
         if item is not None:
             claim = (
                 item if isinstance(item, dict) and "claim" in item else {"claim": item, "weight": 1, "required": False}
@@ -81,16 +82,11 @@ def _read_grader(spec: Json, site: Site) -> None:
             if site.base and "/" in spec.get("python", ""):
                 spec["python"] = site.rebased(spec["python"])
         case "command":  # its script is part of what a score means
-            site.files.update(part for part in spec["run"] if part and is_own_file(part, site.folder))
+            site.files.update(own_files(spec["run"], site.folder))
         case "judge" | "pairwise":
             spec["rubric"] = read_rubric(spec["rubric"], site.at("rubric"))
         case "file":
             _check_inside(spec["path"], site.at("path"))
-
-
-def is_own_file(argument: str, folder: Path) -> bool:
-    """Whether a command's argument names a file of the project, not of this machine."""
-    return not os.path.isabs(argument) and ".venv" not in argument and os.path.isfile(folder / argument)
 
 
 def _check_inside(path: str, site: Site) -> None:

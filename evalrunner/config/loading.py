@@ -13,12 +13,13 @@ from evalrunner.config.coverage import complete_graders, grading_problems
 from evalrunner.config.documents import parse_document
 from evalrunner.config.evaluation import Eval
 from evalrunner.config.graders import read_graders, read_workspace
-from evalrunner.config.identity import Hasher, eval_version, files_in
 from evalrunner.config.observable import check_observable
 from evalrunner.config.readiness import check_attachments, check_inputs, check_tags, check_template, check_tools
 from evalrunner.config.sites import Site
-from evalrunner.config.usage import Usage, find_templates
+from evalrunner.config.usage import Usage, columns_of, find_templates
+from evalrunner.config.user_code import read_by_function
 from evalrunner.config.variants import make_variants, read_apps
+from evalrunner.config.versioning import files_in, hash_eval
 from evalrunner.errors import InputError
 from evalrunner.records import Case, Json
 from evalrunner.shipped import schema
@@ -59,7 +60,8 @@ def load_eval(
         raise InputError(*condense(site.problems, shown))
 
     path = Path(os.path.abspath(path))
-    case_hashes, grader_hashes = _hashes(cases, settings, Hasher(path.parent, usage))
+    hashes = hash_eval(cases, settings, usage, path.parent)
+    settings |= {"version_parts": hashes.parts, "python_app_columns": _python_app_columns(cases, usage, path.parent)}
     return Eval(
         path=path,
         settings=settings,
@@ -70,9 +72,9 @@ def load_eval(
         case_files=_absolute(case_files, path.parent),
         grader_files=_absolute(grader_files, path.parent),
         app_files=_absolute(app_files, path.parent),
-        case_hashes=case_hashes,
-        grader_hashes=grader_hashes,
-        version=eval_version(case_hashes, grader_hashes),
+        case_hashes=hashes.cases,
+        grader_hashes=hashes.graders,
+        version=hashes.version,
         warnings=condense(site.warnings, shown),
     )
 
@@ -117,7 +119,7 @@ def _check_cases(cases: list[Case], retired: list[Case], reader: CaseReader, set
     check_tools(sound, reader.fields.usage, settings, site)
     for template in reader.fields.usage.templates:
         check_template(template, sound, reader.answer_key, settings)
-    check_attachments(cases, reader.fields.usage, site)
+    check_attachments(cases, reader.fields.usage, settings, site)
     if site.at("graders").is_sound and site.at("workspace").is_sound:
         for case in sound:
             site.problems.extend(grading_problems(case, settings["graders"], settings))
@@ -125,11 +127,11 @@ def _check_cases(cases: list[Case], retired: list[Case], reader: CaseReader, set
         check_tags(cases, settings, site)
 
 
-def _hashes(cases: list[Case], settings: Json, hasher: Hasher) -> tuple[dict[str, str], dict[str, str]]:
-    graders = {spec["name"]: hasher.grader(spec) for spec in settings["graders"]}
-    if settings.get("workspace", {}).get("hidden"):
-        graders["workspace.hidden"] = hasher.workspace(settings["workspace"], ["hidden"])
-    return {case.id: hasher.case(case) for case in cases}, graders
+def _python_app_columns(cases: Sequence[Case], usage: Usage, folder: Path) -> list[str]:
+    """The columns that a Python app may read, for the diagnostics. Other apps name theirs in templates."""
+    reads = [read_by_function(app.spec, folder) for app in usage.apps if app.spec["type"] == "python"]
+    columns = {name for case in cases for name in case.vars} - columns_of(usage.graders) if reads else set()
+    return sorted({name for read in reads for name in read.among(columns)})
 
 
 def _absolute(paths: Iterable[str], folder: Path) -> frozenset[Path]:

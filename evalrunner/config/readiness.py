@@ -64,7 +64,7 @@ def check_template(template: Template, cases: Sequence[Case], answer_key: Collec
             _try_rendering(template, [case for case in cases if names <= case.vars.keys()], settings)
 
 
-def check_attachments(cases: Sequence[Case], usage: Usage, site: Site) -> None:
+def check_attachments(cases: Sequence[Case], usage: Usage, settings: Json, site: Site) -> None:
     inspect = cache(inspect_attachment)
     bedrock = any(app.spec.get("platform", "").startswith("bedrock") for app in usage.apps)
     for case in (case for case in cases if case.attachments):
@@ -72,7 +72,9 @@ def check_attachments(cases: Sequence[Case], usage: Usage, site: Site) -> None:
         for path in case.attachments:
             with site.reporting():
                 attachments.append(inspect(site.folder / path))
-        if excess := over_limits(attachments, bedrock=bedrock):
+        readers = [*(app.spec for app in usage.apps), *usage.graders, *case.graders]  # a judge gets them too
+        models = filter(None, [*settings.get("models", ()), *(spec.get("model") for spec in readers)])
+        if excess := over_limits(attachments, bedrock=bedrock, models=list(models)):
             site.problems.append(about(case, f"cannot be sent: {excess}", "attach fewer or smaller files"))
 
 

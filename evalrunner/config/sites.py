@@ -13,6 +13,7 @@ from evalrunner.cases.text import read_text
 from evalrunner.config.documents import read_yaml
 from evalrunner.config.explain import name_of, slip_for
 from evalrunner.config.keywords import Keys
+from evalrunner.config.user_code import function_files
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 
@@ -96,11 +97,8 @@ class Site:
         source, _, name = spec["function"].rpartition(":")
         if source.endswith(".py"):
             spec["function"] = f"{self.at('function').path(source) or source}:{name}"
-            return
-        module = source.replace(".", "/")
-        self.files.update(
-            path for path in (f"{module}.py", f"{module}/__init__.py") if os.path.isfile(self.folder / path)
-        )
+        else:
+            self.files.update(function_files(spec, self.folder))
 
     def _read(self, spec: Json, key: str, read: Callable[[Path], Any]) -> None:
         match spec.get(key):

@@ -1,14 +1,10 @@
 """Which of a case's values the eval reads, and for what."""
 
-import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from evalrunner.cases.limits import MAX_TEXT_BYTES
-from evalrunner.cases.text import read_bytes
 from evalrunner.config.sites import Site
 from evalrunner.config.templates import TemplateError, strings_in, template_names
 from evalrunner.config.variants import CHAT_APPS, App
@@ -76,13 +72,6 @@ def without_answers(columns: Json, answer_columns: Collection[str]) -> Json:
 def template_values(input: Any, columns: Json, answer_columns: Collection[str]) -> Json:
     """A template gets an answer column only by naming it outright, never through `vars`."""
     return columns | {"input": input, "vars": without_answers(columns, answer_columns)}
-
-
-def code_reads_vars(files: Iterable[str], site: Site) -> bool:
-    """Whether any of the user's Python files may take the `vars` argument."""
-    paths = (site.folder / file for file in files if file.endswith(".py"))
-    readable = (path for path in paths if os.access(path, os.R_OK) and path.stat().st_size <= MAX_TEXT_BYTES)
-    return any(re.search(rb"\bvars\b|\*\*\w+\s*[:)]", read_bytes(path, MAX_TEXT_BYTES)) for path in readable)
 
 
 def find_templates(apps: Sequence[App], settings: Json, site: Site) -> list[Template]:

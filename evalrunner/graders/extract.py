@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from evalrunner.config import json_path
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Comparing, WrongAnswer, show
 from evalrunner.graders.data import answer_data
@@ -43,8 +44,6 @@ class Extracting(Comparing):
 
 
 def _select(data: Any, path: str) -> list[Any]:
-    from evalrunner.config import json_path
-
     try:
         return json_path(data, path)
     except ValueError as error:

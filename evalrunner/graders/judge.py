@@ -6,7 +6,7 @@ from typing import Any
 
 from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
 from evalrunner.graders.base import Job, Tools, reaches, shorten
-from evalrunner.graders.material import FENCE_RULES, Part, conversation_parts, fenced, task_parts, user_message
+from evalrunner.graders.judge_input import FENCE_RULES, Part, conversation_parts, fenced, task_parts, user_message
 from evalrunner.records import Case, Grade, Json, as_text
 
 INSTRUCTIONS = f"""\

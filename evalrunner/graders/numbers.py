@@ -28,6 +28,8 @@ _RESPELLINGS = (
     (re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}"), r"\1/\2"),
 )
 _VULGAR_FRACTION = re.compile(r"(\d?)([¼-¾⅐-⅞])")
+# As in CO2, m^2 and \text{s}^{-1}, but not 1e3.
+_DIGIT_OF_A_NAME = re.compile(r"(?:(?<=[A-Za-z])(?<!\d[eE])|(?<=[A-Za-z}])\^\{?-?)\d(?![.,]?\d)")
 _LONGEST = 1000  # characters; a model stuck on one digit must not stall the run
 
 
@@ -51,8 +53,8 @@ def _value(match: re.Match[str]) -> Fraction | None:
 
 
 def last_number(text: str) -> tuple[Fraction, str] | None:
-    """Its value, and how it was written."""
-    last = deque(_matches(text), maxlen=1)
+    """Its value, and how it was written. The digit of a unit or a name counts only if there is no other."""
+    last = deque(_matches(_DIGIT_OF_A_NAME.sub("", text)), maxlen=1) or deque(_matches(text), maxlen=1)
     return (value, last[0][0]) if last and (value := _value(last[0])) is not None else None
 
 

@@ -12,7 +12,7 @@ from evalrunner.errors import GraderError
 from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
 from evalrunner.graders.base import Job, Tools, shorten
 from evalrunner.graders.baseline import ColumnBaseline, RunBaseline
-from evalrunner.graders.material import FENCE_RULES, fenced, task_parts, user_message
+from evalrunner.graders.judge_input import FENCE_RULES, fenced, task_parts, user_message
 from evalrunner.llm import Unusable
 from evalrunner.records import Case, Grade, Json, as_text, total
 from evalrunner.store import digest

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from evalrunner.errors import FatalError, GraderError, InputError, Problem
 from evalrunner.graders.base import Job, Tools
-from evalrunner.graders.registry import JUDGES, MAY_VARY, TEXT_GRADERS
-from evalrunner.graders.seat import Seat
-from evalrunner.records import Case, Grade, Json, Reply, Transcript
+from evalrunner.graders.named import NamedGrader
+from evalrunner.graders.registry import JUDGES, MAY_VARY
+from evalrunner.llm import cost_of_stopped_call
+from evalrunner.records import Case, Grade, Json, Transcript
 
 
 class GradingStopped(Exception):
@@ -23,93 +23,96 @@ class GradingStopped(Exception):
 class Panel:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
-        self._shared = [Seat(spec) for spec in tools.settings.get("graders", ())]
-        self._by_case: dict[str, list[Seat]] = {}
+        self._shared = [NamedGrader(spec) for spec in tools.settings.get("graders", ())]
+        self._by_case: dict[str, list[NamedGrader]] = {}
 
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
         """Whatever would stop a grader, found before anything is spent."""
         problems = []
-        for seat in self._shared:
-            problems += await self._problems(seat, cases, place="")
+        for grader in self._shared:
+            problems += await self._problems(grader, cases, place="")
         for case in cases:
-            for seat in self._seats(case)[len(self._shared) :]:
-                problems += await self._problems(seat, [case], case.place)
+            for grader in self._graders_of(case)[len(self._shared) :]:
+                problems += await self._problems(grader, [case], case.place)
         return list(dict.fromkeys(problems))
 
     def is_instant(self, case: Case) -> bool:
-        return all(seat.is_instant for seat in self._seats(case))
+        return all(grader.is_instant for grader in self._graders_of(case))
 
     def judges(self, case: Case) -> list[Json]:
-        return [seat.spec for seat in self._seats(case) if seat.type in JUDGES]
+        return [grader.spec for grader in self._graders_of(case) if grader.type in JUDGES]
 
     def grade_now(self, case: Case, transcript: Transcript) -> list[Grade]:
         """For a case that `is_instant`."""
-        return [seat.grade_now(case, transcript) for seat in self._seats(case)]
+        return [grader.grade_now(case, transcript) for grader in self._graders_of(case)]
 
     async def grade(self, case: Case, transcript: Transcript, earlier: Sequence[Grade] = ()) -> list[Grade]:
         """The eval's graders, then the case's. A FatalError rises as GradingStopped."""
         kept = {grade.grader: grade for grade in earlier if grade.error is None}
-        return await self._grade(self._seats(case), case, transcript, kept, again=False)
+        return await self._grade(self._graders_of(case), case, transcript, kept, again=False)
 
     async def grade_again(self, case: Case, transcript: Transcript) -> list[Grade]:
         """A second opinion from those graders that could change their minds."""
-        seats = [seat for seat in self._seats(case) if seat.type in MAY_VARY]
-        return await self._grade(seats, case, transcript, {}, again=True)
+        graders = [grader for grader in self._graders_of(case) if grader.type in MAY_VARY]
+        return await self._grade(graders, case, transcript, {}, again=True)
 
     async def _grade(
-        self, seats: list[Seat], case: Case, transcript: Transcript, kept: dict[str, Grade], *, again: bool
+        self, graders: list[NamedGrader], case: Case, transcript: Transcript, kept: dict[str, Grade], *, again: bool
     ) -> list[Grade]:
-        async def grade(seat: Seat) -> Grade:
-            return kept.get(seat.name) or await seat.grade(Job(self._tools, case, transcript, seat.name, again))
+        async def grade(grader: NamedGrader) -> Grade:
+            return kept.get(grader.name) or await grader.grade(Job(self._tools, case, transcript, grader.name, again))
 
         # Side by side, so that a trial's judges share a batch; and each to its end, as it may be paid for already.
-        results = await asyncio.gather(*map(grade, seats), return_exceptions=True)
+        results = await asyncio.gather(*map(grade, graders), return_exceptions=True)
         grades = [result for result in results if isinstance(result, Grade)]
         for result in results:
             if isinstance(result, FatalError):
-                raise GradingStopped(result, grades) from result
+                raise GradingStopped(result, grades + _billed_but_stopped(graders, results)) from result
             if isinstance(result, BaseException):
                 raise result
         return grades
 
-    def _seats(self, case: Case) -> list[Seat]:
+    def _graders_of(self, case: Case) -> list[NamedGrader]:
         if not case.graders:
             return self._shared
         if case.id not in self._by_case:
-            self._by_case[case.id] = self._shared + [Seat(spec) for spec in case.graders]
+            self._by_case[case.id] = self._shared + [NamedGrader(spec) for spec in case.graders]
         return self._by_case[case.id]
 
-    async def _problems(self, seat: Seat, cases: Sequence[Case], place: str) -> list[Problem]:
+    async def _problems(self, grader: NamedGrader, cases: Sequence[Case], place: str) -> list[Problem]:
         try:
-            if seat.is_instant:
-                return _case_problems(seat, cases)
-            await seat.slow.check(self._tools, cases)
+            if grader.is_instant:
+                return _case_problems(grader, cases)
+            await grader.slow.check(self._tools, cases)
         except GraderError as error:
-            return [Problem(place, f'grader "{seat.name}": {error}')]
+            return [Problem(place, f'grader "{grader.name}": {error}')]
         except InputError as error:
-            return [Problem(p.place or place, f'grader "{seat.name}": {p.cause}', p.fix) for p in error.problems]
+            return [Problem(p.place or place, f'grader "{grader.name}": {p.cause}', p.fix) for p in error.problems]
         return []
 
 
-def _case_problems(seat: Seat, cases: Sequence[Case]) -> list[Problem]:
-    """One problem for each cause, placed at the first case that has it."""
-    grader = seat.instant
-    by_cause = defaultdict(list)
-    for case in cases:
-        try:
-            grader.check(case)
-        except GraderError as error:
-            by_cause[str(error)].append(case)
+def _billed_but_stopped(graders: Sequence[NamedGrader], results: Sequence[Grade | BaseException]) -> list[Grade]:
+    """An error for each judge that had been billed when the run stopped, so that its cost is not lost."""
     return [
-        Problem(first.place, f'grader "{seat.name}": {cause}' + (f" (and in {len(rest)} more cases)" if rest else ""))
-        for cause, (first, *rest) in by_cause.items()
+        grader.errored(GraderError(f"cut short: {result}", cost_usd=cost_usd))
+        for grader, result in zip(graders, results, strict=True)
+        if isinstance(result, FatalError) and (cost_usd := cost_of_stopped_call(result))
     ]
 
 
-def grade_text(specs: Iterable[Json], case: Case, output: Any) -> list[Grade]:
-    """What the text graders among `specs` would make of `output`."""
-    reply = Reply(output)
-    return [Seat(spec).grade_now(case, reply) for spec in specs if spec["type"] in TEXT_GRADERS]
+def _case_problems(grader: NamedGrader, cases: Sequence[Case]) -> list[Problem]:
+    """One problem for each cause, placed at the first case that has it."""
+    instant = grader.instant
+    by_cause = defaultdict(list)
+    for case in cases:
+        try:
+            instant.check(case)
+        except GraderError as error:
+            by_cause[str(error)].append(case)
+    return [
+        Problem(first.place, f'grader "{grader.name}": {cause}' + (f" (and in {len(rest)} more cases)" if rest else ""))
+        for cause, (first, *rest) in by_cause.items()
+    ]
 
 
 def combine(grades: Sequence[Grade]) -> tuple[float | None, bool | None]:

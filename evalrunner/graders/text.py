@@ -1,5 +1,6 @@
 """The exact, contains and regex graders."""
 
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ class _Text(Extracting):
     case_sensitive: bool = True
 
     def fold(self, text: str) -> str:
+        """Line ends, and whether an accent is a character of its own, depend on the machine and cannot be seen."""
+        text = unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
         return text if self.case_sensitive else text.casefold()
 
 
@@ -43,8 +46,10 @@ class Exact(_Text):
 
     def _same(self, wanted: Any, answer: Any) -> bool:
         texts = self.fold(as_text(wanted).strip()), self.fold(as_text(answer).strip())
-        if isinstance(wanted, dict | list) or isinstance(answer, dict | list):
-            with suppress(ValueError):  # the order of keys and the spacing are not part of the data
+        if isinstance(answer, bool):  # a spreadsheet writes TRUE, and Python True
+            return texts[0].lower() == texts[1]
+        if isinstance(wanted, dict | list) or isinstance(answer, dict | list | int | float):
+            with suppress(ValueError):  # the order of keys, the spacing and a trailing zero are not part of the data
                 one, other = map(parse_json, texts)
                 return not mismatch(one, other) and not mismatch(other, one)
         return texts[0] == texts[1]

@@ -115,18 +115,18 @@ def _pair_up(places: list[_Pattern], calls: list[Json]) -> dict[int, int]:
     fitting = [[n for n, call in enumerate(calls) if pattern.fits(call)] for pattern in places]
     taken: dict[int, int] = {}
 
-    def seat(place: int, tried: set[int]) -> bool:
+    def assign(place: int, tried: set[int]) -> bool:
         """Takes a free call, or one whose holder can move to another."""
         for call in sorted(fitting[place], key=taken.__contains__):
             if call not in tried:
                 tried.add(call)
-                if call not in taken or seat(taken[call], tried):
+                if call not in taken or assign(taken[call], tried):
                     taken[call] = place
                     return True
         return False
 
     for place in range(len(places)):
-        seat(place, set())
+        assign(place, set())
     return taken
 
 

@@ -6,7 +6,6 @@ import errno
 import json
 import os
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_LOG = ".dev-kit/trace/events.jsonl"
-_THIS_RUN = uuid.uuid4().hex[:12]
+_THIS_RUN = os.urandom(6).hex()
 
 
 def log_event(
@@ -39,7 +38,7 @@ def log_event(
     `run_id` to an id made at import. The log is $EVALRUNNER_TRACE, else `path`, else DEFAULT_LOG.
     Any number of threads and processes may call this at once. It raises ValueError for what would be an invalid line.
     """
-    event_id = uuid.uuid4().hex
+    event_id = os.urandom(16).hex()
     texts = {"event_id": event_id, "event_type": event_type, "subject_id": subject_id}
     texts |= {"run_id": run_id, "workflow_id": workflow_id, "source": source}
     texts |= {"stage": stage or str(event_type).split(".")[0], "outcome": outcome or str(event_type).split(".")[-1]}

@@ -5,6 +5,7 @@ import pytest
 
 from evalrunner.analysis import audit, diagnose, noise_advice
 from evalrunner.cases import read_rows
+from evalrunner.config import load_eval
 from evalrunner.records import Case, Grade, Usage
 
 HEALTHY = "1 1 1 0 " * 25
@@ -200,3 +201,31 @@ def test_an_answer_in_the_input_is_a_leak_only_where_it_gives_the_game_away(text
 def test_a_label_in_every_input_is_a_leak():
     cases = [(f"[{label}] ticket {n}", label) for n, label in enumerate(["billing", "account"] * 5)]
     assert len(audited(cases)["answer_in_input"]) == 10
+
+
+def test_a_few_cases_that_never_pass_in_a_good_eval_are_named_even_among_hard_ones(stored):
+    sketch = "000 " * 2 + "100 " * 3 + "110 " * 4 + "111 " * 15
+    assert by_code(diagnose(stored(sketch)))["always_fails"]["cases"] == ["c0", "c1"]
+
+
+def test_cases_that_share_a_long_part_are_near_copies_only_if_the_rest_is_alike():
+    policy = " ".join(f"rule{a}{b}" for a in "abcdefgh" for b in "abcdefgh")
+    late = "my new card has still not arrived after two long weeks"
+    questions = [late, "how do I close this account", "what is the fee abroad", late + " now"]
+    histories = [[{"role": "system", "content": policy}, {"role": "user", "content": text}] for text in questions]
+    documents = [Case(f"c{n}", text, vars={"policy": policy}) for n, text in enumerate(questions)]
+
+    assert audited([(history, None) for history in histories]) == {"duplicate_cases": ["c0", "c3"]}
+    assert audited(documents, app={"type": "claude", "system": "{{ policy }}"}) == {"duplicate_cases": ["c0", "c3"]}
+
+
+@pytest.mark.parametrize(
+    ("code", "found"),
+    [("def f(input): ...", "duplicate_cases"), ("def f(input, vars): return vars['why']", "answer_in_input")],
+)
+def test_a_python_app_is_shown_only_the_columns_that_it_reads(write, write_eval, code, found):
+    write("app.py", code)
+    write("a.csv", "input,expected,why\nthe capital?,Paris,Answer: Paris\nthe capital?,Paris,see an atlas\n")
+    evaluation = load_eval(write_eval([{"file": "a.csv"}], app={"type": "python", "function": "app.py:f"}))
+
+    assert audited(evaluation.cases, **evaluation.settings).keys() - {"trivial_baseline"} == {found}

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -118,3 +120,15 @@ def test_several_variants_share_one_chance_of_a_false_finding(stored):
 
     assert alone["verdict"] == "better"
     assert [(found["verdict"], found["confidence"]) for found in among_five] == [("within_noise", 0.99)] * 5
+
+
+def test_summarising_one_variant_does_not_import_scipy(stored):
+    run = stored("110 000 111 1E1 " * 10)
+    script = (
+        "import sys, pathlib; from evalrunner import analysis, store; "
+        "analysis.summarise(store.open_run(pathlib.Path(sys.argv[1]))); print(*sys.modules)"
+    )
+
+    loaded = subprocess.run([sys.executable, "-c", script, run.folder], capture_output=True, text=True, check=True)
+
+    assert {"scipy", "numpy"}.isdisjoint(loaded.stdout.split())

@@ -148,7 +148,7 @@ def test_attachments_are_checked_against_the_limits_of_the_api(tmp_path, write, 
     Image.new("1", (2001, 1)).save(tmp_path / "ok.png")
     Image.new("1", (8001, 1)).save(tmp_path / "wide.png")
     write("text.png", "not an image")
-    for name, pages in [("ok.pdf", 2), ("long.pdf", 601), ("locked.pdf", 1)]:
+    for name, pages in [("ok.pdf", 2), ("long.pdf", 601), ("book.pdf", 101), ("locked.pdf", 1)]:
         pdf = PdfWriter()
         for _ in range(pages):
             pdf.add_blank_page(10, 10)
@@ -164,4 +164,22 @@ def test_attachments_are_checked_against_the_limits_of_the_api(tmp_path, write, 
     assert "2,000 pixels" in refused(case(*["ok.png"] * 21))[0]
     assert "not a readable JPEG" in refused(case("text.png"))[0]
     assert "601 pages" in refused(case("long.pdf"))[0]
+    assert load(case("book.pdf"))
+    assert "limit of 100" in refused(case("book.pdf"), models=["claude-haiku-4-5-20251001"])[0]
     assert "encrypted" in refused(case("locked.pdf"))[0]
+
+
+def test_a_claim_with_a_colon_is_told_to_use_quotes(refused):
+    (problem,) = refused(graders=[{"type": "judge", "model": "claude-opus-5-6", "rubric": [{"Ends with": "thanks"}]}])
+    assert "put the whole text in quotes" in problem
+
+
+def test_a_rubric_may_be_one_claim_and_a_scale_still_draws_its_warning(load):
+    evaluation = load(graders=[{"type": "judge", "model": "claude-opus-5-6", "rubric": "Rate the tone from 1 to 5"}])
+    assert [claim["claim"] for claim in evaluation.settings["graders"][0]["rubric"]] == ["Rate the tone from 1 to 5"]
+    assert "asks for a rating" in evaluation.warnings[0].cause
+
+
+def test_a_dated_name_of_a_model_under_test_is_no_impartial_judge(refused):
+    judge = {"type": "judge", "provider": "openai", "model": "gpt-4o-2024-08-06", "rubric": ["Is kind"]}
+    assert "also a model under test" in refused(app={"type": "openai"}, models=["gpt-4o"], graders=[judge])[0]

@@ -172,3 +172,12 @@ def test_the_example_runs(run, api, evalrunner, tmp_path):
     result = run.read(tmp_path / "run", evalrunner("run", EXAMPLE, "--out", "run", "--json"))
 
     assert (result.exit_code, result.summary["cases"], result.summary["score"]) == (0, 16, 1)
+
+
+def test_a_judges_unusable_reply_stays_on_the_bill_when_the_run_stops(run, api):
+    api.script({"hello": ["Looks fine to me.", http_error(401)]})
+
+    result = run(recorded("hello"), JUDGE)
+
+    assert (result.exit_code, result.trials["hello"]["status"]) == (3, "grader_errored")
+    assert result.summary["judge_cost_usd"] > 0

@@ -1,11 +1,10 @@
-import shutil
 import sys
 
 import pytest
 
 from tests.fake_api import tool_call
 
-needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
+needs_sandbox = pytest.mark.needs("bubblewrap")
 
 
 def recorded(outputs):

@@ -5,15 +5,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalrunner.graders import TEXT_GRADERS, combine, grade_text, patterns
-from evalrunner.records import Case, Grade
+from evalrunner.graders import TEXT_GRADERS, NamedGrader, combine, patterns
+from evalrunner.records import Case, Grade, Reply
 
 DATA = Path(__file__).parents[1] / "data"
 INTENTS = json.loads((DATA / "banking77/categories.json").read_bytes())
 
 
 def grade(type, output, expected=None, vars=None, **options):
-    return grade_text([{"type": type, **options}], Case("case", expected=expected, vars=vars or {}), output)[0]
+    case = Case("case", expected=expected, vars=vars or {})
+    return NamedGrader({"type": type, **options}).grade_now(case, Reply(output))
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,13 @@ def grade(type, output, expected=None, vars=None, **options):
         ("New  York", "New York", False),
         (0, "0", True),
         (False, "false", True),
+        (True, "TRUE", True),
+        (True, "1", False),
+        (1, "true", False),
+        (1.1, "1.10", True),
+        ("1.1", "1.10", False),
+        (10, "010", False),
+        ("a\r\ncafe\u0301", "a\ncaf\xe9", True),
         ("", "0", False),
         (None, "false", False),
         ("anything", "", False),
@@ -102,6 +110,26 @@ def test_a_regex_that_runs_out_of_time_is_an_error(monkeypatch):
     assert "limit" in grade("regex", output, slow, negate=True).error
     assert "limit" in grade("exact", output, "a", extract=slow).error
     assert "limit" in grade("json", json.dumps(output), schema={"pattern": slow}).error
+    dialect = {"$schema": "http://json-schema.org/draft-07/schema#"}
+    for schema, data in [
+        ({"patternProperties": {slow: {}}}, {output: 1}),
+        ({"additionalProperties": False, "patternProperties": {slow: {}}}, {output: 1}),
+        ({"unevaluatedProperties": False, "allOf": [{"patternProperties": {slow: {}}}]}, {output: 1}),
+        (dialect | {"items": {"$ref": "#"}, "pattern": slow}, [output]),
+        ({"items": dialect | {"pattern": slow}}, [output]),
+    ]:
+        assert "limit" in grade("json", data, schema=schema).error
+
+
+def test_pattern_properties_keep_their_meaning():
+    schema = {
+        "properties": {"id": {}},
+        "patternProperties": {"^n_": {"type": "integer"}},
+        "additionalProperties": False,
+    }
+    assert grade("json", {"id": "a", "n_a": 1}, schema=schema).passed
+    assert "$.n_a" in grade("json", {"n_a": "1"}, schema=schema).reason
+    assert "'other' was unexpected" in grade("json", {"n_a": 1, "other": 1}, schema=schema).reason
 
 
 @pytest.mark.parametrize(
@@ -117,6 +145,11 @@ def test_a_regex_that_runs_out_of_time_is_an_error(monkeypatch):
         ("-$5", "-5", "5"),
         ("$-5", "-5", "5"),
         ("1e3", "1000", "3"),
+        ("25 m^2", "25", "2"),
+        (r"25 \text{cm}^{2}", "25", "2"),
+        ("42 kg of CO2", "42", "2"),
+        ("3 for USD100", "100", "3"),
+        ("R5", "5", "0"),
         ("2.5E−2", "0.025", "2"),
         ("It is 42.", "42", "4"),
         ("so...5", "5", "0.5"),

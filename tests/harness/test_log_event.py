@@ -65,6 +65,9 @@ def test_a_copy_of_the_file_logs_from_many_processes_and_threads_without_evalrun
 
 
 def test_importing_evalrunner_does_not_load_the_reducer():
-    script = "import sys, evalrunner; sys.exit('msgspec' in sys.modules)"
+    script = "import sys, evalrunner; print(*sys.modules)"
 
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+
+    ours = {name for name in loaded if name.startswith("evalrunner.")}
+    assert ours == {"evalrunner.records", "evalrunner.harness", "evalrunner.harness.log"} and "msgspec" not in loaded

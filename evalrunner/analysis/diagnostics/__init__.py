@@ -42,7 +42,7 @@ def diagnose_sides(sides: Sequence[Side]) -> list[Json]:
 
 
 def _of_cases(cases: Sequence[Case], settings: Json, *, best: float | None, thorough: bool) -> Iterator[Finding]:
-    shown = inputs.shown_text(settings)
+    shown = inputs.Shown(settings)
     yield from answers.reference_fails(cases if thorough else answers.at_most(cases, _THOROUGH_UP_TO), settings)
     yield from answers.trivial_baseline(cases, settings, best)
     yield from answers.imbalanced(cases)

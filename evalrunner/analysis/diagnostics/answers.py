@@ -7,11 +7,10 @@ from statistics import fmean
 
 from evalrunner.analysis.diagnostics.finding import Finding
 from evalrunner.analysis.wording import count, quoted, share
-from evalrunner.graders import TEXT_GRADERS, combine, grade_text
-from evalrunner.records import Case, Grade, Json, as_text
+from evalrunner.graders import TEXT_GRADERS, NamedGrader, combine
+from evalrunner.records import Case, Grade, Json, Reply, as_text
 
 _SAMPLE = 500  # cases on which a constant answer is tried
-_MANY_LABELS = 200
 
 
 def uses_expected(spec: Json) -> bool:
@@ -43,7 +42,8 @@ def trivial_baseline(cases: Sequence[Case], settings: Json, best: float | None) 
     sample = at_most(cases, _SAMPLE)
     majority = [answer for answer, times in _answers(cases).most_common(1) if times > 1 and answer]
     for answer in ["", *majority]:
-        outcomes = {case.id: _constant_outcome(case, settings, answer) for case in sample}
+        shared = _for_constant(settings.get("graders", ()), answer)
+        outcomes = {case.id: _outcome(shared, case, answer) for case in sample}
         if not (passed := [case for case, (_, passes) in outcomes.items() if passes]):
             continue
         score = fmean(score or 0.0 for score, _ in outcomes.values())
@@ -56,29 +56,27 @@ def trivial_baseline(cases: Sequence[Case], settings: Json, best: float | None) 
             return
 
 
-def _constant_outcome(case: Case, settings: Json, answer: str) -> tuple[float | None, bool | None]:
-    """The score of `answer` and whether it passes. Both are unknown if some grader cannot be asked here."""
-    specs = list(map(_quick, (*settings.get("graders", ()), *case.graders)))
-    # The constant answer would come in whatever form `extract` looks for.
-    grades = grade_text([_without(spec, "extract") for spec in specs] if answer else specs, case, answer)
-    return combine(grades) if len(grades) == len(specs) else (None, None)
+def _for_constant(specs: Sequence[Json], answer: str) -> list[NamedGrader]:
+    """Graders for a constant answer, which would come in whatever form `extract` looks for, unless it is empty."""
+    return [NamedGrader(spec | {"extract": None} if answer else spec) for spec in specs]
+
+
+def _outcome(shared: Sequence[NamedGrader], case: Case, answer: str) -> tuple[float | None, bool | None]:
+    """The score of `answer` and whether it passes. Both are unknown if some grader needs more than the text."""
+    graders = [*shared, *_for_constant(case.graders, answer)]
+    if any(grader.type not in TEXT_GRADERS for grader in graders):
+        return None, None
+    reply = Reply(answer)
+    return combine([grader.grade_now(case, reply) for grader in graders])
 
 
 def reference_fails(cases: Sequence[Case], settings: Json) -> Iterator[Finding]:
-    shared = _graders_of_reference(settings.get("graders", ()))
-    by_answer_alone = not any(spec.get("column") for spec in shared)
-    known: dict[str, Grade | None] = {}
+    shared = list(map(NamedGrader, settings.get("graders", ())))
+    usual = _graders_of_reference(shared)
     failures = []
     for case in cases:
-        if case.expected is None or not (shared or case.graders):
-            continue
-        if case.graders:
-            failure = _failure(_graders_of_reference([*settings.get("graders", ()), *case.graders]), case)
-        elif by_answer_alone and (text := as_text(case.expected)) in known:
-            failure = known[text]
-        else:
-            failure = known[as_text(case.expected)] = _failure(shared, case)
-        if failure:
+        graders = _graders_of_reference([*shared, *map(NamedGrader, case.graders)]) if case.graders else usual
+        if graders and case.expected is not None and (failure := _failure(graders, case)):
             failures.append((case.id, failure))
     if failures:
         first, grade = failures[0]
@@ -90,27 +88,20 @@ def reference_fails(cases: Sequence[Case], settings: Json) -> Iterator[Finding]:
         yield Finding("reference_fails", "error", message, advice, [case for case, _ in failures])
 
 
-def _graders_of_reference(specs: Sequence[Json]) -> list[Json]:
+def _graders_of_reference(graders: Sequence[NamedGrader]) -> list[NamedGrader]:
     """The graders that `expected` ought to pass if it were the answer.
 
     There are none when some grader takes it as a pattern, a forbidden text or a mere part of the answer. Graders
     that could only compare it with itself are left out too.
     """
-    texts = [_quick(spec) for spec in specs if spec["type"] in TEXT_GRADERS]
-    comparing = [spec for spec in texts if uses_expected(spec)]
-    if any(s["type"] in ("regex", "contains") or s.get("negate") or s.get("extract") for s in comparing):
+    texts = [grader for grader in graders if grader.type in TEXT_GRADERS]
+    comparing = [grader.spec for grader in texts if uses_expected(grader.spec)]
+    if any(spec["type"] in ("regex", "contains") or spec.get("negate") or spec.get("extract") for spec in comparing):
         return []
-    return [spec for spec in texts if not (spec["type"] in ("exact", "number") and uses_expected(spec))]
+    return [grader for grader in texts if not (grader.type in ("exact", "number") and uses_expected(grader.spec))]
 
 
-def _failure(specs: Sequence[Json], case: Case) -> Grade | None:
-    return next((grade for grade in grade_text(specs, case, case.expected) if not grade.passed), None)
-
-
-def _quick(spec: Json) -> Json:
-    """A label grader indexes its labels at each call, which with a label for every case would be quadratic."""
-    return _without(spec, "labels") | {"type": "exact"} if len(spec.get("labels", ())) > _MANY_LABELS else spec
-
-
-def _without(spec: Json, key: str) -> Json:
-    return {name: value for name, value in spec.items() if name != key}
+def _failure(graders: Sequence[NamedGrader], case: Case) -> Grade | None:
+    reply = Reply(case.expected)
+    grades = (grader.grade_now(case, reply) for grader in graders)
+    return next((grade for grade in grades if not grade.passed), None)

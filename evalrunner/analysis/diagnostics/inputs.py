@@ -1,32 +1,44 @@
 """What the app is shown, and cases that show it the same."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
 
 from evalrunner.analysis.diagnostics.finding import Finding
 from evalrunner.analysis.wording import count, quoted
-from evalrunner.cases import near_duplicate_groups
+from evalrunner.cases import is_conversation, message_text, near_duplicate_groups, to_anthropic
 from evalrunner.records import Case, Json, as_text
-
-Shown = Callable[[Case], str]
 
 _TEMPLATE_TAG = re.compile(r"\{[{%]([^{}]*)[}%]\}")
 
 
-def shown_text(settings: Json) -> Shown:
-    """A function that gives all the text of a case that the app can see."""
-    templates = as_text([settings.get(key) for key in ("app", "variants", "user")])
-    names = set(re.findall(r"\w+", " ".join(_TEMPLATE_TAG.findall(templates))))
-    sees_all = "vars" in names or settings.get("app", {}).get("type") == "python"
+class Shown:
+    """The text of a case that the app can see, in lower case."""
 
-    def text(case: Case) -> str:
-        if not (case.vars or case.turns):
+    def __init__(self, settings: Json) -> None:
+        templates = as_text([settings.get(key) for key in ("app", "variants", "user")])
+        in_templates = re.findall(r"\w+", " ".join(_TEMPLATE_TAG.findall(templates)))
+        self._names = {*in_templates, *settings.get("python_app_columns", ())}
+        self._sees_all = "vars" in in_templates
+        self._answer_columns = set(settings.get("answer_columns", ())) - self._names
+
+    def text(self, case: Case) -> str:
+        if not (case.turns or self._sees_all) and self._names.isdisjoint(case.vars):
             return as_text(case.input).casefold()
-        shown = [value for name, value in case.vars.items() if sees_all or name in names]
-        return "\n".join(map(as_text, [case.input, *shown, *case.turns])).casefold()
+        return "\n".join(map(as_text, [case.input, *self._beside_input(case)])).casefold()
 
-    return text
+    def parts(self, case: Case) -> list[str]:
+        """Each message, column and turn by itself, without system messages."""
+        said = [case.input]
+        if is_conversation(case.input):
+            said = [message_text(message) for message in to_anthropic(case.input) if message["role"] != "system"]
+        return [as_text(part).casefold() for part in (*said, *self._beside_input(case))]
+
+    def _beside_input(self, case: Case) -> list[Any]:
+        names = [name for name in case.vars if self._sees_all or name in self._names]
+        return [*(case.vars[name] for name in names if name not in self._answer_columns), *case.turns]
 
 
 def repeated_cases(cases: Sequence[Case], shown: Shown, *, near: bool) -> Iterator[Finding]:
@@ -40,7 +52,7 @@ def repeated_cases(cases: Sequence[Case], shown: Shown, *, near: bool) -> Iterat
     conflicting = set(_ids(conflicts))
     copies, kind = [group for group in groups if group[0].id not in conflicting], "the same"
     if near and not copies:
-        copies, kind = _near_copies(cases, list(map(shown, cases))), "nearly the same"
+        copies, kind = _near_copies(cases, shown), "nearly the same"
     if copies:
         message = f"{_sizes(copies)} have {kind} input and answer, such as {' and '.join(_ids(copies)[:2])}."
         advice = "Copies weigh double and make the interval too narrow. Keep one of each, and use `repeats` instead."
@@ -52,26 +64,34 @@ def _same_task(cases: Sequence[Case], shown: Shown) -> list[list[Case]]:
     first: dict[int, Case] = {}
     groups: dict[int, list[Case]] = {}
     for case in cases:
-        if text := shown(case):
-            key = hash((*text.split(), _setting(case)))  # the text itself would be a second copy of every input
+        if text := shown.text(case):
+            key = hash((*text.split(), _context(case)))  # the text itself would be a second copy of every input
             if (earlier := first.setdefault(key, case)) is not case:
                 groups.setdefault(key, [earlier]).append(case)
     return list(groups.values())
 
 
-def _setting(case: Case) -> str:
+def _context(case: Case) -> str:
+    """All else that makes a case what it is."""
     parts = (case.attachments, case.state, case.workspace, case.graders, case.rubric)
     return as_text(parts) if any(parts) else ""
 
 
-def _near_copies(cases: Sequence[Case], texts: Sequence[str]) -> list[list[Case]]:
-    """Real traffic has a few look-alikes, so they are reported only from a tenth of the cases on."""
+def _near_copies(cases: Sequence[Case], shown: Shown) -> list[list[Case]]:
+    """Real traffic has a few look-alikes, so they are reported only from a tenth of the cases on.
+
+    A part that several cases have word for word, such as a document or the start of a conversation, would drown out
+    the rest. So it must be the same in near copies, and only the other parts are measured for likeness.
+    """
+    parts = list(map(shown.parts, cases))
+    uses = Counter(chain.from_iterable(map(set, parts)))
+    texts = ["\n".join(part for part in own if uses[part] == 1) for own in parts]
     groups = defaultdict(list)
     for number, group in enumerate(near_duplicate_groups(texts)):
-        for index in group:
+        for index in (index for index in group if texts[index]):
             case, figures = cases[index], tuple(re.findall(r"\d+", texts[index]))
-            if texts[index]:
-                groups[number, figures, as_text(case.expected), _setting(case)].append(case)
+            common = tuple(part for part in parts[index] if uses[part] > 1)
+            groups[number, figures, common, as_text(case.expected), _context(case)].append(case)
     copies = [group for group in groups.values() if len(group) > 1]
     return copies if sum(len(group) - 1 for group in copies) >= len(cases) / 10 else []
 

@@ -22,7 +22,9 @@ def answer_in_input(cases: Sequence[Case], shown: Shown, settings: Json) -> Iter
     labels = _labels(keyed, settings)
     clear, doubtful = [], []
     for case in keyed:
-        answer, text = _folded(case.expected), shown(case)
+        answer, text = _folded(case.expected), shown.text(case)
+        if answer not in text:  # nearly always, and quick to tell
+            continue
         places = _places(answer, text)
         if not places or _is_forbidden(case, settings) or any(_is_option(text, *place) for place in places):
             continue

@@ -10,6 +10,7 @@ from evalrunner.analysis.wording import count, share, span
 from evalrunner.records import Grade
 from evalrunner.stats import too_many_never_pass
 
+_FEW_CASES, _FEW_SHARE = 3, 0.1  # so few that never pass stand out in an otherwise good eval
 _PLENTY_OF_TRIES = 8  # a case that fails this many is worth reading, whatever the others do
 
 
@@ -40,7 +41,8 @@ def always_fails(sides: Sequence[Side]) -> Iterator[Finding]:
         yield Finding("always_fails", "error", message, advice, list(tallies))
         return
     failing = {case: graded for case, (graded, passed) in tallies.items() if graded > 1 and not passed}
-    if failing and _stand_apart(Counter(tallies.values())):
+    are_few = len(failing) <= max(_FEW_CASES, _FEW_SHARE * len(tallies)) and 2 * len(failing) < len(tallies)
+    if failing and (are_few or _stand_apart(Counter(tallies.values()))):
         fewest, most = min(failing.values()), max(failing.values())
         tries = str(most) if fewest == most else f"{fewest} to {most}"
         message = f"{len(failing):,} of {count(len(tallies), 'case')} failed every trial ({tries} each)."

@@ -8,7 +8,7 @@ from evalrunner.graders.registry import INSTANT_GRADERS, SLOW_GRADERS, build
 from evalrunner.records import Case, Grade, Json, Reply
 
 
-class Seat:
+class NamedGrader:
     def __init__(self, spec: Json) -> None:
         self.spec = spec
         self.type: str = spec["type"]
@@ -26,24 +26,24 @@ class Seat:
 
     def grade_now(self, case: Case, reply: Reply) -> Grade:
         try:
-            return self._signed(self.instant.grade(case, reply))
+            return self._with_name(self.instant.grade(case, reply))
         except WrongAnswer as wrong:
-            return self._signed(verdict(False, str(wrong)))
+            return self._with_name(verdict(False, str(wrong)))
         except GraderError as error:
-            return self._errored(error)
+            return self.errored(error)
 
     async def grade(self, job: Job) -> Grade:
         if self.is_instant:
             return self.grade_now(job.case, job.transcript)
         try:
-            return self._signed(await self.slow.grade(job))
+            return self._with_name(await self.slow.grade(job))
         except GraderError as error:
-            return self._errored(error)
+            return self.errored(error)
 
-    def _signed(self, grade: Grade) -> Grade:
+    def _with_name(self, grade: Grade) -> Grade:
         return Grade(grade.score, grade.reason, grade.passed, self.name, self.weight, grade.cost_usd, grade.detail)
 
-    def _errored(self, error: GraderError) -> Grade:
+    def errored(self, error: GraderError) -> Grade:
         detail = None if error.raw is None else {"raw": error.raw}
         return Grade(
             None, grader=self.name, weight=self.weight, cost_usd=error.cost_usd, detail=detail, error=str(error)

@@ -1,0 +1,88 @@
+"""Which of a case's columns the user's own code reads, going by its source. None of it is run."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from evalrunner.cases.limits import MAX_TEXT_BYTES
+from evalrunner.cases.text import read_bytes
+from evalrunner.records import Json
+
+# vars["limit"], vars.get("limit"), case["vars"]["limit"], and for JavaScript or jq, vars.limit
+_NAMED_COLUMN = re.compile(r"""\bvars(?:["']\])?(?:(?:\[|\.get\()\s*["']([^"'\n]+)["']\s*[],)]|\.(\w+)\b(?!\())""")
+_SIGNATURE_OR_COMMENT = re.compile(r"\bdef \w+\([^)]*\)|^[ \t]*#.*", re.MULTILINE)
+_ANY_COLUMN = re.compile(r"\bvars\b|[(,]\s*\*\*\w")  # a loop, a computed name, or a call that passes them on
+_WORD_OF_COMMAND = re.compile(r"[\w./-]+")
+
+
+@dataclass(frozen=True)
+class ColumnsRead:
+    named: frozenset[str] = frozenset()
+    maybe_others: bool = False
+
+    def __or__(self, other: "ColumnsRead") -> "ColumnsRead":
+        return ColumnsRead(self.named | other.named, self.maybe_others or other.maybe_others)
+
+    def among(self, columns: Collection[str]) -> list[str]:
+        return [name for name in columns if self.maybe_others or name in self.named]
+
+
+def function_files(spec: Json, folder: Path) -> list[str]:
+    """The file of a `function`, unless it is installed elsewhere."""
+    source = spec["function"].rpartition(":")[0]
+    return own_files([source, *_module_files(source)], folder)
+
+
+def command_files(run: Sequence[str], folder: Path) -> list[str]:
+    """The files that a command names when it runs in `folder`, also inside `sh -c "..."` or after `python -m`."""
+    words = _WORD_OF_COMMAND.findall(" ".join(run))
+    modules = [path for flag, name in pairwise(words) if flag == "-m" for path in _module_files(name)]
+    return own_files([*run, *words, *modules], folder)
+
+
+def own_files(names: Iterable[str], folder: Path) -> list[str]:
+    """Those that are files of the project, not of this machine."""
+    relative = (name for name in dict.fromkeys(names) if name and not os.path.isabs(name) and ".venv" not in name)
+    return [name for name in relative if os.path.isfile(folder / name)]
+
+
+def read_by_function(spec: Json, folder: Path) -> ColumnsRead:
+    source = "\n".join(_text(folder / path) for path in function_files(spec, folder))
+    if not re.search(rf"\bdef {re.escape(spec['function'].rpartition(':')[2])}\(", source):
+        return ColumnsRead(maybe_others=True)  # it is defined out of sight
+    return _read_by(source)
+
+
+def read_by_command(run: Sequence[str], files: Iterable[Path]) -> ColumnsRead:
+    """`files` are those that the command may run."""
+    sources = [" ".join(run), *map(_text, files)]
+    return _read_by("\n".join(source for source in sources if "EVALRUNNER_CASE" in source))
+
+
+def code_reads_vars(files: Iterable[str], folder: Path) -> bool:
+    """Whether any of the Python files among these may take the `vars` argument."""
+    return any(re.search(r"\bvars\b|\*\*\w+\s*[:)]", _text(folder / file)) for file in files if file.endswith(".py"))
+
+
+def _module_files(module: str) -> list[str]:
+    path = module.replace(".", "/")
+    return [f"{path}.py", f"{path}/__init__.py"]
+
+
+def _read_by(source: str) -> ColumnsRead:
+    code = _SIGNATURE_OR_COMMENT.sub("", source)
+    named = frozenset(key or attribute for key, attribute in _NAMED_COLUMN.findall(code))
+    return ColumnsRead(named, bool(_ANY_COLUMN.search(_NAMED_COLUMN.sub("", code))))
+
+
+def _text(path: Path) -> str:
+    """Empty for what cannot be source code, such as a compiled program."""
+    if not os.access(path, os.R_OK) or path.stat().st_size > MAX_TEXT_BYTES:
+        return ""
+    try:
+        return read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return ""

@@ -1,0 +1,155 @@
+"""The hashes that say whether two runs measured the same thing, on any machine."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from hashlib import file_digest
+from pathlib import Path
+from typing import NamedTuple
+
+from evalrunner.cases.rows import column_key
+from evalrunner.config.case_ids import hash_of
+from evalrunner.config.usage import Usage, columns_of
+from evalrunner.config.user_code import (
+    ColumnsRead,
+    command_files,
+    function_files,
+    own_files,
+    read_by_command,
+    read_by_function,
+)
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Case, Json
+from evalrunner.store import digest
+from evalrunner.store.runs import TRANSCRIPTS
+
+_ABOUT_THE_MACHINE = ("python", "api_key_env", "base_url")
+_NEVER_HASHED = {".git", "__pycache__", ".pytest_cache", ".DS_Store"}
+_LARGEST_TEXT = 1 << 20
+
+
+class Hashes(NamedTuple):
+    cases: dict[str, str]
+    graders: dict[str, str]
+    version: str
+    # The version in two parts: `columns` has a hash for each column that a template uses or a grader might read, and
+    # `core` covers the rest. Two runs whose prompts use different columns can then still be compared.
+    parts: Json
+
+
+def hash_eval(cases: Sequence[Case], settings: Json, usage: Usage, folder: Path) -> Hashes:
+    hasher = _Hasher(folder, settings, usage)
+    graders = {spec["name"]: hasher.grader(spec) for spec in settings["graders"]}
+    if settings.get("workspace", {}).get("hidden"):
+        graders["workspace.hidden"] = hasher.workspace(settings["workspace"], ["hidden"])
+    core, whole = {}, {}
+    columns: dict[str, Json] = defaultdict(dict)
+    for case in cases:
+        graded, others = hasher.columns(case)
+        core[case.id] = hasher.case(case, graded)
+        whole[case.id] = hasher.case(case, graded | others) if others else core[case.id]
+        for name, value in others.items():
+            columns[column_key(name)][case.id] = value
+    parts = {"core": hash_of([core, graders]), "columns": {name: hash_of(cells) for name, cells in columns.items()}}
+    return Hashes(whole, graders, hash_of([whole, graders]) if columns else str(parts["core"]), parts)
+
+
+class _Hasher:
+    def __init__(self, folder: Path, settings: Json, usage: Usage) -> None:
+        self.folder, self.settings = folder, settings
+        self.outputs = usage.recorded.union(*(app.get("other_outputs", ()) for app in usage.recorded_apps))
+        self.by_templates = ColumnsRead(usage.template_vars, "vars" in usage.template_vars)
+        self._contents: dict[str, str] = {}
+        self._by_code: dict[str, ColumnsRead] = {}
+        self.by_graders = self._read_by(settings["graders"], {})
+
+    def columns(self, case: Case) -> tuple[Json, Json]:
+        """The case's vars that its graders name, and the others that its graders or templates may read."""
+        by_graders = self.by_graders
+        if case.graders or case.workspace:
+            by_graders = self._read_by([*self.settings["graders"], *case.graders], case.workspace or {})
+        any_column = by_graders.maybe_others or self.by_templates.maybe_others
+        graded, others = {}, {}
+        for name, value in case.vars.items():
+            if name in self.outputs:
+                continue
+            if name in by_graders.named:
+                graded[name] = value
+            elif any_column or name in self.by_templates.named:
+                others[name] = value
+        return graded, others
+
+    def case(self, case: Case, columns: Json) -> str:
+        parts: Json = {
+            "vars": columns,
+            "graders": case.graders and list(map(self.grader, case.graders)),
+            "rubric": case.rubric,
+            "turns": case.turns,
+            "attachments": case.attachments and list(map(self._content, case.attachments)),
+            "workspace": case.workspace and self.workspace(case.workspace, ("from", "files", "hidden")),
+        }
+        present = {key: part for key, part in parts.items() if part}
+        return hash_of([case.id, case.input, case.expected, case.state, present])
+
+    def grader(self, spec: Json) -> str:
+        options = {key: value for key, value in spec.items() if key not in _ABOUT_THE_MACHINE}
+        return hash_of([options, list(map(self._content, self._files_of(spec)))])
+
+    def workspace(self, workspace: Json, keys: Sequence[str]) -> str:
+        sources: Json = workspace | {"from": {".": workspace["from"]} if "from" in workspace else {}}
+        laid = {key: sources.get(key, {}) for key in keys}
+        return hash_of({key: {to: self._content(path) for to, path in files.items()} for key, files in laid.items()})
+
+    def _read_by(self, graders: Sequence[Json], own_workspace: Json) -> ColumnsRead:
+        workspaces = (self.settings.get("workspace", {}), own_workspace)
+        hidden = [path for workspace in workspaces for path in workspace.get("hidden", {}).values()]
+        read = ColumnsRead(columns_of(graders))
+        for spec in graders:
+            if spec["type"] in ("python", "command"):
+                read |= self._read_by_code(spec, hidden)
+        return read
+
+    def _read_by_code(self, spec: Json, hidden: list[str]) -> ColumnsRead:
+        key = repr([spec.get("function"), spec.get("run"), hidden])
+        if key in self._by_code:
+            return self._by_code[key]
+        if spec["type"] == "python":
+            return self._by_code.setdefault(key, read_by_function(spec, self.folder))
+        files = (file for path in (*self._files_of(spec), *hidden) for file in files_in(self.folder / path))
+        return self._by_code.setdefault(key, read_by_command(spec["run"], files))
+
+    def _files_of(self, grader: Json) -> list[str]:
+        match grader:
+            case {"type": "python"}:
+                return function_files(grader, self.folder)
+            case {"type": "command", "run": run}:  # in a workspace, the words of a script name the workspace's files
+                return own_files(run, self.folder) if "workspace" in self.settings else command_files(run, self.folder)
+            case {"type": "pairwise", "baseline": {"run": run}}:  # other answers in that folder are another baseline
+                return [f"{run}/{TRANSCRIPTS}"]
+        return []
+
+    def _content(self, path: str) -> str:
+        if path not in self._contents:
+            top = self.folder / path
+            files = {file.relative_to(top).as_posix(): _file_hash(file) for file in files_in(top)}
+            self._contents[path] = hash_of(files)
+        return self._contents[path]
+
+
+def files_in(path: Path) -> Iterator[Path]:
+    """The file itself, or those in the folder."""
+    if path.is_file():
+        yield path
+    for parent, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if name not in _NEVER_HASHED]
+        yield from filter(Path.is_file, (Path(parent, name) for name in names if name not in _NEVER_HASHED))
+
+
+def _file_hash(path: Path) -> str:
+    try:
+        if path.stat().st_size <= _LARGEST_TEXT:
+            return digest(path.read_bytes().replace(b"\r\n", b"\n"))  # git changes line ends on Windows
+        with path.open("rb") as file:
+            return file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(Problem(str(path), f"cannot read it: {error.strerror}", "check its permissions")) from error

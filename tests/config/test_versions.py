@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+FILE = [{"file": "a.csv"}]
+PYTHON = {"type": "python", "function": "check.py:f"}
+SCRIPT = 'import json, os\ncase = json.load(open(os.environ["EVALRUNNER_CASE"]))\nprint(case["vars"]["limit"])\n'
+
+
+@pytest.fixture
+def version(write, load):
+    def version(grader, limit=1, note="a", output="x", **app):
+        write("a.csv", f"id,input,limit,note,output\nc,q,{limit},{note},{output}\n")
+        return load(FILE, app={"type": "recorded", **app}, graders=[grader]).version
+
+    return version
+
+
+@pytest.mark.parametrize(
+    ("grader", "code"),
+    [
+        (PYTHON, 'def f(output, vars):\n    # vars has the limit\n    return len(output) < int(vars["limit"])\n'),
+        (PYTHON, "def f(output, **more): return more['vars'].get('limit', 0)"),
+        ({"type": "command", "run": ["python", "check.py"]}, SCRIPT),
+        ({"type": "command", "run": ["python", "-m", "check"]}, SCRIPT),
+        ({"type": "command", "run": ["sh", "-c", "cat | python check.py"]}, SCRIPT),
+        ({"type": "command", "run": ["sh", "-c", "jq -e .vars.limit $EVALRUNNER_CASE"]}, ""),
+    ],
+)
+def test_a_column_that_a_graders_code_names_is_in_the_version_and_notes_are_not(write, version, grader, code):
+    write("check.py", code)
+    assert version(grader) == version(grader, note="b") == version(grader, output="y") != version(grader, limit=2)
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["def f(output, vars): return helper(vars)", "def f(output, **more): return helper(**more)", "from lib import f"],
+)
+def test_code_that_may_read_any_column_has_them_all_in_the_version_but_for_outputs(write, version, code):
+    write("check.py", code)
+    assert version(PYTHON) == version(PYTHON, output="y") != version(PYTHON, limit=2)
+    assert version(PYTHON, other_outputs=["limit"]) == version(PYTHON, limit=2, other_outputs=["limit"])
+
+
+def test_a_script_inside_a_shell_command_is_in_the_version(write, version):
+    grader = {"type": "command", "run": ["sh", "-c", "python check.py"]}
+    write("check.py", "exit(0)")
+    before = version(grader)
+    write("check.py", "exit(1)")
+    assert version(grader) != before
+
+
+def test_a_prompt_that_starts_to_use_a_column_is_compared_but_an_edited_column_is_not(
+    write, write_eval, run, evalrunner, api
+):
+    def run_with(prompt, city, out, **settings):
+        write("a.csv", f"id,input,expected,city\nc,q,a,{city}\n")
+        write_eval(FILE, app={"type": "claude", "prompt": prompt}, **settings)
+        return run(out=out).exit_code
+
+    api.reply = lambda body: "a"
+    run_with("{{ input }}", "Paris", "plain")
+
+    assert run_with("{{ city }} {{ input }}", "Paris", "paris", gates={"no_regression": "plain"}) == 0
+    assert (
+        "only one run reads: city" in json.loads(evalrunner("compare", "plain", "paris", "--json").stdout)["notes"][0]
+    )
+    assert run_with("{{ city }} {{ input }}", "Rome", "rome", gates={"no_regression": "paris"}) == 2
+    assert run_with("{{ city }} {{ input }}", "Rome", "rome") == 0
+    assert evalrunner("compare", "paris", "rome").exit_code == 2
