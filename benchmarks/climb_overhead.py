@@ -6,10 +6,11 @@ python -m benchmarks.climb_overhead [--files 20000]
 import argparse
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.climb_kills import copy_of_example, finishes
+from benchmarks.kills import copy_of_example
 from benchmarks.memory_lab import report_misses
 
 FEW, MANY = 1, 8  # rounds
@@ -21,7 +22,8 @@ def seconds(root, rounds):
     text = config.read_text(encoding="utf-8").replace("root: .\n", "").replace("rounds: 8", f"rounds: {rounds}")
     config.write_text(text, encoding="utf-8")
     before = os.times()
-    finishes(project)
+    climb = [sys.executable, "-m", "evalrunner", "hillclimb", "hillclimb.yaml"]
+    subprocess.run(climb, cwd=project, capture_output=True, check=True)
     after = os.times()
     return after.children_user + after.children_system - before.children_user - before.children_system
 

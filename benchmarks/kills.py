@@ -1,0 +1,192 @@
+"""Stops a run, a regrade and a climb at random moments, and holds what comes out against an undisturbed one.
+
+Half of the stops are kill -9, and half are Ctrl-C. The run and the regrade call the fake API, with a judge.
+
+python -m benchmarks.kills [--kills 200] [--seed 0]
+"""
+
+import argparse
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from click.testing import CliRunner
+
+from benchmarks.memory_lab import report_misses
+from evalrunner.cli import cli
+from tests.fake_api import FakeApi, last_user_text
+
+EXAMPLE = Path(__file__).parents[1] / "evals/inbox-routing"
+COMMANDS = {"run": "run judged.yaml", "regrade": "regrade reports/source", "climb": "hillclimb hillclimb.yaml"}
+OUT = Path("reports/out")
+CASES = 60
+JUDGED = {
+    "name": "judged",
+    "cases": [{"id": f"c{n}", "input": f"<c{n}>", "expected": f"<c{n}>" * (n % 3)} for n in range(CASES)],
+    "app": {"type": "claude"},
+    "models": ["claude-haiku-5-5"],
+    "graders": [{"type": "exact"}, {"type": "judge", "model": "claude-opus-5-6", "rubric": ["Is short"]}],
+    "limits": {"concurrency": 4},
+}
+START_UP_S = 1.5
+TIMINGS = ("latency_s", "attempts")
+
+
+def copy_of_example(folder):
+    return shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns("*.ledger.json", "reports", "__pycache__"))
+
+
+def reply(body):
+    asked = last_user_text(body)
+    return asked if "haiku" in body["model"] else {"claim_1": {"evidence": "Its length.", "holds": "<c1" in asked}}
+
+
+@dataclass
+class Job:
+    """One command in one project, which is started again and again."""
+
+    command: str
+    project: Path
+    api: FakeApi
+
+    @property
+    def words(self):
+        return [*self.command.split(), "--out", str(OUT)]
+
+    def finish(self):
+        with chdir(self.project):
+            result = CliRunner().invoke(cli, self.words, env=self.api.environment, catch_exceptions=False)
+        return [f"it exited with {result.exit_code}: {result.stderr}"] if result.exit_code else []
+
+    def stop(self, how, *, at_bytes, after_s):
+        """Signals the process group, as a terminal does. Returns None if it finished first, and else its faults."""
+        argv, env = [sys.executable, "-m", "evalrunner", *self.words], os.environ | self.api.environment
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        with subprocess.Popen(argv, cwd=self.project, env=env, start_new_session=True, **pipes) as process:
+            while process.poll() is None and self.size() < at_bytes:
+                time.sleep(0.005)
+            time.sleep(after_s)
+            if process.poll() is None:
+                os.killpg(process.pid, how)
+            said = process.communicate()[1]
+        if "report:" in said and "interrupted" not in said:
+            return None
+        # Python's own traceback is all there can be for Ctrl-C before our first line runs.
+        is_clean = process.returncode in (-how, 130) and "Traceback" not in said
+        is_early = "KeyboardInterrupt" in said and ", in main\n" not in said
+        return [] if is_clean or is_early else [f"{how.name} gave the exit code {process.returncode}: {said}"]
+
+    def journals(self):
+        return [path for path in (self.project / OUT).glob("**/*.jsonl") if path.name != "cases.jsonl"]
+
+    def size(self):
+        return sum(path.stat().st_size for path in self.journals())
+
+    def rows(self):
+        """The whole lines of each journal, less what depends on the clock."""
+        lines = {path.relative_to(self.project): path.read_bytes().split(b"\n")[:-1] for path in self.journals()}
+        return {name: Counter(map(_untimed, some)) for name, some in lines.items()}
+
+    def outcome(self):
+        """All that must not depend on stops. What was bought again after it had finished would have two lines."""
+        summary = json.loads((self.project / OUT / "summary.json").read_bytes())
+        ledgers = [json.loads(path.read_bytes())["climbs"] for path in self.project.glob("*.ledger.json")]
+        return self.rows() | {
+            "scores": [(variant["score"], variant["ci"], variant["trials"]) for variant in summary.get("variants", ())],
+            "verdict": [summary.get(key) for key in ("headline", "gain", "trials", "stopped", "applied", "patch")],
+            "ledger": [list(climbs.values()) for climbs in ledgers],
+            "files": [(self.project / name).read_bytes() for name in ("intents.txt", "eval.yaml")],
+        }
+
+    def finished_calls(self):
+        """As (a word of the model's name, case id)."""
+        rows = self.rows()
+        files = {"haiku": OUT / "transcripts.jsonl", "opus": OUT / "results.jsonl"}
+        return {(model, json.loads(row)["case_id"]) for model, name in files.items() for row in rows.get(name, ())}
+
+    def bought_again(self, finished, since):
+        asked = [(body["model"], last_user_text(body)) for body in self.api.requests[since:]]
+        return [
+            f"{case} was bought again from {model}"
+            for model, text in asked
+            for word, case in finished
+            if word in model and f"<{case}>" in text
+        ]
+
+
+def _untimed(line):
+    return json.dumps({key: value for key, value in json.loads(line).items() if key not in TIMINGS})
+
+
+def disturb(job, rng, whole_bytes, signals):
+    """Stop `job` with each of `signals` until it ends, then let it finish. Returns the stops made, and the faults."""
+    faults, marks = [], []
+    for how in signals:
+        if job.size() >= (last_moment := 0.995 * whole_bytes):  # sizes vary a little, with the timings
+            break
+        if marks and rng.random() < 0.2:
+            found = job.stop(how, at_bytes=0, after_s=rng.uniform(0, START_UP_S))
+        else:
+            at_bytes = min(job.size() + rng.uniform(0.01, 0.3) * whole_bytes, last_moment)
+            found = job.stop(how, at_bytes=at_bytes, after_s=rng.uniform(0, 0.05))
+        if found is None:
+            break
+        faults += found
+        marks.append((job.finished_calls(), len(job.api.requests), job.rows()))
+    faults += job.finish()
+    final = job.rows()
+    for finished, since, rows in marks:
+        faults += job.bought_again(finished, since)
+        faults += [f"{name} lost a line" for name in rows if not rows[name] <= final[name]]
+    return len(marks), faults
+
+
+def measure(kind, kills, rng, folder):
+    """Returns how many jobs took those kills, and the faults."""
+    with FakeApi(reply, latency_s=0.02) as api:
+        template = Job(COMMANDS["run"], copy_of_example(folder / "template"), api)
+        (template.project / "judged.yaml").write_text(json.dumps(JUDGED), encoding="utf-8")
+        if kind == "regrade":
+            template.finish()
+            (template.project / OUT).rename(template.project / "reports/source")
+        undisturbed = Job(COMMANDS[kind], shutil.copytree(template.project, folder / "undisturbed"), api)
+        faults, jobs = undisturbed.finish(), 0
+        expected = undisturbed.outcome()
+        while kills:
+            jobs += 1
+            job = Job(COMMANDS[kind], shutil.copytree(template.project, folder / str(jobs)), api)
+            signals = [(signal.SIGKILL, signal.SIGINT)[(kills - n) % 2] for n in range(min(kills, 8))]
+            stops, found = disturb(job, rng, undisturbed.size(), signals)
+            kills, outcome = kills - stops, job.outcome()
+            found += [f"its {name} differs" for name in expected | outcome if outcome.get(name) != expected.get(name)]
+            faults += [f"{kind} {jobs}: {fault}" for fault in found]
+    return jobs, faults
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    os.nice(10)
+    rng, misses, quarter = Random(options.seed), [], options.kills // 4
+    for kind, kills in {"run": quarter, "regrade": quarter, "climb": options.kills - 2 * quarter}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            jobs, faults = measure(kind, kills, rng, Path(folder))
+        print(f"{kind}: {kills} stops in {jobs} jobs, {len(faults)} faults", flush=True)
+        misses += faults
+    report_misses(misses)
+
+
+if __name__ == "__main__":
+    main()
