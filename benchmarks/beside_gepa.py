@@ -18,7 +18,7 @@ from statistics import fmean, stdev
 from benchmarks.memory_lab import MemoryLab, report_misses
 from evalrunner.climb.guards import Guards
 from evalrunner.climb.off_limits import OffLimits
-from evalrunner.climb.pastes import Quotes
+from evalrunner.climb.pastes import CaseTexts
 from evalrunner.climb.records import Rules
 from evalrunner.climb.split import Past, split_cases
 from evalrunner.climb.targets import Targets
@@ -53,7 +53,7 @@ class Lab(MemoryLab):
         super().__init__()
         self.bare, self.cases, self.rng = prompt, {case.id: case for case in cases}, rng
         targets = Targets(Path(), OffLimits({}), files={"intents": prompt})
-        self.guards = Guards(targets, Quotes([self.cases[case_id] for case_id in train]))
+        self.guards = Guards(targets, CaseTexts([self.cases[case_id] for case_id in train]))
 
     def prompt(self, candidate):
         return candidate.files.get("intents", self.bare)

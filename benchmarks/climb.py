@@ -142,14 +142,14 @@ def misses_of(size, null, real, rival):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=1000, help="for each figure; the large, steady ones take fewer")
+    parser.add_argument("--runs", type=int, default=1000, help="for each figure; from 100 cases on, gains take a quarter")
     parser.add_argument("--seed", type=int, default=0, help="the first climb's")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--cases", type=int, nargs="+", help="only these sizes")
     options, misses = parser.parse_args(), []
     print("cases repeats app           loop  | nothing helps: merges | some do: merges  trials  true gain  overclaim")
     for size in (size for size in SIZES if size.cases in (options.cases or [size.cases])):
-        seeds = range(options.seed, options.seed + (options.runs if size.cases < 1000 else options.runs // 2))
+        seeds = range(options.seed, options.seed + options.runs)
         fewer = seeds if size.cases < 100 else seeds[: len(seeds) // 4]
         found = {}
         for loop in (plain, ours):

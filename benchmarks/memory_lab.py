@@ -47,6 +47,9 @@ class MemoryLab:
     async def objection(self, candidate, incumbent, rationale):
         return None
 
+    def disqualification(self):
+        return None
+
     def keep_back(self, usd):
         pass
 

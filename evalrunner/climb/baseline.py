@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 from evalrunner.analysis import noise_advice, summarise
 from evalrunner.climb.audit import Remark, audit_cache, audit_prompts
-from evalrunner.climb.lab import RealLab, stop_at_outage
+from evalrunner.climb.lab import ProjectLab, stop_at_outage
 from evalrunner.climb.loop import measure, slots_of
-from evalrunner.climb.measures import amount, earned, flat, only
+from evalrunner.climb.measures import amount, case_score, flat, only
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Results, Stop
 from evalrunner.climb.targets import is_code
-from evalrunner.climb.verdict import jury_of
+from evalrunner.climb.verdict import verdict_set_of
 from evalrunner.climb.visibility import none_was_read
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, Trial
 from evalrunner.report import write_run_report
 from evalrunner.store import open_run
 
-UNSEEN = "the app never opened the copy of any target, so no patch could reach it"
+_UNSEEN = "the baseline never opened the copy of any target, so no patch could reach the app"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Baseline:
     audit: list[Remark]
 
 
-async def run_baseline(lab: RealLab) -> Baseline:
+async def run_baseline(lab: ProjectLab) -> Baseline:
     plan, rules, folder = lab.plan, lab.plan.rules, lab.folder.run_of(lab.plan.rules.start)
     slots = slots_of(lab.split.train + lab.split.test, rules.repeats)
     runs_here = not folder.exists() and not lab.runs.options.ray
@@ -40,8 +40,11 @@ async def run_baseline(lab: RealLab) -> Baseline:
     stop_at_outage(trials, "baseline")
     _refuse_unknown_cost(plan, trials)
     if runs_here and none_was_read(lab.runs.scratch):
-        lab.history.stop = Stop(UNSEEN)
-        lab.record(lab.history.stop)
+        lab.history.stop = Stop(_UNSEEN)
+        lab.folder.record(lab.history.stop)  # a resumed climb has no baseline left to watch
+    if lab.history.stop == Stop(_UNSEEN):
+        fix = "have the app read its targets by paths relative to its code or the eval, and start a new climb"
+        raise InputError(Problem(plan.document.place("targets"), _UNSEEN, fix))
     # The run's own word on noise is about all of its cases; the verdict has fewer.
     diagnostics = [found for found in summary["diagnostics"] if found["code"] != "too_noisy"]
     return Baseline(results, [*_noise(lab, results), *diagnostics], _audit(plan, flat(only(results, lab.split.train))))
@@ -62,10 +65,10 @@ def _refuse_unknown_cost(plan: Plan, trials: list[Trial]) -> None:
         raise InputError(Problem(plan.document.place(key), f"`{key}` needs the app's cost, which is unknown", fix))
 
 
-def _noise(lab: RealLab, results: Results) -> list[Json]:
+def _noise(lab: ProjectLab, results: Results) -> list[Json]:
     """Sealed cases have not run, so as many of the baseline's cases stand in for the verdict's."""
     rules = lab.plan.rules
-    ranked, size = sorted(results.values(), key=earned), len(jury_of(rules, lab.split).cases)
+    ranked, size = sorted(results.values(), key=case_score), len(verdict_set_of(rules, lab.split).cases)
     sample = [ranked[(2 * n + 1) * len(ranked) // (2 * size)] for n in range(size)]
     advice = noise_advice([[trial.score or 0.0 for trial in trials] for trials in sample], max(rules.margin, 0.01))
     if advice["enough"]:

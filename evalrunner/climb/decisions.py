@@ -15,19 +15,19 @@ FEWEST_TRIALS = 24
 WORTHWHILE = 0.6  # of min_gain: several such gains add up to one that the verdict can see
 SAVING = 0.95  # a smaller saving could be the drift of a server's speed, or the luck of a cache
 SAME_COST = 1.1  # a patch that adds a rule adds a few tokens
-UNFELT_S = 0.005  # a slowdown of less is the scheduler's, whatever multiple it is
+NEGLIGIBLE_S = 0.005  # a slowdown of less is the scheduler's, whatever multiple it is
 
 
 @dataclass(frozen=True)
 class Ruling:
     keep: bool
     reason: str
-    holds_score: bool = False
+    holds_score: bool = False  # when minimizing: nothing showed it to be beyond the tolerance
 
 
 @dataclass(frozen=True)
-class Field:
-    """What a candidate is up against, on train and test."""
+class ToBeat:
+    """The results that a candidate is compared with, on train and test."""
 
     incumbent: Results
     baseline: Results
@@ -41,76 +41,78 @@ def race_stages(train: list[str], rules: Rules, round_number: int) -> list[list[
     return [slots[:size] for size in sorted(sizes)]
 
 
-def drop_early(rules: Rules, so_far: Results, field: Field) -> Ruling | None:
+def drop_early(rules: Rules, so_far: Results, to_beat: ToBeat) -> Ruling | None:
     """Part of the way through train: a ruling once the candidate is very unlikely to be worth keeping."""
     after = f"dropped after {count(len(flat(so_far)), 'train trial')}"
-    gained = gains(so_far, field.incumbent)
+    gained = gains(so_far, to_beat.incumbent)
     no_gain = optimistic(gained) < WORTHWHILE * rules.margin
     if rules.objective == "score":
         return Ruling(False, f"{after} at {points(fmean(gained))} points: no worthwhile gain") if no_gain else None
-    if optimistic(from_baseline := gains(so_far, field.baseline)) < -rules.margin:
-        return Ruling(
-            False, f"{after} at {points(fmean(from_baseline))} points from the baseline: beyond the tolerance"
-        )
-    multiple = ratio(so_far, field.incumbent, rules.objective)
+    if optimistic(from_baseline := gains(so_far, to_beat.baseline)) < -rules.margin:
+        lost = points(fmean(from_baseline))
+        return Ruling(False, f"{after} at {lost} points from the baseline: beyond the tolerance")
+    multiple = ratio(so_far, to_beat.incumbent, rules.objective)
     if multiple and multiple.low > (SAVING if no_gain else SAME_COST):
-        return Ruling(False, f"{after}: {_multiple(rules, multiple)}, at {points(fmean(gained))} points", True)
+        reason = f"{after}: {_multiple(rules, multiple)}, at {points(fmean(gained))} points"
+        return Ruling(False, reason, holds_score=True)
     return None
 
 
-def judge_train(rules: Rules, train: Results, field: Field) -> Ruling | None:
+def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
     """After all of train: a ruling if the candidate has not earned a look at test."""
-    gain = fmean(gains(train, field.incumbent))
+    gain = fmean(gains(train, to_beat.incumbent))
     if rules.objective == "score":
         if gain <= TIE:
             return Ruling(False, f"train did not rise ({points(gain)} points)")
-        return _over_guardrail(rules, train, field)
-    if ruling := _beyond_tolerance(rules, "train", train, field) or _over_guardrail(rules, train, field):
+        return _over_guardrail(rules, train, to_beat)
+    if ruling := _beyond_tolerance(rules, "train", train, to_beat) or _over_guardrail(rules, train, to_beat):
         return ruling
-    multiple = ratio(train, field.incumbent, rules.objective)
+    multiple = ratio(train, to_beat.incumbent, rules.objective)
     if multiple and (multiple.mean <= SAVING or (multiple.mean <= SAME_COST and gain > TIE)):
         return None
-    return Ruling(False, f"{_multiple(rules, multiple)}, at {points(gain)} points on train", True)
+    return Ruling(False, f"{_multiple(rules, multiple)}, at {points(gain)} points on train", holds_score=True)
 
 
-def judge_test(rules: Rules, train: Results, test: Results, field: Field) -> Ruling:
+def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> Ruling:
     """For a candidate that came through train."""
-    on_train, on_test = fmean(gains(train, field.incumbent)), fmean(gains(test, field.incumbent))
+    on_train, on_test = fmean(gains(train, to_beat.incumbent)), fmean(gains(test, to_beat.incumbent))
     moved = f"train {points(on_train)} and test {points(on_test)} points"
     both_rose = on_train > TIE and on_test > TIE
-    if ruling := _over_guardrail(rules, train | test, field):
+    if ruling := _over_guardrail(rules, train | test, to_beat):
         return ruling
     if rules.objective == "score":
         return Ruling(True, moved) if both_rose else Ruling(False, f"{moved}: train alone rose, which is overfitting")
-    if ruling := _beyond_tolerance(rules, "test", test, field):
+    if ruling := _beyond_tolerance(rules, "test", test, to_beat):
         return ruling
-    multiple = ratio(train | test, field.incumbent, rules.objective)
+    multiple = ratio(train | test, to_beat.incumbent, rules.objective)
     keep = multiple is not None and (is_saving(multiple) or (both_rose and multiple.mean <= SAME_COST))
     found = f"{_multiple(rules, multiple)}, with {moved}"
-    return Ruling(keep, found if keep else f"{found}: neither a measurable saving nor a rise on both", True)
+    return Ruling(keep, found if keep else f"{found}: neither a measurable saving nor a rise on both", holds_score=True)
 
 
 def is_saving(multiple: Interval) -> bool:
     return multiple.high < 1 and multiple.mean <= SAVING
 
 
-def _beyond_tolerance(rules: Rules, side: str, results: Results, field: Field) -> Ruling | None:
+def _beyond_tolerance(rules: Rules, side: str, results: Results, to_beat: ToBeat) -> Ruling | None:
     """Measured from the first baseline, so that small losses cannot add up."""
-    gain = fmean(gains(results, field.baseline))
+    gain = fmean(gains(results, to_beat.baseline))
     if gain >= -rules.margin - TIE:
         return None
     return Ruling(False, f"{side} is {points(gain)} points from the baseline: beyond the tolerance")
 
 
-def _over_guardrail(rules: Rules, results: Results, field: Field) -> Ruling | None:
+def _over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling | None:
     for kind, limit in rules.guardrails.items():
-        multiple = ratio(results, field.baseline, kind)
+        multiple = ratio(results, to_beat.baseline, kind)
         if multiple is None:
-            return Ruling(False, f"its {kind} is unknown, so the {kind} guardrail cannot be shown to hold", True)
-        before = amount(flat(only(field.baseline, results)), kind) or 0.0
-        unfelt = kind == "latency" and before * (multiple.mean - 1) < UNFELT_S
-        if multiple.mean > limit + TIE and not unfelt:
-            return Ruling(False, f"{multiple.mean:.2f}x the baseline's {kind}: over the guardrail of {limit:g}x", True)
+            reason = f"its {kind} is unknown, so the {kind} guardrail cannot be shown to hold"
+            return Ruling(False, reason, holds_score=True)
+        before = amount(flat(only(to_beat.baseline, results)), kind) or 0.0
+        is_negligible = kind == "latency" and before * (multiple.mean - 1) < NEGLIGIBLE_S
+        if multiple.mean > limit + TIE and not is_negligible:
+            reason = f"{multiple.mean:.2f}x the baseline's {kind}: over the guardrail of {limit:g}x"
+            return Ruling(False, reason, holds_score=True)
     return None
 
 

@@ -61,17 +61,21 @@ class ClimbFolder:
     def is_finished(self) -> bool:
         return self.is_begun and (self.path / "summary.json").exists()
 
-    def refuse_foreign(self) -> None:
-        ours = ("summary.json", "summary.md", "index.html", "best.patch", "run.json")
+    def refuse_foreign(self, plan: Plan) -> None:
+        if plan.evaluation.folder.is_relative_to(self.path.resolve()):
+            raise InputError(Problem(str(self.path), "this folder holds the eval itself", "choose another --out"))
+        ours = ["summary.json", "summary.md", "index.html", "best.patch", "run.json"]
+        if not (self.path / "climb.json").exists():
+            ours += ["split.json", *_JOURNALS.values()]
         if not self.is_begun and (taken := [name for name in ours if (self.path / name).exists()]):
             cause = f"this is not a climb, and has a {taken[0]} of its own"
             raise InputError(Problem(str(self.path), cause, "choose another --out"))
 
     def begin(self, manifest: Manifest, split: Split, files: dict[str, str]) -> None:
-        write_file(self.path / _JOURNALS[Round], "")
-        write_json(self.path / "split.json", split)
-        self.save_exact("baseline", files)
         write_json(self.path / "climb.json", manifest)
+        write_file(self.path / _JOURNALS[Round], "")
+        self.save_split(split)
+        self.save_exact("baseline", files)
 
     def resume(self, now: Manifest, *, allow_changes: bool) -> None:
         old = self.manifest()
@@ -98,6 +102,9 @@ class ClimbFolder:
 
     def split(self) -> Split:
         return read_json(self.path / "split.json", Split)
+
+    def save_split(self, split: Split) -> None:
+        write_json(self.path / "split.json", split)
 
     def record(self, event: Round | Proposal | Triage | Stop) -> None:
         if isinstance(event, Round):
@@ -129,6 +136,15 @@ class ClimbFolder:
 
     def exact(self, name: str, kind: type[T]) -> T:
         return read_json(self.path / "files" / f"{name}.json", kind)
+
+    def opened_by_baseline(self) -> set[str]:
+        """The files with cases in them that the unpatched app, or a grader, opens."""
+        path = self.path / "files" / "opened-by-baseline.json"
+        return read_json(path, set[str]) if path.exists() else set()
+
+    def add_opened_by_baseline(self, names: set[str]) -> None:
+        if names:
+            self.save_exact("opened-by-baseline", sorted(names | self.opened_by_baseline()))
 
     def run_of(self, candidate: Candidate, *, fresh: bool = False) -> Path:
         if fresh:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from evalrunner.climb.pastes import Quotes
+from evalrunner.climb.pastes import CaseTexts
 from evalrunner.climb.records import Files
 from evalrunner.climb.targets import Targets
 
@@ -11,7 +11,7 @@ from evalrunner.climb.targets import Targets
 @dataclass(frozen=True)
 class Guards:
     targets: Targets
-    train: Quotes
+    train: CaseTexts
     size: float | None = None  # the guardrail
     case_file_names: frozenset[str] = frozenset()
 
@@ -24,9 +24,10 @@ class Guards:
             return f"it puts {nested[0]} inside a file"
         if deleted := [name for name, text in changes.items() if text is None and name in self.targets.named]:
             return f"it deletes {deleted[0]}, which the app needs"
+        size, limit = sum(map(len, files.values())), self.targets.size_limit(self.size)
+        if limit is not None and size > limit:
+            return f"it outgrows the size guardrail: {size:,} characters, of {limit:,} allowed"
         old, new = "\n".join(self.targets.files.values()), "\n".join(files.values())
-        if self.size and len(new) > self.size * max(len(old), 1):
-            return f"it outgrows the size guardrail: {len(new):,} characters, of {self.size * len(old):,.0f} allowed"
         if paste := self.train.paste(new, old):
             return f"it pastes {paste}; state the general rule instead"
         if named := [name for name in sorted(self.case_file_names) if name in new and name not in old]:

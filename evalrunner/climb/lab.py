@@ -1,4 +1,4 @@
-"""The real lab: runs in the scratch copy, the proposer, the guards, the owner's approval and the ledger."""
+"""The `Lab` for a user's project: runs in the scratch copy, the proposer, the guards, approval and the ledger."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,18 +6,17 @@ from dataclasses import dataclass, field
 from evalrunner.climb.audit import Remark
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.guards import Guards
-from evalrunner.climb.ledger import Entry, marks, write_entry
+from evalrunner.climb.held_out import record_use
 from evalrunner.climb.measures import is_error
 from evalrunner.climb.owner import Owner
-from evalrunner.climb.pastes import Quotes
-from evalrunner.climb.patches import between, file_diff
+from evalrunner.climb.pastes import CaseTexts
+from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Answer, Proposer, brief
 from evalrunner.climb.proposers.briefing import Task
 from evalrunner.climb.records import Candidate, History, Proposal, Results, Round, Slot, Split, Stop, Triage
-from evalrunner.climb.runs import Runs
+from evalrunner.climb.runs import EvalChanged, Runs
 from evalrunner.climb.targets import is_code
-from evalrunner.climb.verdict import jury_of, looks_of
 from evalrunner.climb.wording import about_event
 from evalrunner.errors import FatalError, InputError
 from evalrunner.llm import price
@@ -29,7 +28,7 @@ LONGEST_RATIONALE = 4000
 
 
 @dataclass
-class RealLab:
+class ProjectLab:
     plan: Plan
     folder: ClimbFolder
     split: Split
@@ -41,17 +40,17 @@ class RealLab:
     _reserve: float = 0.0
 
     def __post_init__(self) -> None:
-        evaluation = self.plan.evaluation
-        labels = [label for spec in evaluation.settings["graders"] for label in spec.get("labels", ())]
+        plan = self.plan
         self._guards = Guards(
-            self.plan.targets,
-            Quotes(self.plan.cases(self.split.train), labels),
-            self.plan.document.data["guardrails"].get("size"),
-            frozenset(path.name for path in evaluation.case_files),
+            plan.targets,
+            CaseTexts(plan.cases(self.split.train), plan.evaluation.settings["graders"], plan.reference_text()),
+            plan.document.data["guardrails"].get("size"),
+            frozenset(path.name for path in plan.evaluation.case_files),
         )
 
     async def measure(self, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> list[Trial]:
         history = self.history
+        # Once a decision rests on a candidate's trials, even those that errored are not run again.
         is_settled = bool(history.rounds or history.triages or history.stop) and candidate.round <= len(history.rounds)
         if is_settled and not fresh:
             return self.runs.stored(candidate, slots)
@@ -61,7 +60,15 @@ class RealLab:
         trials = await self.runs.measure(candidate, slots, fresh=fresh)
         if fresh:
             stop_at_outage(trials, "verdict")
+        elif not candidate.round:
+            self.folder.add_opened_by_baseline(self.runs.scratch.opened_answer_files())
         return trials
+
+    def disqualification(self) -> str | None:
+        if self.runs.options.ray:  # every file is opened to be sent to the nodes
+            return None
+        opened = self.runs.scratch.opened_answer_files() - self.folder.opened_by_baseline()
+        return f"it makes the app open {min(opened)}, which is part of the answer key" if opened else None
 
     def keep_back(self, usd: float) -> None:
         self._reserve = usd
@@ -83,7 +90,7 @@ class RealLab:
             return proposal
         answer = await self._ask("propose", incumbent, train)
         now = self.plan.targets.laid_over(incumbent.files)
-        patched = {name: _styled_like(now.get(name, ""), text) for name, text in answer.files.items()}
+        patched = {name: styled_like(now.get(name, ""), text) for name, text in answer.files.items()}
         files = incumbent.files if answer.error else self.plan.targets.changes(patched)
         proposal = Proposal(number, files, clip(answer.text, LONGEST_RATIONALE), answer.cost_usd, answer.error)
         self.folder.record(proposal)
@@ -95,25 +102,26 @@ class RealLab:
 
     async def _ask(self, task: Task, incumbent: Candidate, train: Results) -> Answer:
         assert self.proposer
-        self.write_ledger(exposing=True)
+        record_use(self.plan, self.folder, self.history, shows_train=True)
         run = open_run(self.folder.run_of(incumbent))
         briefing = brief(task, self.plan, self.history, incumbent, train, run, self.audit)
-        files = {name: _plain(text) for name, text in self.plan.targets.laid_over(incumbent.files).items()}
+        files = {name: plain_text(text) for name, text in self.plan.targets.laid_over(incumbent.files).items()}
         return await self.proposer.answer(briefing, files)
 
     async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
-        is_patch = candidate.files != incumbent.files
-        if is_patch and (
-            objection := self._guards.objection(candidate.files) or self._veto(candidate, incumbent, rationale)
-        ):
-            return objection
+        if candidate.files != incumbent.files:
+            objection = self._guards.objection(candidate.files)
+            if objection := objection or self._why_not_approved(candidate, incumbent, rationale):
+                return objection
         try:
             await self.runs.open(candidate)
+        except EvalChanged as error:
+            return str(error)
         except InputError as error:
-            return f"the app does not load with it: {_without_cases(error)}"
+            return self.disqualification() or f"the app does not load with it: {_without_cases(error)}"
         return None
 
-    def _veto(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
+    def _why_not_approved(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
         if self.folder.run_of(candidate).exists():  # it was approved before the climb was interrupted
             return None
         targets, approve = self.plan.targets, self.owner.approve or self.plan.document.data["approve"]
@@ -127,21 +135,9 @@ class RealLab:
         return None if self.owner.confirm("Run this patch?") else "the owner declined it"
 
     def record(self, event: Round | Triage | Stop) -> None:
-        self.write_ledger()
+        record_use(self.plan, self.folder, self.history)
         self.folder.record(event)
         self.owner.say(about_event(event))
-
-    def write_ledger(self, *, exposing: bool = False) -> None:
-        """Always before what it records takes effect, so a kill can only leave it too careful."""
-        history, jury = self.history, jury_of(self.plan.rules, self.split)
-        looks = looks_of(history, jury)
-        judged = (jury.cases if jury.name == "all" else self.split.test) if looks else []
-        if history.stop and history.kept:
-            judged, looks = judged + self.split.final, looks + 1
-        entry = Entry(
-            marks(self.plan.cases(self.split.train if exposing else [])), marks(self.plan.cases(judged)), looks
-        )
-        write_entry(self.plan.evaluation.path, self.folder.manifest().id, entry)
 
 
 def stop_at_outage(trials: list[Trial], whose: str) -> None:
@@ -155,15 +151,3 @@ def _without_cases(error: InputError) -> str:
     """A problem with a case names it and may quote it, and the case may be held out."""
     causes = [problem.cause for problem in error.problems if not problem.cause.startswith("case ")]
     return clip("; ".join(causes), 2000) or "its template does not fit every case"
-
-
-def _plain(text: str) -> str:
-    """A proposer works on plain lines; a byte-order mark and Windows line ends are put back afterwards."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
-
-
-def _styled_like(original: str, text: str) -> str:
-    if _plain(text) == _plain(original):
-        return original
-    lines = _plain(text).replace("\n", "\r\n") if "\r\n" in original else text.removeprefix("\ufeff")
-    return "\ufeff" * original.startswith("\ufeff") + lines

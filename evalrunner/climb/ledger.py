@@ -1,20 +1,21 @@
 """The ledger beside an eval: which cases each climb showed to a proposer, and which judged its candidates."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalrunner.climb.split import Past, case_text
+from evalrunner.climb.split import Past, case_hash, is_template
 from evalrunner.records import Case
-from evalrunner.store import FORMAT, digest, read_json, write_json
+from evalrunner.store import FORMAT, read_json, write_json
 
-Marks = dict[str, str]  # a hash of the input, by case id: a case is still known if either of the two changes
+InputHashes = dict[str, str]  # a hash of the input, by case id: a case is still known if either of the two changes
 
 
 @dataclass(frozen=True)
 class Entry:
-    exposed: Marks = field(default_factory=dict)
-    judged: Marks = field(default_factory=dict)
+    exposed: InputHashes = field(default_factory=dict)
+    judged: InputHashes = field(default_factory=dict)
     looks: int = 0
 
 
@@ -22,6 +23,9 @@ class Entry:
 class Ledger:
     format: int = FORMAT
     climbs: dict[str, Entry] = field(default_factory=dict)
+
+    def without(self, climb_id: str) -> "Ledger":
+        return Ledger(climbs={key: entry for key, entry in self.climbs.items() if key != climb_id})
 
     def past(self, cases: Sequence[Case]) -> Past:
         entries = self.climbs.values()
@@ -49,12 +53,15 @@ def write_entry(eval_file: Path, climb_id: str, entry: Entry) -> None:
         write_json(ledger_path(eval_file), Ledger(climbs=climbs | {climb_id: new}))
 
 
-def marks(cases: Iterable[Case]) -> Marks:
-    return {case.id: digest(case_text(case)) for case in cases}
+def input_hashes(cases: Iterable[Case]) -> InputHashes:
+    return {case.id: case_hash(case) for case in cases}
 
 
-def _among(cases: Sequence[Case], recorded: list[Marks]) -> frozenset[str]:
-    ids, hashes = {key for some in recorded for key in some}, {value for some in recorded for value in some.values()}
-    return (
-        frozenset(key for key, value in marks(cases).items() if key in ids or value in hashes) if ids else frozenset()
-    )
+def _among(cases: Sequence[Case], recorded: list[InputHashes]) -> frozenset[str]:
+    if not any(recorded):
+        return frozenset()
+    now = input_hashes(cases)
+    templates = {value for value, times in Counter(now.values()).items() if is_template(times, len(cases))}
+    ids = {case_id for some in recorded for case_id in some}
+    hashes = {value for some in recorded for value in some.values()} - templates
+    return frozenset(case_id for case_id, value in now.items() if case_id in ids or value in hashes)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from evalrunner.climb import schedule
 from evalrunner.climb.allowance import NO_MONEY, OUT_OF_BUDGET, Allowance, price_of
-from evalrunner.climb.decisions import Field, Ruling, drop_early, judge_test, judge_train, race_stages
+from evalrunner.climb.decisions import Ruling, ToBeat, drop_early, judge_test, judge_train, race_stages
 from evalrunner.climb.measures import amount, billed, flat, gains, only, score
 from evalrunner.climb.records import (
     Candidate,
@@ -22,8 +22,8 @@ from evalrunner.climb.records import (
     Stop,
     Triage,
 )
-from evalrunner.climb.settings import describe_change, next_setting
-from evalrunner.climb.verdict import SEALED_ALPHA, Jury, Verdict, alpha_for, decide, jury_of, looks_of
+from evalrunner.climb.setting_search import describe_change, next_setting
+from evalrunner.climb.verdict import SEALED_ALPHA, Verdict, VerdictSet, alpha_for, decide, looks_of, verdict_set_of
 from evalrunner.errors import BudgetReached
 from evalrunner.records import Trial
 
@@ -41,6 +41,9 @@ class Lab(Protocol):
     async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
         """Why it must not run, in words that are fit for the proposer."""
 
+    def disqualification(self) -> str | None:
+        """Why the candidate that has just run must not be kept, whatever it scored."""
+
     def keep_back(self, usd: float) -> None:
         """From now on, raise BudgetReached sooner than spend the last `usd` of the budget."""
 
@@ -51,7 +54,7 @@ class Lab(Protocol):
 class Outcome:
     best: Candidate
     verdict: Verdict
-    jury: Jury
+    verdict_set: VerdictSet
     before: Results  # the verdict's trials; with nothing kept, the baseline's on test
     after: Results
 
@@ -59,7 +62,7 @@ class Outcome:
 async def climb(rules: Rules, split: Split, lab: Lab, history: History) -> Outcome:
     """Go on from `history`, adding to it, to the verdict."""
     baseline = await measure(lab, rules.start, slots_of(split.train + split.test, rules.repeats))
-    loop = _Loop(rules, split, lab, history, rules.start, Field(baseline, baseline))
+    loop = _Loop(rules, split, lab, history, rules.start, ToBeat(baseline, baseline))
     if history.kept:
         await loop.promote(history.kept[-1].candidate)
     while history.stop is None:
@@ -91,19 +94,20 @@ class _Loop:
     lab: Lab
     history: History
     incumbent: Candidate
-    field: Field
+    to_beat: ToBeat
 
     def allowance(self) -> Allowance:
-        return Allowance.left(self.rules, self.history, self.field, jury_of(self.rules, self.split))
+        return Allowance.left(self.rules, self.history, self.to_beat, verdict_set_of(self.rules, self.split))
 
     async def promote(self, candidate: Candidate) -> None:
         slots = slots_of(self.split.train + self.split.test, self.rules.repeats)
-        self.incumbent, self.field = candidate, Field(await measure(self.lab, candidate, slots), self.field.baseline)
+        self.to_beat = ToBeat(await measure(self.lab, candidate, slots), self.to_beat.baseline)
+        self.incumbent = candidate
 
     async def step(self) -> str | None:
         """One triage or one round, or else the reason to stop."""
         rules, history, allowance = self.rules, self.history, self.allowance()
-        train, test = only(self.field.incumbent, self.split.train), only(self.field.incumbent, self.split.test)
+        train, test = only(self.to_beat.incumbent, self.split.train), only(self.to_beat.incumbent, self.split.test)
         self.lab.keep_back(allowance.reserve())
         if schedule.triage_is_due(rules, history, self.incumbent, train):
             history.triages.append(await self.lab.triage(history, self.incumbent, train))
@@ -115,7 +119,7 @@ class _Loop:
         no_patch = schedule.why_no_patch(rules, history, train, test)
         if no_patch and not setting:
             return no_patch
-        if shortfall := allowance.why_not(len(self.field.incumbent) * rules.repeats):
+        if shortfall := allowance.why_not(len(self.to_beat.incumbent) * rules.repeats):
             return shortfall
         if setting and (no_patch or schedule.setting_is_due(rules, history)):
             entry = await self._try_setting(setting, allowance)
@@ -165,19 +169,20 @@ class _Loop:
             ruling = await self._race(entry.candidate, allowance, train, test)
         except BudgetReached:
             ruling = Ruling(False, OUT_OF_BUDGET)
+        feedback = ruling.reason
+        if test:
+            feedback = "kept" if ruling.keep else "it came through train, but was not kept"
+        if disqualification := self.lab.disqualification():
+            ruling, feedback = Ruling(False, disqualification), disqualification
         trials = flat(train | test)
         return replace(
             entry,
             decision="kept" if ruling.keep else "reverted",
             reason=ruling.reason,
-            feedback=ruling.reason
-            if not test
-            else "kept"
-            if ruling.keep
-            else "it came through train, but was not kept",
+            feedback=feedback,
             holds_score=ruling.holds_score,
             train=score(train) if train else None,
-            train_gain=fmean(gains(train, self.field.incumbent)) if train else None,
+            train_gain=fmean(gains(train, self.to_beat.incumbent)) if train else None,
             test=score(test) if test else None,
             cost_usd_per_case=amount(trials, "cost"),
             latency_s=amount(trials, "latency"),
@@ -190,32 +195,33 @@ class _Loop:
         *early, whole = race_stages(self.split.train, self.rules, candidate.round)
         for slots in early:
             train |= await measure(self.lab, candidate, slots)
-            if ruling := drop_early(self.rules, train, self.field):
+            if ruling := drop_early(self.rules, train, self.to_beat):
                 return ruling
         train |= await measure(self.lab, candidate, whole)
-        if ruling := judge_train(self.rules, train, self.field):
+        if ruling := judge_train(self.rules, train, self.to_beat):
             return ruling
         slots = slots_of(self.split.test, self.rules.repeats)
         # A dearer candidate makes the verdict dearer too.
         if not replace(allowance, price=price_of(train)).covers(len(whole) + len(slots)):
             return Ruling(False, OUT_OF_BUDGET)
         test |= await measure(self.lab, candidate, slots)
-        return judge_test(self.rules, train, test, self.field)
+        return judge_test(self.rules, train, test, self.to_beat)
 
     async def conclude(self) -> Outcome:
-        jury = jury_of(self.rules, self.split)
+        verdict_set = verdict_set_of(self.rules, self.split)
         if not self.history.kept:
-            on_test = only(self.field.baseline, self.split.test)
-            return Outcome(self.incumbent, Verdict("no_gain"), jury, on_test, on_test)
+            on_test = only(self.to_beat.baseline, self.split.test)
+            return Outcome(self.incumbent, Verdict("no_gain"), verdict_set, on_test, on_test)
         self.lab.keep_back(0)
-        slots = slots_of(jury.cases, jury.repeats)
+        slots = slots_of(verdict_set.cases, verdict_set.repeats)
         before = await measure(self.lab, self.rules.start, slots, fresh=True)
         after = await measure(self.lab, self.incumbent, slots, fresh=True)
         alpha = SEALED_ALPHA
-        if jury.name != "final":
-            choosing = gains(only(self.field.incumbent, after), self.field.baseline)
-            alpha = alpha_for(self.split.earlier_looks + looks_of(self.history, jury), choosing, gains(after, before))
-        return Outcome(self.incumbent, decide(self.rules, after, before, alpha), jury, before, after)
+        if verdict_set.name != "final":
+            choosing = gains(only(self.to_beat.incumbent, after), self.to_beat.baseline)
+            looks = self.split.earlier_looks + looks_of(self.history, verdict_set)
+            alpha = alpha_for(looks, choosing, gains(after, before))
+        return Outcome(self.incumbent, decide(self.rules, after, before, alpha), verdict_set, before, after)
 
 
 def _rejected(entry: Round, rejection: Rejection, reason: str) -> Round:

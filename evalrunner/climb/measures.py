@@ -11,12 +11,12 @@ from evalrunner.stats import Interval, ratio_interval
 TIE = 1e-9  # sums of thirds are not exact
 
 
-def earned(trials: Sequence[Trial]) -> float:
+def case_score(trials: Sequence[Trial]) -> float:
     """A candidate's score on a case: whatever was not scored counts as 0."""
     return sum([trial.score or 0.0 for trial in trials]) / len(trials)
 
 
-def conceded(trials: Sequence[Trial]) -> float:
+def score_to_beat(trials: Sequence[Trial]) -> float:
     """The score to beat on a case: errors count as 1. Truncation is the app's own doing, and counts as 0."""
     return sum([1.0 if is_error(trial) else trial.score or 0.0 for trial in trials]) / len(trials)
 
@@ -26,12 +26,16 @@ def is_error(trial: Trial) -> bool:
 
 
 def score(results: Results) -> float:
-    return fmean(map(earned, results.values()))
+    return fmean(map(case_score, results.values()))
+
+
+def failures(results: Results) -> list[str]:
+    return [case_id for case_id, trials in results.items() if case_score(trials) < 1 - TIE]
 
 
 def gains(new: Results, old: Results) -> list[float]:
     """For each case of `new`, how much it gains on `old` at the very least."""
-    return [earned(trials) - conceded(old[case_id]) for case_id, trials in new.items()]
+    return [case_score(trials) - score_to_beat(old[case_id]) for case_id, trials in new.items()]
 
 
 def optimistic(differences: Sequence[float]) -> float:

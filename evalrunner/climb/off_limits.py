@@ -2,18 +2,20 @@
 
 import ast
 import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.config import Eval
+from evalrunner.records import Json
 
 _OUTPUT_MARKS = (("run.json", "cases.jsonl"), ("split.json", "rounds.jsonl"))
 
 
 @dataclass(frozen=True)
 class OffLimits:
-    kinds: dict[Path, str]  # what each is, by real path
+    kinds: dict[Path, str]  # what each file or folder is, by real path
 
     @classmethod
     def of(cls, evaluation: Eval, climb_file: Path) -> "OffLimits":
@@ -22,7 +24,7 @@ class OffLimits:
         groups = {
             "imported by a grader": helpers,
             "a file of secrets": [evaluation.folder / app["env_file"] for app in apps if app.get("env_file")],
-            "part of a case": [evaluation.folder / path for case in evaluation.cases for path in case.attachments],
+            "part of a case": _case_paths(evaluation),
             "part of a grader": evaluation.grader_files,
             "a case file": evaluation.case_files,
             "the eval's config": [evaluation.path],
@@ -36,11 +38,25 @@ class OffLimits:
             return "a ledger"
         if any(all((folder / name).exists() for name in names) for folder in path.parents for names in _OUTPUT_MARKS):
             return "part of a report"
-        return self.kinds.get(path)
+        return next(filter(None, map(self.kinds.get, (path, *path.parents))), None)
 
 
 def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def _case_paths(evaluation: Eval) -> Iterator[Path]:
+    """Attachments, and the workspace files that only some cases have."""
+    uses = Counter(source for case in evaluation.cases for source in _sources(case.workspace))
+    shared = _sources(evaluation.settings.get("workspace"))
+    own = [source for source, cases in uses.items() if cases < len(evaluation.cases) and source not in shared]
+    attached = (path for case in evaluation.cases for path in case.attachments)
+    return (evaluation.folder / path for path in (*own, *attached))
+
+
+def _sources(workspace: Json | None) -> set[str]:
+    """The eval's own folder is left out: a workspace gets only those of its files that are not private."""
+    return {workspace.get("from", "."), *workspace.get("files", {}).values()} - {"."} if workspace else set()
 
 
 def _imported_by(files: frozenset[Path], folder: Path) -> Iterator[Path]:

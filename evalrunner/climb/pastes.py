@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
-from evalrunner.records import Case
+from evalrunner.records import Case, Json
 
 RUN = 8  # words in a row that do not come together by chance
 SHORTEST_WHOLE = 4  # words. Anything shorter could be a keyword
@@ -14,6 +15,7 @@ COMMON = 3  # what more cases than this share is a label, or their template
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
+_IDENTIFIER = re.compile(r"[A-Za-z_./-]+")  # such as card_payment_not_recognised
 _STRUCTURE = frozenset({"role", "type"})  # keys of a chat message whose values are not the case's own
 
 Words = tuple[str, ...]
@@ -23,57 +25,81 @@ def words(text: str) -> Words:
     return tuple(_WORD.findall(text.replace("\\n", " ").casefold()))
 
 
-class Quotes:
+class CaseTexts:
     """The pieces of a set of cases that would give them away."""
 
-    def __init__(self, cases: Sequence[Case], labels: Collection[str] = ()) -> None:
+    def __init__(self, cases: Sequence[Case], graders: Sequence[Json] = (), references: str = "") -> None:
+        """An answer may repeat what the references say, and so may a patch."""
+        keys = {case.id: _answer_key(case, graders) for case in cases}
+        specs = [*graders, *(spec for case in cases for spec in case.graders)]
+        labels = [label for spec in specs for label in spec.get("labels", ())]
+        labels += [key for own in keys.values() for key in own if isinstance(key, str) and _IDENTIFIER.fullmatch(key)]
         label_words = set(map(words, labels))
+        self._references = _Text(references)
         self._inputs = {case.id: _texts([case.input or case.vars, *case.turns]) for case in cases}
-        self._expected = {case.id: _texts(case.expected) for case in cases}
+        self._expected = {case_id: _texts(own) for case_id, own in keys.items()}
         answers = Counter(answer for texts in self._expected.values() for answer in texts)
         self._answers = {
             case_id: {answer for answer in texts if answers[answer] == 1 and answer not in label_words}
             for case_id, texts in self._expected.items()
         }
 
-    def inputs_in(self, new: str, old: str = "") -> list[str]:
-        """The ids of the cases whose input `new` quotes and `old` does not."""
-        return _quoted(self._inputs, _Text(new), _Text(old))
+    def inputs_in(self, text: str) -> list[str]:
+        """The ids of the cases whose input it quotes."""
+        return _quoted(self._inputs, _Text(text).has)
 
     def paste(self, new: str, old: str) -> str | None:
         """What `new` has copied that `old` had not, if anything."""
         added, before = _Text(new), _Text(old)
-        if found := _quoted(self._inputs, added, before) or self._table(new, old):
+
+        def is_new(piece: Words) -> bool:
+            return added.has(piece) and not before.has(piece)
+
+        def is_from_a_case(piece: Words) -> bool:
+            return is_new(piece) and not self._references.has(piece)
+
+        if found := _quoted(self._inputs, is_new) or self._table(new, old):
             return f'the input of train case "{found[0]}"'
-        if found := _quoted(self._answers, added, before) or self._short_answers(added, before):
+        if found := _quoted(self._answers, is_from_a_case) or self._short_answers(is_from_a_case):
             return f'the answer of train case "{found[0]}"'
         return None
 
     def _table(self, new: str, old: str) -> list[str]:
-        """Short inputs, each beside its own answer."""
+        """Short inputs, each with its own answer on the same line or the next."""
         known = set(old.splitlines())
-        lines = [_Text(line) for line in new.splitlines() if line not in known]
+        lines = [_Text(line) for line in new.splitlines() if line.strip() and line not in known]
+        rows = list(pairwise([*lines, _Text("")]))
         found = [
             case_id
             for case_id, texts in self._inputs.items()
             if texts and self._expected[case_id] and max(map(len, texts)) < SHORTEST_WHOLE
-            if any(all(map(line.has, texts | self._expected[case_id])) for line in lines)
+            if any(
+                all(map(line.has, texts)) and all(line.has(key) or after.has(key) for key in self._expected[case_id])
+                for line, after in rows
+            )
         ]
         return found if len(found) >= TABLE_ROWS else []
 
-    def _short_answers(self, added: "_Text", before: "_Text") -> list[str]:
+    def _short_answers(self, is_copied: Callable[[Words], bool]) -> list[str]:
         """Figures and codes: one long one, or several. A word alone is a keyword."""
         lengths = {
             case_id: len(joined)
             for case_id, answers in self._answers.items()
             for answer in answers
             if len(joined := "".join(answer)) > 2 and any(map(str.isdigit, joined))
-            if len(answer) < SHORTEST_WHOLE and added.has(answer) and not before.has(answer)
+            if len(answer) < SHORTEST_WHOLE and is_copied(answer)
         }
         return [case_id for case_id, length in lengths.items() if length >= RUN or len(lengths) >= TABLE_ROWS]
 
 
+def _answer_key(case: Case, graders: Sequence[Json]) -> list[Any]:
+    columns = [case.vars.get(spec["column"]) for spec in (*graders, *case.graders) if "column" in spec]
+    return [case.expected, *columns, *(spec.get("value") for spec in case.graders)]
+
+
 class _Text:
+    """A text that can be searched for runs of words."""
+
     def __init__(self, text: str) -> None:
         self._words = words(text)
         self._runs: dict[int, set[Words]] = {}
@@ -84,9 +110,9 @@ class _Text:
         return piece in self._runs[len(piece)]
 
 
-def _quoted(texts: dict[str, set[Words]], new: _Text, old: _Text) -> list[str]:
+def _quoted(texts: dict[str, set[Words]], is_copied: Callable[[Words], bool]) -> list[str]:
     found = {
-        case_id: {piece for text in own for piece in _telling(text) if new.has(piece) and not old.has(piece)}
+        case_id: {piece for text in own for piece in _distinctive_runs(text) if is_copied(piece)}
         for case_id, own in texts.items()
     }
     # Identical cases count once, or a case could hide among its own copies.
@@ -95,7 +121,7 @@ def _quoted(texts: dict[str, set[Words]], new: _Text, old: _Text) -> list[str]:
     return [case_id for case_id, pieces in found.items() if any(shared_by[piece] <= COMMON for piece in pieces)]
 
 
-def _telling(text: Words) -> Iterable[Words]:
+def _distinctive_runs(text: Words) -> Iterable[Words]:
     return _runs(text, min(RUN, len(text))) if len(text) >= SHORTEST_WHOLE else ()
 
 

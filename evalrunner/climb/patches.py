@@ -72,3 +72,15 @@ def _replace(path: Path, content: bytes | None) -> None:
         if path.exists():
             shutil.copymode(path, ready)
         ready.replace(path)
+
+
+def plain_text(text: str) -> str:
+    """A proposer works on plain lines; a byte-order mark and Windows line ends are put back afterwards."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def styled_like(original: str, text: str) -> str:
+    if plain_text(text) == plain_text(original):
+        return original
+    lines = plain_text(text).replace("\n", "\r\n") if "\r\n" in original else text.removeprefix("\ufeff")
+    return "\ufeff" * original.startswith("\ufeff") + lines

@@ -2,19 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.climb.eval_file import EvalFile
-from evalrunner.climb.ledger import read_ledger
 from evalrunner.climb.off_limits import OffLimits, real
-from evalrunner.climb.pastes import Quotes
-from evalrunner.climb.records import Candidate, Rules, Split
-from evalrunner.climb.settings import alternatives
+from evalrunner.climb.records import Candidate, Rules
+from evalrunner.climb.setting_search import alternatives
 from evalrunner.climb.space import read_space, read_start
-from evalrunner.climb.split import split_cases
-from evalrunner.climb.targets import Targets, Written, read_references, read_targets, text_of
-from evalrunner.climb.verdict import jury_of
+from evalrunner.climb.targets import PathSpec, Targets, read_references, read_targets
 from evalrunner.config import Document, Eval, load_document, load_eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.process import git_root
@@ -44,6 +40,10 @@ class Plan:
         app = self.variant.app
         return app["type"] in ("python", "command") or any("function" in tool for tool in app.get("tools", ()))
 
+    def reference_text(self) -> str:
+        """Whatever can be read in the references, however large they are: a command proposer gets them all."""
+        return "\n".join(path.read_bytes().decode(errors="replace") for path in self.references.values())
+
     def cases(self, ids: list[str]) -> list[Case]:
         wanted = set(ids)
         return [case for case in self.evaluation.cases if case.id in wanted]
@@ -54,9 +54,9 @@ def load_plan(path: Path) -> Plan:
     data, folder = document.data, real(path.parent)
     evaluation = _load_eval(document, path.parent / data["eval"])
     variant, start = read_start(document, evaluation)
-    files = [Written(t["file"], document.place("targets", n)) for n, t in enumerate(data["targets"]) if "file" in t]
+    files = [PathSpec(t["file"], document.place("targets", n)) for n, t in enumerate(data["targets"]) if "file" in t]
     written = enumerate(data.get("proposer", {}).get("references", ()) if files else ())
-    references = [Written(text, document.place("proposer", "references", n)) for n, text in written]
+    references = [PathSpec(text, document.place("proposer", "references", n)) for n, text in written]
     problems: list[Problem] = []
     targets = read_targets(files, folder, OffLimits.of(evaluation, path), problems)
     plan = Plan(
@@ -101,7 +101,7 @@ def _rules(data: Json, evaluation: Eval, start: Candidate, *, has_proposer: bool
     )
 
 
-def _problems(plan: Plan, files: list[Written]) -> Iterator[Problem]:
+def _problems(plan: Plan, files: list[PathSpec]) -> Iterator[Problem]:
     place, kind = plan.document.place, plan.variant.app["type"]
     paths = [plan.targets.base / name for name in plan.targets.files]
     if kind == "recorded" or (files and kind == "http"):
@@ -118,13 +118,3 @@ def _problems(plan: Plan, files: list[Written]) -> Iterator[Problem]:
         yield Problem(place("root"), f"there is no folder {plan.root}", "name the project's top folder")
     for path in [path for path in (plan.evaluation.path, *paths) if not path.is_relative_to(plan.root)][:1]:
         yield Problem(place("root"), f"{path} is outside the root, {plan.root}", "set `root` to a folder that holds it")
-
-
-def new_split(plan: Plan) -> Split:
-    """A case that a target or a reference quotes will reach the proposer, so it counts as exposed."""
-    cases, ledger = plan.evaluation.cases, read_ledger(plan.evaluation.path)
-    shown = [*plan.targets.files.values(), *filter(None, map(text_of, plan.references.values()))]
-    past = ledger.past(cases)
-    past = replace(past, exposed=past.exposed.union(Quotes(cases).inputs_in("\n".join(shown)) if shown else ()))
-    split = split_cases(cases, plan.document.data["split"], past, plan.document.place("split"))
-    return replace(split, earlier_looks=ledger.looks_at(plan.cases(jury_of(plan.rules, split).cases)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from evalrunner.climb.allowance import CUSHION
+from evalrunner.climb.allowance import RESERVE_MARGIN
 from evalrunner.climb.decisions import race_stages
 from evalrunner.climb.ledger import ledger_path
 from evalrunner.climb.off_limits import real
@@ -11,8 +11,9 @@ from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Proposer
 from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch
-from evalrunner.climb.settings import alternatives
-from evalrunner.climb.verdict import jury_of
+from evalrunner.climb.setting_search import alternatives
+from evalrunner.climb.targets import why_not_text
+from evalrunner.climb.verdict import verdict_set_of
 from evalrunner.climb.visibility import absolute_paths
 from evalrunner.climb.wording import about_split
 from evalrunner.config import Eval
@@ -61,7 +62,7 @@ def _unpriced(plan: Plan, evaluation: Eval) -> Iterator[Problem]:
 def _trials(plan: Plan, split: Split) -> tuple[int, int, int]:
     """Of a whole round (and of the baseline), of the shortest round, and of the verdict."""
     whole = (len(split.train) + len(split.test)) * plan.rules.repeats
-    return whole, len(race_stages(split.train, plan.rules, 1)[0]), 2 * jury_of(plan.rules, split).trials
+    return whole, len(race_stages(split.train, plan.rules, 1)[0]), 2 * verdict_set_of(plan.rules, split).trials
 
 
 def _too_few_trials(plan: Plan, split: Split) -> Iterator[Problem]:
@@ -81,6 +82,7 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
         f"trials: {whole:,} for the baseline, {shortest:,} to {whole:,} a round, and {verdict:,} for the verdict; "
         f"at most {whole * (rules.rounds + 1) + verdict:,} in {count(rules.rounds, 'round')}",
         *(f"not a target: {note}" for note in plan.targets.skipped),
+        *_unreadable_references(plan),
     ]
     if rules.max_trials:
         spare = rules.max_trials - whole - verdict
@@ -100,11 +102,17 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
     )
     if rules.budget_usd and low:
         fewest, most = (
-            int((rules.budget_usd - (whole + CUSHION * verdict) * trial) / (trials * trial + ask))
+            int((rules.budget_usd - (whole + RESERVE_MARGIN * verdict) * trial) / (trials * trial + ask))
             for trial, trials, ask in ((high, whole, ask_high), (low, shortest, ask_low))
         )
         lines.append(f"budget_usd: {dollars(rules.budget_usd)} buys {_rounds(plan, fewest, most)}, besides the verdict")
     return lines
+
+
+def _unreadable_references(plan: Plan) -> Iterator[str]:
+    for name, path in plan.references.items() if "model" in plan.proposer else ():
+        if why := why_not_text(path):
+            yield f"not shown to the proposer: {name} is {why}"
 
 
 def _rounds(plan: Plan, fewest: int, most: int) -> str:

@@ -28,9 +28,8 @@ class Candidate:
 class Space:
     """The settings that a climb may try."""
 
-    efforts: Mapping[str | None, Sequence[str | None]] = field(
-        default_factory=dict
-    )  # lowest first; dearest model first
+    # By model, the dearest first; each model's lowest effort first.
+    efforts: Mapping[str | None, Sequence[str | None]] = field(default_factory=dict)
     params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 

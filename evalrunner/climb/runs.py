@@ -6,16 +6,21 @@ from dataclasses import dataclass, field, replace
 
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.owner import Owner
+from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, Slot, Split
 from evalrunner.climb.scratch import Scratch
-from evalrunner.climb.verdict import jury_of
-from evalrunner.config import Eval
-from evalrunner.errors import InputError, Problem
+from evalrunner.climb.verdict import verdict_set_of
+from evalrunner.config import Eval, template_names
+from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.llm import Gateway
-from evalrunner.records import Trial
+from evalrunner.records import Json, Trial
 from evalrunner.run import Options, Runner, open_runner
 from evalrunner.store import read_lines
 from evalrunner.store.runs import RESULTS
+
+
+class EvalChanged(FatalError):
+    """A candidate would sit another test than the baseline did. For a patch, this is the reason to reject it."""
 
 
 @dataclass
@@ -67,11 +72,24 @@ class Runs:
 
     def _evaluation(self, candidate: Candidate, fresh: bool) -> Eval:
         plan, evaluation = self.scratch.plan, self.scratch.load(candidate)
-        if evaluation.version != plan.evaluation.version:
-            raise InputError(Problem("", "the eval's cases or graders are no longer the same"))
-        jury = jury_of(plan.rules, self.split)
-        ids = set(jury.cases if fresh else self.split.train + self.split.test)
-        settings = evaluation.settings | ({"repeats": jury.repeats} if fresh else {})
+        _require_same_test(plan, evaluation)
+        verdict_set = verdict_set_of(plan.rules, self.split)
+        ids = set(verdict_set.cases if fresh else self.split.train + self.split.test)
+        settings = evaluation.settings | ({"repeats": verdict_set.repeats} if fresh else {})
         if fresh or candidate.round:  # the baseline has shown whether the graders agree with themselves
             settings["grade_twice"] = 0
         return replace(evaluation, settings=settings, cases=[case for case in evaluation.cases if case.id in ids])
+
+
+def _require_same_test(plan: Plan, evaluation: Eval) -> None:
+    """A column that the baseline was not shown may hold the answer."""
+    if columns := _columns_shown(evaluation.variants[0].app) ^ _columns_shown(plan.variant.app):
+        raise EvalChanged(f"it adds or removes {{{{ {min(columns)} }}}}, and what the app is shown of a case is fixed")
+    if any(evaluation.settings.get(key) != plan.evaluation.settings.get(key) for key in ("user", "state")):
+        raise EvalChanged("it changes the simulated user or the starting state, which are part of the eval")
+    if evaluation.version != plan.evaluation.version:
+        raise EvalChanged("the eval's cases or graders are no longer those that the climb began with")
+
+
+def _columns_shown(app: Json) -> set[str]:
+    return {name for key in ("system", "prompt") for name in template_names(app.get(key) or "")} - {"input"}

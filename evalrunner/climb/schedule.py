@@ -2,17 +2,13 @@
 
 from itertools import takewhile
 
-from evalrunner.climb.measures import TIE, earned, score
+from evalrunner.climb.measures import TIE, case_score, failures, score
 from evalrunner.climb.records import Candidate, History, Results, Rules
-from evalrunner.climb.settings import next_setting
+from evalrunner.climb.setting_search import next_setting
 from evalrunner.stats import score_interval
 
 STALL = 3  # patches in a row that were not kept
 LAST_ROUNDS = 3  # kept for cheaper settings, should patches go on being kept
-
-
-def failures(train: Results) -> list[str]:
-    return [case_id for case_id, trials in train.items() if earned(trials) < 1 - TIE]
 
 
 def triage_is_due(rules: Rules, history: History, incumbent: Candidate, train: Results) -> bool:
@@ -24,7 +20,7 @@ def triage_is_due(rules: Rules, history: History, incumbent: Candidate, train: R
         return True
     if history.triages or len(history.rounds) >= rules.rounds or next_setting(rules, history, incumbent):
         return False
-    interval = score_interval([earned(trials) for trials in train.values()])
+    interval = score_interval([case_score(trials) for trials in train.values()])
     return 1 - interval.mean < (interval.high - interval.low) / 2
 
 
@@ -49,5 +45,5 @@ def why_no_patch(rules: Rules, history: History, train: Results, test: Results) 
 def setting_is_due(rules: Rules, history: History) -> bool:
     """Settings go first, but wait while patches are being kept, so that they are tried on the best of them."""
     last = history.rounds[-1] if history.rounds else None
-    on_a_roll = last is not None and last.kind == "patch" and last.decision == "kept"
-    return not on_a_roll or rules.rounds - len(history.rounds) <= LAST_ROUNDS
+    just_kept_a_patch = last is not None and last.kind == "patch" and last.decision == "kept"
+    return not just_kept_a_patch or rules.rounds - len(history.rounds) <= LAST_ROUNDS

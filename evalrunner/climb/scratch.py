@@ -86,12 +86,25 @@ class Scratch:
         self._laid = set(files)
         for name, text in files.items():
             self._write(plan.targets.base / name, text)
-        evaluation = load_eval(self.place_of(plan.evaluation.path))
+        try:
+            evaluation = load_eval(self.place_of(plan.evaluation.path))
+        finally:
+            for path in self._answer_files().values():
+                mark_unread(path)
         variant = next(v for v in evaluation.variants if (v.name, v.model, v.effort) == setting)
         # The climb checks the whole project once; hashing it again for each candidate would be most of a round.
         variant = replace(variant, app=variant.app | {"watch": []} if plan.runs_code else variant.app)
         limits = evaluation.settings["limits"] | {"budget_usd": plan.rules.budget_usd}
         return replace(evaluation, variants=[variant], settings=evaluation.settings | {"gates": {}, "limits": limits})
+
+    def opened_answer_files(self) -> set[str]:
+        """The files with cases in them that access times show to have been opened since `load`."""
+        return {name for name, path in self._answer_files().items() if not is_unread(path)}
+
+    def _answer_files(self) -> dict[str, Path]:
+        evaluation = self.plan.evaluation
+        paths = (evaluation.path, *evaluation.case_files)
+        return {os.path.relpath(path, evaluation.folder): self.place_of(real(path)) for path in paths}
 
     def _write(self, original: Path, text: str) -> None:
         with writing(path := self._own_place(original)):
@@ -123,6 +136,7 @@ class Scratch:
 
 
 def mark_unread(path: Path) -> None:
+    """Sets its access time far back. Most file systems move it forward again when the file is read."""
     os.utime(path, ns=(_LONG_AGO_NS, path.stat().st_mtime_ns))
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from evalrunner.climb.baseline import run_baseline
 from evalrunner.climb.folder import ClimbFolder, describe
-from evalrunner.climb.lab import RealLab
+from evalrunner.climb.held_out import new_split, resumed_split
+from evalrunner.climb.lab import ProjectLab
 from evalrunner.climb.loop import climb
 from evalrunner.climb.measures import only, score
 from evalrunner.climb.off_limits import real
 from evalrunner.climb.owner import Owner
 from evalrunner.climb.patches import Changes, apply, as_patch, changes_of
-from evalrunner.climb.plan import Plan, load_plan, new_split
+from evalrunner.climb.plan import Plan, load_plan
 from evalrunner.climb.preflight import forecast, preflight, private_paths
 from evalrunner.climb.proposers import Proposer, make_proposer
 from evalrunner.climb.records import Split
@@ -70,7 +71,7 @@ def run_climb(
 ) -> Json:
     """Start, resume or finish the climb in `out`. Returns its summary."""
     folder = ClimbFolder(out)
-    folder.refuse_foreign()
+    folder.refuse_foreign(plan)
     if not folder.is_finished:
         asyncio.run(_climb(plan, folder, owner, allow_changes, ray))
     else:
@@ -99,23 +100,25 @@ async def _climb(plan: Plan, folder: ClimbFolder, owner: Owner, allow_changes: b
         with locked(folder.path):
             folder.resume(manifest, allow_changes=allow_changes)
         plan = replace(plan, targets=replace(plan.targets, files=folder.exact("baseline", dict[str, str])))
-    split = folder.split() if folder.is_begun else new_split(plan)
+    split = resumed_split(plan, folder) if folder.is_begun else new_split(plan)
     async with _prepared(plan, split, private_paths(plan, real(folder.path))) as ready:
         if "model" in plan.proposer:
             ready.llm.check_credentials(Endpoint.of(plan.proposer))
         with locked(folder.path):
             owner.say("\n".join(forecast(plan, split, ready.baseline)))
             owner.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
-            if not folder.is_begun:
+            if folder.is_begun:
+                folder.save_split(split)
+            else:
                 folder.begin(manifest, split, plan.targets.files)
             ready.llm.budget.charge(sum(map(spent_in, folder.runs())) + sum(filter(None, folder.proposer_costs())))
             options = replace(ready.options, ray=ray, allow_changes=bool(folder.manifest().allowed_changes))
             runs = Runs(ready.scratch, folder, split, ready.llm, options, owner)
             async with aclosing(runs):
-                await _ascend(RealLab(plan, folder, split, folder.history(), runs, ready.proposer, owner))
+                await _run_and_summarise(ProjectLab(plan, folder, split, folder.history(), runs, ready.proposer, owner))
 
 
-async def _ascend(lab: RealLab) -> None:
+async def _run_and_summarise(lab: ProjectLab) -> None:
     plan, folder, say = lab.plan, lab.folder, lab.owner.say
     baseline = await run_baseline(lab)
     train, test = (percent(score(only(baseline.results, side))) for side in (lab.split.train, lab.split.test))

@@ -1,9 +1,10 @@
 """Dividing the cases into train, test and a sealed final set."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from evalrunner.cases import near_duplicate_groups, stratum
+from evalrunner.cases import is_conversation, message_text, near_duplicate_groups, stratum, to_anthropic
 from evalrunner.climb.records import Split
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
@@ -41,8 +42,14 @@ def split_cases(cases: Sequence[Case], spec: Json, past: Past, place: str = "") 
     return Split(train, test, final, exposed=seen)
 
 
-def case_text(case: Case) -> str:
-    return as_text(case.input) or as_text(case.vars)
+def case_hash(case: Case) -> str:
+    """What makes it the same case under another id."""
+    return digest([_text(case), _files(case)] if any(_files(case)) else _text(case))
+
+
+def is_template(sharing: int, total: int) -> bool:
+    """A text that most cases share is their template, and does not make them copies of each other."""
+    return sharing > max(3, total / 2)
 
 
 def sizes(total: int, spec: Json, place: str = "") -> tuple[int, int, int]:
@@ -60,11 +67,44 @@ def sizes(total: int, spec: Json, place: str = "") -> tuple[int, int, int]:
     return min(round(exact.get("train", total)), total - test - final), test, final
 
 
+def _text(case: Case) -> str:
+    """Without a conversation's system message, which logged conversations have in common."""
+    if is_conversation(case.input):
+        said = "\n".join(message_text(message) for message in to_anthropic(case.input) if message["role"] != "system")
+        return said.strip() or as_text(case.input)
+    return as_text(case.input) or as_text(case.vars)
+
+
+def _files(case: Case) -> tuple[Sequence[str], Json | None]:
+    return case.attachments, case.workspace
+
+
 def _groups(cases: Sequence[Case]) -> list[Group]:
-    alike = near_duplicate_groups([case_text(case) for case in cases])
-    grouped = {index for indexes in alike for index in indexes}
-    singles = [[case] for index, case in enumerate(cases) if index not in grouped]
-    return singles + [sorted((cases[index] for index in indexes), key=lambda case: case.id) for indexes in alike]
+    groups = []
+    for group in _alike(cases, _text):
+        groups += _alike(group, _own_part(group)) if is_template(len(group), len(cases)) else [group]
+    return groups
+
+
+def _alike(cases: Sequence[Case], text_of: Callable[[Case], str]) -> list[Group]:
+    """The same words about another picture or repository make another case."""
+    near = near_duplicate_groups([text_of(case) for case in cases])
+    first_of = {index: indexes[0] for indexes in near for index in indexes}
+    groups = defaultdict(list)
+    for index, case in enumerate(cases):
+        groups[first_of.get(index, index), as_text(_files(case)) if any(_files(case)) else ""].append(case)
+    return [sorted(group, key=lambda case: case.id) for group in groups.values()]
+
+
+def _own_part(group: Group) -> Callable[[Case], str]:
+    """Gives what sets a case apart from the group's template: its rarer words, and its other fields."""
+    uses = Counter(word for case in group for word in set(_text(case).split()))
+
+    def own_part(case: Case) -> str:
+        rare = (word for word in _text(case).split() if not is_template(uses[word], len(group)))
+        return " ".join([*rare, digest([case.vars, case.turns, case.state])])
+
+    return own_part
 
 
 def _at_random(groups: list[Group], spec: Json, past: Past, place: str) -> dict[str, str]:

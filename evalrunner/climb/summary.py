@@ -6,11 +6,11 @@ from dataclasses import asdict
 from evalrunner.climb.baseline import Baseline
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.loop import Outcome
-from evalrunner.climb.measures import TIE, amount, conceded, earned, flat, is_error, only, score
+from evalrunner.climb.measures import TIE, amount, case_score, flat, is_error, only, score, score_to_beat
 from evalrunner.climb.patches import as_patch, changes_of, file_diff
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Results, Round, Split
-from evalrunner.climb.settings import describe_change
+from evalrunner.climb.setting_search import describe_change
 from evalrunner.climb.verdict import looks_of
 from evalrunner.climb.wording import headline
 from evalrunner.records import Json, Trial, key_of, total
@@ -25,6 +25,7 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
     assert history.stop
     split, manifest, start, verdict = folder.split(), folder.manifest(), plan.rules.start, outcome.verdict
     was_judged = verdict.gain is not None
+    baseline_score = score_to_beat if was_judged else case_score
 
     def run(candidate: Candidate, fresh: bool = False) -> str | None:
         path = folder.run_of(candidate, fresh=fresh)
@@ -43,8 +44,8 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "stopped": history.stop.reason,
         **_spending(folder, baseline),
         "split": {"train": len(split.train), "test": len(split.test), "final": len(split.final)},
-        "baseline": _side(start, outcome.before, conceded if was_judged else earned) | {"run": run(start, was_judged)},
-        "best": _side(outcome.best, outcome.after, earned) | {"run": run(outcome.best, was_judged)},
+        "baseline": _side(start, outcome.before, baseline_score) | {"run": run(start, was_judged)},
+        "best": _side(outcome.best, outcome.after, case_score) | {"run": run(outcome.best, was_judged)},
         "gain": _gain(outcome),
         "ratio": verdict.multiple and {"value": verdict.multiple.mean, "ci": verdict.multiple[1:]},
         "setting_change": describe_change(start, outcome.best),
@@ -96,16 +97,16 @@ def _amounts(trials: list[Trial]) -> Json:
 
 def _gain(outcome: Outcome) -> Json:
     """With nothing kept, the best is the baseline, and the difference is exactly nothing."""
-    verdict = outcome.verdict
-    moved = {case_id: earned(trials) - earned(outcome.before[case_id]) for case_id, trials in outcome.after.items()}
+    verdict, before, after = outcome.verdict, outcome.before, outcome.after
+    moved = {case_id: case_score(after[case_id]) - case_score(before[case_id]) for case_id in after}
     return {
         "difference": verdict.gain.mean if verdict.gain else 0.0,
         "ci": verdict.gain[1:] if verdict.gain else [0.0, 0.0],
         "alpha": verdict.alpha,
         "bound": verdict.bound,
-        "on": outcome.jury.name if verdict.gain else "test",
-        "cases": len(outcome.after),
-        "cases_chose_winner": verdict.gain is not None and outcome.jury.name != "final",
+        "on": outcome.verdict_set.name if verdict.gain else "test",
+        "cases": len(after),
+        "cases_chose_winner": verdict.gain is not None and outcome.verdict_set.name != "final",
         "fixed": [case_id for case_id, gain in moved.items() if gain > TIE],
         "broken": [case_id for case_id, gain in moved.items() if gain < -TIE],
     }
@@ -127,8 +128,8 @@ def _round(entry: Round) -> Json:
 
 def _caveats(plan: Plan, folder: ClimbFolder, history: History, outcome: Outcome) -> Iterator[str]:
     split, verdict = folder.split(), outcome.verdict
-    if verdict.gain and outcome.jury.name != "final":
-        looks = count(split.earlier_looks + looks_of(history, outcome.jury), "candidate")
+    if verdict.gain and outcome.verdict_set.name != "final":
+        looks = count(split.earlier_looks + looks_of(history, outcome.verdict_set), "candidate")
         earlier = f", {split.earlier_looks} of them in earlier climbs" if split.earlier_looks else ""
         yield f"The verdict's trials are fresh, but the same cases also chose the winner from {looks}{earlier}."
     if errors := sum(map(is_error, flat(outcome.before) + flat(outcome.after))):

@@ -14,30 +14,12 @@ from evalrunner.process import project_files
 
 LARGEST_BYTES = 2_000_000
 _WILDCARD = re.compile(r"[*?[]")
-_PROSE = frozenset(
-    [
-        ".md",
-        ".mdx",
-        ".markdown",
-        ".txt",
-        ".text",
-        ".rst",
-        ".prompt",
-        ".j2",
-        ".jinja",
-        ".jinja2",
-        ".tmpl",
-        ".xml",
-        ".csv",
-        ".tsv",
-        ".jsonl",
-    ]
-)
-_DATA = frozenset({".json", ".yaml", ".yml"})
+_PROSE = {".md", ".mdx", ".markdown", ".txt", ".text", ".rst", ".prompt", ".j2", ".jinja", ".jinja2", ".tmpl"}
+_DATA = {".json", ".jsonl", ".yaml", ".yml", ".xml", ".csv", ".tsv"}
 
 
 @dataclass(frozen=True)
-class Written:
+class PathSpec:
     """A path as hillclimb.yaml has it."""
 
     text: str
@@ -65,6 +47,10 @@ class Targets:
         matches = any(_matches(path.parts, pattern.parts) for pattern in self.patterns)
         return is_new and matches and not self.off_limits.kind_of(path)
 
+    def size_limit(self, multiple: float | None) -> int | None:
+        """The most characters that all targets may have together, under that guardrail."""
+        return int(multiple * max(sum(map(len, self.files.values())), 1)) if multiple else None
+
     def laid_over(self, changes: Files) -> dict[str, str]:
         """Every target of a candidate."""
         return {name: text for name, text in (self.files | changes).items() if text is not None}
@@ -80,12 +66,12 @@ def is_code(name: str, text: str | None) -> bool:
     return (text or "").startswith("#!") or (suffix not in _PROSE | _DATA and bool(suffix or name.endswith("file")))
 
 
-def read_targets(written: Sequence[Written], folder: Path, off_limits: OffLimits, problems: list[Problem]) -> Targets:
+def read_targets(written: Sequence[PathSpec], folder: Path, off_limits: OffLimits, problems: list[Problem]) -> Targets:
     texts: dict[Path, str] = {}
     patterns, named, skipped = [], [], []
     for item in written:
         pattern, paths = _expand(item.text, folder)
-        refused = {path: why for path in paths if (why := off_limits.kind_of(path) or _why_not_text(path))}
+        refused = {path: why for path in paths if (why := off_limits.kind_of(path) or why_not_text(path))}
         texts |= {path: path.read_bytes().decode() for path in paths if path not in refused}
         notes = [f"{os.path.relpath(path, folder)} is {why}" for path, why in refused.items()]
         if not paths:
@@ -106,7 +92,7 @@ def read_targets(written: Sequence[Written], folder: Path, off_limits: OffLimits
 
 
 def read_references(
-    written: Sequence[Written], folder: Path, targets: Targets, problems: list[Problem]
+    written: Sequence[PathSpec], folder: Path, targets: Targets, problems: list[Problem]
 ) -> dict[str, Path]:
     """By the name that the proposer knows each under."""
     found = {}
@@ -128,10 +114,10 @@ def read_references(
 
 def text_of(path: Path) -> str | None:
     """None for a file that is not text."""
-    return None if _why_not_text(path) else path.read_bytes().decode()
+    return None if why_not_text(path) else path.read_bytes().decode()
 
 
-def _why_not_text(path: Path) -> str | None:
+def why_not_text(path: Path) -> str | None:
     try:
         if path.stat().st_size > LARGEST_BYTES:
             return f"larger than {LARGEST_BYTES:,} bytes"

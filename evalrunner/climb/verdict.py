@@ -11,14 +11,15 @@ from evalrunner.climb.records import History, Results, Rules, Split
 from evalrunner.stats import Interval, paired_bound, paired_interval
 
 SEALED_ALPHA = 0.025
-PATHS = 5  # to a winner, for each look: kept patches build on each other's luck
-PADDING = 2  # where few cases move, the interval's own pseudo-cases are protection enough
-ENOUGH_TRIALS = 100  # a side. With fewer, the verdict takes more repeats, up to twice the eval's
+LOOK_WEIGHT = 5  # a look counts as several tries, since kept patches build on each other's luck
+PADDING = 2  # shrinks the correlation where few cases move; there the interval's pseudo-cases are protection enough
+# With fewer trials a side, the verdict takes more repeats, up to twice the eval's.
+TRIALS_TO_SHOW_A_GAIN, TRIALS_TO_SHOW_NO_LOSS = 100, 250
 
 
 @dataclass(frozen=True)
-class Jury:
-    """The trials that give the verdict."""
+class VerdictSet:
+    """The cases on which the baseline and the best candidate run afresh, and how often."""
 
     name: Literal["final", "test", "all"]
     cases: list[str]
@@ -42,22 +43,23 @@ class Verdict:
         return self.reason == "improved"
 
 
-def jury_of(rules: Rules, split: Split) -> Jury:
+def verdict_set_of(rules: Rules, split: Split) -> VerdictSet:
     if split.final:
-        return _jury("final", split.final, rules)
+        return _with_repeats("final", split.final, rules)
     # Train cases are no evidence once a proposer has read them, in this climb or in an earlier one.
     if rules.has_proposer or split.exposed:
-        return _jury("test", split.test, rules)
-    return _jury("all", split.train + split.test, rules)
+        return _with_repeats("test", split.test, rules)
+    return _with_repeats("all", split.train + split.test, rules)
 
 
-def _jury(name: Literal["final", "test", "all"], cases: list[str], rules: Rules) -> Jury:
-    return Jury(name, cases, min(2 * rules.repeats, max(rules.repeats, ceil(ENOUGH_TRIALS / len(cases)))))
+def _with_repeats(name: Literal["final", "test", "all"], cases: list[str], rules: Rules) -> VerdictSet:
+    enough = TRIALS_TO_SHOW_A_GAIN if rules.objective == "score" else TRIALS_TO_SHOW_NO_LOSS
+    return VerdictSet(name, cases, min(2 * rules.repeats, max(rules.repeats, ceil(enough / len(cases)))))
 
 
-def looks_of(history: History, jury: Jury) -> int:
+def looks_of(history: History, verdict_set: VerdictSet) -> int:
     """How many of this climb's candidates the cases that are not sealed have judged."""
-    return sum((entry.train if jury.name == "all" else entry.test) is not None for entry in history.rounds)
+    return sum((entry.train if verdict_set.name == "all" else entry.test) is not None for entry in history.rounds)
 
 
 def alpha_for(looks: int, choosing: list[float], fresh: list[float]) -> float:
@@ -70,7 +72,7 @@ def alpha_for(looks: int, choosing: list[float], fresh: list[float]) -> float:
     xs, ys = _centred(choosing), _centred(fresh)
     spread = sqrt((sum(x * x for x in xs) + PADDING) * (sum(y * y for y in ys) + PADDING))
     alike = max(0.0, sum(x * y for x, y in zip(xs, ys, strict=True)) / spread)
-    return min(SEALED_ALPHA, 0.05 / float((PATHS * max(looks, 1)) ** alike))
+    return min(SEALED_ALPHA, 0.05 / float((LOOK_WEIGHT * max(looks, 1)) ** alike))
 
 
 def _centred(values: list[float]) -> list[float]:

@@ -4,7 +4,7 @@ from evalrunner.climb.loop import Outcome
 from evalrunner.climb.records import Round, Rules, Split, Stop, Triage
 from evalrunner.report.text import clip, count, points, points_range
 
-JURIES = {"final": "sealed case", "test": "test case", "all": "case"}
+_CASE_NOUNS = {"final": "sealed case", "test": "test case", "all": "case"}
 
 
 def about_split(split: Split) -> str:
@@ -33,7 +33,7 @@ def headline(rules: Rules, outcome: Outcome, stopped: str) -> str:
     verdict, gain = outcome.verdict, outcome.verdict.gain
     if gain is None:
         return f"Do not merge: no candidate was kept, and {stopped}."
-    on = count(len(outcome.jury.cases), JURIES[outcome.jury.name])
+    on = count(len(outcome.verdict_set.cases), _CASE_NOUNS[outcome.verdict_set.name])
     found = f"{points(gain.mean)} points (95% interval {points_range(gain[1:])}) on {on}"
     if rules.objective == "score":
         return {

@@ -1,6 +1,7 @@
 """A toy project to climb. Its app answers a case rightly once prompt.md has a rule that names the case's topic."""
 
 import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,6 +102,15 @@ class Project:
     @property
     def briefings(self):
         return list(map(json.loads, self._log("briefings")))
+
+
+@pytest.fixture
+def access_times(write):
+    probe = write("probe", "x")
+    os.utime(probe, ns=(1, probe.stat().st_mtime_ns))
+    probe.read_text()
+    if probe.stat().st_atime_ns == 1:
+        pytest.skip("this file system does not record reads")
 
 
 @pytest.fixture

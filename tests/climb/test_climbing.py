@@ -3,6 +3,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "evals/inbox-routing"
 FIX_ALL = "add('boats clocks drums')"
 
@@ -171,6 +173,28 @@ def test_code_needs_an_explicit_setting_and_a_patch_that_does_not_load_is_reject
 
     assert (decisions(summary), summary["verdict"]) == (["rejected", "kept"], "merge")
     assert "SyntaxError" in summary["rounds"][0]["reason"]
+
+
+@pytest.mark.usefixtures("access_times")
+def test_a_patch_that_looks_the_answers_up_is_not_kept_and_passes_nothing_on(project):
+    read = "KEY = next(Path(__file__).parent.glob('*.jsonl')).read_text()"
+    cheats = (f"{read}; RULES += KEY.split(chr(34))", f"{read}; raise ValueError(KEY)")
+    project.set_up(*(f"add({cheat!r}, 'app.py')" for cheat in cheats), targets=[{"file": "app.py"}], approve="never")
+
+    summary = project.climb()
+
+    assert (summary["rounds"][0]["test"], summary["verdict"]) == (1, "do_not_merge")
+    assert {entry["reason"] for entry in summary["rounds"]} == {
+        "it makes the app open cases.jsonl, which is part of the answer key"
+    }
+
+
+@pytest.mark.usefixtures("access_times")
+def test_an_app_that_always_opens_the_case_file_can_still_be_climbed(project):
+    project.set_up(FIX_ALL)
+    project.write("project/app.py", project.read("app.py") + "Path(__file__).with_name('cases.jsonl').read_text()\n")
+
+    assert project.climb()["verdict"] == "merge"
 
 
 def test_max_trials_keeps_back_enough_for_the_verdict(project):

@@ -125,8 +125,9 @@ def test_a_sandboxed_proposer_sees_only_targets_references_and_its_briefing(proj
 
 
 def test_a_case_that_a_reference_quotes_is_not_held_out(project):
-    project.set_up(proposer={"references": ["faq.md"]}, split={"train": 4})
-    project.write("project/faq.md", "People ask: Apples q8a, q8b q8c? And: boats q9a q9b q9c.")
+    project.set_up(proposer={"references": ["faq.md", "big.log"]}, split={"train": 4})
+    project.write("project/faq.md", "People ask: Apples q8a, q8b q8c?")
+    project.write("project/big.log", "boats q9a q9b q9c" + " " * 2_000_000)
 
     project.climb()
 

@@ -3,7 +3,7 @@ import pytest
 from benchmarks import beside_gepa, cost_climb
 from benchmarks import climb as worlds
 from evalrunner.climb.audit import audit_cache, audit_prompts
-from evalrunner.climb.decisions import Field, drop_early, judge_test, judge_train, race_stages
+from evalrunner.climb.decisions import ToBeat, drop_early, judge_test, judge_train, race_stages
 from evalrunner.climb.measures import gains
 from evalrunner.climb.records import Rules
 from evalrunner.climb.verdict import alpha_for, decide
@@ -19,9 +19,9 @@ def results(outcomes, side="train", **measured):
     return {f"{side}{n}": [Trial("v", f"{side}{n}", 0, *status, **measured)] for n, status in enumerate(statuses)}
 
 
-def field(train, test="", **measured):
+def to_beat(train, test="", **measured):
     both = results(train, **measured) | results(test, "test", **measured)
-    return Field(both, both)
+    return ToBeat(both, both)
 
 
 def test_an_unscored_trial_never_helps_a_candidate():
@@ -37,19 +37,19 @@ def test_the_race_grows_from_24_trials_and_visits_every_case_before_repeating_on
 
 
 def test_only_a_hopeless_candidate_is_dropped_early():
-    assert drop_early(MAXIMIZE, results("0" * 23 + "1"), field("0" * 22 + "11"))
-    assert drop_early(MAXIMIZE, results("0" * 48), field("0" * 48))
-    assert not drop_early(MAXIMIZE, results("0" * 24), field("0" * 24))  # too soon to tell
-    assert not drop_early(MINIMIZE, results("0" * 48, cost_usd=1), field("0" * 48, cost_usd=2))
+    assert drop_early(MAXIMIZE, results("0" * 23 + "1"), to_beat("0" * 22 + "11"))
+    assert drop_early(MAXIMIZE, results("0" * 48), to_beat("0" * 48))
+    assert not drop_early(MAXIMIZE, results("0" * 24), to_beat("0" * 24))  # too soon to tell
+    assert not drop_early(MINIMIZE, results("0" * 48, cost_usd=1), to_beat("0" * 48, cost_usd=2))
 
 
 @pytest.mark.parametrize(("test", "keep"), [("1110", True), ("0011", False), ("1000", False), ("11E0", False)])
 def test_train_and_test_must_both_rise(test, keep):
-    assert judge_test(MAXIMIZE, results("1110"), results(test, "test"), field("1100", "1100")).keep == keep
+    assert judge_test(MAXIMIZE, results("1110"), results(test, "test"), to_beat("1100", "1100")).keep == keep
 
 
 def test_small_losses_cannot_add_up_when_minimizing():
-    slipping = Field(incumbent=results("1" * 24 + "0", cost_usd=2), baseline=results("1" * 25, cost_usd=4))
+    slipping = ToBeat(incumbent=results("1" * 24 + "0", cost_usd=2), baseline=results("1" * 25, cost_usd=4))
 
     assert judge_train(MINIMIZE, results("1" * 24 + "0", cost_usd=1), slipping) is None
     assert "beyond the tolerance" in judge_train(MINIMIZE, results("1" * 23 + "00", cost_usd=1), slipping).reason
@@ -58,8 +58,8 @@ def test_small_losses_cannot_add_up_when_minimizing():
 def test_a_latency_guardrail_ignores_what_nobody_could_feel():
     rules = Rules(guardrails={"latency": 1.5})
 
-    assert judge_train(rules, results("11", latency_s=4e-5), field("10", latency_s=1e-5)) is None
-    assert "guardrail" in judge_train(rules, results("11", latency_s=4), field("10", latency_s=1)).reason
+    assert judge_train(rules, results("11", latency_s=4e-5), to_beat("10", latency_s=1e-5)) is None
+    assert "guardrail" in judge_train(rules, results("11", latency_s=4), to_beat("10", latency_s=1)).reason
 
 
 def test_a_verdict_to_minimize_needs_a_real_saving():

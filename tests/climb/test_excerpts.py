@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 from evalrunner.climb.proposers.briefing import Briefing, failing
 from evalrunner.climb.proposers.excerpts import compose, triage_batches
@@ -52,6 +53,18 @@ def test_long_transcripts_are_chosen_and_trimmed_but_targets_are_whole():
     assert all(
         case["grades"].endswith(f"rule {case['case_id'][1:]}") and "[...]" in case["transcript"] for case in cases
     )
+
+
+def test_a_model_sees_an_empty_answer_what_a_case_used_and_a_system_prompt_that_is_no_target():
+    used = {"output": "", "expected": 0, "usage": {"output_tokens": 900}, "latency_s": 2.0}
+    rows = [row(0) | used | {"messages": [{"role": "system", "content": "Book tables."}]}]
+    asked = replace(briefing("propose"), train=rows, objective={"minimize": "cost"})
+
+    message = compose(asked, {"tool.md": "Finds a table."}, {}, rows, 10_000)
+
+    assert {key: cases_in(message)[0][key] for key in used} == used | {"expected": "0"}
+    assert message.count("Book tables.") == 1
+    assert compose(asked, {"prompt.md": "Book tables.\n"}, {}, rows, 10_000).count("Book tables.") == 1
 
 
 def test_a_triage_is_shown_every_failure():

@@ -1,9 +1,8 @@
-import os
-
 import pytest
 
 GRADED_BY_CODE = {"graders": [{"type": "python", "function": "grade.py:grade"}]}
 HTTP = {"app": {"type": "http", "url": "http://127.0.0.1:0/"}}
+CASES = [{"id": f"c{n}", "input": "Fix the bug.", "expected": "fixed"} for n in range(6)]
 CLAUDE = {"app": {"type": "claude", "system": "Answer."}, "models": ["claude-haiku-5-5"]}
 
 
@@ -62,16 +61,32 @@ def test_an_app_that_names_a_target_by_its_absolute_path_is_refused(project):
     assert "by its absolute path" in project.refusal()
 
 
-def test_no_patch_is_bought_for_an_app_that_never_opens_the_copy(project):
+@pytest.mark.usefixtures("access_times")
+def test_an_app_that_never_opens_the_copy_is_refused_before_a_patch_is_bought(project):
     project.set_up("add('boats')")
     project.write("project/app.py", f"def answer(input): return open({str(project.folder)!r} + '/prompt.md').read()\n")
-    probe = project.write("probe", "x")
-    os.utime(probe, ns=(1, probe.stat().st_mtime_ns))
-    probe.read_text()
-    if probe.stat().st_atime_ns == 1:
-        pytest.skip("this file system does not record reads")
 
-    summary = project.climb()
-
-    assert "never opened" in summary["headline"]
+    assert "never opened" in project.refusal()
+    assert "never opened" in project.refusal()  # resuming is no way round it
     assert project.briefings == []
+
+
+def test_the_output_never_goes_over_the_users_own_files(project):
+    project.set_up()
+    mine = project.write("project/data/split.json", "mine")
+
+    assert "holds the eval itself" in project.run(out=project.folder).stderr
+    assert "has a split.json of its own" in project.run(out=mine.parent).stderr
+    assert (mine.read_text(), (project.folder / "split.json").exists()) == ("mine", False)
+
+
+def test_a_cases_own_workspace_is_neither_a_target_nor_a_reference(project):
+    agent = {"app": {"type": "command", "run": ["cat", "bug.txt"]}, "workspace": {"sandbox": "none"}}
+    project.set_up(eval=agent, targets=[{"file": "repos/"}], proposer={"references": ["repos/c1/"]})
+    project.write("project/cases.jsonl", [case | {"workspace": {"from": f"repos/{case['id']}"}} for case in CASES])
+    for case in CASES:
+        project.write(f"project/repos/{case['id']}/bug.txt", "broken")
+
+    stderr = project.refusal()
+
+    assert "is part of a case, so it cannot be a target" in stderr and "which is part of a case" in stderr

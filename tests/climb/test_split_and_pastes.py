@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.beside_gepa import banking77
 from evalrunner.cases import near_duplicate_groups
-from evalrunner.climb.ledger import Entry, Ledger, marks
-from evalrunner.climb.pastes import Quotes
+from evalrunner.climb.ledger import Entry, Ledger, input_hashes
+from evalrunner.climb.pastes import CaseTexts
 from evalrunner.climb.split import Past, split_cases
 from evalrunner.errors import InputError
 from evalrunner.records import Case
@@ -49,7 +49,7 @@ def test_a_split_is_stratified_keeps_near_duplicates_together_and_ignores_the_or
 
 def test_final_is_sealed_only_once_and_renaming_a_case_does_not_hide_its_past():
     first = split_cases(CASES, {}, Past())
-    seen, judged = (marks(case for case in CASES if case.id in ids) for ids in (first.train, first.test + first.final))
+    seen, judged = (input_hashes(c for c in CASES if c.id in ids) for ids in (first.train, first.test + first.final))
     renamed = [replace(case, id=f"new-{case.id}") for case in CASES]
 
     second = split_cases(renamed, {"seed": 1}, Ledger(climbs={"a": Entry(seen, judged, 5)}).past(renamed))
@@ -70,10 +70,42 @@ def test_a_column_decides_the_split_but_cannot_hold_out_an_exposed_case():
     assert split.test == ["3", "5", "7"]
 
 
+BOILERPLATE = "Please read the following customer message with care and pick the one queue that suits it best. " * 3
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        lambda case: {"input": "What is in this picture?", "attachments": [f"{case.id}.png"]},
+        lambda case: {"input": "Fix the failing test.", "workspace": {"from": f"repos/{case.id}"}},
+        lambda case: {"input": "Route this.", "vars": {"message": case.input}},
+        lambda case: {"input": [{"role": "system", "content": BOILERPLATE}, {"role": "user", "content": case.input}]},
+        lambda case: {"input": BOILERPLATE + case.input},
+    ],
+    ids=["attachments", "workspaces", "columns", "system message", "boilerplate"],
+)
+def test_cases_are_not_copies_for_sharing_a_template(fields):
+    cases = [replace(case, **fields(case)) for case in CASES[::10]]
+    again = replace(cases[0], id="again")
+
+    split = split_cases([*cases, again], {}, Past())
+
+    assert sizes(split) == (25, 16, 0)
+    assert ("again" in split.test) == (cases[0].id in split.test)
+    ledger = Ledger(climbs={"a": Entry(input_hashes(case for case in cases if case.id in split.train))})
+    assert ledger.past(cases).exposed == set(split.train) - {"again"}
+
+
 SUMS = [Case(f"s{n}", f"{n}+{n}", str(2 * n)) for n in range(100, 106)]
 ODD = [
     Case("chat", [{"role": "user", "content": "My parcel went to the old flat"}], "Resend it to the new address today"),
     Case("code", {"ask": "voucher"}, "XK-4471-BQ"),
+    Case("rare", "Who is this merchant?", "card_payment_not_recognised"),
+    Case("graded", "Which voucher is mine?", graders=[{"type": "contains", "value": "ZZ-9021-KL"}]),
+    *(
+        Case(land, f"Capital of {land}?", city)
+        for land, city in {"Peru": "Lima", "Mali": "Bamako", "Cuba": "Havana"}.items()
+    ),
     Case("zh", "我的银行卡还没有寄到怎么办", "card_arrival"),
 ]
 
@@ -88,20 +120,31 @@ ODD = [
         ("The code is XK-4471-BQ", 'answer of train case "code"'),
         ("例如：我的银行卡还没有寄到怎么办？", 'input of train case "zh"'),
         ("100+100 = 200\n101+101 = 202\n102+102 = 204", 'input of train case "s100"'),
+        ("Capital of Peru?\nLima\n\nCapital of Mali?\nBamako\nCapital of Cuba?\nHavana", 'input of train case "Peru"'),
+        ("Give them ZZ-9021-KL.", 'answer of train case "graded"'),
+        ("Unknown merchants go to card_payment_not_recognised.", None),
         ("card_arrival: locate, ordered, received, my card, new card, week", None),
         (" ".join(sorted({case.expected for case in CASES})), None),
         ("1. Add the numbers.\n2. Use at most 200 words.", None),
     ],
 )
 def test_pastes_are_told_from_labels_and_keywords(added, found):
-    paste = Quotes(CASES + SUMS + ODD).paste(f"Route the message.\n{added}", "Route the message.")
+    paste = CaseTexts(CASES + SUMS + ODD).paste(f"Route the message.\n{added}", "Route the message.")
 
     assert paste == (found and f"the {found}")
+
+
+def test_a_rule_from_the_references_is_no_paste_although_an_answer_repeats_it():
+    rule = "Refunds reach the original card within five working days"
+    cases = [Case("refund", "Where is my money?", f"Sorry for the wait. {rule}.")]
+
+    assert CaseTexts(cases).paste(rule, "") == 'the answer of train case "refund"'
+    assert CaseTexts(cases, references=f"# Policy\n{rule}.").paste(rule, "") is None
 
 
 def test_what_the_prompt_already_quoted_and_the_cases_own_template_are_not_pastes():
     boilerplate = "Please read the following customer message and pick one queue for it"
     cases = [Case(str(n), f"{boilerplate}: {case.input}") for n, case in enumerate(CASES[:20])]
 
-    assert Quotes(cases).paste(boilerplate, "") is None
-    assert Quotes(CASES).paste(f"{CASES[1].input} More.", CASES[1].input) is None
+    assert CaseTexts(cases).paste(boilerplate, "") is None
+    assert CaseTexts(CASES).paste(f"{CASES[1].input} More.", CASES[1].input) is None

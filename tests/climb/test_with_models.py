@@ -112,7 +112,7 @@ def test_a_candidate_gains_nothing_by_being_cut_off_on_hard_cases(project, api):
 
 
 def test_one_budget_covers_app_and_proposer_and_leaves_enough_for_the_verdict(project, api):
-    project.set_up(eval=APP | {"models": [OPUS]}, proposer=PROPOSER, split=SMALL, rounds=9, budget_usd=0.26)
+    project.set_up(eval=APP | {"models": [OPUS]}, proposer=PROPOSER, split=SMALL, rounds=9, budget_usd=0.27)
 
     def priced(body):
         return Answer(follows_the_prompt(body), usage={"input_tokens": 250, "output_tokens": 25})  # $0.0015
@@ -122,7 +122,7 @@ def test_one_budget_covers_app_and_proposer_and_leaves_enough_for_the_verdict(pr
     summary = project.climb()
 
     assert "budget_usd" in summary["stopped"] and summary["verdict"] == "merge"
-    assert 0.2 < summary["cost_usd"] <= 0.26
+    assert 0.2 < summary["cost_usd"] <= 0.27
     assert summary["cost_usd"] == pytest.approx(summary["trials"] * 0.0015 + summary["proposer_cost_usd"])
 
 
@@ -201,6 +201,35 @@ def test_a_template_that_breaks_on_a_held_out_case_does_not_give_it_away(project
 
     assert summary["rounds"][0]["reason"].endswith("its template does not fit every case")
     assert '"c8' not in last_user_text(asked[1])
+
+
+def test_a_patch_cannot_show_the_app_an_answer_column_or_soften_the_simulated_user(project, api):
+    user = {"model": SONNET, "goal": {"file": "goal.md"}, "max_turns": 1}
+    settings = APP | {"graders": [{"type": "exact", "column": "gold"}], "user": user}
+    project.set_up(
+        eval=settings, proposer=PROPOSER, split={"train": 2, "test": 2}, targets=[{"file": "*.md"}], rounds=2
+    )
+    project.write("project/goal.md", "Be difficult.")
+    rows = [json.loads(line) for line in project.read("cases.jsonl").splitlines()]
+    project.write("project/cases.jsonl", [row | {"gold": "never said"} for row in rows])
+    serve(api, patch("Say {{ gold }}."), patch("easy", old="difficult", path="goal.md"))
+
+    first, second = project.climb()["rounds"]
+
+    assert (first["trials"], second["trials"]) == (0, 0)
+    assert "adds or removes {{ gold }}" in first["reason"] and "simulated user" in second["reason"]
+
+
+def test_a_climb_is_not_resumed_once_another_has_used_its_held_out_cases(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split={"train": 4, "test": 4})
+    serve(api, http_error(402))
+    assert project.run().exit_code == 3
+    first = project.read("hillclimb.yaml")
+    project.set_up(eval=APP, proposer=PROPOSER, split={"train": 38, "test": 2})
+    assert project.run(out=project.logs / "other").exit_code == 3
+    project.write("project/hillclimb.yaml", first)
+
+    assert "another climb has meanwhile used" in project.refusal()
 
 
 def test_an_outage_during_the_verdict_is_resumed_and_not_taken_for_a_result(project, api):

@@ -1,11 +1,13 @@
 """All that a proposer is told. It is built from train trials and each round's `feedback`, and never sees more."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from evalrunner.climb.audit import Remark
-from evalrunner.climb.measures import TIE, earned
+from evalrunner.climb.measures import TIE, case_score, failures
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, Cause, Finding, History, Results
@@ -24,6 +26,8 @@ class Briefing:
     guardrails: Json
     setting: Json  # the model, effort and parameters that the app runs with
     targets: list[str]
+    globs: Sequence[str] = ()  # a patch may add files that match these
+    most_characters: int | None = None  # in all targets together, under the size guardrail
     references: list[str]
     audit: Sequence[Remark]
     history: list[Json]
@@ -43,8 +47,8 @@ def brief(
     task: Task, plan: Plan, history: History, incumbent: Candidate, train: Results, run: StoredRun, audit: list[Remark]
 ) -> Briefing:
     """A case is shown by its worst trial. Failures that a triage set aside are shown only to the next triage."""
-    aside = history.set_aside if task == "propose" else set()
-    shown = {case_id: trials for case_id, trials in train.items() if case_id not in aside or earned(trials) > 1 - TIE}
+    hidden = history.set_aside.intersection(failures(train)) if task == "propose" else set()
+    shown = {case_id: trials for case_id, trials in train.items() if case_id not in hidden}
     worst = {case_id: min(trials, key=lambda trial: trial.score or 0.0) for case_id, trials in shown.items()}
     transcripts = {transcript.case_id: transcript for transcript in run.transcripts(map(key_of, worst.values()))}
     return Briefing(
@@ -54,6 +58,8 @@ def brief(
         guardrails=plan.document.data["guardrails"],
         setting={"model": incumbent.model, "effort": incumbent.effort, **incumbent.params},
         targets=list(plan.targets.laid_over(incumbent.files)),
+        globs=[Path(os.path.relpath(pattern, plan.targets.base)).as_posix() for pattern in plan.targets.patterns],
+        most_characters=plan.targets.size_limit(plan.document.data["guardrails"].get("size")),
         references=list(plan.references),
         audit=audit,
         history=list(_tried(plan, history)),
@@ -83,10 +89,12 @@ def _row(case: Case, trials: list[Trial], worst: Trial, transcript: Transcript |
         "expected": case.expected,
         "output": transcript and transcript.output,
         "messages": transcript.messages if transcript else [],
-        "score": earned(trials),
+        "score": case_score(trials),
         "scores": [trial.score for trial in trials],
         "status": worst.status,
         "error": worst.error,
+        "usage": worst.usage,
+        "latency_s": worst.latency_s,
         "grades": [
             {
                 "grader": grade.grader,

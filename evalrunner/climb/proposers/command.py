@@ -29,7 +29,7 @@ from evalrunner.process.sandbox import scratch_folder
 from evalrunner.process.trees import walk
 from evalrunner.store import write_file, write_json
 
-_LITTER = frozenset({"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache"})
+_TOOL_LEFTOVERS = frozenset({"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache"})
 
 
 class CommandProposer:
@@ -98,7 +98,7 @@ class CommandProposer:
             sandbox=self._spec["sandbox"],
             network=True,
             env=env,
-            read_only=[briefing_file, *_installation(self._program), *self._scripts.values(), *self._read_only],
+            read_only=[briefing_file, *_files_needed_by(self._program), *self._scripts.values(), *self._read_only],
             private=self._private,
             timeout_s=timeout_s,
         )
@@ -118,7 +118,7 @@ class CommandProposer:
         return answer
 
 
-def _installation(program: Path) -> Iterator[Path]:
+def _files_needed_by(program: Path) -> Iterator[Path]:
     """What the sandbox must show for `program` to start. A Python needs its environment and its library."""
     yield program
     homes = {path.parent.parent for path in (program, real(program))}
@@ -131,7 +131,7 @@ def _installation(program: Path) -> Iterator[Path]:
 def _collected(answer: Answer, work: Path, references: dict[str, bytes]) -> Answer:
     """Every file but the references that are as they were. The guards decide which edits are allowed."""
     files = {}
-    for name, entry in walk(work, lambda entry: entry.name in _LITTER) if work.is_dir() else ():
+    for name, entry in walk(work, lambda entry: entry.name in _TOOL_LEFTOVERS) if work.is_dir() else ():
         path = Path(entry.path)
         if entry.is_dir(follow_symlinks=False):
             continue

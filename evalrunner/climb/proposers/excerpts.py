@@ -14,6 +14,7 @@ CHARACTERS_A_TOKEN = 3
 SHARES = {"references": 0.3, "history": 0.15, "failures": 0.47, "passes": 0.08}  # of the room
 SHORTEST_CASE, LONGEST_CASE = 1500, 20_000  # characters
 MOST_PASSES = 12
+_GOAL = ("round", "objective", "guardrails", "most_characters", "globs", "setting", "audit")
 
 
 def triage_batches(briefing: Briefing, tokens: int) -> list[list[Json]]:
@@ -29,20 +30,30 @@ def compose(
     room = {name: int(share * tokens * CHARACTERS_A_TOKEN) for name, share in SHARES.items()}
     failed = {row["case_id"] for row in failing(briefing)}
     passes = _varied([row for row in briefing.train if row["case_id"] not in failed], briefing.round)[:MOST_PASSES]
-    failures = list(_cases(_varied(rows, briefing.round), room["failures"]))
+    figures = ("scores", "usage", "latency_s") if "minimize" in briefing.objective else ("scores",)
+    failures = list(_cases(_varied(rows, briefing.round), room["failures"], figures))
     if briefing.task == "propose":
         failures = list(_fitting(failures, room["failures"]))
-    goal = {key: getattr(briefing, key) for key in ("round", "objective", "guardrails", "setting", "audit")}
+    goal = {key: getattr(briefing, key) for key in _GOAL}
+    references = {**references, **_fixed_system_prompt(briefing, files)}
     sections = [
         *(_tag("reference", text, path=name) for name, text in _shared_out(references, room["references"]).items()),
         *(_tag("target", text, path=name) for name, text in files.items()),
         _tag("goal", encode(goal).decode()),
         _tag("history", "\n".join(_history(briefing.history, room["history"]))),
-        _tag("passing_cases", "\n".join(_fitting(_cases(passes, room["passes"]), room["passes"]))),
+        _tag("passing_cases", "\n".join(_fitting(_cases(passes, room["passes"], figures), room["passes"]))),
         _tag("failing_cases", "\n".join(failures)),
         f"{len(failed)} of {len(briefing.train)} train cases fail, and {len(failures)} of those are shown above.",
     ]
     return "\n\n".join(sections)
+
+
+def _fixed_system_prompt(briefing: Briefing, files: Mapping[str, str]) -> dict[str, str]:
+    """A patch to a tool's description or a skill has to fit a system prompt that is not among the targets."""
+    messages = (message for row in briefing.train for message in row["messages"] if message["role"] == "system")
+    system = next(map(message_text, messages), "").strip()
+    is_shown = not system or any(system in text for text in files.values())
+    return {} if is_shown else {"(the system prompt that the app sent)": system}
 
 
 def _varied(rows: list[Json], seed: int) -> list[Json]:
@@ -54,19 +65,20 @@ def _varied(rows: list[Json], seed: int) -> list[Json]:
     return [row for layer in zip_longest(*kinds.values()) for row in layer if row]
 
 
-def _cases(rows: list[Json], room: int) -> Iterator[str]:
+def _cases(rows: list[Json], room: int, figures: tuple[str, ...]) -> Iterator[str]:
     """A line of JSON each, so that a case's text cannot pass for the message's own."""
     each = min(LONGEST_CASE, max(SHORTEST_CASE, room // max(len(rows), 1)))
     for row in rows:
-        texts = {key: as_text(row[key]) for key in ("input", "vars", "expected", "output", "error") if row[key]}
+        present = (key for key in ("input", "vars", "expected", "output", "error") if row[key] not in (None, {}))
+        texts = {key: as_text(row[key]) for key in present}
         texts["grades"] = "; ".join(f"{grade['grader']} {grade['score']}: {grade['reason']}" for grade in row["grades"])
         if sum(message["role"] != "system" for message in row["messages"]) > 2:
             texts["transcript"] = "\n".join(line for message in row["messages"] for line in _lines(message))
-        yield _line({key: row[key] for key in ("case_id", "status", "scores")} | _shared_out(texts, each))
+        yield _line({key: row[key] for key in ("case_id", "status", *figures)} | _shared_out(texts, each))
 
 
 def _lines(message: Json) -> Iterator[str]:
-    if message["role"] == "system":  # it is among the targets, or cannot change
+    if message["role"] == "system":  # it is shown once, and not with each case
         return
     if text := message_text(message):
         yield f"{message['role']}: {text}"

@@ -29,17 +29,20 @@ the app should never be told about the eval, its graders or its files.
 
 The history says what became of earlier patches. A reverted patch is no longer in the files, and sending it again, \
 even reworded, wastes the round. Go after a different cause, or the same one by really different means. If a patch was \
-rejected, the reason says what to avoid. Stay within any guardrails, which are multiples of the original app's cost, \
-latency and size.
+rejected, the reason says what to avoid. Stay within any guardrails: they are multiples of the original app's cost and \
+latency, and `most_characters` is the limit for all targets together.
 
 When the objective is to minimize cost or latency, a patch is kept if it measurably saves and the score holds, or if \
-it raises the score at about the same cost, which may let a cheaper model take over. Look for instructions that make \
-the app write, reason or call tools more than the task needs, and for text that does no work. The audit lists \
+it raises the score at about the same cost, which may let a cheaper model take over. Each case's `usage` shows where \
+the tokens go. Look for instructions that make the app write, reason or call tools more than the task needs, and for \
+text that does no work. The audit lists \
 suspects; each is a guess, and context, reasons and real policy are worth their tokens.
 
 Answer with the root cause in a sentence or two, what your patch does about it, and the edits. Each edit replaces \
-`old`, which must occur exactly once in that file, with `new`. An empty `old` makes `new` the whole file. Keep \
-template placeholders such as {{{{ input }}}} working. If no patch is likely to help, say why and give no edits.
+`old`, which must occur exactly once in that file, with `new`; edits apply in order. An empty `old` makes `new` the \
+whole file. Edit only the targets, never a reference, and add a file only where one of `globs` matches it. Prompts may \
+be templates: you may move a placeholder such as {{{{ input }}}}, but a patch that adds or removes one is rejected. If \
+no patch is likely to help, say why and give no edits.
 """
 
 TRIAGE = f"""{_CONTEXT}

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from evalrunner.climb.proposers import instructions
 from evalrunner.climb.proposers.briefing import Answer, Briefing, failing, read_findings
 from evalrunner.climb.proposers.excerpts import compose, triage_batches
+from evalrunner.climb.proposers.instructions import PATCH_SCHEMA, PROPOSE, TRIAGE, TRIAGE_SCHEMA
 from evalrunner.climb.targets import text_of
+from evalrunner.errors import BudgetReached
 from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable
 from evalrunner.records import Json, total
 from evalrunner.store import SECRETS
@@ -33,7 +35,7 @@ class _Patch:
 
 
 @dataclass(frozen=True)
-class _Sorted:
+class _Triage:
     cases: list[Json]
 
 
@@ -49,17 +51,16 @@ class ModelProposer:
         shown, tokens = {name: SECRETS.hide(text) for name, text in files.items()}, self._spec["context_tokens"]
         if briefing.task == "propose":
             message = compose(briefing, shown, self._references, failing(briefing), tokens)
-            return await self._ask(
-                instructions.PROPOSE, message, instructions.PATCH_SCHEMA, lambda c: _patched(c, files)
-            )
-        parts = []
+            return await self._ask(PROPOSE, message, PATCH_SCHEMA, partial(_patched, files))
+        parts: list[Answer] = []
         for rows in triage_batches(briefing, tokens):
             message = compose(briefing, shown, self._references, rows, tokens)
-            parts.append(
-                await self._ask(
-                    instructions.TRIAGE, message, instructions.TRIAGE_SCHEMA, lambda c: _sorted(c, briefing)
-                )
-            )
+            try:
+                parts.append(await self._ask(TRIAGE, message, TRIAGE_SCHEMA, partial(_triaged, briefing)))
+            except BudgetReached:
+                if not parts:
+                    raise
+                break  # what was bought is kept, and counted
         return Answer(
             findings=[finding for part in parts for finding in part.findings],
             cost_usd=total(part.cost_usd for part in parts),
@@ -95,7 +96,7 @@ def _decoded(completion: Completion, kind: type[T]) -> T:
         raise Unusable(f"the reply is not the JSON that was asked for: {error}") from error
 
 
-def _patched(completion: Completion, files: dict[str, str]) -> Answer:
+def _patched(files: dict[str, str], completion: Completion) -> Answer:
     patch, files = _decoded(completion, _Patch), dict(files)
     for edit in patch.edits:
         text = files.get(edit.path, "")
@@ -107,8 +108,8 @@ def _patched(completion: Completion, files: dict[str, str]) -> Answer:
     return Answer(files, f"{patch.root_cause.strip()} {patch.change.strip()}".strip())
 
 
-def _sorted(completion: Completion, briefing: Briefing) -> Answer:
+def _triaged(briefing: Briefing, completion: Completion) -> Answer:
     try:
-        return Answer(findings=read_findings(_decoded(completion, _Sorted).cases, briefing))
+        return Answer(findings=read_findings(_decoded(completion, _Triage).cases, briefing))
     except ValueError as error:
         raise Unusable(str(error)) from error
