@@ -1,16 +1,15 @@
 """Changing cases where they are written. A file's change stays only if the eval then reads exactly as intended."""
 
-import codecs
 import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from evalrunner.build.cell_edits import NotRewritable, rewritten
+from evalrunner.build.file_changes import changing
 from evalrunner.cases import Row, read_rows
 from evalrunner.config import Eval, load_eval, read_yaml
 from evalrunner.config.columns import lay_out, wanted_columns
@@ -18,12 +17,10 @@ from evalrunner.config.editing import with_case_fields
 from evalrunner.config.usage import Usage
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
-from evalrunner.store import write_file
-from evalrunner.store.files import writing
 
 Edits = Mapping[str, Json]  # by case id: new values of input, expected, tags or retired
 
-_UNUSED = Usage((), (), ())
+_NO_TEMPLATES = Usage((), (), ())  # only a case's own fields are looked up, whatever else the eval reads
 
 
 def retire_cases(eval_file: Path, ids: Sequence[str], reason: str) -> tuple[Eval, dict[str, Problem]]:
@@ -61,31 +58,6 @@ def edit_cases(eval_file: Path, evaluation: Eval, edits: Edits) -> tuple[Eval, d
             fix = "make them by hand" + (", or save the sheet as CSV" if file.suffix.lower() == ".xlsx" else "")
             refused |= dict.fromkeys(own, Problem(str(file), cause, fix))
     return evaluation, refused
-
-
-@contextmanager
-def changing(path: Path, change: Callable[[str], str]) -> Iterator[None]:
-    """Changes or creates a text file, and puts it back if the block fails."""
-    path = path.resolve()  # a link stays a link
-    with writing(path):
-        before = path.read_bytes() if path.exists() else None
-    mark = codecs.BOM_UTF8 if before and before.startswith(codecs.BOM_UTF8) else b""
-    _replace(path, mark + change((before or b"").decode("utf-8-sig")).encode(errors="replace"))
-    try:
-        yield
-    except BaseException:
-        if before is None:
-            path.unlink()
-        else:
-            _replace(path, before)
-        raise
-
-
-def _replace(path: Path, content: bytes) -> None:
-    mode = path.stat().st_mode if path.exists() else None
-    write_file(path, content)
-    if mode is not None:
-        path.chmod(mode)  # cases may be private
 
 
 def _edit_file(eval_file: Path, old: Eval, file: Path, edits: Edits) -> Eval:
@@ -129,10 +101,11 @@ def _inline_change(eval_file: Path, changes: Sequence[tuple[Case, Json]]) -> Cal
 
 
 def _file_change(eval_file: Path, file: Path, changes: Sequence[tuple[Case, Json]]) -> Callable[[str], str]:
+    """Finds each case's rows, which are several if it has recorded repeats, and each field's column."""
     entry = entry_of(eval_file, file)
     mapping, shared_tags = entry.get("columns", {}), entry.get("tags", ())
-    rows = read_rows(file, wanted=wanted_columns(mapping, _UNUSED))
-    columns = [lay_out(list(row.values), mapping, _UNUSED).fields for row in rows]
+    rows = read_rows(file, wanted=wanted_columns(mapping, _NO_TEMPLATES))
+    columns = [lay_out(list(row.values), mapping, _NO_TEMPLATES).fields for row in rows]
     by_id, by_place = defaultdict(list), defaultdict(list)
     for n, row in enumerate(rows):
         by_id[as_text(row.as_typed(columns[n].get("id", ""))).strip()].append(n)
@@ -182,16 +155,21 @@ def _all(evaluation: Eval) -> list[Case]:
 
 
 def _contents(evaluation: Eval, edits: Edits) -> dict[str, tuple[Case, bool]]:
-    """Each case with `edits` made, and whether it is retired; less what an edit may change in passing."""
+    """Each case with `edits` made, and whether it is retired."""
     contents = {}
     for case in _all(evaluation):
         fields = dict(edits.get(case.id, {}))
-        retired = fields.pop("retired", None) is not None or case.id not in evaluation.case_hashes
-        edited = replace(case, place="", **fields)
-        tags = sorted({tag.casefold() for tag in edited.tags})
-        others = {name: value for name, value in case.vars.items() if name not in ("id", "tags")}
-        contents[case.id] = (
-            replace(edited, tags=tags, vars=others, graders=[spec["name"] for spec in case.graders]),
-            retired,
-        )
+        is_retired = fields.pop("retired", None) is not None or case.id not in evaluation.case_hashes
+        contents[case.id] = _comparable(replace(case, **fields)), is_retired
     return contents
+
+
+def _comparable(case: Case) -> Case:
+    """Without what a correct edit may change as well: line numbers, the order of tags, a grader's default labels."""
+    return replace(
+        case,
+        place="",
+        tags=sorted({tag.casefold() for tag in case.tags}),
+        vars={name: value for name, value in case.vars.items() if name not in ("id", "tags")},
+        graders=[spec["name"] for spec in case.graders],
+    )

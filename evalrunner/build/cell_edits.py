@@ -102,7 +102,7 @@ def _line(values: Sequence[Any], delimiter: str) -> str:
 
 
 def _cell(value: Any) -> str:
-    """The only lists are tags."""
-    if isinstance(value, list) and not re.search(r"[,;|\n\[]", "".join(value)):
+    """A list of words, such as tags, is written as a person would write it. Other data is JSON."""
+    if isinstance(value, list) and all(isinstance(item, str) and not re.search(r"[,;|\n\[]", item) for item in value):
         return ", ".join(value)
     return as_text(value)

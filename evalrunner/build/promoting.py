@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalrunner.analysis.sides import known_variant
-from evalrunner.build.case_edits import changing, entry_of
+from evalrunner.build.case_edits import entry_of
+from evalrunner.build.file_changes import changing
 from evalrunner.build.formats import case_lines
 from evalrunner.build.redaction import Redactor, without_marker_numbers
 from evalrunner.build.transcripts import conversation_in, history, reply_points, takes_tools

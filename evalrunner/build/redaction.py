@@ -17,7 +17,7 @@ from evalrunner.report.text import count
 from evalrunner.store import SECRETS
 
 LIMITS = (
-    "It cannot catch names, postal addresses, dates of birth, your own ids, numbers in words, or anything in an image."
+    "It cannot catch names, postal addresses, dates of birth, your own ids, numbers in words, or read images or PDFs."
 )
 
 _NOUNS = {"EMAIL": "e-mail", "PHONE": "phone number", "CARD": "card number", "ACCOUNT": "account number"}

@@ -42,7 +42,7 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--expected", multiple=True, metavar="COLUMN", help='The column of right answers, or "-" for none.')
 @click.option("--output", multiple=True, metavar="COLUMN", help="recorded: the column of the app's answers.")
 @click.option("--tags", multiple=True, metavar="COLUMN", help="The column to tag and to stratify by.")
-@click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out.")
+@click.option("--drop", multiple=True, metavar="COLUMN", help='A column to leave out, or "-" for none.')
 @click.option(
     "--replay", type=click.Choice(["next-reply", "opening"]), help="Of a transcript: a history, or its first message."
 )

@@ -1,4 +1,5 @@
 import json
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -143,6 +144,55 @@ def test_personal_data_is_neither_written_nor_sent(evalrunner, model, tickets, w
     assert "cases.jsonl" in Path("e/.gitignore").read_text("utf-8")
 
 
+@pytest.mark.parametrize("redo", [(), ("--redo", "cases", *FROM_TICKETS)])
+def test_a_build_that_goes_on_still_hides_what_it_was_told_to(evalrunner, model, tickets, write, redo):
+    write("prompt.md", "Escalate to Jo Bloggs, or mail boss@example.com")
+    hide = ("--redact", "Jo Bloggs")
+    first = ("--system", "prompt.md", "--grader", "judge", "--until", "cases")
+    assert evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, *hide, *first).exit_code == 0
+
+    forgotten = evalrunner("build", "e", *redo, "-y", "--until", "grader")
+    assert (forgotten.exit_code, "give the same --redact" in forgotten.stderr, model.requests) == (2, True, [])
+
+    assert evalrunner("build", "e", *redo, *hide, "-y", "--grader", "judge", "--until", "grader").exit_code == 0
+    assert "Escalate to [REDACTED_1], or mail [EMAIL_3]" in json.dumps(model.requests)  # the tickets have 1 and 2
+    assert "Bloggs" not in everything_written()
+
+
+def test_a_pattern_that_was_typed_covers_the_description_and_is_asked_for_again(evalrunner, tickets, terminal):
+    options = ("--about", "Routes for Bloggs", *CLAUDE[2:], *FROM_TICKETS, "--drop", "contact")
+    answers = ["", "", "", "", "Bloggs", "", "", "", "", "", ""]
+    assert evalrunner("build", "e", *options, input="\n".join(answers)).exit_code == 130
+
+    again = ["Bloggs wants a refund", "billing", "", "Blogs", "Bloggs", "", "", ""]
+    result = evalrunner("build", "e", "--until", "cases", input="\n".join(again))
+
+    assert (result.exit_code, "not one of them" in result.stderr) == (0, True)
+    assert "] wants a refund" in everything_written()
+    assert "Bloggs" not in everything_written()
+
+
+def test_a_build_that_goes_on_keeps_its_region_and_its_own_helper(evalrunner, model, tickets):
+    url = model.environment["OPENAI_BASE_URL"]
+    own = ("--region", "DE", "--helper", "mine", "--helper-url", url)
+    evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, *own, "-y", "--until", "grader")
+
+    evalrunner("build", "e", "--redo", "grader", "--claim", "Names 0151 23456789", "-y", "--until", "grader")
+
+    (judge,) = yaml.safe_load(Path("e/eval.yaml").read_bytes())["graders"]
+    assert (judge["model"], judge["base_url"], judge["rubric"]) == ("mine", url, ["Names [PHONE_2]"])
+
+
+def test_git_sees_no_record_that_must_be_deleted_later(evalrunner, model, tickets):
+    subprocess.run(["git", "init", "-q"], check=True)
+
+    evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, "-y")
+    evalrunner("review", "e/eval.yaml")
+
+    untracked = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], encoding="utf-8").split()
+    assert [name for name in untracked if b"box came empty" in Path(name).read_bytes()] == ["tickets.csv"]
+
+
 def test_with_no_terminal_it_names_the_missing_option_and_pauses_for_approval(evalrunner, model, tickets):
     assert "--about" in evalrunner("build", "e").stderr
     unasked = evalrunner("build", "e", *CLAUDE, "--tickets", "tickets.csv")
@@ -168,6 +218,7 @@ def test_an_option_for_a_finished_step_is_refused_until_the_step_is_redone(evalr
         evalrunner("build", "e", *FROM_TICKETS, "--drop", "contact", "--until", "cases", "--redo", "cases").exit_code
         == 0
     )
+    assert evalrunner("build", "e", *FROM_TICKETS, "--until", "cases", "--redo", "cases").exit_code == 0
     assert "contact" not in Path("e/cases.jsonl").read_text("utf-8")
 
 

@@ -146,6 +146,29 @@ def test_a_retired_case_stays_in_its_file_with_the_reason(evalrunner):
     assert 'did you mean "invoice"' in evalrunner("cases", "retire", "e/eval.yaml", "invoce", "--reason", "x").stderr
 
 
+def test_retiring_says_which_cases_it_could_not_retire(evalrunner, write, write_eval):
+    odd = 'id, input, expected\nb, "two, too", 2\n'
+    file = write("cases.csv", odd)
+    write_eval([{"id": "a", "input": "one", "expected": "1"}, {"file": "cases.csv"}, {"input": "x", "expected": "y"}])
+
+    result = evalrunner("cases", "retire", "eval.yaml", "a", "b", "--reason", "Gone")
+
+    assert (result.exit_code, file.read_text("utf-8")) == (3, odd)
+    assert "1 case retired" in result.stderr
+    assert "the changes to b were not made" in result.stderr
+
+
+def test_a_correction_that_a_cell_cannot_hold_is_not_made(write, write_eval, evalrunner):
+    write("cases.csv", "id,input,expected\na,Hi,x\n")
+    evaluation = load_eval(write_eval([{"file": "cases.csv"}]))
+    chat = [{"role": "user", "content": "Hello"}]
+    decision = {"case_id": "a", "hash": evaluation.case_hashes["a"], "decision": "approve", "input": chat}
+
+    assert evalrunner("review", "eval.yaml", "--import", write("export.jsonl", [decision])).exit_code == 3
+
+    assert load_eval(evaluation.path).cases == evaluation.cases
+
+
 def test_every_repeat_of_a_recorded_case_is_corrected_under_its_own_column(write, write_eval, decide):
     file = write("data/log.csv", "id,repeat,q,gold,output\na,0,one,x,x\na,1,one,x,y\n")
     write_eval([{"file": "data/*.csv", "columns": {"input": "q", "expected": "gold"}}], app={"type": "recorded"})

@@ -27,6 +27,12 @@ DATA = Path(__file__).parents[1] / "data"
         ("jwt eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl.", "jwt [KEY_1]."),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----\nok", "[KEY_1]\nok"),
         ("my password is hunter22.", "my password is [KEY_1]."),
+        ("请" * 70 + "jo@example.com谢谢", "请" * 70 + "[EMAIL_1]谢谢"),
+        ("张三@例子.公司, иван@почта.рф", "[EMAIL_1], [EMAIL_2]"),
+        ("电话555-123-4567，密钥sk-ant-api03-" + "aB3" * 20, "电话[PHONE_1]，密钥[KEY_1]"),
+        ("\uff14" + "\uff11" * 15 + " or 4111\u20131111\u20131111\u20131111", "[CARD_1] or [CARD_1]"),
+        ("declined.4111111111111111 so ring.555-123-4567", "declined.[CARD_1] so ring.[PHONE_1]"),
+        ("a log\\nsk-ant-api03-" + "aB3" * 20, "a log\\n[KEY_1]"),
         ("postgres://app:s3cret@db/x", "postgres://app:[KEY_1]@db/x"),
     ],
 )
@@ -52,6 +58,14 @@ def test_a_value_has_one_marker_however_it_is_spelt_and_wherever_it_is():
         "account_no": "[ACCOUNT_1]",
     }
     assert redacted["owners"] == {"[EMAIL_1]": {"phone": "[PHONE_1]", "price": 1.5}}
+
+
+def test_a_fields_name_says_what_it_holds():
+    record = {"Account #": "31926819", "phone_2": "555 1234", "tel": 301234567, "pwd": "abc", "account": "premium"}
+
+    redacted = Redactor().redact(record)
+
+    assert list(redacted.values()) == ["[ACCOUNT_1]", "[PHONE_1]", "[PHONE_2]", "[KEY_1]", "premium"]
 
 
 def test_a_wide_pattern_leaves_a_conversation_whole():

@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from evalrunner.build.promptfoo import converting
+from evalrunner.config import load_eval
+
 HAIKU = "anthropic:messages:claude-haiku-5-5"
 CONTAINS = {"type": "contains", "value": "Paris"}
 CONFIG = {"prompts": ["About {{q}}"], "providers": [HAIKU], "tests": [{"vars": {"q": "France"}, "assert": [CONTAINS]}]}
@@ -101,6 +104,40 @@ def test_a_row_that_is_left_out_is_listed_with_its_line(convert, write):
     assert 'tests.csv:3: the assertion "similar"' in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("check", "cause"),
+    [
+        ({"type": "not-contains", "value": "is {{apiKey}}"}, "`apiKey`"),
+        ({"type": "javascript", "value": "!output.includes(context.vars.apiKey)"}, "`apiKey`"),
+        ({"type": "python", "value": "context['vars'].get('apiKey', '?') not in output"}, "`apiKey`"),
+        ({"type": "javascript", "value": "const { vars, metadata } = context;\nreturn !metadata"}, "`metadata`"),
+        ({"type": "not-contains", "value": "said {{_conversation[0].output}}"}, "`_conversation`"),
+    ],
+)
+def test_a_check_that_would_pass_for_lack_of_its_data_is_listed(convert, check, cause):
+    result = convert(tests=[{"vars": {"q": "a", "apiKey": "hush-hush-1"}, "assert": [CONTAINS, check]}])
+
+    assert result.exit_code == 3
+    assert cause in result.stderr.partition("Not converted:")[2]
+
+
+def test_the_tests_of_a_scenario_with_no_config_are_listed(convert):
+    result = convert(scenarios=[{"tests": CONFIG["tests"]}])
+
+    assert (result.exit_code, "no `config`" in result.stderr) == (3, True)
+
+
+def test_a_large_table_becomes_jsonl_with_every_check(convert, write, monkeypatch):
+    monkeypatch.setattr(converting, "_MOST_CASES_IN_YAML", 1)
+    write("tests.csv", "q,__expected\n010,contains: a\nno,contains: b\n")
+
+    assert convert(tests="file://tests.csv").exit_code == 0
+
+    cases = load_eval(Path("out/eval.yaml")).cases
+    assert [(case.input["q"], case.graders[0]["value"]) for case in cases] == [("010", "a"), ("no", "b")]
+    assert Path("out/cases.jsonl").exists()
+
+
 def test_no_key_is_copied_or_printed(convert, write):
     write("app.py", "def call_api(prompt, options, context): ...")
     http = {
@@ -175,7 +212,7 @@ def test_tests_without_assertions_can_still_be_run(convert, evalrunner, api):
     assert json.loads(result.stdout)["variants"][0]["trials"]["passed"] == 2
 
 
-@pytest.mark.parametrize("kind", ["javascript", "python"])
+@pytest.mark.parametrize("kind", [pytest.param("javascript", marks=pytest.mark.needs("node")), "python"])
 def test_code_that_cannot_be_loaded_is_no_verdict(convert, evalrunner, api, kind):
     convert(tests=[{"assert": [{"type": kind, "value": "output ==="}]}])
 

@@ -8,9 +8,9 @@ import pytest
 from tests.promptfoo.parity import OBSERVED, SUITES, reply, verdicts_of_run
 
 
+@pytest.mark.needs("node")
 @pytest.mark.parametrize("suite", SUITES, ids=lambda suite: suite.name)
 def test_every_verdict_is_the_one_that_promptfoo_gave(suite, evalrunner, api, tmp_path, monkeypatch):
-    assert shutil.which("node"), "JavaScript assertions need Node on PATH"
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)  # a python3 with jsonschema
     api.reply = reply
     config = shutil.copytree(suite, tmp_path / "project") / "promptfooconfig.yaml"

@@ -41,9 +41,13 @@ class Dialogue:
         return parse(default)
 
     def answers(self, flag: str, question: str, parse: Callable[[str], Any] = str) -> list[Any]:
-        """For an option that may be repeated. On a terminal, an empty line ends the list."""
+        """For an option that may be repeated."""
         if (given := self.given(flag)) is not None or not self.can_ask:
             return [parse(str(value)) for value in given or ()]
+        return self.ask_many(question, parse)
+
+    def ask_many(self, question: str, parse: Callable[[str], Any] = str) -> list[Any]:
+        """An empty line ends the list."""
         found = []
         while (value := self.ask(question, "", lambda text: parse(text) if text else None)) is not None:
             found.append(value)

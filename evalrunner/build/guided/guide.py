@@ -40,7 +40,7 @@ BASELINE = "baseline"
 _UNTIL = {"cases": "synthetic", "grader": "grader"}  # the last stage for each --until
 
 # These say what is hidden, where data goes and what may be spent, so not even --redo forgets them.
-_ALWAYS_REMEMBERED = ("region", "helper", "helper_url", "budget")
+_ALWAYS_REMEMBERED = ("drop", "region", "helper", "helper_url", "budget")
 _REMEMBERED = (*_ALWAYS_REMEMBERED, "synthesise", "docs", "grader", "claim", "repeats")
 
 

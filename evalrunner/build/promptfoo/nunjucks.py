@@ -10,7 +10,7 @@ from jinja2 import ChainableUndefined, Template, TemplateSyntaxError, Undefined,
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evalrunner.build.promptfoo.entries import Entry
-from evalrunner.build.promptfoo.secrets import KEY_VARIABLE
+from evalrunner.build.promptfoo.secrets import give_up_on_keys
 from evalrunner.records import Json
 
 TAG = re.compile(r"(?s)(\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}|\{\{.*?\}\}|\{%.*?%\})")
@@ -27,8 +27,7 @@ def fill(entry: Entry, values: Json) -> str:
         return str(entry.value)
     if "env" in names(entry) and "env" not in values:
         entry.give_up("this template reads `env`, and the environment is never copied into an eval")
-    if secret := next(filter(KEY_VARIABLE.search, sorted(names(entry))), None):
-        entry.give_up(f"this template reads `{secret}`, and keys are never copied", "rename it, if it is no key")
+    give_up_on_keys(entry, names(entry))
     if "_conversation" in names(entry):
         entry.give_up("this template reads `_conversation`, but cases share no history", "use a case's `turns`")
     try:

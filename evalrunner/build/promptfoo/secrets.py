@@ -1,6 +1,7 @@
 """Keys that are written in a config. Each becomes the name of an environment variable."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from evalrunner.build.promptfoo.entries import Entry
@@ -21,6 +22,12 @@ def variable_for(secret: str, name: str, entry: Entry, project: Project) -> str:
         project.keys[secret] = unused(name if name[:1].isalpha() else f"KEY_{name}", project.keys.values(), "_")
     project.findings.note(entry, "a key that is written here was not copied", f"set {project.keys[secret]} to it")
     return project.keys[secret]
+
+
+def give_up_on_keys(entry: Entry, variables: Iterable[str]) -> None:
+    """A variable that holds a key is not copied, so a prompt or a check that reads it would get nothing."""
+    for name in filter(KEY_VARIABLE.search, sorted(variables)):
+        entry.give_up(f"this reads the variable `{name}`, and keys are never copied", "rename it, if it is no key")
 
 
 def without_secrets(entry: Entry, project: Project, name: str = "") -> Any:

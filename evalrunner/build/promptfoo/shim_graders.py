@@ -9,9 +9,12 @@ from evalrunner.build.promptfoo.assertions import SCRIPTS, Assertion
 from evalrunner.build.promptfoo.entries import JAVASCRIPT_FILES, Entry, text_of
 from evalrunner.build.promptfoo.project import NODE_SHIM, PYTHON_SHIM, Project
 from evalrunner.build.promptfoo.providers import Provider
+from evalrunner.build.promptfoo.secrets import give_up_on_keys
 from evalrunner.records import Json
 
 _FROM_CONTEXT = re.compile(r"""\bcontext(?:\??\.get\(['"]|\??\.|\[['"])(\w+)""")
+_UNPACKED = re.compile(r"\{([\w\s,:]*)\}\s*=\s*context\b(?![.?\[])")  # const {vars, test} = context
+_FROM_VARS = re.compile(r"""\bvars['"]?[\])]?(?:\??\.get\(['"]|\??\.|\[['"])(\w+)""")
 _NOT_GIVEN = ("test", "provider", "providerResponse", "logProbs", "trace", "metadata")
 
 
@@ -69,9 +72,11 @@ class Shims:
 
     def _code(self, entry: Entry) -> Json:
         knows_prompt = all(provider.is_model for provider in self.providers)  # from the trial's messages
-        for name in _FROM_CONTEXT.findall(entry.value):
+        unpacked = re.findall(r"\w+", " ".join(_UNPACKED.findall(entry.value)))
+        for name in _FROM_CONTEXT.findall(entry.value) + unpacked:
             if name in _NOT_GIVEN or (name == "prompt" and not knows_prompt):
                 entry.give_up(f"this code reads `{name}` from its context, which is not provided")
+        give_up_on_keys(entry, _FROM_VARS.findall(entry.value))
         if "\0" in entry.value:
             entry.give_up("this code has a NUL character, which no command can be given")
         return {"code": entry.value}

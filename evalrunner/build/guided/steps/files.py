@@ -82,7 +82,7 @@ def _ask_about_privacy(session: Session) -> None:
     session.require_earlier_patterns()
     if talk.can_ask and not talk.given("redact"):
         talk.say(f"E-mail addresses, keys, and phone, card and account numbers are replaced. {LIMITS}")
-        talk.answers("redact", "A regular expression for more to replace (Enter: none)", session.redactor.add_pattern)
+        talk.ask_many("A regular expression for more to replace (Enter: none)", session.redactor.add_pattern)
 
 
 def _redact_again(session: Session) -> None:
@@ -143,16 +143,25 @@ def _reading(session: Session, source: str, rows: list[Row]) -> Reading:
     talk, app, names = session.talk, session.progress.app, column_names(rows)
     roles = [role for role in _ROLES if role != "output" or app["type"] == "recorded"]
     columns = {role: column for role in roles if (column := _column(session, role, rows, source))}
-    others = [name for name in names if name not in columns.values()]
     dropped = _named(talk.given("drop"), names)
-    if others and source != "written" and talk.can_ask and not talk.given("drop"):
-        talk.say(f"These are kept too, redacted: {', '.join(others)}")
-        dropped = talk.answers("drop", "A column to leave out (Enter: none)", one_of(others))
+    if source != "written":
+        dropped += _ask_what_to_drop(session, [name for name in names if name not in (*columns.values(), *dropped)])
     replay = talk.given("replay") or "next-reply"
     if app["type"] not in (*CHAT_APPS, "recorded") and holds_transcripts(rows, columns["input"]):
         question = "Does the app take a list of messages (next-reply), or only a text (opening)?"
         replay = talk.answer("replay", question, "opening", one_of(["next-reply", "opening"]))
     return Reading(source, columns, frozenset(dropped), app, replay, talk.given("seed") or 0)
+
+
+def _ask_what_to_drop(session: Session, columns: list[str]) -> list[str]:
+    talk, options = session.talk, session.progress.options
+    if not (columns and talk.can_ask):
+        return []
+    talk.say(f"These are kept too, redacted: {', '.join(columns)}")
+    dropped = talk.ask_many("A column to leave out (Enter: none)", one_of(columns))
+    if dropped:
+        options["drop"] = [*options.get("drop", ()), *dropped]
+    return dropped
 
 
 def _column(session: Session, role: str, rows: list[Row], source: str) -> str | None:
@@ -176,10 +185,15 @@ def _named(given: Sequence[str] | None, names: Sequence[str]) -> list[str]:
     return [name for wanted in given or () for name in names if column_key(name) == column_key(wanted)]
 
 
+def _column_fix(flag: str, wanted: str, names: Sequence[str]) -> str:
+    remembered = f" (an earlier --drop holds until you give another, or --drop {_NONE})"
+    return did_you_mean(wanted, names) + (remembered if flag == "drop" else "")
+
+
 def _refuse_unknown_columns(talk: Dialogue, tables: Sequence[Table]) -> None:
     names = [name for *_, rows in tables for name in column_names(rows)]
     problems = [
-        Problem(option(flag), f'no file has the column "{wanted}"', did_you_mean(wanted, names))
+        Problem(option(flag), f'no file has the column "{wanted}"', _column_fix(flag, wanted, names))
         for flag in (*_ROLES, "drop")
         for wanted in talk.given(flag) or ()
         if wanted != _NONE and not _named([wanted], names)

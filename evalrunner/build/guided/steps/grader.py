@@ -79,8 +79,7 @@ def _claims(session: Session, cases: Sequence[Json]) -> list[str]:
         talk.say("\n  - ".join([f"{helper.model} drafted these claims, for {dollars(cost)}:", *drafted]))
     if talk.can_ask and not (drafted and talk.confirm("Keep them?")):
         drafted = [talk.ask('A claim that a good answer makes true, such as "Promises no refund"')]
-        while claim := talk.ask("Another, or Enter", ""):
-            drafted.append(claim)
+        drafted += talk.ask_many("Another, or Enter")
     if not drafted:
         raise refusal("the judge has no claims to check", "give each with --claim")
     return drafted

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalrunner.build.approvals import approve
-from evalrunner.build.case_edits import changing
+from evalrunner.build.file_changes import changing
 from evalrunner.build.guided.dialogue import Paused, one_of
 from evalrunner.build.guided.proposal import GRADERS
 from evalrunner.build.guided.session import Session
