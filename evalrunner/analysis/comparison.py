@@ -96,7 +96,7 @@ def _decision(possible: Sequence[str], reason: str) -> Json:
 
 def _in_words(difference: Interval) -> str:
     found = verdict(difference)
-    return f"{points(*difference)} is within noise" if found == "within_noise" else f"{found} by {points(*difference)}"
+    return f"{points(*difference)} is within noise" if found == "within_noise" else f"{found}: {points(*difference)}"
 
 
 def _describe(side: Side, shared: Sequence[CaseResult], scored: Sequence[CaseResult]) -> Json:

@@ -8,6 +8,7 @@ from functools import cache, lru_cache, partial
 from evalrunner.cases.problems import quoted
 from evalrunner.config.sites import Site
 from evalrunner.config.spellings import usual_spellings
+from evalrunner.config.templates import strings_in
 from evalrunner.config.usage import columns_of
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, Variant
@@ -16,6 +17,7 @@ _NEED_A_VALUE = ("exact", "contains", "regex", "label", "number", "state", "tool
 _OWN_VALUES = ("value", "required", "forbidden", "max_calls")
 # A cloud's prefix, a date, an alias, a revision.
 _MODEL_DECORATION = re.compile(r"^.*?(?=claude-)|[-@]\d{4}-?\d\d-?\d\d|[-:]latest$|-v\d+:\d+$")
+_PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
 _suggest = lru_cache(maxsize=64)(did_you_mean)  # it is slow, and every row of a file asks the same
 
 
@@ -35,6 +37,18 @@ def complete_graders(
         if spec["type"] in ("judge", "pairwise") and not spec["allow_self"]:
             _check_impartial(spec["model"], variants, at.at("model"))
     settings["answer_columns"] = sorted(columns_of(spec for spec, _ in graders))
+
+
+def check_no_placeholders(graders: list[tuple[Json, Site]], cases: Sequence[Case]) -> None:
+    """A grader's text is not a template, so `{{ city }}` would be looked for, or shown to a judge, as it stands."""
+    for spec, site in graders:
+        for key in ("value", "rubric", "required", "forbidden", "contains"):
+            for name in dict.fromkeys(_PLACEHOLDER.findall("\n".join(strings_in(spec.get(key))))):
+                if name in ("input", "expected", "output") or any(name in case.vars for case in cases):
+                    fix = "give each case its own" + (" `rubric`" if key == "rubric" else " value, or use `column`")
+                    site.at(key).report(
+                        f"{site.at(key).name} is not a template, so {{{{ {name} }}}} stays unfilled", fix
+                    )
 
 
 def _check_impartial(judge: str, variants: Sequence[Variant], site: Site) -> None:

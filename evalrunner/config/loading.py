@@ -9,7 +9,7 @@ from evalrunner.cases.problems import condense
 from evalrunner.config.case_entries import CaseReader
 from evalrunner.config.case_fields import FieldReader
 from evalrunner.config.conform import Conformer
-from evalrunner.config.coverage import complete_graders, grading_problems
+from evalrunner.config.coverage import check_no_placeholders, complete_graders, grading_problems
 from evalrunner.config.documents import parse_document
 from evalrunner.config.evaluation import Eval
 from evalrunner.config.graders import read_graders, read_workspace
@@ -52,6 +52,7 @@ def load_eval(
     cases, retired = reader.read(
         settings.pop("cases", []), spelled.get("cases"), site.collecting(case_files).at("cases")
     )
+    check_no_placeholders(graders, cases)
     graders += [(spec, site.on_row(case.place)) for case in cases for spec in case.graders]
     complete_graders(graders, cases, settings, variants)
     check_observable(graders, apps, cases)

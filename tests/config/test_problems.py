@@ -183,3 +183,16 @@ def test_a_rubric_may_be_one_claim_and_a_scale_still_draws_its_warning(load):
 def test_a_dated_name_of_a_model_under_test_is_no_impartial_judge(refused):
     judge = {"type": "judge", "provider": "openai", "model": "gpt-4o-2024-08-06", "rubric": ["Is kind"]}
     assert "also a model under test" in refused(app={"type": "openai"}, models=["gpt-4o"], graders=[judge])[0]
+
+
+@pytest.mark.parametrize(
+    "grader",
+    [
+        {"type": "contains", "value": "{{ expected }}", "negate": True},
+        {"type": "judge", "model": "claude-opus-5-6", "rubric": ["Mentions {{city}}"]},
+    ],
+)
+def test_a_grader_written_as_a_template_is_refused_but_other_braces_are_text(load, refused, grader):
+    cases = [{"input": "q", "expected": "a", "vars": {"city": "Paris"}}]
+    assert "is not a template" in refused(cases, graders=[grader])[0]
+    assert load(cases, graders=[{"type": "contains", "value": "Dear {{ name }}", "negate": True}])

@@ -10,6 +10,7 @@ from evalrunner.analysis.wording import count, quoted, share
 from evalrunner.graders import TEXT_GRADERS, NamedGrader, combine
 from evalrunner.records import Case, Grade, Json, Reply, as_text
 
+_SELF_EVIDENT = ("exact", "number", "label")  # `expected` passes these, or the eval would have been refused
 _SAMPLE = 500  # cases on which a constant answer is tried
 
 
@@ -98,7 +99,7 @@ def _graders_of_reference(graders: Sequence[NamedGrader]) -> list[NamedGrader]:
     comparing = [grader.spec for grader in texts if uses_expected(grader.spec)]
     if any(spec["type"] in ("regex", "contains") or spec.get("negate") or spec.get("extract") for spec in comparing):
         return []
-    return [grader for grader in texts if not (grader.type in ("exact", "number") and uses_expected(grader.spec))]
+    return [grader for grader in texts if not (grader.type in _SELF_EVIDENT and uses_expected(grader.spec))]
 
 
 def _failure(graders: Sequence[NamedGrader], case: Case) -> Grade | None:

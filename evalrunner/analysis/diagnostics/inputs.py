@@ -25,16 +25,21 @@ class Shown:
         self._answer_columns = set(settings.get("answer_columns", ())) - self._names
 
     def text(self, case: Case) -> str:
-        if not (case.turns or self._sees_all) and self._names.isdisjoint(case.vars):
+        if not case.turns and not self._shows_vars(case):
             return as_text(case.input).casefold()
         return "\n".join(map(as_text, [case.input, *self._beside_input(case)])).casefold()
 
     def parts(self, case: Case) -> list[str]:
         """Each message, column and turn by itself, without system messages."""
+        if isinstance(case.input, str) and not case.turns and not self._shows_vars(case):
+            return [case.input.casefold()]
         said = [case.input]
         if is_conversation(case.input):
             said = [message_text(message) for message in to_anthropic(case.input) if message["role"] != "system"]
         return [as_text(part).casefold() for part in (*said, *self._beside_input(case))]
+
+    def _shows_vars(self, case: Case) -> bool:
+        return self._sees_all or not self._names.isdisjoint(case.vars)
 
     def _beside_input(self, case: Case) -> list[Any]:
         names = [name for name in case.vars if self._sees_all or name in self._names]

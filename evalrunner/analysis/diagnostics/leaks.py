@@ -18,11 +18,11 @@ _MOST_LABELS = 100
 
 def answer_in_input(cases: Sequence[Case], shown: Shown, settings: Json) -> Iterator[Finding]:
     """A label or a number turns up in honest inputs, so it counts only when announced, or present nearly always."""
-    keyed = [case for case in cases if _folded(case.expected)]
-    labels = _labels(keyed, settings)
+    keyed = [(case, answer) for case in cases if (answer := _folded(case.expected))]
+    labels = _labels([answer for _, answer in keyed], settings)
     clear, doubtful = [], []
-    for case in keyed:
-        answer, text = _folded(case.expected), shown.text(case)
+    for case, answer in keyed:
+        text = shown.text(case)
         if answer not in text:  # nearly always, and quick to tell
             continue
         places = _places(answer, text)
@@ -45,11 +45,11 @@ def _folded(value: object) -> str:
     return as_text(value).strip().casefold()
 
 
-def _labels(cases: Sequence[Case], settings: Json) -> set[str]:
+def _labels(expected: Sequence[str], settings: Json) -> set[str]:
     """The label graders' labels, and the expected answers if a few recur."""
-    answers = {_folded(case.expected) for case in cases}
+    answers = set(expected)
     declared = {_folded(label) for spec in settings.get("graders", ()) for label in spec.get("labels", ())}
-    return declared | answers if len(answers) <= min(_MOST_LABELS, len(cases) / 2) else declared
+    return declared | answers if len(answers) <= min(_MOST_LABELS, len(expected) / 2) else declared
 
 
 def _places(phrase: str, text: str) -> list[tuple[int, int]]:

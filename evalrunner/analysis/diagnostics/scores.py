@@ -31,10 +31,10 @@ def too_noisy(sides: Sequence[Side]) -> Iterator[Finding]:
 
 
 def always_fails(sides: Sequence[Side]) -> Iterator[Finding]:
-    tallies = {}
-    for results in zip(*(side.results for side in sides), strict=True):
-        if graded := sum(len(result.scores) for result in results):
-            tallies[results[0].case.id] = graded, sum(result.passed for result in results)
+    tallies: dict[str, tuple[int, int]] = {}  # each case's graded and passed trials
+    for result in (result for side in sides for result in side.scored):
+        graded, passed = tallies.get(result.case.id, (0, 0))
+        tallies[result.case.id] = graded + len(result.scores), passed + result.passed
     if len(tallies) >= 5 and not any(passed for _, passed in tallies.values()):
         advice = "Read a few transcripts: this is more often a wrong grader, column or prompt than a hopeless app."
         message = f"No trial of any of the {len(tallies):,} cases passed."
