@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from evalrunner.config import timed_validator
 from evalrunner.process import Signature
 from evalrunner.records import Json
 
@@ -10,38 +11,23 @@ _PATTERN_TIME_LIMIT_S = 1.0
 
 
 class InputSchema:
-    """Nothing is fetched for a `$ref`, and a `pattern` runs under a time limit."""
-
     def __init__(self, schema: Json) -> None:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
-
+        """Raises ValueError if the schema is not valid."""
         self.properties = schema.get("properties", {})
-        dialect = validators.validator_for(schema, Draft202012Validator)
-        timed = validators.extend(dialect, {"pattern": _timed_pattern})  # type: ignore[no-untyped-call]
-        self._validator = timed(schema, registry=Registry())
-
-    def fault(self) -> str | None:
-        """Why the schema itself is not valid."""
-        from jsonschema import SchemaError
-
-        try:
-            self._validator.check_schema(self._validator.schema)
-        except SchemaError as error:
-            return f"its input_schema is not valid at {error.json_path}: {error.message[:200]}"
-        return None
+        self._validator = timed_validator(schema, _search)
 
     def violation(self, arguments: Json) -> str | None:
         """What to tell a model whose arguments do not fit."""
         import regex
         from jsonschema.exceptions import best_match
-        from referencing.exceptions import Unresolvable
 
         try:
             error = best_match(self._validator.iter_errors(arguments))
-        except (Unresolvable, regex.error, TimeoutError, RecursionError, OverflowError):  # not known to be the model's mistake
+        except (regex.error, TimeoutError, RecursionError, OverflowError):  # not known to be the model's mistake
             return None
-        return error and f"The arguments do not fit the tool's schema at {error.json_path}: {error.message[-500:]}"
+        if error is None:
+            return None
+        return f"The arguments do not fit the tool's schema at {error.json_path}: {error.message[-500:]}"
 
     def misfits(self, signature: Signature) -> Iterator[str]:
         """Why a function with this signature could not take every call that the schema allows."""
@@ -53,9 +39,7 @@ class InputSchema:
                 yield f"needs `{name}`, which is not in its input_schema"
 
 
-def _timed_pattern(_validator: Any, pattern: str, value: Any, _schema: Json) -> Iterator[Exception]:
+def _search(pattern: str, text: str) -> Any:
     import regex
-    from jsonschema import ValidationError
 
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_TIME_LIMIT_S):
-        yield ValidationError(f"{value!r} does not match {pattern!r}")
+    return regex.search(pattern, text, timeout=_PATTERN_TIME_LIMIT_S)

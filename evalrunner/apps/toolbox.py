@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from evalrunner.apps.arguments import InputSchema
 from evalrunner.apps.base import Context, Exchange, Task
@@ -25,20 +25,14 @@ class Toolbox:
         self.functions = {
             name: context.function(spec, app, env) for name, spec in self.specs.items() if "function" in spec
         }
-        self.schemas = {
-            name: InputSchema(spec["input_schema"])
-            for name, spec in self.specs.items()
-            if "function" in spec or "result" in spec
-        }
+        self.schemas: dict[str, InputSchema] = {}  # `check` fills these two
         self.stateful: set[str] = set()
         self.loops = any(_has_handler(spec) or "server" in spec for spec in app["tools"])
 
     async def check(self, cases: Sequence[Case]) -> list[str]:
         """A function that does not fit its schema would look like a model that misuses the tool."""
         has_state = self.context.settings.get("state") is not None or all(case.state is not None for case in cases)
-        if causes := [
-            f"the tool {name}: {fault}" for name, schema in self.schemas.items() if (fault := schema.fault())
-        ]:
+        if causes := list(self._read_schemas()):
             return causes
         for name, function in self.functions.items():
             signature, schema = await self.context.workers.parameters(function), self.schemas[name]
@@ -49,6 +43,14 @@ class Toolbox:
                 causes.append(f"the tool {name} takes `state`, so the eval or every case must set one")
             causes += [f"the tool {name}: {function.spec} {misfit}" for misfit in schema.misfits(signature)]
         return causes
+
+    def _read_schemas(self) -> Iterator[str]:
+        for name, spec in self.specs.items():
+            try:
+                if "function" in spec or "result" in spec:
+                    self.schemas[name] = InputSchema(spec["input_schema"])
+            except ValueError as error:
+                yield f"the input_schema of the tool {name} {error}"
 
     def is_answer(self, calls: Sequence[Json]) -> bool:
         """A call to a tool that has no handler is itself the answer."""

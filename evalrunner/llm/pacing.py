@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from evalrunner.llm.quotas import Kind, Quota, read_limits
+from evalrunner.llm.spacing import Spacing
 from evalrunner.llm.window import Window
 from evalrunner.records import Usage
 
@@ -26,14 +27,15 @@ class Ticket:
 
 
 class Pacer:
-    """Lets calls go in order, within the window, the ceiling and every quota."""
+    """Lets calls go in order, within the window, the ceiling, every quota and any spacing."""
 
     def __init__(self, concurrency: int | None, timeout_s: float) -> None:
         self._most = concurrency or MOST_AT_ONCE
-        self._ceiling = float(self._most)  # of calls in flight; it falls when the server pushes back
+        self._ceiling = float(self._most)  # of calls in flight; it falls when replies time out
         self._lowered_at = -math.inf
         self._window = None if concurrency else Window(self._most, timeout_s)
         self._quotas: dict[Kind, Quota] = {}
+        self._spacing: Spacing | None = None
         self._paused_until = -math.inf
         self._refused_since: float | None = None
         self._sent = self._in_flight = self._not_begun = 0
@@ -83,7 +85,8 @@ class Pacer:
         if not ticket.found_dry or wait_s > 2:
             self._paused_until = max(self._paused_until, now + wait_s)
         if not ticket.found_dry:
-            self._lower_ceiling(ticket, now)
+            self._spacing = self._spacing or Spacing()
+            self._spacing.refused(ticket.sent_at, now, wait_s, self._in_flight)
         self._refused_since = self._refused_since or now
         return now - self._refused_since
 
@@ -115,7 +118,11 @@ class Pacer:
         return has_window and self._in_flight + 1 <= self._ceiling
 
     def _wait_s(self, now: float) -> float:
-        return max([self._paused_until - now, *(quota.wait_s(now) for quota in self._quotas.values())])
+        # One call may always fly, so that 429s which come by chance cannot bring a run to a crawl.
+        spaced_until = self._spacing.next_at if self._spacing and self._in_flight else now
+        return max(
+            [self._paused_until - now, spaced_until - now, *(quota.wait_s(now) for quota in self._quotas.values())]
+        )
 
     def _issue(self, now: float) -> Ticket:
         self._sent += 1
@@ -123,6 +130,8 @@ class Pacer:
         self._not_begun += 1
         for quota in self._quotas.values():
             quota.take()
+        if self._spacing:
+            self._spacing.take(now)
         return Ticket(now, self._sent, ahead=self._not_begun - 1)
 
     def _admit(self) -> None:

@@ -180,6 +180,7 @@ def test_an_attachment_is_sent_and_stored_once(kind, write, write_eval, run, api
     assert encoded not in Path("out/transcripts.jsonl").read_text(encoding="utf-8")
 
 
+@pytest.mark.needs("bubblewrap")
 def test_an_agent_that_hunts_for_the_answer_key_finds_none(write, write_eval, run, api, tmp_path):
     write("cases.csv", "id,input,expected\na,hunt,swordfish\n")
     write("notes.txt", "in the workspace")
@@ -240,6 +241,7 @@ def test_each_turn_of_a_tool_loop_reads_the_earlier_ones_from_the_cache(write_ev
     assert usage["cache_read_input_tokens"] // tokens == 1 + 2 + 3
 
 
+@pytest.mark.needs("bubblewrap")
 def test_state_files_and_test_suites_are_regraded_without_the_agent(write, write_eval, run, evalrunner, api):
     def expecting(time):
         graders = [
@@ -264,6 +266,7 @@ def test_state_files_and_test_suites_are_regraded_without_the_agent(write, write
     assert (results()["go"]["score"], results("again")["go"]["score"], api.requests) == (0, 1, [])
 
 
+@pytest.mark.needs("bubblewrap")
 def test_a_climb_improves_a_tool_s_description(write, write_eval, evalrunner, api):
     write("refund.md", "Does a thing.")
     refund = {"name": "refund", "description": {"file": "refund.md"}, "input_schema": {"type": "object"}}
@@ -279,3 +282,12 @@ def test_a_climb_improves_a_tool_s_description(write, write_eval, evalrunner, ap
 
     assert (done["verdict"], done["baseline"]["score"], done["best"]["score"]) == ("merge", 0, 1)
     assert Path("refund.md").read_text(encoding="utf-8") == "Gives money back.\n"
+
+
+def test_arguments_that_break_the_schema_never_reach_the_tool(agent, run, api):
+    agent({"slip": None}, graders=[{"type": "state", "value": {"bookings": ["7"]}}])
+    api.script({"slip": tool_call("book", time=7), "$.time: 7 is not of type": tool_call("book", time="7")})
+
+    run()
+
+    assert transcripts()["slip"]["state"] == {"bookings": ["7"]}

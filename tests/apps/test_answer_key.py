@@ -31,6 +31,7 @@ def test_a_template_gets_such_a_column_only_by_naming_it(prompt, sent, write_eva
     assert last_user_text(api.requests[0]) == sent
 
 
+@pytest.mark.needs("bubblewrap")
 def test_code_that_a_test_suite_runs_gets_the_answer_key_only_on_request(write_eval, run):
     suite = {"type": "command", "run": ["sh", "solution.sh"]}
     solution = """echo 'grep -qE "swordfish|marlin" "$EVALRUNNER_CASE"' > solution.sh"""
@@ -55,6 +56,7 @@ HUNT = """
 
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
+@pytest.mark.needs("bubblewrap")
 def test_a_command_agent_finds_no_answers_reports_or_other_trials(
     sandbox, write, write_eval, run, tmp_path, monkeypatch
 ):

@@ -51,6 +51,7 @@ def test_openai_messages_add_up_over_turns_however_they_are_returned(result, wri
     assert [message["role"] for message in transcripts()["a"]["messages"]] == ["user", "assistant"] * 4
 
 
+@pytest.mark.needs("bubblewrap")
 def test_a_command_talks_to_a_simulated_user_in_one_workspace(write_eval, run, api):
     app = {"type": "command", "run": ["sh", "-c", "cat >> heard; echo >> heard; echo turn $(wc -l < heard)"]}
     user = {"model": "claude-haiku-5-5", "goal": "Chat"}

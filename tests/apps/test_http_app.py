@@ -107,3 +107,18 @@ def test_a_service_s_answers_are_never_reused(service, run):
     run("--reuse", "out", out="again")
 
     assert len(service.got) == 2
+
+
+def test_a_local_service_gets_no_login_from_netrc_and_no_proxy_sees_the_call(service, run, write, monkeypatch):
+    monkeypatch.setenv("NETRC", str(write("netrc", "default login me password private\n")))
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:0")
+    service.evaluate({"a": "a"})
+
+    assert (run().exit_code, service.got[0]["auth"]) == (0, None)
+
+
+def test_any_other_service_is_reached_through_the_proxy(service, run, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{service.server_port}")
+    service.evaluate({"a": "a"}, url="http://service.invalid/ask")
+
+    assert (run().exit_code, len(service.got)) == (0, 1)

@@ -185,3 +185,46 @@ def test_a_setting_in_the_env_file_that_the_eval_spells_out_is_not_hidden(python
 
     assert (run().exit_code, run().exit_code) == (0, 0)
     assert summary()["variants"][0]["id"] == "claude-haiku-5-5"
+
+
+@pytest.mark.parametrize("where", [{}, pytest.param({"workspace": {}}, marks=pytest.mark.needs("bubblewrap"))])
+def test_a_command_is_given_the_state_as_its_last_turn_left_it(where, write_eval, run):
+    script = """printf '{"output": "ok", "state": [%s]}' "$(cat "$EVALRUNNER_STATE")" """
+    app = {"type": "command", "run": ["sh", "-c", script], "output": "json"}
+    write_eval([{"id": "a", "input": "one", "turns": ["two"], "expected": "ok"}], app=app, state={"n": 1}, **where)
+
+    run()
+
+    assert transcripts()["a"]["state"] == [[{"n": 1}]]
+
+
+def test_stdout_that_is_not_utf_8_is_an_error_and_not_a_wrong_answer(write_eval, run):
+    write_eval({"a": "café"}, app={"type": "command", "run": ["printf", "caf\\351"]})
+
+    run()
+
+    assert "not UTF-8" in results()["a"]["error"]
+
+
+def test_a_secret_is_hidden_even_where_a_message_is_cut(write_eval, run):
+    script = "printf %s%1990s $LOGIN . >&2; exit 1"
+    write_eval({"a": "a"}, app={"type": "command", "run": ["sh", "-c", script], "env": {"LOGIN": "x" + "hunter2" * 3}})
+
+    run()
+
+    assert "hunter2" not in everything_in()
+
+
+def test_openai_s_names_for_usage_and_stop_reasons_are_understood(python_app, run):
+    source = """
+        from evalrunner import Reply
+        def answer(input):
+            usage = {"input_tokens": 10, "input_tokens_details": {"cached_tokens": 6}, "output_tokens": 1}
+            return Reply("ok", usage=usage, stop_reason=input[-1]["content"])
+    """
+    python_app(source, [{"id": "a", "input": "stop", "turns": ["done", "length", "never said"], "expected": "ok"}])
+
+    run()
+
+    usage = results()["a"]["usage"]
+    assert (results()["a"]["status"], usage["input_tokens"], usage["cache_read_input_tokens"]) == ("truncated", 12, 18)

@@ -18,6 +18,7 @@ CODE = """
     supplied = with_client(answer)
 """
 CAT = {"type": "command", "run": ["cat"]}
+NO_TYPE = {"type": "object", "properties": {"a": {"type": "text"}}}
 STORED = {"type": "image", "source": {"type": "stored", "media_type": "image/png", "path": "attachments/a.png"}}
 
 
@@ -35,6 +36,9 @@ MISTAKES = {
     'did you mean "book"': booking("time") | graded_by("tool_calls", forbidden=["bok"]),
     'no tool named "buy"': booking("time") | graded_by("tool_calls", required=[{"name": "buy"}]),
     "no parameter for `guests`": booking("time", "guests"),
+    "input_schema of the tool t is not valid": {
+        "app": {"type": "claude", "tools": [{"name": "t", "description": "d", "input_schema": NO_TYPE, "result": 1}]}
+    },
     "needs `time`": booking("when"),
     "takes `state`": {"app": booking("time")["app"]},
     "no database": booking("time", function="broken.py:book"),

@@ -44,7 +44,8 @@ class Answer:
     category: str | None = None  # of a refusal
     delay_s: float = 0  # before the first event
     writing_s: float = 0  # between the first events and the rest
-    fault: str | Failure | None = None  # after the first events: "end", "reset" or an error event. Or "drop", "expire"
+    # After the first events: "end", "reset" or an error event. After the last: "late reset".
+    fault: str | Failure | None = None  # Before any: "empty" or "drop". In a batch: "expire"
 
     @property
     def blocks(self):

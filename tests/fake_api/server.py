@@ -213,14 +213,15 @@ async def _stream(request, answer, events, frame, headers):
     headers = headers | {"content-type": kind}
     if not answer.fault and not answer.writing_s:
         return web.Response(body=b"".join(map(frame, events)), headers=headers)
-    first = min(2 if is_chat else FIRST_EVENTS, len(events) - 2)
+    usual = min(2 if is_chat else FIRST_EVENTS, len(events) - 2)
+    first = {"empty": 0, "late reset": len(events)}.get(answer.fault, usual)
     response = web.StreamResponse(headers=headers)
     await response.prepare(request)
     await response.write(b"".join(map(frame, events[:first])))
     await asyncio.sleep(answer.writing_s or 0.01)
     if isinstance(answer.fault, Failure):
         await response.write(frame(answer.fault.body(is_chat)))
-    elif answer.fault == "reset":
+    elif answer.fault in ("reset", "late reset"):
         request.transport.abort()
     elif not answer.fault:
         await response.write(b"".join(map(frame, events[first:])))

@@ -4,7 +4,7 @@ from evalrunner.llm import CallFailed
 from evalrunner.llm.chat import Chat
 from evalrunner.llm.chat_reader import ChatReader
 from evalrunner.records import Usage
-from tests.fake_api import Answer
+from tests.fake_api import Answer, refusal
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,7 @@ from tests.fake_api import Answer
         ("<think>it is 5</think>\n\n4", "4"),
         ("it is 5</think>4", "4"),
         ("\n<think>it is 5, or", ""),
+        ('{"evidence": "it wrote </think>"}', '{"evidence": "it wrote </think>"}'),
         ("Models use <think> and </think> tags", "Models use <think> and </think> tags"),
     ],
 )
@@ -84,3 +85,29 @@ def test_tool_calls_stay_apart_on_a_server_that_does_not_number_them(question, m
     message = reader.message()
     assert message["stop_reason"] == "tool_use"
     assert [block["input"] for block in message["content"] if "input" in block] == [{"n": 0}, {"n": 1}]
+
+
+def test_what_a_content_filter_cut_off_is_not_an_answer(api, ask, question):
+    api.reply = refusal(partial="The answer is 4, and")
+
+    completion = ask(question("hi", "openai"))
+
+    assert (completion.text, completion.stop_reason) == ("", "refusal")
+
+
+@pytest.mark.parametrize(("tier", "scale"), [("flex", 0.5), ("priority", 2)])
+def test_a_service_tier_has_its_own_price(api, ask_all, question, tier, scale):
+    usual, tiered = ask_all([question("hi", "openai", model="gpt-5", params=p) for p in ({}, {"service_tier": tier})])
+
+    assert tiered.cost_usd == pytest.approx(usual.cost_usd * scale)
+
+
+def test_cache_writes_and_a_server_s_own_timing_are_read(question):
+    reader = ChatReader(question(), set())
+    details = {"cached_tokens": 30, "cache_write_tokens": 50}
+    usage = {"prompt_tokens": 100, "completion_tokens": 5, "prompt_tokens_details": details}
+
+    reader.add({"choices": [{"delta": {"content": "4"}, "finish_reason": "stop"}]})
+    reader.add({"choices": [], "usage": usage, "timings": {"prompt_ms": 100, "predicted_ms": 150}})
+
+    assert (Usage(**reader.message()["usage"]), reader.message()["seconds"]) == (Usage(20, 5, 30, 50), 0.25)

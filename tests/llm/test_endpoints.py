@@ -6,6 +6,7 @@ import pytest
 
 from evalrunner.errors import FatalError, InputError
 from evalrunner.llm import Endpoint, Gateway, efforts_of, same_model, strength
+from evalrunner.llm.credentials import NO_KEY, explicit_key, withheld_headers
 from evalrunner.store import SECRETS
 from tests.fake_api import KEY, OPENAI_KEY, error_event, thinking
 
@@ -68,6 +69,27 @@ def test_a_server_of_ones_own_gets_nothing_that_is_meant_for_openai(api, ask, qu
     assert completion.cost_usd is None
 
 
+@pytest.mark.parametrize(
+    ("url", "gets_them"),
+    [
+        ("https://api.anthropic.com/", True),
+        ("https://gateway.example/claude", True),
+        ("http://localhost:8080", True),
+        ("http://api.anthropic.com", False),
+        ("https://api.anthropic.com.example", False),
+        ("https://other.example/anthropic", False),
+    ],
+)
+def test_claude_credentials_are_only_for_the_hosts_that_they_were_set_for(url, gets_them, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://gateway.example")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "anthropic-beta: new\nX-Gateway-Key: private")
+
+    found = explicit_key(Endpoint("claude", url)), withheld_headers(Endpoint("claude", url))  # nothing is sent
+
+    assert found == ((None, []) if gets_them else (NO_KEY, ["X-Gateway-Key"]))
+
+
 def test_api_key_env_names_the_key_for_a_server_of_ones_own(api, ask, question):
     assert ask(question(endpoint=Endpoint("openai", f"{api.url}/v1", "OPENAI_API_KEY"))).text == "ok"
 
@@ -107,6 +129,8 @@ def test_missing_credentials_are_named_before_any_call(endpoint, variable):
         ("claude-opus-5-6", None, {"output_config": "low"}, "must be an object"),
         ("claude-opus-5-6", "low", {"output_config": {"effort": "max"}}, "set twice"),
         ("local", None, {"max_tokens": 9}, "cannot hold"),
+        ("local", None, {"n": 3}, "use repeats"),
+        ("claude-opus-5-6", None, {"fallbacks": [{"model": "claude-opus-5"}]}, "another model would answer"),
     ],
 )
 def test_settings_that_the_api_would_reject_are_refused(model, effort, params, cause):
@@ -123,6 +147,7 @@ def test_a_model_that_is_not_known_is_let_through_unless_it_needs_a_price_or_bat
     assert Gateway({"budget_usd": 1}, prices).check(local, "mine", "minimal") == []
     assert "price of mine" in Gateway({"budget_usd": 1}, {}).check(local, "mine", None)[0]
     assert "no Message Batches" in Gateway({}, {}, batch_folder=tmp_path).check(local, "mine", None)[0]
+    assert "login" in Gateway({}, {}).check(Endpoint("openai", "http://me:secret@127.0.0.1:0"), "mine", None)[0]
     assert "http://" in Gateway({}, {}).check(Endpoint("openai", "localhost:80"), "mine", None)[0]
 
 

@@ -150,3 +150,12 @@ def test_retry_after_is_read_in_every_form():
     assert retry_after({"retry-after": "2", "retry-after-ms": "250"}) == 0.25
     assert retry_after({"retry-after": formatdate(time.time() + 500, usegmt=True)}) == pytest.approx(500, abs=30)
     assert [retry_after({"retry-after": text}) for text in ("1.5", "-1", "nan", "soon")] == [1.5, 0, None, None]
+
+
+def test_thinking_that_is_not_shown_still_counts_when_a_reply_times_out(api, ask, question):
+    api.reply = Answer([{"type": "thinking", "thinking": ""}], writing_s=60)
+
+    with pytest.raises(CallFailed, match="timed out") as caught:
+        ask(question(max_tokens=10), retries=0, timeout_s=0.5)
+
+    assert caught.value.cost_usd == pytest.approx((1 * 0.1 + 10 * 0.5) / 1e6)

@@ -11,7 +11,7 @@ import pytest
 from evalrunner.llm import pacing
 from evalrunner.llm.pacing import Pacer
 from evalrunner.records import Usage
-from tests.fake_api import Failure, limits
+from tests.fake_api import Failure, limits, rate_limited
 
 
 class Clock(selectors.DefaultSelector):
@@ -30,11 +30,14 @@ class Outcome:
     seconds: float = 0
     refused: int = 0
     longest_s: float = 0
+    serving: int = 0
 
 
 @pytest.fixture
 def simulate(monkeypatch):
-    def simulate(calls, wait_s, *, write_s=0, rps=None, tps=None, stated=True, chat=False, slots=None, cap=None):
+    def simulate(
+        calls, wait_s, *, write_s=0, rps=None, tps=None, stated=True, chat=False, slots=None, cap=None, refuses=None
+    ):
         clock, outcome, chance = Clock(), Outcome(), random.Random(0)
         loop = asyncio.SelectorEventLoop(clock)
         loop.time = lambda: clock.now
@@ -49,12 +52,16 @@ def simulate(monkeypatch):
 
         async def attempt(ticket, tokens):
             await asyncio.sleep(chance.uniform(0, 0.01))
+            if refuses and refuses(chance, outcome.serving):
+                raise rate_limited(1)
             headers = limits.admit({b: 1 if b.name == "requests" else tokens for b in buckets}, chat, stated)
+            outcome.serving += 1
             async with server:
                 await asyncio.sleep(wait_s(chance) if callable(wait_s) else wait_s)
                 pacer.heard(ticket, headers, guess)
                 pacer.begun(ticket)
                 await asyncio.sleep(write_s)
+            outcome.serving -= 1
             outcome.longest_s = max(outcome.longest_s, clock.now - ticket.sent_at)
             pacer.leave(ticket, Usage(tokens))
 
@@ -106,11 +113,23 @@ def test_a_slow_limit_is_kept(simulate):
     assert outcome.refused <= 5
 
 
-def test_a_limit_that_is_not_stated_is_found_from_429s(simulate):
-    outcome = simulate(2000, 0.2, rps=50, stated=False)
+@pytest.mark.parametrize("write_s", [0, 4])
+def test_a_limit_that_is_not_stated_is_found_from_429s(simulate, write_s):
+    outcome = simulate(2000, 0.2, write_s=write_s, rps=50, stated=False)
 
-    assert outcome.seconds < 40 / 0.75
-    assert outcome.refused < 0.1 * 2000
+    assert outcome.seconds < (40 + write_s) / 0.9
+    assert outcome.refused < 0.03 * 2000
+
+
+def test_a_429_by_chance_does_not_slow_the_rest_for_long(simulate):
+    assert simulate(1000, 0.5, write_s=5, refuses=lambda chance, _: chance.random() < 0.01).seconds < 60
+
+
+def test_a_limit_on_calls_at_once_is_found_from_429s(simulate):
+    outcome = simulate(1000, 0.2, refuses=lambda _, serving: serving >= 8)
+
+    assert outcome.seconds < 60
+    assert outcome.refused < 0.03 * 1000
 
 
 def test_a_parallel_server_is_soon_used_in_full(simulate):

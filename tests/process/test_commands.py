@@ -89,3 +89,7 @@ def test_nothing_outlives_evalrunner(write, ends, eventually, tmp_path, ending):
         assert began and main.stderr.read() == b""
     assert all(map(ends, [*pids(), next(tmp_path.glob("worker *")).name.split()[1]]))
     assert eventually(lambda: not any(temporary.iterdir()))
+
+
+async def test_bytes_that_are_not_utf_8_show_as_escapes():
+    assert (await run("printf", "caf\\351")).stdout == "caf\\xe9"

@@ -12,6 +12,8 @@ import pytest
 from evalrunner.errors import InputError
 from evalrunner.process import ProcessError, WorkspaceSpec, check_sandbox, open_workspace, run_sandboxed
 
+pytestmark = pytest.mark.needs("bubblewrap")
+
 
 @pytest.fixture
 def spec(write, tmp_path):

@@ -16,6 +16,7 @@ def editor(workspace, command, path, **arguments):
     return BUILTIN_TOOLS["editor"].run(workspace, {"command": command, "path": path, **arguments}, 30)
 
 
+@pytest.mark.needs("bubblewrap")
 async def test_bash_reports_output_and_how_the_command_ended(opened):
     async with opened as workspace:
         assert await bash(workspace, "echo a; echo b >&2; echo c") == ("a\nb\nc\n", False)
@@ -27,6 +28,7 @@ async def test_bash_reports_output_and_how_the_command_ended(opened):
             assert (await bash(workspace, command))[1]
 
 
+@pytest.mark.needs("bubblewrap")
 async def test_the_editor_creates_views_and_edits_what_bash_sees(opened):
     async with opened as workspace:
         path = (await bash(workspace, "pwd"))[0].strip() + "/src/a.txt"
@@ -46,6 +48,7 @@ async def test_an_edit_keeps_windows_line_ends(opened):
         assert workspace.read("a") == b"1\r\n2\r\n"
 
 
+@pytest.mark.needs("bubblewrap")
 async def test_a_bad_request_to_the_editor_is_explained_and_changes_nothing(opened):
     requests = [
         ("str_replace", "a", {"old_str": "aa"}, "more than once"),
@@ -71,6 +74,7 @@ async def test_a_bad_request_to_the_editor_is_explained_and_changes_nothing(open
         assert (workspace.read("a"), workspace.read("pipe")) == (b"aaa", None)
 
 
+@pytest.mark.needs("bubblewrap")
 async def test_links_and_dots_do_not_lead_the_editor_out(opened, write):
     key = write("key.txt", "ANSWER")
     async with opened as workspace:

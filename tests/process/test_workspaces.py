@@ -27,6 +27,7 @@ def listing(workspace):
     return sorted(path.relative_to(workspace.path).as_posix() for path in workspace.path.rglob("*"))
 
 
+@pytest.mark.needs("bubblewrap")
 async def test_each_workspace_is_a_fresh_copy_without_history_or_hidden_files(spec, tmp_path):
     async with open_workspace(spec) as first, open_workspace(spec) as second:
         await shell(first, "echo two > a.txt; touch new; chmod 000 old/b.txt old .")
@@ -54,6 +55,7 @@ async def test_copying_the_evals_own_folder_leaves_out_the_answers(write, tmp_pa
         assert listing(workspace) == ["main.py"]
 
 
+@pytest.mark.needs("bubblewrap")
 async def test_stored_changes_make_the_same_workspace_again(spec):
     script = r"""
         printf two > a.txt; touch same.txt; rm -r old becomes-folder; mkdir becomes-folder empty __pycache__
@@ -74,6 +76,7 @@ async def test_stored_changes_make_the_same_workspace_again(spec):
         assert await again.changes() == changes
 
 
+@pytest.mark.needs("bubblewrap")
 async def test_changes_beyond_the_limit_are_an_error_and_not_a_part(spec):
     async with open_workspace(spec) as workspace:
         await shell(workspace, "truncate -s 60M a.txt")
@@ -123,3 +126,11 @@ def test_bad_paths_are_all_refused_before_the_run(write, tmp_path):
     with pytest.raises(InputError) as caught:
         check_sandbox(WorkspaceSpec.of(settings, None, tmp_path, [part.parent]))
     assert len(caught.value.problems) == 5
+
+
+async def test_a_link_is_cut_unless_the_agent_could_have_read_its_target(spec, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    [(hidden, _), *_] = spec.hidden
+    targets = {"out": str(elsewhere), "hidden": hidden, "inside": f"/sandbox/workspace/{hidden}", "own": "a.txt"}
+    async with open_workspace(spec, {name: {"link": to} for name, to in targets.items()}, grading=True) as workspace:
+        assert [name for name in targets if (workspace.path / name).is_symlink()] == ["own"]
