@@ -142,7 +142,7 @@ def misses_of(size, null, real, rival):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=1000, help="for each figure; from 100 cases on, gains take a quarter")
+    parser.add_argument("--runs", type=int, default=1000, help="for each figure; the steadiest take a quarter")
     parser.add_argument("--seed", type=int, default=0, help="the first climb's")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--cases", type=int, nargs="+", help="only these sizes")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 
+from evalrunner.analysis import differ_only_in_columns_read
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.owner import Owner
 from evalrunner.climb.plan import Plan
@@ -20,7 +21,7 @@ from evalrunner.store.runs import RESULTS
 
 
 class EvalChanged(FatalError):
-    """A candidate would sit another test than the baseline did. For a patch, this is the reason to reject it."""
+    """A candidate would not be tested as the baseline was. For a patch, this is the reason to reject it."""
 
 
 @dataclass
@@ -82,12 +83,12 @@ class Runs:
 
 
 def _require_same_test(plan: Plan, evaluation: Eval) -> None:
-    """A column that the baseline was not shown may hold the answer."""
-    if columns := _columns_shown(evaluation.variants[0].app) ^ _columns_shown(plan.variant.app):
-        raise EvalChanged(f"it adds or removes {{{{ {min(columns)} }}}}, and what the app is shown of a case is fixed")
-    if any(evaluation.settings.get(key) != plan.evaluation.settings.get(key) for key in ("user", "state")):
+    before, after = plan.evaluation.settings, evaluation.settings
+    if columns := _columns_shown(evaluation.variants[0].app) - _columns_shown(plan.variant.app):
+        raise EvalChanged(f"it adds {{{{ {min(columns)} }}}}, and a column that the app was not shown may hold answers")
+    if any(after.get(key) != before.get(key) for key in ("user", "state")):
         raise EvalChanged("it changes the simulated user or the starting state, which are part of the eval")
-    if evaluation.version != plan.evaluation.version:
+    if evaluation.version != plan.evaluation.version and not differ_only_in_columns_read(before, after):
         raise EvalChanged("the eval's cases or graders are no longer those that the climb began with")
 
 

@@ -1,7 +1,6 @@
 """Where candidates run, and where the proposer does."""
 
 import json
-import shutil
 import subprocess
 import sys
 import venv
@@ -102,7 +101,7 @@ def test_a_glob_lets_a_patch_add_and_remove_files(project):
     assert [path.name for path in (project.folder / "rules").iterdir()] == ["new.md"]
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@pytest.mark.needs("bubblewrap")
 def test_a_sandboxed_proposer_sees_only_targets_references_and_its_briefing(project):
     proposer = {"run": [sys.executable, "look.py"], "sandbox": "bubblewrap", "references": ["docs/"]}
     project.set_up(proposer=proposer | {"read_only": [str(project.logs)]})
@@ -134,7 +133,7 @@ def test_a_case_that_a_reference_quotes_is_not_held_out(project):
     assert {"c8", "c9"} <= set(project.split()["train"])
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@pytest.mark.needs("bubblewrap")
 def test_a_sandboxed_agent_gets_the_candidates_skill(project):
     agent = 'read topic rest; grep -qw "$topic" skills/SKILL.md && echo "$topic" || echo unsure'
     settings = {

@@ -217,7 +217,17 @@ def test_a_patch_cannot_show_the_app_an_answer_column_or_soften_the_simulated_us
     first, second = project.climb()["rounds"]
 
     assert (first["trials"], second["trials"]) == (0, 0)
-    assert "adds or removes {{ gold }}" in first["reason"] and "simulated user" in second["reason"]
+    assert "adds {{ gold }}" in first["reason"] and "simulated user" in second["reason"]
+
+
+def test_a_patch_may_stop_showing_the_app_a_column(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split=SMALL)
+    project.write("project/prompt.md", "apples {{ city }}")
+    rows = [json.loads(line) for line in project.read("cases.jsonl").splitlines()]
+    project.write("project/cases.jsonl", [row | {"city": "Oslo"} for row in rows])
+    serve(api, patch("boats clocks drums", old="{{ city }}"))
+
+    assert project.climb()["verdict"] == "merge"
 
 
 def test_a_climb_is_not_resumed_once_another_has_used_its_held_out_cases(project, api):

@@ -35,13 +35,13 @@ latency, and `most_characters` is the limit for all targets together.
 When the objective is to minimize cost or latency, a patch is kept if it measurably saves and the score holds, or if \
 it raises the score at about the same cost, which may let a cheaper model take over. Each case's `usage` shows where \
 the tokens go. Look for instructions that make the app write, reason or call tools more than the task needs, and for \
-text that does no work. The audit lists \
-suspects; each is a guess, and context, reasons and real policy are worth their tokens.
+text that does no work. The audit lists suspects; each is a guess, and context, reasons and real policy are worth \
+their tokens.
 
 Answer with the root cause in a sentence or two, what your patch does about it, and the edits. Each edit replaces \
 `old`, which must occur exactly once in that file, with `new`; edits apply in order. An empty `old` makes `new` the \
 whole file. Edit only the targets, never a reference, and add a file only where one of `globs` matches it. Prompts may \
-be templates: you may move a placeholder such as {{{{ input }}}}, but a patch that adds or removes one is rejected. If \
+be templates: keep their placeholders, such as {{{{ input }}}}, working; a patch that adds a new one is rejected. If \
 no patch is likely to help, say why and give no edits.
 """
 
