@@ -1,5 +1,7 @@
 """The ways that things go wrong. The command line maps them to exit codes in one place."""
 
+import os
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -49,6 +51,11 @@ class GraderError(Exception):
         super().__init__(message)
         self.raw = raw
         self.cost_usd = cost_usd
+
+
+def as_argument(path: object) -> str:
+    """A path in a command that is suggested, so that the command can be pasted."""
+    return f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evalrunner.analysis.sides import Side, known_variant, sides_of, split_side
 from evalrunner.analysis.versions import differ_only_in_columns_read
-from evalrunner.errors import InputError, Problem
+from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.records import Json
 from evalrunner.store import Manifest, StoredRun, open_run, read_manifest
 
@@ -18,7 +18,8 @@ def check_baseline(settings: Json, folder: Path, version: str, variants: Sequenc
     try:
         manifest = read_manifest(path)
         if manifest.eval_version != version and not differ_only_in_columns_read(manifest.config, settings):
-            fix = f"run the baseline's app again, or if only graders changed: evalrunner regrade {path} --out NEW"
+            regrade = f"evalrunner regrade {as_argument(path)} --out NEW"
+            fix = f"run the baseline's app again, or if only graders changed: {regrade}"
             raise InputError(Problem(str(path), "it is a run of another version of the cases or graders", fix))
         for variant in [chosen] if chosen else variants:
             _counterpart(manifest, path, variant, chosen)

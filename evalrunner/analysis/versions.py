@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from evalrunner.analysis.wording import count
-from evalrunner.errors import InputError, Problem
+from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.records import Json
 from evalrunner.store import Manifest, StoredRun
 
@@ -49,9 +49,10 @@ def require_same_version(a: StoredRun, b: StoredRun) -> None:
     versions = f"{a.manifest.eval_version[:8]} and {b.manifest.eval_version[:8]}"
     cause = f"these runs are of different eval versions ({versions}), so their scores cannot be compared"
     older = min(a, b, key=lambda run: run.manifest.created_at).folder
-    fix = f"grade the older answers with today's graders, and compare the new run: evalrunner regrade {older}"
+    folder = as_argument(older)
+    fix = f"grade the older answers with today's graders, and compare the new run: evalrunner regrade {folder}"
     if cases:
-        fix = f"run both apps on today's cases; for the older one, --reuse {older} keeps the answers that still apply"
+        fix = f"run both apps on today's cases; for the older one, --reuse {folder} keeps the answers that still apply"
     raise InputError(Problem(f"{a.folder} and {b.folder}", "\n  ".join([cause, *cases, *graders]), fix))
 
 

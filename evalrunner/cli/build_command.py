@@ -7,6 +7,7 @@ import click
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
+from evalrunner.errors import as_argument
 
 if TYPE_CHECKING:
     from evalrunner.build.guided.session import Session
@@ -83,10 +84,10 @@ def command(folder: Path, yes: bool, until: str | None, redo: str | None, **flag
     try:
         return _baseline(session) if prepare(session, until) else Exit.DONE
     except Paused as pause:
-        say(f"\n{pause}\nTo go on: evalrunner build {folder}{'' if session.talk.can_ask else ' --yes'}")
+        say(f"\n{pause}\nTo go on: evalrunner build {as_argument(folder)}{'' if session.talk.can_ask else ' --yes'}")
         return Exit.INCOMPLETE
     except (KeyboardInterrupt, click.Abort):
-        say(f"\nThe finished steps are kept. To go on: evalrunner build {folder}")
+        say(f"\nThe finished steps are kept. To go on: evalrunner build {as_argument(folder)}")
         raise
 
 
@@ -102,7 +103,7 @@ def _baseline(session: "Session") -> Exit:
     from evalrunner.run import Options
 
     if BASELINE in session.progress.done:
-        say(f"This eval is built. Run it with: evalrunner run {session.eval_file}")
+        say(f"This eval is built. Run it with: evalrunner run {as_argument(session.eval_file)}")
         return Exit.DONE
     session.talk.heading(6, "The baseline")
     evaluation = load_eval(session.eval_file)
@@ -111,8 +112,11 @@ def _baseline(session: "Session") -> Exit:
     folder = baseline_folder(session, evaluation)
     code = execute(evaluation, folder, Options(reuse=session.run_at(session.progress.handful)))
     if code not in (Exit.DONE, Exit.FAILED):
-        say(f"\nTo finish the baseline: evalrunner build {session.folder}")
+        say(f"\nTo finish the baseline: evalrunner build {as_argument(session.folder)}")
         return code
     finish(session, BASELINE)
-    say(f"\nReview the cases: evalrunner review {session.eval_file}\nCheck the grader: evalrunner review {folder}")
+    say(
+        f"\nReview the cases: evalrunner review {as_argument(session.eval_file)}"
+        f"\nCheck the grader: evalrunner review {as_argument(folder)}"
+    )
     return code

@@ -6,6 +6,7 @@ from evalrunner.cli.build_command import redact_option, region_option
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE, FOLDER
 from evalrunner.cli.output import say
+from evalrunner.errors import as_argument
 from evalrunner.report.text import count
 
 
@@ -43,7 +44,10 @@ def promote(
     added, file = promote_cases(run, failures, eval_file, expected, redactor)
     say(f"{count(len(failures), 'case')} failed; {len(failures) - added:,} of them the eval has already")
     if added:
-        say(f"{added:,} added to {file}, tagged regression\n{redactor.report()}\nNext: evalrunner review {eval_file}")
+        say(
+            f"{added:,} added to {file}, tagged regression\n{redactor.report()}"
+            f"\nNext: evalrunner review {as_argument(eval_file)}"
+        )
 
 
 @command.command()

@@ -9,7 +9,7 @@ import click
 
 from evalrunner.cli.options import FILE, out_option
 from evalrunner.cli.output import json_option, print_json, say
-from evalrunner.errors import FatalError
+from evalrunner.errors import FatalError, as_argument
 from evalrunner.records import Trial
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def command(
         summary = run_climb(plan, folder, owner, apply_anyway=apply_anyway, allow_changes=allow_changes, ray=ray)
     except (KeyboardInterrupt, click.Abort, FatalError):
         if folder.exists():
-            say(f"What finished is kept. To go on, run the same command with --out {folder}")
+            say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
         raise
     if folder.resolve().is_relative_to(REPORTS.resolve()):
         write_index(REPORTS)

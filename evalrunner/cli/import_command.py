@@ -5,6 +5,7 @@ import click
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
+from evalrunner.errors import as_argument
 
 
 @click.command("import")
@@ -25,5 +26,8 @@ def command(config: Path, out: Path) -> Exit | None:
         if problems:
             say("\n".join([heading, *map(str, problems), ""]))
     left_out = f", and left out {count(len(imported.unconverted), 'thing')}" if imported.unconverted else ""
-    say(f"Wrote {imported.path} with {count(imported.cases, 'case')}{left_out}. Next: evalrunner check {imported.path}")
+    say(
+        f"Wrote {imported.path} with {count(imported.cases, 'case')}{left_out}."
+        f" Next: evalrunner check {as_argument(imported.path)}"
+    )
     return Exit.INCOMPLETE if imported.unconverted else None

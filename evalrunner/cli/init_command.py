@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from evalrunner.cli.output import say
+from evalrunner.errors import as_argument
 
 
 @click.command("init")
@@ -13,4 +14,4 @@ def command(folder: Path) -> None:
 
     for path in write_scaffold(folder):
         say(f"wrote {path}")
-    say(f"\nNext: evalrunner run {folder / 'eval.yaml'}")
+    say(f"\nNext: evalrunner run {as_argument(folder / 'eval.yaml')}")

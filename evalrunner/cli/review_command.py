@@ -5,6 +5,7 @@ import click
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
+from evalrunner.errors import as_argument
 from evalrunner.report.text import count
 
 
@@ -23,14 +24,17 @@ def command(target: Path, export: Path | None, by_model: bool, sample: int, out:
 
     if export and target.is_dir():
         labels, stored = import_labels(target, export, by_model)
-        say(f"{count(labels, 'label')} added to {stored}\nNext: evalrunner calibrate {target} --labels {stored}")
+        say(
+            f"{count(labels, 'label')} added to {stored}"
+            f"\nNext: evalrunner calibrate {as_argument(target)} --labels {as_argument(stored)}"
+        )
     elif export:
         return _import_decisions(target, export, by_model)
     elif by_model:
         raise click.UsageError("--by-model goes with --import")
     else:
         page = write_labelling(target, sample, out) if target.is_dir() else write_review(target, out)
-        say(f"Open {page}\nThen: evalrunner review {target} --import THE_EXPORTED_FILE")
+        say(f"Open {page}\nThen: evalrunner review {as_argument(target)} --import THE_EXPORTED_FILE")
     return None
 
 

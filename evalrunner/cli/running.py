@@ -9,7 +9,7 @@ from evalrunner.cli.exits import Exit, exit_for
 from evalrunner.cli.output import print_json, say
 from evalrunner.cli.progress import Progress, showing
 from evalrunner.config import Eval
-from evalrunner.errors import FatalError, InputError
+from evalrunner.errors import FatalError, InputError, as_argument
 from evalrunner.llm import Gateway
 from evalrunner.records import Json
 from evalrunner.report import print_summary, write_index, write_run_report
@@ -46,7 +46,7 @@ def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = F
         if attempt.runner is None:
             raise
         say(f"stopped: {error}" if isinstance(error, FatalError) else "interrupted")
-        say(f"What finished is kept. To go on, run the same command with --out {folder}")
+        say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
         code = Exit.INCOMPLETE if isinstance(error, FatalError) else Exit.INTERRUPTED
     assert attempt.runner
     stored = attempt.runner.stored()

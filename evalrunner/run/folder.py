@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evalrunner import __version__
 from evalrunner.config import Eval, stored_settings, stored_variants
-from evalrunner.errors import InputError, Problem
+from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.process import git_commit
 from evalrunner.records import Case, Transcript, Trial, key_of
 from evalrunner.store import Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
@@ -88,16 +88,17 @@ def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: 
     if (folder / MANIFEST).exists():
         manifest = _resumed(folder, read_manifest(folder), manifest, evaluation.cases, allow_changes)
     write_json(folder / MANIFEST, manifest)
-    write_file(folder / CASES, (encode(case) + b"\n" for case in _stored_cases(evaluation)))
+    write_file(folder / CASES, (encode(case) + b"\n" for case in stored_cases(evaluation)))
     return manifest
 
 
-def _stored_cases(evaluation: Eval) -> Iterator[Case]:
+def stored_cases(evaluation: Eval) -> Iterator[Case]:
     """With places that start from the eval's folder, since a stored run is shared and moved."""
     from_eval = cache(lambda folder: relative(Path(folder), evaluation.folder))
     for case in evaluation.cases:
         folder, slash, name = case.place.rpartition(os.sep)
-        yield replace(case, place=f"{from_eval(folder + slash)}/{name}".removeprefix("./")) if slash else case
+        place = f"{from_eval(folder + slash)}/{name}".removeprefix("./")
+        yield case if place == case.place else replace(case, place=place)
 
 
 def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allow_changes: bool) -> Manifest:
@@ -112,7 +113,7 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allo
         f"the choice of cases (was {old.selection or 'all'})": stored_ids and stored_ids != {case.id for case in cases},
     }
     of_app = _changed(old.app_hashes, new.app_hashes)
-    afresh = f"start a new run with --reuse {folder}, which buys only the answers that it lacks"
+    afresh = f"start a new run with --reuse {as_argument(folder)}, which buys only the answers that it lacks"
     if old.eval_version != new.eval_version:
         raise _refusal(folder, "the eval", of_eval, afresh)
     if changes := [what for what, differs in of_plan.items() if differs]:

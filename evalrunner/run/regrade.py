@@ -8,7 +8,7 @@ from evalrunner.config import Eval, load_eval, read_environment
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Key, Transcript
 from evalrunner.run.reuse import take
-from evalrunner.store import digest, open_run, read_lines, read_manifest
+from evalrunner.store import digest, encode, open_run, read_lines, read_manifest
 from evalrunner.store.runs import CASES
 
 
@@ -50,15 +50,20 @@ def _match(old: list[Case], new: list[Case]) -> dict[str, str]:
     """New ids to old ones. A default id hashes `expected`, so correcting that gives the same case a new id."""
 
     def asks(case: Case) -> str:
-        return digest([case.input, case.turns, case.state, case.attachments])
+        return _as_stored([case.input, case.turns, case.state, case.attachments])
 
     asked = {case.id: asks(case) for case in old}
     matched = {case.id: case.id for case in new if asked.get(case.id) == asks(case)}
     left: dict[str, list[str]] = defaultdict(list)
     for case in old:
         if case.id not in matched:
-            left[digest([asked[case.id], case.vars])].append(case.id)
+            left[_as_stored([asked[case.id], case.vars])].append(case.id)
     for case in new:
-        if case.id not in matched and (same := left[digest([asks(case), case.vars])]):
+        if case.id not in matched and (same := left[_as_stored([asks(case), case.vars])]):
             matched[case.id] = same.pop(0)
     return matched
+
+
+def _as_stored(value: object) -> str:
+    """A hash that is the same whether or not its secrets have been hidden."""
+    return digest(encode(value, sort_keys=True))

@@ -13,7 +13,7 @@ from evalrunner.records import Case, Key, Transcript, Trial, key_of, total
 from evalrunner.run import plan
 from evalrunner.run.answering import CutShort
 from evalrunner.run.bench import Bench, Crew, Options, open_bench
-from evalrunner.run.folder import begin, describe, refuse_foreign, relative
+from evalrunner.run.folder import begin, describe, refuse_foreign, relative, stored_cases
 from evalrunner.run.grading import errored, settle
 from evalrunner.run.identity import Identities
 from evalrunner.run.preflight import distinct_panels, endpoints, preflight
@@ -42,10 +42,11 @@ class Runner:
     def __post_init__(self) -> None:
         self.trials = {key_of(trial): trial for _, trial in read_lines(self.folder / RESULTS, Trial)}
         self._cases = {case.id: case for case in self.evaluation.cases}
+        self._stored_cases = list(stored_cases(self.evaluation))
         self._twice = plan.graded_twice(self.evaluation)
 
     def stored(self) -> StoredRun:
-        return StoredRun(self.folder, self.manifest, self.evaluation.cases, self.trials)
+        return StoredRun(self.folder, self.manifest, self._stored_cases, self.trials)
 
     def pending(self, keys: Iterable[Key] | None = None) -> list[Key]:
         wanted = plan.planned(self.evaluation) if keys is None else dict.fromkeys(keys)

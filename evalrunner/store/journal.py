@@ -65,7 +65,7 @@ def read_lines(path: Path, kind: type[T]) -> Iterator[tuple[int, T]]:
                 if not line.isspace():
                     yield offset, check_row(decoder.decode(line))
             except (ValueError, RecursionError) as error:
-                fix = "restore the file, or delete that line and resume to run its trial again"
+                fix = "restore the file, or delete that line; resuming runs each trial that has no result"
                 raise InputError(Problem(f"{path}:{number}", f"this line is damaged: {error}", fix)) from error
             offset += len(line)
 

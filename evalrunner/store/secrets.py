@@ -14,6 +14,7 @@ SECRET_NAME = re.compile(
 )
 SHORTEST = 8  # anything shorter turns up in ordinary text
 _WORD = re.compile(r"[A-Za-z][a-z_]{,11}")  # "production", "assistant", "tool_use"
+_LONG_PART = re.compile(r"[A-Za-z0-9_+/-]{20,}")  # such as a line of a private key, which outlasts any quoting
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 _AUTH_SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
@@ -41,7 +42,7 @@ class Secrets:
         """Add those whose names say that they are secret, and the passwords and keys inside any URL."""
         for name, value in variables.items():
             for secret in [value] if SECRET_NAME.search(name) else _in_url(value):
-                self._add(name, secret, is_certain=not _WORD.fullmatch(secret))
+                self._add_credential(name, secret)
 
     def add_from_settings(self, settings: Any) -> None:
         """Add the credentials that a config spells out: in headers and in URLs."""
@@ -50,9 +51,14 @@ class Secrets:
                 self.add_by_name({key: text for key, text in value.items() if _is_literal(text)})
             elif name in ("url", "base_url") and isinstance(value, str):
                 for secret in filter(_is_literal, _in_url(value)):
-                    self._add(name, secret, is_certain=not _WORD.fullmatch(secret))
+                    self._add_credential(name, secret)
             elif isinstance(value, dict | list | tuple):
                 self.add_from_settings(value)
+
+    def _add_credential(self, name: str, value: str) -> None:
+        self._add(name, value, is_certain=not _WORD.fullmatch(value))
+        for part in _LONG_PART.findall(value):
+            self._add(name, part, is_certain=False)
 
     def _add(self, name: str, value: str, *, is_certain: bool) -> None:
         for text in _spellings(value):
