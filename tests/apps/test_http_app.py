@@ -29,6 +29,7 @@ class Echo(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def service(write_eval, monkeypatch):
+    monkeypatch.setattr(ThreadingHTTPServer, "request_queue_size", 64)  # a connection beyond it waits a second
     with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
         server.got, server.statuses = [], []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

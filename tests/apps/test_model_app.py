@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fake_api import Answer, http_error, last_user_text, refusal, stall, system_text, thinking, truncated
+from tests.fake_api import Answer, http_error, last_user_text, refusal, system_text, thinking, truncated
 from tests.reading import results, summary, transcripts
 
 either_protocol = pytest.mark.parametrize("kind", ["claude", "openai"])
@@ -96,10 +96,9 @@ def test_half_an_emoji_costs_nothing_but_itself(write_eval, run, api):
     assert transcripts()["hi"]["output"] == "ok \ufffd"
 
 
-@pytest.mark.parametrize("limit", [{"deadline_s": 1}, {"budget_usd": 0.105}])
-def test_billed_attempts_are_recorded_when_a_limit_ends_the_call(limit, write_eval, run, api):
-    write_eval({"a": "ok"}, limits=limit)
-    api.script({"a": [Answer(usage={"input_tokens": 200_000}, fault="end"), stall()]})
+def test_a_billed_attempt_is_recorded_when_the_budget_forbids_the_next(write_eval, run, api):
+    write_eval({"a": "ok"}, limits={"budget_usd": 0.105})
+    api.reply = Answer(usage={"input_tokens": 200_000}, fault="end")
 
     assert run().exit_code == 3
     assert results()["a"]["cost_usd"] == pytest.approx(0.1, rel=0.01)

@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 
 from evalrunner.errors import FatalError
-from evalrunner.llm import CallFailed, Endpoint, Transient, retry_after, with_retries
+from evalrunner.llm import CallFailed, Endpoint, Gateway, Transient, cost_of_stopped_call, retry_after, with_retries
 from tests.fake_api import Answer, Failure, cut, drop, error_event, http_error, rate_limited, stall
 
 PASSING = [*map(http_error, (408, 409, 500, 503, 529)), cut(), cut(reset=True), error_event(), drop()]
@@ -159,3 +159,15 @@ def test_thinking_that_is_not_shown_still_counts_when_a_reply_times_out(api, ask
         ask(question(max_tokens=10), retries=0, timeout_s=0.5)
 
     assert caught.value.cost_usd == pytest.approx((1 * 0.1 + 10 * 0.5) / 1e6)
+
+
+def test_a_call_that_is_cancelled_says_what_it_had_been_billed(api, question):
+    async def main():
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        api.script({"hi": [cut(), lambda _: loop.call_soon_threadsafe(task.cancel) and stall()]})
+        async with Gateway({}, {}) as gateway:
+            with pytest.raises(asyncio.CancelledError) as caught:
+                await gateway.complete(question())
+        assert cost_of_stopped_call(caught.value) == gateway.budget.spent > 0
+
+    asyncio.run(main())
