@@ -10,7 +10,7 @@ from evalrunner.cli.output import print_json, say
 from evalrunner.cli.progress import Progress, showing
 from evalrunner.config import Eval
 from evalrunner.errors import FatalError, InputError, as_argument
-from evalrunner.llm import Gateway
+from evalrunner.llm import Gateway, holds_batches
 from evalrunner.records import Json
 from evalrunner.report import print_summary, write_index, write_run_report
 from evalrunner.report.text import count
@@ -26,6 +26,7 @@ class _Attempt:
 
     async def run(self, evaluation: Eval, folder: Path, options: Options, batch: bool) -> None:
         settings = evaluation.settings
+        batch = batch or holds_batches(folder)  # what was submitted is paid for, so it must be picked up
         llm = Gateway(settings["limits"], settings["prices"], batch_folder=folder if batch else None)
         async with llm, open_runner(evaluation, folder, llm, options) as self.runner:
             llm.budget.charge(spent_in(folder))  # the budget is for the whole run, however often it is resumed
@@ -49,7 +50,7 @@ def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = F
         say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
         code = Exit.INCOMPLETE if isinstance(error, FatalError) else Exit.INTERRUPTED
     assert attempt.runner
-    stored = attempt.runner.stored()
+    stored, attempt.runner = attempt.runner.stored(), None  # the report needs the memory
     # With nothing scored, a table of blanks would only bury the message.
     quiet = code is not None and not any(trial.status == "graded" for trial in stored.trials.values())
     summary = publish(stored, as_json=as_json, quiet=quiet)

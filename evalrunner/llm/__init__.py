@@ -4,7 +4,7 @@ from evalrunner.llm.budget import Budget
 from evalrunner.llm.calls import CallFailed, Completion, Endpoint, Request, Unusable, cost_of_stopped_call
 from evalrunner.llm.chat_reader import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.llm.deadline import with_deadline
-from evalrunner.llm.gateway import Gateway
+from evalrunner.llm.gateway import Gateway, holds_batches
 from evalrunner.llm.models import EFFORTS, cache_minimum, efforts_of, same_model, strength
 from evalrunner.llm.pricing import price
 from evalrunner.llm.proxies import proxy_for
@@ -26,6 +26,7 @@ __all__ = [
     "cost_of_stopped_call",
     "efforts_of",
     "estimate_tokens",
+    "holds_batches",
     "price",
     "proxy_for",
     "retry_after",

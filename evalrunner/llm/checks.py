@@ -30,7 +30,7 @@ _CLAUDE_PARAMS = (
 def endpoint_problems(endpoint: Endpoint) -> Iterator[str]:
     extra = (endpoint.platform or endpoint.provider).removesuffix("-mantle")
     if extra in _EXTRAS and not _installed(_EXTRAS[extra]):
-        yield f'{extra} needs an extra that is not installed: install "evalrunner[{extra}]"'
+        yield f"{extra} needs an extra that is not installed: install evalrunner again from its clone, as '.[{extra}]'"
     if endpoint.platform and endpoint.provider != "claude":
         yield f"platform: {endpoint.platform} serves only Claude"
     if endpoint.base_url and not _is_http(endpoint.base_url):

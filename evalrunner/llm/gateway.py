@@ -127,6 +127,11 @@ class Gateway:
         return self._batches.get(endpoint)
 
 
+def holds_batches(folder: Path) -> bool:
+    """Whether a run has submitted any."""
+    return any(folder.glob("batches-*.jsonl"))
+
+
 def _has_batches(endpoint: Endpoint) -> bool:
     return endpoint.provider == "claude" and not endpoint.platform
 

@@ -1,6 +1,7 @@
 """The second half of a trial: from a transcript to a result."""
 
 import asyncio
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,8 +83,8 @@ def _trial(transcript: Transcript, status: Status, **verdict: Any) -> Trial:
         transcript.case_id,
         transcript.repeat,
         status,
-        model=transcript.model,
-        stop_reason=transcript.stop_reason,
+        model=transcript.model and sys.intern(transcript.model),  # every trial of a run is held in memory
+        stop_reason=transcript.stop_reason and sys.intern(transcript.stop_reason),
         usage=transcript.usage,
         latency_s=transcript.latency_s,
         attempts=transcript.attempts,

@@ -62,9 +62,11 @@ class StoredRun:
     trials: dict[Key, Trial]  # a planned trial that has not finished is absent
 
     @cached_property
-    def _offsets(self) -> dict[Key, int]:
-        rows = read_lines(self.folder / TRANSCRIPTS, _Head)
-        return {(row.variant, row.case_id, row.repeat): offset for offset, row in rows}
+    def _offsets(self) -> dict[Key, int | None]:
+        offsets: dict[Key, int | None] = dict.fromkeys(self.trials)  # which shares their keys, to save memory
+        for offset, row in read_lines(self.folder / TRANSCRIPTS, _Head):
+            offsets[row.variant, row.case_id, row.repeat] = offset
+        return offsets
 
     def trials_of(self, variant: str, case: Case) -> list[Trial | None]:
         """One entry for each planned repeat."""
@@ -72,7 +74,7 @@ class StoredRun:
 
     def transcripts(self, keys: Iterable[Key] | None = None) -> Iterator[Transcript]:
         """The transcripts of `keys` (default: all) that exist, in that order, read one at a time."""
-        if not self._offsets:
+        if not self._offsets or not (self.folder / TRANSCRIPTS).exists():
             return
         decoder = msgspec.json.Decoder(Transcript)
         with (self.folder / TRANSCRIPTS).open("rb") as file:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../schemas/eval.schema.json
-# The same cases on any OpenAI-compatible server, such as `llama-server -m model.gguf`.
+# The same cases on any OpenAI-compatible server, such as `llama-server -m model.gguf --alias local`.
 name: inbox-routing-local
 cases:
   - file: cases.csv

@@ -1,7 +1,6 @@
 """The command line against two real nodes. Each driver is a process of its own, as Ray connects once a process."""
 
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -164,7 +163,7 @@ def test_a_trial_that_kills_its_node_is_given_up_with_its_costs_counted(write, w
     assert len(api.requests) == 2
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@pytest.mark.needs("bubblewrap")
 def test_a_nodes_sandbox_hides_the_answers_and_attachments_reach_judge_and_run(write, write_eval, start, api, tmp_path):
     write("evals/cases.jsonl", [{"id": "a", "input": "-", "expected": "the key", "attachments": ["dot.png"]}])
     write("evals/repo/start.txt", "start")

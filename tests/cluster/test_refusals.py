@@ -48,7 +48,7 @@ def test_without_the_extra_it_says_how_to_install_it(run, port, monkeypatch):
     result = run("--ray", f"127.0.0.1:{port.getsockname()[1]}")
 
     assert result.exit_code == 2
-    assert "evalrunner[ray]" in result.stderr
+    assert "ray extra" in result.stderr
 
 
 def test_too_large_a_project_is_refused_naming_its_largest_file():

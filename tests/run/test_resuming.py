@@ -175,3 +175,13 @@ def test_regrading_uses_today_s_graders_and_calls_no_app(write_eval, run, evalru
     assert summary()["variants"][0]["score"] == 0
     assert "1 of the stored cases" in result.stderr
     assert all(row["reused"] for row in transcripts("again").values())
+
+
+def test_a_batch_run_goes_on_in_batches_though_the_flag_is_forgotten(write_eval, run, api):
+    write_eval(CASES)
+    run("--batch")
+    for name in ("transcripts", "results"):  # as after a kill while the batch was under way
+        Path(f"out/{name}.jsonl").write_bytes(b"")
+
+    assert run().exit_code == 0
+    assert (len(api.batches), len(api.requests)) == (1, len(CASES))

@@ -128,7 +128,7 @@ def connect(address: str) -> None:
 
         ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
     except ImportError as error:
-        raise InputError(Problem(place, "Ray is not installed", "pip install 'evalrunner[ray]'")) from error
+        raise InputError(Problem(place, "Ray is not installed", "install evalrunner with its ray extra")) from error
     except (ConnectionError, RuntimeError, ValueError) as error:
         cause = str(error.__cause__ or error).strip().rpartition("\n")[2]  # Ray may quote a whole traceback
         fix = f"{_START}; this machine must be one of its nodes (`ray start --address HOST:PORT --num-cpus 0`)"
