@@ -70,6 +70,11 @@ class ChatReader:
         self._calls.append({"index": index, "id": id or f"call_{uuid.uuid4().hex[:24]}", "name": "", "arguments": []})
         return self._calls[-1]
 
+    @property
+    def is_complete(self) -> bool:
+        """Nothing more is to come. The usage comes last."""
+        return self._finish not in _BROKEN_OFF and self._usage is not None
+
     def message(self) -> Json:
         if self._finish in _BROKEN_OFF:
             raise Transient("the reply ended before it was complete")

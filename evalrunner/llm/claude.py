@@ -71,8 +71,12 @@ class MessageReader:
             block = self._blocks[index]
             block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
 
+    @property
+    def is_complete(self) -> bool:
+        return bool(self._message.get("stop_reason"))
+
     def message(self) -> Json:
-        if not self._message.get("stop_reason"):
+        if not self.is_complete:
             raise Transient("the reply ended before it was complete")
         blocks = [_filled(block, "".join(self._pieces[index])) for index, block in self._blocks.items()]
         return self._message | {"content": [*(self._message.get("content") or ()), *blocks]}
@@ -80,7 +84,7 @@ class MessageReader:
     def usage_so_far(self) -> Json | None:
         """What a reply that broke off has cost. The count of its output comes only at the end, so we estimate it."""
         usage: Json | None = self._message.get("usage")
-        if not usage or self._message.get("stop_reason"):
+        if not usage or self.is_complete:
             return usage
         written = estimate_tokens("".join(piece for pieces in self._pieces.values() for piece in pieces))
         if any(block["type"].endswith("thinking") for block in self._blocks.values()):
