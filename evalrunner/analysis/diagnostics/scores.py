@@ -10,7 +10,6 @@ from evalrunner.analysis.wording import count, share, span
 from evalrunner.records import Grade
 from evalrunner.stats import too_many_never_pass
 
-_FEW_CASES, _FEW_SHARE = 3, 0.1  # so few that never pass stand out in an otherwise good eval
 _PLENTY_OF_TRIES = 8  # a case that fails this many is worth reading, whatever the others do
 
 
@@ -41,8 +40,7 @@ def always_fails(sides: Sequence[Side]) -> Iterator[Finding]:
         yield Finding("always_fails", "error", message, advice, list(tallies))
         return
     failing = {case: graded for case, (graded, passed) in tallies.items() if graded > 1 and not passed}
-    are_few = len(failing) <= max(_FEW_CASES, _FEW_SHARE * len(tallies)) and 2 * len(failing) < len(tallies)
-    if failing and (are_few or _stand_apart(Counter(tallies.values()))):
+    if failing and (_are_few(failing, len(tallies)) or _stand_apart(Counter(tallies.values()))):
         fewest, most = min(failing.values()), max(failing.values())
         tries = str(most) if fewest == most else f"{fewest} to {most}"
         message = f"{len(failing):,} of {count(len(tallies), 'case')} failed every trial ({tries} each)."
@@ -51,6 +49,15 @@ def always_fails(sides: Sequence[Side]) -> Iterator[Finding]:
             "Fix or retire those, and keep the ones that are only hard."
         )
         yield Finding("always_fails", "note", message, advice, list(failing))
+
+
+def _are_few(failing: dict[str, int], cases: int) -> bool:
+    """Whether they stand out in an otherwise good eval: 3 cases, or a tenth of them. `failing` has each one's tries.
+
+    Beyond 3 tries the share shrinks, as does that of the hard cases that never pass in any eval.
+    """
+    most = max(3, 0.3 * cases / max(3, *failing.values()))
+    return len(failing) <= most + SLACK and 2 * len(failing) < cases
 
 
 def _stand_apart(tallies: Counter[tuple[int, int]]) -> bool:
