@@ -75,11 +75,14 @@ class Site:
 
     def path(self, written: str, kind: Literal["file", "folder", "file or folder"] = "file") -> str | None:
         """The same, for something that must exist; None, with a problem, if it does not."""
-        path = self.rebased(written)
-        if _EXISTS[kind](self.folder / path):
+        path, exists = self.rebased(written), _EXISTS[kind]
+        if exists(self.folder / path):
             self.files.add(path)
             return path
-        close = _similar_name(self.folder / path) if len(self.problems) < _MOST_SUGGESTIONS else None
+        close = None
+        if len(self.problems) < _MOST_SUGGESTIONS:
+            above = (name for name in (f"../{written}", f"../../{written}") if exists(self.folder / self.rebased(name)))
+            close = next(above, None) or _similar_name(self.folder / path)
         fix = f'did you mean "{close}"?' if close else "paths start from the folder of the file that names them"
         self.report(f"there is no {kind} {quoted(written)}", fix)
         return None

@@ -41,6 +41,7 @@ def read_apps(settings: Json, overrides: Json, site: Site) -> list[App]:
     for name, override in named.items():
         if name is not None:
             _read_files(override, site.at("variants", name))
+            _check_params_carry_over(settings["app"], override, site.at("variants", name))
         app = _merged(name, _laid_over(settings["app"], override), override, overrides, site)
         _check(app)
         apps.append(app)
@@ -76,6 +77,14 @@ def _laid_over(app: Json, override: Json) -> Json:
     return app | override | by_key
 
 
+def _check_params_carry_over(app: Json, override: Json, site: Site) -> None:
+    """Dropping a temperature in silence would make the comparison unfair."""
+    kinds = {app["type"], override.get("type")}
+    if kinds == set(CHAT_APPS) and app.get("params") and "params" not in override:
+        cause = f"the {app['type']} app's `params` do not carry over to a variant of type {override['type']}"
+        site.at("type").report(cause, "give the variant its own `params`, or `params: {}` for none")
+
+
 def _merged(name: str | None, spec: Json, override: Json, overrides: Json, site: Site) -> App:
     """Only now is it known which keys the variant's type of app takes."""
 
@@ -100,8 +109,10 @@ def _read_files(app: Json, site: Site) -> None:
         site.function(app)
     if "env_file" in app:
         app["env_file"] = site.at("env_file").path(app["env_file"])
+        if app["env_file"] is None:  # already reported
+            del app["env_file"]
     if "cwd" in app:
-        app["cwd"] = site.at("cwd").collecting(set()).path(app["cwd"], "folder")
+        app["cwd"] = site.at("cwd").collecting(set()).path(app["cwd"], "folder") or "."
     for n, tool in enumerate(app.get("tools", ())):
         if tool is not None:
             _read_tool(tool, site.at("tools", n))

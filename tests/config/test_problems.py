@@ -2,6 +2,9 @@ import pytest
 from PIL import Image
 from pypdf import PdfWriter
 
+from evalrunner.config import load_eval
+from evalrunner.errors import InputError
+
 CLAUDE = {"type": "claude"}
 JUDGE = {"type": "judge", "model": "claude-fable-5-2", "rubric": ["Is polite"]}
 
@@ -57,6 +60,12 @@ MISTAKES = [
     ({"graders": [JUDGE], "models": ["anthropic.claude-fable-5-2"]}, "also a model under test"),
     ({"graders": [JUDGE | {"type": "pairwise", "baseline": "old"}]}, "neither a column nor a folder"),
     ({"graders": [{"type": "tool_calls"}], "app": {"type": "command", "run": ["a"]}}, "reports no tool calls"),
+    ({"app": {"type": "python", "function": "a:b", "env_file": ".env"}}, 'there is no file ".env"'),
+    ({"app": {"type": "python", "function": "a:b", "cwd": "gone"}}, 'there is no folder "gone"'),
+    (
+        {"app": {"type": "openai", "params": {"temperature": 0}}, "variants": {"a": {}, "b": CLAUDE}},
+        "`params` do not carry over to a variant of type claude",
+    ),
     ({"budget_usd": 5}, "it belongs in limits"),
     ({"app": CLAUDE | {"repeats": 2}}, "it belongs at the top level"),
     ({"gates": {"min_score": 85}}, "gates.min_score must be at most 1, not 85"),
@@ -94,6 +103,14 @@ def test_one_mistake_gives_one_plain_message(refused, settings, message):
     assert message in problem
     assert problem.startswith("eval.yaml:")
     assert "\n  fix: " in problem
+
+
+def test_a_path_written_from_the_repository_root_is_corrected(write, write_eval):
+    write("src/app.py", "")
+    path = write_eval({"q": "a"}, file="evals/eval.yaml", app={"type": "python", "function": "src/app.py:answer"})
+
+    with pytest.raises(InputError, match=r'did you mean "\.\./src/app.py"'):
+        load_eval(path)
 
 
 def test_a_key_pasted_in_place_of_its_variable_is_not_echoed(refused):
