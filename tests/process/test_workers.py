@@ -129,6 +129,17 @@ async def test_modules_import_as_their_authors_expect(write, tmp_path, spec, fil
     assert not list(tmp_path.rglob("__pycache__"))
 
 
+async def test_a_module_comes_from_this_checkout_although_another_is_installed(write, tmp_path, monkeypatch):
+    for checkout in ("base", "head"):
+        write(f"{checkout}/pyproject.toml", "")
+        write(f"{checkout}/evals/eval.yaml", "")
+        write(f"{checkout}/src/shop/__init__.py", "")
+        write(f"{checkout}/src/shop/app.py", f"def f(): return '{checkout}'")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "head" / "src"))  # as an editable install does
+
+    assert await call_once(Function("shop.app:f", tmp_path / "base" / "evals")) == "base"
+
+
 async def test_an_edit_within_the_same_second_is_seen(app, tmp_path):
     function = app("def f(): return 1")
     subprocess.run([sys.executable, "-m", "py_compile", "app.py"], check=True)

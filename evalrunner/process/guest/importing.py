@@ -13,13 +13,14 @@ from types import CodeType, ModuleType
 from .protocol import Refusal
 
 _LIBRARY = os.path.dirname(os.__file__) + os.sep
+_PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
 
 
 def import_target(target: str, folder: str) -> ModuleType:
     """`target` is a file, from `folder`, or a dotted name."""
     _distrust_bytecode()
     sys.argv = [target]
-    sys.path[:0] = dict.fromkeys([folder, os.getcwd()])
+    sys.path[:0] = dict.fromkeys([folder, os.getcwd(), *_roots_in_project(target, folder)])
     if not target.endswith(".py"):
         return importlib.import_module(target)
     path = os.path.normpath(os.path.join(folder, target))
@@ -32,6 +33,19 @@ def import_target(target: str, folder: str) -> ModuleType:
     if _is_importable(root, parts):
         return importlib.import_module(".".join(parts))
     return _import_under_alias(root, parts, path)
+
+
+def _roots_in_project(module: str, folder: str) -> list[str]:
+    """Where the project around `folder` keeps a module. An installed copy may be another checkout's, or stale."""
+    project = os.path.abspath(folder)
+    while not any(os.path.exists(os.path.join(project, mark)) for mark in _PROJECT_MARKS):
+        if project == os.path.dirname(project):
+            return []
+        project = os.path.dirname(project)
+    stem = module.replace(".", os.sep)
+    files = (stem + ".py", os.path.join(stem, "__init__.py"))
+    roots = (project, os.path.join(project, "src"))
+    return [root for root in roots if any(os.path.isfile(os.path.join(root, file)) for file in files)]
 
 
 def _place_in_package(path: str) -> tuple[str, list[str]]:
