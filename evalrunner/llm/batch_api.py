@@ -78,6 +78,6 @@ async def _patiently(ask: Callable[[], Awaitable[T]]) -> T:
     try:
         answer, _ = await with_retries(ask, retries=RETRIES, timeout_s=TRANSFER_TIMEOUT_S)
     except CallFailed as failure:
-        fix = "resume with --batch, which picks up the same batches"
+        fix = "resume, which picks up the same batches"
         raise FatalError(str(Problem("", f"cannot follow a batch: {failure}", fix))) from failure
     return answer

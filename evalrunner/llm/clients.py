@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from evalrunner.llm.calls import Endpoint
-from evalrunner.llm.credentials import custom_headers, explicit_key
+from evalrunner.llm.credentials import explicit_key, withheld_headers
 from evalrunner.llm.loading import importing
 from evalrunner.records import Json
 
@@ -31,7 +31,7 @@ def _anthropic(endpoint: Endpoint) -> tuple[ModuleType, Any]:
             return anthropic, anthropic.AsyncAnthropicVertex(access_token=key, **options)
         case "foundry":
             return anthropic, anthropic.AsyncAnthropicFoundry(api_key=key, **options)
-    return anthropic, anthropic.AsyncAnthropic(api_key=key, **options)
+    return anthropic, anthropic.AsyncAnthropic(api_key=key, **options, **_own_headers(anthropic, endpoint, key))
 
 
 def _openai(endpoint: Endpoint) -> tuple[ModuleType, Any]:
@@ -40,11 +40,15 @@ def _openai(endpoint: Endpoint) -> tuple[ModuleType, Any]:
 
         options = _common(openai, endpoint)
     key = explicit_key(endpoint)
-    if endpoint.base_url:  # what the environment holds for OpenAI is not for this server
-        ambient = ["OpenAI-Organization", "OpenAI-Project", *custom_headers("OPENAI_CUSTOM_HEADERS")]
-        omitted = {name: openai.omit for name in ambient if name.lower() != "authorization"}
-        options["default_headers"] = omitted | {"Authorization": f"Bearer {key}"}
-    return openai, openai.AsyncOpenAI(api_key=key, **options)
+    return openai, openai.AsyncOpenAI(api_key=key, **options, **_own_headers(openai, endpoint, key))
+
+
+def _own_headers(sdk: ModuleType, endpoint: Endpoint, key: str | None) -> Json:
+    """The option that keeps from a server what the environment holds for another."""
+    if not (withheld := withheld_headers(endpoint)):
+        return {}
+    omitted = {name: sdk.omit for name in withheld if name.lower() != "authorization"}
+    return {"default_headers": omitted | {"Authorization": f"Bearer {key}"}}
 
 
 def _common(sdk: ModuleType, endpoint: Endpoint) -> Json:
@@ -52,9 +56,10 @@ def _common(sdk: ModuleType, endpoint: Endpoint) -> Json:
 
     # The pacer limits the connections, and the retry loop the time.
     limits = httpx2.Limits(max_connections=0, keepalive_expiry=30)
+    unproxied = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
     return {
         "base_url": endpoint.base_url,
         "max_retries": 0,
         "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
-        "http_client": sdk.DefaultAioHttpClient(follow_redirects=False, limits=limits),
+        "http_client": sdk.DefaultAioHttpClient(follow_redirects=False, limits=limits, mounts=unproxied),
     }

@@ -39,6 +39,7 @@ def current_clock() -> Clock:
 async def with_deadline(seconds: float, work: Awaitable[T]) -> T:
     """Raises TimeoutError when `work` has run for `seconds`."""
     clock, loop = Clock(monotonic() + seconds), asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def look() -> None:
         nonlocal timer

@@ -95,13 +95,17 @@ class Lane:
         on_headers = partial(self._pacer.heard, ticket, guess=lambda: guess_usage(call.request))
         started_at = monotonic()
         try:
-            await self._connection.stream(self._protocol.path, body | {"stream": True}, on_headers, on_events)
+            try:
+                await self._connection.stream(self._protocol.path, body | {"stream": True}, on_headers, on_events)
+            except Transient:
+                if not reader.is_complete:  # a whole reply is paid for, whatever then becomes of its connection
+                    raise
             message = reader.message()
         except BaseException:
             if usage := reader.usage_so_far():
                 call.bill.add_usage(usage)
             raise
-        call.latency_s = monotonic() - started_at
+        call.latency_s = message.get("seconds") or monotonic() - started_at
         call.bill.add_reply(message)
         return message
 
@@ -130,7 +134,8 @@ class Lane:
         if refused_for_s + wait_s > LONGEST_RETRY_AFTER_S:
             cause = f"{failure}; that is no call accepted for {(refused_for_s + wait_s) / 60:.0f} minutes"
             raise FatalError(str(Problem("", cause, "resume when the rate limit has been reset"))) from failure
-        failure.free = refused_for_s < min(RATE_LIMIT_PERIOD_S, self._timeout_s)
+        # A reply that had begun was billed.
+        failure.free = not ticket.begun and refused_for_s < min(RATE_LIMIT_PERIOD_S, self._timeout_s)
         # A call that is refused again and again backs off by itself, however short a wait the server asks for.
         failure.retry_after = max(wait_s, backoff(call.refusals) / 16)
 

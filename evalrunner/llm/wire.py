@@ -8,6 +8,7 @@ import msgspec
 
 from evalrunner.llm.retry import Transient
 from evalrunner.records import Json
+from evalrunner.store import SECRETS
 
 
 def to_json(value: Any) -> bytes:
@@ -26,7 +27,8 @@ def from_json(data: bytes) -> Json:
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise Transient(f"the reply is not a JSON object: {data[:200].decode(errors='replace').strip()!r}")
+        said = SECRETS.hide(data.decode(errors="backslashreplace"))[:200].strip()
+        raise Transient(f"the reply is not a JSON object: {said!r}")
     return value
 
 

@@ -90,6 +90,22 @@ def test_claude_credentials_are_only_for_the_hosts_that_they_were_set_for(url, g
     assert found == ((None, []) if gets_them else (NO_KEY, ["X-Gateway-Key"]))
 
 
+def test_another_host_gets_no_claude_key_and_is_reached_through_the_proxy(api, ask, question, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", api.url)
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "authorization: Bearer private\nX-Api-Key: private")
+
+    ask(question(endpoint=Endpoint("claude", "http://models.invalid/keyless")))
+
+    sent = str(list(api.headers[0].items()))
+    assert KEY not in sent and "private" not in sent
+
+
+def test_a_call_to_this_machine_goes_through_no_proxy(api, ask, question, provider, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:0")
+
+    assert ask(question("hi", provider)).text == "ok"
+
+
 def test_api_key_env_names_the_key_for_a_server_of_ones_own(api, ask, question):
     assert ask(question(endpoint=Endpoint("openai", f"{api.url}/v1", "OPENAI_API_KEY"))).text == "ok"
 
