@@ -33,7 +33,8 @@ class ColumnsRead:
 def function_files(spec: Json, folder: Path) -> list[str]:
     """The file of a `function`, unless it is installed elsewhere."""
     source = spec["function"].rpartition(":")[0]
-    return own_files([source, *_module_files(source)], folder)
+    modules = [f"{root}{path}" for root in _import_roots(folder) for path in _module_files(source)]
+    return own_files([source, *modules], folder)
 
 
 def command_files(run: Sequence[str], folder: Path) -> list[str]:
@@ -65,6 +66,15 @@ def read_by_command(run: Sequence[str], files: Iterable[Path]) -> ColumnsRead:
 def code_reads_vars(files: Iterable[str], folder: Path) -> bool:
     """Whether any of the Python files among these may take the `vars` argument."""
     return any(re.search(r"\bvars\b|\*\*\w+\s*[:)]", _text(folder / file)) for file in files if file.endswith(".py"))
+
+
+def _import_roots(folder: Path) -> list[str]:
+    """Where a worker looks for a module, from `folder`: there, then in the project around it and its src/."""
+    folder = Path(os.path.abspath(folder))
+    for depth, parent in enumerate((folder, *folder.parents)):
+        if any(os.path.exists(parent / mark) for mark in ("pyproject.toml", "setup.py", ".git")):
+            return ["", "../" * depth, "../" * depth + "src/"]
+    return [""]
 
 
 def _module_files(module: str) -> list[str]:

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from evalrunner.config import load_eval
+
 FILE = [{"file": "a.csv"}]
 PYTHON = {"type": "python", "function": "check.py:f"}
 SCRIPT = 'import json, os\ncase = json.load(open(os.environ["EVALRUNNER_CASE"]))\nprint(case["vars"]["limit"])\n'
@@ -68,3 +70,15 @@ def test_a_prompt_that_starts_to_use_a_column_is_compared_but_an_edited_column_i
     assert run_with("{{ city }} {{ input }}", "Rome", "rome", gates={"no_regression": "paris"}) == 2
     assert run_with("{{ city }} {{ input }}", "Rome", "rome") == 0
     assert evalrunner("compare", "paris", "rome").exit_code == 2
+
+
+def test_a_grader_named_as_a_module_of_the_project_has_its_code_in_the_version(write, write_eval):
+    write("pyproject.toml", "")
+    code = write("src/shop/checks.py", "def f(output): return True")
+    path = write_eval({"q": "a"}, file="evals/eval.yaml", graders=[{"type": "python", "function": "shop.checks:f"}])
+    before = load_eval(path)
+
+    write("src/shop/checks.py", "def f(output): return False")
+
+    assert load_eval(path).version != before.version
+    assert before.grader_files == {code.absolute()}
