@@ -48,4 +48,4 @@ def command(
         print_json(calibration)
     else:
         print_calibration(calibration)
-    say(f"Report: {page}")
+    say(f"report: {page}")

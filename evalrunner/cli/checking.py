@@ -91,6 +91,9 @@ def print_plan(result: Json) -> None:
     print_line(
         f"{count(result['trials'], 'trial')}: {' x '.join(factors)} x {repeats:.3g} repeat{'s' * (repeats != 1)}"
     )
+    if not (result["cost_usd"] or result["seconds"]):
+        print_line("cost and time: unknown")
+        return
     basis = "from the last run" if result["from_last_run"] else "a rough guess until there is a run"
     print_line(f"cost: {_range(result['cost_usd'], dollars)}; time: {_range(result['seconds'], seconds)} ({basis})")
 

@@ -47,5 +47,5 @@ def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
         click.echo(comparison_markdown(comparison))
     else:
         print_comparison(comparison)
-    say(f"Report: {folder / 'index.html'}")
+    say(f"report: {folder / 'index.html'}")
     return exit_for(comparison["outcome"])

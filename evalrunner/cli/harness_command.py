@@ -65,7 +65,7 @@ def command(
             print_json(scored.to_json() | {"gate": gate})
         else:
             print_scorecard(scored)
-        say(f"Report: {write_scorecard(scored, out)}")
+        say(f"report: {write_scorecard(scored, out)}")
     if min_score is not None:
         say(f"Gate failed: {shortfall}." if shortfall else "Gate passed.")
     return Exit.FAILED if shortfall else None

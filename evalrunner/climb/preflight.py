@@ -77,8 +77,9 @@ def _too_few_trials(plan: Plan, split: Split) -> Iterator[Problem]:
 def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
     """What the budget buys."""
     rules, (whole, shortest, verdict) = plan.rules, _trials(plan, split)
+    unused = len(plan.evaluation.cases) - len(split.train) - len(split.test) - len(split.final)
     lines = [
-        f"{plan.evaluation.name}: {about_split(split)}",
+        f"{plan.evaluation.name}: {about_split(split)}" + f"; the split leaves out {unused:,}" * bool(unused),
         f"trials: {whole:,} for the baseline, {shortest:,} to {whole:,} a round, and {verdict:,} for the verdict; "
         f"at most {whole * (rules.rounds + 1) + verdict:,} in {count(rules.rounds, 'round')}",
         *(f"not a target: {note}" for note in plan.targets.skipped),
@@ -91,10 +92,10 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
         )
     expected = estimate(baseline)
     if expected.cost_usd is None:
-        return [
-            *lines,
-            "cost: only the app knows it" + ", and budget_usd counts what it reports" * bool(rules.budget_usd),
-        ]
+        if baseline.variants[0].app["type"] in ("claude", "openai"):
+            return [*lines, "cost: unknown, since a model has no price; `prices` in the eval can give it one"]
+        counted = ", and budget_usd counts what it reports" * bool(rules.budget_usd)
+        return [*lines, f"cost: only the app knows it{counted}"]
     (low, high), (ask_low, ask_high) = (usd / expected.trials for usd in expected.cost_usd), _proposal_cost(plan)
     lines.append(
         f"cost, roughly: {dollars(whole * low)} to {dollars(whole * high)} for the baseline, and "

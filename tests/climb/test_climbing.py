@@ -36,6 +36,16 @@ def test_the_other_examples_are_valid_and_say_what_their_budget_buys(evalrunner,
     assert not list(example.glob("*.ledger.json"))
 
 
+def test_the_forecast_counts_cases_left_out_and_blames_an_unknown_cost_on_the_price(project, evalrunner):
+    local = {"app": {"type": "openai", "base_url": "http://127.0.0.1:8080/v1", "system": {"file": "prompt.md"}}}
+    project.set_up(eval=local | {"models": ["local"]}, split={"train": 10, "test": 10}, max_trials=500)
+
+    said = evalrunner("check", project.folder / "hillclimb.yaml").stdout
+
+    assert "10 train cases, 10 test; the split leaves out" in said
+    assert "a model has no price" in said
+
+
 def test_a_real_gain_is_merged_and_the_rest_reverted(project):
     project.set_up("add('boats')", "add('polish')", "open('prompt.md', 'w').write('drums')", "add('clocks drums')")
     before = project.read("prompt.md")
