@@ -151,10 +151,11 @@ def disturb(job, rng, whole_bytes, signals):
     return len(marks), faults
 
 
-def measure(kind, kills, rng, folder):
-    """Returns how many jobs took those kills, and the faults."""
+def measure(kind, kills, rng, project):
+    """Works in copies beside `project`. Returns how many jobs took those kills, and the faults."""
+    folder = project.parent
     with FakeApi(reply, latency_s=0.02) as api:
-        template = Job(COMMANDS["run"], copy_of_example(folder / "template"), api)
+        template = Job(COMMANDS["run"], project, api)
         (template.project / "judged.yaml").write_text(json.dumps(JUDGED), encoding="utf-8")
         if kind == "regrade":
             template.finish()
@@ -182,8 +183,8 @@ def main():
     rng, misses, quarter = Random(options.seed), [], options.kills // 4
     for kind, kills in {"run": quarter, "regrade": quarter, "climb": options.kills - 2 * quarter}.items():
         with tempfile.TemporaryDirectory() as folder:
-            jobs, faults = measure(kind, kills, rng, Path(folder))
-        print(f"{kind}: {kills} stops in {jobs} jobs, {len(faults)} faults", flush=True)
+            jobs, faults = measure(kind, kills, rng, copy_of_example(Path(folder, "template")))
+        print(f"{kind}: {kills} stops in {jobs} jobs, {len(faults)} faults", *faults, sep="\n", flush=True)
         misses += faults
     report_misses(misses)
 

@@ -39,7 +39,7 @@ class _Commands(click.Group):
         except InputError as error:
             say(str(error))
             code = Exit.BAD_INPUT
-        except FatalError as error:
+        except (FatalError, OSError) as error:
             say(f"stopped: {error}")
             code = Exit.INCOMPLETE
         except (KeyboardInterrupt, click.Abort):

@@ -24,6 +24,7 @@ class _Redirected(io.FileIO):
 
 
 def protect_streams() -> None:
+    sys.stdin = sys.stdin or io.StringIO()
     sys.stdout, sys.stderr = _protected(sys.stdout), _protected(sys.stderr)
 
 

@@ -46,9 +46,12 @@ class _PairwiseDetail(TypedDict):
 
 class _Grader(TypedDict, total=False):
     type: Required[str]
-    name: str
+    name: Required[str]
     weight: _Amount
     tolerance: _Amount
+    case_sensitive: bool
+    negate: bool
+    match: str
     column: str
     extract: str
     labels: list[str]
@@ -78,6 +81,7 @@ class _Config(TypedDict, total=False):
     gates: _Gates
     seed: int
     answer_columns: list[str]
+    python_app_columns: list[str]
 
 
 _DETAILS = {"claims": _JudgeDetail, "predicted": _LabelDetail, "votes": _PairwiseDetail}

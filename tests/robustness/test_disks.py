@@ -51,6 +51,13 @@ def test_a_read_only_folder_is_named_before_anything_is_spent(process, run):
     assert run().exit_code == 0
 
 
+def test_a_path_that_the_system_refuses_is_named(run):
+    result = run(out="x" * 300)
+
+    assert result.exit_code == 3
+    assert "File name too long" in result.stderr
+
+
 def test_a_result_that_stdout_cannot_take_is_an_error(process):
     with open("/dev/full", "wb") as full:
         done = process("run", "eval.yaml", "--json", stdout=full)

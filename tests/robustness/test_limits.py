@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's r
 
 CAPPED = """
 import resource
-resource.setrlimit(resource.RLIMIT_DATA, (450 << 20, 450 << 20))
+resource.setrlimit(resource.RLIMIT_DATA, (400 << 20, 400 << 20))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 """
 APP = """
@@ -79,7 +79,7 @@ def test_a_slow_regex_and_a_huge_result_cost_only_their_trials(capped, write, wr
 
 
 def test_a_command_that_prints_more_than_memory_holds_is_an_error(capped, write_eval):
-    write_eval({"a": "a"}, app={"type": "command", "run": ["head", "-c", "500000000", "/dev/zero"]})
+    write_eval({"a": "a"}, app={"type": "command", "run": ["head", "-c", "460000000", "/dev/zero"]})
 
     assert capped("run", "eval.yaml", "--out", "out").returncode == 3
     assert "printed more than" in errors()["a"]

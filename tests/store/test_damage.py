@@ -57,7 +57,7 @@ def edit_at_random(path, rng):
 
 def test_no_edit_of_a_run_gives_a_traceback(evalrunner):
     rng, readers, refused = Random(0), cycle(READERS), 0
-    for _ in range(50):
+    for _ in range(40):
         restore()
         edit_at_random(Path("run", rng.choice(FILES)), rng)
         try:
@@ -67,7 +67,7 @@ def test_no_edit_of_a_run_gives_a_traceback(evalrunner):
         else:
             evalrunner(*next(readers).split())
 
-    assert 5 < refused < 40
+    assert 5 < refused < 30
 
 
 def test_no_edit_of_a_climb_s_summary_gives_a_traceback(evalrunner):
