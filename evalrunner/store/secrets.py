@@ -8,12 +8,14 @@ from itertools import count
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
+from evalrunner.store.ordinary import is_ordinary
+
 SECRET_NAME = re.compile(
     r"(?i)(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|[_-]PASS|[_-]PWD|CREDENTIALS?|CUSTOM_HEADERS|AUTHORIZATION|COOKIE)"
     r"(?![_-](FILE|PATH|DIR|NAME|TYPE|FIELD)$)([_-]|$)"
 )
 SHORTEST = 8  # anything shorter turns up in ordinary text
-_WORD = re.compile(r"[A-Za-z][a-z_]{,11}")  # "production", "assistant", "tool_use"
+_WORD = re.compile(r"[A-Za-z][a-z_]{,11}")  # such as a default password, or the name of a field
 _LONG_PART = re.compile(r"[A-Za-z0-9_+/-]{20,}")  # such as a line of a private key, which outlasts any quoting
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
@@ -32,33 +34,32 @@ class Secrets:
         self._public: set[str] = set()
 
     def add(self, variables: Mapping[str, str]) -> None:
-        """Add them all, but for plain words under plain names, such as STAGE=production."""
+        """Add them all, but for ordinary words under plain names, such as STAGE=production."""
         self.add_by_name(variables)
         for name, value in variables.items():
-            if not _WORD.fullmatch(value):
+            if not is_ordinary(value):
                 self._add(name, value, is_certain=False)
 
     def add_by_name(self, variables: Mapping[str, str]) -> None:
         """Add those whose names say that they are secret, and the passwords and keys inside any URL."""
         for name, value in variables.items():
             for secret in [value] if SECRET_NAME.search(name) else _in_url(value):
-                self._add_credential(name, secret)
+                self._add(name, secret, is_certain=not _WORD.fullmatch(secret))
+                for part in _LONG_PART.findall(secret):
+                    self._add(name, part, is_certain=False)
 
     def add_from_settings(self, settings: Any) -> None:
         """Add the credentials that a config spells out: in headers and in URLs."""
         for name, value in settings.items() if isinstance(settings, dict) else enumerate(settings):
             if name in ("headers", "extra_headers", "extra_query") and isinstance(value, dict):
-                self.add_by_name({key: text for key, text in value.items() if _is_literal(text)})
+                for key, text in value.items():
+                    if SECRET_NAME.search(key) and _is_literal(text):
+                        self._add(key, text, is_certain=True)
             elif name in ("url", "base_url") and isinstance(value, str):
                 for secret in filter(_is_literal, _in_url(value)):
-                    self._add_credential(name, secret)
+                    self._add(name, secret, is_certain=True)
             elif isinstance(value, dict | list | tuple):
                 self.add_from_settings(value)
-
-    def _add_credential(self, name: str, value: str) -> None:
-        self._add(name, value, is_certain=not _WORD.fullmatch(value))
-        for part in _LONG_PART.findall(value):
-            self._add(name, part, is_certain=False)
 
     def _add(self, name: str, value: str, *, is_certain: bool) -> None:
         for text in _spellings(value):
