@@ -10,7 +10,7 @@ from evalrunner.apps.toolbox import Toolbox
 from evalrunner.cases import is_conversation, message_text, to_anthropic
 from evalrunner.config import render
 from evalrunner.errors import AppError, FatalError
-from evalrunner.llm import CallFailed, Completion, Endpoint, Request, cost_of_stopped_call
+from evalrunner.llm import CallFailed, Completion, Endpoint, Request, cost_of_stopped_call, tariff_of
 from evalrunner.records import Case, Json, Reply, Variant
 from evalrunner.store import inline_attachments
 
@@ -30,7 +30,7 @@ class ModelApp:
         causes += [f'the history of case "{case.id}" {fault}' for case, fault in faults if fault][:1]
         graders = chain(settings["graders"], *(case.graders for case in cases if case.graders))
         grades_cost = any(spec["type"] == "cost" for spec in graders)
-        if grades_cost and not self.context.llm.has_price(self.endpoint, self.model):
+        if grades_cost and not tariff_of(settings["prices"], self.endpoint, self.model):
             causes.append(f"the cost grader needs the price of {self.model}; add it to `prices`")
         return causes + await self.toolbox.check(cases)
 

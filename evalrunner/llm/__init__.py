@@ -6,7 +6,7 @@ from evalrunner.llm.chat_reader import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.llm.deadline import with_deadline
 from evalrunner.llm.gateway import Gateway, holds_batches
 from evalrunner.llm.models import EFFORTS, cache_minimum, efforts_of, same_model, strength
-from evalrunner.llm.pricing import price
+from evalrunner.llm.pricing import price, tariff_of
 from evalrunner.llm.proxies import proxy_for
 from evalrunner.llm.retry import Transient, retry_after, with_retries
 from evalrunner.llm.tokens import estimate_tokens
@@ -32,6 +32,7 @@ __all__ = [
     "retry_after",
     "same_model",
     "strength",
+    "tariff_of",
     "usage_from_openai",
     "with_deadline",
     "with_retries",

@@ -62,14 +62,11 @@ class Gateway:
     def check(self, endpoint: Endpoint, model: str, effort: str | None, params: Json | None = None) -> list[str]:
         """Why calls with these settings would fail, as far as that is known without making one."""
         causes = [*endpoint_problems(endpoint), *setting_problems(endpoint, model, effort, params or {})]
-        if self.budget.limit is not None and not self.has_price(endpoint, model):
+        if self.budget.limit is not None and not self._tariff(endpoint, model):
             causes.append(no_price(model))
         if self.batching and not _has_batches(endpoint):
             causes.append(f"{endpoint.platform or 'an OpenAI-compatible server'} has no Message Batches: drop --batch")
         return causes
-
-    def has_price(self, endpoint: Endpoint, model: str) -> bool:
-        return self._tariff(endpoint, model) is not None
 
     def check_credentials(self, endpoint: Endpoint) -> None:
         check_credentials(endpoint)
