@@ -7,7 +7,8 @@ from statistics import fmean
 
 from evalrunner.climb.measures import TIE, amount, flat, gains, only, optimistic, ratio
 from evalrunner.climb.records import Results, Rules, Slot
-from evalrunner.report.text import count, points
+from evalrunner.english import count
+from evalrunner.report.text import points
 from evalrunner.stats import Interval
 
 STAGES = (1 / 8, 1 / 4, 1 / 2, 1)  # shares of the train trials

@@ -9,8 +9,8 @@ from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import History, Split
 from evalrunner.climb.split import split_cases
 from evalrunner.climb.verdict import looks_of, verdict_set_of
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
-from evalrunner.report.text import count
 
 
 def new_split(plan: Plan) -> Split:

@@ -17,10 +17,11 @@ from evalrunner.climb.verdict import verdict_set_of
 from evalrunner.climb.visibility import absolute_paths
 from evalrunner.climb.wording import about_split
 from evalrunner.config import Eval
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import estimate_tokens, price
 from evalrunner.records import Usage
-from evalrunner.report.text import count, dollars
+from evalrunner.report.text import dollars
 from evalrunner.run import REPORTS, check_runnable, estimate
 
 _PROPOSAL_OUTPUT_TOKENS = (1000, 8000)

@@ -13,8 +13,8 @@ from evalrunner.climb.records import Candidate, History, Results, Round, Split
 from evalrunner.climb.setting_search import describe_change
 from evalrunner.climb.verdict import looks_of
 from evalrunner.climb.wording import headline
+from evalrunner.english import count
 from evalrunner.records import Json, Trial, key_of, total
-from evalrunner.report.text import count
 from evalrunner.run import spent_in
 from evalrunner.stats import score_interval
 from evalrunner.store import FORMAT, read_lines

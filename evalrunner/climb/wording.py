@@ -2,7 +2,8 @@
 
 from evalrunner.climb.loop import Outcome
 from evalrunner.climb.records import Round, Rules, Split, Stop, Triage
-from evalrunner.report.text import clip, count, points, points_range
+from evalrunner.english import count
+from evalrunner.report.text import clip, points, points_range
 
 _CASE_NOUNS = {"final": "sealed case", "test": "test case", "all": "case"}
 

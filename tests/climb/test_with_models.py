@@ -126,6 +126,13 @@ def test_one_budget_covers_app_and_proposer_and_leaves_enough_for_the_verdict(pr
     assert summary["cost_usd"] == pytest.approx(summary["trials"] * 0.0015 + summary["proposer_cost_usd"])
 
 
+def test_an_unusable_proposal_that_uses_up_the_budget_is_counted(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER | {"max_tokens": 5000}, split=SMALL, budget_usd=0.15)
+    serve(api, Answer("Sure!", usage={"input_tokens": 0, "output_tokens": 5000}))
+
+    assert project.climb()["proposer_cost_usd"] == pytest.approx(0.1)
+
+
 def test_a_cost_climb_steps_down_climbs_the_prompt_and_tries_cheaper_again(project, api):
     targets = [{"models": [HAIKU, OPUS, SONNET]}, {"efforts": ["low", "high"]}, {"file": "prompt.md"}]
     objective = {"minimize": "cost", "tolerance": 0.05}

@@ -13,7 +13,7 @@ from evalrunner.climb.proposers.excerpts import compose, triage_batches
 from evalrunner.climb.proposers.instructions import PATCH_SCHEMA, PROPOSE, TRIAGE, TRIAGE_SCHEMA
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import BudgetReached
-from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable
+from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable, cost_of_stopped_call
 from evalrunner.records import Json, total
 from evalrunner.store import SECRETS
 
@@ -83,6 +83,10 @@ class ModelProposer:
             completion = await self._llm.complete(request, accept=read)
         except CallFailed as failure:
             return Answer(cost_usd=failure.cost_usd, error=str(failure))
+        except BudgetReached as error:
+            if cost := cost_of_stopped_call(error):
+                return Answer(cost_usd=cost, error="its reply was unusable, and the budget allows no other")
+            raise
         return replace(read(completion), cost_usd=completion.cost_usd)
 
 
