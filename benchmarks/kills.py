@@ -180,10 +180,10 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.nice(10)
-    rng, misses, quarter = Random(options.seed), [], options.kills // 4
+    misses, quarter = [], options.kills // 4
     for kind, kills in {"run": quarter, "regrade": quarter, "climb": options.kills - 2 * quarter}.items():
         with tempfile.TemporaryDirectory() as folder:
-            jobs, faults = measure(kind, kills, rng, copy_of_example(Path(folder, "template")))
+            jobs, faults = measure(kind, kills, Random(options.seed), copy_of_example(Path(folder, "template")))
         print(f"{kind}: {kills} stops in {jobs} jobs, {len(faults)} faults", *faults, sep="\n", flush=True)
         misses += faults
     report_misses(misses)

@@ -58,7 +58,12 @@ def main() -> None:
     protect_streams()
     gc.set_threshold(50_000)  # a run's records hold no cycles, and sweeping them often takes a twentieth of its time
     try:
-        cli(prog_name="evalrunner")
+        sys.exit(cli(prog_name="evalrunner", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (KeyboardInterrupt, click.Abort):  # before the command began; click would exit as for a failed gate
+        sys.exit(Exit.INTERRUPTED)
     except Exception as error:
         # Python's own ending would print secrets, and its exit code would pass for a failed gate.
         say(_unexpected(error))

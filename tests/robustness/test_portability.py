@@ -137,6 +137,12 @@ def test_a_plain_run_needs_nothing_that_only_posix_has(process, api, write_eval)
     assert process("run", "eval.yaml", setup=WITHOUT_POSIX).returncode == 0
 
 
+def test_ctrl_c_while_the_arguments_are_read_is_an_interruption(process):
+    setup = "import click, signal; click.Group.parse_args = lambda *_: signal.raise_signal(signal.SIGINT)"
+
+    assert process("run", setup=setup).returncode == 130
+
+
 def test_a_fault_of_our_own_shows_no_secret_and_does_not_pass_for_a_failed_gate(recorded):
     recorded()
     script = (
