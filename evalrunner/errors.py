@@ -53,6 +53,11 @@ class GraderError(Exception):
         self.cost_usd = cost_usd
 
 
+def cut_short(stop: BaseException) -> str:
+    """The error of a trial that was under way when the run stopped."""
+    return f"cut short: {str(stop) or 'interrupted'}"
+
+
 def as_argument(path: object) -> str:
     """A path in a command that is suggested, so that the command can be pasted."""
     return f'"{path}"' if os.name == "nt" else shlex.quote(str(path))

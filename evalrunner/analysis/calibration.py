@@ -7,7 +7,8 @@ from typing import NamedTuple
 from evalrunner.analysis.breakdowns import case_means
 from evalrunner.analysis.labels import Label
 from evalrunner.analysis.sides import SLACK, known_variant
-from evalrunner.analysis.wording import count, share, span
+from evalrunner.analysis.wording import share, span
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.graders.registry import JUDGES
 from evalrunner.records import Grade, Json, Key, Trial, as_text

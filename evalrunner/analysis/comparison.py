@@ -6,7 +6,8 @@ from math import isfinite
 from evalrunner.analysis.sides import CaseResult, Side, estimate, group_by_tag
 from evalrunner.analysis.spending import cost_per_answer, mean_latency
 from evalrunner.analysis.versions import require_same_version, version_notes
-from evalrunner.analysis.wording import count, points
+from evalrunner.analysis.wording import points
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, Trial
 from evalrunner.stats import Interval, paired_interval, ratio_interval

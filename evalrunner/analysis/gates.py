@@ -8,7 +8,7 @@ from evalrunner.analysis.baseline import baselines_of
 from evalrunner.analysis.comparison import compare
 from evalrunner.analysis.sides import SLACK, CaseResult, Side, bounds
 from evalrunner.analysis.spending import answered, known_cost, latencies
-from evalrunner.analysis.wording import count
+from evalrunner.english import count
 from evalrunner.errors import InputError
 from evalrunner.records import Json
 from evalrunner.stats import percentile

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from evalrunner.analysis.wording import count, share
+from evalrunner.analysis.wording import share
+from evalrunner.english import count
 from evalrunner.records import Json
 from evalrunner.stats import POWER, cases_needed, detectable_change, noise_of, repeats_needed
 

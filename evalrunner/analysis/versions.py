@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from evalrunner.analysis.wording import count
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.records import Json
 from evalrunner.store import Manifest, StoredRun

@@ -15,10 +15,6 @@ def points(mean: float, low: float, high: float) -> str:
     return f"{100 * mean:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def quoted(text: str, limit: int = 80) -> str:
     line = " ".join(SECRETS.hide(text).split())  # half a secret would get past the store
     return f'"{line[:limit]}…"' if len(line) > limit else f'"{line}"'

@@ -11,9 +11,9 @@ import phonenumbers
 
 from evalrunner.build.detectors import Found, find_all, identity
 from evalrunner.build.formats import parsed_if_json
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import as_text
-from evalrunner.report.text import count
 from evalrunner.store import SECRETS
 
 LIMITS = (

@@ -6,8 +6,8 @@ from evalrunner.cli.build_command import redact_option, region_option
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE, FOLDER
 from evalrunner.cli.output import say
+from evalrunner.english import count
 from evalrunner.errors import as_argument
-from evalrunner.report.text import count
 
 
 @click.group("cases")

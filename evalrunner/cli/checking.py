@@ -11,10 +11,11 @@ from evalrunner.build.approvals import review_status
 from evalrunner.cli.output import say
 from evalrunner.cli.running import warn
 from evalrunner.config import Eval
+from evalrunner.english import count
 from evalrunner.errors import InputError
 from evalrunner.records import Json
 from evalrunner.report import print_diagnostics, print_line
-from evalrunner.report.text import clip, count, dollars, seconds
+from evalrunner.report.text import clip, dollars, seconds
 from evalrunner.run import check_runnable, estimate, latest_run
 from evalrunner.store import StoredRun, open_run, read_manifest
 

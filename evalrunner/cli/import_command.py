@@ -19,7 +19,7 @@ from evalrunner.errors import as_argument
 def command(config: Path, out: Path) -> Exit | None:
     """Convert a promptfoo config. Whatever cannot be converted is listed with its line, and the exit code is then 3."""
     from evalrunner.build.promptfoo import import_config
-    from evalrunner.report.text import count
+    from evalrunner.english import count
 
     imported = import_config(config, out)
     for heading, problems in (("Notes:", imported.notes), ("Not converted:", imported.unconverted)):

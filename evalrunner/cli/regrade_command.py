@@ -20,7 +20,7 @@ def command(source: Path, eval_file: Path | None, out: Path | None, batch: bool,
 
     evaluation, left_out = load_for_regrading(source, eval_file)
     if left_out:
-        say(f"{left_out:,} of the stored cases are left out: the eval no longer has them, or their input has changed")
+        say(f"{left_out:,} of the stored cases are left out: they are gone, or what the app gets for them has changed")
     return execute(
         evaluation, out or new_folder(evaluation.name), Options(regrade=source), batch=batch, as_json=as_json
     )

@@ -5,8 +5,8 @@ import click
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
+from evalrunner.english import count
 from evalrunner.errors import as_argument
-from evalrunner.report.text import count
 
 
 @click.command("review")

@@ -9,11 +9,11 @@ from evalrunner.cli.exits import Exit, exit_for
 from evalrunner.cli.output import print_json, say
 from evalrunner.cli.progress import Progress, showing
 from evalrunner.config import Eval
+from evalrunner.english import count
 from evalrunner.errors import FatalError, InputError, as_argument
 from evalrunner.llm import Gateway, holds_batches
 from evalrunner.records import Json
 from evalrunner.report import print_summary, write_index, write_run_report
-from evalrunner.report.text import count
 from evalrunner.run import REPORTS, Options, Runner, open_runner, spent_in
 from evalrunner.store import StoredRun
 

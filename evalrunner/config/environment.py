@@ -30,8 +30,13 @@ def read_env_file(path: Path) -> dict[str, str]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def variable_names(text: str) -> list[str]:
+    """Each `${NAME}` in it."""
+    return _VARIABLE.findall(text)
+
+
 def expand_variables(text: str, extra: Mapping[str, str] | None = None) -> str:
-    values = {name: (extra or {}).get(name, os.environ.get(name)) for name in _VARIABLE.findall(text)}
+    values = {name: (extra or {}).get(name, os.environ.get(name)) for name in variable_names(text)}
     if unset := [name for name, value in values.items() if value is None]:
         raise InputError(
             *(

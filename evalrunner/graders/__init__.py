@@ -2,7 +2,7 @@
 
 from evalrunner.graders.base import Tools
 from evalrunner.graders.named import NamedGrader
-from evalrunner.graders.panel import GradingStopped, Panel, combine
+from evalrunner.graders.panel import Panel, combine
 from evalrunner.graders.registry import TEXT_GRADERS
 
-__all__ = ["TEXT_GRADERS", "GradingStopped", "NamedGrader", "Panel", "Tools", "combine"]
+__all__ = ["TEXT_GRADERS", "NamedGrader", "Panel", "Tools", "combine"]

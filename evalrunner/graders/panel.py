@@ -4,20 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
-from evalrunner.errors import FatalError, GraderError, InputError, Problem
+from evalrunner.errors import FatalError, GraderError, InputError, Problem, cut_short
 from evalrunner.graders.base import Job, Tools
 from evalrunner.graders.named import NamedGrader
 from evalrunner.graders.registry import JUDGES, MAY_VARY
 from evalrunner.llm import cost_of_stopped_call
 from evalrunner.records import Case, Grade, Json, Transcript
-
-
-class GradingStopped(Exception):
-    """An error that stops the run, with the grades that were already paid for."""
-
-    def __init__(self, error: FatalError, grades: list[Grade]) -> None:
-        super().__init__(error, grades)
-        self.error, self.grades = error, grades
 
 
 class Panel:
@@ -46,31 +38,45 @@ class Panel:
         """For a case that `is_instant`."""
         return [grader.grade_now(case, transcript) for grader in self._graders_of(case)]
 
-    async def grade(self, case: Case, transcript: Transcript, earlier: Sequence[Grade] = ()) -> list[Grade]:
-        """The eval's graders, then the case's. A FatalError rises as GradingStopped."""
+    async def grade(
+        self, case: Case, transcript: Transcript, earlier: Sequence[Grade], bought: list[Grade]
+    ) -> list[Grade]:
+        """The eval's graders, then the case's. Each new grade joins `bought` at once, in case the run is stopped."""
         kept = {grade.grader: grade for grade in earlier if grade.error is None}
-        return await self._grade(self._graders_of(case), case, transcript, kept, again=False)
+        return await self._grade(self._graders_of(case), case, transcript, kept, bought, again=False)
 
-    async def grade_again(self, case: Case, transcript: Transcript) -> list[Grade]:
+    async def grade_again(self, case: Case, transcript: Transcript, bought: list[Grade]) -> list[Grade]:
         """A second opinion from those graders that could change their minds."""
         graders = [grader for grader in self._graders_of(case) if grader.type in MAY_VARY]
-        return await self._grade(graders, case, transcript, {}, again=True)
+        return await self._grade(graders, case, transcript, {}, bought, again=True)
 
     async def _grade(
-        self, graders: list[NamedGrader], case: Case, transcript: Transcript, kept: dict[str, Grade], *, again: bool
+        self,
+        graders: list[NamedGrader],
+        case: Case,
+        transcript: Transcript,
+        kept: dict[str, Grade],
+        bought: list[Grade],
+        *,
+        again: bool,
     ) -> list[Grade]:
         async def grade(grader: NamedGrader) -> Grade:
-            return kept.get(grader.name) or await grader.grade(Job(self._tools, case, transcript, grader.name, again))
+            if grader.name in kept:
+                return kept[grader.name]
+            try:
+                bought.append(new := await grader.grade(Job(self._tools, case, transcript, grader.name, again)))
+            except (FatalError, asyncio.CancelledError) as stop:
+                if cost_usd := cost_of_stopped_call(stop):
+                    bought.append(grader.errored(GraderError(cut_short(stop), cost_usd=cost_usd)))
+                raise
+            return new
 
         # Side by side, so that a trial's judges share a batch; and each to its end, as it may be paid for already.
         results = await asyncio.gather(*map(grade, graders), return_exceptions=True)
-        grades = [result for result in results if isinstance(result, Grade)]
         for result in results:
-            if isinstance(result, FatalError):
-                raise GradingStopped(result, grades + _billed_but_stopped(graders, results)) from result
             if isinstance(result, BaseException):
                 raise result
-        return grades
+        return [result for result in results if isinstance(result, Grade)]
 
     def _graders_of(self, case: Case) -> list[NamedGrader]:
         if not case.graders:
@@ -89,15 +95,6 @@ class Panel:
         except InputError as error:
             return [Problem(p.place or place, f'grader "{grader.name}": {p.cause}', p.fix) for p in error.problems]
         return []
-
-
-def _billed_but_stopped(graders: Sequence[NamedGrader], results: Sequence[Grade | BaseException]) -> list[Grade]:
-    """An error for each judge that had been billed when the run stopped, so that its cost is not lost."""
-    return [
-        grader.errored(GraderError(f"cut short: {result}", cost_usd=cost_usd))
-        for grader, result in zip(graders, results, strict=True)
-        if isinstance(result, FatalError) and (cost_usd := cost_of_stopped_call(result))
-    ]
 
 
 def _case_problems(grader: NamedGrader, cases: Sequence[Case]) -> list[Problem]:

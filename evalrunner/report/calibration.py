@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
+from evalrunner.english import count
 from evalrunner.records import Json, key_of
 from evalrunner.report.pages import write_page
-from evalrunner.report.text import UNKNOWN, clip, count, percent, percent_range, printable
+from evalrunner.report.text import UNKNOWN, clip, percent, percent_range, printable
 from evalrunner.store import SECRETS, StoredRun, write_json
 
 _PRINTED, _SHOWN = 10, 500  # disagreements; calibration.json has them all

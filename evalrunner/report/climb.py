@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from evalrunner.english import count
 from evalrunner.records import Json
 from evalrunner.report.climb_charts import climb_charts
 from evalrunner.report.climb_text import CAUSES, DECISIONS, climb_markdown, fate, latest_triage, sides_table, verdict
 from evalrunner.report.grid import Column, Grid
 from evalrunner.report.pages import write_page
 from evalrunner.report.terminal import print_line, print_table
-from evalrunner.report.text import count, dollars
+from evalrunner.report.text import dollars
 from evalrunner.store import open_run, read_json, write_file
 
 

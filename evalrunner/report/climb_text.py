@@ -2,9 +2,10 @@
 
 import re
 
+from evalrunner.english import count
 from evalrunner.records import Json
 from evalrunner.report import comment
-from evalrunner.report.text import clip, count, dollars, percent, percent_range, points, seconds
+from evalrunner.report.text import clip, dollars, percent, percent_range, points, seconds
 from evalrunner.store import SECRETS
 
 LONGEST_PATCH = 30_000  # characters, in a pull request

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup
 
 from evalrunner import __version__
+from evalrunner.english import count
 from evalrunner.report import charts, text, transcript, wording
 from evalrunner.store import SECRETS, encode, write_file
 
@@ -70,7 +71,7 @@ def _environment() -> "jinja2.Environment":
         lstrip_blocks=True,
     )
     environment.filters |= {function.__name__: function for function in _FILTERS}
-    environment.filters |= {"counted": text.count, "script_json": script_json}
+    environment.filters |= {"counted": count, "script_json": script_json}
     environment.globals |= {
         "asset": _asset,
         "asset_hash": _asset_hash,

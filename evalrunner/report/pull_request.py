@@ -1,8 +1,9 @@
 """summary.md, of a run and of a comparison."""
 
+from evalrunner.english import count
 from evalrunner.records import Json
 from evalrunner.report import comment, wording
-from evalrunner.report.text import count, percent, percent_range, points, points_range
+from evalrunner.report.text import percent, percent_range, points, points_range
 
 _SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
 

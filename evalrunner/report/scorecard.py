@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from evalrunner.english import count
 from evalrunner.harness.events import BadLine, Event, place
 from evalrunner.harness.files import ScoredFiles
 from evalrunner.harness.measures import Counted, Rate
@@ -17,7 +18,7 @@ from evalrunner.records import Json, as_text
 from evalrunner.report.charts import Chart, Point, Series
 from evalrunner.report.pages import write_page
 from evalrunner.report.terminal import print_table
-from evalrunner.report.text import UNKNOWN, clip, count, percent, printable
+from evalrunner.report.text import UNKNOWN, clip, percent, printable
 from evalrunner.store import SECRETS, StoredRun
 
 RUN_PAGE = "harness.html"  # scorecard_pieces.html links to it

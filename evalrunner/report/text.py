@@ -118,11 +118,6 @@ def number(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.0f}"
 
 
-def count(amount: int, noun: str) -> str:
-    """1 case, 1,200 cases."""
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def moment(iso: str) -> str:
     """A stored time, to the minute."""
     return f"{iso[:10]} {iso[11:16]} UTC"

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from evalrunner.english import count
 from evalrunner.records import Json, Trial
-from evalrunner.report.text import count, dollars, number, percent, percent_range, points, points_range, seconds
+from evalrunner.report.text import dollars, number, percent, percent_range, points, points_range, seconds
 
 # Words and tone.
 VERDICTS = {"better": ("Better", "good"), "worse": ("Worse", "bad"), "within_noise": ("Within noise", "")}

@@ -2,29 +2,22 @@
 
 import copy
 import tempfile
-from collections.abc import Sequence
+from asyncio import CancelledError
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from evalrunner.apps import APPS, Context, Exchange, SimulatedUser, Task, converse
 from evalrunner.cases import check_attachment, to_anthropic
 from evalrunner.config import TemplateError
-from evalrunner.errors import AppError, FatalError
+from evalrunner.errors import AppError, FatalError, cut_short
 from evalrunner.llm import with_deadline
 from evalrunner.process import ProcessError, WorkspaceSpec, open_workspace
-from evalrunner.records import Case, Json, Key, Transcript, Trial, Variant, total
+from evalrunner.records import Case, Json, Key, Transcript, Variant, total
 from evalrunner.store import digest, keep_attachment
 
 LARGEST_TRACE = 16 * 2**20
 BATCH_DEADLINE_S = 7 * 24 * 3600  # a batch may take a day, and an expired call is sent again
-
-
-class CutShort(Exception):
-    """An error that stops the run, with the part of a trial that was already paid for."""
-
-    def __init__(self, error: FatalError, row: Transcript | Trial) -> None:
-        super().__init__(error, row)
-        self.error, self.row = error, row
 
 
 class Answerer:
@@ -40,7 +33,7 @@ class Answerer:
             self.context.settings.get("workspace"), case.workspace, self.context.folder, self.private
         )
 
-    async def answer(self, key: Key, case: Case, request: str) -> Transcript:
+    async def answer(self, key: Key, case: Case, request: str, save: Callable[[Transcript], None]) -> Transcript:
         task, exchange = self._task(key, case, request), self._exchange(case)
         kept: Json = {}
         try:
@@ -50,10 +43,10 @@ class Answerer:
                 await self._converse(key, task, exchange)
         except (AppError, ProcessError) as error:
             kept["error"] = str(error)
-        except FatalError as error:
-            if not exchange.steps:
-                raise
-            raise CutShort(error, _transcript(key, request, exchange, {"error": f"cut short: {error}"})) from error
+        except (FatalError, CancelledError) as stop:
+            if exchange.user_cost_usd or any(step.cost_usd for step in exchange.steps):
+                save(_transcript(key, request, exchange, {"error": cut_short(stop)}))
+            raise
         return _transcript(key, request, exchange, kept)
 
     async def _converse(self, key: Key, task: Task, exchange: Exchange) -> None:

@@ -1,25 +1,35 @@
 """What a run is likely to cost and how long it will take, as ranges."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple
 
 from evalrunner.config import Eval
 from evalrunner.llm import estimate_tokens, price
-from evalrunner.records import Json, Trial, Usage, Variant, as_text, total
-from evalrunner.run.plan import count_trials
+from evalrunner.records import Case, Json, Trial, Usage, Variant, as_text, total
+from evalrunner.run.plan import calls_a_judge, count_trials
 from evalrunner.store import StoredRun
 
-Range = tuple[float, float]
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+    def times(self, low: float, high: float) -> "Range":
+        return Range(self.low * low, self.high * high)
+
 
 # With no earlier run to go by: from a one-word answer to a thought-out one.
 _OUTPUT_TOKENS = (20, 1500)
-_SECONDS_A_CALL = (1.0, 25.0)
-_CALLS_IN_A_LOOP = (2, 8)
-_JUDGE_INSTRUCTION_TOKENS = 500
-_AT_ONCE = (64, 8)  # rate limits decide, and they are not known until the first call
-_FROM_A_RUN = (0.8, 1.3)
+_SECONDS_A_CALL = Range(1.0, 25.0)
+_CALLS_IN_A_LOOP = Range(2, 8)
+_INSTRUCTION_TOKENS = 500  # ours, to a judge or a simulated user
+_TOKEN_COUNT_ERROR = 1.3
+_AT_ONCE = (64, 8)  # at best and at worst: rate limits decide, and they are not known until the first call
+_AROUND_THE_LAST_RUN = Range(0.8, 1.3)
+_CASES_TO_SAMPLE = 500
 
 
 @dataclass(frozen=True)
@@ -30,71 +40,104 @@ class Estimate:
     measured: bool  # whether an earlier run informed all of it
 
 
+class _OneTrial(NamedTuple):
+    cost_usd: Range | None
+    seconds: Range | None
+    measured: bool
+
+
+class _Calls(NamedTuple):
+    """A trial's calls to one model."""
+
+    spec: Json  # of the app, judge or simulated user
+    how_many: Range
+    own_tokens: int
+    shared_tokens: int = 0  # the same in every trial, and so cacheable
+
+
 def estimate(evaluation: Eval, last: StoredRun | None = None) -> Estimate:
     trials = count_trials(evaluation)
-    each = trials / len(evaluation.variants)
-    costs, seconds, measured = [], [], True
-    for variant in evaluation.variants:
-        earlier = [t for t in last.trials.values() if t.variant == variant.id and t.status == "graded"] if last else []
-        cost, latency = _from_trials(earlier, variant) if earlier else _from_config(evaluation, variant)
-        costs.append(cost)
-        seconds.append(latency)
-        measured = measured and bool(earlier)
-    limit = evaluation.settings["limits"].get("concurrency")
-    at_once = (limit, limit) if limit else _AT_ONCE if _calls_a_model(evaluation.variants[0]) else (8, 8)
-    waves = [math.ceil(trials / width) / len(seconds) for width in at_once]
-    return Estimate(trials, _added(costs, [each, each]), _added(seconds, waves), measured)
+    each = [_one_trial(evaluation, variant, last) for variant in evaluation.variants]
+    cost, seconds = _sum(one.cost_usd for one in each), _sum(one.seconds for one in each)
+    per_variant = trials / len(each)
+    fewest, most = (math.ceil(trials / at_once) / len(each) for at_once in _at_once(evaluation))
+    return Estimate(
+        trials,
+        cost and cost.times(per_variant, per_variant),
+        seconds and seconds.times(fewest, most),
+        measured=all(one.measured for one in each),
+    )
 
 
-def _added(ranges: Sequence[Range | None], factors: Sequence[float]) -> Range | None:
-    low, high = (total(found and found[end] * factors[end] for found in ranges) for end in (0, 1))
-    return None if low is None or high is None else (low, high)
+def _at_once(evaluation: Eval) -> tuple[int, int]:
+    if limit := evaluation.settings["limits"].get("concurrency"):
+        return limit, limit
+    return _AT_ONCE if _calls_a_model(evaluation.variants[0]) else (8, 8)
 
 
-def _from_trials(trials: Sequence[Trial], variant: Variant) -> tuple[Range | None, Range | None]:
+def _one_trial(evaluation: Eval, variant: Variant, last: StoredRun | None) -> _OneTrial:
+    if last and (graded := [t for t in last.trials.values() if t.variant == variant.id and t.status == "graded"]):
+        return _from_trials(graded, variant)
+    if not _calls_a_model(variant) and variant.app["type"] != "recorded":
+        return _OneTrial(None, None, measured=False)  # only the user knows what their own program costs
+    calls = list(_calls(evaluation, variant))
+    cost = _sum(_cost(call, evaluation.settings["prices"]) for call in calls)
+    return _OneTrial(cost, _sum(call.how_many.times(*_SECONDS_A_CALL) for call in calls), measured=False)
+
+
+def _from_trials(trials: Sequence[Trial], variant: Variant) -> _OneTrial:
     if variant.app["type"] == "recorded":  # reading a recording is free, whatever it once cost
         trials = [replace(trial, cost_usd=0.0, latency_s=0.0) for trial in trials]
+
+    def around_the_mean(amount: float | None) -> Range | None:
+        return None if amount is None else _AROUND_THE_LAST_RUN.times(amount / len(trials), amount / len(trials))
+
     cost = total(amount for trial in trials for amount in (trial.cost_usd, trial.judge_cost_usd, trial.user_cost_usd))
-    latency = total(trial.latency_s for trial in trials)
-    low, high = (factor / len(trials) for factor in _FROM_A_RUN)
-    return (
-        None if cost is None else (cost * low, cost * high),
-        None if latency is None else (latency * low, latency * high),
-    )
+    return _OneTrial(around_the_mean(cost), around_the_mean(total(trial.latency_s for trial in trials)), measured=True)
+
+
+def _calls(evaluation: Eval, variant: Variant) -> Iterator[_Calls]:
+    app, settings = variant.app, evaluation.settings
+    cases = evaluation.cases[:: len(evaluation.cases) // _CASES_TO_SAMPLE + 1]
+    input_tokens = round(fmean(estimate_tokens(as_text(case.input)) for case in cases))
+    if _calls_a_model(variant):
+        turns = 1 + fmean(len(case.turns) for case in cases)
+        per_turn = _CALLS_IN_A_LOOP if app["tools"] or "user" in settings else Range(1, 1)
+        shared = estimate_tokens(as_text([app.get("system"), app["prompt"], app["tools"]]))
+        yield _Calls(app | {"model": variant.model}, per_turn.times(turns, turns), input_tokens, shared)
+        if "user" in settings:
+            yield _Calls(settings["user"], _CALLS_IN_A_LOOP, _INSTRUCTION_TOKENS)
+    yield from _judge_calls(settings["graders"], cases, input_tokens)
+
+
+def _judge_calls(shared: Sequence[Json], cases: Sequence[Case], input_tokens: int) -> Iterator[_Calls]:
+    shares_of_trials = [(spec, 1.0) for spec in shared]
+    shares_of_trials += [(spec, 1 / len(cases)) for case in cases for spec in case.graders]
+    for spec, share in shares_of_trials:
+        if calls_a_judge(spec):
+            count = share * (2 if spec.get("order") == "both" else 1)
+            tokens = _INSTRUCTION_TOKENS + estimate_tokens(as_text(spec.get("rubric"))) + input_tokens
+            yield _Calls(spec, Range(count, count), tokens)
+
+
+def _cost(calls: _Calls, prices: Json) -> Range | None:
+    """At best the shared prefix is read from the cache; at worst it is paid in full."""
+    least, most = (min(tokens, calls.spec.get("max_tokens", tokens)) for tokens in _OUTPUT_TOKENS)
+    best = Usage(calls.own_tokens, least, cache_read_input_tokens=calls.shared_tokens)
+    worst = Usage(round(_TOKEN_COUNT_ERROR * (calls.own_tokens + calls.shared_tokens)), most)
+    low, high = (price(calls.spec["model"], usage, prices) for usage in (best, worst))
+    return None if low is None or high is None else calls.how_many.times(low, high)
+
+
+def _sum(ranges: Iterable[Range | None]) -> Range | None:
+    """Unknown if any part is."""
+    low = high = 0.0
+    for found in ranges:
+        if found is None:
+            return None
+        low, high = low + found.low, high + found.high
+    return Range(low, high)
 
 
 def _calls_a_model(variant: Variant) -> bool:
     return variant.app["type"] in ("claude", "openai")
-
-
-def _from_config(evaluation: Eval, variant: Variant) -> tuple[Range | None, Range | None]:
-    """For one trial. Only the user knows what their own program costs."""
-    if not _calls_a_model(variant) and variant.app["type"] != "recorded":
-        return None, None
-    app, settings, cases = variant.app, evaluation.settings, evaluation.cases[:: len(evaluation.cases) // 500 + 1]
-    asked = round(fmean(estimate_tokens(as_text(case.input)) for case in cases))
-    calls: list[tuple[Json, int, int, Range]] = []  # settings, shared and own input tokens, and how many a trial
-    if _calls_a_model(variant):
-        turns = 1 + fmean(len(case.turns) for case in cases)
-        low, high = _CALLS_IN_A_LOOP if app["tools"] or "user" in settings else (1, 1)
-        shared = estimate_tokens(as_text([app.get("system"), app["prompt"], app["tools"]]))
-        calls.append((app | {"model": variant.model}, shared, asked, (turns * low, turns * high)))
-        if "user" in settings:
-            calls.append((settings["user"], 0, _JUDGE_INSTRUCTION_TOKENS, _CALLS_IN_A_LOOP))
-    graders = [(spec, 1.0) for spec in settings["graders"]]
-    graders += [(spec, 1 / len(cases)) for case in cases for spec in case.graders]
-    for spec, share in graders:
-        if spec["type"] in ("judge", "pairwise"):
-            count = share * (2 if spec.get("order") == "both" else 1)
-            own = _JUDGE_INSTRUCTION_TOKENS + estimate_tokens(as_text(spec.get("rubric"))) + asked
-            calls.append((spec, 0, own, (count, count)))
-    low_s, high_s = (sum(count[end] for *_, count in calls) * _SECONDS_A_CALL[end] for end in (0, 1))
-    return _added([_cost(*call, settings["prices"]) for call in calls], [1, 1]), (low_s, high_s)
-
-
-def _cost(spec: Json, shared: int, own: int, count: Range, prices: Json) -> Range | None:
-    """At best the shared prefix is read from the cache; at worst it is paid in full."""
-    least, most = (min(tokens, spec.get("max_tokens", tokens)) for tokens in _OUTPUT_TOKENS)
-    low = price(spec["model"], Usage(own, least, cache_read_input_tokens=shared), prices)
-    high = price(spec["model"], Usage(round(1.3 * (own + shared)), most), prices)
-    return None if low is None or high is None else (low * count[0], high * count[1])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evalrunner import __version__
 from evalrunner.config import Eval, stored_settings, stored_variants
+from evalrunner.english import listed
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.process import git_commit
 from evalrunner.records import Case, Transcript, Trial, key_of
@@ -107,7 +108,7 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allo
     of_eval += _changed(old.grader_hashes, new.grader_hashes)
     old_variants, new_variants = ([variant.id for variant in side.variants] for side in (old, new))
     of_plan = {
-        f"the variants (were {_listed(old_variants)})": set(old_variants) != set(new_variants),
+        f"the variants (were {listed(old_variants)})": set(old_variants) != set(new_variants),
         f"the run to regrade (was {old.regraded_from})": new.regraded_from not in (None, old.regraded_from),
         f"the repeats (were {old.repeats})": old.repeats != new.repeats,
         f"the choice of cases (was {old.selection or 'all'})": stored_ids and stored_ids != {case.id for case in cases},
@@ -129,9 +130,5 @@ def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-
-
 def _refusal(folder: Path, what: str, changes: list[str], fix: str) -> InputError:
-    return InputError(Problem(str(folder), f"cannot resume, since {what} has changed: {_listed(changes)}", fix))
+    return InputError(Problem(str(folder), f"cannot resume, since {what} has changed: {listed(changes)}", fix))

@@ -2,17 +2,31 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from evalrunner.graders import GradingStopped, Panel, combine
+from evalrunner.errors import FatalError, cut_short
+from evalrunner.graders import Panel, combine
 from evalrunner.records import Case, Grade, Status, Transcript, Trial, total
-from evalrunner.run.answering import CutShort
 
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")
 
 
-def settle(panel: Panel, case: Case, transcript: Transcript) -> Trial | None:
+@dataclass(frozen=True)
+class GradingJob:
+    case: Case
+    transcript: Transcript
+    earlier: Trial | None  # the result of an earlier try at grading this transcript
+    twice: bool  # whether it is in the sample that gets a second opinion
+
+    @property
+    def kept(self) -> list[Grade]:
+        """The grades that need not be bought again."""
+        return [grade for grade in self.earlier.grades if grade.error is None] if self.earlier else []
+
+
+def instant_result(panel: Panel, case: Case, transcript: Transcript) -> Trial | None:
     """The result, if it takes no waiting."""
     if transcript.error is not None:
         return errored(transcript)
@@ -27,40 +41,44 @@ def errored(transcript: Transcript) -> Trial:
     return _trial(transcript, "errored", error=transcript.error)
 
 
-def ungraded(transcript: Transcript, earlier: Trial | None, error: str) -> Trial:
-    """For a try at grading that came to nothing. What an `earlier` one bought is kept."""
-    if earlier is None:
-        return _graded(transcript, (), error=error)
-    return _graded(transcript, earlier.grades, earlier.second_grades, earlier.judge_cost_usd, error)
+def ungraded(job: GradingJob, error: str) -> Trial:
+    """For a try at grading that came to nothing."""
+    return _result(job, job.kept, [], [], error)
 
 
-async def grade(panel: Panel, case: Case, transcript: Transcript, earlier: Trial | None, twice: bool) -> Trial:
-    """What an `earlier` try at grading this transcript bought is kept, and what it cost still counts."""
-    kept = [grade for grade in earlier.grades if grade.error is None] if earlier else []
-    second = list(earlier.second_grades) if earlier else []
-    again = asyncio.ensure_future(_second_opinion(panel, case, transcript)) if twice and not second else None
-
-    def result(grades: Sequence[Grade], new_second: Sequence[Grade], error: str | None = None) -> Trial:
-        bought = [grade for grade in grades if grade not in kept] + list(new_second)
-        cost = total([earlier.judge_cost_usd if earlier else 0.0, *(grade.cost_usd for grade in bought)])
-        return _graded(transcript, grades, [*second, *new_second], cost, error)
-
+async def grade(panel: Panel, job: GradingJob, save: Callable[[Trial], None]) -> Trial:
+    bought: list[Grade] = []
+    second: list[Grade] = []
     try:
-        grades = await panel.grade(case, transcript, kept)
-        return result(grades, await again if again else [])
-    except GradingStopped as stop:
-        partial = result(stop.grades, await again if again else [], f"cut short: {stop.error}")
-        raise CutShort(stop.error, partial) from stop
-    finally:
-        if again:
-            again.cancel()
+        first = panel.grade(job.case, job.transcript, job.kept, bought)
+        if job.twice and not (job.earlier and job.earlier.second_grades):
+            grades = await _beside(first, panel.grade_again(job.case, job.transcript, second))
+        else:
+            grades = await first
+    except (FatalError, asyncio.CancelledError) as stop:
+        if isinstance(stop, FatalError) or any(grade.cost_usd for grade in bought + second):
+            save(_result(job, job.kept + bought, bought, second, cut_short(stop)))
+        raise
+    return _result(job, grades, bought, second)
 
 
-async def _second_opinion(panel: Panel, case: Case, transcript: Transcript) -> list[Grade]:
-    try:
-        return await panel.grade_again(case, transcript)
-    except GradingStopped as stop:  # the trial's own grading decides whether the run stops
-        return stop.grades
+async def _beside(first: Awaitable[list[Grade]], second: Awaitable[list[Grade]]) -> list[Grade]:
+    """Both run to their ends, since both are paid for. Only `first` can stop the run."""
+    grades, again = await asyncio.gather(first, second, return_exceptions=True)
+    if isinstance(grades, BaseException):
+        raise grades
+    if isinstance(again, BaseException) and not isinstance(again, FatalError):
+        raise again
+    return grades
+
+
+def _result(
+    job: GradingJob, grades: list[Grade], bought: list[Grade], second: list[Grade], error: str | None = None
+) -> Trial:
+    """`bought` and `second` are new in this try. What an earlier try cost still counts."""
+    earlier = job.earlier
+    cost = total([earlier.judge_cost_usd if earlier else 0.0, *(grade.cost_usd for grade in bought + second)])
+    return _graded(job.transcript, grades, second or (earlier.second_grades if earlier else ()), cost, error)
 
 
 def _graded(

@@ -1,4 +1,4 @@
-"""Which trials a run has, and in what order."""
+"""Which trials a run has, in what order, and what grades them."""
 
 import random
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from evalrunner.config import Eval
-from evalrunner.records import Case, Key
+from evalrunner.records import Case, Json, Key
 from evalrunner.store import repeats_of
 
 
@@ -33,3 +33,17 @@ def graded_twice(evaluation: Eval) -> frozenset[Key]:
 def for_repeat(case: Case, repeat: int) -> Case:
     """A recorded case has columns of its own for each repeat."""
     return replace(case, vars=case.recordings[repeat]) if case.recordings else case
+
+
+def all_graders(evaluation: Eval) -> list[Json]:
+    """The eval's, and every case's own."""
+    return [*evaluation.settings["graders"], *(spec for case in evaluation.cases for spec in case.graders)]
+
+
+def runs_a_program(spec: Json) -> bool:
+    """Of an app or a grader."""
+    return spec["type"] in ("python", "command")
+
+
+def calls_a_judge(grader: Json) -> bool:
+    return grader["type"] in ("judge", "pairwise")

@@ -5,21 +5,23 @@ from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import Endpoint, Gateway
 from evalrunner.process import check_sandbox
-from evalrunner.records import Case
-from evalrunner.run.bench import Bench, Options, open_bench
+from evalrunner.run.executor import LocalExecutor, Options, open_executor
 from evalrunner.run.folder import REPORTS
+from evalrunner.run.plan import all_graders, calls_a_judge
+from evalrunner.run.watch import check_watch
 
 
 async def check_runnable(evaluation: Eval) -> None:
     """The preflight alone. It needs no credentials and writes nothing."""
+    check_watch(evaluation)
     llm = Gateway(evaluation.settings["limits"], evaluation.settings["prices"])
-    async with llm, open_bench(evaluation, REPORTS, llm, Options()) as bench:
-        await preflight(evaluation, bench)
+    async with llm, open_executor(evaluation, REPORTS, llm, Options()) as local:
+        await preflight(evaluation, local)
 
 
-async def preflight(evaluation: Eval, bench: Bench) -> None:
+async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
     """Raises InputError with all that would stop the run. It calls no model and no app."""
-    place, answerer = evaluation.path.name, bench.answerer
+    place, answerer = evaluation.path.name, local.answerer
     problems = []
     for app in answerer.apps.values():
         try:
@@ -29,7 +31,7 @@ async def preflight(evaluation: Eval, bench: Bench) -> None:
     if answerer.user and answerer.apps:
         problems += [Problem(place, f"user: {cause}") for cause in answerer.user.check()]
     problems += [
-        Problem(found.place or place, found.cause, found.fix) for found in await bench.panel.check(evaluation.cases)
+        Problem(found.place or place, found.cause, found.fix) for found in await local.panel.check(evaluation.cases)
     ]
     try:
         # Cases differ in their files; one try for each kind of sandbox is enough.
@@ -42,15 +44,10 @@ async def preflight(evaluation: Eval, bench: Bench) -> None:
         raise InputError(*dict.fromkeys(problems))
 
 
-def endpoints(evaluation: Eval, bench: Bench) -> set[Endpoint]:
+def endpoints(evaluation: Eval, local: LocalExecutor) -> set[Endpoint]:
     """Those that the run will call, and so needs credentials for."""
-    answerer = bench.answerer
+    answerer = local.answerer
     found = {app.endpoint for app in answerer.apps.values() if isinstance(app, ModelApp)}
     if answerer.user and answerer.apps:
         found.add(answerer.user.endpoint)
-    return found | {Endpoint.of(judge) for case in distinct_panels(evaluation) for judge in bench.panel.judges(case)}
-
-
-def distinct_panels(evaluation: Eval) -> list[Case]:
-    """One case for each set of graders."""
-    return evaluation.cases[:1] + [case for case in evaluation.cases if case.graders]
+    return found | {Endpoint.of(grader) for grader in all_graders(evaluation) if calls_a_judge(grader)}

@@ -5,11 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalrunner.config import Eval, load_eval, read_environment
+from evalrunner.english import listed
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Key, Transcript
+from evalrunner.run.identity import columns_read
+from evalrunner.run.plan import all_graders
 from evalrunner.run.reuse import take
-from evalrunner.store import digest, encode, open_run, read_lines, read_manifest
+from evalrunner.run.watch import Files
+from evalrunner.store import Manifest, digest, encode, open_run, read_lines, read_manifest
 from evalrunner.store.runs import CASES
+
+_READ_THE_WORKSPACE = ("command", "file", "python")
 
 
 def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]:
@@ -24,8 +30,8 @@ def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]
     for variant in evaluation.variants:
         read_environment(variant.app, evaluation.folder)  # so that graders see what stands behind hidden values
     stored = [case for _, case in read_lines(source / CASES, Case)]
-    if not (matched := _match(stored, evaluation.cases)):
-        cause = f"none of its cases is in {path} with the same input"
+    if not (matched := _still_answered(stored, evaluation, manifest, source)):
+        cause = f"none of its cases is in {path} with the same input, columns and files"
         raise InputError(Problem(str(source), cause, "start a new run, or name the right file with --eval"))
     narrowed = replace(
         evaluation,
@@ -44,6 +50,42 @@ class Regradable:
 
     def find(self, key: Key, request: str) -> Transcript | None:
         return take(self.run, (key[0], self._old_ids[key[1]], key[2]), key)
+
+
+def _still_answered(stored: list[Case], evaluation: Eval, manifest: Manifest, source: Path) -> set[str]:
+    """The ids of today's cases to which the stored answers are still answers."""
+    files, old_cases = Files(evaluation, source), {case.id: case for case in stored}
+    _refuse_changed_workspace(evaluation, manifest, files, source)
+    apps = [variant.app for variant in manifest.variants if variant.app["type"] != "recorded"]
+    settings = manifest.config | {"answer_columns": evaluation.settings["answer_columns"]}
+    columns = sorted({name for app in apps for name in columns_read(app, settings).named or ()})
+
+    def given(case: Case) -> str:
+        workspace = {key: (case.workspace or {}).get(key) for key in ("from", "files")}
+        return _as_stored([[case.vars.get(name) for name in columns], workspace])
+
+    old_ids = _match(stored, evaluation.cases)
+    return {
+        case.id
+        for case in evaluation.cases
+        if case.id in old_ids
+        and given(case) == given(old_cases[old_ids[case.id]])
+        and not _changed_files(files.of_case(case), manifest)
+    }
+
+
+def _refuse_changed_workspace(evaluation: Eval, manifest: Manifest, files: Files, source: Path) -> None:
+    """Graders see the agent's stored changes laid over today's files, so it would get the credit for any edit."""
+    if not any(grader["type"] in _READ_THE_WORKSPACE for grader in all_graders(evaluation)):
+        return
+    if changed := _changed_files(files.of_workspace(evaluation.settings.get("workspace")), manifest):
+        cause = f"cannot regrade, since the workspace that the app worked in has changed: {listed(changed)}"
+        fix = "restore it, or start a new run; files under workspace.hidden may change"
+        raise InputError(Problem(str(source), cause, fix))
+
+
+def _changed_files(hashes: dict[str, str], manifest: Manifest) -> list[str]:
+    return [name for name, value in hashes.items() if manifest.app_hashes.get(name) != value]
 
 
 def _match(old: list[Case], new: list[Case]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalrunner.config import Eval
 from evalrunner.records import Key, Transcript, key_of
+from evalrunner.run.identity import Identities
 from evalrunner.store import SECRETS, StoredRun, open_run
 from evalrunner.store.files import writing
 
@@ -17,25 +18,28 @@ _GRADED = ("output", "messages", "state", "changes")
 class Reusable:
     """For `run --reuse`: the answers to the very same requests."""
 
-    def __init__(self, source: Path, evaluation: Eval) -> None:
+    def __init__(self, source: Path, evaluation: Eval, identities: Identities) -> None:
         self.run = open_run(source)
         self._variants = {variant.id for variant in evaluation.variants if variant.app["type"] not in _NEVER_REUSED}
-        cases = {case.id for case in evaluation.cases}
-        self._requests: dict[Key, str] = {}
-        self._unclaimed: dict[str, list[Key]] = defaultdict(list)  # of cases and variants that have been renamed
+        cases = {case.id: case for case in evaluation.cases}
+        self._unchanged: set[Key] = set()
+        self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
         for row in self.run.transcripts():
-            if row.error is None and row.variant in self._variants and row.case_id in cases:
-                self._requests[key_of(row)] = row.request
-            elif row.error is None:
-                self._unclaimed[row.request].append(key_of(row))
+            if row.error is not None:
+                continue
+            key, case = key_of(row), cases.get(row.case_id)
+            if case and row.variant in self._variants and identities.request(key, case) == row.request:
+                self._unchanged.add(key)
+            else:
+                self._by_request[row.request].append(key)
 
     def find(self, key: Key, request: str) -> Transcript | None:
-        if key[0] not in self._variants:
-            return None
-        if self._requests.get(key) == request:
+        if key in self._unchanged:
             return take(self.run, key, key)
-        # Each answer serves once, or two trials would look like independent evidence.
-        return take(self.run, self._unclaimed[request].pop(), key) if self._unclaimed.get(request) else None
+        if key[0] in self._variants and self._by_request.get(request):
+            # Each answer serves once, or two trials would look like independent evidence.
+            return take(self.run, self._by_request[request].pop(), key)
+        return None
 
 
 def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:

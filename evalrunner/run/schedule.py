@@ -3,42 +3,35 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from evalrunner.errors import BudgetReached, FatalError, InputError
 from evalrunner.records import Key
+from evalrunner.run.concurrency import Concurrency
 
 GRACE_S = 5  # for calls in flight, which are paid for, after an error that stops the run
 
 Grading = Callable[[], Coroutine[Any, Any, None]]
 
 
-@dataclass(frozen=True)
-class Widths:
-    answering: int
-    grading: int
-    backlog: int  # answers that may wait for their grades before answering pauses
-
-
 class Scheduler:
     """`answer` returns the grading that is left to do, if any."""
 
-    def __init__(self, answer: Callable[[Key], Awaitable[Grading | None]], widths: Widths) -> None:
-        self._answer, self._widths = answer, widths
-        self._grading = asyncio.Semaphore(widths.grading)
-        self._backlog = asyncio.Semaphore(widths.grading + widths.backlog)
+    def __init__(self, answer: Callable[[Key], Awaitable[Grading | None]], concurrency: Concurrency) -> None:
+        self._answer, self._concurrency = answer, concurrency
+        self._grading = asyncio.Semaphore(concurrency.grading)
+        self._backlog = asyncio.Semaphore(concurrency.grading + concurrency.backlog)
         self._lanes: dict[str, deque[Key]] = {}
-        self._flying: dict[str, int] = {}
+        self._in_flight: dict[str, int] = {}
         self._stopped: Exception | None = None
 
     async def run(self, keys: Sequence[Key]) -> None:
         for key in keys:
             self._lanes.setdefault(key[0], deque()).append(key)
-        self._flying = dict.fromkeys(self._lanes, 0)
+        self._in_flight = dict.fromkeys(self._lanes, 0)
         try:
             async with asyncio.timeout(None) as self._grace, asyncio.TaskGroup() as self._tasks:
-                for _ in range(min(self._widths.answering, len(keys))):
+                for _ in range(min(self._concurrency.answering, len(keys))):
                     self._tasks.create_task(self._work())
         except TimeoutError:
             pass
@@ -48,11 +41,11 @@ class Scheduler:
     async def _work(self) -> None:
         while self._lanes and not self._stopped:
             # The lane with the fewest in flight goes next, so a slow model cannot take every slot.
-            lane = min(self._lanes, key=lambda name: (self._flying[name], -len(self._lanes[name])))
+            lane = min(self._lanes, key=lambda name: (self._in_flight[name], -len(self._lanes[name])))
             key = self._lanes[lane].popleft()
             if not self._lanes[lane]:
                 del self._lanes[lane]
-            self._flying[lane] += 1
+            self._in_flight[lane] += 1
             try:
                 if grading := await self._answer(key):
                     await self._backlog.acquire()
@@ -60,7 +53,7 @@ class Scheduler:
             except (FatalError, InputError) as error:
                 self._stop(error)
             finally:
-                self._flying[lane] -= 1
+                self._in_flight[lane] -= 1
             if not len(self._lanes.get(lane, ())) % 64:
                 await asyncio.sleep(0)  # trials that never wait must still let progress and Ctrl-C through
 

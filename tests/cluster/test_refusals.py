@@ -9,7 +9,7 @@ import pytest
 from evalrunner.config import load_eval
 from evalrunner.errors import InputError
 from evalrunner.run import Options
-from evalrunner.run.cluster.shipment import LARGEST_SHIPMENT, list_project
+from evalrunner.run.cluster.listing import MOST_BYTES_SENT, list_project
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +53,7 @@ def test_without_the_extra_it_says_how_to_install_it(run, port, monkeypatch):
 
 def test_too_large_a_project_is_refused_naming_its_largest_file():
     with open("weights.bin", "wb") as file:
-        file.truncate(LARGEST_SHIPMENT + 1)
+        file.truncate(MOST_BYTES_SENT + 1)
 
     with pytest.raises(InputError, match=r"weights\.bin"):
         list_project(load_eval(Path("eval.yaml")), Path("out"), Options())

@@ -6,7 +6,7 @@ from evalrunner.analysis.diagnostics import answers, inputs, leaks, scaling, sco
 from evalrunner.analysis.diagnostics.finding import Finding, listed
 from evalrunner.analysis.noise import LARGEST_BLIND_SPOT, USEFUL_CHANGE
 from evalrunner.analysis.sides import Side, sides_of
-from evalrunner.analysis.wording import count
+from evalrunner.english import count
 from evalrunner.records import Case, Json
 from evalrunner.stats import Noise, cases_needed
 from evalrunner.store import StoredRun

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from evalrunner.analysis.diagnostics.finding import Finding
-from evalrunner.analysis.wording import count, quoted, share
+from evalrunner.analysis.wording import quoted, share
+from evalrunner.english import count
 from evalrunner.graders import TEXT_GRADERS, NamedGrader, combine
 from evalrunner.records import Case, Grade, Json, Reply, as_text
 

@@ -7,8 +7,9 @@ from itertools import chain
 from typing import Any
 
 from evalrunner.analysis.diagnostics.finding import Finding
-from evalrunner.analysis.wording import count, quoted
+from evalrunner.analysis.wording import quoted
 from evalrunner.cases import is_conversation, message_text, near_duplicate_groups, to_anthropic
+from evalrunner.english import count
 from evalrunner.records import Case, Json, as_text
 
 _TEMPLATE_TAG = re.compile(r"\{[{%]([^{}]*)[}%]\}")

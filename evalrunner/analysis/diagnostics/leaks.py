@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from evalrunner.analysis.diagnostics.answers import uses_expected
 from evalrunner.analysis.diagnostics.finding import Finding
 from evalrunner.analysis.diagnostics.inputs import Shown
-from evalrunner.analysis.wording import count, quoted
+from evalrunner.analysis.wording import quoted
+from evalrunner.english import count
 from evalrunner.records import Case, Json, as_text
 
 _CUE = re.compile(r"(?:answer|label|expected|solution|category|intent)\W{0,2}(?:is|:|=)\W{0,4}(?=\w)")

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from evalrunner.analysis.diagnostics.finding import Finding
 from evalrunner.analysis.noise import LARGEST_BLIND_SPOT
 from evalrunner.analysis.sides import SLACK, Side
-from evalrunner.analysis.wording import count, share, span
+from evalrunner.analysis.wording import share, span
+from evalrunner.english import count
 from evalrunner.records import Grade
 from evalrunner.stats import too_many_never_pass
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from evalrunner.analysis.diagnostics.finding import Finding, Severity
 from evalrunner.analysis.sides import Side
-from evalrunner.analysis.wording import count, quoted, share, span
+from evalrunner.analysis.wording import quoted, share, span
+from evalrunner.english import count
 from evalrunner.llm.models import same_model
 from evalrunner.records import Trial
 from evalrunner.stats import noise_of

@@ -12,9 +12,9 @@ from evalrunner.build.guided.progress import CASES, Progress, checksum, write_pr
 from evalrunner.build.helper import Helper
 from evalrunner.build.redaction import Redactor
 from evalrunner.cases import read_rows
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
-from evalrunner.report.text import count
 from evalrunner.store import write_file
 
 _HELPERS = ("claude-opus-5-6", "claude-fable-5-2", "claude-sonnet-5-6")

@@ -40,7 +40,7 @@ class Machine:
 
 
 class Actor:
-    """A Station on one machine. Ray ends it when the driver ends, however that happens."""
+    """A NodeServer on one machine. Ray ends it when the driver ends, however that happens."""
 
     def __init__(self, machine: Machine) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -84,14 +84,14 @@ def _host() -> Any:
     class Host:
         """Sent as code, and naming nothing of ours, so that a node without evalrunner can still say so."""
 
-        station: object = None
+        server: object = None
 
         def call(self, method: str, *args: object) -> object:
-            if self.station is None:
+            if self.server is None:
                 if (found := importlib.import_module("evalrunner").__version__) != wanted:
                     raise ImportError(f"the node has version {found}")
-                self.station = importlib.import_module("evalrunner.run.cluster.station").Station()
-            return getattr(self.station, method)(*args)
+                self.server = importlib.import_module("evalrunner.run.cluster.node_server").NodeServer()
+            return getattr(self.server, method)(*args)
 
     return ray.remote(Host)
 
@@ -120,7 +120,7 @@ def connect(address: str) -> None:
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or address
     if address != "auto":
-        _knock(address, place)
+        _check_reachable(address, place)
     unset = {name: value for name, value in _RAY_SETTINGS.items() if name not in os.environ}
     os.environ.update(unset)
     try:
@@ -138,7 +138,7 @@ def connect(address: str) -> None:
             del os.environ[name]
 
 
-def _knock(address: str, place: str) -> None:
+def _check_reachable(address: str, place: str) -> None:
     """Ray would keep trying a dead address for minutes, and would take "local" as an order to start a cluster."""
     try:
         parts = urlsplit(f"//{address}")

@@ -8,8 +8,9 @@ from evalrunner.build.guided.drafts import NO_ACTION, without_near_duplicates
 from evalrunner.build.guided.progress import CASES
 from evalrunner.build.guided.session import Session
 from evalrunner.build.transcripts import input_text
+from evalrunner.english import count
 from evalrunner.records import Json, as_text
-from evalrunner.report.text import clip, count
+from evalrunner.report.text import clip
 from evalrunner.store import digest
 
 _LONGEST = 400  # characters of an input or an answer

@@ -22,9 +22,9 @@ from evalrunner.build.scaffolding import eval_name
 from evalrunner.cases import Row, read_rows
 from evalrunner.cases.rows import column_key
 from evalrunner.config.variants import CHAT_APPS
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json
-from evalrunner.report.text import count
 from evalrunner.run import REPORTS
 from evalrunner.store import safe_name, write_file
 

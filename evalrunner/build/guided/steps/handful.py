@@ -14,9 +14,10 @@ from evalrunner.build.guided.steps.grader import grader_spec
 from evalrunner.build.transcripts import input_text
 from evalrunner.config import Eval, load_eval, select
 from evalrunner.config.editing import with_value
+from evalrunner.english import count
 from evalrunner.llm import Gateway
 from evalrunner.records import Json, as_text, key_of
-from evalrunner.report.text import count, dollars
+from evalrunner.report.text import dollars
 from evalrunner.run import Options, estimate, new_folder, open_runner
 from evalrunner.store import StoredRun
 

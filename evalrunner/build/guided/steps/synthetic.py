@@ -15,10 +15,11 @@ from evalrunner.build.transcripts import input_text
 from evalrunner.cases import is_conversation
 from evalrunner.cases.limits import MAX_TEXT_BYTES
 from evalrunner.cases.text import read_text
+from evalrunner.english import count
 from evalrunner.errors import InputError
 from evalrunner.process import project_files
 from evalrunner.records import Json
-from evalrunner.report.text import clip, count, dollars
+from evalrunner.report.text import clip, dollars
 
 _CASES_A_CALL = 20
 _MOST_CHARACTERS = 200_000

@@ -1,6 +1,6 @@
 """Everything that one machine needs in order to answer and grade an eval's trials."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from evalrunner.process import Workers
 from evalrunner.records import Case, Key, Transcript, Trial
 from evalrunner.run.answering import Answerer
 from evalrunner.run.folder import REPORTS
-from evalrunner.run.grading import grade
+from evalrunner.run.grading import GradingJob, grade
 
 
 @dataclass(frozen=True)
@@ -28,34 +28,38 @@ class Options:
     copy: Path | None = None  # the eval is inside this copy of its project, which is what a cluster gets
 
 
-class Crew(Protocol):
-    """Does the two slow halves of a trial: a Bench on this machine, or a cluster of them."""
+class Executor(Protocol):
+    """Does the two slow halves of a trial, on this machine or on a cluster.
 
-    async def answer(self, key: Key, case: Case, request: str) -> Transcript: ...
+    If a FatalError or Ctrl-C stops either half after something was billed, it first gives `save` the unfinished row.
+    """
 
-    async def grade(self, case: Case, transcript: Transcript, earlier: Trial | None, twice: bool) -> Trial: ...
+    async def answer(self, key: Key, case: Case, request: str, save: Callable[[Transcript], None]) -> Transcript: ...
+
+    async def grade(self, job: GradingJob, save: Callable[[Trial], None]) -> Trial: ...
 
 
 @dataclass(frozen=True)
-class Bench:
+class LocalExecutor:
     answerer: Answerer
     panel: Panel
 
-    async def answer(self, key: Key, case: Case, request: str) -> Transcript:
-        return await self.answerer.answer(key, case, request)
+    async def answer(self, key: Key, case: Case, request: str, save: Callable[[Transcript], None]) -> Transcript:
+        return await self.answerer.answer(key, case, request, save)
 
-    async def grade(self, case: Case, transcript: Transcript, earlier: Trial | None, twice: bool) -> Trial:
-        return await grade(self.panel, case, transcript, earlier, twice)
+    async def grade(self, job: GradingJob, save: Callable[[Trial], None]) -> Trial:
+        return await grade(self.panel, job, save)
 
 
 @asynccontextmanager
-async def open_bench(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[Bench]:
+async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[LocalExecutor]:
     folder, settings, extra_env = folder.absolute(), evaluation.settings, dict(options.extra_env)
     private = private_paths(evaluation, folder, options)
     async with Workers(extra_env=extra_env) as workers, AsyncExitStack() as resources:
         context = Context(evaluation.folder, folder, settings, llm, workers, extra_env, resources)
         answerer = Answerer([] if options.regrade else evaluation.variants, context, private)
-        yield Bench(answerer, Panel(Tools(evaluation.folder, settings, llm, workers, private, extra_env, folder)))
+        tools = Tools(evaluation.folder, settings, llm, workers, private, extra_env, folder)
+        yield LocalExecutor(answerer, Panel(tools))
 
 
 def private_paths(evaluation: Eval, folder: Path, options: Options) -> frozenset[Path]:

@@ -1,7 +1,6 @@
 """The files that nodes get: the project as it is now, and whatever else the eval names."""
 
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,10 +11,11 @@ from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.process import git_root, ignored_paths, project_files
 from evalrunner.records import Json
-from evalrunner.run.bench import Options
+from evalrunner.run.executor import Options
 from evalrunner.run.folder import REPORTS
+from evalrunner.run.plan import all_graders
 
-LARGEST_SHIPMENT = 512 * 2**20
+MOST_BYTES_SENT = 512 * 2**20
 _NEVER_SENT = (".git", "__pycache__")
 
 
@@ -32,18 +32,7 @@ class Listing:
 
     root: Path
     stamps: dict[str, Stamp]  # files, links and folders
-    borrowed: list[str]  # not sent; a node that has one at the same place uses its own
-
-
-@dataclass(frozen=True)
-class Parcel:
-    """What brings a node's copy from one listing to the next."""
-
-    files: dict[str, tuple[bytes, int]]  # content and mode
-    removed: list[str]
-    folders: list[str]
-    links: dict[str, str]
-    borrowed: list[str]
+    not_sent: list[str]  # a node that has one at the same place uses its own
 
 
 def real(path: Path | str) -> Path:
@@ -62,27 +51,8 @@ def list_project(evaluation: Eval, run_folder: Path, options: Options) -> Listin
             status = os.lstat(path)
             stamps[path] = Stamp(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino)
     _refuse_too_much(stamps, root)
-    borrowed = {*([] if options.copy else ignored_paths(root)), *_of_the_machine(evaluation, root)}
-    return Listing(root, stamps, sorted(map(str, borrowed - {real(run) for run in (REPORTS, *earlier)})))
-
-
-def pack(listing: Listing, sent: Listing | None) -> Parcel:
-    before = sent.stamps if sent else {}
-    removed = [path for path in before.keys() - listing.stamps.keys() if not stat.S_ISDIR(before[path].mode)]
-    parcel = Parcel({}, removed, [], {}, listing.borrowed)
-    for path, stamp in listing.stamps.items():
-        with suppress(FileNotFoundError, PermissionError):  # the app could not have read it either
-            if stat.S_ISLNK(stamp.mode):
-                parcel.links[path] = os.readlink(path)
-            elif stat.S_ISDIR(stamp.mode):
-                parcel.folders.append(path)
-            elif stat.S_ISREG(stamp.mode) and stamp != before.get(path):
-                parcel.files[path] = Path(path).read_bytes(), stat.S_IMODE(stamp.mode)
-    return parcel
-
-
-def graders_of(evaluation: Eval) -> list[Json]:
-    return [*evaluation.settings["graders"], *(spec for case in evaluation.cases for spec in case.graders)]
+    not_sent = {*([] if options.copy else ignored_paths(root)), *_of_the_machine(evaluation, root)}
+    return Listing(root, stamps, sorted(map(str, not_sent - {real(run) for run in (REPORTS, *earlier)})))
 
 
 def _workspaces(evaluation: Eval) -> list[Json]:
@@ -98,7 +68,7 @@ def _named(evaluation: Eval) -> set[Path]:
             *workspace.get("files", {}).values(),
             *workspace.get("hidden", {}).values(),
         }
-    names |= {spec.get("baseline", {}).get("run", "") for spec in graders_of(evaluation)}
+    names |= {spec.get("baseline", {}).get("run", "") for spec in all_graders(evaluation)}
     paths = {evaluation.folder / name for name in names if name}
     env_files = {real(evaluation.folder / v.app["env_file"]) for v in evaluation.variants if "env_file" in v.app}
     app_files = {path for path in evaluation.app_files if real(path) not in env_files}
@@ -109,7 +79,7 @@ def _of_the_machine(evaluation: Eval, root: Path) -> set[Path]:
     """Interpreters and toolchains, which the eval may name from outside the project."""
     apps = [variant.app for variant in evaluation.variants]
     specs = [evaluation.settings, *apps, *(tool for app in apps for tool in app.get("tools", ()))]
-    names = {spec.get(key) for spec in [*specs, *graders_of(evaluation)] for key in ("python", "cwd")}
+    names = {spec.get(key) for spec in [*specs, *all_graders(evaluation)] for key in ("python", "cwd")}
     names |= {name for workspace in _workspaces(evaluation) for name in workspace.get("read_only", ())}
     paths = {Path(os.path.normpath(real(evaluation.folder) / name)) for name in names if name}
     # Python finds its virtual environment by the folders around it, so a link to the program alone would not do.
@@ -137,8 +107,8 @@ def _walk(top: Path) -> Iterable[Path]:
 
 
 def _refuse_too_much(stamps: dict[str, Stamp], root: Path) -> None:
-    if (size := sum(stamp.size for stamp in stamps.values())) > LARGEST_SHIPMENT:
+    if (size := sum(stamp.size for stamp in stamps.values())) > MOST_BYTES_SENT:
         largest = max(stamps, key=lambda path: stamps[path].size)
-        cause = f"the project is {size >> 20} MB, and at most {LARGEST_SHIPMENT >> 20} MB is sent to a cluster"
+        cause = f"the project is {size >> 20} MB, and at most {MOST_BYTES_SENT >> 20} MB is sent to a cluster"
         fix = f"have git ignore large files, such as {largest}; if they are needed, put them at that path on each node"
         raise InputError(Problem(str(root), cause, fix))

@@ -8,7 +8,7 @@ from typing import Any, Literal
 Message = tuple[Literal["call", "cancel", "return", "raise"], int, Any]  # with the call's number
 
 
-class Line:
+class Channel:
     """One end. The other end's calls go to the async methods of `served`, which start in the order of sending."""
 
     def __init__(self, served: object, send: Callable[[Message], None]) -> None:
@@ -16,12 +16,12 @@ class Line:
         self._numbers = itertools.count()
         self._asked: dict[int, asyncio.Future[Any]] = {}
         self._serving: dict[int, asyncio.Task[None]] = {}
-        self._cut: Exception | None = None
+        self._closed_by: Exception | None = None
 
     async def ask(self, method: str, *args: object) -> Any:
         """What the method returns or raises. Cancelling this cancels it too."""
-        if self._cut:
-            raise self._cut
+        if self._closed_by:
+            raise self._closed_by
         number = self.tell(method, *args)
         self._asked[number] = asyncio.get_running_loop().create_future()
         try:
@@ -49,9 +49,9 @@ class Line:
             elif kind in ("return", "raise") and asked and not asked.done():
                 (asked.set_result if kind == "return" else asked.set_exception)(content)
 
-    async def cut(self, error: Exception) -> None:
+    async def close(self, error: Exception) -> None:
         """Every call of ours, now or later, raises `error`, and those of the other end are abandoned."""
-        self._cut = error
+        self._closed_by = error
         for asked in self._asked.values():
             if not asked.done():
                 asked.set_exception(error)

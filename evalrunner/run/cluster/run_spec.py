@@ -11,9 +11,10 @@ from evalrunner.config import Eval, read_environment, stored_settings
 from evalrunner.llm import Gateway
 from evalrunner.process import ProcessError, find_python, run_command
 from evalrunner.records import Variant
-from evalrunner.run.bench import Options, private_paths
-from evalrunner.run.cluster.mirror import Mirror
-from evalrunner.run.cluster.shipment import graders_of, real
+from evalrunner.run.cluster.listing import real
+from evalrunner.run.cluster.project_copy import ProjectCopy
+from evalrunner.run.executor import Options, private_paths
+from evalrunner.run.plan import all_graders
 
 _DOLLAR = "EVALRUNNER_DOLLAR"  # a node expands `env` as any run does, which must leave finished values as they are
 _INHERITED_PATH = os.environ.get("PYTHONPATH", "")
@@ -26,7 +27,7 @@ print("\\n" + json.dumps(sys.path + [os.path.dirname(path) for path in packages]
 
 
 @dataclass(frozen=True)
-class Order:
+class RunSpec:
     """Its paths are the driver's."""
 
     evaluation: Eval  # with only the variants that nodes answer for
@@ -36,32 +37,32 @@ class Order:
     budget_usd: float | None
     batching: bool
 
-    def settle_in(self, mirror: Mirror) -> tuple[Eval, Options]:
+    def set_up_in(self, copy: ProjectCopy) -> tuple[Eval, Options]:
         """On a node. It also sets the variables that the user's processes inherit there."""
         ours = os.pathsep.join(self.import_path)
-        os.environ.update({_DOLLAR: "$"} | _leading_into(mirror, {"PYTHONPATH": ours}, then=_INHERITED_PATH))
+        os.environ.update({_DOLLAR: "$"} | _with_path_in(copy, {"PYTHONPATH": ours}, then=_INHERITED_PATH))
         variants = [
-            replace(variant, app=variant.app | {"env": _leading_into(mirror, variant.app["env"], then=ours)})
+            replace(variant, app=variant.app | {"env": _with_path_in(copy, variant.app["env"], then=ours)})
             for variant in self.evaluation.variants
         ]
-        evaluation = replace(self.evaluation, path=mirror.place_of(self.evaluation.path), variants=variants)
+        evaluation = replace(self.evaluation, path=copy.place_of(self.evaluation.path), variants=variants)
         # The originals too, for a node that shares the driver's disk.
-        private = self.private | set(map(mirror.place_of, self.private))
-        return evaluation, Options(extra_env=_leading_into(mirror, self.extra_env), private=private)
+        private = self.private | set(map(copy.place_of, self.private))
+        return evaluation, Options(extra_env=_with_path_in(copy, self.extra_env), private=private)
 
 
-def _leading_into(mirror: Mirror, env: Mapping[str, str], then: str = "") -> dict[str, str]:
+def _with_path_in(copy: ProjectCopy, env: Mapping[str, str], then: str = "") -> dict[str, str]:
     """`env` with its PYTHONPATH, if it has one, extended by `then` and turned to the node's copy."""
     if "PYTHONPATH" not in env:
         return dict(env)
     entries = filter(None, f"{env['PYTHONPATH']}{os.pathsep}{then}".split(os.pathsep))
-    places = (mirror.place_of(e) if os.path.isabs(e) and mirror.place_of(e).exists() else e for e in entries)
+    places = (copy.place_of(e) if os.path.isabs(e) and copy.place_of(e).exists() else e for e in entries)
     return {**env, "PYTHONPATH": os.pathsep.join(map(str, places))}
 
 
-async def make_order(
+async def make_run_spec(
     evaluation: Eval, variants: list[Variant], run_folder: Path, root: Path, options: Options, llm: Gateway
-) -> Order:
+) -> RunSpec:
     sent = replace(
         evaluation,
         settings=stored_settings(evaluation),
@@ -71,7 +72,7 @@ async def make_order(
     import_path = [] if options.copy else await _imported_from(root, sent)  # a copy comes with its own, in extra_env
     private = private_paths(evaluation, run_folder.absolute(), options)
     private |= set(map(real, private))
-    return Order(sent, private, import_path, dict(options.extra_env), llm.budget.limit, llm.batching)
+    return RunSpec(sent, private, import_path, dict(options.extra_env), llm.budget.limit, llm.batching)
 
 
 def _with_values(variant: Variant, folder: Path) -> Variant:
@@ -84,7 +85,7 @@ def _with_values(variant: Variant, folder: Path) -> Variant:
 async def _imported_from(root: Path, evaluation: Eval) -> list[str]:
     """The project's folders on Python's import path. A node's editable install leads to its own, older checkout."""
     apps = [variant.app for variant in evaluation.variants]
-    specs = [*apps, *(tool for app in apps for tool in app.get("tools", ())), *graders_of(evaluation)]
+    specs = [*apps, *(tool for app in apps for tool in app.get("tools", ())), *all_graders(evaluation)]
     default = evaluation.settings.get("python")
     folders: list[Path] = []
     for named in dict.fromkeys(spec.get("python") or default for spec in specs if spec.keys() & {"function", "run"}):

@@ -1,0 +1,118 @@
+"""An answer is taken from an earlier run only while the app, and all that it was given, are the same."""
+
+import pytest
+from PIL import Image
+
+from tests.fake_api import last_user_text
+from tests.reading import results, summary, transcripts
+
+CASES = {"apple": "ok"}
+PYTHON = {"type": "python", "function": "app.py:answer"}
+
+
+def test_code_outside_the_eval_s_folder_is_part_of_the_app(write, write_eval, evalrunner):
+    write("app.py", "from helper import ANSWER\ndef answer(input): return ANSWER")
+    write("helper.py", "ANSWER = 'ok'")
+    write_eval(CASES, file="evals/eval.yaml", app={"type": "python", "function": "../app.py:answer"})
+    evalrunner("run", "evals/eval.yaml", "--out", "out")
+    write("helper.py", "ANSWER = 'changed'")
+
+    evalrunner("run", "evals/eval.yaml", "--reuse", "out", "--out", "again")
+
+    assert transcripts("again")["apple"]["output"] == "changed"
+
+
+def test_a_command_s_script_is_part_of_the_app_wherever_it_is(write, write_eval, run):
+    write(".local/app.sh", "echo ok")
+    write_eval(CASES, app={"type": "command", "run": ["sh", ".local/app.sh"]})
+    run()
+    write(".local/app.sh", "echo no")
+
+    assert "the app has changed: .local/app.sh" in run().stderr
+
+
+def test_a_watch_that_matches_nothing_is_refused(write, write_eval, run, evalrunner):
+    write("app.py", "def answer(input): return 'ok'")
+    write_eval(CASES, app=PYTHON | {"watch": ["scr/*.py"]})
+
+    for result in (run(), evalrunner("check", "eval.yaml")):
+        assert result.exit_code == 2
+        assert '"scr/*.py" matches no file' in result.stdout + result.stderr
+
+
+def test_a_rotated_key_is_the_same_app_but_a_token_limit_is_not(write, write_eval, run):
+    write("app.py", "def answer(input): return 'ok'")
+    write_eval(CASES, app=PYTHON | {"env": {"API_TOKEN": "first-123456", "TOKEN_LIMIT": "50"}})
+    run()
+    write_eval(CASES, app=PYTHON | {"env": {"API_TOKEN": "second-123456", "TOKEN_LIMIT": "50"}})
+    assert run().exit_code == 0
+    write_eval(CASES, app=PYTHON | {"env": {"API_TOKEN": "second-123456", "TOKEN_LIMIT": "500"}})
+    assert "app.env" in run().stderr
+
+
+def test_another_server_is_another_app(write_eval, run, api, monkeypatch):
+    write_eval(CASES, app={"type": "openai"}, models=["local"])
+    run()
+    monkeypatch.setenv("OPENAI_BASE_URL", api.keyless_url)
+
+    assert "$OPENAI_BASE_URL" in run().stderr
+
+
+def test_renumbered_cases_are_not_bought_again(write_eval, run, api):
+    def numbered(*inputs):
+        return [{"id": f"row-{n}", "input": text, "expected": text} for n, text in enumerate(inputs)]
+
+    api.reply = last_user_text
+    write_eval(numbered("pear", "plum"))
+    run()
+    write_eval(numbered("apple", "pear", "plum"))
+
+    run("--reuse", "out", out="again")
+
+    assert (len(api.requests), summary("again")["variants"][0]["score"]) == (3, 1)
+
+
+def test_a_run_cannot_reuse_itself(write_eval, run, api):
+    write_eval(CASES)
+    run()
+
+    assert run("--reuse", "out").exit_code == 2
+
+
+@pytest.mark.parametrize("change", ["column", "attachment"])
+def test_regrading_leaves_out_a_case_that_now_asks_something_else(change, write_eval, run, evalrunner, api):
+    def set_up(city, colour):
+        Image.new("RGB", (8, 8), colour).save("menu.png")
+        changing = {"id": "changing", "input": "a", "vars": {"city": city}, "attachments": ["menu.png"]}
+        cases = [
+            case | {"expected": "ok"} for case in (changing, {"id": "same", "input": "b", "vars": {"city": "Rome"}})
+        ]
+        write_eval(cases, app={"type": "claude", "system": "You are in {{ city }}."})
+
+    set_up("Oslo", "red")
+    assert run().exit_code == 0
+    set_up(*{"column": ("Lima", "red"), "attachment": ("Oslo", "blue")}[change])
+
+    result = evalrunner("regrade", "out", "--out", "again")
+
+    assert list(results("again")) == ["same"]
+    assert "1 of the stored cases" in result.stderr
+
+
+def test_regrading_gives_no_credit_for_a_later_edit_to_the_workspace(write, write_eval, run, evalrunner):
+    def set_up(wanted):
+        graders = [{"type": "file", "path": "notes.txt", "contains": wanted}]
+        workspace = {"from": "repo", "sandbox": "none"}
+        write_eval(CASES, app={"type": "command", "run": ["true"]}, workspace=workspace, graders=graders)
+
+    write("repo/notes.txt", "broken")
+    set_up("mended")
+    run()
+    set_up("fixed")
+    assert evalrunner("regrade", "out", "--out", "fair").exit_code == 0
+    write("repo/notes.txt", "fixed")
+
+    result = evalrunner("regrade", "out", "--out", "unfair")
+
+    assert result.exit_code == 2
+    assert "repo/notes.txt" in result.stderr

@@ -1,0 +1,67 @@
+"""Ctrl-C loses calls in flight, and never the record of what was already billed."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from tests.fake_api import stall, tool_call
+from tests.reading import results
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the tests signal their own process")
+
+HOLDS = {"claim_1": {"evidence": "it does", "holds": True}}
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell's background jobs start with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def ctrl_c(body):
+    os.kill(os.getpid(), signal.SIGINT)
+    return stall()
+
+
+def test_an_agent_s_finished_calls_stay_in_its_cost(write_eval, run, api):
+    tool = {"name": "look", "description": "Looks.", "input_schema": {"type": "object"}, "result": "seen"}
+    write_eval({"apple": "ok"}, app={"type": "claude", "tools": [tool]})
+    api.script({"apple": tool_call("look"), "seen": [ctrl_c, "ok"]})
+    assert run().exit_code == 130
+    wasted = results()["apple"]["cost_usd"]
+
+    run()
+    run(out="clean")
+
+    assert wasted > 0
+    assert results()["apple"]["cost_usd"] == pytest.approx(wasted + results("clean")["apple"]["cost_usd"])
+
+
+def test_a_judge_that_had_finished_is_not_asked_again(write, write_eval, run, api):
+    # The slow grader interrupts the run, once the judge has had time to answer.
+    write("slow.py", f"""
+        import os, signal, time
+        def grade(output):
+            while not os.path.exists("judged"):
+                time.sleep(0.01)
+            if not os.path.exists("resumed"):
+                time.sleep(0.5)
+                os.kill({os.getpid()}, signal.SIGINT)
+                time.sleep(60)
+            return True
+    """)  # fmt: skip
+    judge = {"type": "judge", "model": "claude-sonnet-5-6", "rubric": ["Is polite"]}
+    cases = [{"id": "apple", "input": "apple", "output": "Thank you"}]
+    graders = [judge, {"type": "python", "function": "slow.py:grade"}]
+    write_eval(cases, app={"type": "recorded"}, graders=graders, grade_twice=0)
+    api.reply = lambda body: write("judged", "") and HOLDS
+    assert run().exit_code == 130
+    write("resumed", "")
+
+    assert run().exit_code == 0
+    assert len(api.requests) == 1
+    assert results()["apple"]["judge_cost_usd"] == results()["apple"]["grades"][0]["cost_usd"] > 0
