@@ -104,6 +104,15 @@ def test_the_cure_for_noise_is_repeats_only_where_repeats_differ():
     assert noise_advice([[0, 0], [1, 1]] * 500, 0.1)["cure"] is None
 
 
+def test_a_weak_apps_many_real_failures_do_not_hide_a_strict_grader(evalrunner, write_eval):
+    outputs = ["- cat"] * 4 + ["cat"] * 4 + ["dog"] * 22
+    cases = [{"input": f"photo {n}", "expected": "cat", "output": output} for n, output in enumerate(outputs)]
+
+    summary = json.loads(evalrunner("run", write_eval(cases, app={"type": "recorded"}), "--json").stdout)
+
+    assert len(by_code(summary["diagnostics"])["strict_grader"]["cases"]) == 4
+
+
 def test_right_answers_that_a_strict_grader_fails_are_noticed(evalrunner, write_eval):
     outputs = ["- cat", "It is a dog.", "cat", "cat"]
     cases = [

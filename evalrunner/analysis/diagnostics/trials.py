@@ -75,7 +75,7 @@ def strict_grader(side: Side) -> Iterator[Finding]:
     failed = [trial for trial in side.trials if trial.score is not None and not trial.passed]
     near = [(trial, g) for trial in failed for g in trial.grades if g.detail and g.detail.get("near_miss")]
     misses = len({(trial.case_id, trial.repeat) for trial, _ in near})
-    if misses < max(2, 0.2 * len(failed)):
+    if misses < max(2, min(0.2 * len(failed), 0.1 * len(side.trials))):  # a weak app's real failures must not hide them
         return
     graders = ", ".join(sorted({f'"{grade.grader}"' for _, grade in near}))
     message = (
