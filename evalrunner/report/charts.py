@@ -60,7 +60,8 @@ def lay_out(chart: Chart) -> Layout:
     xs = [point.x for point in points] or [0]
     ys = [y for point in points for y in (point.y, *(point.ci or ()))] or [0, 1]
     log = chart.log_x and min(xs) > 0 and max(xs) >= 10 * min(xs)
-    x_ticks = _log_ticks(min(xs), max(xs)) if log else _ticks(min(xs), max(xs), 1 if chart.whole_x else 0)
+    whole = chart.whole_x or chart.x_format is number  # which rounds, so finer ticks would share a label
+    x_ticks = _log_ticks(min(xs), max(xs)) if log else _ticks(min(xs), max(xs), 1 if whole else 0)
     y_ticks = _ticks(max(0, min(ys) - 0.01), min(1, max(ys) + 0.01), 0.01)
     to_x = _scale(x_ticks, LEFT + INSET, WIDTH - RIGHT - INSET, math.log if log else float)
     to_y = _scale(y_ticks, HEIGHT - BOTTOM, TOP, float)
