@@ -24,8 +24,9 @@ def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]
     path = eval_file or (source / manifest.eval_file).resolve()
     if not path.is_file():
         raise InputError(Problem(str(source), f"its eval is no longer at {path}", "name the file with --eval"))
-    # A judge is checked against the models that really gave the answers.
-    models = [variant.model for variant in manifest.variants if variant.model]
+    # A judge is checked against the models that really gave the answers. A variant that names its own keeps it.
+    pinned = {name for name, override in manifest.config.get("variants", {}).items() if "model" in override}
+    models = [variant.model for variant in manifest.variants if variant.model and variant.name not in pinned]
     evaluation = load_eval(path, models=list(dict.fromkeys(models)))
     for variant in evaluation.variants:
         read_environment(variant.app, evaluation.folder)  # so that graders see what stands behind hidden values

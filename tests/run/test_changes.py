@@ -99,6 +99,20 @@ def test_regrading_leaves_out_a_case_that_now_asks_something_else(change, write_
     assert "1 of the stored cases" in result.stderr
 
 
+@pytest.mark.parametrize("other", [{"model": "claude-sonnet-5-6"}, {"type": "recorded"}])
+def test_variants_that_name_their_own_models_can_be_regraded(other, write, run, evalrunner, api):
+    cases = [{"id": "a", "input": "a", "expected": "ok", "vars": {"output": "ok"}}]
+    variants = {"small": {"model": "claude-haiku-5-5"}, "other": other}
+    settings = {"app": {"type": "claude"}, "variants": variants, "graders": [{"type": "exact"}]}
+    write("eval.yaml", {"name": "pinned", "cases": cases} | settings)
+    assert run().exit_code == 0
+
+    result = evalrunner("regrade", "out", "--out", "again")
+
+    assert result.exit_code == 0, result.stderr
+    assert len(summary("again")["variants"]) == 2
+
+
 def test_regrading_gives_no_credit_for_a_later_edit_to_the_workspace(write, write_eval, run, evalrunner):
     def set_up(wanted):
         graders = [{"type": "file", "path": "notes.txt", "contains": wanted}]
