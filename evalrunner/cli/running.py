@@ -31,7 +31,8 @@ class _Attempt:
         async with llm, open_runner(evaluation, folder, llm, options) as self.runner:
             llm.budget.charge(spent_in(folder))  # the budget is for the whole run, however often it is resumed
             pending = self.runner.pending()
-            say(f"{'resuming' if self.runner.trials else 'running'} {count(len(pending), 'trial')} in {folder}")
+            doing = "regrading" if options.regrade else "resuming" if self.runner.trials else "running"
+            say(f"{doing} {count(len(pending), 'trial')} in {folder}")
             async with showing(progress := Progress(len(pending), llm.budget)):
                 await self.runner.run(pending, progress.add)
 

@@ -110,6 +110,7 @@ def test_variants_that_name_their_own_models_can_be_regraded(other, write, run, 
     result = evalrunner("regrade", "out", "--out", "again")
 
     assert result.exit_code == 0, result.stderr
+    assert "regrading 2 trials" in result.stderr
     assert len(summary("again")["variants"]) == 2
 
 
