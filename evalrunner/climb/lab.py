@@ -22,7 +22,6 @@ from evalrunner.errors import FatalError, InputError
 from evalrunner.llm import price
 from evalrunner.records import Trial, Usage
 from evalrunner.report.text import clip
-from evalrunner.store import open_run
 
 LONGEST_RATIONALE = 4000
 
@@ -103,8 +102,7 @@ class ProjectLab:
     async def _ask(self, task: Task, incumbent: Candidate, train: Results) -> Answer:
         assert self.proposer
         record_use(self.plan, self.folder, self.history, shows_train=True)
-        run = open_run(self.folder.run_of(incumbent))
-        briefing = brief(task, self.plan, self.history, incumbent, train, run, self.audit)
+        briefing = brief(task, self.plan, self.history, incumbent, train, self.folder.run_of, self.audit)
         files = {name: plain_text(text) for name, text in self.plan.targets.laid_over(incumbent.files).items()}
         return await self.proposer.answer(briefing, files)
 

@@ -180,6 +180,7 @@ class _Loop:
             decision="kept" if ruling.keep else "reverted",
             reason=ruling.reason,
             feedback=feedback,
+            rejection="guard" if disqualification else None,
             holds_score=ruling.holds_score,
             train=score(train) if train else None,
             train_gain=fmean(gains(train, self.to_beat.incumbent)) if train else None,

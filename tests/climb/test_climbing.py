@@ -53,6 +53,9 @@ def test_a_real_gain_is_merged_and_the_rest_reverted(project):
     summary = project.climb()
 
     assert decisions(summary) == ["kept", "reverted", "reverted", "kept"]
+    broke = project.briefings[-1]["history"][-1]["broke"]
+    assert len(broke) == 3 and all(row["output"] != row["expected"] in ("apples", "boats") for row in broke)
+    assert all(row["input"] in [case["input"] for case in project.briefings[-1]["train"]] for row in broke)
     assert (summary["verdict"], summary["verdict_reason"]) == ("merge", "improved")
     assert (summary["baseline"]["score"], summary["best"]["score"], summary["gain"]["difference"]) == (0.25, 1, 0.75)
     assert summary["trials"] == len(project.calls)
@@ -197,6 +200,7 @@ def test_a_patch_that_looks_the_answers_up_is_not_kept_and_passes_nothing_on(pro
     assert {entry["reason"] for entry in summary["rounds"]} == {
         "it makes the app open cases.jsonl, which is part of the answer key"
     }
+    assert "broke" not in project.briefings[-1]["history"][0]
 
 
 @pytest.mark.usefixtures("access_times")

@@ -1,7 +1,7 @@
 """All that a proposer is told. It is built from train trials and each round's `feedback`, and never sees more."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -12,10 +12,11 @@ from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, Cause, Finding, History, Results
 from evalrunner.records import Case, Json, Transcript, Trial, as_text, key_of
-from evalrunner.store import StoredRun
+from evalrunner.store import StoredRun, open_run
 
 Task = Literal["propose", "triage"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
+MOST_BROKEN = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +45,24 @@ class Answer:
 
 
 def brief(
-    task: Task, plan: Plan, history: History, incumbent: Candidate, train: Results, run: StoredRun, audit: list[Remark]
+    task: Task,
+    plan: Plan,
+    history: History,
+    incumbent: Candidate,
+    train: Results,
+    run_of: Callable[[Candidate], Path],
+    audit: list[Remark],
 ) -> Briefing:
     """A case is shown by its worst trial. Failures that a triage set aside are shown only to the next triage."""
+    run = open_run(run_of(incumbent))
     hidden = history.set_aside.intersection(failures(train)) if task == "propose" else set()
     shown = {case_id: trials for case_id, trials in train.items() if case_id not in hidden}
     worst = {case_id: min(trials, key=lambda trial: trial.score or 0.0) for case_id, trials in shown.items()}
     transcripts = {transcript.case_id: transcript for transcript in run.transcripts(map(key_of, worst.values()))}
+    tried = list(_tried(plan, history))
+    # A candidate that a guard caught opening the answer key may have put it in its output.
+    if tried and (last := history.rounds[-1]).decision == "reverted" and last.train is not None and not last.rejection:
+        tried[-1]["broke"] = _broken(plan, open_run(run_of(last.candidate)), worst)
     return Briefing(
         round=len(history.rounds) + 1,
         task=task,
@@ -62,7 +74,7 @@ def brief(
         most_characters=plan.targets.size_limit(plan.document.data["guardrails"].get("size")),
         references=list(plan.references),
         audit=audit,
-        history=list(_tried(plan, history)),
+        history=tried,
         train=[
             _row(case, shown[case.id], worst[case.id], transcripts.get(case.id)) for case in plan.cases(list(shown))
         ],
@@ -79,6 +91,21 @@ def _tried(plan: Plan, history: History) -> Iterator[Json]:
             "train_gain": entry.train_gain,
             "diff": file_diff(plan, parent, entry.candidate),
         }
+
+
+def _broken(plan: Plan, run: StoredRun, before: Mapping[str, Trial]) -> list[Json]:
+    """A few train cases that a reverted candidate made worse. Its score alone does not say what went wrong."""
+    worse = {
+        trial.case_id: trial
+        for _, trial in sorted(run.trials.items())
+        if trial.case_id in before and (trial.score or 0.0) < (before[trial.case_id].score or 0.0)
+    }
+    cases = plan.cases(list(worse)[:MOST_BROKEN])
+    outputs = {each.case_id: each.output for each in run.transcripts(key_of(worse[case.id]) for case in cases)}
+    return [
+        {"input": case.input, "expected": case.expected, "output": outputs.get(case.id), "error": worse[case.id].error}
+        for case in cases
+    ]
 
 
 def _row(case: Case, trials: list[Trial], worst: Trial, transcript: Transcript | None) -> Json:
