@@ -90,7 +90,7 @@ def _lines(message: Json) -> Iterator[str]:
 
 def _history(rounds: list[Json], room: int) -> Iterator[str]:
     for entry in rounds:
-        texts = {key: as_text(entry[key]) for key in ("reason", "rationale", "diff", "broke") if key in entry}
+        texts = {key: as_text(entry[key]) for key in entry if key in ("reason", "rationale", "diff", "broke")}
         yield _line(entry | _shared_out(texts, max(300, room // len(rounds))))
 
 
