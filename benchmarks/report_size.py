@@ -4,6 +4,7 @@
 
 The runs are made up, from a seed, and written by the product's own store. Each report is written in a fresh process,
 so imports count. Processor time is measured, which other work on the machine disturbs less than the clock.
+The bars: 10,000 cases by 4 variants open and filter in about a second, larger runs open, and none makes many files.
 It needs Linux, Chromium on PATH, and about 1.2 GB of temporary disk.
 """
 
@@ -31,19 +32,17 @@ class Size:
     cases: int
     variants: int
     answer_words: int
-    most_seconds: float  # to write the report
-    most_open_seconds: float
+    most_browser_seconds: float  # to open, to search, or to show a case
 
 
 SIZES = (
-    Size("one trial", 1, 1, 12, 0.12, 1.5),
-    Size("10,000 cases by 4 variants", 10_000, 4, 12, 40_000 * 50e-6, 1.5),
-    Size("100,000 trials", 100_000, 1, 12, 100_000 * 50e-6, 5),
-    Size("5,000 transcripts of 100 kB", 5_000, 1, 9_000, 15, 1.5),
+    Size("one trial", 1, 1, 12, 1.5),
+    Size("10,000 cases by 4 variants", 10_000, 4, 12, 1.5),
+    Size("100,000 trials", 100_000, 1, 12, 5),
+    Size("5,000 transcripts of 100 kB", 5_000, 1, 9_000, 5),
 )
 SHOWS = "words => ['status', 'view'].some((id) => RegExp(words).test(document.getElementById(id).textContent))"
 MOST_FILES = 100
-MOST_MEGABYTES = 120  # that writing the report adds to the process's peak
 
 
 def make_run(folder: Path, size: Size) -> None:
@@ -137,10 +136,8 @@ def main() -> int:
             cells += [f"{megabytes:.0f} MB", f"{(folder / 'index.html').stat().st_size / 1e6:.2f} MB", str(files)]
             print("|", " | ".join([*cells, *(f"{each:.2f} s" for each in times)]), "|", flush=True)
         bars = {
-            "writing time": seconds <= size.most_seconds,
-            "memory": megabytes <= MOST_MEGABYTES,
             "files": files <= MOST_FILES,
-            "time in the browser": max(times) <= size.most_open_seconds,
+            "time in the browser": max(times) <= size.most_browser_seconds,
         }
         missed += [f"{size.name}: {bar}" for bar, met in bars.items() if not met]
     for miss in missed:

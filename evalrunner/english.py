@@ -1,6 +1,9 @@
 """Wording that messages in every layer share."""
 
+import re
 from collections.abc import Sequence
+
+_STACK_FRAME = re.compile(r'(?m)^ *File ".*\n?(    .*\n?)*')
 
 
 def count(amount: int, noun: str) -> str:
@@ -11,3 +14,15 @@ def count(amount: int, noun: str) -> str:
 def listed(names: Sequence[str], most: int = 8) -> str:
     """a, b, c and 5 more."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def percentage(share: float) -> str:
+    """0.835 -> 83.5%. Only all and nothing are shown as 100.0% and 0.0%."""
+    if 1e-9 < share < 1 - 1e-9:
+        share = min(max(share, 0.001), 0.999)
+    return f"{share:.1%}"
+
+
+def in_one_line(error: str) -> str:
+    """An error without the frames of its traceback, which would crowd out the message."""
+    return " ".join(_STACK_FRAME.sub("", error).split())

@@ -1,10 +1,11 @@
 """Figures as they appear in messages."""
 
+from evalrunner.english import percentage
 from evalrunner.store import SECRETS
 
 
 def share(value: float) -> str:
-    return f"{value:.1%}".replace(".0%", "%")
+    return percentage(value).replace(".0%", "%")
 
 
 def span(low: float, high: float) -> str:

@@ -11,15 +11,13 @@ from evalrunner.build.approvals import review_status
 from evalrunner.cli.output import say
 from evalrunner.cli.running import warn
 from evalrunner.config import Eval
-from evalrunner.english import count
+from evalrunner.english import count, listed
 from evalrunner.errors import InputError
 from evalrunner.records import Json
 from evalrunner.report import print_diagnostics, print_line
 from evalrunner.report.text import clip, dollars, seconds
 from evalrunner.run import check_runnable, estimate, latest_run
 from evalrunner.store import StoredRun, open_run, read_manifest
-
-_LISTED = 8  # names on a line; --json has them all
 
 
 def check_eval(evaluation: Eval) -> Json:
@@ -102,7 +100,7 @@ def print_plan(result: Json) -> None:
 def _about_the_cases(result: Json) -> Iterable[str]:
     for mix in ("sources", "tags"):
         if result[mix]:
-            yield f"{mix}: {_some([f'{clip(name, 40)} {cases:,}' for name, cases in result[mix].items()])}"
+            yield f"{mix}: {listed([f'{clip(name, 40)} {cases:,}' for name, cases in result[mix].items()])}"
     review = result["review"]
     notes = [
         review["edited"] and f"{review['edited']:,} edited since approval",
@@ -118,7 +116,7 @@ def _print_changes(since: Json) -> None:
     changes = {change: names for change, names in since.items() if change != "run_dir" and names}
     print_line("" if changes else "nothing has changed", f"\nSince {since['run_dir']}:")
     for change, names in changes.items():
-        print_line(f"  {len(names):,} {change.replace('_', ' ')}: {_some(names)}")
+        print_line(f"  {len(names):,} {change.replace('_', ' ')}: {listed(names)}")
 
 
 def _print_audit(found: Json) -> None:
@@ -128,11 +126,7 @@ def _print_audit(found: Json) -> None:
     for finding in found["findings"]:
         print_line(finding["evidence"], f"  {finding['case_id']} [{finding['code']}]:", "warn")
     if unread := found["unread"]:
-        print_line(f"{_some(list(unread))}\n  {next(iter(unread.values()))}", f"{len(unread):,} not read:", "bad")
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
+        print_line(f"{listed(list(unread))}\n  {next(iter(unread.values()))}", f"{len(unread):,} not read:", "bad")
 
 
 def _range(ends: tuple[float, float] | None, show: Callable[[float], str]) -> str:

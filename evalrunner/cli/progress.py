@@ -1,6 +1,7 @@
 """Progress on stderr: a live line on a terminal, and a plain one now and then elsewhere."""
 
 import asyncio
+import math
 import sys
 import time
 from collections import Counter
@@ -9,6 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from evalrunner.cli.output import say
+from evalrunner.english import in_one_line
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
 from evalrunner.report.text import clip, dollars, printable, seconds
@@ -36,13 +38,14 @@ class Progress:
         if self.budget.spent:
             parts.append(f"{dollars(self.budget.spent)} spent")
         if 0 < done < self.total:
-            parts.append(f"about {seconds(max(1, (time.monotonic() - self.started) * (self.total / done - 1)))} left")
+            left = (time.monotonic() - self.started) * (self.total / done - 1)
+            parts.append(f"{seconds(math.ceil(left)).replace('.0 s', ' s')} left")
         return ", ".join(parts)
 
     @property
     def trouble(self) -> str:
         """Said early, so that a run that is going wrong can be stopped."""
-        return self.last_error and "last error: " + clip(" ".join(self.last_error.split()), 200)
+        return self.last_error and "last error: " + clip(in_one_line(SECRETS.hide(self.last_error)), 200)
 
 
 @asynccontextmanager

@@ -30,11 +30,11 @@ class _Attempt:
         llm = Gateway(settings["limits"], settings["prices"], batch_folder=folder if batch else None)
         async with llm, open_runner(evaluation, folder, llm, options) as self.runner:
             llm.budget.charge(spent_in(folder))  # the budget is for the whole run, however often it is resumed
-            pending = self.runner.pending()
+            pending = len(self.runner.pending())
             doing = "regrading" if options.regrade else "resuming" if self.runner.trials else "running"
-            say(f"{doing} {count(len(pending), 'trial')} in {folder}")
-            async with showing(progress := Progress(len(pending), llm.budget)):
-                await self.runner.run(pending, progress.add)
+            say(f"{doing} {count(pending, 'trial')} in {folder}")
+            async with showing(progress := Progress(pending, llm.budget)):
+                await self.runner.run(on_trial=progress.add)
 
 
 def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = False, as_json: bool = False) -> Exit:
@@ -48,13 +48,14 @@ def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = F
         if attempt.runner is None:
             raise
         say(f"stopped: {error}" if isinstance(error, FatalError) else "interrupted")
-        say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
         code = Exit.INCOMPLETE if isinstance(error, FatalError) else Exit.INTERRUPTED
     assert attempt.runner
     stored, attempt.runner = attempt.runner.stored(), None  # the report needs the memory
     # With nothing scored, a table of blanks would only bury the message.
     quiet = code is not None and not any(trial.status == "graded" for trial in stored.trials.values())
     summary = publish(stored, as_json=as_json, quiet=quiet)
+    if code:  # last, where the summary cannot push it off the screen
+        say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
     return code or exit_for(summary["outcome"])
 
 

@@ -13,6 +13,7 @@ import msgspec
 
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Proposal, Round, Split, Stop, Triage
+from evalrunner.english import listed
 from evalrunner.errors import InputError, Problem
 from evalrunner.run.folder import relative
 from evalrunner.run.identity import Identities
@@ -91,8 +92,7 @@ class ClimbFolder:
         write_json(self.path / "climb.json", replace(old, app_hashes=now.app_hashes, allowed_changes=allowed))
 
     def _refusal(self, changed: list[str], fix: str) -> InputError:
-        listed = ", ".join(changed[:8]) + (f" and {len(changed) - 8} more" if len(changed) > 8 else "")
-        return InputError(Problem(str(self.path), f"cannot resume, since this has changed: {listed}", fix))
+        return InputError(Problem(str(self.path), f"cannot resume, since this has changed: {listed(changed)}", fix))
 
     def manifest(self) -> Manifest:
         if (found := read_json(self.path / "climb.json", dict).get("format")) != FORMAT:

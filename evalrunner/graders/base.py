@@ -84,7 +84,7 @@ class WrongAnswer(Exception):
 
 
 def verdict(passed: bool, reason: str, detail: Json | None = None) -> Grade:
-    return Grade(float(passed), reason, passed, detail=detail)
+    return Grade(1.0 if passed else 0.0, reason, passed, detail=detail)
 
 
 def mentions(text: str, words: str) -> bool:

@@ -47,11 +47,11 @@ def _failures(name: str) -> str:
     return f"fails: {name}"
 
 
-def case_groups(run: StoredRun, summary: Json) -> dict[str, set[str]]:
+def case_groups(run: StoredRun, summary: Json) -> dict[str, list[str]]:
     """The cases behind each diagnostic, grader, claim and cell of a confusion matrix."""
-    groups: defaultdict[str, set[str]] = defaultdict(set)
+    groups: defaultdict[str, list[str]] = defaultdict(list)
     for item in chain.from_iterable(by_cause(summary["diagnostics"])):
-        groups[item["group"]].update(item.get("cases") or ())
+        groups[item["group"]].extend(item.get("cases") or ())
     labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
     claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}
     judges = {grader for grader, _ in claims}
@@ -59,11 +59,11 @@ def case_groups(run: StoredRun, summary: Json) -> dict[str, set[str]]:
         for grade in trial.grades if trial.status == "graded" else ():
             detail = grade.detail or {}
             if not grade.passed:
-                groups[_failures(grade.grader)].add(trial.case_id)
+                groups[_failures(grade.grader)].append(trial.case_id)
             if grade.grader in labelled.get(trial.variant, ()):
                 cell = cell_name(trial.variant, grade.grader, detail.get("expected"), detail.get("predicted"))
-                groups[cell].add(trial.case_id)
+                groups[cell].append(trial.case_id)
             for claim in detail.get("claims", ()) if grade.grader in judges else ():
                 if not claim["holds"]:
-                    groups[_failures(claim["claim"])].add(trial.case_id)
-    return groups
+                    groups[_failures(claim["claim"])].append(trial.case_id)
+    return {name: list(dict.fromkeys(ids)) for name, ids in groups.items()}

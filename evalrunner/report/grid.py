@@ -25,6 +25,7 @@ PAGE = 50  # rows at a time
 PLAIN_SIZE = 400_000  # characters of cases that are there without JavaScript
 INLINE_SIZE = 2_000_000  # of cases inside the page
 CHUNK_SIZE = 6_000_000  # of cases in one file
+CHUNK_CASES = 2_000  # in one file, since each takes several times its size in memory
 CHUNKS = "report-data"
 
 Groups = Mapping[str, Collection[str]]  # case ids, by a name that links use and readers see
@@ -159,6 +160,6 @@ def _take(
         if len(shared) > counted:
             room -= sum(map(len, islice(reversed(shared), len(shared) - counted)))
             counted = len(shared)
-        if room <= 0:
+        if room <= 0 or len(chunk) == CHUNK_CASES:
             break
     return chunk

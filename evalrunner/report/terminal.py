@@ -2,9 +2,11 @@
 
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from evalrunner.english import listed
 from evalrunner.records import Json
 from evalrunner.report import wording
 from evalrunner.report.text import clip, printable
@@ -81,15 +83,26 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
 
 
 def _some(ids: Sequence[str]) -> str:
-    rest = f" and {len(ids) - LISTED:,} more" if len(ids) > LISTED else ""
-    return ", ".join(clip(case_id, 40) for case_id in ids[:LISTED]) + rest
+    return listed([clip(case_id, 40) for case_id in ids], LISTED)
 
 
 def print_line(text: str, label: str = "", tone: str = "") -> None:
     from rich.text import Text
 
+    console, label = _console(), _safe(label)
     gap = " " if label and text and not text.startswith("\n") else ""
-    _console().print(Text.assemble((_safe(label), _STYLES[tone]), gap, _safe(text)), soft_wrap=True)
+    whole = label + gap + _safe(text)
+    line = Text("\n".join(_wrapped(part, console.width) for part in whole.split("\n")))
+    line.stylize(_STYLES[tone], 0, len(label))
+    console.print(line, soft_wrap=True)
+
+
+def _wrapped(line: str, width: int) -> str:
+    """A terminal would break it inside a word. Paths and ids stay whole, so that they can be copied."""
+    if len(line) <= width or not sys.stdout.isatty():
+        return line
+    indent = " " * (len(line) - len(line.lstrip()) + 2)
+    return textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def _console() -> "Console":

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from evalrunner.english import percentage
 from evalrunner.records import as_text
 from evalrunner.store import SECRETS
 
@@ -75,12 +76,7 @@ def clip(text: str, length: int) -> str:
 
 
 def percent(share: float | None) -> str:
-    """0.835 -> 83.5%. Only all and nothing are shown as 100.0% and 0.0%."""
-    if share is None:
-        return UNKNOWN
-    if 1e-9 < share < 1 - 1e-9:
-        share = min(max(share, 0.001), 0.999)
-    return f"{share:.1%}"
+    return UNKNOWN if share is None else percentage(share)
 
 
 def points(difference: float | None) -> str:

@@ -111,16 +111,21 @@ def verdict(comparison: Json) -> tuple[str, str]:
 
 
 def caveats(comparison: Json) -> list[str]:
-    """With nothing unscored, the reason would only repeat the verdict."""
-    reason = comparison["reason"]
-    return ([f"{reason[0].upper()}{reason[1:]}."] if comparison["unscored"] else []) + list(comparison["notes"])
+    """What the verdict rests on. Where that is settled, the comparison's reason would mostly repeat it."""
+    reason, notes = comparison["reason"], list(comparison["notes"])
+    if not comparison["unscored"]:
+        return notes
+    if comparison["outcome"] != "incomplete":
+        return [f"{count(comparison['unscored'], 'unscored trial')} cannot change the verdict.", *notes]
+    return [f"{reason[0].upper()}{reason[1:]}.", *notes]
 
 
 def ratios(comparison: Json) -> list[str]:
     """Cost 0.52x (0.50x to 0.55x), and the same for latency, where they are known."""
     found = {name: (comparison[f"{name}_ratio"], comparison[f"{name}_ratio_ci"]) for name in ("cost", "latency")}
     return [
-        f"{name.capitalize()} {ratio:.2f}x" + (f" ({ci[0]:.2f}x to {ci[1]:.2f}x)" if ci else "")
+        f"{name.capitalize()} {ratio:.2f}x"
+        + (f" ({ci[0]:.2f}x to {ci[1]:.2f}x)" if ci and ci[1] - ci[0] >= 0.005 else "")
         for name, (ratio, ci) in found.items()
         if ratio is not None
     ]

@@ -57,7 +57,7 @@ class Runner:
         """Run those of `keys` (default: all) that are unfinished or errored."""
         self._on_trial, self._before = on_trial, self.stored()
         try:
-            await Scheduler(self._start, self.concurrency).run(self.pending(keys))
+            await Scheduler(self._start, self.pending(keys), self.concurrency).run()
         except BaseException as error:
             self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
             with suppress(FatalError):  # a full disk may be why

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
 from evalrunner.errors import BudgetReached, FatalError, InputError
@@ -17,21 +17,22 @@ Grading = Callable[[], Coroutine[Any, Any, None]]
 class Scheduler:
     """`answer` returns the grading that is left to do, if any."""
 
-    def __init__(self, answer: Callable[[Key], Awaitable[Grading | None]], concurrency: Concurrency) -> None:
+    def __init__(
+        self, answer: Callable[[Key], Awaitable[Grading | None]], keys: Iterable[Key], concurrency: Concurrency
+    ) -> None:
         self._answer, self._concurrency = answer, concurrency
         self._grading = asyncio.Semaphore(concurrency.grading)
         self._backlog = asyncio.Semaphore(concurrency.grading + concurrency.backlog)
         self._lanes: dict[str, deque[Key]] = {}
-        self._in_flight: dict[str, int] = {}
-        self._stopped: Exception | None = None
-
-    async def run(self, keys: Sequence[Key]) -> None:
         for key in keys:
             self._lanes.setdefault(key[0], deque()).append(key)
         self._in_flight = dict.fromkeys(self._lanes, 0)
+        self._stopped: Exception | None = None
+
+    async def run(self) -> None:
         try:
             async with asyncio.timeout(None) as self._grace, asyncio.TaskGroup() as self._tasks:
-                for _ in range(min(self._concurrency.answering, len(keys))):
+                for _ in range(min(self._concurrency.answering, sum(map(len, self._lanes.values())))):
                     self._tasks.create_task(self._work())
         except TimeoutError:
             pass

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from evalrunner.analysis.diagnostics.finding import Finding, Severity
 from evalrunner.analysis.sides import Side
 from evalrunner.analysis.wording import quoted, share, span
-from evalrunner.english import count
+from evalrunner.english import count, in_one_line
 from evalrunner.llm.models import same_model
 from evalrunner.records import Trial
 from evalrunner.stats import noise_of
+from evalrunner.store import SECRETS
 
 _MOST_DRIFT = 0.065  # of the score, between two runs of one app
 _MOST_DISAGREEMENT = 0.35  # between two repeats of one case; coin flips have 0.5
@@ -31,7 +32,7 @@ def plumbing(side: Side) -> Iterator[Finding]:
     )
     if errors := Counter(filter(None, map(_error_of, lost))):
         error, times = errors.most_common(1)[0]
-        message += f" The most common error ({count(times, 'time')}): {quoted(error, 200)}"
+        message += f" The most common error ({count(times, 'time')}): {quoted(in_one_line(SECRETS.hide(error)), 200)}"
     advice = " ".join(_REMEDIES[status] for status in statuses)
     severity: Severity = "error" if len(lost) >= 0.1 * side.planned else "warning"
     yield Finding("plumbing", severity, message, advice, [trial.case_id for trial in lost], side.variant)
