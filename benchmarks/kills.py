@@ -39,7 +39,7 @@ JUDGED = {
     "limits": {"concurrency": 4},
 }
 START_UP_S = 1.5
-TIMINGS = ("latency_s", "attempts")
+VARYING = ("latency_s", "attempts", "cost_usd", "judge_cost_usd")  # a call that was cut short is billed too
 
 
 def copy_of_example(folder):
@@ -93,9 +93,9 @@ class Job:
         return sum(path.stat().st_size for path in self.journals())
 
     def rows(self):
-        """The whole lines of each journal, less what depends on the clock."""
+        """The whole lines of each journal, but for those in which Ctrl-C saved a part of a trial."""
         lines = {path.relative_to(self.project): path.read_bytes().split(b"\n")[:-1] for path in self.journals()}
-        return {name: Counter(map(_untimed, some)) for name, some in lines.items()}
+        return {name: Counter(_settled(map(json.loads, some))) for name, some in lines.items()}
 
     def outcome(self):
         """All that must not depend on stops. What was bought again after it had finished would have two lines."""
@@ -124,8 +124,10 @@ class Job:
         ]
 
 
-def _untimed(line):
-    return json.dumps({key: value for key, value in json.loads(line).items() if key not in TIMINGS})
+def _settled(rows):
+    for row in rows:
+        if not (row.get("error") or "").startswith("cut short"):
+            yield json.dumps({key: value for key, value in row.items() if key not in VARYING})
 
 
 def disturb(job, rng, whole_bytes, signals):
