@@ -79,6 +79,8 @@ def _result(
     """`bought` and `second` are new in this try. What an earlier try cost still counts."""
     earlier = job.earlier
     cost = total([earlier.judge_cost_usd if earlier else 0.0, *(grade.cost_usd for grade in bought + second)])
+    if error:  # a second opinion that was cut short must be asked for again
+        second = [grade for grade in second if grade.error is None]
     return _graded(job.transcript, grades, second or (earlier.second_grades if earlier else ()), cost, error)
 
 

@@ -63,7 +63,7 @@ def _still_answered(stored: list[Case], evaluation: Eval, manifest: Manifest, so
 
     def given(case: Case) -> str:
         workspace = {key: (case.workspace or {}).get(key) for key in ("from", "files")}
-        return _as_stored([[case.vars.get(name) for name in columns], workspace])
+        return _as_stored([[case.vars.get(name) for name in columns], workspace, len(case.recordings)])
 
     old_ids = _match(stored, evaluation.cases)
     return {

@@ -131,3 +131,32 @@ def test_regrading_gives_no_credit_for_a_later_edit_to_the_workspace(write, writ
 
     assert result.exit_code == 2
     assert "repo/notes.txt" in result.stderr
+
+
+def test_regrading_does_not_quietly_drop_a_recorded_repeat(write, write_eval, run, evalrunner):
+    rows = "id,repeat,input,expected,output\nsame,0,a,ok,ok\ntrimmed,0,b,ok,ok\n"
+    write("logs.csv", rows + "trimmed,1,b,ok,wrong\n")
+    write_eval([{"file": "logs.csv"}], app={"type": "recorded"})
+    run()
+    write("logs.csv", rows)
+
+    assert "1 of the stored cases" in evalrunner("regrade", "out", "--out", "again").stderr
+
+
+def test_a_second_failure_keeps_the_cost_of_the_first(write, write_eval, run):
+    write("app.py", """
+        import os
+        from evalrunner import Reply
+        def answer(input):
+            if os.path.exists("down") or "more" in str(input):
+                raise ConnectionError("no service")
+            return Reply("ok", cost_usd=0.25)
+    """)  # fmt: skip
+    write_eval([{"id": "a", "input": "a", "turns": ["more"], "expected": "ok"}], app=PYTHON | {"watch": ["app.py"]})
+    run()
+    write("down", "")
+
+    result = run()
+
+    assert (results()["a"]["status"], results()["a"]["cost_usd"]) == ("errored", 0.25)
+    assert '"ConnectionError: no service"' in result.stdout
