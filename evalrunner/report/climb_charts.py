@@ -13,7 +13,7 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
     start |= {key: summary["baseline"][key] for key in ("model", "effort")}
     steps = [start, *summary["rounds"]]
     charts = [("Train and test by round", _by_round(steps))] if summary["rounds"] else []
-    measures = [("cost_usd_per_case", "Cost a case", dollars)]
+    measures: list[tuple[str, str, Callable[[float], str]]] = [("cost_usd_per_case", "Cost a case", dollars)]
     measures += [("latency_s", "Mean latency", seconds)] * (summary["objective"].get("minimize") == "latency")
     for key, title, show in measures:
         measured = [step for step in _on_all_of_train(steps) if step[key] is not None]

@@ -1,6 +1,7 @@
 """The words and tables that a climb's page, Markdown and terminal output share."""
 
 import re
+from collections.abc import Callable
 
 from evalrunner.english import count
 from evalrunner.records import Json
@@ -48,7 +49,11 @@ def sides_table(summary: Json) -> tuple[list[str], list[list[str]]]:
         "Score": [percent(side["score"]) for side in sides.values()],
         "95% interval": [percent_range(side["ci"]) for side in sides.values()],
     }
-    optional = {"Model": ("model", str), "Effort": ("effort", str), "Cost a case": ("cost_usd_per_case", dollars)}
+    optional: dict[str, tuple[str, Callable[..., str]]] = {
+        "Model": ("model", str),
+        "Effort": ("effort", str),
+        "Cost a case": ("cost_usd_per_case", dollars),
+    }
     for title, (key, show) in optional.items():
         if any(side[key] is not None for side in sides.values()):
             columns[title] = ["" if side[key] is None else show(side[key]) for side in sides.values()]
