@@ -41,6 +41,7 @@ for name in "fork", "getuid", "geteuid", "setsid", "getpgid", "mkfifo", "uname",
     vars(os).pop(name, None)
 for name in "SIGHUP", "SIGALRM", "alarm", "setitimer", "pthread_sigmask":
     vars(signal).pop(name, None)
+os.process_cpu_count = os.cpu_count  # as Python defines it where there is no affinity
 asyncio.SelectorEventLoop.add_signal_handler = None
 """
 

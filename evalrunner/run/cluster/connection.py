@@ -18,6 +18,7 @@ _START = "give the HOST:PORT that `ray start --head` printed, or `auto`"
 _RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or else it turns "localhost" into the address that routes to 8.8.8.8
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run` it would upload the folder and start workers through uv
     "RAY_DEDUP_LOGS": "1",
     "RAY_DEDUP_LOGS_SKIP_REGEX": "^",  # it prints the cluster's events to stdout, whatever log_to_driver says
     "RAY_gcs_server_request_timeout_seconds": "10",  # how long it looks for a node on this machine
