@@ -38,6 +38,8 @@ class Connection:
         base_url = self._client.base_url
         # Joining a path to the base URL is a tenth of the SDK's work on a call. The clouds must see the path itself.
         self._root = "" if endpoint.platform or base_url.query else str(base_url).rstrip("/")
+        # Spelt out, since the SDK makes a deep copy of the default of each option that is left out.
+        self._per_call = {"headers": {}, "params": {}, "max_retries": 0, "timeout": self._client.timeout}
         self._token_worked = False
         self.host: str = base_url.netloc.decode()
         self.answered_at: float | None = None
@@ -83,7 +85,7 @@ class Connection:
     async def _send(self, method: Any, path: str, on_refusal: OnHeaders | None = None, **options: Any) -> Any:
         cast_to = object if "stream_cls" in options else self._raw_response
         try:
-            response = await method(self._root + path, cast_to=cast_to, stream=True, **options)
+            response = await method(self._root + path, cast_to=cast_to, stream=True, options=self._per_call, **options)
         except self._sdk.APIStatusError as error:
             raise self._refusal(error, on_refusal) from error
         except self._sdk.APIConnectionError as error:

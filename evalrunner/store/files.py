@@ -19,6 +19,7 @@ from evalrunner.store.secrets import SECRETS, map_text
 T = TypeVar("T")
 
 _IDENTIFIERS = ("id", "variant", "case_id", "status", "model")  # of a row: files are joined on them
+_CANONICAL = json.JSONEncoder(sort_keys=True, default=msgspec.to_builtins)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
@@ -42,7 +43,7 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
 def digest(value: Any) -> str:
     """A short, stable hash of bytes or JSON data."""
     if not isinstance(value, bytes):
-        value = json.dumps(value, sort_keys=True, default=msgspec.to_builtins).encode()
+        value = _CANONICAL.encode(value).encode()
     return hashlib.sha256(value).hexdigest()[:16]
 
 
