@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.speed.measuring import environment, fake_api, questions, server_counts, timed
+from benchmarks.speed.measuring import EVALRUNNER, ROOT, environment, fake_api, questions, server_counts, timed
 from benchmarks.speed.runners import RUNNERS, install
 
 
@@ -53,8 +53,22 @@ def report(name, runners, peers, home):
     for runner, found in results.items():
         timing, passes, limited = sorted(found, key=lambda result: result[0].wall_s)[len(found) // 2]
         ours = ours or timing.wall_s
-        cells = f"{timing.wall_s:.2f} | {timing.cpu_s:.2f} | {timing.memory_mb:.0f} | {timing.wall_s / ours:.2f}"
+        cells = f"{_cells(timing)} | {timing.wall_s / ours:.2f}"
         print(f"| {name} | {runner} | {cells} | {workload.cases - passes} | {limited} |", flush=True)
+
+
+def _cells(timing):
+    return f"{timing.wall_s:.2f} | {timing.cpu_s:.2f} | {timing.memory_mb:.0f}"
+
+
+def report_keyless(home):
+    """To be read against promptfoo's time for one trial."""
+    for command in ("check", "run"):
+        with tempfile.TemporaryDirectory() as scratch:
+            argv, env = [EVALRUNNER, command, ROOT / "evals/inbox-routing/eval.yaml"], environment("", home)
+            timing = sorted((timed(argv, Path(scratch), env) for _ in range(5)), key=lambda found: found.wall_s)[2]
+        assert timing.exit_code == 0
+        print(f"| quick start | evalrunner {command} | {_cells(timing)} | | | |")
 
 
 def main():
@@ -70,6 +84,7 @@ def main():
     with tempfile.TemporaryDirectory() as home:
         for runner in options.runners:  # first runs set up databases and caches
             measure(runner, WORKLOADS["one"], options.peers, home)
+        report_keyless(home)
         for name in options.workloads:
             report(name, options.runners, options.peers, home)
     return None
