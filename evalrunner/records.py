@@ -1,4 +1,7 @@
-"""The vocabulary. Standard library only: it is also loaded in the user's own interpreter."""
+"""The vocabulary. Standard library only: it is also loaded in the user's own interpreter.
+
+No record is changed once made. Those that every trial makes are not marked frozen, as that triples their cost.
+"""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -49,7 +52,7 @@ class Usage:
         return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     """What an app did. What is unknown is None, never 0."""
 
@@ -70,7 +73,7 @@ class Reply:
     error: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Transcript(Reply):
     """A line of transcripts.jsonl."""
 
@@ -81,7 +84,7 @@ class Transcript(Reply):
     reused: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Grade:
     """One grader's verdict on one trial. `score` is None only beside an `error`."""
 
@@ -95,7 +98,7 @@ class Grade:
     error: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Trial:
     """A line of results.jsonl. It repeats the transcript's measurements, so analysis never reads transcripts."""
 

@@ -1,6 +1,6 @@
 """What an app is given, and what it fills in."""
 
-import os
+import random
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -73,7 +73,7 @@ class Exchange:
     state: Any = None
     messages: list[Json] = field(default_factory=list)
     continues: bool = False  # whether a user may answer back
-    session: str = field(default_factory=lambda: os.urandom(16).hex())  # for services that keep their own history
+    session: str = field(default_factory=lambda: random.randbytes(16).hex())  # for services that keep their own history
     output: Any = None
     stop_reason: str | None = None
     user_cost_usd: float | None = 0.0

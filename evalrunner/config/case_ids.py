@@ -14,6 +14,8 @@ from evalrunner.store import digest
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
+_NO_VARS: Json = {}  # shared, as a large eval would otherwise hold megabytes of empty dicts
+
 
 def identify(rows: Sequence[Json], usage: Usage, problems: list[Problem]) -> tuple[list[Case], list[Case]]:
     """The live cases and the retired ones, each with its own id, and with recorded repeats gathered."""
@@ -68,6 +70,7 @@ def _case(same: list[Json], usage: Usage) -> Case:
     fields = same[0]
     fields.pop("repeat", None)
     fields.pop("retired", None)
+    fields["vars"] = fields.get("vars") or _NO_VARS
     return Case(**fields)
 
 

@@ -21,7 +21,7 @@ class Endpoint:
         return cls(provider, spec.get("base_url"), spec.get("api_key_env"), spec.get("platform"))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """Messages and tools are in Anthropic's format, whatever the endpoint speaks."""
 
@@ -38,7 +38,7 @@ class Request:
     batch_id: str | None = None  # a name that stays the same on resuming; without one the call is never batched
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Completion:
     content: list[Json]  # whole, ready to be sent back
     text: str  # the text blocks alone, never thinking

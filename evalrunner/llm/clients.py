@@ -13,7 +13,9 @@ CONNECT_TIMEOUT_S = 5.0
 
 def open_client(endpoint: Endpoint) -> tuple[ModuleType, Any]:
     """The SDK and its client. What we use of them is alike in both SDKs and on every platform."""
-    return _openai(endpoint) if endpoint.provider == "openai" else _anthropic(endpoint)
+    sdk, client = _openai(endpoint) if endpoint.provider == "openai" else _anthropic(endpoint)
+    client.platform_headers = dict  # six headers that describe this machine, and cost a fifteenth of a call's work
+    return sdk, client
 
 
 def _anthropic(endpoint: Endpoint) -> tuple[ModuleType, Any]:

@@ -39,12 +39,12 @@ class Journal:
 
     def append(self, record: Any) -> None:
         line = encode(record) + b"\n"
-        with writing(self.path):
-            try:
-                written = 0
-                while written < len(line):
-                    written += self._file.write(line[written:])
-            except OSError:
+        try:
+            written = 0
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError:
+            with writing(self.path):
                 self._file.truncate(self._size)  # or the next line would be glued to this one's stump
                 raise
         self._size += len(line)
