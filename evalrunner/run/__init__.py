@@ -2,7 +2,7 @@
 
 from evalrunner.run.estimate import Estimate, estimate
 from evalrunner.run.executor import Options
-from evalrunner.run.folder import REPORTS, latest_run, new_folder, runs_of, spent_in
+from evalrunner.run.folder import REPORTS, latest_run, new_folder, spent_in
 from evalrunner.run.opening import open_runner
 from evalrunner.run.preflight import check_runnable
 from evalrunner.run.regrade import load_for_regrading
@@ -19,6 +19,5 @@ __all__ = [
     "load_for_regrading",
     "new_folder",
     "open_runner",
-    "runs_of",
     "spent_in",
 ]

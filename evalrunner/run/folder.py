@@ -26,14 +26,10 @@ def new_folder(name: str) -> Path:
     return REPORTS / safe_name(name) / stamp
 
 
-def runs_of(name: str) -> list[Path]:
-    """The eval's runs under `reports/`, newest first."""
-    return sorted((path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")), reverse=True)
-
-
 def latest_run(name: str) -> Path:
-    if runs := runs_of(name):
-        return runs[0]
+    """The eval's newest run under `reports/`."""
+    if runs := [path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")]:
+        return max(runs)
     raise InputError(Problem(str(REPORTS / safe_name(name)), "there is no run here yet", "name its folder with --out"))
 
 
