@@ -82,6 +82,9 @@ class Transcript(Reply):
     repeat: int
     request: str = ""  # a hash of the app's identity and all that it was given
     reused: bool = False
+    messages_reported: bool | None = None  # False if `messages` is only the input and the output; None in older runs
+    crashed: bool = False  # `error` is a fault in the app's own logic, which counts as a wrong answer
+    log: str | None = None  # what the app printed or logged, and its traceback
 
 
 @dataclass(slots=True)
@@ -121,6 +124,7 @@ class Trial:
     user_cost_usd: float | None = 0.0
     cache_saving_usd: float | None = None
     reused: bool = False
+    crashed: bool = False  # graded with score 0 and no grades; `error` says how the app crashed
 
 
 def key_of(row: Transcript | Trial) -> Key:

@@ -72,6 +72,7 @@ class Exchange:
 
     state: Any = None
     messages: list[Json] = field(default_factory=list)
+    messages_reported: bool = False  # whether `messages` shows what the app did, and not only what it answered
     continues: bool = False  # whether a user may answer back
     session: str = field(default_factory=lambda: random.randbytes(16).hex())  # for services that keep their own history
     output: Any = None

@@ -113,6 +113,7 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
         request=request,
         output=exchange.output,
         messages=to_anthropic(exchange.messages),
+        messages_reported=exchange.messages_reported,
         usage=exchange.usage,
         cost_usd=total(step.cost_usd for step in steps) if steps else None,
         model=next((step.model for step in reversed(steps) if step.model), None),
