@@ -27,6 +27,7 @@ from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json
 from evalrunner.run import REPORTS
 from evalrunner.store import safe_name, write_file
+from evalrunner.store.retention import BUILD_FILES, mark_retained
 
 Table = tuple[str, Path, list[Row]]  # with its source
 
@@ -64,6 +65,7 @@ def take_files(session: Session) -> None:
     _redact_again(session)
     drafts = [draft for table in tables for draft in _take(session, *table)]
     if session.progress.delete_by:
+        mark_retained(session.folder, BUILD_FILES)
         _keep_out_of_git(session.folder)
     session.save_cases(with_ids(drafts))
     if tables:
@@ -100,7 +102,6 @@ def _days(text: str) -> int | None:
 
 def _keep_out_of_git(folder: Path) -> None:
     """What is committed cannot be deleted. Runs and review pages hold the cases too."""
-    _ignore(folder, [CASES, "*.promoted.jsonl", "reports/"])
     _ignore(REPORTS / safe_name(eval_name(folder)), ["*"])
 
 

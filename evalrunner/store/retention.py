@@ -1,0 +1,104 @@
+"""Keeping production data that must be deleted later out of git, along with every file that is made from it.
+
+A .gitignore is also the record: a file is retained if one of our rules names it. So the mark moves with a folder, and
+passes from the cases to a run, and from the run to its pages.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+
+from evalrunner.errors import InputError
+from evalrunner.records import Case
+from evalrunner.store.files import write_file
+from evalrunner.store.journal import read_lines
+from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, read_manifest
+
+# Each file is named, since `*` would also hide whatever the user keeps in the same folder.
+_PAGE = ("index.html", "summary.md", "report-data/cases-*.js", f"attachments/{'?' * 16}.*", ".*.evalrunner-partial")
+RUN_FILES = (
+    *(MANIFEST, CASES, TRANSCRIPTS, RESULTS, "batches-*.jsonl", ".lock", *_PAGE),
+    *("summary.json", "junit.xml", "results.csv", "harness.html"),
+    *("review.html", "labels.jsonl", "calibration.html", "calibration.json"),
+)
+COMPARISON_FILES = ("comparison.json", *_PAGE)
+CLIMB_FILES = (
+    *("climb.json", "split.json", "rounds.jsonl", "proposals.jsonl", "triage.jsonl", "stop.jsonl", "batches-*.jsonl"),
+    *("summary.json", "best.patch", "files/*.json", ".lock", *_PAGE),
+    *("runs/baseline/", "runs/round-*/", "runs/verdict-*/"),
+)
+BUILD_FILES = (CASES, "*.promoted.jsonl", "build.yaml")
+DELETE_BY = "hold production data, to be deleted by"  # in the heading of a built eval.yaml
+
+_IGNORE = ".gitignore"
+_HEADING = "# evalrunner: these hold production data that must be deleted later, or are made from it."
+
+
+def keep_out_of_git(folder: Path, patterns: Sequence[str], sources: Iterable[Path]) -> None:
+    """Call it before writing `patterns` in `folder`. It does nothing unless one of `sources` is retained."""
+    if any(map(is_retained, sources)):
+        is_new = all(path.name == ".lock" for path in folder.glob("*"))  # elsewhere, the .gitignore is the user's
+        mark_retained(folder, [*patterns, _IGNORE] if is_new else patterns)
+
+
+def keep_file_out_of_git(path: Path, sources: Iterable[Path]) -> None:
+    keep_out_of_git(path.parent, [as_pattern(path.name)], sources)
+
+
+def as_pattern(name: str) -> str:
+    """One that git and fnmatch both read as just this name."""
+    return re.sub(r"[\\\r\n]", "?", re.sub(r"[*?[]| $", r"[\g<0>]", name))
+
+
+def mark_retained(folder: Path, patterns: Sequence[str]) -> None:
+    """Adds them to the folder's .gitignore, and keeps what it has."""
+    lines = _lines(folder / _IGNORE)
+    if missing := [f"/{pattern}" for pattern in patterns if pattern not in _marked(lines)]:
+        if _HEADING not in lines:
+            lines += [*([""] if lines else []), _HEADING]
+        at = lines.index(_HEADING) + 1
+        write_file(folder / _IGNORE, os.fsencode("\n".join([*lines[:at], *missing, *lines[at:], ""])))
+
+
+def is_retained(source: Path) -> bool:
+    """`source` is a file, or a run's folder."""
+    if source.is_dir():
+        return _is_marked(source / CASES) or any(map(_is_marked, _case_files(source)))
+    return _is_marked(source)
+
+
+def _is_marked(file: Path) -> bool:
+    file = Path(os.path.realpath(file))
+    patterns = _marked(lines := _lines(file.with_name(_IGNORE)))
+    # The first release of `build` wrote these rules with no heading, and `*` in reports/NAME.
+    if "*.promoted.jsonl" in lines or any(DELETE_BY in line for line in _lines(file.with_name("eval.yaml"), 1000)):
+        patterns += BUILD_FILES
+    above = file.parent.parent
+    is_in_reports = above.parent.name == "reports" and _lines(above / _IGNORE) == ["*"]
+    return is_in_reports or any(fnmatchcase(file.name, pattern) for pattern in patterns)
+
+
+def _case_files(run: Path) -> Iterator[Path]:
+    """Where a run's cases came from."""
+    try:
+        home = (run.resolve() / read_manifest(run).eval_file).parent
+        names = {case.place.rpartition(":")[0] for _, case in read_lines(run / CASES, Case)}
+    except InputError:  # whoever reads the run says what is wrong with it
+        return
+    yield from (home / name for name in names)
+
+
+def _marked(lines: list[str]) -> list[str]:
+    below = lines[lines.index(_HEADING) + 1 :] if _HEADING in lines else []
+    return [line[1:] for line in takewhile(lambda line: line.startswith("/"), below)]
+
+
+def _lines(path: Path, most_bytes: int = -1) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            return [os.fsdecode(line) for line in file.read(most_bytes).splitlines()]
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        return []
