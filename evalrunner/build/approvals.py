@@ -2,37 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+from dataclasses import replace
 
 from evalrunner.config import Eval
+from evalrunner.config.approvals import Approvals, approvals_file, read_approvals
 from evalrunner.records import Json
-from evalrunner.store import read_json, write_json
-
-
-@dataclass(frozen=True)
-class Approvals:
-    format: Literal[1] = 1
-    graders: dict[str, str] = field(default_factory=dict)  # hashes, by name and by case id
-    approved: dict[str, str] = field(default_factory=dict)
-    approved_by_model: dict[str, str] = field(default_factory=dict)
-
-    def status(self, case_id: str, case_hash: str) -> str:
-        if self.approved.get(case_id) == case_hash:
-            return "approved"
-        if self.approved_by_model.get(case_id) == case_hash:
-            return "approved_by_model"
-        return "edited" if case_id in self.approved or case_id in self.approved_by_model else "new"
-
-
-def approvals_file(evaluation: Eval) -> Path:
-    return evaluation.path.with_suffix(".review.json")
-
-
-def read_approvals(evaluation: Eval) -> Approvals:
-    path = approvals_file(evaluation)
-    return read_json(path, Approvals) if path.exists() else Approvals()
+from evalrunner.store import write_json
 
 
 def approve(evaluation: Eval, by_person: Iterable[str], by_model: Iterable[str] = ()) -> None:
@@ -45,7 +20,8 @@ def approve(evaluation: Eval, by_person: Iterable[str], by_model: Iterable[str] 
 
     person, model = merged(old.approved, by_person), merged(old.approved_by_model, by_model)
     model = {name: value for name, value in model.items() if person.get(name) != hashes[name]}
-    write_json(approvals_file(evaluation), Approvals(1, evaluation.grader_hashes, person, model))
+    new = replace(old, graders=evaluation.grader_hashes, approved=person, approved_by_model=model)
+    write_json(approvals_file(evaluation), new)
 
 
 def review_status(evaluation: Eval) -> Json:

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from evalrunner.build.approvals import Approvals, approve, read_approvals, review_status
+from evalrunner.build.approvals import approve, review_status
 from evalrunner.build.case_edits import Edits, edit_cases, is_reason
 from evalrunner.build.exports import read_export
 from evalrunner.config import Eval, load_document, load_eval
+from evalrunner.config.approvals import Approvals, read_approvals
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
 from evalrunner.report.review import write_case_review
