@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from evalrunner.records import Case, Json, Transcript, Trial, as_text
-from evalrunner.report.conversation import Context, conversation, fold, value_box
+from evalrunner.records import Case, Transcript, Trial, as_text
+from evalrunner.report.bidi import isolated, sentence
+from evalrunner.report.case_display import CaseDisplay, messages_in
+from evalrunner.report.conversation import Context
 from evalrunner.report.text import clip, html
 from evalrunner.report.transcript import OUTCOMES, expected_html, outcome_of, tone_of, trial_html
 
@@ -44,8 +46,7 @@ def row_html(case: Case, anchor: str, cells: Sequence[Cell], *, with_expected: b
     return row
 
 
-def case_html(case: Case, anchor: str, cells: Sequence[Cell], recorded: frozenset[str]) -> str:
-    """`recorded` names the vars that hold the app's own output, which the trials show."""
+def case_html(case: Case, anchor: str, cells: Sequence[Cell], display: CaseDisplay) -> str:
     expected, columns = expected_html(case), ""
     for column, cell in enumerate(cells, 1):
         columns += f"<div><h3>{cell.label}</h3>" if cell.label else "<div>"
@@ -55,37 +56,18 @@ def case_html(case: Case, anchor: str, cells: Sequence[Cell], recorded: frozense
             label = f"repeat {repeat + 1}" if several else ""
             columns += trial_html(expected, trial, cell.transcripts[repeat], cell.context, label, attributes)
         columns += "</div>"
-    about = _about(case, recorded)
+    about = _about(case) + str(display.show(case, (each for cell in cells for each in cell.transcripts)))
     return f"<article id='{anchor}'><h2>{html(case.id)}</h2>{about}<div class='columns'>{columns}</div></article>"
 
 
 def _question(given: Any) -> str:
-    if not (messages := _messages(given)):
+    if not (messages := messages_in(given)):
         return as_text(given)
     from evalrunner.cases import message_text
 
     return next(filter(None, (message_text(turn) for turn in reversed(messages) if turn["role"] == "user")), "")
 
 
-def _messages(given: Any) -> list[Json]:
-    """Empty unless the input is a conversation."""
-    if not isinstance(given, list):
-        return []
-    from evalrunner.cases import is_conversation, to_anthropic  # here, since every command imports this module
-
-    return to_anthropic(given) if is_conversation(given) else []
-
-
-def _about(case: Case, recorded: frozenset[str]) -> str:
-    about = f"<p class='facts'>{html(', '.join(filter(None, (*case.tags, case.source, case.place))))}</p>"
-    if case.reason:
-        about += f"<p>{html(case.reason)}</p>"
-    if messages := _messages(case.input):
-        about += fold("Input", conversation(messages, Context()), is_open=len(messages) <= 3)
-    elif case.input is not None:
-        about += f"<h4>Input</h4>{value_box(case.input)}"
-    if case.attachments:
-        about += f"<p class='facts'>Attached: {html(', '.join(case.attachments))}</p>"
-    if others := {name: value for name, value in case.vars.items() if name not in recorded}:
-        about += fold("Other columns", value_box(others))
-    return about
+def _about(case: Case) -> str:
+    about = f"<p class='facts'>{', '.join(map(isolated, filter(None, (*case.tags, case.source, case.place))))}</p>"
+    return about + f"<p>{sentence(case.reason)}</p>" if case.reason else about

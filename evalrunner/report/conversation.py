@@ -42,6 +42,24 @@ def conversation(messages: Sequence[Json], context: Context) -> str:
     return f"<div class='chat'>{''.join([_turn(message, results, context) for message in messages])}</div>"
 
 
+def attached_file(address: str, media_type: str) -> str:
+    image = f"<img src='{html(address)}' alt='Attached image' loading='lazy'>"
+    shown = image if media_type in _IMAGE_TYPES else "Open the attached PDF"
+    return f"<a class='attachment' href='{html(address)}' target='_blank'>{shown}</a>"
+
+
+def stored_files(messages: Sequence[Json]) -> list[tuple[str, str]]:
+    """The path in the run's folder, and the media type, of each attachment."""
+    found = []
+    for message in messages:
+        content = message.get("content")
+        for block in content if isinstance(content, list) else ():
+            match block:
+                case {"source": {"type": "stored", "path": str(path), "media_type": kind}} if _STORED.fullmatch(path):
+                    found.append((path, str(kind)))
+    return found
+
+
 def _pretty(value: Any) -> str:
     line = msgspec.json.format(encode(value), indent=0)
     return (line if len(line) <= 72 else msgspec.json.format(line, indent=2)).decode()
@@ -115,12 +133,12 @@ def _result(block: Json, context: Context) -> str:
 def _attachment(source: Any, context: Context) -> str:
     match source:
         case {"type": "stored", "path": str(path), "media_type": media_type} if _STORED.fullmatch(path):
-            address = html(context.root + path)
-            image = f"<img src='{address}' alt='Attached image' loading='lazy'>"
-            shown = image if media_type in _IMAGE_TYPES else f"Attached document ({html(str(media_type))})"
-            return f"<a class='attachment' href='{address}' target='_blank'>{shown}</a>"
+            return attached_file(context.root + path, str(media_type))
         case {"type": "base64", "media_type": media_type, "data": str(data)} if media_type in _IMAGE_TYPES:
             return f"<p class='attachment'><img src='data:{media_type};base64,{html(data)}' alt='Attached image'></p>"
+        case {"type": "base64", "media_type": "application/pdf", "data": str(data)}:
+            address = f"data:application/pdf;base64,{html(data)}"  # a browser will save this, but not open it
+            return f"<a class='attachment' href='{address}' download='attachment.pdf'>Save the attached PDF</a>"
         case {"type": "text", "data": text}:
             return fold("Attached text", value_box(text))
         case {"url": url}:

@@ -6,7 +6,7 @@ reports are one file. Later chunks are scripts beside it, which a browser will l
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from evalrunner.records import Case
+from evalrunner.report.case_display import CaseDisplay
 from evalrunner.report.case_view import Cell, case_html, row_html
 from evalrunner.report.conversation import Context
 from evalrunner.report.pages import script_json
@@ -61,8 +62,9 @@ class Grid:
         self.filters |= kinds
         lead = {case_id: rank for rank, ids in enumerate(first.values(), -len(first)) for case_id in ids}
         self.entries.sort(key=lambda entry: (lead.get(entry.case.id, 0), entry.score))
-        apps = [variant.app for column in columns for variant in column.run.manifest.variants]
-        self._recorded = frozenset(app[key] for app in apps for key in ("column", "messages") if key in app)
+        *earlier, last = (CaseDisplay.of_run(column.run, column.root) for column in columns)
+        recorded = last.recorded.union(*(display.recorded for display in earlier))
+        self._display = replace(last, claims=(), recorded=recorded)  # each trial shows the claims, with verdicts
 
     def _entry(self, case: Case, position: int, kinds: dict[str, list[str]]) -> _Entry:
         """Also files the case under each kind that it is."""
@@ -133,7 +135,7 @@ class Grid:
             case, anchor = entry.case, f"case={fragment(entry.case.id)}"
             cells = [read(case) for read in readers]
             row = row_html(case, anchor, cells, with_expected=self.with_expected)
-            yield entry, row, case_html(case, anchor, cells, self._recorded)
+            yield entry, row, case_html(case, anchor, cells, self._display)
 
 
 def _cell_reader(column: Column, entries: list[_Entry], shared: dict[str, int] | None) -> Callable[[Case], Cell]:

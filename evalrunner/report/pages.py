@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,8 @@ from markupsafe import Markup
 
 from evalrunner import __version__
 from evalrunner.english import count
-from evalrunner.report import charts, text, transcript, wording
+from evalrunner.errors import InputError, Problem
+from evalrunner.report import bidi, case_display, charts, text, transcript, wording
 from evalrunner.store import SECRETS, encode, write_file
 
 if TYPE_CHECKING:
@@ -26,7 +28,20 @@ _FILTERS = (
 
 def write_page(path: Path, template: str, **context: Any) -> None:
     """The page is streamed, so a generator in `context` is never held in memory."""
+    check_page(path, template)
     write_file(path, _environment().get_template(template).generate(context))
+
+
+def check_page(path: Path, template: str, fix: str = "move that file, or choose another --out") -> None:
+    """Refuses to replace anything but a page of the same kind. Call it before any work that leads to the page."""
+    if not os.path.lexists(path):
+        return
+    page = _environment().get_template(template)
+    kind = "".join(page.blocks["kind"](page.new_context()))
+    if not may_replace(path, kind):
+        raise InputError(
+            Problem(str(path), f"a file is already here that is not evalrunner's {kind.lower()} page", fix)
+        )
 
 
 def may_replace(path: Path, kind: str) -> bool:
@@ -72,10 +87,16 @@ def _environment() -> "jinja2.Environment":
     )
     environment.filters |= {function.__name__: function for function in _FILTERS}
     environment.filters |= {"counted": count, "script_json": script_json}
+    environment.filters |= {
+        "isolated": lambda value: Markup(bidi.isolated(str(value))),
+        "isolated_text": bidi.isolated_text,
+        "sentence": lambda value: Markup(bidi.sentence(value)),
+    }
     environment.globals |= {
         "asset": _asset,
         "asset_hash": _asset_hash,
         "lay_out": charts.lay_out,
+        "show_content": lambda value: Markup(case_display.content(value)),
         "show_conversation": transcript.show_conversation,
         "show_trial": transcript.show_trial,
         "show_value": transcript.show_value,

@@ -7,13 +7,14 @@ from evalrunner.report.confusion import matrices
 from evalrunner.report.export import results_csv
 from evalrunner.report.grid import Column, Grid
 from evalrunner.report.junit import junit
-from evalrunner.report.pages import write_page
+from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import summary_markdown
 from evalrunner.report.tradeoffs import tradeoffs
 from evalrunner.store import StoredRun, write_file, write_json
 
 
 def write_run_report(run: StoredRun, summary: Json) -> None:
+    check_page(run.folder / "index.html", "run.html", "move that file, then run evalrunner report on this folder")
     write_json(run.folder / "summary.json", summary)
     write_file(run.folder / "summary.md", summary_markdown(summary))
     write_file(run.folder / "junit.xml", junit(run, summary))

@@ -184,7 +184,9 @@ $("copy").onclick = () =>
   navigator.clipboard.writeText(location.href).then(() => "Copied", () => "Copy the address bar").then((words) => ($("copy").textContent = words));
 $("close").onclick = () => $("viewer").close();
 $("viewer").onclose = () => state.case && !$("viewer").open && go({ case: "", trial: "" });
-$("viewer").onclick = (event) => event.target === $("viewer") && event.offsetX < 0 && $("viewer").close();
+$("viewer").addEventListener("click", (event) => {
+  if (event.target === $("viewer") && event.offsetX < 0) $("viewer").close();
+});
 
 document.addEventListener("click", (event) => {
   const hash = event.target.closest("a")?.getAttribute("href") ?? "";

@@ -1,0 +1,159 @@
+"""A case as the app saw it: the one rendering, for every page. See transcript.py for the conventions."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from markupsafe import Markup
+
+from evalrunner.records import Case, Json, Transcript, Variant
+from evalrunner.report.bidi import isolated, sentence
+from evalrunner.report.conversation import Context, attached_file, conversation, fold, stored_files, value_box
+from evalrunner.store import StoredRun
+
+if TYPE_CHECKING:
+    from evalrunner.config import Eval
+
+_LONG_COLUMN = 1500  # characters of HTML, from which a column is folded
+
+
+@dataclass(frozen=True)
+class CaseDisplay:
+    """What is the same for every case on a page."""
+
+    root: str  # from the page to the folder that holds the attachments: empty, or ending in a slash
+    goal: str  # the simulated user's, as a template
+    claims: Sequence[Json]  # that the eval's judges check in every case
+    recorded: frozenset[str]  # columns that hold the app's own output
+    eval_folder: Path | None = None  # set if there is no run, so that no trial shows the output or names the files
+
+    @classmethod
+    def of_run(cls, run: StoredRun, root: str = "") -> "CaseDisplay":
+        config = run.manifest.config
+        return cls(root, _goal(config), _claims(config.get("graders", ())), _recorded(run.manifest.variants))
+
+    @classmethod
+    def of_eval(cls, evaluation: "Eval", page: Path) -> "CaseDisplay":
+        settings, folder = evaluation.settings, evaluation.folder
+        claims, recorded = _claims(settings["graders"]), _recorded(evaluation.variants)
+        return cls(root_of(folder, page), _goal(settings), claims, recorded, folder)
+
+    def show(self, case: Case, transcripts: Iterable[Transcript | None] = ()) -> Markup:
+        """All but the id, tags and expected value. A run's copies of the attachments are found in `transcripts`."""
+        return Markup("".join([part for _, part in self._parts(case, transcripts)]))
+
+    def parts(self, case: Case, transcripts: Iterable[Transcript | None] = ()) -> dict[str, Markup]:
+        """The same, by the name of the field. Columns are `vars.NAME`."""
+        return {name: Markup(part) for name, part in self._parts(case, transcripts)}
+
+    def _parts(self, case: Case, transcripts: Iterable[Transcript | None]) -> Iterator[tuple[str, str]]:
+        if case.input is not None:
+            yield "input", _titled("Input", content(case.input))
+        if case.attachments:
+            yield "attachments", _titled("Attached", self._attachments(case, transcripts))
+        if case.turns:
+            turns = [{"role": "user", "content": turn} for turn in case.turns]
+            yield "turns", _titled("Then the user says", conversation(turns, Context()))
+        if goal := self._goal_of(case):
+            yield "goal", _titled("The simulated user's goal", value_box(goal))
+        for name, value in case.vars.items():
+            if name not in self.recorded and not (goal and value == goal):
+                yield f"vars.{name}", _column(isolated(name), value)
+        for name, title in (("state", "State at the start"), ("workspace", "Workspace"), ("graders", "Own graders")):
+            if value := getattr(case, name):
+                yield name, fold(title, value_box(value))
+        if claims := [*self.claims, *_claims(case.graders), *case.rubric]:
+            yield "rubric", _titled("Rubric", f"<ul class='claims'>{''.join(map(_claim, claims))}</ul>")
+        if self.eval_folder:
+            yield from self._recordings(case)
+
+    def _goal_of(self, case: Case) -> str:
+        if not self.goal:
+            return ""
+        from evalrunner.config.templates import TemplateError, render
+        from evalrunner.config.usage import template_values
+
+        try:
+            return render(self.goal, template_values(case.input, case.vars, ()))
+        except TemplateError:  # a regraded run may hold cases that the goal was not written for
+            return self.goal
+
+    def _attachments(self, case: Case, transcripts: Iterable[Transcript | None]) -> str:
+        files: list[tuple[str, str]]
+        if self.eval_folder:
+            from evalrunner.cases import check_attachment
+
+            files = [(_address(Path(name)), check_attachment(self.eval_folder / name)) for name in case.attachments]
+        else:
+            copies = (stored_files(transcript.messages) for transcript in transcripts if transcript)
+            files = next(filter(None, copies), [])
+        shown = [attached_file(self.root + path, media_type) for path, media_type in files]
+        figures = [
+            f"<figure>{shown[n] if n < len(shown) else ''}<figcaption>{isolated(name)}</figcaption></figure>"
+            for n, name in enumerate(case.attachments)
+        ]
+        return f"<div class='files'>{''.join(figures)}</div>"
+
+    def _recordings(self, case: Case) -> Iterator[tuple[str, str]]:
+        rows = case.recordings or [case.vars]
+        for name in sorted(self.recorded):
+            titles = [f"Recorded {isolated(name)}{f', repeat {n + 1}' if rows[1:] else ''}" for n in range(len(rows))]
+            found = [_column(title, row[name]) for title, row in zip(titles, rows, strict=True) if name in row]
+            if found:
+                yield f"vars.{name}", "".join(found)
+
+
+def root_of(folder: Path, page: Path) -> str:
+    """The address of `folder` as seen from `page`, ending in a slash."""
+    folder, start = folder.resolve(), page.resolve().parent
+    return (_address(Path(os.path.relpath(folder, start))) if folder.drive == start.drive else folder.as_uri()) + "/"
+
+
+def content(value: Any) -> str:
+    """A conversation as one, and anything else in a box."""
+    messages = messages_in(value)
+    return conversation(messages, Context()) if messages else value_box(value)
+
+
+def messages_in(value: Any) -> list[Json]:
+    """Empty unless the value is a conversation."""
+    if not isinstance(value, list):
+        return []
+    from evalrunner.cases import is_conversation, to_anthropic  # here, since every command imports this module
+
+    return to_anthropic(value) if is_conversation(value) else []
+
+
+def _address(path: Path) -> str:
+    return quote(path.as_posix(), errors="surrogateescape")
+
+
+def _goal(settings: Json) -> str:
+    return str((settings.get("user") or {}).get("goal") or "")
+
+
+def _claims(graders: Iterable[Json]) -> list[Json]:
+    return [claim for spec in graders for claim in spec.get("rubric", ())]
+
+
+def _recorded(variants: Iterable[Variant]) -> frozenset[str]:
+    apps = [variant.app for variant in variants if variant.app.get("type") == "recorded"]
+    return frozenset(app[key] for app in apps for key in ("column", "messages") if key in app)
+
+
+def _titled(title: str, body: str) -> str:
+    return f"<div class='given'><h4>{title}</h4>{body}</div>"
+
+
+def _column(title: str, value: Any) -> str:
+    body = content(value)
+    if len(body) > _LONG_COLUMN:
+        return fold(f"<span>{title}</span>", body, is_open=True, style="fold given")
+    return f"<div class='given column'><span>{title}</span>{body}</div>"
+
+
+def _claim(claim: Json) -> str:
+    return f"<li>{sentence(str(claim['claim']))}{' <small>required</small>' if claim.get('required') else ''}</li>"
