@@ -9,7 +9,7 @@ from evalrunner.cases.problems import quoted
 from evalrunner.config.sites import Site
 from evalrunner.config.spellings import usual_spellings
 from evalrunner.config.templates import strings_in
-from evalrunner.config.usage import columns_of
+from evalrunner.config.usage import columns_of, context_columns
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, Variant
 
@@ -88,6 +88,10 @@ def _lack(spec: Json, case: Case, settings: Json) -> tuple[str, str] | None:
         return "state", "add `state` to the eval or the case"
     if kind == "judge" and not spec["rubric"] and not case.rubric:
         return "rubric", "add claims to the grader's `rubric`, or to the case's"
+    for name in sorted(context_columns([spec])) if "context" in spec else ():
+        if any(name not in values for values in case.recordings or [case.vars]):
+            fix = "`context` takes a column, a JSON path that starts with $, or {file: PATH}"
+            return f"`{name}`", f"{_suggest(name, tuple(case.vars))} ({fix})" if case.vars else fix
     if column := (spec["baseline"] if kind == "pairwise" else spec).get("column"):
         if any(_is_blank(values.get(column), kind) for values in case.recordings or [case.vars]):
             is_absent = case.vars and column not in case.vars

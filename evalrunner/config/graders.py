@@ -1,13 +1,17 @@
 """Graders and workspaces as written, made ready to use: named, with their files read and their rubrics in one form."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
+from evalrunner.cases.limits import MAX_TEXT_BYTES
 from evalrunner.cases.problems import quoted
+from evalrunner.cases.text import read_text
+from evalrunner.config.json_paths import check_json_path
 from evalrunner.config.sites import Site
 from evalrunner.config.user_code import own_files
 from evalrunner.records import Json
@@ -85,8 +89,32 @@ def _read_grader(spec: Json, site: Site) -> None:
             site.files.update(own_files(spec["run"], site.folder))
         case "judge" | "pairwise":
             spec["rubric"] = read_rubric(spec["rubric"], site.at("rubric"))
+            if "context" in spec:
+                spec["context"] = _read_context(spec["context"], site.at("context"))
         case "file":
             _check_inside(spec["path"], site.at("path"))
+
+
+def _read_context(written: Any, site: Site) -> list[Json]:
+    """Each source as {"path": ...}, {"column": ...} or, for a file, {"text": ...}."""
+    if not isinstance(written, list):
+        return [_context_source(written, site)]
+    return [_context_source(item, site.at(n)) for n, item in enumerate(written) if item is not None]
+
+
+def _context_source(written: str | Json, site: Site) -> Json:
+    if isinstance(written, str):
+        if written.startswith("$"):
+            check_json_path(written, site, "$.sources[*].text")
+            return {"path": written}
+        if "." not in written or not os.path.isfile(site.folder / site.rebased(written)):
+            return {"column": written}
+        written = {"file": written}
+    text = ""
+    if path := site.path(written["file"]):
+        with site.reporting():
+            text = read_text(site.folder / path, MAX_TEXT_BYTES)
+    return {"text": text}
 
 
 def _check_inside(path: str, site: Site) -> None:

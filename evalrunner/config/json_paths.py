@@ -1,8 +1,10 @@
-"""JSON paths, for the `extract` option and for HTTP responses."""
+"""JSON paths, for the parts of an output and of an HTTP response."""
 
 import re
 from functools import lru_cache
 from typing import Any
+
+from evalrunner.config.sites import Site
 
 _STEP = r"[\w-]+|\[-?[0-9]{1,9}\]"
 _PLAIN = re.compile(r"(?:\$|[\w-]+)?(?:\.[\w-]+|\[-?[0-9]{1,9}\])*")
@@ -18,6 +20,13 @@ def json_path(value: Any, path: str) -> list[Any]:
         return _compiled(path if path.startswith("$") else f"$.{path}").find(value).values()  # type: ignore[no-any-return]
     except (jsonpath_rfc9535.JSONPathError, RecursionError) as error:
         raise ValueError(f"the JSON path {path} is not valid: {error}") from error
+
+
+def check_json_path(path: str, site: Site, example: str) -> None:
+    try:
+        json_path({}, path)
+    except ValueError as error:
+        site.report(str(error), f"write it like {example}")
 
 
 @lru_cache(maxsize=256)

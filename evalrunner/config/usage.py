@@ -54,7 +54,7 @@ class Usage:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        return self.template_vars | self.compared
+        return self.template_vars | self.compared | context_columns(self.graders)
 
 
 def columns_of(graders: Iterable[Json]) -> frozenset[str]:
@@ -62,6 +62,11 @@ def columns_of(graders: Iterable[Json]) -> frozenset[str]:
     named = (name for spec in graders for name in (spec.get("column"), spec.get("baseline")))
     columns = (name.get("column") if isinstance(name, dict) else name for name in named)
     return frozenset(filter(None, columns))
+
+
+def context_columns(graders: Iterable[Json]) -> frozenset[str]:
+    """The columns that judges are shown. They are no part of the answer key, so the app may read them too."""
+    return frozenset(source["column"] for spec in graders for source in spec.get("context", ()) if "column" in source)
 
 
 def without_answers(columns: Json, answer_columns: Collection[str]) -> Json:

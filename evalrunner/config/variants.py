@@ -9,7 +9,7 @@ from itertools import product
 from evalrunner.cases.problems import quoted
 from evalrunner.config.conform import Conformer
 from evalrunner.config.environment import expand_variables, read_env_file
-from evalrunner.config.json_paths import json_path
+from evalrunner.config.json_paths import check_json_path
 from evalrunner.config.sites import Site
 from evalrunner.config.templates import strings_in
 from evalrunner.records import Json, Variant
@@ -141,10 +141,7 @@ def _check(app: App) -> None:
         return
     if "url" in spec and not re.match(r"(?i)https?://|\$\{", spec["url"]):
         site.at("url").report("the url does not start with http:// or https://", "write the whole address")
-    try:
-        json_path({}, spec.get("output", "$"))
-    except ValueError as error:
-        site.at("output").report(str(error), "write it like $.choices[0].text")
+    check_json_path(spec.get("output", "$"), site.at("output"), "$.choices[0].text")
 
 
 def _check_variables(spec: Json, site: Site) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from evalrunner.cases.rows import column_key
 from evalrunner.config.case_ids import hash_of
-from evalrunner.config.usage import Usage, columns_of
+from evalrunner.config.usage import Usage, columns_of, context_columns
 from evalrunner.config.user_code import (
     ColumnsRead,
     command_files,
@@ -103,7 +103,7 @@ class _Hasher:
     def _read_by(self, graders: Sequence[Json], own_workspace: Json) -> ColumnsRead:
         workspaces = (self.settings.get("workspace", {}), own_workspace)
         hidden = [path for workspace in workspaces for path in workspace.get("hidden", {}).values()]
-        read = ColumnsRead(columns_of(graders))
+        read = ColumnsRead(columns_of(graders) | context_columns(graders))
         for spec in graders:
             if spec["type"] in ("python", "command"):
                 read |= self._read_by_code(spec, hidden)

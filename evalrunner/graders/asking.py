@@ -20,6 +20,7 @@ class Asking:
     model: str
     effort: str | None = None
     rubric: Sequence[Json] = ()
+    context: Sequence[Json] = ()
     allow_self: bool = False  # enforced when the eval is loaded, where the models under test are known
     max_tokens: int = 16000
     params: Json = field(default_factory=dict)

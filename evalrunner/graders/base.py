@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from evalrunner.errors import GraderError
-from evalrunner.records import Case, Grade, Json, Reply, Transcript, as_text
+from evalrunner.records import Case, Grade, Json, Reply, Transcript, Variant, as_text
 from evalrunner.store import SECRETS
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ class Tools:
     private: frozenset[Path]  # never shown in a sandbox
     extra_env: dict[str, str]
     run_folder: Path | None
+    variants: Sequence[Variant] = ()
 
 
 @dataclass(frozen=True)

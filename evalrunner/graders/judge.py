@@ -6,7 +6,14 @@ from typing import Any
 
 from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
 from evalrunner.graders.base import Job, Tools, reaches, shorten
-from evalrunner.graders.judge_input import FENCE_RULES, Part, conversation_parts, fenced, task_parts, user_message
+from evalrunner.graders.judge_input import (
+    FENCE_RULES,
+    context_parts,
+    conversation_parts,
+    fenced,
+    task_parts,
+    user_message,
+)
 from evalrunner.records import Case, Grade, Json, as_text
 
 INSTRUCTIONS = f"""\
@@ -16,7 +23,8 @@ decide whether a change made it better, so a claim wrongly passed misleads them 
 You are shown what the application was asked, and its answer. When the conversation is shown turn by turn, the \
 application is the assistant, and the claims cover all that it said and did. There may also be a reference, which the \
 developers consider a right answer: use it to check facts, but other wording can be just as right, and the reference \
-is not the work being graded.
+is not the work being graded. Any context is material to check the answer against, such as a policy or retrieved \
+text. It is not the work being graded either.
 
 {FENCE_RULES}
 
@@ -59,7 +67,8 @@ class Judge(Asking):
     def _message(self, job: Job) -> Json:
         case = job.case
         whole = self.transcript or bool(case.turns)  # a reply to the last turn makes no sense without the others
-        parts: list[Part] = (whole and conversation_parts(job.transcript.messages)) or task_parts(job)
+        parts = context_parts(job, self.context)
+        parts += (whole and conversation_parts(job.transcript.messages)) or task_parts(job)
         if self.show_expected and case.expected is not None:
             parts.append(("reference", as_text(case.expected)))
         parts.append(("answer", as_text(job.transcript.output)))

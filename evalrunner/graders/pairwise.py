@@ -12,7 +12,7 @@ from evalrunner.errors import GraderError
 from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
 from evalrunner.graders.base import Job, Tools, shorten
 from evalrunner.graders.baseline import ColumnBaseline, RunBaseline
-from evalrunner.graders.judge_input import FENCE_RULES, fenced, task_parts, user_message
+from evalrunner.graders.judge_input import FENCE_RULES, context_parts, fenced, task_parts, user_message
 from evalrunner.llm import Unusable
 from evalrunner.records import Case, Grade, Json, as_text, total
 from evalrunner.store import digest
@@ -86,7 +86,8 @@ class Pairwise(Asking):
     async def _vote(self, job: Job, baseline: str, candidate_first: bool) -> tuple[Json, float | None]:
         candidate = as_text(job.transcript.output)
         first, second = (candidate, baseline) if candidate_first else (baseline, candidate)
-        material = fenced([*task_parts(job), ("first_answer", first), ("second_answer", second)])
+        task = context_parts(job, self.context) + task_parts(job)
+        material = fenced([*task, ("first_answer", first), ("second_answer", second)])
         system = INSTRUCTIONS + (f"\n\nThe criteria:\n{_criteria(self.rubric)}" if self.rubric else "")
         own = f"Criteria for this case:\n{_criteria(job.case.rubric)}\n\n" if job.case.rubric else ""
         message = user_message(job, f"{material}\n\n{own}Give your evidence and your choice.")

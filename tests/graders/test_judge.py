@@ -181,3 +181,30 @@ def test_a_judges_unusable_reply_stays_on_the_bill_when_the_run_stops(run, api):
 
     assert (result.exit_code, result.trials["hello"]["status"]) == (3, "grader_errored")
     assert result.summary["judge_cost_usd"] > 0
+
+
+def test_context_shows_the_judge_a_file_a_column_and_a_part_of_the_output(run, api, write):
+    write("policy.md", "@policy")
+    api.reply = lambda body: verdicts(True, True)
+    cases = [
+        {"id": name, "input": name, "Terms": "@terms", "label": "@human", "output": {"text": "Yes", **more}}
+        for name, more in {"found": {"docs": [{"text": "@doc"}]}, "none": {"docs": []}, "lost": {}}.items()
+    ]
+    write("cases.jsonl", cases)
+
+    result = run([{"file": "cases.jsonl"}], JUDGE | {"context": [{"file": "policy.md"}, "terms", "$.docs[*].text"]})
+
+    shown = [re.findall(r"<context-\w+>\n(.*)", last_user_text(body)) for body in api.requests]
+    assert sorted(shown) == [["@policy", "terms: @terms", "$.docs is empty"], ["@policy", "terms: @terms", "@doc"]]
+    assert "finds nothing" in result.grades["lost"]["error"]
+
+
+@pytest.mark.parametrize(
+    ("context", "cause"),
+    [("polcy", 'did you mean "policy"'), ({"file": "gone.md"}, "no file"), ("$.a[", "not valid")],
+)
+def test_a_context_that_cannot_be_found_is_refused_before_any_call(run, api, context, cause):
+    result = run(recorded("Hello", vars={"policy": "30 days"}), JUDGE | {"context": context})
+
+    assert (result.exit_code, api.requests) == (2, [])
+    assert cause in result.stderr
