@@ -2,6 +2,9 @@
 
 `open_page(path, "#show=failing", javascript=False, viewport=PHONE, color_scheme="dark")` returns a Playwright page.
 The test fails if any page logs an error, or asks for anything but a local file. Such a request is never sent.
+
+With `watch=True`, controls.js records the kinds of control that the page holds, hidden ones included, and those that
+got a real click, tap or key. A test that ends with `assert open_page.unoperated() == set()` has used them all.
 """
 
 import asyncio
@@ -12,6 +15,7 @@ from pathlib import Path
 import pytest
 
 PHONE = {"width": 375, "height": 740}
+TOUCH = {"viewport": PHONE, "color_scheme": "dark", "has_touch": True, "is_mobile": True}
 QUIET = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     *("--disable-quic", "--no-first-run"),
@@ -50,12 +54,22 @@ def browser():
 @pytest.fixture
 def open_page(browser):
     """`open_page.problems` is the list that must be empty at the end."""
-    contexts, problems = [], []
+    contexts, problems, watched, present, operated = [], [], [], set(), set()
 
     def is_remote(url):
         return not url.startswith(("file:", "data:", "blob:"))
 
-    def open_page(path, hash="", *, javascript=True, **options):
+    def note_controls(on_page, used):
+        present.update(on_page)
+        operated.update(used)
+
+    def unoperated():
+        for page in watched:
+            present.update(() if page.is_closed() else page.evaluate("listControls()"))
+        assert present, "no page was opened with watch=True"
+        return present - operated
+
+    def open_page(path, hash="", *, javascript=True, watch=False, **options):
         context = browser.new_context(java_script_enabled=javascript, offline=True, **options)
         contexts.append(context)
         context.set_default_timeout(15_000)
@@ -63,10 +77,14 @@ def open_page(browser):
         context.on("console", lambda message: message.type == "error" and problems.append(message.text))
         context.on("weberror", lambda failure: problems.append(str(failure.error)))
         page = context.new_page()
+        if watch:
+            watched.append(page)
+            page.expose_function("noteControls", note_controls)
+            page.add_init_script(path=Path(__file__).with_name("controls.js"))
         page.goto(Path(path).resolve().as_uri() + hash)
         return page
 
-    open_page.problems = problems
+    open_page.problems, open_page.unoperated = problems, unoperated
     yield open_page
     for context in contexts:
         context.close()
