@@ -49,11 +49,23 @@ async def import_environment(scratch: Scratch) -> dict[str, str]:
     for python in _interpreters(plan):
         _, found = await _probe(python, scratch, env | extra, packages)
         for name, (place, *_) in found.items():
-            if any((plan.targets.base / target).is_relative_to(place) for target in plan.targets.files):
+            if _hides_targets(plan, place):
                 cause = f"{python} would import {name} from {place}, and so never see a candidate's targets"
                 fix = f"install it in a way that PYTHONPATH can override, from a folder called {name}"
+                if not place.parent.is_relative_to(plan.root):
+                    fix = f"set `root` to {place.parent}, so that the whole package is copied"
                 raise InputError(Problem(plan.document.place("targets"), cause, fix))
     return extra
+
+
+def _hides_targets(plan: Plan, place: Path) -> bool:
+    """Whether the app would get the user's own targets by importing what Python finds at `place`.
+
+    Python calls any folder on its path a package, such as `evals/` in a project that is installed as editable. One
+    that lies around the climb's root, and has no __init__.py, is only a folder.
+    """
+    is_package = place.parent.is_relative_to(plan.root) or (place / "__init__.py").exists()
+    return is_package and any((plan.targets.base / target).is_relative_to(place) for target in plan.targets.files)
 
 
 async def _probe(
