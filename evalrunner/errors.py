@@ -44,6 +44,10 @@ class AppError(Exception):
     """The app gave no answer. It costs one trial, which is recorded as errored and never scored."""
 
 
+class AppCrashed(AppError):
+    """The app's own logic failed. That is a wrong answer: the trial scores 0, and is not run again."""
+
+
 class GraderError(Exception):
     """A grader could not judge. It is recorded as an error, never as a score."""
 

@@ -84,7 +84,7 @@ class Transcript(Reply):
     reused: bool = False
     messages_reported: bool | None = None  # False if `messages` is only the input and the output; None in older runs
     crashed: bool = False  # `error` is a fault in the app's own logic, which counts as a wrong answer
-    log: str | None = None  # what the app printed or logged, and its traceback
+    log: str | None = None  # what the app printed or logged
 
 
 @dataclass(slots=True)
@@ -125,6 +125,10 @@ class Trial:
     cache_saving_usd: float | None = None
     reused: bool = False
     crashed: bool = False  # graded with score 0 and no grades; `error` says how the app crashed
+
+
+class Unavailable(Exception):
+    """For an app to raise when something that it depends on is down. The trial is not scored, and is run again."""
 
 
 def key_of(row: Transcript | Trial) -> Key:

@@ -10,8 +10,8 @@ from evalrunner.stats import percentile
 
 
 def answered(trials: Sequence[Trial]) -> list[Trial]:
-    """An error is usually quick and free, so it must not count towards an average."""
-    return [trial for trial in trials if trial.status != "errored"]
+    """An error or a crash is usually quick and free, so it must not count towards an average."""
+    return [trial for trial in trials if trial.status != "errored" and not trial.crashed]
 
 
 def cost_per_answer(trials: Sequence[Trial]) -> float | None:

@@ -31,6 +31,8 @@ def summarise(run: StoredRun) -> Json:
         "repeats": manifest.repeats,
         "selection": manifest.selection,
         "stopped": manifest.stopped,
+        "reviewed": manifest.reviewed,
+        "regraded_from": manifest.regraded_from,
         "retried_crashed": manifest.retried_crashed,
         "outcome": _outcome(gates, variants),
         "variants": variants,

@@ -78,6 +78,7 @@ class Exchange:
     output: Any = None
     stop_reason: str | None = None
     user_cost_usd: float | None = 0.0
+    log: str = ""  # what the user's code printed
     steps: list[Reply] = field(default_factory=list)  # a measurement for each call
 
     def record(self, step: Reply) -> None:

@@ -15,11 +15,15 @@ from evalrunner.apps.printed import decode, parse_json
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import parse_reply
 from evalrunner.config import read_environment, render
-from evalrunner.errors import AppError
+from evalrunner.errors import AppCrashed, AppError
 from evalrunner.process import Finished, missing_in_sandbox, run_command, scratch_folder, user_environment
+from evalrunner.process.guest.protocol import EXIT_UNAVAILABLE
 from evalrunner.records import Case, Reply, Variant, as_text
 from evalrunner.store import SECRETS
 from evalrunner.store.files import writing
+
+# A shell or a sandbox reports a signal as 128 plus its number: here HUP, INT, ABRT, BUS, KILL, SEGV and TERM.
+_OUTSIDE_EXITS = {EXIT_UNAVAILABLE, *(128 + number for number in (1, 2, 6, 7, 9, 11, 15))}
 
 
 class CommandApp(Program):
@@ -41,6 +45,7 @@ class CommandApp(Program):
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
         async with _state_file(exchange.state) as state_file:
             finished = await self._run(as_text(given).encode(errors="replace"), task, exchange.session, state_file)
+        exchange.log += finished.stderr
         return replace(self._reply(finished), latency_s=finished.seconds)
 
     async def _run(self, stdin: bytes, task: Task, session: str, state_file: Path | None) -> Finished:
@@ -63,16 +68,24 @@ class CommandApp(Program):
         if finished.timed_out:
             raise AppError(f"the command was still running after {self.context.timeout_s:g} s (limits.timeout_s)")
         if finished.capped:
-            raise AppError("the command printed more than the limit allows")
+            raise AppCrashed("the command printed more than the limit allows")
         # Claude Code exits non-zero when it runs out of turns, and has then still spent money.
         if self.spec["output"] == "claude-code" and (reply := parse_claude_code(finished.stdout)):
             return reply
         if finished.code:
             printed = SECRETS.hide(finished.stderr or finished.stdout)  # before the cut, which could halve a secret
-            raise AppError(f"the command exited with {finished.code}: {printed[-2000:].strip()}")
+            is_outside = finished.code < 0 or finished.code in _OUTSIDE_EXITS
+            failure = AppError if is_outside else AppCrashed
+            raise failure(f"the command exited with {finished.code}: {printed[-2000:].strip()}")
         if self.spec["output"] == "claude-code":
             raise AppError("the command printed no result; give it `--output-format stream-json --verbose`")
-        stdout = decode(finished.stdout_bytes, "the command's stdout")
+        try:
+            return self._read(finished.stdout_bytes)
+        except AppError as error:
+            raise AppCrashed(str(error)) from error
+
+    def _read(self, printed: bytes) -> Reply:
+        stdout = decode(printed, "the command's stdout")
         if self.spec["output"] == "text":
             return Reply(stdout.rstrip("\r\n"))
         return parse_reply(parse_json(stdout, "the command's stdout"))

@@ -8,6 +8,8 @@ from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import as_reply, parse_reply
 from evalrunner.config import read_environment
+from evalrunner.errors import AppCrashed, AppError
+from evalrunner.process import ProcessError
 from evalrunner.records import Case, Reply, Variant
 
 _OFFERED = ("model", "effort", "vars", "repeat", "session", "state", "attachments")
@@ -48,15 +50,25 @@ class PythonApp(Program):
             "state": exchange.state,
             "attachments": list(map(str, task.files)),
         }
-        returned = await self.context.workers.call(
-            self.function,
-            args=(given,),
-            offered=offered,
-            env=task.environment,
-            cwd=task.workspace.path if task.workspace else None,
-            timeout_s=self.context.timeout_s,
-        )
+        try:
+            returned = await self.context.workers.call(
+                self.function,
+                args=(given,),
+                offered=offered,
+                env=task.environment,
+                cwd=task.workspace.path if task.workspace else None,
+                timeout_s=self.context.timeout_s,
+            )
+        except ProcessError as error:
+            exchange.log += error.printed
+            if error.state is not None:  # what it did before it raised still happened
+                exchange.state = error.state
+            raise AppCrashed(str(error)) if error.crashed else error from None
+        exchange.log += returned.printed
         if "state" in self.names:
             exchange.state = returned.state
-        reply = parse_reply(returned.value) if returned.kind == "Reply" else as_reply(returned.value)
+        try:
+            reply = parse_reply(returned.value) if returned.kind == "Reply" else as_reply(returned.value)
+        except AppError as error:
+            raise AppCrashed(str(error)) from error
         return replace(reply, latency_s=returned.seconds) if reply.latency_s is None else reply

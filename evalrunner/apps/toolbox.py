@@ -85,6 +85,7 @@ class Toolbox:
                 return await BUILTIN_TOOLS[spec["builtin"]].run(task.workspace, arguments, self.context.timeout_s)
             return await self._call(name, arguments, task, exchange), False
         except ProcessError as error:
+            exchange.log += error.printed
             if error.state is not None:  # what a tool did before it raised still happened
                 exchange.state = error.state
             if error.raised:
@@ -101,6 +102,7 @@ class Toolbox:
             cwd=task.workspace.path if task.workspace else None,
             timeout_s=self.context.timeout_s,
         )
+        exchange.log += returned.printed
         if offered:
             exchange.state = returned.state
         return as_text(returned.value)

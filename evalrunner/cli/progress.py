@@ -28,13 +28,15 @@ class Progress:
     last_error: str = ""
 
     def add(self, trial: Trial) -> None:
-        self.counts["unscored" if trial.score is None else "passed" if trial.passed else "failed"] += 1
+        scored = "crashed" if trial.crashed else "passed" if trial.passed else "failed"
+        self.counts["unscored" if trial.score is None else scored] += 1
         self.last_error = trial.error or self.last_error
 
     def __str__(self) -> str:
         done = self.counts.total()
         parts = [f"{done:,}/{self.total:,} trials"]
-        parts += [f"{self.counts[name]:,} {name}" for name in ("passed", "failed", "unscored") if self.counts[name]]
+        outcomes = ("passed", "failed", "crashed", "unscored")
+        parts += [f"{self.counts[name]:,} {name}" for name in outcomes if self.counts[name]]
         if self.budget.spent:
             parts.append(f"{dollars(self.budget.spent)} spent")
         if 0 < done < self.total:

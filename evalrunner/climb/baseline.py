@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from evalrunner.analysis import noise_advice, summarise
+from evalrunner.analysis.spending import answered
 from evalrunner.climb.audit import Remark, audit_cache, audit_prompts
 from evalrunner.climb.lab import ProjectLab, stop_at_outage
 from evalrunner.climb.loop import measure, slots_of
@@ -51,7 +52,7 @@ async def run_baseline(lab: ProjectLab) -> Baseline:
 
 
 def _refuse_unknown_cost(plan: Plan, trials: list[Trial]) -> None:
-    if amount(trials, "cost") is not None or all(trial.status == "errored" for trial in trials):
+    if amount(trials, "cost") is not None or not answered(trials):
         return
     rules, data = plan.rules, plan.document.data
     needs = {

@@ -59,7 +59,8 @@ class Runs:
         variant = runner.evaluation.variants[0].id
         if pending := runner.pending((variant, *slot) for slot in slots if slot not in self._tried):
             async with self.owner.watching(len(pending), self.llm.budget) as on_trial:
-                await runner.run(pending, on_trial)
+                # A patch that breaks the app scores 0 and is dropped. That is no reason to stop the climb.
+                await runner.run(pending, on_trial, stop_if_broken=fresh or not candidate.round)
         self._tried.update(slots)
         return [runner.trials[variant, *slot] for slot in slots]
 

@@ -13,7 +13,8 @@ from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate
 from evalrunner.config import Eval, load_eval
 from evalrunner.errors import InputError, Problem
-from evalrunner.process import ignored_paths, project_files
+from evalrunner.process import ignored_paths, import_roots, project_files
+from evalrunner.records import Json
 from evalrunner.store import write_file
 from evalrunner.store.files import writing
 
@@ -95,7 +96,10 @@ class Scratch:
         # The climb checks the whole project once; hashing it again for each candidate would be most of a round.
         variant = replace(variant, app=variant.app | {"watch": []} if plan.runs_code else variant.app)
         limits = evaluation.settings["limits"] | {"budget_usd": plan.rules.budget_usd}
-        return replace(evaluation, variants=[variant], settings=evaluation.settings | {"gates": {}, "limits": limits})
+        settings: Json = evaluation.settings | {"gates": {}, "limits": limits}
+        roots = import_roots(plan.evaluation.folder)  # the copy has no .git to find them by
+        roots = [self.place_of(root) if root.is_relative_to(plan.root) else root for root in roots]
+        return replace(evaluation, variants=[variant], settings=settings, import_roots=roots)
 
     def opened_answer_files(self) -> set[str]:
         """The files with cases in them that access times show to have been opened since `load`."""

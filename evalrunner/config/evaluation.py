@@ -1,5 +1,6 @@
 """A loaded eval."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Eval:
     version: str
     warnings: list[Problem] = field(default_factory=list)
     selection: Json = field(default_factory=dict)
+    import_roots: Sequence[Path] | None = None  # only for an eval in a copy of its project, where they cannot be found
 
     @property
     def folder(self) -> Path:

@@ -1,8 +1,8 @@
 """The only code that starts a process: workers for Python functions, commands, the sandbox and workspaces."""
 
-from evalrunner.process.child import ProcessError
+from evalrunner.process.child import ProcessError, shortened
 from evalrunner.process.commands import Finished, run_command, user_environment
-from evalrunner.process.interpreters import find_python
+from evalrunner.process.interpreters import find_python, import_roots
 from evalrunner.process.project import git_commit, git_root, ignored_paths, project_files
 from evalrunner.process.sandbox import run_sandboxed, scratch_folder
 from evalrunner.process.spec import WorkspaceSpec, check_sandbox, missing_in_sandbox
@@ -26,11 +26,13 @@ __all__ = [
     "git_commit",
     "git_root",
     "ignored_paths",
+    "import_roots",
     "missing_in_sandbox",
     "open_workspace",
     "project_files",
     "run_command",
     "run_sandboxed",
     "scratch_folder",
+    "shortened",
     "user_environment",
 ]

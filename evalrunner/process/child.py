@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from signal import Signals
@@ -14,13 +15,19 @@ Receiver = Callable[[bytes], None]
 
 _DRAIN_S = 0.25  # how long after its exit a process's pipes may stay open
 _DEATH_S = 5
+_CUT_WORDS = re.compile(r"\S{0,200}(\n\[\.\.\. \d+ bytes left out \.\.\.\]\n)\S{0,200}")
+LOG_BYTES = 20_000  # of what one call or command prints
 
 
 class ProcessError(Exception):
     """A function or command gave no result."""
 
-    def __init__(self, message: str, summary: str | None = None, state: Any = None) -> None:
+    def __init__(
+        self, message: str, summary: str | None = None, state: Any = None, *, crashed: bool = False, printed: str = ""
+    ) -> None:
         super().__init__(message)
+        self.crashed = crashed  # the function's own logic failed, and nothing outside it
+        self.printed = printed
         self.raised = summary is not None  # by the user's function, which is then not a fault of the process
         self.summary = summary or message
         self.state = state  # as a function that raised left it
@@ -123,10 +130,21 @@ class Capture:
         """For reading: a byte that is not UTF-8 shows as its escape, such as \\xff."""
         return self.content().decode("utf-8-sig", errors="backslashreplace")
 
+    def excerpt(self) -> str:
+        """The text without the words that the cut went through: half a secret would not be recognised, and hidden."""
+        return _CUT_WORDS.sub(r"\1", self.text()) if self.capped else self.text()
+
     def _cut(self) -> None:
         excess = max(0, len(self._kept) - 2 * self._half)
         del self._kept[self._half : self._half + excess]
         self._dropped += excess
+
+
+def shortened(text: str, limit: int = LOG_BYTES) -> str:
+    """Its start and its end."""
+    kept = Capture(limit)
+    kept.add(text.encode(errors="backslashreplace"))
+    return kept.excerpt()
 
 
 def describe_exit(code: int | None) -> str:

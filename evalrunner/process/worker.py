@@ -2,19 +2,19 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from evalrunner.process.child import Capture, Child, ProcessError, describe_exit
+from evalrunner.process.child import LOG_BYTES, Capture, Child, ProcessError, describe_exit, shortened
 from evalrunner.process.guest.protocol import GREETING
 from evalrunner.records import Json
 
 IMPORT_TIMEOUT_S = 300
 _EXIT_S = 1  # for the user's exit handlers
-_PRINTED_BYTES = 3000
+_PRINTED_IN_ERROR = 3000
 _SCRIPT = Path(__file__).parent / "guest" / "start.py"
 _encode = json.JSONEncoder(default=msgspec.to_builtins).encode
 
@@ -26,6 +26,7 @@ class Launch:
     python: Path
     module: str  # a file or a dotted name
     folder: Path
+    roots: Sequence[Path]  # of the project, to import from
     cwd: Path
     env: Mapping[str, str]
 
@@ -34,7 +35,7 @@ class Worker:
     def __init__(self) -> None:
         self._child = Child(self._receive, lambda data: self._printed.add(data))
         self._child.exited.add_done_callback(lambda _: self._settle(None))
-        self._printed = Capture(_PRINTED_BYTES)
+        self._printed = Capture(LOG_BYTES)
         self._received = bytearray()
         self._greeted = False
         self._answer: asyncio.Future[Json | None] | None = None
@@ -46,14 +47,15 @@ class Worker:
 
     async def start(self, launch: Launch) -> None:
         await self._child.start([str(launch.python), str(_SCRIPT)], launch.cwd, launch.env)
-        await self.ask({"module": launch.module, "folder": str(launch.folder)}, IMPORT_TIMEOUT_S)
+        request = {"module": launch.module, "folder": str(launch.folder), "roots": list(map(str, launch.roots))}
+        await self.ask(request, IMPORT_TIMEOUT_S)
 
     async def ask(self, request: Json, timeout_s: float) -> Json:
         line = _encode(request).encode() + b"\n"
         loop = asyncio.get_running_loop()
         self._answer = loop.create_future()
         if self._greeted:
-            self._printed = Capture(_PRINTED_BYTES)
+            self._printed = Capture(LOG_BYTES)
         self._in_step = False
         timer = loop.call_later(timeout_s, self._settle, None)
         try:
@@ -62,10 +64,12 @@ class Worker:
         finally:
             timer.cancel()
         if answer is None:
-            raise ProcessError(await self._explain_silence(timeout_s))
+            raise ProcessError(await self._explain_silence(timeout_s), printed=self._printed.excerpt())
         self._in_step = True
-        if "error" in answer:
-            raise ProcessError(answer["error"], answer.get("summary"), answer.get("state"))
+        answer["printed"] = printed = self._printed.excerpt()
+        if error := answer.get("error"):
+            crashed = not answer.get("outside")
+            raise ProcessError(error, answer.get("summary"), answer.get("state"), crashed=crashed, printed=printed)
         return answer
 
     async def stop(self) -> None:
@@ -82,7 +86,7 @@ class Worker:
             cause = f"the Python process {describe_exit(self._child.exited.result())}"
         else:
             cause = f"timed out after {timeout_s:g} s"
-        printed = self._printed.text().strip()
+        printed = shortened(self._printed.excerpt(), _PRINTED_IN_ERROR).strip()
         return f"{cause}; it printed:\n{printed}" if printed else cause
 
     def _receive(self, data: bytes) -> None:

@@ -37,6 +37,7 @@ class Returned:
     kind: Literal["value", "Reply", "Grade"]
     state: Any  # the offered `state`, after the call
     seconds: float  # the function's own time
+    printed: str
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class _Loaded:
 class Workers:
     """Functions of one module share processes, if their interpreter, folders and environment are the same."""
 
-    def __init__(self, extra_env: Mapping[str, str] = {}) -> None:
-        self._extra_env = extra_env
+    def __init__(self, extra_env: Mapping[str, str] = {}, roots: Sequence[Path] = ()) -> None:
+        self._extra_env, self._roots = extra_env, roots
         self._pools: dict[tuple[object, ...], Pool] = {}
         self._loaded: dict[Function, _Loaded] = {}
 
@@ -89,7 +90,8 @@ class Workers:
             "cwd": cwd and os.path.abspath(cwd),
         }
         answer = await loaded.pool.ask(request, timeout_s)
-        return Returned(answer["value"], answer["kind"], answer.get("state", offered.get("state")), answer["seconds"])
+        state = answer.get("state", offered.get("state"))
+        return Returned(answer["value"], answer["kind"], state, answer["seconds"], answer["printed"])
 
     async def _load(self, function: Function) -> _Loaded:
         if loaded := self._loaded.get(function):
@@ -108,4 +110,5 @@ class Workers:
     def _launch(self, function: Function, module: str) -> Launch:
         folder = function.folder.absolute()
         env = user_environment(dict(function.env), self._extra_env)
-        return Launch(find_python(folder, function.python), module, folder, folder / (function.cwd or ""), env)
+        python = find_python(folder, function.python)
+        return Launch(python, module, folder, self._roots, folder / (function.cwd or ""), env)

@@ -10,9 +10,9 @@ from pathlib import Path
 from evalrunner.apps import APPS, Context, Exchange, SimulatedUser, Task, converse
 from evalrunner.cases import check_attachment, to_anthropic
 from evalrunner.config import TemplateError
-from evalrunner.errors import AppError, FatalError, cut_short
+from evalrunner.errors import AppCrashed, AppError, FatalError, cut_short
 from evalrunner.llm import with_deadline
-from evalrunner.process import ProcessError, WorkspaceSpec, open_workspace
+from evalrunner.process import ProcessError, WorkspaceSpec, open_workspace, shortened
 from evalrunner.records import Case, Json, Key, Transcript, Variant, total
 from evalrunner.store import digest, keep_attachment
 
@@ -42,7 +42,7 @@ class Answerer:
             else:
                 await self._converse(key, task, exchange)
         except (AppError, ProcessError) as error:
-            kept["error"] = str(error)
+            kept |= {"error": str(error), "crashed": isinstance(error, AppCrashed)}
         except (FatalError, CancelledError) as stop:
             if exchange.user_cost_usd or any(step.cost_usd for step in exchange.steps):
                 save(_transcript(key, request, exchange, {"error": cut_short(stop)}))
@@ -124,5 +124,6 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
         cache_saving_usd=sum(savings) if savings else None,
         user_cost_usd=exchange.user_cost_usd,
         state=exchange.state,
+        log=shortened(exchange.log) if exchange.log else None,
         **kept,
     )

@@ -1,6 +1,6 @@
 """Everything that one machine needs in order to answer and grade an eval's trials."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from evalrunner.apps import Context
 from evalrunner.config import Eval
 from evalrunner.graders import Panel, Tools
 from evalrunner.llm import Gateway
-from evalrunner.process import Workers
+from evalrunner.process import Workers, import_roots
 from evalrunner.records import Case, Key, Transcript, Trial
 from evalrunner.run.answering import Answerer
 from evalrunner.run.folder import REPORTS
@@ -22,6 +22,7 @@ class Options:
     reuse: Path | None = None
     regrade: Path | None = None  # take every answer from this run, and call no app
     allow_changes: bool = False
+    retry_crashed: bool = False
     extra_env: Mapping[str, str] = field(default_factory=dict)  # for the user's processes
     private: frozenset[Path] = frozenset()  # more paths that a sandbox must hide
     ray: str | None = None  # a cluster's address
@@ -55,11 +56,15 @@ class LocalExecutor:
 async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[LocalExecutor]:
     folder, settings, extra_env = folder.absolute(), evaluation.settings, dict(options.extra_env)
     private = private_paths(evaluation, folder, options)
-    async with Workers(extra_env=extra_env) as workers, AsyncExitStack() as resources:
+    async with Workers(extra_env, roots_of(evaluation)) as workers, AsyncExitStack() as resources:
         context = Context(evaluation.folder, folder, settings, llm, workers, extra_env, resources)
         answerer = Answerer([] if options.regrade else evaluation.variants, context, private)
         tools = Tools(evaluation.folder, settings, llm, workers, private, extra_env, folder)
         yield LocalExecutor(answerer, Panel(tools))
+
+
+def roots_of(evaluation: Eval) -> Sequence[Path]:
+    return import_roots(evaluation.folder) if evaluation.import_roots is None else evaluation.import_roots
 
 
 def private_paths(evaluation: Eval, folder: Path, options: Options) -> frozenset[Path]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evalrunner import __version__
 from evalrunner.config import Eval, stored_settings, stored_variants
+from evalrunner.config.approvals import count_reviewed
 from evalrunner.english import listed
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.process import git_commit
@@ -58,6 +59,7 @@ def describe(evaluation: Eval, folder: Path, app_hashes: dict[str, str]) -> Mani
         grader_hashes=evaluation.grader_hashes,
         app_hashes=app_hashes,
         versions={"evalrunner": __version__, "python": platform.python_version()},
+        reviewed=count_reviewed(evaluation),
         git_commit=git_commit(evaluation.folder),
     )
 
@@ -119,7 +121,8 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allo
         fix = "start a new run; or, if that cannot affect the answers, pass --allow-changes (and narrow app.watch)"
         raise _refusal(folder, "the app", of_app, fix)
     allowed = list(dict.fromkeys([*old.allowed_changes, *of_app]))
-    return replace(new, created_at=old.created_at, regraded_from=old.regraded_from, allowed_changes=allowed)
+    kept = replace(new, created_at=old.created_at, regraded_from=old.regraded_from, allowed_changes=allowed)
+    return replace(kept, retried_crashed=max(old.retried_crashed, new.retried_crashed))
 
 
 def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

@@ -29,6 +29,8 @@ class GradingJob:
 
 def instant_result(panel: Panel, case: Case, transcript: Transcript) -> Trial | None:
     """The result, if it takes no waiting."""
+    if transcript.crashed:
+        return _trial(transcript, "graded", score=0.0, passed=False, crashed=True, error=transcript.error)
     if transcript.error is not None:
         return errored(transcript)
     if transcript.stop_reason in TRUNCATED:

@@ -19,6 +19,7 @@ from evalrunner.run.reuse import Reusable, copy_attachments
 from evalrunner.run.runner import Runner
 from evalrunner.run.watch import check_watch
 from evalrunner.store import SECRETS, Journal, Manifest, locked, read_manifest
+from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 from evalrunner.store.runs import RESULTS, TRANSCRIPTS
 
 
@@ -46,11 +47,13 @@ async def open_runner(
             cluster = open_cluster(evaluation, folder, local, concurrency, options)
             executor, concurrency = await stack.enter_async_context(cluster)
         stack.enter_context(locked(folder))
+        keep_out_of_git(folder, RUN_FILES, [*evaluation.case_files, *([earlier.run.folder] if earlier else [])])
         manifest = begin(folder, manifest, evaluation, allow_changes=options.allow_changes)
         if earlier:
             copy_attachments(earlier.run.folder, folder)
-        journals = [stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS)]
-        yield Runner(evaluation, folder, manifest, local.panel, executor, concurrency, identities, earlier, *journals)
+        transcripts, results = (stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS))
+        parts = (local.panel, executor, concurrency, identities, earlier, transcripts, results)
+        yield Runner(evaluation, folder, manifest, *parts, retry_crashed=options.retry_crashed)
 
 
 def _sources_of_answers(
@@ -73,6 +76,8 @@ def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, opt
     if options.regrade:
         app_hashes = read_manifest(options.regrade).app_hashes
         manifest = replace(manifest, app_hashes=app_hashes, regraded_from=relative(options.regrade, folder))
+    if source := options.regrade or options.reuse:  # its answers are no less flattering here
+        manifest = replace(manifest, retried_crashed=read_manifest(source).retried_crashed)
     if options.copy:  # which will be gone by the time anyone regrades
         original = Path(folder.absolute().anchor, evaluation.path.relative_to(options.copy))
         manifest = replace(manifest, eval_file=relative(original, folder))

@@ -25,7 +25,7 @@ class Reusable:
         self._unchanged: set[Key] = set()
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
         for row in self.run.transcripts():
-            if row.error is not None:
+            if row.error is not None and not row.crashed:  # a crash is an answer, and a wrong one
                 continue
             key, case = key_of(row), cases.get(row.case_id)
             if case and row.variant in self._variants and identities.request(key, case) == row.request:

@@ -1,17 +1,19 @@
 """Runs an eval's unfinished trials into its folder."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from evalrunner.config import Eval
+from evalrunner.english import count
 from evalrunner.errors import FatalError
 from evalrunner.graders import Panel
 from evalrunner.records import Case, Key, Transcript, Trial, key_of, total
 from evalrunner.run import plan
 from evalrunner.run.concurrency import Concurrency
+from evalrunner.run.crashes import BROKEN, CrashStreaks, never_answered
 from evalrunner.run.executor import Executor
 from evalrunner.run.folder import stored_cases
 from evalrunner.run.grading import GradingJob, errored, instant_result
@@ -39,6 +41,7 @@ class Runner:
     earlier: Reusable | Regradable | None
     transcripts: Journal
     results: Journal
+    retry_crashed: bool = False
 
     def __post_init__(self) -> None:
         self.trials = {key_of(trial): trial for _, trial in read_lines(self.folder / RESULTS, Trial)}
@@ -51,34 +54,83 @@ class Runner:
 
     def pending(self, keys: Iterable[Key] | None = None) -> list[Key]:
         wanted = plan.planned(self.evaluation) if keys is None else dict.fromkeys(keys)
-        return [key for key in wanted if key not in self.trials or self.trials[key].status not in FINISHED]
+        return [key for key in wanted if not self._is_finished(self.trials.get(key))]
 
-    async def run(self, keys: Iterable[Key] | None = None, on_trial: Callable[[Trial], None] | None = None) -> None:
+    def _is_finished(self, trial: Trial | None) -> bool:
+        return trial is not None and trial.status in FINISHED and not (trial.crashed and self.retry_crashed)
+
+    async def run(
+        self,
+        keys: Sequence[Key] | None = None,
+        on_trial: Callable[[Trial], None] | None = None,
+        *,
+        stop_if_broken: bool = True,
+    ) -> None:
         """Run those of `keys` (default: all) that are unfinished or errored."""
-        self._on_trial, self._before = on_trial, self.stored()
+        self._keys, self._on_trial, self._stop_if_broken = keys, on_trial, stop_if_broken
+        self._before = replace(self.stored(), trials=dict(self.trials))
+        self._streaks: CrashStreaks | None = None  # made at the first crash, which most runs never have
+        pending = self.pending(keys)
+        if self.retry_crashed:
+            self._mark_retries(pending)
         try:
-            await Scheduler(self._start, self.pending(keys), self.concurrency).run()
+            await Scheduler(self._start, pending, self.concurrency).run()
+            if stop_if_broken and (crashes := never_answered(plan.planned(self.evaluation), self.trials)):
+                self._stop_as_broken(crashes, "on every trial")
         except BaseException as error:
             self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
             with suppress(FatalError):  # a full disk may be why
                 write_json(self.folder / MANIFEST, self.manifest)
             raise
 
+    def _mark_retries(self, pending: list[Key]) -> None:
+        """Before any runs, so that a kill cannot leave a flattered run unmarked."""
+        known = (self.earlier.run.trials if self.earlier else {}) | self.trials
+        retried = sum(key in known and known[key].crashed for key in pending)
+        self.manifest = replace(self.manifest, retried_crashed=self.manifest.retried_crashed + retried)
+        write_json(self.folder / MANIFEST, self.manifest)
+
     async def _start(self, key: Key) -> Grading | None:
         case = plan.for_repeat(self._cases[key[1]], key[2])
         transcript = stored_transcript(self._before, key)
-        if transcript is None or transcript.error is not None:
+        if transcript is None or not self._stands(transcript):
             transcript = await self._answer(key, case, failed=transcript)
         if transcript is None:
             return None
         if trial := instant_result(self.panel, case, transcript):
             self._finish(trial)
+            if trial.crashed and not trial.reused and self._stop_if_broken:
+                self._count_crash(key)
             return None
         return partial(self._grade, case, transcript)
+
+    def _stands(self, transcript: Transcript) -> bool:
+        """Whether it is the trial's answer. A crash is one, or trying again would pass any app in the end."""
+        return not self.retry_crashed if transcript.crashed else transcript.error is None
+
+    def _count_crash(self, key: Key) -> None:
+        if self._streaks is None:
+            order = plan.planned(self.evaluation) if self._keys is None else self._keys
+            finished = {k: t for k, t in self._before.trials.items() if not (t.crashed and self.retry_crashed)}
+            self._streaks = CrashStreaks(order, finished)
+        if streak := self._streaks.add(key):
+            self._stop_as_broken(streak, f"{count(len(streak), 'time')} in a row")
+
+    def _stop_as_broken(self, crashes: list[Key], how_often: str) -> None:
+        """These crashes say nothing of the app's quality, so they become errors, which resuming runs again."""
+        run, error = self.stored(), self.trials[crashes[0]].error
+        for transcript in list(run.transcripts(key for key in crashes if self.trials[key].crashed)):
+            self.transcripts.append(unscored := replace(transcript, crashed=False, stop_reason=BROKEN))
+            self.results.append(trial := errored(unscored))
+            self.trials[key_of(trial)] = trial
+        which = f' of the variant "{crashes[0][0]}"' if len(self.evaluation.variants) > 1 else ""
+        raise FatalError(f"the app{which} seems to be broken, since it crashed {how_often}:\n{error}")
 
     async def _answer(self, key: Key, case: Case, failed: Transcript | None) -> Transcript | None:
         request = self.identities.request(key, case) if self.identities else ""
         transcript = self.earlier.find(key, request) if self.earlier else None
+        if transcript and transcript.crashed and self.retry_crashed:
+            transcript = None
         if transcript is None and self.identities:
             answer = await self.executor.answer(key, case, request, partial(self._save_unfinished, failed))
             transcript = _after(failed, answer)

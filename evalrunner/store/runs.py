@@ -39,6 +39,7 @@ class Manifest:
     git_commit: str | None = None
     allowed_changes: list[str] = field(default_factory=list)  # what --allow-changes let through
     regraded_from: str | None = None
+    reviewed: int | None = None  # how many of its cases a person had approved; None if that is unknown
     retried_crashed: int = 0  # crashed trials that --retry-crashed ran again, which flatters the score
     stopped: str | None = None  # why the last attempt ended early
 

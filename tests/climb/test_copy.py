@@ -1,6 +1,7 @@
 """Where candidates run, and where the proposer does."""
 
 import json
+import shutil
 import subprocess
 import sys
 import venv
@@ -143,3 +144,40 @@ def test_a_sandboxed_agent_gets_the_candidates_skill(project):
     project.set_up("add('boats clocks drums')", eval=settings | {"limits": {}}, split={"train": 4, "test": 4})
 
     assert project.climb()["gain"]["difference"] == 0.75
+
+
+def test_an_adapter_imports_the_candidates_package_with_nothing_installed(project):
+    root = editable_project(project, "path")
+    shutil.rmtree(root / ".venv")
+    project.write("project/evals/routing/adapter.py", "from shop import answer")
+    project.write("project/evals/routing/eval.yaml", project.read("eval.yaml").replace("shop:", "adapter.py:"))
+
+    assert project.climb()["gain"]["difference"] == 0.75
+    assert not (root / "src/shop/junk.txt").exists()
+
+
+@pytest.mark.parametrize("is_package", [False, True])
+def test_a_folder_around_the_root_that_is_on_the_import_path_is_refused_only_as_a_package(
+    is_package, project, tmp_path, monkeypatch
+):
+    project.folder = tmp_path / "evals/routing"
+    project.write = lambda name, content, write=project.write: write(name.replace("project", "evals/routing"), content)
+    project.set_up("add('boats clocks drums')", root=".")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))  # as an editable install of the repository does
+
+    if is_package:
+        (tmp_path / "evals/__init__.py").touch()
+        assert f"set `root` to {tmp_path}" in project.refusal()
+    else:
+        assert project.climb()["verdict"] == "merge"
+
+
+def test_a_patch_that_crashes_the_app_is_dropped_and_the_climb_goes_on(project):
+    project.set_up("add('poison')", "add('boats clocks drums')")
+    project.write(
+        "project/app.py", project.read("app.py").replace("    topic =", "    assert 'poison' not in RULES\n    topic =")
+    )
+
+    summary = project.climb()
+
+    assert ([each["decision"] == "kept" for each in summary["rounds"]], summary["verdict"]) == ([False, True], "merge")

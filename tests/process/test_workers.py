@@ -9,7 +9,7 @@ import pytest
 
 import evalrunner as package
 from evalrunner.errors import InputError
-from evalrunner.process import Function, ProcessError, Signature, Workers, find_python
+from evalrunner.process import Function, ProcessError, Signature, Workers, find_python, import_roots
 
 
 @pytest.fixture
@@ -136,8 +136,10 @@ async def test_a_module_comes_from_this_checkout_although_another_is_installed(w
         write(f"{checkout}/src/shop/__init__.py", "")
         write(f"{checkout}/src/shop/app.py", f"def f(): return '{checkout}'")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "head" / "src"))  # as an editable install does
+    folder = tmp_path / "base" / "evals"
 
-    assert await call_once(Function("shop.app:f", tmp_path / "base" / "evals")) == "base"
+    async with Workers(roots=import_roots(folder)) as workers:
+        assert await call(workers, Function("shop.app:f", folder)) == "base"
 
 
 async def test_an_edit_within_the_same_second_is_seen(app, tmp_path):

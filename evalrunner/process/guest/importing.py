@@ -13,14 +13,14 @@ from types import CodeType, ModuleType
 from .protocol import Refusal
 
 _LIBRARY = os.path.dirname(os.__file__) + os.sep
-_PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
 
 
-def import_target(target: str, folder: str) -> ModuleType:
-    """`target` is a file, from `folder`, or a dotted name."""
+def import_target(target: str, folder: str, roots: list[str]) -> ModuleType:
+    """`target` is a file, from `folder`, or a dotted name. `roots` are the folders that hold the project's packages."""
     _distrust_bytecode()
     sys.argv = [target]
-    sys.path[:0] = dict.fromkeys([folder, os.getcwd(), *_roots_in_project(target, folder)])
+    _add_project(roots)
+    sys.path[:0] = dict.fromkeys([folder, os.getcwd(), *(root for root in roots if _holds(root, target))])
     if not target.endswith(".py"):
         return importlib.import_module(target)
     path = os.path.normpath(os.path.join(folder, target))
@@ -35,17 +35,19 @@ def import_target(target: str, folder: str) -> ModuleType:
     return _import_under_alias(root, parts, path)
 
 
-def _roots_in_project(module: str, folder: str) -> list[str]:
-    """Where the project around `folder` keeps a module. An installed copy may be another checkout's, or stale."""
-    project = os.path.abspath(folder)
-    while not any(os.path.exists(os.path.join(project, mark)) for mark in _PROJECT_MARKS):
-        if project == os.path.dirname(project):
-            return []
-        project = os.path.dirname(project)
-    stem = module.replace(".", os.sep)
-    files = (stem + ".py", os.path.join(stem, "__init__.py"))
-    roots = (project, os.path.join(project, "src"))
-    return [root for root in roots if any(os.path.isfile(os.path.join(root, file)) for file in files)]
+def _add_project(roots: list[str]) -> None:
+    """Behind the standard library, which a `secrets.py` must not hide, and ahead of the installed packages.
+
+    An installed copy of the project may be another checkout's, or stale.
+    """
+    installed = (n for n, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
+    at = next(installed, len(sys.path))
+    sys.path[at:at] = roots
+
+
+def _holds(root: str, module: str) -> bool:
+    stem = os.path.join(root, *module.split("."))
+    return os.path.isfile(stem + ".py") or os.path.isfile(os.path.join(stem, "__init__.py"))
 
 
 def _place_in_package(path: str) -> tuple[str, list[str]]:

@@ -8,15 +8,19 @@ import json
 import os
 import sys
 import traceback
+from contextlib import suppress
+from itertools import islice
 from typing import Any, BinaryIO
 
 from .calling import Functions
+from .failures import causes, is_from_outside, message_of
 from .importing import import_target
 from .protocol import GREETING, MAX_ANSWER_BYTES, Refusal
 from .stand_in import provide_evalrunner
 
 _MAX_MESSAGE = 4000
 _MAX_FRAMES = 10
+_MAX_CAUSES = 3
 
 
 def serve() -> None:
@@ -29,7 +33,7 @@ def serve() -> None:
         answer: dict[str, Any] = {}
         try:
             if functions is None:
-                functions = Functions(import_target(request["module"], request["folder"]))
+                functions = Functions(import_target(request["module"], request["folder"], request["roots"]))
             elif "describe" in request:
                 answer = functions.describe(request["describe"])
             else:
@@ -38,6 +42,9 @@ def serve() -> None:
             answer = {"error": str(refusal)}
         except BaseException as error:  # sys.exit too
             answer.update(_describe(error))
+        for stream in (sys.stdout, sys.stderr):  # first, so that an unfinished line stays with this call
+            with suppress(Exception):  # the user's code may have closed or replaced it
+                stream.flush()
         answers.write(_encode(answer) + b"\n")
         answers.flush()
 
@@ -65,17 +72,19 @@ def _encode(answer: dict[str, Any]) -> bytes:
     return encoded
 
 
-def _describe(error: BaseException) -> dict[str, str]:
-    try:
-        message = str(error)[:_MAX_MESSAGE]
-    except Exception:
-        message = ""
-    summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
+def _describe(error: BaseException) -> dict[str, Any]:
+    summary = _summary(error)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_plumbing(frame.filename)]
     lines = [summary, "\n", *traceback.format_list(frames[-_MAX_FRAMES:])]
+    lines += [f"  caused by {_summary(cause)}\n" for cause in islice(causes(error), 1, 1 + _MAX_CAUSES)]
     if isinstance(error, ModuleNotFoundError):
         lines.append(f"  (the interpreter is {sys.executable}; the `python` key names another)")
-    return {"error": "".join(lines).rstrip(), "summary": summary}
+    return {"error": "".join(lines).rstrip(), "summary": summary, "outside": is_from_outside(error)}
+
+
+def _summary(error: BaseException) -> str:
+    message = message_of(error)[:_MAX_MESSAGE]
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def _is_plumbing(filename: str) -> bool:

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_FROM_RECORDS = ("Grade", "Reply", "Unavailable", "Usage")
 _dataclass = dataclasses.dataclass
 
 
@@ -18,9 +19,9 @@ def provide_evalrunner() -> None:
     package = sys.modules["evalrunner"] = ModuleType("evalrunner")
     records = _load_records()
     vars(package).update(
-        {name: getattr(records, name) for name in ("Grade", "Reply", "Usage")},
+        {name: getattr(records, name) for name in _FROM_RECORDS},
         records=records,
-        __all__=["Grade", "Reply", "Usage", "log_event"],
+        __all__=[*_FROM_RECORDS, "log_event"],
         __path__=[_PACKAGE],
         __getattr__=_load_on_demand,
     )

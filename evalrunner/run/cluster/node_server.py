@@ -92,7 +92,8 @@ class _NodeRun:
     async def answer(self, try_id: int, key: Key, case: Case, request: str) -> tuple[Transcript, FatalError | None]:
         TRY_ID.set(try_id)
         transcript, stop = await _row_and_stop(partial(self._local.answer, key, case, request))
-        return replace(transcript, error=transcript.error and self._copy.in_users_terms(transcript.error)), stop
+        error, log = (text and self._copy.in_users_terms(text) for text in (transcript.error, transcript.log))
+        return replace(transcript, error=error, log=log), stop
 
     async def grade(self, try_id: int, job: GradingJob) -> tuple[Trial, FatalError | None]:
         TRY_ID.set(try_id)

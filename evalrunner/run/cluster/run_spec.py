@@ -13,7 +13,7 @@ from evalrunner.process import ProcessError, find_python, run_command
 from evalrunner.records import Variant
 from evalrunner.run.cluster.listing import real
 from evalrunner.run.cluster.project_copy import ProjectCopy
-from evalrunner.run.executor import Options, private_paths
+from evalrunner.run.executor import Options, private_paths, roots_of
 from evalrunner.run.plan import all_graders
 
 _DOLLAR = "EVALRUNNER_DOLLAR"  # a node expands `env` as any run does, which must leave finished values as they are
@@ -45,7 +45,9 @@ class RunSpec:
             replace(variant, app=variant.app | {"env": _with_path_in(copy, variant.app["env"], then=ours)})
             for variant in self.evaluation.variants
         ]
-        evaluation = replace(self.evaluation, path=copy.place_of(self.evaluation.path), variants=variants)
+        roots = [place if (place := copy.place_of(root)).exists() else root for root in roots_of(self.evaluation)]
+        path = copy.place_of(self.evaluation.path)
+        evaluation = replace(self.evaluation, path=path, variants=variants, import_roots=roots)
         # The originals too, for a node that shares the driver's disk.
         private = self.private | set(map(copy.place_of, self.private))
         return evaluation, Options(extra_env=_with_path_in(copy, self.extra_env), private=private)
@@ -68,6 +70,7 @@ async def make_run_spec(
         settings=stored_settings(evaluation),
         variants=[_with_values(variant, evaluation.folder) for variant in variants],
         retired=[],
+        import_roots=roots_of(evaluation),
     )
     import_path = [] if options.copy else await _imported_from(root, sent)  # a copy comes with its own, in extra_env
     private = private_paths(evaluation, run_folder.absolute(), options)
