@@ -14,6 +14,7 @@ from evalrunner.errors import FatalError, InputError, as_argument
 from evalrunner.llm import Gateway, holds_batches
 from evalrunner.records import Json
 from evalrunner.report import print_summary, write_index, write_run_report
+from evalrunner.report.pages import check_page
 from evalrunner.run import REPORTS, Options, Runner, open_runner, spent_in
 from evalrunner.store import StoredRun
 
@@ -41,6 +42,7 @@ def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = F
     """Run what is unfinished in `folder`, and report it."""
     warn(evaluation)
     refuse_bad_baseline(evaluation)
+    check_page(folder / "index.html", "run.html")
     attempt, code = _Attempt(), None
     try:
         asyncio.run(attempt.run(evaluation, folder, options, batch))

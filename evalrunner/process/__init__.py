@@ -3,7 +3,7 @@
 from evalrunner.process.child import ProcessError, shortened
 from evalrunner.process.commands import Finished, run_command, user_environment
 from evalrunner.process.interpreters import find_python, import_roots
-from evalrunner.process.project import git_commit, git_root, ignored_paths, project_files
+from evalrunner.process.project import git_commit, git_origin, git_root, ignored_paths, project_files
 from evalrunner.process.sandbox import run_sandboxed, scratch_folder
 from evalrunner.process.spec import WorkspaceSpec, check_sandbox, missing_in_sandbox
 from evalrunner.process.tools import BUILTIN_TOOLS, Builtin
@@ -24,6 +24,7 @@ __all__ = [
     "check_sandbox",
     "find_python",
     "git_commit",
+    "git_origin",
     "git_root",
     "ignored_paths",
     "import_roots",

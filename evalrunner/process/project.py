@@ -26,6 +26,13 @@ def git_commit(folder: Path) -> str | None:
     return commit.strip() if commit else None
 
 
+def git_origin(file: Path) -> str | None:
+    """The commit that added `file`, and its path there. It is the same in every clone. None if git does not have it."""
+    options = ("-1", "--diff-filter=A", "--format=%H", "--name-only", "--no-relative")
+    added = _git(file.parent, "log", *options, "--", f":(literal){file.name}")
+    return " ".join(added.split()) if added else None
+
+
 def project_files(root: Path) -> list[Path]:
     """The files and links under `root` that git does not ignore, less our own output. Absolute, in a stable order."""
     root = root.absolute()

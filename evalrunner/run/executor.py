@@ -59,7 +59,7 @@ async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: O
     async with Workers(extra_env, roots_of(evaluation)) as workers, AsyncExitStack() as resources:
         context = Context(evaluation.folder, folder, settings, llm, workers, extra_env, resources)
         answerer = Answerer([] if options.regrade else evaluation.variants, context, private)
-        tools = Tools(evaluation.folder, settings, llm, workers, private, extra_env, folder)
+        tools = Tools(evaluation.folder, settings, llm, workers, private, extra_env, folder, evaluation.variants)
         yield LocalExecutor(answerer, Panel(tools))
 
 

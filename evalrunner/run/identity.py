@@ -45,7 +45,8 @@ class Identities:
     def _parts_of(self, app: Json) -> dict[str, str]:
         settings = self._evaluation.settings
         app = app | {"env": _less_secrets(read_environment(app, self._evaluation.folder))}
-        parts = {f"app.{key}": value for key, value in app.items()}
+        # `answer` only says how an output is read, so changing it must not buy the outputs again.
+        parts = {f"app.{key}": value for key, value in app.items() if key != "answer"}
         parts |= {key: settings.get(key) for key in _SHARED_SETTINGS}
         parts |= {f"${name}": value for name, value in _less_secrets(_variables_read(app)).items()}
         hashes = {name: digest(value) for name, value in parts.items() if value}

@@ -7,7 +7,7 @@ from pathlib import Path
 from evalrunner.config import Eval, load_eval, read_environment
 from evalrunner.english import listed
 from evalrunner.errors import InputError, Problem
-from evalrunner.records import Case, Key, Transcript
+from evalrunner.records import Case, Key, Transcript, Variant
 from evalrunner.run.identity import columns_read
 from evalrunner.run.plan import all_graders
 from evalrunner.run.reuse import take
@@ -37,11 +37,18 @@ def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]
     narrowed = replace(
         evaluation,
         cases=[case for case in evaluation.cases if case.id in matched],
-        variants=manifest.variants,
+        variants=[_with_todays_answer(variant, evaluation) for variant in manifest.variants],
         selection=manifest.selection,
         settings=evaluation.settings | {"repeats": manifest.repeats, "app": manifest.config["app"]},
     )
     return narrowed, len(stored) - len(matched)
+
+
+def _with_todays_answer(variant: Variant, evaluation: Eval) -> Variant:
+    """`app.answer` says which part of an output is graded, so it belongs with today's graders."""
+    today = next((each.app for each in evaluation.variants if each.name == variant.name), evaluation.settings["app"])
+    app = {key: value for key, value in variant.app.items() if key != "answer"}
+    return replace(variant, app=app | ({"answer": today["answer"]} if "answer" in today else {}))
 
 
 class Regradable:
