@@ -8,6 +8,7 @@ from functools import cache
 import pytest
 
 CHROMIUM = ("chromium", "chromium-browser", "google-chrome")
+FIREFOX = ("firefox", "firefox-esr")
 
 
 @cache
@@ -15,7 +16,7 @@ def works(program):
     if program == "bubblewrap":  # often installed, yet denied the user namespaces that it needs
         trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
         return works("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0
-    return any(map(shutil.which, CHROMIUM if program == "chromium" else [program]))
+    return any(map(shutil.which, {"chromium": CHROMIUM, "firefox": FIREFOX}.get(program, [program])))
 
 
 def require(*programs):
