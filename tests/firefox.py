@@ -1,4 +1,4 @@
-"""Real Firefox, driven through WebDriver BiDi. Playwright drives only its own build of Firefox, which users do not have.
+"""A stock Firefox, driven through WebDriver BiDi. Playwright drives only its own build, which users do not have.
 
 Clicks and keys are real input events. Scripts only find elements and read what the page shows.
 """
