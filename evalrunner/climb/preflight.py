@@ -22,7 +22,7 @@ from evalrunner.errors import InputError, Problem
 from evalrunner.llm import estimate_tokens, price
 from evalrunner.records import Usage
 from evalrunner.report.text import dollars
-from evalrunner.run import REPORTS, check_runnable, estimate
+from evalrunner.run import REPORTS, Options, check_runnable, estimate
 
 _PROPOSAL_OUTPUT_TOKENS = (1000, 8000)
 
@@ -34,7 +34,7 @@ def private_paths(plan: Plan, *more: Path) -> frozenset[Path]:
     return frozenset(map(real, (*fixed, *evaluation.case_files, *more)))
 
 
-async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None) -> Eval:
+async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None, options: Options | None = None) -> Eval:
     """Every setting must load and be runnable. The copy is left as the baseline, whose eval is returned."""
     plan = scratch.plan
     problems = [*absolute_paths(plan), *_too_few_trials(plan, split)]
@@ -43,7 +43,7 @@ async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None) -
         try:
             evaluation = scratch.load(candidate)
             if candidate is not plan.rules.start:  # which is checked as it starts
-                await check_runnable(evaluation)
+                await check_runnable(evaluation, options)
             problems += _unpriced(plan, evaluation)
         except InputError as error:
             problems += scratch.in_users_terms(error).problems

@@ -9,14 +9,23 @@ from evalrunner.run.executor import LocalExecutor, Options, open_executor
 from evalrunner.run.folder import REPORTS
 from evalrunner.run.plan import all_graders, calls_a_judge
 from evalrunner.run.watch import check_watch
+from evalrunner.store import SECRETS
 
 
-async def check_runnable(evaluation: Eval) -> None:
-    """The preflight alone. It needs no credentials and writes nothing."""
+async def check_runnable(evaluation: Eval, options: Options | None = None) -> list[Problem]:
+    """The preflight alone, which writes nothing. It needs no credentials, and returns those that a run would miss."""
     check_watch(evaluation)
+    SECRETS.add_from_settings([evaluation.settings, all_graders(evaluation)])
     llm = Gateway(evaluation.settings["limits"], evaluation.settings["prices"])
-    async with llm, open_executor(evaluation, REPORTS, llm, Options()) as local:
+    missing: list[Problem] = []
+    async with llm, open_executor(evaluation, REPORTS, llm, options or Options()) as local:
         await preflight(evaluation, local)
+        for endpoint in endpoints(evaluation, local):
+            try:
+                llm.check_credentials(endpoint)
+            except InputError as error:
+                missing += error.problems
+    return list(dict.fromkeys(missing))
 
 
 async def preflight(evaluation: Eval, local: LocalExecutor) -> None:

@@ -5,9 +5,12 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from evalrunner.cases import tool_calls
 from evalrunner.config import Eval
+from evalrunner.config.variants import CHAT_APPS
 from evalrunner.records import Key, Transcript, key_of
 from evalrunner.run.identity import Identities
+from evalrunner.run.plan import all_graders
 from evalrunner.store import SECRETS, StoredRun, open_run
 from evalrunner.store.files import writing
 
@@ -24,7 +27,10 @@ class Reusable:
         cases = {case.id: case for case in evaluation.cases}
         self._unchanged: set[Key] = set()
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
+        needs_calls = any(grader["type"] == "tool_calls" for grader in all_graders(evaluation))
         for row in self.run.transcripts():
+            if needs_calls and _messages_reported(self.run, row) is None and not tool_calls(row.messages):
+                continue  # it would only be a grader's error again
             if row.error is not None and not row.crashed:  # a crash is an answer, and a wrong one
                 continue
             key, case = key_of(row), cases.get(row.case_id)
@@ -50,8 +56,17 @@ def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:
 def stored_transcript(run: StoredRun, key: Key) -> Transcript | None:
     """As the app gave it: a grader that looks for a leaked secret must still find it."""
     for found in run.transcripts([key]):
-        return replace(found, **SECRETS.reveal_in({name: getattr(found, name) for name in _GRADED}))
+        revealed = SECRETS.reveal_in({name: getattr(found, name) for name in _GRADED})
+        return replace(found, messages_reported=_messages_reported(run, found), **revealed)
     return None
+
+
+def _messages_reported(run: StoredRun, row: Transcript) -> bool | None:
+    """The first release did not record this, but some kinds of app always report their messages."""
+    if row.messages_reported is not None:
+        return row.messages_reported
+    app = next(variant.app for variant in run.manifest.variants if variant.id == row.variant)
+    return True if app["type"] in CHAT_APPS or app.get("output") == "claude-code" else None
 
 
 def copy_attachments(source: Path, folder: Path) -> None:
