@@ -11,13 +11,20 @@ from markupsafe import Markup
 
 from evalrunner.records import Case, Json, Transcript, Variant
 from evalrunner.report.bidi import isolated, sentence
-from evalrunner.report.conversation import Context, attached_file, conversation, fold, stored_files, value_box
+from evalrunner.report.conversation import (
+    LONG,
+    Context,
+    attached_file,
+    conversation,
+    fold,
+    stored_files,
+    titled,
+    value_box,
+)
 from evalrunner.store import StoredRun
 
 if TYPE_CHECKING:
     from evalrunner.config import Eval
-
-_LONG_COLUMN = 1500  # characters of HTML, from which a column is folded
 
 
 @dataclass(frozen=True)
@@ -51,14 +58,14 @@ class CaseDisplay:
 
     def _parts(self, case: Case, transcripts: Iterable[Transcript | None]) -> Iterator[tuple[str, str]]:
         if case.input is not None:
-            yield "input", _titled("Input", content(case.input))
+            yield "input", titled("Input", content(case.input))
         if case.attachments:
-            yield "attachments", _titled("Attached", self._attachments(case, transcripts))
+            yield "attachments", titled("Attached", self._attachments(case, transcripts))
         if case.turns:
             turns = [{"role": "user", "content": turn} for turn in case.turns]
-            yield "turns", _titled("Then the user says", conversation(turns, Context()))
+            yield "turns", titled("Then the user says", conversation(turns, Context()))
         if goal := self._goal_of(case):
-            yield "goal", _titled("The simulated user's goal", value_box(goal))
+            yield "goal", titled("The simulated user's goal", value_box(goal))
         for name, value in case.vars.items():
             if name not in self.recorded and not (goal and value == goal):
                 yield f"vars.{name}", _column(isolated(name), value)
@@ -66,7 +73,7 @@ class CaseDisplay:
             if value := getattr(case, name):
                 yield name, fold(title, value_box(value))
         if claims := [*self.claims, *_claims(case.graders), *case.rubric]:
-            yield "rubric", _titled("Rubric", f"<ul class='claims'>{''.join(map(_claim, claims))}</ul>")
+            yield "rubric", titled("Rubric", f"<ul class='claims'>{''.join(map(_claim, claims))}</ul>")
         if self.eval_folder:
             yield from self._recordings(case)
 
@@ -90,10 +97,10 @@ class CaseDisplay:
         else:
             copies = (stored_files(transcript.messages) for transcript in transcripts if transcript)
             files = next(filter(None, copies), [])
-        shown = [attached_file(self.root + path, media_type) for path, media_type in files]
+        shown = (attached_file(self.root + path, media_type) for path, media_type in files)
         figures = [
-            f"<figure>{shown[n] if n < len(shown) else ''}<figcaption>{isolated(name)}</figcaption></figure>"
-            for n, name in enumerate(case.attachments)
+            f"<figure>{next(shown, '')}<figcaption><span>{isolated(name)}</span></figcaption></figure>"
+            for name in case.attachments
         ]
         return f"<div class='files'>{''.join(figures)}</div>"
 
@@ -144,16 +151,11 @@ def _recorded(variants: Iterable[Variant]) -> frozenset[str]:
     return frozenset(app[key] for app in apps for key in ("column", "messages") if key in app)
 
 
-def _titled(title: str, body: str) -> str:
-    return f"<div class='given'><h4>{title}</h4>{body}</div>"
-
-
 def _column(title: str, value: Any) -> str:
     body = content(value)
-    if len(body) > _LONG_COLUMN:
-        return fold(f"<span>{title}</span>", body, is_open=True, style="fold given")
-    return f"<div class='given column'><span>{title}</span>{body}</div>"
+    return titled(title, body) if len(body) > LONG else f"<div class='titled column'><h4>{title}</h4>{body}</div>"
 
 
 def _claim(claim: Json) -> str:
-    return f"<li>{sentence(str(claim['claim']))}{' <small>required</small>' if claim.get('required') else ''}</li>"
+    required = " <small>required</small>" if claim.get("required") else ""
+    return f"<li><span>{sentence(str(claim['claim']))}</span>{required}</li>"

@@ -7,7 +7,7 @@ from evalrunner.records import Case, Transcript, Trial, as_text
 from evalrunner.report.bidi import isolated, sentence
 from evalrunner.report.case_display import CaseDisplay, messages_in
 from evalrunner.report.conversation import Context
-from evalrunner.report.text import clip, html
+from evalrunner.report.text import clip, html, percent
 from evalrunner.report.transcript import OUTCOMES, expected_html, outcome_of, tone_of, trial_html
 
 _LINK_ENDS = {
@@ -32,8 +32,8 @@ class Cell(NamedTuple):
         return 0
 
 
-def row_html(case: Case, anchor: str, cells: Sequence[Cell], *, with_expected: bool) -> str:
-    tags = f" <small>{html(', '.join(case.tags))}</small>" if case.tags else ""
+def row_html(case: Case, anchor: str, cells: Sequence[Cell], *, with_expected: bool, with_scores: bool) -> str:
+    tags = f" <span>{', '.join(map(isolated, case.tags))}</span>" if case.tags else ""
     row = f"<tr><th><a href='#{anchor}'>{html(case.id)}</a>{tags}<p>{html(clip(_question(case.input), 200))}</p>"
     if with_expected:
         row += f"<td data-label='Expected'><p>{html(clip(as_text(case.expected), 100))}</p>"
@@ -41,6 +41,8 @@ def row_html(case: Case, anchor: str, cells: Sequence[Cell], *, with_expected: b
         row += f"<td data-label='{cell.label}'>" if cell.label else "<td>"
         for repeat, trial in enumerate(cell.trials, 1):
             row += f"<a href='#{anchor}&amp;trial={column}.{repeat}{_LINK_ENDS[outcome_of(trial)]}"
+        if with_scores and (scores := [trial.score for trial in cell.trials if trial and trial.score is not None]):
+            row += f"<b class='score'>{percent(sum(scores) / len(scores))}</b>"
         shown = cell.transcripts[cell.telling()]
         row += f"<p>{html(clip(shown.error or as_text(shown.output), 100))}</p>" if shown else ""
     return row
@@ -57,7 +59,7 @@ def case_html(case: Case, anchor: str, cells: Sequence[Cell], display: CaseDispl
             columns += trial_html(expected, trial, cell.transcripts[repeat], cell.context, label, attributes)
         columns += "</div>"
     about = _about(case) + str(display.show(case, (each for cell in cells for each in cell.transcripts)))
-    return f"<article id='{anchor}'><h2>{html(case.id)}</h2>{about}<div class='columns'>{columns}</div></article>"
+    return f"<article id='{anchor}'>{about}<div class='columns'>{columns}</div></article>"
 
 
 def _question(given: Any) -> str:
@@ -69,5 +71,7 @@ def _question(given: Any) -> str:
 
 
 def _about(case: Case) -> str:
-    about = f"<p class='facts'>{', '.join(map(isolated, filter(None, (*case.tags, case.source, case.place))))}</p>"
+    tags = f"<span>{', '.join(map(isolated, case.tags))}</span>" if case.tags else ""
+    facts = ", ".join(filter(None, (tags, isolated(case.source or ""), isolated(case.place))))
+    about = f"<h2><span>{html(case.id)}</span></h2><p class='facts'>{facts}</p>"
     return about + f"<p>{sentence(case.reason)}</p>" if case.reason else about

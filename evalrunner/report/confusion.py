@@ -25,12 +25,16 @@ class Matrix(NamedTuple):
     columns: dict[str, int]
     cells: list[Cell]
     mistakes: list[Cell]  # most common first
-    per_label: list[tuple[str, Json]]  # lowest recall first
+    per_label: list[Json]  # with label and link, lowest recall first
 
 
 def cell_name(variant: str, grader: str, expected: object, predicted: object) -> str:
     name = f"{grader}: expected {expected}, got {predicted}"
     return name if variant == "default" else f"{variant}, {name}"
+
+
+def row_name(grader: str, expected: object) -> str:
+    return f"{grader}: expected {expected}"
 
 
 def matrices(variant: Json) -> list[Matrix]:
@@ -55,7 +59,11 @@ def _matrix(variant: str, grader: str, labels: Json) -> Matrix:
     if len(columns) > MOST_LABELS:
         rows = columns = []
     mistakes = sorted((cell for cell in cells if cell.expected != cell.predicted), key=lambda cell: -cell.trials)
-    per_label = sorted(labels["per_label"].items(), key=lambda item: (item[1]["recall"] is None, item[1]["recall"]))
+    per_label = [
+        row | {"label": label, "link": f"#group={fragment(row_name(grader, label))}"}
+        for label, row in labels["per_label"].items()
+    ]
+    per_label.sort(key=lambda row: (row["recall"] is None, row["recall"]))
     return Matrix(variant, grader, _positions(rows), _positions(columns), cells, mistakes, per_label)
 
 

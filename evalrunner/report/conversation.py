@@ -13,6 +13,7 @@ from evalrunner.store import encode
 
 LONG = 400  # characters, from which a tool's result is folded and a system prompt is stored once
 
+_SCREENFUL = 3000  # characters
 _STORED = re.compile(r"attachments/\w[\w.-]*")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _ROLES = {"user": "User", "assistant": "Assistant", "system": "System"}
@@ -35,6 +36,13 @@ def value_box(value: Any, style: str = "") -> str:
 def fold(summary: str, body: str, *, is_open: bool = False, style: str = "fold") -> str:
     """`summary` and `body` are HTML already."""
     return f"<details class='{style}'{' open' if is_open else ''}><summary>{summary}</summary>{body}</details>"
+
+
+def titled(title: str, body: str) -> str:
+    """Both are HTML already. A body that would fill the screen can be folded away."""
+    if len(body) > _SCREENFUL:
+        return fold(title, body, is_open=True, style="fold titled")
+    return f"<div class='titled'><h4>{title}</h4>{body}</div>"
 
 
 def conversation(messages: Sequence[Json], context: Context) -> str:

@@ -25,7 +25,7 @@ class _Echo:
 def results_csv(run: StoredRun) -> Iterator[str]:
     line = csv.writer(_Echo()).writerow
     graders = list({grade.grader: None for trial in run.trials.values() for grade in trial.grades})
-    headers = [*COLUMNS, *(spreadsheet(f"score:{grader}") for grader in graders)]
+    headers = [*COLUMNS, *(spreadsheet(f"score:{grader}") for grader in graders), "crashed"]
     variants = {variant.id: spreadsheet(variant.id) for variant in run.manifest.variants}
     repeats = run.manifest.repeats
     keys = ((name, case.id, n) for case in run.cases for name in variants for n in range(repeats_of(case, repeats)))
@@ -49,4 +49,5 @@ def _results(trial: Trial, graders: list[str]) -> list[object]:
         *(trial.status, trial.score, trial.passed, "" if trial.passed else spreadsheet(why(trial))),
         *(trial.latency_s, trial.cost_usd, trial.judge_cost_usd, sent, usage and usage.output_tokens),
         *(trial.attempts, trial.stop_reason and spreadsheet(trial.stop_reason), *map(scores.get, graders)),
+        trial.crashed,
     ]

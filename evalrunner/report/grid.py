@@ -7,7 +7,7 @@ reports are one file. Later chunks are scripts beside it, which a browser will l
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,14 +53,16 @@ class Grid:
     def __init__(
         self, folder: Path, columns: Sequence[Column], cases: Sequence[Case], groups: Groups, first: Groups
     ) -> None:
-        """`folder` is the page's. `groups` are reached by links; `first` get a button each, and lead the order."""
+        """`folder` is the page's. `groups` are reached by links; `first` get a button each, and lead in order."""
         self.folder, self.columns, self.page, self._groups = folder, columns, PAGE, groups
         self.with_expected = any(case.expected is not None for case in cases)
+        self.changed_first, self._with_scores = bool(first), False
         self.filters: dict[str, Collection[str]] = dict(first)
-        kinds: dict[str, list[str]] = {"failing": [], "flaky": [], "unscored": [], "disagree": []}
+        kinds: dict[str, list[str]] = {"failing": [], "crashed": [], "flaky": [], "unscored": [], "disagree": []}
         self.entries = [self._entry(case, position, kinds) for position, case in enumerate(cases)]
         self.filters |= kinds
-        lead = {case_id: rank for rank, ids in enumerate(first.values(), -len(first)) for case_id in ids}
+        leading = dict.fromkeys(chain.from_iterable(first.values()))
+        lead = {case_id: rank for rank, case_id in enumerate(leading, -len(leading))}
         self.entries.sort(key=lambda entry: (lead.get(entry.case.id, 0), entry.score))
         *earlier, last = (CaseDisplay.of_run(column.run, column.root) for column in columns)
         recorded = last.recorded.union(*(display.recorded for display in earlier))
@@ -77,6 +79,9 @@ class Grid:
                 cost, latency = cost + (trial.cost_usd or 0), max(latency, trial.latency_s or 0)
                 if trial.score is not None:
                     graded, passed, score = graded + 1, passed + bool(trial.passed), score + trial.score
+                    self._with_scores |= 0 < trial.score < 1
+                if trial.crashed:
+                    found.add("crashed")
             scores.append(score / len(repeats))
             if graded:
                 means.append(score / graded)
@@ -134,7 +139,7 @@ class Grid:
         for entry in entries:
             case, anchor = entry.case, f"case={fragment(entry.case.id)}"
             cells = [read(case) for read in readers]
-            row = row_html(case, anchor, cells, with_expected=self.with_expected)
+            row = row_html(case, anchor, cells, with_expected=self.with_expected, with_scores=self._with_scores)
             yield entry, row, case_html(case, anchor, cells, self._display)
 
 

@@ -1,11 +1,16 @@
-"""junit.xml: a suite a variant and a test a trial. A wrong answer is a failure; a trial with no score is an error."""
+"""junit.xml: a suite a variant and a test a trial.
+
+A wrong answer or a crash is a failure; a trial with no score is an error.
+"""
 
 from collections.abc import Iterator
 
-from evalrunner.records import Json, Trial, as_text
+from evalrunner.records import Json, Trial, as_text, key_of
 from evalrunner.report import wording
 from evalrunner.report.text import clip, xml
-from evalrunner.store import StoredRun
+from evalrunner.store import SECRETS, StoredRun
+
+_LOG_END = 4000  # characters
 
 
 def junit(run: StoredRun, summary: Json) -> Iterator[str]:
@@ -18,6 +23,8 @@ def junit(run: StoredRun, summary: Json) -> Iterator[str]:
     for variant, size in zip(variants, sizes, strict=True):
         suite = xml(f"{summary['name']}.{variant['id']}")
         yield _open("testsuite", suite, *size)
+        if retried := summary["retried_crashed"]:
+            yield f'<properties><property name="retried_crashed" value="{retried}"/></properties>\n'
         yield from _trials(run, variant["id"], suite)
         yield "</testsuite>\n"
     if gates:
@@ -39,15 +46,24 @@ def _trials(run: StoredRun, variant: str, suite: str) -> Iterator[str]:
             name = f"{case_id} (repeat {repeat})" if len(trials) > 1 else case_id
             time = f"{trial.latency_s:.3f}" if trial and trial.latency_s else "0"
             problem = "" if trial and trial.passed else _problem(trial, as_text(case.input))
+            if trial and trial.crashed:
+                problem += _log(run, trial)
             yield f'<testcase classname="{suite}" name="{name}" time="{time}">{problem}</testcase>\n'
 
 
 def _problem(trial: Trial | None, given: str) -> str:
     if trial is None:
         return '<error type="unfinished" message="the run ended before this trial"/>'
-    element, kind = ("failure", "failed") if trial.status == "graded" else ("error", trial.status)
+    element, kind = ("error", trial.status)
+    if trial.status == "graded":
+        element, kind = "failure", "crashed" if trial.crashed else "failed"
     message = xml(clip(wording.why(trial) or kind, 1000))
     return f'<{element} type="{kind}" message="{message}">{message}\nInput: {xml(clip(given, 500))}</{element}>'
+
+
+def _log(run: StoredRun, trial: Trial) -> str:
+    logs = [transcript.log for transcript in run.transcripts([key_of(trial)]) if transcript.log]
+    return "".join(f"<system-err>{xml(SECRETS.hide(log)[-_LOG_END:])}</system-err>" for log in logs)
 
 
 def _gate(gate: Json, suite: str) -> str:

@@ -96,6 +96,7 @@ def _environment() -> "jinja2.Environment":
         "asset": _asset,
         "asset_hash": _asset_hash,
         "lay_out": charts.lay_out,
+        "show_answer": transcript.show_answer,
         "show_content": lambda value: Markup(case_display.content(value)),
         "show_conversation": transcript.show_conversation,
         "show_trial": transcript.show_trial,

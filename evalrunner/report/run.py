@@ -2,19 +2,22 @@
 
 from evalrunner.records import Json
 from evalrunner.report import wording
-from evalrunner.report.breakdown import breakdowns, case_groups
+from evalrunner.report.breakdown import breakdowns, case_groups, weakest
 from evalrunner.report.confusion import matrices
 from evalrunner.report.export import results_csv
 from evalrunner.report.grid import Column, Grid
 from evalrunner.report.junit import junit
+from evalrunner.report.next_steps import run_steps
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import summary_markdown
 from evalrunner.report.tradeoffs import tradeoffs
 from evalrunner.store import StoredRun, write_file, write_json
+from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 
 
 def write_run_report(run: StoredRun, summary: Json) -> None:
     check_page(run.folder / "index.html", "run.html", "move that file, then run evalrunner report on this folder")
+    keep_out_of_git(run.folder, RUN_FILES, [run.folder])
     write_json(run.folder / "summary.json", summary)
     write_file(run.folder / "summary.md", summary_markdown(summary))
     write_file(run.folder / "junit.xml", junit(run, summary))
@@ -29,6 +32,7 @@ def write_run_report(run: StoredRun, summary: Json) -> None:
 def _write_page(run: StoredRun, summary: Json) -> None:
     variants, best = summary["variants"], wording.leader(summary)
     columns = [Column(variant["id"] if len(variants) > 1 else "", run, variant["id"]) for variant in variants]
+    tables = breakdowns(run, variants)
     write_page(
         run.folder / "index.html",
         "run.html",
@@ -37,7 +41,9 @@ def _write_page(run: StoredRun, summary: Json) -> None:
         variants=variants,
         best=best,
         charts=tradeoffs(variants),
-        breakdowns=breakdowns(variants),
+        breakdowns=tables,
+        weakest={what: row for what, rows in tables.items() if (row := weakest(rows))},
+        steps=run_steps(run, summary),
         matrices=[matrix for v in sorted(variants, key=lambda v: v is not best) for matrix in matrices(v)],
         grid=Grid(run.folder, columns, run.cases, case_groups(run, summary), first={}),
     )

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 LISTED = 5  # case ids on a line
+_IN_THE_TALLY = ("plumbing", "crashes")  # diagnostics whose counts are on each variant's own line
 _UNLIMITED = 10_000
 _STYLES = {"good": "bold green", "bad": "bold red", "warn": "bold yellow", "": "bold"}
 _NUMBER = re.compile(r"[-+<$]*\d[\d,.]*(%|x| m?s| min| h)?( to .*)?|n/a|")
@@ -27,6 +28,8 @@ def print_summary(summary: Json) -> None:
     print_line("")
     for variant in variants:
         print_line("\n  ".join(wording.remarks(variant)), f"{variant['id']}:" if len(variants) > 1 else "")
+    for label, meaning in wording.marks(summary).items():
+        print_line(meaning, f"{label}:", "warn")
     if summary["comparisons"]:
         print_line(f"\nAgainst {variants[0]['id']}:")
     for comparison in summary["comparisons"]:
@@ -48,13 +51,16 @@ def print_comparison(comparison: Json) -> None:
         print_line(line)
     for name in ("broken", "fixed"):
         if ids := comparison[name]:
-            print_line(_some(ids), f"{len(ids):,} {name}:")
+            print_line(some_ids(ids), f"{len(ids):,} {name}:")
 
 
 def print_diagnostics(diagnostics: Iterable[Json]) -> None:
     for items in wording.by_cause(diagnostics):
         first, cases = items[0], list({case: None for item in items for case in item.get("cases") or ()})
-        lines = [*map(wording.about_variant, items), first.get("advice"), f"cases: {_some(cases)}" if cases else ""]
+        lines = list(map(wording.about_variant, items))
+        if first["code"] in _IN_THE_TALLY and items[1:]:
+            lines[1:] = [f"Also in: {', '.join(item['variant'] for item in items[1:])}"]
+        lines += [first["advice"], f"cases: {some_ids(cases)}" if cases else ""]
         label = f"\n{first['severity']} [{first['code']}]:"
         print_line("\n  ".join(filter(None, lines)), label, wording.SEVERITY_TONES[first["severity"]])
 
@@ -82,7 +88,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
         print_line("".join(f"\n  {header}: {cell}" for header, cell in zip(head[1:], cells, strict=False)), name)
 
 
-def _some(ids: Sequence[str]) -> str:
+def some_ids(ids: Sequence[str]) -> str:
     return listed([clip(case_id, 40) for case_id in ids], LISTED)
 
 

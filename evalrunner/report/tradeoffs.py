@@ -24,10 +24,14 @@ def _series(variants: list[Json], known: list[tuple[float, Json]]) -> list[Serie
     best = frontier([(x, variant["score_bounds"][0]) for x, variant in known])  # a missing trial never helps
     lines: defaultdict[str, list[Point]] = defaultdict(list)
     for (x, variant), ringed in zip(known, best, strict=True):
-        point = Point(x, variant["score"], variant["ci"], variant["effort"] or "", variant["id"], ringed)
+        point = Point(x, variant["score"], variant["ci"], variant["effort"] or "", _title(variant), ringed)
         lines[_line_of(variant)].append(point)
     # Empty lines stay, so that a model has the same colour in every chart.
     return [Series(name, lines[name]) for name in dict.fromkeys(map(_line_of, variants))]
+
+
+def _title(variant: Json) -> str:
+    return f"{variant['id']} ({wording.bounds(variant)})" if wording.unscored(variant) else str(variant["id"])
 
 
 def _line_of(variant: Json) -> str:

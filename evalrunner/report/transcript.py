@@ -2,12 +2,16 @@
 
 It runs once a trial, so it is plain Python, which is several times faster than a template. Text from outside enters
 only through `html`. Attributes take single quotes, which JSON does not have to escape.
+
+The search in grid.js reads only a `.text` box, and a `p`, `span`, `code` or `blockquote` that has no attribute. So put
+the text of cases and answers in those, with no markup but `bdi`, and the page's own words anywhere else.
 """
 
 from markupsafe import Markup
 
 from evalrunner.records import Case, Grade, Json, Transcript, Trial
-from evalrunner.report.conversation import Context, conversation, fold, value_box
+from evalrunner.report.bidi import isolated, sentence
+from evalrunner.report.conversation import Context, conversation, fold, titled, value_box
 from evalrunner.report.text import dollars, html, percent, seconds
 
 # Each outcome's sign and words. The sign is there so that colour is never the only signal.
@@ -15,19 +19,23 @@ from evalrunner.report.text import dollars, html, percent, seconds
 OUTCOMES = {
     "pass": ("&#10003;", "Passed"),
     "fail": ("&#10007;", "Failed"),
+    "crashed": ("!!", "Crashed"),
     "truncated": ("!", "Truncated"),
     "errored": ("!", "Errored"),
     "grader_errored": ("!", "Grader errored"),
     "unfinished": ("?", "Not run"),
 }
-_TONES = {"pass": "good", "fail": "bad"}
+_TONES = {"pass": "good", "fail": "bad", "crashed": "bad"}
+_USUAL_STOPS = ("end_turn", "stop")
 _MARKS = {name: f"<b class='mark {_TONES.get(name, 'warn')}'>{sign}</b>" for name, (sign, _) in OUTCOMES.items()}
 
 
 def outcome_of(trial: Trial | None) -> str:
     if trial is None:
         return "unfinished"
-    return trial.status if trial.status != "graded" else "pass" if trial.passed else "fail"
+    if trial.status != "graded":
+        return trial.status
+    return "pass" if trial.passed else "crashed" if trial.crashed else "fail"
 
 
 def tone_of(outcome: str) -> str:
@@ -41,6 +49,11 @@ def show_trial(
     return Markup(trial_html(expected_html(case), trial, transcript, Context(root), html(label), "open"))
 
 
+def show_answer(case: Case, transcript: Transcript, root: str = "") -> Markup:
+    """What the app did, with nothing that tells the verdict or the model."""
+    return Markup(_answer(transcript, expected_html(case)) + _what_happened(transcript, Context(root)))
+
+
 def show_conversation(messages: list[Json], root: str = "") -> Markup:
     return Markup(conversation(messages, Context(root)))
 
@@ -51,7 +64,7 @@ def show_value(value: object) -> Markup:
 
 
 def expected_html(case: Case) -> str:
-    return "" if case.expected is None else f"<div><h4>Expected</h4>{value_box(case.expected)}</div>"
+    return "" if case.expected is None else titled("Expected", value_box(case.expected))
 
 
 def trial_html(
@@ -61,16 +74,24 @@ def trial_html(
     outcome = outcome_of(trial)
     head = f"{_MARKS[outcome]} {OUTCOMES[outcome][1]}{_partial(trial.score if trial else None)} <small>{label}</small>"
     error = trial.error if trial else transcript and transcript.error
-    body = f"<div class='text problem'>{html(error)}</div>" if error else ""
+    body = f"<div class='text problem {tone_of(outcome)}'>{sentence(error)}</div>" if error else ""
     if transcript and (transcript.output is not None or not error):
-        body += f"<div class='pair'><div><h4>Answer</h4>{value_box(transcript.output)}</div>{expected}</div>"
+        body += _answer(transcript, expected)
+    else:
+        body += expected
     if trial and trial.grades:
         body += f"<ul class='grades'>{''.join(map(_grade, trial.grades))}</ul>"
         if trial.second_grades:
             body += _second_opinion(trial)
     if transcript:
         body += _facts(transcript) + _what_happened(transcript, context)
+        if transcript.log:
+            body += fold("Log", value_box(transcript.log, "code"), is_open=bool(error))
     return f"<details class='trial' {attributes}><summary>{head}</summary>{body}</details>"
+
+
+def _answer(transcript: Transcript, expected: str) -> str:
+    return f"<div class='pair'>{titled('Answer', value_box(transcript.output))}{expected}</div>"
 
 
 def _partial(score: float | None) -> str:
@@ -81,8 +102,8 @@ def _grade(grade: Grade) -> str:
     outcome = "errored" if grade.score is None else "pass" if grade.passed else "fail"
     weight = "" if grade.weight == 1 else f" <small>weight {grade.weight:g}</small>"
     detail = _detail(grade.detail) if grade.detail else ""
-    name = f"<b>{html(grade.grader)}{_partial(grade.score)}</b>{weight}"
-    return f"<li>{_MARKS[outcome]}<div>{name} <span>{html(grade.error or grade.reason)}</span>{detail}</div></li>"
+    name = f"<b>{isolated(grade.grader)}{_partial(grade.score)}</b>{weight}"
+    return f"<li>{_MARKS[outcome]}<div>{name} <span>{sentence(grade.error or grade.reason)}</span>{detail}</div></li>"
 
 
 def _detail(detail: Json) -> str:
@@ -101,15 +122,15 @@ def _detail(detail: Json) -> str:
 
 def _claim(claim: Json) -> str:
     required = " <small>required</small>" if claim.get("required") else ""
-    evidence = f"<blockquote>{html(str(claim['evidence']))}</blockquote>" if claim.get("evidence") else ""
+    evidence = f"<blockquote>{sentence(str(claim['evidence']))}</blockquote>" if claim.get("evidence") else ""
     mark = _MARKS["pass" if claim.get("holds") else "fail"]
-    return f"<li>{mark}<div>{html(str(claim.get('claim')))}{required}{evidence}</div></li>"
+    return f"<li>{mark}<div><b class='claim'>{sentence(str(claim.get('claim')))}</b>{required}{evidence}</div></li>"
 
 
 def _vote(vote: Json) -> str:
     order = "first" if vote.get("candidate_first") else "second"
     verdict = f"With this answer shown {order}, the judge chose: {vote.get('choice')}"
-    return f"<blockquote><b>{html(verdict)}</b>\n{html(str(vote.get('evidence', '')))}</blockquote>"
+    return f"<p class='vote'>{html(verdict)}</p><blockquote>{sentence(str(vote.get('evidence', '')))}</blockquote>"
 
 
 def _second_opinion(trial: Trial) -> str:
@@ -121,9 +142,9 @@ def _second_opinion(trial: Trial) -> str:
 
 
 def _facts(transcript: Transcript) -> str:
-    facts = [transcript.model] if transcript.model else []
+    facts = [html(transcript.model)] if transcript.model else []
     if transcript.latency_s is not None:
-        facts.append(seconds(transcript.latency_s))
+        facts.append(html(seconds(transcript.latency_s)))
     if usage := transcript.usage:
         cached = usage.cache_read_input_tokens
         sent = usage.input_tokens + usage.cache_creation_input_tokens + cached
@@ -134,10 +155,11 @@ def _facts(transcript: Transcript) -> str:
         facts.append(f"{transcript.attempts} attempts")
     if transcript.stop_reason:
         category = f" ({transcript.refusal_category})" if transcript.refusal_category else ""
-        facts.append(f"stop reason {transcript.stop_reason}{category}")
+        reason = html(transcript.stop_reason + category)
+        facts.append(f"stop reason {reason if reason in _USUAL_STOPS else f'<span>{reason}</span>'}")
     if transcript.reused:
         facts.append("reused from an earlier run")
-    return f"<p class='facts'>{html(', '.join(facts))}</p>" if facts else ""
+    return f"<p class='facts'>{', '.join(facts)}</p>" if facts else ""
 
 
 def _what_happened(transcript: Transcript, context: Context) -> str:
@@ -149,7 +171,10 @@ def _what_happened(transcript: Transcript, context: Context) -> str:
     if transcript.state is not None:
         parts += fold("State at the end", value_box(transcript.state))
     if transcript.changes:
-        files = "".join(fold(html(path), _change(change)) for path, change in transcript.changes.items())
+        files = "".join(
+            fold(f"<code>{html(path)}</code>", _change(change), style="fold file")
+            for path, change in transcript.changes.items()
+        )
         parts += fold(f"Files changed ({len(transcript.changes)})", files)
     if transcript.events:
         parts += fold(f"Harness events ({len(transcript.events)})", value_box("\n".join(transcript.events), "code"))

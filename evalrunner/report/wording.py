@@ -1,5 +1,6 @@
 """What the page, the Markdown and the terminal all say about a summary, as plain text."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -48,14 +49,38 @@ def leader(summary: Json) -> Json:
     return max(variants, key=lambda variant: -1 if variant["score"] is None else variant["score_bounds"][0])
 
 
+def passed_over(summary: Json) -> list[Json]:
+    """The variants with a higher measured score than the leader's."""
+    best = leader(summary)["score"]
+    return [variant for variant in summary["variants"] if best is not None and (variant["score"] or 0) > best]
+
+
+def marks(summary: Json) -> dict[str, str]:
+    """Why the run's score cannot be set beside that of an ordinary, whole run: a label, and what it means."""
+    variants, found = summary["variants"], {}
+    if missing := sum(map(unscored, variants)):
+        planned = sum(variant["trials"]["planned"] for variant in variants)
+        found["Incomplete"] = f"{missing:,} of {count(planned, 'trial')} unscored"
+    if summary["cases"] < summary["total_cases"]:
+        label = "Sample" if "sample" in summary["selection"] else "Subset"
+        found[label] = f"only {summary['cases']:,} of {count(summary['total_cases'], 'case')}"
+    if source := summary.get("regraded_from"):
+        found["Regrade"] = f"the answers come from {source}, graded again"
+    if retried := summary.get("retried_crashed"):
+        found["Crashes retried"] = f"{count(retried, 'crashed trial')} got another try, which flatters the score"
+    return found
+
+
 def unscored(variant: Json) -> int:
     return int(variant["trials"]["planned"] - variant["trials"]["graded"])
 
 
 def tally(variant: Json) -> str:
-    """58 passed, 12 failed, 1 errored, 1 truncated."""
+    """58 passed, 12 failed (3 crashed), 1 errored, 1 truncated."""
     trials = variant["trials"]
     usual = [f"{trials[name]:,} {name}" for name in ("passed", "failed", "errored")]
+    if crashed := trials.get("crashed"):
+        usual[1] += f" ({crashed:,} crashed)"
     rare = [f"{trials[name]:,} {words}" for name, words in _RARE.items() if trials[name]]
     graded = [f"{trials[name]:,} {words}" for name, words in _GRADED_ANYWAY.items() if trials[name]]
     return ", ".join(usual + rare) + (f" ({', '.join(graded)})" if graded else "")
@@ -105,6 +130,8 @@ def change(comparison: Json) -> str:
 
 def verdict(comparison: Json) -> tuple[str, str]:
     """Words and tone. Where missing trials could hide a regression, "within noise" would be too kind."""
+    if comparison.get("better_only_by_crashes"):
+        return "Better only by crashing less", "warn"
     if comparison["verdict"] == "within_noise" and comparison["outcome"] == "incomplete":
         return "Undecided", "warn"
     return VERDICTS[comparison["verdict"]]
@@ -142,11 +169,19 @@ def about_variant(item: Json) -> str:
 
 
 def by_cause(diagnostics: Iterable[Json]) -> list[list[Json]]:
-    """Those that give the same advice, usually one for each variant, together. Each gains its `group` in the grid."""
+    """Those that differ only by variant, or give the same advice, together and with the advice of them all.
+
+    Each gains its `group` in the grid.
+    """
     causes: dict[object, list[Json]] = {}
     for n, item in enumerate(diagnostics, 1):
-        named = item | {"group": f"diagnostic {n}: {item['code']}"}
-        causes.setdefault((item["severity"], item["code"], item.get("advice")), []).append(named)
+        cause = item["code"] if item.get("variant") else (item["severity"], item["code"], item.get("advice"))
+        causes.setdefault(cause, []).append(item | {"group": f"diagnostic {n}: {item['code']}"})
+    for items in causes.values():
+        sentences = (part for item in items for part in re.split(r"(?<=\.) ", item.get("advice") or ""))
+        advice = " ".join(dict.fromkeys(sentences))
+        for item in items:
+            item["advice"] = advice
     return list(causes.values())
 
 
@@ -192,5 +227,7 @@ def remarks(variant: Json) -> list[str]:
 
 def why(trial: Trial) -> str:
     """Why it did not pass."""
+    if trial.crashed:
+        return f"the app crashed: {trial.error}"
     reasons = [f"{grade.grader}: {grade.error or grade.reason}" for grade in trial.grades if not grade.passed]
     return "\n".join(reasons) or trial.error or ""

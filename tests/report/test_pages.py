@@ -183,7 +183,7 @@ def test_a_large_run_loads_its_chunks_from_disk_when_they_are_needed(run_answers
     page.fill("#q", "needle")
     page.check("#deep")
     shows(page, "c59")
-    expect(page.locator("#rows th > p")).to_have_text("question 59")
+    expect(page.locator("#rows th > p")).to_have_text(["question 59", "note: a needle"])
     page.click("#rows th > a")
     expect(page.locator("#view")).to_contain_text("question 59")
 

@@ -1,5 +1,6 @@
 """What one variant's trials give away."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -14,6 +15,8 @@ from evalrunner.store import SECRETS
 
 _MOST_DRIFT = 0.065  # of the score, between two runs of one app
 _MOST_DISAGREEMENT = 0.35  # between two repeats of one case; coin flips have 0.5
+_CAUSES_NAMED = 3
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\d+""")  # in which two errors of one cause differ
 _REMEDIES = {
     "errored": "Fix the app's errors, or raise limits.timeout_s or limits.retries, then resume the run.",
     "truncated": "Raise max_tokens: thinking counts against it.",
@@ -40,6 +43,27 @@ def plumbing(side: Side) -> Iterator[Finding]:
 
 def _error_of(trial: Trial) -> str | None:
     return trial.error or next((grade.error for grade in trial.grades if grade.error), None)
+
+
+def crashes(side: Side) -> Iterator[Finding]:
+    if not (crashed := [trial for trial in side.trials if trial.crashed]):
+        return
+    causes: dict[str, list[str]] = {}
+    for trial in crashed:
+        error = in_one_line(SECRETS.hide(trial.error or ""))
+        causes.setdefault(_PARTICULARS.sub("", error), []).append(error)
+    commonest = sorted(causes.values(), key=len, reverse=True)[:_CAUSES_NAMED]
+    named = "; ".join(f"{len(errors):,} like {quoted(errors[0], 160)}" for errors in commonest)
+    rest = len(crashed) - sum(map(len, commonest))
+    message = (
+        f"The app crashed on {len(crashed):,} of {count(side.planned, 'trial')}, and each counts as a wrong answer: "
+        f"{named}{f'; {rest:,} with other errors' if rest else ''}."
+    )
+    advice = (
+        "Each trial shows its traceback and its log. If something outside the app is at fault, raise evalrunner.Unavailable "
+        "or exit with 75, which leaves the trial unscored."
+    )
+    yield Finding("crashes", "warning", message, advice, [trial.case_id for trial in crashed], side.variant)
 
 
 def model_mismatch(side: Side) -> Iterator[Finding]:

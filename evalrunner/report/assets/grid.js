@@ -18,10 +18,14 @@ const orders = new Map([
   ["id", (a, b) => collator.compare(a.id, b.id)],
   ["file", (a, b) => a.position - b.position],
 ]);
+const FILTERS = ["show", "tag", "group", "q"];
 
 let state = {}; // show, tag, group, q, deep, sort, page, case, trial
 let matching = rows;
-let drawn = null; // the filters that the table shows
+let terms = []; // of the search
+let hits = new Map(); // for each row that the search found, where it found each term
+let chosenBy = null; // the filters that gave `matching`
+let drawnPage = null;
 let turn = 0; // a slow search or chunk must not draw over a later view
 let loaded = {}; // one chunk's file at a time, so memory stays flat
 
@@ -38,44 +42,147 @@ function viewsOf(chunk) {
   return views;
 }
 
-// Searching
+// Searching. It reads the text of cases and answers, and never the page's own words: see transcript.py.
 
-const ENTITIES = { "&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&#34;", "'": "&#39;" };
-const textOf = (html) => html.replace(/<summary>.*?<\/summary>|<h4>[^<]*|<[^>]*>/gs, " ").toLowerCase();
+const DATA = ".text:not(.empty), :is(p, span, code, blockquote):not([class])";
+// The same in HTML that is not parsed, which is many times quicker: a heading, a shared prompt, or a piece of data.
+const PIECES =
+  /<(?:h4|summary)>([^<]*)|<ul class='(grades)'>|<div class='text' data-shared='(\d+)'|<(?:div class='text(?! empty)[^>]*|p|span|code|blockquote)>([^<]*(?:<\/?bdi[^>]*>[^<]*)*)/g;
+const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&#34;": '"', "&#39;": "'" };
+const OUTCOMES = /^(crashed|errored|grader errored|truncated|not run)$/i;
+const AROUND = 45; // characters on each side of a match
+const MOST_MARKS = 300;
+
+const plain = (html) => html.replace(/<[^>]*>|&(?:amp|lt|gt|#34|#39);/g, (found) => ENTITIES[found] ?? "");
+
+function termsOf(query) {
+  const phrases = [...query.matchAll(/["“”]([^"“”]*)["“”]?|\S+/g)].map(([word, phrase]) => (phrase ?? word).trim());
+  return phrases.filter(Boolean).map((text) => ({
+    pattern: new RegExp(text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+"), "iu"),
+    clue: new RegExp(text.match(/[\w-]*/g).sort((a, b) => b.length - a.length)[0], "i"), // escaping leaves it alone
+    outcome: OUTCOMES.test(text) && new RegExp(`title='[^']*${text}'`, "i"),
+  }));
+}
+
+function piecesOf(html, prompts) {
+  const pieces = [];
+  let place = "";
+  for (const [, heading, grades, prompt, text] of html.matchAll(PIECES)) {
+    if (text ?? prompt) pieces.push({ place, text: prompt ? prompts[prompt] : plain(text) });
+    else if (text === undefined) place = grades ? "Grader" : plain(heading).trim();
+  }
+  return pieces;
+}
+
+// For each term, the text around its first match; or null if a term is missing. `html` is the row or the whole case.
+function locate(row, html, prompts = []) {
+  const found = [];
+  let pieces;
+  for (const term of terms) {
+    if (term.outcome && term.outcome.test(row.html)) continue;
+    if (!prompts.some(Boolean) && !term.clue.test(html)) return null;
+    pieces ??= [{ place: "", text: row.id }, ...piecesOf(html, prompts)];
+    const piece = pieces.find(({ text }) => term.pattern.test(text));
+    if (!piece) return null;
+    found.push({ term, place: piece.place, text: html === row.html ? "" : excerpt(piece.text, term) });
+  }
+  return found;
+}
+
+function excerpt(text, term) {
+  const match = term.pattern.exec(text);
+  const [start, end] = [Math.max(0, match.index - AROUND), match.index + match[0].length + AROUND];
+  const copy = [...text.slice(start, end)].join(""); // a slice would keep the whole transcript in memory
+  return `${start ? "…" : ""}${copy}${end < text.length ? "…" : ""}`;
+}
+
+// A long system prompt that most cases share would make its every word match them all.
+function ownPrompts({ shared, cases }) {
+  const uses = shared.map(() => 0);
+  for (const [, html] of cases) for (const use of new Set(html.match(/(?<=data-shared=')\d+/g))) uses[use]++;
+  return shared.map((prompt, n) => (uses[n] > Math.max(1, cases.length / 2) ? "" : prompt));
+}
+
+const readsTranscripts = () => Boolean(state.deep) || chunks.length === 1;
 
 async function search(candidates, myTurn) {
-  const words = state.q.toLowerCase().replace(/[&<>"']/g, (sign) => ENTITIES[sign]).split(/\s+/);
-  const matches = (text) => words.every((word) => text.includes(word));
-  const found = new Set(candidates.filter((row) => matches((row.text ??= textOf(row.html)))));
-  for (const [n, chunk] of state.deep || chunks.length === 1 ? chunks.entries() : []) {
-    const unmatched = candidates.filter((row) => row.chunk === chunk && !found.has(row));
-    if (!unmatched.length) continue;
-    if (!chunk.views) $("status").textContent = `Searching part ${n + 1} of ${chunks.length}…`;
-    const views = new Map((await viewsOf(chunk)).cases);
+  const found = new Map();
+  const keep = (row, places) => places && found.set(row, places);
+  if (!readsTranscripts()) for (const row of candidates) keep(row, locate(row, row.html));
+  for (const [n, chunk] of readsTranscripts() ? chunks.entries() : []) {
+    const inside = candidates.filter((row) => row.chunk === chunk);
+    if (!inside.length) continue;
+    if (!chunk.views) {
+      $("rows").replaceChildren();
+      $("status").textContent = `Searching part ${n + 1} of ${chunks.length}, ${found.size} found so far…`;
+    }
+    const views = await viewsOf(chunk);
     if (myTurn !== turn) break;
-    for (const row of unmatched) if (matches(textOf(views.get(row.id)))) found.add(row);
+    const [cases, prompts] = [new Map(views.cases), ownPrompts(views)];
+    for (const row of inside) keep(row, locate(row, cases.get(row.id), prompts));
   }
-  return candidates.filter((row) => found.has(row));
+  return found;
+}
+
+// Wraps the matches in <mark>, and returns those.
+function highlight(elements) {
+  const marks = [];
+  const any = new RegExp(terms.map((term) => term.pattern.source).join("|"), "iu");
+  for (const element of terms.length ? elements : []) {
+    const parents = [element, ...element.querySelectorAll("bdi")];
+    for (let node of parents.flatMap((parent) => [...parent.childNodes]).filter((child) => child instanceof Text)) {
+      for (let match; marks.length < MOST_MARKS && (match = any.exec(node.data)); ) {
+        const [word, mark] = [node.splitText(match.index), document.createElement("mark")];
+        node = word.splitText(match[0].length);
+        word.replaceWith(mark);
+        mark.append(word);
+        marks.push(mark);
+      }
+    }
+  }
+  return marks;
+}
+
+// A match that the row does not show gets a line of its own.
+function showMatches(tr, row) {
+  const marks = highlight(tr.querySelectorAll(`th > a, ${DATA}`));
+  for (const { term, place, text } of hits.get(row) ?? []) {
+    if (!text || marks.some((mark) => term.pattern.test(mark.textContent))) continue;
+    const line = Object.assign(document.createElement("p"), { className: "found", textContent: place && `${place}: ` });
+    line.append(Object.assign(document.createElement("bdi"), { textContent: text }));
+    highlight(line.children);
+    tr.firstElementChild.append(line);
+  }
 }
 
 // Drawing
 
 async function drawTable(myTurn) {
-  const filters = JSON.stringify(["show", "tag", "group", "q", "deep", "sort", "page"].map((key) => state[key]));
-  if (filters === drawn) return;
-  let chosen = [...rows];
-  for (const [key, named] of sets) {
-    const members = new Set(named.get(state[key]));
-    if (state[key]) chosen = chosen.filter((row) => members.has(row.n));
+  const filters = JSON.stringify([...FILTERS, "deep", "sort"].map((key) => state[key]));
+  if (filters !== chosenBy) {
+    [matching, chosenBy, drawnPage, terms] = [[], null, null, termsOf(state.q ?? "")];
+    let chosen = [...rows];
+    for (const [key, named] of sets) {
+      const members = new Set(named.get(state[key]));
+      if (state[key]) chosen = chosen.filter((row) => members.has(row.n));
+    }
+    const found = terms.length ? await search(chosen, myTurn) : new Map();
+    if (myTurn !== turn) return;
+    if (terms.length) chosen = [...found.keys()];
+    [matching, hits, chosenBy] = [orders.has(state.sort) ? chosen.sort(orders.get(state.sort)) : chosen, found, filters];
   }
-  if (state.q) chosen = await search(chosen, myTurn);
-  if (myTurn !== turn) return;
-  [matching, drawn] = [orders.has(state.sort) ? chosen.sort(orders.get(state.sort)) : chosen, filters];
-  const start = (currentPage() - 1) * pageSize;
+  if (drawnPage !== currentPage()) drawRows();
+}
+
+function drawRows() {
+  drawnPage = currentPage();
+  const start = (drawnPage - 1) * pageSize;
   const shown = matching.slice(start, start + pageSize);
   const [from, to, all] = [start + 1, start + shown.length, matching.length].map((n) => n.toLocaleString("en"));
   $("rows").innerHTML = shown.map((row) => row.html).join("");
-  $("status").textContent = shown.length ? `Cases ${from} to ${to} of ${all}` : "No case matches.";
+  shown.forEach((row, n) => showMatches($("rows").children[n], row));
+  const hint = terms.length && !readsTranscripts() ? ". Only the rows were searched: tick “in transcripts too” for the rest." : "";
+  $("status").textContent = shown.length ? `Cases ${from} to ${to} of ${all}${hint}` : `No case matches${hint || "."}`;
   $("earlier").disabled = start === 0;
   $("later").disabled = start + pageSize >= matching.length;
   $("earlier").hidden = $("later").hidden = matching.length <= pageSize;
@@ -84,8 +191,9 @@ async function drawTable(myTurn) {
 const currentPage = () => Math.max(1, Math.min(parseInt(state.page) || 1, Math.ceil(matching.length / pageSize)));
 
 function drawControls() {
+  const isFiltered = FILTERS.some((key) => state[key]);
   for (const button of document.querySelectorAll("[data-show]")) {
-    button.setAttribute("aria-pressed", button.dataset.show === (state.show ?? ""));
+    button.setAttribute("aria-pressed", button.dataset.show ? button.dataset.show === state.show : !isFiltered);
   }
   for (const key of ["q", "tag", "sort"]) if ($(key).value !== (state[key] ?? "")) $(key).value = state[key] ?? "";
   $("deep").checked = Boolean(state.deep);
@@ -102,21 +210,33 @@ async function drawCase(myTurn) {
   $("next").disabled = at + 1 >= matching.length;
   $("copy").textContent = "Copy link";
   $("view").textContent = row ? "Loading…" : `There is no case "${state.case}" here.`;
-  if (!$("viewer").open) {
-    $("viewer").showModal();
-    $("close").focus();
-  }
+  const isNew = !$("viewer").open;
+  if (isNew) $("viewer").showModal();
+  if (isNew || !document.activeElement.matches("#viewer button:enabled")) $("close").focus(); // so that keys still work
   if (!row) return;
   const views = await viewsOf(row.chunk);
   if (myTurn !== turn) return;
   $("view").innerHTML = views.cases.find(([id]) => id === row.id)[1];
   for (const box of $("view").querySelectorAll("[data-shared]")) box.textContent = views.shared[box.dataset.shared];
   $("viewer").scrollTop = 0;
-  const trial = [...$("view").querySelectorAll(".trial")].find((each) => each.id.endsWith(`&trial=${state.trial}`));
-  if (!trial) return;
+  const marks = highlight($("view").querySelectorAll(DATA));
+  const trial = [...$("view").querySelectorAll(".trial")].find((each) => addressOf(each) === state.trial);
+  if (trial) showTrial(trial);
+  else if (marks.length) showMatch(marks);
+}
+
+const addressOf = (trial) => parse(`#${trial.id}`).trial;
+
+function showTrial(trial) {
   for (const repeat of trial.parentElement.querySelectorAll(".trial")) repeat.open = repeat === trial;
   if (trial.getBoundingClientRect().top > innerHeight * 0.6) trial.scrollIntoView();
   trial.firstElementChild.focus({ preventScroll: true });
+}
+
+function showMatch(marks) {
+  const mark = marks.find((each) => !each.closest("details:not([open])")) ?? marks[0];
+  for (let fold; (fold = mark.closest("details:not([open])")); ) fold.open = true;
+  if (mark.getBoundingClientRect().bottom > innerHeight) mark.scrollIntoView({ block: "center" });
 }
 
 async function draw() {
@@ -126,7 +246,7 @@ async function draw() {
     await drawTable(myTurn);
     if (myTurn === turn) await drawCase(myTurn);
   } catch (error) {
-    [drawn, loaded] = [null, {}];
+    [chosenBy, loaded] = [null, {}];
     $($("viewer").open ? "view" : "status").textContent = error.message;
   }
 }
@@ -135,11 +255,18 @@ async function draw() {
 
 const parse = (hash) => Object.fromEntries(new URLSearchParams(hash.slice(1)));
 
-function go(changes, method = "pushState") {
+function record(changes, method) {
   state = Object.fromEntries(Object.entries({ ...state, ...changes }).filter(([, value]) => value));
-  const drawing = draw(); // first, since a sandboxed viewer may refuse to change the address
-  history[method](null, "", `#${new URLSearchParams(state).toString() || "cases"}`);
-  return drawing;
+  try {
+    history[method](null, "", `#${new URLSearchParams(state).toString() || "cases"}`);
+  } catch {
+    // A sandboxed viewer may refuse to change the address. The page works without.
+  }
+}
+
+function go(changes, method = "pushState") {
+  record(changes, method);
+  return draw();
 }
 
 async function follow() {
@@ -151,9 +278,26 @@ async function follow() {
 
 const filter = (changes, method) => go({ ...changes, page: "" }, method);
 
+const positionOfCase = () => matching.findIndex((row) => row.id === state.case);
+const pageOf = (position) => (position < pageSize ? "" : Math.floor(position / pageSize) + 1);
+
 function step(by) {
-  const row = matching[matching.findIndex((each) => each.id === state.case) + by];
-  if (row) go({ case: row.id, trial: "" }, "replaceState");
+  const at = state.case ? positionOfCase() + by : (currentPage() - 1) * pageSize;
+  if (matching[at]) go({ case: matching[at].id, trial: "", page: pageOf(at) }, state.case ? "replaceState" : "pushState");
+}
+
+// The reader comes back to the row of the case that they read last.
+async function leaveCase() {
+  const at = positionOfCase();
+  await go({ case: "", trial: "", page: at < 0 ? state.page : pageOf(at) });
+  $("rows").children[at % pageSize]?.querySelector("a").focus();
+}
+
+// Called before the click opens or closes the trial.
+function noteTrial(trial) {
+  const read = trial.open ? [...trial.parentElement.querySelectorAll(".trial[open]")].find((each) => each !== trial) : trial;
+  record({ trial: read && addressOf(read) }, "replaceState");
+  $("copy").textContent = "Copy link";
 }
 
 function turnPage(by) {
@@ -170,35 +314,48 @@ $("tag").hidden = $("tag").length === 1;
 $("deep").parentElement.hidden = chunks.length <= 1;
 $("copy").hidden = !navigator.clipboard;
 
-for (const button of document.querySelectorAll("[data-show]")) button.onclick = () => filter({ show: button.dataset.show });
-$("group").onclick = () => filter({ group: "" });
-$("q").oninput = () => filter({ q: $("q").value }, "replaceState");
-$("deep").onchange = () => filter({ deep: $("deep").checked && "1" });
-$("tag").onchange = () => filter({ tag: $("tag").value });
-$("sort").onchange = () => filter({ sort: $("sort").value });
-$("earlier").onclick = () => turnPage(-1);
-$("later").onclick = () => turnPage(1);
-$("previous").onclick = () => step(-1);
-$("next").onclick = () => step(1);
-$("copy").onclick = () =>
-  navigator.clipboard.writeText(location.href).then(() => "Copied", () => "Copy the address bar").then((words) => ($("copy").textContent = words));
-$("close").onclick = () => $("viewer").close();
-$("viewer").onclose = () => state.case && !$("viewer").open && go({ case: "", trial: "" });
-$("viewer").addEventListener("click", (event) => {
+// Not onclick: a handler there that happens to return false cancels the click, and with it every fold and link.
+const on = (id, type, listener) => $(id).addEventListener(type, listener);
+const noFilters = Object.fromEntries(FILTERS.map((key) => [key, ""]));
+
+for (const button of document.querySelectorAll("[data-show]")) {
+  const { show } = button.dataset;
+  button.addEventListener("click", () => filter(show ? { show } : noFilters));
+}
+on("group", "click", () => filter({ group: "" }));
+on("q", "input", () => filter({ q: $("q").value }, "replaceState"));
+on("deep", "change", () => filter({ deep: $("deep").checked && "1" }));
+on("tag", "change", () => filter({ tag: $("tag").value }));
+on("sort", "change", () => filter({ sort: $("sort").value }));
+on("earlier", "click", () => turnPage(-1));
+on("later", "click", () => turnPage(1));
+on("previous", "click", () => step(-1));
+on("next", "click", () => step(1));
+on("copy", "click", async () => {
+  $("copy").textContent = await navigator.clipboard.writeText(location.href).then(() => "Copied", () => "Copy the address bar");
+});
+on("close", "click", () => $("viewer").close());
+on("viewer", "close", () => state.case && !$("viewer").open && leaveCase());
+on("viewer", "click", (event) => {
   if (event.target === $("viewer") && event.offsetX < 0) $("viewer").close();
+  const trial = event.target.closest(".trial > summary")?.parentElement;
+  if (trial) noteTrial(trial);
 });
 
 document.addEventListener("click", (event) => {
   const hash = event.target.closest("a")?.getAttribute("href") ?? "";
-  if (event.ctrlKey || event.metaKey || event.shiftKey || !/^#.*=/.test(hash)) return;
+  if (event.ctrlKey || event.metaKey || event.shiftKey || !hash.startsWith("#")) return;
+  const isView = hash.includes("=");
+  if (!isView && !Object.keys(state).length) return;
   event.preventDefault();
-  if (hash.startsWith("#case=")) return go({ trial: "", ...parse(hash) }); // it keeps the filters
-  history.pushState(null, "", hash);
-  follow();
+  if (!isView) return $(hash.slice(1))?.scrollIntoView(); // the address keeps the filters
+  if (hash.startsWith("#case=")) return go({ trial: "", ...parse(hash) }); // and so does a case
+  state = {};
+  go(parse(hash)).then(() => $("cases").scrollIntoView());
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select, textarea")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("#q, select")) return;
   if (event.key === "j" || event.key === "k") step(event.key === "j" ? 1 : -1);
   if (event.key === "/" && !$("viewer").open) {
     event.preventDefault();
