@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from evalrunner.english import in_one_line
 from evalrunner.records import Case, Transcript, Trial, as_text
 from evalrunner.report.bidi import isolated, sentence
 from evalrunner.report.case_display import CaseDisplay, messages_in
@@ -44,7 +45,8 @@ def row_html(case: Case, anchor: str, cells: Sequence[Cell], *, with_expected: b
         if with_scores and (scores := [trial.score for trial in cell.trials if trial and trial.score is not None]):
             row += f"<b class='score'>{percent(sum(scores) / len(scores))}</b>"
         shown = cell.transcripts[cell.telling()]
-        row += f"<p>{html(clip(shown.error or as_text(shown.output), 100))}</p>" if shown else ""
+        if shown:
+            row += f"<p>{html(clip(in_one_line(shown.error) if shown.error else as_text(shown.output), 100))}</p>"
     return row
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalrunner.errors import as_argument
+from evalrunner.records import Json
 
 
 class Step(NamedTuple):
@@ -14,12 +15,20 @@ class Step(NamedTuple):
     purpose: str  # a sentence without its full stop
     command: Sequence[str | Path] = ()
 
-    def on_page(self) -> str:
-        """A page does not know its reader's folder, so its paths are absolute."""
-        return _joined(os.path.realpath(word) if isinstance(word, Path) else word for word in self.command)
-
     def in_terminal(self) -> str:
-        return _joined(_from_here(word) if isinstance(word, Path) else word for word in self.command)
+        return " ".join(_quoted(_from_here(word) if isinstance(word, Path) else word) for word in self.command)
+
+    def from_folder(self, folder: Path) -> str:
+        """For a file in `folder`, which may be moved or shared, and so must not hold a path of this machine."""
+        return " ".join(_quoted(_from(folder, word) if isinstance(word, Path) else word) for word in self.command)
+
+    def words(self, folder: Path) -> list[str | Json]:
+        """For assets/commands.js, which makes the paths absolute."""
+        linked = folder.resolve() != Path(os.path.abspath(folder))
+        return [
+            {"path": _from(folder, word), "linked": linked} if isinstance(word, Path) else _quoted(word)
+            for word in self.command
+        ]
 
 
 def steps_text(steps: Iterable[Step]) -> str:
@@ -28,14 +37,16 @@ def steps_text(steps: Iterable[Step]) -> str:
     return "\n".join(f"Next: {line}" if n == 0 else line for n, line in enumerate(lines))
 
 
-def _joined(words: Iterable[str]) -> str:
+def _quoted(word: str) -> str:
     """Plain words stay bare, since PowerShell does not run a program whose name is in quotes."""
-    return " ".join(word if word.replace("-", "").isalnum() else as_argument(word) for word in words)
+    return word if word.replace("-", "").isalnum() else as_argument(word)
 
 
 def _from_here(path: Path) -> str:
-    full, here = Path(os.path.realpath(path)), Path.cwd()
-    if not full.is_relative_to(here):
-        return str(full)
-    short = str(full.relative_to(here))
-    return os.path.join(os.curdir, short) if short.startswith("-") else short  # or it would be read as an option
+    return _from(Path.cwd(), path) if path.resolve().is_relative_to(Path.cwd()) else str(path.resolve())
+
+
+def _from(folder: Path, path: Path) -> str:
+    folder, path = folder.resolve(), path.resolve()
+    short = (Path(os.path.relpath(path, folder)) if path.drive == folder.drive else path).as_posix()
+    return f"./{short}" if short.startswith("-") else short  # or it would be read as an option

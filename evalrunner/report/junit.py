@@ -54,9 +54,8 @@ def _trials(run: StoredRun, variant: str, suite: str) -> Iterator[str]:
 def _problem(trial: Trial | None, given: str) -> str:
     if trial is None:
         return '<error type="unfinished" message="the run ended before this trial"/>'
-    element, kind = ("error", trial.status)
-    if trial.status == "graded":
-        element, kind = "failure", "crashed" if trial.crashed else "failed"
+    element = "failure" if trial.status == "graded" else "error"
+    kind = "crashed" if trial.crashed else "failed" if trial.status == "graded" else trial.status
     message = xml(clip(wording.why(trial) or kind, 1000))
     return f'<{element} type="{kind}" message="{message}">{message}\nInput: {xml(clip(given, 500))}</{element}>'
 

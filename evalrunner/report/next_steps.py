@@ -53,7 +53,7 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
         yield Step("Run every case before you rely on this score", _on_every_case(run))
     if total("graded") and any("model" in spec for spec in run.manifest.config.get("graders", ())):
         yield Step("Label some answers, to see whether the judge agrees with you", ["evalrunner", "review", run.folder])
-    if summary.get("reviewed") != summary["cases"]:
+    if summary["reviewed"] != summary["cases"]:
         yield Step(
             "Check that the cases and their expected answers are right", ["evalrunner", "review", _eval_file(run)]
         )

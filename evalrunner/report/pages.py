@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import jinja2
 
 HERE = Path(__file__).parent
+_FOLDER: ContextVar[Path] = ContextVar("folder")  # of the page being written; imported macros see no context
 _FILTERS = (
     *(text.percent, text.points, text.percent_range, text.points_range, text.dollars, text.seconds),
     *(text.number, text.moment, text.clip, text.fragment),
@@ -29,6 +31,7 @@ _FILTERS = (
 def write_page(path: Path, template: str, **context: Any) -> None:
     """The page is streamed, so a generator in `context` is never held in memory."""
     check_page(path, template)
+    _FOLDER.set(path.parent)
     write_file(path, _environment().get_template(template).generate(context))
 
 
@@ -96,6 +99,7 @@ def _environment() -> "jinja2.Environment":
         "asset": _asset,
         "asset_hash": _asset_hash,
         "lay_out": charts.lay_out,
+        "page_folder": _FOLDER.get,
         "show_answer": transcript.show_answer,
         "show_content": lambda value: Markup(case_display.content(value)),
         "show_conversation": transcript.show_conversation,
