@@ -90,7 +90,7 @@ class Redactor:
     def _text(self, text: str, seen: dict[str, str]) -> str:
         if _STRUCTURE.fullmatch(text):
             return text
-        text, pieces, done = SECRETS.hide(text), [], 0
+        text, pieces, done = SECRETS.hide_known(text), [], 0
         # Of finds that start together the longest wins, and then the surest.
         for start, end, kind in sorted(self._finds(text, seen), key=lambda found: (found.start, -found.end)):
             if start >= done:

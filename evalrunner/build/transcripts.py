@@ -49,5 +49,6 @@ def history(messages: list[Json], last: int, *, with_system: bool) -> list[Json]
 def input_text(given: Any) -> str:
     """An input as one text: of a conversation, all that the user said."""
     if is_conversation(given):
-        return " / ".join(message_text(given[n]) for n in user_turns(given))
+        messages = to_anthropic(given)
+        return " / ".join(message_text(messages[n]) for n in user_turns(messages))
     return as_text(given)

@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from evalrunner.cases.limits import MAX_TEXT_BYTES
@@ -12,6 +13,7 @@ from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 from evalrunner.store import SECRETS
 
+_ENV_FILES = (".env", ".env.local", ".env.dev", ".env.development", ".env.test", ".env.prod", ".env.production")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -20,7 +22,26 @@ def read_environment(spec: Json, folder: Path) -> dict[str, str]:
     variables = read_env_file(folder / spec["env_file"]) if spec.get("env_file") else {}
     variables |= {name: expand_variables(text, variables) for name, text in spec.get("env", {}).items()}
     SECRETS.add(variables)
+    for path in _own_env_files(spec, folder):
+        with suppress(InputError):  # nobody asked for this file, so it need not be readable
+            SECRETS.add_by_name(_stated_in(read_text(path, MAX_TEXT_BYTES)))
     return variables
+
+
+def _own_env_files(spec: Json, folder: Path) -> list[Path]:
+    """Those that the user's code may load by itself: dotenv looks beside it, and then in each folder above."""
+    if not spec.keys() & {"function", "run"}:
+        return []
+    starts = [folder / (spec.get("cwd") or ""), (folder / spec.get("function", "").rpartition(":")[0]), folder]
+    folders = {above: None for start in starts for above in (Path(os.path.abspath(start)) / ".env").parents}
+    return [above / name for above in folders for name in _ENV_FILES if os.path.isfile(above / name)]
+
+
+def _stated_in(text: str) -> dict[str, str]:
+    """With no warning about a line that cannot be read."""
+    from dotenv.parser import parse_stream
+
+    return {line.key: line.value for line in parse_stream(io.StringIO(text)) if line.key and line.value}
 
 
 def read_env_file(path: Path) -> dict[str, str]:

@@ -3,10 +3,10 @@
 from evalrunner.store.attachments import inline_attachments, keep_attachment
 from evalrunner.store.checks import LARGEST_AMOUNT, check_amounts, check_detail
 from evalrunner.store.climbs import read_climb_summary
-from evalrunner.store.files import digest, encode, read_json, safe_name, write_file, write_json
+from evalrunner.store.files import digest, encode, encode_exactly, read_json, safe_name, write_file, write_json
 from evalrunner.store.journal import Journal, locked, read_lines
 from evalrunner.store.runs import FORMAT, Manifest, StoredRun, open_run, read_manifest, repeats_of
-from evalrunner.store.secrets import SECRETS, map_text
+from evalrunner.store.secrets import SECRETS, SecretLost, map_text
 
 __all__ = [
     "FORMAT",
@@ -14,11 +14,13 @@ __all__ = [
     "SECRETS",
     "Journal",
     "Manifest",
+    "SecretLost",
     "StoredRun",
     "check_amounts",
     "check_detail",
     "digest",
     "encode",
+    "encode_exactly",
     "inline_attachments",
     "keep_attachment",
     "locked",

@@ -18,26 +18,35 @@ from evalrunner.store.secrets import SECRETS, map_text
 
 T = TypeVar("T")
 
-_IDENTIFIERS = ("id", "variant", "case_id", "status", "model")  # of a row: files are joined on them
+# Files are joined on these: those of a row, then the ids in a run's manifest and in a climb's split.
+_IDENTIFIERS = (
+    *("id", "variant", "case_id", "status", "model"),
+    *("case_hashes", "grader_hashes", "train", "test", "final"),
+)
 _CANONICAL = json.JSONEncoder(sort_keys=True, default=msgspec.to_builtins)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
 
 def encode(value: Any, *, sort_keys: bool = False) -> bytes:
-    """One line of JSON, with known secrets hidden."""
-    order: Any = "deterministic" if sort_keys else None
-    try:
-        encoded = msgspec.json.encode(value, order=order)
-        if not SECRETS.may_be_in(encoded):
-            return encoded
-    except UnicodeEncodeError:  # half an emoji, which a cut-off reply can end in
-        pass
-    data = map_text(lambda text: _SURROGATE.sub("\ufffd", text), msgspec.to_builtins(value), keys=True)
-    hidden = map_text(SECRETS.hide, data, keys=True)
+    """One line of JSON, with secrets hidden."""
+    if not SECRETS.may_be_in(encoded := encode_exactly(value, sort_keys=sort_keys)):
+        return encoded
+    data = json.loads(encoded)
+    hidden = SECRETS.hide_in(data)
     if isinstance(data, dict):
         hidden |= {name: data[name] for name in _IDENTIFIERS if name in data}
-    return msgspec.json.encode(hidden, order=order)
+    return encode_exactly(hidden, sort_keys=sort_keys)
+
+
+def encode_exactly(value: Any, *, sort_keys: bool = False) -> bytes:
+    """With nothing hidden: for what a grader reads, and for the user's own cases."""
+    order: Any = "deterministic" if sort_keys else None
+    try:
+        return msgspec.json.encode(value, order=order)
+    except UnicodeEncodeError:  # half an emoji, which a cut-off reply can end in
+        data = map_text(lambda text: _SURROGATE.sub("\ufffd", text), msgspec.to_builtins(value), keys=True)
+        return msgspec.json.encode(data, order=order)
 
 
 def digest(value: Any) -> str:
@@ -64,13 +73,15 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(Problem(str(path), f"cannot read it: {error.strerror or error}")) from error
 
 
-def write_file(path: Path, content: str | bytes | Iterable[str | bytes]) -> None:
+def write_file(path: Path, content: str | bytes | Iterable[str | bytes], mode: int | None = None) -> None:
     """Replace `path` in one step, so that a kill leaves the old file or the new one. Text is stored as UTF-8."""
     partial = path.with_name(f".{digest(path.name)}.{os.getpid()}.evalrunner-partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
+                if mode is not None:
+                    partial.chmod(mode)
                 for chunk in [content] if isinstance(content, str | bytes) else content:
                     file.write(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk)
             partial.replace(path)

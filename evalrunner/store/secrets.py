@@ -1,20 +1,30 @@
 """Values that must reach no file and no message."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
+import msgspec
+
+from evalrunner.store.key_forms import SHORTEST, find_keys
 from evalrunner.store.ordinary import is_ordinary
+
+__all__ = ["SECRETS", "SECRET_NAME", "SHORTEST", "SecretLost", "map_text"]
 
 SECRET_NAME = re.compile(
     r"(?i)(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|[_-]PASS|[_-]PWD|CREDENTIALS?|CUSTOM_HEADERS|AUTHORIZATION|COOKIE)"
     r"(?![_-](FILE|PATH|DIR|NAME|TYPE|FIELD)$)([_-]|$)"
 )
-SHORTEST = 8  # anything shorter turns up in ordinary text
+# These hold a credential along with settings, so a change to one still makes another app.
+_HOLDS_SECRET = re.compile(
+    r"(?i)(^|[_-])(PAT|AUTH|JWT|BEARER|SALT|SAS|DSN|HEADERS|CONN(ECTION)?_?STR(ING)?|(WEB)?HOOK(_UR[LI])?)(_?\d+)?$"
+)
+_MARKER = re.compile(r"\[hidden (?:secret [0-9a-f]{4,8}|(?:url|[\w-]*[A-Z_-][\w-]*)(?: \d+)?)\]")
 _WORD = re.compile(r"[A-Za-z][a-z_]{,11}")  # such as a default password, or the name of a field
 _LONG_PART = re.compile(r"[A-Za-z0-9_+/-]{20,}")  # such as a line of a private key, which outlasts any quoting
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
@@ -22,8 +32,15 @@ _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 _AUTH_SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
 
 
+class SecretLost(Exception):
+    """A stored answer is no longer what the app said, so it must not be graded."""
+
+
 class Secrets:
-    """Swaps each known value for a marker with its variable's name, and back again for regrading."""
+    """Swaps each credential for a marker, and back again for regrading.
+
+    A known value's marker has its variable's name. One that is found by its form has a checksum in place of a name.
+    """
 
     def __init__(self) -> None:
         self.clear()
@@ -35,17 +52,32 @@ class Secrets:
 
     def add(self, variables: Mapping[str, str]) -> None:
         """Add them all, but for ordinary words under plain names, such as STAGE=production."""
-        self.add_by_name(variables)
+        self._add_named(variables)
         for name, value in variables.items():
             if not is_ordinary(value):
                 self._add(name, value, is_certain=False)
+        self._add_parts(variables)
 
     def add_by_name(self, variables: Mapping[str, str]) -> None:
-        """Add those whose names say that they are secret, and the passwords and keys inside any URL."""
+        """Add those whose names say that they are secret, and the credentials inside any other."""
+        self._add_named(variables)
+        self._add_parts(variables)
+
+    def _add_named(self, variables: Mapping[str, str]) -> None:
         for name, value in variables.items():
             for secret in [value] if SECRET_NAME.search(name) else _in_url(value):
                 self._add(name, secret, is_certain=not _WORD.fullmatch(secret))
                 for part in _LONG_PART.findall(secret):
+                    self._add(name, part, is_certain=False)
+
+    def _add_parts(self, variables: Mapping[str, str]) -> None:
+        """An error may quote only the password of a connection string. These come last: stored markers are numbered."""
+        for name, value in variables.items():
+            parts = [value[start:end] for start, end in find_keys(value)]
+            if _HOLDS_SECRET.search(name):
+                parts += _credentials_in(value)
+            for part in parts:
+                if not is_ordinary(part):
                     self._add(name, part, is_certain=False)
 
     def add_from_settings(self, settings: Any) -> None:
@@ -82,19 +114,55 @@ class Secrets:
 
     def may_be_in(self, encoded: bytes) -> bool:
         """A quick test of a JSON document. JSON may escape a value, so look for its longest plain stretch."""
-        return any(_plain_stretch(value) in encoded for value in self._markers)
+        return any(_plain_stretch(value) in encoded for value in self._markers) or bool(find_keys(encoded.decode()))
 
     def hide(self, text: str) -> str:
+        return _without_keys(self.hide_known(text) if self._markers else text)
+
+    def hide_in(self, data: Any, name: str = "") -> Any:
+        """JSON data. The name of a field counts, as it does in text: `{"api_key": ...}`."""
+        match data:
+            case str():
+                return _without_keys(self.hide_known(data), f'"{name}": "' if name else "")
+            case dict():
+                return {
+                    self.hide(key) if _may_be_data(key) else key: self.hide_in(item, str(key))
+                    for key, item in data.items()
+                }
+            case list() | tuple():
+                return [self.hide_in(item) for item in data]
+        return data
+
+    def hide_known(self, text: str) -> str:
         if not any(value in text for value in self._markers):
             return text
         # Markers stand for themselves, so that hiding twice changes nothing.
         return _swap(text, {marker: marker for marker in self._markers.values()} | self._markers)
 
-    def reveal_in(self, data: Any) -> Any:
-        if not self._markers:
-            return data
-        values = {marker: value for value, marker in self._markers.items()}
-        return map_text(lambda text: _swap(text, values) if "[hidden " in text else text, data, keys=True)
+    def reveal_in(self, data: Any, source: Any = None) -> Any:
+        """With known values put back, and those that `source` spells out. Any other marker stays."""
+        return self._revealed(data, source)[0]
+
+    def restored(self, data: Any, source: Any) -> Any:
+        """`data` exactly as it was before it was stored, for grading. `source` is what the app was given.
+
+        Raises SecretLost if a marker stands for a value that is neither known nor in `source`.
+        """
+        revealed, lost = self._revealed(data, source)
+        if lost:
+            raise SecretLost(f"the stored answer has {lost[0]} in place of a secret, which cannot be restored")
+        return revealed
+
+    def _revealed(self, data: Any, source: Any) -> tuple[Any, list[str]]:
+        if not (texts := [text for text in _texts_in(data) if "[hidden " in text]):
+            return data, []
+        given = _texts_in(msgspec.to_builtins(source, enc_hook=str))
+        values = {_marker_of(value): value for text in given for value in _candidates(text)}
+        values |= {marker: marker for text in given for marker in _MARKER.findall(text)}  # mere text, in a case
+        values |= {marker: value for value, marker in self._markers.items()}
+        lost = [marker for text in texts for marker in _MARKER.findall(text) if marker not in values]
+        reveal = partial(re.sub, r"\[hidden [^\[\]]+\]", lambda marker: values.get(marker[0], marker[0]))
+        return map_text(reveal, data, keys=True), lost
 
 
 def map_text(change: Callable[[str], str], value: Any, *, keys: bool = False) -> Any:
@@ -103,11 +171,53 @@ def map_text(change: Callable[[str], str], value: Any, *, keys: bool = False) ->
         case str():
             return change(value)
         case dict():
-            names = (map_text(change, key) if keys and not _WORD.fullmatch(str(key)) else key for key in value)
+            names = (change(key) if keys and _may_be_data(key) else key for key in value)
             return dict(zip(names, map_text(change, list(value.values()), keys=keys), strict=True))
         case list() | tuple():
             return [map_text(change, item, keys=keys) for item in value]
     return value
+
+
+def _may_be_data(key: Any) -> bool:
+    return isinstance(key, str) and not _WORD.fullmatch(key)
+
+
+def _texts_in(data: Any) -> list[str]:
+    if isinstance(data, dict | list | tuple):
+        return [text for item in (data.items() if isinstance(data, dict) else data) for text in _texts_in(item)]
+    return [data] if isinstance(data, str) else []
+
+
+def _without_keys(text: str, label: str = "") -> str:
+    """`label` is the name of the field that holds the text, with its quotes."""
+    if not (spans := find_keys(f'{label}{text}"' if label else text)):
+        return text
+    pieces, done = [], 0
+    for start, end in ((start - len(label), end - len(label)) for start, end in spans if start >= len(label)):
+        pieces += [text[done:start], _marker_of(text[start:end])]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _marker_of(value: str) -> str:
+    """A short value may be a password, so its checksum is too short to confirm a guess."""
+    checksum = hashlib.sha256(value.encode(errors="replace")).hexdigest()
+    return f"[hidden secret {checksum[: 8 if len(value) >= 24 else 4]}]"
+
+
+def _candidates(text: str) -> set[str]:
+    """What an app may have copied from `text` to a place where it looked like a key."""
+    words = {*re.findall(r"""[^\s"'`\\]{4,}""", text), *re.findall(r"[\w+/.~-]{4,}=*", text)}
+    return {*words, *(word.strip(".,;:?()<>") for word in words), *(text[start:end] for start, end in find_keys(text))}
+
+
+def _credentials_in(value: str) -> list[str]:
+    """Of a variable that holds one: all of it, and what follows the user's name, the header's name or the host."""
+    if "://" in value:
+        return [value, *re.findall(r"[\w-]{16,}", value.split("/", 3)[-1] if value.count("/") > 2 else "")]
+    if _WORD.fullmatch(value) or value.startswith(("/", ".", "~")):  # a mode, such as AUTH=disabled, or a path
+        return []
+    return [value] if ";" in value else [value, *re.findall(r"(?:^|,)[\w.@-]+[/:=]([^,]+)", value)]
 
 
 def _in_url(text: str) -> Iterator[str]:

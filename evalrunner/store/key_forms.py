@@ -1,0 +1,202 @@
+"""Finding credentials by their form, or by the name that stands before them.
+
+Every stored line and every text on a page passes through here. So a pattern is tried only where a plain search, which
+is many times quicker, has found one of a few words or a long unbroken token. The patterns allow for JSON's escapes.
+They are kept as text, since compiling them all would slow down every command's start.
+"""
+
+import re
+import string
+from collections.abc import Callable, Iterator
+
+from evalrunner.store.ordinary import is_ordinary
+
+Span = tuple[int, int]
+
+SHORTEST = 8  # anything shorter turns up in ordinary text
+_LONG = 20
+_LONGEST_TOKEN = 10_000  # a longer one is a file in base64
+_LONG_TOKEN = b"x" * _LONG
+_AS_TOKENS = bytes(ord("x" if chr(n) in string.ascii_letters + string.digits + "_-+/.@:" else " ") for n in range(256))
+
+# In each pattern, the group that matches says what else a credential must be: see _TESTS.
+_IN_TOKEN = r"""(?ax)
+    (?: (?<![\w-]) | (?<=\\[nrtbf]) | (?<=\\u00..) | (?<=\dm) | (?<=%[0-9A-F]{2}) )
+    (?: (?P<branded>
+            (?: sk-(?:ant|proj|svcacct|admin|or|lf|live|test)- | [sr]k_(?:live|test)_ | whsec_ | gh[pousr]_ | AIza
+              | github_pat_ | gl(?:pat|dt|rt|ptt)- | xox[abeprs]- | xapp- | GOCSPX- | lsv2_(?:pt|sk)_ | pypi-AgE
+              | shp(?:at|ss|ca|pa)_ | do[por]_v1_ | sq0(?:atp|csp)- | dckr_pat_ | sb_secret_ | lin_api_ | ATATT3
+              | sntry[su]_ | glsa_ | hv[sb]\. | ya29\.(?:c\.)? | SG\.[\w-]{16,}\. | eyJ[\w-]{8,}\.eyJ[\w-]+\.
+            ) [\w-]{12,}
+          | (?:AKIA|ASIA)[A-Z0-9]{16}(?![\w+/]) | dapi[0-9a-f]{32} )
+      | (?P<prefixed>
+            (?: sk[-_] | hf_ | gsk_ | xai- | pplx- | r8_ | npm_ | tvly- | pcsk_ | nvapi- | fw_ | csk- | ntn_ | sbp_
+              | phx_ | pat-(?:na|eu)\d- | xkeysib- ) [\w-]{17,} )
+      | services/T\w+/B\w+/(?P<slack>\w{8,})
+      | (?:webhookb2|webhooks|webhook|hooks)/(?:[\w@-]{1,80}/){0,6}(?P<webhook>[\w-]{20,})
+      | (?:bot)?(?P<telegram>\d{8,10}:AA[\w-]{30,})
+    )"""
+_PRIVATE_KEY = r"""(?ax) PRIVATE\ KEY(?:\ BLOCK)?-----(?:\s|\\+[nr])+
+    (?:[\w-]+:\ [^\n\\]+(?:\s|\\+[nr])+)*
+    (?P<body>[\w+/=]{16,}(?:(?:\s|\\+[nr])+(?:[\w+/=]{16,}|[\w+/=]+(?=(?:\s|\\+[nr])*-----END)))*)"""
+_IN_URL = r"""://(?:[^\s/:@"'\\]{0,100}:(?P<password>[^\s/"'\\\[]{4,300})|(?P<user>[\w-]{20,200}))@[\w\[]"""
+_COOKIE = r"""(?ix) cookie\\*["']?[:,](?:\ b?\\*["']?|\\*["'])
+    (?P<cookie>[\w.-]+=[^\s"'\\;\[]*(?:;\ ?[\w.-]+=[^\s"'\\;\[]*)*)"""
+
+_NAME_END = r"""(?aix) (?: key | token | secret | pass(?:word|wd|phrase)? | pwd | credentials? | bearer | sig(?:nature)?
+    | auth(?:ori[sz](?:ation|ed)|entication)? ) (?![a-z])"""
+_NAME_START = r"(?a)(?:[A-Za-z]+ |[?&;])?(?:(?<!\\)[\w-]+)?\Z"
+_ASSIGNED = r"""(?x) (?:\\*["']\]?)?
+    (?P<sign> \ ?(?::=|=>|[:=])(?:\ |\t|\\t){0,8} | (?<=["']),\ ?(?=b?\\*["'][^"']{8,2000}["']\)) )
+    (?:b?\\*(?P<quote>["']))? (?i:(?:bearer|basic|token|bot|key|api-?key)\ +)?
+    (?P<value> (?(quote) [^\s"'\\\[]+ | (?:[^\s"'\\\[\]&;,<>(){}`=:]+[=:]*){1,4} ) ) (?P<next>.?)"""
+_STATED = r"""(?ax) (?P<words>(?:[:,]?\ [A-Za-z]{1,12}){0,3}?) :?\ \(?\\*["'`]?
+    (?P<value>\w[\w+/.~-]{10,}[\w+/~-]=*)"""
+_PASSWORD_NAME = r"(?i)(?:pass(?:word|wd|phrase)|[_-]pass|pwd)\Z"
+_CERTAIN_NAME = rf"""(?x) [A-Z]_(?:KEY|TOKEN)\Z | (?i: {_PASSWORD_NAME[4:]} | (?:
+      (?:api|access|account|secret|private|subscription|signing|encryption|master|auth|functions)[ _-]?key
+    | (?:^|[^a-z_-]|api|access|auth|refresh|bearer|session|security|private|bot|vault|id)[ _-]?token
+    | secret | authorization | credentials? | bearer | [_-]auth | [?&;](?:key|sig|[\w-]*signature) )\Z )"""
+_HARMLESS_NAME = r"""(?ix) (?: (?<![_-])pass | (?<![?&;])sig | ^(?![?&;]).*signature
+    | (?:cache|page|next|continuation|sync|idempotency|primary|foreign|partition|sort|object|public|publishable|s3)
+      [ _-]?(?:key|token) )\Z"""
+_OF_SOMETHING_ELSE = r"(?i)\b(?:id|request|commit|hash|user|order|ticket|in|at|from|to|of|on)\b"
+_PLACEHOLDER = r"""(?x) ^(?:[<{*]|\$[{(A-Za-z_][A-Za-z_]*\b|%[(s]|\.*/[a-z]+/|~/) | :// | \.\.\. | … | \*\*\*
+    | (?i: xxxx | ^your | [_-]here$ | redacted | placeholder | changeme )
+    | (?i: ^(?:my|the|db|new|old|user)?[_-]?(?:pass|password|passwd|pwd|secret|token|key)$ )
+    | ^[A-Za-z_]+(?:\.[A-Za-z_]+)+\d?$ | ^[A-Z]+\d?(?:_[A-Z]+\d?)+$"""
+# Outside quotes, this is a variable or a class.
+_NAME_IN_CODE = r"(?!.*\d{3})[\w.]*(?:[a-z]Key|Credential|Auth|Token[A-Z]|_(?:key|token|secret|auth|header)\b)[\w.]*"
+_IDENTIFIER = r"[0-9a-f]{16}$|\d{4}-\d\d-\d\d|(?:req|msg|call|toolu|resp|chatcmpl|run|file|cus|pk)[_-]"
+
+
+def find_keys(text: str) -> list[Span]:
+    """In order, and with no overlaps."""
+    if len(text) <= SHORTEST:
+        return []
+    # A byte for each character. Every stored trial has input_tokens and the like.
+    folded = text.encode("ascii", "replace").lower().replace(b"put_tokens", b"          ")
+    tokens = folded.translate(_AS_TOKENS)
+    spans = list(_in_tokens(text, tokens)) if tokens.find(_LONG_TOKEN) >= 0 else []
+    for word, find in _FINDERS:
+        at = folded.find(word)
+        while at >= 0:
+            if span := find(text, at):
+                spans.append(span)
+            at = folded.find(word, span[1] if span else at + 1)
+    return _merged(spans) if spans else spans
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def _in_tokens(text: str, tokens: bytes) -> Iterator[Span]:
+    end = 0
+    while (start := tokens.find(_LONG_TOKEN, end)) >= 0:
+        end = tokens.find(b" ", start) % (len(text) + 1)
+        if end - start <= _LONGEST_TOKEN:
+            yield from filter(None, map(_tested, re.compile(_IN_TOKEN).finditer(text, start, end)))
+
+
+def _by_pattern(pattern: str) -> Callable[[str, int], Span | None]:
+    return lambda text, at: _tested(re.compile(pattern).match(text, at))
+
+
+def _tested(found: re.Match[str] | None) -> Span | None:
+    if found and (group := found.lastgroup) and _TESTS.get(group, bool)(found[group]):
+        return found.span(group)
+    return None
+
+
+def _after_name(text: str, at: int) -> Span | None:
+    """The value in `api_key=VALUE`, `"password": "VALUE"` or `the token VALUE has expired`."""
+    if not (word := re.compile(_NAME_END).match(text, at)):
+        return None
+    assigned, stated = (re.compile(pattern).match(text, word.end()) for pattern in (_ASSIGNED, _STATED))
+    if not (assigned or stated):
+        return None
+    before = re.compile(_NAME_START).search(text, max(0, at - 40), at)
+    name = (before[0] if before else "") + word[0]
+    if re.search(_HARMLESS_NAME, name):
+        return None
+    if assigned and (value := _assigned_key(name, assigned)):
+        return assigned.start("value"), assigned.start("value") + len(value)
+    return stated.span("value") if stated and _is_stated_key(name, stated) else None
+
+
+def _assigned_key(name: str, found: re.Match[str]) -> str | None:
+    value: str = found["value"] if found["quote"] else found["value"].rstrip(".:?")
+    is_code = not found["quote"] and (found["next"] in ("(", "[") or re.fullmatch(_NAME_IN_CODE, value[:200]))
+    if len(value) < SHORTEST or is_code or not _may_be_key(value):
+        return None
+    if re.search(_PASSWORD_NAME, name):
+        # A plain word counts only as a setting, not in "Password: required" or `connect(password=given)`.
+        is_setting = (
+            found["next"] != " " if found["quote"] else found["sign"] == "=" and found["next"] not in (",", ")")
+        )
+        is_word = re.fullmatch(r"[^\W\d]+(?:-[^\W\d]+)*", value) and not _is_random(value)
+        return value if not is_word or (is_setting and len(value) >= 10 and "pass" not in value.lower()) else None
+    if re.search(_CERTAIN_NAME, name):
+        return value if _is_random(value) or (len(value) >= 12 and _has_letters_and_digits(value)) else None
+    return value if _is_long_and_random(value) else None
+
+
+def _is_stated_key(name: str, found: re.Match[str]) -> bool:
+    value = found["value"]
+    if (
+        re.search(_OF_SOMETHING_ELSE, found["words"])
+        or re.fullmatch(_NAME_IN_CODE, value[:200])
+        or not _may_be_key(value)
+    ):
+        return False
+    if not found["words"] and name.endswith("Bearer"):
+        return _has_letters_and_digits(value) or _is_random(value) or len(value) >= _LONG
+    return _is_random(value) if re.search(_CERTAIN_NAME, name) and len(value) >= 16 else _is_long_and_random(value)
+
+
+def _may_be_key(value: str) -> bool:
+    return value.isascii() and not (_is_placeholder(value) or re.match(_IDENTIFIER, value))
+
+
+def _is_placeholder(value: str) -> bool:
+    return is_ordinary(value) or bool(re.search(_PLACEHOLDER, value))
+
+
+def _has_letters_and_digits(value: str) -> bool:
+    return bool(re.search(r"\d", value) and re.search("[A-Za-z]", value))
+
+
+def _is_random(value: str) -> bool:
+    """Whether it has a stretch that is no word, number, or name such as getUserById2. A UUID counts."""
+    parts = re.findall(r"[A-Za-z0-9]{8,}", value)
+    return not all(re.fullmatch(r"[a-z]*+(?:[A-Z][a-z]++)*+[A-Z]{0,4}\d{0,2}|[A-Z]+|\d+", part) for part in parts)
+
+
+def _is_long_and_random(value: str) -> bool:
+    """Where the name leaves doubt. Hashes and UUIDs have only one case."""
+    return len(value) >= _LONG and value not in (value.lower(), value.upper()) and _is_random(value)
+
+
+_TESTS: dict[str, Callable[[str], bool]] = {
+    "branded": lambda key: not re.search(r"(?i)x{8}|your|[_-]here$", key),
+    "prefixed": lambda key: _is_random(key) and not _is_placeholder(key),
+    "slack": lambda key: not _is_placeholder(key),
+    "webhook": _is_random,
+    "password": lambda key: not _is_placeholder(key),
+    "user": _is_random,
+    "cookie": lambda pairs: _is_random(pairs) or (len(pairs) >= _LONG and _has_letters_and_digits(pairs)),
+}
+_NAME_WORDS = (b"key", b"token", b"secret", b"pass", b"pwd", b"auth", b"credential", b"bearer", b"sig")
+_FINDERS = (
+    *((word, _after_name) for word in _NAME_WORDS),
+    (b"://", _by_pattern(_IN_URL)),
+    (b"cookie", _by_pattern(_COOKIE)),
+    (b"private key", _by_pattern(_PRIVATE_KEY)),
+)
