@@ -1,6 +1,6 @@
 """What to do after a run, most urgent first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evalrunner.english import count
@@ -29,9 +29,10 @@ def resume_command(run: StoredRun) -> Command:
     return [*repeat_command(run), "--out", run.folder]
 
 
-def repeat_command(run: StoredRun) -> Command:
-    """Starts a new run of the same cases and variants."""
-    return [*_on_every_case(run), *_options(run.manifest.selection, _SELECTING)]
+def repeat_command(run: StoredRun, case_ids: Sequence[str] = ()) -> Command:
+    """Starts a new run of the same variants, on the same cases or on `case_ids`."""
+    selection = {"ids": list(case_ids)} if case_ids else run.manifest.selection
+    return [*_on_every_case(run), *_options(selection, _SELECTING)]
 
 
 def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
