@@ -1,6 +1,7 @@
 """Arguments and options that several commands take."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -47,4 +48,6 @@ def load_selected(
 ) -> "Eval":
     from evalrunner.config import load_eval, select
 
-    return select(load_eval(path, models=models, efforts=efforts, repeats=repeats), **choice)
+    evaluation = select(load_eval(path, models=models, efforts=efforts, repeats=repeats), **choice)
+    overrides = {"models": list(models), "efforts": list(efforts), "repeats": repeats}
+    return replace(evaluation, overrides={name: value for name, value in overrides.items() if value})

@@ -10,10 +10,12 @@ from evalrunner.cli.output import print_json, say
 from evalrunner.cli.progress import Progress, showing
 from evalrunner.config import Eval
 from evalrunner.english import count
-from evalrunner.errors import FatalError, InputError, as_argument
+from evalrunner.errors import FatalError, InputError
 from evalrunner.llm import Gateway, holds_batches
 from evalrunner.records import Json
 from evalrunner.report import print_summary, write_index, write_run_report
+from evalrunner.report.commands import Step, steps_text
+from evalrunner.report.next_steps import resume_command, run_steps
 from evalrunner.report.pages import check_page
 from evalrunner.run import REPORTS, Options, Runner, open_runner, spent_in
 from evalrunner.store import StoredRun
@@ -57,7 +59,9 @@ def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = F
     quiet = code is not None and not any(trial.status == "graded" for trial in stored.trials.values())
     summary = publish(stored, as_json=as_json, quiet=quiet)
     if code:  # last, where the summary cannot push it off the screen
-        say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
+        say(steps_text([Step("What finished is kept. To go on", resume_command(stored))]))
+    else:
+        say(steps_text(run_steps(stored, summary)[:1]))
     return code or exit_for(summary["outcome"])
 
 

@@ -24,6 +24,7 @@ class Eval:
     version: str
     warnings: list[Problem] = field(default_factory=list)
     selection: Json = field(default_factory=dict)
+    overrides: Json = field(default_factory=dict)  # the `models`, `efforts` and `repeats` that options replaced
     import_roots: Sequence[Path] | None = None  # only for an eval in a copy of its project, where they cannot be found
 
     @property

@@ -55,6 +55,7 @@ def describe(evaluation: Eval, folder: Path, app_hashes: dict[str, str]) -> Mani
         repeats=evaluation.settings["repeats"],
         total_cases=evaluation.total_cases,
         selection=evaluation.selection,
+        overrides=evaluation.overrides,
         case_hashes=evaluation.case_hashes,
         grader_hashes=evaluation.grader_hashes,
         app_hashes=app_hashes,
@@ -122,7 +123,8 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allo
         raise _refusal(folder, "the app", of_app, fix)
     allowed = list(dict.fromkeys([*old.allowed_changes, *of_app]))
     kept = replace(new, created_at=old.created_at, regraded_from=old.regraded_from, allowed_changes=allowed)
-    return replace(kept, retried_crashed=max(old.retried_crashed, new.retried_crashed))
+    retried_crashed = max(old.retried_crashed, new.retried_crashed)
+    return replace(kept, retried_crashed=retried_crashed, reused_from=new.reused_from or old.reused_from)
 
 
 def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

@@ -76,6 +76,8 @@ def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, opt
     if options.regrade:
         app_hashes = read_manifest(options.regrade).app_hashes
         manifest = replace(manifest, app_hashes=app_hashes, regraded_from=relative(options.regrade, folder))
+    if options.reuse:
+        manifest = replace(manifest, reused_from=relative(options.reuse, folder))
     if source := options.regrade or options.reuse:  # its answers are no less flattering here
         manifest = replace(manifest, retried_crashed=read_manifest(source).retried_crashed)
     if options.copy:  # which will be gone by the time anyone regrades

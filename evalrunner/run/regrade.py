@@ -39,6 +39,7 @@ def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]
         cases=[case for case in evaluation.cases if case.id in matched],
         variants=[_with_todays_answer(variant, evaluation) for variant in manifest.variants],
         selection=manifest.selection,
+        overrides=manifest.overrides or {},
         settings=evaluation.settings | {"repeats": manifest.repeats, "app": manifest.config["app"]},
     )
     return narrowed, len(stored) - len(matched)

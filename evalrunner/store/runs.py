@@ -32,12 +32,14 @@ class Manifest:
     repeats: Annotated[int, msgspec.Meta(ge=1, le=100_000)]
     total_cases: int  # in the eval; cases.jsonl may hold a selection
     selection: Json = field(default_factory=dict)  # the options that chose them
+    overrides: Json | None = None  # the settings that options replaced; None in runs that did not record them
     case_hashes: dict[str, str] = field(default_factory=dict)  # by id, for the whole eval
     grader_hashes: dict[str, str] = field(default_factory=dict)
     app_hashes: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     git_commit: str | None = None
     allowed_changes: list[str] = field(default_factory=list)  # what --allow-changes let through
+    reused_from: str | None = None  # from the run's folder, like the next
     regraded_from: str | None = None
     reviewed: int | None = None  # how many of its cases a person had approved; None if that is unknown
     retried_crashed: int = 0  # crashed trials that --retry-crashed ran again, which flatters the score
