@@ -11,6 +11,7 @@ import msgspec
 from evalrunner.process.child import LOG_BYTES, Capture, Child, ProcessError, describe_exit, shortened
 from evalrunner.process.guest.protocol import GREETING
 from evalrunner.records import Json
+from evalrunner.store import SECRETS
 
 IMPORT_TIMEOUT_S = 300
 _EXIT_S = 1  # for the user's exit handlers
@@ -66,6 +67,8 @@ class Worker:
         if answer is None:
             raise ProcessError(await self._explain_silence(timeout_s), printed=self._printed.excerpt())
         self._in_step = True
+        if variables := answer.get("environ"):  # the user's code may load its keys by itself
+            SECRETS.add_by_name(variables)
         answer["printed"] = printed = self._printed.excerpt()
         if error := answer.get("error"):
             crashed = not answer.get("outside")

@@ -8,7 +8,7 @@ from pathlib import Path
 from evalrunner.cases import tool_calls
 from evalrunner.config import Eval
 from evalrunner.config.variants import CHAT_APPS
-from evalrunner.records import Key, Transcript, key_of
+from evalrunner.records import Case, Key, Transcript, key_of
 from evalrunner.run.identity import Identities
 from evalrunner.run.plan import all_graders
 from evalrunner.store import SECRETS, StoredRun, open_run
@@ -54,11 +54,17 @@ def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:
 
 
 def stored_transcript(run: StoredRun, key: Key) -> Transcript | None:
-    """As the app gave it: a grader that looks for a leaked secret must still find it."""
     for found in run.transcripts([key]):
-        revealed = SECRETS.reveal_in({name: getattr(found, name) for name in _GRADED})
-        return replace(found, messages_reported=_messages_reported(run, found), **revealed)
+        return replace(found, messages_reported=_messages_reported(run, found))
     return None
+
+
+def as_given(stored: Transcript, case: Case, evaluation: Eval) -> Transcript:
+    """With its secrets put back, since hiding must not change a grade. Raises SecretLost if one cannot be."""
+    if stored.error is not None:
+        return stored
+    graded = {name: getattr(stored, name) for name in _GRADED}
+    return replace(stored, **SECRETS.restored(graded, [case, evaluation.settings, evaluation.variants]))
 
 
 def _messages_reported(run: StoredRun, row: Transcript) -> bool | None:

@@ -16,12 +16,12 @@ from evalrunner.run.concurrency import Concurrency
 from evalrunner.run.crashes import BROKEN, CrashStreaks, never_answered
 from evalrunner.run.executor import Executor
 from evalrunner.run.folder import stored_cases
-from evalrunner.run.grading import GradingJob, errored, instant_result
+from evalrunner.run.grading import GradingJob, errored, instant_result, ungraded
 from evalrunner.run.identity import Identities
 from evalrunner.run.regrade import Regradable
-from evalrunner.run.reuse import Reusable, stored_transcript
+from evalrunner.run.reuse import Reusable, as_given, stored_transcript
 from evalrunner.run.schedule import Grading, Scheduler
-from evalrunner.store import Journal, Manifest, StoredRun, read_lines, write_json
+from evalrunner.store import Journal, Manifest, SecretLost, StoredRun, read_lines, write_json
 from evalrunner.store.runs import MANIFEST, RESULTS
 
 FINISHED = ("graded", "truncated")
@@ -92,9 +92,10 @@ class Runner:
 
     async def _start(self, key: Key) -> Grading | None:
         case = plan.for_repeat(self._cases[key[1]], key[2])
-        transcript = stored_transcript(self._before, key)
-        if transcript is None or not self._stands(transcript):
-            transcript = await self._answer(key, case, failed=transcript)
+        stored = stored_transcript(self._before, key)
+        transcript = self._standing(stored, case)
+        if transcript is None:
+            transcript = await self._answer(key, case, stored) if self.identities else self._regradable(key, case)
         if transcript is None:
             return None
         if trial := instant_result(self.panel, case, transcript):
@@ -104,9 +105,13 @@ class Runner:
             return None
         return partial(self._grade, case, transcript)
 
-    def _stands(self, transcript: Transcript) -> bool:
-        """Whether it is the trial's answer. A crash is one, or trying again would pass any app in the end."""
-        return not self.retry_crashed if transcript.crashed else transcript.error is None
+    def _standing(self, stored: Transcript | None, case: Case) -> Transcript | None:
+        """A stored answer, if it can serve. A crash does, or trying again would pass any app in the end."""
+        if stored is None or (self.retry_crashed if stored.crashed else stored.error is not None):
+            return None
+        with suppress(SecretLost):
+            return as_given(stored, case, self.evaluation)
+        return None
 
     def _count_crash(self, key: Key) -> None:
         if self._streaks is None:
@@ -126,17 +131,26 @@ class Runner:
         which = f' of the variant "{crashes[0][0]}"' if len(self.evaluation.variants) > 1 else ""
         raise FatalError(f"the app{which} seems to be broken, since it crashed {how_often}:\n{error}")
 
-    async def _answer(self, key: Key, case: Case, failed: Transcript | None) -> Transcript | None:
-        request = self.identities.request(key, case) if self.identities else ""
-        transcript = self.earlier.find(key, request) if self.earlier else None
-        if transcript and transcript.crashed and self.retry_crashed:
-            transcript = None
-        if transcript is None and self.identities:
+    async def _answer(self, key: Key, case: Case, failed: Transcript | None) -> Transcript:
+        assert self.identities
+        request = self.identities.request(key, case)
+        transcript = self._standing(self.earlier.find(key, request), case) if self.earlier else None
+        if transcript is None:
             answer = await self.executor.answer(key, case, request, partial(self._save_unfinished, failed))
             transcript = _after(failed, answer)
-        if transcript:
-            self.transcripts.append(transcript)
+        self.transcripts.append(transcript)
         return transcript
+
+    def _regradable(self, key: Key, case: Case) -> Transcript | None:
+        if not (self.earlier and (stored := self.earlier.find(key, ""))):
+            return None
+        self.transcripts.append(stored)
+        try:
+            return as_given(stored, case, self.evaluation)
+        except SecretLost as lost:
+            job = GradingJob(case, stored, earlier=None, twice=False)
+            self._finish(ungraded(job, f"{lost}; set its variable, or start a new run"))
+            return None
 
     def _save_unfinished(self, failed: Transcript | None, unfinished: Transcript) -> None:
         self.transcripts.append(transcript := _after(failed, unfinished))

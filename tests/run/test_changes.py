@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from tests.fake_api import last_user_text
-from tests.reading import results, summary, transcripts
+from tests.reading import everything_in, results, summary, transcripts
 
 CASES = {"apple": "ok"}
 PYTHON = {"type": "python", "function": "app.py:answer"}
@@ -160,3 +160,26 @@ def test_a_second_failure_keeps_the_cost_of_the_first(write, write_eval, run):
 
     assert (results()["a"]["status"], results()["a"]["cost_usd"]) == ("errored", 0.25)
     assert '"ConnectionError: no service"' in result.stdout
+
+
+VAULT_APP = """
+import os
+os.environ["CRM_PASSWORD"] = "correct horse " + "battery staple"  # as a vault's client sets it
+def answer(input):
+    open("calls", "a").write("x")
+    return "log in with " + os.environ["CRM_PASSWORD"]
+"""
+
+
+def test_an_answer_whose_secret_is_lost_is_never_graded_by_its_marker(write, write_eval, run, evalrunner):
+    write("app.py", VAULT_APP)
+    app = {"type": "python", "function": "app.py:answer", "watch": ["app.py"]}
+    write_eval({"a": "-"}, app=app, graders=[{"type": "contains", "value": "horse", "negate": True}])
+    run()
+
+    regraded = [evalrunner("regrade", "out", "--out", "regraded").exit_code for _ in range(2)]
+    run("--reuse", "out", out="reused")
+
+    assert "battery" not in everything_in()
+    assert regraded == [3, 3] and "cannot be restored" in results("regraded")["a"]["error"]
+    assert results()["a"]["passed"] is results("reused")["a"]["passed"] is False

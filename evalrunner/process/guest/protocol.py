@@ -5,7 +5,7 @@
 {"call": name, "args", "kwargs", "offered", "env", "cwd"} -> {"value", "kind", "seconds", "state"?}
 
 Any answer may instead be {"error"}, with a "summary" if the user's function raised, and "outside" if that was
-because something outside the function failed.
+because something outside the function failed. It may also have "environ": variables that the user's code has set.
 """
 
 GREETING = b"evalrunner worker"

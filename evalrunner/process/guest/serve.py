@@ -27,7 +27,7 @@ def serve() -> None:
     requests, answers = _take_over_pipes()
     answers.write(GREETING + b"\n")
     provide_evalrunner()
-    functions = None
+    functions, environment = None, dict(os.environ)
     for line in requests:
         request = json.loads(line)
         answer: dict[str, Any] = {}
@@ -42,6 +42,9 @@ def serve() -> None:
             answer = {"error": str(refusal)}
         except BaseException as error:  # sys.exit too
             answer.update(_describe(error))
+        if "error" in answer or "call" not in request or len(os.environ) != len(environment):
+            before, environment = environment, dict(os.environ)
+            answer["environ"] = dict(environment.items() - before.items())
         for stream in (sys.stdout, sys.stderr):  # first, so that an unfinished line stays with this call
             with suppress(Exception):  # the user's code may have closed or replaced it
                 stream.flush()
