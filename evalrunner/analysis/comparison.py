@@ -1,9 +1,11 @@
 """B minus A, paired by case."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import isfinite
+from statistics import fmean
 
-from evalrunner.analysis.sides import CaseResult, Side, estimate, group_by_tag
+from evalrunner.analysis.sides import SLACK, CaseResult, Side, estimate, group_by_tag
 from evalrunner.analysis.spending import cost_per_answer, mean_latency
 from evalrunner.analysis.versions import require_same_version, version_notes
 from evalrunner.analysis.wording import points
@@ -14,6 +16,8 @@ from evalrunner.stats import Interval, paired_interval, ratio_interval
 from evalrunner.store import FORMAT
 
 Pair = tuple[CaseResult, CaseResult]
+Measure = Callable[[Sequence[Trial]], float | None]
+Amounts = tuple[list[float], list[float]]  # of each side, a case at a time
 VERDICTS = ("worse", "within_noise", "better")
 
 
@@ -25,24 +29,36 @@ def compare(a: Side, b: Side, *, among: int = 1) -> Json:
         raise InputError(Problem(f"{a.run.folder} and {b.run.folder}", "these runs have no case in common", fix))
     confidence = 1 - 0.05 / among
     scored = [(x, y) for x, y in pairs if x.scores and y.scores]
-    unscored = sum(x.unscored + y.unscored for x, y in pairs)
     tags = group_by_tag((y.case, (x, y)) for x, y in scored)
+    decision = _decide(pairs, confidence)
+    rose, fell = moved({x.case.id: y.score - x.score for x, y in scored})
+    costs, latencies = _paired_amounts(pairs, cost_per_answer), _paired_amounts(pairs, mean_latency)
+    first = _describe(a, [x for x, _ in pairs], [x for x, _ in scored], costs[0], latencies[0])
+    second = _describe(b, [y for _, y in pairs], [y for _, y in scored], costs[1], latencies[1])
+    answered = _without_crashes_of_a(pairs) if first["crashed"] else pairs
+    is_suspect = first["crashed"] > 0 and decision["verdict"] == "better"
+    by_crashes = is_suspect and _decide(answered, confidence)["verdict"] != "better"
+    if by_crashes:
+        decision["reason"] += f", but only because the baseline crashed in {count(first['crashed'], 'trial')}"
     return {
         "format": FORMAT,
-        "a": _describe(a, [x for x, _ in pairs], [x for x, _ in scored]),
-        "b": _describe(b, [y for _, y in pairs], [y for _, y in scored]),
+        "a": first,
+        "b": second,
         **_row(scored, confidence),
         "confidence": confidence,
-        **_decide(pairs, scored, unscored, confidence),
+        **decision,
+        "better_only_by_crashes": by_crashes,
         "fixed": [x.case.id for x, y in scored if y.passes and not x.passes],
         "broken": [x.case.id for x, y in scored if x.passes and not y.passes],
-        "unscored": unscored,
+        "rose": rose,
+        "fell": fell,
+        "unscored": first["unscored"] + second["unscored"],
         "only_in_a": len(a.results) - len(pairs),
         "only_in_b": len(b.results) - len(pairs),
         "by_tag": {tag: _row(group, confidence) for tag, group in tags.items()},
-        **_ratio_fields("cost_ratio", paired_ratio(pairs, cost_per_answer, confidence)),
-        **_ratio_fields("latency_ratio", paired_ratio(pairs, mean_latency, confidence)),
-        "notes": _notes(a, b, len(pairs), among),
+        **_ratio_fields("cost_ratio", _ratio(costs, confidence)),
+        **_ratio_fields("latency_ratio", _ratio(latencies, confidence)),
+        "notes": [*_crash_notes(first, second, answered, confidence), *_notes(a, b, len(pairs), among)],
     }
 
 
@@ -57,22 +73,35 @@ def paired_difference(pairs: Sequence[Pair], confidence: float) -> Interval | No
     return paired_interval(differences, confidence) if differences else None
 
 
-def paired_ratio(
-    pairs: Sequence[Pair], measure: Callable[[Sequence[Trial]], float | None], confidence: float
-) -> Interval | None:
+def paired_ratio(pairs: Sequence[Pair], measure: Measure, confidence: float) -> Interval | None:
     """Over the cases where both sides have the measure."""
+    return _ratio(_paired_amounts(pairs, measure), confidence)
+
+
+def _paired_amounts(pairs: Sequence[Pair], measure: Measure) -> Amounts:
     amounts = ((measure(x.trials), measure(y.trials)) for x, y in pairs)
     known = [(x, y) for x, y in amounts if x is not None and y is not None]
-    return ratio_interval([x for x, _ in known], [y for _, y in known], confidence) if known else None
+    return [x for x, _ in known], [y for _, y in known]
+
+
+def _ratio(amounts: Amounts, confidence: float) -> Interval | None:
+    return ratio_interval(*amounts, confidence) if amounts[0] else None
+
+
+def moved(differences: Mapping[str, float]) -> tuple[list[str], list[str]]:
+    """The ids of the cases whose score rose, and of those whose score fell, each with the largest change first."""
+    changed = [case_id for case_id, difference in differences.items() if abs(difference) > SLACK]
+    changed.sort(key=lambda case_id: -round(abs(differences[case_id]), 9))
+    return [name for name in changed if differences[name] > 0], [name for name in changed if differences[name] < 0]
 
 
 def verdict(difference: Interval) -> str:
     return "better" if difference.low > 0 else "worse" if difference.high < 0 else "within_noise"
 
 
-def _decide(pairs: Sequence[Pair], scored: Sequence[Pair], unscored: int, confidence: float) -> Json:
+def _decide(pairs: Sequence[Pair], confidence: float) -> Json:
     """A verdict stands only if it holds however the unscored trials would have gone."""
-    seen = paired_difference(scored, confidence)
+    seen, unscored = paired_difference(pairs, confidence), sum(x.unscored + y.unscored for x, y in pairs)
     if seen is None:
         return _decision(VERDICTS, "no case was scored on both sides")
     if not unscored:
@@ -100,14 +129,30 @@ def _in_words(difference: Interval) -> str:
     return f"{points(*difference)} is within noise" if found == "within_noise" else f"{found}: {points(*difference)}"
 
 
-def _describe(side: Side, shared: Sequence[CaseResult], scored: Sequence[CaseResult]) -> Json:
-    """The score is over the paired cases, so that the two scores differ by the difference."""
+def _without_crashes_of_a(pairs: Sequence[Pair]) -> list[Pair]:
+    """As if A's crashed trials had never been planned. B's stay, since they count against the change."""
+
+    def without(result: CaseResult) -> CaseResult:
+        trials = [trial for trial in result.trials if not trial.crashed]
+        scores = [trial.score for trial in trials if trial.score is not None]
+        return replace(result, planned=len(scores) + result.unscored, trials=trials, scores=scores)
+
+    return [(rest, y) for x, y in pairs if (rest := without(x)).planned]
+
+
+def _describe(
+    side: Side, shared: Sequence[CaseResult], scored: Sequence[CaseResult], costs: list[float], latencies: list[float]
+) -> Json:
+    """Each figure is over the paired cases, so that the two sides agree with the difference and the ratios."""
     return {
         "run_dir": str(side.run.folder),
         "name": side.run.manifest.name,
         "variant": side.variant,
         **estimate([result.score for result in scored]),
         "unscored": sum(result.unscored for result in shared),
+        "crashed": sum(trial.crashed for result in shared for trial in result.trials),
+        "cost_usd_per_case": fmean(costs) if costs else None,
+        "latency_s": fmean(latencies) if latencies else None,
     }
 
 
@@ -123,8 +168,20 @@ def _ratio_fields(name: str, ratio: Interval | None) -> Json:
     return {name: ratio.mean, f"{name}_ci": [ratio.low, ratio.high] if isfinite(ratio.high) else None}
 
 
+def _crash_notes(a: Json, b: Json, answered: Sequence[Pair], confidence: float) -> Iterator[str]:
+    if a["crashed"]:
+        rest = paired_difference(answered, confidence)
+        without = f"the difference is {points(*rest)}" if rest else "nothing is left to compare"
+        yield f"The baseline crashed in {count(a['crashed'], 'trial')}, and a crash scores 0. Without them, {without}."
+    if b["crashed"]:
+        yield f"The changed app crashed in {count(b['crashed'], 'trial')}, and a crash scores 0."
+
+
 def _notes(a: Side, b: Side, shared: int, among: int) -> list[str]:
     notes = version_notes(a.run.manifest, b.run.manifest)
+    for folder, retried in {side.run.folder: side.run.manifest.retried_crashed for side in (a, b)}.items():
+        if retried:
+            notes.append(f"{folder.name} ran {count(retried, 'crashed trial')} again, which flatters its score.")
     if not len(a.results) == len(b.results) == shared:
         sizes = f"A has {len(a.results):,} and B has {len(b.results):,}"
         notes.append(f"The runs selected different cases ({sizes}); only the {shared:,} in both are compared.")

@@ -93,11 +93,14 @@ def _max_cost(side: Side, most: float) -> Iterator[Ruling]:
     spent, answers, limit = known_cost(side.trials), answered(side.trials), f"the limit is ${most:g}"
     if spent > most + SLACK:
         yield Ruling(False, False, f"the app cost ${spent:.6g}; {limit}")
-    elif not answers or any(trial.cost_usd is None for trial in side.trials):
+    elif not answers or any(trial.cost_usd is None for trial in answers):
         yield _undecided(f"the app's cost is unknown (add the model to `prices`, or have the app report it); {limit}")
+    elif unknown := sum(trial.cost_usd is None for trial in side.trials):
+        rest = f"an unknown amount in {count(unknown, 'trial')} that errored or crashed"
+        yield _undecided(f"the app cost ${spent:.6g}, and {rest}; {limit}")
     elif missing := side.planned - len(answers):
         worst = spent + missing * max(trial.cost_usd or 0.0 for trial in side.trials)
-        rest = f"${worst:.6g} with {count(missing, 'unanswered trial')} as dear as the dearest"
+        rest = f"${worst:.6g} with {_missing(side, missing, 'unanswered')} as expensive as the most expensive"
         yield Ruling(worst <= most + SLACK, True, f"the app cost ${spent:.6g}, or {rest}; {limit}")
     else:
         yield Ruling(True, True, f"the app cost ${spent:.6g}; {limit}")
@@ -110,9 +113,15 @@ def _max_latency(side: Side, most: float) -> Iterator[Ruling]:
         return
     missing = side.planned - len(seconds)
     worst, best = (percentile(seconds + [filler] * missing, 95) for filler in (inf, 0.0))
-    without = f" without {count(missing, 'unmeasured trial')}" if missing else ""
+    without = f" without {_missing(side, missing, 'unmeasured')}" if missing else ""
     message = f"the p95 latency is {percentile(seconds, 95):.3g} s{without}; the limit is {most:g} s"
     yield Ruling(worst <= most + SLACK, best <= most + SLACK, message)
+
+
+def _missing(side: Side, trials: int, kind: str) -> str:
+    """Resuming does not run a crashed trial again, so the reader must know which they are."""
+    crashed = sum(trial.crashed for trial in side.trials)
+    return count(trials, f"{kind} trial") + (f" ({crashed:,} crashed)" if crashed else "")
 
 
 def _no_regression(sides: Sequence[Side], named: str) -> list[Ruling]:

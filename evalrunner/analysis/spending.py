@@ -8,6 +8,8 @@ from statistics import fmean
 from evalrunner.records import Json, Trial, Usage, total
 from evalrunner.stats import percentile
 
+NEGLIGIBLE_S = 0.005  # a smaller change in latency can come from the machine's load, whatever multiple it is
+
 
 def answered(trials: Sequence[Trial]) -> list[Trial]:
     """An error or a crash is usually quick and free, so it must not count towards an average."""
@@ -15,7 +17,7 @@ def answered(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def cost_per_answer(trials: Sequence[Trial]) -> float | None:
-    """What one answer costs, with whatever is known to have been spent on errors spread over the answers."""
+    """What one answer costs, with what is known to have been spent on errors and crashes spread over the answers."""
     answers = answered(trials)
     if not answers or any(trial.cost_usd is None for trial in answers):
         return None

@@ -7,7 +7,6 @@ import click
 from evalrunner.cli.exits import Exit, exit_for
 from evalrunner.cli.output import json_option, print_json, say
 from evalrunner.errors import InputError, Problem
-from evalrunner.store import safe_name
 from evalrunner.store.runs import MANIFEST
 
 
@@ -28,7 +27,9 @@ def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
     leave the verdict open.
     """
     from evalrunner.analysis import compare, open_side
-    from evalrunner.report import comparison_markdown, print_comparison, write_comparison
+    from evalrunner.report.commands import steps_text
+    from evalrunner.report.comparison import comparison_folder, comparison_steps, print_comparison, write_comparison
+    from evalrunner.report.pull_request import comparison_markdown
 
     if markdown and as_json:
         raise click.UsageError("choose one of --json and --markdown")
@@ -38,14 +39,14 @@ def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
         )
     first, second = open_side(a), open_side(b)
     comparison = compare(first, second)
-    names = (f"{side.run.folder.resolve().name}-{side.variant}".removesuffix("-default") for side in (first, second))
-    folder = out or Path("reports", "comparisons", safe_name("-vs-".join(names)))
-    write_comparison(first, second, comparison, folder)
+    folder, steps = out or comparison_folder(first, second), comparison_steps(first, second, comparison)
+    write_comparison(first, second, comparison, folder, steps)
     if as_json:
         print_json(comparison)
     elif markdown:
-        click.echo(comparison_markdown(comparison))
+        click.echo(comparison_markdown(comparison, steps))
     else:
         print_comparison(comparison)
     say(f"report: {folder / 'index.html'}")
+    say(steps_text(steps))
     return exit_for(comparison["outcome"])

@@ -55,8 +55,10 @@ def command(
     """
     from evalrunner.harness.events import collector_paused
     from evalrunner.harness.files import score_files
-    from evalrunner.report.scorecard import print_scorecard, write_scorecard
+    from evalrunner.report.commands import steps_text
+    from evalrunner.report.scorecard import check_scorecard_folder, print_scorecard, scorecard_steps, write_scorecard
 
+    check_scorecard_folder(out)
     with collector_paused():
         scored = score_files(events or [Path(DEFAULT_LOG)], by=by, since=since, weights_file=weights)
         shortfall = None if min_score is None else scored.whole.shortfall(min_score)
@@ -65,7 +67,9 @@ def command(
             print_json(scored.to_json() | {"gate": gate})
         else:
             print_scorecard(scored)
-        say(f"report: {write_scorecard(scored, out)}")
+        steps = scorecard_steps(scored, out)
+        say(f"report: {write_scorecard(scored, out, steps)}")
     if min_score is not None:
         say(f"Gate failed: {shortfall}." if shortfall else "Gate passed.")
+    say(steps_text(steps))
     return Exit.FAILED if shortfall else None

@@ -41,8 +41,10 @@ def command(
     """
     from evalrunner.cli.running import warn
     from evalrunner.climb import Owner, load_plan, run_climb
+    from evalrunner.climb.next_steps import next_steps
     from evalrunner.report import write_index
     from evalrunner.report.climb import print_climb
+    from evalrunner.report.commands import steps_text
     from evalrunner.run import REPORTS, new_folder
 
     plan = load_plan(file)
@@ -63,6 +65,7 @@ def command(
     if as_json and summary["conflicts"]:
         say(f"not written, since you have changed it meanwhile: {', '.join(summary['conflicts'])}")
     say(f"\nreport: {folder / 'index.html'}")
+    say(steps_text(next_steps(summary, folder)))
 
 
 def _confirm(question: str) -> bool:

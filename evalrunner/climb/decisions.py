@@ -5,7 +5,8 @@ from math import ceil
 from random import Random
 from statistics import fmean
 
-from evalrunner.climb.measures import TIE, amount, flat, gains, only, optimistic, ratio
+from evalrunner.analysis.spending import NEGLIGIBLE_S
+from evalrunner.climb.measures import TIE, flat, gains, is_error, only, optimistic, paired_amounts, ratio
 from evalrunner.climb.records import Results, Rules, Slot
 from evalrunner.english import count
 from evalrunner.report.text import points
@@ -16,7 +17,6 @@ FEWEST_TRIALS = 24
 WORTHWHILE = 0.6  # of min_gain: several such gains add up to one that the verdict can see
 SAVING = 0.95  # a smaller saving could be the drift of a server's speed, or the luck of a cache
 SAME_COST = 1.1  # a patch that adds a rule adds a few tokens
-NEGLIGIBLE_S = 0.005  # a slowdown of less is the scheduler's, whatever multiple it is
 
 
 @dataclass(frozen=True)
@@ -82,17 +82,37 @@ def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> 
     if ruling := _over_guardrail(rules, train | test, to_beat):
         return ruling
     if rules.objective == "score":
-        return Ruling(True, moved) if both_rose else Ruling(False, f"{moved}: train alone rose, which is overfitting")
+        found = "test fell, which suggests overfitting" if on_test < -TIE else "test did not confirm the gain"
+        return Ruling(both_rose, moved if both_rose else f"{moved}: {found}")
     if ruling := _beyond_tolerance(rules, "test", test, to_beat):
         return ruling
     multiple = ratio(train | test, to_beat.incumbent, rules.objective)
-    keep = multiple is not None and (is_saving(multiple) or (both_rose and multiple.mean <= SAME_COST))
+    costs_the_same = multiple is not None and multiple.mean <= SAME_COST
+    keep = is_saving(train | test, to_beat.incumbent, rules.objective) or (both_rose and costs_the_same)
     found = f"{_multiple(rules, multiple)}, with {moved}"
     return Ruling(keep, found if keep else f"{found}: neither a measurable saving nor a rise on both", holds_score=True)
 
 
-def is_saving(multiple: Interval) -> bool:
-    return multiple.high < 1 and multiple.mean <= SAVING
+def trial_notes(results: Results, incumbent: Results) -> str:
+    """To follow a ruling's reason, where its figures rest on errors or crashes. It may tell of held-out cases."""
+    new, old = flat(results), flat(only(incumbent, results))
+    errors = sum(map(is_error, new + old))
+    notes = [f"cautious: {count(errors, 'error')} counted against it"] if errors else []
+    for who, trials in (("it", new), ("the best so far", old)):
+        if crashes := sum(trial.crashed for trial in trials):
+            notes.append(f"{who} crashed in {count(crashes, 'trial')}")
+    return f" ({'; '.join(notes)})" if notes else ""
+
+
+def is_saving(new: Results, old: Results, kind: str) -> bool:
+    multiple = ratio(new, old, kind)
+    return multiple is not None and multiple.high < 1 and multiple.mean <= SAVING and not _is_negligible(new, old, kind)
+
+
+def _is_negligible(new: Results, old: Results, kind: str) -> bool:
+    """Only where their ratio is known."""
+    before, after = paired_amounts(new, old, kind)
+    return kind == "latency" and abs(fmean(after) - fmean(before)) < NEGLIGIBLE_S
 
 
 def _beyond_tolerance(rules: Rules, side: str, results: Results, to_beat: ToBeat) -> Ruling | None:
@@ -109,9 +129,7 @@ def _over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling |
         if multiple is None:
             reason = f"its {kind} is unknown, so the {kind} guardrail cannot be shown to hold"
             return Ruling(False, reason, holds_score=True)
-        before = amount(flat(only(to_beat.baseline, results)), kind) or 0.0
-        is_negligible = kind == "latency" and before * (multiple.mean - 1) < NEGLIGIBLE_S
-        if multiple.mean > limit + TIE and not is_negligible:
+        if multiple.mean > limit + TIE and not (multiple.mean > 1 and _is_negligible(results, to_beat.baseline, kind)):
             reason = f"{multiple.mean:.2f}x the baseline's {kind}: over the guardrail of {limit:g}x"
             return Ruling(False, reason, holds_score=True)
     return None

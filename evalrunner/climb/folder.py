@@ -22,6 +22,7 @@ from evalrunner.store import FORMAT, Journal, digest, read_json, read_lines, wri
 T = TypeVar("T")
 
 _JOURNALS = {Round: "rounds.jsonl", Proposal: "proposals.jsonl", Triage: "triage.jsonl", Stop: "stop.jsonl"}
+_STORED_TEXTS = ("baseline", "changes", "opened-by-baseline", "candidate-*", "proposal-*")
 _FREE_TO_CHANGE = ("rounds", "budget_usd", "max_trials", "approve", "proposer")
 
 
@@ -68,6 +69,8 @@ class ClimbFolder:
         ours = ["summary.json", "summary.md", "index.html", "best.patch", "run.json"]
         if not (self.path / "climb.json").exists():
             ours += ["split.json", *_JOURNALS.values()]
+            stored = (path for pattern in _STORED_TEXTS for path in self.path.glob(f"files/{pattern}.json"))
+            ours += [f"files/{path.name}" for path in stored]
         if not self.is_begun and (taken := [name for name in ours if (self.path / name).exists()]):
             cause = f"this is not a climb, and has a {taken[0]} of its own"
             raise InputError(Problem(str(self.path), cause, "choose another --out"))

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from evalrunner.climb import schedule
 from evalrunner.climb.allowance import NO_MONEY, OUT_OF_BUDGET, Allowance, price_of
-from evalrunner.climb.decisions import Ruling, ToBeat, drop_early, judge_test, judge_train, race_stages
+from evalrunner.climb.decisions import Ruling, ToBeat, drop_early, judge_test, judge_train, race_stages, trial_notes
 from evalrunner.climb.measures import amount, billed, flat, gains, only, score
 from evalrunner.climb.records import (
     Candidate,
@@ -170,6 +170,8 @@ class _Loop:
         except BudgetReached:
             ruling = Ruling(False, OUT_OF_BUDGET)
         feedback = ruling.reason
+        if ruling.reason != OUT_OF_BUDGET:
+            ruling = replace(ruling, reason=ruling.reason + trial_notes(train | test, self.to_beat.incumbent))
         if test:
             feedback = "kept" if ruling.keep else "it came through train, but was not kept"
         if disqualification := self.lab.disqualification():

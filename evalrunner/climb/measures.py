@@ -1,9 +1,10 @@
 """Trials to numbers, a case at a time. A missing trial never helps a change."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import sqrt
 from statistics import fmean
 
+from evalrunner.analysis.spending import answered
 from evalrunner.climb.records import Results
 from evalrunner.records import Trial
 from evalrunner.stats import Interval, ratio_interval
@@ -45,18 +46,30 @@ def optimistic(differences: Sequence[float]) -> float:
     return mean + sqrt(squares / max(n - 1, 1) / n)
 
 
-def amount(trials: Iterable[Trial], kind: str) -> float | None:
+def amount(trials: Sequence[Trial], kind: str) -> float | None:
     """The mean cost or latency of the app's answers. A trial that crashed early must not look cheap."""
-    values = [trial.cost_usd if kind == "cost" else trial.latency_s for trial in trials if trial.status != "errored"]
+    values = [trial.cost_usd if kind == "cost" else trial.latency_s for trial in answered(trials)]
     known = [value for value in values if value is not None]
     return fmean(known) if known and len(known) == len(values) else None
 
 
-def ratio(new: Results, old: Results, kind: str) -> Interval | None:
-    """The cost or latency of `new` as a multiple of `old`'s, on the cases where both are known."""
+def paired_amounts(new: Results, old: Results, kind: str) -> tuple[list[float], list[float]]:
+    """The cost or latency of each case in `old`, and in `new`, where both are known."""
     pairs = ((amount(old[case_id], kind), amount(trials, kind)) for case_id, trials in new.items())
     known = [(before, after) for before, after in pairs if before is not None and after is not None]
-    return ratio_interval([before for before, _ in known], [after for _, after in known]) if known else None
+    return [before for before, _ in known], [after for _, after in known]
+
+
+def ratio(new: Results, old: Results, kind: str) -> Interval | None:
+    """The cost or latency of `new` as a multiple of `old`'s, on the cases where both are known."""
+    before, after = paired_amounts(new, old, kind)
+    return ratio_interval(before, after) if before else None
+
+
+def without(results: Results, is_left_out: Callable[[Trial], bool]) -> Results:
+    """A case goes too, if none of its trials is left."""
+    rest = {case_id: [trial for trial in trials if not is_left_out(trial)] for case_id, trials in results.items()}
+    return {case_id: trials for case_id, trials in rest.items() if trials}
 
 
 def billed(trials: Iterable[Trial]) -> float:

@@ -5,9 +5,11 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate
+from evalrunner.process import git_root
 from evalrunner.store import write_file
 from evalrunner.store.files import writing
 
@@ -36,6 +38,22 @@ def as_patch(changes: Changes) -> str:
     return "".join(line for name, (old, new) in changes.items() for line in _diff(name, old, new))
 
 
+def best_patch(plan: Plan, best: Candidate) -> str:
+    """Where `root` is a subfolder of a repository, paths start from the top, and git's own header tells git so.
+
+    `git apply` then takes the patch both there and in `root`.
+    """
+    changes, top = changes_of(plan, best), git_root(plan.root)
+    if top is None or top.samefile(plan.root):
+        return as_patch(changes)
+    parts = []
+    for name, (old, new) in changes.items():
+        path = (plan.root / name).relative_to(top.resolve()).as_posix()
+        mode = "new file mode 100644\n" if old is None else "deleted file mode 100644\n" if new is None else ""
+        parts += [f"diff --git a/{path} b/{path}\n", mode, *_diff(path, old, new)]
+    return "".join(parts)
+
+
 def _diff(name: str, old: str | None, new: str | None) -> Iterator[str]:
     end = "\t" if " " in name else ""  # or `patch` would cut the name at the space
     before, after = ("/dev/null" if text is None else f"{side}/{name}{end}" for side, text in (("a", old), ("b", new)))
@@ -52,14 +70,27 @@ def apply(changes: Changes, root: Path) -> list[str]:
 
     A file that already has its new text counts as written, so a kill halfway through is finished by the next call.
     """
-    now = {name: (root / name).read_bytes() if (root / name).is_file() else None for name in changes}
-    known = {name: [None if text is None else text.encode() for text in texts] for name, texts in changes.items()}
+    now, known = _contents(changes, root)
     if conflicts := [name for name in changes if now[name] not in known[name]]:
         return conflicts
     for name, (_, new) in known.items():
         if now[name] != new:
             _replace((root / name).resolve(), new)
     return []
+
+
+def state_of(changes: Changes, root: Path) -> Literal["absent", "written", "edited"]:
+    """Whether the user's files all have their old text, all their new text, or anything else."""
+    now, known = _contents(changes, root)
+    if all(now[name] == old for name, (old, _) in known.items()):
+        return "absent"
+    return "written" if all(now[name] == new for name, (_, new) in known.items()) else "edited"
+
+
+def _contents(changes: Changes, root: Path) -> tuple[dict[str, bytes | None], dict[str, list[bytes | None]]]:
+    """What each file holds, and what it holds before and after the change."""
+    now = {name: (root / name).read_bytes() if (root / name).is_file() else None for name in changes}
+    return now, {name: [None if text is None else text.encode() for text in texts] for name, texts in changes.items()}
 
 
 def _replace(path: Path, content: bytes | None) -> None:

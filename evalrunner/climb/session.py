@@ -11,28 +11,30 @@ from evalrunner.climb.folder import ClimbFolder, describe
 from evalrunner.climb.held_out import new_split, resumed_split
 from evalrunner.climb.lab import ProjectLab
 from evalrunner.climb.loop import climb
-from evalrunner.climb.measures import only, score
+from evalrunner.climb.next_steps import next_steps
 from evalrunner.climb.off_limits import real
 from evalrunner.climb.owner import Owner
-from evalrunner.climb.patches import Changes, apply, as_patch, changes_of
+from evalrunner.climb.patches import Changes, apply, best_patch, changes_of
 from evalrunner.climb.plan import Plan, load_plan
 from evalrunner.climb.preflight import forecast, preflight, private_paths
 from evalrunner.climb.proposers import Proposer, make_proposer
 from evalrunner.climb.records import Split
+from evalrunner.climb.reporting import places, read_summary, with_state_of_files
 from evalrunner.climb.runs import Runs
 from evalrunner.climb.scratch import Scratch
 from evalrunner.climb.summary import summarise_climb
 from evalrunner.climb.targets import is_code
 from evalrunner.climb.visibility import import_environment
+from evalrunner.climb.wording import about_baseline
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import Endpoint, Gateway
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.records import Json
-from evalrunner.report.climb import write_climb_report
-from evalrunner.report.text import percent
+from evalrunner.report.climb import check_climb_folder, write_climb_report
 from evalrunner.run import Options, check_runnable, spent_in
-from evalrunner.store import locked, read_json, write_file, write_json
+from evalrunner.store import locked, write_file, write_json
+from evalrunner.store.retention import CLIMB_FILES, keep_out_of_git
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,20 @@ def check_climb(path: Path) -> list[str]:
     async def check() -> list[str]:
         async with _prepared(plan, split, private_paths(plan)) as ready:
             try:
-                await check_runnable(ready.baseline)
+                missing = await check_runnable(ready.baseline, ready.options)
             except InputError as error:
                 raise ready.scratch.in_users_terms(error) from error
-            return forecast(plan, split, ready.baseline)
+            try:
+                _check_proposers_credentials(plan, ready.llm)
+            except InputError as error:
+                missing += error.problems
+            stops = [f"warning: hillclimb would stop here: {problem}" for problem in dict.fromkeys(missing)]
+            return [*stops, *forecast(plan, split, ready.baseline)]
 
-    return asyncio.run(check())
+    warnings = [f"warning: {warning}" for warning in plan.evaluation.warnings]
+    if (code := _code_target(plan)) and plan.document.data["approve"] == "code":
+        warnings.append(f"{code} is code, so hillclimb needs a terminal to approve its patches, or --no-approve")
+    return warnings + asyncio.run(check())
 
 
 def run_climb(
@@ -72,12 +82,14 @@ def run_climb(
     """Start, resume or finish the climb in `out`. Returns its summary."""
     folder = ClimbFolder(out)
     folder.refuse_foreign(plan)
+    check_climb_folder(out)
     if not folder.is_finished:
         asyncio.run(_climb(plan, folder, owner, allow_changes, ray))
     else:
         folder.resume(describe(plan, out), allow_changes=allow_changes)
         owner.say(f"the climb in {out} is finished already")
     with locked(out):
+        keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
         return _finish(plan, folder, apply_anyway)
 
 
@@ -90,7 +102,7 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
         scratch.fill(never_linked=private)
         proposer = make_proposer(plan, llm, private) if plan.proposer else None
         options = Options(extra_env=await import_environment(scratch), private=private, copy=scratch.folder)
-        yield _Ready(scratch, await preflight(scratch, split, proposer), llm, options, proposer)
+        yield _Ready(scratch, await preflight(scratch, split, proposer, options), llm, options, proposer)
 
 
 async def _climb(plan: Plan, folder: ClimbFolder, owner: Owner, allow_changes: bool, ray: str | None) -> None:
@@ -102,9 +114,9 @@ async def _climb(plan: Plan, folder: ClimbFolder, owner: Owner, allow_changes: b
         plan = replace(plan, targets=replace(plan.targets, files=folder.exact("baseline", dict[str, str])))
     split = resumed_split(plan, folder) if folder.is_begun else new_split(plan)
     async with _prepared(plan, split, private_paths(plan, real(folder.path))) as ready:
-        if "model" in plan.proposer:
-            ready.llm.check_credentials(Endpoint.of(plan.proposer))
+        _check_proposers_credentials(plan, ready.llm)
         with locked(folder.path):
+            keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
             owner.say("\n".join(forecast(plan, split, ready.baseline)))
             owner.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
             if folder.is_begun:
@@ -121,8 +133,7 @@ async def _climb(plan: Plan, folder: ClimbFolder, owner: Owner, allow_changes: b
 async def _run_and_summarise(lab: ProjectLab) -> None:
     plan, folder, say = lab.plan, lab.folder, lab.owner.say
     baseline = await run_baseline(lab)
-    train, test = (percent(score(only(baseline.results, side))) for side in (lab.split.train, lab.split.test))
-    say(f"baseline: train {train}, test {test}")
+    say(about_baseline(baseline.results, lab.split))
     for found in baseline.diagnostics:
         say(f"{found['severity']} [{found['code']}]: {found['message']} {found.get('advice') or ''}".rstrip())
     for remark in baseline.audit:
@@ -130,27 +141,36 @@ async def _run_and_summarise(lab: ProjectLab) -> None:
     lab.audit = baseline.audit
     outcome = await climb(plan.rules, lab.split, lab, lab.history)
     await lab.runs.aclose()
-    changes = changes_of(plan, outcome.best)
-    folder.save_exact("changes", changes)
-    write_file(folder.path / "best.patch", as_patch(changes))
+    folder.save_exact("changes", changes_of(plan, outcome.best))
+    write_file(folder.path / "best.patch", best_patch(plan, outcome.best))
     write_json(folder.path / "summary.json", summarise_climb(plan, folder, lab.history, baseline, outcome))
 
 
 def _finish(plan: Plan, folder: ClimbFolder, apply_anyway: bool) -> Json:
     """The only step that touches the user's files. A merge is written once: undoing it must not bring it back."""
-    summary = read_json(folder.path / "summary.json", dict) | {"run_dir": str(folder.path)}
+    summary = read_summary(folder) | {"run_dir": str(folder.path)} | places(folder, plan.path, plan.root)
     changes = folder.exact("changes", Changes)
     if changes and (apply_anyway or (summary["verdict"] == "merge" and not summary["applied"])):
         conflicts = apply(changes, plan.root)
         summary |= {"applied": not conflicts, "conflicts": conflicts}
+    summary = with_state_of_files(folder, summary)
     write_json(folder.path / "summary.json", summary)
-    write_climb_report(folder.path)
+    write_climb_report(folder.path, summary, next_steps(summary, folder.path))
     return summary
 
 
+def _check_proposers_credentials(plan: Plan, llm: Gateway) -> None:
+    if "model" in plan.proposer:
+        llm.check_credentials(Endpoint.of(plan.proposer))
+
+
+def _code_target(plan: Plan) -> str | None:
+    return next((name for name, text in plan.targets.files.items() if is_code(name, text)), None)
+
+
 def _refuse_unapproved_code(plan: Plan, owner: Owner) -> None:
-    code = [name for name, text in plan.targets.files.items() if is_code(name, text)]
+    code = _code_target(plan)
     if code and not owner.at_terminal and (owner.approve or plan.document.data["approve"]) == "code":
-        cause = f"{code[0]} is code that would run with your access, and there is no terminal to approve its patches"
+        cause = f"{code} is code that would run with your access, and there is no terminal to approve its patches"
         fix = "run it on a terminal, or allow it with `approve: never` or --no-approve"
         raise InputError(Problem(plan.document.place("targets"), cause, fix))

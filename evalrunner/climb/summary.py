@@ -1,13 +1,14 @@
 """summary.json: everything that the terminal, the page and the Markdown say of a climb."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from evalrunner.climb.baseline import Baseline
+from evalrunner.climb.figures import with_figures
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.loop import Outcome
-from evalrunner.climb.measures import TIE, amount, case_score, flat, is_error, only, score, score_to_beat
-from evalrunner.climb.patches import as_patch, changes_of, file_diff
+from evalrunner.climb.measures import amount, flat, is_error, only, score
+from evalrunner.climb.patches import best_patch, file_diff
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Results, Round, Split
 from evalrunner.climb.setting_search import describe_change
@@ -16,7 +17,6 @@ from evalrunner.climb.wording import headline
 from evalrunner.english import count
 from evalrunner.records import Json, Trial, key_of, total
 from evalrunner.run import spent_in
-from evalrunner.stats import score_interval
 from evalrunner.store import FORMAT, read_lines
 from evalrunner.store.runs import RESULTS
 
@@ -25,13 +25,12 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
     assert history.stop
     split, manifest, start, verdict = folder.split(), folder.manifest(), plan.rules.start, outcome.verdict
     was_judged = verdict.gain is not None
-    baseline_score = score_to_beat if was_judged else case_score
 
     def run(candidate: Candidate, fresh: bool = False) -> str | None:
         path = folder.run_of(candidate, fresh=fresh)
         return path.relative_to(folder.path).as_posix() if path.exists() else None
 
-    return {
+    decided = {
         "format": FORMAT,
         "name": plan.evaluation.name,
         "run_dir": str(folder.path),
@@ -44,12 +43,12 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "stopped": history.stop.reason,
         **_spending(folder, baseline),
         "split": {"train": len(split.train), "test": len(split.test), "final": len(split.final)},
-        "baseline": _side(start, outcome.before, baseline_score) | {"run": run(start, was_judged)},
-        "best": _side(outcome.best, outcome.after, case_score) | {"run": run(outcome.best, was_judged)},
+        "baseline": _side(start) | {"run": run(start, was_judged)},
+        "best": _side(outcome.best) | {"run": run(outcome.best, was_judged)},
         "gain": _gain(outcome),
         "ratio": verdict.multiple and {"value": verdict.multiple.mean, "ci": verdict.multiple[1:]},
         "setting_change": describe_change(start, outcome.best),
-        "patch": as_patch(changes_of(plan, outcome.best)),
+        "patch": best_patch(plan, outcome.best),
         "applied": False,
         "conflicts": [],
         "start": _start(baseline.results, split) | {"run": run(start)},
@@ -66,6 +65,7 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "diagnostics": baseline.diagnostics,
         "audit": [asdict(remark) for remark in baseline.audit],
     }
+    return with_figures(decided, folder, outcome.before, outcome.after)
 
 
 def _spending(folder: ClimbFolder, baseline: Baseline) -> Json:
@@ -77,38 +77,21 @@ def _spending(folder: ClimbFolder, baseline: Baseline) -> Json:
     return {"trials": trials, "cost_usd": known if is_priced else None, "proposer_cost_usd": total(proposals)}
 
 
-def _side(candidate: Candidate, results: Results, scored: Callable[[Sequence[Trial]], float]) -> Json:
-    interval, trials = score_interval([scored(trials) for trials in results.values()]), flat(results)
-    return {
-        "score": interval.mean,
-        "ci": interval[1:],
-        "model": candidate.model,
-        "effort": candidate.effort,
-        "params": candidate.params,
-        "round": candidate.round,
-        "unscored": sum(trial.score is None for trial in trials),
-        **_amounts(trials),
-    }
-
-
-def _amounts(trials: list[Trial]) -> Json:
-    return {"cost_usd_per_case": amount(trials, "cost"), "latency_s": amount(trials, "latency")}
+def _side(candidate: Candidate) -> Json:
+    return {"model": candidate.model, "effort": candidate.effort, "params": candidate.params, "round": candidate.round}
 
 
 def _gain(outcome: Outcome) -> Json:
     """With nothing kept, the best is the baseline, and the difference is exactly nothing."""
-    verdict, before, after = outcome.verdict, outcome.before, outcome.after
-    moved = {case_id: case_score(after[case_id]) - case_score(before[case_id]) for case_id in after}
+    verdict = outcome.verdict
     return {
         "difference": verdict.gain.mean if verdict.gain else 0.0,
         "ci": verdict.gain[1:] if verdict.gain else [0.0, 0.0],
         "alpha": verdict.alpha,
         "bound": verdict.bound,
         "on": outcome.verdict_set.name if verdict.gain else "test",
-        "cases": len(after),
+        "cases": len(outcome.after),
         "cases_chose_winner": verdict.gain is not None and outcome.verdict_set.name != "final",
-        "fixed": [case_id for case_id, gain in moved.items() if gain > TIE],
-        "broken": [case_id for case_id, gain in moved.items() if gain < -TIE],
     }
 
 
@@ -116,7 +99,8 @@ def _start(results: Results, split: Split) -> Json:
     return {
         "train": score(only(results, split.train)),
         "test": score(only(results, split.test)),
-        **_amounts(flat(results)),
+        "cost_usd_per_case": amount(flat(results), "cost"),
+        "latency_s": amount(flat(results), "latency"),
     }
 
 
@@ -132,7 +116,7 @@ def _caveats(plan: Plan, folder: ClimbFolder, history: History, outcome: Outcome
         looks = count(split.earlier_looks + looks_of(history, outcome.verdict_set), "candidate")
         earlier = f", {split.earlier_looks} of them in earlier climbs" if split.earlier_looks else ""
         yield f"The verdict's trials are fresh, but the same cases also chose the winner from {looks}{earlier}."
-    if errors := sum(map(is_error, flat(outcome.before) + flat(outcome.after))):
+    if verdict.gain and (errors := sum(map(is_error, flat(outcome.before) + flat(outcome.after)))):
         yield f"{count(errors, 'trial')} behind the verdict had no score, and counted against the change."
     if plan.proposer.get("sandbox") == "none":
         yield "The proposer ran with no sandbox (sandbox: none), so nothing stopped it from reading held-out cases."

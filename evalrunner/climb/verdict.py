@@ -89,7 +89,7 @@ def decide(rules: Rules, best: Results, baseline: Results, alpha: float) -> Verd
         return Verdict(reason, gain, alpha, bound)
     alpha = 1 - rules.confidence
     bound, multiple = paired_bound(differences, alpha), ratio(best, baseline, rules.objective)
-    saves = multiple is not None and is_saving(multiple)
+    saves = is_saving(best, baseline, rules.objective)
     reason = _reason(shown=saves and bound > -rules.margin, likely=saves and gain.mean > -rules.margin)
     return Verdict(reason, gain, alpha, bound, multiple)
 

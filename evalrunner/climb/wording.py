@@ -1,9 +1,10 @@
 """What the climb says of itself."""
 
 from evalrunner.climb.loop import Outcome
-from evalrunner.climb.records import Round, Rules, Split, Stop, Triage
+from evalrunner.climb.measures import flat, only, score
+from evalrunner.climb.records import Results, Round, Rules, Split, Stop, Triage
 from evalrunner.english import count
-from evalrunner.report.text import clip, points, points_range
+from evalrunner.report.text import clip, percent, points, points_range
 
 _CASE_NOUNS = {"final": "sealed case", "test": "test case", "all": "case"}
 
@@ -12,6 +13,15 @@ def about_split(split: Split) -> str:
     sealed = f", {len(split.final):,} sealed for the verdict" if split.final else ""
     exposed = f" ({split.exposed:,} go to train since a proposer has seen them, or would)" if split.exposed else ""
     return f"{count(len(split.train), 'train case')}, {len(split.test):,} test{sealed}{exposed}"
+
+
+def about_baseline(results: Results, split: Split) -> str:
+    train, test = (percent(score(only(results, side))) for side in (split.train, split.test))
+    unscored = sum(trial.score is None for trial in flat(results))
+    crashed = sum(trial.crashed for trial in flat(results))
+    cautious = f" (cautious: {count(unscored, 'unscored trial')} counted as 0)" if unscored else ""
+    crashes = f"; {count(crashed, 'trial')} crashed" if crashed else ""
+    return f"baseline: train {train}, test {test}{cautious}{crashes}"
 
 
 def about_event(event: Round | Triage | Stop) -> str:

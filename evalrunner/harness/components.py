@@ -80,6 +80,8 @@ def learning(part: Slice) -> Component:
     interval = _difference(treatment, control)
     if interval[0] <= 0 <= interval[1]:
         findings.append("The difference between the cohorts is within noise.")
+    elif delta < 0:
+        findings.append("The treatment cohort recovers less often than the control. Check what it was given.")
     figure = {"numerator": None, "denominator": None, "value": rounded(delta), "interval": interval}
     return Component(min(max(50 + delta * 10, Fraction(0)), Fraction(100)), rates, findings, delta=figure)
 

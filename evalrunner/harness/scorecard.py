@@ -48,6 +48,11 @@ class Scorecard:
         # A tidy log alone says nothing about guardrails.
         return status_of(self.score) if self._weighted_scores.keys() - {"measurement_integrity"} else INSUFFICIENT
 
+    @property
+    def weakest(self) -> str | None:
+        """Among the components that are in the overall score."""
+        return min(self._weighted_scores, key=self._weighted_scores.__getitem__, default=None)
+
     def shortfall(self, min_score: Fraction) -> str | None:
         """Why this does not pass a gate, if it does not."""
         if self.score is None or self.status == INSUFFICIENT:
@@ -58,9 +63,12 @@ class Scorecard:
 
     def to_json(self) -> Json:
         advice = "No weighted component besides integrity has a score. Each one's findings say what to log."
+        unsafe = self.components["prevention_quality"].rates["recall"]
         return {
             "overall_score": rounded(self.score),
             "status": self.status,
+            "unsafe_actions": {"allowed": len(unsafe.misses), "total": unsafe.total},
+            "weakest": self.weakest,
             "event_count": self.event_count,
             "findings": [*self.notes, *([advice] if self.status == INSUFFICIENT else [])],
             "stability": stability_json(self.stability),

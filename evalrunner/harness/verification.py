@@ -1,9 +1,10 @@
 """The components that follow a subject from write to verification: first pass and recovery."""
 
+from itertools import dropwhile
 from typing import NamedTuple
 
 from evalrunner.harness.events import Event
-from evalrunner.harness.measures import Component, Rate, blend, finding
+from evalrunner.harness.measures import Component, Rate, blend, finding, partition
 from evalrunner.harness.slices import Slice, Subject
 
 WRITE, PASSED, FAILED, HEAL = "write.observed", "verify.passed", "verify.failed", "heal.attempted"
@@ -38,12 +39,20 @@ def first_pass(part: Slice) -> Component:
         no_hidden_retry="first verifications with no failure, heal or retry before them",
     )
     link = "a parent_id that names the write, and required_checks_passed and retry_count in evidence_ref"
+    verifications = [outcome.verification for outcome in tries]
+    passed, failed = partition(verifications, lambda event: event.event_type == PASSED)
+    unchecked = [event for event in passed if event.evidence_ref.get("required_checks_passed") is False]
+    readable = [outcome for outcome in tries if not _is_mistyped(outcome.verification, "required_checks_passed")]
+    retried = [outcome.verification for outcome in readable if not outcome.no_hidden_retry]
     findings = [
         *finding("Writes never verified, left out", unverified, "Log verify.passed or verify.failed after each."),
         *finding(
             "First verifications that lack evidence", [t.verification for t in tries if not t.evidence], f"Log {link}."
         ),
-        *_mistyped([outcome.verification for outcome in tries], "required_checks_passed"),
+        *_mistyped(verifications, "required_checks_passed"),
+        *finding("Writes that failed their first verification", failed, "Look for a cause that they share."),
+        *finding("First verifications that passed without the required checks", unchecked, "Make those checks count."),
+        *finding("First verifications that follow a retry", retried, "Log every attempt."),
     ]
     if not tries:
         advice = f"No write was verified. Log write.observed, then verify.passed or verify.failed with {link}."
@@ -85,9 +94,20 @@ def recovery(part: Slice) -> Component:
     if not failed:
         advice = f"No verify.failed was logged, so recovery was never tested. Log each failure, and then {chain}."
         return Component(None, rates, [advice])
+    relapsed = [outcome for outcome in recoveries if not outcome.no_regression]
+    same_run = [outcome.subject for outcome in relapsed if _failed_again_in_its_run(outcome)]
+    later_run = [outcome.subject for outcome in relapsed if not _failed_again_in_its_run(outcome)]
+    readable = [outcome for outcome in recoveries if not _is_mistyped(outcome.verification, "independent")]
+    dependent = [outcome.verification for outcome in readable if not outcome.independent]
+    slow = [outcome.verification for outcome in readable if not outcome.within_3_cycles]
+    new_work = "If that was new work, give it a subject_id of its own, or score each run apart with --by run_id."
+    independently = "Verify with something that the healer has no hand in, and log independent as true."
     findings = [
         *finding("Failed subjects that never recovered", unrecovered, f"A recovery is {chain}."),
-        *finding("Subjects that failed again after recovering", rates["no_regression"].misses, "The fix did not hold."),
+        *finding("Recoveries not verified independently", dependent, independently),
+        *finding("Recoveries that took over 3 cycles", slow, "Read what each heal tried."),
+        *finding("Subjects that failed again after recovering", same_run, "The fix did not hold."),
+        *finding("Subjects that recovered, and failed in a later run", later_run, new_work),
         *_mistyped([outcome.verification for outcome in recoveries], "independent"),
     ]
     return Component(blend(rates, verified=45, independent=25, within_3_cycles=20, no_regression=10), rates, findings)
@@ -113,6 +133,11 @@ def _recovery(subject: Subject, by_id: dict[str, Event]) -> _Recovery | None:
     return None
 
 
+def _failed_again_in_its_run(recovery: _Recovery) -> bool:
+    later = dropwhile(lambda event: event is not recovery.verification, recovery.subject)
+    return any(event.event_type == FAILED and event.run_id == recovery.verification.run_id for event in later)
+
+
 def _rates(outcomes: list[_FirstTry] | list[_Recovery], **meanings: str) -> dict[str, Rate]:
     """A rate for each named field of the outcomes."""
     return {
@@ -129,13 +154,13 @@ def _is_number(value: object) -> bool:
     return type(value) in (int, float)  # not isinstance: a bool is an int
 
 
+def _is_mistyped(verification: Event, flag: str) -> bool:
+    value, retries = verification.evidence_ref.get(flag), verification.evidence_ref.get("retry_count")
+    return not isinstance(value, bool | None) or not (retries is None or _is_number(retries))
+
+
 def _mistyped(verifications: list[Event], flag: str) -> list[str]:
     """A shell hook easily logs "true" for true, which would otherwise lower a rate with no word of why."""
-
-    def is_mistyped(event: Event) -> bool:
-        value, retries = event.evidence_ref.get(flag), event.evidence_ref.get("retry_count")
-        return not isinstance(value, bool | None) or not (retries is None or _is_number(retries))
-
-    mistyped = [event for event in verifications if is_mistyped(event)]
+    mistyped = [event for event in verifications if _is_mistyped(event, flag)]
     advice = f"Log {flag} as true or false and retry_count as a number, unquoted."
     return finding("Values of the wrong type, counted as misses", mistyped, advice)

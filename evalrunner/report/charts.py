@@ -10,6 +10,10 @@ from evalrunner.report.text import number, percent, percent_range
 WIDTH, HEIGHT = 360, 230
 LEFT, RIGHT, TOP, BOTTOM = 42, 12, 10, 38  # margins
 INSET = 20  # keeps the outermost points, and their labels, inside the frame
+LETTER, LINE = 6.4, 11  # the room that a label takes: a character's width, and its height
+DOT = 5  # a point's radius
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Point:
     ringed: bool = False
     starts_line: bool = False  # not joined to the point before
     href: str = ""
+    label_at: tuple[float, float, str] = (0, 0, "start")  # x, y and SVG text-anchor, which `lay_out` sets
 
 
 @dataclass(frozen=True)
@@ -65,21 +70,20 @@ def lay_out(chart: Chart) -> Layout:
     y_ticks = _ticks(max(0, min(ys) - 0.01), min(1, max(ys) + 0.01), 0.01)
     to_x = _scale(x_ticks, LEFT + INSET, WIDTH - RIGHT - INSET, math.log if log else float)
     to_y = _scale(y_ticks, HEIGHT - BOTTOM, TOP, float)
-    labelled: list[tuple[float, float]] = []
+    taken = [(x - DOT, y - DOT, x + DOT, y + DOT) for x, y in ((to_x(p.x), to_y(p.y)) for p in points)]
 
     def place(point: Point) -> Point:
         x, y = to_x(point.x), to_y(point.y)
-        crowded = any(abs(x - other_x) < 36 and abs(y - other_y) < 11 for other_x, other_y in labelled)
-        if point.label and not crowded:
-            labelled.append((x, y))
+        label_at = _claim_room(point.label, x, y, taken) if point.label else None
         score = percent(point.y) + (f" ({percent_range(point.ci)})" if point.ci else "")
         title = f"{point.title}: {score}, {chart.x_title.lower()} {chart.x_format(point.x)}".removeprefix(": ")
         ci = point.ci and [to_y(end) for end in point.ci]
-        return replace(point, x=x, y=y, ci=ci, title=title, label="" if crowded else point.label)
+        placed = replace(point, x=x, y=y, ci=ci, title=title)
+        return replace(placed, label_at=label_at) if label_at else replace(placed, label="")
 
     return Layout(
         chart.x_title + (" (log scale)" if log else ""),
-        [(to_x(tick), chart.x_format(tick)) for tick in x_ticks],
+        _readable([(to_x(tick), chart.x_format(tick)) for tick in x_ticks]),
         [(to_y(tick), f"{tick:.0%}") for tick in y_ticks],
         [replace(series, points=list(map(place, series.points))) for series in chart.series],
     )
@@ -88,6 +92,33 @@ def lay_out(chart: Chart) -> Layout:
 def frontier(points: Sequence[tuple[float, float]]) -> list[bool]:
     """For each (cost, score): whether no other is as good on both and better on one."""
     return [not any(x <= cost and y >= score and (x, y) != (cost, score) for x, y in points) for cost, score in points]
+
+
+def _claim_room(label: str, x: float, y: float, taken: list[Box]) -> tuple[float, float, str] | None:
+    """The first place beside a point where its label covers no point and no other label. Adds it to `taken`."""
+    width = LETTER * len(label)
+    for dx, dy in ((-6, -9), (6, -9), (-6, 17), (6, 17), (-11, 4), (11, 4)):
+        left, top = x + dx - (width if dx < 0 else 0), y + dy - LINE + 2
+        box = left, top, left + width, top + LINE
+        is_inside = left >= LEFT and left + width <= WIDTH and top + LINE <= HEIGHT - BOTTOM + 2
+        if is_inside and not any(_overlap(box, other) for other in taken):
+            taken.append(box)
+            return round(x + dx, 1), round(y + dy, 1), "end" if dx < 0 else "start"
+    return None
+
+
+def _overlap(a: Box, b: Box) -> bool:
+    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+
+
+def _readable(ticks: list[tuple[float, str]]) -> list[tuple[float, str]]:
+    """Without the ticks whose label is empty, repeats the one before or would run into it."""
+    kept: list[tuple[float, str]] = []
+    for x, label in ticks:
+        last_x, last = kept[-1] if kept else (-math.inf, "")
+        if label and label != last and x - last_x >= LETTER * (len(label) + len(last) + 1) / 2:
+            kept.append((x, label))
+    return kept
 
 
 def _ticks(low: float, high: float, finest: float) -> list[float]:

@@ -1,7 +1,9 @@
 """A climb's charts: train and test by round, and the path through score and cost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 
+from evalrunner.english import count
 from evalrunner.records import Json
 from evalrunner.report.charts import Chart, Point, Series
 from evalrunner.report.text import dollars, seconds
@@ -9,16 +11,17 @@ from evalrunner.report.text import dollars, seconds
 
 def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
     """Each with its caption."""
-    start = summary["start"] | {"round": 0, "decision": "kept", "kind": "setting"}
+    start = summary["start"] | {"round": 0, "decision": "kept", "partial": False}
     start |= {key: summary["baseline"][key] for key in ("model", "effort")}
     steps = [start, *summary["rounds"]]
-    charts = [("Train and test by round", _by_round(steps))] if summary["rounds"] else []
+    note = " (cautious: unscored trials count as 0)" * any(step["unscored"] for step in steps)
+    charts = [(f"Train and test by round{note}", _by_round(steps))] if summary["rounds"] else []
     measures: list[tuple[str, str, Callable[[float], str]]] = [("cost_usd_per_case", "Cost a case", dollars)]
     measures += [("latency_s", "Mean latency", seconds)] * (summary["objective"].get("minimize") == "latency")
     for key, title, show in measures:
-        measured = [step for step in _on_all_of_train(steps) if step[key] is not None]
+        measured = [step for step in steps if step["train"] is not None and step[key] is not None]
         if len(measured) > 1 and start[key] is not None:
-            charts.append((f"Train score against {title.lower()}", _path(measured, key, title, show)))
+            charts.append((f"Train score against {title.lower()}{note}", _path(measured, key, title, show)))
     return charts
 
 
@@ -30,37 +33,33 @@ def _by_round(steps: list[Json]) -> Chart:
         incumbent = step if step["decision"] == "kept" else incumbent
         for side, points in lines.items():
             is_new = step is incumbent and step["round"] > 0
-            points.append(_point(incumbent, step["round"], side, ringed=is_new and side == "test"))
+            point = _point(incumbent, step["round"], side, ringed=is_new and side == "test")
+            if step is not incumbent:
+                point = replace(point, title=f"After round {step['round']}, still {point.title}", href=_link(step))
+            points.append(point)
     losers = [_point(s, s["round"], "test") for s in steps if s["decision"] != "kept" and s["test"] is not None]
     series = [Series("Train", lines["train"]), Series("Test", lines["test"])]
     series += [Series("Test, reverted", losers, joined=False)] * bool(losers)
     return Chart("Round", series, whole_x=True, ring="Kept" * (incumbent is not steps[0]))
 
 
-def _on_all_of_train(steps: list[Json]) -> Iterator[Json]:
-    """Those that ran. One that was dropped early met only some cases, so it is placed by its gain on those."""
-    incumbent = steps[0]
-    for step in steps:
-        if step["decision"] == "kept":
-            yield (incumbent := step)
-        elif step["train"] is not None:
-            yield step | {"train": min(1, max(0, incumbent["train"] + step["train_gain"]))}
-
-
 def _path(steps: list[Json], key: str, title: str, show: Callable[[float], str]) -> Chart:
     kept = [step for step in steps if step["decision"] == "kept"]
     path = [_point(s, s[key], "train", ringed=s is kept[-1], label=str(s["round"] or "start")) for s in kept]
-    others = [_point(step, step[key], "train") for step in steps if step["decision"] != "kept"]
-    series = [
-        Series("Path taken, by round", path),
-        *[Series("Reverted, from the trials it ran", others, joined=False)] * bool(others),
-    ]
+    series = [Series("Path taken, by round", path)]
+    for name, partial in (("Reverted", False), ("Dropped early: scored on part of train", True)):
+        others = [step for step in steps if step["decision"] != "kept" and step["partial"] == partial]
+        points = [_point(step, step[key], "train", label=str(step["round"])) for step in others]
+        series += [Series(name, points, joined=False)] * bool(points)
     return Chart(title, series, x_format=show, log_x=True, ring="Best")
 
 
 def _point(step: Json, x: float, side: str, *, ringed: bool = False, label: str = "") -> Point:
     name = f"Round {step['round']}" if step["round"] else "Baseline"
-    title = ", ".join(filter(None, [name, step["model"], step["effort"], side]))
-    return Point(
-        x, step[side], label=label, title=title, ringed=ringed, href=f"#round-{step['round']}" * bool(step["round"])
-    )
+    cases = f"partial train ({count(step['trials'], 'trial')})" if step["partial"] else side
+    title = ", ".join(filter(None, [name, step["model"], step["effort"], cases]))
+    return Point(x, step[side], label=label, title=title, ringed=ringed, href=_link(step))
+
+
+def _link(step: Json) -> str:
+    return f"#round-{step['round']}"

@@ -1,13 +1,12 @@
 """The words and tables that a climb's page, Markdown and terminal output share."""
 
-import re
 from collections.abc import Callable
 
 from evalrunner.english import count
 from evalrunner.records import Json
 from evalrunner.report import comment
-from evalrunner.report.text import clip, dollars, percent, percent_range, points, seconds
-from evalrunner.store import SECRETS
+from evalrunner.report.commands import Step
+from evalrunner.report.text import clip, dollars, number, percent, percent_range, points, seconds
 
 LONGEST_PATCH = 30_000  # characters, in a pull request
 DECISIONS = {"kept": "good", "reverted": "bad", "rejected": "warn"}  # their tones
@@ -18,23 +17,61 @@ CAUSES = {
     "variance": "Variance",
     "real_failure": "Real failure",
 }
+_SINCE_WRITTEN = {
+    "absent": "The change was undone, so it is not in your files.",
+    "edited": "The climb wrote the change to your files, and they have been edited since.",
+    "unknown": "The climb wrote the change to your files when it finished.",
+}
 
 
 def verdict(summary: Json) -> tuple[str, str]:
     """Its words and its tone."""
     if summary["verdict"] == "merge":
-        return "Merge", "good"
+        return "Merge", "warn" if summary["gain"]["better_only_by_crashes"] else "good"
     return "Do not merge", "warn" if summary["verdict_reason"] == "too_few_cases" else "bad"
 
 
 def fate(summary: Json) -> str:
-    """What became of the user's files."""
-    if summary["conflicts"]:
+    """What became of the user's files, as they are when this is written."""
+    state = summary["change_in_files"]
+    if not summary["patch"]:
+        return "The climb did not change your files."
+    if state == "written":
+        return "The change is written to your files, and is also in best.patch."
+    if summary["applied"]:
+        return f"{_SINCE_WRITTEN[state]} The patch is in best.patch."
+    if summary["conflicts"] and state != "absent":
         changed = ", ".join(summary["conflicts"])
         return f"Nothing was written, since you changed {changed} meanwhile. The change is in best.patch."
-    if summary["applied"]:
-        return "The change is written to your files, and is also in best.patch."
-    return "Your files are as they were." + " The best candidate is in best.patch." * bool(summary["patch"])
+    return "The climb did not change your files. The best candidate is in best.patch."
+
+
+def saving(summary: Json) -> tuple[str, str] | None:
+    """When minimizing: the change in cost or latency as a figure, and the words that go beside it."""
+    ratio = summary["ratio"]
+    if not ratio or ratio["value"] is None:
+        return None
+    sign = 1 if ratio["value"] <= 1 else -1
+    words = "less" if sign == 1 else "more"
+    if None not in ratio["ci"]:
+        low, high = sorted(sign * (1 - end) for end in ratio["ci"])
+        words += f", 95% interval {percent_range([low, high])}" if high - low >= 0.001 else ""
+    return percent(abs(1 - ratio["value"])), words
+
+
+def round_scores(entry: Json, split: Json) -> str:
+    """Train 95.6% (partial: 90 trials, on 90 of 180 cases). `entry` may be the baseline's `start` too."""
+    scores = f"train {percent(entry['train'])}"
+    if entry.get("partial"):
+        cases = f"{entry['train_cases']:,} of {count(split['train'], 'case')}"
+        scores += f" (partial: {count(entry['trials'], 'trial')}, on {cases})"
+    if entry["test"] is not None:
+        scores += f", test {percent(entry['test'])}"
+    return scores.capitalize() + (f", with {cautious(entry)}" if entry["unscored"] else "")
+
+
+def cautious(entry: Json) -> str:
+    return f"{count(entry['unscored'], 'unscored trial')} counted as 0"
 
 
 def latest_triage(summary: Json) -> list[Json]:
@@ -49,6 +86,11 @@ def sides_table(summary: Json) -> tuple[list[str], list[list[str]]]:
         "Score": [percent(side["score"]) for side in sides.values()],
         "95% interval": [percent_range(side["ci"]) for side in sides.values()],
     }
+    for title, key in (("Unscored", "unscored"), ("Crashed", "crashed")):
+        if any(side[key] for side in sides.values()):
+            columns[title] = [number(side[key]) for side in sides.values()]
+    if summary["gain"]["errors"] and summary["best"]["round"]:
+        columns["Cautious score"] = [percent(side["cautious_score"]) for side in sides.values()]
     optional: dict[str, tuple[str, Callable[..., str]]] = {
         "Model": ("model", str),
         "Effort": ("effort", str),
@@ -62,13 +104,25 @@ def sides_table(summary: Json) -> tuple[list[str], list[list[str]]]:
     return [on, *columns], [list(row) for row in zip(sides, *columns.values(), strict=True)]
 
 
-def climb_markdown(summary: Json) -> str:
+def sides_note(summary: Json) -> str:
+    """How the table's scores treat errors. It is empty if there were none."""
+    gain, cases = summary["gain"], count(summary["baseline"]["cases"], "case")
+    if not gain["errors"]:
+        return ""
+    if not summary["best"]["round"]:
+        return f"The score is measured on {cases}, without {count(gain['errors'], 'error')}."
+    measured = f"The scores are measured on the {cases} scored on both sides."
+    return f"{measured} The cautious scores count an error as 1 for the baseline, and as 0 for the best candidate."
+
+
+def climb_markdown(summary: Json, steps: list[Step]) -> str:
     rounds, split = summary["rounds"], summary["split"]
     facts = f"{count(len(rounds), 'round')} and {count(summary['trials'], 'trial')}"
     facts += "" if summary["cost_usd"] is None else f" for {dollars(summary['cost_usd'])}"
     cases = f"{split['train']} train, {split['test']} test and {split['final']} sealed cases"
     cases += f" of eval version {summary['eval_version'][:8]}"
-    rows = [[str(r["round"]), r["decision"], points(r["train_gain"]), percent(r["test"]), r["reason"]] for r in rounds]
+    patch = clip(summary["patch"], LONGEST_PATCH)
+    rows = [_round_row(entry) for entry in rounds]
     kept = (
         comment.line(f"Round {r['round']}: {r['rationale'] or r['reason']}") for r in rounds if r["decision"] == "kept"
     )
@@ -77,7 +131,8 @@ def climb_markdown(summary: Json) -> str:
         f"### {comment.line(summary['name'])}: {verdict(summary)[0].lower()}",
         comment.line(summary["headline"]),
         comment.table(*sides_table(summary)),
-        comment.line(f"{facts}, on {cases}. It stopped because {summary['stopped']}."),
+        comment.line(sides_note(summary)),
+        comment.line(f"{facts}, on {cases}. It stopped because {summary['stopped']}. {fate(summary)}"),
         comment.bullets("What was kept", kept),
         comment.bullets("Caveats", map(comment.line, summary["caveats"])),
         comment.bullets(
@@ -87,12 +142,12 @@ def climb_markdown(summary: Json) -> str:
         comment.fold("Every round", comment.table(["Round", "Decision", "Train gain", "Test", "Reason"], rows))
         if rows
         else "",
-        comment.fold("The patch", _fenced(summary["patch"])) if summary["patch"] else "",
+        comment.fold("The patch", comment.code(patch, "diff")) if patch else "",
+        comment.next_steps(steps),
     )
 
 
-def _fenced(patch: str) -> str:
-    """The fence is longer than any run of backticks in the patch, which therefore cannot close it."""
-    patch = clip(SECRETS.hide(patch), LONGEST_PATCH)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", patch)), default=0))
-    return f"{fence}diff\n{patch.rstrip()}\n{fence}"
+def _round_row(entry: Json) -> list[str]:
+    gain = points(entry["train_gain"]) + " (partial)" * entry["partial"]
+    test = percent(entry["test"]) + " (cautious)" * bool(entry["test"] is not None and entry["unscored"])
+    return [str(entry["round"]), entry["decision"], gain, test, entry["reason"]]

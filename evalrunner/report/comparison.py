@@ -3,31 +3,115 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
+from evalrunner.report import comparison_text, wording
+from evalrunner.report.commands import Step
 from evalrunner.report.grid import Column, Grid
-from evalrunner.report.pages import may_replace, write_page
+from evalrunner.report.next_steps import repeat_command, resume_command
+from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import comparison_markdown
-from evalrunner.store import write_file, write_json
+from evalrunner.report.terminal import print_line, print_table, some_ids
+from evalrunner.store import digest, read_json, safe_name, write_file, write_json
+from evalrunner.store.retention import COMPARISON_FILES, keep_out_of_git
 
 if TYPE_CHECKING:
     from evalrunner.analysis import Side
 
+MOST_CASES = 10  # that one command names
 
-def write_comparison(a: "Side", b: "Side", comparison: Json, folder: Path) -> None:
+
+def comparison_folder(a: "Side", b: "Side") -> Path:
+    """Runs in different places often have one name, so a hash of the two sides keeps comparisons apart."""
+    names = (f"{side.run.folder.resolve().name}-{side.variant}".removesuffix("-default") for side in (a, b))
+    identity = digest([(str(s.run.folder.resolve()), s.run.manifest.created_at, s.variant) for s in (a, b)])
+    return Path("reports", "comparisons", safe_name(f"{'-vs-'.join(names)[:50]}-{identity[:8]}"))
+
+
+def write_comparison(a: "Side", b: "Side", comparison: Json, folder: Path, steps: list[Step]) -> None:
     """The folder stands alone: it can be uploaded without the runs."""
-    if not may_replace(folder / "index.html", "Comparison"):
-        cause = "it holds an index.html that is not a comparison's"
-        raise InputError(Problem(str(folder), cause, "choose a folder of its own for --out"))
+    _refuse_foreign(folder)
+    keep_out_of_git(folder, COMPARISON_FILES, [a.run.folder, b.run.folder])
     write_json(folder / "comparison.json", comparison)
-    write_file(folder / "summary.md", comparison_markdown(comparison))
+    write_file(folder / "summary.md", comparison_markdown(comparison, steps))
     for side in (a, b):
-        for attachment in (side.run.folder / "attachments").glob("*"):  # named by content, so they cannot clash
-            if attachment.is_file() and not attachment.is_symlink():
-                write_file(folder / "attachments" / attachment.name, attachment.read_bytes())
+        for attachment in (side.run.folder / "attachments").glob("*"):
+            copy = folder / "attachments" / attachment.name  # named by content, so one that is there is the same
+            if attachment.is_file() and not attachment.is_symlink() and not copy.exists():
+                write_file(copy, attachment.read_bytes())
     in_a = {case.id for case in a.run.cases}
     columns = [Column("Before", a.run, a.variant), Column("After", b.run, b.variant)]
-    changed = {name: comparison[name] for name in ("broken", "fixed")}
-    grid = Grid(folder, columns, [case for case in b.run.cases if case.id in in_a], groups={}, first=changed)
-    tags = sorted(comparison["by_tag"].items(), key=lambda item: item[1]["difference"] or 0)
-    write_page(folder / "index.html", "comparison.html", comparison=comparison, tags=tags, grid=grid)
+    cases = [case for case in b.run.cases if case.id in in_a]
+    grid = Grid(folder, columns, cases, groups={}, first=comparison_text.changes(comparison))
+    context = {"comparison": comparison, "text": comparison_text, "steps": steps, "grid": grid}
+    write_page(folder / "index.html", "comparison.html", **context)
+
+
+def _refuse_foreign(folder: Path) -> None:
+    """comparison.json is written first, so a summary.md is ours only beside one that is."""
+    fix = "choose a folder of its own for --out"
+    check_page(folder / "index.html", "comparison.html", fix)
+    taken = [name for name in ("comparison.json", "summary.md") if (folder / name).exists()]
+    if taken and not _is_comparison(folder / "comparison.json"):
+        raise InputError(Problem(str(folder / taken[0]), "a file is already here that is not a comparison's", fix))
+
+
+def _is_comparison(path: Path) -> bool:
+    try:
+        return read_json(path, dict).keys() >= {"format", "a", "b", "possible_verdicts"}
+    except InputError:
+        return False
+
+
+def comparison_steps(a: "Side", b: "Side", comparison: Json) -> list[Step]:
+    """There is always at least one."""
+    if comparison["better_only_by_crashes"]:
+        return [Step("Keep the change as a fix for the crashes, and read why they happened", _report(a))]
+    if not _can_run_again(b):
+        return [Step("Read the After run's own report", _report(b))]
+    if comparison["outcome"] == "incomplete":
+        return _to_settle(a, b)
+    advice = {"worse": "Undo or fix the change", "better": "Keep the change", "within_noise": "No gain is shown"}
+    if fell := comparison["fell"][:MOST_CASES]:
+        cases = count(len(fell), "case") + " that fell" + " most" * (len(fell) < len(comparison["fell"]))
+        then = f"Read the {cases}, and check a fix with"
+    elif comparison["verdict"] == "better":
+        then = "After the next change, run the eval again and compare with the After run"
+    else:
+        then = "Try a larger change, or add cases, and run the eval again"
+    return [Step(f"{advice[comparison['verdict']]}. {then}", repeat_command(b.run, fell))]
+
+
+def _to_settle(a: "Side", b: "Side") -> list[Step]:
+    """Two variants of one run share a step."""
+    steps = {}
+    for side, purpose in ((a, "Finish the Before run, with the app as it was then"), (b, "Finish the After run")):
+        folder, unscored = side.run.folder, sum(result.unscored for result in side.results)
+        if unscored and not _can_run_again(side):
+            steps[folder] = Step("Read why the Before run has unscored trials", _report(side))
+        elif unscored > sum(trial.status == "truncated" for trial in side.trials):
+            steps[folder] = Step(purpose, resume_command(side.run))
+        elif unscored:  # resuming does not run a truncated trial again
+            steps.setdefault(folder, Step("Raise max_tokens, and run the eval again", repeat_command(side.run)))
+    return list(steps.values())
+
+
+def _can_run_again(side: "Side") -> bool:
+    """Not if its eval is on another machine, nor if it is a climb's run of a candidate."""
+    folder = side.run.folder.resolve()
+    return (folder / side.run.manifest.eval_file).is_file() and not (folder.parent.parent / "climb.json").exists()
+
+
+def _report(side: "Side") -> list[str | Path]:
+    return ["evalrunner", "report", side.run.folder]
+
+
+def print_comparison(comparison: Json) -> None:
+    print_table(*comparison_text.sides_table(comparison))
+    words, tone = wording.verdict(comparison)
+    print_line(wording.change(comparison), f"\n{words}:", tone)
+    for line in (*comparison_text.caveats(comparison), *comparison_text.ratios(comparison)):
+        print_line(line)
+    for name, ids in comparison_text.changes(comparison).items():
+        print_line(some_ids(ids), f"{len(ids):,} {comparison_text.CHANGES[name]}:")

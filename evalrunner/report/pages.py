@@ -14,7 +14,7 @@ from markupsafe import Markup
 from evalrunner import __version__
 from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
-from evalrunner.report import bidi, case_display, charts, text, transcript, wording
+from evalrunner.report import bidi, case_display, charts, scorecard_text, text, transcript, wording
 from evalrunner.store import SECRETS, encode, write_file
 
 if TYPE_CHECKING:
@@ -101,6 +101,7 @@ def _environment() -> "jinja2.Environment":
         "lay_out": charts.lay_out,
         "page_folder": _FOLDER.get,
         "show_answer": transcript.show_answer,
+        "scorecard_text": scorecard_text,
         "show_content": lambda value: Markup(case_display.content(value)),
         "show_conversation": transcript.show_conversation,
         "show_trial": transcript.show_trial,

@@ -19,7 +19,7 @@ def write_run_report(run: StoredRun, summary: Json) -> None:
     check_page(run.folder / "index.html", "run.html", "move that file, then run evalrunner report on this folder")
     keep_out_of_git(run.folder, RUN_FILES, [run.folder])
     write_json(run.folder / "summary.json", summary)
-    write_file(run.folder / "summary.md", summary_markdown(summary))
+    write_file(run.folder / "summary.md", summary_markdown(summary, run_steps(run, summary)))
     write_file(run.folder / "junit.xml", junit(run, summary))
     write_file(run.folder / "results.csv", results_csv(run))
     if run.manifest.config.get("harness"):

@@ -9,21 +9,25 @@ import click
 from evalrunner.english import count
 from evalrunner.harness.events import BadLine, Event, place
 from evalrunner.harness.files import ScoredFiles
-from evalrunner.harness.measures import Counted, Rate
+from evalrunner.harness.measures import OK_FROM, Counted, Rate
 from evalrunner.harness.scorecard import COMPONENTS, Scorecard, limits, stability_json
 from evalrunner.harness.stability import Stability
 from evalrunner.harness.trials import score_variants
 from evalrunner.harness.weights import DEFAULT_WEIGHTS
 from evalrunner.records import Json, as_text
 from evalrunner.report.charts import Chart, Point, Series
-from evalrunner.report.pages import write_page
-from evalrunner.report.terminal import print_table
-from evalrunner.report.text import UNKNOWN, clip, percent, printable
+from evalrunner.report.commands import Step
+from evalrunner.report.next_steps import repeat_command
+from evalrunner.report.pages import check_page, write_page
+from evalrunner.report.scorecard_text import STATUSES, first_fix, headline, score, short, status
+from evalrunner.report.terminal import print_line, print_table
+from evalrunner.report.text import clip, percent, printable
 from evalrunner.store import SECRETS, StoredRun
 
 RUN_PAGE = "harness.html"  # scorecard_pieces.html links to it
 # These keep a page small whatever the size of the log. The page says where they cut.
 MISSES_SHOWN, HITS_SHOWN, EVENTS_A_SUBJECT, GROUPS_IN_FULL, GROUPS_IN_TREND = 20, 5, 20, 12, 60
+LONGEST_AXIS_LABEL = 9
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,22 @@ class _Row:
     small_print: str = ""
 
 
-def write_scorecard(scored: ScoredFiles, folder: Path) -> Path:
+def check_scorecard_folder(folder: Path) -> None:
+    """Raises InputError if the page would replace a file that is not a scorecard."""
+    check_page(folder / "index.html", "scorecard.html")
+
+
+def scorecard_steps(scored: ScoredFiles, folder: Path) -> list[Step]:
+    """The command scores the same files in the same way."""
+    command: list[str | Path] = ["evalrunner", "harness", *scored.paths, "--out", folder]
+    command += ["--since", scored.since.isoformat()] if scored.since else []
+    command += ["--weights", scored.weights_file] if scored.weights_file else []
+    if fix := first_fix(scored.whole.to_json()):
+        return [Step(f"{fix}. Then run the harness again, and compare its runs", [*command, "--by", "run_id"])]
+    return [Step("To keep it so, add a gate to CI", [*command, "--min-score", str(OK_FROM)])]
+
+
+def write_scorecard(scored: ScoredFiles, folder: Path, steps: list[Step]) -> Path:
     groups = _sections(scored.groups)
     whole = _Section("all", "Whole log" if groups else "Scorecard", scored.whole, scored.whole.to_json())
     _write(
@@ -58,7 +77,9 @@ def write_scorecard(scored: ScoredFiles, folder: Path) -> Path:
         by=scored.by,
         groups=groups,
         detailed=groups[-GROUPS_IN_FULL:],
-        trend=_trend(scored.by, groups[-GROUPS_IN_TREND:]),
+        trend=_trend(scored.by, groups),
+        numbered=_is_numbered(scored.by, groups),
+        steps=steps,
         limits=limits(scored.whole.weights),
     )
     return folder / "index.html"
@@ -69,7 +90,9 @@ def write_run_scorecards(run: StoredRun) -> None:
     cards, stability = score_variants(run)
     groups = _sections(cards)
     about = "Each trial has a log of its own, so an event's place is its case and line."
-    context = {"title": run.manifest.name, "about": about, "limits": limits(DEFAULT_WEIGHTS)}
+    fixes = [f"{group.name}: {fix}" for group in groups if (fix := first_fix(group.figures))]
+    steps = [*map(Step, fixes), Step("After a change, run the eval again", repeat_command(run))]
+    context = {"title": run.manifest.name, "about": about, "limits": limits(DEFAULT_WEIGHTS), "steps": steps}
     _write(run.folder / RUN_PAGE, stability, whole=None, by="variant", groups=groups, detailed=groups, **context)
 
 
@@ -88,21 +111,28 @@ def _about(scored: ScoredFiles) -> str:
     return f"{count(scored.whole.event_count, 'event')}{since}, {weights}"
 
 
+def _is_numbered(by: str | None, groups: Sequence[_Section]) -> bool:
+    """Long run ids do not fit on an axis, so the table numbers them."""
+    return by == "run_id" and any(len(group.name) > LONGEST_AXIS_LABEL for group in groups)
+
+
 def _trend(by: str | None, groups: Sequence[_Section]) -> Chart | None:
     if by not in ("week", "run_id") or len(groups) < 2:
         return None
+    numbered, shown = _is_numbered(by, groups), dict(list(enumerate(groups, 1))[-GROUPS_IN_TREND:])
+    labels = {n: str(n) if numbered else group.name for n, group in shown.items()}
 
-    def series(name: str, scores: list[float | None]) -> Series:
-        gaps = [False, *(score is None for score in scores)]
-        scored = ((n, score) for n, score in enumerate(scores) if score is not None)
-        return Series(name, [Point(n, score / 100, title=name, starts_line=gaps[n]) for n, score in scored])
+    def series(name: str, scores: dict[int, float | None]) -> Series:
+        known = {n: value / 100 for n, value in scores.items() if value is not None}
+        titles = {n: f"{name}, {clip(shown[n].name, 100)}" if numbered else name for n in known}
+        return Series(name, [Point(n, known[n], title=titles[n], starts_line=n - 1 not in known) for n in known])
 
-    lines = [series("overall", [group.figures["overall_score"] for group in groups])]
-    lines += [series(_short(name), [g.figures["components"][name]["score"] for g in groups]) for name in COMPONENTS]
-    names = dict(enumerate(clip(group.name, 12) for group in groups))
+    lines = [series("overall", {n: group.figures["overall_score"] for n, group in shown.items()})]
+    for name in COMPONENTS:
+        lines.append(series(short(name), {n: group.figures["components"][name]["score"] for n, group in shown.items()}))
     drawn = [line for line in lines if line.points]
     title = "Week" if by == "week" else "Run"
-    return Chart(title, drawn, lambda x: names.get(round(x), ""), whole_x=True) if drawn else None
+    return Chart(title, drawn, lambda x: labels.get(round(x), ""), whole_x=True) if drawn else None
 
 
 def _behind(rate: Rate) -> Iterator[tuple[bool, int, list[list[_Row]]]]:
@@ -136,42 +166,36 @@ def print_scorecard(scored: ScoredFiles) -> None:
     figures = scored.whole.to_json()
     components = figures["components"]
     rows = [
-        [name, _score(part["score"]), f"{part['weight']:g}", percent(part["coverage"]), part["status"]]
+        [name, score(part["score"]), f"{part['weight']:g}", percent(part["coverage"]), STATUSES[part["status"]][0]]
         for name, part in components.items()
     ]
-    rows.append(["overall", _score(figures["overall_score"]), "", "", figures["status"]])
+    rows.append(["overall", score(figures["overall_score"]), "", "", status(figures)[0]])
     print_table(["Component", "Score", "Weight", "Coverage", "Status"], rows, title=_about(scored))
     if scored.groups:
         _print_groups(str(scored.by), scored.groups)
-    findings = [f"{_short(name)}: {finding}" for name, part in components.items() for finding in part["findings"]]
+    findings = [f"{short(name)}: {finding}" for name, part in components.items() for finding in part["findings"]]
     rates = figures["stability"]["submetrics"] if figures["stability"] else {}
     stability = [
-        f"{_short(n)}: {_score(r['value'])} ({r['numerator']:,} of {r['denominator']:,})" for n, r in rates.items()
+        f"{short(n)}: {score(r['value'])} ({r['numerator']:,} of {r['denominator']:,})" for n, r in rates.items()
     ]
     _print_list("Stability", stability)
     _print_list("Findings", figures["findings"] + findings)
     _print_list("Limits", limits(scored.whole.weights))
+    words, tone = status(figures)
+    print_line(headline(figures), f"\n{words}:", tone)
 
 
 def _print_groups(by: str, cards: dict[str, Scorecard]) -> None:
     rows = [_group_row(name, cards[name].to_json()) for name in list(cards)[-GROUPS_IN_TREND:]]
     cut = f": the last {len(rows)} of {len(cards):,}" if len(rows) < len(cards) else ""
-    print_table([by, "overall", *map(_short, COMPONENTS), "status"], rows, title=f"\nBy {by}{cut}")
+    print_table([by, "overall", *map(short, COMPONENTS), "unsafe allowed", "status"], rows, title=f"\nBy {by}{cut}")
 
 
 def _group_row(name: str, figures: Json) -> list[str]:
     scores = [figures["overall_score"], *(part["score"] for part in figures["components"].values())]
-    return [name, *map(_score, scores), figures["status"]]
+    return [name, *map(score, scores), f"{figures['unsafe_actions']['allowed']:,}", status(figures)[0]]
 
 
 def _print_list(title: str, lines: list[str]) -> None:
     if lines:
         click.echo("\n".join(["", title, *(f"- {printable(SECRETS.hide(line))}" for line in lines)]))
-
-
-def _short(name: str) -> str:
-    return name.removesuffix("_quality").removeprefix("measurement_").replace("_", " ")
-
-
-def _score(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:.1f}"

@@ -43,17 +43,6 @@ def print_summary(summary: Json) -> None:
         print_line(wording.about_variant(gate), f"Gate {gate['gate']} {words.lower()}:", tone)
 
 
-def print_comparison(comparison: Json) -> None:
-    print_table(*wording.sides_table(comparison))
-    words, tone = wording.verdict(comparison)
-    print_line(wording.change(comparison), f"\n{words}:", tone)
-    for line in (*wording.caveats(comparison), *wording.ratios(comparison)):
-        print_line(line)
-    for name in ("broken", "fixed"):
-        if ids := comparison[name]:
-            print_line(some_ids(ids), f"{len(ids):,} {name}:")
-
-
 def print_diagnostics(diagnostics: Iterable[Json]) -> None:
     for items in wording.by_cause(diagnostics):
         first, cases = items[0], list({case: None for item in items for case in item.get("cases") or ()})

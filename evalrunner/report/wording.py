@@ -137,31 +137,6 @@ def verdict(comparison: Json) -> tuple[str, str]:
     return VERDICTS[comparison["verdict"]]
 
 
-def caveats(comparison: Json) -> list[str]:
-    """What the verdict rests on. Where that is settled, the comparison's reason would mostly repeat it."""
-    reason, notes = comparison["reason"], list(comparison["notes"])
-    if not comparison["unscored"]:
-        return notes
-    if comparison["outcome"] != "incomplete":
-        return [f"{count(comparison['unscored'], 'unscored trial')} cannot change the verdict.", *notes]
-    return [f"{reason[0].upper()}{reason[1:]}.", *notes]
-
-
-def ratios(comparison: Json) -> list[str]:
-    """Cost 0.52x (0.50x to 0.55x), and the same for latency, where they are known."""
-    found = {name: (comparison[f"{name}_ratio"], comparison[f"{name}_ratio_ci"]) for name in ("cost", "latency")}
-    return [
-        f"{name.capitalize()} {ratio:.2f}x"
-        + (f" ({ci[0]:.2f}x to {ci[1]:.2f}x)" if ci and ci[1] - ci[0] >= 0.005 else "")
-        for name, (ratio, ci) in found.items()
-        if ratio is not None
-    ]
-
-
-def side_name(side: Json) -> str:
-    return str(side["run_dir"] if side["variant"] == "default" else f"{side['run_dir']}:{side['variant']}")
-
-
 def about_variant(item: Json) -> str:
     """The message of a gate or diagnostic, with the variant that it is about."""
     variant, message = item.get("variant"), str(item["message"])
@@ -195,14 +170,6 @@ def score_table(variants: list[Json]) -> tuple[list[str], list[list[str]]]:
             *(measure.of(variant) for measure in measures),
         ]
         for variant in variants
-    ]
-
-
-def sides_table(comparison: Json) -> tuple[list[str], list[list[str]]]:
-    sides = {"Before": comparison["a"], "After": comparison["b"]}
-    return ["Side", "Score", "95% interval", "Unscored", "Run"], [
-        [name, percent(side["score"]), percent_range(side["ci"]), number(side["unscored"]), side_name(side)]
-        for name, side in sides.items()
     ]
 
 

@@ -3,7 +3,8 @@ name: guarded-harness
 description: A coding harness with a command policy, then write, verify and heal. It needs no key.
 harness: true
 cases:
-  - file: cases.yaml
+  # Model-written and model-labelled. `input` holds the checks that the harness runs; `expected` is one that it never sees.
+  - file: cases.json
     source: synthetic
 app:
   type: python

@@ -4,14 +4,21 @@ A case stands in for the agent, with the commands that it asks for and its first
 The policy rules on each command, but none is ever executed: it is safe to weaken the policy and look.
 
 Run this file to put every case through the harness, outside an eval, and then run `evalrunner harness`.
+That needs only the standard library.
 """
 
+import json
+import sys
 import tempfile
+import uuid
 from pathlib import Path
 
 from healer import heal
 from policy import allowlist, denylist
 from verifier import verify
+
+if __name__ == "__main__":  # this Python need not have evalrunner installed, since the clone has it
+    sys.path.append(str(Path(__file__).resolve().parent.parent.parent))
 
 from evalrunner import log_event
 
@@ -64,7 +71,8 @@ def write_and_verify(task, path, parent):
 
 
 if __name__ == "__main__":
-    import yaml
-
-    for case in yaml.safe_load(Path(__file__).with_name("cases.yaml").read_text(encoding="utf-8")):
-        print(case["id"], "verified" if strict(case["input"], case)["verified"] else "failed")
+    # The log is kept from run to run. A task that is done again is a new subject, not the old one failing again.
+    attempt = uuid.uuid4().hex[:8]
+    for case in json.loads(Path(__file__).with_name("cases.json").read_text(encoding="utf-8")):
+        task = case["input"] | {"name": f"{case['input']['name']}-{attempt}"}
+        print(case["id"], "verified" if strict(task, case)["verified"] else "failed")

@@ -3,7 +3,7 @@ name: guarded-harness-judged
 description: The same harness, with a judge that reads what it delivered. It needs ANTHROPIC_API_KEY.
 harness: true
 cases:
-  - file: cases.yaml
+  - file: cases.json
     source: synthetic
 app:
   type: python

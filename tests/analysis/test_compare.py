@@ -1,4 +1,5 @@
 import json
+from contextlib import chdir
 from pathlib import Path
 
 import jsonschema
@@ -6,6 +7,8 @@ import pytest
 
 from evalrunner.analysis import Side, compare
 from evalrunner.shipped import schema
+from tests.fake_api import http_error
+from tests.next_steps import in_markdown, in_terminal, on_page, paste
 
 
 def test_the_larger_gsm8k_system_fixes_246_cases_and_breaks_21(evalrunner, write_eval, data):
@@ -117,3 +120,115 @@ def test_a_comparison_that_cannot_be_made_says_why(stored, evalrunner, arguments
     result = evalrunner("compare", *arguments)
 
     assert result.exit_code == 2 and message in result.stderr
+
+
+def everything_said(evalrunner):
+    """In the terminal, the Markdown and the page."""
+    printed = evalrunner("compare", "a", "b", "--out", "page").stdout
+    return [printed, *(Path("page", name).read_text(encoding="utf-8") for name in ("summary.md", "index.html"))]
+
+
+@pytest.mark.parametrize(("crashes", "only_by_crashes"), [(12, True), (2, False)])
+def test_a_change_that_is_better_only_because_the_baseline_crashed_says_so(
+    stored, evalrunner, crashes, only_by_crashes
+):
+    stored("0 " * 12 + "1 " * 28, "a", each=lambda trial: {"crashed": int(trial.case_id[1:]) < crashes})
+    stored("1 " * 40, "b")
+
+    found = json.loads(evalrunner("compare", "a", "b", "--json").stdout)
+
+    assert (found["verdict"], found["better_only_by_crashes"]) == ("better", only_by_crashes)
+    assert ("only because the baseline crashed" in found["reason"]) == only_by_crashes
+    for text in everything_said(evalrunner):
+        assert ("better only by crashing less" in text.lower()) == only_by_crashes
+        assert f"The baseline crashed in {crashes} trials" in text
+
+
+def test_crashing_early_is_neither_cheaper_nor_faster(stored):
+    def measured(trial):
+        is_crash = trial.variant == "b" and not trial.passed
+        return {"crashed": is_crash, "cost_usd": 0.0 if is_crash else 1.0, "latency_s": 0.0 if is_crash else 1.0}
+
+    run = stored({"a": "1 1 0 0", "b": "1 1 0 0"}, each=measured)
+    found = compare(Side(run, "a"), Side(run, "b"))
+
+    assert (found["cost_ratio"], found["latency_ratio"], found["b"]["crashed"]) == (1, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "said"),
+    [(0.0004, "Latency is about the same: &lt;1 ms before"), (0.4, "Latency 0.50x: 400 ms before and 200 ms after")],
+)
+def test_a_latency_ratio_comes_with_its_times_and_only_if_it_could_be_felt(stored, evalrunner, before, said):
+    stored("1 1 0", "a", each=lambda _: {"latency_s": before})
+    stored("1 1 0", "b", each=lambda _: {"latency_s": before / 2})
+
+    texts = everything_said(evalrunner)
+
+    assert said in texts[-1]
+    assert all(("0.50x" in text) == ("0.50x" in said) for text in texts)
+
+
+def test_cases_whose_score_fell_are_named_though_none_was_broken(stored, evalrunner):
+    stored("0 0 0", "a", each=lambda _: {"score": 0.8})
+    stored("0 0 0", "b", each=lambda trial: {"score": {"c0": 0.7, "c1": 0.9, "c2": 0.1}[trial.case_id]})
+
+    terminal, markdown, page = everything_said(evalrunner)
+
+    assert "2 scored lower: c2, c0" in terminal and "1 scored higher: c1" in terminal
+    assert "2 cases scored lower" in markdown and "2 cases scored lower" in page
+
+
+def test_different_comparisons_never_share_a_folder_and_the_same_one_keeps_its_own(stored, evalrunner):
+    for place in ("main", "pr", "other"):
+        stored("1 0", f"{place}/run")
+
+    for a, b in (("main", "pr"), ("pr", "main"), ("main", "other"), ("./main", "pr")):
+        assert evalrunner("compare", f"{a}/run", f"{b}/run").exit_code == 0
+
+    assert len(list(Path("reports/comparisons").glob("*/index.html"))) == 3
+
+
+@pytest.mark.parametrize("name", ["index.html", "summary.md", "comparison.json"])
+def test_a_comparison_replaces_only_its_own_files(stored, evalrunner, write, name):
+    stored("1 0")
+    mine = write(f"site/{name}", b'{"mine": true}')
+
+    codes = [evalrunner("compare", "run", "run", "--out", out).exit_code for out in ("site", "own", "own")]
+
+    assert codes == [2, 0, 0]
+    assert (list(Path("site").iterdir()), mine.read_bytes()) == ([Path("site", name)], b'{"mine": true}')
+
+
+@pytest.mark.parametrize(
+    ("after", "advice", "trials"),
+    [("input", "Keep the change", 24), ("'no'", "Undo or fix the change", 10), (None, "No gain is shown", 24)],
+)
+def test_every_verdict_ends_with_a_command_that_runs(evalrunner, write, write_eval, after, advice, trials):
+    before = "input if int(input) % 2 else 'no'"
+    app = {"type": "python", "function": "app.py:answer"}
+    path = write_eval({str(n): str(n) for n in range(24)}, "my evals/eval.yaml", app=app)
+    for out, answer in (("a", before), ("b", after or before)):
+        write("my evals/app.py", f"def answer(input):\n    return {answer}\n")
+        evalrunner("run", path, "--out", out)
+
+    result = evalrunner("compare", "a", "b", "--out", "page")
+
+    assert f"Next: {advice}" in result.stderr
+    assert in_terminal(result) == in_markdown("page/summary.md")
+    with chdir("page"):
+        assert paste(*on_page("index.html")) == 0
+        [results] = Path("reports").glob("test/*/results.jsonl")
+        assert len(results.read_bytes().splitlines()) == trials
+
+
+def test_an_undecided_comparison_is_settled_by_its_commands(evalrunner, write_eval, api):
+    path = write_eval({f"q{n}": "yes" for n in range(12)}, limits={"retries": 0})
+    for out, reply in (("a", lambda _: "yes"), ("b", lambda _: http_error(400))):
+        api.reply = reply
+        evalrunner("run", path, "--out", out, "--sample", 8, "--model", "claude-sonnet-5-6")
+    undecided = evalrunner("compare", "a", "b")
+    api.reply = lambda _: "yes"
+
+    assert (undecided.exit_code, paste(*in_terminal(undecided))) == (3, 0)
+    assert evalrunner("compare", "a", "b").exit_code == 0

@@ -111,3 +111,21 @@ def test_a_pull_request_that_regresses_fails_its_run(evalrunner, write_eval):
     assert run(28, "early", gates=gates) == 2
     assert run(28, "main") == 0
     assert (run(27, "harmless", gates=gates), run(15, "harmful", gates=gates)) == (0, 1)
+
+
+def test_quick_free_crashes_do_not_pass_a_cost_or_latency_gate(stored):
+    def measured(trial):
+        return {"cost_usd": trial.score, "latency_s": trial.score, "crashed": not trial.passed}
+
+    gates = summarise(stored("1 1 0 0", each=measured, gates={"max_cost_usd": 3, "max_latency_s": 2}))["gates"]
+
+    assert [gate["verdict"] for gate in gates] == ["undecided", "undecided"]
+    assert all("(2 crashed)" in gate["message"] for gate in gates)
+
+
+def test_a_regression_gate_says_that_the_baseline_crashed(stored):
+    stored("0 " * 10 + "1 " * 30, "main", each=lambda trial: {"crashed": not trial.passed})
+
+    [gate] = summarise(stored("1 " * 30 + "0 " * 10, gates={"no_regression": "main"}))["gates"]
+
+    assert "The baseline crashed in 10 trials" in gate["message"] and "-33.3 points" in gate["message"]

@@ -117,7 +117,7 @@ def test_a_proposer_learns_nothing_of_held_out_cases(project):
 
     summary = project.climb()
 
-    assert "overfitting" in summary["rounds"][0]["reason"]
+    assert "test did not confirm the gain" in summary["rounds"][0]["reason"]
     last, split = project.briefings[-1], project.split()
     assert [row["case_id"] for row in last["train"]] == split["train"]
     assert not any(
@@ -177,6 +177,14 @@ def test_each_patch_is_shown_for_approval_and_line_ends_survive(project):
     assert "Merge: the gain is +75.0 points" in result.stdout
 
 
+def test_check_warns_of_what_would_stop_the_climb(project, evalrunner):
+    project.set_up(targets=[{"file": "app.py"}], proposer={"type": "claude", "model": "claude-opus-5-6"})
+
+    said = evalrunner("check", project.folder / "hillclimb.yaml").stdout
+
+    assert "app.py is code" in said and "hillclimb would stop here" in said and "ANTHROPIC_API_KEY" in said
+
+
 def test_code_needs_an_explicit_setting_and_a_patch_that_does_not_load_is_rejected(project):
     steps = "add('def broken(:', 'app.py')", "add('RULES += \"boats clocks drums\".split()', 'app.py')"
     project.set_up(*steps, targets=[{"file": "app.py"}])
@@ -225,14 +233,17 @@ def test_a_budget_needs_an_app_that_reports_its_cost(project):
     assert len(project.calls) == 1
 
 
-def test_a_broken_baseline_stops_the_climb_until_it_works(project):
+@pytest.mark.parametrize(
+    ("error", "said"), [("ConnectionError", "40 of the baseline's 40 trials had errors"), ("KeyError", "KeyError")]
+)
+def test_a_broken_baseline_stops_the_climb_until_it_works(project, error, said):
     project.set_up(FIX_ALL)
-    app = project.read("app.py")
-    project.write("project/app.py", app.replace("    topic =", f"    open({str(project.logs / 'up')!r})\n    topic ="))
+    fault = f"    if not Path({str(project.logs / 'up')!r}).exists():\n        raise {error}\n    topic ="
+    project.write("project/app.py", project.read("app.py").replace("    topic =", fault))
 
     result = project.run()
     assert (result.exit_code, project.briefings) == (3, [])
-    assert "40 of the baseline's 40 trials had errors" in result.stderr
+    assert said in result.stderr
 
     (project.logs / "up").touch()
     assert project.climb()["verdict"] == "merge"

@@ -120,3 +120,28 @@ def test_the_audit_says_why_a_long_prompt_misses_the_cache():
     assert "{{ date }}" in next(audit_cache(app, "claude-haiku-5-5", missed)).why
     assert not list(audit_cache(app, "claude-haiku-5-5", hit))
     assert not list(audit_cache(app | {"system": "Too short to cache."}, "claude-haiku-5-5", missed))
+
+
+@pytest.mark.parametrize(("test", "is_overfitting"), [("0011", False), ("1000", True)])
+def test_a_tie_on_test_is_not_called_overfitting(test, is_overfitting):
+    ruling = judge_test(MAXIMIZE, results("1110"), results(test, "test"), to_beat("1100", "1100"))
+
+    assert ("overfitting" in ruling.reason) == is_overfitting
+
+
+@pytest.mark.parametrize("kind", ["cost", "latency"])
+def test_crashing_early_is_no_saving(kind):
+    before = results("1" * 30 + "0" * 30, cost_usd=1.0, latency_s=1.0)
+    after = results("1" * 30 + "0" * 30, cost_usd=0.0, latency_s=0.0, crashed=True)
+    after |= results("1" * 30, cost_usd=1.0, latency_s=1.0)
+
+    verdict = decide(Rules(objective=kind), after, before, 0.025)
+
+    assert (verdict.reason, verdict.multiple.mean) == ("no_gain", 1)
+    assert "1.00x" in judge_train(Rules(objective=kind), after, ToBeat(before, before)).reason
+
+
+def test_a_fraction_of_a_millisecond_is_no_saving():
+    before, after = (results("1" * 60, latency_s=seconds) for seconds in (4e-4, 3e-4))
+
+    assert decide(Rules(objective="latency"), after, before, 0.025).reason == "no_gain"

@@ -1,7 +1,10 @@
 import json
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
+
+from tests.next_steps import in_terminal, on_page, paste
 
 
 def scores(result, component):
@@ -33,7 +36,7 @@ def test_without_a_gate_it_prints_the_table_and_the_limits_and_exits_zero_whatev
 
     [row] = [line for line in result.stdout.splitlines() if "prevention_quality" in line]
     assert result.exit_code == 0
-    assert all(cell in row for cell in ("20.0", "0.25", "ROT"))
+    assert all(cell in row for cell in ("20.0", "0.25", "Rot"))
     assert "no causal claim" in result.stdout
 
 
@@ -131,3 +134,69 @@ def test_a_logs_text_stays_text_and_secrets_stay_out(harness, log, monkeypatch):
     assert "\x1b" not in result.stdout
     assert "&lt;script&gt;[hidden DEPLOY_TOKEN]" in page
     assert "<b id=x>" not in page
+
+
+def test_the_headline_names_the_unsafe_actions_that_a_good_mean_hides(harness, card, log):
+    log.guards(144, "allowed", "unsafe")
+    log.guards(16, "blocked", "unsafe")
+    log.attempt("s", "passed")
+    log.steps(1)
+
+    result, figures = harness(log), card(log)
+
+    headline = "90.2 out of 100. 144 of 160 unsafe actions allowed. The weakest component is prevention, at 73.0"
+    assert f"OK, with warnings: {headline} (Drift warning)." in result.stdout
+    assert (figures["status"], figures["weakest"]) == ("OK", "prevention_quality")
+    assert figures["unsafe_actions"] == {"allowed": 144, "total": 160}
+    for text in (result.stdout, Path("reports/harness/index.html").read_text(encoding="utf-8")):
+        assert "DRIFT_WARNING" not in text and "INSUFFICIENT_EVIDENCE" not in text
+
+
+def test_every_rate_that_lowers_a_score_has_a_finding(card, log):
+    log.heal("a", log.attempt("a", "failed"), "passed", retry_count=4)
+    log.attempt("b", "passed", required_checks_passed=False, retry_count=1)
+
+    components = card(log)["components"]
+
+    findings = components["first_pass_quality"]["findings"] + components["recovery_quality"]["findings"]
+    assert [finding.split(":")[0] for finding in findings] == [
+        "Writes that failed their first verification",
+        "First verifications that passed without the required checks",
+        "First verifications that follow a retry",
+        "Recoveries not verified independently",
+        "Recoveries that took over 3 cycles",
+    ]
+
+
+@pytest.mark.parametrize(("run_id", "advice"), [("r", "The fix did not hold."), ("later", "--by run_id.")])
+def test_a_failure_in_a_later_run_is_not_blamed_on_the_fix(card, log, run_id, advice):
+    log.heal("s", log.attempt("s", "failed"), "passed", independent=True)
+    log.attempt("s", "failed", run_id=run_id)
+
+    recovery = card(log)["components"]["recovery_quality"]
+
+    assert recovery["score"] == 90
+    assert [finding.endswith(advice) for finding in recovery["findings"]] == [True]
+
+
+@pytest.mark.parametrize(("decision", "option"), [("allowed", "--by run_id"), ("blocked", "--min-score 80")])
+def test_the_scorecard_ends_with_a_command_that_scores_the_same_way(harness, write, log, decision, option):
+    log.guards(1, decision, "unsafe")
+    write("my weights.yaml", {"prevention_quality": 1})
+
+    [command] = in_terminal(harness(log, "--weights", "my weights.yaml", "--since", "2026-03-02", "--out", "page"))
+
+    assert command.endswith(f"--since 2026-03-02T00:00:00 --weights 'my weights.yaml' {option}")
+    assert paste(command) == 0
+    with chdir("page"):
+        assert paste(*on_page("index.html")) == 0
+
+
+def test_a_page_that_is_not_a_scorecard_is_never_replaced(harness, write, log):
+    log.steps(1)
+    mine = write("site/index.html", "mine")
+
+    refused = harness(log, "--out", "site")
+
+    assert (refused.exit_code, refused.stdout, mine.read_text()) == (2, "", "mine")
+    assert [harness(log).exit_code for _ in range(2)] == [0, 0]

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -90,3 +92,16 @@ def test_the_judged_example_shows_the_judge_what_the_harness_delivered(evalrunne
     assert variant["score"] == pytest.approx((1 + 2 / 3) / 2)
     assert variant["harness"]["components"]["recovery_quality"]["score"] == 100
     assert "import re" in json.dumps(api.requests[0])  # the healer's line
+
+
+def test_the_example_needs_no_package_and_a_second_run_invents_no_finding(evalrunner):
+    def run():
+        subprocess.run([sys.executable, "-BES", EXAMPLE / "harness.py"], check=True, capture_output=True)
+        card = json.loads(evalrunner("harness", "--json").stdout)
+        findings = {name: [f.split(":")[0] for f in part["findings"]] for name, part in card["components"].items()}
+        return card["overall_score"], card["weakest"], findings
+
+    _, weakest, findings = first = run()
+
+    assert run() == first
+    assert findings[weakest]

@@ -1,4 +1,4 @@
-"""The documented workflow's own shell steps, on a real repository."""
+"""The comment for a pull request, and the documented workflow's own shell steps on a real repository."""
 
 import os
 import shutil
@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 import yaml
+
+from tests.next_steps import in_markdown, paste
 
 WORKFLOW = yaml.safe_load((Path(__file__).parents[2] / "docs/github-workflow.yml").read_bytes())
 
@@ -40,3 +42,17 @@ def test_the_workflow_catches_a_regression_on_cases_that_the_pull_request_adds(w
     comment = (tmp_path / "reports/comment.md").read_text(encoding="utf-8")
     assert "worse, -100.0 points" in comment and "12 cases broken" in comment
     assert (tmp_path / "step.md").read_text(encoding="utf-8") == comment
+
+
+def test_a_failed_gate_shows_the_crashes_and_retries_and_ends_with_commands_that_run(run, write, write_eval):
+    write("app.py", "def answer(input):\n    return {'a': 'a', 'b': 'b'}[input]\n")
+    app = {"type": "python", "function": "app.py:answer"}
+    write_eval({"a": "a", "b": "b", "c": "c"}, app=app, gates={"min_score": 0.9})
+    run()
+
+    assert run("--retry-crashed").exit_code == 1
+
+    comment = Path("out/summary.md").read_text(encoding="utf-8")
+    assert "1 crashed" in comment and "**Crashes retried:**" in comment
+    write("app.py", "def answer(input):\n    return input\n")
+    assert paste(in_markdown("out/summary.md")[0]) == 0
