@@ -5,19 +5,29 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalrunner.analysis.breakdowns import case_means
+from evalrunner.analysis.labelled import match_labels
 from evalrunner.analysis.labels import Label
-from evalrunner.analysis.sides import SLACK, known_variant
+from evalrunner.analysis.sides import SLACK
 from evalrunner.analysis.wording import share, span
 from evalrunner.english import count
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.graders.registry import JUDGES
 from evalrunner.records import Grade, Json, Key, Trial, as_text
 from evalrunner.stats import Interval, kappa, score_interval
-from evalrunner.store import FORMAT, StoredRun, repeats_of
+from evalrunner.store import FORMAT, StoredRun
 
 LEAST_AGREEMENT = 0.9
 _LEAST_KAPPA = 0.6
 _FEWEST_OF_EACH = 5  # cases labelled pass, and cases labelled fail
+_NOTES = {
+    "model_labelled": "model-labelled: agreeing with another model is not agreeing with a person",
+    "revised": "counted as first given, not as changed after the grader's verdict was shown",
+    "undone": "undone after a disagreement was shown, which counts against trust but not in the agreement",
+    "unscored": "on answers with no grade, which count against trust but not in the agreement",
+    "crashed": "on trials in which the app crashed, so there is no answer to label",
+    "strays": "for trials that this run does not have",
+    "uncovered": "on cases that this grader does not cover",
+}
 
 
 class _Check(NamedTuple):
@@ -33,19 +43,33 @@ class _Check(NamedTuple):
 def calibrate(
     run: StoredRun, labels: Sequence[Label], *, grader: str | None = None, variant: str | None = None
 ) -> Json:
-    """`grader` defaults to the run's only judge or only grader, and otherwise to all its graders together."""
-    labelled, unmatched = _match(run, labels, variant)
-    grader = _choose_grader(run, grader)
-    graded = [(key, label, _grade(run.trials.get(key), grader)) for key, label in labelled.items()]
+    """`grader` defaults to the one that the labelling page was made for, and then as `choose_grader` says."""
+    matched, strays = match_labels(run, labels, variant)
+    labelled: dict[Key, Label] = {}
+    for key, label in matched:
+        labelled[key] = _prevailing(labelled.get(key), label)
+    grader = choose_grader(run, grader or grader_of(run, labels))
+    crashed = {key for key in labelled if key in run.trials and run.trials[key].crashed}
+    graded = [(key, labelled[key], grade_of(run.trials.get(key), grader)) for key in labelled if key not in crashed]
     applicable = [_Check(key, label, grade) for key, label, grade in graded if grade]
-    checks = [check for check in applicable if check.grade.score is not None]
+    standing = [check for check in applicable if not check.label.undone]
+    undone = [check for check in applicable if check.label.undone and not check.agrees]
+    checks = [check for check in standing if check.grade.score is not None]
     if not checks:
-        cause = f"none of the {count(len(labelled), 'labelled answer')} has a grade"
+        cause = f"none of the {count(len(standing) + len(crashed), 'labelled answer')} has a grade"
         raise InputError(Problem(str(run.folder), cause, "resume the run, or label answers that were graded"))
-    agreement, worst = _agreement(checks), _agreement(applicable)
+    noted = {
+        "model_labelled": sum(check.label.by_model for check in checks),
+        "revised": sum(check.label.revised for check in checks),
+        "undone": len(undone),
+        "unscored": len(standing) - len(checks),
+        "crashed": len(crashed),
+        "strays": len(strays),
+        "uncovered": len(graded) - len(applicable),
+    }
+    agreement, worst = _agreement(checks), _agreement([*standing, *undone])
     beyond_chance = kappa([check.label.passed for check in checks], [check.grade.passed for check in checks])
     cells = Counter((check.label.passed, check.grade.passed) for check in checks)
-    by_model = sum(check.label.by_model for check in checks)
     verdict, reason = _verdict(checks, agreement, worst, beyond_chance)
     return {
         "format": FORMAT,
@@ -64,57 +88,46 @@ def calibrate(
         "true_fails": cells[False, False],
         "false_passes": cells[False, True],
         "false_fails": cells[True, False],
-        "unscored": len(applicable) - len(checks),
-        "unmatched": unmatched + len(graded) - len(applicable),
-        "model_labelled": by_model,
-        "notes": _notes(by_model, len(applicable) - len(checks), unmatched, len(graded) - len(applicable)),
+        "unmatched": noted["strays"] + noted["uncovered"] + noted["crashed"],
+        **{name: noted[name] for name in ("unscored", "model_labelled", "revised", "undone")},
+        "notes": [_note(number, _NOTES[name]) for name, number in noted.items() if number],
         "disagreements": _disagreements(run, [check for check in checks if not check.agrees]),
     }
 
 
-def _match(run: StoredRun, labels: Sequence[Label], variant: str | None) -> tuple[dict[Key, Label], int]:
-    """The label of each trial, and how many labels are for trials that the run does not have."""
-    ids = [variant.id for variant in run.manifest.variants]
-    default = known_variant(variant, ids, "--variant") if variant else ids[0] if len(ids) == 1 else None
-    repeats = {case.id: repeats_of(case, run.manifest.repeats) for case in run.cases}
-    labelled: dict[Key, Label] = {}
-    unmatched = 0
-    for label in labels:
-        if (own := label.variant or default) is None:
-            cause = f"the run has {len(ids)} variants, and this label does not say whose answer it is on"
-            raise InputError(Problem(label.place, cause, f"add --variant with one of: {', '.join(ids)}"))
-        if variant and own != variant and own in ids:
-            continue
-        numbers = [n for n in range(repeats.get(label.case_id, 0)) if own in ids and label.repeat in (None, n)]
-        unmatched += not numbers
-        for key in ((own, label.case_id, n) for n in numbers):
-            labelled[key] = _prevailing(labelled.get(key), label)
-    if not labelled:
-        cause = f'no label is for a trial of this run; the first is for the case "{labels[0].case_id}"'
-        raise InputError(Problem(labels[0].place, cause, "use the case ids and variants in the run's results.jsonl"))
-    return labelled, unmatched
-
-
 def _prevailing(earlier: Label | None, label: Label) -> Label:
-    """A person's label overrules a model's. Otherwise two labels on one answer must agree."""
+    """A person's label overrules a model's. Two from the page are ordered by time, and any others must agree."""
     if earlier and earlier.by_model != label.by_model:
         return label if earlier.by_model else earlier
+    if earlier and earlier.labelled_at and label.labelled_at:
+        return label.after(earlier)
     if earlier and earlier.passed != label.passed:
         cause = f'this label of "{label.case_id}" contradicts the one at {earlier.place}'
         raise InputError(Problem(label.place, cause, "keep one, or say in a `repeat` column which answer each is on"))
     return label
 
 
-def _choose_grader(run: StoredRun, named: str | None) -> str | None:
+def grader_types(run: StoredRun) -> dict[str, str]:
     specs = [*run.manifest.config.get("graders", ()), *(spec for case in run.cases for spec in case.graders)]
-    types = {spec["name"]: spec["type"] for spec in specs}
+    return {spec["name"]: spec["type"] for spec in specs}
+
+
+def grader_of(run: StoredRun, labels: Sequence[Label]) -> str | None:
+    """The grader that was named for the labelling page, if all the labels are from such a page."""
+    named = {label.grader for label in labels}
+    return named.pop() if len(named) == 1 and named <= grader_types(run).keys() else None
+
+
+def choose_grader(run: StoredRun, named: str | None) -> str | None:
+    """The named one, the run's only judge, or its only grader. None stands for all its graders together."""
+    types = grader_types(run)
     if named is not None and named not in types:
         raise InputError(Problem("--grader", f'the run has no grader "{named}"', did_you_mean(named, types)))
     candidates = [name for name, kind in types.items() if kind in JUDGES] or list(types)
     return named or (candidates[0] if len(candidates) == 1 else None)
 
 
-def _grade(trial: Trial | None, grader: str | None) -> Grade | None:
+def grade_of(trial: Trial | None, grader: str | None) -> Grade | None:
     """None where the grader does not apply to the case; a grade with no score where it could not judge."""
     if trial is None or not trial.grades:
         return Grade(None)
@@ -122,6 +135,12 @@ def _grade(trial: Trial | None, grader: str | None) -> Grade | None:
         deciding = [grade for grade in trial.grades if grade.passed == trial.passed]
         return Grade(trial.score, "; ".join(f"{grade.grader}: {grade.reason}" for grade in deciding), trial.passed)
     return next((grade for grade in trial.grades if grade.grader == grader), None)
+
+
+def labellable(run: StoredRun, grader: str | None) -> list[Key]:
+    """The answers on which the grader gave a verdict. A trial in which the app crashed has neither."""
+    grades = {key: grade_of(trial, grader) for key, trial in run.trials.items() if trial.status == "graded"}
+    return [key for key, grade in grades.items() if grade and grade.score is not None]
 
 
 def _agreement(checks: Sequence[_Check]) -> Interval:
@@ -146,18 +165,12 @@ def _verdict(
     if agreement.low < LEAST_AGREEMENT:
         return "too_few_labels", f"too few labels: {found}, so it could still be under {bar}"
     if worst.low < LEAST_AGREEMENT:
-        return "too_few_labels", f"too few labels have a grade: {found}, or {share(worst.mean)} if the rest disagree"
+        return "too_few_labels", f"too few labels can be counted: {found}, or {share(worst.mean)} if the rest disagree"
     return "trust", f"this judge can be trusted on answers like these: {found}"
 
 
-def _notes(by_model: int, unscored: int, unmatched: int, inapplicable: int) -> list[str]:
-    notes = (
-        (by_model, "model-labelled: agreeing with another model is not agreeing with a person"),
-        (unscored, "on answers with no grade, which count against trust but not in the agreement"),
-        (unmatched, "for trials that this run does not have"),
-        (inapplicable, "on cases that this grader does not cover"),
-    )
-    return [f"{count(number, 'label')} {'is' if number == 1 else 'are'} {what}." for number, what in notes if number]
+def _note(number: int, what: str) -> str:
+    return f"{count(number, 'label')} {'is' if number == 1 else 'are'} {what}."
 
 
 def _disagreements(run: StoredRun, checks: Sequence[_Check]) -> list[Json]:
@@ -171,6 +184,7 @@ def _disagreements(run: StoredRun, checks: Sequence[_Check]) -> list[Json]:
             "reason": grade.reason,
             "note": label.note,
             "labelled_by": "model" if label.by_model else "person",
+            "revised": label.revised,
         }
         for key, label, grade in checks
     ]

@@ -1,48 +1,94 @@
 """Pass and fail labels on a run's answers, from a file or from a column of its cases."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import Row, read_rows
 from evalrunner.cases.rows import column_key
 from evalrunner.errors import InputError, Problem, did_you_mean
-from evalrunner.records import Case, as_text
+from evalrunner.records import Case, Json, as_text
 
+LABELS = "labels.jsonl"  # in a run's folder
 _PASS = ("pass", "passed", "yes", "y", "true", "1", "1.0", "good", "correct", "ok")
 _FAIL = ("fail", "failed", "no", "n", "false", "0", "0.0", "bad", "incorrect", "wrong")
 _ID_COLUMNS, _LABEL_COLUMNS = ("case_id", "id", "case"), ("label", "passed", "pass", "verdict", "human")
+_FROM_THE_PAGE = ("run", "labelled_at", "grader")
+_RUN_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)")
 _MOST_PROBLEMS = 20
 
 
 @dataclass(frozen=True)
 class Label:
     case_id: str
-    passed: bool
+    passed: bool  # as first given: one that was changed after the grader's verdict was shown is not blind
     place: str
     variant: str | None = None  # None: whichever is being calibrated
     repeat: int | None = None  # None: every repeat
     note: str = ""
     by_model: bool = False
+    revised: bool = False  # it now says the opposite
+    undone: bool = False  # it was taken back
+    answer_hash: str = ""
+    # Only the labelling page gives these:
+    run: str = ""  # when the run was created
+    labelled_at: str = ""
+    grader: str = ""  # if the page was made for a named one
+
+    @property
+    def latest(self) -> bool:
+        return self.passed != self.revised
+
+    def line(self) -> Json:
+        """As a line of a label file. Where the label is undone, `label` is blank."""
+        line: Json = {"case_id": self.case_id, "variant": self.variant, "repeat": self.repeat}
+        line |= {"label": "", "undone": label_word(self.passed)} if self.undone else {"label": label_word(self.latest)}
+        line |= {"note": self.note, "labelled_by": "model" if self.by_model else "person", "revised": self.revised}
+        return line | {name: getattr(self, name) for name in (*_FROM_THE_PAGE, "answer_hash") if getattr(self, name)}
+
+    def after(self, earlier: "Label | None") -> "Label":
+        """The one label that stands when this follows another on the same answer. An older export changes nothing."""
+        if earlier is None or not earlier.run:
+            return self
+        if self.run and self.labelled_at < earlier.labelled_at:
+            return earlier
+        return replace(self, passed=earlier.passed, revised=self.latest != earlier.passed and not self.undone)
+
+
+def label_word(passed: bool) -> str:
+    return "pass" if passed else "fail"
+
+
+def undone_file(path: Path) -> Path:
+    """Where an import keeps the labels that were taken back out of `path`."""
+    return path.with_name(f"{path.stem}.undone.jsonl")
 
 
 def labels_from_file(path: Path, column: str | None = None, passing: str | None = None) -> list[Label]:
     """`passing` is the one value that means pass, for labels that are not a kind of yes and no."""
-    label_names = (column,) if column else _LABEL_COLUMNS
-    rows = read_rows(path, wanted=(*_ID_COLUMNS, *label_names))
+    rows = read_rows(path, wanted=(*_ID_COLUMNS, *((column,) if column else _LABEL_COLUMNS)))
+    undone = labels_in(read_rows(undone_file(path)), str(path)) if undone_file(path).is_file() else []
+    return _checked([*labels_in(rows, str(path), column, passing), *undone], [], str(path))
+
+
+def labels_in(rows: Sequence[Row], source: str, column: str | None = None, passing: str | None = None) -> list[Label]:
+    if not rows:
+        return []
     headers = {column_key(name): name for row in rows for name in row.values}
-    id_name = _header(headers, _ID_COLUMNS, str(path), 'call the column of case ids "case_id"')
-    label_name = _header(headers, label_names, str(path), f"name one with --column: {', '.join(headers.values())}")
+    id_name = _header(headers, _ID_COLUMNS, source, 'call the column of case ids "case_id"')
+    fix = f"name one with calibrate's --column: {', '.join(headers.values())}"
+    label_name = _header(headers, (column,) if column else _LABEL_COLUMNS, source, fix)
     labels: list[Label] = []
     problems: list[Problem] = []
     for row in rows:
         try:
-            if (passed := _verdict(row.as_typed(label_name), passing, row.place)) is not None:
-                labels.append(_label(row, headers, id_name, passed))
+            if label := _label(row, headers, id_name, _verdict(row.as_typed(label_name), passing, row.place)):
+                labels.append(label)
         except InputError as error:
             problems += error.problems
-    return _checked(labels, problems, str(path))
+    return _checked(labels, problems, source) if problems else labels
 
 
 def labels_from_column(cases: Iterable[Case], column: str, passing: str | None = None) -> list[Label]:
@@ -70,17 +116,35 @@ def _header(headers: dict[str, str], wanted: tuple[str, ...], place: str, fix: s
     return found
 
 
-def _label(row: Row, headers: dict[str, str], id_name: str, passed: bool) -> Label:
+def _label(row: Row, headers: dict[str, str], id_name: str, latest: bool | None) -> Label | None:
+    """None for an answer that nobody labelled."""
+
     def cell(key: str) -> str:
         return as_text(row.as_typed(headers.get(key, key))).strip()
 
+    # A file that people made may have a `run` or a `grader` that means something else.
+    stamps = {name: cell(name) for name in _FROM_THE_PAGE} if _RUN_STAMP.fullmatch(cell("run")) else {}
+    revised = latest is not None and cell("revised").casefold() in _PASS
+    first = latest != revised if latest is not None else _verdict(cell("undone") if stamps else "", None, row.place)
+    if first is None:
+        return None
     if not (case_id := cell(column_key(id_name))):
         raise InputError(Problem(row.place, "this label has no case id"))
     if (repeat := cell("repeat")) and not (repeat.isdecimal() and len(repeat) < 10):
         raise InputError(Problem(row.place, f'the repeat "{repeat}" is not a whole number', "repeats count from 0"))
-    by_model = _by_model(cell("labelled_by"), row.place)
-    number = int(repeat) if repeat else None
-    return Label(case_id, passed, row.place, cell("variant") or None, number, cell("note"), by_model)
+    return Label(
+        case_id,
+        first,
+        row.place,
+        variant=cell("variant") or None,
+        repeat=int(repeat) if repeat else None,
+        note=cell("note"),
+        by_model=_by_model(cell("labelled_by"), row.place),
+        revised=revised,
+        undone=latest is None,
+        answer_hash=cell("answer_hash"),
+        **stamps,
+    )
 
 
 def _verdict(cell: Any, passing: str | None, place: str) -> bool | None:

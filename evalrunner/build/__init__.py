@@ -3,7 +3,7 @@
 init    scaffolding
 build   guided/
 import  promptfoo/
-review  case_review, answer_review, approvals
+review  case_review, corrections, decisions, approvals; answer_review
 cases   promoting, case_edits
 check   approvals, auditing
 

@@ -1,17 +1,50 @@
-"""Who approved which version of each case: a file beside the eval, with a line a case."""
+"""Writing eval.review.json: the eval's id, its approved cases, and the decisions that were imported."""
 
+import secrets
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, replace
 
 from evalrunner.config import Eval
 from evalrunner.config.approvals import Approvals, approvals_file, read_approvals
+from evalrunner.errors import FatalError
+from evalrunner.process import git_origin
 from evalrunner.records import Json
-from evalrunner.store import write_json
+from evalrunner.store import digest, write_json
 
 
-def approve(evaluation: Eval, by_person: Iterable[str], by_model: Iterable[str] = ()) -> None:
-    """Approves these cases as they are now, and forgets those that the eval no longer runs."""
+def eval_id(evaluation: Eval) -> str:
+    """The id on file, or else one that all clones of the repository agree on. Empty if there is neither."""
+    if stored := read_approvals(evaluation).eval_id:
+        return stored
+    return digest(origin) if (origin := git_origin(evaluation.path)) else ""
+
+
+def assign_eval_id(evaluation: Eval) -> str:
+    """Puts an id on file if there is none, so that it moves with the eval. A read-only eval may be left without."""
+    approvals, known = read_approvals(evaluation), eval_id(evaluation)
+    if approvals.eval_id:
+        return known
+    try:
+        _write(evaluation, replace(approvals, eval_id=known or secrets.token_hex(8)))
+    except FatalError:
+        return known
+    return eval_id(evaluation)
+
+
+def note_importing(evaluation: Eval, results: Mapping[str, str]) -> None:
+    """Comes before any case file is changed. With it, a second import knows which corrections the first one made."""
+    old = read_approvals(evaluation)
+    _write(evaluation, replace(old, importing=old.importing | dict(results)))
+
+
+def approve(
+    evaluation: Eval, by_person: Iterable[str], by_model: Iterable[str] = (), decisions: Collection[str] = ()
+) -> None:
+    """Approves these cases as they are now, and forgets those that the eval no longer runs.
+
+    The same write marks the ids in `decisions` as imported.
+    """
     old, hashes = read_approvals(evaluation), evaluation.case_hashes
 
     def merged(earlier: dict[str, str], ids: Iterable[str]) -> dict[str, str]:
@@ -19,9 +52,19 @@ def approve(evaluation: Eval, by_person: Iterable[str], by_model: Iterable[str] 
         return {name: both[name] for name in sorted(both) if name in hashes}
 
     person, model = merged(old.approved, by_person), merged(old.approved_by_model, by_model)
-    model = {name: value for name, value in model.items() if person.get(name) != hashes[name]}
-    new = replace(old, graders=evaluation.grader_hashes, approved=person, approved_by_model=model)
-    write_json(approvals_file(evaluation), new)
+    new = replace(
+        old,
+        graders=evaluation.grader_hashes,
+        approved=person,
+        approved_by_model={name: value for name, value in model.items() if person.get(name) != hashes[name]},
+        imported=sorted({*old.imported, *decisions}),
+        importing={name: result for name, result in old.importing.items() if name not in decisions},
+    )
+    _write(evaluation, new)
+
+
+def _write(evaluation: Eval, approvals: Approvals) -> None:
+    write_json(approvals_file(evaluation), {key: value for key, value in asdict(approvals).items() if value})
 
 
 def review_status(evaluation: Eval) -> Json:
@@ -33,5 +76,6 @@ def review_status(evaluation: Eval) -> Json:
         "unreviewed": found.total() - found["approved"],
         "edited": found["edited"],
         "approved_by_model": found["approved_by_model"],
-        "graders_changed": approvals != Approvals() and approvals.graders != evaluation.grader_hashes,
+        "graders_changed": bool(approvals.graders or approvals.approved)
+        and approvals.graders != evaluation.grader_hashes,
     }

@@ -97,12 +97,14 @@ def _records(lines: list[str], delimiter: str, first: int) -> Iterator[tuple[int
 
 def _line(values: Sequence[Any], delimiter: str) -> str:
     buffer = io.StringIO()
-    csv.writer(buffer, delimiter=delimiter).writerow(map(_cell, values))
+    csv.writer(buffer, delimiter=delimiter).writerow(map(as_text, values))
     return buffer.getvalue().removesuffix("\r\n")
 
 
-def _cell(value: Any) -> str:
-    """A list of words, such as tags, is written as a person would write it. Other data is JSON."""
-    if isinstance(value, list) and all(isinstance(item, str) and not re.search(r"[,;|\n\[]", item) for item in value):
-        return ", ".join(value)
+def as_cell(field: str, value: Any) -> str:
+    """Tags, turns and claims are written as a person would write them. Other data is JSON."""
+    joint, unsafe = (", ", r"[,;|\n\[]") if field == "tags" else ("\n", r"\n|^[\s\[]|\s$")
+    is_list = field in ("tags", "turns", "rubric")
+    if is_list and all(isinstance(item, str) and not re.search(unsafe, item) for item in value):
+        return joint.join(value)
     return as_text(value)

@@ -12,23 +12,24 @@ from evalrunner.store.files import writing
 @contextmanager
 def changing(path: Path, change: Callable[[str], str]) -> Iterator[None]:
     """Changes or creates a text file, and puts it back if the block fails."""
-    path = path.resolve()  # a link stays a link
     with writing(path):
         before = path.read_bytes() if path.exists() else None
-    mark = codecs.BOM_UTF8 if before and before.startswith(codecs.BOM_UTF8) else b""
-    _replace(path, mark + change((before or b"").decode("utf-8-sig")).encode(errors="replace"))
+    replace_file(path, changed(before or b"", change))
     try:
         yield
     except BaseException:
         if before is None:
-            path.unlink()
+            path.resolve().unlink()
         else:
-            _replace(path, before)
+            replace_file(path, before)
         raise
 
 
-def _replace(path: Path, content: bytes) -> None:
-    mode = path.stat().st_mode if path.exists() else None
-    write_file(path, content)
-    if mode is not None:
-        path.chmod(mode)  # cases may be private
+def changed(content: bytes, change: Callable[[str], str]) -> bytes:
+    mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+    return mark + change(content.decode("utf-8-sig")).encode(errors="replace")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """A link stays a link, and a private file stays private."""
+    write_file(path.resolve(), content, mode=path.stat().st_mode if path.exists() else None)

@@ -9,13 +9,13 @@ from typing import Any
 import yaml
 
 from evalrunner.records import Json
-from evalrunner.store import encode
+from evalrunner.store import encode_exactly
 
 
 def case_lines(rows: Iterable[Json]) -> str:
     """Empty fields are left out, but for those where an empty value means something."""
     filled = ({key: value for key, value in row.items() if _is_worth_writing(key, value)} for row in rows)
-    return "".join(json.dumps(json.loads(encode(row)), ensure_ascii=False) + "\n" for row in filled)
+    return "".join(json.dumps(json.loads(encode_exactly(row)), ensure_ascii=False) + "\n" for row in filled)
 
 
 def _is_worth_writing(key: str, value: Any) -> bool:

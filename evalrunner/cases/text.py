@@ -1,15 +1,31 @@
 """Files as bytes or text, or a message that says why not."""
 
 import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from evalrunner.cases.limits import MB
 from evalrunner.errors import InputError, Problem
 
 _SAVE_AS_UTF8 = 'save it as UTF-8 (in Excel, "CSV UTF-8")'
+_DRAFTS: ContextVar[Mapping[Path, bytes] | None] = ContextVar("drafts", default=None)
+
+
+@contextmanager
+def reading_drafts(drafts: Mapping[Path, bytes]) -> Iterator[None]:
+    """Reads these contents in place of their files, so that a change can be checked before it is written."""
+    token = _DRAFTS.set({path.resolve(): content for path, content in drafts.items()})
+    try:
+        yield
+    finally:
+        _DRAFTS.reset(token)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    if (drafts := _DRAFTS.get()) and path.resolve() in drafts:
+        return drafts[path.resolve()]
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from evalrunner.cli.output import json_option, print_json, say
+from evalrunner.errors import as_argument
 
 
 @click.command()
@@ -14,7 +15,8 @@ from evalrunner.cli.output import json_option, print_json, say
     "labels_file",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="A table with case_id and label, and optionally variant, repeat, note and labelled_by.",
+    help="A table with case_id and label, and optionally variant, repeat, note and labelled_by."
+    "  [default: the labels imported into the run]",
 )
 @click.option("--column", metavar="NAME", help="The column that holds the labels: of the cases, or of --labels.")
 @click.option("--pass", "passing", metavar="VALUE", help="The label that means pass; any other is then a fail.")
@@ -32,20 +34,27 @@ def command(
 ) -> None:
     """Check a grader against a person's pass and fail labels on a run's answers. No model is called."""
     from evalrunner.analysis import calibrate, labels_from_column, labels_from_file
-    from evalrunner.report.calibration import print_calibration, write_calibration
+    from evalrunner.analysis.labels import LABELS
+    from evalrunner.report.calibration import next_steps, print_calibration, write_calibration
+    from evalrunner.report.commands import steps_text
     from evalrunner.store import open_run
 
     run = open_run(folder)
+    if not (labels_file or column) and (folder / LABELS).is_file():
+        labels_file = folder / LABELS
     if labels_file:
         labels = labels_from_file(labels_file, column, passing)
     elif column:
         labels = labels_from_column(run.cases, column, passing)
     else:
-        raise click.UsageError("say where the labels are: --labels FILE or --column NAME")
+        how = f"make some with `evalrunner review {as_argument(folder)}`"
+        raise click.UsageError(f"say where the labels are, with --labels FILE or --column NAME, or {how}")
     calibration = calibrate(run, labels, grader=grader, variant=variant)
-    page = write_calibration(run, calibration)
+    given = {"--labels": labels_file, "--column": column, "--pass": passing, "--grader": grader, "--variant": variant}
+    steps = next_steps(run, calibration, [word for name, value in given.items() if value for word in (name, value)])
+    page = write_calibration(run, calibration, steps)
     if as_json:
         print_json(calibration)
     else:
         print_calibration(calibration)
-    say(f"report: {page}")
+    say(f"report: {page}\n{steps_text(steps)}")

@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from evalrunner.cases.yaml_text import plain_scalar
 
 Splice = tuple[int, int, str]  # a stretch of the text, and what takes its place
 
@@ -71,8 +74,83 @@ def _cases(text: str) -> Node:
 
 def _settings(text: str, mapping: MappingNode, fields: Mapping[str, Any]) -> Iterator[Splice]:
     present = {key.value: value for key, value in mapping.value}
-    yield from (_replacement(text, present[key], value) for key, value in fields.items() if key in present)
+    for key in (key for key in fields if key in present):
+        yield from _changes(text, present[key], fields[key])
     yield from (_addition(text, mapping, key, value) for key, value in fields.items() if key not in present)
+
+
+def _changes(text: str, node: Node, value: Any) -> Iterator[Splice]:
+    """The smallest changes that turn `node` into `value`. Every comment in it stays."""
+    if json.dumps(_data(node)) == json.dumps(value):
+        return
+    if isinstance(node, MappingNode) and isinstance(value, dict) and _data(node).keys() <= value.keys():
+        yield from _settings(text, node, value)
+    elif isinstance(node, SequenceNode) and isinstance(value, list) and len(node.value) == len(value):
+        for item, new in zip(node.value, value, strict=True):
+            yield from _changes(text, item, new)
+    elif isinstance(node, SequenceNode) and isinstance(value, list) and value and _has_a_line_an_item(text, node):
+        yield from _item_changes(text, node, value)
+    else:
+        yield (splice := _replacement(text, node, value))
+        indent = " " * node.start_mark.column
+        yield from (_new_line(text, splice[1], indent + comment) for comment in _comments(text, node, *splice[:2]))
+
+
+def _item_changes(text: str, node: SequenceNode, values: list[Any]) -> Iterator[Splice]:
+    """Changes, removes and adds the lines of a block list."""
+    items, indent = node.value, " " * node.start_mark.column
+    old, new = [json.dumps(_data(item)) for item in items], list(map(json.dumps, values))
+    for _, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        paired = min(end - start, new_end - new_start)
+        for n in range(paired):
+            yield from _changes(text, items[start + n], values[new_start + n])
+        for item in items[start + paired : end]:
+            first, last = _end_of_line_above(text, _dash(text, item)), _new_line(text, _end(text, item), "")[0]
+            yield first, last, ""
+            yield from (_new_line(text, last, indent + comment) for comment in _comments(text, item, first, last))
+        above = _end(text, items[end - 1]) if end else _end_of_line_above(text, node.start_mark.index)
+        for value in values[new_start + paired : new_end]:
+            yield _new_line(text, above, f"{indent}- {_written(value)}")
+
+
+def _has_a_line_an_item(text: str, node: SequenceNode) -> bool:
+    start = node.start_mark.index
+    return not node.flow_style and text[_end_of_line_above(text, start) : start + 1].strip() == "-"
+
+
+def _dash(text: str, item: Node) -> int:
+    return text.rindex("-", 0, item.start_mark.index)
+
+
+def _end_of_line_above(text: str, position: int) -> int:
+    at = max(text.rfind("\n", 0, position), 0)
+    return at - (text[at - 1 : at] == "\r")
+
+
+def _comments(text: str, node: Node, start: int, end: int) -> list[str]:
+    """Those between `start` and `end`, a stretch that holds `node`. A # inside a scalar starts none."""
+    between = []
+    for scalar in _scalars(node):
+        first = scalar.start_mark.index
+        between.append(text[start : _new_line(text, first, "")[0] if scalar.style in ("|", ">") else first])
+        start = scalar.end_mark.index
+    return [comment.rstrip() for comment in re.findall(r"#.*", "\n".join([*between, text[start:end]]))]
+
+
+def _scalars(node: Node) -> Iterator[ScalarNode]:
+    if isinstance(node, ScalarNode):
+        yield node
+        return
+    for child in (part for pair in node.value for part in pair) if isinstance(node, MappingNode) else node.value:
+        yield from _scalars(child)
+
+
+def _data(node: Node) -> Any:
+    if isinstance(node, ScalarNode):
+        return node.value if node.style else plain_scalar(node.value)
+    if isinstance(node, MappingNode):
+        return {key.value: _data(value) for key, value in node.value}
+    return list(map(_data, node.value))
 
 
 def _replaced(text: str, node: Node, value: Any) -> str:
@@ -103,7 +181,7 @@ def _narrowed(text: str, node: SequenceNode, value: Any) -> str:
             start = start if is_before else len(text[:start].rstrip(" ").removesuffix(","))
             text = text[:start] + (re.sub(r"^\s*, *", "", text[end:]) if is_before else text[end:])
         else:
-            text = _cut(text, text.rindex("-", 0, start), end)
+            text = _cut(text, _dash(text, item), end)
     return text
 
 

@@ -1,38 +1,92 @@
 """A grader's agreement with labels, for the terminal and as a page beside the run."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from evalrunner.analysis.calibration import choose_grader, grade_of, labellable
 from evalrunner.english import count
-from evalrunner.records import Json, key_of
-from evalrunner.report.pages import write_page
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Json, Trial, key_of
+from evalrunner.report.case_display import CaseDisplay
+from evalrunner.report.commands import Step
+from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.text import UNKNOWN, clip, percent, percent_range, printable
-from evalrunner.store import SECRETS, StoredRun, write_json
+from evalrunner.store import SECRETS, StoredRun, read_json, write_json
+from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 
 _PRINTED, _SHOWN = 10, 500  # disagreements; calibration.json has them all
+_ENOUGH = 100  # labels, with which a good judge can reach `trust`
 _KINDS = {"false_pass": "false pass", "false_fail": "false fail"}
 
 
-def write_calibration(run: StoredRun, calibration: Json) -> Path:
-    page = run.folder / "calibration.html"
-    write_json(page.with_suffix(".json"), calibration)
+def write_calibration(run: StoredRun, calibration: Json, steps: Sequence[Step]) -> Path:
+    page, data = run.folder / "calibration.html", run.folder / "calibration.json"
+    check_page(page, "calibration.html", fix="move that file")
+    if data.exists() and not _is_calibration(data):
+        raise InputError(Problem(str(data), "a file is already here that is not a calibration", "move that file"))
+    keep_out_of_git(run.folder, RUN_FILES, [run.folder])
+    write_json(data, calibration)
     shown = calibration["disagreements"][:_SHOWN]
     keys = [(found["variant"], found["case_id"], found["repeat"]) for found in shown]
     cases = {case.id: case for case in run.cases}
     transcripts = {key_of(transcript): transcript for transcript in run.transcripts(keys)}
-    trials = [(cases[key[1]], run.trials[key], transcripts.get(key)) for key in keys]
+    trials = [
+        (cases[key[1]], as_graded_by(run.trials[key], calibration["grader"]), transcripts.get(key)) for key in keys
+    ]
     write_page(
         page,
         "calibration.html",
         calibration=calibration,
-        subject=_subject(calibration),
+        subject=subject(calibration["grader"]),
         kappa=_kappa(calibration),
         kinds=_KINDS,
+        display=CaseDisplay.of_run(run),
+        steps=steps,
+        has_report=(run.folder / "index.html").exists(),
         disagreements=list(zip(shown, trials, strict=True)),
     )
     return page
+
+
+def _is_calibration(path: Path) -> bool:
+    try:
+        return read_json(path, dict).keys() >= {"format", "verdict", "disagreements"}
+    except InputError:
+        return False
+
+
+def as_graded_by(trial: Trial, grader: str | None) -> Trial:
+    """The trial with only the verdict that is being checked."""
+    if grader is None or not (grade := grade_of(trial, grader)):
+        return trial
+    return replace(trial, status="graded", score=grade.score, passed=grade.passed, grades=[grade], second_grades=())
+
+
+def next_steps(run: StoredRun, calibration: Json, options: Sequence[str | Path]) -> list[Step]:
+    """`options` are those that `calibrate` was given."""
+    folder, grader = run.folder, calibration["grader"]
+    eval_file = folder.resolve() / run.manifest.eval_file
+    if calibration["verdict"] == "do_not_trust":
+        names = (folder.resolve().with_name(f"{folder.resolve().name}-regraded-{n}") for n in itertools.count(1))
+        copy = next(name for name in names if not name.exists())
+        return [
+            Step(
+                "Read the disagreements, correct the grader, and grade the same answers again",
+                ["evalrunner", "regrade", folder, "--out", copy],
+            ),
+            Step("Then check it against the same labels", ["evalrunner", "calibrate", copy, *options]),
+        ]
+    if calibration["verdict"] == "trust":
+        return [Step("Change your app, and measure it with this grader", ["evalrunner", "run", eval_file])]
+    if (answers := len(labellable(run, grader))) <= calibration["labels"]:
+        return [Step("Every answer has a label. Add cases, and run the eval again", ["evalrunner", "run", eval_file])]
+    size = min(answers, max(2 * calibration["labels"], _ENOUGH))
+    named = [] if grader == choose_grader(run, None) else ["--grader", grader]
+    return [Step("Label more answers", ["evalrunner", "review", folder, "--sample", str(size), *named])]
 
 
 def print_calibration(calibration: Json) -> None:
@@ -41,7 +95,7 @@ def print_calibration(calibration: Json) -> None:
 
 def _lines(found: Json) -> Iterator[str]:
     passes, fails = found["true_passes"] + found["false_fails"], found["true_fails"] + found["false_passes"]
-    yield f"{_subject(found)}, against {count(found['labels'], 'label')} on {count(found['cases'], 'case')}"
+    yield f"{subject(found['grader'])}, against {count(found['labels'], 'label')} on {count(found['cases'], 'case')}"
     yield f"  agreement     {percent(found['agreement'])} ({percent_range(found['ci'])})"
     yield f"  kappa         {_kappa(found)}"
     yield f"  false passes  {found['false_passes']:,} of {fails:,} labelled fail"
@@ -56,8 +110,8 @@ def _lines(found: Json) -> Iterator[str]:
     yield f"\nVerdict: {found['reason']}."
 
 
-def _subject(calibration: Json) -> str:
-    return f'The grader "{calibration["grader"]}"' if calibration["grader"] else "All graders together"
+def subject(grader: str | None) -> str:
+    return f'The grader "{grader}"' if grader else "All graders together"
 
 
 def _kappa(calibration: Json) -> str:

@@ -1,103 +1,95 @@
 """The two review pages: an eval's cases to approve, and a run's answers to label."""
 
-import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
-from evalrunner.cases import is_conversation, to_anthropic
+from evalrunner.analysis.calibration import choose_grader, grader_types
+from evalrunner.analysis.labelled import answer_hashes, lineage
+from evalrunner.analysis.labels import Label, label_word
 from evalrunner.config import Eval
-from evalrunner.errors import InputError, Problem
-from evalrunner.records import Case, Json, Key, key_of
-from evalrunner.report.pages import may_replace, write_page
+from evalrunner.graders.registry import JUDGES
+from evalrunner.records import Case, Json, Key, Trial, key_of
+from evalrunner.report.calibration import as_graded_by
+from evalrunner.report.case_display import CaseDisplay, root_of
+from evalrunner.report.commands import Step
+from evalrunner.report.pages import write_page
 from evalrunner.store import StoredRun, digest, safe_name
 
 _NOTES = {"edited": "edited since approval", "approved_by_model": "approved by a model"}
-_OTHER_FIELDS = ("turns", "state", "rubric", "graders", "workspace", "attachments")
 
 
-def write_case_review(page: Path, evaluation: Eval, statuses: Mapping[str, str], eval_file: str) -> None:
-    """`statuses` has for each case: approved, approved_by_model, edited or new."""
-    items = [_case_item(case, evaluation.case_hashes[case.id], statuses[case.id]) for case in evaluation.cases]
-    labels = {label for spec in evaluation.settings["graders"] for label in spec.get("labels", ())}
-    _write(
-        page,
-        "review_cases.html",
-        "Case review",
-        evaluation=evaluation,
-        target=eval_file,
-        entries=(_case_entry(case, statuses[case.id]) for case in evaluation.cases),
-        labels=sorted(labels),
-        data={"name": f"{safe_name(evaluation.name)}-decisions", "items": items},
+def write_case_review(page: Path, evaluation: Eval, data: Json) -> None:
+    """`data` is for the page's script. It has an item for each case."""
+    display = CaseDisplay.of_eval(evaluation, page)
+    entries = (
+        {"case": case, "parts": display.parts(case), "note": _NOTES.get(item["status"])}
+        for case, item in zip(evaluation.cases, data["items"], strict=True)
     )
+    importing = Step("", ["evalrunner", "review", evaluation.path, "--import"])
+    write_page(page, "review_cases.html", evaluation=evaluation, entries=entries, importing=importing, data=data)
 
 
-def write_answer_review(page: Path, run: StoredRun, keys: Sequence[Key]) -> None:
-    entries, created = list(_answers(run, keys)), run.manifest.created_at
-    rows = [dict(zip(("variant", "case_id", "repeat"), key_of(entry["trial"]), strict=True)) for entry in entries]
-    items = [
-        {"stamp": digest([created, row]), "row": row | {"run": created}, "passed": entry["trial"].passed}
-        for row, entry in zip(rows, entries, strict=True)
-    ]
-    _write(
+def write_answer_review(
+    page: Path, run: StoredRun, keys: Sequence[Key], named_grader: str | None, given: Mapping[Key, Label]
+) -> None:
+    """It checks the grader that `calibrate` would. `given` are the labels that were imported before."""
+    grader, root = choose_grader(run, named_grader), root_of(run.folder, page)
+    entries, answers = list(_answers(run, keys, grader, root)), answer_hashes(run, keys)
+    stamps = {"run": run.manifest.created_at} | ({"grader": named_grader} if named_grader else {})
+    items = [_answer_item(entry["trial"], answers, given) for entry in entries]
+    write_page(
         page,
         "review_answers.html",
-        "Answer review",
         run=run,
-        target=str(run.folder),
-        root=quote(Path(os.path.relpath(run.folder, page.parent)).as_posix()) + "/",
+        root=root,
         entries=entries,
-        data={"name": f"{safe_name(run.manifest.name)}-labels", "items": items},
+        grader=grader,
+        is_one_of_several=grader is not None and len(grader_types(run)) > 1,
+        importing=Step("", ["evalrunner", "review", run.folder, "--import"]),
+        data={
+            "name": f"{safe_name(run.manifest.name)}-labels",
+            "scope": digest([run.manifest.name, list(lineage(run))[-1]]),  # a regraded copy shares its run's labels
+            "stamps": stamps,
+            "items": items,
+        },
     )
 
 
-def _write(page: Path, template: str, kind: str, **context: object) -> None:
-    if not may_replace(page, kind):
-        raise InputError(Problem(str(page), "another file is already here", "choose another --out"))
-    write_page(page, template, **context)
+def _answer_item(trial: Trial, answers: Mapping[Key, str], given: Mapping[Key, Label]) -> Json:
+    key = key_of(trial)
+    row = {"case_id": trial.case_id, "variant": trial.variant, "repeat": trial.repeat, "answer_hash": answers[key]}
+    item: Json = {"row": row, "verdict": label_word(bool(trial.passed))}
+    if label := given.get(key):
+        latest = "" if label.undone else label_word(label.latest)
+        item["given"] = {
+            "label": latest,
+            "first": label_word(label.passed),
+            "note": label.note,
+            "at": label.labelled_at,
+        }
+    return item
 
 
-def _case_item(case: Case, case_hash: str, status: str) -> Json:
-    """The browser keeps a decision under the stamp, so it lapses when the case changes or the decision is imported."""
-    editable = {"input": case.input, "expected": case.expected}
-    return {
-        "stamp": digest([case_hash, case.tags, status]),
-        "row": {"case_id": case.id, "hash": case_hash},
-        "settled": status == "approved",
-        "tags": list(case.tags),
-        # As text, since JavaScript would round a long number.
-        "texts": {name: value if isinstance(value, str | None) else _pretty(value) for name, value in editable.items()},
-        "structured": [name for name, value in editable.items() if not isinstance(value, str | None)],
-    }
-
-
-def _pretty(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
-
-
-def _case_entry(case: Case, status: str) -> Json:
-    """Everything that approving the case vouches for is on the page."""
-    recorded = {name: to_anthropic(value) for name, value in case.vars.items() if is_conversation(value)}
-    more = {name: value for name, value in case.vars.items() if name not in recorded}
-    return {
-        "case": case,
-        "messages": to_anthropic(case.input) if is_conversation(case.input) else None,
-        "note": _NOTES.get(status),
-        "recorded": recorded,
-        "more": more | {name: value for name in _OTHER_FIELDS if (value := getattr(case, name))},
-    }
-
-
-def _answers(run: StoredRun, keys: Sequence[Key]) -> Iterator[Json]:
-    cases = {case.id: case for case in run.cases}
+def _answers(run: StoredRun, keys: Sequence[Key], grader: str | None, root: str) -> Iterator[Json]:
+    cases, display = {case.id: case for case in run.cases}, CaseDisplay.of_run(run, root)
+    if grader is not None:
+        own = [spec for spec in run.manifest.config.get("graders", ()) if spec["name"] == grader]
+        display = replace(display, claims=[claim for spec in own for claim in spec.get("rubric", ())])
+    is_judge = grader is None or grader_types(run)[grader] in JUDGES
     for transcript in run.transcripts(keys):
-        case = cases[transcript.case_id]
-        graders = [*run.manifest.config.get("graders", ()), *case.graders]
-        rubric = [*(claim for spec in graders for claim in spec.get("rubric", ())), *case.rubric]
+        case, trial = cases[transcript.case_id], as_graded_by(run.trials[key_of(transcript)], grader)
         yield {
             "case": case,
-            "trial": run.trials[key_of(transcript)],
+            "bare_case": Case(case.id),  # for the verdict, which need not repeat the expected answer
+            "shown": display.show(_for_grader(case, grader, is_judge=is_judge), [transcript]),
+            "trial": trial,
             "transcript": transcript,
-            "claims": [claim["claim"] for claim in rubric],
+            "baselines": [found for grade in trial.grades if (found := (grade.detail or {}).get("baseline"))],
         }
+
+
+def _for_grader(case: Case, grader: str | None, *, is_judge: bool) -> Case:
+    """Without what only the other graders check."""
+    graders = [spec for spec in case.graders if grader in (None, spec["name"])]
+    return replace(case, graders=graders, rubric=case.rubric if is_judge else ())

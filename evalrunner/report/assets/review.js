@@ -1,121 +1,204 @@
-// What both review pages do: move between items, keep each decision in the browser, and export them all.
+// What both review pages do: move between items, keep the work in the browser, undo it and export it.
 "use strict";
 
 const byId = (id) => document.getElementById(id);
+const byKey = (key) => document.querySelector(`[data-key=${key}]`);
+const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+const data = JSON.parse(byId("data").textContent);
 
-// `page` has: actions (by key), isOpen(item, decision), paint(article, item, decision), onSelect(), tally() and line().
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+// JSON in the browser's storage, or in memory where it keeps nothing. Chromium gives all files on disk one storage,
+// so each key starts with the scope of its eval or run.
+function openStore(area, onFailure = () => {}) {
+  const prefix = `evalrunner/${data.scope}/`;
+  const unsaved = new Map();
+  const orElse = (attempt, fallback) => {
+    try {
+      return attempt();
+    } catch {
+      return fallback();
+    }
+  };
+  const nameOf = (key) => (key?.startsWith(prefix) ? key.slice(prefix.length) : null);
+  return {
+    nameOf,
+    names: () => orElse(() => Object.keys(window[area]).map(nameOf).filter(Boolean), () => []),
+    get: (name) => unsaved.get(name) ?? orElse(() => JSON.parse(window[area].getItem(prefix + name)), () => null) ?? {},
+    set(name, value) {
+      unsaved.delete(name);
+      orElse(() => window[area].setItem(prefix + name, JSON.stringify(value)), () => onFailure(unsaved.set(name, value)));
+    },
+  };
+}
+
+// A record for each item, so that two tabs never overwrite each other's work.
+const records = openStore("localStorage", () => (byId("unsaved").hidden = false));
+
+// Undo and Redo belong to one tab, and last through a reload. A step is {name, before, after}.
+const steps = {
+  store: openStore("sessionStorage"),
+  read: () => ({ undo: [], redo: [], ...steps.store.get("history") }),
+  write: (lists) => steps.store.set("history", lists),
+};
+
+// `page` has:
+//   nameOf(item)            of its record
+//   decisionOf(item)        what Undo takes back, as plain data
+//   save(item, decision)    writes the record
+//   isOpen(item), line(item), paint(article, item), tally(), onSelect(), onExport(item), and actions by key
 function startReview(page) {
-  const { name, items } = JSON.parse(byId("data").textContent);
+  const { items } = data;
   const articles = [...byId("items").children];
+  const indexOf = new Map(items.map((item, n) => [page.nameOf(item), n]));
   const panel = byId("panel");
-  const unsaved = new Map(); // for a browser that keeps nothing
-
-  // A key for each item, so that two tabs never overwrite each other's work.
-  const keyOf = (item) => `evalrunner/${name}/${item.stamp}`;
-
-  function load(item) {
-    if (unsaved.has(item)) return unsaved.get(item);
-    try {
-      return JSON.parse(localStorage.getItem(keyOf(item))) ?? {};
-    } catch {
-      return {};
-    }
-  }
-
-  function store(item, decision) {
-    try {
-      localStorage.setItem(keyOf(item), JSON.stringify(decision));
-    } catch {
-      unsaved.set(item, decision);
-      byId("unsaved").hidden = false;
-    }
-  }
+  const open = new Set();
+  const exportable = new Set();
 
   const review = {
-    items,
-    decisions: items.map(load),
     index: 0,
-    latest: null, // the index of the last decision
     get item() { return items[this.index]; },
-    get decision() { return this.decisions[this.index]; },
     get article() { return articles[this.index]; },
 
     decide(decision) {
-      this.decisions[this.index] = decision;
-      this.latest = this.index;
-      store(this.item, decision);
-      page.paint(this.article, this.item, decision);
+      const step = { name: page.nameOf(this.item), before: page.decisionOf(this.item), after: decision };
+      if (same(step.before, step.after)) return;
+      steps.write({ undo: [...steps.read().undo, step], redo: [] });
+      page.save(this.item, decision);
+      this.changed();
+    },
+
+    changed(index = this.index) {
+      byId("exported").hidden = true;
+      nameExport();
+      paint(index);
       count();
     },
 
     select(index, scroll = true) {
       this.article.classList.remove("current");
       this.index = Math.max(0, Math.min(index, items.length - 1));
-      this.article.classList.add("current");
+      this.article.classList.add("current", "visited");
       this.article.append(panel);
       page.onSelect();
       this.article.focus({ preventScroll: true });
-      if (scroll) this.article.scrollIntoView({ block: this.article.offsetHeight > innerHeight / 2 ? "start" : "nearest" });
-    },
-
-    // The next item that still needs a decision, from the top again if need be; -1 if there is none.
-    nextOpen(after = this.index) {
-      const open = (item, n) => page.isOpen(item, this.decisions[n]);
-      const later = items.findIndex((item, n) => n > after && open(item, n));
-      return later >= 0 ? later : items.findIndex(open);
+      if (scroll) reveal();
     },
 
     advance() {
-      const next = this.nextOpen();
-      this.select(next >= 0 ? next : this.index + 1);
+      this.select(nextOpen(this.index) ?? this.index + 1);
     },
 
-    // A decision moves on to an open item, so from there Undo means the decision just made.
-    backToLatest() {
-      if (this.latest !== null && page.isOpen(this.item, this.decision)) this.select(this.latest);
+    // A key must never decide on an item that is out of sight. It shows the item instead.
+    isInSight() {
+      const { top, bottom } = this.article.getBoundingClientRect();
+      const seen = Math.min(bottom - panel.offsetHeight, innerHeight) - Math.max(top, byId("toolbar").offsetHeight);
+      if (seen < 40) reveal();
+      return seen >= 40;
     },
 
-    start() {
-      articles.forEach((article, n) => page.paint(article, items[n], this.decisions[n]));
+    start(first) {
+      items.forEach((item, n) => paint(n));
+      nameExport();
       panel.hidden = false;
-      const first = Math.max(this.nextOpen(-1), 0);
-      this.select(first, first > 0);
+      history.scrollRestoration = "manual"; // or a reload would scroll away from the selected item
       count();
+      const index = first ?? nextOpen(-1) ?? 0;
+      this.select(index, index > 0);
     },
   };
 
-  function lines() {
-    return items.map((item, n) => page.line(item, review.decisions[n])).filter(Boolean);
+  // From the top again if need be.
+  function nextOpen(after) {
+    const all = [...open].sort((a, b) => a - b);
+    return all.find((n) => n > after) ?? all[0];
+  }
+
+  function reveal() {
+    const { article } = review;
+    article.style.scrollMarginTop = `${byId("toolbar").offsetHeight + 12}px`;
+    article.scrollIntoView({ block: article.offsetHeight > innerHeight / 2 ? "start" : "nearest" });
+  }
+
+  function paint(index) {
+    const item = items[index];
+    page.paint(articles[index], item);
+    open[page.isOpen(item) ? "add" : "delete"](index);
+    exportable[page.line(item) ? "add" : "delete"](index);
   }
 
   function count() {
-    const done = items.filter((item, n) => !page.isOpen(item, review.decisions[n])).length;
+    const done = items.length - open.size;
     Object.assign(byId("progress"), { max: items.length, value: done });
-    byId("tally").textContent = [`${done} of ${items.length} done`, page.tally()].filter(Boolean).join(" · ");
-    byId("export").disabled = !lines().length;
+    byId("tally").textContent = [`${done} of ${items.length} done`, ...page.tally()].filter(Boolean).join(" · ");
+    byId("export").disabled = !exportable.size;
+    byId("finished").hidden = !byId("exported").hidden;
+    byId("next").hidden = byId("exported").hidden && (open.size > 0 || !exportable.size);
+    byKey("u").disabled = lastStep("undo", "after") < 0;
+    byKey("y").disabled = lastStep("redo", "before") < 0;
+  }
+
+  // A step is passed over once another tab or an import has changed its item.
+  function lastStep(list, side) {
+    const holds = (step) => indexOf.has(step.name) && same(page.decisionOf(items[indexOf.get(step.name)]), step[side]);
+    return steps.read()[list].findLastIndex(holds);
+  }
+
+  function travel(from, to, leaving, reaching) {
+    const lists = steps.read();
+    const at = lastStep(from, leaving);
+    if (at < 0) return;
+    const [step] = lists[from].splice(at);
+    lists[to].push(step);
+    steps.write(lists);
+    const index = indexOf.get(step.name);
+    page.save(items[index], step[reaching]);
+    review.changed(index);
+    review.select(index);
+  }
+
+  // New work gets a new name. Otherwise the browser would number the file, and the command would name an older one.
+  function nameExport() {
+    const time = new Date().toISOString().replace(/[-:Z]/g, "").replace(/[T.]/g, "-");
+    byId("file").textContent = `${data.name}-${time}.jsonl`;
   }
 
   function download() {
-    if (byId("export").disabled) return;
-    const href = URL.createObjectURL(new Blob([lines().join("\n") + "\n"], { type: "application/x-ndjson" }));
-    Object.assign(document.createElement("a"), { href, download: `${name}.jsonl` }).click();
+    const lines = items.map(page.line).filter(Boolean);
+    if (!lines.length) return;
+    const blob = new Blob(lines.map((line) => `${JSON.stringify(line)}\n`), { type: "application/x-ndjson" });
+    make("a", { href: URL.createObjectURL(blob), download: byId("file").textContent }).click();
+    exportable.forEach((n) => page.onExport?.(items[n]));
+    byId("exported").hidden = false;
+    count();
   }
 
   const actions = {
     j: () => review.select(review.index + 1),
     k: () => review.select(review.index - 1),
     n: () => review.advance(),
+    u: () => travel("undo", "redo", "after", "before"),
+    y: () => travel("redo", "undo", "before", "after"),
     x: download,
     ...page.actions,
   };
 
   document.addEventListener("keydown", (event) => {
-    const typing = event.target.matches("input, textarea");
+    const typing = event.target.matches("input, textarea, select");
     if (typing || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
     // A key that is held down may move, but never decides.
-    if (!event.repeat || "jk".includes(event.key)) actions[event.key]();
+    if (event.repeat && !"jk".includes(event.key)) return;
+    if (!Object.hasOwn(page.actions, event.key) || review.isInSight()) actions[event.key]();
   });
+
+  // The second half of a double click lands on whatever the first has moved under the pointer.
+  const isSecondClick = (event) => event.detail > 1 && !event.target.closest(".actions :not(#export), label");
+  document.addEventListener("click", (event) => isSecondClick(event) && event.stopPropagation(), true);
 
   document.addEventListener("click", (event) => {
     const key = event.target.closest("[data-key]")?.dataset.key;
@@ -125,16 +208,19 @@ function startReview(page) {
   });
 
   addEventListener("storage", (event) => {
-    const index = items.findIndex((item) => keyOf(item) === event.key);
-    if (index < 0) return;
-    review.decisions[index] = load(items[index]);
-    page.paint(articles[index], items[index], review.decisions[index]);
-    count();
+    const index = indexOf.get(records.nameOf(event.key));
+    if (index !== undefined) review.changed(index);
+  });
+
+  addEventListener("beforeunload", (event) => {
+    if (!byId("unsaved").hidden && byId("exported").hidden) event.preventDefault();
   });
 
   return review;
 }
 
-function showState(article, text, tone) {
-  Object.assign(article.querySelector(".state"), { textContent: text, className: `badge state ${tone}` });
+function showState(article, tone, ...words) {
+  const state = article.querySelector(".state");
+  state.className = `badge state ${tone}`;
+  state.replaceChildren(...words.filter(Boolean));
 }
