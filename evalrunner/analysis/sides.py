@@ -137,7 +137,10 @@ def open_side(text: str) -> Side:
 
 
 def known_variant(variant: str, ids: Sequence[str], place: str) -> str:
+    """The id itself, or the only one that has this name, as `terse` is that of `terse/claude-haiku-5-5`."""
     if variant not in ids:
+        if len(named := [known for known in ids if known.startswith(f"{variant}/")]) == 1:
+            return named[0]
         raise InputError(Problem(place, f'this run has no variant "{variant}"', did_you_mean(variant, ids)))
     return variant
 

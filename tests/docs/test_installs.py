@@ -15,6 +15,7 @@ import pytest
 
 from evalrunner.process import project_files
 from tests.docs.pages import PAGES, ROOT, blocks
+from tests.fake_api import fitting_reply
 
 INSTALLING = {name: value for name, value in os.environ.items() if name not in ("UV_NO_SYNC", "VIRTUAL_ENV")}
 EXAMPLES = "|".join(path.name for path in (ROOT / "evals").iterdir() if path.is_dir())
@@ -38,20 +39,6 @@ def configs():
     return [
         path for path in sorted(Path("evals").glob("*/*.yaml")) if re.search(rb"(?m)^(app|eval):", path.read_bytes())
     ]
-
-
-def fitting(schema):
-    """The plainest value that fits a JSON schema."""
-    if "enum" in schema:
-        return schema["enum"][0]
-    if schema.get("type") == "object":
-        return {name: fitting(part) for name, part in schema["properties"].items()}
-    return {"array": [], "boolean": True, "integer": 1, "number": 1}.get(str(schema.get("type")), "ok")
-
-
-def fitting_reply(body):
-    form = body.get("output_config", {}).get("format")
-    return fitting(form["schema"]) if form else "ok"
 
 
 def shell(command, env=None):

@@ -112,6 +112,21 @@ def rate_limited(retry_after=0):
     return http_error(429, "Rate limit exceeded", retry_after=retry_after)
 
 
+def _fitting(schema):
+    """The plainest value that fits a JSON schema."""
+    if "enum" in schema:
+        return schema["enum"][0]
+    if schema.get("type") == "object":
+        return {name: _fitting(part) for name, part in schema["properties"].items()}
+    return {"array": [], "boolean": True, "integer": 1, "number": 1}.get(str(schema.get("type")), "ok")
+
+
+def fitting_reply(body):
+    """An answer to any request, for a test that cares only that every role gets one."""
+    form = body.get("output_config", {}).get("format")
+    return _fitting(form["schema"]) if form else "ok"
+
+
 def new_id(prefix):
     return f"{prefix}_{next(_ids):08d}"
 
