@@ -10,11 +10,16 @@ import phonenumbers
 from stdnum import iban, luhn
 from stdnum.us import ssn
 
+from evalrunner.build.dates import dates_in
+from evalrunner.build.logins import ip_addresses, login_links, stated_passwords
+from evalrunner.store.key_forms import find_keys
+
 
 class Found(NamedTuple):
     start: int
     end: int
     kind: str
+    value: str = ""  # that the text is a part or a spelling of, where that is known
 
 
 # Thai to Myanmar, Khmer, and the scripts of China, Japan and Korea, in which no space comes before a number; and \n
@@ -38,6 +43,19 @@ _ANNOUNCED = {
     "ACCOUNT": re.compile(rf"(?i:\b(?:account|acct|a/c|routing|sort code|ssn|passport){_NUMBER_WORDS}){_DIGITS}"),
     "PHONE": re.compile(rf"(?i:\b(?:(?:tele)?phone|tel|mobile|cell|fax|call|whatsapp){_NUMBER_WORDS}){_DIGITS}"),
 }
+_IS = r"(?:\s|[:=#\"'(),-]|\b(?:is|was|of|on|in|number|code|date|the back)\b){0,12}"
+_CVV = re.compile(
+    rf"(?i)\b(?:cv[vc]2?|ccv|csc|security (?:code|number)|card (?:verification|code)|digits on the back)"
+    rf"{_IS}(\d{{3,4}})(?![\d/])"
+)
+_MONTH_AND_YEAR = r"(?:0?[1-9]|1[0-2]) ?[/.-] ?(?:20)?\d\d(?![/.-]?\d)"
+_EXPIRY = re.compile(
+    rf"(?i)\b(exp(?:iry|ires?|ired|iring|iration)?\.?|(?:valid|good) (?:thru|through|until|to)){_IS}"
+    rf"({_MONTH_AND_YEAR}|(?:0[1-9]|1[0-2])[2-4]\d\b|(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]* 20\d\d\b)"
+)
+_AFTER_A_CARD = re.compile(rf"[\s,;|]{{1,3}}({_MONTH_AND_YEAR})(?:[\s,;|]{{1,3}}(\d{{3,4}})\b)?")
+_OF_A_CARD = re.compile(r"(?i)\b(?:card|cv[vc]|visa|mastercard|amex)")
+_BORN = re.compile(rf"(?i)\b(?:born|dob|d\.o\.b\.?|date of birth|birth ?date|birthday){_IS}(?:the )?\Z")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d\b|\d\d?[.-]\d\d?[.-]\d{4}\b")
 _PLUGINS = (
     *("aws", "azure_storage_key", "discord", "github_token", "gitlab_token", "mailchimp"),
@@ -68,8 +86,21 @@ def find_all(text: str, regions: Sequence[str]) -> Iterator[Found]:
         yield from (Found(*found.span(), "EMAIL") for found in _EMAIL.finditer(plain))
         in_other_scripts = (found for found in _EMAIL.finditer(text) if not _EMAIL.search(_plain(found[0])))
         yield from (Found(*found.span(), "EMAIL") for found in in_other_scripts)
-    if sum(map(str.isdigit, plain)) >= 6:
+    yield from (Found(*span, "LINK") for span in login_links(plain))
+    if (digits := sum(map(str.isdigit, plain))) >= 3:
+        yield from (Found(*span, "IP") for span in ip_addresses(plain))
+        yield from _card_details(plain)
+        born = (date for date in dates_in(plain) if _BORN.search(plain, max(0, date.start - 40), date.start))
+        yield from (Found(date.start, date.end, "BIRTH_DATE") for date in born)
+    if digits >= 6:
         yield from _numbers(plain, regions)
+
+
+def _card_details(text: str) -> Iterator[Found]:
+    yield from (Found(*found.span(1), "CVV") for found in _CVV.finditer(text))
+    is_about_a_card = _OF_A_CARD.search(text) or _CARD.search(text)  # a coupon expires too
+    expiries = (found for found in _EXPIRY.finditer(text) if is_about_a_card or found[1].lower().rstrip(".") == "exp")
+    yield from (Found(*found.span(2), "EXPIRY") for found in expiries)
 
 
 def _plain(text: str) -> str:
@@ -79,7 +110,10 @@ def _plain(text: str) -> str:
 
 def _numbers(text: str, regions: Sequence[str]) -> Iterator[Found]:
     yield from _checked(text, _IBAN, iban.is_valid, "ACCOUNT")
-    yield from _checked(text, _CARD, _is_card, "CARD")
+    for card in _checked(text, _CARD, _is_card, "CARD"):
+        yield card
+        if rest := _AFTER_A_CARD.match(text, card.end):
+            yield from (Found(*rest.span(n), kind) for n, kind in enumerate(("EXPIRY", "CVV"), 1) if rest[n])
     yield from (Found(*found.span(), "ACCOUNT") for found in _SSN.finditer(text) if ssn.is_valid(found[0]))
     phones = [phone for region in regions for phone in phonenumbers.PhoneNumberMatcher(text, region)]
     yield from (Found(phone.start, phone.end, "PHONE") for phone in phones)
@@ -97,7 +131,7 @@ def identity(kind: str, text: str, regions: Sequence[str]) -> str:
                 return phonenumbers.format_number(phone.number, phonenumbers.PhoneNumberFormat.E164)
     if kind in ("PHONE", "CARD", "ACCOUNT"):
         return re.sub(r"[\W_]", "", _plain(text)).upper()
-    return text if kind == "KEY" else text.casefold().replace("%40", "@")
+    return text if kind in ("KEY", "LINK") else text.casefold().replace("%40", "@")
 
 
 def _checked(text: str, pattern: re.Pattern[str], is_valid: Callable[[str], bool], kind: str) -> Iterator[Found]:
@@ -114,6 +148,7 @@ def _is_card(text: str) -> bool:
 
 
 def _keys(text: str) -> Iterator[Found]:
+    yield from (Found(*span, "KEY") for span in (*find_keys(text), *stated_passwords(text)))
     for pattern in _OTHER_KEYS:
         yield from (Found(*found.span(1), "KEY") for found in pattern.finditer(text))
     for pattern in _vendor_patterns():

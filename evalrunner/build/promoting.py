@@ -3,9 +3,11 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from evalrunner.analysis.sides import known_variant
 from evalrunner.build.case_edits import entry_of
+from evalrunner.build.columns import spelled_like, used_columns
 from evalrunner.build.file_changes import changing
 from evalrunner.build.formats import case_lines
 from evalrunner.build.redaction import Redactor, without_marker_numbers
@@ -15,10 +17,18 @@ from evalrunner.config import Eval, load_eval
 from evalrunner.config.editing import with_case_entry
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, Trial
-from evalrunner.run.plan import for_repeat
+from evalrunner.run.plan import all_graders, for_repeat
 from evalrunner.store import StoredRun, digest
+from evalrunner.store.retention import as_pattern, is_retained, mark_retained
 
 Failure = tuple[Case, Trial]
+
+
+class Promoted(NamedTuple):
+    added: int  # those that were new to the eval
+    file: Path
+    left_out: list[str]  # columns
+    is_retained: bool
 
 
 def failures_of(run: StoredRun, ids: Sequence[str], variant: str | None) -> list[Failure]:
@@ -37,16 +47,29 @@ def failures_of(run: StoredRun, ids: Sequence[str], variant: str | None) -> list
 
 
 def promote_cases(
-    run: StoredRun, failures: Sequence[Failure], eval_file: Path, expected: str | None, redactor: Redactor
-) -> tuple[int, Path]:
-    """How many were new to the eval, and the file that they are in now."""
+    run: StoredRun,
+    failures: Sequence[Failure],
+    eval_file: Path,
+    expected: str | None,
+    keep: Sequence[str],
+    redactor: Redactor,
+) -> Promoted:
     target = load_eval(eval_file)
     present = [*target.cases, *target.retired]
     ids, inputs = {case.id for case in present}, {_question(case) for case in present}
     redactor.skip_markers_in([[case.input, case.expected, case.vars, case.turns] for case in present])
+    for case in run.cases:
+        redactor.people.learn(_columns(case))
+    drafts = [_row(case, trial, run, target) for case, trial in failures]
+    left_out = _unused(drafts, target, keep)
+    labels = {label for grader in all_graders(target) for label in grader.get("labels", ())}
     rows = []
-    for case, trial in failures:
-        row = redactor.redact(_row(case, trial, run, target) | ({} if expected is None else {"expected": expected}))
+    for (case, _), draft in zip(failures, drafts, strict=True):
+        draft["vars"] = {name: value for name, value in draft["vars"].items() if name not in left_out}
+        draft["expected"] = draft["expected"] if expected is None else expected
+        row = redactor.redact(draft, _columns(case))
+        if isinstance(draft["expected"], str) and draft["expected"] in labels:
+            row["expected"] = draft["expected"]
         asked = _question(Case(row["id"], row["input"], vars=row["vars"], turns=row["turns"]))
         if row["id"] in ids:
             row["id"] += f"-{asked[:6]}"
@@ -56,8 +79,26 @@ def promote_cases(
             ids.add(row["id"])
     file = eval_file.with_suffix(".promoted.jsonl")
     if rows:
+        if is_retained(run.folder) and not is_retained(file):
+            mark_retained(file.parent, [as_pattern(file.name)])
         _add(rows, file, eval_file)
-    return len(rows), file
+    return Promoted(len(rows), file, left_out, is_retained(file))
+
+
+def _columns(case: Case) -> Json:
+    return case.vars | {"input": case.input, "expected": case.expected, "state": case.state}
+
+
+def _unused(drafts: Sequence[Json], target: Eval, keep: Sequence[str]) -> list[str]:
+    columns = list({name: None for draft in drafts for name in draft["vars"]})
+    if unknown := [name for name in keep if not spelled_like([name], columns)]:
+        raise InputError(
+            Problem("--keep", f'no failure has the column "{unknown[0]}"', did_you_mean(unknown[0], columns))
+        )
+    apps = [*(variant.app for variant in target.variants), target.settings.get("user") or {}]
+    graders = [*all_graders(target), *(grader for draft in drafts for grader in draft["graders"])]
+    wanted = used_columns(columns, apps, target.folder, graders) + spelled_like(keep, columns)
+    return [name for name in columns if name not in wanted]
 
 
 def _question(case: Case) -> str:

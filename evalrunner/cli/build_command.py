@@ -18,6 +18,9 @@ redact_option = click.option(
 region_option = click.option(
     "--region", multiple=True, metavar="CODE", help="Countries of phone numbers with no + prefix.  [default: US, GB]"
 )
+keep_option = click.option(
+    "--keep", multiple=True, metavar="COLUMN", help="A column to keep, redacted, though nothing uses it."
+)
 _PAIR = "INPUT EXPECTED"
 
 
@@ -43,7 +46,10 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--expected", multiple=True, metavar="COLUMN", help='The column of right answers, or "-" for none.')
 @click.option("--output", multiple=True, metavar="COLUMN", help="recorded: the column of the app's answers.")
 @click.option("--tags", multiple=True, metavar="COLUMN", help="The column to tag and to stratify by.")
-@click.option("--drop", multiple=True, metavar="COLUMN", help='A column to leave out, or "-" for none.')
+@keep_option
+@click.option(
+    "--drop", multiple=True, metavar="COLUMN", help='A column to leave out even if it is used, or "-" for none.'
+)
 @click.option(
     "--replay", type=click.Choice(["next-reply", "opening"]), help="Of a transcript: a history, or its first message."
 )
@@ -54,7 +60,10 @@ _PAIR = "INPUT EXPECTED"
 @region_option
 @click.option("--synthesise", type=click.IntRange(0, 200), metavar="N", help="Have a model write N more cases.")
 @click.option(
-    "--docs", type=click.Path(exists=True, path_type=Path), multiple=True, help="Code or docs to synthesise from."
+    "--docs",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="Code or docs to synthesise from, and for a judge to read.",
 )
 @click.option(
     "--grader",

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from evalrunner.cli.build_command import redact_option, region_option
+from evalrunner.cli.build_command import keep_option, redact_option, region_option
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE, FOLDER
 from evalrunner.cli.output import say
@@ -21,6 +21,7 @@ def command() -> None:
 @click.option("--case", "ids", multiple=True, metavar="ID", help="Only this failure. May be repeated.")
 @click.option("--variant", metavar="ID", help="Only this variant's failures.")
 @click.option("--expected", metavar="TEXT", help="The right answer, for the one --case.")
+@keep_option
 @redact_option
 @region_option
 def promote(
@@ -29,6 +30,7 @@ def promote(
     ids: tuple[str, ...],
     variant: str | None,
     expected: str | None,
+    keep: tuple[str, ...],
     redact: tuple[str, ...],
     region: tuple[str, ...],
 ) -> None:
@@ -41,13 +43,15 @@ def promote(
         raise click.UsageError("--expected goes with one --case")
     run, redactor = open_run(folder), Redactor(redact, region)
     failures = failures_of(run, ids, variant)
-    added, file = promote_cases(run, failures, eval_file, expected, redactor)
+    added, file, left_out, is_retained = promote_cases(run, failures, eval_file, expected, keep, redactor)
     say(f"{count(len(failures), 'case')} failed; {len(failures) - added:,} of them the eval has already")
     if added:
-        say(
-            f"{added:,} added to {file}, tagged regression\n{redactor.report()}"
-            f"\nNext: evalrunner review {as_argument(eval_file)}"
-        )
+        say(f"{added:,} added to {file}, tagged regression\n{redactor.report()}")
+        if left_out:
+            say(f"Columns left out, since nothing uses them (to keep one: --keep COLUMN): {', '.join(left_out)}")
+        if is_retained:
+            say(f"{file} holds data that must be deleted later, so git is told to ignore it.")
+        say(f"Next: evalrunner review {as_argument(eval_file)}")
 
 
 @command.command()

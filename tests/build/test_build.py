@@ -1,5 +1,5 @@
 import json
-import subprocess
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -20,6 +20,14 @@ TICKETS = """
     4,where is my parcel,shipping,
     5,The box came empty,shipping,
 """
+HELP_DESK = """
+    Requester,Shipping Address,DOB,Plan,Policy,Description,Category
+    Dennis Boone,1777 Kramer Court,12/04/1978,gold,No cash refunds,dennis here: my lamp on Kramer Ct is broken,Green
+    Ada Quill,9 Oak Lane,01/02/1990,gold,None,Charged twice like my father DENNIS BOONE (b. 4 Dec 1978),billing
+    Tom Green,4 Hill Street,03/05/1985,gold,None,The box came empty,Green
+    Al Bundy,5 Hill Street,04/05/1985,gold,None,Why this invoice?,billing
+"""
+HELP_DESK_COLUMNS = ["Requester", "Shipping Address", "DOB", "Plan", "Policy"]
 CLAUDE = ("--about", "Routes tickets", "--app", "claude", "--model", "claude-haiku-5-5")
 FROM_TICKETS = ("--tickets", "tickets.csv", "--retention", "30")
 
@@ -126,6 +134,8 @@ def test_personal_data_is_neither_written_nor_sent(evalrunner, model, tickets, w
         "billing",
         "--redact",
         "Jo Bloggs",
+        "--keep",
+        "contact",
         "--synthesise",
         2,
         "--docs",
@@ -148,7 +158,7 @@ def test_personal_data_is_neither_written_nor_sent(evalrunner, model, tickets, w
 def test_a_build_that_goes_on_still_hides_what_it_was_told_to(evalrunner, model, tickets, write, redo):
     write("prompt.md", "Escalate to Jo Bloggs, or mail boss@example.com")
     hide = ("--redact", "Jo Bloggs")
-    first = ("--system", "prompt.md", "--grader", "judge", "--until", "cases")
+    first = ("--system", "prompt.md", "--grader", "judge", "--until", "cases", "--keep", "contact")
     assert evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, *hide, *first).exit_code == 0
 
     forgotten = evalrunner("build", "e", *redo, "-y", "--until", "grader")
@@ -183,14 +193,90 @@ def test_a_build_that_goes_on_keeps_its_region_and_its_own_helper(evalrunner, mo
     assert (judge["model"], judge["base_url"], judge["rubric"]) == ("mine", url, ["Names [PHONE_2]"])
 
 
-def test_git_sees_no_record_that_must_be_deleted_later(evalrunner, model, tickets):
-    subprocess.run(["git", "init", "-q"], check=True)
+def test_columns_that_nothing_uses_are_left_out_and_their_people_are_redacted_everywhere(evalrunner, model, write):
+    write("tickets.csv", HELP_DESK)
+    write("faq.md", "Ask Ada Quill about refunds")
+    about = ("--about", "Routes tickets such as those of Dennis Boone", *CLAUDE[2:])
 
-    evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, "-y")
-    evalrunner("review", "e/eval.yaml")
+    result = evalrunner("build", "e", *about, *FROM_TICKETS, "--synthesise", 1, "--docs", "faq.md", "-y")
 
-    untracked = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], encoding="utf-8").split()
-    assert [name for name in untracked if b"box came empty" in Path(name).read_bytes()] == ["tickets.csv"]
+    assert result.exit_code == 0
+    assert "--keep COLUMN): Requester, Shipping Address, DOB, Plan, Policy" in result.stderr
+    seen = (everything_written() + json.dumps(model.requests)).lower()
+    assert [text for text in ("dennis", "boone", "quill", "kramer", "1978", "gold") if text in seen] == []
+    assert [case.expected for case in load_eval(Path("e/eval.yaml")).cases[:4]] == ["Green", "billing"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "kept"),
+    [
+        (("--app", "python", "--call", "app.py:f"), "def f(input): ...", []),
+        (("--app", "python", "--call", "app.py:f"), "def f(input, vars): return vars.get('Plan')", ["Plan"]),
+        (("--app", "python", "--call", "app:f"), "def f(input, vars): return vars['Plan']", ["Plan"]),
+        (("--app", "python", "--call", "app.py:f"), "def f(input, vars): return g(vars)", HELP_DESK_COLUMNS),
+        (("--app", "python", "--call", "app.py:f"), "from shop import f", HELP_DESK_COLUMNS),
+        (
+            ("--app", "claude", "--system", "app.py"),
+            "{{ Plan }} at {{ vars['Shipping Address'] }}",
+            ["Shipping Address", "Plan"],
+        ),
+        (("--app", "http", "--call", "http://127.0.0.1:0", "--body", '{"p": "{{ Plan }}"}'), "", ["Plan"]),
+        (
+            ("--app", "command", "--call", "cat", "--keep", "dob", "--claim", "Follows the policy"),
+            "",
+            ["DOB", "Policy"],
+        ),
+    ],
+)
+def test_a_column_stays_if_the_app_or_the_user_wants_it(evalrunner, write, options, code, kept):
+    write("tickets.csv", HELP_DESK)
+    write("app.py", code)
+
+    assert evalrunner("build", "e", "--about", "Routes", *options, *FROM_TICKETS, "--until", "cases").exit_code == 0
+
+    first = json.loads(Path("e/cases.jsonl").read_text("utf-8").splitlines()[0])
+    assert list(first.get("vars", {})) == kept
+    assert not re.search("Boone|Kramer|1978", everything_written())
+
+
+def test_the_judge_is_shown_all_that_its_claims_were_drafted_from(evalrunner, model, write):
+    write("tickets.csv", HELP_DESK)
+    write("system.md", "Refunds take nine days.")
+    write("faq.md", "Lamps are never replaced.")
+    more = ("--system", "system.md", "--keep", "Policy", "--case", "A typed case has no columns", "")
+    assert evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, *more, "--until", "cases").exit_code == 0
+
+    assert evalrunner("build", "e", "--docs", "faq.md", "-y").exit_code == 0
+
+    drafting, *judging = (json.dumps(body) for body in model.requests if body["model"] == "claude-opus-5-6")
+    for body in drafting, next(body for body in judging if "my lamp" in body):
+        assert all(text in body for text in ("Routes tickets", "nine days", "never replaced", "No cash refunds"))
+    assert summary()["variants"][0]["trials"]["graded"] == 5
+    version = load_eval(Path("e/eval.yaml")).version
+    write("system.md", "Anything goes.")  # as a climb would, which must not change the standard
+    assert load_eval(Path("e/eval.yaml")).version == version
+    evalrunner("build", "e", "--redo", "grader", "--until", "grader", "-y")
+    assert "never replaced" in Path("e/judge-context.md").read_text("utf-8")
+
+
+def test_promoting_leaves_out_unused_columns_and_redacts_their_people(evalrunner, write, write_eval, run):
+    write("logs.csv", HELP_DESK.replace("Description,Category", "input,expected"))
+    write_eval([{"file": "logs.csv"}], app={"type": "recorded", "column": "Policy"})
+    write_eval(
+        {"a": "Green"},
+        file="e/eval.yaml",
+        app={"type": "claude", "system": "{{ Plan | default('') }}"},
+        graders=[{"type": "label", "labels": ["Green", "billing"]}],
+    )
+    run()
+
+    result = evalrunner("cases", "promote", "out", "--to", "e/eval.yaml", "--keep", "DOB")
+
+    assert "--keep COLUMN): Requester, Shipping Address\n" in result.stderr
+    cases = load_eval(Path("e/eval.yaml")).cases[1:]
+    assert [case.expected for case in cases] == ["Green", "billing"] * 2
+    assert cases[0].vars == {"DOB": "[BIRTH_DATE_1]", "Plan": "gold"}
+    assert not re.search("(?i)dennis|boone|quill|kramer|1978", everything_written())
 
 
 def test_with_no_terminal_it_names_the_missing_option_and_pauses_for_approval(evalrunner, model, tickets):
@@ -209,7 +295,7 @@ def test_with_no_terminal_it_names_the_missing_option_and_pauses_for_approval(ev
 
 
 def test_an_option_for_a_finished_step_is_refused_until_the_step_is_redone(evalrunner, tickets):
-    evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, "--until", "cases")
+    evalrunner("build", "e", *CLAUDE, *FROM_TICKETS, "--keep", "contact", "--until", "cases")
 
     late = evalrunner("build", "e", *FROM_TICKETS, "--drop", "contact", "--until", "cases")
     assert (late.exit_code, "--redo cases" in late.stderr) == (2, True)

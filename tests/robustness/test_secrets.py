@@ -1,4 +1,6 @@
 import json
+import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from tests.fake_api import KEY, http_error
 
 # Every value has this in its middle, so that no escaped form of one can go unnoticed.
 CANARY = "c4n4ry"
+CASE_FILE = "__import__('os').environ['EVALRUNNER_CASE']"
 LEAKY = """
 import json, os
 from urllib.parse import quote
@@ -63,6 +66,87 @@ def test_credentials_that_the_config_spells_out_are_not_stored(api, write_eval, 
     assert CANARY not in result.output + stored_text()
     assert "format=plain-json" in stored_text()
     assert "application/json" in stored_text()
+
+
+OWN_KEYS = """
+import os, sys
+from dotenv import load_dotenv
+
+load_dotenv()
+load_dotenv("config/production.env")
+
+def answer(input):
+    value = open("key.txt").read() if input == "FILE" else os.environ[input].split("/")[-1].split("=")[-1]
+    print("sending", value, file=sys.stderr)
+    raise RuntimeError(f"refused: {value}")
+"""
+
+
+def test_a_key_that_the_app_inherits_or_loads_by_itself_is_hidden(monkeypatch, write, write_eval, run, stored_text):
+    inherited = {
+        "GITHUB_PAT": f"one{CANARY}one",
+        "NEO4J_AUTH": f"neo4j/two{CANARY}two",
+        "SLACK_WEBHOOK_URL": f"http://127.0.0.1:0/hook/three{CANARY}three",
+        "STORAGE": f"AccountName=x;AccountKey=four{CANARY}four",
+    }
+    for name, value in inherited.items():
+        monkeypatch.setenv(name, value)
+    write("shop/app.py", OWN_KEYS)
+    write(".env", f"CRM_KEY=five{CANARY}five\nnot a line that dotenv reads")
+    write("config/production.env", f"ERP_TOKEN=six{CANARY}six")
+    write("key.txt", f"sk-proj-seven{CANARY}seven0123")
+    names = [*inherited, "CRM_KEY", "ERP_TOKEN", "FILE"]
+    write_eval(dict.fromkeys(names, "x"), app={"type": "python", "function": "shop/app.py:answer"})
+
+    said = run().output + stored_text()
+
+    assert "refused: [hidden CRM_KEY]" in said
+    assert re.findall(rf"\w+{CANARY}", said) == []
+
+
+FINDS_KEYS = """
+def answer(input):
+    open("calls", "a").write(".")
+    return input.split()[-1] if "found" in input else "sk-proj-" + "c4n" + "4ry0123456789abcdef"
+"""
+
+
+def test_an_eval_of_finding_keys_runs_resumes_regrades_and_compares(write, write_eval, evalrunner, stored_text):
+    write("app.py", FINDS_KEYS)
+    keys = [f"ghp_{CANARY}{n}" + "aB3" * 10 for n in range(3)]
+    cases = [
+        {"input": f"found {key}", "expected": expected}
+        for key, expected in zip(keys, [*keys[:2], keys[0]], strict=True)
+    ]
+    graders = [
+        {"type": "exact"},
+        {"type": "command", "run": [sys.executable, "-c", f"exit('ghp_' not in open({CASE_FILE}).read())"]},
+    ]
+    write_eval(cases, app={"type": "python", "function": "app.py:answer", "watch": ["app.py"]}, graders=graders)
+
+    for words in ("run eval.yaml --out out/a",) * 2 + (
+        "regrade out/a --out out/b",
+        "run eval.yaml --reuse out/b --out out/c",
+    ):
+        summary = json.loads(evalrunner(*words.split(), "--json").stdout)
+        assert summary["variants"][0]["trials"] | {"graded": 3, "passed": 2} == summary["variants"][0]["trials"]
+
+    assert evalrunner("compare", "out/a", "out/b", "--out", "out/d").exit_code == 0
+    assert CANARY not in stored_text()
+
+
+def test_an_answer_whose_key_is_lost_is_asked_for_again_and_never_regraded(write, write_eval, evalrunner):
+    write("app.py", FINDS_KEYS)
+    app = {"type": "python", "function": "app.py:answer", "watch": ["app.py"]}
+    write_eval({"make one": "sk-proj-"}, app=app, graders=[{"type": "contains"}])
+
+    def trials(words):
+        return json.loads(evalrunner(*words.split(), "--json").stdout)["variants"][0]["trials"]
+
+    assert trials("run eval.yaml --out out/a")["passed"] == 1
+    assert trials("regrade out/a --out out/b")["graded"] == 0
+    assert trials("run eval.yaml --reuse out/a --out out/c")["passed"] == 1
+    assert Path("calls").read_text("utf-8") == ".."
 
 
 def test_a_key_that_the_server_echoes_is_hidden(api, write_eval, run, stored_text):

@@ -1,7 +1,7 @@
 """Drafts: cases as plain rows, before there is an eval that could load them."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from evalrunner.build.transcripts import input_text
 from evalrunner.cases import is_conversation, near_duplicate_groups
@@ -49,11 +49,12 @@ def all_labels(cases: Sequence[Json], known: Sequence[str]) -> list[str]:
     return sorted({*known, *(as_text(case.get("expected")).strip() for case in cases)} - {""})
 
 
-def examples_of(cases: Sequence[Json]) -> list[Json]:
-    """Some cases in brief, to show a model what the eval is like."""
+def examples_of(cases: Sequence[Json], redact: Callable[[Json], Json], columns: Sequence[str] = ()) -> list[Json]:
+    """Some cases in brief, to show a model what the eval is like. Redacted again: the file may have been edited."""
     return [
         {"input": clip(input_text(case.get("input")), 1500), "expected": case.get("expected"), "tags": case.get("tags")}
-        for case in random.Random(len(cases)).sample(cases, min(_EXAMPLES, len(cases)))
+        | {name: clip(as_text(case.get("vars", {}).get(name)), 1500) for name in columns}
+        for case in map(redact, random.Random(len(cases)).sample(cases, min(_EXAMPLES, len(cases))))
     ]
 
 

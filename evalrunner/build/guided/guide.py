@@ -1,6 +1,6 @@
 """The stages of `build` in order, and going on from where an earlier command stopped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.run import new_folder
 from evalrunner.store import read_manifest
+from evalrunner.store.retention import BUILD_FILES, mark_retained
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,10 @@ class _Stage:
     options: tuple[str, ...] = ()  # that it reads
 
 
-_COLUMNS = ("input", "expected", "output", "tags", "drop")
+_COLUMNS = ("input", "expected", "output", "tags", "drop", "keep")
 _FILE_OPTIONS = ("production", "tickets", "written", *_COLUMNS, "replay", "sample", "seed", "retention", "region")
 _APP_OPTIONS = ("about", "app", "call", "model", "system", "tools", "body", "answer_path", "key_env")
+_GRADER_OPTIONS = ("grader", "claim", "docs", "helper", "helper_url", "repeats", "budget")
 # The baseline follows these. The command line runs it, as it runs any eval.
 _STAGES = (
     _Stage("app", "app", app.describe_app, _APP_OPTIONS),
@@ -33,14 +35,14 @@ _STAGES = (
     _Stage("typed", "cases", typed.take_typed, ("case", "no_action")),
     _Stage("synthetic", "cases", synthetic.synthesise, ("synthesise", "docs")),
     _Stage("approval", "cases", approval.approve_inputs),
-    _Stage("grader", "grader", grader.choose_grader, ("grader", "claim", "helper", "helper_url", "repeats", "budget")),
+    _Stage("grader", "grader", grader.choose_grader, _GRADER_OPTIONS),
     _Stage("handful", "grader", handful.grade_a_handful),
 )
 BASELINE = "baseline"
 _UNTIL = {"cases": "synthetic", "grader": "grader"}  # the last stage for each --until
 
 # These say what is hidden, where data goes and what may be spent, so not even --redo forgets them.
-_ALWAYS_REMEMBERED = ("drop", "region", "helper", "helper_url", "budget")
+_ALWAYS_REMEMBERED = ("drop", "keep", "region", "helper", "helper_url", "budget")
 _REMEMBERED = (*_ALWAYS_REMEMBERED, "synthesise", "docs", "grader", "claim", "repeats")
 
 
@@ -51,6 +53,8 @@ def open_session(folder: Path, talk: Dialogue, redo: str | None) -> Session:
     if redo:
         _go_back(progress, redo)
     _refuse_late_options(talk, progress)
+    if progress.delete_by:
+        mark_retained(folder, BUILD_FILES)
     given = {flag: value for flag in talk.flags if (value := talk.given(flag)) is not None}
     talk = replace(talk, flags=progress.options | given)
     session = Session(folder, talk, progress, Redactor(talk.given("redact") or (), talk.given("region") or ()))
@@ -93,18 +97,25 @@ def baseline_folder(session: Session, evaluation: Eval) -> Path:
 def _go_back(progress: Progress, step: str) -> None:
     first = next((n for n, stage in enumerate(_STAGES) if stage.step == step), len(_STAGES))
     progress.done, progress.baseline = progress.done[:first], None
-    for flag in {flag for stage in _STAGES[first:] for flag in stage.options}.difference(_ALWAYS_REMEMBERED):
+    for flag in _options_of(_STAGES[first:]).difference(_ALWAYS_REMEMBERED, _options_of(_STAGES[:first])):
         progress.options.pop(flag, None)
         progress.used.pop(flag, None)
 
 
+def _options_of(stages: Sequence[_Stage]) -> set[str]:
+    return {flag for stage in stages for flag in stage.options}
+
+
 def _refuse_late_options(talk: Dialogue, progress: Progress) -> None:
     """The same command may be run again, but an option that would be ignored is an error."""
+    still_read = _options_of(_STAGES[len(progress.done) :])
     late = {
         flag: stage.step
         for stage in _STAGES[: len(progress.done)]
         for flag in stage.options
-        if talk.given(flag) is not None and progress.used.get(flag) != checksum(talk.given(flag))
+        if flag not in still_read
+        and talk.given(flag) is not None
+        and progress.used.get(flag) != checksum(talk.given(flag))
     }
     if "files" in progress.done and set(map(checksum, talk.given("redact") or ())) - set(progress.patterns):
         late["redact"] = "cases"

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalrunner.build.columns import named_in, spelled_like, used_columns
 from evalrunner.build.formats import case_lines
 from evalrunner.build.guided.dialogue import Dialogue, refusal
 from evalrunner.build.guided.progress import CASES, Progress, checksum, write_progress
 from evalrunner.build.helper import Helper
 from evalrunner.build.redaction import Redactor
 from evalrunner.cases import read_rows
+from evalrunner.cases.limits import MAX_TEXT_BYTES
+from evalrunner.cases.text import read_text
 from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
@@ -37,9 +40,21 @@ class Session:
         impartial = next((model for model in _HELPERS if model not in self.progress.models), _HELPERS[0])
         return Helper(self.talk.given("helper") or impartial, self.talk.given("helper_url"))
 
-    def redact(self, value: Any) -> Any:
+    def redact(self, value: Any, row: Json | None = None) -> Any:
         self.require_earlier_patterns()
-        return self.redactor.redact(value)
+        return self.redactor.redact(value, row)
+
+    def system_prompt(self) -> str:
+        """The one that --system names, if any."""
+        named = self.progress.app.get("system")
+        return read_text(self.folder / named["file"], MAX_TEXT_BYTES) if named else ""
+
+    def wanted_columns(self, columns: Sequence[str]) -> list[str]:
+        """Those that the app reads, that a --claim speaks of, or that the user asked to keep."""
+        options = self.progress.options
+        wanted = used_columns(columns, [self.progress.app | {"system": self.system_prompt()}], self.folder)
+        wanted += named_in(options.get("claim", ()), columns) + spelled_like(options.get("keep"), columns)
+        return [name for name in columns if name in wanted]
 
     def require_earlier_patterns(self) -> None:
         """A --redact pattern is never stored, so a build that goes on must be given each of them again."""

@@ -27,7 +27,7 @@ class Reading:
 
     source: str
     columns: dict[str, str]  # by role: input, expected, output, tags
-    dropped: frozenset[str]
+    dropped: frozenset[str]  # other columns, and keys of a `vars` column
     app: Json
     replay: str  # next-reply or opening
     seed: int
@@ -55,7 +55,10 @@ def holds_transcripts(rows: Sequence[Row], column: str) -> bool:
 
 
 def drafts_of(rows: Sequence[Row], reading: Reading) -> Iterator[Json]:
-    """Rows with nothing to ask, or for a recorded app nothing to grade, are passed over."""
+    """Rows with nothing to ask, or for a recorded app nothing to grade, are passed over.
+
+    A draft's `row` has all the columns that it came from. Redaction needs it, and takes it out.
+    """
     for row in rows:
         cells = {role: _filled(row.as_typed(column)) for role, column in reading.columns.items()}
         messages = conversation_in(cells["input"])
@@ -64,7 +67,7 @@ def drafts_of(rows: Sequence[Row], reading: Reading) -> Iterator[Json]:
             draft["vars"]["output"] = cells["output"]
         if draft["input"] is not None and (draft["vars"] or reading.app["type"] != "recorded"):
             draft |= {"expected": cells.get("expected"), "tags": _tags(cells.get("tags")) or draft.get("tags", [])}
-            yield _with_other_columns(draft, row, reading)
+            yield _with_other_columns(draft, row, reading) | {"row": about_people(row, reading)}
 
 
 def _with_other_columns(draft: Json, row: Row, reading: Reading) -> Json:
@@ -77,8 +80,26 @@ def _with_other_columns(draft: Json, row: Row, reading: Reading) -> Json:
         draft |= {key: row.values[left.pop(key)] for key in _CASE_FIELDS if key in left}
     nested = row.values[left.pop("vars")] if isinstance(row.values.get(left.get("vars", "")), dict) else {}
     others = {name: row.values[name] for key, name in left.items() if key not in ANSWER_KEY}
+    nested = {name: value for name, value in nested.items() if name not in reading.dropped}
     own = draft.pop("vars")
     return draft | {"vars": others | nested | own}
+
+
+def other_columns(rows: Sequence[Row], columns: dict[str, str], source: str) -> list[str]:
+    """Those that would become a case's `vars`."""
+    fields = ("id", *ANSWER_KEY, *(_CASE_FIELDS if source == "written" else ()))
+    nested = {name: None for row in rows if isinstance(row.values.get("vars"), dict) for name in row.values["vars"]}
+    names = [name for name in column_names(rows) if not (nested and name == "vars")]
+    return [name for name in names if name not in columns.values() and column_key(name) not in fields] + list(nested)
+
+
+def about_people(row: Row, reading: Reading) -> Json:
+    """The row, with no header over what was said: a column of messages may be called `customer`."""
+    said = {reading.columns[role]: role for role in ("input", "output") if role in reading.columns}
+    nested = row.values.get("vars")
+    return {said.get(name, name): value for name, value in row.values.items()} | (
+        nested if isinstance(nested, dict) else {}
+    )
 
 
 def sampled(drafts: Sequence[Json], size: int, seed: int) -> list[Json]:

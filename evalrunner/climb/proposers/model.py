@@ -105,7 +105,7 @@ def _patched(files: dict[str, str], completion: Completion) -> Answer:
     for edit in patch.edits:
         text = files.get(edit.path, "")
         has_secrets = SECRETS.hide(text) != text
-        old, new = (SECRETS.reveal_in(part) if has_secrets else part for part in (edit.old, edit.new))
+        old, new = (SECRETS.reveal_in(part, text) if has_secrets else part for part in (edit.old, edit.new))
         if old and text.count(old) != 1:
             raise Unusable(f"the text to replace occurs {text.count(old)} times in {edit.path}, and must occur once")
         files[edit.path] = text.replace(old, new) if old else new

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
+from evalrunner.build.columns import spelled_like, used_columns
+from evalrunner.build.formats import parsed_if_json
 from evalrunner.build.guided.dialogue import Dialogue, existing, number_in, one_of, option, refusal
 from evalrunner.build.guided.drafts import labels_among, with_ids, without_near_duplicates
 from evalrunner.build.guided.progress import CASES
@@ -11,22 +13,20 @@ from evalrunner.build.guided.session import Session
 from evalrunner.build.guided.sources import (
     USUAL_COLUMNS,
     Reading,
+    about_people,
     column_names,
     drafts_of,
     guess_column,
     holds_transcripts,
+    other_columns,
     sampled,
 )
 from evalrunner.build.redaction import LIMITS
-from evalrunner.build.scaffolding import eval_name
 from evalrunner.cases import Row, read_rows
-from evalrunner.cases.rows import column_key
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.english import count
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json
-from evalrunner.run import REPORTS
-from evalrunner.store import safe_name, write_file
 from evalrunner.store.retention import BUILD_FILES, mark_retained
 
 Table = tuple[str, Path, list[Row]]  # with its source
@@ -62,11 +62,19 @@ def take_files(session: Session) -> None:
     session.progress.labels, session.progress.delete_by = [], None
     if any(source != "written" for source, *_ in tables):
         _ask_about_privacy(session)
-    _redact_again(session)
-    drafts = [draft for table in tables for draft in _take(session, *table)]
     if session.progress.delete_by:
         mark_retained(session.folder, BUILD_FILES)
-        _keep_out_of_git(session.folder)
+    _redact_again(session)
+    readings = [_reading(session, *table) for table in tables]
+    for (*_, rows), reading in zip(tables, readings, strict=True):
+        for row in rows:  # all of them, since one ticket may name the sender of another
+            session.redactor.people.learn(about_people(row, reading))
+    _redact_again(session)
+    drafts = [
+        draft
+        for (_, path, rows), reading in zip(tables, readings, strict=True)
+        for draft in _take(session, path, rows, reading)
+    ]
     session.save_cases(with_ids(drafts))
     if tables:
         talk.say(session.redactor.report())
@@ -83,12 +91,14 @@ def _ask_about_privacy(session: Session) -> None:
         talk.say(f"Delete {CASES} and this eval's runs by {session.progress.delete_by}. Git is told to ignore them.")
     session.require_earlier_patterns()
     if talk.can_ask and not talk.given("redact"):
-        talk.say(f"E-mail addresses, keys, and phone, card and account numbers are replaced. {LIMITS}")
+        talk.say(
+            f"Contact details, keys, card and account numbers, and the people in the columns are replaced. {LIMITS}"
+        )
         talk.ask_many("A regular expression for more to replace (Enter: none)", session.redactor.add_pattern)
 
 
 def _redact_again(session: Session) -> None:
-    """The description and the claims were given before the user was asked for patterns."""
+    """The description and the claims were given before the patterns and the people were known."""
     progress = session.progress
     progress.about = session.redact(progress.about)
     if "claim" in progress.options:
@@ -100,28 +110,14 @@ def _days(text: str) -> int | None:
     return None if text.lower() == "unlimited" else number_in(0, 36_500)(text)
 
 
-def _keep_out_of_git(folder: Path) -> None:
-    """What is committed cannot be deleted. Runs and review pages hold the cases too."""
-    _ignore(REPORTS / safe_name(eval_name(folder)), ["*"])
-
-
-def _ignore(folder: Path, patterns: Sequence[str]) -> None:
-    path = folder / ".gitignore"
-    rules = path.read_bytes().splitlines() if path.exists() else []
-    if missing := [rule for rule in map(str.encode, patterns) if rule not in rules]:
-        write_file(path, b"\n".join([*rules, *missing, b""]))
-
-
-def _take(session: Session, source: str, path: Path, rows: list[Row]) -> list[Json]:
-    talk, names = session.talk, column_names(rows)
-    talk.say(f"\n{path}: {count(len(rows), 'row')}, with the columns {', '.join(names)}")
-    reading = _reading(session, source, rows)
+def _take(session: Session, path: Path, rows: list[Row], reading: Reading) -> list[Json]:
+    talk, source = session.talk, reading.source
     usable = list(drafts_of(rows, reading))
     if not usable:
         lacking = "an input and an answer" if reading.app["type"] == "recorded" else "an input"
         raise InputError(Problem(str(path), f"no row has {lacking}", "name the columns with --input and --output"))
     labels = labels_among([draft["expected"] for draft in usable if draft["expected"] is not None])
-    session.progress.labels = sorted({*session.progress.labels, *session.redact(labels)})
+    session.progress.labels = sorted({*session.progress.labels, *map(session.redactor.redact_label, labels)})
     distinct = without_near_duplicates(usable)
     size = talk.given("sample") or 100
     if len(distinct) > size and source != "written":
@@ -129,10 +125,17 @@ def _take(session: Session, source: str, path: Path, rows: list[Row]) -> list[Js
     chosen = distinct if source == "written" else sampled(distinct, size, reading.seed)
     roles = ", ".join(f"{role}: {column}" for role, column in reading.columns.items())
     skipped = f"{len(rows) - len(usable):,} incomplete, {count(len(usable) - len(distinct), 'near-duplicate')}"
-    talk.say(f"Took {len(chosen):,} ({roles}; left out: {skipped})")
+    talk.say(f"Took {len(chosen):,} from {path.name} ({roles}; left out: {skipped})")
     how = "One of the" if len(chosen) == len(distinct) else f"In a stratified sample of {len(chosen):,} from"
     reason = f"{how} {len(distinct):,} {source} records in {path.name}"
-    return [session.redact(_with_tag_and_reason(draft, reason, bool(labels))) for draft in chosen]
+    return [_redacted(session, _with_tag_and_reason(draft, reason, bool(labels)), bool(labels)) for draft in chosen]
+
+
+def _redacted(session: Session, draft: Json, has_labels: bool) -> Json:
+    row, label = draft.pop("row"), session.redactor.redact_label
+    case: Json = session.redact(draft, row)
+    case["tags"] = list(map(label, draft["tags"]))
+    return case | {"expected": label(draft["expected"])} if has_labels and draft["expected"] else case
 
 
 def _with_tag_and_reason(draft: Json, reason: str, has_labels: bool) -> Json:
@@ -140,13 +143,15 @@ def _with_tag_and_reason(draft: Json, reason: str, has_labels: bool) -> Json:
     return draft | {"tags": draft["tags"] or [stratum], "reason": draft["reason"] or reason}
 
 
-def _reading(session: Session, source: str, rows: list[Row]) -> Reading:
+def _reading(session: Session, source: str, path: Path, rows: list[Row]) -> Reading:
     talk, app, names = session.talk, session.progress.app, column_names(rows)
+    talk.say(f"\n{path}: {count(len(rows), 'row')}, with the columns {', '.join(names)}")
     roles = [role for role in _ROLES if role != "output" or app["type"] == "recorded"]
     columns = {role: column for role in roles if (column := _column(session, role, rows, source))}
-    dropped = _named(talk.given("drop"), names)
-    if source != "written":
-        dropped += _ask_what_to_drop(session, [name for name in names if name not in (*columns.values(), *dropped)])
+    dropped = spelled_like(talk.given("drop"), names)
+    others = other_columns(rows, columns, source)
+    dropped += spelled_like(talk.given("drop"), others)
+    dropped += _unused(session, source, rows, [name for name in others if name not in dropped])
     replay = talk.given("replay") or "next-reply"
     if app["type"] not in (*CHAT_APPS, "recorded") and holds_transcripts(rows, columns["input"]):
         question = "Does the app take a list of messages (next-reply), or only a text (opening)?"
@@ -154,24 +159,29 @@ def _reading(session: Session, source: str, rows: list[Row]) -> Reading:
     return Reading(source, columns, frozenset(dropped), app, replay, talk.given("seed") or 0)
 
 
-def _ask_what_to_drop(session: Session, columns: list[str]) -> list[str]:
+def _unused(session: Session, source: str, rows: list[Row], columns: list[str]) -> list[str]:
     talk, options = session.talk, session.progress.options
-    if not (columns and talk.can_ask):
-        return []
-    talk.say(f"These are kept too, redacted: {', '.join(columns)}")
-    dropped = talk.ask_many("A column to leave out (Enter: none)", one_of(columns))
-    if dropped:
-        options["drop"] = [*options.get("drop", ()), *dropped]
-    return dropped
+    own_graders = [parsed_if_json(row.values.get("graders")) for row in rows] if source == "written" else []
+    graders = [spec for specs in own_graders if isinstance(specs, list) for spec in specs if isinstance(spec, dict)]
+    kept = session.wanted_columns(columns) + used_columns(columns, [], session.folder, graders)
+    if unused := [name for name in columns if name not in kept]:
+        how = "" if talk.can_ask else " (to keep one: --keep COLUMN)"
+        talk.say(f"Columns left out, since nothing uses them{how}: {', '.join(unused)}")
+        if talk.can_ask and source != "written":
+            kept += (typed := talk.ask_many("A column to keep (Enter: none)", one_of(unused)))
+            options |= {"keep": [*options.get("keep", ()), *typed]} if typed else {}
+    if kept:
+        talk.say(f"Columns kept, redacted: {', '.join(name for name in columns if name in kept)}")
+    return [name for name in columns if name not in kept]
 
 
 def _column(session: Session, role: str, rows: list[Row], source: str) -> str | None:
     talk, names, guess = session.talk, column_names(rows), guess_column(role, rows, source, session.progress.app)
-    if named := _named(talk.given(role), names):
+    if named := spelled_like(talk.given(role), names):
         return named[0]
     if role != "input" and _NONE in (talk.given(role) or ()):
         return None
-    guess = None if guess in _named(talk.given("drop"), names) else guess
+    guess = None if guess in spelled_like(talk.given("drop"), names) else guess
     question = f"Which column holds the {_ROLES[role]}{'' if role == 'input' else f' ({_NONE} for none)'}?"
     if talk.can_ask:
         choices = names if role == "input" else [*names, _NONE]
@@ -181,23 +191,18 @@ def _column(session: Session, role: str, rows: list[Row], source: str) -> str | 
     return None if guess == _NONE else guess
 
 
-def _named(given: Sequence[str] | None, names: Sequence[str]) -> list[str]:
-    """An option serves every file, so each file takes the names that it has."""
-    return [name for wanted in given or () for name in names if column_key(name) == column_key(wanted)]
-
-
 def _column_fix(flag: str, wanted: str, names: Sequence[str]) -> str:
-    remembered = f" (an earlier --drop holds until you give another, or --drop {_NONE})"
-    return did_you_mean(wanted, names) + (remembered if flag == "drop" else "")
+    remembered = f" (an earlier --{flag} holds until you give another, or --{flag} {_NONE})"
+    return did_you_mean(wanted, names) + (remembered if flag in ("drop", "keep") else "")
 
 
 def _refuse_unknown_columns(talk: Dialogue, tables: Sequence[Table]) -> None:
-    names = [name for *_, rows in tables for name in column_names(rows)]
+    names = [name for *_, rows in tables for name in (*column_names(rows), *other_columns(rows, {}, ""))]
     problems = [
         Problem(option(flag), f'no file has the column "{wanted}"', _column_fix(flag, wanted, names))
-        for flag in (*_ROLES, "drop")
+        for flag in (*_ROLES, "drop", "keep")
         for wanted in talk.given(flag) or ()
-        if wanted != _NONE and not _named([wanted], names)
+        if wanted != _NONE and not spelled_like([wanted], names)
     ]
     if problems:
         raise InputError(*problems)

@@ -1,0 +1,99 @@
+"""What is made from data that must be deleted later stays out of git, and nothing else does."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.needs("git")
+
+APP = "def route(input): return open('prompt.txt').read().strip()"
+PROPOSER = "open('prompt.txt', 'w').write('billing')"
+
+
+@pytest.fixture
+def project(write, evalrunner):
+    subprocess.run(["git", "init", "-q"], check=True)
+    write(".gitignore", "__pycache__/\n/tickets.csv\n")
+    write("app.py", APP)
+    write("prompt.txt", "refund")
+    rows = (f"{n}a {n}b {n}c {n}d on Elm Road,{'billing' if n % 4 else 'refund'}\n" for n in range(24))
+    write("tickets.csv", "text,category\n" + "".join(rows))
+    app = ("--about", "Routes", "--app", "python", "--call", "app.py:route")
+    assert (
+        evalrunner(
+            "build", "e", *app, "--tickets", "tickets.csv", "--retention", 30, "--until", "grader", "-y"
+        ).exit_code
+        == 0
+    )
+    return lambda words: evalrunner(*words.split())
+
+
+def untracked():
+    return set(subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], encoding="utf-8").splitlines())
+
+
+def test_git_sees_nothing_that_any_command_makes_from_it(project, write, write_eval):
+    write_eval({"a": "b"}, file="other/eval.yaml", app={"type": "python", "function": "../app.py:route", "cwd": ".."})
+    proposer = {"type": "command", "run": [sys.executable, "-c", PROPOSER], "sandbox": "none"}
+    write("climb.yaml", {"eval": "e/eval.yaml", "targets": [{"file": "prompt.txt"}], "proposer": proposer, "rounds": 1})
+    write("docs/notes.md", "mine")
+    before = untracked()
+
+    commands = (
+        *("build e -y", "run e/eval.yaml --out a", "regrade a --out b", "compare a b", "compare a b --out docs"),
+        *(
+            "review e/eval.yaml",
+            "review a --out docs/[1].html",
+            "review b",
+            "calibrate a --column expected --pass refund",
+        ),
+        *("cases promote a --to other/eval.yaml", "run other/eval.yaml --out c", "hillclimb climb.yaml --out d"),
+    )
+    for words in commands:
+        result = project(words)
+        assert result.exit_code in (0, 1), result.output
+
+    assert Path("reports/index.html").exists()
+    only_ids = {"e/eval.review.json", "e/eval.ledger.json"}
+    assert {name for name in untracked() - before - only_ids if not name.endswith(".gitignore")} == set()
+    assert before <= untracked()
+    assert "e/build.yaml" not in before
+
+
+def test_the_users_own_files_and_an_ordinary_run_can_be_committed(project, write, write_eval):
+    write("results/.gitignore", "*.log\r\n")
+    write_eval(
+        {"a": "refund"},
+        file="e/smoke.yaml",
+        name="e",
+        app={"type": "python", "function": "../app.py:route", "cwd": ".."},
+    )
+
+    project("run e/eval.yaml --out results")
+    project("run e/smoke.yaml --out results/baseline")
+    project("compare results/baseline results/baseline --out same")
+    for name in ("results/notes.md", "results/attachments/mine.png", "results/run.log"):
+        write(name, "mine")
+
+    seen = untracked()
+    assert {"results/.gitignore", "results/notes.md", "results/attachments/mine.png", "same/index.html"} <= seen
+    assert {"results/baseline/cases.jsonl", "results/baseline/results.jsonl"} <= seen
+    assert seen.isdisjoint({"results/cases.jsonl", "results/run.log"})
+
+
+def test_it_holds_for_an_eval_and_a_run_of_the_first_release(project, write):
+    write("e/.gitignore", "cases.jsonl\n*.promoted.jsonl\nreports/\n")
+    write(
+        "e/eval.yaml",
+        "".join(line for line in Path("e/eval.yaml").read_text("utf-8").splitlines(True) if line[0] != "#"),
+    )
+    project("run e/eval.yaml --out a")
+    assert "a/cases.jsonl" not in untracked()
+    Path("a/.gitignore").unlink()
+
+    project("compare a a --out b")
+    project("report a")
+
+    assert [name for name in untracked() if b"Elm Road" in Path(name).read_bytes()] == []
