@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from evalrunner.analysis.older_rules import check_gradable_alike
 from evalrunner.analysis.sides import Side, known_variant, sides_of, split_side
 from evalrunner.analysis.versions import differ_only_in_columns_read
 from evalrunner.errors import InputError, Problem, as_argument
@@ -21,8 +22,8 @@ def check_baseline(settings: Json, folder: Path, version: str, variants: Sequenc
             regrade = f"evalrunner regrade {as_argument(path)} --out NEW"
             fix = f"run the baseline's app again, or if only graders changed: {regrade}"
             raise InputError(Problem(str(path), "it is a run of another version of the cases or graders", fix))
-        for variant in [chosen] if chosen else variants:
-            _counterpart(manifest, path, variant, chosen)
+        used = {_counterpart(manifest, path, variant, chosen) for variant in ([chosen] if chosen else variants)}
+        check_gradable_alike(manifest, path, used, settings)
     except InputError as error:
         return [
             Problem(found.place, f"the no_regression baseline: {found.cause}", found.fix) for found in error.problems

@@ -34,10 +34,12 @@ def differ_only_in_columns_read(settings: Json, other: Json) -> bool:
 
 def version_notes(a: Manifest, b: Manifest) -> list[str]:
     """For two runs that can be compared."""
+    notes = [manifest.config["graded_again"] for manifest in (a, b) if "graded_again" in manifest.config]
     if a.eval_version == b.eval_version:
-        return []
+        return notes
     first, second = (manifest.config["version_parts"]["columns"].keys() for manifest in (a, b))
-    return [f"The cases and graders are the same, but only one run reads: {', '.join(sorted(first ^ second))}."]
+    columns = ", ".join(sorted(first ^ second))
+    return [*notes, f"The cases and graders are the same, but only one run reads: {columns}."]
 
 
 def require_same_version(a: StoredRun, b: StoredRun) -> None:

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache, partial
 
 from evalrunner.cases.problems import quoted
+from evalrunner.config.alternatives import alternatives
 from evalrunner.config.sites import Site
 from evalrunner.config.spellings import usual_spellings
 from evalrunner.config.templates import strings_in
 from evalrunner.config.usage import columns_of, context_columns
+from evalrunner.config.versioning import GRADING_RULES
 from evalrunner.errors import Problem, did_you_mean
-from evalrunner.records import Case, Json, Variant
+from evalrunner.records import Case, Json, Variant, as_text
 
 _NEED_A_VALUE = ("exact", "contains", "regex", "label", "number", "state", "tool_calls")
 _OWN_VALUES = ("value", "required", "forbidden", "max_calls")
@@ -29,13 +31,16 @@ def complete_graders(
     has_more_than_an_output = "user" in settings or any(variant.app.get("tools") for variant in variants)
     for spec, at in graders:
         if spec["type"] == "label" and "labels" not in spec:
-            spec["labels"] = labels(spec.get("column"), spec.get("value"), spec["case_sensitive"])
+            spec["labels"] = labels(
+                spec.get("column"), as_text(spec.get("value")), spec.get("match"), spec["case_sensitive"]
+            )
         if spec["type"] == "judge":
             spec.setdefault("transcript", has_more_than_an_output)
         if spec["type"] == "pairwise":
             spec["baseline"] = _baseline(spec["baseline"], cases, at.at("baseline"))
         if spec["type"] in ("judge", "pairwise") and not spec["allow_self"]:
             _check_impartial(spec["model"], variants, at.at("model"))
+    settings["grading_rules"] = GRADING_RULES
     settings["answer_columns"] = sorted(columns_of(spec for spec, _ in graders))
 
 
@@ -109,11 +114,15 @@ def _is_blank(value: object, kind: str) -> bool:
     return value is None or (value == "" and kind not in ("exact", "pairwise"))
 
 
-def _labels(cases: Sequence[Case], column: str | None, value: str | None, case_sensitive: bool) -> list[str]:
+def _labels(
+    cases: Sequence[Case], column: str | None, value: str, match: str | None, case_sensitive: bool
+) -> list[str]:
     if column:
         values = [row.get(column) for case in cases for row in case.recordings or [case.vars]]
     else:
         values = [value, *(case.expected for case in cases)]
+    if match == "any":
+        values = [as_text(item) for each in values for item in alternatives(each)]
     labels = [label.strip() for label in values if isinstance(label, str) and label.strip()]
     return sorted(set(labels if case_sensitive else usual_spellings(labels).values()))
 

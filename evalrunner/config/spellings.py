@@ -1,16 +1,20 @@
 """Tags and labels that were typed in more than one way."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from evalrunner.cases.problems import quoted
+from evalrunner.config.typography import caseless, plain
 from evalrunner.errors import Problem
 from evalrunner.records import Json
 
+_FULL_WIDTH = re.compile("[\uff00-\uffef]+")
+
 
 def usual_spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each name, the commonest of those that differ from it only in case, spacing, encoding or a final period."""
+    """For each name, the commonest of those that differ from it only in case, spacing, typography or a final period."""
     usual: dict[str, str] = {}
     by_count = sorted(Counter(names).items(), key=lambda item: (-item[1], item[0] != _folded(item[0]), item[0]))
     return {name: usual.setdefault(_folded(name), name.strip()) for name, _ in by_count}
@@ -30,4 +34,9 @@ def unify_tags(rows: Sequence[Json]) -> list[Problem]:
 
 
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
+    return " ".join(caseless(plain(_FULL_WIDTH.sub(_narrowed, name))).split()).removesuffix(".")
+
+
+def _narrowed(found: re.Match[str]) -> str:
+    """NFKC is kept from the rest, where it would turn 10² into 102."""
+    return unicodedata.normalize("NFKC", found[0])

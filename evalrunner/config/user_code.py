@@ -15,6 +15,7 @@ from evalrunner.records import Json
 _NAMED_COLUMN = re.compile(r"""\bvars(?:["']\])?(?:(?:\[|\.get\()\s*["']([^"'\n]+)["']\s*[],)]|\.(\w+)\b(?!\())""")
 _SIGNATURE_OR_COMMENT = re.compile(r"\bdef \w+\([^)]*\)|^[ \t]*#.*", re.MULTILINE)
 _ANY_COLUMN = re.compile(r"\bvars\b|[(,]\s*\*\*\w")  # a loop, a computed name, or a call that passes them on
+_QUOTED_NAME = re.compile(r"""["'{] *(\w[\w -]*?) *(?=["'}])""")
 _WORD_OF_COMMAND = re.compile(r"[\w./-]+")
 
 
@@ -51,16 +52,31 @@ def own_files(names: Iterable[str], folder: Path) -> list[str]:
 
 
 def read_by_function(spec: Json, folder: Path) -> ColumnsRead:
-    source = "\n".join(_text(folder / path) for path in function_files(spec, folder))
+    source = function_source(spec, folder)
     if not re.search(rf"\bdef {re.escape(spec['function'].rpartition(':')[2])}\(", source):
         return ColumnsRead(maybe_others=True)  # it is defined out of sight
-    return _read_by(source)
+    return read_by_code(source)
+
+
+def columns_in_function(spec: Json, folder: Path, columns: Collection[str]) -> list[str]:
+    """Those that its source names. Where it passes `vars` on, a name in quotes or braces will do."""
+    read = read_by_code(source := function_source(spec, folder))
+    quoted = set(_QUOTED_NAME.findall(source)) if read.maybe_others and re.search(r"\bvars\b", source) else ()
+    return [name for name in columns if name in read.named or name in quoted]
+
+
+def function_source(spec: Json, folder: Path) -> str:
+    return "\n".join(_text(folder / path) for path in function_files(spec, folder))
+
+
+def command_source(spec: Json, folder: Path) -> str:
+    return "\n".join([*spec["run"], *(_text(folder / path) for path in command_files(spec["run"], folder))])
 
 
 def read_by_command(run: Sequence[str], files: Iterable[Path]) -> ColumnsRead:
     """`files` are those that the command may run."""
     sources = [" ".join(run), *map(_text, files)]
-    return _read_by("\n".join(source for source in sources if "EVALRUNNER_CASE" in source))
+    return read_by_code("\n".join(source for source in sources if "EVALRUNNER_CASE" in source))
 
 
 def code_reads_vars(files: Iterable[str], folder: Path) -> bool:
@@ -82,7 +98,7 @@ def _module_files(module: str) -> list[str]:
     return [f"{path}.py", f"{path}/__init__.py"]
 
 
-def _read_by(source: str) -> ColumnsRead:
+def read_by_code(source: str) -> ColumnsRead:
     code = _SIGNATURE_OR_COMMENT.sub("", source)
     named = frozenset(key or attribute for key, attribute in _NAMED_COLUMN.findall(code))
     return ColumnsRead(named, bool(_ANY_COLUMN.search(_NAMED_COLUMN.sub("", code))))

@@ -137,6 +137,7 @@ def _check(app: App) -> None:
     for name in (name for name, count in names.items() if name and count > 1):
         site.at("tools").report(f"two tools are called {quoted(name)}", "rename one of them")
     _check_variables(spec, site)
+    check_json_path(spec.get("answer", "$"), site.at("answer"), "$.text")
     if spec["type"] != "http":
         return
     if "url" in spec and not re.match(r"(?i)https?://|\$\{", spec["url"]):

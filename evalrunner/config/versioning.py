@@ -23,6 +23,10 @@ from evalrunner.records import Case, Json
 from evalrunner.store import digest
 from evalrunner.store.runs import TRANSCRIPTS
 
+# Raised when a built-in grader starts to give other verdicts. It is stored with a run but is no part of any hash, since
+# approvals and ledgers are about the cases, and analysis/older_rules.py can grade a stored answer again.
+GRADING_RULES = 2
+
 _ABOUT_THE_MACHINE = ("python", "api_key_env", "base_url")
 _NEVER_HASHED = {".git", "__pycache__", ".pytest_cache", ".DS_Store"}
 _LARGEST_TEXT = 1 << 20

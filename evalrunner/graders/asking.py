@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 from evalrunner.errors import GraderError, InputError, Problem
 from evalrunner.graders.base import Job, Tools
 from evalrunner.graders.data import unfenced
+from evalrunner.graders.extract import OutputForm, Reading
+from evalrunner.graders.thinking import without_thinking
 from evalrunner.llm import CallFailed, Completion, Endpoint, Request, Unusable
-from evalrunner.records import Json, key_of
+from evalrunner.records import Json, as_text, key_of
 from evalrunner.store import digest
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asking:
+class Asking(Reading):
     model: str
     effort: str | None = None
     rubric: Sequence[Json] = ()
@@ -32,6 +34,9 @@ class Asking:
     @property
     def endpoint(self) -> Endpoint:
         return Endpoint.of(vars(self))
+
+    def answer(self, job: Job) -> str:
+        return as_text(self.read(job.transcript.output, OutputForm.of(job.app)))
 
     def check_model(self, tools: Tools) -> None:
         if causes := tools.llm.check(self.endpoint, self.model, self.effort, self.params):
@@ -91,6 +96,8 @@ def _reply_data(reply: Completion) -> Any:
     if reply.stop_reason not in ("end_turn", "stop_sequence"):
         raise Unusable(f"its reply stopped with {reply.stop_reason}")
     text = reply.text.strip()
+    if not text.startswith("{"):  # a local model may think aloud first
+        text = without_thinking(text)
     try:  # a block amid prose may be a verdict quoted from the answer, so only a reply that is all block will do
         return json.loads(unfenced(text) if text[:3] == text[-3:] == "```" else text, object_pairs_hook=_each_once)
     except (ValueError, RecursionError):

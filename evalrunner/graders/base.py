@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from evalrunner.config import alternatives
 from evalrunner.errors import GraderError
 from evalrunner.records import Case, Grade, Json, Reply, Transcript, Variant, as_text
 from evalrunner.store import SECRETS
@@ -13,6 +14,8 @@ from evalrunner.store import SECRETS
 if TYPE_CHECKING:
     from evalrunner.llm import Gateway
     from evalrunner.process import Workers
+
+ONE_OF_SEVERAL = "if any one of the list is right, set `match: any`"
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Tools:
     private: frozenset[Path]  # never shown in a sandbox
     extra_env: dict[str, str]
     run_folder: Path | None
-    variants: Sequence[Variant] = ()
+    variants: Sequence[Variant]
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Job:
     transcript: Transcript
     grader: str
     again: bool = False
+
+    @property
+    def app(self) -> Json:
+        """That of the trial's variant."""
+        return next(variant.app for variant in self.tools.variants if variant.id == self.transcript.variant)
 
 
 class InstantGrader(Protocol):
@@ -78,6 +86,14 @@ class Comparing:
         if (value := self.given(case)) is None:
             raise GraderError("nothing to compare with: the case has no `expected` and the grader no `value`")
         return value
+
+    def acceptable(self, case: Case, match: str | None) -> list[Any]:
+        """The right answers: one, unless `match` is "any"."""
+        if match != "any":
+            return [self.needed(case)]
+        if not (values := alternatives(self.needed(case))):
+            raise GraderError("the list of right answers is empty")
+        return values
 
 
 class WrongAnswer(Exception):

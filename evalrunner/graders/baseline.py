@@ -4,15 +4,16 @@ from collections import defaultdict
 from pathlib import Path
 
 from evalrunner.errors import GraderError, did_you_mean
+from evalrunner.graders.extract import OutputForm
 from evalrunner.records import Case, as_text
 from evalrunner.store import open_run
 
 
 class ColumnBaseline:
     def __init__(self, column: str) -> None:
-        self._column = column
+        self._column, self.form = column, OutputForm()
 
-    def answer(self, case: Case, repeat: int) -> str:
+    def output(self, case: Case, repeat: int) -> str:
         if not (text := as_text(case.vars.get(self._column))).strip():  # anything would beat a blank cell
             raise GraderError(f'case "{case.id}" has no baseline answer in the column "{self._column}"')
         return text
@@ -26,13 +27,14 @@ class RunBaseline:
             raise GraderError(f"the baseline run has several variants: set `variant` to one of {', '.join(variants)}")
         if (variant := variant or variants[0]) not in variants:
             raise GraderError(f'the baseline run has no variant "{variant}"; {did_you_mean(variant, variants)}')
+        self.form = OutputForm.of(run.manifest.variants[variants.index(variant)].app)
         whole = [key for key, trial in run.trials.items() if trial.status in ("graded", "grader_errored")]
         self._asked = {case.id: (case.input, list(case.turns)) for case in run.cases}
         self._answers: dict[str, list[str]] = defaultdict(list)
         for transcript in run.transcripts(sorted(key for key in whole if key[0] == variant)):
             self._answers[transcript.case_id].append(as_text(transcript.output))
 
-    def answer(self, case: Case, repeat: int) -> str:
+    def output(self, case: Case, repeat: int) -> str:
         """Repeats take the baseline's own repeats in turn."""
         if not (answers := self._answers.get(case.id)):
             raise GraderError(f'the baseline run has no answer to case "{case.id}"')

@@ -2,13 +2,16 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import WrongAnswer, show
-from evalrunner.records import as_text
+from evalrunner.records import Json, as_text
 
 _FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
+_FENCE_AT_EITHER_END = re.compile(r"^[ \t]*```|```[ \t\r]*$", re.MULTILINE)
+_LANGUAGE = re.compile(r'(?i)[^\n{\["]*\n|json\b')
 
 
 def parse_json(text: str) -> Any:
@@ -25,15 +28,26 @@ def _refuse(constant: str) -> NoReturn:
 
 def unfenced(text: str) -> str:
     """The content of the text's fenced block if it has exactly one, else the text."""
-    parts = _FENCE.split(text)
-    return parts[1].partition("\n")[2] if len(parts) == 3 else text
+    for fence in (_FENCE, _FENCE_AT_EITHER_END) if "```" in text else ():
+        if len(parts := fence.split(text)) == 3:
+            language = _LANGUAGE.match(parts[1])
+            return parts[1][language.end() if language else 0 :]
+    return text
 
 
-def answer_data(output: Any) -> Any:
+def structure_in(output: Any) -> Json | list[Any] | None:
+    """The object or list that an output is, or that its text spells out."""
+    if isinstance(output, str) and (text := unfenced(output)).lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            output = json.loads(text)  # with any NaN, which Python programs print
+    return output if isinstance(output, dict | list) else None
+
+
+def answer_data(output: Any, *, fenced: bool = True) -> Any:
     """The data in an output: itself, its text as JSON, or its one fenced block."""
     if output is not None and not isinstance(output, str):
         return output
-    text = unfenced(as_text(output))
+    text = unfenced(as_text(output)) if fenced else as_text(output)
     try:
         return parse_json(text)
     except ValueError as error:

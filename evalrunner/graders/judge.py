@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evalrunner.errors import GraderError
 from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
-from evalrunner.graders.base import Job, Tools, reaches, shorten
+from evalrunner.graders.base import Job, Tools, WrongAnswer, reaches, shorten
 from evalrunner.graders.judge_input import (
     FENCE_RULES,
     context_parts,
-    conversation_parts,
     fenced,
     task_parts,
+    transcript_parts,
     user_message,
 )
 from evalrunner.records import Case, Grade, Json, as_text
 
+CANNOT_TELL = "cannot tell"
 INSTRUCTIONS = f"""\
 You are checking an AI application's work against a rubric of numbered claims. Its developers use your verdicts to \
 decide whether a change made it better, so a claim wrongly passed misleads them as much as one wrongly failed.
@@ -35,9 +37,14 @@ does not arise. Length, confidence and polish count only where a claim asks for 
 
 Reply with one JSON object and nothing else. It has an entry for every claim, named claim_1, claim_2 and so on. In \
 each, "evidence" comes first: a short quotation from the application's own work, never from the reference, that \
-settles the claim, or a sentence naming what is missing. Then "holds" is true or false."""
+settles the claim, or a sentence naming what is missing. Then "holds" is true or false. It is "{CANNOT_TELL}" only \
+if the claim turns on material that you were not shown, such as a policy, a record or a tool call. An answer that is \
+vague, or leaves out what a claim asks for, fails the claim."""
 
-_VERDICT = object_schema({"evidence": {"type": "string"}, "holds": {"type": "boolean"}})
+_UNREPORTED = "The application does not report its tool calls, so the conversation does not show whether it made any."
+
+_HOLDS = {"anyOf": [{"type": "boolean"}, {"type": "string", "enum": [CANNOT_TELL]}]}
+_VERDICT = object_schema({"evidence": {"type": "string"}, "holds": _HOLDS})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +66,8 @@ class Judge(Asking):
         schema = object_schema(dict.fromkeys(keys, _VERDICT))
         verdicts, completion = await self.ask(job, system, self._message(job), schema, lambda data: _read(data, keys))
         judged = [claim | found for claim, found in zip(claims, verdicts, strict=True)]
+        if undecided := [claim for claim in judged if not isinstance(claim["holds"], bool)]:
+            raise GraderError(_why_undecided(undecided), completion.text, completion.cost_usd)
         score = _score(judged)
         passed = reaches(score, self.threshold) and not _fails_required(judged)
         detail = {"claims": judged, "model": completion.model}
@@ -67,21 +76,31 @@ class Judge(Asking):
     def _message(self, job: Job) -> Json:
         case = job.case
         whole = self.transcript or bool(case.turns)  # a reply to the last turn makes no sense without the others
+        if job.transcript.output is None and not whole:  # it would meet every claim about what is not said
+            raise WrongAnswer("the app gave no answer")
+        answer = self.answer(job)
         parts = context_parts(job, self.context)
-        parts += (whole and conversation_parts(job.transcript.messages)) or task_parts(job)
+        parts += transcript_parts(job, with_thinking=self.sees_thinking) if whole else task_parts(job)
         if self.show_expected and case.expected is not None:
             parts.append(("reference", as_text(case.expected)))
-        parts.append(("answer", as_text(job.transcript.output)))
+        parts.append(("answer", answer))
         own = f"Claims for this case:\n{numbered(case.rubric, len(self.rubric) + 1)}\n\n" if case.rubric else ""
-        text = f"{fenced(parts)}\n\n{own}Give your evidence and verdict for every claim."
+        note = f"{_UNREPORTED}\n\n" if whole and job.transcript.messages_reported is False else ""
+        text = f"{fenced(parts)}\n\n{note}{own}Give your evidence and verdict for every claim."
         return user_message(job, text, whole_transcript=whole)
 
 
 def _read(data: Any, keys: list[str]) -> list[Json]:
     entries = fields_of(data, dict.fromkeys(keys, dict), "its reply")
     for key, entry in zip(keys, entries, strict=True):
-        fields_of(entry, {"evidence": str, "holds": bool}, key)
+        cannot_tell = str(entry.get("holds")).lower().replace("_", " ") == CANNOT_TELL
+        fields_of(entry, {"evidence": str, "holds": str if cannot_tell else bool}, key)
     return entries
+
+
+def _why_undecided(claims: list[Json]) -> str:
+    listed = "; ".join(f'"{claim["claim"]}" ({shorten(claim["evidence"], 200)})' for claim in claims)
+    return f"the judge cannot tell from what it was shown: {listed}. Show it more with `context`, or reword the claim"
 
 
 def _fails_required(judged: list[Json]) -> bool:

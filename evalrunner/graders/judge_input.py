@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from evalrunner.cases import is_conversation, to_anthropic
-from evalrunner.config import json_path, template_names
+from evalrunner.config import columns_seen, json_path
+from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, WrongAnswer, show
 from evalrunner.graders.data import answer_data
+from evalrunner.graders.thinking import THINKING_BLOCKS, messages_without_thinking, without_thinking
 from evalrunner.records import Json, as_text
 from evalrunner.store import digest, inline_attachments
 
@@ -34,12 +36,24 @@ def fenced(parts: Sequence[Part]) -> str:
 
 
 def task_parts(job: Job) -> list[Part]:
-    """What the app was asked. Of the case's columns, only those that its templates use: the rest may hold labels."""
-    case, app = job.case, job.tools.settings["app"]
-    names = {name for key in ("system", "prompt") for name in template_names(app.get(key) or "")}
-    context = [("context", f"{name}: {as_text(case.vars[name])}") for name in sorted(names & case.vars.keys())]
-    asked = conversation_parts(to_anthropic(case.input)) if is_conversation(case.input) else []
-    return [*context, *(asked or [("input", as_text(case.input))]), *(("user", turn) for turn in case.turns)]
+    """What the app was asked."""
+    case = job.case
+    asked = conversation_parts(case.input) if is_conversation(case.input) else []
+    return [*column_parts(job), *(asked or [("input", as_text(case.input))]), *(("user", turn) for turn in case.turns)]
+
+
+def column_parts(job: Job) -> list[Part]:
+    columns, tools = job.case.vars, job.tools
+    names = columns_seen(job.app, columns, tools.settings["answer_columns"], tools.folder)
+    return [("context", f"{name}: {as_text(columns[name])}") for name in names]
+
+
+def transcript_parts(job: Job, *, with_thinking: bool) -> list[Part]:
+    """The whole conversation. Only a model's prompt holds the columns that it was given."""
+    messages = to_anthropic(list(job.transcript.messages))
+    if not (parts := conversation_parts(messages if with_thinking else messages_without_thinking(messages))):
+        return task_parts(job)
+    return parts if job.app["type"] in CHAT_APPS else column_parts(job) + parts
 
 
 def context_parts(job: Job, sources: Sequence[Json]) -> list[Part]:
@@ -47,10 +61,9 @@ def context_parts(job: Job, sources: Sequence[Json]) -> list[Part]:
     parts = []
     for source in sources:
         if "path" in source:
-            texts = _selected(job.transcript.output, source["path"])
+            texts = _selected(without_thinking(job.transcript.output), source["path"])
         elif "column" in source:
-            columns = job.case.recordings[job.transcript.repeat] if job.case.recordings else job.case.vars
-            texts = [f"{source['column']}: {as_text(columns[source['column']])}"]
+            texts = [f"{source['column']}: {as_text(job.case.vars[source['column']])}"]
         else:
             texts = [source["text"]]
         parts += [("context", text) for text in texts]
@@ -69,19 +82,19 @@ def _selected(output: Any, path: str) -> list[str]:
 
 
 def conversation_parts(messages: Sequence[Json]) -> list[Part]:
-    """What was said and done. Only known kinds of block are read, so thinking never is."""
+    """What was said and done. A block of an unknown kind is shown as data, unless it is thinking."""
     parts = []
-    for message in messages:
+    for message in to_anthropic(list(messages)):
         for block in _blocks(message.get("content")):
             kind = block.get("type", "")
-            if kind == "text" or kind in _MEDIA:
-                parts.append((message["role"], _text(block)))
-            elif kind.endswith("tool_use"):
+            if kind.endswith("tool_use"):
                 parts.append(("tool_call", as_text({key: block.get(key) for key in ("id", "name", "input")})))
             elif kind.endswith("tool_result"):
                 outcome = "error from" if block.get("is_error") else "result of"
                 texts = map(_text, _blocks(block.get("content")))
                 parts.append(("tool_result", "\n".join([f"{outcome} {block.get('tool_use_id')}:", *texts])))
+            elif kind not in THINKING_BLOCKS:
+                parts.append((message["role"], _text(block)))
     return parts
 
 
@@ -114,6 +127,8 @@ def _blocks(content: Any) -> list[Json]:
 def _text(block: Json) -> str:
     if block.get("type") in _MEDIA:
         return f"[an attached {block['type']}]"
+    if block.get("type") == "media":
+        return "[an attached file]"
     if block.get("type") == "text":
         return as_text(block.get("text"))
     return as_text({key: value for key, value in block.items() if not key.startswith("encrypted")})

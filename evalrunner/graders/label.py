@@ -1,45 +1,64 @@
 """The label grader."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from evalrunner.config import as_list, caseless, plain
 from evalrunner.errors import GraderError, did_you_mean
-from evalrunner.graders.base import WrongAnswer, mentions, show, verdict
-from evalrunner.graders.extract import Extracting
+from evalrunner.graders.base import ONE_OF_SEVERAL, WrongAnswer, mentions, show, verdict
+from evalrunner.graders.extract import TextGrader
 from evalrunner.records import Case, Grade, Reply, as_text
 
 OTHER = "(other)"  # the prediction when the answer is no label; "other" is too often a real one
-_WRAPPERS = {'""', "''", "``", "**", "__", "“”", "‘’", "«»", "「」"}
+_DRESSINGS = [
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        r"(.*[^.])[.。!]",
+        r"\\(?:boxed|text|textbf|mathrm|mathbf)\{(.*)\}|\\\((.*)\\\)|\\\[(.*)\\\]",
+        r"```(?:\w*\n)?(.*)```",
+        r"""(?:"(.*)"|'(.*)'|`(.*)`|\*(.*)\*|_(.*)_|\$(.*)\$|\((.*)\)|\[(.*)\]|「(.*)」|（(.*)）|【(.*)】)""",
+        # Where `extract` cuts "**Answer: B**", half of the emphasis is left.
+        r"(?:\*\*|__|#+ )(.*)|(.*)(?:\*\*|__)|([^(]*)\)",
+    )
+]
 _MOST_LAYERS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class Label(Extracting):
+class Label(TextGrader):
     """Passes when the whole answer is the right one of `labels`."""
 
     labels: Sequence[Any] = ()
     case_sensitive: bool = False
+    match: str | None = None
 
-    def check(self, case: Case) -> str:
-        text = as_text(self.needed(case)).strip()
+    def check(self, case: Case) -> list[str]:
+        return list(map(self._expected, self.acceptable(case, self.match)))
+
+    def _expected(self, value: Any) -> str:
+        text = as_text(value).strip()
+        if self.match is None and (isinstance(value, list) or (text[1:2] in ("'", '"') and as_list(value))):
+            raise GraderError(f"{show(value)} is not one label; {ONE_OF_SEVERAL}")
         if (label := self._named(text)) is None:
-            raise GraderError(f"{show(text)} is not one of its labels; {did_you_mean(text, self._exact)}")
+            raise GraderError(f"{show(text)} is not one of its labels; {did_you_mean(text, self._exact.values())}")
         return label
 
     def grade(self, case: Case, reply: Reply) -> Grade:
-        expected = self.check(case)
+        acceptable = self.check(case)
         try:
-            answer = as_text(self.answer(reply))
+            answer = self.text(reply.output)
         except WrongAnswer as wrong:
-            return verdict(False, str(wrong), {"expected": expected, "predicted": OTHER})
+            return verdict(False, str(wrong), {"expected": acceptable[0], "predicted": OTHER})
         predicted = next(filter(None, map(self._named, _unwrapped(answer))), None)
+        expected = predicted if predicted and predicted in acceptable else acceptable[0]
         detail = {"expected": expected, "predicted": predicted or OTHER}
         if predicted == expected:
             return verdict(True, f"is {show(expected)}", detail)
         if predicted:
-            return verdict(False, f"got {show(predicted)}, expected {show(expected)}", detail)
+            return verdict(False, f"got {show(predicted)}, expected {' or '.join(map(show, acceptable))}", detail)
         if not mentions(answer, expected):
             return verdict(False, f"{show(answer)} is not a label; expected {show(expected)}", detail)
         if self._mentions_another(answer, expected):
@@ -48,36 +67,44 @@ class Label(Extracting):
         return verdict(False, _why_near(answer, expected), detail | {"near_miss": True})
 
     def _mentions_another(self, answer: str, expected: str) -> bool:
-        return any(mentions(answer, label) and not mentions(expected, label) for label in self._exact)
+        return any(mentions(answer, label) and not mentions(expected, label) for label in self._exact.values())
 
     def _named(self, text: str) -> str | None:
-        if text in self._exact:
-            return text
-        return None if self.case_sensitive else self._folded.get(text.casefold())
+        if (label := self._exact.get(text) or self._exact.get(text := plain(text).strip())) or self.case_sensitive:
+            return label
+        return self._folded.get(caseless(text)) or self._folded_as_turkish.get(caseless(text, turkish=True))
 
     @cached_property
-    def _exact(self) -> dict[str, None]:
-        return dict.fromkeys(as_text(label).strip() for label in self.labels)
+    def _exact(self) -> dict[str, str]:
+        """Each label by its own spelling, and by its plain one."""
+        labels = [as_text(label).strip() for label in self.labels]
+        return {plain(label): label for label in labels} | {label: label for label in labels}
 
     @cached_property
     def _folded(self) -> dict[str, str | None]:
+        return self._by_folded_name(turkish=False)
+
+    @cached_property
+    def _folded_as_turkish(self) -> dict[str, str | None]:
+        return self._by_folded_name(turkish=True)
+
+    def _by_folded_name(self, *, turkish: bool) -> dict[str, str | None]:
         """Labels that differ only in case can be named only exactly."""
         folded: dict[str, str | None] = {}
-        for label in self._exact:
-            folded[label.casefold()] = None if label.casefold() in folded else label
+        for label in dict.fromkeys(self._exact.values()):
+            name = caseless(plain(label), turkish=turkish)
+            folded[name] = None if name in folded else label
         return folded
 
 
 def _unwrapped(text: str) -> Iterator[str]:
     """The text with ever less dressing, so that a label with punctuation of its own is met before it loses it."""
+    yield text.strip()
+    text = plain(text).strip()
     for _ in range(_MOST_LAYERS):
-        yield (text := text.strip())
-        if text.endswith((".", "。")) and not text.endswith(".."):
-            text = text[:-1]
-        elif text[:1] + text[-1:] in _WRAPPERS:
-            text = text[1:-1]
-        else:
+        if not (found := next(filter(None, (dressing.fullmatch(text) for dressing in _DRESSINGS)), None)):
             return
+        yield (text := found[found.lastindex or 0].strip())
 
 
 def _why_near(answer: str, expected: str) -> str:

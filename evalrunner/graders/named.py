@@ -4,8 +4,11 @@ from functools import cached_property
 
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer, verdict
-from evalrunner.graders.registry import INSTANT_GRADERS, SLOW_GRADERS, build
+from evalrunner.graders.extract import OutputForm
+from evalrunner.graders.registry import INSTANT_GRADERS, SLOW_GRADERS, TEXT_GRADERS, build
 from evalrunner.records import Case, Grade, Json, Reply
+
+_PLAIN = OutputForm()
 
 
 class NamedGrader:
@@ -15,18 +18,25 @@ class NamedGrader:
         self.name: str = spec.get("name") or self.type
         self.weight = float(spec.get("weight", 1))
         self.is_instant = self.type in INSTANT_GRADERS
+        self._instants: dict[OutputForm, InstantGrader] = {}
 
-    @cached_property
+    @property
     def instant(self) -> InstantGrader:
-        return build(INSTANT_GRADERS, self.spec)
+        return self._instant_for(_PLAIN)
+
+    def _instant_for(self, form: OutputForm) -> InstantGrader:
+        if form not in self._instants:
+            own = {"form": form} if self.type in TEXT_GRADERS else {}
+            self._instants[form] = build(INSTANT_GRADERS, self.spec | own)
+        return self._instants[form]
 
     @cached_property
     def slow(self) -> SlowGrader:
         return build(SLOW_GRADERS, self.spec)
 
-    def grade_now(self, case: Case, reply: Reply) -> Grade:
+    def grade_now(self, case: Case, reply: Reply, form: OutputForm = _PLAIN) -> Grade:
         try:
-            return self._with_name(self.instant.grade(case, reply))
+            return self._with_name(self._instant_for(form).grade(case, reply))
         except WrongAnswer as wrong:
             return self._with_name(verdict(False, str(wrong)))
         except GraderError as error:
@@ -34,9 +44,11 @@ class NamedGrader:
 
     async def grade(self, job: Job) -> Grade:
         if self.is_instant:
-            return self.grade_now(job.case, job.transcript)
+            return self.grade_now(job.case, job.transcript, OutputForm.of(job.app))
         try:
             return self._with_name(await self.slow.grade(job))
+        except WrongAnswer as wrong:
+            return self._with_name(verdict(False, str(wrong)))
         except GraderError as error:
             return self.errored(error)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 
 from evalrunner.errors import GraderError
 from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
-from evalrunner.graders.base import Job, Tools, shorten
+from evalrunner.graders.base import Job, Tools, WrongAnswer, shorten, verdict
 from evalrunner.graders.baseline import ColumnBaseline, RunBaseline
+from evalrunner.graders.extract import OutputForm
 from evalrunner.graders.judge_input import FENCE_RULES, context_parts, fenced, task_parts, user_message
 from evalrunner.llm import Unusable
 from evalrunner.records import Case, Grade, Json, as_text, total
@@ -50,15 +52,21 @@ class Pairwise(Asking):
         baseline, gaps = self._open(tools.folder), []
         for case in cases:
             try:
-                baseline.answer(case, 0)
+                baseline.output(case, 0)
             except GraderError as gap:
                 gaps.append(gap)
         if gaps:
             raise GraderError(f"{gaps[0]}" + (f" (and {len(gaps) - 1} more cases lack one)" if gaps[1:] else ""))
 
     async def grade(self, job: Job) -> Grade:
-        baseline = self._open(job.tools.folder).answer(job.case, job.transcript.repeat)
-        asked = (self._vote(job, baseline, candidate_first) for candidate_first in self._orders(job))
+        baseline = self._baseline_answer(job)
+        try:
+            if job.transcript.output is None:
+                raise WrongAnswer("the app gave no answer")
+            candidate = self.answer(job)
+        except WrongAnswer as wrong:
+            return verdict(False, f"{_WORDS['loss']}: {wrong}", {"outcome": "loss", "votes": [], "baseline": baseline})
+        asked = (self._vote(job, candidate, baseline, candidate_first) for candidate_first in self._orders(job))
         votes, cost_usd = _settled(await asyncio.gather(*asked, return_exceptions=True))
         outcomes = [_outcome(vote) for vote in votes]
         outcome, reason = outcomes[0], f"{_WORDS[outcomes[0]]}: {_evidence(votes[0])}"
@@ -68,6 +76,15 @@ class Pairwise(Asking):
         detail = {"outcome": outcome, "votes": votes, "baseline": baseline}
         score = fmean(_SCORES[each] for each in outcomes)
         return Grade(score, reason, outcome in _PASSING, cost_usd=cost_usd, detail=detail)
+
+    def _baseline_answer(self, job: Job) -> str:
+        """Read as the candidate is. If the older app's output has another form, it is read as its own run read it."""
+        source = self._open(job.tools.folder)
+        output = source.output(job.case, job.transcript.repeat)
+        for form in [form for form in (OutputForm.of(job.app), source.form) if form.answer] or [source.form]:
+            with suppress(WrongAnswer):
+                return as_text(self.read(output, form))
+        return as_text(self.whole(output))
 
     @cached_property
     def _open(self) -> Callable[[Path], ColumnBaseline | RunBaseline]:
@@ -83,8 +100,7 @@ class Pairwise(Asking):
         draw = digest([job.tools.settings.get("seed", 0), job.grader, job.case.id, job.transcript.repeat])
         return [int(draw, 16) % 2 == 0]
 
-    async def _vote(self, job: Job, baseline: str, candidate_first: bool) -> tuple[Json, float | None]:
-        candidate = as_text(job.transcript.output)
+    async def _vote(self, job: Job, candidate: str, baseline: str, candidate_first: bool) -> tuple[Json, float | None]:
         first, second = (candidate, baseline) if candidate_first else (baseline, candidate)
         task = context_parts(job, self.context) + task_parts(job)
         material = fenced([*task, ("first_answer", first), ("second_answer", second)])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from evalrunner.errors import FatalError, GraderError, InputError, Problem, cut_short
 from evalrunner.graders.base import Job, Tools
+from evalrunner.graders.extract import OutputForm
 from evalrunner.graders.named import NamedGrader
 from evalrunner.graders.registry import JUDGES, MAY_VARY
 from evalrunner.llm import cost_of_stopped_call
@@ -16,6 +17,7 @@ class Panel:
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
         self._shared = [NamedGrader(spec) for spec in tools.settings.get("graders", ())]
+        self._forms = {variant.id: OutputForm.of(variant.app) for variant in tools.variants}
         self._by_case: dict[str, list[NamedGrader]] = {}
 
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
@@ -36,7 +38,8 @@ class Panel:
 
     def grade_now(self, case: Case, transcript: Transcript) -> list[Grade]:
         """For a case that `is_instant`."""
-        return [grader.grade_now(case, transcript) for grader in self._graders_of(case)]
+        form = self._forms[transcript.variant]
+        return [grader.grade_now(case, transcript, form) for grader in self._graders_of(case)]
 
     async def grade(
         self, case: Case, transcript: Transcript, earlier: Sequence[Grade], bought: list[Grade]

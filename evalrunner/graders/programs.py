@@ -13,20 +13,25 @@ from evalrunner.config import without_answers
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, Tools, reaches, show, verdict
 from evalrunner.graders.data import parse_json
+from evalrunner.graders.thinking import messages_without_thinking, without_thinking
 from evalrunner.graders.workspace import has_workspace, restored
 from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command, user_environment
 from evalrunner.records import Case, Grade, Json, as_text
-from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, write_json
+from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, encode_exactly, write_file
 
 _OF_CASE = ("input", "expected", "vars")
 _OF_TRIAL = ("output", "messages", "state", "usage", "cost_usd", "latency_s")
+_ROUNDING = 1e-6
 _TAIL = 1500  # characters of a command's output
 
 
-def _facts(job: Job) -> Json:
+def _facts(job: Job, verbatim: bool) -> Json:
     """What the user's grader may ask for, beside the workspace."""
-    of_case = {name: getattr(job.case, name) for name in _OF_CASE}
-    return of_case | {name: getattr(job.transcript, name) for name in _OF_TRIAL}
+    facts = {name: getattr(job.case, name) for name in _OF_CASE}
+    facts |= {name: getattr(job.transcript, name) for name in _OF_TRIAL}
+    if not verbatim:
+        facts |= {"output": without_thinking(facts["output"]), "messages": messages_without_thinking(facts["messages"])}
+    return facts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +39,7 @@ class PythonFunction:
     function: str
     python: str | None = None
     threshold: float = 1
+    verbatim: bool = False
 
     async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
         signature = await tools.workers.parameters(self._function(tools))
@@ -46,7 +52,7 @@ class PythonFunction:
             raise GraderError(f"{self.function} takes `workspace`, but the eval has none")
 
     async def grade(self, job: Job) -> Grade:
-        tools, function, offered = job.tools, self._function(job.tools), _facts(job)
+        tools, function, offered = job.tools, self._function(job.tools), _facts(job, self.verbatim)
         signature, timeout_s = await tools.workers.parameters(function), _timeout_s(tools)
         async with AsyncExitStack() as stack:
             if "workspace" in signature.names:
@@ -71,6 +77,7 @@ class Command:
     timeout_s: float | None = None
     answer_key: bool = False
     threshold: float = 1
+    verbatim: bool = False
 
     async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
         program, workspaces = self.run[0], [case.workspace for case in cases]
@@ -101,17 +108,18 @@ class Command:
         return _as_grade(printed, self.threshold, "the command")
 
     async def _run(self, job: Job, case_file: Path, timeout_s: float) -> Finished:
-        stdin = as_text(job.transcript.output).encode(errors="replace")
+        facts = _facts(job, self.verbatim)
+        stdin = as_text(facts["output"]).encode(errors="replace")
         env = {"EVALRUNNER_CASE": str(case_file)}
         if not has_workspace(job.tools, job.case):
-            write_json(case_file, _facts(job) | {"workspace": None})
+            write_file(case_file, encode_exactly(facts | {"workspace": None}))
             env = user_environment(env, job.tools.extra_env)
             return await run_command(self.run, cwd=job.tools.folder, env=env, stdin=stdin, timeout_s=timeout_s)
-        facts = _facts(job) | {"workspace": "."}
+        facts["workspace"] = "."
         if not self.answer_key:  # a test suite runs the model's code, which can read this file too
             del facts["expected"]
             facts["vars"] = without_answers(job.case.vars, job.tools.settings["answer_columns"])
-        write_json(case_file, facts)
+        write_file(case_file, encode_exactly(facts))
         async with restored(job) as workspace:
             return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)
 
@@ -132,7 +140,7 @@ def _as_grade(value: Any, threshold: float, source: str) -> Grade:
     if given.get("error"):
         raise GraderError(f"{source}: {given['error']}")
     passed, detail, cost_usd = given.get("passed"), given.get("detail"), given.get("cost_usd", 0.0)
-    score: Any = given.get("score", passed)
+    score: Any = _rounded_in(given.get("score", passed))
     is_grade = (
         given.keys() <= {field.name for field in fields(Grade)}
         and _is_within(score, 1)
@@ -148,6 +156,11 @@ def _as_grade(value: Any, threshold: float, source: str) -> Grade:
     return Grade(
         float(score), reason, passed, cost_usd=cost_usd and float(cost_usd), detail=detail and _set_apart(detail)
     )
+
+
+def _rounded_in(score: Any) -> Any:
+    """A cosine or a sum of weights can miss 0 or 1 by a rounding error, of single precision too."""
+    return min(1.0, max(0.0, score)) if isinstance(score, float) and -_ROUNDING <= score <= 1 + _ROUNDING else score
 
 
 def _set_apart(detail: Json) -> Json:

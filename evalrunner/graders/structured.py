@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from evalrunner.graders.base import WrongAnswer, verdict
-from evalrunner.graders.data import answer_data, cell_data, mismatch, parse_json
-from evalrunner.graders.extract import Extracting
+from evalrunner.graders.data import answer_data, cell_data, mismatch, parse_json, structure_in
+from evalrunner.graders.extract import TextGrader
 from evalrunner.graders.schemas import Schema
 from evalrunner.records import Case, Grade, Json, Reply
 
@@ -15,7 +15,7 @@ _NO_VALUE = object()
 
 
 @dataclass(frozen=True, kw_only=True)
-class JsonData(Extracting):
+class JsonData(TextGrader):
     """Passes when the answer is JSON that fits the schema and includes the value."""
 
     schema: Json | None = None
@@ -41,9 +41,11 @@ class JsonData(Extracting):
         return _NO_VALUE if is_prose or self._schema else value
 
     def grade(self, case: Case, reply: Reply) -> Grade:
-        wanted, answer = self.check(case), self.answer(reply)
+        wanted, answer = self.check(case), self.answer(reply.output)
+        if self.form.answer and not self.extract and structure_in(answer) is None:
+            answer = self._whole_if_meant(wanted, reply.output) or answer
         try:
-            data = answer if self.extracts_data else answer_data(answer)
+            data = answer if self.extracts_data else answer_data(answer, fenced=not self.verbatim)
         except WrongAnswer as wrong:
             only_asks_for_json = wanted is _NO_VALUE and self.schema is None
             return verdict(self.negate and only_asks_for_json, str(wrong))
@@ -52,6 +54,16 @@ class JsonData(Extracting):
         met = "is JSON" + (" that fits the schema" if self._schema else "")
         met += "" if wanted is _NO_VALUE else " with the expected values"
         return verdict(not self.negate, f"{met}, which it must not be" if self.negate else met)
+
+    def _whole_if_meant(self, wanted: Any, output: Any) -> Json | None:
+        """Beside an answer that is plain text, a value or schema that names the output's own fields is about those."""
+        whole, schema = structure_in(self.whole(output)), self.schema or {}
+        named = [
+            *(wanted if isinstance(wanted, dict) else ()),
+            *schema.get("required", ()),
+            *schema.get("properties", ()),
+        ]
+        return whole if isinstance(whole, dict) and not whole.keys().isdisjoint(named) else None
 
     def _fault(self, wanted: Any, data: Any) -> str | None:
         if self._schema and (violation := self._schema.violation(data)):

@@ -1,58 +1,94 @@
 """The exact, contains and regex graders."""
 
-import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from evalrunner.config import alternatives, as_list, caseless, plain
+from evalrunner.config.templates import strings_in
+from evalrunner.config.typography import composed
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import mentions, show, verdict
-from evalrunner.graders.data import mismatch, parse_json
-from evalrunner.graders.extract import Extracting
-from evalrunner.graders.numbers import is_part_of_other_numbers
-from evalrunner.graders.patterns import compile_pattern, search
+from evalrunner.graders.base import ONE_OF_SEVERAL, WrongAnswer, mentions, show, verdict
+from evalrunner.graders.data import mismatch, parse_json, structure_in
+from evalrunner.graders.extract import TextGrader
+from evalrunner.graders.patterns import compile_pattern, search, widened
+from evalrunner.graders.quantities import has_whole
 from evalrunner.records import Case, Grade, Reply, as_text
+from evalrunner.store.secrets import map_text
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Text(Extracting):
+class _Text(TextGrader):
     negate: bool = False
     case_sensitive: bool = True
 
-    def fold(self, text: str) -> str:
-        """Line ends, and whether an accent is a character of its own, depend on the machine and cannot be seen."""
-        text = unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
-        return text if self.case_sensitive else text.casefold()
+    def answer(self, output: Any) -> Any:
+        if output is None and self.negate and not self.verbatim:
+            raise WrongAnswer("the app gave no answer")
+        return super().answer(output)
+
+    def folded(self, wanted: str, text: str) -> list[tuple[str, str]]:
+        """The two in each form in which they are compared. A value such as ’ is about typography, so it is kept."""
+        if not self.verbatim and (wanted.isascii() or any(map(str.isalnum, wanted))):
+            wanted, text = plain(wanted), plain(text)
+        if self.case_sensitive:
+            return [(wanted, text)]
+        ways = (False, True) if "ı" in wanted or "ı" in text else (False,)
+        return [(caseless(wanted, turkish=way), caseless(text, turkish=way)) for way in ways]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(_Text):
     """Passes when the answer is the value, outer whitespace aside."""
 
-    def check(self, case: Case) -> Any:
-        return self.needed(case)
+    match: str | None = None
+
+    def check(self, case: Case) -> list[Any]:
+        return self.acceptable(case, self.match)
 
     def grade(self, case: Case, reply: Reply) -> Grade:
-        wanted, answer = self.check(case), self.answer(reply)
-        if self._same(wanted, answer):
-            return verdict(not self.negate, f"{'must not be' if self.negate else 'is'} {show(wanted)}")
+        acceptable, answer = self.check(case), self.answer(reply.output)
+        is_a_part = self.form.answer and not self.extract
+        for wanted in acceptable:
+            # An expected object is the whole output, unless the answer is an object of its own.
+            if self._same(wanted, answer) or (is_a_part and self._is_the_whole(wanted, reply.output)):
+                return verdict(not self.negate, f"{'must not be' if self.negate else 'is'} {show(wanted)}")
+        self._refuse_a_list_of_answers(acceptable[0], answer)
+        expected = " or ".join(map(show, acceptable[:5]))
         if self.negate:
-            return verdict(True, f"is not {show(wanted)}")
-        text, wanted_text = as_text(answer), as_text(wanted)
-        reason = f"got {show(text)}, expected {show(wanted)}"
-        if mentions(text, wanted_text) and not is_part_of_other_numbers(wanted_text, text):
+            return verdict(True, f"is not {expected}")
+        text = as_text(answer)
+        reason = f"got {show(text)}, expected {expected}"
+        if any(
+            mentions(text, each) and has_whole(caseless(text), caseless(each.strip()))
+            for each in map(as_text, acceptable)
+        ):
             return verdict(False, f"{reason}: it is there, but not exactly", {"near_miss": True})
         return verdict(False, reason)
 
     def _same(self, wanted: Any, answer: Any) -> bool:
-        texts = self.fold(as_text(wanted).strip()), self.fold(as_text(answer).strip())
+        texts = as_text(wanted).strip(), as_text(answer).strip()
         if isinstance(answer, bool):  # a spreadsheet writes TRUE, and Python True
             return texts[0].lower() == texts[1]
         if isinstance(wanted, dict | list) or isinstance(answer, dict | list | int | float):
             with suppress(ValueError):  # the order of keys, the spacing and a trailing zero are not part of the data
-                one, other = map(parse_json, texts)
+                one, other = (map_text(self._within_data, parse_json(text), keys=True) for text in texts)
                 return not mismatch(one, other) and not mismatch(other, one)
-        return texts[0] == texts[1]
+        return any(one.strip() == other.strip() for one, other in self.folded(*texts))
+
+    def _within_data(self, text: str) -> str:
+        return self.folded("", text)[0][1]
+
+    def _is_the_whole(self, wanted: Any, output: Any) -> bool:
+        return isinstance(data := structure_in(wanted), dict) and self._same(data, self.whole(output))
+
+    def _refuse_a_list_of_answers(self, wanted: Any, answer: Any) -> None:
+        """Any other answer is wrong whichever way the list was meant."""
+        if self.match is None and any(self._same(item, answer) for item in as_list(wanted) or ()):
+            raise GraderError(
+                f"the answer is one item of the expected list {show(wanted)}: {ONE_OF_SEVERAL}; "
+                "if the answer must be the whole list, set `match: all`"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +97,23 @@ class _Searching(_Text):
 
     def check(self, case: Case) -> list[str]:
         value = self.needed(case)
+        if isinstance(value, str) and self.value is None:
+            value = self.in_cell(value)
         wanted = [as_text(item) for item in (value if isinstance(value, list) else [value])]
         if not wanted or not all(map(str.strip, wanted)):
             raise GraderError("the value is empty or blank, so it cannot tell one answer from another")
         return wanted
+
+    def in_cell(self, cell: str) -> Any:
+        """A table's cell can hold a list only as text. `[1, 2]` and `[a-z]` are phrases or patterns."""
+        return (as_list(cell) or cell) if cell.lstrip("[ ").startswith(("'", '"')) else cell
+
+    def searched(self, output: Any) -> str:
+        """What is banned is banned in all of an object, whose JSON text would hide a quote or a line break."""
+        if not self.negate or self.verbatim:
+            return self.text(output)
+        answer = self.answer(output)
+        return "\n".join([as_text(answer), *strings_in(structure_in(answer))])
 
     def decide(self, wanted: list[str], found: list[str], note: str = "") -> Grade:
         if self.negate:  # a list of banned phrases bans each one, whatever `match` says
@@ -79,17 +128,25 @@ class _Searching(_Text):
 class Contains(_Searching):
     """Passes when the answer includes the phrases."""
 
+    def in_cell(self, cell: str) -> Any:
+        return alternatives(cell) if self.match == "any" else super().in_cell(cell)
+
     def grade(self, case: Case, reply: Reply) -> Grade:
-        phrases, text = self.check(case), self.fold(as_text(self.answer(reply)))
-        found = [phrase for phrase in phrases if self.fold(phrase) in text]
-        partial = [] if self.negate else [phrase for phrase in found if is_part_of_other_numbers(phrase, text)]
-        note = f" ({_listed(partial)} is only part of another number)" if partial else ""
-        return self.decide(phrases, [phrase for phrase in found if phrase not in partial], note)
+        phrases, text = self.check(case), self.searched(reply.output)
+        found, partial = list[str](), list[str]()
+        for phrase in phrases:
+            if there := [(within, part) for part, within in self.folded(phrase, text) if part and part in within]:
+                is_whole = self.negate or self.verbatim or any(has_whole(*pair) for pair in there)
+                (found if is_whole else partial).append(phrase)
+        return self.decide(phrases, found, f" ({_listed(partial)} is only part of another number)" if partial else "")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Regex(_Searching):
     """Passes when the patterns match somewhere in the answer."""
+
+    def in_cell(self, cell: str) -> Any:
+        return super().in_cell(cell) if self.match == "any" else cell  # ['"] is a class of characters
 
     def check(self, case: Case) -> list[str]:
         patterns = super().check(case)
@@ -98,8 +155,13 @@ class Regex(_Searching):
         return patterns
 
     def grade(self, case: Case, reply: Reply) -> Grade:
-        patterns, text = self.check(case), as_text(self.answer(reply))
-        return self.decide(patterns, [pattern for pattern in patterns if search(pattern, text, self.case_sensitive)])
+        patterns, text = self.check(case), self.searched(reply.output)
+        return self.decide(patterns, [pattern for pattern in patterns if self._matches(pattern, text)])
+
+    def _matches(self, pattern: str, text: str) -> bool:
+        if not (self.verbatim or (text.isascii() and pattern.isascii())):
+            pattern, text = widened(composed(pattern)), composed(text)
+        return search(pattern, text, self.case_sensitive) is not None
 
 
 def _listed(items: list[str]) -> str:

@@ -8,9 +8,12 @@ from pathlib import Path
 
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, Tools, verdict
+from evalrunner.graders.extract import OutputForm
 from evalrunner.graders.text import Contains, Regex
 from evalrunner.process import ProcessError, Workspace, WorkspaceSpec, open_workspace
 from evalrunner.records import Case, Grade, Reply
+
+_A_FILE = OutputForm(is_a_file=True)
 
 
 def has_workspace(tools: Tools, case: Case) -> bool:
@@ -41,12 +44,16 @@ class File:
     regex: str | None = None
 
     @property
+    def reads_content(self) -> bool:
+        return self.contains is not None or self.regex is not None
+
+    @property
     def _content_graders(self) -> list[Contains | Regex]:
         given = ((Contains, self.contains), (Regex, self.regex))
-        return [kind(value=value) for kind, value in given if value is not None]
+        return [kind(value=value, form=_A_FILE) for kind, value in given if value is not None]
 
     async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
-        if self._content_graders and not self.exists:
+        if self.reads_content and not self.exists:
             raise GraderError("a file that must not exist has no content to match")
         for grader in self._content_graders:
             grader.check(Case(""))
@@ -56,11 +63,14 @@ class File:
             content = workspace.read(self.path)
             place = Path(os.path.realpath(workspace.path / self.path))
             exists = content is not None or (place.is_relative_to(workspace.path) and os.path.exists(place))  # a folder
-        if not (exists and self._content_graders):
+        if not (exists and self.reads_content):
             return verdict(exists == self.exists, f"{self.path} {'exists' if exists else 'does not exist'}")
         if (text := _text(content)) is None:
             return verdict(False, f"{self.path} is not a UTF-8 text file")
-        grades = [grader.grade(job.case, Reply(text)) for grader in self._content_graders]
+        return self.grade_text(text)
+
+    def grade_text(self, text: str) -> Grade:
+        grades = [grader.grade(Case(""), Reply(text)) for grader in self._content_graders]
         failed = [grade for grade in grades if not grade.passed]
         return verdict(not failed, f"{self.path}: " + "; ".join(grade.reason for grade in failed or grades))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from evalrunner.config import Eval
 from evalrunner.llm import estimate_tokens, price
 from evalrunner.records import Case, Json, Trial, Usage, Variant, as_text, total
-from evalrunner.run.plan import calls_a_judge, count_trials
+from evalrunner.run.plan import all_graders, calls_a_judge, count_trials, graded_twice
 from evalrunner.store import StoredRun
 
 
@@ -38,6 +38,7 @@ class Estimate:
     cost_usd: Range | None
     seconds: Range | None
     measured: bool  # whether an earlier run informed all of it
+    second_calls: int  # to judges, for `grade_twice`; the cost includes them
 
 
 class _OneTrial(NamedTuple):
@@ -66,7 +67,20 @@ def estimate(evaluation: Eval, last: StoredRun | None = None) -> Estimate:
         cost and cost.times(per_variant, per_variant),
         seconds and seconds.times(fewest, most),
         measured=all(one.measured for one in each),
+        second_calls=_second_calls(evaluation),
     )
+
+
+def _second_calls(evaluation: Eval) -> int:
+    shared = evaluation.settings["graders"]
+    if not any(map(calls_a_judge, all_graders(evaluation))):
+        return 0
+    own = {case.id: case.graders for case in evaluation.cases}
+    return sum(_calls_of(spec) for _, case_id, _ in graded_twice(evaluation) for spec in (*shared, *own[case_id]))
+
+
+def _calls_of(grader: Json) -> int:
+    return 0 if not calls_a_judge(grader) else 2 if grader.get("order") == "both" else 1
 
 
 def _at_once(evaluation: Eval) -> tuple[int, int]:
@@ -107,17 +121,17 @@ def _calls(evaluation: Eval, variant: Variant) -> Iterator[_Calls]:
         yield _Calls(app | {"model": variant.model}, per_turn.times(turns, turns), input_tokens, shared)
         if "user" in settings:
             yield _Calls(settings["user"], _CALLS_IN_A_LOOP, _INSTRUCTION_TOKENS)
-    yield from _judge_calls(settings["graders"], cases, input_tokens)
+    gradings = 1 + min(1, settings["grade_twice"] / count_trials(evaluation))
+    yield from _judge_calls(settings["graders"], cases, input_tokens, gradings)
 
 
-def _judge_calls(shared: Sequence[Json], cases: Sequence[Case], input_tokens: int) -> Iterator[_Calls]:
+def _judge_calls(shared: Sequence[Json], cases: Sequence[Case], input_tokens: int, gradings: float) -> Iterator[_Calls]:
     shares_of_trials = [(spec, 1.0) for spec in shared]
     shares_of_trials += [(spec, 1 / len(cases)) for case in cases for spec in case.graders]
     for spec, share in shares_of_trials:
-        if calls_a_judge(spec):
-            count = share * (2 if spec.get("order") == "both" else 1)
-            tokens = _INSTRUCTION_TOKENS + estimate_tokens(as_text(spec.get("rubric"))) + input_tokens
-            yield _Calls(spec, Range(count, count), tokens)
+        if count := gradings * share * _calls_of(spec):
+            shown = as_text([spec.get("rubric"), spec.get("context", "")])
+            yield _Calls(spec, Range(count, count), _INSTRUCTION_TOKENS + estimate_tokens(shown) + input_tokens)
 
 
 def _cost(calls: _Calls, prices: Json) -> Range | None:

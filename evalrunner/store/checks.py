@@ -71,6 +71,7 @@ class _App(TypedDict, total=False):
     type: Required[str]
     system: str
     prompt: str
+    answer: str
 
 
 class _Config(TypedDict, total=False):
@@ -80,6 +81,7 @@ class _Config(TypedDict, total=False):
     graders: list[_Grader]
     gates: _Gates
     seed: int
+    grading_rules: int
     answer_columns: list[str]
     python_app_columns: list[str]
 

@@ -15,7 +15,7 @@ def test_every_option_in_the_schema_is_a_field_of_its_grader():
     assert set(definitions["grader"]["properties"]["type"]["enum"]) == set(kinds)
     for name, kind in kinds.items():
         options = definitions[f"grader_{name}"]["properties"].keys() - {"type", "name", "weight"}
-        assert options == {field.name for field in fields(kind)}
+        assert options == {field.name for field in fields(kind)} - {"form"}
 
 
 @pytest.mark.parametrize("system", ["6b_finetuning", "175b_verification"])

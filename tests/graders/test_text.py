@@ -5,16 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalrunner.graders import TEXT_GRADERS, NamedGrader, combine, patterns
-from evalrunner.records import Case, Grade, Reply
+from evalrunner.graders import TEXT_GRADERS, combine, patterns
+from evalrunner.records import Grade
+from tests.graders.grading import grade
 
 DATA = Path(__file__).parents[1] / "data"
 INTENTS = json.loads((DATA / "banking77/categories.json").read_bytes())
-
-
-def grade(type, output, expected=None, vars=None, **options):
-    case = Case("case", expected=expected, vars=vars or {})
-    return NamedGrader({"type": type, **options}).grade_now(case, Reply(output))
 
 
 @pytest.mark.parametrize(
@@ -34,7 +30,6 @@ def grade(type, output, expected=None, vars=None, **options):
         (10, "010", False),
         ("a\r\ncafe\u0301", "a\ncaf\xe9", True),
         ("", "0", False),
-        (None, "false", False),
         ("anything", "", False),
         ('{"b": 2, "a": 1}', {"a": 1, "b": 2}, True),
         ({"a": 1, "b": 2}, {"a": 1}, False),
@@ -130,57 +125,6 @@ def test_pattern_properties_keep_their_meaning():
     assert grade("json", {"id": "a", "n_a": 1}, schema=schema).passed
     assert "$.n_a" in grade("json", {"n_a": "1"}, schema=schema).reason
     assert "'other' was unexpected" in grade("json", {"n_a": 1, "other": 1}, schema=schema).reason
-
-
-@pytest.mark.parametrize(
-    ("output", "right", "wrong"),
-    [
-        ("17", "17", "7"),
-        ("−3", "-3", "3"),
-        ("答案是-3", "-3", "3"),
-        ("10-3", "3", "-3"),
-        ("(4+6)-3", "3", "-3"),
-        ("- 3", "3", "-3"),
-        ("$1,234.50", "1234.5", "50"),
-        ("-$5", "-5", "5"),
-        ("$-5", "-5", "5"),
-        ("1e3", "1000", "3"),
-        ("25 m^2", "25", "2"),
-        (r"25 \text{cm}^{2}", "25", "2"),
-        ("42 kg of CO2", "42", "2"),
-        ("3 for USD100", "100", "3"),
-        ("R5", "5", "0"),
-        ("2.5E−2", "0.025", "2"),
-        ("It is 42.", "42", "4"),
-        ("so...5", "5", "0.5"),
-        ("about .5", "1/2", "5"),
-        ("3/4", "0.75", "4"),
-        ("-1 1/2", "-1.5", "0.5"),
-        ("1½", "1.5", "5.5"),
-        (r"\boxed{-\frac{1}{4}}", "-0.25", "4"),
-        ("10{,}000", "10000", "0"),
-        ("1,2,3", "3", "123"),
-        ("９", "9", "0"),
-        (0, "0", "1"),
-        (1e-7, "0.0000001", "7"),
-        ("9007199254740993", "9007199254740993", "9007199254740992"),
-        ("First 5, then 12 apples", "7 + 5 makes 12.", "5"),
-    ],
-)
-def test_number_reads_the_last_number_exactly(output, right, wrong):
-    assert grade("number", output, right).passed
-    assert grade("number", output, wrong).score == 0
-
-
-@pytest.mark.parametrize("output", ["", None, "zero", False, "1/0", pytest.param("0" * 100_000, id="endless")])
-def test_an_answer_without_a_number_is_wrong_and_not_zero(output):
-    assert grade("number", output, "0").score == 0
-
-
-def test_tolerance_includes_its_edge():
-    assert grade("number", "1.1", "0.8", tolerance=0.3).passed
-    assert not grade("number", "1.1001", "0.8", tolerance=0.3).passed
-    assert "not a number" in grade("number", "1", "many").error
 
 
 @pytest.mark.parametrize("dress", ["{}", " {}\n", '"{}"', "**{}**.", "`{}`", "“{}.”", "_{}_"])

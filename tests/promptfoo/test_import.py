@@ -9,7 +9,7 @@ from evalrunner.build.promptfoo import converting
 from evalrunner.config import load_eval
 
 HAIKU = "anthropic:messages:claude-haiku-5-5"
-CONTAINS = {"type": "contains", "value": "Paris"}
+CONTAINS = {"type": "contains", "value": "Paris", "verbatim": True}
 CONFIG = {"prompts": ["About {{q}}"], "providers": [HAIKU], "tests": [{"vars": {"q": "France"}, "assert": [CONTAINS]}]}
 
 
@@ -46,7 +46,14 @@ def test_the_eval_reads_as_a_person_would_write_it(convert, evalrunner):
         "app": {"type": "claude", "prompt": "The capital of {{input.country}}?"},
         "models": ["claude-haiku-5-5", "claude-sonnet-5-6"],
         "graders": [
-            {"type": "contains", "name": "confident", "value": "sorry", "case_sensitive": False, "negate": True}
+            {
+                "type": "contains",
+                "name": "confident",
+                "value": "sorry",
+                "case_sensitive": False,
+                "verbatim": True,
+                "negate": True,
+            }
         ],
     }
     assert written("cases.yaml")[0] == {

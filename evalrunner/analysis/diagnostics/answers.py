@@ -9,6 +9,7 @@ from evalrunner.analysis.diagnostics.finding import Finding
 from evalrunner.analysis.wording import quoted, share
 from evalrunner.english import count
 from evalrunner.graders import TEXT_GRADERS, NamedGrader, combine
+from evalrunner.graders.extract import OutputForm
 from evalrunner.records import Case, Grade, Json, Reply, as_text
 
 _SELF_EVIDENT = ("exact", "number", "label")  # `expected` passes these, or the eval would have been refused
@@ -98,12 +99,16 @@ def _graders_of_reference(graders: Sequence[NamedGrader]) -> list[NamedGrader]:
     """
     texts = [grader for grader in graders if grader.type in TEXT_GRADERS]
     comparing = [grader.spec for grader in texts if uses_expected(grader.spec)]
-    if any(spec["type"] in ("regex", "contains") or spec.get("negate") or spec.get("extract") for spec in comparing):
+    if any(spec["type"] in ("regex", "contains") or _takes_it_apart(spec) for spec in comparing):
         return []
     return [grader for grader in texts if not (grader.type in _SELF_EVIDENT and uses_expected(grader.spec))]
 
 
+def _takes_it_apart(spec: Json) -> bool:
+    return bool(spec.get("negate") or spec.get("extract") or spec.get("match") == "any")
+
+
 def _failure(graders: Sequence[NamedGrader], case: Case) -> Grade | None:
     reply = Reply(case.expected)
-    grades = (grader.grade_now(case, reply) for grader in graders)
+    grades = (grader.grade_now(case, reply, OutputForm(answer="$")) for grader in graders)
     return next((grade for grade in grades if not grade.passed), None)

@@ -2,18 +2,20 @@
 
 import re
 
-from evalrunner.build.promptfoo.assertions import LISTS, Assertion
+from evalrunner.build.promptfoo.assertions import LIMITS, LISTS, Assertion
 from evalrunner.build.promptfoo.patterns import from_javascript, literal
 from evalrunner.records import Json
 
-# The json grader looks inside a code fence and promptfoo does not. Cut at a fence, the text is no JSON to either.
-UP_TO_A_FENCE = r"(?ms)\A.*?(?:^[ \t]*`|\Z)"
-_FOLDS = re.compile(r"[sS]{2}|[ßẞςİ]")  # where folding the case finds more than lowering it
+_FOLDS = re.compile(r"[sS]{2}|[ßẞςİı]")  # where folding the case finds more than lowering it
 
 
 def builtin_grader(assertion: Assertion) -> Json | None:
-    spec = _spec(assertion)
-    return spec | {"negate": True} if spec and assertion.negate else spec
+    if (spec := _spec(assertion)) is None:
+        return None
+    # promptfoo forgives no typography, looks inside no code fence, finds 4 in 42 and grades thinking.
+    return (
+        spec | ({"negate": True} if assertion.negate else {}) | ({} if assertion.kind in LIMITS else {"verbatim": True})
+    )
 
 
 def _spec(assertion: Assertion) -> Json | None:
@@ -24,13 +26,13 @@ def _spec(assertion: Assertion) -> Json | None:
         case "equals" if isinstance(value, str):  # `exact` would forgive outer whitespace
             return {"type": "regex", "value": rf"\A{literal(value)}\Z"}
         case "equals" if not assertion.negate:
-            return {"type": "json", "schema": {"const": value}, "extract": UP_TO_A_FENCE}
+            return {"type": "json", "schema": {"const": value}}
         case "starts-with":
             return {"type": "regex", "value": rf"\A{literal(value)}"}
         case "regex" if pattern := from_javascript(value):
             return {"type": "regex", "value": pattern}
         case "is-json" if not (value and assertion.negate):
-            return {"type": "json"} | ({"schema": value} if value else {}) | {"extract": UP_TO_A_FENCE}
+            return {"type": "json"} | ({"schema": value} if value else {})
         case "latency" if threshold > 0 and not assertion.negate:
             return {"type": "latency", "max_s": threshold / 1000}
         case "cost" if threshold >= 0 and not assertion.negate:
@@ -54,5 +56,5 @@ def _contains(assertion: Assertion) -> Json:
 
 
 def _reads_differently(phrase: str, ignores_case: bool) -> bool:
-    """`contains` refuses a blank phrase, and does not find 4 in 42."""
-    return not phrase.strip() or bool(re.search(r"\d", phrase) or (ignores_case and _FOLDS.search(phrase)))
+    """`contains` refuses a blank phrase, and folds case where promptfoo lowers it."""
+    return not phrase.strip() or bool(ignores_case and _FOLDS.search(phrase))

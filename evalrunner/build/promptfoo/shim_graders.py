@@ -43,7 +43,7 @@ class Shims:
         if check.get("weight"):  # the grader carries it; only 0 means something to the shim
             del check["weight"]
         run += ["--options", json.dumps(check, ensure_ascii=False)] if check else []
-        return {"type": "command", "run": run, "output": "json"}
+        return {"type": "command", "run": run, "output": "json", "verbatim": True}
 
     def _check(self, assertion: Assertion, transforms: Sequence[Entry]) -> Json:
         check: Json = {"type": assertion.type}

@@ -1,0 +1,208 @@
+"""Where the last quantity of a text starts and ends, and whether what stands around it changes its meaning."""
+
+import re
+from contextlib import suppress
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from evalrunner.graders.quantities.arithmetic import Unreadable, Value, evaluate, marks_of
+from evalrunner.graders.quantities.notation import BOX, respelled
+from evalrunner.graders.quantities.units import (
+    CURRENCY_CODES,
+    CURRENCY_SIGNS,
+    WORD,
+    leading_scale,
+    leading_unit,
+    units_named,
+)
+
+_TEXT_READ = 20_000  # characters before the last digit; a model stuck in a loop must not stall the run
+_LONGEST = 400  # characters of one quantity
+_NEARBY = 60
+
+_BARE = re.compile(r"-?[0-9]{1,50}(?:\.(?:[0-9]{1,2}|[0-9]{4,50}))?")
+_LAST_DIGIT = re.compile(r"(?s).*[\dπ¼-¾⅐-⅞]")
+_SIGNS = f"{CURRENCY_SIGNS}%‰°"
+# Digits with all that joins them. "Step 3: 42" and "0.75 (75%)" are two runs, and so are the items of a list.
+_RUN = re.compile(
+    rf"(?:(?:[\dπ√∛∜{BOX}{_SIGNS}+*/^±(){{}}\[\]-]|\\frac|(?<=\d)[eE](?=[-+]?\d)|(?<=\d)[.,'_:](?=\d)|(?<![\w.])\.(?=\d)"
+    rf"|(?<=\d) : (?=\d)|(?<=\d)!(?=[}})/*])|(?<=[+*/^±√-]) | (?![(\[]))(?:(?<=\d)(?=\d)\d+)?)+"
+)
+_DRESSING = re.compile(f"[{BOX}{_SIGNS}]")
+_OPENERS, _CLOSERS = "({[", ")}]"
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|Oct(?:ober)?"
+    r"|Nov(?:ember)?|Dec(?:ember)?)\b"
+)
+_VARIABLE = r"(?<![A-Za-z'])[b-zB-HJ-Z]"
+_TAKES_IT_IN = re.compile(  # a function, a bound, a date or algebra, of which the number is only a part
+    rf"(?:(?:\\[A-Za-z]+|\blog)[₀-₉]* ?|\b(?:ln|exp|sin|cos|tan|mod|modulo|plus|divided by|not) ?"
+    r"|\b(?:power|root|half) of |[\d₀-₉] times "
+    rf"|\b(?:more|less|fewer|greater) than |[<≤≥≠∓^] ?|(?:\S ?> ?|>)|!= ?|[<>]= ?|\w_|{_MONTH}\.? (?:\d\d?(?:\w\w)?, )?"
+    rf"|\d(?: ?{WORD})? (?:out of|in|over|by|to the) )\Z"
+)
+_GOES_ON = re.compile(
+    rf" ?(?:\\[A-Za-z]|[α-λν-ω∞])|_\{{?\d|[₀-₉]|(?:st|nd|rd|th)? (?:of )?{_MONTH}| ?[(\[]{_VARIABLE}\b|:[A-Za-z]\b"
+    r"|[ -](?:squared|cubed|factorial|halves|thirds?|fourths|fifths|(?:ten|hundred|thousand|million)ths"
+    r"|mil|bill(?:ón|ones|ionen)"
+    r"|and (?:a|one|two|three)[ -](?:half|third|quarter)s?|or (?:more|less|fewer)|to the power)\b"
+    r"|(?:m|b| [MBK]) (?:people|[a-z]{3,}s)\b"  # millions, or metres?
+)
+_PAIR = re.compile(r"[(\[]-?\d+,(?!\d{3}\D)\d+[)\]]")
+_ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
+_JOINS = re.compile(r" ?(?:(?P<same>,? ?or)|(?P<list>[,;])|to|through|,? ?and|[-~—'\"]|) ?")
+_FINAL_LINE = re.compile(r"(?m)^#### (.*)\s*\Z")  # of a worked solution, as in GSM8K
+
+
+class Quantity(NamedTuple):
+    value: Value
+    written: str
+    units: frozenset[str] = frozenset()  # those that its unit may stand for
+    marks: str | None = None  # see `marks_of`
+
+
+def last_quantity(text: str) -> Quantity | None:
+    """None if there is no number. Raises Unreadable if the last one is not a single quantity."""
+    if _BARE.fullmatch(text := text.strip()):
+        return Quantity(Fraction(text), text)
+    if (last := _LAST_DIGIT.match(text)) and last.end() > _TEXT_READ:
+        text = re.sub(r"\A[!-~]*", "", text[last.end() - _TEXT_READ :])
+    return _last_in(_settled(respelled(text[: _TEXT_READ + _LONGEST])))[0]
+
+
+@lru_cache(maxsize=4096)
+def only_quantity(text: str) -> Quantity | None:
+    """For an expected value. Raises Unreadable if it has other numbers, unless it marks one as its result."""
+    if final := _FINAL_LINE.search(text):
+        text = final[1]
+    if _BARE.fullmatch(text := text.strip()) or "\\boxed" in text:
+        return last_quantity(text)
+    if len(text) > _TEXT_READ:
+        raise Unreadable(text)
+    quantity, before = _last_in(respelled(text))
+    if re.search(r"[\dπ₀-₉]|\b(?:at (?:least|most)|up to|over|under|above|below) \Z", before):
+        raise Unreadable(text)
+    return quantity
+
+
+def _settled(text: str) -> str:
+    """Without what follows a boxed answer on its line: that only repeats the question."""
+    start = text.rfind(BOX)
+    line, _, rest = text[start:].partition("\n")
+    if start < 0 or _LAST_DIGIT.match(rest):
+        return text
+    depth = 0
+    for end, character in enumerate(line):
+        depth += (character == "{") - (character == "}")
+        if character == "}" and not depth:
+            if not _LAST_DIGIT.match(line, 0, end):
+                raise Unreadable(line[1 : end + 1])
+            aside = re.compile(r" (?!or\b|to\b|and\b)[a-z]+ (?=\W{0,3}\d)").search(line, end)
+            is_corrected = re.search(r"(?i)\b(?:wait|actually|no|but|rather|correct\w*)\b|\. ", line[end:])
+            return text[: start + aside.end()] if aside and not is_corrected else text
+    return text
+
+
+def _last_in(text: str, *, alone: bool = True) -> tuple[Quantity | None, str]:
+    """The last quantity, and the text before it."""
+    if not (last := _LAST_DIGIT.match(text)):
+        return None, text
+    line = max(text.rfind("\n", 0, last.end()) + 1, last.end() - 2 * _LONGEST)
+    run = next(run for run in _RUN.finditer(text, line) if run.end() >= last.end())
+    start, end = _trimmed(text, *run.span())
+    before, written, after = text[max(line, start - _NEARBY) : start], text[start:end], text[end : end + _NEARBY]
+    try:
+        if len(written) > _LONGEST or _is_part_of_more(before, written, after):
+            raise Unreadable
+        quantity = _read(before, written, after)
+        if alone and _has_a_partner(before, quantity, after):
+            raise Unreadable
+    except Unreadable:
+        around = re.search(r"(?:\S{1,20} ?){0,2}\Z", before[-30:]), re.match(r"\S{0,20}", after)
+        raise Unreadable(written.join(found[0] if found else "" for found in around).replace(BOX, "")) from None
+    return quantity, text[:start]
+
+
+def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
+    """A run without the brackets, dashes and spaces that belong to the sentence around it."""
+    opened: list[int] = []
+    last_digit = max(at for at in range(start, end) if text[at].isdecimal() or text[at] == "π")
+    for at in range(start, end):
+        if text[at] in _OPENERS:
+            opened.append(at)
+        elif text[at] in _CLOSERS and opened:
+            opened.pop()
+        elif text[at] in _CLOSERS and at > last_digit:
+            end = at
+            break
+        elif text[at] in _CLOSERS and re.match(r" [^-+*/^]", text[at + 1 : at + 3]):  # as in "a) 42"
+            start = at + 1
+    for at in opened:
+        if at > last_digit:
+            end = min(end, at)
+        elif not text[start:at].strip(f" {BOX}{_OPENERS}"):
+            start = at + 1
+    while text[start] == " ":
+        start += 1
+    if text[start : start + 2] in ("- ", "* ", "+ ") and _is_punctuation(text[max(0, start - _NEARBY) : start]):
+        start += 2
+    return start, last_digit + 1 + len(text[last_digit + 1 : end].rstrip(f" -/{_SIGNS}"))
+
+
+def _is_punctuation(before: str) -> bool:
+    """Whether a dash after this is a bullet or sets off a label, as in "Total - 42"."""
+    return bool(re.search(r"(?:\A|\n) *\Z|(?:[A-Za-z]{3}|[.!?])(?<!equals) \Z", before))
+
+
+def _is_part_of_more(before: str, written: str, after: str) -> bool:
+    if written[0] in "+-":
+        is_spaced = written[1] == " "
+        if re.search(rf"(?:{_VARIABLE}|[₀-₉α-ω]|\d[a-z]) ?\Z", before) or re.search(r"[A-Za-z]\Z", before):
+            return True
+        if is_spaced and not re.search(rf"(?:[={BOX}{{(]|\bis|\bequals) ?\Z", before):
+            return True
+    if written[0] in _OPENERS and (re.search(r"[A-Za-z]\Z", before) or _PAIR.fullmatch(written)):  # f(3) or (1,8)
+        return True
+    is_algebra = re.match(rf" ?[-/] ?{_VARIABLE}\b", after) and not units_named(after.lstrip(" -/")[0])
+    return bool(is_algebra or _TAKES_IT_IN.search(before.rstrip(_OPENERS)) or _GOES_ON.match(after))
+
+
+def _read(before: str, written: str, after: str) -> Quantity:
+    signs = _DRESSING.findall(written) + re.findall(rf"\b({CURRENCY_CODES}) \Z", before)
+    units = frozenset().union(*map(units_named, signs))
+    bare = _DRESSING.sub("", written)
+    tail = after.lstrip("}")
+    is_money = (bool(units) and not set(signs) & set("%‰°")) or bool(re.match(rf"\w\w? ?[{CURRENCY_SIGNS}]", tail))
+    factor, rest = leading_scale(tail, is_money=is_money)
+    own, rest = leading_unit(rest)
+    if rest == after and re.match(r"[A-Za-z]", rest) and not _ORDINAL.match(rest):  # as in 4a, 2i or 0xF
+        raise Unreadable
+    if re.match(r" ?(?:[-+*/] ?[√π]|[+*^] ?\w)", rest):
+        raise Unreadable
+    shown = written.replace(BOX, "") + tail[: len(tail) - len(rest)]
+    return Quantity(evaluate(bare) * factor, shown, units | own, marks_of(bare))
+
+
+def _has_a_partner(before: str, quantity: Quantity, after: str) -> bool:
+    """Whether the number before makes this one half of a range, a choice, a list or an amount such as 5 ft 3 in."""
+    if not (last := _LAST_DIGIT.match(before)) or before[last.end() :] == ") ":
+        return False
+    between = re.sub(r"\A[)}\]]*(?:(?:st|nd|rd|th|m)\b)?", "", before[last.end() :])
+    units, between = leading_unit(leading_scale(between)[1])
+    if not (joins := _JOINS.fullmatch(between.rstrip(f"{_OPENERS}{BOX}"))):
+        return False
+    if joins["list"]:  # "In 2020, 45 people came" is no list
+        is_third = re.search(r"\d, \S+, \Z", before)
+        return bool((units and quantity.units) or is_third or not re.match(r" [A-Za-z]", after))
+    if joins["same"]:
+        return not _says_the_same(before.removesuffix(between), quantity)
+    return not (between == " " and quantity.written[0] in "([")
+
+
+def _says_the_same(text: str, quantity: Quantity) -> bool:
+    """As "1/2 or 0.5" and "0.5 or 50%" do."""
+    with suppress(Unreadable):
+        if other := _last_in(text, alone=False)[0]:
+            return quantity.value == other.value or ("%" in quantity.units and quantity.value == other.value * 100)
+    return False
