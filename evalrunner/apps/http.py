@@ -3,16 +3,18 @@
 import json
 import re
 import time
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 from evalrunner.apps.base import Context, Exchange, Task
+from evalrunner.apps.http_replies import read_reply
 from evalrunner.apps.messages import without_attachments
-from evalrunner.apps.printed import decode, excerpt, parse_json
+from evalrunner.apps.printed import decode, excerpt
 from evalrunner.apps.program import Program
 from evalrunner.cases import message_text
-from evalrunner.config import expand_variables, json_path, render, render_data
+from evalrunner.config import expand_variables, render, render_data
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Transient, proxy_for, retry_after, with_retries
 from evalrunner.records import Json, Reply, Variant
@@ -56,12 +58,16 @@ class HttpApp(Program):
         request = self._request(self._values(given, task, exchange))
         retries, timeout_s = self.context.settings["limits"]["retries"], self.context.timeout_s
         try:
-            (text, seconds), attempts = await with_retries(
+            (response, text, seconds), attempts = await with_retries(
                 lambda: self._send(request), retries=retries, timeout_s=timeout_s
             )
         except CallFailed as failure:
             return Reply(attempts=failure.attempts, error=str(failure))
-        return Reply(self._output(text), latency_s=seconds, attempts=attempts)
+        try:
+            reply = read_reply(response.status, response.headers, text, self.spec.get("output"))
+        except AppError as error:
+            reply = Reply(error=str(error))
+        return replace(reply, latency_s=seconds, attempts=attempts)
 
     def _values(self, given: Any, task: Task, exchange: Exchange) -> Json:
         attached = inline_attachments([{"content": task.attachments}], self.context.run_folder)[0]["content"]
@@ -90,7 +96,7 @@ class HttpApp(Program):
             "data" if isinstance(body, str) else "json": body,
         }
 
-    async def _send(self, request: Json) -> tuple[str, float]:
+    async def _send(self, request: Json) -> tuple["aiohttp.ClientResponse", str, float]:
         import aiohttp
 
         started = time.perf_counter()
@@ -114,19 +120,7 @@ class HttpApp(Program):
         if response.status >= 300:
             said = excerpt(content.decode(errors="backslashreplace"), 500)
             raise _failure(response, f"{self.spec['url']} answered {response.status}: {said}")
-        return decode(content, "the response"), time.perf_counter() - started
-
-    def _output(self, text: str) -> Any:
-        if not (path := self.spec.get("output")):
-            return text
-        data = parse_json(text, "the response")
-        try:
-            found = json_path(data, path)
-        except (ValueError, RecursionError) as error:
-            raise AppError(f"cannot look for {path} in the response: {error}") from error
-        if not found:
-            raise AppError(f"the response has nothing at {path}: {excerpt(text)!r}")
-        return found[0] if len(found) == 1 else found
+        return response, decode(content, "the response"), time.perf_counter() - started
 
 
 def _as_data(body: Any) -> Any:

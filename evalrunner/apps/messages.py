@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evalrunner.cases import is_conversation
+from evalrunner.cases import has_usual_form, is_conversation, role_of, to_anthropic
 from evalrunner.records import Json, as_text
 
 
@@ -14,12 +14,12 @@ def user_message(text: str) -> Json:
 def as_messages(given: Any) -> list[Json]:
     """A case's input as the start of a conversation."""
     if is_conversation(given):
-        return list(given)
+        return list(given) if has_usual_form(given) else to_anthropic(given)
     return [] if given is None else [user_message(as_text(given))]
 
 
 def awaits_reply(messages: Sequence[Json]) -> bool:
-    return bool(messages) and messages[-1]["role"] in ("user", "tool")
+    return bool(messages) and role_of(messages[-1]) in ("user", "tool")
 
 
 def attach(blocks: Sequence[Json], message: Json) -> Json:

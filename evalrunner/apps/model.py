@@ -7,8 +7,9 @@ from itertools import chain
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.messages import awaits_reply, has_attachments, user_message
 from evalrunner.apps.toolbox import Toolbox
-from evalrunner.cases import is_conversation, message_text, to_anthropic
+from evalrunner.cases import for_a_model, message_text
 from evalrunner.config import render
+from evalrunner.config.sending import is_sent_as_messages
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Completion, Endpoint, Request, cost_of_stopped_call, tariff_of
 from evalrunner.records import Case, Json, Reply, Variant
@@ -26,7 +27,7 @@ class ModelApp:
     async def check(self, cases: Sequence[Case]) -> list[str]:
         causes = self.context.llm.check(self.endpoint, self.model, self.variant.effort, self.spec["params"])
         settings = self.context.settings
-        faults = ((case, _fault_in_history(case, settings)) for case in cases if is_conversation(case.input))
+        faults = ((case, _fault_in_history(case, settings)) for case in cases if self._is_history(case.input))
         causes += [f'the history of case "{case.id}" {fault}' for case, fault in faults if fault][:1]
         graders = chain(settings["graders"], *(case.graders for case in cases if case.graders))
         grades_cost = any(spec["type"] == "cost" for spec in graders)
@@ -34,9 +35,12 @@ class ModelApp:
             causes.append(f"the cost grader needs the price of {self.model}; add it to `prices`")
         return causes + await self.toolbox.check(cases)
 
+    def _is_history(self, given: object) -> bool:
+        return is_sent_as_messages(given, self.spec["prompt"])
+
     def opening(self, task: Task) -> list[Json]:
-        if is_conversation(task.input):
-            messages = to_anthropic(task.input)
+        if self._is_history(task.input):
+            messages = for_a_model(task.input)
         else:
             prompt = self.spec["prompt"]
             text = "" if task.input is None and prompt == "{{ input }}" else render(prompt, task.values)
@@ -47,7 +51,7 @@ class ModelApp:
         return [{"role": "system", "content": system}, *(m for m in messages if m["role"] != "system")]
 
     async def answer(self, task: Task, exchange: Exchange) -> None:
-        paused = ""
+        paused, exchange.messages_reported = "", True
         for _ in range(self.spec["max_turns"]):
             completion = await self._complete(task, exchange)
             exchange.record(_step(completion, output=paused + completion.text))
@@ -95,8 +99,10 @@ class ModelApp:
 def _fault_in_history(case: Case, settings: Json) -> str | None:
     if any(map(has_attachments, case.input)):
         return "names an attachment in some run's folder; list the file under the case's `attachments`"
-    if not (awaits_reply(case.input) or case.turns or case.attachments or "user" in settings):
-        return f"ends with the {case.input[-1]['role']}, so there is nothing to reply to"
+    history = for_a_model(case.input)
+    if not (awaits_reply(history) or case.turns or case.attachments or "user" in settings):
+        last = history[-1]["role"] if history else "assistant"
+        return f"ends with the {last}, so there is nothing to reply to; remove that message, or use a recorded app"
     return None
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.messages import as_messages, attach, has_attachments, without_attachments
-from evalrunner.apps.replies import extend_conversation
+from evalrunner.apps.replies import answer_paths, extend_conversation, unpack
+from evalrunner.cases import has_usual_form, role_of, to_anthropic
 from evalrunner.errors import AppError
 from evalrunner.llm import price
 from evalrunner.records import Case, Json, Reply, Variant
@@ -19,6 +20,7 @@ class Program(ABC):
 
     def __init__(self, variant: Variant, context: Context) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
+        self._paths = answer_paths(self.spec, context.settings)
         self._dearest: float | None = None
         self._first = asyncio.Lock()
 
@@ -55,7 +57,7 @@ class Program(ABC):
         budget = self.context.llm.budget
         given = list(map(without_attachments, exchange.messages)) if exchange.continues else task.input
         async with budget.hold(self._dearest or 0.0):
-            reply = self._priced(await self.call(given, task, exchange))
+            reply = self._priced(unpack(await self.call(given, task, exchange), self._paths, exchange.messages))
             budget.charge(reply.cost_usd)
         self._dearest = max(self._dearest or 0.0, reply.cost_usd or 0.0)
         return reply
@@ -70,6 +72,7 @@ class Program(ABC):
 def _attach_again(blocks: Sequence[Json], messages: list[Json]) -> None:
     """An app that gives the whole conversation cannot name our copies, and the judge and the report need them."""
     for n, message in enumerate(messages):
-        if message["role"] == "user":
-            messages[n] = attach(blocks, message)
+        if role_of(message) == "user":
+            *before, turn = [message] if has_usual_form([message]) else to_anthropic([message])
+            messages[n : n + 1] = [*before, attach(blocks, turn)]
             return

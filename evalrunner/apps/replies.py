@@ -1,62 +1,160 @@
 """What a program says it did: read from its JSON, and added to the conversation."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, fields
+from dataclasses import astuple, dataclass, fields, replace
 from typing import Any
 
 import msgspec
 
 from evalrunner.apps.base import Exchange
 from evalrunner.apps.messages import without_attachments
-from evalrunner.cases import is_conversation, message_text
+from evalrunner.apps.printed import json_in
+from evalrunner.apps.responses import measurements, our_stop_reason, our_usage, read_response
+from evalrunner.cases import is_conversation, message_text, role_of, to_anthropic, tool_calls, unreadable_part
+from evalrunner.config import json_path
 from evalrunner.errors import AppError, did_you_mean
-from evalrunner.llm import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.records import Json, Reply, as_text
 from evalrunner.store import check_amounts
 
 REPLY_FIELDS = frozenset(field.name for field in fields(Reply))
+_MEASURED = ("usage", "model", "stop_reason", "error")
+
+
+@dataclass(slots=True)
+class FinalAnswer(Reply):
+    """Its one message is what the model said last. It does not show whether the app called tools before that."""
 
 
 def extend_conversation(exchange: Exchange, reply: Reply) -> None:
     """Add the reply's messages, and its output unless they hold it. With no output, the last thing said is it."""
+    reports = bool(reply.messages) and not isinstance(reply, FinalAnswer)
+    exchange.messages_reported = reports and (exchange.messages_reported or len(exchange.steps) == 1)
     if not reply.messages:
         exchange.messages += [] if reply.output is None else [{"role": "assistant", "content": as_text(reply.output)}]
         return
     earlier = exchange.messages
-    exchange.messages = _joined(earlier, reply.messages)
-    said = _said(exchange.messages)
-    if exchange.continues:  # what it said in earlier turns does not answer this one
-        said = said[len(_said(earlier)) :] or _said(reply.messages[-1:])
+    exchange.messages = _joined(earlier, reply.messages, has_acted=len(exchange.steps) > 1)
+    said = _last_said(_new_part(exchange.messages, earlier, exchange.continues))
     if reply.output is None:
-        exchange.output = said[-1] if said else None
-    elif not _said(reply.messages[-1:]) and said[-1:] != [as_text(reply.output)]:
+        exchange.output = said
+    elif said != as_text(reply.output) and _last_said(reply.messages[-1:]) is None:
         exchange.messages.append({"role": "assistant", "content": as_text(reply.output)})
 
 
-def _joined(earlier: list[Json], given: Sequence[Json]) -> list[Json]:
+def _new_part(messages: list[Json], earlier: list[Json], continues: bool) -> list[Json]:
+    """What was said in a history, or in earlier turns, does not answer this one."""
+    if len(messages) > len(earlier) and _starts_with(messages, earlier):
+        return messages[len(earlier) :]
+    asked = (n for n, message in enumerate(messages) if _is_same_question(message, earlier[-1]))
+    return messages[max(asked, default=0) :] if continues and earlier else messages
+
+
+def _joined(earlier: list[Json], given: Sequence[Json], *, has_acted: bool) -> list[Json]:
     """`given` is the app's part of this turn, this turn from the user's message on, or the whole conversation."""
     shown = list(map(without_attachments, earlier))
-    if shown and list(given[: len(shown)]) == shown:
+    if shown and _starts_with(given, shown):
         return [*earlier, *given[len(shown) :]]
-    if shown and given[0] == shown[-1]:
+    if shown and _is_same_question(given[0], shown[-1]) and not _is_same_question(given[0], shown[0]):
         return [*earlier, *given[1:]]
-    return [*earlier, *given] if given[0]["role"] == "assistant" else list(given)
+    if role_of(given[0]) in ("assistant", "tool", None):
+        return [*earlier, *given]
+    if has_acted and len(tool_calls(to_anthropic(given))) < len(made := tool_calls(to_anthropic(earlier))) and made:
+        return [*earlier, *given]  # it is not the whole conversation, and must not erase the calls of earlier turns
+    return list(given)
 
 
-def _said(messages: Sequence[Json]) -> list[str]:
-    return [text for message in messages if message["role"] == "assistant" and (text := message_text(message))]
+def _starts_with(messages: Sequence[Json], start: list[Json]) -> bool:
+    return list(messages[: len(start)]) == start
+
+
+def _is_same_question(one: Json, other: Json) -> bool:
+    return one == other or (role_of(one) == role_of(other) == "user" and message_text(one) == message_text(other) != "")
+
+
+def _last_said(messages: Sequence[Json]) -> str | None:
+    replies = (message for message in reversed(messages) if role_of(message) == "assistant")
+    return next(filter(None, (message_text(turn) for reply in replies for turn in to_anthropic([reply])[::-1])), None)
 
 
 def as_reply(value: Any) -> Reply:
     """A function's plain result. Chat messages that end with the assistant's are what it did, and not its output."""
-    messages = [value] if isinstance(value, dict) else value
-    is_chat = is_conversation(messages) and messages[-1]["role"] == "assistant"
-    return Reply(messages=messages) if is_chat else Reply(value)
+    return Reply(messages=value) if _is_transcript(value) else Reply(value)
+
+
+def _is_transcript(value: Any) -> bool:
+    return is_conversation(value) and role_of(value[-1]) == "assistant"
+
+
+def answer_paths(app: Json, settings: Json) -> list[str]:
+    """The JSON paths that the eval follows into this app's outputs. Code gets a function's response as text."""
+    paths = [*filter(None, [app.get("answer")]), *settings.get("output_paths", ())]
+    return [path for path in paths if path != "$" or app["type"] != "python"]
+
+
+def unpack(reply: Reply, paths: Sequence[str], earlier: Sequence[Json]) -> Reply:
+    """`reply`, completed from what an SDK left in its output or its messages. What the app stated itself stands.
+
+    The output of an SDK's object is its text, unless one of the eval's JSON `paths` needs the object.
+    """
+    given = reply.output
+    if not isinstance(data := json_in(given), dict) and not reply.messages:
+        return reply
+    match data:
+        case {"kind": "agent-run", "output": output, "messages": list(messages)}:
+            reply = replace(reply, output=output, messages=reply.messages or messages)
+        case {"messages": messages} if _is_transcript(messages) and not reply.messages:  # such as LangGraph's state
+            is_only_that = len(data) == 1 and "role" not in messages[-1]
+            reply = replace(reply, output=None if is_only_that else given, messages=messages)
+        case dict() if response := read_response(data):
+            reply = with_response(replace(reply, output=None), response)
+    if reply.messages and (found := measurements([message for message in reply.messages if message not in earlier])):
+        reply = _completed(reply, parse_reply(found))
+    whole = reply.messages if data is None else data
+    if paths and whole is not reply.output and any(_needs(path, whole, reply) for path in paths):
+        return replace(reply, output=whole if given is None else given)
+    return reply
+
+
+def with_response(reply: Reply, response: Json) -> Reply:
+    """`reply`, with what it lacks taken from the fields that `read_response` gave."""
+    read = parse_reply(response)
+    reply, turns = _completed(reply, read), to_anthropic(read.messages)
+    if reply.output is None:
+        reply = replace(reply, output=_last_said(turns))
+    if reply.messages or not turns:
+        return reply
+    if tool_calls(turns) or unreadable_part(turns) is not None:
+        return replace(reply, messages=turns)
+    # The app gets this message back in a later turn, and only Anthropic's API takes thinking back.
+    has_thinking = any("signature" in block for block in turns[-1]["content"] if isinstance(block, dict))
+    stated = {name: getattr(reply, name) for name in REPLY_FIELDS - {"messages"}}
+    return FinalAnswer(messages=turns, **stated) if has_thinking else reply
+
+
+def _completed(reply: Reply, more: Reply) -> Reply:
+    return replace(reply, **{name: getattr(more, name) for name in _MEASURED if getattr(reply, name) is None})
+
+
+def _needs(path: str, whole: Any, reply: Reply) -> bool:
+    """Whether `path` leads into the object, and not into the JSON that the model wrote."""
+    if path == "$":
+        return isinstance(whole, dict)
+    if isinstance(whole, dict) and "role" in whole and path.removeprefix("$.") in whole.keys() - {"tool_calls"}:
+        return False  # `$.id` or `$.content` of a message is far more likely the model's own
+    try:
+        text = _last_said(reply.messages) if reply.output is None else reply.output
+        return bool(json_path(whole, path)) and not json_path(json_in(text), path)
+    except (ValueError, RecursionError):  # the grader reports it
+        return False
 
 
 def parse_reply(data: Any) -> Reply:
-    """A `Reply` from the JSON data that an app gave."""
+    """A `Reply` from the JSON data that an app gave: its fields, an SDK's response, or a conversation."""
+    if _is_transcript(data):
+        return Reply(messages=data)
     if isinstance(data, dict) and (unknown := sorted(data.keys() - REPLY_FIELDS)):
+        if read_response(data):
+            return Reply(data)
         raise AppError(f'the reply has an unknown field "{unknown[0]}": {did_you_mean(unknown[0], REPLY_FIELDS)}')
     try:
         reply = msgspec.convert(_with_our_names(data), Reply)
@@ -73,17 +171,14 @@ def parse_reply(data: Any) -> Reply:
 
 
 def _with_our_names(data: Any) -> Any:
-    """Apps pass on their SDK's usage and stop reason, with its nulls or with OpenAI's names."""
+    """Apps pass on their SDK's usage and stop reason, with its nulls and its names."""
     if not isinstance(data, dict):
         return data
     if isinstance(reason := data.get("stop_reason"), str):
-        data = data | {"stop_reason": OPENAI_STOP_REASONS.get(reason, reason)}
+        data = data | {"stop_reason": our_stop_reason(reason)}
     if not isinstance(usage := data.get("usage"), dict):
         return data
-    if "input_tokens_details" in usage:  # OpenAI's Responses API, whose input_tokens include the cached ones
-        usage = {key.replace("input_", "prompt_").replace("output_", "completion_"): n for key, n in usage.items()}
     try:
-        usage = usage_from_openai(usage) or usage
+        return data | {"usage": our_usage(usage)}
     except (TypeError, AttributeError) as error:
         raise AppError(f"the reply's `usage` does not hold counts of tokens: {usage}") from error
-    return data | {"usage": {name: count for name, count in usage.items() if count is not None}}

@@ -1,21 +1,34 @@
 """Reading case files, and what can be said of cases without running them."""
 
 from evalrunner.cases.attachments import check_attachment
+from evalrunner.cases.dialects.turns import role_of
 from evalrunner.cases.duplicates import near_duplicate_groups
 from evalrunner.cases.files import read_rows
-from evalrunner.cases.messages import is_conversation, message_text, to_anthropic, tool_calls
+from evalrunner.cases.messages import (
+    for_a_model,
+    has_usual_form,
+    is_conversation,
+    message_text,
+    to_anthropic,
+    tool_calls,
+    unreadable_part,
+)
 from evalrunner.cases.rows import Row
 from evalrunner.cases.sampling import stratified_sample, stratum
 
 __all__ = [
     "Row",
     "check_attachment",
+    "for_a_model",
+    "has_usual_form",
     "is_conversation",
     "message_text",
     "near_duplicate_groups",
     "read_rows",
+    "role_of",
     "stratified_sample",
     "stratum",
     "to_anthropic",
     "tool_calls",
+    "unreadable_part",
 ]

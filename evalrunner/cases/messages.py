@@ -1,108 +1,130 @@
-"""Conversations. Anthropic's format is the one used inside; OpenAI's is converted on the way in."""
+"""Conversations. Anthropic's format is the one used inside; the others are converted on the way in."""
 
-import json
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from evalrunner.cases.dialects.blocks import CALLS, UNREAD, is_item, is_known, read_content
+from evalrunner.cases.dialects.turns import read_turns, role_of
 from evalrunner.records import Json, as_text
 
-_ROLES = ("system", "developer", "user", "assistant", "tool")
-_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
-_DATA_URL = re.compile(r"data:([\w/+.-]+);base64,(.*)", re.DOTALL)
+_EXTRAS = (UNREAD, "index", "partial_json")  # our own mark, and what LangChain keeps of a stream
+_USUAL_ROLES = ("user", "assistant", "system", "developer", "tool")
 
 
 def is_conversation(value: Any) -> bool:
-    return isinstance(value, list | tuple) and bool(value) and all(map(_is_message, value))
+    """Whether it is a list of messages, in any dialect. Items that have only a `type` may stand between them."""
+    if not isinstance(value, list | tuple):
+        return False
+    others = [item for item in value if role_of(item) is None]
+    return len(others) < len(value) and all(map(_is_typed_item, others))
 
 
-def to_anthropic(messages: Iterable[Json]) -> list[Json]:
+def has_usual_form(messages: Iterable[Json]) -> bool:
+    """Whether each message has a `role` and a `content`, as Anthropic and OpenAI write them."""
+    return all(turn.get("role") in _USUAL_ROLES and ("content" in turn or "tool_calls" in turn) for turn in messages)
+
+
+def to_anthropic(messages: Sequence[Json]) -> list[Json]:
     """The same conversation in Anthropic's format, with all system text in a first message of role `system`."""
     system: list[str] = []
     turns: list[Json] = []
-    previous = None
+    open_role = None  # that of the last turn, if the next of the same role belongs to it
     for message in messages:
-        role = message["role"]
-        if role in ("system", "developer"):
-            system.append(message_text(message))
-        elif role != "tool":
-            turns.append({"role": role, "content": _content(message)})
-        elif previous == "tool":  # the results of parallel calls go in one turn
-            turns[-1]["content"].append(_tool_result(message))
-        else:
-            turns.append({"role": "user", "content": [_tool_result(message)]})
-        previous = role
+        if _is_plain(message):
+            turns.append(message.copy())
+            open_role = None
+            continue
+        for role, content in () if _was_carried_out(message, messages) else read_turns(message):
+            if role == "system":
+                system.append(_text_of(content))
+            elif role == open_role:
+                turns[-1]["content"] += read_content(content)
+            else:
+                turns.append({"role": "user" if role == "tool" else role, "content": content})
+            # The results of parallel calls share a turn, and so do the items of one reply of the Responses API.
+            stays_open = role == "tool" or (role == "assistant" and (is_item(message) or not role_of(message)))
+            open_role = role if stays_open else None
+    _supply_ids(turns)
     return [{"role": "system", "content": "\n\n".join(system)}, *turns] if system else turns
 
 
 def message_text(message: Json) -> str:
     """What the message says: its text blocks, and never thinking or tool calls."""
-    return "".join(as_text(block.get("text")) for block in _blocks(message) if block.get("type") == "text")
+    if _is_plain(message):
+        return str(message["content"])
+    return "".join(_text_of(content) for _, content in read_turns(message))
 
 
 def tool_calls(messages: Iterable[Json]) -> list[Json]:
     """The tool_use blocks, in order, and those of tools that the API runs itself."""
-    return [block for message in messages for block in _blocks(message) if block.get("type") in _CALLS]
+    return [block for block in _blocks(messages) if block["type"] in CALLS]
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and value.get("role") in _ROLES and ("content" in value or "tool_calls" in value)
+def unreadable_part(messages: Iterable[Json]) -> Any:
+    """The first part that could be a tool call which `tool_calls` misses, or None."""
+    unanswered = 0
+    for block in _blocks(messages):
+        if not is_known(block):
+            return block["text"] if UNREAD in block else block
+        unanswered += (block["type"] in CALLS) - (block["type"] == "tool_result")
+        if unanswered < 0:  # a result, whose call is not there
+            return block
+    return None
 
 
-def _blocks(message: Json) -> list[Json]:
-    content = message.get("content")
-    parts = content if isinstance(content, list | tuple) else [] if content in (None, "") else [content]
-    return [part if _is_block(part) else {"type": "text", "text": as_text(part)} for part in parts]
+def for_a_model(messages: Sequence[Json]) -> list[Json]:
+    """A history as an API takes it: without unknown keys, or thinking that another provider's model wrote."""
+    turns = to_anthropic(messages)
+    for turn in turns:
+        if isinstance(turn["content"], list):
+            kept = (block for block in turn["content"] if block["type"] != "thinking" or "signature" in block)
+            turn["content"] = list(map(_without_extras, kept))
+    return [turn for turn in turns if turn["content"] != []]
 
 
-def _is_block(part: Any) -> bool:
-    return isinstance(part, dict) and isinstance(part.get("type"), str)
+def _without_extras(block: Json) -> Json:
+    return {key: value for key, value in block.items() if value is not None and key not in _EXTRAS}
 
 
-def _content(message: Json) -> str | list[Json]:
-    calls = message.get("tool_calls")
-    uses = [_tool_use(_mapping(call)) for call in calls] if isinstance(calls, list) else []
-    if not uses and not isinstance(message.get("content"), list | tuple):
-        return message_text(message) or as_text(message.get("refusal"))
-    return [*map(_block, _blocks(message)), *uses]
+def _is_plain(message: Json) -> bool:
+    return len(message) == 2 and type(message.get("content")) is str and message.get("role") in ("user", "assistant")
 
 
-def _block(part: Json) -> Json:
-    match part:
-        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
-            return {"type": "image", "source": _source(url)}
-        case {"type": "file", "file": {"file_data": str(url)}}:
-            return {"type": "document", "source": _source(url)}
-        case {"type": "refusal", "refusal": text} | {"type": "input_text" | "output_text", "text": text}:
-            return {"type": "text", "text": text}
-    return part
+def _is_typed_item(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("type"), str)
 
 
-def _source(url: str) -> Json:
-    if data := _DATA_URL.match(url):
-        return {"type": "base64", "media_type": data[1], "data": data[2]}
-    return {"type": "url", "url": url}
+def _was_carried_out(item: Json, items: Sequence[Json]) -> bool:
+    """A request to approve an MCP call stands for that call, unless the call itself is there too."""
+    return item.get("type") == "mcp_approval_request" and any(
+        other.get("type") == "mcp_call" and other.get("approval_request_id") == item.get("id") for other in items
+    )
 
 
-def _tool_use(call: Json) -> Json:
-    function = _mapping(call.get("function")) or call
-    arguments = written = function.get("arguments") or {}
-    if isinstance(written, str):
-        try:
-            arguments = json.loads(written)
-        except (ValueError, RecursionError):  # models do write broken JSON, and the transcript should show it
-            arguments = None
-    return {
-        "type": "tool_use",
-        "id": as_text(call.get("id")),
-        "name": as_text(function.get("name")),
-        "input": arguments if isinstance(arguments, dict) else {"unparsed_arguments": written},
-    }
+def _text_of(content: str | Sequence[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(as_text(block.get("text")) for block in content if block["type"] == "text")
 
 
-def _tool_result(message: Json) -> Json:
-    return {"type": "tool_result", "tool_use_id": as_text(message.get("tool_call_id")), "content": _content(message)}
+def _blocks(messages: Iterable[Json]) -> Iterator[Json]:
+    for message in messages:
+        for _, content in () if _is_plain(message) else read_turns(message):
+            yield from () if isinstance(content, str) else content
 
 
-def _mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
+def _supply_ids(turns: list[Json]) -> None:
+    """Gemini, ShareGPT and OpenAI's older form have none: a result answers the oldest call of the last reply."""
+    waiting: list[str] = []
+    for n, turn in enumerate(turns):
+        if isinstance(blocks := turn["content"], str):
+            continue
+        if turn["role"] == "assistant":
+            waiting = []
+        for place, block in enumerate(blocks):
+            if block["type"] in CALLS:
+                if not block["id"]:
+                    blocks[place] = block | {"id": f"call_{n}_{place}"}
+                waiting.append(blocks[place]["id"])
+            elif block["type"] == "tool_result" and not block.get("tool_use_id") and waiting:
+                blocks[place] = block | {"tool_use_id": waiting.pop(0)}

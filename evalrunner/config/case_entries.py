@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import Row
+from evalrunner.cases.dialects.wrapped import conversation_in
 from evalrunner.cases.files import TABLES, scan_rows
 from evalrunner.cases.problems import quoted
 from evalrunner.cases.rows import column_key
 from evalrunner.config.case_fields import FieldReader, as_list
 from evalrunner.config.case_ids import identify
+from evalrunner.config.column_slips import slips_in, suspects
 from evalrunner.config.columns import FIELDS, Layout, lay_out, wanted_columns
 from evalrunner.config.explain import home_of, slip_for
+from evalrunner.config.sending import takes_messages
 from evalrunner.config.sites import Site
 from evalrunner.config.spellings import unify_tags
 from evalrunner.config.usage import columns_of
@@ -41,7 +44,11 @@ class CaseReader:
                 for path in _matches(entry["file"], at.at("file")):
                     rows += self._file(path, entry, at)
         site.warnings.extend(unify_tags(rows))
-        return identify(rows, self.fields.usage, site.problems)
+        if (usage := self.fields.usage).apps and all(takes_messages(app, usage) for app in usage.apps):
+            for row in rows:
+                if messages := conversation_in(row.get("input")):
+                    row["input"] = messages
+        return identify(rows, usage, site.problems)
 
     def _inline(self, row: Row, site: Site) -> Json:
         fields = self.fields.from_inline(row, site)
@@ -67,6 +74,7 @@ class CaseReader:
         mapping, file, usage = entry.get("columns", {}), Path(os.path.normpath(site.folder / path)), self.fields.usage
         in_file, is_table = replace(site, base=os.path.dirname(path)), file.suffix.lower() in TABLES
         layouts: dict[tuple[str, ...], Layout] = {}
+        doubted: dict[tuple[str, ...], dict[str, str]] = {}
         rows, problems_at_start = [], len(site.problems)
         for row in scan_rows(file, sheet=entry.get("sheet"), wanted=wanted_columns(mapping, usage)):
             if isinstance(row, Problem):
@@ -74,8 +82,11 @@ class CaseReader:
                 continue
             if (columns := tuple(row.values)) not in layouts:
                 layouts[columns] = lay_out(columns, mapping, usage)
+                doubted[columns] = suspects(layouts[columns], mapping, usage, site.folder)
             problems_before = len(site.problems)
             rows.append(_with_entry(self.fields.from_file(row, layouts[columns], is_table, in_file), entry))
+            if doubted[columns]:
+                site.problems.extend(slips_in(row, doubted[columns], rows[-1]))
             if len(site.problems) > problems_before:
                 self.doubtful.add(row.place)
         self.answer_key.update(*(layout.answer_key for layout in layouts.values()))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalrunner.cases import is_conversation
 from evalrunner.cases.problems import quoted
 from evalrunner.config.sites import Site
 from evalrunner.config.variants import CHAT_APPS, App
@@ -32,11 +31,15 @@ def _how_to_report(kind: str, app: Json, cases: Sequence[Case]) -> str | None:
     field = {"tool_calls": "messages", "cost": "cost_usd"}.get(kind, kind)
     match kind, app:
         case "tool_calls", {"type": "recorded", "column": column}:
-            if "messages" not in app and cases and not any(is_conversation(case.vars.get(column)) for case in cases):
+            if (
+                "messages" not in app
+                and cases
+                and not any(isinstance(case.vars.get(column), list | dict) for case in cases)
+            ):
                 return "name the column that holds the transcript with `messages`"
         case _, {"type": "recorded"}:
             return "remove the grader, or read the recorded column through `vars` in a python grader"
-        case "latency", _:
+        case ("latency", _) | ("tool_calls", {"type": "http"}):  # a service may pass on what its model sent
             return None
         case _, {"type": "http"}:
             return f"wrap the service in a python app that returns a Reply with `{field}`"

@@ -8,6 +8,7 @@ from evalrunner.cases.attachments import inspect_attachment, over_limits
 from evalrunner.cases.problems import quoted
 from evalrunner.cases.rows import column_key
 from evalrunner.config.coverage import about, how_to_supply
+from evalrunner.config.sending import is_sent_as_messages
 from evalrunner.config.sites import Site
 from evalrunner.config.templates import TemplateError, TooMuchWork, is_plain, render
 from evalrunner.config.usage import Template, Usage, report_answer_key, template_values
@@ -40,7 +41,7 @@ def check_tools(cases: Sequence[Case], usage: Usage, settings: Json, site: Site)
 def check_template(template: Template, cases: Sequence[Case], answer_key: Collection[str], settings: Json) -> None:
     site, names = template.site, template.names - {"input", "vars"}
     if template.key == "prompt":
-        plain_cases = [case for case in cases if not is_conversation(case.input)]
+        plain_cases = [case for case in cases if not is_sent_as_messages(case.input, template.text)]
         if len(plain_cases) < len(cases) and template.text != "{{ input }}":
             site.warn("cases whose input is a list of messages are sent as they are, without `prompt`", "use `system`")
         cases = plain_cases

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evalrunner.cases import is_conversation, to_anthropic, tool_calls
+from evalrunner.cases import is_conversation, message_text, to_anthropic, tool_calls, unreadable_part
+from evalrunner.cases.dialects.blocks import UNPARSED
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Comparing, show, verdict
 from evalrunner.graders.data import cell_data, mismatch
-from evalrunner.records import Case, Grade, Json, Reply, as_text
+from evalrunner.records import Case, Grade, Json, Reply, Transcript, as_text
 
 _ARGUMENT_KEYS = ("arguments", "kwargs", "args", "input")
 _TOOL_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
@@ -83,6 +84,7 @@ class ToolCalls(Comparing):
     def grade(self, case: Case, reply: Reply) -> Grade:
         required, forbidden = self.check(case)
         calls = _calls_made(case, reply)
+        _require_arguments(forbidden, calls)
         faults = [*_missing(required, calls), *_too_many(required, calls), *_forbidden(forbidden, calls)]
         if self.ordered and not faults:
             faults += _out_of_order(required, calls)
@@ -98,11 +100,48 @@ class ToolCalls(Comparing):
 
 def _calls_made(case: Case, reply: Reply) -> list[Json]:
     """The app's own calls: not those in a history that the case handed to it."""
-    calls = tool_calls(reply.messages)
+    messages = list(reply.messages)
+    calls = tool_calls(messages)
     history = to_anthropic(case.input) if is_conversation(case.input) else []
     given = tool_calls(history)
-    is_continued = calls[: len(given)] == given and list(reply.messages) != history
-    return calls[len(given) :] if is_continued else calls
+    is_continued = given and messages != history and _outline(messages, calls[: len(given)]) == _outline(history, given)
+    made = calls[len(given) :] if is_continued else calls
+    _require_transcript(reply, made)
+    if (part := unreadable_part(messages)) is not None:
+        raise GraderError(
+            f"cannot tell which tools were called, as a part of the transcript is not understood: {show(part, 200)}"
+        )
+    return made
+
+
+def _outline(messages: list[Json], calls: list[Json]) -> object:
+    """How a conversation starts, without the ids, which an app's framework may write anew."""
+    asked = next((message_text(message) for message in messages if message["role"] == "user"), None)
+    return asked, [(call["name"], call["input"]) for call in calls]
+
+
+def _require_transcript(reply: Reply, calls: list[Json]) -> None:
+    reported = reply.messages_reported if isinstance(reply, Transcript) else bool(reply.messages)
+    if reported is False:
+        raise GraderError(
+            "the app did not report its messages, so its tool calls are not known; "
+            "have it give the list of all its messages, as `Reply(output, messages=...)` does"
+        )
+    # Format 1 does not say, and it dropped some dialects' calls or stored them as text. Only a call shows a report.
+    if reported is None and (not calls or any(map(_holds_a_call_as_text, reply.messages))):
+        raise GraderError("this answer is from an older run that may not have kept its tool calls; run the app again")
+
+
+def _holds_a_call_as_text(message: Json) -> bool:
+    return isinstance(message["content"], list) and '{"toolUse": ' in message_text(message)
+
+
+def _require_arguments(forbidden: list[_Pattern], calls: list[Json]) -> None:
+    """Arguments that cannot be read could be the forbidden ones."""
+    for call in (call for call in calls if call["input"].keys() & {UNPARSED, "INVALID_JSON"}):
+        patterns = [pattern for pattern in forbidden if pattern.name == call["name"]]
+        if patterns and all(pattern.arguments for pattern in patterns):
+            raise GraderError(f"cannot read the arguments of a call to {call['name']}: {show(call['input'])}")
 
 
 def _places(patterns: list[_Pattern], calls: list[Json], count: Callable[[_Pattern], int]) -> list[_Pattern]:

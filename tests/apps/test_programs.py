@@ -40,7 +40,7 @@ def test_a_function_that_prints_hangs_or_dies_costs_only_its_own_trial(python_ap
     result = run("--json")
 
     assert json.loads(result.stdout)["variants"][0]["trials"]["passed"] == 2
-    assert {case for case, row in results().items() if row["status"] == "errored"} == {"hang", "die", "raise"}
+    assert {case for case, row in results().items() if row["status"] == "errored"} == {"hang", "die"}
     assert "KeyError" in results()["raise"]["error"]
 
 

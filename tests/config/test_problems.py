@@ -89,7 +89,7 @@ MISTAKES = [
     ({"cases": [{"input": "a"}]}, "has no expected value for the exact grader"),
     ({"cases": [{"input": "a", "expected": "b", "rubric": ["Is kind"]}]}, "no judge to check it"),
     ({"cases": [{"input": "a", "expected": "b", "mood": "c"}]}, "put it under `vars`"),
-    ({"cases": [{"input": [{"role": "human", "content": "a"}], "expected": "b"}]}, "message that cannot be read"),
+    ({"cases": [{"input": [{"role": "customer", "content": "a"}], "expected": "b"}]}, "message that cannot be read"),
     ({"cases": [{"id": "x", "input": n, "expected": "b"} for n in "ab"]}, 'the id "x" is already used at eval.yaml:3'),
     ({"cases": [{"input": "a", "expected": "b", "retired": "old"}]}, "every case is retired"),
     ({"cases": [{"file": "*.csv"}]}, "no file matches"),

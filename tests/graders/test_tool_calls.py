@@ -6,7 +6,7 @@ import pytest
 
 from evalrunner.errors import GraderError
 from evalrunner.graders.tool_calls import ToolCalls
-from evalrunner.records import Case, Reply
+from evalrunner.records import Case, Reply, Transcript
 
 TAU = Path(__file__).parents[1] / "data/tau-bench/gpt-4o-airline-transcripts.jsonl"
 
@@ -99,3 +99,26 @@ def test_calls_in_the_given_history_are_not_the_apps():
 def test_an_expected_call_that_cannot_be_read_is_an_error(expected):
     with pytest.raises(GraderError):
         grade(["a"], expected)
+
+
+def test_arguments_that_cannot_be_read_could_be_the_forbidden_ones():
+    calls = [("pay", {"unparsed_arguments": '{"to": "me"'})]
+    assert not grade(calls, forbidden=["pay"]).passed
+    with pytest.raises(GraderError, match="cannot read the arguments"):
+        grade(calls, forbidden=[{"name": "pay", "arguments": {"to": "me"}}])
+
+
+def test_an_answer_stored_without_word_of_its_messages_is_trusted_only_if_it_shows_calls():
+    def regrade(*messages):
+        stored = Transcript(variant="v", case_id="c", repeat=0, messages=messages)
+        return ToolCalls(forbidden=["wipe"]).grade(Case("c", "Go"), stored).passed
+
+    def assistant(*blocks):
+        return {"role": "assistant", "content": list(blocks)}
+
+    assert regrade(*conversation("look"))
+    assert not regrade(*conversation(), assistant({"type": "tool-call", "toolCallId": "1", "toolName": "wipe"}))
+    bedrock = assistant({"type": "text", "text": '{"toolUse": {"name": "wipe"}}'})
+    for messages in ([*conversation(), {"role": "assistant", "content": "Done."}], [*conversation("look"), bedrock]):
+        with pytest.raises(GraderError, match="older run"):
+            regrade(*messages)

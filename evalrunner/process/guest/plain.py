@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import enum
 import json
@@ -10,6 +11,7 @@ import numbers
 import os
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
+from datetime import timedelta
 from typing import Any
 
 from .protocol import Refusal
@@ -18,6 +20,8 @@ MAX_DEPTH = 100
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 # By name, so that no library is imported to ask: pydantic 2, numpy and torch, pandas, dates and times.
 _CONVERTERS = ("model_dump", "tolist", "to_dict", "isoformat")
+# Where the messages of Bedrock, Gemini and pydantic-ai hold bytes. Elsewhere, bytes are likely an answer not decoded.
+_BINARY_KEYS = ("['bytes']", "['redactedContent']", "['thought_signature']", "['data']")
 
 
 def plain(value: Any, place: str, depth: int = 0) -> Any:
@@ -54,6 +58,12 @@ def _simpler(value: Any, place: str) -> Any:
         return value.value
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, bytes) and place.endswith(_BINARY_KEYS):
+        return base64.b64encode(value).decode()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if hasattr(kind, "all_messages") and hasattr(value, "output"):  # pydantic-ai keeps them in private fields
+        return {"kind": "agent-run", "output": value.output, "messages": value.all_messages()}
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
     for method in _CONVERTERS:

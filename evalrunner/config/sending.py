@@ -1,0 +1,187 @@
+"""Whether each case reaches the app as its author meant: with its own text, and a conversation as messages."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from evalrunner.cases import has_usual_form, is_conversation
+from evalrunner.cases.dialects.wrapped import conversation_in, holds_conversation
+from evalrunner.cases.rows import column_key
+from evalrunner.config.coverage import about
+from evalrunner.config.sites import Site
+from evalrunner.config.templates import TemplateError, is_plain, render, strings_in, template_names
+from evalrunner.config.usage import ANSWER_KEY, Template, Usage, template_values
+from evalrunner.config.variants import CHAT_APPS, App
+from evalrunner.records import Case, Json, as_text
+
+_TEMPLATE_KEYS = ("system", "prompt", "url", "headers", "body")
+_ONE_NAME = re.compile(r"\s*\{\{ *(\w+) *\}\}\s*")
+_TAGS = re.compile(r"\{%-? *raw *-?%\}.*?\{%-? *endraw *-?%\}|\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
+# How Python's format, %-formatting, the shell and JavaScript mark a value.
+_PLACEHOLDER = re.compile(r"\$?\{ *(\w+)(?:\.\w+)* *\}|%\((\w+)\)s|\$(input)\b")
+_FROM_THE_CONVERSATION = frozenset({"message", "messages"})
+
+
+def takes_messages(app: App, usage: Usage) -> bool:
+    """Whether an input that is a conversation can only be meant as one."""
+    if app.spec["type"] in CHAT_APPS:
+        return _is_only_input(app.spec.get("prompt", ""))
+    body = app.spec.get("body")
+    if isinstance(body, dict) and _is_only_input(as_text(body.get("messages"))):
+        return True
+    templates = _templates_of(app, usage)
+    return any(found.given & _FROM_THE_CONVERSATION for found in templates) and "input" not in _names(templates)
+
+
+def is_sent_as_messages(given: object, prompt: str) -> bool:
+    """For a `claude` or `openai` app. A prompt may take another dialect apart, as the data that it is."""
+    if not (isinstance(given, list | tuple) and is_conversation(given)):
+        return False
+    return has_usual_form(given) or _is_only_input(prompt)
+
+
+def check_sending(cases: Sequence[Case], usage: Usage, settings: Json) -> None:
+    for app in (app for app in usage.apps if app.site.is_sound and cases):
+        templates = _templates_of(app, usage)
+        if app.spec["type"] == "command":
+            _check_command(app, cases)
+        elif app.spec["type"] in (*CHAT_APPS, "http") and not _has_invalid_template(app):
+            if not _check_placeholders(app, templates, cases, settings):
+                _check_cases_differ(app, templates, cases, usage, settings)
+            _check_conversations(app, templates, cases)
+        elif app.spec["type"] == "python" and (case := next(filter(_has_conversation_as_text, cases), None)):
+            fix = "if it expects a list of messages, keep the cases in JSONL or YAML, with `input` as a list"
+            app.site.warnings.append(about(case, "has a conversation as text, and the function gets that text", fix))
+
+
+def _templates_of(app: App, usage: Usage) -> list[Template]:
+    texts = {(key, text, app.site.at(key).place) for key in _TEMPLATE_KEYS for text in strings_in(app.spec.get(key))}
+    return [template for template in usage.templates if (template.key, template.text, template.site.place) in texts]
+
+
+def _has_invalid_template(app: App) -> bool:
+    """Such a template is reported already, and is not among the eval's."""
+    try:
+        texts = strings_in([app.spec.get(key) for key in _TEMPLATE_KEYS])
+        return any(template_names(text).intersection(ANSWER_KEY) for text in texts)
+    except TemplateError:
+        return True
+
+
+def _names(templates: Sequence[Template]) -> set[str]:
+    return {name for template in templates for name in template.names}
+
+
+def _is_only_input(template: str) -> bool:
+    return (found := _ONE_NAME.fullmatch(template)) is not None and found[1] == "input"
+
+
+def _sends_input(app: App, templates: Sequence[Template]) -> bool:
+    """Without a template that names it."""
+    has_default_body = app.spec.get("method", "GET") != "GET" and "body" not in app.spec
+    return has_default_body or any(template.given & _FROM_THE_CONVERSATION for template in templates)
+
+
+def _check_placeholders(app: App, templates: Sequence[Template], cases: Sequence[Case], settings: Json) -> bool:
+    """Whether any template has `{name}` or the like for a value of the cases that the app then never gets."""
+    written = [(template, found) for template in templates for found in _placeholders(template.text)]
+    if not written:
+        return False
+    used = _names(templates) | ({"input"} if _sends_input(app, templates) else set())
+    values = set() if "vars" in used else {name for case in cases for name in case.vars}
+    if any(case.input is not None and not is_conversation(case.input) for case in cases):
+        values.add("input")
+    unused = set(map(column_key, values)) - set(map(column_key, [*used, *settings["answer_columns"]]))
+    slips = [(template, text, name) for template, (text, name) in written if column_key(name) in unused]
+    for template, text, name in slips:
+        name = "input" if name.lower() == "input" else name
+        fix = f"write {{{{ {name} }}}}; if the text is meant, put it between {{% raw %}} and {{% endraw %}}"
+        template.site.report(f"{template.site.name} has {text}, which is not filled in: it is sent as it stands", fix)
+    return bool(slips)
+
+
+def _placeholders(template: str) -> Iterator[tuple[str, str]]:
+    """Each as it is written, and its name."""
+    for found in _PLACEHOLDER.finditer(_TAGS.sub("", template)):
+        if not (found[0].startswith("${") and found[1].isupper()):  # a variable of the environment
+            yield found[0], found[1] or found[2] or found[3]
+
+
+def _check_command(app: App, cases: Sequence[Case]) -> None:
+    """A script may have a variable of the same name, but then it also sets it."""
+    line = " ".join(app.spec.get("run", ()))
+    for text, name in _placeholders(line):
+        is_value = name in ("input", "prompt") or name in cases[0].vars
+        if is_value and len(re.findall(rf"\b{name}\b", line)) == 1 and name not in app.spec.get("env", ()):
+            fix = "read the input from stdin; a case's text never goes into a command line"
+            app.site.at("run").report(f"`run` has {text}, which is not filled in: it is passed as it stands", fix)
+
+
+def _check_cases_differ(
+    app: App, templates: Sequence[Template], cases: Sequence[Case], usage: Usage, settings: Json
+) -> None:
+    telling = (case.expected if case.input is None else case.input for case in cases)
+    if _sends_input(app, templates) or not _differ(telling):
+        return
+    goals = [template for template in usage.templates if template.key == "goal"]
+    with suppress(TemplateError):  # it is reported with the case that it fails on
+        if not _differ(_sent(case, app, [*templates, *goals], settings) for case in cases):
+            key = "prompt" if app.spec["type"] in CHAT_APPS else "body" if "body" in app.spec else "url"
+            first = cases[0]
+            name = "input" if first.input is not None or not first.vars else column_key(next(iter(first.vars)))
+            cause = f"all {len(cases):,} cases would send the app the same text"
+            app.site.at(key).report(cause, f"use what tells them apart in `{key}`, such as {{{{ {name} }}}}")
+
+
+def _sent(case: Case, app: App, templates: Sequence[Template], settings: Json) -> object:
+    if app.spec["type"] in CHAT_APPS and is_sent_as_messages(case.input, app.spec["prompt"]):
+        return case.input, case.vars, case.turns
+    values = template_values(case.input, case.vars, settings["answer_columns"])
+    texts = [render(template.text, dict.fromkeys(template.given, "") | values) for template in templates]
+    return texts, case.turns, case.attachments, case.state, case.workspace
+
+
+def _differ(values: Iterator[object]) -> bool:
+    first = next(values)
+    return any(value != first for value in values)
+
+
+def _check_conversations(app: App, templates: Sequence[Template], cases: Sequence[Case]) -> None:
+    """A template with a filter, such as `{{ input | string }}`, shows that text is what its author wants."""
+    plain = [template for template in templates if is_plain(template.text)]
+    if app.spec["type"] == "http":
+        as_text_too = any("input" in found.names and not _is_whole_value(found) for found in plain)
+        if _sends_input(app, templates) or "input" in _names(plain):
+            sent_as_text = (case for case in cases if as_text_too or isinstance(case.input, str))
+            _refuse((case for case in sent_as_text if holds_conversation(case.input)), "input", app.site)
+        return
+    prompt = next((template for template in plain if template.key == "prompt"), None)
+    if prompt is None:
+        return
+    whole = _ONE_NAME.fullmatch(prompt.text)
+    rendered = (case for case in cases if not is_sent_as_messages(case.input, prompt.text))
+    if "input" in prompt.names:
+        _refuse((case for case in rendered if holds_conversation(case.input)), "input", app.site)
+    elif whole:
+        _refuse((case for case in rendered if holds_conversation(case.vars.get(whole[1]))), whole[1], app.site)
+
+
+def _is_whole_value(template: Template) -> bool:
+    """In a body, such a template stays data."""
+    return template.key == "body" and _is_only_input(template.text)
+
+
+def _has_conversation_as_text(case: Case) -> bool:
+    return isinstance(case.input, str) and holds_conversation(case.input)
+
+
+def _refuse(cases: Iterator[Case], name: str, site: Site) -> None:
+    for case in cases:
+        if name != "input":
+            fix = f"to send it as messages, remove `prompt` and give the file `columns: {{input: {name}}}`"
+        elif conversation_in(case.input):
+            fix = "to send it as messages, use `system` and no `prompt`, or {{ messages }} in an http body"
+        else:
+            fix = "to send it as messages, make `input` one list of them, each with a `role` and a `content`"
+        cause = f"has a conversation in `{name}`, which would be sent as one string of JSON"
+        site.problems.append(about(case, cause, f"{fix}; to send it as text, write {{{{ {name} | string }}}}"))
