@@ -36,8 +36,8 @@ def command(
     if isinstance(data, dict) and not data.keys().isdisjoint({"eval", "targets"}) and "cases" not in data:
         from evalrunner.climb import check_climb
 
-        if since or audit:
-            raise click.UsageError("--since and --audit take an eval.yaml")
+        if since or audit or any(selection.values()):
+            raise click.UsageError("--since, --audit and the options that choose cases or variants take an eval.yaml")
         result: dict[str, Any] = {"climb": check_climb(file)}
     else:
         evaluation = load_selected(file, **selection)

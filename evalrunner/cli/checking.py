@@ -9,7 +9,7 @@ from pathlib import Path
 from evalrunner.analysis import audit, case_changes
 from evalrunner.build.approvals import review_status
 from evalrunner.cli.output import say
-from evalrunner.cli.running import warn
+from evalrunner.cli.running import refuse_bad_baseline, warn
 from evalrunner.config import Eval
 from evalrunner.english import count, listed
 from evalrunner.errors import InputError
@@ -22,7 +22,9 @@ from evalrunner.store import StoredRun, open_run, read_manifest
 
 def check_eval(evaluation: Eval) -> Json:
     warn(evaluation)
-    asyncio.run(check_runnable(evaluation))
+    refuse_bad_baseline(evaluation)
+    for missing in asyncio.run(check_runnable(evaluation)):  # a check needs no credentials, so it also works in CI
+        say(f"warning: a run would stop here: {missing}")
     cases, expected = evaluation.cases, estimate(evaluation, _last_run(evaluation))
     return {
         "name": evaluation.name,

@@ -184,7 +184,7 @@ def test_cases_differ_by_what_the_prompt_shows_and_only_by_that():
         Case(language, "Thanks", word, vars={"to": language}) for language, word in (("fr", "Merci"), ("de", "Danke"))
     ]
     assert audited(cases, app={"type": "claude", "prompt": "In {{ to }}: {{ input }}"}) == {}
-    assert audited(cases) == {"conflicting_cases": ["fr", "de"]}
+    assert audited(cases) == {"unused_column": ["fr", "de"]}
 
 
 @pytest.mark.parametrize(
