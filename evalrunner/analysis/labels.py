@@ -130,7 +130,7 @@ def _label(row: Row, headers: dict[str, str], id_name: str, latest: bool | None)
         return None
     if not (case_id := cell(column_key(id_name))):
         raise InputError(Problem(row.place, "this label has no case id"))
-    if (repeat := cell("repeat")) and not (repeat.isdecimal() and len(repeat) < 10):
+    if (repeat := cell("repeat").removesuffix(".0")) and not (repeat.isdecimal() and len(repeat) < 10):
         raise InputError(Problem(row.place, f'the repeat "{repeat}" is not a whole number', "repeats count from 0"))
     return Label(
         case_id,

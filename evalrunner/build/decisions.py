@@ -16,10 +16,11 @@ from evalrunner.build.case_edits import Plan, is_reason, plan_edits
 from evalrunner.build.corrections import COLUMN, Correction, Corrector, NotApplicable, field_value, with_line_ends_of
 from evalrunner.build.exports import keep_export_out_of_git
 from evalrunner.cases import read_rows
+from evalrunner.cases.files import TABLES
 from evalrunner.config import Eval, load_eval
 from evalrunner.config.approvals import Approvals, approvals_file, read_approvals
 from evalrunner.errors import InputError, Problem
-from evalrunner.records import Case, Json
+from evalrunner.records import Case, Json, as_text
 from evalrunner.store import SECRETS, digest
 
 
@@ -42,7 +43,7 @@ class Decision:
     # Whose it is:
     eval: str = ""
     eval_id: str = ""
-    id: str = ""
+    decision_id: str = ""
     replaces: list[str] = field(default_factory=list)  # earlier decisions on this case that were exported too
 
     @property
@@ -93,12 +94,12 @@ def _commit(plan: Plan, made: Sequence[Decision], changed: Sequence[Decision]) -
     evaluation = plan.evaluation
     cases = {case.id: case for case in evaluation.cases}
     if changed:
-        note_importing(evaluation, {one.id: _result(one, cases[one.case_id], evaluation) for one in changed})
+        note_importing(evaluation, {one.decision_id: _result(one, cases[one.case_id], evaluation) for one in changed})
     plan.write()
     approved: dict[str, list[str]] = {"person": [], "model": []}
     for decision in (decision for decision in made if decision.decision == "approve"):
         approved[decision.reviewed_by].append(decision.case_id)
-    ids = {name for decision in made for name in (decision.id, *decision.replaces) if name}
+    ids = {name for decision in made for name in (decision.decision_id, *decision.replaces) if name}
     approve(evaluation, approved["person"], approved["model"], ids)
 
 
@@ -109,19 +110,20 @@ def _result(decision: Decision, case: Case, evaluation: Eval) -> str:
 
 def _read(export: Path, by_model: bool) -> list[tuple[str, Decision]]:
     fix, lines = "import the file that an eval's review page exported", []
+    is_table = export.suffix.lower() in TABLES  # in which a blank cell is no correction
     for row in read_rows(export, wanted=("case_id", "hash", "decision")):
         try:
-            given = {name: value for name, value in row.values.items() if value != "" or export.suffix != ".csv"}
-            decision = msgspec.convert(given, Decision, strict=False)
+            given = {name: value for name, value in row.values.items() if value != "" or not is_table}
+            words = {name: as_text(given[name]).strip().lower() for name in given.keys() & {"decision", "reviewed_by"}}
+            decision = msgspec.convert(given | words, Decision, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(Problem(row.place, f"this line cannot be imported: {error}", fix)) from error
         if by_model:
             decision = replace(decision, reviewed_by="model")
         # A line with no id is known by its content. A plain approval needs none, as repeating it does no harm.
-        if not decision.id and decision != Decision(
-            decision.case_id, decision.hash, "approve", "", decision.reviewed_by
-        ):
-            decision = replace(decision, id=digest([given, by_model]))
+        is_plain = decision == Decision(decision.case_id, decision.hash, "approve", reviewed_by=decision.reviewed_by)
+        if not (decision.decision_id or is_plain):
+            decision = replace(decision, decision_id=digest([given, by_model]))
         lines.append((row.place, decision))
     if not lines:
         raise InputError(Problem(str(export), "it is empty", fix))
@@ -153,7 +155,7 @@ class _Editor:
 
     def was_imported(self, decision: Decision) -> bool:
         """Its id is on file, or the case has exactly its corrections and has been approved with them."""
-        if decision.id in self._imported:
+        if decision.decision_id in self._imported:
             return True
         if not (case := self._cases.get(decision.case_id)) or decision.corrections or not decision.values:
             return False
@@ -163,7 +165,7 @@ class _Editor:
 
     def was_begun(self, decision: Decision) -> bool:
         """An import that was stopped has made its corrections already."""
-        noted = self._approvals.importing.get(decision.id)
+        noted = self._approvals.importing.get(decision.decision_id)
         return noted is not None and noted == _result(decision, self._cases[decision.case_id], self._evaluation)
 
     def edit(self, decision: Decision) -> Json:
@@ -181,8 +183,8 @@ class _Editor:
         if decision.decision == "reject":
             reason = decision.reason.strip() if is_reason(decision.reason) else "Rejected in review"
             return {"retired": reason + " (by a model)" * (decision.reviewed_by == "model")}
-        edit: Json = _whole_values(decision, case) | _tags(decision, case) | self._corrections(decision, case)
-        edit = SECRETS.reveal_in(edit, case)  # the page showed a marker in place of anything like a key
+        typed = _whole_values(decision, case) | _tags(decision, case) | self._corrections(decision, case)
+        edit: Json = SECRETS.reveal_in(typed, case)  # the page showed a marker in place of anything like a key
         if edit:
             self._corrector.check(case, edit, new_label=decision.new_label)
         return edit

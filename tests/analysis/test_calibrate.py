@@ -94,7 +94,7 @@ def test_a_label_is_matched_to_its_own_variant_and_repeat(stored, calibrate):
     stored({"a": "10", "b": "01"})
     labels = [
         {"case_id": "c0", "variant": variant, "repeat": repeat, "label": label}
-        for variant, repeat, label in [("a", 0, "pass"), ("a", 1, "fail"), ("b", 0, "pass")]
+        for variant, repeat, label in [("a", 0, "pass"), ("a", 1.0, "fail"), ("b", 0, "pass")]
     ]
     assert (calibrate(labels)["false_fails"], calibrate(labels, "--variant", "a")["agreement"]) == (1, 1)
 

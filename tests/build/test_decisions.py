@@ -55,7 +55,7 @@ def test_an_import_killed_at_any_write_is_finished_by_running_it_again(write, wr
     unnamed = list(cases())[-1]
     decisions(
         a={"expected": "11", "tags": ["new"]},
-        b={"decision": "reject"},
+        b={"decision": " Reject"},
         c={},
         d={"corrections": {"vars.output": items(chat, "Hello", 0, 1)}},
         **{unnamed: {"expected": "55"}},

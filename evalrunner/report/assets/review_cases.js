@@ -79,12 +79,14 @@ function line(item) {
     if (field.kind === "text" && ["input", "expected"].includes(name)) what[name] = value.text;
     else what.corrections = { ...what.corrections, [name]: exportedValue(field, value) };
   }
-  return { case_id: item.id, hash: item.hash, decision: verdict, ...what, reviewed_by: "person", ...data.eval, id, replaces };
+  const whose = { reviewed_by: "person", ...data.eval, decision_id: id, replaces };
+  return { case_id: item.id, hash: item.hash, decision: verdict, ...what, ...whose };
 }
 
 // Showing a case
 
 function paint(article, item) {
+  if (!recordNames.has(item.id) && item.status !== "approved" && same(recordOf(item), {})) return; // as it was written
   const { verdict, reason, tags, values = {} } = decisionOf(item);
   const drafts = Object.keys(draftsOf(item));
   rejected[verdict === "reject" ? "add" : "delete"](item);
