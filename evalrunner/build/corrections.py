@@ -23,7 +23,7 @@ from evalrunner.store import digest
 
 COLUMN = "vars."  # starts the name of a field that is one of the case's other columns
 _COPIED_FIELDS = ("id", "tags", "source", "state")  # vars only because a template reads them
-_HOLDING_TEXT = ("content", "text", "parts", "output", "data", "kwargs")
+_HOLDING_TEXT = ("content", "text", "parts", "output", "value", "data", "kwargs")
 _TOOL_BLOCKS = ("tool_use", "tool_result")
 
 
@@ -148,7 +148,7 @@ def _offered_message(message: Json) -> Json:
         "role": as_text(message.get("role") or (turns[0]["role"] if turns else "message")),
         "texts": [holder[key] for holder, key in _texts(message)],
         "others": [str(kind).replace("_use", " call").replace("_", " ") for kind in kinds if kind != "text"],
-        "stays": any(kind in _TOOL_BLOCKS for kind in kinds),
+        "stays": any(str(kind).endswith(_TOOL_BLOCKS) for kind in kinds),
     }
 
 
