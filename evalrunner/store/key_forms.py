@@ -1,8 +1,8 @@
 """Finding credentials by their form, or by the name that stands before them.
 
-Every stored line and every text on a page passes through here. So a pattern is tried only where a plain search, which
-is many times quicker, has found one of a few words or a long unbroken token. The patterns allow for JSON's escapes.
-They are kept as text, since compiling them all would slow down every command's start.
+Every stored line and every text on a page passes through here. So a full pattern is tried only where a quick search has
+found one of a few words or a long unbroken token. The patterns allow for JSON's escapes.
+Most are kept as text, since compiling them all would slow down every command's start.
 """
 
 import re
@@ -18,6 +18,8 @@ _LONG = 20
 _LONGEST_TOKEN = 10_000  # a longer one is a file in base64
 _LONG_TOKEN = b"x" * _LONG
 _AS_TOKENS = bytes(ord("x" if chr(n) in string.ascii_letters + string.digits + "_-+/.@:" else " ") for n in range(256))
+_WORDS = re.compile(rb"key|token|secret|pass(?!ed)|pwd|auth|credential|bearer|sig|://|cookie|private key")
+_SNAKE_CASE = re.compile(r"(?:[a-z]{1,14}_)+[a-z]{1,14}")  # such as a label or a field's name
 
 # In each pattern, the group that matches says what else a credential must be: see _TESTS.
 _IN_TOKEN = r"""(?ax)
@@ -39,9 +41,9 @@ _IN_TOKEN = r"""(?ax)
 _PRIVATE_KEY = r"""(?ax) PRIVATE\ KEY(?:\ BLOCK)?-----(?:\s|\\+[nr])+
     (?:[\w-]+:\ [^\n\\]+(?:\s|\\+[nr])+)*
     (?P<body>[\w+/=]{16,}(?:(?:\s|\\+[nr])+(?:[\w+/=]{16,}|[\w+/=]+(?=(?:\s|\\+[nr])*-----END)))*)"""
-_IN_URL = r"""://(?:[^\s/:@"'\\]{0,100}:(?P<password>[^\s/"'\\\[]{4,300})|(?P<user>[\w-]{20,200}))@[\w\[]"""
+_IN_URL = r"""://(?:[^\s/:@"'\\]{0,100}:(?P<password>[^\s/"'\\\[<]{4,300})|(?P<user>[\w-]{20,200}))@[\w\[]"""
 _COOKIE = r"""(?ix) cookie\\*["']?[:,](?:\ b?\\*["']?|\\*["'])
-    (?P<cookie>[\w.-]+=[^\s"'\\;\[]*(?:;\ ?[\w.-]+=[^\s"'\\;\[]*)*)"""
+    (?P<cookie>[\w.-]+=[^\s"'\\;\[<]*(?:;\ ?[\w.-]+=[^\s"'\\;\[<]*)*)"""
 
 _NAME_END = r"""(?aix) (?: key | token | secret | pass(?:word|wd|phrase)? | pwd | credentials? | bearer | sig(?:nature)?
     | auth(?:ori[sz](?:ation|ed)|entication)? ) (?![a-z])"""
@@ -78,12 +80,11 @@ def find_keys(text: str) -> list[Span]:
     folded = text.encode("ascii", "replace").lower().replace(b"put_tokens", b"          ")
     tokens = folded.translate(_AS_TOKENS)
     spans = list(_in_tokens(text, tokens)) if tokens.find(_LONG_TOKEN) >= 0 else []
-    for word, find in _FINDERS:
-        at = folded.find(word)
-        while at >= 0:
-            if span := find(text, at):
-                spans.append(span)
-            at = folded.find(word, span[1] if span else at + 1)
+    at = 0
+    while word := _WORDS.search(folded, at):
+        if span := _FINDERS.get(word[0], _after_name)(text, word.start()):
+            spans.append(span)
+        at = span[1] if span else word.start() + 1
     return _merged(spans) if spans else spans
 
 
@@ -101,7 +102,7 @@ def _in_tokens(text: str, tokens: bytes) -> Iterator[Span]:
     end = 0
     while (start := tokens.find(_LONG_TOKEN, end)) >= 0:
         end = tokens.find(b" ", start) % (len(text) + 1)
-        if end - start <= _LONGEST_TOKEN:
+        if end - start <= _LONGEST_TOKEN and not _SNAKE_CASE.fullmatch(text, start, end):
             yield from filter(None, map(_tested, re.compile(_IN_TOKEN).finditer(text, start, end)))
 
 
@@ -193,10 +194,4 @@ _TESTS: dict[str, Callable[[str], bool]] = {
     "user": _is_random,
     "cookie": lambda pairs: _is_random(pairs) or (len(pairs) >= _LONG and _has_letters_and_digits(pairs)),
 }
-_NAME_WORDS = (b"key", b"token", b"secret", b"pass", b"pwd", b"auth", b"credential", b"bearer", b"sig")
-_FINDERS = (
-    *((word, _after_name) for word in _NAME_WORDS),
-    (b"://", _by_pattern(_IN_URL)),
-    (b"cookie", _by_pattern(_COOKIE)),
-    (b"private key", _by_pattern(_PRIVATE_KEY)),
-)
+_FINDERS = {b"://": _by_pattern(_IN_URL), b"cookie": _by_pattern(_COOKIE), b"private key": _by_pattern(_PRIVATE_KEY)}
