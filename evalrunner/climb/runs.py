@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 
 from evalrunner.analysis import differ_only_in_columns_read
+from evalrunner.analysis.older_rules import regraded_trials
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.owner import Owner
 from evalrunner.climb.plan import Plan
@@ -16,7 +17,7 @@ from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.llm import Gateway
 from evalrunner.records import Json, Trial
 from evalrunner.run import Options, Runner, open_runner
-from evalrunner.store import read_lines
+from evalrunner.store import read_lines, read_manifest
 from evalrunner.store.runs import RESULTS
 
 
@@ -66,10 +67,12 @@ class Runs:
 
     def stored(self, candidate: Candidate, slots: Sequence[Slot]) -> list[Trial]:
         """The trials that a decision was made on, errors and all."""
-        path = self.folder.run_of(candidate) / RESULTS
-        trials = {(trial.case_id, trial.repeat): trial for _, trial in read_lines(path, Trial)}
+        folder = self.folder.run_of(candidate)
+        trials = {(trial.case_id, trial.repeat): trial for _, trial in read_lines(folder / RESULTS, Trial)}
         if not all(slot in trials for slot in slots):
-            raise InputError(Problem(str(path), "trials that the climb relies on are gone", "start a new climb"))
+            raise InputError(Problem(str(folder), "trials that the climb relies on are gone", "start a new climb"))
+        # New candidates are graded by today's rules, so those that they must beat are too.
+        trials |= {(t.case_id, t.repeat): t for t in regraded_trials(folder, read_manifest(folder).variants)}
         return [trials[slot] for slot in slots]
 
     def _evaluation(self, candidate: Candidate, fresh: bool) -> Eval:
@@ -87,6 +90,8 @@ def _require_same_test(plan: Plan, evaluation: Eval) -> None:
     before, after = plan.evaluation.settings, evaluation.settings
     if columns := _columns_shown(evaluation.variants[0].app) - _columns_shown(plan.variant.app):
         raise EvalChanged(f"it adds {{{{ {min(columns)} }}}}, and a column that the app was not shown may hold answers")
+    if evaluation.variants[0].app.get("answer") != plan.variant.app.get("answer"):
+        raise EvalChanged("it changes `app.answer`, which is part of the grading")
     if any(after.get(key) != before.get(key) for key in ("user", "state")):
         raise EvalChanged("it changes the simulated user or the starting state, which are part of the eval")
     if evaluation.version != plan.evaluation.version and not differ_only_in_columns_read(before, after):

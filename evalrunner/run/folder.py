@@ -3,19 +3,21 @@
 import os
 import platform
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
 from evalrunner import __version__
+from evalrunner.analysis.older_rules import regraded_trials
 from evalrunner.config import Eval, stored_settings, stored_variants
 from evalrunner.config.approvals import count_reviewed
 from evalrunner.english import listed
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.process import git_commit
 from evalrunner.records import Case, Transcript, Trial, key_of
-from evalrunner.store import Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
+from evalrunner.store import Journal, Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
 
 REPORTS = Path("reports")
@@ -87,6 +89,10 @@ def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: 
     """Start the run in `folder`, or take up the one that is there. Returns the manifest as written."""
     if (folder / MANIFEST).exists():
         manifest = _resumed(folder, read_manifest(folder), manifest, evaluation.cases, allow_changes)
+        # Before the manifest says that the rules are today's, so that a kill in between only repeats this.
+        with closing(Journal(folder / RESULTS)) as results:
+            for trial in regraded_trials(folder, manifest.variants):
+                results.append(trial)
     write_json(folder / MANIFEST, manifest)
     write_file(folder / CASES, (encode(case) + b"\n" for case in stored_cases(evaluation)))
     return manifest

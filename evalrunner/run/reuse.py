@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from evalrunner.analysis.older_rules import messages_reported
 from evalrunner.cases import tool_calls
 from evalrunner.config import Eval
-from evalrunner.config.variants import CHAT_APPS
 from evalrunner.records import Case, Key, Transcript, key_of
 from evalrunner.run.identity import Identities
 from evalrunner.run.plan import all_graders
@@ -29,7 +29,7 @@ class Reusable:
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
         needs_calls = any(grader["type"] == "tool_calls" for grader in all_graders(evaluation))
         for row in self.run.transcripts():
-            if needs_calls and _messages_reported(self.run, row) is None and not tool_calls(row.messages):
+            if needs_calls and messages_reported(self.run, row) is None and not tool_calls(row.messages):
                 continue  # it would only be a grader's error again
             if row.error is not None and not row.crashed:  # a crash is an answer, and a wrong one
                 continue
@@ -55,7 +55,7 @@ def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:
 
 def stored_transcript(run: StoredRun, key: Key) -> Transcript | None:
     for found in run.transcripts([key]):
-        return replace(found, messages_reported=_messages_reported(run, found))
+        return replace(found, messages_reported=messages_reported(run, found))
     return None
 
 
@@ -65,14 +65,6 @@ def as_given(stored: Transcript, case: Case, evaluation: Eval) -> Transcript:
         return stored
     graded = {name: getattr(stored, name) for name in _GRADED}
     return replace(stored, **SECRETS.restored(graded, [case, evaluation.settings, evaluation.variants]))
-
-
-def _messages_reported(run: StoredRun, row: Transcript) -> bool | None:
-    """The first release did not record this, but some kinds of app always report their messages."""
-    if row.messages_reported is not None:
-        return row.messages_reported
-    app = next(variant.app for variant in run.manifest.variants if variant.id == row.variant)
-    return True if app["type"] in CHAT_APPS or app.get("output") == "claude-code" else None
 
 
 def copy_attachments(source: Path, folder: Path) -> None:
