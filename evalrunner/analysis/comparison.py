@@ -5,9 +5,10 @@ from dataclasses import replace
 from math import isfinite
 from statistics import fmean
 
+from evalrunner.analysis.older_rules import graded_alike
 from evalrunner.analysis.sides import SLACK, CaseResult, Side, estimate, group_by_tag
 from evalrunner.analysis.spending import cost_per_answer, mean_latency
-from evalrunner.analysis.versions import require_same_version, version_notes
+from evalrunner.analysis.versions import version_notes
 from evalrunner.analysis.wording import points
 from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
@@ -23,7 +24,7 @@ VERDICTS = ("worse", "within_noise", "better")
 
 def compare(a: Side, b: Side, *, among: int = 1) -> Json:
     """`among` is how many comparisons are made at once: they share one 5% chance of a false finding."""
-    require_same_version(a.run, b.run)
+    a, b = graded_alike(a, b)
     if not (pairs := shared_cases(a, b)):
         fix = "run both on the same cases: the same --tag, --case or --sample"
         raise InputError(Problem(f"{a.run.folder} and {b.run.folder}", "these runs have no case in common", fix))

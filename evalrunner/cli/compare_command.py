@@ -27,6 +27,7 @@ def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
     leave the verdict open.
     """
     from evalrunner.analysis import compare, open_side
+    from evalrunner.analysis.older_rules import graded_alike
     from evalrunner.report.commands import steps_text
     from evalrunner.report.comparison import comparison_folder, comparison_steps, print_comparison, write_comparison
     from evalrunner.report.pull_request import comparison_markdown
@@ -37,7 +38,7 @@ def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
         raise InputError(
             Problem(str(out), "a comparison here would replace this folder's own report", "name a new one")
         )
-    first, second = open_side(a), open_side(b)
+    first, second = graded_alike(open_side(a), open_side(b))
     comparison = compare(first, second)
     folder, steps = out or comparison_folder(first, second), comparison_steps(first, second, comparison)
     write_comparison(first, second, comparison, folder, steps)

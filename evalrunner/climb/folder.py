@@ -43,6 +43,8 @@ def describe(plan: Plan, folder: Path) -> Manifest:
     of_plan = {f"`{key}`": digest(value) for key, value in data.items() if key not in _FREE_TO_CHANGE}
     of_plan |= {"the eval's cases or graders": evaluation.version, "the eval's repeats": str(plan.rules.repeats)}
     of_plan |= {f"`proposer.{key}`": digest(plan.proposer.get(key)) for key in ("sandbox", "references")}
+    if answer := plan.variant.app.get("answer"):  # it changes the grades, and is not part of the app's identity
+        of_plan["the app's `answer`"] = answer
     of_app = Identities(replace(evaluation, variants=[plan.variant]), folder).hashes()
     of_app.pop(relative(plan.path, evaluation.folder), None)
     of_app |= {f"target {name}": digest(text) for name, text in plan.targets.files.items()}
