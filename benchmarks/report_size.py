@@ -95,8 +95,8 @@ def use_page(browser, folder: Path, size: Size) -> list[float]:
     page = browser.new_page(bypass_csp=True)  # or the page would refuse to run SHOWS
     steps = [
         (lambda: page.goto((folder / "index.html").as_uri()), "^Cases 1 to"),
-        (lambda: page.fill("#q", f"case-{size.cases - 1}"), "^Cases 1 to 1 of 1$"),
-        (lambda: page.evaluate("go({q: '', sort: 'best'}).then(() => step(1))"), "Answer"),
+        (lambda: page.fill("#q", f"case-{size.cases - 1}"), "^Cases 1 to 1 of 1\\b"),
+        (lambda: (page.fill("#q", ""), page.select_option("#sort", "best"), page.click("#rows a")), "Answer"),
     ]
     session = page.context.new_cdp_session(page)
     session.send("Performance.enable", {"timeDomain": "threadTicks"})

@@ -11,6 +11,7 @@ from evalrunner.store import StoredRun
 Command = list[str | Path]
 
 _SELECTING = {"subset": "--subset", "tags": "--tag", "ids": "--case", "sample": "--sample", "seed": "--seed"}
+_OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}
 
 
 def run_steps(run: StoredRun, summary: Json) -> list[Step]:
@@ -26,7 +27,9 @@ def resume_command(run: StoredRun) -> Command:
     """Runs the trials that are unfinished or errored."""
     if source := run.manifest.regraded_from:
         return ["evalrunner", "regrade", run.folder / source, "--eval", _eval_file(run), "--out", run.folder]
-    return [*repeat_command(run), "--out", run.folder]
+    reused = run.manifest.reused_from
+    reuse: Command = ["--reuse", run.folder / reused] if reused and (run.folder / reused).is_dir() else []
+    return [*repeat_command(run), *reuse, "--out", run.folder]
 
 
 def repeat_command(run: StoredRun, case_ids: Sequence[str] = ()) -> Command:
@@ -67,10 +70,10 @@ def _eval_file(run: StoredRun) -> Path:
 
 
 def _on_every_case(run: StoredRun) -> Command:
-    """A run does not record whether the eval or an option chose its models and repeats, so all are spelt out."""
-    chosen = run.manifest.config | {"repeats": run.manifest.repeats}
-    names = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}
-    return ["evalrunner", "run", _eval_file(run), *_options(chosen, names)]
+    chosen = run.manifest.overrides
+    if chosen is None:  # the run did not record which of them an option chose, so all are spelt out
+        chosen = run.manifest.config | {"repeats": run.manifest.repeats}
+    return ["evalrunner", "run", _eval_file(run), *_options(chosen, _OVERRIDING)]
 
 
 def _options(values: Json, names: dict[str, str]) -> Iterator[str]:

@@ -74,7 +74,7 @@ def trial_html(
     outcome = outcome_of(trial)
     head = f"{_MARKS[outcome]} {OUTCOMES[outcome][1]}{_partial(trial.score if trial else None)} <small>{label}</small>"
     error = trial.error if trial else transcript and transcript.error
-    body = f"<div class='text problem {tone_of(outcome)}'>{sentence(error)}</div>" if error else ""
+    body = f"<div class='text code problem {tone_of(outcome)}'>{sentence(error)}</div>" if error else ""
     if transcript and (transcript.output is not None or not error):
         body += _answer(transcript, expected)
     else:
@@ -124,7 +124,9 @@ def _claim(claim: Json) -> str:
     required = " <small>required</small>" if claim.get("required") else ""
     evidence = f"<blockquote>{sentence(str(claim['evidence']))}</blockquote>" if claim.get("evidence") else ""
     mark = _MARKS["pass" if claim.get("holds") else "fail"]
-    return f"<li>{mark}<div><b class='claim'>{sentence(str(claim.get('claim')))}</b>{required}{evidence}</div></li>"
+    return (
+        f"<li>{mark}<div><span class='claim'>{sentence(str(claim.get('claim')))}</span>{required}{evidence}</div></li>"
+    )
 
 
 def _vote(vote: Json) -> str:

@@ -1,4 +1,4 @@
-"""The pages, driven in Chromium."""
+"""The run page and the comparison, driven in Chromium."""
 
 import io
 import json
@@ -8,22 +8,14 @@ from pathlib import Path
 from PIL import Image
 from playwright.sync_api import expect
 
-from evalrunner.report import grid, write_index
+from evalrunner.report import grid
 from tests.browser import PHONE, browser, open_page  # noqa: F401
+from tests.report.pages import answers, shows
 
 # ruff: noqa: F811
 
 DATA = Path(__file__).parents[1] / "data"
 HOSTILE = "</script><!--<script><img src=x onerror=\"document.title='run'\">'&amp; {{ 7*7 }} #&=%41 __proto__"
-
-
-def answers(count, wrong=(), **more):
-    rows = [{"id": f"c{n}", "input": f"question {n}", "expected": "yes", "output": "yes"} for n in range(count)]
-    return [row | more | ({"output": "no"} if n in wrong else {}) for n, row in enumerate(rows)]
-
-
-def shows(page, *ids):
-    expect(page.locator("#rows th > a")).to_have_text(list(ids))
 
 
 def test_filters_search_order_and_cases_are_all_links(run_answers, open_page):
@@ -217,15 +209,3 @@ def test_a_side_with_no_score_is_undecided_not_within_noise(run_answers, evalrun
     assert "Undecided: no case was scored on both sides" in result.stdout
     expect(open_page("both/index.html").locator(".figure")).to_contain_text("Undecided")
     assert "No score" in (after.folder / "index.html").read_text(encoding="utf-8")
-
-
-def test_the_index_breaks_the_line_where_the_eval_changed(run_answers, open_page, tmp_path):
-    for n, rows in enumerate([answers(4, wrong=[1]), answers(4), answers(5), answers(5, wrong=[2])]):
-        run_answers(rows, f"reports/test/{n}")
-    write_index(tmp_path / "reports")
-
-    page = open_page("reports/index.html", javascript=False)
-
-    assert [step for step in page.get_attribute(".line", "d") if step.isalpha()] == ["M", "L", "M", "L"]
-    page.locator("tbody a").first.click()
-    expect(page.locator(".figure")).to_contain_text("80.0%")

@@ -53,11 +53,11 @@ def crashes(side: Side) -> Iterator[Finding]:
         error = in_one_line(SECRETS.hide(trial.error or ""))
         causes.setdefault(_PARTICULARS.sub("", error), []).append(error)
     commonest = sorted(causes.values(), key=len, reverse=True)[:_CAUSES_NAMED]
-    named = "; ".join(f"{len(errors):,} like {quoted(errors[0], 160)}" for errors in commonest)
+    named = "; ".join(f"{quoted(errors[0], 160)} ({count(len(errors), 'trial')})" for errors in commonest)
     rest = len(crashed) - sum(map(len, commonest))
     message = (
-        f"The app crashed on {len(crashed):,} of {count(side.planned, 'trial')}, and each counts as a wrong answer: "
-        f"{named}{f'; {rest:,} with other errors' if rest else ''}."
+        f"The app crashed on {len(crashed):,} of {count(side.planned, 'trial')}, and each counts as a wrong answer. "
+        f"An example of each kind of error: {named}{f'; others ({rest:,})' if rest else ''}."
     )
     advice = (
         "Each trial shows its traceback and its log. If something outside the app is at fault, raise evalrunner.Unavailable "

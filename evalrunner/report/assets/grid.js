@@ -219,7 +219,8 @@ async function drawCase(myTurn) {
   $("view").innerHTML = views.cases.find(([id]) => id === row.id)[1];
   for (const box of $("view").querySelectorAll("[data-shared]")) box.textContent = views.shared[box.dataset.shared];
   $("viewer").scrollTop = 0;
-  const marks = highlight($("view").querySelectorAll(DATA));
+  const searched = terms.length ? ownPrompts(views) : [];
+  const marks = highlight([...$("view").querySelectorAll(DATA)].filter((box) => searched[box.dataset.shared] !== ""));
   const trial = [...$("view").querySelectorAll(".trial")].find((each) => addressOf(each) === state.trial);
   if (trial) showTrial(trial);
   else if (marks.length) showMatch(marks);
