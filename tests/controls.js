@@ -41,5 +41,11 @@
     noteControls(listControls(), operated);
   }
 
+  // A script would wire up only the first of them.
+  addEventListener("load", () => {
+    const ids = [...document.querySelectorAll("[id]")].map((element) => element.id);
+    for (const id of ids.filter((id, n) => ids.indexOf(id) < n)) console.error(`two elements have the id ${id}`);
+  });
+
   for (const type of ["click", "input", "keydown"]) addEventListener(type, note, true);
 })();

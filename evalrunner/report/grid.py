@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from evalrunner.records import Case
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Case, Json
 from evalrunner.report.case_display import CaseDisplay
 from evalrunner.report.case_view import Cell, case_html, row_html
 from evalrunner.report.conversation import Context
@@ -21,6 +22,7 @@ from evalrunner.report.pages import script_json
 from evalrunner.report.reading import transcript_reader
 from evalrunner.report.text import fragment, html
 from evalrunner.store import StoredRun, encode, repeats_of, write_file
+from evalrunner.store.files import reading
 
 PAGE = 50  # rows at a time
 PLAIN_SIZE = 400_000  # characters of cases that are there without JavaScript
@@ -28,6 +30,7 @@ INLINE_SIZE = 2_000_000  # of cases inside the page
 CHUNK_SIZE = 6_000_000  # of cases in one file
 CHUNK_CASES = 2_000  # in one file, since each takes several times its size in memory
 CHUNKS = "report-data"
+_CHUNK_START = b"document.currentScript.views = "
 
 Groups = Mapping[str, Collection[str]]  # case ids, by a name that links use and readers see
 
@@ -118,7 +121,7 @@ class Grid:
 
     def chunks(self) -> Iterator[Markup]:
         """Each chunk's JSON for the page: its rows, and the first chunk's views. The other views go to files."""
-        for stale in (self.folder / CHUNKS).glob("cases-*.js"):
+        for stale in filter(_is_chunk, (self.folder / CHUNKS).glob("cases-*.js")):
             stale.unlink(missing_ok=True)
         shared: dict[str, int] = {}
         rendered = self._render(self.entries, shared)
@@ -128,7 +131,7 @@ class Grid:
             views = {"shared": list(shared), "cases": [(entry.case.id, view) for entry, _, view in chunk]}
             if number:
                 file = f"{CHUNKS}/cases-{number}.js"
-                write_file(self.folder / file, (b"document.currentScript.views = ", encode(views), b";\n"))
+                _write_chunk(self.folder / file, views)
             yield script_json({"rows": rows, "file": file} if number else {"rows": rows, "views": views})
             shared.clear()
             del chunk, rows, views
@@ -141,6 +144,17 @@ class Grid:
             cells = [read(case) for read in readers]
             row = row_html(case, anchor, cells, with_expected=self.with_expected, with_scores=self._with_scores)
             yield entry, row, case_html(case, anchor, cells, self._display)
+
+
+def _is_chunk(path: Path) -> bool:
+    with reading(path), path.open("rb") as file:
+        return file.read(len(_CHUNK_START)) == _CHUNK_START
+
+
+def _write_chunk(path: Path, views: Json) -> None:
+    if path.exists():  # ours were deleted first
+        raise InputError(Problem(str(path), "a file is already here that evalrunner did not write", "move that file"))
+    write_file(path, (_CHUNK_START, encode(views), b";\n"))
 
 
 def _cell_reader(column: Column, entries: list[_Entry], shared: dict[str, int] | None) -> Callable[[Case], Cell]:

@@ -41,19 +41,18 @@ def check_page(path: Path, template: str, fix: str = "move that file, or choose 
         return
     page = _environment().get_template(template)
     kind = "".join(page.blocks["kind"](page.new_context()))
-    if not may_replace(path, kind):
+    if not _is_page(path, kind):
         raise InputError(
             Problem(str(path), f"a file is already here that is not evalrunner's {kind.lower()} page", fix)
         )
 
 
-def may_replace(path: Path, kind: str) -> bool:
-    """Whether `path` is free, or holds one of our pages whose `kind` block says the same."""
+def _is_page(path: Path, kind: str) -> bool:
     try:
         with path.open("rb") as file:
             return f'<meta name="generator" content="evalrunner {kind}">'.encode() in file.read(200)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
+    except OSError:
+        return False
 
 
 def script_json(value: Any) -> Markup:
@@ -103,7 +102,6 @@ def _environment() -> "jinja2.Environment":
         "show_answer": transcript.show_answer,
         "scorecard_text": scorecard_text,
         "show_content": lambda value: Markup(case_display.content(value)),
-        "show_conversation": transcript.show_conversation,
         "show_trial": transcript.show_trial,
         "show_value": transcript.show_value,
         "version": __version__,

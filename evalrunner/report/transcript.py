@@ -54,10 +54,6 @@ def show_answer(case: Case, transcript: Transcript, root: str = "") -> Markup:
     return Markup(_answer(transcript, expected_html(case)) + _what_happened(transcript, Context(root)))
 
 
-def show_conversation(messages: list[Json], root: str = "") -> Markup:
-    return Markup(conversation(messages, Context(root)))
-
-
 def show_value(value: object) -> Markup:
     """Text or data, in a box."""
     return Markup(value_box(value))

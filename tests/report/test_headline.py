@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect
 
+from evalrunner.report import grid
 from tests.browser import browser, open_page  # noqa: F401
 from tests.fake_api import http_error, truncated
 from tests.reading import summary
@@ -158,3 +159,13 @@ def test_a_report_does_not_replace_a_page_that_it_did_not_write(run_answers, eva
 
     assert (result.exit_code, (folder / "index.html").read_bytes()) == (2, b"<h1>Mine</h1>")
     assert "index.html" in result.stderr and not (folder / "summary.json").exists()
+
+
+def test_a_large_report_replaces_only_its_own_data_files(run_answers, evalrunner, write, monkeypatch):
+    monkeypatch.setattr(grid, "INLINE_SIZE", 1)
+    theirs, folder = write("run/report-data/cases-old.js", "mine"), run_answers(answers(2)).folder
+    assert evalrunner("report", folder).exit_code == 0
+
+    clash = write("run/report-data/cases-1.js", "mine")
+
+    assert (evalrunner("report", folder).exit_code, theirs.read_bytes(), clash.read_bytes()) == (2, b"mine", b"mine")

@@ -93,7 +93,7 @@ def use_the_grid(page):
     page.fill("#q", "")
 
     page.click("#rows th > a")
-    for move, case in [("#next", "t16"), ("j", "t32"), ("k", "t16"), ("#previous", "t0")]:
+    for move, case in [("#next-case", "t16"), ("j", "t32"), ("k", "t16"), ("#previous-case", "t0")]:
         page.click(move) if move.startswith("#") else page.keyboard.press(move)
         expect(page.locator("#view h2")).to_have_text(case)
     page.click("#copy")

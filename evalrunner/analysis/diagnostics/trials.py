@@ -60,8 +60,8 @@ def crashes(side: Side) -> Iterator[Finding]:
         f"An example of each kind of error: {named}{f'; others ({rest:,})' if rest else ''}."
     )
     advice = (
-        "Each trial shows its traceback and its log. If something outside the app is at fault, raise evalrunner.Unavailable "
-        "or exit with 75, which leaves the trial unscored."
+        "Each trial shows its traceback and its log. If something outside the app is at fault, raise "
+        "evalrunner.Unavailable or exit with 75, which leaves the trial unscored."
     )
     yield Finding("crashes", "warning", message, advice, [trial.case_id for trial in crashed], side.variant)
 

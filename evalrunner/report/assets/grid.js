@@ -206,8 +206,8 @@ async function drawCase(myTurn) {
   const row = rows.find((row) => row.id === state.case);
   const at = matching.indexOf(row);
   $("position").textContent = at < 0 ? "" : `${at + 1} of ${matching.length.toLocaleString("en")}`;
-  $("previous").disabled = at <= 0;
-  $("next").disabled = at + 1 >= matching.length;
+  $("previous-case").disabled = at <= 0;
+  $("next-case").disabled = at + 1 >= matching.length;
   $("copy").textContent = "Copy link";
   $("view").textContent = row ? "Loading…" : `There is no case "${state.case}" here.`;
   const isNew = !$("viewer").open;
@@ -330,15 +330,15 @@ on("tag", "change", () => filter({ tag: $("tag").value }));
 on("sort", "change", () => filter({ sort: $("sort").value }));
 on("earlier", "click", () => turnPage(-1));
 on("later", "click", () => turnPage(1));
-on("previous", "click", () => step(-1));
-on("next", "click", () => step(1));
+on("previous-case", "click", () => step(-1));
+on("next-case", "click", () => step(1));
 on("copy", "click", async () => {
   $("copy").textContent = await navigator.clipboard.writeText(location.href).then(() => "Copied", () => "Copy the address bar");
 });
-on("close", "click", () => $("viewer").close());
-on("viewer", "close", () => state.case && !$("viewer").open && leaveCase());
+on("close", "click", leaveCase);
+on("viewer", "close", () => state.case && !$("viewer").open && leaveCase()); // by Esc
 on("viewer", "click", (event) => {
-  if (event.target === $("viewer") && event.offsetX < 0) $("viewer").close();
+  if (event.target === $("viewer") && event.offsetX < 0) leaveCase();
   const trial = event.target.closest(".trial > summary")?.parentElement;
   if (trial) noteTrial(trial);
 });
