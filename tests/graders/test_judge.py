@@ -208,3 +208,71 @@ def test_a_context_that_cannot_be_found_is_refused_before_any_call(run, api, con
 
     assert (result.exit_code, api.requests) == (2, [])
     assert cause in result.stderr
+
+
+PAIRWISE = {"type": "pairwise", "model": JUDGE["model"], "baseline": {"column": "old"}}
+COLUMNS = {"shop": "@shop", "terms": "@terms", "label": "@human", "gold": "@gold", "old": "Old"}
+
+
+def columns_shown(api):
+    return sorted(re.findall(r"<context-\w+>\n\w+: @(\w+)", last_user_text(body)) for body in judged(api))
+
+
+@pytest.mark.parametrize("judge", [JUDGE, PAIRWISE], ids=["judge", "pairwise"])
+def test_a_judge_sees_the_columns_of_each_variants_own_prompt(run, api, judge):
+    verdict = verdicts(True, True) if judge is JUDGE else {"evidence": "", "choice": "tie"}
+    api.reply = lambda body: verdict if body["model"] == JUDGE["model"] else "ok"
+    variants = {"plain": {}, "own": {"prompt": "{{ terms }} {{ input }}"}, "vars": {"system": "{{ vars.terms }}"}}
+
+    run(
+        [{"input": "a", "vars": COLUMNS}],
+        judge,
+        app={"type": "claude", "prompt": "{{ shop }} {{ input }}"},
+        variants=variants,
+    )
+
+    assert columns_shown(api) == [["shop"], ["shop", "terms"], ["terms"]]
+
+
+@pytest.mark.parametrize("transcript", [False, True])
+def test_a_judge_sees_the_columns_that_a_python_app_reads(run, api, write, transcript):
+    write("app.py", "def answer(input, vars): return vars['shop'] + vars.get('gold', '') + '{terms}'.format(**vars)")
+    api.reply = lambda body: verdicts(True, True)
+    graders = [JUDGE | {"transcript": transcript}, {"type": "exact", "column": "gold"}]
+
+    run([{"input": "a", "vars": COLUMNS}], *graders, app={"type": "python", "function": "app.py:answer"})
+
+    assert columns_shown(api) == [["shop", "terms"]]
+    assert ("does not report its tool calls" in last_user_text(api.requests[0])) is transcript
+
+
+def test_extract_narrows_what_a_judge_reads_and_a_miss_is_wrong_without_a_call(run, api):
+    api.reply = lambda body: verdicts(True, True)
+
+    result = run(recorded("@draft\nReply: @final", "Nothing"), JUDGE | {"extract": "Reply: (.*)"})
+
+    (shown,) = map(last_user_text, api.requests)
+    assert ("@final" in shown, "@draft" in shown) == (True, False)
+    assert result.scores == {"@draft\nReply: @final": 1, "Nothing": 0}
+
+
+@pytest.mark.parametrize("provider", ["claude", "openai"])
+def test_a_judge_that_cannot_tell_gives_an_error_and_is_not_asked_again(run, api, provider):
+    api.reply = lambda body: verdicts(True, "cannot tell")
+
+    result = run(recorded("Hello"), JUDGE | {"provider": provider})
+
+    assert (result.exit_code, result.scores, len(api.requests)) == (3, {"Hello": None}, 1)
+    assert 'cannot tell from what it was shown: "Gives the deadline"' in result.grades["Hello"]["error"]
+
+
+def test_check_counts_the_calls_that_grade_twice_adds(evalrunner, write_eval):
+    def check(*options, **settings):
+        return evalrunner(
+            "check", write_eval(recorded("a", "b"), app={"type": "recorded"}, graders=[JUDGE], **settings), *options
+        ).stdout
+
+    once, twice = (json.loads(check("--json", grade_twice=n))["cost_usd"] for n in (0, 20))
+
+    assert twice == pytest.approx([2 * dollars for dollars in once])
+    assert "grade_twice adds 2 judge calls" in check()

@@ -134,6 +134,9 @@ READ = [
     ("It is 42 [[1]](https://example.com/7)", "42", "7"),
     ("It is 42 [1].\n\n[1] Annual report, 2021", "42", "2021"),
     ("It is 42.\n\n**Sources:**\n1. Report 2021\n2. Page 7", "42", "7"),
+    ("It is 42 ^[1]", "42", "1"),
+    ("It is 42.\n[1]", "42", "1"),
+    ("It is 31.4, using pi", "31.4", "π"),
     ("[42]", "42", "4"),
     ("6 times 7 is [42]", "42", "7"),
 ]
@@ -163,6 +166,7 @@ NOT_ONE_NUMBER = [
     ),
     *("log 2", r"\ln 2", r"\log_2 8", r"\binom{5}{2}", r"0.\overline{3}", r"\sqrt{x+2}", r"2\alpha", r"\boxed{5!}"),
     *("x < 5", "<5", "≥ 5", r"x \le 5", "more than 5", "not 5", "5+", "5 and a half", "2 thirds", "3 squared"),
+    *("(x, 3)", r"(-\infty, 3]", "x = 3 or x = 5", "42 (1)", "quarter past 6", "5 choose 2", "5 per 100"),
     *("0x1F", "101_2", "CO2", "5m users", "5 mil", "I do not know [1]", r"3 \boxed{\text{none}}"),
 ]
 

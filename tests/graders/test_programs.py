@@ -157,3 +157,14 @@ def test_an_agent_that_only_says_it_booked_fails_on_state(run, write, api):
 
     assert result.scores == {"does": 1, "says": 0}
     assert result.grades["says"]["reason"] == "state.bookings has length 0, expected 1"
+
+
+def test_a_score_a_rounding_error_out_of_range_is_at_its_edge(run, write):
+    write("checks.py", "def score(output): return float(output)")
+    outputs = ["1.0000000000000002", "1.0000001", "-1e-17", "1.001"]
+
+    result = run(
+        [{"id": o, "input": o, "output": o} for o in outputs], {"type": "python", "function": "checks.py:score"}
+    )
+
+    assert [result.scores[output] for output in outputs] == [1, 1, 0, None]

@@ -231,3 +231,108 @@ def test_any_answer_and_value_give_a_score_or_an_error(output, expected, extract
     for type in TEXT_GRADERS:
         result = grade(type, output, expected, extract=extract, **({"labels": [expected]} if type == "label" else {}))
         assert (result.score in (0, 1) and result.reason) or (result.score is None and result.error)
+
+
+@pytest.mark.parametrize(
+    ("typeset", "typed"),
+    [
+        ("I can’t", "I can't"),
+        ("say “no”", 'say "no"'),
+        ("30\u202fdays", "30 days"),
+        ("e‑mail", "e-mail"),
+        ("cafe\u0301", "café"),
+    ],
+)
+@pytest.mark.parametrize("type", ["exact", "contains", "regex", "label"])
+def test_typography_does_not_count_on_either_side(type, typeset, typed):
+    for output, value in ((typeset, typed), (typed, typeset)):
+        if type == "label":
+            assert grade(type, output, value, labels=[value]).passed
+            continue
+        assert grade(type, output, value).passed
+        assert not grade(type, output, value, negate=True).passed
+        assert not grade(type, output, value, verbatim=True).passed
+
+
+@pytest.mark.parametrize(("output", "value"), [("cafe", "café"), ("102", "10²"), ("sık", "sik"), ("a-b", "a—b")])
+def test_accents_and_superscripts_count(output, value):
+    for type, options in (("exact", {}), ("contains", {}), ("label", {"labels": [value]})):
+        assert grade(type, output, value, case_sensitive=False, **options).score == 0
+
+
+def test_a_check_of_typography_itself_still_works():
+    assert grade("contains", "I can't", "’", negate=True).passed
+    assert not grade("contains", "I can’t", "’", negate=True).passed
+    assert not grade("regex", "I can’t", r"^[\x00-\x7f]*$").passed
+    assert grade("regex", "é it's", "[’“”]", negate=True).passed
+
+
+@pytest.mark.parametrize(("output", "value"), [("İADE", "iade"), ("iade", "İade"), ("KIRMIZI", "kırmızı")])
+def test_turkish_capitals_are_known(output, value):
+    for type, options in (("exact", {}), ("contains", {}), ("label", {"labels": [value, "other"]})):
+        assert grade(type, output, value, case_sensitive=False, **options).passed
+
+
+@pytest.mark.parametrize(
+    ("phrase", "there", "not_there"),
+    [
+        ("$5", ["$5.", "$5.00", "$50 or $5, then"], ["$50", "$5.99", "$5,000", "-$5", "$5 million", "$5k", "$5-$9"]),
+        ("5%", ["(5%)", "- 5% off"], ["15%", "2.5%", "2,5%", ".5%", "−5%", "3-5%"]),
+        ("30 days", ["in 30 days", "a-30 days"], ["130 days", "14-30 days", "1.30 days"]),
+        ("250", ["in 2020, 250 left"], ["1,250", "1 250", "250 000", "1/250", "2^250", "250²"]),
+        ("5 m", ["5 m.", "5 metres"], ["5 miles", "5 m²", "5 million", "5 min"]),
+        ("2.5", ["2.50"], ["2.55", "2.5.1"]),
+        ("9:15", ["at 9:15:00"], ["19:15", "9:150"]),
+        ("2024", ["2024-03-05", "05/03/2024", "ORD-2024"], ["20245"]),
+        ("GPT-4", ["GPT-4."], ["GPT-4.5"]),
+    ],
+)
+def test_contains_finds_an_amount_only_whole(phrase, there, not_there):
+    assert [text for text in there + not_there if grade("contains", text, phrase).passed] == there
+
+
+@pytest.mark.parametrize(
+    "output",
+    ["Answer: (B)", "**Answer: B**", "**Answer:** B", "Answer: B)", "Answer: **(B)**.", r"Answer: $\boxed{\text{B}}$"],
+)
+def test_a_choice_letter_is_a_label_in_any_dress(output):
+    assert grade("label", output, "B", labels=["A", "B"], extract="Answer: *(.*)").passed
+    assert grade("label", output, "A", labels=["A", "B"], extract="Answer: *(.*)").score == 0
+
+
+@pytest.mark.parametrize("output", ["(A) or (B)", "B?", "B+", "-B", "A) B", "~~B~~"])
+def test_a_letter_with_more_to_it_is_no_label(output):
+    assert grade("label", output, "B", labels=["A", "B"]).score == 0
+
+
+@pytest.mark.parametrize("output", ["Answer: A\nOn reflection, no.\nAnswer: C", "Answer: A, no. Answer: C"])
+def test_extract_takes_the_match_that_the_model_settled_on(output):
+    assert grade("exact", output, "C", extract="Answer: *(.*)").passed
+    assert grade("contains", output, "A", extract="Answer: *(.*)").score == 0
+    assert grade("exact", output, "A", extract=r"Answer: *(\w)", occurrence="first").passed
+
+
+def test_an_empty_match_is_not_the_last_one():
+    assert grade("exact", "12 or 34.", "34", extract=r"(\d*)").passed
+
+
+@pytest.mark.parametrize("output", ['```json\n{"a": 1}```', '```json {"a": 1} ```', 'So:\n```{"a": 1}```\nDone.'])
+def test_a_code_fence_may_close_on_the_same_line(output):
+    assert grade("json", output, {"a": 1}).passed
+
+
+@pytest.mark.parametrize("type", ["exact", "label", "number", "contains"])
+def test_any_of_several_right_answers_passes_also_from_a_tables_cell(run, write, type):
+    rows = ['a,q1,"[""1.10"", ""2""]",2', "b,q2,\"['3', '4']\",3", "c,q3,5|6,6", 'd,q4,"[1.10, 7]",1.10', "e,q5,8|9,89"]
+    write("cases.csv", "\n".join(["id,input,expected,output", *rows]))
+
+    assert run([{"file": "cases.csv"}], {"type": type, "match": "any"}).scores == dict.fromkeys("abcd", 1) | {"e": 0}
+
+
+@pytest.mark.parametrize("expected", [["1", "2"], '["1", "2"]'])
+def test_a_list_of_right_answers_without_match_any_is_never_silently_wrong(expected):
+    for type, options in (("exact", {}), ("label", {"labels": ["1", "2"]}), ("number", {})):
+        assert "`match: any`" in grade(type, "2", expected, **options).error
+    assert grade("exact", ["1", "2"], expected).passed
+    assert grade("exact", "2", expected, match="all").score == 0
+    assert not grade("exact", "2", expected, match="any", negate=True).passed

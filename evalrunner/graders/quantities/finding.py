@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from evalrunner.graders.quantities.arithmetic import Unreadable, Value, evaluate, marks_of
-from evalrunner.graders.quantities.notation import BOX, respelled
+from evalrunner.graders.quantities.notation import BOX, may_list_sources, respelled
 from evalrunner.graders.quantities.units import (
     CURRENCY_CODES,
     CURRENCY_SIGNS,
@@ -40,7 +40,7 @@ _TAKES_IT_IN = re.compile(  # a function, a bound, a date or algebra, of which t
     rf"(?:(?:\\[A-Za-z]+|\blog)[₀-₉]* ?|\b(?:ln|exp|sin|cos|tan|mod|modulo|plus|divided by|not) ?"
     r"|\b(?:power|root|half) of |[\d₀-₉] times "
     rf"|\b(?:more|less|fewer|greater) than |[<≤≥≠∓^] ?|(?:\S ?> ?|>)|!= ?|[<>]= ?|\w_|{_MONTH}\.? (?:\d\d?(?:\w\w)?, )?"
-    rf"|\d(?: ?{WORD})? (?:out of|in|over|by|to the) )\Z"
+    rf"|\d(?: ?{WORD})? out of |\d (?:in|over|by|per|choose|to the(?: power)?) |(?:half|quarter) (?:past|to) )\Z"
 )
 _GOES_ON = re.compile(
     rf" ?(?:\\[A-Za-z]|[α-λν-ω∞])|_\{{?\d|[₀-₉]|(?:st|nd|rd|th)? (?:of )?{_MONTH}| ?[(\[]{_VARIABLE}\b|:[A-Za-z]\b"
@@ -50,8 +50,8 @@ _GOES_ON = re.compile(
     r"|(?:m|b| [MBK]) (?:people|[a-z]{3,}s)\b"  # millions, or metres?
 )
 _PAIR = re.compile(r"[(\[]-?\d+,(?!\d{3}\D)\d+[)\]]")
-_ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
-_JOINS = re.compile(r" ?(?:(?P<same>,? ?or)|(?P<list>[,;])|to|through|,? ?and|[-~—'\"]|) ?")
+_HARMLESS_ENDING = re.compile(r"(?:st|nd|rd|th)\b|x [a-z]{3}")  # as in 3rd, or 2x faster
+_JOINS = re.compile(r" ?(?:(?P<same>,? ?or(?: [a-z] ?=)?)|(?P<list>[,;])|to|through|,? ?and|[-~—'\"]|) ?")
 _FINAL_LINE = re.compile(r"(?m)^#### (.*)\s*\Z")  # of a worked solution, as in GSM8K
 
 
@@ -66,9 +66,18 @@ def last_quantity(text: str) -> Quantity | None:
     """None if there is no number. Raises Unreadable if the last one is not a single quantity."""
     if _BARE.fullmatch(text := text.strip()):
         return Quantity(Fraction(text), text)
-    if (last := _LAST_DIGIT.match(text)) and last.end() > _TEXT_READ:
-        text = re.sub(r"\A[!-~]*", "", text[last.end() - _TEXT_READ :])
-    return _last_in(_settled(respelled(text[: _TEXT_READ + _LONGEST])))[0]
+    end = last.end() if (last := _LAST_DIGIT.match(text)) else 0
+    text = text[: end + _LONGEST] if end else text[-_LONGEST:]
+    if end > _TEXT_READ:
+        text = re.sub(r"\A[!-~]*", "", text[end - _TEXT_READ :])
+    elif (line := text.rfind("\n", 0, end)) > 0 and not may_list_sources(text):
+        # The last line with a digit nearly always decides, and is far quicker to read than a worked solution.
+        return _last_settled(f".{text[line:]}") or _last_settled(text)
+    return _last_settled(text)
+
+
+def _last_settled(text: str) -> Quantity | None:
+    return _last_in(_settled(respelled(text)))[0]
 
 
 @lru_cache(maxsize=4096)
@@ -164,6 +173,8 @@ def _is_part_of_more(before: str, written: str, after: str) -> bool:
             return True
     if written[0] in _OPENERS and (re.search(r"[A-Za-z]\Z", before) or _PAIR.fullmatch(written)):  # f(3) or (1,8)
         return True
+    if re.search(r"[(\[{][^ ()\[\]{}]{1,9}, ?\Z", before) and after.startswith(tuple(_CLOSERS)):  # as in (x, 3)
+        return True
     is_algebra = re.match(rf" ?[-/] ?{_VARIABLE}\b", after) and not units_named(after.lstrip(" -/")[0])
     return bool(is_algebra or _TAKES_IT_IN.search(before.rstrip(_OPENERS)) or _GOES_ON.match(after))
 
@@ -176,7 +187,7 @@ def _read(before: str, written: str, after: str) -> Quantity:
     is_money = (bool(units) and not set(signs) & set("%‰°")) or bool(re.match(rf"\w\w? ?[{CURRENCY_SIGNS}]", tail))
     factor, rest = leading_scale(tail, is_money=is_money)
     own, rest = leading_unit(rest)
-    if rest == after and re.match(r"[A-Za-z]", rest) and not _ORDINAL.match(rest):  # as in 4a, 2i or 0xF
+    if rest == after and re.match(r"[A-Za-z]", rest) and not _HARMLESS_ENDING.match(rest):  # as in 4a, 2i or 0xF
         raise Unreadable
     if re.match(r" ?(?:[-+*/] ?[√π]|[+*^] ?\w)", rest):
         raise Unreadable
@@ -188,6 +199,8 @@ def _has_a_partner(before: str, quantity: Quantity, after: str) -> bool:
     """Whether the number before makes this one half of a range, a choice, a list or an amount such as 5 ft 3 in."""
     if not (last := _LAST_DIGIT.match(before)) or before[last.end() :] == ") ":
         return False
+    if re.fullmatch(r"\(\d+\)", quantity.written):  # it may be a citation or a year
+        return not _says_the_same(before, quantity)
     between = re.sub(r"\A[)}\]]*(?:(?:st|nd|rd|th|m)\b)?", "", before[last.end() :])
     units, between = leading_unit(leading_scale(between)[1])
     if not (joins := _JOINS.fullmatch(between.rstrip(f"{_OPENERS}{BOX}"))):

@@ -32,7 +32,7 @@ _COMMANDS = {
     "pounds": "£",
     "mu": "µ",
 }
-_HEADING = "(?:source|reference|citation|footnote)s?"
+_HEADINGS = ("source", "reference", "citation", "footnote")
 _SOURCE = r"(?:source|doc|document|ref|reference|citation|cite|chunk|passage|note|footnote|page|pp?|section|table|fig)"
 
 
@@ -52,7 +52,7 @@ def _unless_announced(found: re.Match[str]) -> str:
 
 _CITATIONS = _rules(
     (
-        rf"(?ims)(?<=\n)[#*_ ]{{0,9}}{_HEADING}[*_ ]{{0,4}}(?::|$).*?(?=\n\n[A-Za-z]|\Z)",
+        rf"(?ims)(?<=\n)[#*_ ]{{0,9}}(?:{'|'.join(_HEADINGS)})s?[*_ ]{{0,4}}(?::|$).*?(?=\n\n[A-Za-z]|\Z)",
         "",
     ),
     (rf"(?m)(?<=\n)[ *-]{{0,4}}(?:\[\^?\d{{1,3}}\]:?|[{_RAISED}]{{1,3}}) ?[^\W\d].*", ""),  # a footnote's text
@@ -64,7 +64,7 @@ _CITATIONS = _rules(
     # Brackets hold the answer itself only where it is announced, or is all that there is.
     (
         r"(?i)(\A\s{0,9}(?=[^a-z]{1,40}\Z)|(?:=|\bis|\bare|\banswer:|\\sqrt) ?)?"
-        r"(?:\[{1,2}\^?|【)\d{1,3}(?:(?:, ?|-)\d{1,2}){0,20}(?:\]{1,2}|】)",
+        r"(?:(?<= )\^\[|\[{1,2}\^?|【)\d{1,3}(?:(?:, ?|-)\d{1,2}){0,20}(?:\]{1,2}|】)",
         _unless_announced,
     ),
 )
@@ -91,7 +91,7 @@ _LATEX = _rules(
 _PLAIN = _rules(
     (r"[ \t]{2,}|\t", " "),
     (r"(?<![A-Za-z])(?:sqrt|(?:the )?square root of )", "√"),
-    (r"(?<![A-Za-z])pi\b", "π"),
+    (r"(?:\A|(?<=[\d*=-])|(?<=[\d*=] ))pi\b|\bpi(?= ?[/*^])", "π"),
     (r"(?i)\b(?:negative|minus) (?=\W?\d)", "-"),
     (r"(?<=\d) ?[xX] ?(?=\d)", "*"),
     (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),
@@ -105,6 +105,10 @@ _PLAIN = _rules(
         lambda found: found[0].translate(_SUBSCRIPTS),
     ),
 )
+
+
+def may_list_sources(text: str) -> bool:
+    return any(map(text.lower().__contains__, _HEADINGS))
 
 
 def respelled(text: str) -> str:
