@@ -173,7 +173,7 @@ class _Regrading:
         if grader.type not in JUDGES:
             return None
         reads_all = grader.type == "judge" and (grader.spec.get("transcript") or case.turns)
-        if row.output is None and not reads_all:
+        if self.form.is_missing(row.output) and not reads_all:
             return f'judged a missing answer (in case "{case.id}"), which scores 0'
         columns = sorted(self.other_columns & case.vars.keys())
         if columns and not (reads_all and self.variant.app["type"] in CHAT_APPS):

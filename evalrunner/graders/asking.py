@@ -35,8 +35,11 @@ class Asking(Reading):
     def endpoint(self) -> Endpoint:
         return Endpoint.of(vars(self))
 
-    def answer(self, job: Job) -> str:
-        return as_text(self.read(job.transcript.output, OutputForm.of(job.app)))
+    def answer(self, job: Job, *, may_be_missing: bool = False) -> str:
+        output, form = job.transcript.output, OutputForm.of(job.app)
+        if not may_be_missing:
+            self.require_an_answer(output, form)
+        return as_text(self.read(output, form))
 
     def check_model(self, tools: Tools) -> None:
         if causes := tools.llm.check(self.endpoint, self.model, self.effort, self.params):

@@ -28,6 +28,10 @@ class OutputForm(NamedTuple):
     def of(cls, app: Json) -> "OutputForm":
         return cls(app.get("answer"), app["type"] not in CHAT_APPS)
 
+    def is_missing(self, answer: Any) -> bool:
+        """A model may mean to say nothing, as when it refuses. A program that prints nothing has given no answer."""
+        return answer is None or (self.from_program and isinstance(answer, str) and not answer.strip())
+
     def answer_in(self, output: Any) -> Any:
         """Plain text is its own answer, so that an app may return either."""
         if self.answer is None or (data := structure_in(output)) is None:
@@ -82,6 +86,11 @@ class Reading:
             if match := (last_match if self.occurrence == "last" else search)(pattern, as_text(whole)):
                 return next((group for group in match.groups() if group is not None), match[0])
         raise WrongAnswer(f"`extract` {show(self.extract)} finds nothing in {show(whole)}")
+
+    def require_an_answer(self, output: Any, form: OutputForm) -> None:
+        """For a check of what is not said, which no answer at all would pass."""
+        if not self.verbatim and form.is_missing(output if self.extracts_data else form.answer_in(output)):
+            raise WrongAnswer("the app gave no answer")
 
 
 @dataclass(frozen=True, kw_only=True)

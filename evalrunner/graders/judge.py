@@ -6,7 +6,7 @@ from typing import Any
 
 from evalrunner.errors import GraderError
 from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
-from evalrunner.graders.base import Job, Tools, WrongAnswer, reaches, shorten
+from evalrunner.graders.base import Job, Tools, reaches, shorten
 from evalrunner.graders.judge_input import (
     FENCE_RULES,
     context_parts,
@@ -76,9 +76,7 @@ class Judge(Asking):
     def _message(self, job: Job) -> Json:
         case = job.case
         whole = self.transcript or bool(case.turns)  # a reply to the last turn makes no sense without the others
-        if job.transcript.output is None and not whole:  # it would meet every claim about what is not said
-            raise WrongAnswer("the app gave no answer")
-        answer = self.answer(job)
+        answer = self.answer(job, may_be_missing=whole)
         parts = context_parts(job, self.context)
         parts += transcript_parts(job, with_thinking=self.sees_thinking) if whole else task_parts(job)
         if self.show_expected and case.expected is not None:

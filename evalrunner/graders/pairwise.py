@@ -61,8 +61,6 @@ class Pairwise(Asking):
     async def grade(self, job: Job) -> Grade:
         baseline = self._baseline_answer(job)
         try:
-            if job.transcript.output is None:
-                raise WrongAnswer("the app gave no answer")
             candidate = self.answer(job)
         except WrongAnswer as wrong:
             return verdict(False, f"{_WORDS['loss']}: {wrong}", {"outcome": "loss", "votes": [], "baseline": baseline})

@@ -8,7 +8,7 @@ from evalrunner.config import alternatives, as_list, caseless, plain
 from evalrunner.config.templates import strings_in
 from evalrunner.config.typography import composed
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import ONE_OF_SEVERAL, WrongAnswer, mentions, show, verdict
+from evalrunner.graders.base import ONE_OF_SEVERAL, mentions, show, verdict
 from evalrunner.graders.data import mismatch, parse_json, structure_in
 from evalrunner.graders.extract import TextGrader
 from evalrunner.graders.patterns import compile_pattern, search, widened
@@ -23,8 +23,8 @@ class _Text(TextGrader):
     case_sensitive: bool = True
 
     def answer(self, output: Any) -> Any:
-        if output is None and self.negate and not self.verbatim:
-            raise WrongAnswer("the app gave no answer")
+        if self.negate:
+            self.require_an_answer(output, self.form)
         return super().answer(output)
 
     def folded(self, wanted: str, text: str) -> list[tuple[str, str]]:

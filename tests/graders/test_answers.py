@@ -64,6 +64,16 @@ def test_a_negated_check_searches_all_of_an_object_and_never_passes_for_no_answe
     assert grade("contains", None, "hi", negate=True).score == 0
 
 
+@pytest.mark.parametrize("grader", [{"type": "contains", "value": "sorry", "negate": True}, JUDGE, PAIRWISE])
+def test_a_program_that_says_nothing_passes_no_check_of_what_is_not_said(run, api, grader):
+    api.reply = agree
+    app = {"type": "command", "run": [sys.executable, "-c", "print()"]}
+
+    result = run([{"id": "a", "input": "a", "vars": {"old": "Hi"}}], grader, app=app)
+
+    assert (result.scores, api.requests) == ({"a": 0}, [])
+
+
 def test_json_that_a_model_wrote_is_its_answer(run, api):
     api.reply = lambda body: '{"city": "Paris"}'
     assert run({"Where?": "Paris"}, {"type": "contains"}, app={"type": "claude"}).scores == {"Where?": 1}
