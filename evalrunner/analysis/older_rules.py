@@ -51,7 +51,7 @@ def graded_alike(a: Side, b: Side) -> tuple[Side, Side]:
 def check_gradable_alike(baseline: Manifest, folder: Path, variants: Collection[str], settings: Json) -> None:
     """Raises InputError, before a run of the eval with these settings, if `graded_alike` would after it."""
     for variant in (variant for variant in baseline.variants if variant.id in variants):
-        today = settings["app"] | settings.get("variants", {}).get(variant.name, {})
+        today = settings.get("app", {}) | settings.get("variants", {}).get(variant.name, {})
         answer, own = today.get("answer"), variant.app.get("answer")
         if answer != own or _rules_of(baseline) < GRADING_RULES:
             side = Side(open_run(folder), variant.id)

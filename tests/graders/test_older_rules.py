@@ -57,7 +57,7 @@ def test_an_older_run_resumes_with_all_its_trials_graded_by_one_rule(stored, eva
     ],
 )
 def test_an_older_judges_verdicts_are_refused_only_if_it_would_be_shown_something_else(
-    run, api, evalrunner, answer, variant, cause
+    run, api, evalrunner, write_eval, answer, variant, cause
 ):
     verdict = {"claim_1": {"evidence": "", "holds": True}}
     api.reply = lambda body: verdict if body["model"] == JUDGE["model"] else answer
@@ -70,7 +70,10 @@ def test_an_older_judges_verdicts_are_refused_only_if_it_would_be_shown_somethin
 
     assert gated.exit_code == (2 if cause else 0)
     if cause:
-        assert cause in gated.stderr and cause in run(cases, JUDGE, out="old", **app).stderr
+        assert cause in gated.stderr
+        assert (
+            cause in evalrunner("run", write_eval(cases, graders=[JUDGE], grade_twice=0, **app), "--out", "old").stderr
+        )
         assert api.requests == []
         assert evalrunner(*shlex.split(gated.stderr.partition(": evalrunner ")[2])).exit_code == 0
         assert run(cases, JUDGE, gates={"no_regression": "NEW"}, **app).exit_code == 0
