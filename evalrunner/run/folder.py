@@ -87,14 +87,17 @@ def refuse_foreign(folder: Path) -> None:
 
 def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> Manifest:
     """Start the run in `folder`, or take up the one that is there. Returns the manifest as written."""
-    if (folder / MANIFEST).exists():
-        manifest = _resumed(folder, read_manifest(folder), manifest, evaluation.cases, allow_changes)
-        # Before the manifest says that the rules are today's, so that a kill in between only repeats this.
-        with closing(Journal(folder / RESULTS)) as results:
-            for trial in regraded_trials(folder, manifest.variants):
-                results.append(trial)
-    write_json(folder / MANIFEST, manifest)
-    write_file(folder / CASES, (encode(case) + b"\n" for case in stored_cases(evaluation)))
+    cases = (encode(case) + b"\n" for case in stored_cases(evaluation))
+    if not (folder / MANIFEST).exists():
+        write_json(folder / MANIFEST, manifest)  # first, since it is what marks the folder as a run
+        write_file(folder / CASES, cases)
+        return manifest
+    manifest = _resumed(folder, read_manifest(folder), manifest, evaluation.cases, allow_changes)
+    write_file(folder / CASES, cases)
+    with closing(Journal(folder / RESULTS)) as results:
+        for trial in regraded_trials(folder, manifest.variants):
+            results.append(trial)
+    write_json(folder / MANIFEST, manifest)  # last: it says that the grades follow today's rules
     return manifest
 
 
