@@ -12,6 +12,10 @@ LEFT, RIGHT, TOP, BOTTOM = 42, 12, 10, 38  # margins
 INSET = 20  # keeps the outermost points, and their labels, inside the frame
 LETTER, LINE = 6.4, 11  # the room that a label takes: a character's width, and its height
 DOT = 5  # a point's radius
+_LABEL_PLACES = (  # from its point, the best first
+    *((0, -11, "middle"), (0, 19, "middle"), (11, 4, "start"), (-11, 4, "end")),
+    *((4, -9, "start"), (-4, -9, "end"), (4, 17, "start"), (-4, 17, "end")),
+)
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -97,13 +101,13 @@ def frontier(points: Sequence[tuple[float, float]]) -> list[bool]:
 def _claim_room(label: str, x: float, y: float, taken: list[Box]) -> tuple[float, float, str] | None:
     """The first place beside a point where its label covers no point and no other label. Adds it to `taken`."""
     width = LETTER * len(label)
-    for dx, dy in ((-6, -9), (6, -9), (-6, 17), (6, 17), (-11, 4), (11, 4)):
-        left, top = x + dx - (width if dx < 0 else 0), y + dy - LINE + 2
+    for dx, dy, anchor in _LABEL_PLACES:
+        left, top = x + dx - {"start": 0, "middle": width / 2, "end": width}[anchor], y + dy - LINE + 2
         box = left, top, left + width, top + LINE
         is_inside = left >= LEFT and left + width <= WIDTH and top + LINE <= HEIGHT - BOTTOM + 2
         if is_inside and not any(_overlap(box, other) for other in taken):
             taken.append(box)
-            return round(x + dx, 1), round(y + dy, 1), "end" if dx < 0 else "start"
+            return round(x + dx, 1), round(y + dy, 1), anchor
     return None
 
 

@@ -10,7 +10,7 @@ from evalrunner.report.text import dollars, seconds
 
 
 def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
-    """Each with its caption."""
+    """Each with its caption. The chart of the objective comes first."""
     start = summary["start"] | {"round": 0, "decision": "kept", "partial": False}
     start |= {key: summary["baseline"][key] for key in ("model", "effort")}
     steps = [start, *summary["rounds"]]
@@ -22,7 +22,7 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
         measured = [step for step in steps if step["train"] is not None and step[key] is not None]
         if len(measured) > 1 and start[key] is not None:
             charts.append((f"Train score against {title.lower()}{note}", _path(measured, key, title, show)))
-    return charts
+    return charts[::-1] if "minimize" in summary["objective"] else charts
 
 
 def _by_round(steps: list[Json]) -> Chart:

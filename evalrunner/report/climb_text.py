@@ -47,16 +47,21 @@ def fate(summary: Json) -> str:
 
 
 def saving(summary: Json) -> tuple[str, str] | None:
-    """When minimizing: the change in cost or latency as a figure, and the words that go beside it."""
+    """When minimizing: the change in cost or latency as a figure, and its interval."""
     ratio = summary["ratio"]
     if not ratio or ratio["value"] is None:
         return None
-    sign = 1 if ratio["value"] <= 1 else -1
-    words = "less" if sign == 1 else "more"
-    if None not in ratio["ci"]:
-        low, high = sorted(sign * (1 - end) for end in ratio["ci"])
-        words += f", 95% interval {percent_range([low, high])}" if high - low >= 0.001 else ""
-    return percent(abs(1 - ratio["value"])), words
+    sign, words = (1, "less") if ratio["value"] <= 1 else (-1, "more")
+    ends = [] if None in ratio["ci"] else sorted(sign * (1 - end) for end in ratio["ci"])
+    interval = f"95% interval {percent_range(ends)}" if ends and ends[1] - ends[0] >= 0.001 else ""
+    return f"{percent(abs(1 - ratio['value']))} {words}", interval
+
+
+def rounds_note(summary: Json) -> str:
+    """How the rounds' gains treat errors. It is empty if no trial was unscored."""
+    if not any(entry["unscored"] for entry in (summary["start"], *summary["rounds"])):
+        return ""
+    return "The gains are cautious: an error counts as 0 for the candidate, and as 1 for the best so far."
 
 
 def round_scores(entry: Json, split: Json) -> str:
@@ -67,11 +72,8 @@ def round_scores(entry: Json, split: Json) -> str:
         scores += f" (partial: {count(entry['trials'], 'trial')}, on {cases})"
     if entry["test"] is not None:
         scores += f", test {percent(entry['test'])}"
-    return scores.capitalize() + (f", with {cautious(entry)}" if entry["unscored"] else "")
-
-
-def cautious(entry: Json) -> str:
-    return f"{count(entry['unscored'], 'unscored trial')} counted as 0"
+    unscored = count(entry["unscored"], "unscored trial")
+    return scores.capitalize() + (f", with {unscored} counted as 0" if entry["unscored"] else "")
 
 
 def latest_triage(summary: Json) -> list[Json]:
@@ -122,7 +124,7 @@ def climb_markdown(summary: Json, steps: list[Step]) -> str:
     cases = f"{split['train']} train, {split['test']} test and {split['final']} sealed cases"
     cases += f" of eval version {summary['eval_version'][:8]}"
     patch = clip(summary["patch"], LONGEST_PATCH)
-    rows = [_round_row(entry) for entry in rounds]
+    table = comment.table(["Round", "Decision", "Train gain", "Test", "Reason"], list(map(_round_row, rounds)))
     kept = (
         comment.line(f"Round {r['round']}: {r['rationale'] or r['reason']}") for r in rounds if r["decision"] == "kept"
     )
@@ -139,9 +141,7 @@ def climb_markdown(summary: Json, steps: list[Step]) -> str:
             "To check in the eval",
             (comment.line(f"{f['case_id']}: {CAUSES[f['cause']].lower()}. {f['note']}") for f in suspects),
         ),
-        comment.fold("Every round", comment.table(["Round", "Decision", "Train gain", "Test", "Reason"], rows))
-        if rows
-        else "",
+        comment.fold("Every round", f"{table}\n\n{rounds_note(summary)}".strip()) if rounds else "",
         comment.fold("The patch", comment.code(patch, "diff")) if patch else "",
         comment.next_steps(steps),
     )
