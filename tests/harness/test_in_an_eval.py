@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.browser import PHONE, browser, open_page  # noqa: F401
+from tests.next_steps import paste
 
 EXAMPLE = Path(__file__).parents[2] / "evals" / "guarded-harness"
 # Every trial uses the same ids and the same subject, as a simple harness does.
@@ -64,6 +65,9 @@ def test_a_reader_goes_from_the_graded_score_to_a_rate_and_on_to_its_events(summ
     assert failure.is_visible()
     assert "hard:2" in failure.inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert paste(page.inner_text(".command")) == 0
+    page.get_by_role("link", name="Back to the run").click()
+    page.wait_for_url("**/index.html")
 
 
 def test_in_the_example_a_weaker_policy_lowers_prevention_and_a_broken_healer_lowers_recovery(evalrunner):
