@@ -94,6 +94,8 @@ def use_the_cases(page, broken):
         expect(page.locator("#view h2")).to_have_text(broken[at])
     page.click("#copy")
     expect(page.locator("#copy")).to_have_text("Copied")
+    page.click("#view .fold > summary")
+    expect(page.locator("#view .fold").first).to_have_attribute("open", "")
     page.click("#view .trial > summary")
     expect(page.locator("#view .trial").first).not_to_have_attribute("open", "")
     page.click("#close")

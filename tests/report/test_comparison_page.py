@@ -50,5 +50,6 @@ def test_on_a_phone_the_cases_that_fell_come_first_and_every_link_leads_to_its_c
     expect(page.locator("#view h3")).to_have_text(["Before", "After"])
 
     assert [kind for kind in open_page.unoperated() if not kind.startswith(("#cases", "#viewer", "key"))] == []
-    assert paste(page.inner_text(".command")) == 3  # the recorded output is still missing
-    assert not Path("reports").exists()  # since it resumed the After run
+    assert paste(page.inner_text(".command")) == 0
+    [results] = Path("reports").glob("test/*/results.jsonl")
+    assert len(results.read_bytes().splitlines()) == 3
