@@ -42,8 +42,7 @@ def first_pass(part: Slice) -> Component:
     verifications = [outcome.verification for outcome in tries]
     passed, failed = partition(verifications, lambda event: event.event_type == PASSED)
     unchecked = [event for event in passed if event.evidence_ref.get("required_checks_passed") is False]
-    readable = [outcome for outcome in tries if not _is_mistyped(outcome.verification, "required_checks_passed")]
-    retried = [outcome.verification for outcome in readable if not outcome.no_hidden_retry]
+    retried = _misses(tries, "no_hidden_retry", "required_checks_passed")
     findings = [
         *finding("Writes never verified, left out", unverified, "Log verify.passed or verify.failed after each."),
         *finding(
@@ -97,9 +96,7 @@ def recovery(part: Slice) -> Component:
     relapsed = [outcome for outcome in recoveries if not outcome.no_regression]
     same_run = [outcome.subject for outcome in relapsed if _failed_again_in_its_run(outcome)]
     later_run = [outcome.subject for outcome in relapsed if not _failed_again_in_its_run(outcome)]
-    readable = [outcome for outcome in recoveries if not _is_mistyped(outcome.verification, "independent")]
-    dependent = [outcome.verification for outcome in readable if not outcome.independent]
-    slow = [outcome.verification for outcome in readable if not outcome.within_3_cycles]
+    dependent, slow = (_misses(recoveries, rate, "independent") for rate in ("independent", "within_3_cycles"))
     new_work = "If that was new work, give it a subject_id of its own, or score each run apart with --by run_id."
     independently = "Verify with something that the healer has no hand in, and log independent as true."
     findings = [
@@ -148,6 +145,12 @@ def _rates(outcomes: list[_FirstTry] | list[_Recovery], **meanings: str) -> dict
         )
         for name, meaning in meanings.items()
     }
+
+
+def _misses(outcomes: list[_FirstTry] | list[_Recovery], rate: str, flag: str) -> list[Event]:
+    """The verifications that miss a rate. Those with a value of the wrong type have a finding of their own."""
+    missed = (outcome.verification for outcome in outcomes if not getattr(outcome, rate))
+    return [event for event in missed if not _is_mistyped(event, flag)]
 
 
 def _is_number(value: object) -> bool:
