@@ -7,7 +7,7 @@ from statistics import fmean
 
 from evalrunner.analysis.older_rules import graded_alike
 from evalrunner.analysis.sides import SLACK, CaseResult, Side, estimate, group_by_tag
-from evalrunner.analysis.spending import cost_per_answer, mean_latency
+from evalrunner.analysis.spending import NEGLIGIBLE_S, cost_per_answer, mean_latency
 from evalrunner.analysis.versions import version_notes
 from evalrunner.analysis.wording import points
 from evalrunner.english import count
@@ -59,6 +59,7 @@ def compare(a: Side, b: Side, *, among: int = 1) -> Json:
         "by_tag": {tag: _row(group, confidence) for tag, group in tags.items()},
         **_ratio_fields("cost_ratio", _ratio(costs, confidence)),
         **_ratio_fields("latency_ratio", _ratio(latencies, confidence)),
+        "same_latency": bool(latencies[0]) and abs(second["latency_s"] - first["latency_s"]) < NEGLIGIBLE_S,
         "notes": [*_crash_notes(first, second, answered, confidence), *_notes(a, b, len(pairs), among)],
     }
 

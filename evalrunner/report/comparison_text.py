@@ -1,6 +1,5 @@
 """The words and tables that a comparison's page, Markdown and terminal output share."""
 
-from evalrunner.analysis.spending import NEGLIGIBLE_S
 from evalrunner.english import count
 from evalrunner.records import Json
 from evalrunner.report.text import dollars, number, percent, percent_range, seconds
@@ -40,7 +39,7 @@ def ratios(comparison: Json) -> list[str]:
         if before is None:
             continue
         amounts = f"{show(before)} before and {show(after)} after, for each trial"
-        if name == "latency" and abs(after - before) < NEGLIGIBLE_S:
+        if name == "latency" and comparison["same_latency"]:
             found.append(f"Latency is about the same: {amounts}")
         elif (ratio := comparison[f"{name}_ratio"]) is None:
             found.append(f"{name.capitalize()}: {amounts}")
