@@ -99,7 +99,8 @@ def test_an_unusable_baseline_is_found_before_the_run(stored, tmp_path, named, v
     [problem] = check_baseline({"gates": {"no_regression": named}}, tmp_path, version, ["default"])
 
     assert cause in problem.cause and problem.fix
-    assert check_baseline({"app": {}, "gates": {"no_regression": "main"}}, tmp_path, "v1", ["b"]) == []
+    settings = {"app": {"type": "claude"}, "gates": {"no_regression": "main"}}
+    assert check_baseline(settings, tmp_path, "v1", ["b"]) == []
 
 
 def test_a_pull_request_that_regresses_fails_its_run(evalrunner, write_eval):

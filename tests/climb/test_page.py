@@ -89,7 +89,7 @@ def use_the_cases(page, broken):
         button.click()
         expect(page.locator("#rows tr")).to_have_count(int(button.inner_text().split()[-1]))
     page.click("#rows th a")
-    for move, at in (("#next", 1), ("#previous", 0), ("j", 1), ("k", 0)):
+    for move, at in (("#next-case", 1), ("#previous-case", 0), ("j", 1), ("k", 0)):
         page.click(move) if move[0] == "#" else page.keyboard.press(move)
         expect(page.locator("#view h2")).to_have_text(broken[at])
     page.click("#copy")
