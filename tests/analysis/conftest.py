@@ -6,6 +6,7 @@ import pytest
 from evalrunner.records import Case, Grade, Trial, Variant
 from evalrunner.store import Manifest, encode, open_run, write_file, write_json
 
+APP = {"type": "claude"}
 UNSCORED = {"E": "errored", "T": "truncated", "G": "grader_errored"}
 
 
@@ -41,8 +42,8 @@ def stored(tmp_path):
             created_at="2026-01-01T00:00:00Z",
             eval_file="../eval.yaml",
             eval_version=version,
-            config={"app": {"type": "claude"}, "graders": [{"type": "exact", "name": "exact"}], **config},
-            variants=[Variant(id, None, *id.split("/")) if "/" in id else Variant(id) for id in sketches],
+            config={"app": APP, "graders": [{"type": "exact", "name": "exact"}], **config},
+            variants=[Variant(id, None, *(id.split("/") if "/" in id else ()), app=APP) for id in sketches],
             repeats=len(words[0]),
             total_cases=len(cases),
         )
