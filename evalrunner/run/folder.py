@@ -78,7 +78,8 @@ def refuse_foreign(folder: Path) -> None:
     """A run's files would overwrite those of a folder that is something else."""
     if folder.is_file():
         raise InputError(Problem(str(folder), "this is a file", "give --out a folder"))
-    ours = (CASES, TRANSCRIPTS, RESULTS, "summary.json", "summary.md", "junit.xml", "results.csv", "index.html")
+    derived = ("summary.json", "summary.md", "junit.xml", "results.csv", "index.html", "harness.html")
+    ours = (CASES, TRANSCRIPTS, RESULTS, *derived)
     if not (folder / MANIFEST).exists() and (taken := [name for name in ours if (folder / name).exists()]):
         raise InputError(
             Problem(str(folder), f"this is not a run, and has a {taken[0]} of its own", "choose another --out")
