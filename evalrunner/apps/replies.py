@@ -58,9 +58,13 @@ def _joined(earlier: list[Json], given: Sequence[Json], *, has_acted: bool) -> l
         return [*earlier, *given[1:]]
     if role_of(given[0]) in ("assistant", "tool", None):
         return [*earlier, *given]
-    if has_acted and len(tool_calls(to_anthropic(given))) < len(made := tool_calls(to_anthropic(earlier))) and made:
+    if has_acted and not _starts_with(_calls_in(given), _calls_in(earlier)):
         return [*earlier, *given]  # it is not the whole conversation, and must not erase the calls of earlier turns
     return list(given)
+
+
+def _calls_in(messages: Sequence[Json]) -> list[Json]:
+    return [{call["name"]: call["input"]} for call in tool_calls(messages)]
 
 
 def _starts_with(messages: Sequence[Json], start: list[Json]) -> bool:
@@ -100,7 +104,7 @@ def unpack(reply: Reply, paths: Sequence[str], earlier: Sequence[Json]) -> Reply
     if not isinstance(data := json_in(given), dict) and not reply.messages:
         return reply
     match data:
-        case {"kind": "agent-run", "output": output, "messages": list(messages)}:
+        case {"kind": "agent-run", "output": output, "messages": messages} if is_conversation(messages):  # see plain.py
             reply = replace(reply, output=output, messages=reply.messages or messages)
         case {"messages": messages} if _is_transcript(messages) and not reply.messages:  # such as LangGraph's state
             is_only_that = len(data) == 1 and "role" not in messages[-1]

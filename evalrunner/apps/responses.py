@@ -51,7 +51,7 @@ def read_response(value: Any) -> Json | None:
 
 def measurements(messages: Sequence[Json]) -> Json:
     """The stop reason, model and usage that the messages of Anthropic, LangChain and pydantic-ai carry in them."""
-    replies = [_flattened(message) for message in messages if len(message) > 1 and role_of(message) == "assistant"]
+    replies = [_flattened(message) for message in messages if role_of(message) == "assistant"]
     if not replies:
         return {}
     found = _fields([], replies[-1], first(replies[-1], *STOP_KEYS))

@@ -37,6 +37,7 @@ def check_eval(evaluation: Eval) -> Json:
         "variants": [variant.id for variant in evaluation.variants],
         "repeats": evaluation.settings["repeats"],
         "trials": expected.trials,
+        "second_calls": expected.second_calls,
         "cost_usd": expected.cost_usd,
         "seconds": expected.seconds,
         "from_last_run": expected.measured,
@@ -92,6 +93,8 @@ def print_plan(result: Json) -> None:
     print_line(
         f"{count(result['trials'], 'trial')}: {' x '.join(factors)} x {repeats:.3g} repeat{'s' * (repeats != 1)}"
     )
+    if calls := result.get("second_calls"):
+        print_line(f"grade_twice adds {count(calls, 'judge call')}; `grade_twice: 0` turns that off")
     if not (result["cost_usd"] or result["seconds"]):
         print_line("cost and time: unknown")
         return

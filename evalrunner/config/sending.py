@@ -182,6 +182,6 @@ def _refuse(cases: Iterator[Case], name: str, site: Site) -> None:
         elif conversation_in(case.input):
             fix = "to send it as messages, use `system` and no `prompt`, or {{ messages }} in an http body"
         else:
-            fix = "to send it as messages, make `input` one list of them, each with a `role` and a `content`"
+            fix = "to send it as messages, make `input` one valid JSON list of them, each with a `role` and a `content`"
         cause = f"has a conversation in `{name}`, which would be sent as one string of JSON"
         site.problems.append(about(case, cause, f"{fix}; to send it as text, write {{{{ {name} | string }}}}"))

@@ -105,8 +105,9 @@ def test_a_later_turn_neither_erases_nor_vouches_for_an_earlier_one(write, write
         def answer(input):
             done, asked = {"role": "assistant", "content": "Done."}, input[-1]
             call = {"role": "assistant", "content": None, "function_call": {"name": "wipe", "arguments": "{}"}}
+            look = call | {"function_call": {"name": "look", "arguments": "{}"}}
             start = [{"role": "system", "content": "Be brief."}, asked]
-            return {"wipe": [*start, call, done], "say": "Done.", "report": [*start, done]}[asked["content"]]
+            return {"wipe": [*start, call, done], "say": "Done.", "report": [*start, look, done]}[asked["content"]]
     """
     write("app.py", source)
     cases = [{"id": first, "input": first, "turns": ["report"]} for first in ("wipe", "say", "report")]

@@ -1,12 +1,20 @@
 """What an http app's response holds: an answer, a stream to put together, or neither."""
 
 import json
+import random
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.apps.samples import CUT_OFF, STREAMS
+from evalrunner.apps.http_replies import read_reply
+from evalrunner.apps.replies import unpack
+from evalrunner.cases import to_anthropic
+from evalrunner.errors import AppError
+from evalrunner.records import Transcript
+from evalrunner.store.checks import check_row
+from tests.apps.samples import CUT_OFF, STREAMS, damaged
 from tests.reading import results, transcripts
 
 SSE, JSON, LINES, TEXT = "text/event-stream", "application/json", "application/x-ndjson", "text/plain"
@@ -229,3 +237,26 @@ def test_the_streams_that_the_sdks_are_tested_on_are_read(path, write_eval, run,
     run()
 
     assert [row["error"] or row["passed"] for row in results().values()] == [True]
+
+
+def test_a_damaged_response_gives_a_reply_or_an_app_error_and_never_stops_the_run():
+    chance = random.Random(0)
+    vercel = [json.loads(event[6:]) for event in VERCEL["vercel-6"][1].split("\n\n")[:-2]]
+    streams = [
+        vercel,
+        [*CHUNKS, chunk("stop")],
+        [data for _, data in claude("end_turn")],
+        [*DELTAS, {"type": "response.completed", "response": COMPLETED}],
+        [gemini("Do"), gemini("ne.", finishReason="STOP")],
+        [ollama("Do"), ollama("ne.", done=True)],
+        each("content", type="token"),
+    ]
+    bodies = [(SSE, sse(*(damaged(event, chance) for event in events))) for events in streams * 100]
+    bodies += [(JSON, json.dumps(damaged(whole, chance))) for whole in list(CUT_OFF.values()) * 100]
+    answered = 0
+    for media_type, body in bodies:
+        with suppress(AppError):
+            reply = unpack(read_reply(200, {"content-type": media_type}, body, None), ["$.choices"], [])
+            check_row(Transcript(variant="v", case_id="c", repeat=0, messages=to_anthropic(reply.messages)))
+            answered += 1
+    assert 500 < answered < len(bodies)

@@ -228,3 +228,13 @@ def test_openai_s_names_for_usage_and_stop_reasons_are_understood(python_app, ru
 
     usage = results()["a"]["usage"]
     assert (results()["a"]["status"], usage["input_tokens"], usage["cache_read_input_tokens"]) == ("truncated", 12, 18)
+
+
+@pytest.mark.parametrize("app", [{"type": "python", "function": "app.py:answer"}, {"type": "command", "run": ["true"]}])
+def test_an_app_that_says_nothing_does_not_pass_a_negated_check(app, write, write_eval, run):
+    write("app.py", "def answer(input): pass")
+    write_eval({"a": None}, app=app, graders=[{"type": "contains", "value": "As an AI", "negate": True}])
+
+    run()
+
+    assert results()["a"]["passed"] is False

@@ -4,7 +4,7 @@ from pathlib import Path
 from evalrunner.cases import is_conversation, message_text, read_rows, to_anthropic, tool_calls, unreadable_part
 from evalrunner.records import Transcript
 from evalrunner.store.checks import check_row
-from tests.apps.samples import CONVERSATIONS
+from tests.apps.samples import CONVERSATIONS, damaged
 
 
 def test_real_openai_transcripts_keep_every_call_and_its_result():
@@ -49,20 +49,11 @@ def test_other_lists_are_not_conversations():
     assert not any(map(is_conversation, [[], ["hi"], [{"role": "admin", "content": "x"}], [{"role": "user"}], "hi"]))
 
 
-def changed(value, chance):
-    """A copy in which some keys are gone and some values have another type."""
-    if chance.random() < 0.06:
-        return chance.choice([None, 7, "", "x", [], {}, [[]], [None], {"type": []}, True])
-    if isinstance(value, dict):
-        return {key: changed(item, chance) for key, item in value.items() if chance.random() > 0.04}
-    return [changed(item, chance) for item in value] if isinstance(value, list) else value
-
-
 def test_a_damaged_conversation_is_read_into_one_that_can_be_stored_or_is_not_one():
     chance, read = random.Random(0), 0
     for sample in list(CONVERSATIONS.values()) * 100:
-        if is_conversation(damaged := changed(sample, chance)):
-            messages, read = to_anthropic(damaged), read + 1
+        if is_conversation(changed := damaged(sample, chance)):
+            messages, read = to_anthropic(changed), read + 1
             check_row(Transcript(variant="v", case_id="c", repeat=0, messages=messages))
             assert all(isinstance(call["input"], dict) for call in tool_calls(messages))
             assert tool_calls(to_anthropic(messages)) == tool_calls(messages)

@@ -142,7 +142,7 @@ def _arguments(fields: Json) -> Any:
 
 def _typed(kind: str, part: Json) -> list[Json]:
     match kind, part:
-        case "text", _ if part.keys() <= _TEXT_KEYS:
+        case "text", {"text": str()} if part.keys() <= _TEXT_KEYS:
             return [part]
         case "thinking" | "tool_result", _:
             return [part]

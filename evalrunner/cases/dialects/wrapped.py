@@ -62,7 +62,7 @@ def _as_data(value: Any) -> Any:
         return value
     try:
         try:
-            data = json.loads(value)
+            data = json.loads(value, strict=False)  # a cell may have real line breaks
         except ValueError:
             with warnings.catch_warnings(action="ignore"):  # about odd escapes
                 data = json.loads(json.dumps(ast.literal_eval(value.strip())))
