@@ -8,6 +8,7 @@ needed only if it would be shown something else.
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from evalrunner.analysis.sides import Side
@@ -122,11 +123,14 @@ class _Regrading:
         self.shared = [NamedGrader(spec) for spec in self.settings.get("graders", ())]
         self._reads_messages: dict[str, bool] = {}
         self._baselines: dict[str, RunBaseline] = {}
-        columns = {name for case in run.cases for name in case.vars}
-        # The first rules showed a judge the columns of the eval's own prompt, whatever the variant or the kind of app.
+
+    @cached_property
+    def other_columns(self) -> set[str]:
+        """The first rules showed a judge the columns of the eval's own prompt, whatever the variant read."""
+        columns = {name for case in self.run.cases for name in case.vars}
         shown = {name for key in ("system", "prompt") for name in template_names(self.settings["app"].get(key) or "")}
-        seen = columns_seen(variant.app, columns, self.settings.get("answer_columns", ()), self.folder)
-        self.other_columns = shown.symmetric_difference(seen)
+        seen = columns_seen(self.variant.app, columns, self.settings.get("answer_columns", ()), self.folder)
+        return shown.symmetric_difference(seen)
 
     def trials(self) -> Iterator[Trial]:
         cases = {case.id: case for case in self.run.cases}

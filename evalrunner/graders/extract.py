@@ -26,7 +26,7 @@ class OutputForm(NamedTuple):
 
     @classmethod
     def of(cls, app: Json) -> "OutputForm":
-        return cls(app.get("answer"), app["type"] not in CHAT_APPS)
+        return cls(app.get("answer"), app.get("type") not in CHAT_APPS)
 
     def is_missing(self, answer: Any) -> bool:
         """A model may mean to say nothing, as when it refuses. A program that prints nothing has given no answer."""

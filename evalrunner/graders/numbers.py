@@ -7,7 +7,7 @@ from evalrunner.config import as_list
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import ONE_OF_SEVERAL, WrongAnswer, show, verdict
 from evalrunner.graders.extract import TextGrader
-from evalrunner.graders.quantities import Quantity, Unreadable, is_within, last_quantity, only_quantity
+from evalrunner.graders.quantities.arithmetic import Quantity, Unreadable, is_within
 from evalrunner.records import Case, Grade, Reply, as_text
 
 
@@ -22,6 +22,8 @@ class Number(TextGrader):
         return list(map(_expected, self.acceptable(case, self.match)))
 
     def grade(self, case: Case, reply: Reply) -> Grade:
+        from evalrunner.graders.quantities.finding import last_quantity
+
         wanted, answer = self.check(case), self.text(reply.output)
         try:
             found = last_quantity(answer)
@@ -39,6 +41,8 @@ class Number(TextGrader):
 
 
 def _expected(value: Any) -> Quantity:
+    from evalrunner.graders.quantities.finding import only_quantity
+
     if len(as_list(value) or ()) > 1 or isinstance(value, list):
         raise GraderError(f"{show(value)} is not a number; {ONE_OF_SEVERAL}")
     try:
@@ -53,7 +57,8 @@ def _expected(value: Any) -> Quantity:
 
 def _doubt(found: Quantity, right: Quantity) -> str:
     """Why two equal numbers may still be different quantities."""
-    if found.units and right.units and found.units.isdisjoint(right.units):
+    units = ((found.units, right.units), (found.per, right.per))
+    if any(one and other and one.isdisjoint(other) for one, other in units):
         return ": the units differ"
     if {found.marks, right.marks} == {"comma", "either"}:
         return ": beside a decimal comma, a mark before three digits could mean thousands or decimals"

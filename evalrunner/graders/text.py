@@ -12,7 +12,7 @@ from evalrunner.graders.base import ONE_OF_SEVERAL, mentions, show, verdict
 from evalrunner.graders.data import mismatch, parse_json, structure_in
 from evalrunner.graders.extract import TextGrader
 from evalrunner.graders.patterns import compile_pattern, search, widened
-from evalrunner.graders.quantities import has_whole
+from evalrunner.graders.quantities.amounts import has_whole
 from evalrunner.records import Case, Grade, Reply, as_text
 from evalrunner.store.secrets import map_text
 

@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from typing import NamedTuple
 
 Value = Fraction | float  # a float only if it is irrational
 
@@ -19,6 +20,14 @@ _CLOSERS = {"(": ")", "{": "}", "[": "]"}
 _ROOTS = {"√": 2, "∛": 3, "∜": 4}
 _MOST_BITS = 20_000  # 9^9^9 must not stall the run
 _MOST_TOKENS = 60
+
+
+class Quantity(NamedTuple):
+    value: Value
+    written: str
+    units: frozenset[str] = frozenset()  # those that its unit may stand for
+    per: frozenset[str] = frozenset()  # the same for the unit that a rate is divided by
+    marks: str | None = None  # see `marks_of`
 
 
 class Unreadable(Exception):

@@ -4,9 +4,8 @@ import re
 from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
 
-from evalrunner.graders.quantities.arithmetic import Unreadable, Value, evaluate, marks_of
+from evalrunner.graders.quantities.arithmetic import Quantity, Unreadable, evaluate, marks_of
 from evalrunner.graders.quantities.notation import BOX, may_list_sources, respelled
 from evalrunner.graders.quantities.units import (
     CURRENCY_CODES,
@@ -52,14 +51,8 @@ _GOES_ON = re.compile(
 _PAIR = re.compile(r"[(\[]-?\d+,(?!\d{3}\D)\d+[)\]]")
 _HARMLESS_ENDING = re.compile(r"(?:st|nd|rd|th)\b|x [a-z]{3}")  # as in 3rd, or 2x faster
 _JOINS = re.compile(r" ?(?:(?P<same>,? ?or(?: [a-z] ?=)?)|(?P<list>[,;])|to|through|,? ?and|[-~—'\"]|) ?")
+_BEFORE_AN_ASIDE = re.compile(r" (?!or\b|to\b|and\b)[a-z]+ (?=\W{0,3}\d)")
 _FINAL_LINE = re.compile(r"(?m)^#### (.*)\s*\Z")  # of a worked solution, as in GSM8K
-
-
-class Quantity(NamedTuple):
-    value: Value
-    written: str
-    units: frozenset[str] = frozenset()  # those that its unit may stand for
-    marks: str | None = None  # see `marks_of`
 
 
 def last_quantity(text: str) -> Quantity | None:
@@ -107,7 +100,7 @@ def _settled(text: str) -> str:
         if character == "}" and not depth:
             if not _LAST_DIGIT.match(line, 0, end):
                 raise Unreadable(line[1 : end + 1])
-            aside = re.compile(r" (?!or\b|to\b|and\b)[a-z]+ (?=\W{0,3}\d)").search(line, end)
+            aside = _BEFORE_AN_ASIDE.search(line, end)
             is_corrected = re.search(r"(?i)\b(?:wait|actually|no|but|rather|correct\w*)\b|\. ", line[end:])
             return text[: start + aside.end()] if aside and not is_corrected else text
     return text
@@ -191,8 +184,11 @@ def _read(before: str, written: str, after: str) -> Quantity:
         raise Unreadable
     if re.match(r" ?(?:[-+*/] ?[√π]|[+*^] ?\w)", rest):
         raise Unreadable
+    per = frozenset[str]()
+    if rate := re.match(r" ?/ ?| per ", rest):
+        per = leading_unit(rest[rate.end() :])[0]
     shown = written.replace(BOX, "") + tail[: len(tail) - len(rest)]
-    return Quantity(evaluate(bare) * factor, shown, units | own, marks_of(bare))
+    return Quantity(evaluate(bare) * factor, shown, units | own, per, marks_of(bare))
 
 
 def _has_a_partner(before: str, quantity: Quantity, after: str) -> bool:

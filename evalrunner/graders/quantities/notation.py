@@ -59,7 +59,7 @@ _CITATIONS = _rules(
     (r"\]\((?:https?:|[#/])[^\s()]{0,500}\)", "]"),
     (r"\b(?:https?://|www\.|doi:)\S+|【[^【】\n]{0,80}†[^【】\n]{0,80}】", ""),
     (rf"(?i)[\[(](?:see )?{_SOURCE}s?(?![a-z])[^\[\]()\n]{{0,80}}[\])]", ""),
-    (r"\([A-Z][a-z]+(?: et al\.,?| (?:and|&) [A-Z][a-z]+,?|,) (?:19|20)\d\d[a-z]?\)", ""),
+    (r"[(\[][A-Z][a-z]+(?: et al\.| (?:and|&) [A-Z][a-z]+)?,? (?:19|20)\d\d[a-z]?[)\]]", ""),
     (r"(?i)(?<=[.!?] )sources?: .*", ""),
     # Brackets hold the answer itself only where it is announced, or is all that there is.
     (
