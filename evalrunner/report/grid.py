@@ -18,11 +18,11 @@ from evalrunner.records import Case, Json
 from evalrunner.report.case_display import CaseDisplay
 from evalrunner.report.case_view import Cell, case_html, row_html
 from evalrunner.report.conversation import Context
-from evalrunner.report.pages import script_json
+from evalrunner.report.pages import in_script
 from evalrunner.report.reading import transcript_reader
 from evalrunner.report.text import fragment, html
-from evalrunner.store import StoredRun, encode, repeats_of, write_file
-from evalrunner.store.files import reading
+from evalrunner.store import SECRETS, StoredRun, repeats_of, write_file
+from evalrunner.store.files import encode_exactly, reading
 
 PAGE = 50  # rows at a time
 PLAIN_SIZE = 400_000  # characters of cases that are there without JavaScript
@@ -120,21 +120,28 @@ class Grid:
         }
 
     def chunks(self) -> Iterator[Markup]:
-        """Each chunk's JSON for the page: its rows, and the first chunk's views. The other views go to files."""
+        """Each chunk's JSON for the page: its rows, and the first chunk's views. The other views go to files.
+
+        Secrets were hidden as the HTML was made, and searching it all again would be slow.
+        """
         for stale in filter(_is_chunk, (self.folder / CHUNKS).glob("cases-*.js")):
             stale.unlink(missing_ok=True)
         shared: dict[str, int] = {}
         rendered = self._render(self.entries, shared)
         number = 0
         while chunk := _take(rendered, shared, CHUNK_SIZE if number else INLINE_SIZE):
-            rows = [(e.case.id, e.position, e.gap, e.cost, e.latency, row) for e, row, _ in chunk]
-            views = {"shared": list(shared), "cases": [(entry.case.id, view) for entry, _, view in chunk]}
+            ids = [SECRETS.hide(entry.case.id) for entry, _, _ in chunk]
+            rows = [
+                (name, e.position, e.gap, e.cost, e.latency, row) for name, (e, row, _) in zip(ids, chunk, strict=True)
+            ]
+            cases = [(name, view) for name, (_, _, view) in zip(ids, chunk, strict=True)]
+            views = {"shared": list(map(SECRETS.hide, shared)), "cases": cases}
             if number:
                 file = f"{CHUNKS}/cases-{number}.js"
                 _write_chunk(self.folder / file, views)
-            yield script_json({"rows": rows, "file": file} if number else {"rows": rows, "views": views})
+            yield in_script(encode_exactly({"rows": rows, "file": file} if number else {"rows": rows, "views": views}))
             shared.clear()
-            del chunk, rows, views
+            del chunk, rows, cases, views
             number += 1
 
     def _render(self, entries: list[_Entry], shared: dict[str, int] | None) -> Iterator[tuple[_Entry, str, str]]:
@@ -154,7 +161,7 @@ def _is_chunk(path: Path) -> bool:
 def _write_chunk(path: Path, views: Json) -> None:
     if path.exists():  # ours were deleted first
         raise InputError(Problem(str(path), "a file is already here that evalrunner did not write", "move that file"))
-    write_file(path, (_CHUNK_START, encode(views), b";\n"))
+    write_file(path, (_CHUNK_START, encode_exactly(views), b";\n"))
 
 
 def _cell_reader(column: Column, entries: list[_Entry], shared: dict[str, int] | None) -> Callable[[Case], Cell]:

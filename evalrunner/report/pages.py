@@ -56,8 +56,12 @@ def _is_page(path: Path, kind: str) -> bool:
 
 
 def script_json(value: Any) -> Markup:
+    return in_script(encode(value))
+
+
+def in_script(encoded: bytes) -> Markup:
     """JSON that cannot end the <script> element that holds it."""
-    return Markup(encode(value).replace(b"</", b"<\\/").replace(b"<!", b"\\u003c!").decode())
+    return Markup(encoded.replace(b"</", b"<\\/").replace(b"<!", b"\\u003c!").decode())
 
 
 @cache

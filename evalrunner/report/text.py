@@ -13,6 +13,7 @@ from evalrunner.store import SECRETS
 UNKNOWN = "n/a"
 LONGEST_CELL = 32_000  # Excel holds 32,767 characters, and spills the rest into a row of its own
 
+_ENOUGH_OF_A_KEY = 2000  # characters, to know one by its form; searching all of a long text is slow
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 _PLAIN_WORD = re.compile(r"[\w.-]*", re.ASCII)
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
@@ -64,15 +65,17 @@ def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str
 
 def spreadsheet(value: Any) -> str:
     """For a CSV cell: what would run as a formula gets a leading apostrophe. A signed number stays a number."""
-    text = SECRETS.hide(as_text(value))
-    if len(text) > LONGEST_CELL or not text.isprintable():
-        text = clip(printable(text[: 2 * LONGEST_CELL].replace("\r\n", "\n")), LONGEST_CELL)
+    text = clip(text, LONGEST_CELL) if len(text := as_text(value)) > LONGEST_CELL else SECRETS.hide(text)
+    if not text.isprintable():
+        text = clip(printable(text.replace("\r\n", "\n")), LONGEST_CELL)
     return "'" + text if _FORMULA.match(text) else text
 
 
 def clip(text: str, length: int) -> str:
     """Secrets are hidden first, since half of one would no longer be found."""
-    return text if len(text) <= length else SECRETS.hide(text)[: length - 3] + "..."
+    if len(text) <= length:
+        return text
+    return SECRETS.hide(SECRETS.hide_known(text)[: length + _ENOUGH_OF_A_KEY])[: length - 3] + "..."
 
 
 def percent(share: float | None) -> str:
