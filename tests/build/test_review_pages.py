@@ -340,6 +340,8 @@ def test_a_recorded_conversation_in_arabic_and_hebrew_is_corrected_on_a_phone(ev
     press(page, "Control+a", HEBREW, "Enter", "2")
     assert fits_the_screen(page)
     page.tap("#save")
+    expect(page.locator("article.current .head b")).to_be_in_viewport()
+    assert page.locator(".corrected").all_inner_texts() == [f"{HEBREW}\n2"]
     exported = export(page, lambda page: page.tap("#export"))
 
     assert fits_the_screen(page)

@@ -89,6 +89,8 @@ function startReview(page) {
       if (scroll) reveal();
     },
 
+    reveal,
+
     advance() {
       this.select(nextOpen(this.index) ?? this.index + 1);
     },

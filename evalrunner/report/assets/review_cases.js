@@ -216,6 +216,7 @@ function keepDraft(value) {
 function closeEditor() {
   showEditor(null);
   review.article.focus({ preventScroll: true });
+  review.reveal();
 }
 
 function save(isNewLabel = false) {

@@ -48,12 +48,13 @@ function titleOfItem(field, item, n) {
 
 // A corrected value, to read.
 function shownValue(field, value) {
-  const box = (text) => make("div", { className: `text corrected${field.kind === "json" ? " code" : ""}` }, text);
+  const style = field.kind === "json" ? "text code" : "text";
+  const box = (text, old) => make("div", { className: text === old ? style : `${style} corrected` }, text);
   if (!value.items) return [box(value.text)];
   if (!value.items.length) return [box("None")];
   return value.items.flatMap((item, n) => [
     ...(item.role ? [make("p", { className: "facts" }, titleOfItem(field, item, n))] : []),
-    ...item.texts.map(box),
+    ...item.texts.map((text, k) => box(text, field.items[item.source]?.texts[k])),
   ]);
 }
 
