@@ -161,8 +161,8 @@ def test_retiring_says_which_cases_it_could_not_retire(evalrunner, write, write_
 def test_a_correction_that_a_cell_cannot_hold_is_not_made(write, write_eval, evalrunner):
     write("cases.csv", "id,input,expected\na,Hi,x\n")
     evaluation = load_eval(write_eval([{"file": "cases.csv"}]))
-    chat = [{"role": "user", "content": "Hello"}]
-    decision = {"case_id": "a", "hash": evaluation.case_hashes["a"], "decision": "approve", "input": chat}
+    data = {"question": "Hello"}
+    decision = {"case_id": "a", "hash": evaluation.case_hashes["a"], "decision": "approve", "input": data}
 
     assert evalrunner("review", "eval.yaml", "--import", write("export.jsonl", [decision])).exit_code == 3
 

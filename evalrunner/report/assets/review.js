@@ -36,6 +36,22 @@ function openStore(area, onFailure = () => {}) {
   };
 }
 
+// If a file on disk uses storage before its first frame, Chromium sometimes gives it an empty one, which keeps nothing.
+// So the page starts after that frame. Until then an unfinished iframe keeps it loading, as it cannot be used yet.
+function whenStorageIsReady(start) {
+  if (!navigator.userAgent.includes("Chrome")) return start();
+  const unfinished = document.body.appendChild(make("iframe", { hidden: true }));
+  unfinished.contentDocument.open();
+  new Promise((resolve) => {
+    requestAnimationFrame(() => setTimeout(resolve));
+    setTimeout(resolve, 2000); // a tab in the background draws no frames
+  }).then(() => {
+    start();
+    unfinished.contentDocument.close();
+    unfinished.remove();
+  });
+}
+
 // A record for each item, so that two tabs never overwrite each other's work.
 const records = openStore("localStorage", () => (byId("unsaved").hidden = false));
 
@@ -191,7 +207,7 @@ function startReview(page) {
 
   document.addEventListener("keydown", (event) => {
     const typing = event.target.matches("input, textarea, select");
-    if (typing || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
+    if (typing || panel.hidden || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
     // A key that is held down may move, but never decides.
     if (event.repeat && !"jk".includes(event.key)) return;
@@ -205,6 +221,7 @@ function startReview(page) {
   document.addEventListener("click", (event) => {
     const key = event.target.closest("[data-key]")?.dataset.key;
     const index = articles.indexOf(event.target.closest("article"));
+    if (panel.hidden) return; // it has not started
     if (key) actions[key]();
     else if (index >= 0 && index !== review.index && !panel.contains(event.target)) review.select(index, false);
   });

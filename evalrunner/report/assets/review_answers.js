@@ -77,4 +77,4 @@ byId("note").addEventListener("input", (event) => {
 byId("note").addEventListener("keydown", (event) => {
   if (!event.isComposing && ["Enter", "Escape"].includes(event.key)) review.article.focus({ preventScroll: true });
 });
-review.start();
+whenStorageIsReady(() => review.start());

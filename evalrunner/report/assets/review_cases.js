@@ -14,6 +14,7 @@ const imported = new Set(data.imported);
 const isTouch = matchMedia("(pointer: coarse)").matches; // its keyboard has no Shift+Enter
 const rejected = new Set();
 const drafted = new Set();
+const recordNames = new Map(); // by case id, for every version that had a record when the page was opened
 let editing = null; // {name, field, value}
 
 const nameOf = (item) => JSON.stringify([item.id, item.hash]);
@@ -114,12 +115,6 @@ function showCorrection(article, item, name, value) {
 }
 
 // Text that was typed for another version of a case no longer applies. It is shown, so that it can be used again.
-const recordNames = new Map();
-for (const name of records.names()) {
-  const [id] = JSON.parse(name);
-  recordNames.set(id, [...(recordNames.get(id) ?? []), name]);
-}
-
 function lapsedTexts(item, name) {
   const record = records.get(name);
   if (record.dismissed === item.hash) return [];
@@ -275,5 +270,11 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-const firstDraft = data.items.findIndex((item) => Object.keys(draftsOf(item)).length);
-review.start(firstDraft < 0 ? undefined : firstDraft);
+whenStorageIsReady(() => {
+  for (const name of records.names()) {
+    const [id] = JSON.parse(name);
+    recordNames.set(id, [...(recordNames.get(id) ?? []), name]);
+  }
+  const firstDraft = data.items.findIndex((item) => Object.keys(draftsOf(item)).length);
+  review.start(firstDraft < 0 ? undefined : firstDraft);
+});
