@@ -114,6 +114,8 @@ def rate_limited(retry_after=0):
 
 def _fitting(schema):
     """The plainest value that fits a JSON schema."""
+    if "anyOf" in schema:
+        return _fitting(schema["anyOf"][0])
     if "enum" in schema:
         return schema["enum"][0]
     if schema.get("type") == "object":
