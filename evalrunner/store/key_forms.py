@@ -9,6 +9,8 @@ import re
 import string
 from collections.abc import Callable, Iterator
 
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
 from evalrunner.store.ordinary import is_ordinary
 
 Span = tuple[int, int]
@@ -18,8 +20,13 @@ _LONG = 20
 _LONGEST_TOKEN = 10_000  # a longer one is a file in base64
 _LONG_TOKEN = b"x" * _LONG
 _AS_TOKENS = bytes(ord("x" if chr(n) in string.ascii_letters + string.digits + "_-+/.@:" else " ") for n in range(256))
-_WORDS = re.compile(rb"key|token|secret|pass(?!ed)|pwd|auth|credential|bearer|sig|://|cookie|private key")
-_SNAKE_CASE = re.compile(r"(?:[a-z]{1,14}_)+[a-z]{1,14}")  # such as a label or a field's name
+_WORDS = (
+    *(b"key", b"token", b"secret", b"pass", b"pwd", b"auth", b"credential", b"bearer", b"sig"),
+    *(b"://", b"cookie", b"private key"),
+)
+_HARMLESS_WORDS = (b"put_tokens", b"passed")  # in every stored trial; the longest match wins, so these are passed over
+_find_words = BytesAhoCorasick([*_WORDS, *_HARMLESS_WORDS], MatchKind.LeftmostLongest).find_matches_as_indexes
+_ORDINARY_TOKEN = re.compile(r"(?:[a-z]{1,14}_)+[a-z]{1,14}|:[\d.e-]+")  # a label or a field's name; a number in JSON
 
 # In each pattern, the group that matches says what else a credential must be: see _TESTS.
 _IN_TOKEN = r"""(?ax)
@@ -45,8 +52,8 @@ _IN_URL = r"""://(?:[^\s/:@"'\\]{0,100}:(?P<password>[^\s/"'\\\[<]{4,300})|(?P<u
 _COOKIE = r"""(?ix) cookie\\*["']?[:,](?:\ b?\\*["']?|\\*["'])
     (?P<cookie>[\w.-]+=[^\s"'\\;\[<]*(?:;\ ?[\w.-]+=[^\s"'\\;\[<]*)*)"""
 
-_NAME_END = r"""(?aix) (?: key | token | secret | pass(?:word|wd|phrase)? | pwd | credentials? | bearer | sig(?:nature)?
-    | auth(?:ori[sz](?:ation|ed)|entication)? ) (?![a-z])"""
+_NAME_END = re.compile(r"""(?aix) (?: key | token | secret | pass(?:word|wd|phrase)? | pwd | credentials? | bearer | sig(?:nature)?
+    | auth(?:ori[sz](?:ation|ed)|entication)? ) (?![a-z])""")
 _NAME_START = r"(?a)(?:[A-Za-z]+ |[?&;])?(?:(?<!\\)[\w-]+)?\Z"
 _ASSIGNED = r"""(?x) (?:\\*["']\]?)?
     (?P<sign> \ ?(?::=|=>|[:=])(?:\ |\t|\\t){0,8} | (?<=["']),\ ?(?=b?\\*["'][^"']{8,2000}["']\)) )
@@ -76,15 +83,14 @@ def find_keys(text: str) -> list[Span]:
     """In order, and with no overlaps."""
     if len(text) <= SHORTEST:
         return []
-    # A byte for each character. Every stored trial has input_tokens and the like.
-    folded = text.encode("ascii", "replace").lower().replace(b"put_tokens", b"          ")
+    folded = text.encode("ascii", "replace").lower()  # a byte for each character
     tokens = folded.translate(_AS_TOKENS)
     spans = list(_in_tokens(text, tokens)) if tokens.find(_LONG_TOKEN) >= 0 else []
-    at = 0
-    while word := _WORDS.search(folded, at):
-        if span := _FINDERS.get(word[0], _after_name)(text, word.start()):
+    done = 0
+    for n, start, _ in _find_words(folded):
+        if n < len(_WORDS) and start >= done and (span := _FINDERS.get(_WORDS[n], _after_name)(text, start)):
             spans.append(span)
-        at = span[1] if span else word.start() + 1
+            done = span[1]
     return _merged(spans) if spans else spans
 
 
@@ -102,7 +108,7 @@ def _in_tokens(text: str, tokens: bytes) -> Iterator[Span]:
     end = 0
     while (start := tokens.find(_LONG_TOKEN, end)) >= 0:
         end = tokens.find(b" ", start) % (len(text) + 1)
-        if end - start <= _LONGEST_TOKEN and not _SNAKE_CASE.fullmatch(text, start, end):
+        if end - start <= _LONGEST_TOKEN and not _ORDINARY_TOKEN.fullmatch(text, start, end):
             yield from filter(None, map(_tested, re.compile(_IN_TOKEN).finditer(text, start, end)))
 
 
@@ -118,7 +124,7 @@ def _tested(found: re.Match[str] | None) -> Span | None:
 
 def _after_name(text: str, at: int) -> Span | None:
     """The value in `api_key=VALUE`, `"password": "VALUE"` or `the token VALUE has expired`."""
-    if not (word := re.compile(_NAME_END).match(text, at)):
+    if not (word := _NAME_END.match(text, at)):
         return None
     assigned, stated = (re.compile(pattern).match(text, word.end()) for pattern in (_ASSIGNED, _STATED))
     if not (assigned or stated):

@@ -117,7 +117,8 @@ class Secrets:
         return any(_plain_stretch(value) in encoded for value in self._markers) or bool(find_keys(encoded.decode()))
 
     def hide(self, text: str) -> str:
-        return _without_keys(self.hide_known(text) if self._markers else text)
+        text = self.hide_known(text) if self._markers else text
+        return text if len(text) <= SHORTEST else _without_keys(text)
 
     def hide_in(self, data: Any, name: str = "") -> Any:
         """JSON data. The name of a field counts, as it does in text: `{"api_key": ...}`."""
