@@ -90,6 +90,6 @@ def test_the_examples_run_where_they_are(as_typed, api, tmp_path):
     failures = [printed for code, printed in outcomes if code not in (0, 1) or "Traceback" in printed]
     assert not failures, "\n".join(failures)
     assert "64.2%" in next(printed for _, printed in outcomes if "run evals/inbox-routing/eval.yaml" in printed)
-    [climb] = Path("reports").glob("inbox-routing/*/best.patch")
+    [climb] = Path("reports").glob("inbox-routing-climb/*/best.patch")
     assert json.loads(climb.with_name("summary.json").read_bytes())["verdict"] == "merge"
     assert climb.with_name("index.html").exists()
