@@ -1,11 +1,15 @@
 """Several right answers in one expected value."""
 
+import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from evalrunner.config.columns import parse_cell
+from evalrunner.config.typography import plain
 from evalrunner.errors import InputError
+
+_QUOTED = re.compile(r""""[^"\\]*"|'[^'\\]*'""")
 
 
 def as_list(value: Any) -> list[Any] | None:
@@ -25,6 +29,10 @@ def alternatives(value: Any) -> list[Any]:
 
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> list[Any] | None:
+    if text[1] in "“‘":  # a spreadsheet's quotes
+        text = plain(text)
+    if _QUOTED.sub("", text[1:-1]).isspace():  # pandas writes an array with no commas
+        text = f"[{', '.join(_QUOTED.findall(text))}]"
     with suppress(InputError):
         if isinstance(spelled := parse_cell("expected", text, "")[1], list):
             return spelled

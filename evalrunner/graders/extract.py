@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalrunner.config import json_path
 from evalrunner.config.variants import CHAT_APPS
@@ -14,6 +14,10 @@ from evalrunner.graders.patterns import compile_pattern, last_match, search, wid
 from evalrunner.graders.thinking import names_thinking, without_thinking
 from evalrunner.records import Json, as_text
 
+if TYPE_CHECKING:
+    from regex import Match
+
+NO_ANSWER = "`app.answer` finds nothing"
 _BARE_PATH = re.compile(r"\w+(\.\w+|\[\d+\])*")
 
 
@@ -37,7 +41,7 @@ class OutputForm(NamedTuple):
         if self.answer is None or (data := structure_in(output)) is None:
             return output
         if (found := json_path(data, self.answer)) in ([], [None]):
-            raise WrongAnswer(f"`app.answer` {show(self.answer)} finds nothing in {show(output)}")
+            raise WrongAnswer(f"{NO_ANSWER} at {self.answer} in {show(output)}")
         return found[0] if len(found) == 1 else found
 
 
@@ -84,8 +88,11 @@ class Reading:
             pattern = self.extract if self.verbatim else widened(self.extract)
             whole = form.answer_in(whole)
             if match := (last_match if self.occurrence == "last" else search)(pattern, as_text(whole)):
-                return next((group for group in match.groups() if group is not None), match[0])
+                return self.captured(match, next((n for n, g in enumerate(match.groups(), 1) if g is not None), 0))
         raise WrongAnswer(f"`extract` {show(self.extract)} finds nothing in {show(whole)}")
+
+    def captured(self, match: "Match[str]", group: int) -> str:
+        return match[group]
 
     def require_an_answer(self, output: Any, form: OutputForm) -> None:
         """For a check of what is not said, which no answer at all would pass."""

@@ -76,9 +76,10 @@ class Label(TextGrader):
 
     @cached_property
     def _exact(self) -> dict[str, str]:
-        """Each label by its own spelling, and by its plain one."""
+        """Each label by its own spelling and by its plain one, and an option such as (B) by its letter."""
         labels = [as_text(label).strip() for label in self.labels]
-        return {plain(label): label for label in labels} | {label: label for label in labels}
+        letters = {label[1]: label for label in labels if re.fullmatch(r"\(\w\)", label)}
+        return letters | {plain(label): label for label in labels} | {label: label for label in labels}
 
     @cached_property
     def _folded(self) -> dict[str, str | None]:
@@ -91,16 +92,16 @@ class Label(TextGrader):
     def _by_folded_name(self, *, turkish: bool) -> dict[str, str | None]:
         """Labels that differ only in case can be named only exactly."""
         folded: dict[str, str | None] = {}
-        for label in dict.fromkeys(self._exact.values()):
-            name = caseless(plain(label), turkish=turkish)
-            folded[name] = None if name in folded else label
+        for spelling, label in self._exact.items():
+            name = caseless(plain(spelling), turkish=turkish)
+            folded[name] = label if folded.get(name, label) == label else None
         return folded
 
 
 def _unwrapped(text: str) -> Iterator[str]:
     """The text with ever less dressing, so that a label with punctuation of its own is met before it loses it."""
     yield text.strip()
-    text = plain(text).strip()
+    yield (text := plain(text).replace("\\_", "_").strip())  # Markdown's escape
     for _ in range(_MOST_LAYERS):
         if not (found := next(filter(None, (dressing.fullmatch(text) for dressing in _DRESSINGS)), None)):
             return

@@ -1,7 +1,8 @@
 """The number grader."""
 
+import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalrunner.config import as_list
 from evalrunner.errors import GraderError
@@ -9,6 +10,13 @@ from evalrunner.graders.base import ONE_OF_SEVERAL, WrongAnswer, show, verdict
 from evalrunner.graders.extract import TextGrader
 from evalrunner.graders.quantities.arithmetic import Quantity, Unreadable, is_within
 from evalrunner.records import Case, Grade, Reply, as_text
+
+if TYPE_CHECKING:
+    from regex import Match
+
+_NUMERAL_SO_FAR = re.compile(r"(?:(?<![\w-])[-−])?\$?(?:\d+[.,])*\d*(?:(?<![\w.])\.)?\Z")
+_REST_OF_A_NUMERAL = re.compile(r"\d*(?:[.,]\d+)*")
+_LONGEST_NUMERAL = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +28,18 @@ class Number(TextGrader):
 
     def check(self, case: Case) -> list[Quantity]:
         return list(map(_expected, self.acceptable(case, self.match)))
+
+    def captured(self, match: "Match[str]", group: int) -> str:
+        """A pattern such as (\\d+) may match only part of -1,234.5. Unless it says what stands there, all is read."""
+        text, part, (start, end) = match.string, match[group], match.span(group)
+        if self.verbatim:
+            return part
+        if start == match.start() and part[:1].isdecimal():
+            before = _NUMERAL_SO_FAR.search(text, max(0, start - _LONGEST_NUMERAL), start)
+            part = (before[0] if before else "") + part
+        if end == match.end() and part[-1:].isdecimal() and (after := _REST_OF_A_NUMERAL.match(text, end)):
+            part += after[0]
+        return part
 
     def grade(self, case: Case, reply: Reply) -> Grade:
         from evalrunner.graders.quantities.finding import last_quantity

@@ -121,6 +121,25 @@ READ = [
     ("0.75 (75%)", "75%", "0.75%"),
     (r"There are \(\boxed{20}\) pints in 2 gallons", "20", "2"),
     (r"\boxed{20}. Wait, it is 21", "21", "20"),
+    ("It rose from 12 to 18.", "18", "12"),
+    ("The price dropped by $2 to $18", "18", "2"),
+    ("It landed on July 20, 1969.", "1969", "20"),
+    ("on 20 July 1969", "1969", "20"),
+    ("3.14 (to 2 decimal places)", "3.14", "2"),
+    ("3.14 (3 s.f.)", "3.14", "3"),
+    ("3.14, rounded to 2 decimal places", "3.14", "2"),
+    ("20 ~~18~~", "20", "18"),
+    ("-USD 18", "-18", "18"),
+    (r"-\,18", "-18", "18"),
+    ("18 kg·m/s", "18", "1"),
+    (r"18 \, \mathrm{m\,s^{-1}}", "18", "-1"),
+    (r"18\mathrm{~cm}", "18 cm", "18 m"),
+    ("After 2 hours, 18 km remain", "18", "2"),
+    (r"\(18\,\Omega\)", "18 ohms", "18 V"),
+    (r"\boxed{18} \quad \blacksquare", "18", "8"),
+    (r"\color{red}{\underline{18}}", "18", "8"),
+    ("60fps", "60", "6"),
+    ("50 basis points", "50 bps", "50%"),
     # Citations
     ("It is 42 [1].", "42", "1"),
     ("It is 42[1][2]", "42", "2"),
@@ -147,7 +166,7 @@ READ = [
 # Each has digits, but is not one number.
 NOT_ONE_NUMBER = [
     *("9:15", "9:15 pm", "1:02:03", "3:4", "3 : 4", "2h30", "1 hour 30 minutes", "5 ft 3 in", "5'3\""),
-    *("2024-03-05", "3/4/2024", "5.3.2024", "March 5", "5 March", "March 5, 2024", "5th of May", "v1.2.3", "1.2.3"),
+    *("2024-03-05", "3/4/2024", "5.3.2024", "March 5", "5 March", "5th of May", "v1.2.3", "1.2.3"),
     *("10-15", "10–15", "$5-$10", "5%-10%", "5kg-10kg", "3 to 5", "2 million to 3 million", "between 3 and 5"),
     *("3 or 5", r"\boxed{3} or \boxed{5}", "5 ± 2", r"5 \pm 2", "3 out of 5", "1 in 5", "3万5千"),
     *("(1,8)", "(1, 8)", "x = [1, 8]", "1,2,3", "1, 2, 3", "3; 5", "1,23,4"),
@@ -170,6 +189,8 @@ NOT_ONE_NUMBER = [
     *("log 2", r"\ln 2", r"\log_2 8", r"\binom{5}{2}", r"0.\overline{3}", r"\sqrt{x+2}", r"2\alpha", r"\boxed{5!}"),
     *("x < 5", "<5", "≥ 5", r"x \le 5", "more than 5", "not 5", "5+", "5 and a half", "2 thirds", "3 squared"),
     *("(x, 3)", r"(-\infty, 3]", "x = 3 or x = 5", "42 (1)", "quarter past 6", "5 choose 2", "5 per 100"),
+    *("twice 18", "a third of 18", "10% of 18", "5 of 18", "it takes from 3 to 5 days", "it rose 3 to 5"),
+    *("In 2 hours, 30 minutes", r"x \equiv 3 \pmod{5}"),
     *("0x1F", "101_2", "CO2", "5m users", "5 mil", "I do not know [1]", r"3 \boxed{\text{none}}"),
 ]
 
@@ -186,7 +207,26 @@ def test_what_is_not_one_number_is_a_wrong_answer_and_a_refused_expected_value(t
     assert grade("number", "1", text).error
 
 
-@pytest.mark.parametrize("expected", ["7 + 5 makes 12", "Q3 2024", "at least 5", "many", [1, 2], "[1, 2]", {"a": 1}])
+@pytest.mark.parametrize(
+    ("pattern", "output", "right", "part"),
+    [
+        (r"(\d+)", "It is 3.5", "3.5", "5"),
+        (r"\d+", "It is -1,234", "-1234", "234"),
+        (r"\d+", "It is .5", "0.5", "5"),
+        (r"Answer: (\d+)", "Answer: 18,000.", "18000", "18"),
+        (r"Score: (\d+)", "Score: 8/10", "8", "0.8"),
+        (r"(\d+)\.\d+", "Python 3.11", "3", "3.11"),
+    ],
+)
+def test_extract_does_not_cut_a_number_short_unless_the_pattern_says_so(pattern, output, right, part):
+    assert grade("number", output, right, extract=pattern).passed
+    assert grade("number", output, part, extract=pattern).score == 0
+
+
+@pytest.mark.parametrize(
+    "expected",
+    ["March 5, 2024", "July 1969", "7 + 5 makes 12", "Q3 2024", "at least 5", "many", [1, 2], "[1, 2]", {"a": 1}],
+)
 def test_an_expected_value_with_more_to_it_than_one_number_is_refused(expected):
     assert grade("number", "1", expected).error
 

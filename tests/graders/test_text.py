@@ -282,7 +282,11 @@ def test_turkish_capitals_are_known(output, value):
         ("250", ["in 2020, 250 left"], ["1,250", "1 250", "250 000", "1/250", "2^250", "250²"]),
         ("5 m", ["5 m.", "5 metres"], ["5 miles", "5 m²", "5 million", "5 min"]),
         ("2.5", ["2.50"], ["2.55", "2.5.1"]),
-        ("9:15", ["at 9:15:00"], ["19:15", "9:150"]),
+        ("9:15", ["at 9:15:00", "09:15", "8:00-9:15"], ["19:15", "9:150", "9:15:30", "9:15,000"]),
+        ("1969", ["(1901–1969)", "1969-1972", "20.07.1969"], ["1969.5", "0.1969", "-1969", "1/1969"]),
+        ("800-555-0199", ["1-800-555-0199", "+1 800-555-0199"], ["1800-555-0199", "800-555-01990"]),
+        ("10.0.0.1", ["10.0.0.1:8080", "10.0.0.1/24"], ["10.0.0.12", "110.0.0.1"]),
+        ("8080", ["127.0.0.1:8080", "ORD-24-8080"], ["1:8080"]),
         ("2024", ["2024-03-05", "05/03/2024", "ORD-2024"], ["20245"]),
         ("GPT-4", ["GPT-4."], ["GPT-4.5"]),
     ],
@@ -298,6 +302,22 @@ def test_contains_finds_an_amount_only_whole(phrase, there, not_there):
 def test_a_choice_letter_is_a_label_in_any_dress(output):
     assert grade("label", output, "B", labels=["A", "B"], extract="Answer: *(.*)").passed
     assert grade("label", output, "A", labels=["A", "B"], extract="Answer: *(.*)").score == 0
+
+
+@pytest.mark.parametrize("output", ["B", "(B)", "**B**", "b)"])
+def test_a_label_in_brackets_is_named_by_its_letter(output):
+    assert grade("label", output, "(B)", labels=["(A)", "(B)"]).passed
+    assert grade("label", output, "(A)", labels=["(A)", "(B)"]).detail["predicted"] == "(B)"
+
+
+def test_a_label_may_have_markdowns_escaped_underscores():
+    assert grade("label", r"card\_arrival", "card_arrival", labels=INTENTS).passed
+
+
+@pytest.mark.parametrize("cell", ["['New York' 'NYC']", "[\"it's\"\n 'NYC']", "[“New York”, “NYC”]"])
+def test_a_list_is_read_as_pandas_and_spreadsheets_save_it(cell):
+    assert grade("exact", "NYC", cell, match="any").passed
+    assert grade("exact", "York", cell, match="any").score == 0
 
 
 @pytest.mark.parametrize("output", ["(A) or (B)", "B?", "B+", "-B", "A) B", "~~B~~"])

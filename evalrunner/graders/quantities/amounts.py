@@ -2,22 +2,24 @@
 
 import re
 
-from evalrunner.graders.quantities.units import CURRENCY_SIGNS, leading_scale, leading_unit
+from evalrunner.graders.quantities.units import CURRENCY_SIGNS, YEAR, leading_scale, leading_unit
 
 _STARTS_WITH_A_NUMBER = re.compile(rf"[-+]?[{CURRENCY_SIGNS}]?\.?\d")
 _ENDS_WITH_A_SYMBOL = re.compile(r"\d ?([A-Za-zµμ]{1,2})\Z")  # as in 5 m
 _DIGITS = re.compile(r"\d*")
 _NEARBY = 24
 _SIGN_BEFORE = re.compile(r"(?:(?<![A-Za-z\d)\]%-])-|[\d√^]|\^[{(]-?|\\sqrt\{|\}\{|frac\{)\Z")
-_DIGITS_BEFORE = re.compile(rf"(?:\d[.:']|(?<![\w.])\.|(?<![A-Za-z\d])-[{CURRENCY_SIGNS}])\Z")
+_DIGITS_BEFORE = re.compile(rf"(?:\d[.']|(?<![\d.])\d+:|(?<![\w.])\.|(?<![A-Za-z\d])-[{CURRENCY_SIGNS}])\Z")
 # Two numbers joined by a dash, a slash or a comma are one quantity. Three are a date or a list, with parts to find.
-_JOINED_BEFORE = re.compile(rf"(\d[-/,])?(?<!\d)\d+([-/,])[{CURRENCY_SIGNS}]?\Z")
+_JOINED_BEFORE = re.compile(rf"([\dA-Z][-/,])?(?<!\d)\d+([-/,])[{CURRENCY_SIGNS}]?\Z")
 _GROUP_BEFORE = re.compile(r"(?<![\d.,])\d{1,3}(?:[, ]\d{2,3})*[, ]\Z")
 _DIGITS_AFTER = re.compile(
     r"\d|[.:']\d|(?:,\d\d)*[, ]\d{3}(?!\d)|[eE][-+]?\d|[\^²³¹⁰-⁻¼-¾⅐-⅞π√]| \d\d?/\d"
     r"| ?[×x*] ?10[\^²³¹⁰-⁻]| ?\\(?:times|sqrt|pi|d?frac)"
 )
 _JOINED_AFTER = re.compile(rf"([-/,])[{CURRENCY_SIGNS}]?\d+(\1\d)?")
+# A time, a phone number or an IP address is no amount, so what is joined to it does not change it.
+_NO_AMOUNT = re.compile(r"\d\d?(?::\d\d)+|\d+(?:-\d+){2,}|\d+(?:\.\d+){3}")
 _ZEROS = re.compile(r"(?:\.0{1,2}|[,:]00)(?!\d)")
 
 
@@ -33,6 +35,13 @@ def has_whole(text: str, phrase: str) -> bool:
 
 
 def _stands_whole(before: str, phrase: str, after: str) -> bool:
+    if _NO_AMOUNT.fullmatch(phrase):
+        marks = "[.:]" if ":" in phrase else r"\."
+        before, after = re.sub(r"(?<!\d)0\Z", "", before), after.removeprefix(":00")  # as in 09:15:00
+        return not (re.search(rf"\d{marks}?\Z", before) or re.match(rf"{marks}?\d|,\d{{3}}", after))
+    if re.fullmatch(YEAR, phrase):  # of a date such as 20.07.1969, or at an end of 1969-1972
+        before = re.sub(rf"(?:\b\d\d?\.\d\d?\.|\b{YEAR}-)\Z", "", before)
+        after = re.sub(rf"\A-{YEAR}\b", "", after)
     starts, ends = _STARTS_WITH_A_NUMBER.match(phrase), phrase[-1].isdigit()
     if starts and _is_continuation(before, phrase):
         return False

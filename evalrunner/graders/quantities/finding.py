@@ -11,6 +11,7 @@ from evalrunner.graders.quantities.units import (
     CURRENCY_CODES,
     CURRENCY_SIGNS,
     WORD,
+    YEAR,
     leading_scale,
     leading_unit,
     units_named,
@@ -37,7 +38,7 @@ _MONTH = (
 _VARIABLE = r"(?<![A-Za-z'])[b-zB-HJ-Z]"
 _TAKES_IT_IN = re.compile(  # a function, a bound, a date or algebra, of which the number is only a part
     rf"(?:(?:\\[A-Za-z]+|\blog)[₀-₉]* ?|\b(?:ln|exp|sin|cos|tan|mod|modulo|plus|divided by|not) ?"
-    r"|\b(?:power|root|half) of |[\d₀-₉] times "
+    r"|(?:\b(?:power|root|half|third|quarter)|\d%?) of |[\d₀-₉] times |\btwice "
     rf"|\b(?:more|less|fewer|greater) than |[<≤≥≠∓^] ?|(?:\S ?> ?|>)|!= ?|[<>]= ?|\w_|{_MONTH}\.? (?:\d\d?(?:\w\w)?, )?"
     rf"|\d(?: ?{WORD})? out of |\d (?:in|over|by|per|choose|to the(?: power)?) |(?:half|quarter) (?:past|to) )\Z"
 )
@@ -47,6 +48,13 @@ _GOES_ON = re.compile(
     r"|mil|bill(?:ón|ones|ionen)"
     r"|and (?:a|one|two|three)[ -](?:half|third|quarter)s?|or (?:more|less|fewer)|to the power)\b"
     r"|(?:m|b| [MBK]) (?:people|[a-z]{3,}s)\b"  # millions, or metres?
+)
+_DATE_BEFORE_A_YEAR = re.compile(rf"{_MONTH}\.?(?: \d\d?(?:\w\w)?)?,? \Z")
+_OPENING_CLAUSE = re.compile(r"\b(?:After|In|If|When) [^,\n]{1,30}, \Z")
+_DURATIONS = {"s", "min", "h", "day", "wk", "month"}
+_CHANGE = re.compile(  # "rose from 12 to 18" ends at 18, while "takes from 12 to 18" is a range
+    r"\b(?:r[io]se|gr[eo]w|f[ae]ll|drop|(?:in|de)creas|reduc|rais|chang|jump|climb|went|up\b|down\b)"
+    r"[^.\n\d]{0,25} (?:from|by) \S+(?: \S+)? to \Z"
 )
 _PAIR = re.compile(r"[(\[]-?\d+,(?!\d{3}\D)\d+[)\]]")
 _HARMLESS_ENDING = re.compile(r"(?:st|nd|rd|th)\b|x [a-z]{3}")  # as in 3rd, or 2x faster
@@ -83,7 +91,8 @@ def only_quantity(text: str) -> Quantity | None:
     if len(text) > _TEXT_READ:
         raise Unreadable(text)
     quantity, before = _last_in(respelled(text))
-    if re.search(r"[\dπ₀-₉]|\b(?:at (?:least|most)|up to|over|under|above|below) \Z", before):
+    is_a_bound = re.search(r"\b(?:at (?:least|most)|up to|over|under|above|below) \Z", before)
+    if is_a_bound or re.search(r"[\dπ₀-₉]", before) or _DATE_BEFORE_A_YEAR.search(before):
         raise Unreadable(text)
     return quantity
 
@@ -115,6 +124,8 @@ def _last_in(text: str, *, alone: bool = True) -> tuple[Quantity | None, str]:
     start, end = _trimmed(text, *run.span())
     before, written, after = text[max(line, start - _NEARBY) : start], text[start:end], text[end : end + _NEARBY]
     try:
+        if re.fullmatch(YEAR, written) and _DATE_BEFORE_A_YEAR.search(before):
+            before = ""  # the year is a number of its own
         if len(written) > _LONGEST or _is_part_of_more(before, written, after):
             raise Unreadable
         quantity = _read(before, written, after)
@@ -182,7 +193,8 @@ def _read(before: str, written: str, after: str) -> Quantity:
     own, rest = leading_unit(rest)
     if rest == after and re.match(r"[A-Za-z]", rest) and not _HARMLESS_ENDING.match(rest):  # as in 4a, 2i or 0xF
         raise Unreadable
-    if re.match(r" ?(?:[-+*/] ?[√π]|[+*^] ?\w)", rest):
+    is_a_product_of_units = own and rest.startswith("*") and leading_unit(rest[1:])[0]  # as in kg·m
+    if re.match(r" ?(?:[-+*/] ?[√π]|[+*^] ?\w)", rest) and not is_a_product_of_units:
         raise Unreadable
     per = frozenset[str]()
     if rate := re.match(r" ?/ ?| per ", rest):
@@ -193,7 +205,7 @@ def _read(before: str, written: str, after: str) -> Quantity:
 
 def _has_a_partner(before: str, quantity: Quantity, after: str) -> bool:
     """Whether the number before makes this one half of a range, a choice, a list or an amount such as 5 ft 3 in."""
-    if not (last := _LAST_DIGIT.match(before)) or before[last.end() :] == ") ":
+    if not (last := _LAST_DIGIT.match(before)) or before[last.end() :] == ") " or _CHANGE.search(before):
         return False
     if re.fullmatch(r"\(\d+\)", quantity.written):  # it may be a citation or a year
         return not _says_the_same(before, quantity)
@@ -202,6 +214,8 @@ def _has_a_partner(before: str, quantity: Quantity, after: str) -> bool:
     if not (joins := _JOINS.fullmatch(between.rstrip(f"{_OPENERS}{BOX}"))):
         return False
     if joins["list"]:  # "In 2020, 45 people came" is no list
+        if _OPENING_CLAUSE.search(before) and quantity.units and quantity.units.isdisjoint(_DURATIONS):
+            return False  # nor is "After 2 hours, 18 km remain"
         is_third = re.search(r"\d, \S+, \Z", before)
         return bool((units and quantity.units) or is_third or not re.match(r" [A-Za-z]", after))
     if joins["same"]:

@@ -21,7 +21,10 @@ _COMMANDS = {
     **dict.fromkeys(("boxed", "fbox"), BOX),
     **dict.fromkeys(("approx", "sim", "simeq", "Rightarrow", "rightarrow", "implies", "therefore", "to"), " = "),
     **dict.fromkeys(("left", "right", "big", "Big", "displaystyle", "mathbf", "boldsymbol", "bf"), ""),
-    **dict.fromkeys(("quad", "qquad"), " "),
+    **dict.fromkeys(("longrightarrow", "Longrightarrow", "Leftrightarrow", "iff", "equiv"), " = "),
+    **dict.fromkeys(("underline", "bm", "large", "Large", "checkmark", "blacksquare", "square", "qed"), ""),
+    **dict.fromkeys(("quad", "qquad", "space"), " "),
+    "Omega": " ohm",
     "div": "/",
     "sqrt": "√",
     "pi": "π",
@@ -71,6 +74,7 @@ _CITATIONS = _rules(
 _MARKUP = _rules(
     (r"<sup>([-+]?\d{1,4})</sup>", lambda found: found[1].translate(_RAISE)),
     (r"<<[^<>\n]{0,80}>>|</?[A-Za-z][\w:-]{0,30}(?: [^<>\n]{0,200})?/?>", " "),
+    (r"(?<!~)~~[^~\n]{1,80}~~", " "),  # struck out
     (r"[-=]>", " = "),
     (r"(?<=[\d)]) \*\* (?=[-(\d])|(?<=[\d)])\*\*(?=-?\d|\(-?\d)", "^"),
     (r"\*\*+|__+|`+|(?<!\w)_|_(?![\w{])", ""),
@@ -78,11 +82,11 @@ _MARKUP = _rules(
     (r"(?<![\\\d])\$\$?((?:\\.|[^$\\\n]){1,200}?)(?<![ (-])\$\$?(?!\d)|\$\$", r"\1"),
 )
 _LATEX = _rules(
-    (r"\{([,.])\}|(,)\\!\s?", r"\1\2"),
+    (r"\{([,.])\}|(,)\\!\s?|(-)\\[,;:]", r"\1\2\3"),
     (r"\\\\|\\[,;: ]|~(?=[\\\d])|\\(?:begin|end)\{(?:align|equation|gather)\w{0,2}\*?\}", " "),
-    (r"\\[!()\[\]]|&(?==)", ""),
+    (r"\\[!()\[\]]|&(?==)|\\(?:text)?color\{\w{1,20}\}", ""),
     (r"\\([$%])", r"\1"),
-    (r"\\(?:text\w{0,2}|mathrm|mbox|operatorname) ?\{ ?([^{}\n]{0,80}?) ?\}", r" \1"),
+    (r"\\(?:text\w{0,2}|mathrm|mbox|operatorname) ?\{[ ~]?((?:[^{}\n]|\{-?\d\}){0,80}?) ?\}", r" \1"),
     (r"\\([A-Za-z]+)", lambda found: _COMMANDS.get(found[1], found[0])),
     (r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}"),
     (r"\\frac ?(\d)", r"\\frac{\1}"),
@@ -93,12 +97,13 @@ _PLAIN = _rules(
     (r"(?<![A-Za-z])(?:sqrt|(?:the )?square root of )", "√"),
     (r"(?:\A|(?<=[\d*=-])|(?<=[\d*=] ))pi\b|\bpi(?= ?[/*^])", "π"),
     (r"(?i)\b(?:negative|minus) (?=\W?\d)", "-"),
+    (r"(?i)(?:\bto |\()\d\d? ?(?:decimal(?: place|s\b)|significant|sig\.? ?fig|d\.? ?p\b|s\.? ?f\b)\w*\.?\)?", ""),
     (r"(?<=\d) ?[xX] ?(?=\d)", "*"),
     (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),
     (r"[¼-¾⅐-⅞]", lambda found: unicodedata.normalize("NFKC", found[0]).replace("⁄", "/")),
     (rf"(?<![A-Za-z])([A-Za-z]{{1,20}})(?:\^(-?\d)(?![.,]?\d)|\^\{{(-?\d)\}}|([{_RAISED}]+))", _unit_power),
     (rf"(?<=[\d)}}π])[{_RAISED}]+", lambda found: f"^({found[0].translate(_LOWER)})"),
-    (rf"(?<![A-Za-z])({CURRENCY_CODES})\.? ?(?=\d)", r"\1 "),
+    (rf"((?<!\w)-)?(?<![A-Za-z])({CURRENCY_CODES})\.? ?(?=\d)", r"\2 \1"),
     # The digits of a name, as in CO2, x_1 and GPT-4, become subscripts, which are not read.
     (
         r"(?<![A-Za-z\d])(?:[A-Za-z]{1,30}_?|[A-Z][A-Za-z]{1,30}-)\d(?:[A-Za-z\d]|\.\d)*|(?<=[A-Za-z])_\{\w{1,9}\}",

@@ -21,23 +21,25 @@ SCALES = {
 } | {"dozen": 12}
 SCALE_LETTERS = {"k": 10**3, "m": 10**6, "mm": 10**6, "b": 10**9, "t": 10**12}  # after an amount of money
 
+YEAR = r"(?:1\d|20)\d\d"
 CURRENCY_SIGNS = "$€£¥₹₩₽₺¢"
 CURRENCY_CODES = "USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|Rs|R"
 
 # Each unit, with its other names. A name may be listed for several.
 _NAMES = """
     $ usd cad aud dollar buck; € eur euro; £ gbp pound; ¥ jpy yen 円; cny ¥ rmb yuan 元; ₹ inr rs rupee; ₩ won; ₽ ruble;
-    ₺ lira; chf franc; r rand; ¢ cent; % percent pct percentage; ‰ permille; bp bps;
+    ₺ lira; chf franc; r rand; ¢ cent; % percent pct percentage; ‰ permille; bp bps basispoint;
     nm nanometer nanometre; µm μm micrometer micrometre micron; mm millimeter millimetre; cm centimeter centimetre;
     meter m metre; km kilometer kilometre kph kmh; inch inche; ft foot feet; yd yard; mi mile mph; ha hectare; acre;
     µg μg mcg microgram; mg milligram; g gram; kg kilo kilogram; ton tonne; oz ounce; lb pound;
-    ml milliliter millilitre cc; l liter litre; gal gallon; pint; quart; cup; tsp teaspoon; tbsp tablespoon;
+    ml milliliter millilitre cc; l liter litre; gal gallon; pint pt; quart; cup; tsp teaspoon; tbsp tablespoon;
     ns nanosecond; µs μs microsecond; ms millisecond; s sec second; min m minute; h hr hour; day; wk week;
     month mo; yr year; am; pm; bc bce; ad ce;
     c °c celsius ° degree deg; f °f fahrenheit ° degree deg; kelvin; rad radian;
     bit; byte; kb kilobyte; mb megabyte; gb gigabyte; tb terabyte; kib; mib; gib; kbps; mbps; gbps;
     hz hertz; khz; mhz; ghz; w watt; kw kilowatt; mw megawatt; gw; wh; kwh; mwh; v volt; kv; mv;
-    j joule; kj; cal calorie; kcal calorie; pa pascal; kpa; mpa; psi; mol mole; mmol; px pixel
+    j joule; kj; cal calorie; kcal calorie; pa pascal; kpa; mpa; psi; mol mole; mmol; px pixel;
+    ma; mah; kn; ev; atm; ohm; db; ppm; rpm; bpm; fps; pt
 """
 
 
@@ -55,7 +57,7 @@ _POWERS = {"square": "²", "sq": "²", "cubic": "³", "squared": "²", "cubed": 
 WORD = r"[A-Za-zÀ-ÖØ-öø-ɏµμА-я]+"
 _UNIT = re.compile(
     rf"[ -]?(?:(square|sq|cubic)\.? )?(?:(?:°|degrees?) ?(?=[CF]\b|Celsius|Fahrenheit))?"
-    rf"([ap]\.m\b|per cent\b|{WORD}|[%‰°円元{CURRENCY_SIGNS}])(?:([²³])| (squared|cubed)\b)?"
+    rf"([ap]\.m\b|per cent\b|basis points?\b|{WORD}|[%‰°円元{CURRENCY_SIGNS}])(?:([²³])| (squared|cubed)\b)?"
 )
 _SCALE = re.compile(rf"[ -]?({WORD}(?![²³])\b|[百千万萬亿億兆천만억]+)")
 
