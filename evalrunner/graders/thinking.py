@@ -9,12 +9,19 @@ from typing import Any
 from evalrunner.records import Json
 
 _NAME = r"(?:seed:)?(?:think|thinking|thought|thoughts|reasoning|scratchpad)"
-_OPENS = rf"<{_NAME}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel\|>analysis<\|message\|>"
+_OPENS = (
+    rf"<{_NAME}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>"
+    r"|<\|channel\|>analysis<\|message\|>|<\|channel>thought"
+)
 _CLOSES = (
-    rf"</{_NAME}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
+    rf"</{_NAME}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>"
     r"|(?:<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
 )
 _TAG = re.compile(rf"(?=[<\[◁])(?:(?P<opens>{_OPENS})|{_CLOSES})", re.IGNORECASE)
+# As `ollama run` prints it, and as gpt-oss writes it when its special tokens are dropped.
+_UNTAGGED = re.compile(r"(?s)Thinking\.\.\.\r?\n.*?\.\.\.done thinking\.\s*|analysis.*?assistantfinal\s*")
+_OPENING_QUOTE = re.compile(r"""(?<![^\s(\[{*=:,/])(?:``?|["'])\Z""")
+_OPENING_FENCE = re.compile(r"\s{0,9}```(?:xml)?\s{0,9}")
 THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoning_content")
 _OF_A_BLOCK = re.compile(
     r"type|text|content|summary|signature|data|id|index|stat.*|(?:think|reason|encr|provid|extra).*"
@@ -69,6 +76,8 @@ def _is_block(item: Any) -> bool:
 
 
 def _of_text(text: str) -> str:
+    if untagged := _UNTAGGED.match(text):
+        text = text[untagged.end() :]
     has_tags = ("<" in text or "[" in text or "◁" in text) and _TAG.search(text)
     if text[:1] in ("{", "[") and (has_tags or re.search(r'"(?:\w*thinking|reasoning|thought)', text)):
         with suppress(ValueError, RecursionError):  # cutting at a tag would break the JSON
@@ -85,8 +94,11 @@ def _cut(text: str) -> str:
     for tag in _TAG.finditer(text):
         if opening is None:
             fences, counted = fences + text.count("```", counted, tag.start()), tag.start()
-        is_quoted = text[tag.start() - 1 : tag.start()] + text[tag.end() : tag.end() + 1] in ("``", '""', "''")
-        if is_quoted or (opening is None and fences % 2):
+        quote = _OPENING_QUOTE.search(text, max(0, tag.start() - 2), tag.start())
+        is_quoted = quote and text.startswith(quote[0], tag.end())
+        # A model that is asked for XML may put its whole reply, thinking first, in a code block.
+        is_code = opening is None and fences % 2 and not _OPENING_FENCE.fullmatch(text, 0, tag.start())
+        if is_quoted or is_code:
             continue
         if tag["opens"]:
             opening = opening or tag

@@ -87,6 +87,7 @@ def test_a_variant_may_have_its_own_answer_and_one_that_finds_nothing_is_wrong(r
 
     summary = json.loads((result.folder / "summary.json").read_bytes())
     assert [variant["score"] for variant in summary["variants"]] == [0.5, 1, 0]
+    assert [found["variant"] for found in summary["diagnostics"] if found["code"] == "answer_not_found"] == ["lost"]
 
 
 def test_a_check_of_the_objects_own_fields_still_reads_the_whole(run):
@@ -148,6 +149,9 @@ def test_judges_read_the_answer_and_not_the_sources_or_the_thinking(run, api, ju
         "<think>```\nParis</think>Lyon",
         "<reasoning>Paris?</reasoning>Lyon",
         "[THINK]Paris?[/THINK]Lyon",
+        "<|channel>thought\nParis?<channel|>Lyon",
+        "Thinking...\nParis?\n...done thinking.\n\nLyon",
+        "analysisParis?assistantfinalLyon",
         "◁think▷Paris?◁/think▷Lyon",
         "<|channel|>analysis<|message|>Paris?<|end|><|start|>assistant<|channel|>final<|message|>Lyon",
         [{"type": "thinking", "thinking": "Paris?", "signature": "x"}, {"type": "text", "text": "Lyon"}],
@@ -174,6 +178,19 @@ def test_thinking_is_never_graded(output):
 )
 def test_what_only_looks_like_thinking_is_graded(output):
     assert grade("exact", output, json.dumps(output) if isinstance(output, list) else output).passed
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        'Is it "Paris"</think>"Lyon"',
+        "<think>```\nParis\n```</think>```\nLyon\n```",
+        "```xml\n<thinking>Paris</thinking>\n<answer>Lyon</answer>\n```",
+    ],
+)
+def test_quotes_and_fences_beside_a_tag_do_not_make_thinking_an_answer(output):
+    assert grade("contains", output, "Lyon").passed
+    assert grade("contains", output, "Paris").score == 0
 
 
 def test_thinking_inside_a_field_does_not_break_the_json_around_it():

@@ -11,7 +11,14 @@ from evalrunner.records import Case, Json
 from evalrunner.stats import Noise, cases_needed
 from evalrunner.store import StoredRun
 
-_OF_A_VARIANT = (trials.plumbing, trials.crashes, trials.model_mismatch, trials.flaky_cases, trials.strict_grader)
+_OF_A_VARIANT = (
+    trials.plumbing,
+    trials.crashes,
+    trials.answer_not_found,
+    trials.model_mismatch,
+    trials.flaky_cases,
+    trials.strict_grader,
+)
 _OF_A_RUN = (
     *(scores.always_fails, scores.grader_flips, scores.too_noisy, scores.saturated),
     *(scaling.not_monotonic, scaling.effort_ignored),

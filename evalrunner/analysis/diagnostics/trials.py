@@ -8,6 +8,7 @@ from evalrunner.analysis.diagnostics.finding import Finding, Severity
 from evalrunner.analysis.sides import Side
 from evalrunner.analysis.wording import quoted, share, span
 from evalrunner.english import count, in_one_line
+from evalrunner.graders.extract import NO_ANSWER
 from evalrunner.llm.models import same_model
 from evalrunner.records import Trial
 from evalrunner.stats import noise_of
@@ -64,6 +65,23 @@ def crashes(side: Side) -> Iterator[Finding]:
         "evalrunner.Unavailable or exit with 75, which leaves the trial unscored."
     )
     yield Finding("crashes", "warning", message, advice, [trial.case_id for trial in crashed], side.variant)
+
+
+def answer_not_found(side: Side) -> Iterator[Finding]:
+    """A few outputs that lack the part are the app's fault. If most do, the path is more likely wrong."""
+    missed = {
+        (trial.case_id, trial.repeat): grade.reason
+        for trial in side.trials
+        for grade in trial.grades
+        if grade.reason.startswith(NO_ANSWER)
+    }
+    if len(missed) > len(side.trials) / 2:
+        message = (
+            f"{len(missed):,} of {count(len(side.trials), 'output')} had no answer where `app.answer` says, "
+            f"and each counts as wrong. For example: {quoted(next(iter(missed.values())), 200)}"
+        )
+        advice = "If the path is wrong, correct it and resume the run; the answers are kept."
+        yield Finding("answer_not_found", "error", message, advice, [case for case, _ in missed], side.variant)
 
 
 def model_mismatch(side: Side) -> Iterator[Finding]:
