@@ -1,9 +1,11 @@
 """Which of a case's columns the user's own code reads, going by its source. None of it is run."""
 
+import ast
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -60,9 +62,26 @@ def read_by_function(spec: Json, folder: Path) -> ColumnsRead:
 
 def columns_in_function(spec: Json, folder: Path, columns: Collection[str]) -> list[str]:
     """Those that its source names. Where it passes `vars` on, a name in quotes or braces will do."""
-    read = read_by_code(source := function_source(spec, folder))
+    source = _reached_from(spec["function"].rpartition(":")[2], function_source(spec, folder))
+    read = read_by_code(source)
     quoted = set(_QUOTED_NAME.findall(source)) if read.maybe_others and re.search(r"\bvars\b", source) else ()
     return [name for name in columns if name in read.named or name in quoted]
+
+
+@lru_cache(maxsize=32)
+def _reached_from(name: str, source: str) -> str:
+    """Without comments, and without the functions that this one never calls, such as a grader in the same file."""
+    try:
+        body = ast.parse(source).body
+    except (SyntaxError, ValueError):
+        return source
+    plain = (node for node in body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    unreached = {node.name: node for node in plain if node.name != name and not node.decorator_list}
+    reached = [node for node in body if node not in unreached.values()]
+    for node in reached:  # which grows
+        names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+        reached += [unreached.pop(called) for called in names & unreached.keys()]
+    return "\n".join(map(ast.unparse, reached))
 
 
 def function_source(spec: Json, folder: Path) -> str:

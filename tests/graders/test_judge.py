@@ -246,6 +246,20 @@ def test_a_judge_sees_the_columns_that_a_python_app_reads(run, api, write, trans
     assert ("does not report its tool calls" in last_user_text(api.requests[0])) is transcript
 
 
+def test_a_judge_is_not_shown_a_column_that_only_other_code_in_the_apps_file_reads(run, api, write):
+    source = """
+def answer(input, vars): return shop(vars)  # not "gold"
+def shop(vars): return vars["shop"]
+def check(output, vars): return output == vars["gold"]
+"""
+    write("app.py", source)
+    api.reply = lambda body: verdicts(True, True)
+
+    run([{"input": "a", "vars": COLUMNS}], JUDGE, app={"type": "python", "function": "app.py:answer"})
+
+    assert columns_shown(api) == [["shop"]]
+
+
 def test_extract_narrows_what_a_judge_reads_and_a_miss_is_wrong_without_a_call(run, api):
     api.reply = lambda body: verdicts(True, True)
 
