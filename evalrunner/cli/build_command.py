@@ -35,7 +35,7 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--system", type=FILE, help="claude, openai: the system prompt.  [default: written from --about]")
 @click.option("--tools", type=FILE, help="claude, openai: its tools' definitions, in either API's format.")
 @click.option("--body", metavar="JSON", help='http: the request.  [default: {"input": "{{ input }}"}]')
-@click.option("--answer-path", metavar="PATH", help="http: the JSON path of the answer.")
+@click.option("--answer-path", metavar="PATH", help="The JSON path of the answer, if the app returns an object.")
 @click.option("--key-env", metavar="NAME", help="openai, http: the environment variable that holds its bearer token.")
 @click.option("--production", type=FILE, multiple=True, help="Production transcripts or logs.")
 @click.option("--tickets", type=FILE, multiple=True, help="Tickets and bug reports.")

@@ -355,6 +355,15 @@ def test_a_served_app_is_called_with_a_key_that_is_never_written(evalrunner, mod
     assert key not in everything_written()
 
 
+def test_the_answer_of_an_app_that_returns_an_object_can_be_named(evalrunner, write):
+    write("rag.py", "def ask(input): return {'text': 'No idea', 'sources': ['30 days']}")
+    options = ("--about", "Helps", "--app", "python", "--call", "rag.py:ask", "--case", "How long?", "30 days", "-y")
+
+    assert 'answer:   {"text": "No idea"' in evalrunner("build", "unnamed", *options).output
+    assert evalrunner("build", "e", *options, "--answer-path", "text").exit_code == 0
+    assert summary()["variants"][0]["score"] == 0
+
+
 def test_build_leaves_another_eval_alone(evalrunner, write, tickets):
     write("e/eval.yaml", "mine")
 

@@ -16,10 +16,10 @@ from evalrunner.records import Json
 _KINDS = {
     "claude": ("a prompt on Claude", ("model", "system", "tools")),
     "openai": ("a prompt on an OpenAI-compatible server", ("model", "system", "tools", "call", "key_env")),
-    "python": ("a Python function", ("model", "call")),
-    "command": ("a program that reads stdin", ("model", "call")),
+    "python": ("a Python function", ("model", "call", "answer_path")),
+    "command": ("a program that reads stdin", ("model", "call", "answer_path")),
     "http": ("a web service", ("model", "call", "body", "answer_path", "key_env")),
-    "recorded": ("not at all: grade the answers in your logs", ()),
+    "recorded": ("not at all: grade the answers in your logs", ("answer_path",)),
 }
 
 
@@ -40,6 +40,8 @@ def describe_app(session: Session) -> None:
         )
         progress.models = named.replace(",", " ").split()
     progress.app = {"type": kind} | _how_to_call(session, kind)
+    if kind != "http" and (path := talk.given("answer_path")):
+        progress.app["answer"] = path if path.startswith("$") else f"$.{path}"
     talk.say(f"App: {' '.join([kind, *progress.models])}")
 
 

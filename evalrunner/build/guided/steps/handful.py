@@ -67,7 +67,7 @@ def _show(session: Session, run: StoredRun) -> None:
         verdict = trial.status.replace("_", " ") if trial.passed is None else "pass" if trial.passed else "fail"
         lines = {
             "input": input_text(case.input),
-            "answer": trial.error or as_text(transcript.output),
+            "answer": (None if trial.status == "grader_errored" else trial.error) or as_text(transcript.output),
             "expected": as_text(case.expected),
             "grader": "; ".join(grade.error or grade.reason for grade in trial.grades),
         }
