@@ -11,6 +11,7 @@ from jsonschema import Draft202012Validator
 from evalrunner.shipped import schema
 from tests.store import samples
 
+UNFINISHED = samples.FORMAT_1.with_name("format-1-unfinished")
 SCHEMAS = {
     "**/run.json": ("run", ""),
     "**/cases.jsonl": ("case", ""),
@@ -94,3 +95,34 @@ def test_a_climb_of_format_1_is_reported_and_its_runs_compared_and_regraded(prin
     assert "boats clocks" in Path("climb/index.html").read_text(encoding="utf-8")
     assert comparison["difference"] == pytest.approx(summary["gain"]["difference"])
     assert printed("regrade climb/runs/baseline")["variants"][0]["score"] == 0.25
+
+
+def test_a_run_of_format_1_is_resumed(printed, api):
+    api.reply = lambda body: "cancelled" if body["model"] == "claude-haiku-5-5" else samples.reply(body)
+
+    (variant,) = printed("run project/eval.yaml --out run")["variants"]
+
+    assert [variant["trials"][name] for name in ("graded", "passed", "errored")] == [6, 4, 0]
+    assert sum(body["model"] == "claude-haiku-5-5" for body in api.requests) == 2
+
+
+def test_an_unfinished_climb_of_format_1_is_finished_and_its_ledger_kept(printed):
+    shutil.rmtree("climb")
+    shutil.copytree(UNFINISHED, ".", dirs_exist_ok=True)
+    ledger, first_round = Path("project/sorting.ledger.json"), Path("climb/rounds.jsonl").read_bytes()
+    ((name, before),) = json.loads(ledger.read_bytes())["climbs"].items()
+
+    summary = printed("hillclimb project/hillclimb.yaml --out climb")
+
+    assert [round_["decision"] for round_ in summary["rounds"]][:2] == ["kept", "reverted"]
+    assert Path("climb/rounds.jsonl").read_bytes().startswith(first_round)
+    assert json.loads(ledger.read_bytes())["climbs"] == {name: before | {"looks": before["looks"] + 1}}
+
+
+def test_an_unfinished_build_of_format_1_is_finished(evalrunner):
+    shutil.copytree(UNFINISHED / "built", "built")
+
+    result = evalrunner("build", "built", "--yes")
+
+    assert (result.exit_code, "5 passed, 1 failed" in result.output) == (0, True)
+    assert "2027-04-02" in Path("built/eval.yaml").read_text("utf-8")
