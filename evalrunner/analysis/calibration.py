@@ -21,7 +21,7 @@ _LEAST_KAPPA = 0.6
 _FEWEST_OF_EACH = 5  # cases labelled pass, and cases labelled fail
 _NOTES = {
     "model_labelled": "model-labelled: agreeing with another model is not agreeing with a person",
-    "revised": "counted as first given, not as changed after the grader's verdict was shown",
+    "revised": "counted as first given. A change after the grader's verdict was shown does not count",
     "undone": "undone after a disagreement was shown, which counts against trust but not in the agreement",
     "unscored": "on answers with no grade, which count against trust but not in the agreement",
     "crashed": "on trials in which the app crashed, so there is no answer to label",
@@ -44,11 +44,15 @@ def calibrate(
     run: StoredRun, labels: Sequence[Label], *, grader: str | None = None, variant: str | None = None
 ) -> Json:
     """`grader` defaults to the one that the labelling page was made for, and then as `choose_grader` says."""
-    matched, strays = match_labels(run, labels, variant)
+    grader = choose_grader(run, grader or grader_of(run, labels))
+    if not (own := labels_for(run, labels, grader)):
+        names = ", ".join(dict.fromkeys(f'"{label.grader}"' for label in labels))
+        fix = "name such a grader with --grader, or label the answers for another with `review --grader`"
+        raise InputError(Problem(labels[0].place, f"these labels were given only for {names}", fix))
+    matched, strays = match_labels(run, own, variant)
     labelled: dict[Key, Label] = {}
     for key, label in matched:
         labelled[key] = _prevailing(labelled.get(key), label)
-    grader = choose_grader(run, grader or grader_of(run, labels))
     crashed = {key for key in labelled if key in run.trials and run.trials[key].crashed}
     graded = [(key, labelled[key], grade_of(run.trials.get(key), grader)) for key in labelled if key not in crashed]
     applicable = [_Check(key, label, grade) for key, label, grade in graded if grade]
@@ -96,9 +100,14 @@ def calibrate(
 
 
 def _prevailing(earlier: Label | None, label: Label) -> Label:
-    """A person's label overrules a model's. Two from the page are ordered by time, and any others must agree."""
+    """A person's label overrules a model's, and then one for this grader overrules one for the whole answer.
+
+    Two from the page are ordered by time, and any others must agree.
+    """
     if earlier and earlier.by_model != label.by_model:
         return label if earlier.by_model else earlier
+    if earlier and bool(earlier.grader) != bool(label.grader):
+        return earlier if earlier.grader else label
     if earlier and earlier.labelled_at and label.labelled_at:
         return label.after(earlier)
     if earlier and earlier.passed != label.passed:
@@ -110,6 +119,12 @@ def _prevailing(earlier: Label | None, label: Label) -> Label:
 def grader_types(run: StoredRun) -> dict[str, str]:
     specs = [*run.manifest.config.get("graders", ()), *(spec for case in run.cases for spec in case.graders)]
     return {spec["name"]: spec["type"] for spec in specs}
+
+
+def labels_for(run: StoredRun, labels: Sequence[Label], grader: str | None) -> list[Label]:
+    """Without those given for another of the run's graders. A grader that the run lacks may have been renamed."""
+    others = grader_types(run).keys() - {grader}
+    return [label for label in labels if label.grader not in others]
 
 
 def grader_of(run: StoredRun, labels: Sequence[Label]) -> str | None:

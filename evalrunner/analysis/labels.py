@@ -35,7 +35,7 @@ class Label:
     # Only the labelling page gives these:
     run: str = ""  # when the run was created
     labelled_at: str = ""
-    grader: str = ""  # if the page was made for a named one
+    grader: str = ""  # if the page checked one of several; the label then says nothing about the others
 
     @property
     def latest(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from evalrunner.analysis.calibration import choose_grader, labellable
+from evalrunner.analysis.calibration import choose_grader, grader_of, labellable, labels_for
 from evalrunner.analysis.labelled import answer_hashes, lineage, locate_labels, match_labels
 from evalrunner.analysis.labels import LABELS, Label, labels_from_file, labels_in, undone_file
 from evalrunner.build.exports import keep_export_out_of_git
@@ -20,22 +20,25 @@ from evalrunner.report.review import write_answer_review
 from evalrunner.store import StoredRun, encode, open_run, write_file
 from evalrunner.store.retention import keep_file_out_of_git
 
+_Slot = tuple[Key, str, bool]  # an answer has one label for each grader from a person, and one from a model
+
 
 class Imported(NamedTuple):
     added: int
     removed: int
     unchanged: int  # imported before, or older than the label that the run has
     strays: int  # for cases that this run does not have
+    grader: str | None  # the one that they were all given for
 
 
 def write_labelling(folder: Path, size: int, grader: str | None, out: Path | None) -> Path:
     run, page = open_run(folder), out or folder / "review.html"
     check_page(page, "review_answers.html")
-    if not (keys := sample_of(run, choose_grader(run, grader), size)):
+    if not (keys := sample_of(run, grader := choose_grader(run, grader), size)):
         cause = "the run has no graded answer to label"
         raise InputError(Problem(str(folder), cause, "resume it; a trial in which the app crashed has no answer"))
     keep_file_out_of_git(page, [folder])
-    write_answer_review(page, run, keys, grader, _given_before(run, keys))
+    write_answer_review(page, run, keys, grader, _given_before(run, keys, grader))
     return page
 
 
@@ -54,12 +57,13 @@ def sample_of(run: StoredRun, grader: str | None, size: int) -> list[Key]:
     return sorted(keys, key=turn.__getitem__)[:size]
 
 
-def _given_before(run: StoredRun, keys: list[Key]) -> dict[Key, Label]:
+def _given_before(run: StoredRun, keys: list[Key], grader: str | None) -> dict[Key, Label]:
     """A person's imported labels on these answers, here or in the run that this is a regraded copy of."""
     answers, given = answer_hashes(run, keys), dict[Key, Label]()
     for folder in reversed(lineage(run).values()):
         with suppress(InputError):  # a file that needs calibrate's options to be read must not stop the page
-            for key, label in locate_labels(run, labels_in(_stored_rows(folder), str(folder / LABELS)))[0]:
+            labels = labels_for(run, labels_in(_stored_rows(folder), str(folder / LABELS)), grader)
+            for key, label in locate_labels(run, labels)[0]:
                 if key in answers and label.answer_hash in ("", answers[key]) and not label.by_model:
                     given[key] = label.after(given.get(key))
     return given
@@ -68,7 +72,7 @@ def _given_before(run: StoredRun, keys: list[Key]) -> dict[Key, Label]:
 def import_labels(folder: Path, export: Path, by_model: bool) -> Imported:
     """Adds them to the run's own file. A new label replaces an old one, but a model's never replaces a person's."""
     run, rows = open_run(folder), _stored_rows(folder)
-    matched, strays = match_labels(run, labels_from_file(export))
+    matched, strays = match_labels(run, labels := labels_from_file(export))
     if mistyped := [label for label in strays if not label.run]:
         cause = f'this label of "{mistyped[0].case_id}" is for a trial that the run does not have'
         raise InputError(Problem(mistyped[0].place, cause, "use the case ids and variants in the run's results.jsonl"))
@@ -88,17 +92,17 @@ def import_labels(folder: Path, export: Path, by_model: bool) -> Imported:
     lines += [("undone" in values, values) for place, values in written.items() if place not in places]
     _store(folder, [line for undone, line in lines if not undone], [line for undone, line in lines if undone])
     removed = sum(label.undone for label in changed)
-    return Imported(len(changed) - removed, removed, max(len(new) - len(changed), 0), len(strays))
+    return Imported(
+        len(changed) - removed, removed, max(len(new) - len(changed), 0), len(strays), grader_of(run, labels)
+    )
 
 
-def _merged(
-    earlier: dict[tuple[Key, bool], Label], labels: Iterable[tuple[Key, Label]]
-) -> dict[tuple[Key, bool], Label]:
-    """One label for each answer from a person, and one from a model."""
+def _merged(earlier: dict[_Slot, Label], labels: Iterable[tuple[Key, Label]]) -> dict[_Slot, Label]:
     merged = dict(earlier)
     for key, label in labels:
         placed = replace(label, variant=key[0], case_id=key[1], repeat=key[2])
-        merged[key, label.by_model] = placed.after(merged.get((key, label.by_model)))
+        slot = key, label.grader, label.by_model
+        merged[slot] = placed.after(merged.get(slot))
     return merged
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from evalrunner.analysis.calibration import choose_grader, grader_types
+from evalrunner.analysis.calibration import grader_types
 from evalrunner.analysis.labelled import answer_hashes, lineage
 from evalrunner.analysis.labels import Label, label_word
 from evalrunner.config import Eval
@@ -31,12 +31,12 @@ def write_case_review(page: Path, evaluation: Eval, data: Json) -> None:
 
 
 def write_answer_review(
-    page: Path, run: StoredRun, keys: Sequence[Key], named_grader: str | None, given: Mapping[Key, Label]
+    page: Path, run: StoredRun, keys: Sequence[Key], grader: str | None, given: Mapping[Key, Label]
 ) -> None:
-    """It checks the grader that `calibrate` would. `given` are the labels that were imported before."""
-    grader, root = choose_grader(run, named_grader), root_of(run.folder, page)
+    """`grader` is None for all graders together. `given` are the labels that were imported before."""
+    root, is_one_of_several = root_of(run.folder, page), grader is not None and len(grader_types(run)) > 1
     entries, answers = list(_answers(run, keys, grader, root)), answer_hashes(run, keys)
-    stamps = {"run": run.manifest.created_at} | ({"grader": named_grader} if named_grader else {})
+    checked = {"grader": grader} if is_one_of_several else {}
     items = [_answer_item(entry["trial"], answers, given) for entry in entries]
     write_page(
         page,
@@ -45,12 +45,12 @@ def write_answer_review(
         root=root,
         entries=entries,
         grader=grader,
-        is_one_of_several=grader is not None and len(grader_types(run)) > 1,
+        is_one_of_several=is_one_of_several,
         importing=Step("", ["evalrunner", "review", run.folder, "--import"]),
         data={
             "name": f"{safe_name(run.manifest.name)}-labels",
-            "scope": digest([run.manifest.name, list(lineage(run))[-1]]),  # a regraded copy shares its run's labels
-            "stamps": stamps,
+            "scope": digest([run.manifest.name, list(lineage(run))[-1], checked]),  # a regraded copy shares it
+            "stamps": {"run": run.manifest.created_at} | checked,
             "items": items,
         },
     )

@@ -169,13 +169,20 @@ def test_the_page_and_calibrate_check_the_same_grader(evalrunner, write_eval, ru
 
     for arguments, grader, agreed in (((), "judge", 2), (("--grader", "contains"), "contains", 0)):
         page = labelling(*arguments)
+        assert page.inner_text("#tally") == "0 of 3 done"
         assert f"grader {grader} alone" in page.inner_text(".caption")
         assert ("Is polite" in page.inner_text("article.current")) == (grader == "judge")
         for _ in range(3):
             press(page, "p" if selected(page) == "kind" else "f", "n")
-        found = calibrated("--labels", export(page))
+        [words] = suggested(evalrunner("review", "out", "--import", exported := export(page)))
+        found = json.loads(evalrunner(*words, "--json").stdout)
         assert page.inner_text("#tally").endswith(f"agrees on {agreed}")
         assert (found["grader"], found["true_passes"] + found["true_fails"]) == (grader, agreed)
+
+    assert (calibrated()["grader"], calibrated()["labels"], len(lines_of("out/labels.jsonl"))) == ("judge", 3, 6)
+    assert calibrated("--labels", exported)["grader"] == "contains"
+    refused = evalrunner("calibrate", "out", "--labels", exported, "--grader", "judge")
+    assert (refused.exit_code, 'given only for "contains"' in refused.stderr) == (2, True)
 
 
 def test_a_long_right_to_left_answer_is_labelled_on_a_phone_and_read_on_the_calibration_page(
