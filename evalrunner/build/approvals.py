@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, replace
 
 from evalrunner.config import Eval
-from evalrunner.config.approvals import Approvals, approvals_file, read_approvals
+from evalrunner.config.approvals import Approvals, approvals_file, has_conflict, read_approvals
 from evalrunner.errors import FatalError
 from evalrunner.process import git_origin
 from evalrunner.records import Json
@@ -21,9 +21,9 @@ def eval_id(evaluation: Eval) -> str:
 
 
 def assign_eval_id(evaluation: Eval) -> str:
-    """Puts an id on file if there is none, so that it moves with the eval. A read-only eval may be left without."""
+    """Puts an id on file, so that it moves with the eval, and settles a merge conflict. Neither if it is read-only."""
     approvals, known = read_approvals(evaluation), eval_id(evaluation)
-    if approvals.eval_id:
+    if approvals.eval_id and not has_conflict(evaluation):
         return known
     try:
         _write(evaluation, replace(approvals, eval_id=known or secrets.token_hex(8)))
@@ -39,17 +39,21 @@ def note_importing(evaluation: Eval, results: Mapping[str, str]) -> None:
 
 
 def approve(
-    evaluation: Eval, by_person: Iterable[str], by_model: Iterable[str] = (), decisions: Collection[str] = ()
+    evaluation: Eval,
+    by_person: Iterable[str],
+    by_model: Iterable[str] = (),
+    decisions: Mapping[str, str] = {},
+    cleared: Collection[str] = (),
 ) -> None:
-    """Approves these cases as they are now, and forgets those that the eval no longer runs.
+    """Approves these cases as they are now, and forgets the `cleared` ones and those that the eval no longer runs.
 
-    The same write marks the ids in `decisions` as imported.
+    The same write marks the ids in `decisions` as imported, each with what it led to.
     """
     old, hashes = read_approvals(evaluation), evaluation.case_hashes
 
     def merged(earlier: dict[str, str], ids: Iterable[str]) -> dict[str, str]:
         both = earlier | {name: hashes[name] for name in ids}
-        return {name: both[name] for name in sorted(both) if name in hashes}
+        return {name: both[name] for name in sorted(both) if name in hashes and name not in cleared}
 
     person, model = merged(old.approved, by_person), merged(old.approved_by_model, by_model)
     new = replace(
@@ -57,7 +61,9 @@ def approve(
         graders=evaluation.grader_hashes,
         approved=person,
         approved_by_model={name: value for name, value in model.items() if person.get(name) != hashes[name]},
-        imported=sorted({*old.imported, *decisions}),
+        imported={
+            name: old.imported.get(name) or decisions.get(name, "") for name in sorted({*old.imported, *decisions})
+        },
         importing={name: result for name, result in old.importing.items() if name not in decisions},
     )
     _write(evaluation, new)

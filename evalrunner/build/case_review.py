@@ -41,7 +41,7 @@ def write_review(eval_file: Path, out: Path | None) -> Path:
         "items": list(map(item, evaluation.cases)),
         "labels": list(label_lists),
         "takesNewLabels": corrector.takes_new_labels,
-        "imported": approvals.imported,
+        "imported": list(approvals.imported),
     }
     keep_file_out_of_git(page, evaluation.case_files)
     write_case_review(page, evaluation, data)

@@ -7,7 +7,7 @@ long numbers never pass through the browser.
 import json
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,16 @@ class Correction:
     was: str  # a hash of the value that the reviewer saw
     text: str = ""
     items: list[Item] | None = None
+
+    def after(self, earlier: "Correction | None", value: Any) -> "Correction":
+        """For a field that `earlier`, a correction of the same old value, has since changed to `value`."""
+        if earlier is None or earlier.was != self.was:
+            return self
+        places = {item.source: n for n, item in enumerate(earlier.items or ())}
+        items = self.items and [  # an item that `earlier` removed has no place, and is refused
+            item if item.source is None else replace(item, source=places.get(item.source, -1)) for item in self.items
+        ]
+        return replace(self, was=digest(value), items=items)
 
 
 def field_value(case: Case, name: str) -> Any:
@@ -164,7 +174,7 @@ def _texts(holder: Any) -> Iterator[tuple[Any, Any]]:
 
 def _item(name: str, old: Any, item: Item) -> Any:
     if not isinstance(old, Sequence) or isinstance(old, str) or item.source not in (None, *range(len(old))):
-        raise NotApplicable(f"has no such item in {_title(name)}", "export it from the page again")
+        raise NotApplicable(f"no longer has an item of {_title(name)}", "review it again")
     new = [_blank(name, old, item.role) if item.source is None else deepcopy(old[item.source])]
     if item.texts is None and item.source is not None:
         return new[0]

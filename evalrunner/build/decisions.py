@@ -30,7 +30,7 @@ class Decision:
 
     case_id: str
     hash: str
-    decision: Literal["approve", "reject"]
+    decision: Literal["approve", "reject", "clear"]  # `clear` takes back the decisions in `replaces`
     reason: str = ""
     reviewed_by: Literal["person", "model"] = "person"
     # These only where they were changed:
@@ -44,7 +44,7 @@ class Decision:
     eval: str = ""
     eval_id: str = ""
     decision_id: str = ""
-    replaces: list[str] = field(default_factory=list)  # earlier decisions on this case that were exported too
+    replaces: "list[Decision]" = field(default_factory=list)  # the page's earlier exports for this case, oldest first
 
     @property
     def values(self) -> Json:
@@ -57,6 +57,7 @@ class Outcome:
     approved: int = 0
     edited: int = 0
     retired: int = 0
+    cleared: int = 0
     repeated: int = 0  # imported before
     unreviewed: int = 0
     unapplied: list[Problem] = field(default_factory=list)
@@ -81,26 +82,33 @@ def import_decisions(eval_file: Path, export: Path, by_model: bool) -> Outcome:
     plan = plan_edits(eval_file, evaluation, edits)
     outcome.unapplied += dict.fromkeys(plan.refused.values())
     made = [decision for decision in decisions if decision.case_id not in plan.refused]
-    approved = [decision for decision in made if decision.decision == "approve"]
-    changed = [decision for decision in approved if edits[decision.case_id] or editor.was_begun(decision)]
+    kept = [decision for decision in made if decision.decision != "reject"]
+    changed = [decision for decision in kept if edits[decision.case_id] or editor.was_begun(decision)]
+    cleared = [decision.case_id for decision in kept if decision.decision == "clear" and editor.follows(decision)]
     if made:
-        _commit(plan, made, changed)
-    outcome.approved, outcome.edited, outcome.retired = len(approved), len(changed), len(made) - len(approved)
+        _commit(plan, made, changed, cleared)
+    outcome.approved = sum(decision.decision == "approve" for decision in kept)
+    outcome.edited = sum(decision.decision == "approve" for decision in changed)
+    outcome.retired, outcome.cleared = len(made) - len(kept), len(cleared)
     outcome.unreviewed = review_status(plan.evaluation)["unreviewed"]
     return outcome
 
 
-def _commit(plan: Plan, made: Sequence[Decision], changed: Sequence[Decision]) -> None:
+def _commit(plan: Plan, made: Sequence[Decision], changed: Sequence[Decision], cleared: Sequence[str]) -> None:
     evaluation = plan.evaluation
     cases = {case.id: case for case in evaluation.cases}
+    results = {
+        one.decision_id: _result(one, cases[one.case_id], evaluation) if one.case_id in cases else "" for one in made
+    }
     if changed:
-        note_importing(evaluation, {one.decision_id: _result(one, cases[one.case_id], evaluation) for one in changed})
+        note_importing(evaluation, {one.decision_id: results[one.decision_id] for one in changed})
     plan.write()
     approved: dict[str, list[str]] = {"person": [], "model": []}
     for decision in (decision for decision in made if decision.decision == "approve"):
         approved[decision.reviewed_by].append(decision.case_id)
-    ids = {name for decision in made for name in (decision.decision_id, *decision.replaces) if name}
-    approve(evaluation, approved["person"], approved["model"], ids)
+    replaced = {earlier.decision_id: "" for decision in made for earlier in decision.replaces}
+    imported = {name: result for name, result in (replaced | results).items() if name}
+    approve(evaluation, approved["person"], approved["model"], imported, cleared)
 
 
 def _result(decision: Decision, case: Case, evaluation: Eval) -> str:
@@ -149,15 +157,15 @@ class _Editor:
     def __init__(self, eval_file: Path, evaluation: Eval) -> None:
         self._evaluation, self._corrector = evaluation, Corrector(eval_file, evaluation)
         self._approvals: Approvals = read_approvals(evaluation)
-        self._imported = set(self._approvals.imported)
         self._cases = {case.id: case for case in evaluation.cases}
         self._retired = {case.id for case in evaluation.retired}
 
     def was_imported(self, decision: Decision) -> bool:
         """Its id is on file, or the case has exactly its corrections and has been approved with them."""
-        if decision.decision_id in self._imported:
+        if decision.decision_id in self._approvals.imported:
             return True
-        if not (case := self._cases.get(decision.case_id)) or decision.corrections or not decision.values:
+        case = self._cases.get(decision.case_id)
+        if not case or decision.corrections or not decision.values or self.follows(decision):
             return False
         case_hash = self._evaluation.case_hashes[case.id]
         is_approved = self._approvals.status(case.id, case_hash).startswith("approved")
@@ -166,19 +174,33 @@ class _Editor:
     def was_begun(self, decision: Decision) -> bool:
         """An import that was stopped has made its corrections already."""
         noted = self._approvals.importing.get(decision.decision_id)
-        return noted is not None and noted == _result(decision, self._cases[decision.case_id], self._evaluation)
+        return self._is_as_left_by(decision, noted)
+
+    def follows(self, decision: Decision) -> Decision | None:
+        """The last decision on this case that was imported from the same page, which the page cannot know of."""
+        return next((one for one in reversed(decision.replaces) if self._approvals.imported.get(one.decision_id)), None)
+
+    def _is_as_left_by(self, decision: Decision, result: str | None) -> bool:
+        case = self._cases.get(decision.case_id)
+        return case is not None and result is not None and result == _result(decision, case, self._evaluation)
 
     def edit(self, decision: Decision) -> Json:
-        name = decision.case_id
+        name, earlier = decision.case_id, self.follows(decision)
         if name in self._retired and decision.decision == "reject":
             return {}
         if name in self._retired:
             raise NotApplicable("is retired", "remove its `retired` to bring it back")
+        if decision.decision == "clear" and not earlier:
+            return {}
         if not (case := self._cases.get(name)):
             raise NotApplicable(f"is not in {self._evaluation.name}", "check that this is its export")
+        is_current = decision.hash == self._evaluation.case_hashes[name]
+        if earlier:
+            is_current = self._is_as_left_by(earlier, self._approvals.imported[earlier.decision_id])
+            decision = _rebased(decision, earlier, case)
         if self.was_begun(decision):
             return _tags(decision, case)
-        if decision.hash != self._evaluation.case_hashes[name]:
+        if not is_current:
             raise NotApplicable("has changed since the page was made", "review it again")
         if decision.decision == "reject":
             reason = decision.reason.strip() if is_reason(decision.reason) else "Rejected in review"
@@ -196,6 +218,18 @@ class _Editor:
                 holder = edit.setdefault("vars", {}) if name.startswith(COLUMN) else edit
                 holder[name.removeprefix(COLUMN)] = value
         return edit
+
+
+def _rebased(decision: Decision, earlier: Decision, case: Case) -> Decision:
+    """The page made both from the case as it first was. This is the decision for the case as `earlier` left it."""
+    corrections = {
+        name: correction.after(earlier.corrections.get(name), field_value(case, name))
+        for name, correction in decision.corrections.items()
+    }
+    if earlier.tags is not None:
+        tags = earlier.tags_before if decision.tags is None else decision.tags
+        decision = replace(decision, tags=tags, tags_before=earlier.tags)
+    return replace(decision, corrections=corrections)
 
 
 def _whole_values(decision: Decision, case: Case) -> Json:

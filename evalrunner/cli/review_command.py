@@ -31,8 +31,7 @@ def command(
     if by_model:
         raise click.UsageError("--by-model goes with --import")
     page = write_labelling(target, sample, grader, out) if target.is_dir() else write_review(target, out)
-    say(f"Open {page}")
-    _say_next("Export your work there, and import it", "review", target, "--import", "THE_EXPORTED_FILE")
+    say(f"Open {page}\nWhen you export your work, the page gives the command that imports it.")
     return None
 
 
@@ -44,7 +43,7 @@ def _import_labels(folder: Path, export: Path, by_model: bool) -> Exit:
     others = {"undone": done.removed, "imported before": done.unchanged, "for cases not in this run": done.strays}
     notes = "".join(f", {number:,} {what}" for what, number in others.items() if number)
     say(f"{count(done.added, 'label')} added to {folder / LABELS}{notes}")
-    _say_next("Check the grader against them", "calibrate", folder, "--labels", folder / LABELS)
+    _say_next("Check the grader against them", "calibrate", folder, *(["--grader", done.grader] if done.grader else []))
     return Exit.DONE
 
 
@@ -53,6 +52,8 @@ def _import_decisions(eval_file: Path, export: Path, by_model: bool) -> Exit:
 
     outcome = import_decisions(eval_file, export, by_model)
     say(f"{outcome.approved:,} approved, {outcome.edited:,} corrected or retagged, {outcome.retired:,} retired")
+    if outcome.cleared:
+        say(f"{count(outcome.cleared, 'decision')} taken back")
     if outcome.repeated:
         say(f"{count(outcome.repeated, 'decision')} imported before, and not applied again")
     for problem in outcome.unapplied:

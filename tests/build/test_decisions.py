@@ -229,6 +229,29 @@ def test_a_clone_takes_the_export_before_the_review_file_is_committed(
     assert "1 approved" in take(export).stderr
 
 
+@pytest.mark.needs("git")
+@pytest.mark.parametrize("style", ["merge", "diff3"])
+def test_two_reviewers_work_survives_a_merge_conflict(evalrunner, write_eval, decisions, take, style):
+    def git(command):
+        settings = f"-c user.name=t -c user.email=t@example.com -c merge.conflictStyle={style}"
+        return subprocess.run(["git", *settings.split(), *command.split()], capture_output=True).returncode
+
+    write_eval({"a": "1", "b": "2", "c": "3"})
+    evalrunner("review", "eval.yaml")
+    assert not any(map(git, ["init -qb main", "add eval.yaml eval.review.json", "commit -m eval", "branch other"]))
+    take(decisions(a={"decision_id": "one"}, c={}))
+    assert not any(map(git, ["commit -am one", "checkout other"]))
+    take(decisions(b={"decision_id": "two"}, c={"expected": "33", "decision_id": "three"}))
+    assert (git("commit -am two"), git("merge main")) == (0, 1)
+
+    assert json.loads(evalrunner("check", "eval.yaml", "--json").stdout)["review"]["approved"] == 3
+    evalrunner("review", "eval.yaml")
+
+    merged = json.loads(Path("eval.review.json").read_bytes())
+    assert merged["approved"] == load_eval(Path("eval.yaml")).case_hashes
+    assert merged["imported"].keys() == {"one", "two", "three"}
+
+
 def test_the_first_releases_review_file_and_export_are_read_and_applied_once(evalrunner, take):
     shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
     before = Path("eval.yaml").read_bytes()

@@ -125,6 +125,42 @@ def test_an_imported_decision_never_comes_back(evalrunner, write, write_eval, re
     assert "1 retired" in evalrunner("review", "eval.yaml", "--import", export(page)).stderr
 
 
+def test_a_page_that_stays_open_goes_on_from_what_was_imported(write, write_eval, review, take, again):
+    chat = [{"role": role, "content": text} for role, text in (("system", "Be"), ("user", "Hi"), ("user", "Help"))]
+    rows = [
+        {"id": name, "input": chat if name == "chat" else name, "expected": "1"} for name in ("a", "b", "chat", "d")
+    ]
+    file = write("cases.jsonl", rows)
+    write_eval([{"file": "cases.jsonl"}])
+    page = review()
+    press(page, "e", "tpyo", "Enter", "t", "odl", "Enter", "j", "e", "2", "Enter", "t", "x", "Enter", "j", "i")
+    page.click("#boxes .remove")
+    page.locator("#boxes textarea").first.fill("Hello")
+    press(page, "Enter", "j", "e", "4", "Enter")
+    assert "4 approved, 4 corrected" in take(page).stderr
+    file.write_text(file.read_text("utf-8").replace('"4"', '"1"'), "utf-8")
+
+    press(page, "t", "late", "Enter", "k", "i")
+    page.locator("#boxes textarea").first.fill("Hi")
+    page.locator("#boxes textarea").last.fill("Help me")
+    press(page, "Enter", "k", "d")
+    assert "Taken back" in page.inner_text("article.current .state")
+    press(page, "k", "e", "typo", "Enter", "t", "old", "Enter")
+    result = take(page)
+
+    assert "2 approved, 2 corrected or retagged, 0 retired\n1 decision taken back" in result.stderr
+    assert '"d" has changed since the page was made' in result.stderr  # by hand, so its correction must not come back
+    found = [(case.expected, list(case.tags)) for case in cases().values()]
+    assert found == [("typo", ["old"]), ("1", []), ("1", []), ("1", [])]
+    assert [message["content"] for message in cases()["chat"].input] == ["Hi", "Help me"]
+    assert "3 decisions imported before" in take(page).stderr
+    press(page, "t", "Backspace", "Enter")
+    take(page)
+    assert not cases()["a"].tags
+    again(page)
+    assert selected(page) == "b"
+
+
 def test_two_evals_of_one_name_share_nothing_and_a_moved_one_keeps_its_work(evalrunner, open_page):
     for project in ("a", "b"):
         evalrunner("init", f"{project}/my-eval")

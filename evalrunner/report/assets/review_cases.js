@@ -3,6 +3,8 @@
 // A decision is {verdict, reason, tags, tagsBefore, newLabel, values}, with each corrected field's value in `values`.
 // A record is {decision, id, replaces, exported, drafts}, for one version of one case. Every change gets a new id, and
 // the eval keeps the ids that it has imported, so no decision comes back. `drafts` holds text that is not saved yet.
+// `exported` is the decision's line once it is exported, and `replaces` has the lines of earlier ones. An open page
+// cannot know whether those were imported, so it exports them too, and the import goes on from the last that was.
 "use strict";
 
 const QUESTIONS = {
@@ -57,31 +59,40 @@ const review = startReview({
     i: () => edit("input"),
   },
   save(item, decision) {
-    const { id, exported, replaces = [] } = recordOf(item);
+    const { exported, replaces = [] } = recordOf(item);
     const random = [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0"));
-    const earlier = [...replaces, ...(exported ? [id] : [])].filter((old) => !imported.has(old));
-    update(item, { decision, id: random.join(""), exported: false, replaces: earlier });
+    const earlier = [...replaces, exported].filter((old) => old && !imported.has(old.decision_id));
+    update(item, { decision, id: random.join(""), exported: undefined, replaces: earlier });
   },
-  onExport: (item) => update(item, { exported: true }),
-  isOpen: (item) => !decisionOf(item).verdict && item.status !== "approved",
+  onExport: (item) => update(item, { exported: ownLine(item) }),
+  isOpen: (item) => !decisionOf(item).verdict && (item.status !== "approved" || isTakenBack(item)),
   tally: () => [rejected.size && `${rejected.size} rejected`, drafted.size && `${drafted.size} with unsaved text`],
   onSelect,
   paint,
-  line,
+  line(item) {
+    const isDue = decisionOf(item).verdict || isTakenBack(item);
+    return isDue && { ...ownLine(item), reviewed_by: "person", ...data.eval, replaces: recordOf(item).replaces };
+  },
 });
 
-function line(item) {
-  const { verdict, reason, tags, tagsBefore, newLabel, values = {} } = decisionOf(item);
-  if (!verdict) return null;
+function isTakenBack(item) {
+  const { id, decision, replaces } = recordOf(item);
+  return replaces?.length > 0 && !decision.verdict && !imported.has(id);
+}
+
+function ownLine(item) {
+  const { verdict = "clear", reason, tags, tagsBefore, newLabel, values = {} } = decisionOf(item);
   const { id, replaces } = recordOf(item);
   const what = verdict === "reject" ? { reason } : { tags, tags_before: tagsBefore, new_label: newLabel };
-  for (const [name, value] of verdict === "reject" ? [] : Object.entries(values)) {
-    const field = item.fields[name];
+  for (const [name, field] of verdict === "reject" ? [] : Object.entries(item.fields)) {
+    // A field that an earlier export corrected is given in full, even if it is back at its first value.
+    const wasCorrected = replaces.some((old) => name in old || old.corrections?.[name]);
+    if (!values[name] && !wasCorrected) continue;
+    const value = values[name] ?? originalValue(field);
     if (field.kind === "text" && ["input", "expected"].includes(name)) what[name] = value.text;
-    else what.corrections = { ...what.corrections, [name]: exportedValue(field, value) };
+    else what.corrections = { ...what.corrections, [name]: wasCorrected ? { ...value, was: field.was } : exportedValue(field, value) };
   }
-  const whose = { reviewed_by: "person", ...data.eval, decision_id: id, replaces };
-  return { case_id: item.id, hash: item.hash, decision: verdict, ...what, ...whose };
+  return { case_id: item.id, hash: item.hash, decision: verdict, ...what, decision_id: id };
 }
 
 // Showing a case
@@ -94,6 +105,7 @@ function paint(article, item) {
   drafted[drafts.length ? "add" : "delete"](item);
   if (verdict === "reject") showState(article, "bad", "✗ Rejected", reason && ": ", reason && make("bdi", {}, reason));
   else if (verdict) showState(article, "good", tags || Object.keys(values).length ? "✓ Corrected" : "✓ Approved");
+  else if (isTakenBack(item)) showState(article, "warn", "Taken back: export again");
   else showState(article, "good", item.status === "approved" && "✓ Approved earlier");
   article.querySelector(".tags").replaceChildren(...tagsOf(item).flatMap((tag, n) => [n ? ", " : "", make("bdi", {}, tag)]));
 
