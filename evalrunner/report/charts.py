@@ -29,6 +29,7 @@ class Point:
     title: str = ""  # its tooltip, before the numbers
     ringed: bool = False
     starts_line: bool = False  # not joined to the point before
+    hollow: bool = False  # the line passes it by
     href: str = ""
     label_at: tuple[float, float, str] = (0, 0, "start")  # x, y and SVG text-anchor, which `lay_out` sets
 
@@ -50,6 +51,7 @@ class Chart:
     log_x: bool = False  # where the values are positive and far enough apart to need it
     whole_x: bool = False  # ticks at whole numbers only
     ring: str = ""  # what a ringed point means, for the legend
+    hollow: str = ""  # and a hollow one
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def _claim_room(label: str, x: float, y: float, taken: list[Box]) -> tuple[float
     width = LETTER * len(label)
     for dx, dy, anchor in _LABEL_PLACES:
         left, top = x + dx - {"start": 0, "middle": width / 2, "end": width}[anchor], y + dy - LINE + 2
-        box = left, top, left + width, top + LINE
+        box = left - LETTER / 2, top, left + width + LETTER / 2, top + LINE  # or "5" beside "6" reads as 56
         is_inside = left >= LEFT and left + width <= WIDTH and top + LINE <= HEIGHT - BOTTOM + 2
         if is_inside and not any(_overlap(box, other) for other in taken):
             taken.append(box)

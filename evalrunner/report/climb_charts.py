@@ -14,7 +14,7 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
     start = summary["start"] | {"round": 0, "decision": "kept", "partial": False}
     start |= {key: summary["baseline"][key] for key in ("model", "effort")}
     steps = [start, *summary["rounds"]]
-    note = " (cautious: unscored trials count as 0)" * any(step["unscored"] for step in steps)
+    note = " (unscored trials count as 0)" * any(step["unscored"] for step in steps)
     charts = [(f"Train and test by round{note}", _by_round(steps))] if summary["rounds"] else []
     measures: list[tuple[str, str, Callable[[float], str]]] = [("cost_usd_per_case", "Cost a case", dollars)]
     measures += [("latency_s", "Mean latency", seconds)] * (summary["objective"].get("minimize") == "latency")

@@ -21,7 +21,6 @@ from evalrunner.store.retention import keep_file_out_of_git
 from evalrunner.store.runs import MANIFEST
 
 CHARTED = 30  # latest runs
-ASIDE = "Marked, so not on the line"
 
 
 # Only the fields that the index shows. Reading them by type is quick, and tells a damaged file from a sound one.
@@ -57,6 +56,8 @@ class _Run:
     answered_at: str = ""  # for a regrade, when the run that it comes from was made
     number: int = 0  # among its eval's runs, by time; a regrade shares that of its source
     link: str = ""
+    grading: dict[str, tuple[int, str | None]] = field(default_factory=dict)  # by variant: rules and `app.answer`
+    breaks: dict[str, str] = field(default_factory=dict)  # by variant: why its line does not go on from the last run
 
     @cached_property
     def marks(self) -> dict[str, str]:
@@ -64,29 +65,61 @@ class _Run:
 
 
 @dataclass(frozen=True)
+class _Config:
+    grading_rules: int = 1
+
+
+@dataclass(frozen=True)
+class _Setup:
+    id: str
+    app: Json
+
+
+@dataclass(frozen=True)
 class _Origin:
-    """From run.json, since the summaries of older runs do not say."""
+    """From run.json, since summaries do not say."""
 
     created_at: str
     regraded_from: str | None = None
+    config: _Config = _Config()
+    variants: tuple[_Setup, ...] = ()
 
 
 @dataclass(frozen=True)
 class _Gain:
     difference: float | None = None
     ci: tuple[float, float] | None = None
-    errors: int = 0  # unscored trials, which `difference` counts against the change
+    errors: int | None = None  # the first release did not store it
     better_only_by_crashes: bool = False
+
+
+@dataclass(frozen=True)
+class _Side:
+    unscored: int = 0
 
 
 @dataclass(frozen=True)
 class _Climb:
     verdict: str
     verdict_reason: str = ""
-    gain: _Gain | None = None
+    gain: _Gain = _Gain()
+    baseline: _Side = _Side()
+    best: _Side = _Side()
+    objective: Json = field(default_factory=dict)
+    ratio: dict[str, float | list[float | None] | None] | None = None
     cost_usd: float | None = None
     link: str = ""
     folder: str = ""
+
+    @property
+    def errors(self) -> int:
+        """The unscored trials that the gain counts against the change."""
+        return self.baseline.unscored + self.best.unscored if self.gain.errors is None else self.gain.errors
+
+    @property
+    def saving(self) -> str:
+        ratio = (self.ratio or {}).get("value")
+        return f"{ratio:.2f}x the {self.objective.get('minimize')}" if isinstance(ratio, float) else ""
 
 
 def write_index(reports_folder: Path) -> None:
@@ -103,7 +136,7 @@ def write_index(reports_folder: Path) -> None:
     histories = [(name, runs[::-1], _history(runs)) for name, runs in latest_first]
     climbs = [entry for entry in reversed(found) if isinstance(entry, _Climb)]
     keep_file_out_of_git(path, summaries)
-    write_page(path, "index.html", evals=histories, climbs=climbs, aside=ASIDE)
+    write_page(path, "index.html", evals=histories, climbs=climbs)
 
 
 def _entries(root: Path, summaries: list[Path]) -> Iterator[_Run | _Climb]:
@@ -117,8 +150,10 @@ def _entries(root: Path, summaries: list[Path]) -> Iterator[_Run | _Climb]:
             elif not path.parent.with_name("split.json").exists():
                 run = read_json(path, _Run)
                 origins = _origins(path.parent) or [_Origin(run.created_at, run.regraded_from)]
+                own, first = origins[0], origins[-1]
+                grading = {each.id: (own.config.grading_rules, each.app.get("answer")) for each in own.variants}
                 yield replace(
-                    run, link=link, regraded_from=origins[0].regraded_from, answered_at=origins[-1].created_at
+                    run, link=link, regraded_from=own.regraded_from, answered_at=first.created_at, grading=grading
                 )
         except InputError:
             continue
@@ -141,28 +176,36 @@ def _by_eval(runs: Iterable[_Run]) -> dict[str, list[_Run]]:
     for run in sorted(runs, key=lambda run: (run.answered_at, run.created_at)):
         taken = numbers[run.name]
         evals[run.name].append(replace(run, number=taken.setdefault(run.answered_at, len(taken) + 1)))
-    return evals
+    return {name: list(_with_breaks(runs)) for name, runs in evals.items()}
+
+
+def _with_breaks(runs: list[_Run]) -> Iterator[_Run]:
+    """Scores compare only if the same cases were graded in the same way."""
+    causes = ("the eval changed", "evalrunner's grading rules changed", "app.answer changed")
+    last: dict[str, tuple[object, ...]] = {}
+    for run in runs:
+        breaks = {}
+        for variant in () if run.marks else run.variants:
+            now = (run.eval_version, *run.grading.get(variant.id, (None, None)))
+            changes = [cause for cause, a, b in zip(causes, last.get(variant.id, now), now, strict=True) if a != b]
+            last[variant.id] = now
+            if changes:
+                breaks[variant.id] = changes[0]
+        yield replace(run, breaks=breaks)
 
 
 def _history(runs: list[_Run]) -> Chart | None:
-    """A line joins only whole, ordinary runs, and breaks where the eval changed: other scores do not compare."""
+    """A line joins only whole, ordinary runs whose scores compare."""
     lines: defaultdict[str, list[Point]] = defaultdict(list)
-    aside: list[Point] = []
-    versions: dict[str, str] = {}
     for run in runs[-CHARTED:]:
         title = f"{moment(run.created_at)}, version {run.eval_version[:8]}"
         for variant in run.variants:
             if variant.score is None or not 0 <= variant.score <= 1:
                 continue
+            point = Point(run.number, variant.score, variant.ci, title=title, href=run.link)
             if run.marks:
-                named = title if variant.id == "default" else f"{title}, {variant.id}"
-                why = "; ".join(run.marks.values())
-                aside.append(Point(run.number, variant.score, title=f"{named} ({why})", href=run.link))
-                continue
-            changed, versions[variant.id] = versions.get(variant.id) != run.eval_version, run.eval_version
-            point = Point(run.number, variant.score, variant.ci, title=title, starts_line=changed, href=run.link)
-            lines[variant.id].append(point)
+                point = replace(point, ci=None, hollow=True, title=f"{title} ({'; '.join(run.marks.values())})")
+            lines[variant.id].append(replace(point, starts_line=variant.id in run.breaks))
     series = [Series(name if len(lines) > 1 else "", points) for name, points in lines.items()]
-    if aside:
-        series.append(Series(ASIDE, aside, joined=False))
-    return Chart("Run", series, whole_x=True) if len(runs) > 1 and series else None
+    hollow = "Marked, so not on the line" * any(point.hollow for points in lines.values() for point in points)
+    return Chart("Run", series, whole_x=True, hollow=hollow) if len(runs) > 1 and series else None

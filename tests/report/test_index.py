@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -63,6 +64,34 @@ def test_the_line_breaks_where_the_eval_changed(run_answers, open_page):
     assert line_of(open_page("reports/index.html", javascript=False)) == "MLML"
 
 
+def test_the_line_breaks_where_the_grading_changed_and_the_row_says_why(run_answers, evalrunner, open_page):
+    cases = [row | {"output": {"text": "yes", "draft": "no"}} for row in answers(2)]
+    for n, answer in enumerate(["$.draft", "$.draft", "$.draft", "$.text"]):
+        run_answers(cases, f"reports/test/{n}", app={"type": "recorded", "answer": answer})
+    first = Path("reports/test/0/run.json")
+    manifest = json.loads(first.read_bytes())
+    del manifest["config"]["grading_rules"]  # as the first release wrote it
+    first.write_text(json.dumps(manifest), encoding="utf-8")
+    evalrunner("report", first.parent)
+
+    page = open_page("reports/index.html", javascript=False)
+
+    assert line_of(page) == "MMLM"
+    expect(page.get_by_text("A new line starts here")).to_contain_text(["app.answer changed", "grading rules changed"])
+
+
+def test_a_climb_shows_its_saving_and_an_older_one_that_its_gain_is_cautious(write, tmp_path):
+    cheaper = {"objective": {"minimize": "cost"}, "ratio": {"value": 0.44, "ci": [0.4, None]}}
+    for name, more in {"cheaper": cheaper, "older": {"baseline": {"unscored": 5}}}.items():
+        write(f"{name}/split.json", {})
+        write(f"{name}/summary.json", {"verdict": "merge", "gain": {"difference": 0.0, "ci": [-0.1, 0.1]}} | more)
+
+    write_index(tmp_path)
+
+    page = Path("index.html").read_text(encoding="utf-8")
+    assert "0.44x the cost" in page and "The gain is cautious: it counts 5 unscored trials" in page
+
+
 def test_runs_that_do_not_compare_are_marked_and_left_off_the_line(run_answers, evalrunner, open_page, tmp_path):
     run_answers(answers(4, wrong=[0]), "reports/test/first")
     run_answers(answers(4, lost=[0, 1, 2]), "reports/test/errors", gates={"min_score": 0.2})
@@ -82,9 +111,11 @@ def test_runs_that_do_not_compare_are_marked_and_left_off_the_line(run_answers, 
         [f"! {mark}"] if mark else [] for mark in newest_first
     ]
     expect(page.locator("tbody th > small")).to_have_text(["#6", "#5", "#4", "#3", "#2", "#1", "#1"])
-    expect(page.locator("tbody tr", has_text="Incomplete")).to_contain_text("100.0% partial, could be 25.0% to 100.0%")
+    expect(page.locator("tbody tr", has_text="Incomplete")).to_contain_text(
+        "(partial: the unscored trials could make it 25.0% to 100.0%)"
+    )
     assert line_of(page) == "ML"
-    expect(page.locator(".plot g.aside a")).to_have_count(5)
+    expect(page.locator(".plot a.hollow")).to_have_count(5)
 
 
 def test_every_control_of_the_index_works_and_it_fits_a_desktop_and_a_phone(run_answers, write, open_page):
@@ -97,6 +128,7 @@ def test_every_control_of_the_index_works_and_it_fits_a_desktop_and_a_phone(run_
     assert too_wide(open_page("reports/index.html", **TOUCH)) == []
     page = open_page("reports/index.html", watch=True)
     assert too_wide(page) == []
+    expect(page.locator(".plot g:has(a.hollow)")).to_have_count(2)  # a marked point keeps its variant's colour
 
     for link in page.locator("nav a").all():
         link.click()
@@ -104,7 +136,7 @@ def test_every_control_of_the_index_works_and_it_fits_a_desktop_and_a_phone(run_
     page.click(".more")
     for link, shown in {
         ".rest tr:last-child a": "100.0%",
-        ".plot g:not(.aside):has(+ .aside) a:last-child .dot": "11.1%",
+        ".plot g:last-of-type a:last-child .dot": "11.1%",
         "#climbs a": "The climb",
     }.items():
         page.click(link)
