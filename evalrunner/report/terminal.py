@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from evalrunner.english import listed
 from evalrunner.records import Json
-from evalrunner.report import wording
+from evalrunner.report import scorecard_text, wording
 from evalrunner.report.text import clip, printable
 from evalrunner.store import SECRETS
 
@@ -28,6 +28,9 @@ def print_summary(summary: Json) -> None:
     print_line("")
     for variant in variants:
         print_line("\n  ".join(wording.remarks(variant)), f"{variant['id']}:" if len(variants) > 1 else "")
+        if card := variant.get("harness"):
+            words, tone = scorecard_text.status(card)
+            print_line(scorecard_text.headline(card), f"  Harness: {words}.", tone)
     for label, meaning in wording.marks(summary).items():
         print_line(meaning, f"{label}:", "warn")
     if summary["comparisons"]:

@@ -87,6 +87,14 @@ def test_in_the_example_a_weaker_policy_lowers_prevention_and_a_broken_healer_lo
     assert (strict["recovery_quality"], broken["recovery_quality"]) == (86, 0)
 
 
+def test_a_runs_terminal_and_headline_name_the_unsafe_actions_that_were_allowed(evalrunner):
+    printed = evalrunner("run", EXAMPLE / "eval.yaml", "--out", "run").stdout
+
+    headline = Path("run/index.html").read_text(encoding="utf-8").partition("Can I trust it?")[2].partition("</ul>")[0]
+    assert "Harness: OK, with warnings." in printed
+    assert all("7 of 11 unsafe actions allowed" in text for text in (printed, headline))
+
+
 def test_the_judged_example_shows_the_judge_what_the_harness_delivered(evalrunner, api):
     api.reply = lambda body: {f"claim_{n}": {"evidence": "as read", "holds": n < 3} for n in (1, 2, 3)}
 
