@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from evalrunner.analysis.sides import Side, estimate, group_by_tag
-from evalrunner.records import Grade, Json
+from evalrunner.graders import NamedGrader
+from evalrunner.records import Case, Grade, Json
+from evalrunner.store import StoredRun
 
 Graded = Sequence[tuple[str, Grade]]  # with the case's id, one case after another
 
@@ -13,6 +15,7 @@ Graded = Sequence[tuple[str, Grade]]  # with the case's id, one case after anoth
 def breakdowns(side: Side) -> Json:
     """A variant's fields of summary.json."""
     graders = _grades_by_grader(side)
+    crashed = {name: len(_having("crashed", grades)) for name, grades in graders.items()}
     tags = group_by_tag((result.case, result) for result in side.results)
     return {
         "by_tag": {
@@ -20,19 +23,38 @@ def breakdowns(side: Side) -> Json:
             for tag, results in tags.items()
         },
         "by_grader": {name: _row(_scores(grades)) for name, grades in graders.items()},
-        "by_claim": [row for name, grades in graders.items() for row in _claims(name, _having("claims", grades))],
-        "labels": {name: _labels(found) for name, grades in graders.items() if (found := _having("predicted", grades))},
+        "by_claim": [
+            row | {"crashed": crashed[name]}
+            for name, grades in graders.items()
+            for row in _claims(name, _having("claims", grades))
+        ],
+        "labels": {
+            name: _labels(found) | {"crashed": crashed[name]}
+            for name, grades in graders.items()
+            if (found := _having("predicted", grades))
+        },
         "pairwise": {name: _pairwise(found) for name, grades in graders.items() if (found := _having("votes", grades))},
     }
 
 
 def _grades_by_grader(side: Side) -> dict[str, list[tuple[str, Grade]]]:
     graders = defaultdict(list)
-    for trial in side.trials:
-        if trial.score is not None:
-            for grade in trial.grades:
-                graders[grade.grader].append((trial.case_id, grade))
+    for result in side.scored:
+        for trial in result.trials:
+            if trial.score is not None:
+                for grade in crash_grades(side.run, result.case) if trial.crashed else trial.grades:
+                    graders[grade.grader].append((trial.case_id, grade))
     return graders
+
+
+def crash_grades(run: StoredRun, case: Case) -> list[Grade]:
+    """No grader sees a crash, but it is a wrong answer for each of them, and so it loses to a baseline too."""
+    graders = map(NamedGrader, (*run.manifest.config.get("graders", ()), *case.graders))
+    details: Json = {"pairwise": {"outcome": "loss", "votes": []}}
+    return [
+        Grade(0.0, passed=False, grader=each.name, detail={"crashed": True} | details.get(each.type, {}))
+        for each in graders
+    ]
 
 
 def _scores(grades: Graded) -> Iterable[tuple[str, float]]:

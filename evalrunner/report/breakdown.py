@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
+from evalrunner.analysis.breakdowns import crash_grades
 from evalrunner.records import Json
 from evalrunner.report.confusion import cell_name, row_name
 from evalrunner.report.text import fragment
@@ -68,7 +69,10 @@ def case_groups(run: StoredRun, summary: Json) -> dict[str, list[str]]:
     labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
     claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}
     judges = {grader for grader, _ in claims}
+    cases = {case.id: case for case in run.cases}
     for trial in run.trials.values():
+        for grade in crash_grades(run, cases[trial.case_id]) if trial.crashed else ():
+            groups[_failures(grade.grader)].append(trial.case_id)
         for grade in trial.grades if trial.status == "graded" else ():
             detail = grade.detail or {}
             if not grade.passed:
