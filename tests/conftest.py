@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import sys
 import textwrap
 from pathlib import Path
 
@@ -27,6 +28,9 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     # A call that a test forgot to script must fail here, not leave the machine.
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:0")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:0")
+    # Suggested commands start as the tests were started, so make that the same everywhere.
+    monkeypatch.delenv("UV_RUN_RECURSION_DEPTH", raising=False)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
     SECRETS.clear()
 

@@ -7,7 +7,7 @@ from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE, FOLDER
 from evalrunner.cli.output import say
 from evalrunner.english import count
-from evalrunner.errors import as_argument
+from evalrunner.report.commands import command_line
 
 
 @click.group("cases")
@@ -51,7 +51,7 @@ def promote(
             say(f"Columns left out, since nothing uses them (to keep one: --keep COLUMN): {', '.join(left_out)}")
         if is_retained:
             say(f"{file} holds data that must be deleted later, so git is told to ignore it.")
-        say(f"Next: evalrunner review {as_argument(eval_file)}")
+        say(f"Next: {command_line('review', eval_file)}")
 
 
 @command.command()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evalrunner.cli.options import FILE, out_option
-from evalrunner.cli.output import json_option, print_json, say
+from evalrunner.cli.output import json_option, say
 from evalrunner.errors import FatalError, as_argument
 from evalrunner.records import Trial
 
@@ -39,13 +39,9 @@ def command(
 
     Your files change once, at the end, and only if the verdict is to merge. The same --out again resumes the climb.
     """
-    from evalrunner.cli.running import warn
+    from evalrunner.cli.running import publish_climb, warn
     from evalrunner.climb import Owner, load_plan, run_climb
-    from evalrunner.climb.next_steps import next_steps
-    from evalrunner.report import write_index
-    from evalrunner.report.climb import print_climb
-    from evalrunner.report.commands import steps_text
-    from evalrunner.run import REPORTS, new_folder
+    from evalrunner.run import new_folder
 
     plan = load_plan(file)
     warn(plan.evaluation)
@@ -59,13 +55,7 @@ def command(
         if folder.exists():
             say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
         raise
-    if folder.resolve().is_relative_to(REPORTS.resolve()):
-        write_index(REPORTS)
-    (print_json if as_json else print_climb)(summary)
-    if as_json and summary["conflicts"]:
-        say(f"not written, since you have changed it meanwhile: {', '.join(summary['conflicts'])}")
-    say(f"\nreport: {folder / 'index.html'}")
-    say(steps_text(next_steps(summary, folder)))
+    publish_climb(folder, summary, as_json=as_json)
 
 
 def _confirm(question: str) -> bool:

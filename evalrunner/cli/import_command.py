@@ -5,7 +5,7 @@ import click
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
-from evalrunner.errors import as_argument
+from evalrunner.report.commands import command_line
 
 
 @click.command("import")
@@ -28,6 +28,6 @@ def command(config: Path, out: Path) -> Exit | None:
     left_out = f", and left out {count(len(imported.unconverted), 'thing')}" if imported.unconverted else ""
     say(
         f"Wrote {imported.path} with {count(imported.cases, 'case')}{left_out}."
-        f" Next: evalrunner check {as_argument(imported.path)}"
+        f" Next: {command_line('check', imported.path)}"
     )
     return Exit.INCOMPLETE if imported.unconverted else None

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from evalrunner.cli.output import say
-from evalrunner.errors import as_argument
+from evalrunner.report.commands import command_line
 
 
 @click.command("init")
@@ -14,4 +14,4 @@ def command(folder: Path) -> None:
 
     for path in write_scaffold(folder):
         say(f"wrote {path}")
-    say(f"\nNext: evalrunner run {as_argument(folder / 'eval.yaml')}")
+    say(f"\nNext: {command_line('run', folder / 'eval.yaml')}")

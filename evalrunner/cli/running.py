@@ -57,27 +57,42 @@ def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = F
     stored, attempt.runner = attempt.runner.stored(), None  # the report needs the memory
     # With nothing scored, a table of blanks would only bury the message.
     quiet = code is not None and not any(trial.status == "graded" for trial in stored.trials.values())
-    summary = publish(stored, as_json=as_json, quiet=quiet)
-    if code:  # last, where the summary cannot push it off the screen
-        say(steps_text([Step("What finished is kept. To go on", resume_command(stored))]))
-    else:
-        say(steps_text(run_steps(stored, summary)[:1]))
+    step = Step("What finished is kept. To go on", resume_command(stored)) if code else None
+    summary = publish(stored, as_json=as_json, quiet=quiet, step=step)
     return code or exit_for(summary["outcome"])
 
 
-def publish(run: StoredRun, *, as_json: bool, quiet: bool = False) -> Json:
-    """Write the derived files, and print the result."""
+def publish(run: StoredRun, *, as_json: bool, quiet: bool = False, step: Step | None = None) -> Json:
+    """Write the derived files, and print the result. It ends with `step`, or else with the run's most urgent one."""
     summary = summarise(run)
     write_run_report(run, summary)
-    if run.folder.resolve().is_relative_to(REPORTS.resolve()):
-        write_index(REPORTS)
+    update_index(run.folder)
     if as_json:
         print_json(summary)
     elif not quiet:
         print_summary(summary)
     if not quiet:
         say(f"\nreport: {run.folder / 'index.html'}")
+    say(steps_text([step or run_steps(run, summary)[0]]))
     return summary
+
+
+def publish_climb(folder: Path, summary: Json, *, as_json: bool) -> None:
+    """Print the result of a climb whose page is written."""
+    from evalrunner.climb.next_steps import next_steps
+    from evalrunner.report.climb import print_climb
+
+    update_index(folder)
+    (print_json if as_json else print_climb)(summary)
+    if as_json and summary["conflicts"]:
+        say(f"not written, since you have changed it meanwhile: {', '.join(summary['conflicts'])}")
+    say(f"\nreport: {folder / 'index.html'}")
+    say(steps_text(next_steps(summary, folder)))
+
+
+def update_index(folder: Path) -> None:
+    if folder.resolve().is_relative_to(REPORTS.resolve()):
+        write_index(REPORTS)
 
 
 def warn(evaluation: Eval) -> None:

@@ -74,7 +74,7 @@ class ClimbFolder:
             stored = (path for pattern in _STORED_TEXTS for path in self.path.glob(f"files/{pattern}.json"))
             ours += [f"files/{path.name}" for path in stored]
         if not self.is_begun and (taken := [name for name in ours if (self.path / name).exists()]):
-            cause = f"this is not a climb, and has a {taken[0]} of its own"
+            cause = f"this is not a climb, and has its own {taken[0]}"
             raise InputError(Problem(str(self.path), cause, "choose another --out"))
 
     def begin(self, manifest: Manifest, split: Split, files: dict[str, str]) -> None:

@@ -1,6 +1,8 @@
 """What to do next, as commands that can be pasted."""
 
 import os
+import shutil
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,25 +18,47 @@ class Step(NamedTuple):
     command: Sequence[str | Path] = ()
 
     def in_terminal(self) -> str:
-        return " ".join(_quoted(_from_here(word) if isinstance(word, Path) else word) for word in self.command)
+        words = self._typed_in(Path.cwd())
+        return " ".join(_quoted(_from_here(word) if isinstance(word, Path) else word) for word in words)
 
     def from_folder(self, folder: Path) -> str:
         """For a file in `folder`, which may be moved or shared, and so must not hold a path of this machine."""
-        return " ".join(_quoted(_from(folder, word) if isinstance(word, Path) else word) for word in self.command)
+        words = self._typed_in(folder)
+        return " ".join(_quoted(_from(folder, word) if isinstance(word, Path) else word) for word in words)
 
     def words(self, folder: Path) -> list[str | Json]:
         """For assets/commands.js, which makes the paths absolute."""
         linked = folder.resolve() != Path(os.path.abspath(folder))
         return [
             {"path": _from(folder, word), "linked": linked} if isinstance(word, Path) else _quoted(word)
-            for word in self.command
+            for word in self._typed_in(None)
         ]
+
+    def _typed_in(self, folder: Path | None) -> list[str | Path]:
+        """None stands for any folder."""
+        program, *arguments = self.command
+        return [*(_launcher(folder) if program == "evalrunner" else [program]), *arguments]
+
+
+def command_line(*arguments: str | Path) -> str:
+    """An evalrunner command for the terminal."""
+    return Step("", ["evalrunner", *arguments]).in_terminal()
 
 
 def steps_text(steps: Iterable[Step]) -> str:
     """For the terminal. Each command has a line of its own, which must not be wrapped."""
     lines = (f"{step.purpose}:\n  {step.in_terminal()}" if step.command else f"{step.purpose}." for step in steps)
     return "\n".join(f"Next: {line}" if n == 0 else line for n, line in enumerate(lines))
+
+
+def _launcher(folder: Path | None) -> list[str | Path]:
+    """What starts this evalrunner from the user's shell, whose PATH may lack it."""
+    project = Path(sys.prefix).resolve().parent
+    if "UV_RUN_RECURSION_DEPTH" in os.environ and (project / "pyproject.toml").is_file():  # `uv run` sets it
+        option: list[str | Path] = [] if folder and folder.resolve() == project else ["--project", project]
+        return ["uv", "run", *option, "evalrunner"]
+    script = shutil.which("evalrunner", path=Path(sys.executable).parent)
+    return [Path(script)] if script and not shutil.which("evalrunner") else ["evalrunner"]
 
 
 def _quoted(word: str) -> str:

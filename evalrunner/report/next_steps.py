@@ -44,9 +44,10 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
 
     if missing := total("unfinished", "errored", "grader_errored"):
         has_cause = total("errored", "grader_errored") or summary["stopped"] not in (None, "interrupted")
-        start = "Fix what stopped them, then finish" if has_cause else "Finish"
-        purpose = f"{count(missing, 'trial')} did not get a score. {start} the run"
-        yield Step(purpose, resume_command(run))
+        fix = "Fix the cause. If that changes the app or a grader, start a new run. If not, finish this one"
+        yield Step(
+            f"{count(missing, 'trial')} did not finish. {fix if has_cause else 'Finish the run'}", resume_command(run)
+        )
     if total("truncated"):
         yield Step("Raise max_tokens, since answers were cut off, and run again", repeat_command(run))
     if total("crashed"):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from pathlib import PurePath
 from typing import NamedTuple
 
 from evalrunner.english import count
@@ -65,7 +66,7 @@ def marks(summary: Json) -> dict[str, str]:
         label = "Sample" if "sample" in summary["selection"] else "Subset"
         found[label] = f"only {summary['cases']:,} of {count(summary['total_cases'], 'case')}"
     if source := summary.get("regraded_from"):
-        found["Regrade"] = f"the answers come from {source}, graded again"
+        found["Regrade"] = f"the answers of the run {PurePath(source).name}, graded again"
     if retried := summary.get("retried_crashed"):
         found["Crashes retried"] = f"{count(retried, 'crashed trial')} got another try, which flatters the score"
     return found

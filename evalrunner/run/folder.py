@@ -81,9 +81,7 @@ def refuse_foreign(folder: Path) -> None:
     derived = ("summary.json", "summary.md", "junit.xml", "results.csv", "index.html", "harness.html")
     ours = (CASES, TRANSCRIPTS, RESULTS, *derived)
     if not (folder / MANIFEST).exists() and (taken := [name for name in ours if (folder / name).exists()]):
-        raise InputError(
-            Problem(str(folder), f"this is not a run, and has a {taken[0]} of its own", "choose another --out")
-        )
+        raise InputError(Problem(str(folder), f"this is not a run, and has its own {taken[0]}", "choose another --out"))
 
 
 def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> Manifest:

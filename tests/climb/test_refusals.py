@@ -76,7 +76,7 @@ def test_the_output_never_goes_over_the_users_own_files(project):
     mine = project.write("project/data/split.json", "mine")
 
     assert "holds the eval itself" in project.run(out=project.folder).stderr
-    assert "has a split.json of its own" in project.run(out=mine.parent).stderr
+    assert "has its own split.json" in project.run(out=mine.parent).stderr
     assert (mine.read_text(), (project.folder / "split.json").exists()) == ("mine", False)
 
 

@@ -74,7 +74,7 @@ def test_the_commands_undo_and_write_a_change_whose_root_is_a_subfolder_of_the_r
     assert list(map(paste, commands)) == [0, 0]
     assert (prompt.read_text(), new.exists()) == ("apples\n", False)
     for result in (evalrunner("report", project.out), project.run()):
-        assert all("was undone" in text and "is written" not in text for text in outputs(project.out))
+        assert all("was undone" in text and "is written" not in text for text in (*outputs(project.out), result.stdout))
         assert in_terminal(result) == ["evalrunner hillclimb project/hillclimb.yaml --out logs/climb --apply"]
 
     for folder in (Path.cwd(), project.folder):

@@ -103,6 +103,28 @@ def test_crashes_are_named_in_every_format_with_their_commonest_causes(crashing,
     assert rows["two"]["reason"].startswith("the app crashed: KeyError")
 
 
+def test_a_crash_counts_against_each_grader_and_the_labels_say_what_they_leave_out(crashing, run):
+    run()
+
+    [variant] = summary()["variants"]
+    assert variant["by_grader"]["label"]["score"] == variant["score"] == 0.4
+    assert variant["labels"]["label"]["crashed"] == 3
+
+
+def test_a_crash_loses_to_the_baselines_answer(api, write, write_eval, run):
+    write("app.py", CRASHING)
+    cases = [{"input": text, "old": "y"} for text in ("one", "two")]
+    judge = {"type": "pairwise", "model": "claude-opus-5-6", "baseline": {"column": "old"}}
+    write_eval(cases, app={"type": "python", "function": "app.py:answer"}, graders=[judge])
+    api.reply = {"evidence": "They are the same.", "choice": "tie"}
+
+    assert re.search(r"win rate 25.0% .*: 0 won, 1 lost, 1 tied", run().stdout)
+
+
+def test_a_report_ends_with_the_same_step_as_its_run(crashing, run, evalrunner):
+    assert next_command(run()) == next_command(evalrunner("report", "out")) == ["run", "eval.yaml"]
+
+
 def test_a_run_whose_crashes_were_retried_says_so(crashing, run):
     run()
 
