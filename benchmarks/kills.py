@@ -127,7 +127,13 @@ class Job:
 def _settled(rows):
     for row in rows:
         if not (row.get("error") or "").startswith("cut short"):
-            yield json.dumps({key: value for key, value in row.items() if key not in VARYING})
+            yield json.dumps(_steady(row))
+
+
+def _steady(row):
+    """A grade's cost varies too: whichever judge call comes first pays for writing the prompt cache."""
+    grades = {key: list(map(_steady, row[key])) for key in row.keys() & {"grades", "second_grades"}}
+    return {key: value for key, value in (row | grades).items() if key not in VARYING}
 
 
 def disturb(job, rng, whole_bytes, signals):

@@ -121,6 +121,8 @@ def test_losing_a_node_changes_no_result_and_buys_nothing_twice(write, write_eva
         return last_user_text(body)
 
     api.reply = reply
+    run("--case", "0", out="first")  # pays for writing the judge's prompt to the cache, so that neither run below does
+    api.requests.clear()
     assert run(out="local").exit_code == 0
     bought_locally = len(api.requests)
     waiting.clear()
