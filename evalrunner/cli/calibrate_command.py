@@ -34,14 +34,15 @@ def command(
 ) -> None:
     """Check a grader against a person's pass and fail labels on a run's answers. No model is called."""
     from evalrunner.analysis import calibrate, labels_from_column, labels_from_file
+    from evalrunner.analysis.labelled import lineage
     from evalrunner.analysis.labels import LABELS
     from evalrunner.report.calibration import next_steps, print_calibration, write_calibration
     from evalrunner.report.commands import steps_text
     from evalrunner.store import open_run
 
     run = open_run(folder)
-    if not (labels_file or column) and (folder / LABELS).is_file():
-        labels_file = folder / LABELS
+    if not (labels_file or column):
+        labels_file = next(filter(Path.is_file, (source / LABELS for source in lineage(run).values())), None)
     if labels_file:
         labels = labels_from_file(labels_file, column, passing)
     elif column:
