@@ -10,6 +10,8 @@ from typing import NamedTuple
 from evalrunner.errors import as_argument
 from evalrunner.records import Json
 
+Command = list[str | Path]
+
 
 class Step(NamedTuple):
     """Give every path in `command` as a Path, so that it can be written for the place where it is read."""
@@ -18,12 +20,12 @@ class Step(NamedTuple):
     command: Sequence[str | Path] = ()
 
     def in_terminal(self) -> str:
-        words = self._typed_in(Path.cwd())
+        words = self._started_by(_launcher(Path.cwd()))
         return " ".join(_quoted(_from_here(word) if isinstance(word, Path) else word) for word in words)
 
     def from_folder(self, folder: Path) -> str:
         """For a file in `folder`, which may be moved or shared, and so must not hold a path of this machine."""
-        words = self._typed_in(folder)
+        words = self._started_by(_shared_launcher(folder))
         return " ".join(_quoted(_from(folder, word) if isinstance(word, Path) else word) for word in words)
 
     def words(self, folder: Path) -> list[str | Json]:
@@ -31,13 +33,12 @@ class Step(NamedTuple):
         linked = folder.resolve() != Path(os.path.abspath(folder))
         return [
             {"path": _from(folder, word), "linked": linked} if isinstance(word, Path) else _quoted(word)
-            for word in self._typed_in(None)
+            for word in self._started_by(_shared_launcher(None))
         ]
 
-    def _typed_in(self, folder: Path | None) -> list[str | Path]:
-        """None stands for any folder."""
+    def _started_by(self, launcher: Command) -> Command:
         program, *arguments = self.command
-        return [*(_launcher(folder) if program == "evalrunner" else [program]), *arguments]
+        return [*(launcher if program == "evalrunner" else [program]), *arguments]
 
 
 def command_line(*arguments: str | Path) -> str:
@@ -51,11 +52,21 @@ def steps_text(steps: Iterable[Step]) -> str:
     return "\n".join(f"Next: {line}" if n == 0 else line for n, line in enumerate(lines))
 
 
-def _launcher(folder: Path | None) -> list[str | Path]:
-    """What starts this evalrunner from the user's shell, whose PATH may lack it."""
-    project = Path(sys.prefix).resolve().parent
+def _project() -> Path:
+    """The folder that holds the virtual environment."""
+    return Path(sys.prefix).resolve().parent
+
+
+def _shared_launcher(folder: Path | None) -> Command:
+    """A file may be shared, so it does not say where an install outside the user's project is."""
+    return _launcher(folder) if Path.cwd().is_relative_to(_project()) else ["evalrunner"]
+
+
+def _launcher(folder: Path | None) -> Command:
+    """What starts this evalrunner in `folder` (None: in any), from a shell whose PATH may lack it."""
+    project = _project()
     if "UV_RUN_RECURSION_DEPTH" in os.environ and (project / "pyproject.toml").is_file():  # `uv run` sets it
-        option: list[str | Path] = [] if folder and folder.resolve() == project else ["--project", project]
+        option: Command = [] if folder and folder.resolve() == project else ["--project", project]
         return ["uv", "run", *option, "evalrunner"]
     script = shutil.which("evalrunner", path=Path(sys.executable).parent)
     return [Path(script)] if script and not shutil.which("evalrunner") else ["evalrunner"]

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from evalrunner.english import count
 from evalrunner.records import Json
-from evalrunner.report.commands import Step
+from evalrunner.report.commands import Command, Step
 from evalrunner.store import StoredRun
-
-Command = list[str | Path]
 
 _SELECTING = {"subset": "--subset", "tags": "--tag", "ids": "--case", "sample": "--sample", "seed": "--seed"}
 _OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}

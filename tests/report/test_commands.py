@@ -37,3 +37,4 @@ def test_from_an_environment_that_is_not_activated_the_command_still_runs(run_an
     command = run_answers(answers(2, wrong=[0])).stderr.splitlines()[-1]
 
     assert "1 passed, 1 failed" in subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout
+    assert "\nevalrunner run eval.yaml\n" in Path("run/summary.md").read_text(encoding="utf-8")  # it may be shared
