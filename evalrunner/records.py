@@ -82,6 +82,7 @@ class Transcript(Reply):
     repeat: int
     request: str = ""  # a hash of the app's identity and all that it was given
     reused: bool = False
+    whole_output: Any = None  # what the app gave, such as an SDK's response, where `output` is only the text in it
     messages_reported: bool | None = None  # False if `messages` is only the input and the output; None in older runs
     crashed: bool = False  # `error` is a fault in the app's own logic, which counts as a wrong answer
     log: str | None = None  # what the app printed or logged

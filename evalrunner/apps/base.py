@@ -76,6 +76,7 @@ class Exchange:
     continues: bool = False  # whether a user may answer back
     session: str = field(default_factory=lambda: random.randbytes(16).hex())  # for services that keep their own history
     output: Any = None
+    whole_output: Any = None  # what the app gave, where `output` is only the text in it
     stop_reason: str | None = None
     user_cost_usd: float | None = 0.0
     log: str = ""  # what the user's code printed

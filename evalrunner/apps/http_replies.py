@@ -48,7 +48,7 @@ def _whole(body: str, path: str | None) -> Reply:
     is_null = answer is None if path else body.strip() == "null" or (reply.output is None and "messages" in response)
     if is_null and not has_other_news:
         raise AppError(f"the answer{f' at {path}' if path else ''} is null: {excerpt(body)!r}")
-    return reply if path else replace(reply, output=body, messages=())  # `unpack` decides between text and object
+    return reply if path else replace(reply, output=body, messages=())  # `unpack` finds the text in it
 
 
 def _one(found: list[Any]) -> Any:

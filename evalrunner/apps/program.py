@@ -8,7 +8,7 @@ from typing import Any
 
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.messages import as_messages, attach, has_attachments, without_attachments
-from evalrunner.apps.replies import answer_paths, extend_conversation, unpack
+from evalrunner.apps.replies import extend_conversation, unpack
 from evalrunner.cases import has_usual_form, role_of, to_anthropic
 from evalrunner.errors import AppError
 from evalrunner.llm import price
@@ -20,7 +20,6 @@ class Program(ABC):
 
     def __init__(self, variant: Variant, context: Context) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
-        self._paths = answer_paths(self.spec, context.settings)
         self._dearest: float | None = None
         self._first = asyncio.Lock()
 
@@ -57,7 +56,7 @@ class Program(ABC):
         budget = self.context.llm.budget
         given = list(map(without_attachments, exchange.messages)) if exchange.continues else task.input
         async with budget.hold(self._dearest or 0.0):
-            reply = self._priced(unpack(await self.call(given, task, exchange), self._paths, exchange.messages))
+            reply = self._priced(unpack(await self.call(given, task, exchange), exchange))
             budget.charge(reply.cost_usd)
         self._dearest = max(self._dearest or 0.0, reply.cost_usd or 0.0)
         return reply

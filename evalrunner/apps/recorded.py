@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evalrunner.apps.base import Context, Exchange, Task
 from evalrunner.apps.messages import as_messages
-from evalrunner.apps.replies import answer_paths, extend_conversation, parse_reply, unpack
+from evalrunner.apps.replies import extend_conversation, parse_reply, unpack
 from evalrunner.cases import is_conversation
 from evalrunner.errors import AppError
 from evalrunner.records import Case, Json, Reply, Variant
@@ -16,7 +16,6 @@ class RecordedApp:
     def __init__(self, variant: Variant, context: Context) -> None:
         self.context = context
         self.column, self.transcript_column = variant.app["column"], variant.app.get("messages")
-        self._paths = answer_paths(variant.app, context.settings)
 
     async def check(self, cases: Sequence[Case]) -> list[str]:
         return []
@@ -32,7 +31,7 @@ class RecordedApp:
         if output is None and not messages:
             raise AppError(f'the case has nothing in its "{self.transcript_column or self.column}" column')
         reply = parse_reply({"output": output, "messages": messages}) if messages else Reply(output)
-        exchange.record(reply := unpack(reply, self._paths, exchange.messages))
+        exchange.record(reply := unpack(reply, exchange))
         if reply.error:
             raise AppError(reply.error)
         extend_conversation(exchange, reply)

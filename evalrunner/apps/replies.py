@@ -10,8 +10,15 @@ from evalrunner.apps.base import Exchange
 from evalrunner.apps.messages import without_attachments
 from evalrunner.apps.printed import json_in
 from evalrunner.apps.responses import measurements, our_stop_reason, our_usage, read_response
-from evalrunner.cases import is_conversation, message_text, role_of, to_anthropic, tool_calls, unreadable_part
-from evalrunner.config import json_path
+from evalrunner.cases import (
+    has_usual_form,
+    is_conversation,
+    message_text,
+    role_of,
+    to_anthropic,
+    tool_calls,
+    unreadable_part,
+)
 from evalrunner.errors import AppError, did_you_mean
 from evalrunner.records import Json, Reply, as_text
 from evalrunner.store import check_amounts
@@ -89,18 +96,12 @@ def _is_transcript(value: Any) -> bool:
     return is_conversation(value) and role_of(value[-1]) == "assistant"
 
 
-def answer_paths(app: Json, settings: Json) -> list[str]:
-    """The JSON paths that the eval follows into this app's outputs. Code gets a function's response as text."""
-    paths = [*filter(None, [app.get("answer")]), *settings.get("output_paths", ())]
-    return [path for path in paths if path != "$" or app["type"] != "python"]
-
-
-def unpack(reply: Reply, paths: Sequence[str], earlier: Sequence[Json]) -> Reply:
+def unpack(reply: Reply, exchange: Exchange) -> Reply:
     """`reply`, completed from what an SDK left in its output or its messages. What the app stated itself stands.
 
-    The output of an SDK's object is its text, unless one of the eval's JSON `paths` needs the object.
+    The output of an SDK's object is its text. The object is kept in `exchange`, for the graders that lead into it.
     """
-    given = reply.output
+    given, earlier, exchange.whole_output = reply.output, exchange.messages, None
     if not isinstance(data := json_in(given), dict) and not reply.messages:
         return reply
     match data:
@@ -113,9 +114,10 @@ def unpack(reply: Reply, paths: Sequence[str], earlier: Sequence[Json]) -> Reply
             reply = with_response(replace(reply, output=None), response)
     if reply.messages and (found := measurements([message for message in reply.messages if message not in earlier])):
         reply = _completed(reply, parse_reply(found))
-    whole = reply.messages if data is None else data
-    if paths and whole is not reply.output and any(_needs(path, whole, reply) for path in paths):
-        return replace(reply, output=whole if given is None else given)
+    if reply.output is not given:
+        exchange.whole_output = given
+    elif given is None and not has_usual_form(reply.messages):
+        exchange.whole_output = reply.messages
     return reply
 
 
@@ -137,19 +139,6 @@ def with_response(reply: Reply, response: Json) -> Reply:
 
 def _completed(reply: Reply, more: Reply) -> Reply:
     return replace(reply, **{name: getattr(more, name) for name in _MEASURED if getattr(reply, name) is None})
-
-
-def _needs(path: str, whole: Any, reply: Reply) -> bool:
-    """Whether `path` leads into the object, and not into the JSON that the model wrote."""
-    if path == "$":
-        return isinstance(whole, dict)
-    if isinstance(whole, dict) and "role" in whole and path.removeprefix("$.") in whole.keys() - {"tool_calls"}:
-        return False  # `$.id` or `$.content` of a message is far more likely the model's own
-    try:
-        text = _last_said(reply.messages) if reply.output is None else reply.output
-        return bool(json_path(whole, path)) and not json_path(json_in(text), path)
-    except (ValueError, RecursionError):  # the grader reports it
-        return False
 
 
 def parse_reply(data: Any) -> Reply:

@@ -17,7 +17,6 @@ from evalrunner.config.observable import check_observable
 from evalrunner.config.readiness import check_attachments, check_inputs, check_tags, check_template, check_tools
 from evalrunner.config.sending import check_sending
 from evalrunner.config.sites import Site
-from evalrunner.config.templates import strings_in
 from evalrunner.config.usage import Usage, columns_of, find_templates
 from evalrunner.config.user_code import read_by_function
 from evalrunner.config.variants import make_variants, read_apps
@@ -65,7 +64,6 @@ def load_eval(
     path = Path(os.path.abspath(path))
     hashes = hash_eval(cases, settings, usage, path.parent)
     settings |= {"version_parts": hashes.parts, "python_app_columns": _python_app_columns(cases, usage, path.parent)}
-    settings["output_paths"] = _output_paths([spec for spec, _ in graders])
     return Eval(
         path=path,
         settings=settings,
@@ -138,13 +136,6 @@ def _python_app_columns(cases: Sequence[Case], usage: Usage, folder: Path) -> li
     reads = [read_by_function(app.spec, folder) for app in usage.apps if app.spec["type"] == "python"]
     columns = {name for case in cases for name in case.vars} - columns_of(usage.graders) if reads else set()
     return sorted({name for read in reads for name in read.among(columns)})
-
-
-def _output_paths(graders: Sequence[Json]) -> list[str]:
-    """The JSON paths that graders follow into an output. `$` stands for code, which may read any part."""
-    written = (text for spec in graders for text in strings_in([spec.get("extract"), spec.get("context")]))
-    by_code = {"$" for spec in graders if spec["type"] in ("python", "command")}
-    return sorted(by_code | {text for text in written if text.startswith(("$.", "$["))})
 
 
 def _absolute(paths: Iterable[str], folder: Path) -> frozenset[Path]:

@@ -78,7 +78,8 @@ class Pairwise(Asking):
     def _baseline_answer(self, job: Job) -> str:
         """Read as the candidate is. If the older app's output has another form, it is read as its own run read it."""
         source = self._open(job.tools.folder)
-        output = source.output(job.case, job.transcript.repeat)
+        paths = [job.app.get("answer"), source.form.answer, self.extract if self.extracts_data else None]
+        output = source.output(job.case, job.transcript.repeat, paths)
         for form in [form for form in (OutputForm.of(job.app), source.form) if form.answer] or [source.form]:
             with suppress(WrongAnswer):
                 return as_text(self.read(output, form))

@@ -112,6 +112,7 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
         repeat=key[2],
         request=request,
         output=exchange.output,
+        whole_output=exchange.whole_output,
         messages=to_anthropic(exchange.messages),
         messages_reported=exchange.messages_reported,
         usage=exchange.usage,

@@ -31,9 +31,9 @@ def returning(write, write_eval):
         write("app.py", "import json\ndef answer(input): return json.load(open('values.json'))[input]")
         for name, value in values.items() if kind.startswith("command") else ():
             write(f"{name}.out", json.dumps(value))
-        command = {"type": "command", "run": ["sh", "-c", 'cat "$(cat).out"']}
+        command = {"type": "command", "run": ["sh", "-c", 'cat "$(cat).out"'], "watch": ["values.json"]}
         apps = {
-            "python": {"type": "python", "function": "app.py:answer"},
+            "python": {"type": "python", "function": "app.py:answer", "watch": ["values.json"]},
             "command": command | {"output": "json"},
             "command-text": command,
             "recorded": {"type": "recorded"},
@@ -164,6 +164,35 @@ def test_a_json_path_leads_into_the_object_unless_it_fits_the_model_s_own_json(v
     run()
 
     assert results()["a"]["passed"]
+
+
+@pytest.mark.parametrize("kind", ["python", "command-text"])
+def test_each_grader_reads_a_response_in_its_own_way_also_when_it_is_stored(kind, returning, run, evalrunner):
+    text = {"type": "exact", "value": "Done."}
+    part = {"type": "exact", "value": "stop", "extract": "$.choices[0].finish_reason", "name": "ended"}
+    for earlier, out, graders in [(None, "0", [text]), ("0", "1", [text, part]), ("1", "2", [text])]:
+        returning({"a": completion()}, graders, kind)
+        run(out=out)
+        if earlier:
+            run("--reuse", earlier, out=f"reused-{out}")
+            evalrunner("regrade", earlier, "--out", f"regraded-{out}")
+
+    folders = ["0", *(f"{made}{n}" for made in ("", "reused-", "regraded-") for n in "12")]
+    assert {folder: results(folder)["a"]["passed"] for folder in folders} == dict.fromkeys(folders, True)
+    assert results("reused-1")["a"]["reused"]
+
+
+def test_a_secret_beside_a_response_s_text_stops_only_the_graders_that_need_it(write, write_eval, run, evalrunner):
+    response = completion() | {"headers": {"x-api-key": "Zq7Lm2Xc9Vb4Nn5Tt8Hh3Jk"}}
+    write("app.py", f"def answer(input): return {response}")
+    app, text = {"type": "python", "function": "app.py:answer"}, {"type": "exact"}
+    write_eval({"a": "Done."}, app=app, graders=[text])
+    run()
+    write_eval({"a": "Done."}, app=app, graders=[text, text | {"extract": "$.choices[0].message.content", "name": "b"}])
+
+    evalrunner("regrade", "out", "--out", "again")
+
+    assert [grade["passed"] for grade in results("again")["a"]["grades"]] == [True, None]
 
 
 @pytest.mark.parametrize(("kind", "gets"), [("python", "str"), ("recorded", "dict")])

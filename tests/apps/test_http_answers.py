@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from evalrunner.apps.base import Exchange
 from evalrunner.apps.http_replies import read_reply
 from evalrunner.apps.replies import unpack
 from evalrunner.cases import to_anthropic
@@ -256,7 +257,7 @@ def test_a_damaged_response_gives_a_reply_or_an_app_error_and_never_stops_the_ru
     answered = 0
     for media_type, body in bodies:
         with suppress(AppError):
-            reply = unpack(read_reply(200, {"content-type": media_type}, body, None), ["$.choices"], [])
+            reply = unpack(read_reply(200, {"content-type": media_type}, body, None), Exchange())
             check_row(Transcript(variant="v", case_id="c", repeat=0, messages=to_anthropic(reply.messages)))
             answered += 1
     assert 500 < answered < len(bodies)

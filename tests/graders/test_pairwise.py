@@ -91,3 +91,15 @@ def test_a_stored_run_is_a_baseline_only_for_the_cases_that_it_answered(run, api
     assert (added.exit_code, changed.exit_code, len(api.requests)) == (2, 2, 2)
     assert 'no answer to case "c"' in added.stderr
     assert 'another input for case "a"' in changed.stderr
+
+
+def test_a_path_into_an_sdk_s_response_finds_the_baseline_s_part_too(run, api):
+    def cases(said):
+        message = {"role": "assistant", "content": "Hello", "audio": {"transcript": said}}
+        return [{"id": "a", "input": "a", "output": {"choices": [{"message": message}]}}]
+
+    run(cases("old"), {"type": "contains", "value": "Hello"}, out="before")
+
+    run(cases("new"), PAIRWISE | {"baseline": {"run": "before"}, "extract": "$.choices[0].message.audio.transcript"})
+
+    assert sorted(shown(api.requests[0])[1:]) == ["new", "old"]
