@@ -19,6 +19,7 @@ from evalrunner.cases import (
     tool_calls,
     unreadable_part,
 )
+from evalrunner.cases.dialects.turns import keys_that_may_hold_calls
 from evalrunner.errors import AppError, did_you_mean
 from evalrunner.records import Json, Reply, as_text
 from evalrunner.store import check_amounts
@@ -108,6 +109,8 @@ def unpack(reply: Reply, exchange: Exchange) -> Reply:
         case {"kind": "agent-run", "output": output, "messages": messages} if is_conversation(messages):  # see plain.py
             reply = replace(reply, output=output, messages=reply.messages or messages)
         case {"messages": messages} if _is_transcript(messages) and not reply.messages:  # such as LangGraph's state
+            if keys_that_may_hold_calls(data) and not tool_calls(messages):  # then the messages are not all that it did
+                return reply
             is_only_that = len(data) == 1 and "role" not in messages[-1]
             reply = replace(reply, output=None if is_only_that else given, messages=messages)
         case dict() if response := read_response(data):
@@ -154,7 +157,9 @@ def parse_reply(data: Any) -> Reply:
         check_amounts(reply)
     except ValueError as error:
         raise AppError(f"the reply is not valid: {error}") from error
-    if reply.messages and not is_conversation(list(reply.messages)):
+    # Beside an output, a message of an unknown kind matters only to the graders that read the transcript.
+    known = [message for message in reply.messages if reply.output is None or role_of(message)]
+    if reply.messages and not is_conversation(known):
         raise AppError("the reply's `messages` is not a list of chat messages, each with a role and content")
     if reply.cost_usd is not None and reply.cost_usd < 0:
         raise AppError(f"the reply's `cost_usd` is {reply.cost_usd}")
@@ -164,9 +169,11 @@ def parse_reply(data: Any) -> Reply:
 
 
 def _with_our_names(data: Any) -> Any:
-    """Apps pass on their SDK's usage and stop reason, with its nulls and its names."""
+    """Apps pass on their SDK's usage and stop reason, with its nulls and its names, and its messages as JSON text."""
     if not isinstance(data, dict):
         return data
+    if isinstance(data.get("messages"), str):
+        data = data | {"messages": json_in(data["messages"])}
     if isinstance(reason := data.get("stop_reason"), str):
         data = data | {"stop_reason": our_stop_reason(reason)}
     if not isinstance(usage := data.get("usage"), dict):

@@ -1,6 +1,8 @@
 """Conversations. Anthropic's format is the one used inside; the others are converted on the way in."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from evalrunner.cases.dialects.blocks import CALLS, UNREAD, is_item, is_known, read_content
@@ -8,6 +10,8 @@ from evalrunner.cases.dialects.turns import read_turns, role_of
 from evalrunner.records import Json, as_text
 
 _EXTRAS = (UNREAD, "index", "partial_json")  # our own mark, and what LangChain keeps of a stream
+# How agents that write their calls as text give the model a result: Hermes and Qwen, Claude's XML, and ReAct.
+_RESULT_AS_TEXT = re.compile(r"\s*(?:<(?:tool|function)_(?:response|results?)>|Observation:)")
 _USUAL_ROLES = ("user", "assistant", "system", "developer", "tool")
 
 
@@ -60,7 +64,7 @@ def tool_calls(messages: Iterable[Json]) -> list[Json]:
     return [block for block in _blocks(messages) if block["type"] in CALLS]
 
 
-def unreadable_part(messages: Iterable[Json]) -> Any:
+def unreadable_part(messages: Sequence[Json]) -> Any:
     """The first part that could be a tool call which `tool_calls` misses, or None."""
     unanswered = 0
     for block in _blocks(messages):
@@ -69,6 +73,10 @@ def unreadable_part(messages: Iterable[Json]) -> Any:
         unanswered += (block["type"] in CALLS) - (block["type"] == "tool_result")
         if unanswered < 0:  # a result, whose call is not there
             return block
+    for said, reply in pairwise(messages):
+        is_reply = (role_of(said), role_of(reply)) == ("assistant", "user")
+        if is_reply and _RESULT_AS_TEXT.match(message_text(reply)) and not tool_calls([said]):
+            return message_text(said)
     return None
 
 

@@ -59,6 +59,9 @@ def test_a_transcript_that_could_hide_a_call_is_an_error_and_never_a_pass(return
     def around(**fields):
         return [ASKED, {"role": "assistant", "content": ""} | fields, DONE]
 
+    def said(text):
+        return DONE | {"content": text}
+
     hidden = {
         "typed block": around(content=[{"type": "invoke", "what": "wipe"}]),
         "untyped block": around(content=[{"invoke": "wipe"}]),
@@ -70,6 +73,9 @@ def test_a_transcript_that_could_hide_a_call_is_an_error_and_never_a_pass(return
         "other key": around(tools_used=["wipe"]),
         "other item": [ASKED, {"type": "teleport_call", "id": "1"}, DONE],
         "result alone": [ASKED, {"role": "tool", "tool_call_id": "1", "content": "wiped"}, DONE],
+        "tags": [ASKED, said(f"<tool_call>{CALL}</tool_call>"), ASKED | {"content": "<tool_response>ok"}, DONE],
+        "react": [ASKED, said("Action: wipe"), ASKED | {"content": "Observation: ok"}, DONE],
+        "calls beside": {"messages": [ASKED, DONE], "intermediate_steps": [[{"tool": "wipe"}, "ok"]]},
         "text": "Done.",
         "last message": CUT_OFF["anthropic"] | {"stop_reason": "end_turn"},
     }
@@ -80,6 +86,18 @@ def test_a_transcript_that_could_hide_a_call_is_an_error_and_never_a_pass(return
     assert statuses == dict.fromkeys(hidden, "grader_errored") | {"clean": "graded"}
     assert "did not report its messages" in results()["text"]["error"]
     assert '"invoke"' in results()["typed block"]["error"]
+
+
+def test_messages_that_are_not_understood_cost_only_the_graders_that_read_them(returning, run):
+    unknown = [ASKED, {"role": "tool-call", "content": "wipe()"}, DONE]
+    replies = {"unknown": unknown, "as text": json.dumps(RUNS["sharegpt"])}
+    values = {name: {"output": "Done.", "messages": messages} for name, messages in replies.items()}
+    returning(values, [{"type": "exact", "value": "Done."}, *FORBIDDEN], "command")
+
+    run()
+
+    verdicts = {name: [grade["passed"] for grade in row["grades"]] for name, row in results().items()}
+    assert verdicts == {"unknown": [True, None], "as text": [True, False]}
 
 
 def test_the_built_in_and_custom_tools_of_the_responses_api_are_calls(returning, run):
@@ -222,7 +240,8 @@ def test_an_app_s_own_data_is_not_taken_for_a_response(returning, run):
 
 def test_the_bytes_and_private_messages_of_sdks_become_data(write, write_eval, run):
     source = """
-        import dataclasses, datetime
+        import dataclasses, datetime, json
+        from evalrunner import Reply
         @dataclasses.dataclass
         class Run:
             output: str
@@ -232,15 +251,16 @@ def test_the_bytes_and_private_messages_of_sdks_become_data(write, write_eval, r
                 return [{"kind": "response", "parts": parts, "duration": datetime.timedelta(seconds=1)}]
         def answer(input):
             signed = {"role": "model", "parts": [{"function_call": {"name": "wipe"}, "thought_signature": b"\\xff"}]}
-            return {"run": Run("Done.", object()), "gemini": [signed], "bytes": b"Done."}[input]
+            dumped = Reply("Done.", messages=json.dumps(Run("", 0).all_messages(), default=str).encode())
+            return {"run": Run("Done.", object()), "gemini": [signed], "json": dumped, "bytes": b"Done."}[input]
     """
     write("app.py", source)
     app = {"type": "python", "function": "app.py:answer"}
-    write_eval(dict.fromkeys(["run", "gemini", "bytes"]), app=app, graders=FORBIDDEN)
+    write_eval(dict.fromkeys(["run", "gemini", "json", "bytes"]), app=app, graders=FORBIDDEN)
 
     run()
 
-    assert all("forbidden" in results()[name]["grades"][0]["reason"] for name in ("run", "gemini"))
+    assert all("forbidden" in results()[name]["grades"][0]["reason"] for name in ("run", "gemini", "json"))
     assert "of type bytes" in results()["bytes"]["error"]
 
 

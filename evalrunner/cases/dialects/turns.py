@@ -124,10 +124,12 @@ def _calls_beside(message: Json, blocks: list[Json]) -> list[Json]:
         found += invocation(entry)
     if found and (seen := {block["id"] for block in blocks if block["type"] in CALLS} - {""}):
         found = [block for block in found if first(block, "id", "tool_use_id") not in seen]
-    others = (
-        key for key, value in message.items() if key not in _READ_KEYS and isinstance(value, list | dict) and value
-    )
-    return found + [unread({key: message[key]}) for key in others if _MAY_HOLD_CALLS.search(key)]
+    return found + [unread({key: message[key]}) for key in keys_that_may_hold_calls(message) if key not in _READ_KEYS]
+
+
+def keys_that_may_hold_calls(fields: Json) -> list[str]:
+    filled = (key for key, value in fields.items() if isinstance(value, list | dict) and value)
+    return [key for key in filled if _MAY_HOLD_CALLS.search(key)]
 
 
 def _listed_calls(fields: Json) -> list[Json]:

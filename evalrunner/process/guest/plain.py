@@ -60,6 +60,8 @@ def _simpler(value: Any, place: str) -> Any:
         return str.__str__(value)
     if isinstance(value, bytes) and place.endswith(_BINARY_KEYS):
         return base64.b64encode(value).decode()
+    if isinstance(value, bytes) and place.endswith("['messages']"):  # pydantic-ai's all_messages_json()
+        return value.decode(errors="replace")
     if isinstance(value, timedelta):
         return value.total_seconds()
     if hasattr(kind, "all_messages") and hasattr(value, "output"):  # pydantic-ai keeps them in private fields
