@@ -82,6 +82,7 @@ def test_a_crash_whose_result_was_lost_in_a_kill_is_not_run_again(python_app, ru
 OWN_FAULTS = {
     "logic": "1 / 0",
     "exit": "sys.exit(3)",
+    "missing field": "{}['sort_key']",
     "missing file": "open('nowhere')",
     "words about an outage": "raise ValueError('cannot parse: connection refused, rate limit')",
     "a class about flights": "raise type('ConnectingFlightError', (Exception,), {})()",
@@ -100,6 +101,9 @@ OUTSIDE = {
     "throttled": "raise botocore.exceptions.ClientError({'ResponseMetadata': {'HTTPStatusCode': 429}}, 'Converse')",
     "wrapped": "try: raise TimeoutError()\nexcept TimeoutError: raise RuntimeError('the agent failed') from None",
     "grouped": "raise ExceptionGroup('tasks', [ConnectionResetError()])",
+    "no key": "raise TypeError('\"Could not resolve authentication method. Expected one of api_key')",
+    "unset key": "os.environ['SEARCH_API_KEY']",
+    "locked": "raise sqlite3.OperationalError('database is locked')",
     "declared": "raise evalrunner.Unavailable('the index is being rebuilt')",
     "exit 75": "sys.exit(75)",
     "died": "os._exit(1)",

@@ -26,10 +26,13 @@ _OUTSIDE_CLASS = re.compile(
 # These libraries use one class for faults of both kinds, so only the message tells them apart.
 _OUTSIDE_MESSAGE = re.compile(
     r"(?i)credit balance|insufficient_quota|overloaded|rate.limit|api_error|server_error|api.key|credentials"
-    r"|disk is full|disk I/O|connection (to server|refused|failed|is closed)|could not connect|can't connect"
+    r"|disk is full|disk I/O|database is locked"
+    r"|connection (to server|refused|failed|is closed)|could not connect|can't connect"
     r"|StatusCode\.(UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|UNAUTHENTICATED)"
 )
 _VAGUE_LIBRARIES = {"anthropic", "openai", "litellm", "google", "grpc", "sqlite3", "psycopg", "psycopg2", "pymysql"}
+# A credential that is not set: `os.environ` raises KeyError, and Anthropic's SDK TypeError.
+_NO_CREDENTIAL = re.compile(r"'[A-Z\d_]+_(KEY|TOKEN|SECRET|PASSWORD)'$|\W?Could not resolve authentication method")
 # With these an app states the status of its own reply, which is no news of another service.
 _WEB_FRAMEWORKS = {"starlette", "fastapi", "werkzeug", "rest_framework"}
 
@@ -63,6 +66,8 @@ def _shows_outside_failure(error: BaseException) -> bool:
     if isinstance(error, sys.modules["evalrunner.records"].Unavailable):
         return True
     if isinstance(error, OSError) and error.errno in _OUTSIDE_ERRNOS:
+        return True
+    if isinstance(error, (KeyError, TypeError)) and _NO_CREDENTIAL.match(message_of(error)):
         return True
     classes = type(error).__mro__
     libraries = {str(kind.__module__).partition(".")[0] for kind in classes}
