@@ -7,7 +7,7 @@ import importlib.util
 import os
 import re
 import sys
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 
 from .protocol import Refusal
@@ -26,10 +26,13 @@ def import_target(target: str, folder: str, roots: list[str]) -> ModuleType:
     path = os.path.normpath(os.path.join(folder, target))
     if not os.path.isfile(path):
         raise Refusal(f"there is no file {path}")
-    root, parts = _place_in_package(path)
+    with open(path, "rb") as file:
+        source = file.read()
+    root, parts = _place_in_package(path, source)
     sys.path.insert(0, root)
     if len(parts) > 1:
         sys.path.append(os.path.dirname(path))  # its siblings, last, so that they hide no library
+    sys.meta_path.insert(0, _PastNamesakes(source, ".".join(parts), {root, folder}))
     if _is_importable(root, parts):
         return importlib.import_module(".".join(parts))
     return _import_under_alias(root, parts, path)
@@ -50,12 +53,29 @@ def _holds(root: str, module: str) -> bool:
     return os.path.isfile(stem + ".py") or os.path.isfile(os.path.join(stem, "__init__.py"))
 
 
-def _place_in_package(path: str) -> tuple[str, list[str]]:
+class _PastNamesakes:
+    """Finds the package that an adapter means, where a file beside the eval has the same name.
+
+    In `evals/app.py`, neither `import app` nor `from app.core import answer` can mean that file itself.
+    """
+
+    def __init__(self, source: bytes, own_name: str, folders: set[str]) -> None:
+        imported = re.findall(r"(?m)^[ \t]*(?:from|import) +(\w+)(\.?)", source.decode(errors="replace"))
+        names = {name for name, dot in imported if dot or name == own_name}
+        self._hiding = {name: {at for at in folders if os.path.isfile(f"{at}/{name}.py")} for name in names}
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not (hiding := self._hiding.get(name)):
+            return None
+        return PathFinder.find_spec(name, [entry for entry in sys.path if entry not in hiding])
+
+
+def _place_in_package(path: str, source: bytes) -> tuple[str, list[str]]:
     """The folder to import from, and the parts of the module's name there."""
     root, name = os.path.split(path)
     parts = [name.removesuffix(".py")]
-    with open(path, "rb") as file:  # relative imports show a package even where there is no __init__.py
-        depth = max(map(len, re.findall(rb"(?m)^[ \t]*from +(\.+)[\w.]* +import\b", file.read())), default=0)
+    # Relative imports show a package even where there is no __init__.py.
+    depth = max(map(len, re.findall(rb"(?m)^[ \t]*from +(\.+)[\w.]* +import\b", source)), default=0)
     while os.path.basename(root) and (len(parts) <= depth or os.path.isfile(os.path.join(root, "__init__.py"))):
         root, package = os.path.split(root)
         parts.insert(0, package)
