@@ -43,7 +43,8 @@ def check_template(template: Template, cases: Sequence[Case], answer_key: Collec
     if template.key == "prompt":
         plain_cases = [case for case in cases if not is_sent_as_messages(case.input, template.text)]
         if len(plain_cases) < len(cases) and template.text != "{{ input }}":
-            site.warn("cases whose input is a list of messages are sent as they are, without `prompt`", "use `system`")
+            fix = "use `system`; to put the conversation into the prompt as text, write {{ input | string }}"
+            site.warn("cases whose input is a list of messages are sent as they are, without `prompt`", fix)
         cases = plain_cases
     present = {name: None for case in cases for name in case.vars} if names else {}
     absent = sorted(names - present.keys()) if cases else []

@@ -19,6 +19,7 @@ _ONE_NAME = re.compile(r"\s*\{\{ *(\w+) *\}\}\s*")
 _TAGS = re.compile(r"\{%-? *raw *-?%\}.*?\{%-? *endraw *-?%\}|\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 # How Python's format, %-formatting, the shell and JavaScript mark a value.
 _PLACEHOLDER = re.compile(r"\$?\{ *(\w+)(?:\.\w+)* *\}|%\((\w+)\)s|\$(input)\b")
+_AS_TEXT = re.compile(r"\binput *\| *(?:string|tojson)\b")
 _FROM_THE_CONVERSATION = frozenset({"message", "messages"})
 
 
@@ -34,10 +35,10 @@ def takes_messages(app: App, usage: Usage) -> bool:
 
 
 def is_sent_as_messages(given: object, prompt: str) -> bool:
-    """For a `claude` or `openai` app. A prompt may take another dialect apart, as the data that it is."""
+    """For a `claude` or `openai` app. A prompt may take another dialect apart, or ask for any as text."""
     if not (isinstance(given, list | tuple) and is_conversation(given)):
         return False
-    return has_usual_form(given) or _is_only_input(prompt)
+    return (has_usual_form(given) and not _AS_TEXT.search(prompt)) or _is_only_input(prompt)
 
 
 def check_sending(cases: Sequence[Case], usage: Usage, settings: Json) -> None:

@@ -77,6 +77,7 @@ def test_a_wrapped_conversation_goes_to_a_model_as_messages(check, run, api):
     [
         ({"input": [CHAT, CHAT]}, {}),
         ({"input": {"messages": CHAT, "tools": []}}, {}),
+        ({"input": {"chat_history": CHAT, "question": "Sure?"}}, {}),
         ({"input": json.dumps(CHAT)[:-5]}, {}),
         ({"input": json.dumps(CHAT)}, {"prompt": "Answer: {{ input }}"}),
         ({"input": [{"from": "human", "value": "A ruby?"}]}, {"prompt": "Answer: {{ input }}"}),
@@ -97,6 +98,8 @@ def test_a_conversation_that_would_go_out_as_json_text_is_refused(row, app, chec
     ("given", "app"),
     [
         (json.dumps(CHAT), {"prompt": "Summarise: {{ input | string }}"}),
+        ([*CHAT, {"role": "assistant", "content": "Red"}], {"prompt": "Summarise: {{ input | string }}"}),
+        ({"chat_history": CHAT, "question": "A ruby?"}, {"prompt": "{{ input.question }}"}),
         ([{"from": "human", "value": "A ruby?"}], {"prompt": "{{ input[0].value }}"}),
         ('[{"name": "Ann", "role": "user"}]', {}),
     ],

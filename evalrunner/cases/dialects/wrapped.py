@@ -39,7 +39,7 @@ def holds_conversation(value: Any) -> bool:
     if conversation_in(data := _as_data(value)):
         return True
     if isinstance(data, dict):
-        return any(is_conversation(data.get(key)) for key in _KEYS)
+        return any(map(is_conversation, data.values()))
     if isinstance(data, list):
         return any(map(is_conversation, data)) or any(isinstance(item, dict) and _is_turn(item) for item in data)
     return isinstance(data, str) and bool(_OPENS_MESSAGES.match(data))
