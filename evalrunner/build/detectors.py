@@ -43,7 +43,7 @@ _ANNOUNCED = {
     "ACCOUNT": re.compile(rf"(?i:\b(?:account|acct|a/c|routing|sort code|ssn|passport){_NUMBER_WORDS}){_DIGITS}"),
     "PHONE": re.compile(rf"(?i:\b(?:(?:tele)?phone|tel|mobile|cell|fax|call|whatsapp){_NUMBER_WORDS}){_DIGITS}"),
 }
-_IS = r"(?:\s|[:=#\"'(),-]|\b(?:is|was|of|on|in|number|code|date|the back)\b){0,12}"
+_IS = r"(?:\s|[:=#\"'(),-]|\b(?:is|are|was|were|of|on|in|number|code|date|the back)\b){0,12}"
 _CVV = re.compile(
     rf"(?i)\b(?:cv[vc]2?|ccv|csc|security (?:code|number)|card (?:verification|code)|digits on the back)"
     rf"{_IS}(\d{{3,4}})(?![\d/])"

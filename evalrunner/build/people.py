@@ -18,6 +18,7 @@ _LOWER_CASE_WORD = re.compile(r"(?<!\S)[a-z]{3,}(?=[,.!?]?(?!\S))")
 _LONGEST_PHRASE = 40  # words
 _STREETS = {"street": "st", "road": "rd", "avenue": "ave", "lane": "ln", "drive": "dr", "court": "ct", "place": "pl"}
 _STREETS |= {"boulevard": "blvd", "square": "sq", "terrace": "ter", "highway": "hwy", "way": "way", "close": "close"}
+_STREETS |= {"crescent": "cres", "gardens": "gdns", "parkway": "pkwy", "circle": "cir", "trail": "trl", "plaza": "plz"}
 _SHORT_FORMS = _STREETS | {"apartment": "apt", "suite": "ste", "north": "n", "south": "s", "east": "e", "west": "w"}
 _POSTCODE = re.compile(r"\b(?:\d{5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d)\b")
 _NO_NAME = "mr mrs ms miss dr prof sir jr sr ii iii de del der den di da du la le el al van von bin the and of"
@@ -81,8 +82,9 @@ class People:
             for phrase in (keys, (*keys[1:], keys[0]), (keys[-1], *keys[:-1])):
                 self._add_phrase(phrase, "NAME", whole)
         if len(parts) > 1:
-            for pair in ((parts[0], parts[-1]), (parts[-1], parts[0])):
+            for pair in ((parts[0], parts[-1]), (parts[-1], parts[0]), *pairwise(parts)):
                 self._add_phrase(tuple(map(_key, pair)), "NAME", whole)
+            parts.append(parts[0] + parts[-1])  # as in a handle or a file's name
         for part in parts:
             self._parts.setdefault(part, whole)
 

@@ -19,6 +19,7 @@ DATA = Path(__file__).parents[1] / "data"
         ("it was 555-123-4567, I think", "it was [PHONE_1], I think"),
         ("pay with 4111 1111 1111 1111 12/28", "pay with [CARD_1] [EXPIRY_1]"),
         ("4111111111111111 12/28 123", "[CARD_1] [EXPIRY_1] [CVV_1]"),
+        ("the 3 digits on the back are 482", "the 3 digits on the back are [CVV_1]"),
         ("exp 04/29 cvv 731", "exp [EXPIRY_1] cvv [CVV_1]"),
         (
             "my card expires in April 2029, the security code is 0731.",
@@ -120,8 +121,10 @@ def redacted_among(rows, text):
         (
             {"Full name": "José O'Neil-Núñez"},
             "jose nunez, or Ms O\u2019Neil-Núñez",
-            "[NAME_1], or Ms O\u2019[NAME_1]-[NAME_1]",
+            "[NAME_1], or Ms O\u2019[NAME_1]",
         ),
+        ({"Name": "Jean-Luc Marchand"}, "thanks jean-luc, or @jeanmarchand", "thanks [NAME_1], or @[NAME_1]"),
+        ({"Address": "14 Elmwood Crescent, Leeds"}, "I left 14 Elmwood Cres.", "I left [ADDRESS_1]."),
         ({"Name": "张伟"}, "我是张伟，你好", "我是[NAME_1]，你好"),
         ({"From": "Ada Quill <aq@example.com>"}, "ada", "[NAME_1]"),
         (
