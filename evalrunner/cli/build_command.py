@@ -7,7 +7,6 @@ import click
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
-from evalrunner.errors import as_argument
 
 if TYPE_CHECKING:
     from evalrunner.build.guided.session import Session
@@ -88,15 +87,16 @@ def command(folder: Path, yes: bool, until: str | None, redo: str | None, **flag
     """
     from evalrunner.build.guided.dialogue import Dialogue, Paused
     from evalrunner.build.guided.guide import open_session, prepare
+    from evalrunner.report.commands import command_line
 
     session = open_session(folder, Dialogue(flags, say, can_ask=on_terminal() and not yes, agrees=yes), redo)
     try:
         return _baseline(session) if prepare(session, until) else Exit.DONE
     except Paused as pause:
-        say(f"\n{pause}\nTo go on: evalrunner build {as_argument(folder)}{'' if session.talk.can_ask else ' --yes'}")
+        say(f"\n{pause}\nTo go on: {command_line('build', folder)}{'' if session.talk.can_ask else ' --yes'}")
         return Exit.INCOMPLETE
     except (KeyboardInterrupt, click.Abort):
-        say(f"\nThe finished steps are kept. To go on: evalrunner build {as_argument(folder)}")
+        say(f"\nThe finished steps are kept. To go on: {command_line('build', folder)}")
         raise
 
 
@@ -109,10 +109,11 @@ def _baseline(session: "Session") -> Exit:
     from evalrunner.cli.checking import check_eval, print_plan
     from evalrunner.cli.running import execute
     from evalrunner.config import load_eval
+    from evalrunner.report.commands import command_line
     from evalrunner.run import Options
 
     if BASELINE in session.progress.done:
-        say(f"This eval is built. Run it with: evalrunner run {as_argument(session.eval_file)}")
+        say(f"This eval is built. Run it with: {command_line('run', session.eval_file)}")
         return Exit.DONE
     session.talk.heading(6, "The baseline")
     evaluation = load_eval(session.eval_file)
@@ -121,11 +122,11 @@ def _baseline(session: "Session") -> Exit:
     folder = baseline_folder(session, evaluation)
     code = execute(evaluation, folder, Options(reuse=session.run_at(session.progress.handful)))
     if code not in (Exit.DONE, Exit.FAILED):
-        say(f"\nTo finish the baseline: evalrunner build {as_argument(session.folder)}")
+        say(f"\nTo finish the baseline: {command_line('build', session.folder)}")
         return code
     finish(session, BASELINE)
     say(
-        f"\nReview the cases: evalrunner review {as_argument(session.eval_file)}"
-        f"\nCheck the grader: evalrunner review {as_argument(folder)}"
+        f"\nReview the cases: {command_line('review', session.eval_file)}"
+        f"\nCheck the grader: {command_line('review', folder)}"
     )
     return code
