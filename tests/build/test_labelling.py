@@ -156,6 +156,8 @@ def test_labels_fit_a_regraded_copy_and_no_other_runs_answers(evalrunner, write_
     evalrunner("review", "other")
     assert another_tab(page, "other/review.html").inner_text("#tally") == "0 of 2 done"
     assert calibrated("--labels", exported, folder="copy")["disagreements"][0]["output"] == "a"
+    evalrunner("review", "out", "--import", exported)
+    assert calibrated(folder="copy")["labels"] == 2
     shutil.rmtree("out")
     assert "2 labels added" in evalrunner("review", "copy", "--import", exported).stderr
     assert calibrated(folder="copy")["labels"] == 2
