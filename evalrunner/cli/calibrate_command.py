@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from evalrunner.cli.output import json_option, print_json, say
-from evalrunner.errors import as_argument
 
 
 @click.command()
@@ -37,7 +36,7 @@ def command(
     from evalrunner.analysis.labelled import lineage
     from evalrunner.analysis.labels import LABELS
     from evalrunner.report.calibration import next_steps, print_calibration, write_calibration
-    from evalrunner.report.commands import steps_text
+    from evalrunner.report.commands import command_line, steps_text
     from evalrunner.store import open_run
 
     run = open_run(folder)
@@ -48,7 +47,7 @@ def command(
     elif column:
         labels = labels_from_column(run.cases, column, passing)
     else:
-        how = f"make some with `evalrunner review {as_argument(folder)}`"
+        how = f"make some with `{command_line('review', folder)}`"
         raise click.UsageError(f"say where the labels are, with --labels FILE or --column NAME, or {how}")
     calibration = calibrate(run, labels, grader=grader, variant=variant)
     given = {"--labels": labels_file, "--column": column, "--pass": passing, "--grader": grader, "--variant": variant}

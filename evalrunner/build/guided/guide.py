@@ -10,7 +10,8 @@ from evalrunner.build.guided.session import Session
 from evalrunner.build.guided.steps import app, approval, files, grader, handful, synthetic, typed
 from evalrunner.build.redaction import Redactor
 from evalrunner.config import Eval
-from evalrunner.errors import InputError, Problem, as_argument
+from evalrunner.errors import InputError, Problem
+from evalrunner.report.commands import command_line
 from evalrunner.run import new_folder
 from evalrunner.store import read_manifest
 from evalrunner.store.retention import BUILD_FILES, mark_retained
@@ -74,7 +75,7 @@ def prepare(session: Session, until: str | None) -> bool:
             progress.used |= {flag: checksum(talk.given(flag)) for flag in stage.options if flag in talk.flags}
             finish(session, stage.name)
         if until and stage.name == _UNTIL[until]:
-            talk.say(f"\nTo go on: evalrunner build {as_argument(session.folder)}")
+            talk.say(f"\nTo go on: {command_line('build', session.folder)}")
             return False
     return True
 
