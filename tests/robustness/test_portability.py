@@ -96,7 +96,7 @@ def test_every_command_takes_any_script_on_any_console_in_a_path_with_spaces(enc
 
     ends = [line for line in done.stderr.splitlines() if line.startswith("ended ")]
     assert ends == [f"ended {name} 0" for name in COMMANDS], done.stderr
-    assert "evalrunner review 'run " in done.stderr or os.name == "nt"
+    assert "evalrunner calibrate 'run " in done.stderr or os.name == "nt"
     assert "EncodingWarning" not in done.stderr
     assert "日本語" in Path("run 一/summary.json").read_text(encoding="utf-8")
 
