@@ -11,6 +11,7 @@ from typing import Any, Literal
 Json = dict[str, Any]
 Key = tuple[str, str, int]  # variant id, case id, repeat (from 0): one trial
 Status = Literal["graded", "truncated", "errored", "grader_errored"]
+TRUNCATED = ("max_tokens", "model_context_window_exceeded")  # the stop reasons of an answer that was cut off
 
 
 @dataclass(frozen=True, slots=True)

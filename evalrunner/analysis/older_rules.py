@@ -13,6 +13,7 @@ from pathlib import Path
 
 from evalrunner.analysis.sides import Side
 from evalrunner.analysis.versions import require_same_version
+from evalrunner.apps.replies import unpacked
 from evalrunner.config import columns_seen, json_path, template_names
 from evalrunner.config.user_code import command_source, function_source
 from evalrunner.config.variants import CHAT_APPS
@@ -26,7 +27,7 @@ from evalrunner.graders.extract import OutputForm
 from evalrunner.graders.registry import JUDGES
 from evalrunner.graders.thinking import messages_without_thinking, without_thinking
 from evalrunner.graders.workspace import File
-from evalrunner.records import Case, Grade, Json, Key, Transcript, Trial, Variant, key_of
+from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, key_of
 from evalrunner.store import SECRETS, Manifest, StoredRun, open_run, read_manifest
 from evalrunner.store.secrets import SecretLost
 
@@ -61,7 +62,8 @@ def check_gradable_alike(baseline: Manifest, folder: Path, variants: Collection[
 
 def _fits(side: Side, answer: str | None) -> bool:
     """Whether this `app.answer` finds something in the side's outputs."""
-    outputs = (row.output for row in side.run.transcripts(map(key_of, side.trials)))
+    rows = side.run.transcripts(map(key_of, side.trials))
+    outputs = (output for row in rows for output in (row.output, row.whole_output))
     return answer is not None and any(json_path(structure_in(output), answer) for output in outputs)
 
 
@@ -91,12 +93,14 @@ def _graded_again(run: StoredRun, answers: Answers) -> StoredRun:
     return replace(run, manifest=replace(manifest, config=config, variants=variants), trials=run.trials | changed)
 
 
-def messages_reported(run: StoredRun, row: Transcript) -> bool | None:
-    """The first release did not record this, but some kinds of app always report their messages."""
+def as_stored_today(run: StoredRun, row: Transcript) -> Transcript:
+    """The first release kept an SDK's response as the output, and did not record whether messages were reported."""
     if row.messages_reported is not None:
-        return row.messages_reported
+        return row
     app = next(variant.app for variant in run.manifest.variants if variant.id == row.variant)
-    return True if app["type"] in CHAT_APPS or app.get("output") == "claude-code" else None
+    if app["type"] in CHAT_APPS or app.get("output") == "claude-code":  # these always report them
+        return replace(row, messages_reported=True)
+    return unpacked(row) if row.error is None and row.whole_output is None else row
 
 
 def _rules_of(manifest: Manifest) -> int:
@@ -135,16 +139,15 @@ class _Regrading:
     def trials(self) -> Iterator[Trial]:
         cases = {case.id: case for case in self.run.cases}
         keys = [key for key, trial in self.run.trials.items() if key[0] == self.variant.id and trial.grades]
-        for row in self.run.transcripts(keys):
-            case, trial = cases[row.case_id], self.run.trials[key_of(row)]
+        for stored in self.run.transcripts(keys):
+            row, case, trial = as_stored_today(self.run, stored), cases[stored.case_id], self.run.trials[key_of(stored)]
+            if row.error is not None or row.stop_reason in TRUNCATED:
+                yield _unscored(trial, row)
+                continue
             case = replace(case, vars=case.recordings[row.repeat]) if case.recordings else case
             try:
                 given = {"output": row.output, "messages": row.messages, "state": row.state}
-                row = replace(
-                    row,
-                    messages_reported=messages_reported(self.run, row),
-                    **SECRETS.restored(given, [case, self.settings]),
-                )
+                row = replace(row, **SECRETS.restored(given, [case, self.settings]))
             except SecretLost:  # the first grade is of the whole answer, which a new one would not be
                 continue
             graders = {grader.name: grader for grader in (*self.shared, *map(NamedGrader, case.graders))}
@@ -168,8 +171,13 @@ class _Regrading:
 
     def _shown_otherwise(self, grader: NamedGrader, case: Case, row: Transcript) -> str | None:
         """Why a judge or a program might give another verdict."""
-        if grader.type in JUDGES and self.form.answer != self.answer_was and structure_in(row.output) is not None:
+        is_object = structure_in(row.output) is not None or row.whole_output is not None
+        if grader.type in JUDGES and self.form.answer != self.answer_was and is_object:
             return "would read another part of the output"
+        kind = self.variant.app["type"]
+        read_whole = (self.is_older and row.whole_output is not None) or grader.reads_whole(row, self.answer_was, kind)
+        if grader.type != "file" and read_whole != grader.reads_whole(row, self.form.answer, kind):
+            return "would read a model's response in another form, as its text or as the whole object"
         if not self.is_older or grader.type == "file":
             return None
         if self._read_thinking(grader, case, row):
@@ -210,6 +218,13 @@ class _Regrading:
 def _texts(message: Json) -> list[str]:
     content = message["content"]
     return [content] if isinstance(content, str) else [b.get("text", "") for b in content if b["type"] == "text"]
+
+
+def _unscored(trial: Trial, row: Transcript) -> Trial:
+    """For a response that turns out to have failed, or to have been cut off."""
+    status: Status = "truncated" if row.error is None else "errored"
+    error = row.error or f"the answer was cut off ({row.stop_reason})"
+    return replace(trial, status=status, score=None, passed=None, grades=(), error=error, stop_reason=row.stop_reason)
 
 
 def _with_grades(trial: Trial, grades: list[Grade], *, is_whole: bool) -> Trial:

@@ -21,7 +21,7 @@ from evalrunner.cases import (
 )
 from evalrunner.cases.dialects.turns import keys_that_may_hold_calls
 from evalrunner.errors import AppError, did_you_mean
-from evalrunner.records import Json, Reply, as_text
+from evalrunner.records import Json, Reply, Transcript, as_text
 from evalrunner.store import check_amounts
 
 REPLY_FIELDS = frozenset(field.name for field in fields(Reply))
@@ -122,6 +122,27 @@ def unpack(reply: Reply, exchange: Exchange) -> Reply:
     elif given is None and not has_usual_form(reply.messages):
         exchange.whole_output = reply.messages
     return reply
+
+
+def unpacked(row: Transcript) -> Transcript:
+    """For a stored answer whose output is still an SDK's whole response. Its tool calls stay unknown."""
+    exchange = Exchange()
+    try:
+        exchange.record(reply := unpack(as_reply(row.output), exchange))
+    except AppError:
+        return row
+    if exchange.whole_output is None:
+        return row
+    extend_conversation(exchange, reply)
+    whole, text = ({"role": "assistant", "content": as_text(output)} for output in (row.output, exchange.output))
+    return replace(
+        row,
+        output=exchange.output,
+        whole_output=row.output,
+        messages=[text if message == whole else message for message in row.messages],
+        stop_reason=row.stop_reason or reply.stop_reason,
+        error=reply.error,
+    )
 
 
 def with_response(reply: Reply, response: Json) -> Reply:

@@ -39,8 +39,8 @@ class NamedGrader:
 
     def grade_now(self, case: Case, reply: Reply, form: OutputForm = _PLAIN) -> Grade:
         try:
-            if isinstance(reply, Transcript) and reply.whole_output is not None:
-                reply = self._with_output_for(case, reply, [form.answer])
+            if isinstance(reply, Transcript) and self.reads_whole(reply, form.answer):
+                reply = _with_whole_output(case, reply)
             return self._with_name(self._instant_for(form).grade(case, reply))
         except WrongAnswer as wrong:
             return self._with_name(verdict(False, str(wrong)))
@@ -51,25 +51,24 @@ class NamedGrader:
         if self.is_instant:
             return self.grade_now(job.case, job.transcript, OutputForm.of(job.app))
         try:
-            # Code may read any part of what a service or a command gave. A function's author can return that part.
-            reads_all = self.type in ("python", "command") and job.app["type"] != "python"
-            paths = [job.app.get("answer"), "$" if reads_all else None]
-            transcript = self._with_output_for(job.case, job.transcript, paths)
-            return self._with_name(await self.slow.grade(replace(job, transcript=transcript)))
+            if self.reads_whole(job.transcript, job.app.get("answer"), job.app["type"]):
+                job = replace(job, transcript=_with_whole_output(job.case, job.transcript))
+            return self._with_name(await self.slow.grade(job))
         except WrongAnswer as wrong:
             return self._with_name(verdict(False, str(wrong)))
         except GraderError as error:
             return self.errored(error)
 
-    def _with_output_for(self, case: Case, transcript: Transcript, paths: list[str | None]) -> Transcript:
-        """With an SDK's whole response as the output, if these JSON paths or the grader's own lead into it."""
+    def reads_whole(self, transcript: Transcript, answer: str | None, app_type: str = "") -> bool:
+        """Whether it gets an SDK's whole response in place of its text. `answer` is the app's."""
+        if transcript.whole_output is None:
+            return False
         own = [self.spec.get("extract"), *(source.get("path") for source in self.spec.get("context", ()))]
-        if not needs_whole(transcript, [*paths, *(path for path in own if path and path.startswith(("$.", "$[")))]):
-            return transcript
-        try:  # only here, so that a hidden header of the response never costs the use of its text
-            return replace(transcript, output=SECRETS.restored(transcript.whole_output, case))
-        except SecretLost as lost:
-            raise GraderError(f"{lost}; start a new run") from None
+        paths = [answer, *(path for path in own if path and path.startswith(("$.", "$[")))]
+        # Code may read any part of what a service or a command gave. A function's author can return that part.
+        if self.type in ("python", "command") and app_type != "python":
+            paths.append("$")
+        return needs_whole(transcript, paths)
 
     def _with_name(self, grade: Grade) -> Grade:
         return Grade(grade.score, grade.reason, grade.passed, self.name, self.weight, grade.cost_usd, grade.detail)
@@ -79,3 +78,11 @@ class NamedGrader:
         return Grade(
             None, grader=self.name, weight=self.weight, cost_usd=error.cost_usd, detail=detail, error=str(error)
         )
+
+
+def _with_whole_output(case: Case, transcript: Transcript) -> Transcript:
+    """Its secrets are restored only here, so that a hidden header of a response never costs the use of its text."""
+    try:
+        return replace(transcript, output=SECRETS.restored(transcript.whole_output, case))
+    except SecretLost as lost:
+        raise GraderError(f"{lost}; start a new run") from None

@@ -8,10 +8,9 @@ from typing import Any
 
 from evalrunner.errors import FatalError, cut_short
 from evalrunner.graders import Panel, combine
-from evalrunner.records import Case, Grade, Status, Transcript, Trial, total
+from evalrunner.records import TRUNCATED, Case, Grade, Status, Transcript, Trial, total
 
 _WHOLE_SCORES: dict[float | None, float] = {0: 0.0, 1: 1.0}  # one object each, not one for every trial
-TRUNCATED = ("max_tokens", "model_context_window_exceeded")
 
 
 @dataclass(frozen=True)

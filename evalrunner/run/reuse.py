@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from evalrunner.analysis.older_rules import messages_reported
+from evalrunner.analysis.older_rules import as_stored_today
 from evalrunner.cases import tool_calls
 from evalrunner.config import Eval
 from evalrunner.records import Case, Key, Transcript, key_of
@@ -29,7 +29,11 @@ class Reusable:
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
         needs_calls = any(grader["type"] == "tool_calls" for grader in all_graders(evaluation))
         for row in self.run.transcripts():
-            if needs_calls and messages_reported(self.run, row) is None and not tool_calls(row.messages):
+            if (
+                needs_calls
+                and as_stored_today(self.run, row).messages_reported is None
+                and not tool_calls(row.messages)
+            ):
                 continue  # it would only be a grader's error again
             if row.error is not None and not row.crashed:  # a crash is an answer, and a wrong one
                 continue
@@ -55,7 +59,7 @@ def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:
 
 def stored_transcript(run: StoredRun, key: Key) -> Transcript | None:
     for found in run.transcripts([key]):
-        return replace(found, messages_reported=messages_reported(run, found))
+        return as_stored_today(run, found)
     return None
 
 

@@ -1,4 +1,4 @@
-"""A change in the graders' rules is not the app's. first-rules/run was made by the first release."""
+"""A change in the graders' rules is not the app's. The runs in first-rules were made by the first release."""
 
 import json
 import shlex
@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+
+from tests.reading import results
 
 JUDGE = {"type": "judge", "model": "claude-opus-5-6", "rubric": ["Is right"]}
 TODAY = {"fee": 0, "limit": 1, "city": 0, "late": 1}  # the first rules gave 1, 0, 1, 1
@@ -24,7 +26,7 @@ def as_of_the_first_rules(folder):
 
 
 def test_an_unchanged_app_is_no_better_and_no_worse_than_its_older_run(stored, evalrunner, tmp_path):
-    results = (stored / "results.jsonl").read_bytes()
+    before = (stored / "results.jsonl").read_bytes()
     with open("eval.yaml", "a", encoding="utf-8") as file:
         file.write("gates: {no_regression: run}\n")
     new = evalrunner("run", "eval.yaml", "--out", "new")
@@ -34,7 +36,27 @@ def test_an_unchanged_app_is_no_better_and_no_worse_than_its_older_run(stored, e
     for pair in (("run", "new"), ("new", "run")):
         comparison = json.loads(evalrunner("compare", *pair, "--json").stdout)
         assert (comparison["difference"], comparison["fixed"], comparison["broken"]) == (0, [], [])
-    assert (stored / "results.jsonl").read_bytes() == results
+    assert (stored / "results.jsonl").read_bytes() == before
+
+
+def test_an_sdk_s_response_that_an_older_run_kept_whole_is_graded_as_a_new_one_is(stored, evalrunner):
+    path, old = "responses/eval.yaml", "responses/run"
+    commands = {
+        "new": ["run", path],
+        "reused": ["run", path, "--reuse", old],
+        "regraded": ["regrade", old],
+        "twice": ["regrade", "regraded"],
+    }
+    for folder, command in commands.items():
+        evalrunner(*command, "--out", folder)
+    comparison = json.loads(evalrunner("compare", old, "new", "--json").stdout)
+    evalrunner("run", path, "--out", old)
+
+    assert (comparison["difference"], comparison["fixed"]) == (0, [])
+    assert results("reused")["whole"]["reused"]
+    for folder in (*commands, old):
+        outcomes = {name: (row["status"], row["score"]) for name, row in results(folder).items()}
+        assert outcomes == {"whole": ("graded", 1), "cut": ("truncated", None)}, folder
 
 
 def test_an_older_run_resumes_with_all_its_trials_graded_by_one_rule(stored, evalrunner, run):
