@@ -22,7 +22,7 @@ _LONG_TOKEN = b"x" * _LONG
 _AS_TOKENS = bytes(ord("x" if chr(n) in string.ascii_letters + string.digits + "_-+/.@:" else " ") for n in range(256))
 _WORDS = (
     *(b"key", b"token", b"secret", b"pass", b"pwd", b"auth", b"credential", b"bearer", b"sig"),
-    *(b"://", b"cookie", b"private key"),
+    *(b"://", b"cookie", b"private key", b"auth=(", b"auth(", b"curl"),
 )
 _HARMLESS_WORDS = (b"put_tokens", b"passed")  # in every stored trial; the longest match wins, so these are passed over
 _find_words = BytesAhoCorasick([*_WORDS, *_HARMLESS_WORDS], MatchKind.LeftmostLongest).find_matches_as_indexes
@@ -49,14 +49,17 @@ _PRIVATE_KEY = r"""(?ax) PRIVATE\ KEY(?:\ BLOCK)?-----(?:\s|\\+[nr])+
     (?:[\w-]+:\ [^\n\\]+(?:\s|\\+[nr])+)*
     (?P<body>[\w+/=]{16,}(?:(?:\s|\\+[nr])+(?:[\w+/=]{16,}|[\w+/=]+(?=(?:\s|\\+[nr])*-----END)))*)"""
 _IN_URL = r"""://(?:[^\s/:@"'\\]{0,100}:(?P<password>[^\s/"'\\\[<]{4,300})|(?P<user>[\w-]{20,200}))@[\w\[]"""
+_AUTH_PAIR = r"""(?i)auth=?\(\\*["'][^"']{1,100}["'], ?\\*["'](?P<password>[^\s"'\\\[]{8,300})\\*["']\)"""
+_CURL_USER = r"""curl\b[^\n]{0,500}?[ '](?:-u|--user)(?:', '| \\*["']?)[\w.@-]+:(?P<password>[^\s"'\\\[]{8,300})"""
 _COOKIE = r"""(?ix) cookie\\*["']?[:,](?:\ b?\\*["']?|\\*["'])
     (?P<cookie>[\w.-]+=[^\s"'\\;\[<]*(?:;\ ?[\w.-]+=[^\s"'\\;\[<]*)*)"""
 
-_NAME_END = re.compile(r"""(?aix) (?: key | token | secret | pass(?:word|wd|phrase)? | pwd | credentials? | bearer | sig(?:nature)?
-    | auth(?:ori[sz](?:ation|ed)|entication)? ) (?![a-z])""")
+_NAME_END = re.compile(r"""(?aix) (?: key | token | secret | pass(?:word|wd|phrase)? | pwd | credentials? | bearer
+    | sig(?:nature)? | auth(?:ori[sz](?:ation|ed)|entication)? ) (?![a-z])""")
 _NAME_START = r"(?a)(?:[A-Za-z]+ |[?&;])?(?:(?<!\\)[\w-]+)?\Z"
 _ASSIGNED = r"""(?x) (?:\\*["']\]?)?
-    (?P<sign> \ ?(?::=|=>|[:=])(?:\ |\t|\\t){0,8} | (?<=["']),\ ?(?=b?\\*["'][^"']{8,2000}["']\)) )
+    (?P<sign> \ ?(?::=|=>|[:=])(?:\ |\t|\\t){0,8} | (?<=["']),\ ?(?=b?\\*["'][^"']{8,2000}["']\))
+            | (?:(?<=-key')|(?<=-token')|(?<=-secret')|(?<=-password')),\ (?='[^-]) | %3D | >(?=[^\s<]{8,2000}</) )
     (?:b?\\*(?P<quote>["']))? (?i:(?:bearer|basic|token|bot|key|api-?key)\ +)?
     (?P<value> (?(quote) [^\s"'\\\[]+ | (?:[^\s"'\\\[\]&;,<>(){}`=:]+[=:]*){1,4} ) ) (?P<next>.?)"""
 _STATED = r"""(?ax) (?P<words>(?:[:,]?\ [A-Za-z]{1,12}){0,3}?) :?\ \(?\\*["'`]?
@@ -90,7 +93,7 @@ def find_keys(text: str) -> list[Span]:
     for n, start, _ in _find_words(folded):
         if n < len(_WORDS) and start >= done and (span := _FINDERS.get(_WORDS[n], _after_name)(text, start)):
             spans.append(span)
-            done = span[1]
+            done = span[1] if _WORDS[n] != b"curl" else done  # other options come before the password
     return _merged(spans) if spans else spans
 
 
@@ -200,4 +203,11 @@ _TESTS: dict[str, Callable[[str], bool]] = {
     "user": _is_random,
     "cookie": lambda pairs: _is_random(pairs) or (len(pairs) >= _LONG and _has_letters_and_digits(pairs)),
 }
-_FINDERS = {b"://": _by_pattern(_IN_URL), b"cookie": _by_pattern(_COOKIE), b"private key": _by_pattern(_PRIVATE_KEY)}
+_FINDERS = {
+    b"://": _by_pattern(_IN_URL),
+    b"cookie": _by_pattern(_COOKIE),
+    b"private key": _by_pattern(_PRIVATE_KEY),
+    b"auth=(": _by_pattern(_AUTH_PAIR),
+    b"auth(": _by_pattern(_AUTH_PAIR),
+    b"curl": _by_pattern(_CURL_USER),
+}

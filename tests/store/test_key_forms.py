@@ -14,6 +14,13 @@ DATA = Path(__file__).parents[1] / "data"
 KEY = "Zq7DUMMYx4Kd9DUMMYw2Lp8DUMMYv5Rt"
 HEX = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
 LEAKS = [
+    (f"Command '['tool', '--api-key', '{HEX}']' returned non-zero exit status 1.", HEX),
+    (f"GET /login?next=x%3Fapi_key%3D{HEX}", HEX),
+    ("<user>admin</user><password>dummy4flower9</password>", "dummy4flower9"),
+    ("requests.get(url, auth=('admin', 'dummy4flower9'))", "dummy4flower9"),
+    ('HTTPBasicAuth("admin", "dummy4flower9")', "dummy4flower9"),
+    ("curl -sS -u admin:dummy4flower9 failed", "dummy4flower9"),
+    (f"Command '['curl', '-H', 'X-Api-Key: {HEX}', '--user', 'admin:dummy4flower9']' failed", HEX),
     *((f"401 for {prefix}{KEY}.", KEY) for prefix in ("sk-ant-api03-", "sk-", "ghp_", "xoxb-1-2-", "AIza", "hf_")),
     ("denied: AKIA" + "DUMMY7DUMMY7DUMM", "DUMMY7"),
     ("got eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0." + KEY, KEY),
@@ -46,6 +53,8 @@ LEAKS = [
     (f"vault gave key {KEY}", KEY),
 ]
 ORDINARY = [
+    "['username', 'password', 'remember_me'], ['--password', '--host=db-1234.example'], <password>required</password>",
+    "curl -u admin:$ADMIN_PASSWORD, or auth=('user', 'your_password')",
     "Your password is incorrect. Password: required. The key: understanding tokenization. A secret: happiness.",
     'client = OpenAI(api_key=os.environ["OPENAI_API_KEY"], token=get_token(), password=self.db_password)',
     "connect(password=given_value, secret=settings.SECRET_V2); api_key = apiKeyFromConfig2; key=lambda row: row",
