@@ -18,8 +18,11 @@ _CLOSES = (
     r"|(?:<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
 )
 _TAG = re.compile(rf"(?=[<\[◁])(?:(?P<opens>{_OPENS})|{_CLOSES})", re.IGNORECASE)
-# As `ollama run` prints it, and as gpt-oss writes it when its special tokens are dropped.
-_UNTAGGED = re.compile(r"(?s)Thinking\.\.\.\r?\n.*?\.\.\.done thinking\.\s*|analysis.*?assistantfinal\s*")
+# As `ollama run` and Open WebUI give it, and as gpt-oss writes it when its special tokens are dropped.
+_UNTAGGED = re.compile(
+    r"(?s)Thinking\.\.\.\r?\n.*?\.\.\.done thinking\.\s*|analysis.*?assistantfinal\s*"
+    r'|\s*<details type="reasoning".*?</details>\s*'
+)
 _OPENING_QUOTE = re.compile(r"""(?<![^\s(\[{*=:,/])(?:``?|["'])\Z""")
 _OPENING_FENCE = re.compile(r"\s{0,9}```(?:xml)?\s{0,9}")
 THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoning_content")

@@ -153,6 +153,7 @@ def test_judges_read_the_answer_and_not_the_sources_or_the_thinking(run, api, ju
         "Thinking...\nParis?\n...done thinking.\n\nLyon",
         "analysisParis?assistantfinalLyon",
         "◁think▷Paris?◁/think▷Lyon",
+        '<details type="reasoning" done="true">\n<summary>Thought</summary>\n> Paris?\n</details>\nLyon',
         "<|channel|>analysis<|message|>Paris?<|end|><|start|>assistant<|channel|>final<|message|>Lyon",
         [{"type": "thinking", "thinking": "Paris?", "signature": "x"}, {"type": "text", "text": "Lyon"}],
         [{"type": "reasoning", "id": "r", "summary": [{"text": "Paris?"}]}, {"type": "text", "text": "Lyon"}],
