@@ -53,8 +53,8 @@ def run_session(session):
     """A command must succeed, unless the page goes on to show its exit code."""
     for step in re.split(r"(?m)^\$ (?!echo \$\?)", session)[1:]:
         step, _, code = step.partition("$ echo $?\n")
-        command, _, shown = step.partition("\n")
-        argv = ["bash", "-c", command.removeprefix("uv run ")]
+        command, _, shown = step.replace("uv run ", "").partition("\n")  # test_installs.py runs uv itself
+        argv = ["bash", "-c", command]
         done = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8")
         assert done.returncode == int(code or 0), done.stdout
         assert matches(shown, done.stdout), f"$ {command}\nThe page shows:\n{shown}\nIt printed:\n{done.stdout}"
