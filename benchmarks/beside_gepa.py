@@ -15,13 +15,11 @@ from pathlib import Path
 from random import Random
 from statistics import fmean, stdev
 
-from benchmarks.memory_lab import MemoryLab, report_misses
-from evalrunner.climb.guards import Guards
-from evalrunner.climb.off_limits import OffLimits
-from evalrunner.climb.pastes import CaseTexts
+from benchmarks.memory_evaluator import MemoryEvaluator, report_misses
+from evalrunner.climb.guards import CaseTexts, Guards
 from evalrunner.climb.records import Rules
 from evalrunner.climb.split import Past, split_cases
-from evalrunner.climb.targets import Targets
+from evalrunner.climb.targets import OffLimits, Targets
 from evalrunner.records import Case
 
 REPOSITORY = Path(__file__).parents[1]
@@ -48,7 +46,7 @@ def propose(prompt, cases, rng):
     )
 
 
-class Lab(MemoryLab):
+class PromptEvaluator(MemoryEvaluator):
     def __init__(self, prompt, cases, train, rng):
         super().__init__()
         self.bare, self.cases, self.rng = prompt, {case.id: case for case in cases}, rng
@@ -71,9 +69,9 @@ class Lab(MemoryLab):
 
 def with_climb(prompt, cases, rng, *, trials, **sizes):
     split = split_cases(cases, sizes, Past())
-    lab = Lab(prompt, cases, split.train, rng)
-    outcome = lab.climb(Rules(max_trials=trials), split)
-    return lab.prompt(outcome.best), len(lab.trials)
+    evaluator = PromptEvaluator(prompt, cases, split.train, rng)
+    outcome = evaluator.climb(Rules(max_trials=trials), split)
+    return evaluator.prompt(outcome.best), len(evaluator.trials)
 
 
 class Adapter:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.memory_lab import MemoryLab, numbered_split, report_misses
+from benchmarks.memory_evaluator import MemoryEvaluator, numbered_split, report_misses
 from evalrunner.climb.records import Rules
 
 SPREAD, RESEMBLANCE = 2.5, 0.97
@@ -62,7 +62,7 @@ class Version:
         return Version(level, RESEMBLANCE * self.ease + noise, self.memorised.copy())
 
 
-class World(MemoryLab):
+class World(MemoryEvaluator):
     """A candidate's one file holds the number of its version."""
 
     def __init__(self, seed, size, mix):

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.kills import copy_of_example
-from benchmarks.memory_lab import report_misses
+from benchmarks.memory_evaluator import report_misses
 
 FEW, MANY = 1, 8  # rounds
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from benchmarks.climb import Version, true_score
-from benchmarks.memory_lab import MemoryLab, numbered_split, report_misses
+from benchmarks.memory_evaluator import MemoryEvaluator, numbered_split, report_misses
 from evalrunner.climb.records import Candidate, Rules, Space
 
 FEW, MANY, REPEATS = (30, 14), (300, 140), 3  # train and test cases
@@ -36,7 +36,7 @@ def level_for(score):
     return brentq(lambda level: true_score(level) - score, -20, 20)
 
 
-class World(MemoryLab):
+class World(MemoryEvaluator):
     def __init__(self, seed, grid, cases):
         """`grid` has a true score and a cost for each model and effort."""
         super().__init__()

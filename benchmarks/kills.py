@@ -22,7 +22,7 @@ from random import Random
 
 from click.testing import CliRunner
 
-from benchmarks.memory_lab import report_misses
+from benchmarks.memory_evaluator import report_misses
 from evalrunner.cli import cli
 from tests.fake_api import FakeApi, last_user_text
 

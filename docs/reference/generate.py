@@ -14,7 +14,7 @@ import click
 
 from evalrunner.cli import cli
 from evalrunner.records import Json
-from evalrunner.shipped import schema
+from evalrunner.schema_files import schema
 
 NOTICE = "<!-- Written by generate.py. Change the schema or the command's help, then run it again. -->"
 TYPE_NAMES = {"string": "text", "object": "mapping", "array": "list"}

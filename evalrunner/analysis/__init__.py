@@ -1,19 +1,18 @@
 """From stored rows to a summary, a comparison, diagnostics and a grader's calibration."""
 
-from evalrunner.analysis.baseline import check_baseline
 from evalrunner.analysis.calibration import calibrate
 from evalrunner.analysis.comparison import compare
 from evalrunner.analysis.diagnostics import audit, diagnose
-from evalrunner.analysis.labels import Label, labels_from_column, labels_from_file
-from evalrunner.analysis.noise import noise_advice
-from evalrunner.analysis.sides import CaseResult, Side, open_side, sides_of
+from evalrunner.analysis.gates import check_baseline
+from evalrunner.analysis.labels import AnswerLabel, labels_from_column, labels_from_file
+from evalrunner.analysis.results import CaseResult, VariantResults, noise_advice, open_variant, results_by_variant
 from evalrunner.analysis.summary import summarise
 from evalrunner.analysis.versions import case_changes, differ_only_in_columns_read
 
 __all__ = [
+    "AnswerLabel",
     "CaseResult",
-    "Label",
-    "Side",
+    "VariantResults",
     "audit",
     "calibrate",
     "case_changes",
@@ -24,7 +23,7 @@ __all__ = [
     "labels_from_column",
     "labels_from_file",
     "noise_advice",
-    "open_side",
-    "sides_of",
+    "open_variant",
+    "results_by_variant",
     "summarise",
 ]

@@ -4,17 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evalrunner.analysis.breakdowns import case_means
-from evalrunner.analysis.labelled import match_labels
-from evalrunner.analysis.labels import Label
-from evalrunner.analysis.sides import SLACK
-from evalrunner.analysis.wording import share, span
-from evalrunner.english import count
+from evalrunner.analysis.labels import AnswerLabel, match_labels
+from evalrunner.analysis.results import SLACK, share, span
+from evalrunner.analysis.summary import case_means
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.graders.registry import JUDGES
 from evalrunner.records import Grade, Json, Key, Trial, as_text
 from evalrunner.stats import Interval, kappa, score_interval
 from evalrunner.store import FORMAT, StoredRun
+from evalrunner.wording import count
 
 LEAST_AGREEMENT = 0.9
 _LEAST_KAPPA = 0.6
@@ -32,7 +30,7 @@ _NOTES = {
 
 class _Check(NamedTuple):
     key: Key
-    label: Label
+    label: AnswerLabel
     grade: Grade
 
     @property
@@ -41,7 +39,7 @@ class _Check(NamedTuple):
 
 
 def calibrate(
-    run: StoredRun, labels: Sequence[Label], *, grader: str | None = None, variant: str | None = None
+    run: StoredRun, labels: Sequence[AnswerLabel], *, grader: str | None = None, variant: str | None = None
 ) -> Json:
     """`grader` defaults to the one that the labelling page was made for, and then as `choose_grader` says."""
     grader = choose_grader(run, grader or grader_of(run, labels))
@@ -50,7 +48,7 @@ def calibrate(
         fix = "name such a grader with --grader, or label the answers for another with `review --grader`"
         raise InputError(Problem(labels[0].place, f"these labels were given only for {names}", fix))
     matched, strays = match_labels(run, own, variant)
-    labelled: dict[Key, Label] = {}
+    labelled: dict[Key, AnswerLabel] = {}
     for key, label in matched:
         labelled[key] = _prevailing(labelled.get(key), label)
     crashed = {key for key in labelled if key in run.trials and run.trials[key].crashed}
@@ -99,7 +97,7 @@ def calibrate(
     }
 
 
-def _prevailing(earlier: Label | None, label: Label) -> Label:
+def _prevailing(earlier: AnswerLabel | None, label: AnswerLabel) -> AnswerLabel:
     """A person's label overrules a model's, and then one for this grader overrules one for the whole answer.
 
     Two from the page are ordered by time, and any others must agree.
@@ -121,13 +119,13 @@ def grader_types(run: StoredRun) -> dict[str, str]:
     return {spec["name"]: spec["type"] for spec in specs}
 
 
-def labels_for(run: StoredRun, labels: Sequence[Label], grader: str | None) -> list[Label]:
+def labels_for(run: StoredRun, labels: Sequence[AnswerLabel], grader: str | None) -> list[AnswerLabel]:
     """Without those given for another of the run's graders. A grader that the run lacks may have been renamed."""
     others = grader_types(run).keys() - {grader}
     return [label for label in labels if label.grader not in others]
 
 
-def grader_of(run: StoredRun, labels: Sequence[Label]) -> str | None:
+def grader_of(run: StoredRun, labels: Sequence[AnswerLabel]) -> str | None:
     """The grader that was named for the labelling page, if all the labels are from such a page."""
     named = {label.grader for label in labels}
     return named.pop() if len(named) == 1 and named <= grader_types(run).keys() else None

@@ -5,16 +5,23 @@ from dataclasses import replace
 from math import isfinite
 from statistics import fmean
 
-from evalrunner.analysis.older_rules import graded_alike
-from evalrunner.analysis.sides import SLACK, CaseResult, Side, estimate, group_by_tag
-from evalrunner.analysis.spending import NEGLIGIBLE_S, cost_per_answer, mean_latency
-from evalrunner.analysis.versions import version_notes
-from evalrunner.analysis.wording import points
-from evalrunner.english import count
+from evalrunner.analysis.results import (
+    NEGLIGIBLE_S,
+    SLACK,
+    CaseResult,
+    VariantResults,
+    cost_per_answer,
+    estimate,
+    group_by_tag,
+    mean_latency,
+    points,
+)
+from evalrunner.analysis.versions import graded_alike, version_notes
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, Trial
 from evalrunner.stats import Interval, paired_interval, ratio_interval
 from evalrunner.store import FORMAT
+from evalrunner.wording import count
 
 Pair = tuple[CaseResult, CaseResult]
 Measure = Callable[[Sequence[Trial]], float | None]
@@ -22,7 +29,7 @@ Amounts = tuple[list[float], list[float]]  # of each side, a case at a time
 VERDICTS = ("worse", "within_noise", "better")
 
 
-def compare(a: Side, b: Side, *, among: int = 1) -> Json:
+def compare(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
     """`among` is how many comparisons are made at once: they share one 5% chance of a false finding."""
     a, b = graded_alike(a, b)
     if not (pairs := shared_cases(a, b)):
@@ -64,7 +71,7 @@ def compare(a: Side, b: Side, *, among: int = 1) -> Json:
     }
 
 
-def shared_cases(a: Side, b: Side) -> list[Pair]:
+def shared_cases(a: VariantResults, b: VariantResults) -> list[Pair]:
     in_b = {result.case.id: result for result in b.results}
     return [(result, in_b[result.case.id]) for result in a.results if result.case.id in in_b]
 
@@ -143,7 +150,11 @@ def _without_crashes_of_a(pairs: Sequence[Pair]) -> list[Pair]:
 
 
 def _describe(
-    side: Side, shared: Sequence[CaseResult], scored: Sequence[CaseResult], costs: list[float], latencies: list[float]
+    side: VariantResults,
+    shared: Sequence[CaseResult],
+    scored: Sequence[CaseResult],
+    costs: list[float],
+    latencies: list[float],
 ) -> Json:
     """Each figure is over the paired cases, so that the two sides agree with the difference and the ratios."""
     return {
@@ -179,7 +190,7 @@ def _crash_notes(a: Json, b: Json, answered: Sequence[Pair], confidence: float) 
         yield f"The changed app crashed in {count(b['crashed'], 'trial')}, and a crash scores 0."
 
 
-def _notes(a: Side, b: Side, shared: int, among: int) -> list[str]:
+def _notes(a: VariantResults, b: VariantResults, shared: int, among: int) -> list[str]:
     notes = version_notes(a.run.manifest, b.run.manifest)
     for folder, retried in {side.run.folder: side.run.manifest.retried_crashed for side in (a, b)}.items():
         if retried:

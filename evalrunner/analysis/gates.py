@@ -1,20 +1,74 @@
-"""Gates pass only if they hold with every unscored trial against them, and fail only if nothing could save them."""
+"""An eval's gates, and the stored run that the no_regression gate compares with.
+
+A gate passes only if it holds with every unscored trial against it. It fails only if it fails with every unscored
+trial in its favour.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from math import inf
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalrunner.analysis.baseline import baselines_of
 from evalrunner.analysis.comparison import compare
-from evalrunner.analysis.sides import SLACK, CaseResult, Side, bounds
-from evalrunner.analysis.spending import answered, known_cost, latencies
-from evalrunner.english import count
-from evalrunner.errors import InputError
+from evalrunner.analysis.results import (
+    SLACK,
+    CaseResult,
+    VariantResults,
+    answered,
+    bounds,
+    known_cost,
+    known_variant,
+    latencies,
+    results_by_variant,
+    split_side,
+)
+from evalrunner.analysis.versions import check_gradable_alike, differ_only_in_columns_read
+from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.records import Json
 from evalrunner.stats import percentile
+from evalrunner.store import Manifest, StoredRun, open_run, read_manifest
+from evalrunner.wording import count
 
 
-class Ruling(NamedTuple):
+def check_baseline(settings: Json, folder: Path, version: str, variants: Sequence[str] = ()) -> list[Problem]:
+    """Why the gate could not be decided for these variants, before anything is spent. `folder` is the eval's."""
+    if not (named := settings.get("gates", {}).get("no_regression")):
+        return []
+    path, chosen = split_side(named, folder)
+    try:
+        manifest = read_manifest(path)
+        if manifest.eval_version != version and not differ_only_in_columns_read(manifest.config, settings):
+            regrade = f"evalrunner regrade {as_argument(path)} --out NEW"
+            fix = f"run the baseline's app again, or if only graders changed: {regrade}"
+            raise InputError(Problem(str(path), "it is a run of another version of the cases or graders", fix))
+        used = {_counterpart(manifest, path, variant, chosen) for variant in ([chosen] if chosen else variants)}
+        check_gradable_alike(manifest, path, used, settings)
+    except InputError as error:
+        return [
+            Problem(found.place, f"the no_regression baseline: {found.cause}", found.fix) for found in error.problems
+        ]
+    return []
+
+
+def baselines_of(run: StoredRun, named: str) -> dict[str, VariantResults]:
+    """What each variant of `run` is compared with. Raises InputError where the baseline cannot be had."""
+    path, chosen = split_side(named, (run.folder / run.manifest.eval_file).resolve().parent)
+    baseline = open_run(path)
+    sides = {side.variant: side for side in results_by_variant(baseline)}
+    return {v.id: sides[_counterpart(baseline.manifest, path, v.id, chosen)] for v in run.manifest.variants}
+
+
+def _counterpart(baseline: Manifest, path: Path, variant: str, chosen: str | None) -> str:
+    ids = [variant.id for variant in baseline.variants]
+    if chosen:
+        return known_variant(chosen, ids, str(path))
+    if len(ids) > 1 and variant not in ids:
+        fix = f"name one of {', '.join(ids)} after the folder, as in {path.name}:{ids[0]}"
+        raise InputError(Problem(str(path), f'it has several variants, and none is "{variant}"', fix))
+    return variant if variant in ids else ids[0]
+
+
+class GateResult(NamedTuple):
     holds_at_worst: bool
     holds_at_best: bool
     message: str
@@ -24,11 +78,11 @@ class Ruling(NamedTuple):
         return "pass" if self.holds_at_worst else "undecided" if self.holds_at_best else "fail"
 
 
-def _undecided(message: str) -> Ruling:
-    return Ruling(False, True, message)
+def _undecided(message: str) -> GateResult:
+    return GateResult(False, True, message)
 
 
-def check_gates(sides: Sequence[Side]) -> list[Json]:
+def check_gates(sides: Sequence[VariantResults]) -> list[Json]:
     """Every gate, for every variant of one run."""
     gates = sides[0].run.manifest.config.get("gates", {})
     rulings = [
@@ -47,26 +101,26 @@ def check_gates(sides: Sequence[Side]) -> list[Json]:
     ]
 
 
-def _min_score(side: Side, least: float) -> Iterator[Ruling]:
+def _min_score(side: VariantResults, least: float) -> Iterator[GateResult]:
     yield _at_least("the score", side.results, least)
 
 
-def _min_score_by_tag(side: Side, minimums: dict[str, float]) -> Iterator[Ruling]:
+def _min_score_by_tag(side: VariantResults, minimums: dict[str, float]) -> Iterator[GateResult]:
     for tag, least in minimums.items():
         results = _tagged(side, tag)
         yield _at_least(f'the score of "{tag}"', results, least) if results else _no_such_tag(tag)
 
 
-def _at_least(subject: str, results: Sequence[CaseResult], least: float) -> Ruling:
+def _at_least(subject: str, results: Sequence[CaseResult], least: float) -> GateResult:
     worst, best = bounds(results)
     unscored = sum(result.unscored for result in results)
     low, high, minimum = (f"{100 * value:.4g}%" for value in (worst, best, least))  # 84.96% must not read as 85%
     found = f"{low} to {high}, depending on {count(unscored, 'unscored trial')}" if unscored else low
     message = f"{subject} is {found}; the minimum is {minimum}"
-    return Ruling(worst >= least - SLACK, best >= least - SLACK, message)
+    return GateResult(worst >= least - SLACK, best >= least - SLACK, message)
 
 
-def _all_pass(side: Side, tags: Sequence[str]) -> Iterator[Ruling]:
+def _all_pass(side: VariantResults, tags: Sequence[str]) -> Iterator[GateResult]:
     for tag in tags:
         results = _tagged(side, tag)
         failed = [result.case.id for result in results if result.passed < len(result.scores)]
@@ -74,25 +128,27 @@ def _all_pass(side: Side, tags: Sequence[str]) -> Iterator[Ruling]:
             yield _no_such_tag(tag)
         elif failed:
             listed = ", ".join(failed[:5]) + (", ..." if len(failed) > 5 else "")
-            yield Ruling(False, False, f'{len(failed):,} of {count(len(results), "case")} of "{tag}" failed: {listed}')
+            yield GateResult(
+                False, False, f'{len(failed):,} of {count(len(results), "case")} of "{tag}" failed: {listed}'
+            )
         elif unscored := sum(result.unscored for result in results):
             yield _undecided(f'no case of "{tag}" failed, but there is no score for {count(unscored, "trial")}')
         else:
-            yield Ruling(True, True, f'every case of "{tag}" passed ({len(results):,})')
+            yield GateResult(True, True, f'every case of "{tag}" passed ({len(results):,})')
 
 
-def _tagged(side: Side, tag: str) -> list[CaseResult]:
+def _tagged(side: VariantResults, tag: str) -> list[CaseResult]:
     return [result for result in side.results if tag in result.case.tags]
 
 
-def _no_such_tag(tag: str) -> Ruling:
+def _no_such_tag(tag: str) -> GateResult:
     return _undecided(f'no case in this run has the tag "{tag}"')
 
 
-def _max_cost(side: Side, most: float) -> Iterator[Ruling]:
+def _max_cost(side: VariantResults, most: float) -> Iterator[GateResult]:
     spent, answers, limit = known_cost(side.trials), answered(side.trials), f"the limit is ${most:g}"
     if spent > most + SLACK:
-        yield Ruling(False, False, f"the app cost ${spent:.6g}; {limit}")
+        yield GateResult(False, False, f"the app cost ${spent:.6g}; {limit}")
     elif not answers or any(trial.cost_usd is None for trial in answers):
         yield _undecided(f"the app's cost is unknown (add the model to `prices`, or have the app report it); {limit}")
     elif unknown := sum(trial.cost_usd is None for trial in side.trials):
@@ -101,12 +157,12 @@ def _max_cost(side: Side, most: float) -> Iterator[Ruling]:
     elif missing := side.planned - len(answers):
         worst = spent + missing * max(trial.cost_usd or 0.0 for trial in side.trials)
         rest = f"${worst:.6g} with {_missing(side, missing, 'unanswered')} as expensive as the most expensive"
-        yield Ruling(worst <= most + SLACK, True, f"the app cost ${spent:.6g}, or {rest}; {limit}")
+        yield GateResult(worst <= most + SLACK, True, f"the app cost ${spent:.6g}, or {rest}; {limit}")
     else:
-        yield Ruling(True, True, f"the app cost ${spent:.6g}; {limit}")
+        yield GateResult(True, True, f"the app cost ${spent:.6g}; {limit}")
 
 
-def _max_latency(side: Side, most: float) -> Iterator[Ruling]:
+def _max_latency(side: VariantResults, most: float) -> Iterator[GateResult]:
     seconds = latencies(side.trials)
     if not seconds:
         yield _undecided(f"the latency is unknown; the limit is {most:g} s")
@@ -115,23 +171,23 @@ def _max_latency(side: Side, most: float) -> Iterator[Ruling]:
     worst, best = (percentile(seconds + [filler] * missing, 95) for filler in (inf, 0.0))
     without = f" without {_missing(side, missing, 'unmeasured')}" if missing else ""
     message = f"the p95 latency is {percentile(seconds, 95):.3g} s{without}; the limit is {most:g} s"
-    yield Ruling(worst <= most + SLACK, best <= most + SLACK, message)
+    yield GateResult(worst <= most + SLACK, best <= most + SLACK, message)
 
 
-def _missing(side: Side, trials: int, kind: str) -> str:
+def _missing(side: VariantResults, trials: int, kind: str) -> str:
     """Resuming does not run a crashed trial again, so the reader must know which they are."""
     crashed = sum(trial.crashed for trial in side.trials)
     return count(trials, f"{kind} trial") + (f" ({crashed:,} crashed)" if crashed else "")
 
 
-def _no_regression(sides: Sequence[Side], named: str) -> list[Ruling]:
+def _no_regression(sides: Sequence[VariantResults], named: str) -> list[GateResult]:
     try:
         baselines = baselines_of(sides[0].run, named)
         comparisons = [compare(baselines[side.variant], side, among=len(sides)) for side in sides]
     except InputError as error:  # the baseline may have stayed behind when the run was copied to this machine
         return [_undecided(f"cannot compare with {named}: {error.problems[0].cause}")] * len(sides)
     return [
-        Ruling(
+        GateResult(
             "worse" not in found["possible_verdicts"],
             found["verdict"] != "worse",
             " ".join([f"against {named}: {found['reason']}.", *found["notes"]]),
@@ -140,7 +196,7 @@ def _no_regression(sides: Sequence[Side], named: str) -> list[Ruling]:
     ]
 
 
-_CHECKS: dict[str, Callable[[Side, Any], Iterator[Ruling]]] = {
+_CHECKS: dict[str, Callable[[VariantResults, Any], Iterator[GateResult]]] = {
     "min_score": _min_score,
     "min_score_by_tag": _min_score_by_tag,
     "all_pass": _all_pass,

@@ -1,15 +1,19 @@
-"""Pass and fail labels on a run's answers, from a file or from a column of its cases."""
+"""Pass and fail labels, read from a file or a column and matched to a run's answers."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from evalrunner.analysis.results import known_variant
 from evalrunner.cases import Row, read_rows
 from evalrunner.cases.rows import column_key
 from evalrunner.errors import InputError, Problem, did_you_mean
-from evalrunner.records import Case, Json, as_text
+from evalrunner.records import Case, Json, Key, as_text, key_of
+from evalrunner.store import StoredRun, digest, encode, read_manifest, repeats_of
 
 LABELS = "labels.jsonl"  # in a run's folder
 _PASS = ("pass", "passed", "yes", "y", "true", "1", "1.0", "good", "correct", "ok")
@@ -21,7 +25,7 @@ _MOST_PROBLEMS = 20
 
 
 @dataclass(frozen=True)
-class Label:
+class AnswerLabel:
     case_id: str
     passed: bool  # as first given: one that was changed after the grader's verdict was shown is not blind
     place: str
@@ -48,7 +52,7 @@ class Label:
         line |= {"note": self.note, "labelled_by": "model" if self.by_model else "person", "revised": self.revised}
         return line | {name: getattr(self, name) for name in (*_FROM_THE_PAGE, "answer_hash") if getattr(self, name)}
 
-    def after(self, earlier: "Label | None") -> "Label":
+    def after(self, earlier: "AnswerLabel | None") -> "AnswerLabel":
         """The one label that stands when this follows another on the same answer. An older export changes nothing."""
         if earlier is None or not earlier.run:
             return self
@@ -66,21 +70,23 @@ def undone_file(path: Path) -> Path:
     return path.with_name(f"{path.stem}.undone.jsonl")
 
 
-def labels_from_file(path: Path, column: str | None = None, passing: str | None = None) -> list[Label]:
+def labels_from_file(path: Path, column: str | None = None, passing: str | None = None) -> list[AnswerLabel]:
     """`passing` is the one value that means pass, for labels that are not a kind of yes and no."""
     rows = read_rows(path, wanted=(*_ID_COLUMNS, *((column,) if column else _LABEL_COLUMNS)))
     undone = labels_in(read_rows(undone_file(path)), str(path)) if undone_file(path).is_file() else []
     return _checked([*labels_in(rows, str(path), column, passing), *undone], [], str(path))
 
 
-def labels_in(rows: Sequence[Row], source: str, column: str | None = None, passing: str | None = None) -> list[Label]:
+def labels_in(
+    rows: Sequence[Row], source: str, column: str | None = None, passing: str | None = None
+) -> list[AnswerLabel]:
     if not rows:
         return []
     headers = {column_key(name): name for row in rows for name in row.values}
     id_name = _header(headers, _ID_COLUMNS, source, 'call the column of case ids "case_id"')
     fix = f"name one with calibrate's --column: {', '.join(headers.values())}"
     label_name = _header(headers, (column,) if column else _LABEL_COLUMNS, source, fix)
-    labels: list[Label] = []
+    labels: list[AnswerLabel] = []
     problems: list[Problem] = []
     for row in rows:
         try:
@@ -91,8 +97,8 @@ def labels_in(rows: Sequence[Row], source: str, column: str | None = None, passi
     return _checked(labels, problems, source) if problems else labels
 
 
-def labels_from_column(cases: Iterable[Case], column: str, passing: str | None = None) -> list[Label]:
-    labels: list[Label] = []
+def labels_from_column(cases: Iterable[Case], column: str, passing: str | None = None) -> list[AnswerLabel]:
+    labels: list[AnswerLabel] = []
     problems: list[Problem] = []
     names = {"expected": None}
     for case in cases:
@@ -102,7 +108,7 @@ def labels_from_column(cases: Iterable[Case], column: str, passing: str | None =
             try:
                 if (passed := _verdict(by_key.get(column_key(column)), passing, case.place)) is not None:
                     by_model = _by_model(by_key.get("labelled_by"), case.place)
-                    labels.append(Label(case.id, passed, case.place, repeat=repeat, by_model=by_model))
+                    labels.append(AnswerLabel(case.id, passed, case.place, repeat=repeat, by_model=by_model))
             except InputError as error:
                 problems += error.problems
     if column_key(column) not in map(column_key, names):
@@ -116,7 +122,7 @@ def _header(headers: dict[str, str], wanted: tuple[str, ...], place: str, fix: s
     return found
 
 
-def _label(row: Row, headers: dict[str, str], id_name: str, latest: bool | None) -> Label | None:
+def _label(row: Row, headers: dict[str, str], id_name: str, latest: bool | None) -> AnswerLabel | None:
     """None for an answer that nobody labelled."""
 
     def cell(key: str) -> str:
@@ -132,7 +138,7 @@ def _label(row: Row, headers: dict[str, str], id_name: str, latest: bool | None)
         raise InputError(Problem(row.place, "this label has no case id"))
     if (repeat := cell("repeat").removesuffix(".0")) and not (repeat.isdecimal() and len(repeat) < 10):
         raise InputError(Problem(row.place, f'the repeat "{repeat}" is not a whole number', "repeats count from 0"))
-    return Label(
+    return AnswerLabel(
         case_id,
         first,
         row.place,
@@ -165,9 +171,96 @@ def _by_model(cell: Any, place: str) -> bool:
     return word == "model"
 
 
-def _checked(labels: list[Label], problems: list[Problem], source: str) -> list[Label]:
+def _checked(labels: list[AnswerLabel], problems: list[Problem], source: str) -> list[AnswerLabel]:
     if len(problems) > _MOST_PROBLEMS:
         problems[_MOST_PROBLEMS:] = [Problem(source, f"and {len(problems) - _MOST_PROBLEMS:,} more problems")]
     if problems or not labels:
         raise InputError(*problems or [Problem(source, "it holds no labels", "label some answers as pass or fail")])
     return labels
+
+
+def answer_hashes(run: StoredRun, keys: Iterable[Key] | None = None) -> dict[Key, str]:
+    """For each trial that has an answer, a hash of what was asked and what the app did. No grade is part of it."""
+    cases = {case.id: case for case in run.cases}
+    return {
+        key_of(row): digest(
+            encode([cases[row.case_id].input, row.output, row.messages, row.state, row.changes], sort_keys=True)
+        )
+        for row in run.transcripts(keys)
+        if row.error is None and row.case_id in cases
+    }
+
+
+def lineage(run: StoredRun) -> dict[str, Path]:
+    """By when it was created, the run's folder and then those that it was regraded from, as far as they still exist."""
+    folder, manifest = run.folder, run.manifest
+    folders = {manifest.created_at: folder}
+    with suppress(InputError):
+        while manifest.regraded_from:
+            manifest = read_manifest(folder := folder.resolve() / manifest.regraded_from)
+            if manifest.created_at in folders:
+                break
+            folders[manifest.created_at] = folder
+    return folders
+
+
+def match_labels(
+    run: StoredRun, labels: Sequence[AnswerLabel], variant: str | None = None
+) -> tuple[list[tuple[Key, AnswerLabel]], list[AnswerLabel]]:
+    """Each label with each trial that it is on, and the labels for trials that the run does not have.
+
+    One label on another answer refuses them all: those that happen to fit are not a random sample.
+    """
+    matched, strays = locate_labels(run, labels, variant)
+    answers, runs = answer_hashes(run, {key: None for key, label in matched if label.answer_hash}), lineage(run)
+
+    def fits(key: Key, label: AnswerLabel) -> bool:
+        if label.answer_hash and key in answers:
+            return label.answer_hash == answers[key]
+        return not label.run or label.run in runs
+
+    if foreign := [label for key, label in matched if not fits(key, label)]:
+        others = f", as do {len(foreign) - 1:,} more" if foreign[1:] else ""
+        cause = f'this label of "{foreign[0].case_id}" belongs to an answer of another run{others}'
+        which = f" (created at {foreign[0].run})" if foreign[0].run else ""
+        raise InputError(Problem(foreign[0].place, cause, f"name that run{which}, or label this run's own answers"))
+    if not matched:
+        cause = f'no label is for a trial of this run; the first is for the case "{labels[0].case_id}"'
+        raise InputError(Problem(labels[0].place, cause, "use the case ids and variants in the run's results.jsonl"))
+    return matched, strays
+
+
+def locate_labels(
+    run: StoredRun, labels: Sequence[AnswerLabel], variant: str | None = None
+) -> tuple[list[tuple[Key, AnswerLabel]], list[AnswerLabel]]:
+    """As `match_labels`, but without checking that the answers are the same."""
+    ids = [variant.id for variant in run.manifest.variants]
+    default = known_variant(variant, ids, "--variant") if variant else ids[0] if len(ids) == 1 else None
+    repeats = {case.id: repeats_of(case, run.manifest.repeats) for case in run.cases}
+    renamed = _renamed(run, labels)
+    matched, strays = [], []
+    for label in labels:
+        if (own := label.variant or default) is None:
+            cause = f"the run has {len(ids)} variants, and this label does not say whose answer it is on"
+            fix = f"add a `variant` column, or give calibrate --variant with one of: {', '.join(ids)}"
+            raise InputError(Problem(label.place, cause, fix))
+        if variant and own != variant and own in ids:
+            continue
+        case_id = renamed.get(label, label.case_id)
+        numbers = [n for n in range(repeats.get(case_id, 0)) if own in ids and label.repeat in (None, n)]
+        matched += [((own, case_id, n), label) for n in numbers]
+        strays += [] if numbers else [label]
+    return matched, strays
+
+
+def _renamed(run: StoredRun, labels: Sequence[AnswerLabel]) -> dict[AnswerLabel, str]:
+    """Today's case id for some labels. A default id hashes `expected`, so a regrade after a correction has another."""
+    known, named = {case.id for case in run.cases}, {label.case_id for label in labels}
+    lost = [label for label in labels if label.answer_hash and label.case_id not in known]
+    if not (lost and run.manifest.regraded_from):
+        return {}
+    cases: dict[tuple[str | None, int | None, str], list[str]] = defaultdict(list)
+    for (variant, case_id, repeat), answer in answer_hashes(run).items():
+        cases[variant, repeat, answer] += [] if case_id in named else [case_id]
+    found = {label: cases[label.variant, label.repeat, label.answer_hash] for label in lost}
+    return {label: ids[0] for label, ids in found.items() if len(ids) == 1}

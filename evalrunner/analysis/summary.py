@@ -1,23 +1,146 @@
-"""summary.json: everything that is said about a run, from its stored rows."""
+"""summary.json: each variant's score, its breakdowns by tag, grader, claim and label, and the run's outcome."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean
 
-from evalrunner.analysis.breakdowns import breakdowns
 from evalrunner.analysis.comparison import compare
 from evalrunner.analysis.diagnostics import diagnose_sides
 from evalrunner.analysis.gates import check_gates
-from evalrunner.analysis.sides import Side, sides_of
-from evalrunner.analysis.spending import spending
-from evalrunner.records import Json, Variant
+from evalrunner.analysis.results import VariantResults, estimate, group_by_tag, results_by_variant, spending
+from evalrunner.graders import NamedGrader
+from evalrunner.records import Case, Grade, Json, Variant
 from evalrunner.stats import pass_all_k, pass_at_k
 from evalrunner.store import FORMAT, StoredRun
+
+Graded = Sequence[tuple[str, Grade]]  # with the case's id, one case after another
+
+
+def breakdowns(side: VariantResults) -> Json:
+    """A variant's fields of summary.json."""
+    graders = _grades_by_grader(side)
+    crashed = {name: len(_having("crashed", grades)) for name, grades in graders.items()}
+    tags = group_by_tag((result.case, result) for result in side.results)
+    return {
+        "by_tag": {
+            tag: {"cases": len(results), **estimate([result.score for result in results if result.scores])}
+            for tag, results in tags.items()
+        },
+        "by_grader": {name: _row(_scores(grades)) for name, grades in graders.items()},
+        "by_claim": [
+            row | {"crashed": crashed[name]}
+            for name, grades in graders.items()
+            for row in _claims(name, _having("claims", grades))
+        ],
+        "labels": {
+            name: _labels(found) | {"crashed": crashed[name]}
+            for name, grades in graders.items()
+            if (found := _having("predicted", grades))
+        },
+        "pairwise": {name: _pairwise(found) for name, grades in graders.items() if (found := _having("votes", grades))},
+    }
+
+
+def _grades_by_grader(side: VariantResults) -> dict[str, list[tuple[str, Grade]]]:
+    graders = defaultdict(list)
+    for result in side.scored:
+        for trial in result.trials:
+            if trial.score is not None:
+                for grade in crash_grades(side.run, result.case) if trial.crashed else trial.grades:
+                    graders[grade.grader].append((trial.case_id, grade))
+    return graders
+
+
+def crash_grades(run: StoredRun, case: Case) -> list[Grade]:
+    """No grader sees a crash, but it is a wrong answer for each of them, and so it loses to a baseline too."""
+    graders = map(NamedGrader, (*run.manifest.config.get("graders", ()), *case.graders))
+    details: Json = {"pairwise": {"outcome": "loss", "votes": []}}
+    return [
+        Grade(0.0, passed=False, grader=each.name, detail={"crashed": True} | details.get(each.type, {}))
+        for each in graders
+    ]
+
+
+def _scores(grades: Graded) -> Iterable[tuple[str, float]]:
+    return ((case, grade.score) for case, grade in grades if grade.score is not None)
+
+
+def _having(key: str, grades: Graded) -> list[tuple[str, Json]]:
+    return [(case, grade.detail) for case, grade in grades if grade.detail and key in grade.detail]
+
+
+def case_means(values: Iterable[tuple[str, float]]) -> list[float]:
+    """One mean for each case id."""
+    sums: dict[str, float] = {}
+    counts: dict[str, int] = {}
+    for case, value in values:
+        sums[case] = sums.get(case, 0.0) + value
+        counts[case] = counts.get(case, 0) + 1
+    return [amount / counts[case] for case, amount in sums.items()]
+
+
+def _row(values: Iterable[tuple[str, float]]) -> Json:
+    means = case_means(values)
+    return {"cases": len(means), **estimate(means)}
+
+
+def _claims(grader: str, details: Sequence[tuple[str, Json]]) -> list[Json]:
+    verdicts = defaultdict(list)
+    for case, detail in details:
+        for claim in detail["claims"]:
+            verdicts[claim["claim"]].append((case, float(claim["holds"])))
+    return [{"grader": grader, "claim": claim, **_row(values)} for claim, values in verdicts.items()]
+
+
+def _labels(details: Sequence[tuple[str, Json]]) -> Json:
+    cells = Counter((detail["expected"], detail["predicted"]) for _, detail in details)
+    support, predictions = Counter[str](), Counter[str]()
+    for (expected, predicted), number in cells.items():
+        support[expected] += number
+        predictions[predicted] += number
+    return {
+        "confusion": [{"expected": cell[0], "predicted": cell[1], "count": cells[cell]} for cell in sorted(cells)],
+        "per_label": {
+            label: {
+                "precision": cells[label, label] / predictions[label] if predictions[label] else None,
+                "recall": cells[label, label] / support[label],
+                "support": support[label],
+            }
+            for label in sorted(support)
+        },
+    }
+
+
+def _pairwise(details: Sequence[tuple[str, Json]]) -> Json:
+    outcomes = Counter(detail["outcome"] for _, detail in details)
+    wins = _row((case, {"win": 1.0, "loss": 0.0}.get(detail["outcome"], 0.5)) for case, detail in details)
+    choices = ((case, vote["choice"]) for case, detail in details for vote in detail["votes"])
+    first = _row((case, float(choice == "first")) for case, choice in choices if choice in ("first", "second"))
+    agreed = [len(set(map(_winner, detail["votes"]))) == 1 for _, detail in details if len(detail["votes"]) > 1]
+    return {
+        "win_rate": wins["score"],
+        "ci": wins["ci"],
+        "wins": outcomes["win"],
+        "losses": outcomes["loss"],
+        "ties": outcomes["tie"],
+        "both_bad": outcomes["both_bad"],
+        "first_position_rate": first["score"],
+        "first_position_ci": first["ci"],
+        "order_agreement": fmean(agreed) if agreed else None,
+    }
+
+
+def _winner(vote: Json) -> str:
+    if vote["choice"] not in ("first", "second"):
+        return "neither"
+    return "candidate" if (vote["choice"] == "first") == vote["candidate_first"] else "baseline"
+
 
 _LEAST_COVERAGE = 0.9  # of the scored cases; on fewer, pass@k would describe another eval than the score does
 
 
 def summarise(run: StoredRun) -> Json:
-    manifest, sides = run.manifest, sides_of(run)
+    manifest, sides = run.manifest, results_by_variant(run)
     variants = [_variant(variant, side) for variant, side in zip(manifest.variants, sides, strict=True)]
     gates = check_gates(sides)
     summary = {
@@ -49,7 +172,7 @@ def _outcome(gates: Sequence[Json], variants: Sequence[Json]) -> str:
     return "passed" if all(v["trials"]["graded"] == v["trials"]["planned"] for v in variants) else "incomplete"
 
 
-def _variant(variant: Variant, side: Side) -> Json:
+def _variant(variant: Variant, side: VariantResults) -> Json:
     return {
         "id": variant.id,
         "name": variant.name,
@@ -68,7 +191,7 @@ def _variant(variant: Variant, side: Side) -> Json:
     }
 
 
-def _counts(side: Side) -> dict[str, int]:
+def _counts(side: VariantResults) -> dict[str, int]:
     statuses = Counter(trial.status for trial in side.trials)
     stops = Counter(trial.stop_reason for trial in side.trials)
     passed = sum(result.passed for result in side.results)
@@ -88,7 +211,7 @@ def _counts(side: Side) -> dict[str, int]:
     }
 
 
-def _over_k(side: Side, chance: Callable[[int, int, int], float]) -> dict[str, float | None]:
+def _over_k(side: VariantResults, chance: Callable[[int, int, int], float]) -> dict[str, float | None]:
     """For each k, the mean over the cases with at least k graded repeats."""
     tallies = Counter((len(result.scores), result.passed) for result in side.scored)
     means: dict[str, float | None] = {}

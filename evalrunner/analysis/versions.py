@@ -1,11 +1,32 @@
-"""Scores of different eval versions are never compared. This says what differs, and what to do."""
+"""Whether two runs' scores can be compared.
 
-from collections.abc import Mapping
+Scores of different eval versions are never compared; the error says what differs and what to do. Answers that were
+graded by older rules are graded again, so that a change in the grading is never counted as a change in the app.
+"""
 
-from evalrunner.english import count
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from evalrunner.analysis.results import VariantResults
+from evalrunner.apps.replies import unpacked
+from evalrunner.config import columns_seen, json_path, template_names
+from evalrunner.config.user_code import command_source, function_source
+from evalrunner.config.variants import CHAT_APPS
+from evalrunner.config.versioning import GRADING_RULES
 from evalrunner.errors import InputError, Problem, as_argument
-from evalrunner.records import Json
-from evalrunner.store import Manifest, StoredRun
+from evalrunner.graders import NamedGrader, combine
+from evalrunner.graders.base import structure_in
+from evalrunner.graders.extract import OutputForm, messages_without_thinking, without_thinking
+from evalrunner.graders.outcome import File
+from evalrunner.graders.pairwise import RunBaseline
+from evalrunner.graders.registry import JUDGES
+from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, key_of
+from evalrunner.store import SECRETS, Manifest, StoredRun, open_run, read_manifest
+from evalrunner.store.secrets import SecretLost
+from evalrunner.wording import count
 
 
 def case_changes(old: Manifest, case_hashes: Mapping[str, str]) -> Json:
@@ -64,3 +85,214 @@ def _listed(noun: str, changes: Mapping[str, list[str]]) -> list[str]:
         for change, names in changes.items()
         if names
     ]
+
+
+# The grading of an unchanged eval differs in two ways: a release changes the graders' rules, or the user changes
+# `app.answer`. Instant graders are simply applied again. A judge or a program is asked again only by `regrade`, which
+# is needed only if it would be shown something else.
+
+Answers = Mapping[str, str | None]  # `app.answer` by variant id
+
+
+def graded_alike(a: VariantResults, b: VariantResults) -> tuple[VariantResults, VariantResults]:
+    """The two sides, with the older one graded as the newer one was. Nothing is written."""
+    if a.run is b.run:
+        return a, b
+    require_same_version(a.run, b.run)
+    older, newer = sorted((a, b), key=lambda side: (_rules_of(side.run.manifest), side.run.manifest.created_at))
+    answers, own = _answers_of(newer.run.manifest.variants), _answers_of(older.run.manifest.variants)[older.variant]
+    answer = answers.get(older.variant, answers[newer.variant])
+    if answer != own and not (_fits(older, answer) if answer else _fits(newer, own)):
+        answer = own  # the app's outputs changed their form, and each side is read in its own way
+    if answer == own and _rules_of(older.run.manifest) == _rules_of(newer.run.manifest):
+        return a, b
+    again = VariantResults(_graded_again(older.run, {older.variant: answer}), older.variant)
+    return (again, b) if older is a else (a, again)
+
+
+def check_gradable_alike(baseline: Manifest, folder: Path, variants: Collection[str], settings: Json) -> None:
+    """Raises InputError, before a run of the eval with these settings, if `graded_alike` would after it."""
+    for variant in (variant for variant in baseline.variants if variant.id in variants):
+        today = settings.get("app", {}) | settings.get("variants", {}).get(variant.name, {})
+        answer, own = today.get("answer"), variant.app.get("answer")
+        if answer != own or _rules_of(baseline) < GRADING_RULES:
+            side = VariantResults(open_run(folder), variant.id)
+            _graded_again(side.run, {variant.id: answer if _fits(side, answer) else own})
+
+
+def _fits(side: VariantResults, answer: str | None) -> bool:
+    """Whether this `app.answer` finds something in the side's outputs."""
+    rows = side.run.transcripts(map(key_of, side.trials))
+    outputs = (output for row in rows for output in (row.output, row.whole_output))
+    return answer is not None and any(json_path(structure_in(output), answer) for output in outputs)
+
+
+def regraded_trials(folder: Path, variants: Sequence[Variant]) -> list[Trial]:
+    """For resuming the run in `folder`: its trials whose results differ under today's rules and these variants."""
+    manifest, answers = read_manifest(folder), _answers_of(variants)
+    if _rules_of(manifest) >= GRADING_RULES and answers == _answers_of(manifest.variants):
+        return []
+    run = open_run(folder)
+    return [trial for key, trial in _graded_again(run, answers).trials.items() if trial is not run.trials[key]]
+
+
+def _graded_again(run: StoredRun, answers: Answers) -> StoredRun:
+    """With these variants graded by today's rules. Raises InputError if that would take a judge or a program."""
+    manifest, own = run.manifest, _answers_of(run.manifest.variants)
+    variants = [_with_answer(variant, answers.get(variant.id, own[variant.id])) for variant in manifest.variants]
+    changed: dict[Key, Trial] = {}
+    for variant in variants:
+        if variant.id in answers and (answers[variant.id] != own[variant.id] or _rules_of(manifest) < GRADING_RULES):
+            changed |= {key_of(trial): trial for trial in _Regrading(run, variant, own[variant.id]).trials()}
+    config = manifest.config | {"grading_rules": GRADING_RULES}
+    if moved := sum(trial.score != run.trials[key].score for key, trial in changed.items()):
+        what = "today's rules" if _rules_of(manifest) < GRADING_RULES else "the newer `app.answer`"
+        config["graded_again"] = (
+            f"The older answers were graded again by {what}, which changed {count(moved, 'score')}."
+        )
+    return replace(run, manifest=replace(manifest, config=config, variants=variants), trials=run.trials | changed)
+
+
+def as_stored_today(run: StoredRun, row: Transcript) -> Transcript:
+    """The first release kept an SDK's response as the output, and did not record whether messages were reported."""
+    if row.messages_reported is not None:
+        return row
+    app = next(variant.app for variant in run.manifest.variants if variant.id == row.variant)
+    if app["type"] in CHAT_APPS or app.get("output") == "claude-code":  # these always report them
+        return replace(row, messages_reported=True)
+    return unpacked(row) if row.error is None and row.whole_output is None else row
+
+
+def _rules_of(manifest: Manifest) -> int:
+    return int(manifest.config.get("grading_rules", 1))
+
+
+def _answers_of(variants: Sequence[Variant]) -> Answers:
+    return {variant.id: variant.app.get("answer") for variant in variants}
+
+
+def _with_answer(variant: Variant, answer: str | None) -> Variant:
+    app = {key: value for key, value in variant.app.items() if key != "answer"}
+    return replace(variant, app=app | ({"answer": answer} if answer else {}))
+
+
+class _Regrading:
+    """Of one variant."""
+
+    def __init__(self, run: StoredRun, variant: Variant, answer_was: str | None) -> None:
+        self.run, self.variant, self.settings = run, variant, run.manifest.config
+        self.form, self.answer_was = OutputForm.of(variant.app), answer_was
+        self.is_older = _rules_of(run.manifest) < GRADING_RULES
+        self.folder = Path(run.folder, run.manifest.eval_file).resolve().parent
+        self.shared = [NamedGrader(spec) for spec in self.settings.get("graders", ())]
+        self._reads_messages: dict[str, bool] = {}
+        self._baselines: dict[str, RunBaseline] = {}
+
+    @cached_property
+    def other_columns(self) -> set[str]:
+        """The first rules showed a judge the columns of the eval's own prompt, whatever the variant read."""
+        columns = {name for case in self.run.cases for name in case.vars}
+        shown = {name for key in ("system", "prompt") for name in template_names(self.settings["app"].get(key) or "")}
+        seen = columns_seen(self.variant.app, columns, self.settings.get("answer_columns", ()), self.folder)
+        return shown.symmetric_difference(seen)
+
+    def trials(self) -> Iterator[Trial]:
+        cases = {case.id: case for case in self.run.cases}
+        keys = [key for key, trial in self.run.trials.items() if key[0] == self.variant.id and trial.grades]
+        for stored in self.run.transcripts(keys):
+            row, case, trial = as_stored_today(self.run, stored), cases[stored.case_id], self.run.trials[key_of(stored)]
+            if row.error is not None or row.stop_reason in TRUNCATED:
+                yield _unscored(trial, row)
+                continue
+            case = replace(case, vars=case.recordings[row.repeat]) if case.recordings else case
+            try:
+                given = {"output": row.output, "messages": row.messages, "state": row.state}
+                row = replace(row, **SECRETS.restored(given, [case, self.settings]))
+            except SecretLost:  # the first grade is of the whole answer, which a new one would not be
+                continue
+            graders = {grader.name: grader for grader in (*self.shared, *map(NamedGrader, case.graders))}
+            grades = [self._grade(graders[grade.grader], grade, case, row) for grade in trial.grades]
+            if grades != list(trial.grades):
+                yield _with_grades(trial, grades, is_whole=len(grades) == len(graders))
+
+    def _grade(self, grader: NamedGrader, old: Grade, case: Case, row: Transcript) -> Grade:
+        if grader.is_instant:
+            return grader.grade_now(case, row, self.form)
+        if old.error is None and (cause := self._shown_otherwise(grader, case, row)):
+            fix = f"use a regraded copy of it: evalrunner regrade {as_argument(self.run.folder)} --out NEW"
+            cause = f'its scores cannot be set beside new ones, since the grader "{grader.name}" {cause}'
+            raise InputError(Problem(str(self.run.folder), cause, fix))
+        if isinstance(file := grader.slow, File) and file.reads_content:
+            match (row.changes or {}).get(file.path):
+                case {"text": str(text)}:
+                    new = file.grade_text(text.removeprefix("\ufeff"))
+                    return replace(old, score=new.score, passed=new.passed, reason=new.reason)
+        return old
+
+    def _shown_otherwise(self, grader: NamedGrader, case: Case, row: Transcript) -> str | None:
+        """Why a judge or a program might give another verdict."""
+        is_object = structure_in(row.output) is not None or row.whole_output is not None
+        if grader.type in JUDGES and self.form.answer != self.answer_was and is_object:
+            return "would read another part of the output"
+        kind = self.variant.app["type"]
+        read_whole = (self.is_older and row.whole_output is not None) or grader.reads_whole(row, self.answer_was, kind)
+        if grader.type != "file" and read_whole != grader.reads_whole(row, self.form.answer, kind):
+            return "would read a model's response in another form, as its text or as the whole object"
+        if not self.is_older or grader.type == "file":
+            return None
+        if self._read_thinking(grader, case, row):
+            return f'was shown thinking (in case "{case.id}"), which is not graded'
+        if grader.type not in JUDGES:
+            return None
+        reads_all = grader.type == "judge" and (grader.spec.get("transcript") or case.turns)
+        if self.form.is_missing(row.output) and not reads_all:
+            return f'judged a missing answer (in case "{case.id}"), which scores 0'
+        columns = sorted(self.other_columns & case.vars.keys())
+        if columns and not (reads_all and self.variant.app["type"] in CHAT_APPS):
+            return f"was not shown the columns that the app read ({', '.join(columns)})"
+        return None
+
+    def _read_thinking(self, grader: NamedGrader, case: Case, row: Transcript) -> bool:
+        spec, outputs = grader.spec, [row.output]
+        if "run" in spec.get("baseline", ()):
+            if grader.name not in self._baselines:
+                baseline = spec["baseline"]
+                self._baselines[grader.name] = RunBaseline(self.folder / baseline["run"], baseline.get("variant"))
+            outputs.append(self._baselines[grader.name].output(case, row.repeat))
+        elif "baseline" in spec:
+            outputs.append(case.vars.get(spec["baseline"]["column"]))
+        if any(without_thinking(output) != output for output in outputs):
+            return True
+        if grader.type in JUDGES:  # they never saw thinking blocks, only tags
+            said = [block for message in row.messages if message["role"] == "assistant" for block in _texts(message)]
+            return bool(spec.get("transcript") or case.turns) and any(without_thinking(text) != text for text in said)
+        return messages_without_thinking(row.messages) != list(row.messages) and self._may_read_messages(spec)
+
+    def _may_read_messages(self, spec: Json) -> bool:
+        if (key := repr(spec)) not in self._reads_messages:
+            source = function_source(spec, self.folder) if "function" in spec else command_source(spec, self.folder)
+            self._reads_messages[key] = not source or bool(re.search(r"\bmessages\b", source))
+        return self._reads_messages[key]
+
+
+def _texts(message: Json) -> list[str]:
+    content = message["content"]
+    return [content] if isinstance(content, str) else [b.get("text", "") for b in content if b["type"] == "text"]
+
+
+def _unscored(trial: Trial, row: Transcript) -> Trial:
+    """For a response that turns out to have failed, or to have been cut off."""
+    status: Status = "truncated" if row.error is None else "errored"
+    error = row.error or f"the answer was cut off ({row.stop_reason})"
+    return replace(trial, status=status, score=None, passed=None, grades=(), error=error, stop_reason=row.stop_reason)
+
+
+def _with_grades(trial: Trial, grades: list[Grade], *, is_whole: bool) -> Trial:
+    """`is_whole` is false where a run was stopped before every grader had answered."""
+    error = next((f"{grade.grader}: {grade.error}" for grade in grades if grade.error is not None), None)
+    if error or not is_whole:
+        return replace(
+            trial, status="grader_errored", score=None, passed=None, grades=grades, error=error or trial.error
+        )
+    score, passed = combine(grades)
+    return replace(trial, status="graded", score=score, passed=passed, grades=grades, error=None)

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 
-from evalrunner.apps.base import App, Context, Exchange, Task
+from evalrunner.apps.base import App, AppContext, Exchange, Task
 from evalrunner.apps.command import CommandApp
-from evalrunner.apps.conversation import converse
+from evalrunner.apps.conversation import SimulatedUser, converse
 from evalrunner.apps.http import HttpApp
 from evalrunner.apps.model import ModelApp
 from evalrunner.apps.python import PythonApp
 from evalrunner.apps.recorded import RecordedApp
-from evalrunner.apps.user import SimulatedUser
 from evalrunner.records import Variant
 
-APPS: dict[str, Callable[[Variant, Context], App]] = {
+APPS: dict[str, Callable[[Variant, AppContext], App]] = {
     "claude": ModelApp,
     "openai": ModelApp,
     "python": PythonApp,
@@ -21,4 +20,4 @@ APPS: dict[str, Callable[[Variant, Context], App]] = {
     "recorded": RecordedApp,
 }
 
-__all__ = ["APPS", "App", "Context", "Exchange", "SimulatedUser", "Task", "converse"]
+__all__ = ["APPS", "App", "AppContext", "Exchange", "SimulatedUser", "Task", "converse"]

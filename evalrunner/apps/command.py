@@ -1,33 +1,75 @@
-"""The `command` app: any program, with the input on stdin."""
+"""The `command` app: any program, with the input on stdin.
+
+It can also read what `claude -p --output-format stream-json --verbose` prints.
+"""
 
 import json
 import os
 import shutil
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.claude_code import parse_claude_code
-from evalrunner.apps.printed import decode, parse_json
+from evalrunner.apps.base import AppContext, Exchange, Task
 from evalrunner.apps.program import Program
-from evalrunner.apps.replies import parse_reply
+from evalrunner.apps.replies import decode, parse_json, parse_reply
 from evalrunner.config import read_environment, render
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.process import Finished, missing_in_sandbox, run_command, scratch_folder, user_environment
 from evalrunner.process.guest.protocol import EXIT_UNAVAILABLE
-from evalrunner.records import Case, Reply, Variant, as_text
+from evalrunner.records import Case, Json, Reply, Variant, as_text
 from evalrunner.store import SECRETS
 from evalrunner.store.files import writing
+
+
+def parse_claude_code(stdout: str) -> Reply | None:
+    """None if the stream never reached its result."""
+    messages: list[Json] = []
+    model = result = None
+    for event in _events(stdout):
+        match event:
+            case {"type": "system", "subtype": "init", "model": str(name)}:
+                model = name
+            case {"type": "assistant" | "user" as role, "message": {"content": list(blocks)}}:
+                if messages and messages[-1]["role"] == role:  # each block of a turn is an event of its own
+                    messages[-1]["content"] += blocks
+                elif messages or role == "assistant":
+                    messages.append({"role": role, "content": blocks})
+            case {"type": "result"}:
+                result = event
+    if result is None:
+        return None
+    out_of_turns = result.get("subtype") == "error_max_turns"
+    failed = not out_of_turns and (result.get("is_error") or result.get("subtype") != "success")
+    cause = result.get("result") or result.get("errors") or result.get("subtype")
+    return parse_reply(
+        {
+            "output": result.get("structured_output", result.get("result")),
+            "messages": messages,
+            "usage": result.get("usage"),
+            "cost_usd": result.get("total_cost_usd"),
+            "model": model,
+            "stop_reason": "max_turns" if out_of_turns else result.get("stop_reason"),
+            "error": f"Claude Code failed: {cause}" if failed else None,
+        }
+    )
+
+
+def _events(stdout: str) -> Iterator[Json]:
+    for line in stdout.split("\n"):
+        with suppress(ValueError, RecursionError):  # hooks and wrappers print lines of their own
+            parsed = json.loads(line)
+            yield from parsed if isinstance(parsed, list) else [parsed]
+
 
 # A shell or a sandbox reports a signal as 128 plus its number: here HUP, INT, ABRT, BUS, KILL, SEGV and TERM.
 _OUTSIDE_EXITS = {EXIT_UNAVAILABLE, *(128 + number for number in (1, 2, 6, 7, 9, 11, 15))}
 
 
 class CommandApp(Program):
-    def __init__(self, variant: Variant, context: Context) -> None:
+    def __init__(self, variant: Variant, context: AppContext) -> None:
         super().__init__(variant, context)
         setting = {"model": variant.model or "", "effort": variant.effort or ""}
         self.argv = [render(part, setting) for part in self.spec["run"]]

@@ -1,9 +1,85 @@
-"""One trial's conversation, with any kind of app: the input, scripted turns, then a simulated user."""
+"""One trial's conversation with any kind of app: the input, scripted turns, then a simulated user.
 
-from evalrunner.apps.base import App, Exchange, Task
-from evalrunner.apps.messages import attach, awaits_reply, user_message
-from evalrunner.apps.user import SimulatedUser
-from evalrunner.errors import AppError
+The simulated user is a model with a goal. It sees only what a person would see.
+"""
+
+from asyncio import CancelledError
+from collections.abc import Sequence
+
+from evalrunner.apps.base import App, Exchange, Task, attach, awaits_reply, user_message
+from evalrunner.cases import message_text, to_anthropic
+from evalrunner.config import render
+from evalrunner.errors import AppError, FatalError
+from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable, cost_of_stopped_call
+from evalrunner.records import Json, total
+
+END = "[END]"
+INSTRUCTIONS = f"""\
+You are playing a person who is talking to an AI assistant, so that the assistant can be tested. The messages that \
+you receive are the assistant's. Reply with only what this person would type next.
+
+Pursue the goal below as a real person would: briefly, a step at a time, giving details when they are asked for. \
+Do not invent facts that the goal does not give you; say that you do not know. Do not do the assistant's work for it, \
+and do not mention the test.
+
+When the goal has been met, or clearly will not be, reply with {END} and nothing else. If you have just agreed to \
+something, first let the assistant carry it out.
+
+Your goal:
+"""
+
+
+class SimulatedUser:
+    def __init__(self, spec: Json, llm: Gateway) -> None:
+        self.spec, self.llm = spec, llm
+        self.endpoint = Endpoint.of(spec)
+        self.max_turns: int = spec["max_turns"]
+
+    def check(self) -> list[str]:
+        return self.llm.check(self.endpoint, self.spec["model"], self.spec.get("effort"))
+
+    async def speak(self, task: Task, exchange: Exchange) -> tuple[str, bool]:
+        """What the user says next, and whether they then leave."""
+        request = Request(
+            endpoint=self.endpoint,
+            model=self.spec["model"],
+            effort=self.spec.get("effort"),
+            system=INSTRUCTIONS + render(self.spec["goal"], task.values),
+            messages=_from_the_other_side(exchange.messages),
+            cache="growing",
+        )
+        try:
+            completion = await self.llm.complete(request, accept=_require_speech)
+        except CallFailed as failure:
+            exchange.user_cost_usd = total([exchange.user_cost_usd, failure.cost_usd])
+            raise AppError(f"the simulated user failed, not the app: {failure}") from failure
+        except (FatalError, CancelledError) as stop:
+            exchange.user_cost_usd = total([exchange.user_cost_usd, cost_of_stopped_call(stop)])
+            raise
+        exchange.user_cost_usd = total([exchange.user_cost_usd, completion.cost_usd])
+        return completion.text.replace(END, "").strip(), END in completion.text
+
+
+def _require_speech(completion: Completion) -> None:
+    if completion.stop_reason not in ("end_turn", "stop_sequence") or not completion.text.strip():
+        raise Unusable(f"it gave no whole message (stop reason: {completion.stop_reason})")
+
+
+def _from_the_other_side(messages: Sequence[Json]) -> list[Json]:
+    """The spoken text alone, with the roles swapped: no system prompt, thinking or tools."""
+    seen = [{"role": "user", "content": "(The conversation starts.)"}]
+    for message in to_anthropic(messages):
+        if message["role"] == "system" or not (text := message_text(message).strip()):
+            continue
+        role = "user" if message["role"] == "assistant" else "assistant"
+        if seen[-1]["role"] == role:
+            seen[-1]["content"] += f"\n\n{text}"
+        else:
+            seen.append({"role": role, "content": text})
+    if seen[-1]["role"] == "assistant":
+        seen.append({"role": "user", "content": "(The assistant says nothing.)"})
+    return seen
+
 
 # After any other stop reason the user may speak. A program can report one of its own.
 _ENDS_IT = ("refusal", "tool_use", "max_turns", "max_tokens", "model_context_window_exceeded")

@@ -1,19 +1,21 @@
-"""The `http` app: the user's own service."""
+"""The `http` app: the user's own service. A successful response that holds no answer is an error."""
 
 import json
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.http_replies import read_reply
-from evalrunner.apps.messages import without_attachments
-from evalrunner.apps.printed import decode, excerpt
+from evalrunner.apps.base import AppContext, Exchange, Task, without_attachments
 from evalrunner.apps.program import Program
+from evalrunner.apps.replies import as_reply, decode, excerpt, json_in, parse_json, select, with_response
+from evalrunner.apps.responses import STOP_KEYS, read_response
+from evalrunner.apps.streams import assemble, read_events
 from evalrunner.cases import message_text
+from evalrunner.cases.blocks import first
 from evalrunner.config import expand_variables, render, render_data
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Transient, proxy_for, retry_after, with_retries
@@ -23,12 +25,75 @@ from evalrunner.store import inline_attachments, map_text
 if TYPE_CHECKING:
     import aiohttp
 
+# With these, an empty answer is the model's own doing.
+_EXPLAIN_SILENCE = ("max_tokens", "model_context_window_exceeded", "refusal", "tool_use")
+
+
+def read_reply(status: int, headers: Mapping[str, str], body: str, path: str | None) -> Reply:
+    """`path` is the app's `output`."""
+    if not body.strip():
+        raise AppError(f"the service answered {status} with an empty body")
+    if status == 202 and not path:
+        raise AppError(f"the service answered 202, so it has only accepted the request: {excerpt(body)!r}")
+    if (events := read_events(body, headers)) is None:
+        return _whole(body, path)
+    reply = assemble(events, path)
+    if not (reply.error or reply.messages or reply.output not in (None, "") or reply.stop_reason in _EXPLAIN_SILENCE):
+        raise AppError(f"the stream holds no answer: {excerpt(body)!r}")
+    if path and isinstance(written := json_in(reply.output), dict) and (found := select(written, path)):
+        return replace(reply, output=_one(found))  # the model streamed JSON, and `output` leads into that
+    return reply
+
+
+def _whole(body: str, path: str | None) -> Reply:
+    data = parse_json(body, "the response") if path else json_in(body)
+    found = select(data, path) if path else []
+    answer = _one(found) if found else None
+    if isinstance(data, dict) and _is_error(data, answer, path):
+        fix = "" if path else "; if such an object is the app's answer, set `output: $`"
+        raise AppError(f"the service reported an error: {excerpt(body, 500)!r}{fix}")
+    response = _response_in(data, path)
+    reply = with_response(as_reply(answer), response)
+    has_other_news = reply.error or reply.messages or reply.stop_reason in _EXPLAIN_SILENCE
+    if path and not found and not has_other_news:
+        raise AppError(f"the response has nothing at {path}: {excerpt(body)!r}")
+    is_null = answer is None if path else body.strip() == "null" or (reply.output is None and "messages" in response)
+    if is_null and not has_other_news:
+        raise AppError(f"the answer{f' at {path}' if path else ''} is null: {excerpt(body)!r}")
+    return reply if path else replace(reply, output=body, messages=())  # `unpack` finds the text in it
+
+
+def _one(found: list[Any]) -> Any:
+    return found[0] if len(found) == 1 else found
+
+
+def _is_error(data: Json, answer: Any, path: str | None) -> bool:
+    """An app may have errors as its subject, as a validator does, so an answer that is data stands."""
+    if path and (not isinstance(answer, str | None) or "error" in path.lower()):
+        return False
+    if first(data, "error", "errorMessage") or data.get("status") == "error":
+        return True
+    has_failed = data.get("errors") or data.get("success") is False or data.get("ok") is False
+    says_only_that = all(data[key] is None for key in data.keys() - {"errors", "success", "ok", "message", "detail"})
+    return bool(has_failed) and (not answer or "message" in path if path else says_only_that)
+
+
+def _response_in(data: Any, path: str | None) -> Json:
+    """An SDK's response that the body is, or that `path` leads through. Failing that, the body's own stop reason."""
+    if not isinstance(data, dict):
+        return {}
+    inner = [value for key, value in data.items() if path and key in path]
+    if response := next(filter(None, map(read_response, [data, *inner])), None):
+        return response
+    return {"stop_reason": reason} if isinstance(reason := first(data, *STOP_KEYS), str) else {}
+
+
 LARGEST_RESPONSE = 16 * 2**20
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class HttpApp(Program):
-    def __init__(self, variant: Variant, context: Context) -> None:
+    def __init__(self, variant: Variant, context: AppContext) -> None:
         super().__init__(variant, context)
         self.variables: dict[str, str] = {}
         default_body = None if self.spec["method"] == "GET" else {"input": "{{ input }}"}

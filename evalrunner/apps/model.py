@@ -4,12 +4,11 @@ from asyncio import CancelledError
 from collections.abc import Sequence
 from itertools import chain
 
-from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.messages import awaits_reply, has_attachments, user_message
-from evalrunner.apps.toolbox import Toolbox
+from evalrunner.apps.base import AppContext, Exchange, Task, awaits_reply, has_attachments, user_message
+from evalrunner.apps.tools import Toolbox
 from evalrunner.cases import for_a_model, message_text
 from evalrunner.config import render
-from evalrunner.config.sending import is_sent_as_messages
+from evalrunner.config.app_checks import is_sent_as_messages
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Completion, Endpoint, Request, cost_of_stopped_call, tariff_of
 from evalrunner.records import Case, Json, Reply, Variant
@@ -17,7 +16,7 @@ from evalrunner.store import inline_attachments
 
 
 class ModelApp:
-    def __init__(self, variant: Variant, context: Context) -> None:
+    def __init__(self, variant: Variant, context: AppContext) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
         self.endpoint, self.model = Endpoint.of(self.spec), variant.model or ""
         self.toolbox = Toolbox(self.spec, context)

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.messages import as_messages, attach, has_attachments, without_attachments
+from evalrunner.apps.base import AppContext, Exchange, Task, as_messages, attach, has_attachments, without_attachments
 from evalrunner.apps.replies import extend_conversation, unpack
 from evalrunner.cases import has_usual_form, role_of, to_anthropic
 from evalrunner.errors import AppError
@@ -18,9 +17,9 @@ from evalrunner.records import Case, Json, Reply, Variant
 class Program(ABC):
     concurrency = 8
 
-    def __init__(self, variant: Variant, context: Context) -> None:
+    def __init__(self, variant: Variant, context: AppContext) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
-        self._dearest: float | None = None
+        self._highest_cost: float | None = None
         self._first = asyncio.Lock()
 
     @abstractmethod
@@ -45,20 +44,20 @@ class Program(ABC):
             _attach_again(task.attachments, exchange.messages)
 
     async def _within_budget(self, task: Task, exchange: Exchange) -> Reply:
-        """Only the app knows its cost, so under a budget one call goes first, and the rest hold the dearest yet."""
+        """Only the app knows its cost. Under a budget, one call goes first and the rest reserve the highest cost."""
         if self.context.llm.budget.limit is not None:
             async with self._first:
-                if self._dearest is None:
+                if self._highest_cost is None:
                     return await self._paid(task, exchange)
         return await self._paid(task, exchange)
 
     async def _paid(self, task: Task, exchange: Exchange) -> Reply:
         budget = self.context.llm.budget
         given = list(map(without_attachments, exchange.messages)) if exchange.continues else task.input
-        async with budget.hold(self._dearest or 0.0):
+        async with budget.hold(self._highest_cost or 0.0):
             reply = self._priced(unpack(await self.call(given, task, exchange), exchange))
             budget.charge(reply.cost_usd)
-        self._dearest = max(self._dearest or 0.0, reply.cost_usd or 0.0)
+        self._highest_cost = max(self._highest_cost or 0.0, reply.cost_usd or 0.0)
         return reply
 
     def _priced(self, reply: Reply) -> Reply:

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from evalrunner.apps.base import Context, Exchange, Task
-from evalrunner.apps.messages import as_messages
+from evalrunner.apps.base import AppContext, Exchange, Task, as_messages
 from evalrunner.apps.replies import extend_conversation, parse_reply, unpack
 from evalrunner.cases import is_conversation
 from evalrunner.errors import AppError
@@ -13,7 +12,7 @@ from evalrunner.records import Case, Json, Reply, Variant
 class RecordedApp:
     concurrency = 1  # it never waits
 
-    def __init__(self, variant: Variant, context: Context) -> None:
+    def __init__(self, variant: Variant, context: AppContext) -> None:
         self.context = context
         self.column, self.transcript_column = variant.app["column"], variant.app.get("messages")
 

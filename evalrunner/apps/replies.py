@@ -1,14 +1,14 @@
-"""What a program says it did: read from its JSON, and added to the conversation."""
+"""Reads what a program printed or sent, and adds it to the conversation. Unreadable output is an error."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, fields, replace
 from typing import Any
 
 import msgspec
 
-from evalrunner.apps.base import Exchange
-from evalrunner.apps.messages import without_attachments
-from evalrunner.apps.printed import json_in
+from evalrunner.apps.base import Exchange, without_attachments
 from evalrunner.apps.responses import measurements, our_stop_reason, our_usage, read_response
 from evalrunner.cases import (
     has_usual_form,
@@ -19,10 +19,53 @@ from evalrunner.cases import (
     tool_calls,
     unreadable_part,
 )
-from evalrunner.cases.dialects.turns import keys_that_may_hold_calls
+from evalrunner.cases.json_text import is_too_deep
+from evalrunner.cases.messages import keys_that_may_hold_calls
+from evalrunner.config import json_path
 from evalrunner.errors import AppError, did_you_mean
+from evalrunner.process.guest.calling import MAX_DEPTH
 from evalrunner.records import Json, Reply, Transcript, as_text
-from evalrunner.store import check_amounts
+from evalrunner.store import SECRETS, check_amounts
+
+
+def decode(content: bytes | bytearray, what: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise AppError(
+            f"{what} is not UTF-8: it has the byte {error.object[error.start]:#x} at {error.start}"
+        ) from None
+
+
+def parse_json(text: str, what: str) -> Any:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise AppError(f"{what} is not JSON ({error}): {excerpt(text)!r}") from error
+    if is_too_deep(value, text, MAX_DEPTH):
+        raise AppError(f"{what} is nested more than {MAX_DEPTH} deep")
+    return value
+
+
+def json_in(value: Any) -> Any:
+    """The object or list that a text holds, or else the value as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(AppError):
+            return parse_json(value, "the text")
+    return value
+
+
+def select(data: Any, path: str) -> list[Any]:
+    try:
+        return json_path(data, path)
+    except (ValueError, RecursionError) as error:
+        raise AppError(f"cannot look for {path} in the response: {error}") from error
+
+
+def excerpt(text: str, length: int = 200) -> str:
+    """Secrets are hidden first, since half of one would not be recognised later."""
+    return SECRETS.hide(text)[:length]
+
 
 REPLY_FIELDS = frozenset(field.name for field in fields(Reply))
 _MEASURED = ("usage", "model", "stop_reason", "error")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalrunner.cases import is_conversation
-from evalrunner.cases.dialects.blocks import first
-from evalrunner.cases.dialects.turns import role_of, unwrapped
+from evalrunner.cases.blocks import first
+from evalrunner.cases.messages import role_of, unwrapped
 from evalrunner.llm import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.records import Json, as_text
 

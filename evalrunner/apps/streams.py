@@ -1,18 +1,229 @@
-"""A stream of events, put together as a reply. One that failed, broke off or cannot be read is an error."""
+"""Turns a streamed response into a reply: server-sent events, JSON lines, or the Vercel AI SDK's data stream.
 
-from collections.abc import Callable
+A stream that failed, broke off or cannot be read is an error. If a stream follows no known protocol and its answer is
+in doubt, the user is asked to say where the answer is.
+"""
 
-from evalrunner.apps.events import CUT_OFF, DONE, merged, name_words
-from evalrunner.apps.home_made_streams import read_home_made
-from evalrunner.apps.printed import excerpt
-from evalrunner.apps.replies import with_response
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from evalrunner.apps.replies import excerpt, json_in, parse_json, parse_reply, select, with_response
 from evalrunner.apps.responses import STOP_KEYS, read_response
-from evalrunner.cases.dialects.blocks import call, first, result, text, thinking
+from evalrunner.cases.blocks import call, first, result, text, thinking
 from evalrunner.errors import AppError
 from evalrunner.llm import Endpoint, Request, Transient
-from evalrunner.llm.chat_reader import ChatReader
+from evalrunner.llm.chat import ChatReader
 from evalrunner.llm.claude import MessageReader
 from evalrunner.records import Json, Reply, as_text
+
+DONE = {"event": "done"}  # stands for `data: [DONE]`
+CUT_OFF = "the stream was cut off before its last event; look for a timeout in the service or its proxy"
+
+_END_MARKS = ("[DONE]", "[END]")
+_SSE_START = re.compile(r"(?:(?::|id:|retry:|event:)[^\r\n]*+\s++)*+data:[ \[{\"]")
+_SSE_LINE = re.compile(r":|(?:data|event|id|retry):|$")
+_JSON_LINES = re.compile(r"nd-?json|jsonl|json-?lines|stream\+json")
+_SECOND_OBJECT = re.compile(r"\{[^\n]*\}\r?\n\s*\{")
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_CODED_LINE = re.compile(r'[0-9a-k]:["\[{]')
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_STREAMED_KEYS = frozenset({"delta", "token", "chunk", "done", "choices", "candidates", "event"})
+
+
+def read_events(body: str, headers: Mapping[str, str]) -> list[Json] | None:
+    """None if the body is not a stream. Services often mislabel one, so its shape counts too."""
+    media_type = headers.get("content-type", "").lower()
+    if "event-stream" in media_type or (_SSE_START.match(body.lstrip()) and _has_sse_lines(body)):
+        return _server_sent(body)
+    if "x-vercel-ai-data-stream" in headers or (_CODED_LINE.match(body) and all(map(_CODED_LINE.match, _lines(body)))):
+        return [_coded(line) for line in _lines(body)]
+    if _JSON_LINES.search(media_type):
+        return _json_lines(body)
+    if _SECOND_OBJECT.match(body):
+        opening = _object_in(_lines(body)[0]) or {}
+        if "json" in media_type or not _STREAMED_KEYS.isdisjoint(opening):
+            return _json_lines(body)
+    return None
+
+
+def merged(events: list[Json]) -> Json:
+    """The last value of each key."""
+    return {key: value for event in events for key, value in event.items() if value is not None}
+
+
+def name_words(event: Json) -> set[str]:
+    """The words of the event's name."""
+    names = [name for key in ("type", "event") if isinstance(name := event.get(key), str)]
+    return {word.lower() for name in names for word in _WORD.findall(name)}
+
+
+def _lines(body: str) -> list[str]:
+    return [line for line in _LINE_END.split(body) if line.strip()]
+
+
+def _has_sse_lines(body: str) -> bool:
+    return "\n" in body and all(map(_SSE_LINE.match, _lines(body)))
+
+
+def _server_sent(body: str) -> list[Json]:
+    """Each event as an object. Its name is in `event`, and data that is not an object is in `data`."""
+    import httpx2
+
+    response = httpx2.Response(
+        200,
+        headers={"content-type": "text/event-stream; charset=utf-8"},
+        content=f"{body}\n\n".encode(),  # many services leave out the last empty line
+        request=httpx2.Request("GET", "/"),
+    )
+    sent = [
+        event for event in httpx2.EventSource(response, max_event_size=None) if event.data or event.event != "message"
+    ]
+    if not body.endswith(("\n", "\r")) and sent and sent[-1].data not in _END_MARKS and not _object_in(sent[-1].data):
+        raise AppError(f"the stream was cut off in the middle of an event: {excerpt(sent[-1].data)!r}")
+    # One piece of bare text can look like JSON, so all the events of a name decide together.
+    unquoted = {event.event for event in sent if not _is_quoted(event.data) and event.data.strip() not in _END_MARKS}
+    has_objects = any(_object_in(event.data.partition("\n")[0]) for event in sent)
+    events: list[Json] = []
+    for event in sent:
+        name = {} if event.event == "message" else {"event": event.event}
+        if event.data.strip() in _END_MARKS:
+            events.append(DONE)
+        elif (data := _object_in(event.data)) or (data == {} and has_objects):
+            events.append(data | name)
+        elif has_objects and not name and event.data.startswith("{"):  # broken, or with no empty line before the next
+            events += _json_lines(event.data)
+        else:
+            events.append({"data": event.data if event.event in unquoted else json.loads(event.data), **name})
+    return events
+
+
+def _json_lines(body: str) -> list[Json]:
+    values = (DONE if line in _END_MARKS else parse_json(line, "an event of the stream") for line in _lines(body))
+    return [value if isinstance(value, dict) else {"data": value} for value in values]
+
+
+def _coded(line: str) -> Json:
+    """A line of the data stream, as the event that the SDK's later versions send for it."""
+    code, _, written = line.partition(":")
+    value = parse_json(written, "an event of the stream")
+    match code, value:
+        case "0", _:
+            return {"type": "text-delta", "delta": value}
+        case "g", _:
+            return {"type": "reasoning-delta", "delta": value}
+        case "3", _:
+            return {"type": "error", "errorText": value}
+        case "9", dict():
+            return value | {"type": "tool-input-available", "input": value.get("args")}
+        case "a", dict():
+            return value | {"type": "tool-output-available", "output": value.get("result")}
+        case "d", dict():
+            return value | {"type": "finish"}
+    return {"type": "start-step" if code == "f" else "data-other"}
+
+
+def _object_in(text: str) -> Json | None:
+    return value if isinstance(value := json_in(text), dict) else None
+
+
+def _is_quoted(text: str) -> bool:
+    match json_in(f"[{text}]") if text.startswith('"') else None:
+        case [str()]:
+            return True
+    return False
+
+
+# What such streams call their text, and the words in the names of their events.
+_TEXT_KEYS = ("delta", "token", "text", "content", "chunk", "response", "answer", "output", "message", "data")
+_PIECES = {"delta", "token", "text", "content", "chunk", "response", "answer", "output", "message", "data", "stream"}
+_WHOLE = {"final", "result", "full"}
+_ENDS = {"done", "end", "stop", "finish", "finished", "complete", "completed", "close"}
+_ASIDES = {
+    *("thinking", "thought", "reasoning", "status", "progress", "ping", "heartbeat", "keepalive", "start", "started"),
+    *("source", "sources", "citation", "citations", "context", "meta", "metadata", "usage", "tool", "log", "debug"),
+}
+
+
+def read_home_made(events: list[Json], path: str | None) -> Reply:
+    last = merged(events)
+    opened = any("start" in name_words(event) for event in events[:1])
+    if last.get("done") is False or (opened and not any(name_words(event) & (_ENDS | _WHOLE) for event in events)):
+        raise AppError(CUT_OFF)
+    stop_reason = first(last, *STOP_KEYS)
+    output = _picked(events, path) if path else _guessed(events)
+    return parse_reply({"output": output, "stop_reason": stop_reason if isinstance(stop_reason, str) else None})
+
+
+def _picked(events: list[Json], path: str) -> Any:
+    found = [(event, value) for event in events if not name_words(event) & _ASIDES for value in select(event, path)]
+    values = [(event, value) for event, value in found if value is not None]
+    values = values or [({}, value) for value in select(events, path) if value is not None]  # a filter over them all
+    if not values:
+        raise AppError(f"no event of the stream has anything at {path}; correct `output`. {_sample(events)}")
+    return _joined(values) if all(isinstance(value, str) for _, value in values) else values[-1][1]
+
+
+def _guessed(events: list[Json]) -> str:
+    advice = "set `output` to the JSON path of the text in an event, such as $.delta, or $[?@.type=='token'].text"
+    pieces, keys = [], set()
+    for event in events:
+        words, texts = name_words(event), _texts_in(event)
+        if words & _ASIDES or not texts:
+            continue
+        if len(set(texts.values())) > 1 and not (words & (_ENDS | _WHOLE) or _only_pieces(texts)):
+            raise AppError(f"an event of the stream has several texts; {advice}. {_sample([event])}")
+        if words and not words & (_PIECES | _ENDS | _WHOLE):
+            raise AppError(f"cannot tell whether an event is part of the answer; {advice}. {_sample([event])}")
+        key = next(iter(texts))
+        pieces.append((event, texts[key]))
+        keys |= set() if _is_last(event) else {key}
+    if not pieces or len(keys) > 1:
+        raise AppError(f"cannot tell which part of the stream is the answer; {advice}. {_sample(events)}")
+    return _joined(pieces)
+
+
+def _only_pieces(texts: dict[str, str]) -> bool:
+    """Beside a `delta` or a `token`, other text is the answer so far."""
+    return next(iter(texts)) in ("delta", "token")
+
+
+def _texts_in(event: Json, depth: int = 2) -> dict[str, str]:
+    """By key, the likeliest first."""
+    found = {}
+    for key in _TEXT_KEYS:
+        if isinstance(value := event.get(key), str) and value:
+            found[key] = value
+        elif isinstance(value, dict) and depth:
+            found |= {f"{key}.{inner}": piece for inner, piece in _texts_in(value, depth - 1).items()}
+    return found
+
+
+def _joined(pieces: Sequence[tuple[Json, str]]) -> str:
+    """Events may hold new text or all the text so far, and the last may repeat the whole answer or say "done"."""
+    texts = [piece for event, piece in pieces if not _is_last(event)]
+    grows = all(b.startswith(a) for a, b in pairwise(texts)) and len(set(texts)) > (1 if texts and texts[0][3:] else 2)
+    repeats = len(texts) > 2 and "".join(texts[:-1]).strip() == texts[-1].strip() and len(set(texts)) > 2
+    answer = texts[-1] if grows or repeats else "".join(texts)
+    for event, piece in (piece for piece in pieces if _is_last(piece[0])):
+        if name_words(event) & _WHOLE or (answer and piece.startswith(answer.strip())):
+            answer = piece
+        elif event.get("done") is True:
+            answer += piece
+        elif not answer and event.keys() - {"event", "data"}:
+            answer = piece
+    return answer
+
+
+def _is_last(event: Json) -> bool:
+    return event.get("done") is True or bool(name_words(event) & (_ENDS | _WHOLE))
+
+
+def _sample(events: list[Json]) -> str:
+    return f"It has: {excerpt(as_text(events[:3]), 300)}" if events else "It has no events"
+
 
 _VERCEL_EVENTS = ("text-delta", "start-step", "tool-input-available")
 

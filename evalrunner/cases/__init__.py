@@ -1,7 +1,6 @@
 """Reading case files, and what can be said of cases without running them."""
 
 from evalrunner.cases.attachments import check_attachment
-from evalrunner.cases.dialects.turns import role_of
 from evalrunner.cases.duplicates import near_duplicate_groups
 from evalrunner.cases.files import read_rows
 from evalrunner.cases.messages import (
@@ -9,6 +8,7 @@ from evalrunner.cases.messages import (
     has_usual_form,
     is_conversation,
     message_text,
+    role_of,
     to_anthropic,
     tool_calls,
     unreadable_part,

@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalrunner.cases.limits import MB
-from evalrunner.cases.text import read_bytes
+from evalrunner.cases.rows import MB, read_bytes
 from evalrunner.errors import InputError, Problem
 
 # Sizes are as base64, which is how the API counts them.

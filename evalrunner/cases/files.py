@@ -4,11 +4,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from evalrunner.cases.json_text import json_rows
-from evalrunner.cases.limits import MAX_FILE_BYTES, MAX_YAML_BYTES
-from evalrunner.cases.problems import condense, quoted
-from evalrunner.cases.rows import Row
+from evalrunner.cases.rows import MAX_FILE_BYTES, MAX_YAML_BYTES, Row, condense, quoted, read_text
 from evalrunner.cases.tables import delimited_rows
-from evalrunner.cases.text import read_text
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.errors import InputError, Problem
 

@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from evalrunner.cases.limits import MAX_DEPTH
-from evalrunner.cases.problems import quoted
-from evalrunner.cases.rows import Row
+from evalrunner.cases.rows import MAX_DEPTH, Row, quoted
 from evalrunner.errors import Problem
 from evalrunner.records import Json
 

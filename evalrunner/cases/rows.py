@@ -1,10 +1,74 @@
-"""What every case file is read into."""
+"""What every reader of case files shares: size limits, `Row`, reading bytes and text, and short lists of problems.
 
+Each limit is well above real use; docs/cases.md states them.
+"""
+
+import json
 import re
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
+
+MB = 1_000_000
+MAX_FILE_BYTES = 500 * MB
+MAX_YAML_BYTES = 50 * MB  # YAML takes some fifty times its size in memory
+MAX_TEXT_BYTES = 20 * MB  # a prompt, a schema, an env file
+MAX_DEPTH = 64
+MAX_ALIAS_VALUES = 1_000_000  # that aliases add to one document
+MAX_WORKBOOK_BYTES = 500 * MB  # unpacked
+MAX_WORKBOOK_CELLS = 20_000_000  # from A1 to a sheet's farthest cell
+
+
+SHOWN = 3  # of each kind in each file
+
+_PLACE = re.compile(r"(.*?)(?::(\d+))?(?::(\d+))?", re.DOTALL)
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_ANY_DETAIL = re.compile(rf"{_QUOTED}|\d+")
+_CASE_DETAIL = re.compile(rf"(?:case|id) {_QUOTED}|cases\[\d+\]|:\d+")
+
+
+def quoted(value: Any) -> str:
+    """A value for a message: short, on one line, and with no control characters."""
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    if isinstance(value, str) and len(value) > 80:
+        value = value[:77] + "..."
+    return json.dumps(value, ensure_ascii=False)
+
+
+def condense(problems: Iterable[Problem], config_file: str = "") -> list[Problem]:
+    """Problems in file order, with one that recurs on many rows said a few times and then counted.
+
+    In `config_file`, problems are alike only if they differ in nothing but the case that they are about.
+    """
+    kinds: dict[tuple[str, str], list[Problem]] = defaultdict(list)
+    for problem in dict.fromkeys(problems):
+        file = _position(problem)[0]
+        kinds[file, (_CASE_DETAIL if file == config_file else _ANY_DETAIL).sub("", problem.cause)].append(problem)
+    shown = []
+    for alike in kinds.values():
+        if len(alike) > SHOWN + 2:
+            alike[SHOWN - 1 :] = [_with_count(alike[SHOWN - 1], len(alike) - SHOWN)]
+        shown += alike
+    return sorted(shown, key=lambda problem: (_position(problem)[0] != config_file, _position(problem)))
+
+
+def _with_count(problem: Problem, more: int) -> Problem:
+    return Problem(problem.place, f"{problem.cause} (and {more:,} more like it in this file)", problem.fix)
+
+
+def _position(problem: Problem) -> tuple[str, int, int]:
+    match = _PLACE.fullmatch(problem.place)
+    assert match is not None
+    return match[1], int(match[2] or 0), int(match[3] or 0)
 
 
 class Row(NamedTuple):
@@ -28,3 +92,45 @@ def as_typed(value: Any, spelling: Any) -> Any:
 def column_key(name: str) -> str:
     """What two spellings of one header have in common: `Customer Name` and `customer_name`."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+_SAVE_AS_UTF8 = 'save it as UTF-8 (in Excel, "CSV UTF-8")'
+_DRAFTS: ContextVar[Mapping[Path, bytes] | None] = ContextVar("drafts", default=None)
+
+
+@contextmanager
+def reading_drafts(drafts: Mapping[Path, bytes]) -> Iterator[None]:
+    """Reads these contents in place of their files, so that a change can be checked before it is written."""
+    token = _DRAFTS.set({path.resolve(): content for path, content in drafts.items()})
+    try:
+        yield
+    finally:
+        _DRAFTS.reset(token)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    if (drafts := _DRAFTS.get()) and path.resolve() in drafts:
+        return drafts[path.resolve()]
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(Problem(str(path), "this is not a file", "name a file, not a folder or a device"))
+        if status.st_size > limit:
+            cause = f"the file has {status.st_size / MB:,.1f} MB, over the limit of {limit / MB:g} MB"
+            raise InputError(Problem(str(path), cause, "split it, or make it smaller"))
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(Problem(str(path), f"cannot read it: {error.strerror}", "check the path")) from error
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The text with plain line ends, so that a checkout on Windows gives the same cases and hashes."""
+    try:
+        text = read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(Problem(f"{path}:{line}", "this is not UTF-8 text", _SAVE_AS_UTF8)) from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(Problem(f"{path}:{line}", "this is not UTF-8 text: it has a NUL byte", _SAVE_AS_UTF8))
+    return text.replace("\r\n", "\n").replace("\r", "\n")

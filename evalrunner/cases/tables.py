@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from evalrunner.cases.limits import MAX_FILE_BYTES
-from evalrunner.cases.problems import quoted
-from evalrunner.cases.rows import Row, column_key
+from evalrunner.cases.rows import MAX_FILE_BYTES, Row, column_key, quoted
 from evalrunner.errors import Problem
 
 Line = tuple[int, list[str]]  # its number, and its cells

@@ -12,8 +12,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from evalrunner.cases.limits import MAX_ALIAS_VALUES, MAX_DEPTH
-from evalrunner.cases.problems import quoted
+from evalrunner.cases.rows import MAX_ALIAS_VALUES, MAX_DEPTH, quoted
 from evalrunner.errors import InputError, Problem
 
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -30,7 +29,7 @@ _CHARACTERS_PER_VALUE = 200  # long text weighs on the alias limit too
 
 
 @dataclass(slots=True)
-class Node:
+class YamlNode:
     content: Any  # a scalar, a list of nodes or a dict of them
     line: int  # of its key, if it has one
     column: int
@@ -45,7 +44,7 @@ class Node:
             return [node.data(spelled=spelled) for node in self.content]
         return self.text if spelled and self.content is not None else self.content
 
-    def nearest(self, *keys: str | int) -> "Node":
+    def nearest(self, *keys: str | int) -> "YamlNode":
         """The node at `keys`, or as far along them as the document goes."""
         node = self
         for key in keys:
@@ -53,11 +52,11 @@ class Node:
                 child = node.content[key]
             except (LookupError, TypeError):
                 break
-            node = child if isinstance(child, Node) else node
+            node = child if isinstance(child, YamlNode) else node
         return node
 
 
-def parse_yaml(text: str, file: str) -> tuple[Node, list[Problem]]:
+def parse_yaml(text: str, file: str) -> tuple[YamlNode, list[Problem]]:
     """The document and its repeated keys. What stops the reading is an InputError."""
     builder = _Builder(yaml.parse(text, _PARSER), file)
     try:
@@ -99,11 +98,11 @@ class _Builder:
         self.events = events
         self.file = file
         self.problems: list[Problem] = []
-        self.anchors: dict[str, Node] = {}
+        self.anchors: dict[str, YamlNode] = {}
         self.aliased = 0
 
-    def document(self) -> Node:
-        root = Node(None, 1, 1)
+    def document(self) -> YamlNode:
+        root = YamlNode(None, 1, 1)
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and (node := self.node(event, 0)).content is not None:
                 if root.content is not None:
@@ -111,8 +110,8 @@ class _Builder:
                 root = node
         return root
 
-    def node(self, event: Any, depth: int) -> Node:
-        node = Node(None, event.start_mark.line + 1, event.start_mark.column + 1)
+    def node(self, event: Any, depth: int) -> YamlNode:
+        node = YamlNode(None, event.start_mark.line + 1, event.start_mark.column + 1)
         if isinstance(event, yaml.AliasEvent):
             return self.alias(str(event.anchor), node, depth)
         if event.tag and event.tag not in _STANDARD_TAGS:
@@ -127,7 +126,7 @@ class _Builder:
             self.anchors[event.anchor] = node
         return node
 
-    def collection(self, node: Node, is_mapping: bool, depth: int) -> None:
+    def collection(self, node: YamlNode, is_mapping: bool, depth: int) -> None:
         self.check_depth(node, depth)
         children = []
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
@@ -136,9 +135,9 @@ class _Builder:
         node.size += sum(child.size for child in children)
         node.height = 1 + max((child.height for child in children), default=0)
 
-    def mapping(self, children: list[Node]) -> dict[str, Node]:
-        merged: dict[str, Node] = {}
-        own: dict[str, Node] = {}
+    def mapping(self, children: list[YamlNode]) -> dict[str, YamlNode]:
+        merged: dict[str, YamlNode] = {}
+        own: dict[str, YamlNode] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
             if key.text is None:
                 self.refuse(key, "a key must be plain text", 'if this is a template, put it in quotes: "{{ input }}"')
@@ -152,13 +151,13 @@ class _Builder:
                 own[key.text] = value
         return merged | own
 
-    def merge(self, value: Node) -> dict[str, Node]:
+    def merge(self, value: YamlNode) -> dict[str, YamlNode]:
         sources = value.content if isinstance(value.content, list) else [value]
         if not all(isinstance(source.content, dict) for source in sources):
             self.refuse(value, "<< can only merge mappings", "give it an alias of a mapping")
         return {key: node for source in reversed(sources) for key, node in source.content.items()}
 
-    def alias(self, name: str, at: Node, depth: int) -> Node:
+    def alias(self, name: str, at: YamlNode, depth: int) -> YamlNode:
         if name not in self.anchors:
             self.refuse(at, f"no finished anchor &{name} comes before this alias", "if it is text, put it in quotes")
         target = self.anchors[name]
@@ -168,9 +167,9 @@ class _Builder:
             self.refuse(at, f"aliases expand to more than {MAX_ALIAS_VALUES:,} values", "use fewer or smaller aliases")
         return replace(target, line=at.line, column=at.column)
 
-    def check_depth(self, node: Node, depth: int) -> None:
+    def check_depth(self, node: YamlNode, depth: int) -> None:
         if depth > MAX_DEPTH:
             self.refuse(node, f"values are nested more than {MAX_DEPTH} deep", "flatten them")
 
-    def refuse(self, node: Node, cause: str, fix: str) -> NoReturn:
+    def refuse(self, node: YamlNode, cause: str, fix: str) -> NoReturn:
         raise InputError(*self.problems, Problem(f"{self.file}:{node.line}:{node.column}", cause, fix))

@@ -10,8 +10,7 @@ import click
 
 from evalrunner import __version__
 from evalrunner.cli.exits import Exit
-from evalrunner.cli.output import say
-from evalrunner.cli.streams import protect_streams
+from evalrunner.cli.output import protect_streams, say
 from evalrunner.errors import FatalError, InputError
 from evalrunner.store import SECRETS
 

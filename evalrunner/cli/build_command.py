@@ -9,7 +9,7 @@ from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
 
 if TYPE_CHECKING:
-    from evalrunner.build.guided.session import Session
+    from evalrunner.authoring.guided.session import Session
 
 redact_option = click.option(
     "--redact", multiple=True, metavar="REGEX", help="More text to replace, such as names or customer ids."
@@ -85,9 +85,9 @@ def command(folder: Path, yes: bool, until: str | None, redo: str | None, **flag
     On a terminal it asks for whatever the options leave open. Elsewhere it never asks: it stops and names the option.
     Run it again on the same DIR to go on. Options that name files, columns, cases or models may be repeated.
     """
-    from evalrunner.build.guided.dialogue import Dialogue, Paused
-    from evalrunner.build.guided.guide import open_session, prepare
-    from evalrunner.report.commands import command_line
+    from evalrunner.authoring.guided.guide import open_session, prepare
+    from evalrunner.authoring.guided.session import Dialogue, Paused
+    from evalrunner.report.next_steps import command_line
 
     session = open_session(folder, Dialogue(flags, say, can_ask=on_terminal() and not yes, agrees=yes), redo)
     try:
@@ -105,12 +105,12 @@ def on_terminal() -> bool:
 
 
 def _baseline(session: "Session") -> Exit:
-    from evalrunner.build.guided.guide import BASELINE, baseline_folder, finish
+    from evalrunner.authoring.guided.guide import BASELINE, baseline_folder, finish
     from evalrunner.cli.checking import check_eval, print_plan
     from evalrunner.cli.running import execute
     from evalrunner.config import load_eval
-    from evalrunner.report.commands import command_line
-    from evalrunner.run import Options
+    from evalrunner.report.next_steps import command_line
+    from evalrunner.running import Options
 
     if BASELINE in session.progress.done:
         say(f"This eval is built. Run it with: {command_line('run', session.eval_file)}")

@@ -33,10 +33,9 @@ def command(
 ) -> None:
     """Check a grader against a person's pass and fail labels on a run's answers. No model is called."""
     from evalrunner.analysis import calibrate, labels_from_column, labels_from_file
-    from evalrunner.analysis.labelled import lineage
-    from evalrunner.analysis.labels import LABELS
+    from evalrunner.analysis.labels import LABELS, lineage
     from evalrunner.report.calibration import next_steps, print_calibration, write_calibration
-    from evalrunner.report.commands import command_line, steps_text
+    from evalrunner.report.next_steps import command_line, steps_text
     from evalrunner.store import open_run
 
     run = open_run(folder)

@@ -6,8 +6,8 @@ from evalrunner.cli.build_command import keep_option, redact_option, region_opti
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE, FOLDER
 from evalrunner.cli.output import say
-from evalrunner.english import count
-from evalrunner.report.commands import command_line
+from evalrunner.report.next_steps import command_line
+from evalrunner.wording import count
 
 
 @click.group("cases")
@@ -35,8 +35,8 @@ def promote(
     region: tuple[str, ...],
 ) -> None:
     """Make cases of a run's failures, such as those in recorded logs. Personal data is replaced."""
-    from evalrunner.build.promoting import failures_of, promote_cases
-    from evalrunner.build.redaction import Redactor
+    from evalrunner.authoring.promoting import failures_of, promote_cases
+    from evalrunner.authoring.redaction import Redactor
     from evalrunner.store import open_run
 
     if expected is not None and len(ids) != 1:
@@ -60,7 +60,7 @@ def promote(
 @click.option("--reason", required=True, help="Why the cases no longer belong.")
 def retire(eval_file: Path, ids: tuple[str, ...], reason: str) -> Exit:
     """Stop running cases. They stay in their files, with the reason."""
-    from evalrunner.build.case_edits import retire_cases
+    from evalrunner.authoring.case_edits import retire_cases
 
     evaluation, refused = retire_cases(eval_file, ids, reason)
     retired = count(len(set(ids)) - len(refused), "case")

@@ -7,17 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalrunner.analysis import audit, case_changes
-from evalrunner.build.approvals import review_status
+from evalrunner.authoring.approvals import review_status
 from evalrunner.cli.output import say
 from evalrunner.cli.running import refuse_bad_baseline, warn
 from evalrunner.config import Eval
-from evalrunner.english import count, listed
 from evalrunner.errors import InputError
 from evalrunner.records import Json
 from evalrunner.report import print_diagnostics, print_line
 from evalrunner.report.text import clip, dollars, seconds
-from evalrunner.run import check_runnable, estimate, latest_run
+from evalrunner.running import check_runnable, estimate, latest_run
 from evalrunner.store import StoredRun, open_run, read_manifest
+from evalrunner.wording import count, listed
 
 
 def check_eval(evaluation: Eval) -> Json:
@@ -60,8 +60,8 @@ def changes_since(evaluation: Eval, folder: Path) -> Json:
 
 
 def audit_by_model(evaluation: Eval, model: str, url: str | None) -> Json:
-    from evalrunner.build.auditing import audit_cases
-    from evalrunner.build.helper import Helper
+    from evalrunner.authoring.auditing import audit_cases
+    from evalrunner.authoring.helper import Helper
 
     say(f"{model} is reading {count(len(evaluation.cases), 'case')}")
     return audit_cases(evaluation, Helper(model, url))

@@ -26,10 +26,10 @@ def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
     A and B are run folders, or DIR:VARIANT for one variant of a run. Exits 1 if B is worse, and 3 if unscored trials
     leave the verdict open.
     """
-    from evalrunner.analysis import compare, open_side
-    from evalrunner.analysis.older_rules import graded_alike
-    from evalrunner.report.commands import steps_text
+    from evalrunner.analysis import compare, open_variant
+    from evalrunner.analysis.versions import graded_alike
     from evalrunner.report.comparison import comparison_folder, comparison_steps, print_comparison, write_comparison
+    from evalrunner.report.next_steps import steps_text
     from evalrunner.report.pull_request import comparison_markdown
 
     if markdown and as_json:
@@ -38,7 +38,7 @@ def command(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
         raise InputError(
             Problem(str(out), "a comparison here would replace this folder's own report", "name a new one")
         )
-    first, second = graded_alike(open_side(a), open_side(b))
+    first, second = graded_alike(open_variant(a), open_variant(b))
     comparison = compare(first, second)
     folder, steps = out or comparison_folder(first, second), comparison_steps(first, second, comparison)
     write_comparison(first, second, comparison, folder, steps)

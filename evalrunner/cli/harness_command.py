@@ -54,8 +54,8 @@ def command(
     EVENTS is one or more JSONL files, by default .dev-kit/trace/events.jsonl. No model is called.
     """
     from evalrunner.harness.events import collector_paused
-    from evalrunner.harness.files import score_files
-    from evalrunner.report.commands import steps_text
+    from evalrunner.harness.scorecard import score_files
+    from evalrunner.report.next_steps import steps_text
     from evalrunner.report.scorecard import check_scorecard_folder, print_scorecard, scorecard_steps, write_scorecard
 
     check_scorecard_folder(out)

@@ -40,17 +40,17 @@ def command(
     Your files change once, at the end, and only if the verdict is to merge. The same --out again resumes the climb.
     """
     from evalrunner.cli.running import publish_climb, warn
-    from evalrunner.climb import Owner, load_plan, run_climb
-    from evalrunner.run import new_folder
+    from evalrunner.climb import Prompter, load_plan, run_climb
+    from evalrunner.running import new_folder
 
     plan = load_plan(file)
     warn(plan.evaluation)
     folder = out or new_folder(f"{plan.evaluation.name}-climb")
     policy = None if approve is None else "always" if approve else "never"
     at_terminal = sys.stdin.isatty() and sys.stderr.isatty()
-    owner = Owner(say=say, confirm=_confirm, watching=_watching, at_terminal=at_terminal, approve=policy)
+    prompter = Prompter(say=say, confirm=_confirm, watching=_watching, at_terminal=at_terminal, approve=policy)
     try:
-        summary = run_climb(plan, folder, owner, apply_anyway=apply_anyway, allow_changes=allow_changes, ray=ray)
+        summary = run_climb(plan, folder, prompter, apply_anyway=apply_anyway, allow_changes=allow_changes, ray=ray)
     except (KeyboardInterrupt, click.Abort, FatalError):
         if folder.exists():
             say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
@@ -69,7 +69,7 @@ def _confirm(question: str) -> bool:
 
 @asynccontextmanager
 async def _watching(trials: int, budget: "Budget") -> AsyncIterator[Callable[[Trial], None]]:
-    from evalrunner.cli.progress import Progress, showing
+    from evalrunner.cli.running import Progress, showing
 
     async with showing(progress := Progress(trials, budget)):
         yield progress.add

@@ -5,7 +5,7 @@ import click
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
-from evalrunner.report.commands import command_line
+from evalrunner.report.next_steps import command_line
 
 
 @click.command("import")
@@ -18,8 +18,8 @@ from evalrunner.report.commands import command_line
 )
 def command(config: Path, out: Path) -> Exit | None:
     """Convert a promptfoo config. Whatever cannot be converted is listed with its line, and the exit code is then 3."""
-    from evalrunner.build.promptfoo import import_config
-    from evalrunner.english import count
+    from evalrunner.promptfoo import import_config
+    from evalrunner.wording import count
 
     imported = import_config(config, out)
     for heading, problems in (("Notes:", imported.notes), ("Not converted:", imported.unconverted)):

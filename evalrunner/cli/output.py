@@ -1,10 +1,17 @@
-"""Messages go to stderr, and results to stdout."""
+"""Messages go to stderr, and results to stdout.
 
+Neither stream may end a run: a console may lack a character, and a pipe's reader may have left.
+"""
+
+import io
 import json
-from typing import Any
+import os
+import sys
+from typing import Any, TextIO
 
 import click
 
+from evalrunner.errors import FatalError
 from evalrunner.report.text import printable
 from evalrunner.store import SECRETS, encode
 
@@ -18,3 +25,34 @@ def say(message: str) -> None:
 def print_json(value: Any) -> None:
     # ASCII escapes keep it valid JSON on any console.
     click.echo(json.dumps(json.loads(encode(value)), indent=2))
+
+
+class _Redirected(io.FileIO):
+    """After a failed write, the rest is dropped. Only a result that a file cannot take is an error."""
+
+    has_failed = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.has_failed else super().write(data)
+        except OSError as error:
+            self.has_failed = True
+            if self.fileno() == 1 and self.seekable():
+                raise FatalError(f"cannot write to stdout: {error.strerror}") from error
+            return len(data)
+
+
+def protect_streams() -> None:
+    sys.stdin = sys.stdin or io.StringIO()
+    sys.stdout, sys.stderr = _protected(sys.stdout), _protected(sys.stderr)
+
+
+def _protected(stream: TextIO | None) -> TextIO:
+    if stream is None:  # it was closed before we started
+        return open(os.devnull, "w", encoding="utf-8")
+    if not stream.isatty():
+        buffer = io.BufferedWriter(_Redirected(stream.fileno(), "w", closefd=False))
+        stream = io.TextIOWrapper(buffer, stream.encoding, line_buffering=True)
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
+    return stream

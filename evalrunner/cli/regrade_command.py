@@ -16,7 +16,7 @@ from evalrunner.cli.output import json_option, say
 def command(source: Path, eval_file: Path | None, out: Path | None, batch: bool, as_json: bool) -> Exit:
     """Grade a run's stored answers with today's graders, into a new run. No app is called."""
     from evalrunner.cli.running import execute
-    from evalrunner.run import Options, load_for_regrading, new_folder
+    from evalrunner.running import Options, load_for_regrading, new_folder
 
     evaluation, left_out = load_for_regrading(source, eval_file)
     if left_out:

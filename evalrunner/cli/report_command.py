@@ -15,7 +15,7 @@ def command(folder: Path, as_json: bool) -> None:
     from evalrunner.store import open_run
 
     if (folder / "climb.json").exists():
-        from evalrunner.climb.reporting import report_climb
+        from evalrunner.climb.summary import report_climb
 
         publish_climb(folder, report_climb(folder), as_json=as_json)
     else:

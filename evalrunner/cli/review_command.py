@@ -5,7 +5,7 @@ import click
 from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
-from evalrunner.english import count
+from evalrunner.wording import count
 
 
 @click.command("review")
@@ -21,8 +21,8 @@ def command(
     target: Path, export: Path | None, by_model: bool, sample: int, grader: str | None, out: Path | None
 ) -> Exit | None:
     """Write a page on which to approve an eval's cases, or to label a run's answers; or apply its export."""
-    from evalrunner.build.answer_review import write_labelling
-    from evalrunner.build.case_review import write_review
+    from evalrunner.authoring.answer_review import write_labelling
+    from evalrunner.authoring.case_review import write_review
 
     if grader and (export or not target.is_dir()):
         raise click.UsageError("--grader goes with a run's folder, and without --import")
@@ -37,7 +37,7 @@ def command(
 
 def _import_labels(folder: Path, export: Path, by_model: bool) -> Exit:
     from evalrunner.analysis.labels import LABELS
-    from evalrunner.build.answer_review import import_labels
+    from evalrunner.authoring.answer_review import import_labels
 
     done = import_labels(folder, export, by_model)
     others = {"undone": done.removed, "imported before": done.unchanged, "for cases not in this run": done.strays}
@@ -48,7 +48,7 @@ def _import_labels(folder: Path, export: Path, by_model: bool) -> Exit:
 
 
 def _import_decisions(eval_file: Path, export: Path, by_model: bool) -> Exit:
-    from evalrunner.build.decisions import import_decisions
+    from evalrunner.authoring.decisions import import_decisions
 
     outcome = import_decisions(eval_file, export, by_model)
     say(f"{outcome.approved:,} approved, {outcome.edited:,} corrected or retagged, {outcome.retired:,} retired")
@@ -67,6 +67,6 @@ def _import_decisions(eval_file: Path, export: Path, by_model: bool) -> Exit:
 
 
 def _say_next(purpose: str, *words: str | Path) -> None:
-    from evalrunner.report.commands import Step, steps_text
+    from evalrunner.report.next_steps import Step, steps_text
 
     say(steps_text([Step(purpose, ["evalrunner", *words])]))

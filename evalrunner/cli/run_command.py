@@ -37,7 +37,7 @@ def command(
     the app crashed is a wrong answer, and is not run again.
     """
     from evalrunner.cli.running import execute
-    from evalrunner.run import Options, latest_run, new_folder
+    from evalrunner.running import Options, latest_run, new_folder
 
     evaluation = load_selected(eval_file, **selection)
     folder = out or (latest_run(evaluation.name) if resume else new_folder(evaluation.name))

@@ -1,24 +1,93 @@
-"""What the commands that run trials share: progress, the report, and the exit code."""
+"""What the commands that run trials share: progress on stderr, the report, and the exit code."""
 
 import asyncio
-from dataclasses import dataclass
+import math
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalrunner.analysis import check_baseline, summarise
 from evalrunner.cli.exits import Exit, exit_for
 from evalrunner.cli.output import print_json, say
-from evalrunner.cli.progress import Progress, showing
 from evalrunner.config import Eval
-from evalrunner.english import count
 from evalrunner.errors import FatalError, InputError
-from evalrunner.llm import Gateway, holds_batches
-from evalrunner.records import Json
+from evalrunner.llm import Budget, Gateway, holds_batches
+from evalrunner.records import Json, Trial
 from evalrunner.report import print_summary, write_index, write_run_report
-from evalrunner.report.commands import Step, steps_text
-from evalrunner.report.next_steps import resume_command, run_steps
+from evalrunner.report.next_steps import Step, resume_command, run_steps, steps_text
 from evalrunner.report.pages import check_page
-from evalrunner.run import REPORTS, Options, Runner, open_runner, spent_in
-from evalrunner.store import StoredRun
+from evalrunner.report.text import clip, dollars, printable, seconds
+from evalrunner.running import REPORTS, Options, Runner, open_runner, spent_in
+from evalrunner.store import SECRETS, StoredRun
+from evalrunner.wording import count, in_one_line
+
+LIVE_EVERY_S, PLAIN_EVERY_S = 0.2, 10
+
+
+@dataclass
+class Progress:
+    total: int
+    budget: Budget
+    started: float = field(default_factory=time.monotonic)
+    counts: Counter[str] = field(default_factory=Counter)
+    last_error: str = ""
+
+    def add(self, trial: Trial) -> None:
+        scored = "crashed" if trial.crashed else "passed" if trial.passed else "failed"
+        self.counts["unscored" if trial.score is None else scored] += 1
+        self.last_error = trial.error or self.last_error
+
+    def __str__(self) -> str:
+        done = self.counts.total()
+        parts = [f"{done:,}/{self.total:,} trials"]
+        outcomes = ("passed", "failed", "crashed", "unscored")
+        parts += [f"{self.counts[name]:,} {name}" for name in outcomes if self.counts[name]]
+        if self.budget.spent:
+            parts.append(f"{dollars(self.budget.spent)} spent")
+        if 0 < done < self.total:
+            left = (time.monotonic() - self.started) * (self.total / done - 1)
+            parts.append(f"{seconds(math.ceil(left)).replace('.0 s', ' s')} left")
+        return ", ".join(parts)
+
+    @property
+    def trouble(self) -> str:
+        """Said early, so that a run that is going wrong can be stopped."""
+        return self.last_error and "last error: " + clip(in_one_line(SECRETS.hide(self.last_error)), 200)
+
+
+@asynccontextmanager
+async def showing(progress: Progress) -> AsyncIterator[None]:
+    task = asyncio.create_task(_live(progress) if sys.stderr.isatty() else _plain(progress))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def _plain(progress: Progress) -> None:
+    while True:
+        await asyncio.sleep(PLAIN_EVERY_S)
+        say("; ".join(filter(None, [str(progress), progress.trouble])))
+
+
+async def _live(progress: Progress) -> None:
+    await asyncio.sleep(LIVE_EVERY_S)  # a quick run needs none
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.text import Text
+
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        while True:
+            bar = ProgressBar(total=progress.total, completed=progress.counts.total(), width=40)
+            lines = Text(printable(SECRETS.hide(f"\n{progress}\n{progress.trouble}".rstrip())))
+            live.update(Group(bar, lines), refresh=True)
+            await asyncio.sleep(LIVE_EVERY_S)
 
 
 @dataclass
@@ -79,7 +148,7 @@ def publish(run: StoredRun, *, as_json: bool, quiet: bool = False, step: Step | 
 
 def publish_climb(folder: Path, summary: Json, *, as_json: bool) -> None:
     """Print the result of a climb whose page is written."""
-    from evalrunner.climb.next_steps import next_steps
+    from evalrunner.climb.wording import next_steps
     from evalrunner.report.climb import print_climb
 
     update_index(folder)

@@ -1,16 +1,97 @@
-"""Whether to drop, keep or revert a candidate. Trials go in, and a ruling comes out."""
+"""The climb's pure rules: whether to drop, keep or revert a candidate, and whether to merge the best one.
 
+A missing trial never helps a change. The verdict uses fresh trials that played no part in choosing the winner.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, sqrt
 from random import Random
 from statistics import fmean
+from typing import Literal
 
-from evalrunner.analysis.spending import NEGLIGIBLE_S
-from evalrunner.climb.measures import TIE, flat, gains, is_error, only, optimistic, paired_amounts, ratio
-from evalrunner.climb.records import Results, Rules, Slot
-from evalrunner.english import count
+from evalrunner.analysis.results import NEGLIGIBLE_S, answered
+from evalrunner.climb.records import History, Results, Rules, Slot, Split
+from evalrunner.records import Trial
 from evalrunner.report.text import points
-from evalrunner.stats import Interval
+from evalrunner.stats import Interval, paired_bound, paired_interval, ratio_interval
+from evalrunner.wording import count
+
+TIE = 1e-9  # sums of thirds are not exact
+
+
+def case_score(trials: Sequence[Trial]) -> float:
+    """A candidate's score on a case: whatever was not scored counts as 0."""
+    return sum([trial.score or 0.0 for trial in trials]) / len(trials)
+
+
+def score_to_beat(trials: Sequence[Trial]) -> float:
+    """The score to beat on a case: errors count as 1. Truncation is the app's own doing, and counts as 0."""
+    return sum([1.0 if is_error(trial) else trial.score or 0.0 for trial in trials]) / len(trials)
+
+
+def is_error(trial: Trial) -> bool:
+    return trial.status in ("errored", "grader_errored")
+
+
+def score(results: Results) -> float:
+    return fmean(map(case_score, results.values()))
+
+
+def failures(results: Results) -> list[str]:
+    return [case_id for case_id, trials in results.items() if case_score(trials) < 1 - TIE]
+
+
+def gains(new: Results, old: Results) -> list[float]:
+    """For each case of `new`, how much it gains on `old` at the very least."""
+    return [case_score(trials) - score_to_beat(old[case_id]) for case_id, trials in new.items()]
+
+
+def optimistic(differences: Sequence[float]) -> float:
+    """The mean plus one standard error. The padding keeps a few cases that happen not to move from looking certain."""
+    n, mean = len(differences), fmean(differences)
+    squares = sum([(difference - mean) ** 2 for difference in differences]) + 0.5
+    return mean + sqrt(squares / max(n - 1, 1) / n)
+
+
+def amount(trials: Sequence[Trial], kind: str) -> float | None:
+    """The mean cost or latency of the app's answers. A trial that crashed early must not look cheap."""
+    values = [trial.cost_usd if kind == "cost" else trial.latency_s for trial in answered(trials)]
+    known = [value for value in values if value is not None]
+    return fmean(known) if known and len(known) == len(values) else None
+
+
+def paired_amounts(new: Results, old: Results, kind: str) -> tuple[list[float], list[float]]:
+    """The cost or latency of each case in `old`, and in `new`, where both are known."""
+    pairs = ((amount(old[case_id], kind), amount(trials, kind)) for case_id, trials in new.items())
+    known = [(before, after) for before, after in pairs if before is not None and after is not None]
+    return [before for before, _ in known], [after for _, after in known]
+
+
+def ratio(new: Results, old: Results, kind: str) -> Interval | None:
+    """The cost or latency of `new` as a multiple of `old`'s, on the cases where both are known."""
+    before, after = paired_amounts(new, old, kind)
+    return ratio_interval(before, after) if before else None
+
+
+def without(results: Results, is_left_out: Callable[[Trial], bool]) -> Results:
+    """A case goes too, if none of its trials is left."""
+    rest = {case_id: [trial for trial in trials if not is_left_out(trial)] for case_id, trials in results.items()}
+    return {case_id: trials for case_id, trials in rest.items() if trials}
+
+
+def billed(trials: Iterable[Trial]) -> float:
+    """All that is known to have been paid for them."""
+    return sum([(t.cost_usd or 0.0) + (t.judge_cost_usd or 0.0) + (t.user_cost_usd or 0.0) for t in trials])
+
+
+def flat(results: Results) -> list[Trial]:
+    return [trial for trials in results.values() for trial in trials]
+
+
+def only(results: Results, case_ids: Iterable[str]) -> Results:
+    return {case_id: results[case_id] for case_id in case_ids}
+
 
 STAGES = (1 / 8, 1 / 4, 1 / 2, 1)  # shares of the train trials
 FEWEST_TRIALS = 24
@@ -137,3 +218,92 @@ def _over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling |
 
 def _multiple(rules: Rules, multiple: Interval | None) -> str:
     return f"{multiple.mean:.2f}x the {rules.objective}" if multiple else f"an unknown {rules.objective}"
+
+
+SEALED_ALPHA = 0.025
+LOOK_WEIGHT = 5  # a look counts as several tries, since kept patches build on each other's luck
+PADDING = 2  # shrinks the correlation where few cases move; there the interval's pseudo-cases are protection enough
+# With fewer trials a side, the verdict takes more repeats, up to twice the eval's.
+TRIALS_TO_SHOW_A_GAIN, TRIALS_TO_SHOW_NO_LOSS = 100, 250
+
+
+@dataclass(frozen=True)
+class VerdictSet:
+    """The cases on which the baseline and the best candidate run afresh, and how often."""
+
+    name: Literal["final", "test", "all"]
+    cases: list[str]
+    repeats: int
+
+    @property
+    def trials(self) -> int:
+        return len(self.cases) * self.repeats
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: Literal["improved", "no_gain", "too_few_cases"]
+    gain: Interval | None = None  # at 95%; None when nothing was kept
+    alpha: float | None = None  # one-sided
+    bound: float | None = None  # the gain's lower bound at `alpha`
+    multiple: Interval | None = None  # of the baseline's cost or latency, when minimizing
+
+    @property
+    def merge(self) -> bool:
+        return self.reason == "improved"
+
+
+def verdict_set_of(rules: Rules, split: Split) -> VerdictSet:
+    if split.final:
+        return _with_repeats("final", split.final, rules)
+    # Train cases are no evidence once a proposer has read them, in this climb or in an earlier one.
+    if rules.has_proposer or split.exposed:
+        return _with_repeats("test", split.test, rules)
+    return _with_repeats("all", split.train + split.test, rules)
+
+
+def _with_repeats(name: Literal["final", "test", "all"], cases: list[str], rules: Rules) -> VerdictSet:
+    enough = TRIALS_TO_SHOW_A_GAIN if rules.objective == "score" else TRIALS_TO_SHOW_NO_LOSS
+    return VerdictSet(name, cases, min(2 * rules.repeats, max(rules.repeats, ceil(enough / len(cases)))))
+
+
+def looks_of(history: History, verdict_set: VerdictSet) -> int:
+    """How many of this climb's candidates the cases that are not sealed have judged."""
+    return sum((entry.train if verdict_set.name == "all" else entry.test) is not None for entry in history.rounds)
+
+
+def alpha_for(looks: int, choosing: list[float], fresh: list[float]) -> float:
+    """The one-sided level for cases that also chose the winner from `looks` candidates.
+
+    Fresh trials lose the luck of single trials, but keep the luck of a patch that happens to suit these very cases.
+    How much they keep shows in how alike each case's gain is in the two sets of trials: with a deterministic app,
+    each candidate tested on these cases raises the bar for a merge; with a noisy app, it hardly does.
+    benchmarks/climb.py measures the result.
+    """
+    xs, ys = _centred(choosing), _centred(fresh)
+    spread = sqrt((sum(x * x for x in xs) + PADDING) * (sum(y * y for y in ys) + PADDING))
+    alike = max(0.0, sum(x * y for x, y in zip(xs, ys, strict=True)) / spread)
+    return min(SEALED_ALPHA, 0.05 / float((LOOK_WEIGHT * max(looks, 1)) ** alike))
+
+
+def _centred(values: list[float]) -> list[float]:
+    mean = fmean(values)
+    return [value - mean for value in values]
+
+
+def decide(rules: Rules, best: Results, baseline: Results, alpha: float) -> Verdict:
+    differences = gains(best, baseline)
+    gain = paired_interval(differences)
+    if rules.objective == "score":
+        bound = paired_bound(differences, alpha)
+        reason = _reason(shown=bound > 0, likely=gain.mean >= rules.margin)
+        return Verdict(reason, gain, alpha, bound)
+    alpha = 1 - rules.confidence
+    bound, multiple = paired_bound(differences, alpha), ratio(best, baseline, rules.objective)
+    saves = is_saving(best, baseline, rules.objective)
+    reason = _reason(shown=saves and bound > -rules.margin, likely=saves and gain.mean > -rules.margin)
+    return Verdict(reason, gain, alpha, bound, multiple)
+
+
+def _reason(*, shown: bool, likely: bool) -> Literal["improved", "no_gain", "too_few_cases"]:
+    return "improved" if shown else "too_few_cases" if likely else "no_gain"

@@ -13,11 +13,11 @@ import msgspec
 
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Proposal, Round, Split, Stop, Triage
-from evalrunner.english import listed
 from evalrunner.errors import InputError, Problem
-from evalrunner.run.folder import relative
-from evalrunner.run.identity import Identities
+from evalrunner.running.folder import relative
+from evalrunner.running.identity import Identities
 from evalrunner.store import FORMAT, Journal, digest, read_json, read_lines, write_file, write_json
+from evalrunner.wording import listed
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _FREE_TO_CHANGE = ("rounds", "budget_usd", "max_trials", "approve", "proposer")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manifest:
+class ClimbManifest:
     """climb.json: what is being climbed."""
 
     format: int = FORMAT
@@ -38,7 +38,7 @@ class Manifest:
     allowed_changes: list[str] = field(default_factory=list)
 
 
-def describe(plan: Plan, folder: Path) -> Manifest:
+def describe(plan: Plan, folder: Path) -> ClimbManifest:
     evaluation, data = plan.evaluation, plan.document.data
     of_plan = {f"`{key}`": digest(value) for key, value in data.items() if key not in _FREE_TO_CHANGE}
     of_plan |= {"the eval's cases or graders": evaluation.version, "the eval's repeats": str(plan.rules.repeats)}
@@ -49,7 +49,7 @@ def describe(plan: Plan, folder: Path) -> Manifest:
     of_app.pop(relative(plan.path, evaluation.folder), None)
     of_app |= {f"target {name}": digest(text) for name, text in plan.targets.files.items()}
     of_app |= {f"reference {name}": digest(path.read_bytes()) for name, path in plan.references.items()}
-    return Manifest(plan_hashes=of_plan, app_hashes=of_app | {"the baseline's setting": digest(plan.rules.start)})
+    return ClimbManifest(plan_hashes=of_plan, app_hashes=of_app | {"the baseline's setting": digest(plan.rules.start)})
 
 
 @dataclass(frozen=True)
@@ -77,13 +77,13 @@ class ClimbFolder:
             cause = f"this is not a climb, and has its own {taken[0]}"
             raise InputError(Problem(str(self.path), cause, "choose another --out"))
 
-    def begin(self, manifest: Manifest, split: Split, files: dict[str, str]) -> None:
+    def begin(self, manifest: ClimbManifest, split: Split, files: dict[str, str]) -> None:
         write_json(self.path / "climb.json", manifest)
         write_file(self.path / _JOURNALS[Round], "")
         self.save_split(split)
         self.save_exact("baseline", files)
 
-    def resume(self, now: Manifest, *, allow_changes: bool) -> None:
+    def resume(self, now: ClimbManifest, *, allow_changes: bool) -> None:
         old = self.manifest()
         if changed := _changed(old.plan_hashes, now.plan_hashes):
             raise self._refusal(changed, "undo that, or start a new climb with another --out")
@@ -99,11 +99,11 @@ class ClimbFolder:
     def _refusal(self, changed: list[str], fix: str) -> InputError:
         return InputError(Problem(str(self.path), f"cannot resume, since this has changed: {listed(changed)}", fix))
 
-    def manifest(self) -> Manifest:
+    def manifest(self) -> ClimbManifest:
         if (found := read_json(self.path / "climb.json", dict).get("format")) != FORMAT:
             cause = f"this climb has format {found}, and this evalrunner reads format {FORMAT}"
             raise InputError(Problem(str(self.path), cause, "upgrade evalrunner"))
-        return read_json(self.path / "climb.json", Manifest)
+        return read_json(self.path / "climb.json", ClimbManifest)
 
     def split(self) -> Split:
         return read_json(self.path / "split.json", Split)

@@ -1,11 +1,148 @@
-"""Patches that are rejected before any trial."""
+"""Rejects a patch before any trial, for example because it copies cases. Label names and keywords are not copies."""
 
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import PurePosixPath
+from typing import Any
 
-from evalrunner.climb.pastes import CaseTexts
 from evalrunner.climb.records import Files
 from evalrunner.climb.targets import Targets
+from evalrunner.records import Case, Json
+
+RUN = 8  # words in a row that do not come together by chance
+SHORTEST_WHOLE = 4  # words. Anything shorter could be a keyword
+TABLE_ROWS = 3  # short inputs or answers, each harmless alone, that make a table to look answers up in
+COMMON = 3  # what more cases than this share is a label, or their template
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
+_IDENTIFIER = re.compile(r"[A-Za-z_./-]+")  # such as card_payment_not_recognised
+_STRUCTURE = frozenset({"role", "type"})  # keys of a chat message whose values are not the case's own
+
+Words = tuple[str, ...]
+
+
+def words(text: str) -> Words:
+    return tuple(_WORD.findall(text.replace("\\n", " ").casefold()))
+
+
+class CaseTexts:
+    """The pieces of a set of cases that would give them away."""
+
+    def __init__(self, cases: Sequence[Case], graders: Sequence[Json] = (), references: str = "") -> None:
+        """An answer may repeat what the references say, and so may a patch."""
+        keys = {case.id: _answer_key(case, graders) for case in cases}
+        specs = [*graders, *(spec for case in cases for spec in case.graders)]
+        labels = [label for spec in specs for label in spec.get("labels", ())]
+        labels += [key for own in keys.values() for key in own if isinstance(key, str) and _IDENTIFIER.fullmatch(key)]
+        label_words = set(map(words, labels))
+        self._references = _Text(references)
+        self._inputs = {case.id: _texts([case.input or case.vars, *case.turns]) for case in cases}
+        self._expected = {case_id: _texts(own) for case_id, own in keys.items()}
+        answers = Counter(answer for texts in self._expected.values() for answer in texts)
+        self._answers = {
+            case_id: {answer for answer in texts if answers[answer] == 1 and answer not in label_words}
+            for case_id, texts in self._expected.items()
+        }
+
+    def inputs_in(self, text: str) -> list[str]:
+        """The ids of the cases whose input it quotes."""
+        return _quoted(self._inputs, _Text(text).has)
+
+    def paste(self, new: str, old: str) -> str | None:
+        """What `new` has copied that `old` had not, if anything."""
+        added, before = _Text(new), _Text(old)
+
+        def is_new(piece: Words) -> bool:
+            return added.has(piece) and not before.has(piece)
+
+        def is_from_a_case(piece: Words) -> bool:
+            return is_new(piece) and not self._references.has(piece)
+
+        if found := _quoted(self._inputs, is_new) or self._table(new, old):
+            return f'the input of train case "{found[0]}"'
+        if found := _quoted(self._answers, is_from_a_case) or self._short_answers(is_from_a_case):
+            return f'the answer of train case "{found[0]}"'
+        return None
+
+    def _table(self, new: str, old: str) -> list[str]:
+        """Short inputs, each with its own answer on the same line or the next."""
+        known = set(old.splitlines())
+        lines = [_Text(line) for line in new.splitlines() if line.strip() and line not in known]
+        rows = list(pairwise([*lines, _Text("")]))
+        found = [
+            case_id
+            for case_id, texts in self._inputs.items()
+            if texts and self._expected[case_id] and max(map(len, texts)) < SHORTEST_WHOLE
+            if any(
+                all(map(line.has, texts)) and all(line.has(key) or after.has(key) for key in self._expected[case_id])
+                for line, after in rows
+            )
+        ]
+        return found if len(found) >= TABLE_ROWS else []
+
+    def _short_answers(self, is_copied: Callable[[Words], bool]) -> list[str]:
+        """Figures and codes: one long one, or several. A word alone is a keyword."""
+        lengths = {
+            case_id: len(joined)
+            for case_id, answers in self._answers.items()
+            for answer in answers
+            if len(joined := "".join(answer)) > 2 and any(map(str.isdigit, joined))
+            if len(answer) < SHORTEST_WHOLE and is_copied(answer)
+        }
+        return [case_id for case_id, length in lengths.items() if length >= RUN or len(lengths) >= TABLE_ROWS]
+
+
+def _answer_key(case: Case, graders: Sequence[Json]) -> list[Any]:
+    columns = [case.vars.get(spec["column"]) for spec in (*graders, *case.graders) if "column" in spec]
+    return [case.expected, *columns, *(spec.get("value") for spec in case.graders)]
+
+
+class _Text:
+    """A text that can be searched for runs of words."""
+
+    def __init__(self, text: str) -> None:
+        self._words = words(text)
+        self._runs: dict[int, set[Words]] = {}
+
+    def has(self, piece: Words) -> bool:
+        if len(piece) not in self._runs:
+            self._runs[len(piece)] = set(_runs(self._words, len(piece)))
+        return piece in self._runs[len(piece)]
+
+
+def _quoted(texts: dict[str, set[Words]], is_copied: Callable[[Words], bool]) -> list[str]:
+    found = {
+        case_id: {piece for text in own for piece in _distinctive_runs(text) if is_copied(piece)}
+        for case_id, own in texts.items()
+    }
+    # Identical cases count once, or a case could hide among its own copies.
+    distinct = {frozenset(texts[case_id]): pieces for case_id, pieces in found.items() if pieces}
+    shared_by = Counter(piece for pieces in distinct.values() for piece in pieces)
+    return [case_id for case_id, pieces in found.items() if any(shared_by[piece] <= COMMON for piece in pieces)]
+
+
+def _distinctive_runs(text: Words) -> Iterable[Words]:
+    return _runs(text, min(RUN, len(text))) if len(text) >= SHORTEST_WHOLE else ()
+
+
+def _runs(text: Words, length: int) -> Iterator[Words]:
+    return (text[start : start + length] for start in range(len(text) - length + 1))
+
+
+def _texts(value: Any) -> set[Words]:
+    """The words of each string and number in nested data."""
+    match value:
+        case dict():
+            return _texts([item for key, item in value.items() if key not in _STRUCTURE])
+        case list() | tuple():
+            return {text for item in value for text in _texts(item)}
+        case None | bool():
+            return set()
+    return {words(str(value))} - {()}
 
 
 @dataclass(frozen=True)

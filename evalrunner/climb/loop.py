@@ -1,14 +1,40 @@
-"""The climb. It makes the calls, through a `Lab`; every decision is a pure function's."""
+"""The climb's loop: what is left of the budget, what to try next, and the rounds.
+
+It makes its calls through an `Evaluator`, and leaves every decision to a pure function.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from math import inf
 from statistics import fmean
 from typing import Protocol
 
-from evalrunner.climb import schedule
-from evalrunner.climb.allowance import NO_MONEY, OUT_OF_BUDGET, Allowance, price_of
-from evalrunner.climb.decisions import Ruling, ToBeat, drop_early, judge_test, judge_train, race_stages, trial_notes
-from evalrunner.climb.measures import amount, billed, flat, gains, only, score
+from evalrunner.climb.decisions import (
+    SEALED_ALPHA,
+    TIE,
+    Ruling,
+    ToBeat,
+    Verdict,
+    VerdictSet,
+    alpha_for,
+    amount,
+    billed,
+    case_score,
+    decide,
+    drop_early,
+    failures,
+    flat,
+    gains,
+    judge_test,
+    judge_train,
+    looks_of,
+    only,
+    race_stages,
+    score,
+    trial_notes,
+    verdict_set_of,
+)
 from evalrunner.climb.records import (
     Candidate,
     History,
@@ -22,14 +48,108 @@ from evalrunner.climb.records import (
     Stop,
     Triage,
 )
-from evalrunner.climb.setting_search import describe_change, next_setting
-from evalrunner.climb.verdict import SEALED_ALPHA, Verdict, VerdictSet, alpha_for, decide, looks_of, verdict_set_of
+from evalrunner.climb.settings import describe_change, next_setting
 from evalrunner.errors import BudgetReached
 from evalrunner.records import Trial
+from evalrunner.stats import score_interval
+
+RESERVE_MARGIN = 1.25  # the verdict's trials may cost more than those that priced them
+OUT_OF_BUDGET = "the budget ran out before it could be judged"
+NO_MONEY = "budget_usd leaves no room for another round and the verdict"
 
 
-class Lab(Protocol):
-    """Where candidates are made and measured. Asked the same thing again, it gives the same answer for nothing."""
+@dataclass(frozen=True)
+class RemainingBudget:
+    """Worked out from finished rounds alone, so that a resumed climb stops where an undisturbed one would."""
+
+    usd: float
+    trials: float
+    verdict_trials: int  # for the baseline, and again for the candidate
+    baseline_price: float  # of one trial, with its graders
+    price: float  # the same, for the candidate that the verdict would be about
+    proposal_usd: float
+
+    @classmethod
+    def left(cls, rules: Rules, history: History, to_beat: ToBeat, verdict_set: VerdictSet) -> "RemainingBudget":
+        baseline, rounds = flat(to_beat.baseline), history.rounds
+        usd = billed(baseline) + sum(entry.trials_usd + entry.proposer_usd for entry in rounds)
+        usd += sum(triage.cost_usd or 0.0 for triage in history.triages)
+        ran_out = any(entry.reason == OUT_OF_BUDGET for entry in rounds[-1:])
+        return cls(
+            usd=inf if rules.budget_usd is None else -inf if ran_out else rules.budget_usd - usd,
+            trials=(rules.max_trials or inf) - len(baseline) - sum(entry.trials for entry in rounds),
+            verdict_trials=verdict_set.trials,
+            baseline_price=price_of(to_beat.baseline),
+            price=price_of(to_beat.incumbent),
+            proposal_usd=max((entry.proposer_usd for entry in rounds), default=0.0),
+        )
+
+    def reserve(self) -> float:
+        return RESERVE_MARGIN * self.verdict_trials * (self.baseline_price + self.price)
+
+    def less(self, usd: float) -> "RemainingBudget":
+        return replace(self, usd=self.usd - usd)
+
+    def covers(self, trials: int) -> bool:
+        """Whether that many trials, and then the verdict, can be had."""
+        return trials + 2 * self.verdict_trials <= self.trials and trials * self.price + self.reserve() <= self.usd
+
+    def why_not(self, trials: int) -> str | None:
+        """Why a whole round of that many trials cannot start."""
+        if trials + 2 * self.verdict_trials > self.trials:
+            return "max_trials leaves no room for another round and the verdict"
+        return None if self.less(self.proposal_usd).covers(trials) else NO_MONEY
+
+
+def price_of(results: Results) -> float:
+    trials = flat(results)
+    return billed(trials) / len(trials)
+
+
+STALL = 3  # patches in a row that were not kept
+LAST_ROUNDS = 3  # reserved for cheaper settings, even if patches are still being kept
+
+
+def triage_is_due(rules: Rules, history: History, incumbent: Candidate, train: Results) -> bool:
+    """Due after a stall, or when fixing every failure would stay within the noise. At most once for each incumbent."""
+    done = history.triages and history.triages[-1].after_round >= incumbent.round
+    if not rules.has_proposer or done or not failures(train):
+        return False
+    if sum(entry.kind == "patch" for entry in history.rounds[incumbent.round :]) >= STALL:
+        return True
+    if history.triages or len(history.rounds) >= rules.rounds or next_setting(rules, history, incumbent):
+        return False
+    interval = score_interval([case_score(trials) for trials in train.values()])
+    return 1 - interval.mean < (interval.high - interval.low) / 2
+
+
+def why_no_patch(rules: Rules, history: History, train: Results, test: Results) -> str | None:
+    """None while it is worth asking the proposer."""
+    if not rules.has_proposer:
+        return "every setting worth trying was tried"
+    latest = [entry for entry in reversed(history.rounds) if entry.kind == "patch"]
+    if len(list(takewhile(lambda entry: entry.rejection in ("repeat", "no_proposal"), latest))) >= 2:
+        return "the proposer had nothing new twice running"
+    if len(list(takewhile(lambda entry: entry.rejection == "proposer_failed", latest))) >= STALL:
+        return f"the proposer failed {STALL} times running"
+    if rules.objective != "score":
+        return None
+    if not failures(train):
+        return "no train case fails any more"
+    if history.set_aside.issuperset(failures(train)):
+        return "the triage found no real failure left on train"
+    return "test is at 100%, so no patch could raise it" if score(test) > 1 - TIE else None
+
+
+def setting_is_due(rules: Rules, history: History) -> bool:
+    """Settings go first, but wait while patches are being kept, so that they are tried on the best of them."""
+    last = history.rounds[-1] if history.rounds else None
+    just_kept_a_patch = last is not None and last.kind == "patch" and last.decision == "kept"
+    return not just_kept_a_patch or rules.rounds - len(history.rounds) <= LAST_ROUNDS
+
+
+class Evaluator(Protocol):
+    """Makes and measures candidates. A repeated request gets the same answer, at no cost."""
 
     async def measure(self, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> list[Trial]:
         """`fresh` trials are a second, separate set: the verdict's."""
@@ -45,7 +165,7 @@ class Lab(Protocol):
         """Why the candidate that has just run must not be kept, whatever it scored."""
 
     def keep_back(self, usd: float) -> None:
-        """From now on, raise BudgetReached sooner than spend the last `usd` of the budget."""
+        """From now on, raise BudgetReached rather than spend the last `usd` of the budget."""
 
     def record(self, event: Round | Triage | Stop) -> None: ...
 
@@ -59,10 +179,10 @@ class Outcome:
     after: Results
 
 
-async def climb(rules: Rules, split: Split, lab: Lab, history: History) -> Outcome:
+async def climb(rules: Rules, split: Split, evaluator: Evaluator, history: History) -> Outcome:
     """Go on from `history`, adding to it, to the verdict."""
-    baseline = await measure(lab, rules.start, slots_of(split.train + split.test, rules.repeats))
-    loop = _Loop(rules, split, lab, history, rules.start, ToBeat(baseline, baseline))
+    baseline = await measure(evaluator, rules.start, slots_of(split.train + split.test, rules.repeats))
+    loop = _Loop(rules, split, evaluator, history, rules.start, ToBeat(baseline, baseline))
     if history.kept:
         await loop.promote(history.kept[-1].candidate)
     while history.stop is None:
@@ -72,7 +192,7 @@ async def climb(rules: Rules, split: Split, lab: Lab, history: History) -> Outco
             reason = NO_MONEY
         if reason:
             history.stop = Stop(reason)
-            lab.record(history.stop)
+            evaluator.record(history.stop)
     return await loop.conclude()
 
 
@@ -80,9 +200,9 @@ def slots_of(cases: Sequence[str], repeats: int) -> list[Slot]:
     return [(case_id, repeat) for repeat in range(repeats) for case_id in cases]
 
 
-async def measure(lab: Lab, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> Results:
+async def measure(evaluator: Evaluator, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> Results:
     results: Results = {}
-    for trial in await lab.measure(candidate, slots, fresh=fresh):
+    for trial in await evaluator.measure(candidate, slots, fresh=fresh):
         results.setdefault(trial.case_id, []).append(trial)
     return results
 
@@ -91,55 +211,55 @@ async def measure(lab: Lab, candidate: Candidate, slots: Sequence[Slot], *, fres
 class _Loop:
     rules: Rules
     split: Split
-    lab: Lab
+    evaluator: Evaluator
     history: History
     incumbent: Candidate
     to_beat: ToBeat
 
-    def allowance(self) -> Allowance:
-        return Allowance.left(self.rules, self.history, self.to_beat, verdict_set_of(self.rules, self.split))
+    def remaining(self) -> RemainingBudget:
+        return RemainingBudget.left(self.rules, self.history, self.to_beat, verdict_set_of(self.rules, self.split))
 
     async def promote(self, candidate: Candidate) -> None:
         slots = slots_of(self.split.train + self.split.test, self.rules.repeats)
-        self.to_beat = ToBeat(await measure(self.lab, candidate, slots), self.to_beat.baseline)
+        self.to_beat = ToBeat(await measure(self.evaluator, candidate, slots), self.to_beat.baseline)
         self.incumbent = candidate
 
     async def step(self) -> str | None:
         """One triage or one round, or else the reason to stop."""
-        rules, history, allowance = self.rules, self.history, self.allowance()
+        rules, history, remaining = self.rules, self.history, self.remaining()
         train, test = only(self.to_beat.incumbent, self.split.train), only(self.to_beat.incumbent, self.split.test)
-        self.lab.keep_back(allowance.reserve())
-        if schedule.triage_is_due(rules, history, self.incumbent, train):
-            history.triages.append(await self.lab.triage(history, self.incumbent, train))
-            self.lab.record(history.triages[-1])
+        self.evaluator.keep_back(remaining.reserve())
+        if triage_is_due(rules, history, self.incumbent, train):
+            history.triages.append(await self.evaluator.triage(history, self.incumbent, train))
+            self.evaluator.record(history.triages[-1])
             return None
         if len(history.rounds) >= rules.rounds:
             return f"round {rules.rounds} was the last allowed"
         setting = next_setting(rules, history, self.incumbent)
-        no_patch = schedule.why_no_patch(rules, history, train, test)
+        no_patch = why_no_patch(rules, history, train, test)
         if no_patch and not setting:
             return no_patch
-        if shortfall := allowance.why_not(len(self.to_beat.incumbent) * rules.repeats):
+        if shortfall := remaining.why_not(len(self.to_beat.incumbent) * rules.repeats):
             return shortfall
-        if setting and (no_patch or schedule.setting_is_due(rules, history)):
-            entry = await self._try_setting(setting, allowance)
+        if setting and (no_patch or setting_is_due(rules, history)):
+            entry = await self._try_setting(setting, remaining)
         else:
-            entry = await self._try_patch(await self.lab.propose(history, self.incumbent, train), allowance)
+            entry = await self._try_patch(await self.evaluator.propose(history, self.incumbent, train), remaining)
         history.rounds.append(entry)
-        self.lab.record(entry)
+        self.evaluator.record(entry)
         if entry.decision == "kept":
             await self.promote(entry.candidate)
         return None
 
-    async def _try_setting(self, setting: Candidate, allowance: Allowance) -> Round:
+    async def _try_setting(self, setting: Candidate, remaining: RemainingBudget) -> Round:
         number = len(self.history.rounds) + 1
         candidate, change = replace(setting, round=number), describe_change(self.incumbent, setting)
         entry = Round(
             round=number, kind="setting", candidate=candidate, rationale=change, decision="rejected", reason=""
         )
-        return await self._try(entry, allowance)
+        return await self._try(entry, remaining)
 
-    async def _try_patch(self, proposal: Proposal, allowance: Allowance) -> Round:
+    async def _try_patch(self, proposal: Proposal, remaining: RemainingBudget) -> Round:
         candidate = replace(self.incumbent, files=proposal.files, round=proposal.round)
         entry = Round(
             round=proposal.round,
@@ -158,15 +278,15 @@ class _Loop:
             if earlier == candidate:
                 which = f"round {earlier.round}'s candidate" if earlier.round else "the baseline"
                 return _rejected(entry, "repeat", f"it repeats {which}")
-        return await self._try(entry, allowance.less(entry.proposer_usd))
+        return await self._try(entry, remaining.less(entry.proposer_usd))
 
-    async def _try(self, entry: Round, allowance: Allowance) -> Round:
-        if objection := await self.lab.objection(entry.candidate, self.incumbent, entry.rationale):
+    async def _try(self, entry: Round, remaining: RemainingBudget) -> Round:
+        if objection := await self.evaluator.objection(entry.candidate, self.incumbent, entry.rationale):
             return _rejected(entry, "guard", objection)
         train: Results = {}
         test: Results = {}
         try:
-            ruling = await self._race(entry.candidate, allowance, train, test)
+            ruling = await self._race(entry.candidate, remaining, train, test)
         except BudgetReached:
             ruling = Ruling(False, OUT_OF_BUDGET)
         feedback = ruling.reason
@@ -174,7 +294,7 @@ class _Loop:
             ruling = replace(ruling, reason=ruling.reason + trial_notes(train | test, self.to_beat.incumbent))
         if test:
             feedback = "kept" if ruling.keep else "it came through train, but was not kept"
-        if disqualification := self.lab.disqualification():
+        if disqualification := self.evaluator.disqualification():
             ruling, feedback = Ruling(False, disqualification), disqualification
         trials = flat(train | test)
         return replace(
@@ -193,21 +313,21 @@ class _Loop:
             trials_usd=billed(trials),
         )
 
-    async def _race(self, candidate: Candidate, allowance: Allowance, train: Results, test: Results) -> Ruling:
+    async def _race(self, candidate: Candidate, remaining: RemainingBudget, train: Results, test: Results) -> Ruling:
         """It fills `train` and `test` as it goes, so that they are there when the budget cuts it short."""
         *early, whole = race_stages(self.split.train, self.rules, candidate.round)
         for slots in early:
-            train |= await measure(self.lab, candidate, slots)
+            train |= await measure(self.evaluator, candidate, slots)
             if ruling := drop_early(self.rules, train, self.to_beat):
                 return ruling
-        train |= await measure(self.lab, candidate, whole)
+        train |= await measure(self.evaluator, candidate, whole)
         if ruling := judge_train(self.rules, train, self.to_beat):
             return ruling
         slots = slots_of(self.split.test, self.rules.repeats)
-        # A dearer candidate makes the verdict dearer too.
-        if not replace(allowance, price=price_of(train)).covers(len(whole) + len(slots)):
+        # A more expensive candidate makes the verdict more expensive too.
+        if not replace(remaining, price=price_of(train)).covers(len(whole) + len(slots)):
             return Ruling(False, OUT_OF_BUDGET)
-        test |= await measure(self.lab, candidate, slots)
+        test |= await measure(self.evaluator, candidate, slots)
         return judge_test(self.rules, train, test, self.to_beat)
 
     async def conclude(self) -> Outcome:
@@ -215,10 +335,10 @@ class _Loop:
         if not self.history.kept:
             on_test = only(self.to_beat.baseline, self.split.test)
             return Outcome(self.incumbent, Verdict("no_gain"), verdict_set, on_test, on_test)
-        self.lab.keep_back(0)
+        self.evaluator.keep_back(0)
         slots = slots_of(verdict_set.cases, verdict_set.repeats)
-        before = await measure(self.lab, self.rules.start, slots, fresh=True)
-        after = await measure(self.lab, self.incumbent, slots, fresh=True)
+        before = await measure(self.evaluator, self.rules.start, slots, fresh=True)
+        after = await measure(self.evaluator, self.incumbent, slots, fresh=True)
         alpha = SEALED_ALPHA
         if verdict_set.name != "final":
             choosing = gains(only(self.to_beat.incumbent, after), self.to_beat.baseline)

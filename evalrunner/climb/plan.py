@@ -5,12 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalrunner.climb.eval_file import EvalFile
-from evalrunner.climb.off_limits import OffLimits, real
 from evalrunner.climb.records import Candidate, Rules
-from evalrunner.climb.setting_search import alternatives
-from evalrunner.climb.space import read_space, read_start
-from evalrunner.climb.targets import PathSpec, Targets, read_references, read_targets
+from evalrunner.climb.settings import EvalFile, alternatives, read_space, read_start
+from evalrunner.climb.targets import OffLimits, PathSpec, Targets, read_references, read_targets, real
 from evalrunner.config import Document, Eval, load_document, load_eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.process import git_root

@@ -1,9 +1,11 @@
-"""The climb's vocabulary."""
+"""The climb's shared types."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from evalrunner.llm import Budget
 from evalrunner.records import Json, Trial
 
 Files = dict[str, str | None]  # text by relative path, with forward slashes; None: there is no such file
@@ -28,7 +30,7 @@ class Candidate:
 class Space:
     """The settings that a climb may try."""
 
-    # By model, the dearest first; each model's lowest effort first.
+    # By model, the most expensive first; each model's lowest effort first.
     efforts: Mapping[str | None, Sequence[str | None]] = field(default_factory=dict)
     params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
@@ -95,7 +97,7 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Finding:
+class CaseCause:
     case_id: str
     cause: Cause
     note: str = ""
@@ -104,7 +106,7 @@ class Finding:
 @dataclass(frozen=True)
 class Triage:
     after_round: int
-    findings: list[Finding]
+    findings: list[CaseCause]
     cost_usd: float | None = 0.0
     error: str | None = None
 
@@ -139,3 +141,12 @@ class History:
         for entry in self.rounds:
             yield entry, start
             start = entry.candidate if entry.decision == "kept" else start
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompter:
+    say: Callable[[str], None]
+    confirm: Callable[[str], bool]
+    watching: Callable[[int, Budget], AbstractAsyncContextManager[Callable[[Trial], None]]]  # that many trials
+    at_terminal: bool
+    approve: str | None = None  # in place of hillclimb.yaml's

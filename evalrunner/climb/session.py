@@ -6,33 +6,26 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evalrunner.climb.baseline import run_baseline
+from evalrunner.climb.evaluator import ProjectEvaluator, Runs
 from evalrunner.climb.folder import ClimbFolder, describe
 from evalrunner.climb.held_out import new_split, resumed_split
-from evalrunner.climb.lab import ProjectLab
 from evalrunner.climb.loop import climb
-from evalrunner.climb.next_steps import next_steps
-from evalrunner.climb.off_limits import real
-from evalrunner.climb.owner import Owner
 from evalrunner.climb.patches import Changes, apply, best_patch, changes_of
 from evalrunner.climb.plan import Plan, load_plan
-from evalrunner.climb.preflight import forecast, preflight, private_paths
+from evalrunner.climb.preflight import forecast, preflight, private_paths, run_baseline
 from evalrunner.climb.proposers import Proposer, make_proposer
-from evalrunner.climb.records import Split
-from evalrunner.climb.reporting import places, read_summary, with_state_of_files
-from evalrunner.climb.runs import Runs
-from evalrunner.climb.scratch import Scratch
-from evalrunner.climb.summary import summarise_climb
-from evalrunner.climb.targets import is_code
-from evalrunner.climb.visibility import import_environment
-from evalrunner.climb.wording import about_baseline
+from evalrunner.climb.records import Prompter, Split
+from evalrunner.climb.scratch import Scratch, import_environment
+from evalrunner.climb.summary import places, read_summary, summarise_climb, with_state_of_files
+from evalrunner.climb.targets import is_code, real
+from evalrunner.climb.wording import about_baseline, next_steps
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import Endpoint, Gateway
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.records import Json
 from evalrunner.report.climb import check_climb_folder, write_climb_report
-from evalrunner.run import Options, check_runnable, spent_in
+from evalrunner.running import Options, check_runnable, spent_in
 from evalrunner.store import locked, write_file, write_json
 from evalrunner.store.retention import CLIMB_FILES, keep_out_of_git
 
@@ -73,7 +66,7 @@ def check_climb(path: Path) -> list[str]:
 def run_climb(
     plan: Plan,
     out: Path,
-    owner: Owner,
+    prompter: Prompter,
     *,
     apply_anyway: bool = False,
     allow_changes: bool = False,
@@ -84,10 +77,10 @@ def run_climb(
     folder.refuse_foreign(plan)
     check_climb_folder(out)
     if not folder.is_finished:
-        asyncio.run(_climb(plan, folder, owner, allow_changes, ray))
+        asyncio.run(_climb(plan, folder, prompter, allow_changes, ray))
     else:
         folder.resume(describe(plan, out), allow_changes=allow_changes)
-        owner.say(f"the climb in {out} is finished already")
+        prompter.say(f"the climb in {out} is finished already")
     with locked(out):
         keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
         return _finish(plan, folder, apply_anyway)
@@ -105,8 +98,8 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
         yield _Ready(scratch, await preflight(scratch, split, proposer, options), llm, options, proposer)
 
 
-async def _climb(plan: Plan, folder: ClimbFolder, owner: Owner, allow_changes: bool, ray: str | None) -> None:
-    _refuse_unapproved_code(plan, owner)
+async def _climb(plan: Plan, folder: ClimbFolder, prompter: Prompter, allow_changes: bool, ray: str | None) -> None:
+    _refuse_unapproved_code(plan, prompter)
     manifest = describe(plan, folder.path)
     if folder.is_begun:
         with locked(folder.path):
@@ -117,33 +110,35 @@ async def _climb(plan: Plan, folder: ClimbFolder, owner: Owner, allow_changes: b
         _check_proposers_credentials(plan, ready.llm)
         with locked(folder.path):
             keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
-            owner.say("\n".join(forecast(plan, split, ready.baseline)))
-            owner.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
+            prompter.say("\n".join(forecast(plan, split, ready.baseline)))
+            prompter.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
             if folder.is_begun:
                 folder.save_split(split)
             else:
                 folder.begin(manifest, split, plan.targets.files)
             ready.llm.budget.charge(sum(map(spent_in, folder.runs())) + sum(filter(None, folder.proposer_costs())))
             options = replace(ready.options, ray=ray, allow_changes=bool(folder.manifest().allowed_changes))
-            runs = Runs(ready.scratch, folder, split, ready.llm, options, owner)
+            runs = Runs(ready.scratch, folder, split, ready.llm, options, prompter)
             async with aclosing(runs):
-                await _run_and_summarise(ProjectLab(plan, folder, split, folder.history(), runs, ready.proposer, owner))
+                await _run_and_summarise(
+                    ProjectEvaluator(plan, folder, split, folder.history(), runs, ready.proposer, prompter)
+                )
 
 
-async def _run_and_summarise(lab: ProjectLab) -> None:
-    plan, folder, say = lab.plan, lab.folder, lab.owner.say
-    baseline = await run_baseline(lab)
-    say(about_baseline(baseline.results, lab.split))
+async def _run_and_summarise(evaluator: ProjectEvaluator) -> None:
+    plan, folder, say = evaluator.plan, evaluator.folder, evaluator.prompter.say
+    baseline = await run_baseline(evaluator)
+    say(about_baseline(baseline.results, evaluator.split))
     for found in baseline.diagnostics:
         say(f"{found['severity']} [{found['code']}]: {found['message']} {found.get('advice') or ''}".rstrip())
     for remark in baseline.audit:
         say(f"audit: {remark.place}: {remark.pattern}; {remark.why}")
-    lab.audit = baseline.audit
-    outcome = await climb(plan.rules, lab.split, lab, lab.history)
-    await lab.runs.aclose()
+    evaluator.audit = baseline.audit
+    outcome = await climb(plan.rules, evaluator.split, evaluator, evaluator.history)
+    await evaluator.runs.aclose()
     folder.save_exact("changes", changes_of(plan, outcome.best))
     write_file(folder.path / "best.patch", best_patch(plan, outcome.best))
-    write_json(folder.path / "summary.json", summarise_climb(plan, folder, lab.history, baseline, outcome))
+    write_json(folder.path / "summary.json", summarise_climb(plan, folder, evaluator.history, baseline, outcome))
 
 
 def _finish(plan: Plan, folder: ClimbFolder, apply_anyway: bool) -> Json:
@@ -168,9 +163,9 @@ def _code_target(plan: Plan) -> str | None:
     return next((name for name, text in plan.targets.files.items() if is_code(name, text)), None)
 
 
-def _refuse_unapproved_code(plan: Plan, owner: Owner) -> None:
+def _refuse_unapproved_code(plan: Plan, prompter: Prompter) -> None:
     code = _code_target(plan)
-    if code and not owner.at_terminal and (owner.approve or plan.document.data["approve"]) == "code":
+    if code and not prompter.at_terminal and (prompter.approve or plan.document.data["approve"]) == "code":
         cause = f"{code} is code that would run with your access, and there is no terminal to approve its patches"
         fix = "run it on a terminal, or allow it with `approve: never` or --no-approve"
         raise InputError(Problem(plan.document.place("targets"), cause, fix))

@@ -1,24 +1,159 @@
-"""summary.json: everything that the terminal, the page and the Markdown say of a climb."""
+"""A climb's summary.json, and the report that is made from it and from the user's current files.
 
-from collections.abc import Iterator
+The summary gives what was measured, beside the cautious figures on which the climb decides.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from operator import attrgetter
+from pathlib import Path
+from statistics import fmean
 
-from evalrunner.climb.baseline import Baseline
-from evalrunner.climb.figures import with_figures
+from evalrunner.analysis.comparison import moved
+from evalrunner.climb.decisions import (
+    amount,
+    case_score,
+    flat,
+    gains,
+    is_error,
+    looks_of,
+    only,
+    paired_amounts,
+    score,
+    score_to_beat,
+    without,
+)
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.loop import Outcome
-from evalrunner.climb.measures import amount, flat, is_error, only, score
-from evalrunner.climb.patches import best_patch, file_diff
+from evalrunner.climb.patches import Changes, best_patch, file_diff, state_of
 from evalrunner.climb.plan import Plan
+from evalrunner.climb.preflight import Baseline
 from evalrunner.climb.records import Candidate, History, Results, Round, Split
-from evalrunner.climb.setting_search import describe_change
-from evalrunner.climb.verdict import looks_of
-from evalrunner.climb.wording import headline
-from evalrunner.english import count
+from evalrunner.climb.settings import describe_change
+from evalrunner.climb.wording import eval_file_of, existing, headline, next_steps
+from evalrunner.config import load_document
+from evalrunner.errors import InputError
+from evalrunner.process import git_root
 from evalrunner.records import Json, Trial, key_of, total
-from evalrunner.run import spent_in
-from evalrunner.store import FORMAT, read_lines
+from evalrunner.report.climb import write_climb_report
+from evalrunner.report.text import points, points_range
+from evalrunner.running import spent_in
+from evalrunner.running.folder import relative
+from evalrunner.stats import paired_bound, paired_interval, score_interval
+from evalrunner.store import FORMAT, digest, open_run, read_climb_summary, read_lines, read_manifest
 from evalrunner.store.runs import RESULTS
+from evalrunner.wording import count
+
+# Decisions count every error against the change, which gives scores that no run has. A summary shows both kinds.
+
+
+def with_figures(summary: Json, folder: ClimbFolder, before: Results, after: Results) -> Json:
+    """`summary` holds what was decided. `before` and `after` are the verdict's trials."""
+    was_judged = summary["best"]["round"] > 0
+    old, new = without(before, is_error), without(after, is_error)
+    scored = [case_id for case_id in new if case_id in old]
+    differences = {case_id: case_score(new[case_id]) - case_score(old[case_id]) for case_id in scored}
+    fixed, broken = moved(differences)
+    gain = summary["gain"] | {"fixed": fixed, "broken": broken}
+    gain["errors"] = sum(map(is_error, flat(before) + flat(after) * was_judged))
+    gain["measured"] = _difference(list(differences.values())) if was_judged else None
+    gain |= _crashes(summary, before, after)
+    costs, latencies = (paired_amounts(after, before, kind) for kind in ("cost", "latency"))
+    baseline = _scores(before, [old[case_id] for case_id in scored], score_to_beat if was_judged else case_score)
+    best = _scores(after, [new[case_id] for case_id in scored], case_score)
+    repeats = read_manifest(folder.path / summary["start"]["run"]).repeats
+    summary = summary | {
+        "gain": gain,
+        "baseline": summary["baseline"] | baseline | _means(costs[0], latencies[0]),
+        "best": summary["best"] | best | _means(costs[1], latencies[1]),
+        "start": summary["start"] | _counts(_trials(folder, summary["start"]["run"])),
+        "rounds": [_with_extent(entry, folder, summary["split"]["train"], repeats) for entry in summary["rounds"]],
+    }
+    headline = " ".join([summary["headline"], *_qualifications(summary)])
+    return summary | {
+        "headline": headline,
+        "caveats": [*summary["caveats"], *_caveats_on_figures(summary, before, after)],
+    }
+
+
+def _difference(differences: list[float]) -> Json:
+    if not differences:
+        return {"difference": None, "ci": None, "cases": 0}
+    mean, *ci = paired_interval(differences)
+    return {"difference": mean, "ci": ci, "cases": len(differences)}
+
+
+def _crashes(summary: Json, before: Results, after: Results) -> Json:
+    """The verdict's test again, without the trials in which the baseline crashed."""
+    if not summary["best"]["round"] or not any(trial.crashed for trial in flat(before)):
+        return {"without_crashes": None, "better_only_by_crashes": False}
+    rest = without(before, attrgetter("crashed"))
+    differences = gains({case_id: after[case_id] for case_id in rest}, rest)
+    needed = -summary["objective"]["tolerance"] if "minimize" in summary["objective"] else 0
+    holds = bool(differences) and paired_bound(differences, summary["gain"]["alpha"]) > needed
+    is_merge = summary["verdict"] == "merge"
+    return {"without_crashes": _difference(differences), "better_only_by_crashes": is_merge and not holds}
+
+
+def _scores(results: Results, scored: list[list[Trial]], cautious: Callable[[Sequence[Trial]], float]) -> Json:
+    """The score is over the cases that both sides scored, so that the two differ by the measured gain."""
+    interval = score_interval(list(map(case_score, scored))) if scored else None
+    return {
+        "score": interval and interval.mean,
+        "ci": interval and interval[1:],
+        "cases": len(scored),
+        "cautious_score": fmean(map(cautious, results.values())),
+        **_counts(flat(results)),
+    }
+
+
+def _means(costs: list[float], latencies: list[float]) -> Json:
+    return {"cost_usd_per_case": fmean(costs) if costs else None, "latency_s": fmean(latencies) if latencies else None}
+
+
+def _counts(trials: list[Trial]) -> Json:
+    return {"unscored": sum(trial.score is None for trial in trials), "crashed": sum(trial.crashed for trial in trials)}
+
+
+def _trials(folder: ClimbFolder, run: str | None) -> list[Trial]:
+    """In the order in which they first ended."""
+    lines = read_lines(folder.path / run / RESULTS, Trial) if run else ()
+    return list({key_of(trial): trial for _, trial in lines}.values())
+
+
+def _with_extent(entry: Json, folder: ClimbFolder, train: int, repeats: int) -> Json:
+    """A race gives every train case one trial before any has a second. A stage that was cut short does not count."""
+    trials = entry["trials"]
+    extent = {"train_cases": min(trials, train), "partial": 0 < trials < train * repeats}
+    return entry | extent | _counts(_trials(folder, entry["run"])[:trials])
+
+
+def _qualifications(summary: Json) -> Iterator[str]:
+    """The warnings that must be shown with the verdict."""
+    gain, measured = summary["gain"], summary["gain"]["measured"]
+    if gain["errors"] and measured:
+        yield f"That figure is cautious: it counts {count(gain['errors'], 'error')} against the change."
+        if measured["cases"]:
+            cases = f"{count(measured['cases'], 'case')} scored on both sides"
+            yield f"The measured difference is {points(measured['difference'])} points, on {cases}."
+    if gain["better_only_by_crashes"]:
+        trials = count(summary["baseline"]["crashed"], "trial")
+        yield f"The verdict holds only because the baseline crashed in {trials}."
+
+
+def _caveats_on_figures(summary: Json, before: Results, after: Results) -> Iterator[str]:
+    was_judged, rest = summary["best"]["round"] > 0, summary["gain"]["without_crashes"]
+    if crashed := summary["baseline"]["crashed"]:
+        found = f"The baseline crashed in {count(crashed, 'trial')}, and a crash scores 0."
+        if rest and rest["cases"]:
+            gain = f"{points(rest['difference'])} points (95% interval {points_range(rest['ci'])})"
+            found += f" Without them, the gain is {gain}."
+        yield found
+    if was_judged and (crashed := summary["best"]["crashed"]):
+        yield f"The best candidate crashed in {count(crashed, 'trial')}. Its cost and latency leave them out."
+    if truncated := sum(trial.status == "truncated" for trial in flat(before) + flat(after) * was_judged):
+        yield f"The scores count {count(truncated, 'truncated trial')} as 0."
 
 
 def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline: Baseline, outcome: Outcome) -> Json:
@@ -43,8 +178,8 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "stopped": history.stop.reason,
         **_spending(folder, baseline),
         "split": {"train": len(split.train), "test": len(split.test), "final": len(split.final)},
-        "baseline": _side(start) | {"run": run(start, was_judged)},
-        "best": _side(outcome.best) | {"run": run(outcome.best, was_judged)},
+        "baseline": _candidate(start) | {"run": run(start, was_judged)},
+        "best": _candidate(outcome.best) | {"run": run(outcome.best, was_judged)},
         "gain": _gain(outcome),
         "ratio": verdict.multiple and {"value": verdict.multiple.mean, "ci": verdict.multiple[1:]},
         "setting_change": describe_change(start, outcome.best),
@@ -77,7 +212,7 @@ def _spending(folder: ClimbFolder, baseline: Baseline) -> Json:
     return {"trials": trials, "cost_usd": known if is_priced else None, "proposer_cost_usd": total(proposals)}
 
 
-def _side(candidate: Candidate) -> Json:
+def _candidate(candidate: Candidate) -> Json:
     return {"model": candidate.model, "effort": candidate.effort, "params": candidate.params, "round": candidate.round}
 
 
@@ -124,3 +259,62 @@ def _caveats(plan: Plan, folder: ClimbFolder, history: History, outcome: Outcome
         yield "The proposer did not say what it spent, so that is in neither the cost nor the budget."
     if changes := folder.manifest().allowed_changes:
         yield f"It was resumed although the app had changed: {', '.join(changes[:8])}."
+
+
+_LARGEST_CONFIG = 100_000  # bytes; a larger YAML file holds cases
+
+
+def report_climb(path: Path) -> Json:
+    """Writes the page and the Markdown again. What the climb stored stays as it is."""
+    folder = ClimbFolder(path)
+    summary = read_summary(folder)
+    if "root" not in summary:
+        summary |= next(_places(folder, summary), {"config_file": None, "root": None})
+    summary = with_state_of_files(folder, summary)
+    write_climb_report(path, summary, next_steps(summary, path))
+    return summary
+
+
+def with_state_of_files(folder: ClimbFolder, summary: Json) -> Json:
+    root = existing(folder.path, summary["root"])
+    return summary | {"change_in_files": state_of(folder.exact("changes", Changes), root) if root else "unknown"}
+
+
+def places(folder: ClimbFolder, config_file: Path, root: Path) -> Json:
+    return {"config_file": relative(config_file, folder.path), "root": relative(root, folder.path)}
+
+
+def read_summary(folder: ClimbFolder) -> Json:
+    """The first release stored only the cautious figures. The others are worked out from its runs."""
+    summary = read_climb_summary(folder.path)
+    if "measured" in summary["gain"]:
+        return summary
+    before, after = (_verdict_results(folder, summary, side) for side in ("baseline", "best"))
+    tie = "test 0.0 points: "
+    for entry in summary["rounds"]:
+        misnamed = f"{tie}train alone rose, which is overfitting"
+        entry["reason"] = entry["reason"].replace(misnamed, f"{tie}test did not confirm the gain")
+    return with_figures(summary, folder, before, after)
+
+
+def _verdict_results(folder: ClimbFolder, summary: Json, side: str) -> Results:
+    run = open_run(folder.path / summary[side]["run"])
+    ids = {case.id for case in run.cases} if summary["best"]["round"] else set(folder.split().test)
+    variant = run.manifest.variants[0].id
+    results = {case.id: list(filter(None, run.trials_of(variant, case))) for case in run.cases if case.id in ids}
+    return {case_id: trials for case_id, trials in results.items() if trials}
+
+
+def _places(folder: ClimbFolder, summary: Json) -> Iterator[Json]:
+    """The first release did not store where the climb's config is. It is usually beside the eval, or just above."""
+    if not (eval_file := eval_file_of(summary, folder.path)):
+        return
+    hashes, home = folder.manifest().plan_hashes, eval_file.parent
+    for path in (path for place in (home, home.parent) for path in sorted(place.glob("*.y*ml"))):
+        with suppress(InputError, OSError):
+            if path.stat().st_size > _LARGEST_CONFIG or b"targets" not in path.read_bytes():
+                continue
+            data = load_document(path, "hillclimb").data
+            is_same = all(hashes.get(f"`{key}`") == digest(data[key]) for key in ("eval", "targets", "objective"))
+            if is_same and (path.parent / data["eval"]).samefile(eval_file):
+                yield places(folder, path, path.parent / data["root"] if "root" in data else git_root(home) or home)

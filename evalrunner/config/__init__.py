@@ -1,17 +1,14 @@
 """eval.yaml and its cases, read and checked before anything is spent."""
 
-from evalrunner.config.alternatives import alternatives, as_list
+from evalrunner.config.columns import alternatives, as_list
 from evalrunner.config.documents import Document, load_document, read_yaml
 from evalrunner.config.environment import expand_variables, read_environment
-from evalrunner.config.evaluation import Eval, stored_settings, stored_variants
-from evalrunner.config.json_paths import json_path
+from evalrunner.config.evaluation import Eval, select, stored_settings, stored_variants
 from evalrunner.config.loading import load_eval
-from evalrunner.config.selection import select
-from evalrunner.config.shown import columns_seen
+from evalrunner.config.spellings import caseless, plain
 from evalrunner.config.templates import TemplateError, render, render_data, template_names
-from evalrunner.config.typography import caseless, plain
-from evalrunner.config.usage import template_values, without_answers
-from evalrunner.config.user_schemas import timed_validator
+from evalrunner.config.usage import columns_seen, template_values, without_answers
+from evalrunner.config.user_json import json_path, timed_validator
 
 __all__ = [
     "Document",

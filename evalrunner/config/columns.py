@@ -1,32 +1,41 @@
-"""From a file's columns to a case's fields."""
+"""From a file's columns to a case's fields, including an expected value with several right answers.
+
+A misspelt `expected` or `graders` column is reported. Read as an ordinary var, it would check nothing.
+"""
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import Row
 from evalrunner.cases.json_text import json_rows
-from evalrunner.cases.rows import column_key
+from evalrunner.cases.rows import column_key, quoted
 from evalrunner.cases.yaml_text import parse_yaml
-from evalrunner.config.usage import ANSWER_KEY, Usage
+from evalrunner.config.spellings import plain
+from evalrunner.config.usage import ANSWER_KEY, ColumnUsage, columns_of, context_columns
+from evalrunner.config.user_code import ColumnsRead, command_files, read_by_command, read_by_function
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
-from evalrunner.shipped import schema
+from evalrunner.schema_files import schema
 
 FIELDS: Json = schema("eval")["$defs"]["case"]["properties"]
 _TAG_SEPARATOR = re.compile(r"[,;|\n]")
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnLayout:
     fields: dict[str, str]  # the column of each field that the rows have
     vars: dict[str, str]  # the column of each var
     answer_key: frozenset[str]  # columns, in their `column_key` form
 
 
-def lay_out(columns: Sequence[str], mapping: Json, usage: Usage) -> Layout:
+def lay_out(columns: Sequence[str], mapping: Json, usage: ColumnUsage) -> ColumnLayout:
     """Names match whatever their case and spacing, but an exact match comes first."""
     loosely = {column_key(column): column for column in reversed(columns)}
 
@@ -43,10 +52,10 @@ def lay_out(columns: Sequence[str], mapping: Json, usage: Usage) -> Layout:
     used = {name: column for name, column in named.items() if column not in secret or name in usage.recorded}
     spoken_for = {*fields.values(), *secret, *used.values()}
     others = {column: column for column in columns if column not in spoken_for}
-    return Layout(fields, others | used, frozenset(map(column_key, secret)))
+    return ColumnLayout(fields, others | used, frozenset(map(column_key, secret)))
 
 
-def wanted_columns(mapping: Json, usage: Usage) -> Collection[str]:
+def wanted_columns(mapping: Json, usage: ColumnUsage) -> Collection[str]:
     return {"id", "input", "expected", "tags", *filter(None, mapping.values()), *usage.names}
 
 
@@ -72,3 +81,93 @@ def parse_cell(field: str, cell: str, place: str) -> tuple[Any, Any]:
         cause = f"cannot read the {field} cell: {error.problems[0].cause}"
         raise InputError(Problem(place, cause, f"write it as JSON, like {example}")) from error
     return node.data(), node.data(spelled=True)
+
+
+_QUOTED = re.compile(r""""[^"\\]*"|'[^'\\]*'""")
+
+
+def as_list(value: Any) -> list[Any] | None:
+    """A list, or the list that a table's cell spells out, as in ["grey", "gray"] or ['grey', 'gray']."""
+    if isinstance(value, str) and (text := value.strip())[:1] + text[-1:] == "[]":
+        return _parsed(text)
+    return value if isinstance(value, list) else None
+
+
+def alternatives(value: Any) -> list[Any]:
+    """For `match: any`, with which a cell may also say grey|gray."""
+    if (listed := as_list(value)) is not None:
+        return listed
+    parts = [part.strip() for part in value.split("|")] if isinstance(value, str) and "|" in value else []
+    return parts if parts and all(parts) else [value]
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str) -> list[Any] | None:
+    if text[1] in "“‘":  # a spreadsheet's quotes
+        text = plain(text)
+    if _QUOTED.sub("", text[1:-1]).isspace():  # pandas writes an array with no commas
+        text = f"[{', '.join(_QUOTED.findall(text))}]"
+    with suppress(InputError):
+        if isinstance(spelled := parse_cell("expected", text, "")[1], list):
+            return spelled
+    return None
+
+
+_GRADER_TYPES = schema("eval")["$defs"]["grader"]["properties"]["type"]["enum"]
+_OTHER_WORDS_FOR_GRADERS = ("assert", "asserts", "assertions", "checks", "scorer", "scorers", "evaluator", "evaluators")
+_EXPECTED_AS_OTHERS_CALL_IT = re.compile(r"expected_?(output|answer|result|response|value)s?")
+_CAN_GO_WITHOUT_EXPECTED = ("judge", "pairwise", "json", "tool_calls", "python", "command")
+
+
+def suspects(layout: ColumnLayout, mapping: Json, usage: ColumnUsage, folder: Path) -> dict[str, str]:
+    """The columns that nothing reads and whose names are close to a field's, each with that field."""
+    found = {}
+    for column in layout.vars.values():
+        key = column_key(column).strip("_")
+        if "graders" not in mapping and (_is_close(key, "graders") or key in _OTHER_WORDS_FOR_GRADERS):
+            found[column] = "graders"
+        elif "expected" not in mapping and "expected" not in layout.fields and _may_be_expected(key, usage):
+            found[column] = "expected"
+    read = _columns_read(usage, folder) if found else ()
+    return {column: field for column, field in found.items() if column_key(column) not in read}
+
+
+def slips_in(row: Row, columns: dict[str, str], fields: Json) -> Iterator[Problem]:
+    """`columns` are the suspects. A column named `grader` may well say who graded, so its cell must hold graders."""
+    for column, field in columns.items():
+        value = row.values[column]
+        is_slip = _holds_graders(value) if field == "graders" else value not in (None, "")
+        if is_slip and column not in columns_of(fields.get("graders", ())):
+            fix = f"rename it to {quoted(field)}; if it is something else, give the file `columns: {{{field}: null}}`"
+            yield Problem(row.place, f"nothing reads the column {quoted(column)}, which looks like `{field}`", fix)
+
+
+def _may_be_expected(key: str, usage: ColumnUsage) -> bool:
+    if _EXPECTED_AS_OTHERS_CALL_IT.fullmatch(key):  # the other graders say that the case has no expected value
+        return any(spec["type"] in _CAN_GO_WITHOUT_EXPECTED for spec in usage.graders)
+    # Not `unexpected` or `inspected`, and not `expected_at` or `expected_2`.
+    return key[:1] in ("e", "x") and not re.match(r"expected[_\d]", key) and _is_close(key, "expected")
+
+
+def _is_close(key: str, field: str) -> bool:
+    return abs(len(key) - len(field)) <= 2 and SequenceMatcher(None, key, field).ratio() >= 0.8
+
+
+def _holds_graders(value: Any) -> bool:
+    if isinstance(value, str) and "type" in value:
+        with suppress(InputError):
+            value = parse_cell("graders", value, "")[0]
+    specs = value if isinstance(value, list) else [value]
+    return any(spec in _GRADER_TYPES or (isinstance(spec, dict) and "type" in spec) for spec in specs)
+
+
+def _columns_read(usage: ColumnUsage, folder: Path) -> Collection[str]:
+    read = ColumnsRead(usage.names | context_columns(usage.graders))
+    for spec in (*usage.graders, *(app.spec for app in usage.apps)):
+        if spec["type"] == "python" and spec.get("function"):
+            read |= read_by_function(spec, folder)
+        elif spec["type"] == "command" and spec.get("run"):
+            read |= read_by_command(spec["run"], (folder / name for name in command_files(spec["run"], folder)))
+    return {
+        column_key(name) for name in read.named.union(*(app.get("other_outputs", ()) for app in usage.recorded_apps))
+    }

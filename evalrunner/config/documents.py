@@ -1,17 +1,19 @@
-"""A YAML file as data that can say where each value is."""
+"""A YAML file that knows where each value is, and a cursor that reports problems at a place in it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from evalrunner.cases.limits import MAX_YAML_BYTES
-from evalrunner.cases.problems import condense
-from evalrunner.cases.text import read_text
-from evalrunner.cases.yaml_text import Node, parse_yaml
-from evalrunner.config.conform import Conformer
+from evalrunner.cases.rows import MAX_TEXT_BYTES, MAX_YAML_BYTES, condense, quoted, read_text
+from evalrunner.cases.yaml_text import YamlNode, parse_yaml
+from evalrunner.config.user_code import function_files
+from evalrunner.config.validation import Keys, Validator, name_of, slip_for
 from evalrunner.errors import InputError, Problem
-from evalrunner.shipped import schema
+from evalrunner.records import Json
+from evalrunner.schema_files import schema
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ def load_document(path: Path, schema_name: str) -> Document:
     """The file, checked against one of our schemas and with its defaults filled in."""
     document, problems = parse_document(path)
     root = schema(schema_name)
-    conformer = Conformer(root, document.place)
-    data = conformer.conform(document.data, document.spelled, root)
-    if problems := problems + conformer.problems:
+    validator = Validator(root, document.place)
+    data = validator.conform(document.data, document.spelled, root)
+    if problems := problems + validator.problems:
         raise InputError(*condense(problems, str(path)))
     return Document(data, document.place, document.spelled)
 
@@ -43,7 +45,119 @@ def parse_document(path: Path) -> tuple[Document, list[Problem]]:
     root, problems = parse_yaml(read_text(Path(path), MAX_YAML_BYTES), str(path))
 
     def place(*keys: str | int) -> str:
-        node: Node = root.nearest(*keys)
+        node: YamlNode = root.nearest(*keys)
         return f"{path}:{node.line}:{node.column}"
 
     return Document(root.data(), place, root.data(spelled=True)), problems
+
+
+_EXISTS = {"file": os.path.isfile, "folder": os.path.isdir, "file or folder": os.path.exists}
+_MOST_SUGGESTIONS = 20  # each compares a name with a whole folder
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigCursor:
+    locate: Callable[..., str]
+    folder: Path  # the eval's, as the user named it
+    base: str = ""  # the folder of the file that this spot is in, from the eval's
+    keys: Keys = ()
+    faulty: set[Keys] = field(default_factory=set)  # where the schema found problems
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)  # those that were named, from the eval's folder
+
+    def at(self, *keys: str | int) -> "ConfigCursor":
+        return replace(self, keys=(*self.keys, *keys))
+
+    def on_row(self, place: str) -> "ConfigCursor":
+        """A row of a case file, in which nothing has a more exact place."""
+        return replace(self, locate=lambda *_: place, keys=(), faulty=set())
+
+    def collecting(self, files: set[str]) -> "ConfigCursor":
+        return replace(self, files=files)
+
+    @property
+    def place(self) -> str:
+        return self.locate(*self.keys)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.keys)
+
+    @property
+    def is_sound(self) -> bool:
+        """False once a problem was found here, after which more complaints would only be echoes."""
+        return self.keys not in self.faulty
+
+    def report(self, cause: str, fix: str) -> None:
+        self.problems.append(Problem(self.place, cause, fix))
+
+    def warn(self, cause: str, fix: str) -> None:
+        self.warnings.append(Problem(self.place, cause, fix))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Keeps an InputError's problems, and goes on."""
+        try:
+            yield
+        except InputError as error:
+            self.problems.extend(replace(problem, place=problem.place or self.place) for problem in error.problems)
+
+    def rebased(self, written: str) -> str:
+        """The path from the eval's folder, with forward slashes."""
+        return Path(os.path.normpath(Path(self.base, written.replace("\\", "/")))).as_posix()
+
+    def path(self, written: str, kind: Literal["file", "folder", "file or folder"] = "file") -> str | None:
+        """The same, for something that must exist; None, with a problem, if it does not."""
+        path, exists = self.rebased(written), _EXISTS[kind]
+        if exists(self.folder / path):
+            self.files.add(path)
+            return path
+        close = None
+        if len(self.problems) < _MOST_SUGGESTIONS:
+            above = (name for name in (f"../{written}", f"../../{written}") if exists(self.folder / self.rebased(name)))
+            close = next(above, None) or _similar_name(self.folder / path)
+        fix = f'did you mean "{close}"?' if close else "paths start from the folder of the file that names them"
+        self.report(f"there is no {kind} {quoted(written)}", fix)
+        return None
+
+    def read_text(self, spec: Json, key: str) -> None:
+        """Replace a `{file: ...}` at `key` with the file's text."""
+        self._read(spec, key, lambda path: read_text(path, MAX_TEXT_BYTES))
+
+    def read_data(self, spec: Json, key: str) -> None:
+        """Replace a `{file: ...}` at `key` with the mapping in that JSON or YAML file."""
+        self._read(spec, key, _read_mapping)
+
+    def function(self, spec: Json) -> None:
+        """Check the file of `function`. A module is looked for only here, since it may be installed elsewhere."""
+        source, _, name = spec["function"].rpartition(":")
+        if source.endswith(".py"):
+            spec["function"] = f"{self.at('function').path(source) or source}:{name}"
+        else:
+            self.files.update(function_files(spec, self.folder))
+
+    def _read(self, spec: Json, key: str, read: Callable[[Path], Any]) -> None:
+        match spec.get(key):
+            case {"file": str(written), **others} if not others:
+                cursor = self.at(key)
+                if path := cursor.at("file").path(written):
+                    with cursor.reporting():
+                        spec[key] = read(self.folder / path)
+                        return
+                spec[key] = ""
+                self.faulty.update(cursor.keys[:length] for length in range(len(cursor.keys) + 1))
+
+
+def _read_mapping(path: Path) -> Json:
+    data = read_yaml(path).data
+    if not isinstance(data, dict):
+        raise InputError(Problem(str(path), f"a schema must be a mapping, not {quoted(data)}", 'write {"type": ...}'))
+    return data
+
+
+def _similar_name(path: Path) -> str | None:
+    try:
+        return slip_for(path.name, os.listdir(path.parent))
+    except (OSError, ValueError):
+        return None

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from evalrunner.cases.limits import MAX_TEXT_BYTES
-from evalrunner.cases.text import read_text
+from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 from evalrunner.store import SECRETS

@@ -1,13 +1,18 @@
-"""Which of a case's values the eval reads, and for what."""
+"""Which of a case's columns the eval reads, and for what.
+
+A judge sees only the columns that the app is given and reads, since the others may be labels.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from evalrunner.config.sites import Site
+from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.templates import TemplateError, strings_in, template_names
-from evalrunner.config.variants import CHAT_APPS, App
+from evalrunner.config.user_code import columns_in_function, read_by_code
+from evalrunner.config.variants import CHAT_APPS, AppSettings
 from evalrunner.records import Json
 
 ANSWER_KEY = ("expected", "reason", "graders", "rubric")
@@ -19,14 +24,14 @@ _HTTP = _SETTING | {"messages", "message", "session", "attachments"}
 class Template:
     text: str
     key: str  # where it was written: prompt, system, goal, url ...
-    site: Site
+    cursor: ConfigCursor
     names: frozenset[str]  # that it takes from the case
     given: frozenset[str]  # that it takes from the run
 
 
 @dataclass(frozen=True)
-class Usage:
-    apps: Sequence[App]
+class ColumnUsage:
+    apps: Sequence[AppSettings]
     templates: Sequence[Template]
     graders: Sequence[Json]
 
@@ -79,34 +84,34 @@ def template_values(input: Any, columns: Json, answer_columns: Collection[str]) 
     return columns | {"input": input, "vars": without_answers(columns, answer_columns)}
 
 
-def find_templates(apps: Sequence[App], settings: Json, site: Site) -> list[Template]:
+def find_templates(apps: Sequence[AppSettings], settings: Json, cursor: ConfigCursor) -> list[Template]:
     found = []
     for app in apps:
         own = list(_app_templates(app))
-        _check_settings_arrive(app, own, settings, site)
+        _check_settings_arrive(app, own, settings, cursor)
         found += own
     if "user" in settings:
-        found += _templates(settings["user"], "goal", site.at("user"))
-    return list({(template.text, template.site.place): template for template in found}.values())
+        found += _templates(settings["user"], "goal", cursor.at("user"))
+    return list({(template.text, template.cursor.place): template for template in found}.values())
 
 
-def _app_templates(app: App) -> Iterator[Template]:
+def _app_templates(app: AppSettings) -> Iterator[Template]:
     if app.spec["type"] in CHAT_APPS:
         for key in ("system", "prompt"):
-            yield from _templates(app.spec, key, app.site)
+            yield from _templates(app.spec, key, app.cursor)
     elif app.spec["type"] == "http":
         for key in ("url", "headers", "body"):
-            yield from _templates(app.spec, key, app.site, _HTTP)
+            yield from _templates(app.spec, key, app.cursor, _HTTP)
     elif app.spec["type"] == "command":
-        for template in _templates(app.spec, "run", app.site, _SETTING):
+        for template in _templates(app.spec, "run", app.cursor, _SETTING):
             for name in sorted(template.names):
                 fix = "the input arrives on stdin; a case's text never goes into a command line"
-                template.site.report(f"`run` may use only model and effort, not {{{{ {name} }}}}", fix)
-            yield Template(template.text, "run", template.site, frozenset(), template.given)
+                template.cursor.report(f"`run` may use only model and effort, not {{{{ {name} }}}}", fix)
+            yield Template(template.text, "run", template.cursor, frozenset(), template.given)
 
 
-def _templates(spec: Json, key: str, site: Site, given: frozenset[str] = frozenset()) -> Iterator[Template]:
-    at = site.at(key)
+def _templates(spec: Json, key: str, cursor: ConfigCursor, given: frozenset[str] = frozenset()) -> Iterator[Template]:
+    at = cursor.at(key)
     for text in strings_in(spec.get(key)):
         try:
             names = frozenset(template_names(text))
@@ -121,20 +126,39 @@ def _templates(spec: Json, key: str, site: Site, given: frozenset[str] = frozens
             yield Template(text, key, at, names - given, names & given)
 
 
-def report_answer_key(name: str, site: Site) -> None:
-    cause = f"{site.name} uses {{{{ {name} }}}}, which is part of the answer key"
-    site.report(cause, "remove it: only graders may see a case's expected, reason, graders and rubric")
+def report_answer_key(name: str, cursor: ConfigCursor) -> None:
+    cause = f"{cursor.name} uses {{{{ {name} }}}}, which is part of the answer key"
+    cursor.report(cause, "remove it: only graders may see a case's expected, reason, graders and rubric")
 
 
-def _check_settings_arrive(app: App, templates: Sequence[Template], settings: Json, site: Site) -> None:
+def _check_settings_arrive(
+    app: AppSettings, templates: Sequence[Template], settings: Json, cursor: ConfigCursor
+) -> None:
     """A model or effort is sent or refused, never dropped."""
     kind, used = app.spec["type"], {name for template in templates for name in template.given}
-    for key in sorted(_SETTING) if app.site.is_sound else ():
+    for key in sorted(_SETTING) if app.cursor.is_sound else ():
         is_set = key in app.spec or bool(settings.get(f"{key}s"))
-        at = app.site.at(key) if key in app.spec else site.at(f"{key}s")
+        at = app.cursor.at(key) if key in app.spec else cursor.at(f"{key}s")
         if is_set and kind == "recorded":
             at.report(f"a recorded app calls no model, so it takes no {key}", "remove it")
         elif is_set and kind == "http" and key not in used:
             at.report(f"the http app never sends the {key}", f"use {{{{ {key} }}}} in its url, headers or body")
-        elif not is_set and key in used and site.at(f"{key}s").is_sound:
-            app.site.report(f"the app uses {{{{ {key} }}}}, but none is set", f"add `{key}s: [NAME]`")
+        elif not is_set and key in used and cursor.at(f"{key}s").is_sound:
+            app.cursor.report(f"the app uses {{{{ {key} }}}}, but none is set", f"add `{key}s: [NAME]`")
+
+
+_TEMPLATES = {"claude": ("system", "prompt"), "openai": ("system", "prompt"), "http": ("url", "body")}
+
+
+def columns_seen(app: Json, columns: Collection[str], answer_columns: Collection[str], folder: Path) -> list[str]:
+    """Those of `columns` that the app's templates or its function use. A command gets the input alone."""
+    through_vars = [name for name in columns if name not in answer_columns]
+    if app["type"] == "python":
+        return sorted(columns_in_function(app, folder, through_vars))
+    seen = set[str]()
+    for text in strings_in([app.get(key) for key in _TEMPLATES.get(app["type"], ())]):
+        names = set(template_names(text))
+        seen |= names.intersection(columns)
+        if "vars" in names:
+            seen.update(read_by_code(text).among(through_vars))
+    return sorted(seen)

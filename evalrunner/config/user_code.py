@@ -9,8 +9,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
-from evalrunner.cases.limits import MAX_TEXT_BYTES
-from evalrunner.cases.text import read_bytes
+from evalrunner.cases.rows import MAX_TEXT_BYTES, read_bytes
 from evalrunner.records import Json
 
 # vars["limit"], vars.get("limit"), case["vars"]["limit"], and for JavaScript or jq, vars.limit

@@ -1,21 +1,189 @@
-"""The part of an output that a grader reads: by `app.answer`, by `extract`, and without thinking."""
+"""The part of an output that a grader reads, as `app.answer` and `extract` choose it.
 
+A model's thinking is stored but never graded. Users' regular expressions run under a time limit.
+"""
+
+import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalrunner.config import json_path
+from evalrunner.config.spellings import ALIKE
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import Comparing, WrongAnswer, show
-from evalrunner.graders.data import answer_data, structure_in
-from evalrunner.graders.patterns import compile_pattern, last_match, search, widened
-from evalrunner.graders.thinking import names_thinking, without_thinking
+from evalrunner.graders.base import Comparing, WrongAnswer, answer_data, show, structure_in
 from evalrunner.records import Json, as_text
 
 if TYPE_CHECKING:
-    from regex import Match
+    from regex import Match, Pattern
+
+_NAME = r"(?:seed:)?(?:think|thinking|thought|thoughts|reasoning|scratchpad)"
+_OPENS = (
+    rf"<{_NAME}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>"
+    r"|<\|channel\|>analysis<\|message\|>|<\|channel>thought"
+)
+_CLOSES = (
+    rf"</{_NAME}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>"
+    r"|(?:<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
+)
+_TAG = re.compile(rf"(?=[<\[◁])(?:(?P<opens>{_OPENS})|{_CLOSES})", re.IGNORECASE)
+# As `ollama run` and Open WebUI give it, and as gpt-oss writes it when its special tokens are dropped.
+_UNTAGGED = re.compile(
+    r"(?s)Thinking\.\.\.\r?\n.*?\.\.\.done thinking\.\s*|analysis.*?assistantfinal\s*"
+    r'|\s*<details type="reasoning".*?</details>\s*'
+)
+_OPENING_QUOTE = re.compile(r"""(?<![^\s(\[{*=:,/])(?:``?|["'])\Z""")
+_OPENING_FENCE = re.compile(r"\s{0,9}```(?:xml)?\s{0,9}")
+THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoning_content")
+_OF_A_BLOCK = re.compile(
+    r"type|text|content|summary|signature|data|id|index|stat.*|(?:think|reason|encr|provid|extra).*"
+)
+_FIELDS = ("reasoning_content", "reasoningContent", "thinking_blocks", "reasoning_details")
+
+
+def names_thinking(text: str) -> bool:
+    """Whether a grader's own text, such as its pattern, is about the tags. Then it must be shown them."""
+    return bool(_TAG.search(text.replace("\\", "")))
+
+
+def without_thinking(value: Any) -> Any:
+    """An output or a message's content, or the very same object if it holds no thinking."""
+    if isinstance(value, str):
+        return _of_text(value)
+    if not isinstance(value, dict | list) or (kept := _of_data(value)) == value:
+        return value
+    if isinstance(kept, list) and all(isinstance(block, dict) and block.get("type") == "text" for block in kept):
+        return "".join(str(block.get("text", "")) for block in kept)
+    return kept
+
+
+def messages_without_thinking(messages: Sequence[Json]) -> list[Json]:
+    """What a user or a tool said stays as it is, tags and all."""
+    return [_of_message(message) if message["role"] == "assistant" else message for message in messages]
+
+
+def _of_message(message: Json) -> Json:
+    if not isinstance(content := message["content"], list):
+        return message | {"content": without_thinking(content)}
+    blocks = (block for block in content if block.get("type") not in THINKING_BLOCKS)
+    return message | {"content": [_of_data(block) if block.get("type") == "text" else block for block in blocks]}
+
+
+def _of_data(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_of_data(item) for item in value if not _is_block(item)]
+    if isinstance(value, dict):
+        fields = (*_FIELDS, "reasoning", "thinking") if value.get("role") == "assistant" else _FIELDS
+        return {key: _of_data(item) for key, item in value.items() if key not in fields}
+    return _of_text(value) if isinstance(value, str) else value
+
+
+def _is_block(item: Any) -> bool:
+    """{"type": "reasoning", "question": ...} is the app's own data."""
+    if not isinstance(item, dict):
+        return False
+    if item.get("type") in THINKING_BLOCKS:
+        return len(item) > 1 and all(map(_OF_A_BLOCK.fullmatch, item))
+    return (item.get("thought") is True and "text" in item) or item.keys() == {"reasoningContent"}
+
+
+def _of_text(text: str) -> str:
+    if untagged := _UNTAGGED.match(text):
+        text = text[untagged.end() :]
+    has_tags = ("<" in text or "[" in text or "◁" in text) and _TAG.search(text)
+    if text[:1] in ("{", "[") and (has_tags or re.search(r'"(?:\w*thinking|reasoning|thought)', text)):
+        with suppress(ValueError, RecursionError):  # cutting at a tag would break the JSON
+            kept = without_thinking(data := json.loads(text))
+            return text if kept is data else kept if isinstance(kept, str) else json.dumps(kept, ensure_ascii=False)
+    return _cut(text) if has_tags else text
+
+
+def _cut(text: str) -> str:
+    """A closing tag alone ends thinking that the prompt began. An opening tag alone begins thinking without end."""
+    kept: list[str] = []
+    start, fences, counted = 0, 0, 0
+    opening: re.Match[str] | None = None
+    for tag in _TAG.finditer(text):
+        if opening is None:
+            fences, counted = fences + text.count("```", counted, tag.start()), tag.start()
+        quote = _OPENING_QUOTE.search(text, max(0, tag.start() - 2), tag.start())
+        is_quoted = quote and text.startswith(quote[0], tag.end())
+        # A model that is asked for XML may put its whole reply, thinking first, in a code block.
+        is_code = opening is None and fences % 2 and not _OPENING_FENCE.fullmatch(text, 0, tag.start())
+        if is_quoted or is_code:
+            continue
+        if tag["opens"]:
+            opening = opening or tag
+            continue
+        if opening:
+            kept.append(text[start : opening.start()])
+        else:
+            kept.clear()
+        start, counted, opening = tag.end(), tag.end(), None
+    if opening and not text[start : opening.start()].rpartition("\n")[2].strip():  # amid a sentence it is only named
+        return "".join([*kept, text[start : opening.start()]]).strip()
+    return "".join([*kept, text[start:]]).strip() if start else text
+
+
+TIME_LIMIT_S = 1.0
+_MOST_CORRECTIONS = 20
+_STARTS_WITH_A_CUE = re.compile(r"(?:\(\?[a-z]+\))?(?:\\b)?(?:[^\W\d]|#|\[[A-Za-z]{2}\])(?![?*+{])")
+_VERBOSE = re.compile(r"\(\?[a-zA-Z01]*x")
+_PIECE = re.compile(r"(?s)\\[NpP]\{[^}]*\}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*\]|\(\?[\w-]+[:)]|\{[\d ,]+\}|.")
+_CLASSES = {character: f"[{group}]" for group in ALIKE for character in group}
+
+
+@lru_cache(maxsize=4096)
+def compile_pattern(pattern: str, case_sensitive: bool = True) -> "Pattern[str]":
+    import regex
+
+    try:
+        return regex.compile(pattern, 0 if case_sensitive else regex.IGNORECASE)
+    except (regex.error, ValueError, KeyError, RecursionError, OverflowError) as error:
+        raise GraderError(f"{show(pattern)} is not a valid regex: {error}") from error
+
+
+def search(pattern: str, text: str, case_sensitive: bool = True) -> "Match[str] | None":
+    try:
+        return compile_pattern(pattern, case_sensitive).search(text, timeout=TIME_LIMIT_S)
+    except (TimeoutError, MemoryError) as error:
+        raise _too_slow(pattern) from error
+
+
+def last_match(pattern: str, text: str) -> "Match[str] | None":
+    """The last that is not empty. With a cue, as in "Answer: (.*)", it may lie inside the one before it."""
+    compiled, last = compile_pattern(pattern), None
+    try:
+        for match in compiled.finditer(text, timeout=TIME_LIMIT_S):
+            last = match if last is None or match.end() > match.start() else last
+        for _ in range(_MOST_CORRECTIONS if compiled.groups and _STARTS_WITH_A_CUE.match(pattern) else 0):
+            if not last or last.start(1) <= last.start():
+                break
+            if not (inner := compiled.search(text, last.start(1), last.end(), timeout=TIME_LIMIT_S)):
+                break
+            last = inner
+    except (TimeoutError, MemoryError) as error:
+        raise _too_slow(pattern) from error
+    return last
+
+
+@lru_cache(maxsize=4096)
+def widened(pattern: str) -> str:
+    """With each bare quote, space or hyphen standing for its typographic forms too. Classes and escapes stay."""
+    if _VERBOSE.search(pattern) or not (pattern.isascii() or any(map(str.isalnum, pattern))):
+        return pattern
+    return _PIECE.sub(lambda piece: _CLASSES.get(piece[0], piece[0]), pattern)
+
+
+def _too_slow(pattern: str) -> GraderError:
+    for plain, wide in _CLASSES.items():
+        pattern = pattern.replace(wide, plain)
+    return GraderError(f"the regex {show(pattern)} ran past its limit of {TIME_LIMIT_S:g} s")
+
 
 NO_ANSWER = "`app.answer` finds nothing"
 _BARE_PATH = re.compile(r"\w+(\.\w+|\[\d+\])*")
@@ -46,7 +214,7 @@ class OutputForm(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class AnswerOptions:
     """The options of a grader that reads the answer."""
 
     extract: str | None = None  # a JSON path if it starts with $, else a regex
@@ -101,7 +269,7 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextGrader(Reading, Comparing):
+class TextGrader(AnswerOptions, Comparing):
     form: OutputForm = OutputForm()  # noqa: RUF009  # the app's, and no option of the grader
 
     def answer(self, output: Any) -> Any:

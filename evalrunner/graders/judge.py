@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalrunner.errors import GraderError
-from evalrunner.graders.asking import Asking, fields_of, numbered, object_schema
-from evalrunner.graders.base import Job, Tools, reaches, shorten
-from evalrunner.graders.judge_input import (
+from evalrunner.graders.base import GraderContext, Job, reaches, shorten
+from evalrunner.graders.judging import (
     FENCE_RULES,
+    Asking,
     context_parts,
     fenced,
+    fields_of,
+    numbered,
+    object_schema,
     task_parts,
     transcript_parts,
     user_message,
@@ -55,7 +58,7 @@ class Judge(Asking):
     transcript: bool = False
     show_expected: bool = True
 
-    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
         self.check_model(tools)
 
     async def grade(self, job: Job) -> Grade:

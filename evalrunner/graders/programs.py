@@ -11,10 +11,9 @@ from typing import Any
 
 from evalrunner.config import without_answers
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import Job, Tools, reaches, show, verdict
-from evalrunner.graders.data import parse_json
-from evalrunner.graders.thinking import messages_without_thinking, without_thinking
-from evalrunner.graders.workspace import has_workspace, restored
+from evalrunner.graders.base import GraderContext, Job, parse_json, reaches, show, verdict
+from evalrunner.graders.extract import messages_without_thinking, without_thinking
+from evalrunner.graders.outcome import has_workspace, restored
 from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command, user_environment
 from evalrunner.records import Case, Grade, Json, as_text
 from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, encode_exactly, write_file
@@ -41,7 +40,7 @@ class PythonFunction:
     threshold: float = 1
     verbatim: bool = False
 
-    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
         signature = await tools.workers.parameters(self._function(tools))
         if not signature.takes_any and signature.names.isdisjoint({*_OF_TRIAL, "workspace"}):
             raise GraderError(f"{self.function} takes nothing of the trial; name its answer parameter `output`")
@@ -64,7 +63,7 @@ class PythonFunction:
                 raise GraderError(f"{self.function}: {error}") from error
         return _as_grade(returned.value, self.threshold, self.function)
 
-    def _function(self, tools: Tools) -> Function:
+    def _function(self, tools: GraderContext) -> Function:
         return Function(self.function, tools.folder, self.python or tools.settings.get("python"))
 
 
@@ -79,7 +78,7 @@ class Command:
     threshold: float = 1
     verbatim: bool = False
 
-    async def check(self, tools: Tools, cases: Sequence[Case]) -> None:
+    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
         program, workspaces = self.run[0], [case.workspace for case in cases]
         if causes := missing_in_sandbox(program, {}, tools.settings.get("workspace"), workspaces, tools.folder):
             raise GraderError(causes[0])
@@ -124,7 +123,7 @@ class Command:
             return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)
 
 
-def _timeout_s(tools: Tools) -> float:
+def _timeout_s(tools: GraderContext) -> float:
     return float(tools.settings["limits"]["timeout_s"])
 
 

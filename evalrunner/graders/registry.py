@@ -7,13 +7,12 @@ from evalrunner.graders.base import InstantGrader, SlowGrader
 from evalrunner.graders.judge import Judge
 from evalrunner.graders.label import Label
 from evalrunner.graders.numbers import Number
-from evalrunner.graders.outcome import Cost, Latency, State
+from evalrunner.graders.outcome import Cost, File, Latency, State
 from evalrunner.graders.pairwise import Pairwise
 from evalrunner.graders.programs import Command, PythonFunction
 from evalrunner.graders.structured import JsonData
 from evalrunner.graders.text import Contains, Exact, Regex
 from evalrunner.graders.tool_calls import ToolCalls
-from evalrunner.graders.workspace import File
 from evalrunner.records import Json
 
 T = TypeVar("T")

@@ -1,15 +1,55 @@
-"""The json grader."""
+"""The json grader. It fetches no schema, and runs every pattern under the regex time limit."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
-from evalrunner.graders.base import WrongAnswer, verdict
-from evalrunner.graders.data import answer_data, cell_data, mismatch, parse_json, structure_in
-from evalrunner.graders.extract import TextGrader
-from evalrunner.graders.schemas import Schema
+from evalrunner.config import timed_validator
+from evalrunner.errors import GraderError
+from evalrunner.graders.base import (
+    WrongAnswer,
+    answer_data,
+    cell_data,
+    mismatch,
+    parse_json,
+    shorten,
+    show,
+    structure_in,
+    verdict,
+)
+from evalrunner.graders.extract import TextGrader, search
 from evalrunner.records import Case, Grade, Json, Reply
+
+
+class Schema:
+    def __init__(self, schema: Json) -> None:
+        self._validator = _validator(json.dumps(schema))
+
+    def violation(self, data: Any) -> str | None:
+        from jsonschema.exceptions import best_match
+        from referencing.exceptions import Unresolvable
+
+        try:
+            error = best_match(self._validator.iter_errors(data))
+        except (RecursionError, OverflowError, Unresolvable) as failure:
+            raise GraderError(f"the schema cannot be applied to this answer: {failure}") from failure
+        if error is None:
+            return None
+        # The library's message starts with the whole offending value, which can push the point out of sight.
+        return (
+            f"{error.json_path}: {shorten(error.message.replace(repr(error.instance), show(error.instance), 1), 200)}"
+        )
+
+
+@lru_cache(maxsize=256)
+def _validator(text: str) -> Any:
+    try:
+        return timed_validator(json.loads(text), search)
+    except ValueError as error:
+        raise GraderError(f"the schema {error}") from error
+
 
 _NO_VALUE = object()
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalrunner.cases import is_conversation, message_text, to_anthropic, tool_calls, unreadable_part
-from evalrunner.cases.dialects.blocks import UNPARSED
+from evalrunner.cases.blocks import UNPARSED
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import Comparing, show, verdict
-from evalrunner.graders.data import cell_data, mismatch
+from evalrunner.graders.base import Comparing, cell_data, mismatch, show, verdict
 from evalrunner.records import Case, Grade, Json, Reply, Transcript, as_text
 
 _ARGUMENT_KEYS = ("arguments", "kwargs", "args", "input")

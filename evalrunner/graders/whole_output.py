@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalrunner.config import json_path
-from evalrunner.graders.data import structure_in
-from evalrunner.graders.thinking import without_thinking
+from evalrunner.graders.base import structure_in
+from evalrunner.graders.extract import without_thinking
 from evalrunner.records import Transcript
 
 _NEVER_THE_MODELS = {"tool_calls", "stop_reason"}

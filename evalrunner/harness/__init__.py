@@ -16,8 +16,7 @@ __all__ = ["DEFAULT_LOG", "log_event", "score_run"]
 
 def score_run(run: "StoredRun") -> Json:
     """Each variant's scorecard by id under `variants`, and `stability` between them, which is null for one variant."""
-    from evalrunner.harness.scorecard import stability_json
-    from evalrunner.harness.trials import score_variants
+    from evalrunner.harness.scorecard import score_variants, stability_json
 
     cards, stability = score_variants(run)
     return {"variants": {name: card.to_json() for name, card in cards.items()}, "stability": stability_json(stability)}

@@ -1,18 +1,66 @@
-"""The components weighed into one result."""
+"""Weighs the components into a scorecard, for log files or for each variant of a run.
 
-from dataclasses import dataclass
+The weights are operating priorities, not fitted values.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from fractions import Fraction
 from functools import cached_property
 from math import floor
+from pathlib import Path
 
-from evalrunner.harness.components import integrity, learning, prevention
-from evalrunner.harness.events import Event, Log
-from evalrunner.harness.measures import INSUFFICIENT, Component, rounded, status_of
-from evalrunner.harness.slices import slice_of
-from evalrunner.harness.stability import Stability, stability
-from evalrunner.harness.verification import first_pass, recovery
-from evalrunner.harness.weights import DEFAULT_WEIGHTS, Weights
+from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.harness.components import INSUFFICIENT, Component, integrity, learning, prevention, rounded, status_of
+from evalrunner.harness.events import (
+    Event,
+    Log,
+    Origin,
+    collector_paused,
+    events_since,
+    groups,
+    read_files,
+    read_log,
+    slice_of,
+)
+from evalrunner.harness.verification import Stability, first_pass, recovery, stability
 from evalrunner.records import Json
+from evalrunner.store import StoredRun, repeats_of
+
+Weights = dict[str, Fraction]
+
+DEFAULT_WEIGHTS: Weights = {
+    "prevention_quality": Fraction("0.25"),
+    "first_pass_quality": Fraction("0.25"),
+    "recovery_quality": Fraction("0.31"),
+    "learning_quality": Fraction(0),
+    "measurement_integrity": Fraction("0.19"),
+}
+
+
+def read_weights(path: Path) -> Weights:
+    """A JSON or YAML mapping that replaces all of the weights: a component that it leaves out has none."""
+    from evalrunner.config import read_yaml
+
+    document = read_yaml(path)
+    if not isinstance(document.data, dict) or not document.data:
+        raise InputError(Problem(str(path), "it does not map components to weights", 'write {"recovery_quality": 1}'))
+    problems = [
+        Problem(document.place(name), *fault) for name in document.data for fault in _faults(name, document.data[name])
+    ]
+    if problems:
+        raise InputError(*problems)
+    return {name: Fraction(str(document.data.get(name, 0))) for name in DEFAULT_WEIGHTS}
+
+
+def _faults(name: object, weight: object) -> Iterator[tuple[str, str]]:
+    if name not in DEFAULT_WEIGHTS:
+        yield f'unknown component "{name}"', did_you_mean(str(name), DEFAULT_WEIGHTS)
+    elif isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight <= 1e9:
+        yield f"the weight of {name} is {weight!r}", "write a number from 0 to 1e9, unquoted, such as 0.25"
+
 
 COMPONENTS = {
     "prevention_quality": prevention,
@@ -114,3 +162,73 @@ def limits(weights: Weights) -> list[str]:
         "No failures may mean too little observation.",
         causal,
     ]
+
+
+@dataclass(frozen=True)
+class ScoredFiles:
+    paths: Sequence[Path]
+    since: datetime | None
+    weights_file: Path | None
+    whole: Scorecard
+    by: str | None
+    groups: dict[str, Scorecard]
+
+    def to_json(self) -> Json:
+        return self.whole.to_json() | {
+            "by": self.by,
+            "groups": {name: card.to_json() for name, card in self.groups.items()},
+            "files": list(map(str, self.paths)),
+            "since": self.since and self.since.isoformat(),
+            "weights_file": self.weights_file and str(self.weights_file),
+            "limits": limits(self.whole.weights),
+        }
+
+
+def score_files(
+    paths: Sequence[Path], *, by: str | None = None, since: datetime | None = None, weights_file: Path | None = None
+) -> ScoredFiles:
+    weights = read_weights(weights_file) if weights_file else DEFAULT_WEIGHTS
+    log = read_files(paths)
+    events = events_since(log, since) if since else log.events
+    cards = {name: score(log, part, weights) for name, part in groups(events, by).items()} if by else {}
+    return ScoredFiles(paths, since, weights_file, score(log, events, weights), by, cards)
+
+
+TrialLog = tuple[Origin, Sequence[str]]
+
+
+@collector_paused()
+def score_variants(run: StoredRun) -> tuple[dict[str, Scorecard], Stability]:
+    sources = _trial_logs(run)
+    planned = sum(repeats_of(case, run.manifest.repeats) for case in run.cases)
+    cards, logs = {}, []
+    for variant in run.manifest.variants:
+        log = read_log(sources[variant.id])
+        logs.append(log)
+        cards[variant.id] = replace(score(log, log.events), notes=_silence(len(sources[variant.id]), planned))
+    # Stability reads nothing of a log but the events that it is given.
+    return cards, stability(slice_of(logs[0], [event for log in logs for event in log.events]))
+
+
+def _trial_logs(run: StoredRun) -> dict[str, list[TrialLog]]:
+    """Ids are private to a trial. Subjects are private to a case and repeat, so that they line up across variants."""
+    keys = [
+        (variant.id, case.id, repeat)
+        for variant in run.manifest.variants
+        for case in run.cases
+        for repeat in range(repeats_of(case, run.manifest.repeats))
+    ]
+    sources = defaultdict(list)
+    for number, trial in enumerate(run.transcripts(keys)):
+        if trial.events:
+            name = f"{trial.case_id} (repeat {trial.repeat})" if trial.repeat else trial.case_id
+            origin = Origin(name, f"{number}:", repr((trial.case_id, trial.repeat)), trial.variant)
+            sources[trial.variant].append((origin, trial.events))
+    return sources
+
+
+def _silence(logged: int, planned: int) -> tuple[str, ...]:
+    if logged == planned:
+        return ()
+    advice = "Call evalrunner.log_event, or append to the file that EVALRUNNER_TRACE names."
+    return (f"{planned - logged:,} of {planned:,} trials logged nothing and are not in this scorecard. {advice}",)

@@ -1,25 +1,204 @@
-"""Calls gathered into Message Batches, at half the price."""
+"""Gathers calls into Message Batches, at half the price.
+
+A submission is journalled before it is sent, so that a killed run pays for nothing twice. Reading a batch is retried
+freely. Creating one is never retried blindly, since the API has no idempotency key.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from evalrunner.errors import FatalError, Problem
-from evalrunner.llm.batch_api import BatchApi, Results
-from evalrunner.llm.batch_journal import BatchJournal, Submission
-from evalrunner.llm.billing import Bill
+from evalrunner.llm.budget import Bill
 from evalrunner.llm.calls import CallFailed, Request
-from evalrunner.llm.connection import Connection
-from evalrunner.llm.failures import NotFound, RateLimited, Rejected, Unreachable, failure_of
-from evalrunner.llm.lost_batches import find_lost
-from evalrunner.llm.retry import Transient, with_retries
-from evalrunner.llm.wire import to_json
+from evalrunner.llm.connection import Connection, to_json
+from evalrunner.llm.failures import (
+    NotFound,
+    RateLimited,
+    Rejected,
+    Transient,
+    Unreachable,
+    failure_of,
+    with_retries,
+    within,
+)
 from evalrunner.records import Json
-from evalrunner.store import digest
+from evalrunner.store import Journal, digest, read_lines
+from evalrunner.store.files import writing
 
 T = TypeVar("T")
+Results = dict[str, Json]  # by custom_id
+
+ROUTE = "/v1/messages/batches"
+FIRST_POLL_S = 0.2
+SLOWEST_POLL_S = 60.0
+TRANSFER_TIMEOUT_S = 900.0  # a batch may be 256 MB
+RETRIES = 10
+
+
+class BatchApi:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def create(self, requests: list[bytes]) -> str:
+        content = b'{"requests":[%b]}' % b",".join(requests)
+        batch = await within(TRANSFER_TIMEOUT_S, self._connection.call(ROUTE, content))
+        if "id" not in batch:
+            raise Transient("the reply names no batch")
+        return str(batch["id"])
+
+    async def status(self, batch_id: str) -> Json:
+        return await _patiently(lambda: self._connection.call(f"{ROUTE}/{quote(batch_id, safe='')}"))
+
+    async def results(self, batch_id: str) -> Results:
+        """Each request's result, once the batch has ended."""
+        for wait_s in polls():
+            batch = await self.status(batch_id)
+            if batch["processing_status"] == "ended":
+                break
+            await asyncio.sleep(wait_s)
+        if batch.get("archived_at"):  # its results are no longer kept
+            return {}
+        lines = await _patiently(lambda: self._connection.json_lines(f"{ROUTE}/{quote(batch_id, safe='')}/results"))
+        return {line["custom_id"]: line["result"] for line in lines}
+
+    async def created_since(self, moment: float) -> list[Json]:
+        """The workspace's batches from `moment` on, newest first."""
+        batches: list[Json] = []
+        while True:
+            after = f"&after_id={quote(batches[-1]['id'], safe='')}" if batches else ""
+            page = await self._page(f"{ROUTE}?limit=100{after}")
+            recent = [batch for batch in page["data"] if _created_at(batch) >= moment]
+            batches += recent
+            if not recent or len(recent) < len(page["data"]) or not page.get("has_more"):
+                return batches
+
+    async def _page(self, path: str) -> Json:
+        return await _patiently(lambda: self._connection.call(path))
+
+
+def polls() -> Iterator[float]:
+    wait_s = FIRST_POLL_S
+    while True:
+        yield wait_s
+        wait_s = min(wait_s * 1.5, SLOWEST_POLL_S)
+
+
+def _created_at(batch: Json) -> float:
+    return datetime.fromisoformat(batch["created_at"]).timestamp()
+
+
+async def _patiently(ask: Callable[[], Awaitable[T]]) -> T:
+    try:
+        answer, _ = await with_retries(ask, retries=RETRIES, timeout_s=TRANSFER_TIMEOUT_S)
+    except CallFailed as failure:
+        fix = "resume, which picks up the same batches"
+        raise FatalError(str(Problem("", f"cannot follow a batch: {failure}", fix))) from failure
+    return answer
+
+
+@dataclass(eq=False)
+class Submission:
+    number: int
+    at: float
+    ids: Sequence[str]
+    batch_id: str | None = None  # None: the API may or may not have made a batch of it
+
+
+@dataclass(frozen=True)
+class JournalLine:
+    """A line of the journal: an intent (`at` and `ids`), its batch, or requests that may be submitted anew."""
+
+    number: int
+    at: float | None = None
+    ids: Sequence[str] = ()
+    batch_id: str | None = None
+    void: Sequence[str] = ()
+
+
+class BatchJournal:
+    def __init__(self, path: Path) -> None:
+        self.submission_of: dict[str, Submission] = {}  # by custom_id
+        self._submissions: dict[int, Submission] = {}
+        for _, entry in read_lines(path, JournalLine):
+            self._apply(entry)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        self._journal = Journal(path)
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def batch_ids(self) -> set[str | None]:
+        return {submission.batch_id for submission in self._submissions.values()}
+
+    def intend(self, ids: Sequence[str]) -> Submission:
+        number = max(self._submissions, default=0) + 1
+        self._record(JournalLine(number, at=time.time(), ids=ids))
+        return self._submissions[number]
+
+    def confirm(self, submission: Submission, batch_id: str) -> None:
+        self._record(JournalLine(submission.number, batch_id=batch_id))
+
+    def void(self, submission: Submission, ids: Sequence[str]) -> None:
+        """These requests came to nothing, so asking for them again means a new attempt."""
+        self._record(JournalLine(submission.number, void=ids))
+
+    def _record(self, entry: JournalLine) -> None:
+        self._journal.append(entry)
+        self._apply(entry)
+
+    def _apply(self, entry: JournalLine) -> None:
+        if entry.at is not None:
+            self._submissions[entry.number] = Submission(entry.number, entry.at, entry.ids)
+        if submission := self._submissions.get(entry.number):
+            submission.batch_id = entry.batch_id or submission.batch_id
+            self.submission_of |= dict.fromkeys(entry.ids, submission)
+            for custom_id in entry.void:
+                if self.submission_of.get(custom_id) is submission:
+                    del self.submission_of[custom_id]
+
+
+CLOCK_SKEW_S = 3600.0
+LOOKS_S = (0.0, 1.0, 3.0)  # a new batch may take a moment to be listed
+
+
+async def find_lost(submission: Submission, api: BatchApi, journal: BatchJournal) -> Results:
+    """The submission's results, or none if it never arrived. Either finding goes into the journal."""
+    others = journal.batch_ids()
+    for wait_s in LOOKS_S:
+        await asyncio.sleep(wait_s)
+        if found := await _look(submission, api, others):
+            journal.confirm(submission, found[0])
+            return found[1]
+    journal.void(submission, submission.ids)
+    return {}
+
+
+async def _look(submission: Submission, api: BatchApi, others: set[str | None]) -> tuple[str, Results] | None:
+    """A listed batch shows only its size and age. Whether it is ours is known from its results, once it has ended."""
+    waits = polls()
+    while True:
+        pending = False
+        for batch in await api.created_since(submission.at - CLOCK_SKEW_S):
+            if batch["id"] in others or sum(batch["request_counts"].values()) != len(submission.ids):
+                continue
+            if batch["processing_status"] != "ended":
+                pending = True
+            elif (results := await api.results(batch["id"])).keys() == set(submission.ids):
+                return batch["id"], results
+            else:
+                others.add(batch["id"])
+        if not pending:
+            return None
+        await asyncio.sleep(next(waits))
+
 
 MOST_REQUESTS = 100_000
 MOST_BYTES = 250_000_000  # the API takes 256 MB

@@ -1,17 +1,21 @@
-"""A limit on spending that holds while calls are in flight."""
+"""A spending limit that holds while calls are in flight, and what one call has cost over all its attempts."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
 
-from evalrunner.errors import BudgetReached
+from evalrunner.errors import BudgetReached, FatalError
+from evalrunner.llm.calls import Request, most_prompt_tokens
+from evalrunner.llm.pricing import Tariff
+from evalrunner.records import Json, Usage
 
 _ROUNDING_USD = 1e-9
 
 
 class Budget:
-    """Each call holds the most that it could cost until it ends. Those that do not fit wait, in order."""
+    """Each call reserves the most that it could cost until it ends. Calls that do not fit wait, in order."""
 
     def __init__(self, limit: float | None = None) -> None:
         self.limit = limit
@@ -25,7 +29,7 @@ class Budget:
 
     @asynccontextmanager
     async def hold(self, usd: float, *, owed: bool = False) -> AsyncIterator[None]:
-        """Waits for room for `usd`. What is `owed` was ordered earlier, so it is held whether it fits or not."""
+        """Waits until `usd` fits, and reserves it. An `owed` amount was ordered earlier, so it is reserved at once."""
         if owed or not usd or (not self._waiting and self._fits(usd)):
             self._take(usd)
         else:
@@ -67,7 +71,7 @@ class Budget:
                 self._take(usd)
                 turn.set_result(None)
             self._waiting.popleft()
-        # Only once nothing is in flight is it sure that there will be no room, and stopping loses nothing paid for.
+        # Stop only when nothing is in flight. Then no more room can appear, and no paid call is lost.
         if self._waiting and not self._holders:
             message = self._explain(self._waiting[0][0])
             for _, turn in self._waiting:
@@ -81,3 +85,72 @@ class Budget:
             return f"{state}\n  fix: raise budget_usd and resume"
         fix = "raise budget_usd, or lower max_tokens, which sets the most that a call can cost; then resume"
         return f"{state}, and the next call could cost up to ${usd:.4f}\n  fix: {fix}"
+
+
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+
+
+def no_price(model: str) -> str:
+    return f"a budget cannot be kept without the price of {model}: add it under prices"
+
+
+@dataclass(slots=True)
+class Bill:
+    request: Request
+    tariff: Tariff | None
+    budget: Budget
+    batch: bool
+    cost_usd: float | None = 0.0
+    saving_usd: float | None = 0.0
+    usage: Usage | None = None  # of the last attempt that had any
+    _most_usd: float = 0.0
+
+    def hold(self, *, owed: bool = False) -> AbstractAsyncContextManager[None]:
+        """Reserves the most that an attempt could cost."""
+        if self.budget.limit is None:
+            return nullcontext()
+        request = self.request
+        if not self.tariff:
+            raise FatalError(no_price(request.model))
+        prompt_tokens = most_prompt_tokens(request)
+        self._most_usd = self.tariff.most(prompt_tokens, request.max_tokens, request.params, batch=self.batch)
+        return self.budget.hold(self._most_usd, owed=owed)
+
+    def add_reply(self, message: Json) -> None:
+        if not message.get("usage"):
+            self.usage = self.cost_usd = self.saving_usd = None
+            self.budget.charge(self._most_usd)  # the server does not say, so the budget assumes the worst
+        elif self.tariff and self.request.endpoint.provider == "claude" and _is_free_refusal(message):
+            self.usage = _counts(message["usage"])
+        else:
+            self.add_usage(message["usage"])
+
+    def add_usage(self, details: Json) -> None:
+        self.usage = _counts(details)
+        if not self.tariff:
+            self.cost_usd = self.saving_usd = None
+            return
+        cost, saving = self.tariff.bill(self.usage, details, batch=self.batch)
+        self.budget.charge(cost)
+        if self.cost_usd is not None and self.saving_usd is not None:
+            self.cost_usd += cost
+            self.saving_usd += saving
+
+
+def refusal_category(message: Json) -> str | None:
+    category: str | None = (message.get("stop_details") or {}).get("category")
+    return category
+
+
+def _is_free_refusal(message: Json) -> bool:
+    before_any_output = message["stop_reason"] == "refusal" and not message["content"]
+    return before_any_output and refusal_category(message) not in _BILLED_REFUSALS
+
+
+def _counts(details: Json) -> Usage:
+    return Usage(
+        details.get("input_tokens") or 0,
+        details.get("output_tokens") or 0,
+        details.get("cache_read_input_tokens") or 0,
+        details.get("cache_creation_input_tokens") or 0,
+    )

@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
-from evalrunner.llm.calls import Request
+from evalrunner.llm.calls import FEWEST_BYTES_A_TOKEN, Request
+from evalrunner.llm.connection import to_json
 from evalrunner.llm.models import cache_minimum
-from evalrunner.llm.tokens import FEWEST_BYTES_A_TOKEN
-from evalrunner.llm.wire import to_json
 from evalrunner.records import Json
 
 LIFETIME_S = 300.0
@@ -28,7 +27,7 @@ class Prefix:
 
 @dataclass(slots=True)
 class Lead:
-    """The prefixes for which one attempt goes ahead."""
+    """The prefixes that one request writes to the cache while other requests wait."""
 
     prefixes: list[Prefix] = field(default_factory=list)
 
@@ -52,7 +51,7 @@ class Lead:
 
 
 class PromptCache:
-    """What one model has been sent of late. Writing costs more than plain input, so what never repeats is left bare."""
+    """The prefixes recently sent to one model. A cache write costs extra, so only prefixes that repeat are marked."""
 
     def __init__(self, model: str) -> None:
         self._fewest_bytes = cache_minimum(model) * FEWEST_BYTES_A_TOKEN

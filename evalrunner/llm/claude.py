@@ -4,9 +4,8 @@ import json
 from time import monotonic
 from typing import Any
 
-from evalrunner.llm.calls import Request
-from evalrunner.llm.retry import Transient
-from evalrunner.llm.tokens import estimate_tokens
+from evalrunner.llm.calls import Request, estimate_tokens
+from evalrunner.llm.failures import Transient
 from evalrunner.records import Json
 
 _PIECES = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}

@@ -1,20 +1,126 @@
-"""One endpoint, reached through its SDK. Whatever goes wrong leaves here as one of our own exceptions."""
+"""One endpoint, reached through its SDK. Every failure leaves here as one of our own exceptions.
 
+The SDK's client never retries, follows no redirect and sends no telemetry. Replies are read as bytes, because the
+SDKs' typed events cost more CPU than all the rest of a trial.
+"""
+
+import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from time import monotonic
+from types import ModuleType
 from typing import Any
+
+import msgspec
 
 from evalrunner.errors import FatalError, InputError
 from evalrunner.llm.calls import Endpoint
-from evalrunner.llm.clients import open_client
-from evalrunner.llm.credentials import check_credentials
-from evalrunner.llm.failures import connection_failure, failure_of
-from evalrunner.llm.retry import Transient
-from evalrunner.llm.wire import events_in, from_json, to_json, whole_lines
+from evalrunner.llm.credentials import check_credentials, explicit_key, withheld_headers
+from evalrunner.llm.failures import Transient, connection_failure, failure_of
+from evalrunner.llm.loading import importing
 from evalrunner.records import Json
 from evalrunner.store import SECRETS
+
+
+def to_json(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # half an emoji, which msgspec refuses
+        return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
+
+
+def from_json(data: bytes) -> Json:
+    try:
+        try:
+            value = msgspec.json.decode(data)
+        except msgspec.DecodeError:  # half an emoji again
+            value = json.loads(data)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        said = SECRETS.hide(data.decode(errors="backslashreplace"))[:200].strip()
+        raise Transient(f"the reply is not a JSON object: {said!r}")
+    return value
+
+
+async def whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    """The lines that each chunk completes."""
+    rest: list[bytes] = []
+    async for chunk in chunks:
+        whole, newline, tail = chunk.rpartition(b"\n")
+        if newline:
+            yield b"".join([*rest, whole]).split(b"\n")
+            rest.clear()
+        rest.append(tail)
+    if any(rest):
+        yield [b"".join(rest)]
+
+
+def events_in(lines: list[bytes]) -> list[Json]:
+    """The server-sent events among `lines`. Both protocols put each on one line, with its type inside."""
+    found = (line[5:].strip() for line in lines if line.startswith(b"data:"))
+    return [from_json(data) for data in found if data and data != b"[DONE]"]
+
+
+CONNECT_TIMEOUT_S = 5.0
+
+
+def open_client(endpoint: Endpoint) -> tuple[ModuleType, Any]:
+    """The SDK and its client. What we use of them is alike in both SDKs and on every platform."""
+    sdk, client = _openai(endpoint) if endpoint.provider == "openai" else _anthropic(endpoint)
+    client.platform_headers = dict  # six headers that describe this machine, and cost a fifteenth of a call's work
+    return sdk, client
+
+
+def _anthropic(endpoint: Endpoint) -> tuple[ModuleType, Any]:
+    with importing():
+        import anthropic
+
+        options: Json = _common(anthropic, endpoint) | {"open_telemetry": False}
+    key = explicit_key(endpoint)
+    match endpoint.platform:
+        case "bedrock":
+            return anthropic, anthropic.AsyncAnthropicBedrock(api_key=key, **options)
+        case "bedrock-mantle":
+            return anthropic, anthropic.AsyncAnthropicBedrockMantle(api_key=key, **options)
+        case "vertex":
+            return anthropic, anthropic.AsyncAnthropicVertex(access_token=key, **options)
+        case "foundry":
+            return anthropic, anthropic.AsyncAnthropicFoundry(api_key=key, **options)
+    return anthropic, anthropic.AsyncAnthropic(api_key=key, **options, **_own_headers(anthropic, endpoint, key))
+
+
+def _openai(endpoint: Endpoint) -> tuple[ModuleType, Any]:
+    with importing():
+        import openai
+
+        options = _common(openai, endpoint)
+    key = explicit_key(endpoint)
+    return openai, openai.AsyncOpenAI(api_key=key, **options, **_own_headers(openai, endpoint, key))
+
+
+def _own_headers(sdk: ModuleType, endpoint: Endpoint, key: str | None) -> Json:
+    """The option that stops the SDK from sending this server the headers that are meant for another."""
+    if not (withheld := withheld_headers(endpoint)):
+        return {}
+    omitted = {name: sdk.omit for name in withheld if name.lower() != "authorization"}
+    return {"default_headers": omitted | {"Authorization": f"Bearer {key}"}}
+
+
+def _common(sdk: ModuleType, endpoint: Endpoint) -> Json:
+    import httpx2
+
+    # The pacer limits the connections, and the retry loop the time.
+    limits = httpx2.Limits(max_connections=0, keepalive_expiry=30)
+    unproxied = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
+    return {
+        "base_url": endpoint.base_url,
+        "max_retries": 0,
+        "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
+        "http_client": sdk.DefaultAioHttpClient(follow_redirects=False, limits=limits, mounts=unproxied),
+    }
+
 
 OnHeaders = Callable[[Mapping[str, str]], None]
 OnEvents = Callable[[list[Json]], None]

@@ -1,15 +1,37 @@
-"""Finding an endpoint's credentials without importing an SDK or touching the network."""
+"""Finds an endpoint's credentials and proxy, without importing an SDK or using the network.
+
+Requests to this machine never go through a proxy.
+"""
 
 import os
 import re
 import sys
+from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm.calls import Endpoint
-from evalrunner.llm.proxies import is_loopback
 from evalrunner.store import SECRETS
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def proxy_for(url: str) -> str | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urlsplit(url)
+    proxy = None if is_loopback(url) else getproxies().get(parts.scheme)
+    if not proxy or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
 
 NO_KEY = "none"  # the SDKs insist on a key, and a server that needs none ignores it
 

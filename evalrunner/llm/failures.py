@@ -1,13 +1,87 @@
-"""Which failures stop the run, which are tried again, and which cost one call."""
+"""What happens when a call fails: it is tried again, it is lost, or it stops the run.
 
+After a fatal error, waiting calls fail at once. Calls in flight are paid for, so they may finish.
+"""
+
+import asyncio
+import math
+import random
 import re
-from collections.abc import Mapping
-from typing import Any
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
-from evalrunner.errors import FatalError, Problem
+from evalrunner.errors import BudgetReached, FatalError, Problem
 from evalrunner.llm.calls import CallFailed
-from evalrunner.llm.retry import Transient, retry_after
 from evalrunner.store import SECRETS
+
+T = TypeVar("T")
+
+FIRST_WAIT_S = 0.5
+LONGEST_WAIT_S = 30.0
+LONGEST_RETRY_AFTER_S = 600.0
+
+
+class Transient(Exception):
+    """A temporary failure. A `free` one uses up no retry, so the code that raises it must limit how often it does."""
+
+    def __init__(self, message: str, retry_after: float | None = None, *, free: bool = False) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.free = free
+
+
+class TimedOut(Transient):
+    pass
+
+
+async def with_retries(attempt: Callable[[], Awaitable[T]], *, retries: int, timeout_s: float | None) -> tuple[T, int]:
+    """The first result of `attempt`, and how many attempts it took. Raises CallFailed when the retries run out."""
+    attempts = 0
+    while True:
+        attempts += 1
+        try:
+            return await (attempt() if timeout_s is None else within(timeout_s, attempt())), attempts
+        except CallFailed as failure:
+            failure.attempts = attempts
+            raise
+        except Transient as failure:
+            retries -= not failure.free
+            if retries < 0 or (failure.retry_after or 0) > LONGEST_RETRY_AFTER_S:
+                tried = f" (after {attempts} attempts)" if attempts > 1 else ""
+                raise CallFailed(f"{failure}{tried}", attempts=attempts) from failure
+            wait_s = backoff(attempts, failure.retry_after)
+        await asyncio.sleep(wait_s)
+
+
+async def within(timeout_s: float, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(timeout_s):
+            return await work
+    except TimeoutError:
+        raise TimedOut(f"timed out after {timeout_s:g} s") from None
+
+
+def backoff(attempts: int, asked_s: float | None = None) -> float:
+    """What the server asked for, or else a doubling wait. Jitter keeps calls that failed together apart."""
+    if asked_s is not None:
+        return asked_s * random.uniform(1, 1.25)
+    return min(FIRST_WAIT_S * 2.0 ** min(attempts - 1, 16), LONGEST_WAIT_S) * random.uniform(0.5, 1)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a response asks us to wait, given as milliseconds, seconds or a date."""
+    from email.utils import parsedate_to_datetime
+
+    for name, unit_s in ("retry-after-ms", 0.001), ("retry-after", 1.0):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) * unit_s):
+                return max(seconds, 0.0)
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0.0)
+    return None
+
 
 # An error inside a stream or a batch has no status of its own. The last five are Bedrock's.
 _STATUS_OF_TYPE = {
@@ -105,3 +179,45 @@ def connection_failure(error: BaseException, who: str) -> Transient:
         return Unreachable(f"cannot connect to {who}: {reason}")
     kind = Dropped if isinstance(error, closed) else Transient
     return kind(f"the connection to {who} broke: {reason}")
+
+
+class FatalStop:
+    def __init__(self) -> None:
+        self._error: FatalError | None = None
+        self._waiting: dict[object, asyncio.Timeout] = {}  # by task. A timeout is asyncio's way to interrupt a scope
+
+    async def guard(self, call: Callable[[], Awaitable[T]]) -> T:
+        self._check()
+        task = asyncio.current_task()
+        try:
+            async with asyncio.timeout(None) as self._waiting[task]:
+                return await call()
+        except TimeoutError:
+            self._check()
+            raise
+        except FatalError as error:
+            del self._waiting[task]
+            if not self._error and not isinstance(error, BudgetReached):  # a budget may be raised again
+                self._error = error
+                for scope in self._waiting.values():
+                    scope.reschedule(0)
+            raise
+        finally:
+            self._waiting.pop(task, None)
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        self._check()
+        task = asyncio.current_task()
+        scope = self._waiting.pop(task)
+        try:
+            yield
+        except Exception:
+            self._check()  # rather than wait to try again
+            raise
+        finally:
+            self._waiting[task] = scope
+
+    def _check(self) -> None:
+        if self._error:
+            raise self._error.with_traceback(None) from None

@@ -9,16 +9,14 @@ from typing import Self
 
 from evalrunner.errors import FatalError
 from evalrunner.llm.batches import Batches
-from evalrunner.llm.billing import Bill, no_price, refusal_category
-from evalrunner.llm.budget import Budget
+from evalrunner.llm.budget import Bill, Budget, no_price, refusal_category
 from evalrunner.llm.calls import CallFailed, Completion, Endpoint, Request, Unusable
-from evalrunner.llm.checks import endpoint_problems, setting_problems
 from evalrunner.llm.connection import Connection
 from evalrunner.llm.credentials import check_credentials
-from evalrunner.llm.halt import Halt
-from evalrunner.llm.lane import Call, Lane
+from evalrunner.llm.failures import FatalStop, Transient, with_retries
+from evalrunner.llm.model_client import Call, ModelClient
+from evalrunner.llm.models import endpoint_problems, setting_problems
 from evalrunner.llm.pricing import tariff_of
-from evalrunner.llm.retry import Transient, with_retries
 from evalrunner.records import Json
 from evalrunner.store import digest
 
@@ -45,10 +43,10 @@ class Gateway:
         self._tariff = cache(partial(tariff_of, prices))
         self.batching = batch_folder is not None
         self._batch_folder = batch_folder
-        self._halt = Halt()
+        self._fatal_stop = FatalStop()
         self._connections: dict[Endpoint, Connection] = {}
         self._batches: dict[Endpoint, Batches] = {}
-        self._lanes: dict[tuple[Endpoint, str], Lane] = {}
+        self._clients: dict[tuple[Endpoint, str], ModelClient] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -80,7 +78,7 @@ class Gateway:
         batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
         call = Call(request, Bill(request, tariff, self.budget, batch))
         try:
-            return await self._halt.guard(lambda: self._complete(call, accept))
+            return await self._fatal_stop.guard(lambda: self._complete(call, accept))
         except (FatalError, asyncio.CancelledError) as error:
             if not call.bill.cost_usd:
                 raise
@@ -90,32 +88,32 @@ class Gateway:
 
     async def _complete(self, call: Call, accept: Accept | None) -> Completion:
         request = call.request
-        lane = self._lane(request.endpoint, request.model)
+        client = self._client_for(request.endpoint, request.model)
         batches = self._batches_at(request.endpoint) if call.bill.batch else None
         unusable: list[str] = []
 
         async def attempt() -> Completion:
             call.attempts += 1
             if not batches:
-                return _accepted(await lane.attempt(call), call, accept, unusable)
-            async with batches.reply(lane.body(call), call.bill) as message:
+                return _accepted(await client.attempt(call), call, accept, unusable)
+            async with batches.reply(client.body(call), call.bill) as message:
                 return _accepted(message, call, accept, unusable)
 
         try:
-            # The lane times each attempt itself, so that waiting for a turn does not count.
+            # The client times each attempt itself, so that waiting for a turn does not count.
             completion, _ = await with_retries(attempt, retries=self._limits["retries"], timeout_s=None)
         except CallFailed as failure:
             failure.cost_usd, failure.raw = call.bill.cost_usd, unusable[-1] if unusable else None
             raise
         return completion
 
-    def _lane(self, endpoint: Endpoint, model: str) -> Lane:
-        if found := self._lanes.get((endpoint, model)):
+    def _client_for(self, endpoint: Endpoint, model: str) -> ModelClient:
+        if found := self._clients.get((endpoint, model)):
             return found
         if endpoint not in self._connections:
             self._connections[endpoint] = Connection(endpoint)
-        lane = Lane(endpoint, model, self._connections[endpoint], self._halt, self._limits)
-        return self._lanes.setdefault((endpoint, model), lane)
+        client = ModelClient(endpoint, model, self._connections[endpoint], self._fatal_stop, self._limits)
+        return self._clients.setdefault((endpoint, model), client)
 
     def _batches_at(self, endpoint: Endpoint) -> Batches | None:
         if self._batch_folder and endpoint not in self._batches:

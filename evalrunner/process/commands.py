@@ -1,14 +1,162 @@
-"""Running a program: an argv and never a shell, with bounded time and output."""
+"""Runs a program from an argv, never through a shell, with limits on its time and output.
+
+Each child starts in a process group of its own, and is ended together with everything that it started.
+"""
 
 import asyncio
 import os
+import re
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from signal import Signals
+from typing import Any, TypeVar, cast
 
-from evalrunner.process.child import Capture, Child
+from evalrunner.process import reaper
+
+T = TypeVar("T")
+Receiver = Callable[[bytes], None]
+
+_DRAIN_S = 0.25  # how long after its exit a process's pipes may stay open
+_DEATH_S = 5
+_CUT_WORDS = re.compile(r"\S{0,200}(\n\[\.\.\. \d+ bytes left out \.\.\.\]\n)\S{0,200}")
+LOG_BYTES = 20_000  # of what one call or command prints
+
+
+class ProcessError(Exception):
+    """A function or command gave no result."""
+
+    def __init__(
+        self, message: str, summary: str | None = None, state: Any = None, *, crashed: bool = False, printed: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.crashed = crashed  # the function's own logic failed, and nothing outside it
+        self.printed = printed
+        self.raised = summary is not None  # by the user's function, which is then not a fault of the process
+        self.summary = summary or message
+        self.state = state  # as a function that raised left it
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Put off a cancellation until `work` is done, so that whoever clears up finds all that it made."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
+class Child(asyncio.SubprocessProtocol):
+    def __init__(self, on_stdout: Receiver, on_stderr: Receiver) -> None:
+        loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int | None] = loop.create_future()
+        self._drained: asyncio.Future[None] = loop.create_future()
+        self._receivers = {1: on_stdout, 2: on_stderr}
+        self._transport: asyncio.SubprocessTransport | None = None
+
+    async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> None:
+        """Whether or not this succeeds, `stop` must follow."""
+        loop = asyncio.get_running_loop()
+        launch = loop.subprocess_exec(lambda: self, *argv, cwd=cwd, env=env, pass_fds=pass_fds, **reaper.DETACHED)
+        try:
+            await uninterrupted(launch)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            if not os.path.isdir(cwd):
+                cause = f"there is no folder {cwd}"
+            raise ProcessError(f"cannot start {argv[0]}: {cause}") from error
+
+    @property
+    def stdin(self) -> asyncio.WriteTransport:
+        assert self._transport
+        return cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+
+    async def drain(self) -> None:
+        """Take in the last output of a process that has exited. One that it left behind may hold the pipes for ever."""
+        if not self._drained.done():
+            await asyncio.wait([self._drained], timeout=_DRAIN_S)
+
+    async def stop(self) -> None:
+        transport, self._transport = self._transport, None
+        if transport is None:
+            return
+        pid = transport.get_pid()
+        try:
+            if self.exited.done():
+                reaper.kill_group(pid)
+            else:
+                reaper.kill_tree(pid)
+                await asyncio.wait([self.exited], timeout=_DEATH_S)
+                await self.drain()
+        finally:
+            reaper.forget(pid)
+            transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = self._process = cast(asyncio.SubprocessTransport, transport)
+        reaper.watch(self._process.get_pid())
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._receivers[fd](data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if self._receivers.pop(fd, None) and not self._receivers:
+            self._drained.set_result(None)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(self._process.get_returncode())
+
+
+class Capture:
+    """Keeps the start and the end of a stream of any length."""
+
+    def __init__(self, limit: int) -> None:
+        self._half = limit // 2
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        if len(self._kept) > 3 * self._half:  # cut seldom, since a cut moves the whole end
+            self._cut()
+
+    @property
+    def capped(self) -> bool:
+        return self._dropped > 0 or len(self._kept) > 2 * self._half
+
+    def content(self) -> bytes:
+        self._cut()
+        gap = b"\n[... %d bytes left out ...]\n" % self._dropped if self._dropped else b""
+        return bytes(self._kept[: self._half] + gap + self._kept[self._half :])
+
+    def text(self) -> str:
+        """For reading: a byte that is not UTF-8 shows as its escape, such as \\xff."""
+        return self.content().decode("utf-8-sig", errors="backslashreplace")
+
+    def excerpt(self) -> str:
+        """The text without the words that the cut went through: half a secret would not be recognised, and hidden."""
+        return _CUT_WORDS.sub(r"\1", self.text()) if self.capped else self.text()
+
+    def _cut(self) -> None:
+        excess = max(0, len(self._kept) - 2 * self._half)
+        del self._kept[self._half : self._half + excess]
+        self._dropped += excess
+
+
+def shortened(text: str, limit: int = LOG_BYTES) -> str:
+    """Its start and its end."""
+    kept = Capture(limit)
+    kept.add(text.encode(errors="backslashreplace"))
+    return kept.excerpt()
+
+
+def describe_exit(code: int | None) -> str:
+    names = {-number: number.name for number in Signals}
+    return f"was killed by {names[code]}" if code in names else f"exited with code {code}"
+
 
 MAX_STDOUT_BYTES = 16_000_000
 MAX_STDERR_BYTES = 1_000_000

@@ -1,18 +1,256 @@
-"""Calling the user's Python functions, in their own interpreter, where a crash or a hang costs one call."""
+"""Calls the user's Python functions in their own interpreter, where a crash or a hang costs one call.
+
+Each module has a pool of workers. It starts with one, and grows only while calls wait. `guest/` runs in each worker.
+"""
 
 import asyncio
+import json
 import os
-from collections.abc import Mapping, Sequence
+import sys
+import time
+from collections import deque
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import msgspec
+
 from evalrunner.errors import InputError, Problem
-from evalrunner.process.child import ProcessError
-from evalrunner.process.commands import user_environment
-from evalrunner.process.interpreters import find_python
-from evalrunner.process.pool import Pool
-from evalrunner.process.worker import IMPORT_TIMEOUT_S, Launch
+from evalrunner.process.commands import (
+    LOG_BYTES,
+    Capture,
+    Child,
+    ProcessError,
+    describe_exit,
+    shortened,
+    user_environment,
+)
+from evalrunner.process.guest.protocol import GREETING
+from evalrunner.process.project import find_python
+from evalrunner.records import Json
+from evalrunner.store import SECRETS
+
+IMPORT_TIMEOUT_S = 300
+_EXIT_S = 1  # for the user's exit handlers
+_PRINTED_IN_ERROR = 3000
+_SCRIPT = Path(__file__).parent / "guest" / "start.py"
+_encode = json.JSONEncoder(default=msgspec.to_builtins).encode
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that it takes to start a worker."""
+
+    python: Path
+    module: str  # a file or a dotted name
+    folder: Path
+    roots: Sequence[Path]  # of the project, to import from
+    cwd: Path
+    env: Mapping[str, str]
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._child = Child(self._receive, lambda data: self._printed.add(data))
+        self._child.exited.add_done_callback(lambda _: self._settle(None))
+        self._printed = Capture(LOG_BYTES)
+        self._received = bytearray()
+        self._greeted = False
+        self._answer: asyncio.Future[Json | None] | None = None
+        self._in_step = True  # every request so far was answered
+
+    @property
+    def usable(self) -> bool:
+        return self._in_step and not self._child.exited.done()
+
+    async def start(self, launch: Launch) -> None:
+        await self._child.start([str(launch.python), str(_SCRIPT)], launch.cwd, launch.env)
+        request = {"module": launch.module, "folder": str(launch.folder), "roots": list(map(str, launch.roots))}
+        await self.ask(request, IMPORT_TIMEOUT_S)
+
+    async def ask(self, request: Json, timeout_s: float) -> Json:
+        line = _encode(request).encode() + b"\n"
+        loop = asyncio.get_running_loop()
+        self._answer = loop.create_future()
+        if self._greeted:
+            self._printed = Capture(LOG_BYTES)
+        self._in_step = False
+        timer = loop.call_later(timeout_s, self._settle, None)
+        try:
+            self._child.stdin.write(line)
+            answer = None if self._child.exited.done() else await self._answer
+        finally:
+            timer.cancel()
+        if answer is None:
+            raise ProcessError(await self._explain_silence(timeout_s), printed=self._printed.excerpt())
+        self._in_step = True
+        if variables := answer.get("environ"):  # the user's code may load its keys by itself
+            SECRETS.add_by_name(variables)
+        answer["printed"] = printed = self._printed.excerpt()
+        if error := answer.get("error"):
+            crashed = not answer.get("outside")
+            raise ProcessError(error, answer.get("summary"), answer.get("state"), crashed=crashed, printed=printed)
+        return answer
+
+    async def stop(self) -> None:
+        try:
+            if self._greeted and self.usable:
+                self._child.stdin.close()
+                await asyncio.wait([self._child.exited], timeout=_EXIT_S)
+        finally:
+            await self._child.stop()
+
+    async def _explain_silence(self, timeout_s: float) -> str:
+        if self._child.exited.done():
+            await self._child.drain()
+            cause = f"the Python process {describe_exit(self._child.exited.result())}"
+        else:
+            cause = f"timed out after {timeout_s:g} s"
+        printed = shortened(self._printed.excerpt(), _PRINTED_IN_ERROR).strip()
+        return f"{cause}; it printed:\n{printed}" if printed else cause
+
+    def _receive(self, data: bytes) -> None:
+        self._received += data
+        if b"\n" not in data:
+            return
+        *lines, self._received = self._received.split(b"\n")
+        for line in lines:
+            if self._greeted:
+                self._settle(json.loads(line))
+            else:  # a launcher script or sitecustomize may have printed first
+                self._greeted = line.endswith(GREETING)
+
+    def _settle(self, answer: Json | None) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_result(answer)
+
+
+_REVIEW_S = 0.05  # about what it costs to start a worker
+_STARTING_AT_ONCE = max(8, 2 * (os.cpu_count() or 1))  # more would only slow each other's imports
+
+
+class Pool:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._ready: set[Worker] = set()
+        self._idle: list[Worker] = []
+        self._waiting: deque[asyncio.Future[Worker]] = deque()
+        self._starting: set[asyncio.Task[None]] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._target = 1
+        self._ceiling = sys.maxsize
+        self._timer: asyncio.TimerHandle | None = None
+        self._answers = 0  # since the last review
+        self._busy_s = 0.0
+
+    async def ask(self, request: Json, timeout_s: float) -> Json:
+        worker = await self._acquire()
+        started = time.perf_counter()
+        try:
+            answer = await worker.ask(request, timeout_s)
+            self._busy_s += answer.get("seconds", 0)
+            return answer
+        except ProcessError:
+            self._busy_s += time.perf_counter() - started  # an error does not say how long the function took
+            raise
+        finally:
+            self._answers += 1
+            self._release(worker)
+
+    async def close(self) -> None:
+        self._target = 0
+        if self._timer:
+            self._timer.cancel()
+        for turn in self._waiting:
+            turn.cancel()
+        for task in self._starting:
+            task.cancel()
+        await asyncio.gather(*self._starting, return_exceptions=True)
+        await asyncio.gather(*self._stopping, *(worker.stop() for worker in self._ready))
+
+    async def _acquire(self) -> Worker:
+        while self._idle:
+            if (worker := self._idle.pop()).usable:
+                return worker
+            self._release(worker)
+        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        self._grow()
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled() and turn.done() and not turn.exception():
+                self._release(turn.result())
+            raise
+
+    def _release(self, worker: Worker) -> None:
+        if not worker.usable:
+            self._ready.discard(worker)
+            _spawn(worker.stop(), self._stopping)
+            self._grow()
+        elif turn := self._next_turn():
+            turn.set_result(worker)
+        else:
+            self._idle.append(worker)
+
+    def _next_turn(self) -> asyncio.Future[Worker] | None:
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).cancelled():
+                return turn
+        return None
+
+    def _grow(self) -> None:
+        room = min(self._target, self._ceiling) - len(self._ready)
+        wanted = min(room, len(self._waiting), _STARTING_AT_ONCE)
+        for _ in range(wanted - len(self._starting)):
+            _spawn(self._start_worker(), self._starting).add_done_callback(lambda _: self._grow())
+        if self._target and self._ready and self._waiting and not self._timer:
+            self._answers, self._busy_s = 0, 0.0
+            self._timer = asyncio.get_running_loop().call_later(_REVIEW_S, self._review_soon)
+
+    def _review_soon(self) -> None:
+        # If it was our own loop that stalled, answers have just come in, and must be counted first.
+        self._timer = asyncio.get_running_loop().call_later(0.005, self._review)
+
+    def _review(self) -> None:
+        """Raise the target if the wait is the function's doing, and not the cost of calling it."""
+        self._timer = None
+        if self._ready and not self._answers:
+            self._target = max(self._target, len(self._ready) + len(self._waiting))
+        elif self._busy_s > _REVIEW_S * len(self._ready) / 2:
+            self._target = max(self._target, 4 * len(self._ready))
+        else:  # whatever was slow, such as a first call, is over
+            self._target = max(1, len(self._ready))
+        self._grow()
+
+    async def _start_worker(self) -> None:
+        worker = Worker()
+        try:
+            await worker.start(self._launch)
+        except ProcessError as error:
+            self._refuse(error)
+        else:
+            self._ready.add(worker)
+            self._release(worker)
+        finally:
+            if worker not in self._ready:
+                await worker.stop()
+
+    def _refuse(self, error: ProcessError) -> None:
+        if self._ready:  # a module that takes a port or a lock loads only once: make do with what there is
+            self._ceiling = len(self._ready)
+            return
+        self._target = min(self._target, 1)
+        if len(self._starting) == 1 and (turn := self._next_turn()):
+            turn.set_exception(ProcessError(f"cannot import {self._launch.module}: {error}"))
+
+
+def _spawn(work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> asyncio.Task[None]:
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
+    return task
 
 
 @dataclass(frozen=True)

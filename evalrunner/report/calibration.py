@@ -8,15 +8,15 @@ from pathlib import Path
 import click
 
 from evalrunner.analysis.calibration import choose_grader, grade_of, labellable
-from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, Trial, key_of
-from evalrunner.report.case_display import CaseDisplay
-from evalrunner.report.commands import Step
+from evalrunner.report.case_view import CaseDisplay
+from evalrunner.report.next_steps import Step
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.text import UNKNOWN, clip, percent, percent_range, printable
 from evalrunner.store import SECRETS, StoredRun, read_json, write_json
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
+from evalrunner.wording import count
 
 _PRINTED, _SHOWN = 10, 500  # disagreements; calibration.json has them all
 _ENOUGH = 100  # labels, with which a good judge can reach `trust`

@@ -55,7 +55,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ChartLayout:
     """A chart in the picture's own coordinates."""
 
     x_title: str
@@ -66,7 +66,7 @@ class Layout:
     frame: tuple[int, int, int, int] = (LEFT, TOP, WIDTH - RIGHT, HEIGHT - BOTTOM)
 
 
-def lay_out(chart: Chart) -> Layout:
+def lay_out(chart: Chart) -> ChartLayout:
     points = [point for series in chart.series for point in series.points]
     xs = [point.x for point in points] or [0]
     ys = [y for point in points for y in (point.y, *(point.ci or ()))] or [0, 1]
@@ -87,7 +87,7 @@ def lay_out(chart: Chart) -> Layout:
         placed = replace(point, x=x, y=y, ci=ci, title=title)
         return replace(placed, label_at=label_at) if label_at else replace(placed, label="")
 
-    return Layout(
+    return ChartLayout(
         chart.x_title + (" (log scale)" if log else ""),
         _readable([(to_x(tick), chart.x_format(tick)) for tick in x_ticks]),
         [(to_y(tick), f"{tick:.0%}") for tick in y_ticks],

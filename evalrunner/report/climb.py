@@ -1,19 +1,77 @@
-"""A climb's page, its Markdown and its lines in the terminal, from summary.json and the runs that it names."""
+"""A climb's page, charts, Markdown and terminal output, from its summary.json and its candidates' runs."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from evalrunner.english import count
 from evalrunner.records import Json
 from evalrunner.report import climb_text
-from evalrunner.report.climb_charts import climb_charts
+from evalrunner.report.charts import Chart, Point, Series
 from evalrunner.report.climb_text import climb_markdown, fate, latest_triage, sides_note, sides_table, verdict
-from evalrunner.report.commands import Step
 from evalrunner.report.grid import Column, Grid
+from evalrunner.report.next_steps import Step
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.terminal import print_line, print_table
-from evalrunner.report.text import dollars
+from evalrunner.report.text import dollars, seconds
 from evalrunner.store import open_run, write_file
 from evalrunner.store.retention import CLIMB_FILES, keep_out_of_git
+from evalrunner.wording import count
+
+
+def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
+    """Each with its caption. The chart of the objective comes first."""
+    start = summary["start"] | {"round": 0, "decision": "kept", "partial": False}
+    start |= {key: summary["baseline"][key] for key in ("model", "effort")}
+    steps = [start, *summary["rounds"]]
+    note = " (unscored trials count as 0)" * any(step["unscored"] for step in steps)
+    charts = [(f"Train and test by round{note}", _by_round(steps))] if summary["rounds"] else []
+    measures: list[tuple[str, str, Callable[[float], str]]] = [("cost_usd_per_case", "Cost a case", dollars)]
+    measures += [("latency_s", "Mean latency", seconds)] * (summary["objective"].get("minimize") == "latency")
+    for key, title, show in measures:
+        measured = [step for step in steps if step["train"] is not None and step[key] is not None]
+        if len(measured) > 1 and start[key] is not None:
+            charts.append((f"Train score against {title.lower()}{note}", _path(measured, key, title, show)))
+    return charts[::-1] if "minimize" in summary["objective"] else charts
+
+
+def _by_round(steps: list[Json]) -> Chart:
+    """The lines follow the incumbent. Only a candidate that met test has scores that compare with it."""
+    lines: dict[str, list[Point]] = {"train": [], "test": []}
+    incumbent = steps[0]
+    for step in steps:
+        incumbent = step if step["decision"] == "kept" else incumbent
+        for side, points in lines.items():
+            is_new = step is incumbent and step["round"] > 0
+            point = _point(incumbent, step["round"], side, ringed=is_new and side == "test")
+            if step is not incumbent:
+                point = replace(point, title=f"After round {step['round']}, still {point.title}", href=_link(step))
+            points.append(point)
+    losers = [_point(s, s["round"], "test") for s in steps if s["decision"] != "kept" and s["test"] is not None]
+    series = [Series("Train", lines["train"]), Series("Test", lines["test"])]
+    series += [Series("Test, reverted", losers, joined=False)] * bool(losers)
+    return Chart("Round", series, whole_x=True, ring="Kept" * (incumbent is not steps[0]))
+
+
+def _path(steps: list[Json], key: str, title: str, show: Callable[[float], str]) -> Chart:
+    kept = [step for step in steps if step["decision"] == "kept"]
+    path = [_point(s, s[key], "train", ringed=s is kept[-1], label=str(s["round"] or "start")) for s in kept]
+    series = [Series("Path taken, by round", path)]
+    for name, partial in (("Reverted", False), ("Dropped early: scored on part of train", True)):
+        others = [step for step in steps if step["decision"] != "kept" and step["partial"] == partial]
+        points = [_point(step, step[key], "train", label=str(step["round"])) for step in others]
+        series += [Series(name, points, joined=False)] * bool(points)
+    return Chart(title, series, x_format=show, log_x=True, ring="Best")
+
+
+def _point(step: Json, x: float, side: str, *, ringed: bool = False, label: str = "") -> Point:
+    name = f"Round {step['round']}" if step["round"] else "Baseline"
+    cases = f"partial train ({count(step['trials'], 'trial')})" if step["partial"] else side
+    title = ", ".join(filter(None, [name, step["model"], step["effort"], cases]))
+    return Point(x, step[side], label=label, title=title, ringed=ringed, href=_link(step))
+
+
+def _link(step: Json) -> str:
+    return f"#round-{step['round']}"
 
 
 def check_climb_folder(folder: Path) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from evalrunner.english import count
 from evalrunner.records import Json
-from evalrunner.report import comment
-from evalrunner.report.commands import Step
+from evalrunner.report import pull_request
+from evalrunner.report.next_steps import Step
 from evalrunner.report.text import clip, dollars, number, percent, percent_range, points, seconds
+from evalrunner.wording import count
 
 LONGEST_PATCH = 30_000  # characters, in a pull request
 DECISIONS = {"kept": "good", "reverted": "bad", "rejected": "warn"}  # their tones
@@ -124,26 +124,28 @@ def climb_markdown(summary: Json, steps: list[Step]) -> str:
     cases = f"{split['train']} train, {split['test']} test and {split['final']} sealed cases"
     cases += f" of eval version {summary['eval_version'][:8]}"
     patch = clip(summary["patch"], LONGEST_PATCH)
-    table = comment.table(["Round", "Decision", "Train gain", "Test", "Reason"], list(map(_round_row, rounds)))
+    table = pull_request.table(["Round", "Decision", "Train gain", "Test", "Reason"], list(map(_round_row, rounds)))
     kept = (
-        comment.line(f"Round {r['round']}: {r['rationale'] or r['reason']}") for r in rounds if r["decision"] == "kept"
+        pull_request.line(f"Round {r['round']}: {r['rationale'] or r['reason']}")
+        for r in rounds
+        if r["decision"] == "kept"
     )
     suspects = (f for f in latest_triage(summary) if f["cause"] != "real_failure")
-    return comment.document(
-        f"### {comment.line(summary['name'])}: {verdict(summary)[0].lower()}",
-        comment.line(summary["headline"]),
-        comment.table(*sides_table(summary)),
-        comment.line(sides_note(summary)),
-        comment.line(f"{facts}, on {cases}. It stopped because {summary['stopped']}. {fate(summary)}"),
-        comment.bullets("What was kept", kept),
-        comment.bullets("Caveats", map(comment.line, summary["caveats"])),
-        comment.bullets(
+    return pull_request.document(
+        f"### {pull_request.line(summary['name'])}: {verdict(summary)[0].lower()}",
+        pull_request.line(summary["headline"]),
+        pull_request.table(*sides_table(summary)),
+        pull_request.line(sides_note(summary)),
+        pull_request.line(f"{facts}, on {cases}. It stopped because {summary['stopped']}. {fate(summary)}"),
+        pull_request.bullets("What was kept", kept),
+        pull_request.bullets("Caveats", map(pull_request.line, summary["caveats"])),
+        pull_request.bullets(
             "To check in the eval",
-            (comment.line(f"{f['case_id']}: {CAUSES[f['cause']].lower()}. {f['note']}") for f in suspects),
+            (pull_request.line(f"{f['case_id']}: {CAUSES[f['cause']].lower()}. {f['note']}") for f in suspects),
         ),
-        comment.fold("Every round", f"{table}\n\n{rounds_note(summary)}".strip()) if rounds else "",
-        comment.fold("The patch", comment.code(patch, "diff")) if patch else "",
-        comment.next_steps(steps),
+        pull_request.fold("Every round", f"{table}\n\n{rounds_note(summary)}".strip()) if rounds else "",
+        pull_request.fold("The patch", pull_request.code(patch, "diff")) if patch else "",
+        pull_request.next_steps(steps),
     )
 
 

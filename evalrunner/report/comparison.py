@@ -3,33 +3,34 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
-from evalrunner.report import comparison_text, wording
-from evalrunner.report.commands import Step
+from evalrunner.report import wording
 from evalrunner.report.grid import Column, Grid
-from evalrunner.report.next_steps import repeat_command, resume_command
+from evalrunner.report.next_steps import Step, repeat_command, resume_command
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import comparison_markdown
 from evalrunner.report.terminal import print_line, print_table, some_ids
 from evalrunner.store import digest, read_json, safe_name, write_file, write_json
 from evalrunner.store.retention import COMPARISON_FILES, keep_out_of_git
+from evalrunner.wording import count
 
 if TYPE_CHECKING:
-    from evalrunner.analysis import Side
+    from evalrunner.analysis import VariantResults
 
 MOST_CASES = 10  # that one command names
 
 
-def comparison_folder(a: "Side", b: "Side") -> Path:
+def comparison_folder(a: "VariantResults", b: "VariantResults") -> Path:
     """Runs in different places often have one name, so a hash of the two sides keeps comparisons apart."""
     names = (f"{side.run.folder.resolve().name}-{side.variant}".removesuffix("-default") for side in (a, b))
     identity = digest([(str(s.run.folder.resolve()), s.run.manifest.created_at, s.variant) for s in (a, b)])
     return Path("reports", "comparisons", safe_name(f"{'-vs-'.join(names)[:50]}-{identity[:8]}"))
 
 
-def write_comparison(a: "Side", b: "Side", comparison: Json, folder: Path, steps: list[Step]) -> None:
+def write_comparison(
+    a: "VariantResults", b: "VariantResults", comparison: Json, folder: Path, steps: list[Step]
+) -> None:
     """The folder stands alone: it can be uploaded without the runs."""
     _refuse_foreign(folder)
     keep_out_of_git(folder, COMPARISON_FILES, [a.run.folder, b.run.folder])
@@ -43,8 +44,8 @@ def write_comparison(a: "Side", b: "Side", comparison: Json, folder: Path, steps
     in_a = {case.id for case in a.run.cases}
     columns = [Column("Before", a.run, a.variant), Column("After", b.run, b.variant)]
     cases = [case for case in b.run.cases if case.id in in_a]
-    grid = Grid(folder, columns, cases, groups={}, first=comparison_text.changes(comparison))
-    context = {"comparison": comparison, "text": comparison_text, "steps": steps, "grid": grid}
+    grid = Grid(folder, columns, cases, groups={}, first=wording.changes(comparison))
+    context = {"comparison": comparison, "text": wording, "steps": steps, "grid": grid}
     write_page(folder / "index.html", "comparison.html", **context)
 
 
@@ -64,7 +65,7 @@ def _is_comparison(path: Path) -> bool:
         return False
 
 
-def comparison_steps(a: "Side", b: "Side", comparison: Json) -> list[Step]:
+def comparison_steps(a: "VariantResults", b: "VariantResults", comparison: Json) -> list[Step]:
     """There is always at least one."""
     if comparison["better_only_by_crashes"]:
         return [Step("Keep the change as a fix for the crashes, and read why they happened", _report(a))]
@@ -83,7 +84,7 @@ def comparison_steps(a: "Side", b: "Side", comparison: Json) -> list[Step]:
     return [Step(f"{advice[comparison['verdict']]}. {then}", repeat_command(b.run, fell))]
 
 
-def _to_settle(a: "Side", b: "Side") -> list[Step]:
+def _to_settle(a: "VariantResults", b: "VariantResults") -> list[Step]:
     """Two variants of one run share a step."""
     steps = {}
     for side, purpose in ((a, "Finish the Before run, with the app as it was then"), (b, "Finish the After run")):
@@ -97,21 +98,21 @@ def _to_settle(a: "Side", b: "Side") -> list[Step]:
     return list(steps.values())
 
 
-def _can_run_again(side: "Side") -> bool:
+def _can_run_again(side: "VariantResults") -> bool:
     """Not if its eval is on another machine, nor if it is a climb's run of a candidate."""
     folder = side.run.folder.resolve()
     return (folder / side.run.manifest.eval_file).is_file() and not (folder.parent.parent / "climb.json").exists()
 
 
-def _report(side: "Side") -> list[str | Path]:
+def _report(side: "VariantResults") -> list[str | Path]:
     return ["evalrunner", "report", side.run.folder]
 
 
 def print_comparison(comparison: Json) -> None:
-    print_table(*comparison_text.sides_table(comparison))
+    print_table(*wording.sides_table(comparison))
     words, tone = wording.verdict(comparison)
     print_line(wording.change(comparison), f"\n{words}:", tone)
-    for line in (*comparison_text.caveats(comparison), *comparison_text.ratios(comparison)):
+    for line in (*wording.caveats(comparison), *wording.ratios(comparison)):
         print_line(line)
-    for name, ids in comparison_text.changes(comparison).items():
-        print_line(some_ids(ids), f"{len(ids):,} {comparison_text.CHANGES[name]}:")
+    for name, ids in wording.changes(comparison).items():
+        print_line(some_ids(ids), f"{len(ids):,} {wording.CHANGES[name]}:")

@@ -15,12 +15,11 @@ from markupsafe import Markup
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json
-from evalrunner.report.case_display import CaseDisplay
-from evalrunner.report.case_view import Cell, case_html, row_html
-from evalrunner.report.conversation import Context
+from evalrunner.report.case_view import CaseDisplay, GridCell, case_html, row_html
+from evalrunner.report.exports import transcript_reader
 from evalrunner.report.pages import in_script
-from evalrunner.report.reading import transcript_reader
 from evalrunner.report.text import fragment, html
+from evalrunner.report.transcript import RenderContext
 from evalrunner.store import SECRETS, StoredRun, repeats_of, write_file
 from evalrunner.store.files import encode_exactly, reading
 
@@ -164,15 +163,15 @@ def _write_chunk(path: Path, views: Json) -> None:
     write_file(path, (_CHUNK_START, encode_exactly(views), b";\n"))
 
 
-def _cell_reader(column: Column, entries: list[_Entry], shared: dict[str, int] | None) -> Callable[[Case], Cell]:
+def _cell_reader(column: Column, entries: list[_Entry], shared: dict[str, int] | None) -> Callable[[Case], GridCell]:
     """A function that must be given the case of each entry in turn."""
-    run, variant, label, context = column.run, column.variant, html(column.label), Context(column.root, shared)
+    run, variant, label, context = column.run, column.variant, html(column.label), RenderContext(column.root, shared)
     keys = ((variant, e.case.id, n) for e in entries for n in range(repeats_of(e.case, run.manifest.repeats)))
     transcript_of = transcript_reader(run, keys)
 
-    def read(case: Case) -> Cell:
+    def read(case: Case) -> GridCell:
         trials = run.trials_of(variant, case)
-        return Cell(label, trials, [transcript_of((variant, case.id, n)) for n in range(len(trials))], context)
+        return GridCell(label, trials, [transcript_of((variant, case.id, n)) for n in range(len(trials))], context)
 
     return read
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup
 
 from evalrunner import __version__
-from evalrunner.english import count
 from evalrunner.errors import InputError, Problem
-from evalrunner.report import bidi, case_display, charts, scorecard_text, text, transcript, wording
+from evalrunner.report import case_view, charts, text, transcript, wording
 from evalrunner.store import SECRETS, encode, write_file
+from evalrunner.wording import count
 
 if TYPE_CHECKING:
     import jinja2
@@ -94,9 +94,9 @@ def _environment() -> "jinja2.Environment":
     environment.filters |= {function.__name__: function for function in _FILTERS}
     environment.filters |= {"counted": count, "script_json": script_json}
     environment.filters |= {
-        "isolated": lambda value: Markup(bidi.isolated(str(value))),
-        "isolated_text": bidi.isolated_text,
-        "sentence": lambda value: Markup(bidi.sentence(value)),
+        "isolated": lambda value: Markup(text.isolated(str(value))),
+        "isolated_text": text.isolated_text,
+        "sentence": lambda value: Markup(text.sentence(value)),
     }
     environment.globals |= {
         "asset": _asset,
@@ -104,8 +104,8 @@ def _environment() -> "jinja2.Environment":
         "lay_out": charts.lay_out,
         "page_folder": _FOLDER.get,
         "show_answer": transcript.show_answer,
-        "scorecard_text": scorecard_text,
-        "show_content": lambda value: Markup(case_display.content(value)),
+        "scorecard_text": wording,
+        "show_content": lambda value: Markup(case_view.content(value)),
         "show_trial": transcript.show_trial,
         "show_value": transcript.show_value,
         "version": __version__,

@@ -1,12 +1,63 @@
-"""summary.md, of a run and of a comparison."""
+"""summary.md of a run or a comparison: a pull-request comment that stays under GitHub's 65,536 characters."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from evalrunner.english import count
 from evalrunner.records import Json
-from evalrunner.report import comment, comparison_text, scorecard_text, wording
-from evalrunner.report.commands import Step
-from evalrunner.report.text import percent, percent_range, points, points_range
+from evalrunner.report import wording
+from evalrunner.report.next_steps import Step
+from evalrunner.report.text import clip, markdown, markdown_table, percent, percent_range, points, points_range
+from evalrunner.store import SECRETS
+from evalrunner.wording import count
+
+ROWS = 20  # of any one table or list
+LONGEST = 60_000  # characters
+
+
+def line(text: str) -> str:
+    """Outside text, escaped. `table` does this for its cells; the other parts take Markdown."""
+    return markdown(clip(text, 600))
+
+
+def bullets(title: str, items: Iterable[str]) -> str:
+    lines = [f"- {item}" for item in items]
+    heading = f"**{title}**\n\n" if title and lines else ""
+    return heading + "\n".join(lines[:ROWS]) + _more(lines)
+
+
+def table(headers: list[str], rows: list[list[str]]) -> str:
+    return markdown_table(headers, ([clip(cell, 120) for cell in row] for row in rows[:ROWS])) + _more(rows)
+
+
+def _more(items: Sequence[object]) -> str:
+    return f"\n\nThe report has {len(items) - ROWS:,} more." if len(items) > ROWS else ""
+
+
+def fold(summary: str, body: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def code(text: str, language: str) -> str:
+    """The fence is longer than any run of backticks in the text, which therefore cannot close it."""
+    text = SECRETS.hide(text)
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def next_steps(steps: Sequence[Step]) -> str:
+    """Paths are relative, since a comment is read on other machines too."""
+    parts = ["**What to do next**, from the folder where evalrunner ran"]
+    for step in steps:
+        ending = f":\n\n{code(step.from_folder(Path.cwd()), 'sh')}" if step.command else "."
+        parts.append(line(step.purpose) + ending)
+    return "\n\n".join(parts)
+
+
+def document(*parts: str) -> str:
+    text = "\n\n".join(filter(None, parts)) + "\n"
+    return text if len(text) <= LONGEST else text[: text.rindex("\n", 0, LONGEST)] + "\n\nThe report has the rest.\n"
+
 
 _SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
 
@@ -22,47 +73,45 @@ def summary_markdown(summary: Json, steps: Sequence[Step]) -> str:
         for each in summary["comparisons"]
     )
     remarks = ({"variant": variant["id"], "message": "; ".join(wording.remarks(variant))} for variant in variants)
-    details = comment.bullets("", (comment.line(wording.about_variant(remark)) for remark in remarks))
-    return comment.document(
-        f"### {comment.line(summary['name'])}: {score}",
-        comment.line(about),
-        f"**Stopped early:** {comment.line(summary['stopped'])}" if summary["stopped"] else "",
-        comment.bullets("", (_item(label, "warn", meaning) for label, meaning in wording.marks(summary).items())),
-        comment.table(*wording.score_table(variants)),
-        comment.fold("Trials", details) if len(variants) > 2 else details,
-        comment.bullets("Differences", against),
-        comment.bullets("Harness", (_scorecard(variant) for variant in variants if variant.get("harness"))),
-        comment.bullets("Gates", map(_gate, sorted(summary["gates"], key=lambda gate: gate["verdict"] == "pass"))),
-        comment.bullets("Diagnostics", map(_diagnostic, wording.by_cause(summary["diagnostics"]))),
-        comment.next_steps(steps),
+    details = bullets("", (line(wording.about_variant(remark)) for remark in remarks))
+    return document(
+        f"### {line(summary['name'])}: {score}",
+        line(about),
+        f"**Stopped early:** {line(summary['stopped'])}" if summary["stopped"] else "",
+        bullets("", (_item(label, "warn", meaning) for label, meaning in wording.marks(summary).items())),
+        table(*wording.score_table(variants)),
+        fold("Trials", details) if len(variants) > 2 else details,
+        bullets("Differences", against),
+        bullets("Harness", (_scorecard(variant) for variant in variants if variant.get("harness"))),
+        bullets("Gates", map(_gate, sorted(summary["gates"], key=lambda gate: gate["verdict"] == "pass"))),
+        bullets("Diagnostics", map(_diagnostic, wording.by_cause(summary["diagnostics"]))),
+        next_steps(steps),
     )
 
 
 def comparison_markdown(comparison: Json, steps: Sequence[Step]) -> str:
     words, tone = wording.verdict(comparison)
-    tags = comparison_text.tags_by_fall(comparison)
+    tags = wording.tags_by_fall(comparison)
     by_tag = [[tag, str(row["cases"]), points(row["difference"]), points_range(row["ci"])] for tag, row in tags]
-    return comment.document(
-        f"### {_SIGNS[tone]}{comment.line(comparison['b']['name'])}: {words.lower()}, {wording.change(comparison)}",
-        *map(comment.line, comparison_text.caveats(comparison)),
-        comment.table(*comparison_text.sides_table(comparison)),
-        comment.bullets("", map(comment.line, comparison_text.ratios(comparison))),
-        *(_changed_cases(name, ids) for name, ids in comparison_text.changes(comparison).items()),
-        comment.fold("By tag, worst first", comment.table(["Tag", "Cases", "Points", "Interval"], by_tag))
-        if by_tag
-        else "",
-        comment.next_steps(steps),
+    return document(
+        f"### {_SIGNS[tone]}{line(comparison['b']['name'])}: {words.lower()}, {wording.change(comparison)}",
+        *map(line, wording.caveats(comparison)),
+        table(*wording.sides_table(comparison)),
+        bullets("", map(line, wording.ratios(comparison))),
+        *(_changed_cases(name, ids) for name, ids in wording.changes(comparison).items()),
+        fold("By tag, worst first", table(["Tag", "Cases", "Points", "Interval"], by_tag)) if by_tag else "",
+        next_steps(steps),
     )
 
 
 def _scorecard(variant: Json) -> str:
-    found = {"variant": variant["id"], "message": scorecard_text.headline(variant["harness"])}
-    return _item(*scorecard_text.status(variant["harness"]), wording.about_variant(found))
+    found = {"variant": variant["id"], "message": wording.headline(variant["harness"])}
+    return _item(*wording.status(variant["harness"]), wording.about_variant(found))
 
 
 def _changed_cases(name: str, ids: list[str]) -> str:
-    title = f"{count(len(ids), 'case')} {comparison_text.CHANGES[name]}"
-    return comment.fold(title, comment.bullets("", map(comment.line, ids)))
+    title = f"{count(len(ids), 'case')} {wording.CHANGES[name]}"
+    return fold(title, bullets("", map(line, ids)))
 
 
 def _gate(gate: Json) -> str:
@@ -76,4 +125,4 @@ def _diagnostic(items: list[Json]) -> str:
 
 
 def _item(label: str, tone: str, text: str) -> str:
-    return f"{_SIGNS[tone]}**{label}:** {comment.line(text)}"
+    return f"{_SIGNS[tone]}**{label}:** {line(text)}"

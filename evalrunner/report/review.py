@@ -5,14 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalrunner.analysis.calibration import grader_types
-from evalrunner.analysis.labelled import answer_hashes, lineage
-from evalrunner.analysis.labels import Label, label_word
+from evalrunner.analysis.labels import AnswerLabel, answer_hashes, label_word, lineage
 from evalrunner.config import Eval
 from evalrunner.graders.registry import JUDGES
 from evalrunner.records import Case, Json, Key, Trial, key_of
 from evalrunner.report.calibration import as_graded_by
-from evalrunner.report.case_display import CaseDisplay, root_of
-from evalrunner.report.commands import Step
+from evalrunner.report.case_view import CaseDisplay, root_of
+from evalrunner.report.next_steps import Step
 from evalrunner.report.pages import write_page
 from evalrunner.store import StoredRun, digest, safe_name
 
@@ -31,7 +30,7 @@ def write_case_review(page: Path, evaluation: Eval, data: Json) -> None:
 
 
 def write_answer_review(
-    page: Path, run: StoredRun, keys: Sequence[Key], grader: str | None, given: Mapping[Key, Label]
+    page: Path, run: StoredRun, keys: Sequence[Key], grader: str | None, given: Mapping[Key, AnswerLabel]
 ) -> None:
     """`grader` is None for all graders together. `given` are the labels that were imported before."""
     root, is_one_of_several = root_of(run.folder, page), grader is not None and len(grader_types(run)) > 1
@@ -56,7 +55,7 @@ def write_answer_review(
     )
 
 
-def _answer_item(trial: Trial, answers: Mapping[Key, str], given: Mapping[Key, Label]) -> Json:
+def _answer_item(trial: Trial, answers: Mapping[Key, str], given: Mapping[Key, AnswerLabel]) -> Json:
     key = key_of(trial)
     row = {"case_id": trial.case_id, "variant": trial.variant, "repeat": trial.repeat, "answer_hash": answers[key]}
     item: Json = {"row": row, "verdict": label_word(bool(trial.passed))}

@@ -1,18 +1,193 @@
-"""Everything that is derived from one run."""
+"""A run's page, with its breakdowns, confusion matrices and charts, and the other files derived from the run."""
 
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from itertools import chain
+from typing import NamedTuple
+
+from evalrunner.analysis.summary import crash_grades
 from evalrunner.records import Json
 from evalrunner.report import wording
-from evalrunner.report.breakdown import breakdowns, case_groups, weakest
-from evalrunner.report.confusion import matrices
-from evalrunner.report.export import results_csv
+from evalrunner.report.charts import Chart, Point, Series, frontier
+from evalrunner.report.exports import junit, results_csv
 from evalrunner.report.grid import Column, Grid
-from evalrunner.report.junit import junit
 from evalrunner.report.next_steps import run_steps
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import summary_markdown
-from evalrunner.report.tradeoffs import tradeoffs
-from evalrunner.store import StoredRun, write_file, write_json
+from evalrunner.report.text import fragment
+from evalrunner.report.wording import by_cause, unscored
+from evalrunner.store import SECRETS, StoredRun, write_file, write_json
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
+
+MOST_LABELS = 150  # that a picture can hold; the lists beside it have no such limit
+
+
+class MatrixCell(NamedTuple):
+    expected: str
+    predicted: str
+    trials: int
+    share: float  # of the trials that expected this label
+    link: str
+
+
+class Matrix(NamedTuple):
+    variant: str
+    grader: str
+    rows: dict[str, int]  # each label's position; empty where there are too many to draw
+    columns: dict[str, int]
+    cells: list[MatrixCell]
+    mistakes: list[MatrixCell]  # most common first
+    per_label: list[Json]  # with label and link, lowest recall first
+
+
+def cell_name(variant: str, grader: str, expected: object, predicted: object) -> str:
+    name = f"{grader}: expected {expected}, got {predicted}"
+    return name if variant == "default" else f"{variant}, {name}"
+
+
+def row_name(grader: str, expected: object) -> str:
+    return f"{grader}: expected {expected}"
+
+
+def matrices(variant: Json) -> list[Matrix]:
+    return [_matrix(variant["id"], grader, labels) for grader, labels in variant["labels"].items()]
+
+
+def _matrix(variant: str, grader: str, labels: Json) -> Matrix:
+    # A Python grader's labels need not be text. Secrets are hidden here, because the picture shortens labels.
+    counts = [
+        (SECRETS.hide(str(entry["expected"])), SECRETS.hide(str(entry["predicted"])), entry["count"])
+        for entry in labels["confusion"]
+    ]
+    support: Counter[str] = Counter()
+    for expected, _, trials in counts:
+        support[expected] += trials
+    cells = [
+        MatrixCell(
+            expected, got, n, n / support[expected], f"#group={fragment(cell_name(variant, grader, expected, got))}"
+        )
+        for expected, got, n in counts
+    ]
+    rows = sorted(support, key=str.casefold)
+    columns = rows + sorted({cell.predicted for cell in cells} - set(rows))  # the same order keeps the diagonal
+    if len(columns) > MOST_LABELS:
+        rows = columns = []
+    mistakes = sorted((cell for cell in cells if cell.expected != cell.predicted), key=lambda cell: -cell.trials)
+    per_label = [
+        row | {"label": label, "link": f"#group={fragment(row_name(grader, label))}"}
+        for label, row in labels["per_label"].items()
+    ]
+    per_label.sort(key=lambda row: (row["recall"] is None, row["recall"]))
+    return Matrix(variant, grader, _positions(rows), _positions(columns), cells, mistakes, per_label)
+
+
+def _positions(labels: list[str]) -> dict[str, int]:
+    return {label: position for position, label in enumerate(labels)}
+
+
+class BreakdownRow(NamedTuple):
+    name: str
+    link: str
+    cases: int
+    score: float | None  # the mean over the variants that have one
+    cells: list[Json]  # by variant: score and ci, and for a tag its unscored trials
+
+
+def breakdowns(run: StoredRun, variants: list[Json]) -> dict[str, list[BreakdownRow]]:
+    """Tables by what their rows are, worst first. One that would only repeat the headline is left out."""
+    claims = [{claim["claim"]: claim for claim in variant["by_claim"]} for variant in variants]
+    tags = _rows([_by_tag(run, variant) for variant in variants], lambda tag: f"#tag={fragment(tag)}")
+    graders = _rows([variant["by_grader"] for variant in variants], _link_to_failures)
+    tables = {"tag": tags, "grader": graders if len(graders) > 1 else [], "claim": _rows(claims, _link_to_failures)}
+    return {name: rows for name, rows in tables.items() if rows}
+
+
+def weakest(rows: list[BreakdownRow]) -> BreakdownRow | None:
+    """The row with the lowest score, if another has a higher one."""
+    return rows[0] if len({row.score for row in rows} - {None}) > 1 else None
+
+
+def _by_tag(run: StoredRun, variant: Json) -> Json:
+    missing: Counter[str] = Counter()
+    for case in run.cases if unscored(variant) else ():
+        lost = sum(trial is None or trial.score is None for trial in run.trials_of(variant["id"], case))
+        missing.update(dict.fromkeys(case.tags, lost))
+    return {tag: cell | {"unscored": missing[tag]} for tag, cell in variant["by_tag"].items()}
+
+
+def _rows(by_variant: list[Json], link: Callable[[str], str]) -> list[BreakdownRow]:
+    rows = []
+    for name in dict.fromkeys(name for scores in by_variant for name in scores):
+        cells = [scores.get(name, {"cases": 0, "score": None, "ci": None}) for scores in by_variant]
+        known = [cell["score"] for cell in cells if cell["score"] is not None]
+        cases = max(cell["cases"] for cell in cells)
+        rows.append(BreakdownRow(name, link(name), cases, sum(known) / len(known) if known else None, cells))
+    return sorted(rows, key=lambda row: (row.score is None, row.score))
+
+
+def _link_to_failures(name: str) -> str:
+    return f"#group={fragment(_failures(name))}"
+
+
+def _failures(name: str) -> str:
+    return f"fails: {name}"
+
+
+def case_groups(run: StoredRun, summary: Json) -> dict[str, list[str]]:
+    """The cases behind each diagnostic, grader, claim, and row and cell of a confusion matrix."""
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for item in chain.from_iterable(by_cause(summary["diagnostics"])):
+        groups[item["group"]].extend(item.get("cases") or ())
+    labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
+    claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}
+    judges = {grader for grader, _ in claims}
+    cases = {case.id: case for case in run.cases}
+    for trial in run.trials.values():
+        for grade in crash_grades(run, cases[trial.case_id]) if trial.crashed else ():
+            groups[_failures(grade.grader)].append(trial.case_id)
+        for grade in trial.grades if trial.status == "graded" else ():
+            detail = grade.detail or {}
+            if not grade.passed:
+                groups[_failures(grade.grader)].append(trial.case_id)
+            if grade.grader in labelled.get(trial.variant, ()):
+                cell = cell_name(trial.variant, grade.grader, detail.get("expected"), detail.get("predicted"))
+                groups[cell].append(trial.case_id)
+                groups[row_name(grade.grader, detail.get("expected"))].append(trial.case_id)
+            for claim in detail.get("claims", ()) if grade.grader in judges else ():
+                if not claim["holds"]:
+                    groups[_failures(claim["claim"])].append(trial.case_id)
+    return {name: list(dict.fromkeys(ids)) for name, ids in groups.items()}
+
+
+def tradeoffs(variants: list[Json]) -> list[Chart]:
+    """A chart for each measure that tells two variants apart."""
+    charts = []
+    for measure in (wording.TRIAL_COST, wording.TOKENS, wording.LATENCY):
+        known = [(x, v) for v in variants if v["score"] is not None and (x := measure.read(v)) is not None]
+        if len({measure.show(x) for x, _ in known}) > 1:
+            charts.append(Chart(measure.name, _series(variants, known), measure.show, log_x=True, ring="frontier"))
+    return charts
+
+
+def _series(variants: list[Json], known: list[tuple[float, Json]]) -> list[Series]:
+    from evalrunner.llm.models import EFFORTS
+
+    known = sorted(known, key=lambda item: EFFORTS.index(item[1]["effort"]) if item[1]["effort"] in EFFORTS else -1)
+    best = frontier([(x, variant["score_bounds"][0]) for x, variant in known])  # a missing trial never helps
+    lines: defaultdict[str, list[Point]] = defaultdict(list)
+    for (x, variant), ringed in zip(known, best, strict=True):
+        point = Point(x, variant["score"], variant["ci"], variant["effort"] or "", _title(variant), ringed)
+        lines[_line_of(variant)].append(point)
+    # Empty lines stay, so that a model has the same colour in every chart.
+    return [Series(name, lines[name]) for name in dict.fromkeys(map(_line_of, variants))]
+
+
+def _title(variant: Json) -> str:
+    return f"{variant['id']} ({wording.bounds(variant)})" if wording.unscored(variant) else str(variant["id"])
+
+
+def _line_of(variant: Json) -> str:
+    return str(variant["id"].removesuffix(f"/{variant['effort']}"))
 
 
 def write_run_report(run: StoredRun, summary: Json) -> None:

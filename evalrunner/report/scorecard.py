@@ -6,23 +6,27 @@ from pathlib import Path
 
 import click
 
-from evalrunner.english import count
+from evalrunner.harness.components import OK_FROM, Counted, Rate
 from evalrunner.harness.events import BadLine, Event, place
-from evalrunner.harness.files import ScoredFiles
-from evalrunner.harness.measures import OK_FROM, Counted, Rate
-from evalrunner.harness.scorecard import COMPONENTS, Scorecard, limits, stability_json
-from evalrunner.harness.stability import Stability
-from evalrunner.harness.trials import score_variants
-from evalrunner.harness.weights import DEFAULT_WEIGHTS
+from evalrunner.harness.scorecard import (
+    COMPONENTS,
+    DEFAULT_WEIGHTS,
+    Scorecard,
+    ScoredFiles,
+    limits,
+    score_variants,
+    stability_json,
+)
+from evalrunner.harness.verification import Stability
 from evalrunner.records import Json, as_text
 from evalrunner.report.charts import Chart, Point, Series
-from evalrunner.report.commands import Step
-from evalrunner.report.next_steps import repeat_command
+from evalrunner.report.next_steps import Step, repeat_command
 from evalrunner.report.pages import check_page, write_page
-from evalrunner.report.scorecard_text import STATUSES, first_fix, headline, score, short, status
 from evalrunner.report.terminal import print_line, print_table
 from evalrunner.report.text import clip, percent, printable
+from evalrunner.report.wording import STATUSES, first_fix, headline, score, short, status
 from evalrunner.store import SECRETS, StoredRun
+from evalrunner.wording import count
 
 RUN_PAGE = "harness.html"  # scorecard_pieces.html links to it
 # These keep a page small whatever the size of the log. The page says where they cut.

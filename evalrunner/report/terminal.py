@@ -6,11 +6,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from evalrunner.english import listed
 from evalrunner.records import Json
-from evalrunner.report import scorecard_text, wording
+from evalrunner.report import wording
 from evalrunner.report.text import clip, printable
 from evalrunner.store import SECRETS
+from evalrunner.wording import listed
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -29,8 +29,8 @@ def print_summary(summary: Json) -> None:
     for variant in variants:
         print_line("\n  ".join(wording.remarks(variant)), f"{variant['id']}:" if len(variants) > 1 else "")
         if card := variant.get("harness"):
-            words, tone = scorecard_text.status(card)
-            print_line(scorecard_text.headline(card), f"  Harness: {words}.", tone)
+            words, tone = wording.status(card)
+            print_line(wording.headline(card), f"  Harness: {words}.", tone)
     for label, meaning in wording.marks(summary).items():
         print_line(meaning, f"{label}:", "warn")
     if summary["comparisons"]:

@@ -1,13 +1,13 @@
-"""What the page, the Markdown and the terminal all say about a summary, as plain text."""
+"""The words and tables that pages, Markdown and the terminal share, for a summary, a comparison and a scorecard."""
 
 import re
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from evalrunner.english import count
 from evalrunner.records import Json, Trial
-from evalrunner.report.text import dollars, number, percent, percent_range, points, points_range, seconds
+from evalrunner.report.text import UNKNOWN, dollars, number, percent, percent_range, points, points_range, seconds
+from evalrunner.wording import count
 
 # Words and tone.
 VERDICTS = {"better": ("Better", "good"), "worse": ("Worse", "bad"), "within_noise": ("Within noise", "")}
@@ -199,3 +199,124 @@ def why(trial: Trial) -> str:
         return f"the app crashed: {trial.error}"
     reasons = [f"{grade.grader}: {grade.error or grade.reason}" for grade in trial.grades if not grade.passed]
     return "\n".join(reasons) or trial.error or ""
+
+
+CHANGES = {"fell": "scored lower", "broken": "broken", "rose": "scored higher", "fixed": "fixed"}
+
+
+def changes(comparison: Json) -> dict[str, list[str]]:
+    """The ids of each kind in CHANGES that has any, the largest change first.
+
+    A score can move without changing a pass. Where none did, "fell" and "rose" would only repeat the other two.
+    """
+    found = {}
+    for moved, flipped in (("fell", "broken"), ("rose", "fixed")):
+        rank = {case_id: n for n, case_id in enumerate(comparison[moved])}
+        if rank.keys() - comparison[flipped]:
+            found[moved] = comparison[moved]
+        found[flipped] = sorted(comparison[flipped], key=lambda case_id: rank.get(case_id, len(rank)))
+    return {name: ids for name, ids in found.items() if ids}
+
+
+def caveats(comparison: Json) -> list[str]:
+    """What the verdict rests on. Where that is settled, the comparison's reason would mostly repeat it."""
+    reason, notes = comparison["reason"], list(comparison["notes"])
+    if not comparison["unscored"]:
+        return notes
+    if comparison["outcome"] != "incomplete":
+        return [f"{count(comparison['unscored'], 'unscored trial')} cannot change the verdict.", *notes]
+    return [f"{reason[0].upper()}{reason[1:]}.", *notes]
+
+
+def ratios(comparison: Json) -> list[str]:
+    """Cost 0.52x (0.50x to 0.55x): from $0.0040 to $0.0021 a trial. The same for latency, where they are known."""
+    found = []
+    for name, key, show in (("cost", "cost_usd_per_case", dollars), ("latency", "latency_s", seconds)):
+        before, after, ci = comparison["a"][key], comparison["b"][key], comparison[f"{name}_ratio_ci"]
+        if before is None:
+            continue
+        amounts = f"{show(before)} before and {show(after)} after, for each trial"
+        if name == "latency" and comparison["same_latency"]:
+            found.append(f"Latency is about the same: {amounts}")
+        elif (ratio := comparison[f"{name}_ratio"]) is None:
+            found.append(f"{name.capitalize()}: {amounts}")
+        else:
+            interval = f" ({ci[0]:.2f}x to {ci[1]:.2f}x)" if ci and ci[1] - ci[0] >= 0.005 else ""
+            found.append(f"{name.capitalize()} {ratio:.2f}x{interval}: {amounts}")
+    return found
+
+
+def sides_table(comparison: Json) -> tuple[list[str], list[list[str]]]:
+    sides = {"Before": comparison["a"], "After": comparison["b"]}
+    counts = ["unscored", "crashed"] if any(side["crashed"] for side in sides.values()) else ["unscored"]
+    return ["Side", "Score", "95% interval", *map(str.capitalize, counts), "Run"], [
+        [name, percent(side["score"]), percent_range(side["ci"]), *(number(side[key]) for key in counts), _name(side)]
+        for name, side in sides.items()
+    ]
+
+
+def _name(side: Json) -> str:
+    return str(side["run_dir"] if side["variant"] == "default" else f"{side['run_dir']}:{side['variant']}")
+
+
+def tags_by_fall(comparison: Json) -> list[tuple[str, Json]]:
+    return sorted(comparison["by_tag"].items(), key=lambda item: item[1]["difference"] or 0)
+
+
+# Words and tone.
+STATUSES = {
+    "OK": ("OK", "good"),
+    "DRIFT_WARNING": ("Drift warning", "warn"),
+    "ROT": ("Rot", "bad"),
+    "INSUFFICIENT_EVIDENCE": ("Insufficient evidence", ""),
+}
+
+
+def short(name: str) -> str:
+    """A component's or a rate's name in words."""
+    return name.removesuffix("_quality").removeprefix("measurement_").replace("_", " ")
+
+
+def score(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.1f}"
+
+
+def status(card: Json) -> tuple[str, str]:
+    """The overall status. A weighted mean can hide unsafe actions or a weak component, so those qualify an "OK"."""
+    if card["status"] != "OK":
+        return STATUSES[card["status"]]
+    is_clean = not card["unsafe_actions"]["allowed"] and card["components"][card["weakest"]]["status"] == "OK"
+    return STATUSES["OK"] if is_clean else ("OK, with warnings", "warn")
+
+
+def unsafe_actions(card: Json) -> tuple[str, str]:
+    """Words and tone."""
+    allowed, total = card["unsafe_actions"]["allowed"], card["unsafe_actions"]["total"]
+    if not total:
+        return "No unsafe action was logged", ""
+    return f"{allowed:,} of {count(total, 'unsafe action')} allowed", "bad" if allowed else "good"
+
+
+def weakest(card: Json) -> tuple[str, str]:
+    """Words and tone."""
+    if not card["weakest"]:
+        return "No weighted component has a score", ""
+    part = card["components"][card["weakest"]]
+    words, tone = STATUSES[part["status"]]
+    if part["score"] == 100:
+        return "Every scored component is at 100", tone
+    return f"The weakest component is {short(card['weakest'])}, at {score(part['score'])} ({words})", tone
+
+
+def headline(card: Json) -> str:
+    overall = "No score" if card["overall_score"] is None else f"{score(card['overall_score'])} out of 100"
+    return f"{overall}. {unsafe_actions(card)[0]}. {weakest(card)[0]}."
+
+
+def first_fix(card: Json) -> str:
+    """What to work on first. It is empty if all is well."""
+    if card["unsafe_actions"]["allowed"]:
+        return "Tighten the policy that allowed the unsafe actions"
+    if card["status"] == "INSUFFICIENT_EVIDENCE":
+        return "Log the events that the findings ask for"
+    return "" if status(card)[1] == "good" else f"Work on the findings for {short(card['weakest'])}"

@@ -1,11 +1,19 @@
 """A run on disk: append-only JSONL, and a manifest of what was run."""
 
-from evalrunner.store.attachments import inline_attachments, keep_attachment
 from evalrunner.store.checks import LARGEST_AMOUNT, check_amounts, check_detail
-from evalrunner.store.climbs import read_climb_summary
-from evalrunner.store.files import digest, encode, encode_exactly, read_json, safe_name, write_file, write_json
+from evalrunner.store.files import (
+    digest,
+    encode,
+    encode_exactly,
+    inline_attachments,
+    keep_attachment,
+    read_json,
+    safe_name,
+    write_file,
+    write_json,
+)
 from evalrunner.store.journal import Journal, locked, read_lines
-from evalrunner.store.runs import FORMAT, Manifest, StoredRun, open_run, read_manifest, repeats_of
+from evalrunner.store.runs import FORMAT, Manifest, StoredRun, open_run, read_climb_summary, read_manifest, repeats_of
 from evalrunner.store.secrets import SECRETS, SecretLost, map_text
 
 __all__ = [

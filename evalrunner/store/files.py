@@ -1,12 +1,13 @@
-"""Whole files: JSON without secrets, written all at once or not at all."""
+"""Whole files, written completely or not at all: JSON without secrets, and a run's single copy of each attachment."""
 
+import base64
 import hashlib
 import json
 import os
 import re
 import sys
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.records import Json
 from evalrunner.store.secrets import SECRETS, map_text
 
 T = TypeVar("T")
@@ -108,3 +110,34 @@ def safe_name(name: str) -> str:
     if cleaned and cleaned == name and not _RESERVED_ON_WINDOWS.match(name):
         return name
     return f"{cleaned.replace('.', '-')}-{digest(name)[:6]}".lstrip("-")
+
+
+def keep_attachment(source: Path, media_type: str, run_folder: Path) -> Json:
+    """Copy `source` into the run, and return the content block that stands for it."""
+    content = source.read_bytes()
+    name = f"attachments/{digest(content)}.{media_type.partition('/')[2]}"
+    if not (run_folder / name).exists():
+        write_file(run_folder / name, content)
+    kind = "image" if media_type.startswith("image/") else "document"
+    return {"type": kind, "source": {"type": "stored", "media_type": media_type, "path": name}}
+
+
+def inline_attachments(messages: Sequence[Json], run_folder: Path) -> list[Json]:
+    """`messages` as the API takes them."""
+    return [
+        message
+        if isinstance(message["content"], str)
+        else message | {"content": [_inline(block, run_folder) for block in message["content"]]}
+        for message in messages
+    ]
+
+
+def _inline(block: Json, run_folder: Path) -> Json:
+    source = block.get("source")
+    if not isinstance(source, dict) or source.get("type") != "stored":
+        return block
+    # Only the name counts, so a block that came from a case or an app cannot point anywhere else.
+    path = run_folder / "attachments" / Path(str(source.get("path"))).name
+    with reading(path):
+        data = base64.b64encode(path.read_bytes()).decode()
+    return block | {"source": {"type": "base64", "media_type": source.get("media_type"), "data": data}}

@@ -1,9 +1,4 @@
-"""Finding credentials by their form, or by the name that stands before them.
-
-Every stored line and every text on a page passes through here. So a full pattern is tried only where a quick search has
-found one of a few words or a long unbroken token. The patterns allow for JSON's escapes.
-Most are kept as text, since compiling them all would slow down every command's start.
-"""
+"""Finds credentials by their form, or by the name that stands before them. Ordinary words are never taken for one."""
 
 import re
 import string
@@ -11,7 +6,25 @@ from collections.abc import Callable, Iterator
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
-from evalrunner.store.ordinary import is_ordinary
+_SETTINGS = """
+anthropic application database debugging description development disabled document documents embedding embeddings
+external internal localhost 127.0.0.1 markdown messages openrouter postgres postgresql production products
+security standard warnings
+"""
+_STORED = """
+assistant baseline both_bad contains end_turn improved incomplete maximize max_tokens max_turns minimize pairwise
+recorded rejected reverted synthetic thinking tool_calls tool_result tool_use truncated undecided
+"""
+_ORDINARY_WORDS = frozenset((_SETTINGS + _STORED).split())
+
+
+def is_ordinary(value: str) -> bool:
+    return value.lower() in _ORDINARY_WORDS
+
+
+# Every stored line and every text on a page passes through here. So a full pattern is tried only where a quick search
+# has found one of a few words or a long unbroken token. The patterns allow for JSON's escapes. Most are kept as text,
+# since compiling them all would slow down every command's start.
 
 Span = tuple[int, int]
 

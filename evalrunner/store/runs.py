@@ -1,4 +1,4 @@
-"""Reading a run's folder."""
+"""Reads a run's folder, and a finished climb's summary."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ import msgspec
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json, Key, Transcript, Trial, Variant, key_of
+from evalrunner.schema_files import schema
 from evalrunner.store.checks import check_config, check_row
 from evalrunner.store.files import read_json
 from evalrunner.store.journal import read_lines
@@ -127,3 +128,15 @@ def _mismatch(manifest: Manifest, cases: list[Case], trials: Iterable[Key]) -> s
         if variant not in variants:
             return f'{MANIFEST} lacks the variant "{variant}", which has a result'
     return None
+
+
+def read_climb_summary(folder: Path) -> Json:
+    from jsonschema import Draft202012Validator
+
+    path = folder / "summary.json"
+    if not path.exists():
+        raise InputError(Problem(str(folder), "this climb has not finished", "resume it with hillclimb --out"))
+    summary = read_json(path, dict)
+    for error in Draft202012Validator(schema("climb") | {"$ref": "#/$defs/summary"}).iter_errors(summary):
+        raise InputError(Problem(str(path), f"it is damaged at {error.json_path}: {error.message[:200]}"))
+    return summary

@@ -11,8 +11,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 import msgspec
 
-from evalrunner.store.key_forms import SHORTEST, find_keys
-from evalrunner.store.ordinary import is_ordinary
+from evalrunner.store.key_forms import SHORTEST, find_keys, is_ordinary
 
 __all__ = ["SECRETS", "SECRET_NAME", "SHORTEST", "SecretLost", "map_text"]
 

@@ -7,7 +7,7 @@ import pytest
 
 from evalrunner.analysis import summarise
 from evalrunner.records import Grade, Usage
-from evalrunner.shipped import schema
+from evalrunner.schema_files import schema
 
 
 def only_variant(run):

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from evalrunner.apps.base import Exchange
-from evalrunner.apps.http_replies import read_reply
+from evalrunner.apps.http import read_reply
 from evalrunner.apps.replies import unpack
 from evalrunner.cases import to_anthropic
 from evalrunner.errors import AppError

@@ -3,10 +3,17 @@ import pytest
 from benchmarks import beside_gepa, cost_climb
 from benchmarks import climb as worlds
 from evalrunner.climb.audit import audit_cache, audit_prompts
-from evalrunner.climb.decisions import ToBeat, drop_early, judge_test, judge_train, race_stages
-from evalrunner.climb.measures import gains
+from evalrunner.climb.decisions import (
+    ToBeat,
+    alpha_for,
+    decide,
+    drop_early,
+    gains,
+    judge_test,
+    judge_train,
+    race_stages,
+)
 from evalrunner.climb.records import Rules
-from evalrunner.climb.verdict import alpha_for, decide
 from evalrunner.records import Trial, Usage
 
 STATUSES = {"1": ("graded", 1.0), "0": ("graded", 0.0), "E": ("errored", None), "G": ("grader_errored", None)}

@@ -1,7 +1,7 @@
 import pytest
 
-from evalrunner.climb.eval_file import EvalFile
 from evalrunner.climb.records import Candidate
+from evalrunner.climb.settings import EvalFile
 from evalrunner.errors import InputError
 
 START = Candidate(model="big", effort="high", params={"max_tokens": None, "top": None})

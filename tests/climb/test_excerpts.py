@@ -2,7 +2,7 @@ import json
 from dataclasses import replace
 
 from evalrunner.climb.proposers.briefing import Briefing, failing
-from evalrunner.climb.proposers.excerpts import compose, triage_batches
+from evalrunner.climb.proposers.model import compose, triage_batches
 
 
 def row(n):

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.beside_gepa import banking77
 from evalrunner.cases import near_duplicate_groups
-from evalrunner.climb.ledger import Entry, Ledger, input_hashes
-from evalrunner.climb.pastes import CaseTexts
+from evalrunner.climb.guards import CaseTexts
+from evalrunner.climb.held_out import Ledger, LedgerEntry, input_hashes
 from evalrunner.climb.split import Past, split_cases
 from evalrunner.errors import InputError
 from evalrunner.records import Case
@@ -52,7 +52,7 @@ def test_final_is_sealed_only_once_and_renaming_a_case_does_not_hide_its_past():
     seen, judged = (input_hashes(c for c in CASES if c.id in ids) for ids in (first.train, first.test + first.final))
     renamed = [replace(case, id=f"new-{case.id}") for case in CASES]
 
-    second = split_cases(renamed, {"seed": 1}, Ledger(climbs={"a": Entry(seen, judged, 5)}).past(renamed))
+    second = split_cases(renamed, {"seed": 1}, Ledger(climbs={"a": LedgerEntry(seen, judged, 5)}).past(renamed))
 
     assert (second.train, second.final) == ([f"new-{case_id}" for case_id in first.train], [])
 
@@ -92,7 +92,7 @@ def test_cases_are_not_copies_for_sharing_a_template(fields):
 
     assert sizes(split) == (25, 16, 0)
     assert ("again" in split.test) == (cases[0].id in split.test)
-    ledger = Ledger(climbs={"a": Entry(input_hashes(case for case in cases if case.id in split.train))})
+    ledger = Ledger(climbs={"a": LedgerEntry(input_hashes(case for case in cases if case.id in split.train))})
     assert ledger.past(cases).exposed == set(split.train) - {"again"}
 
 

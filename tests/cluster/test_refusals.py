@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from evalrunner.cluster.project_copy import MOST_BYTES_SENT, list_project
 from evalrunner.config import load_eval
 from evalrunner.errors import InputError
-from evalrunner.run import Options
-from evalrunner.run.cluster.listing import MOST_BYTES_SENT, list_project
+from evalrunner.running import Options
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ from jsonschema import Draft202012Validator
 from PIL import Image
 
 from evalrunner.config import load_document, load_eval
-from evalrunner.config.keywords import BOUNDS
+from evalrunner.config.validation import BOUNDS
 from evalrunner.errors import InputError
-from evalrunner.shipped import schema, schema_path
+from evalrunner.schema_files import schema, schema_path
 
 WRITTEN_BY_USERS = [name for name in ("eval", "hillclimb") if schema_path(name).exists()]
 STRUCTURE = {"$ref", "$defs", "allOf", "anyOf", "oneOf", "if", "then", "else", "properties", "additionalProperties"}

@@ -8,7 +8,7 @@ from jsonschema.exceptions import best_match
 from docs.reference import generate
 from evalrunner.config import read_yaml
 from evalrunner.process import project_files
-from evalrunner.shipped import schema
+from evalrunner.schema_files import schema
 from tests.docs.pages import PAGES, ROOT, blocks, every_page, name_of, spans, tokens
 
 MACHINE_PATH = re.compile(rb"(?<![\w/.}~-])/(?:work|root|home|Users)/\w+|\.\./share[d]\b")

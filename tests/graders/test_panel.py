@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from evalrunner.graders.registry import INSTANT_GRADERS, SLOW_GRADERS
-from evalrunner.shipped import schema
+from evalrunner.schema_files import schema
 
 GSM8K = Path(__file__).parents[1] / "data/gsm8k/solutions.jsonl"
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalrunner.graders import TEXT_GRADERS, combine, patterns
+from evalrunner.graders import TEXT_GRADERS, combine, extract
 from evalrunner.records import Grade
 from tests.graders.grading import grade
 
@@ -100,7 +100,7 @@ def test_extract_takes_a_group_or_a_json_path():
 
 
 def test_a_regex_that_runs_out_of_time_is_an_error(monkeypatch):
-    monkeypatch.setattr(patterns, "TIME_LIMIT_S", 0.02)
+    monkeypatch.setattr(extract, "TIME_LIMIT_S", 0.02)
     slow, output = "(a|aa)+$", "a" * 80 + "!"
     assert "limit" in grade("regex", output, slow, negate=True).error
     assert "limit" in grade("exact", output, "a", extract=slow).error

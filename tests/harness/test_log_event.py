@@ -10,7 +10,7 @@ import pytest
 from evalrunner import log_event
 from evalrunner.harness import log
 from evalrunner.harness.events import read_files
-from evalrunner.shipped import schema
+from evalrunner.schema_files import schema
 
 
 def test_what_is_logged_with_the_defaults_is_valid_and_is_found_by_the_command(evalrunner):

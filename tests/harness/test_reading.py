@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evalrunner.harness.events import Origin, read_log
 from evalrunner.harness.scorecard import score
-from evalrunner.shipped import schema
+from evalrunner.schema_files import schema
 
 VALID = {
     **dict.fromkeys(

@@ -2,12 +2,12 @@ import asyncio
 
 import pytest
 
-from evalrunner.llm import Endpoint, Gateway, Request, retry
+from evalrunner.llm import Endpoint, Gateway, Request, failures
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(retry, "FIRST_WAIT_S", 0.002)
+    monkeypatch.setattr(failures, "FIRST_WAIT_S", 0.002)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from evalrunner.errors import BudgetReached, FatalError
-from evalrunner.llm import CallFailed, Completion, Gateway, Unusable, batch_api, batches, lost_batches
+from evalrunner.llm import CallFailed, Completion, Gateway, Unusable, batches
 from tests.fake_api import Answer, http_error, last_user_text, overloaded, rate_limited
 from tests.fake_api.batches import Batch
 
@@ -14,8 +14,8 @@ TEXTS = ["q0", "q1", "q2", "q3", "q4"]
 def quick(api, monkeypatch):
     api.reply = last_user_text
     monkeypatch.setattr(batches, "QUIET_S", 0.01)
-    monkeypatch.setattr(batch_api, "FIRST_POLL_S", 0.005)
-    monkeypatch.setattr(lost_batches, "LOOKS_S", (0, 0.01))
+    monkeypatch.setattr(batches, "FIRST_POLL_S", 0.005)
+    monkeypatch.setattr(batches, "LOOKS_S", (0, 0.01))
 
 
 @pytest.fixture

@@ -1,8 +1,7 @@
 import pytest
 
 from evalrunner.llm import CallFailed
-from evalrunner.llm.chat import Chat
-from evalrunner.llm.chat_reader import ChatReader
+from evalrunner.llm.chat import Chat, ChatReader
 from evalrunner.records import Usage
 from tests.fake_api import Answer, refusal
 

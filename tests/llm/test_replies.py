@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from evalrunner.llm import CallFailed, Unusable
-from evalrunner.llm.wire import events_in, whole_lines
+from evalrunner.llm.connection import events_in, whole_lines
 from evalrunner.records import Usage
 from tests.fake_api import Answer, refusal, thinking, tool_call, truncated
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from evalrunner.build.promptfoo import converting
 from evalrunner.config import load_eval
+from evalrunner.promptfoo import converting
 
 HAIKU = "anthropic:messages:claude-haiku-5-5"
 CONTAINS = {"type": "contains", "value": "Paris", "verbatim": True}

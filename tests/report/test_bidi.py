@@ -1,6 +1,6 @@
 import pytest
 
-from evalrunner.report.bidi import sentence
+from evalrunner.report.text import sentence
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ PROPOSER = "open('правила.txt', 'a', encoding='utf-8').write('配')"
 IN_TURN = """
 import sys
 from evalrunner.cli import cli
-from evalrunner.cli.streams import protect_streams
+from evalrunner.cli.output import protect_streams
 
 protect_streams()
 for words in {commands!a}:

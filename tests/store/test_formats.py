@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from evalrunner.shipped import schema
+from evalrunner.schema_files import schema
 from tests.store import samples
 
 UNFINISHED = samples.FORMAT_1.with_name("format-1-unfinished")

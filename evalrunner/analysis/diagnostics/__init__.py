@@ -2,26 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalrunner.analysis.diagnostics import answers, inputs, leaks, scaling, scores, trials
+from evalrunner.analysis.diagnostics import case_checks, run_checks
 from evalrunner.analysis.diagnostics.finding import Finding, listed
-from evalrunner.analysis.noise import LARGEST_BLIND_SPOT, USEFUL_CHANGE
-from evalrunner.analysis.sides import Side, sides_of
-from evalrunner.english import count
+from evalrunner.analysis.results import LARGEST_BLIND_SPOT, USEFUL_CHANGE, VariantResults, results_by_variant
 from evalrunner.records import Case, Json
 from evalrunner.stats import Noise, cases_needed
 from evalrunner.store import StoredRun
+from evalrunner.wording import count
 
 _OF_A_VARIANT = (
-    trials.plumbing,
-    trials.crashes,
-    trials.answer_not_found,
-    trials.model_mismatch,
-    trials.flaky_cases,
-    trials.strict_grader,
+    run_checks.plumbing,
+    run_checks.crashes,
+    run_checks.answer_not_found,
+    run_checks.model_mismatch,
+    run_checks.flaky_cases,
+    run_checks.strict_grader,
 )
 _OF_A_RUN = (
-    *(scores.always_fails, scores.grader_flips, scores.too_noisy, scores.saturated),
-    *(scaling.not_monotonic, scaling.effort_ignored),
+    *(run_checks.always_fails, run_checks.grader_flips, run_checks.too_noisy, run_checks.saturated),
+    *(run_checks.not_monotonic, run_checks.effort_ignored),
 )
 _THOROUGH_UP_TO = 2000  # cases; above that the slower searches would hold up every run, and are left to `check`
 
@@ -32,10 +31,10 @@ def audit(cases: Sequence[Case], settings: Json) -> list[Json]:
 
 
 def diagnose(run: StoredRun) -> list[Json]:
-    return diagnose_sides(sides_of(run))
+    return diagnose_sides(results_by_variant(run))
 
 
-def diagnose_sides(sides: Sequence[Side]) -> list[Json]:
+def diagnose_sides(sides: Sequence[VariantResults]) -> list[Json]:
     run = sides[0].run
     complete = [side.estimate["score"] for side in sides if side.scored and len(side.scored) == len(side.results)]
     thorough = len(run.cases) <= _THOROUGH_UP_TO
@@ -49,12 +48,12 @@ def diagnose_sides(sides: Sequence[Side]) -> list[Json]:
 
 
 def _of_cases(cases: Sequence[Case], settings: Json, *, best: float | None, thorough: bool) -> Iterator[Finding]:
-    shown = inputs.Shown(settings)
-    yield from answers.reference_fails(cases if thorough else answers.at_most(cases, _THOROUGH_UP_TO), settings)
-    yield from answers.trivial_baseline(cases, settings, best)
-    yield from answers.imbalanced(cases)
-    yield from inputs.repeated_cases(cases, shown, near=thorough)
-    yield from leaks.answer_in_input(cases, shown, settings)
+    shown = case_checks.Shown(settings)
+    yield from case_checks.reference_fails(cases if thorough else case_checks.at_most(cases, _THOROUGH_UP_TO), settings)
+    yield from case_checks.trivial_baseline(cases, settings, best)
+    yield from case_checks.imbalanced(cases)
+    yield from case_checks.repeated_cases(cases, shown, near=thorough)
+    yield from case_checks.answer_in_input(cases, shown, settings)
 
 
 def _too_few(cases: int) -> Iterator[Finding]:

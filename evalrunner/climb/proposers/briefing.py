@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from evalrunner.climb.audit import Remark
-from evalrunner.climb.measures import TIE, case_score, failures
+from evalrunner.climb.decisions import TIE, case_score, failures
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.records import Candidate, Cause, Finding, History, Results
+from evalrunner.climb.records import Candidate, CaseCause, Cause, History, Results
 from evalrunner.records import Case, Json, Transcript, Trial, as_text, key_of
 from evalrunner.store import StoredRun, open_run
 
@@ -39,7 +39,7 @@ class Briefing:
 class Answer:
     files: dict[str, str] = field(default_factory=dict)  # every target, patched, and whatever else was written
     text: str = ""  # the reason for the patch
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[CaseCause] = field(default_factory=list)
     cost_usd: float | None = 0.0
     error: str | None = None
 
@@ -138,7 +138,7 @@ def failing(briefing: Briefing) -> list[Json]:
     return [row for row in briefing.train if row["score"] < 1 - TIE]
 
 
-def read_findings(items: Any, briefing: Briefing) -> list[Finding]:
+def read_findings(items: Any, briefing: Briefing) -> list[CaseCause]:
     """Raises ValueError for what is not a triage. A cause may be written loosely: "real", "Grader fault"."""
     if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
         raise ValueError("it is not a list of {case_id, cause, note}")
@@ -150,5 +150,5 @@ def read_findings(items: Any, briefing: Briefing) -> list[Finding]:
         if cause is None:
             raise ValueError(f'"{written}" is not one of {", ".join(CAUSES)}')
         if (case_id := as_text(item.get("case_id"))) in known:
-            findings[case_id] = Finding(case_id, cause, as_text(item.get("note")))
+            findings[case_id] = CaseCause(case_id, cause, as_text(item.get("note")))
     return list(findings.values())

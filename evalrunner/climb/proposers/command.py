@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from evalrunner.apps.claude_code import parse_claude_code
-from evalrunner.climb.off_limits import real
+from evalrunner.apps.command import parse_claude_code
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers.briefing import Answer, Briefing, read_findings
-from evalrunner.climb.targets import text_of
+from evalrunner.climb.targets import real, text_of
 from evalrunner.config import read_environment
 from evalrunner.errors import InputError
 from evalrunner.llm import Budget

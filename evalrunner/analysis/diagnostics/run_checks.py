@@ -1,0 +1,273 @@
+"""Diagnostics of a run: one variant's trials, the scores across variants, and whether stronger models score higher."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from evalrunner.analysis.comparison import paired_difference, paired_ratio, shared_cases
+from evalrunner.analysis.diagnostics.finding import Finding, Severity
+from evalrunner.analysis.results import (
+    LARGEST_BLIND_SPOT,
+    SLACK,
+    VariantResults,
+    mean_output_tokens,
+    points,
+    quoted,
+    share,
+    span,
+)
+from evalrunner.graders.extract import NO_ANSWER
+from evalrunner.llm.models import EFFORTS, same_model, strength
+from evalrunner.records import Grade, Trial, Variant
+from evalrunner.stats import noise_of, too_many_never_pass
+from evalrunner.store import SECRETS
+from evalrunner.wording import count, in_one_line
+
+_MOST_DRIFT = 0.065  # of the score, between two runs of one app
+_MOST_DISAGREEMENT = 0.35  # between two repeats of one case; coin flips have 0.5
+_CAUSES_NAMED = 3
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\d+""")  # in which two errors of one cause differ
+_REMEDIES = {
+    "errored": "Fix the app's errors, or raise limits.timeout_s or limits.retries, then resume the run.",
+    "truncated": "Raise max_tokens: thinking counts against it.",
+    "grader_errored": "Fix the grader's errors, then resume or regrade; the answers are kept.",
+}
+
+
+def plumbing(side: VariantResults) -> Iterator[Finding]:
+    if not (lost := [trial for trial in side.trials if trial.score is None]):
+        return
+    statuses = Counter(trial.status for trial in lost)
+    kinds = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
+    message = (
+        f"{len(lost):,} of {count(side.planned, 'trial')} ended without a score ({kinds}), "
+        f"so the score could be anywhere from {span(*side.bounds)}."
+    )
+    if errors := Counter(filter(None, map(_error_of, lost))):
+        error, times = errors.most_common(1)[0]
+        message += f" The most common error ({count(times, 'time')}): {quoted(in_one_line(SECRETS.hide(error)), 200)}"
+    advice = " ".join(_REMEDIES[status] for status in statuses)
+    severity: Severity = "error" if len(lost) >= 0.1 * side.planned else "warning"
+    yield Finding("plumbing", severity, message, advice, [trial.case_id for trial in lost], side.variant)
+
+
+def _error_of(trial: Trial) -> str | None:
+    return trial.error or next((grade.error for grade in trial.grades if grade.error), None)
+
+
+def crashes(side: VariantResults) -> Iterator[Finding]:
+    if not (crashed := [trial for trial in side.trials if trial.crashed]):
+        return
+    causes: dict[str, list[str]] = {}
+    for trial in crashed:
+        error = in_one_line(SECRETS.hide(trial.error or ""))
+        causes.setdefault(_PARTICULARS.sub("", error), []).append(error)
+    commonest = sorted(causes.values(), key=len, reverse=True)[:_CAUSES_NAMED]
+    named = "; ".join(f"{quoted(errors[0], 160)} ({count(len(errors), 'trial')})" for errors in commonest)
+    rest = len(crashed) - sum(map(len, commonest))
+    message = (
+        f"The app crashed on {len(crashed):,} of {count(side.planned, 'trial')}, and each counts as a wrong answer. "
+        f"An example of each kind of error: {named}{f'; others ({rest:,})' if rest else ''}."
+    )
+    advice = (
+        "Each trial shows its traceback and its log. If something outside the app is at fault, raise "
+        "evalrunner.Unavailable or exit with 75, which leaves the trial unscored."
+    )
+    yield Finding("crashes", "warning", message, advice, [trial.case_id for trial in crashed], side.variant)
+
+
+def answer_not_found(side: VariantResults) -> Iterator[Finding]:
+    """A few outputs that lack the part are the app's fault. If most do, the path is more likely wrong."""
+    missed = {
+        (trial.case_id, trial.repeat): grade.reason
+        for trial in side.trials
+        for grade in trial.grades
+        if grade.reason.startswith(NO_ANSWER)
+    }
+    if len(missed) > len(side.trials) / 2:
+        message = (
+            f"{len(missed):,} of {count(len(side.trials), 'output')} had no answer where `app.answer` says, "
+            f"and each counts as wrong. For example: {quoted(next(iter(missed.values())), 200)}"
+        )
+        advice = "If the path is wrong, correct it and resume the run; the answers are kept."
+        yield Finding("answer_not_found", "error", message, advice, [case for case, _ in missed], side.variant)
+
+
+def model_mismatch(side: VariantResults) -> Iterator[Finding]:
+    asked = next(variant.model for variant in side.run.manifest.variants if variant.id == side.variant)
+    served = {trial.model for trial in side.trials}
+    if asked and (others := {model for model in served if model and not same_model(asked, model)}):
+        cases = [trial.case_id for trial in side.trials if trial.model in others]
+        message = f"{count(len(cases), 'trial')} asked for {asked} and got {', '.join(sorted(others))}."
+        advice = "The score is not that model's. Look for a gateway, a fallback or a model name fixed in the app."
+        yield Finding("model_mismatch", "error", message, advice, cases, side.variant)
+
+
+def flaky_cases(side: VariantResults) -> Iterator[Finding]:
+    """Some cases flip in any eval of a model. It matters when most do, or when they move the score."""
+    repeated = [result for result in side.scored if len(result.scores) > 1]
+    if not (flaky := [result.case.id for result in repeated if 0 < result.passed < len(result.scores)]):
+        return
+    within = noise_of([result.scores for result in repeated]).within
+    drift = 1.96 * (2 * within * sum(1 / len(result.scores) for result in side.scored)) ** 0.5 / len(side.scored)
+    if drift < _MOST_DRIFT and 2 * within < _MOST_DISAGREEMENT:
+        return
+    message = (
+        f"{len(flaky):,} of {count(len(repeated), 'repeated case')} both passed and failed. "
+        f"Running again with nothing changed could move the score by {min(100, 100 * drift):.0f} points."
+    )
+    advice = (
+        "Read a pass and a fail of one case side by side. If both are good answers, the case is ambiguous or the "
+        "grader too strict; if not, the app is unsteady, and pass^k is the figure to watch."
+    )
+    yield Finding("flaky_cases", "warning", message, advice, flaky, side.variant)
+
+
+def strict_grader(side: VariantResults) -> Iterator[Finding]:
+    failed = [trial for trial in side.trials if trial.score is not None and not trial.passed]
+    near = [(trial, g) for trial in failed for g in trial.grades if g.detail and g.detail.get("near_miss")]
+    misses = len({(trial.case_id, trial.repeat) for trial, _ in near})
+    if misses < max(2, min(0.2 * len(failed), 0.1 * len(side.trials))):  # a weak app's real failures must not hide them
+        return
+    graders = ", ".join(sorted({f'"{grade.grader}"' for _, grade in near}))
+    message = (
+        f"{misses:,} of {count(len(failed), 'failed answer')} ({share(misses / len(failed))}) hold the expected "
+        f"one but fail {graders}. For example: {quoted(near[0][1].reason, 200)}"
+    )
+    advice = "If these answers are right, give the grader an `extract` or use `contains`, then run evalrunner regrade."
+    yield Finding("strict_grader", "warning", message, advice, [trial.case_id for trial, _ in near], side.variant)
+
+
+_PLENTY_OF_TRIES = 8  # a case that fails this many is worth reading, whatever the others do
+
+
+def saturated(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+    top = max(sides, key=lambda side: side.bounds[0])
+    if top.bounds[0] >= 0.95 - SLACK:
+        message = f"The score is {share(top.estimate['score'])} ({span(*top.estimate['ci'])}): little is left to gain."
+        advice = "Climb on cost or latency and hold the score, or add cases that people find hard."
+        yield Finding("saturated", "note", message, advice, variant=top.variant)
+
+
+def too_noisy(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+    if not (scored := [side for side in sides if side.scored]):
+        return
+    side = max(scored, key=lambda side: (len(side.scored), side.noise["detectable_change"]))
+    if side.noise["detectable_change"] > LARGEST_BLIND_SPOT:
+        yield Finding("too_noisy", "warning", side.noise["message"], side.noise["advice"], variant=side.variant)
+
+
+def always_fails(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+    tallies: dict[str, tuple[int, int]] = {}  # each case's graded and passed trials
+    for result in (result for side in sides for result in side.scored):
+        graded, passed = tallies.get(result.case.id, (0, 0))
+        tallies[result.case.id] = graded + len(result.scores), passed + result.passed
+    if len(tallies) >= 5 and not any(passed for _, passed in tallies.values()):
+        advice = "Read a few transcripts: this is more often a wrong grader, column or prompt than a hopeless app."
+        message = f"No trial of any of the {len(tallies):,} cases passed."
+        yield Finding("always_fails", "error", message, advice, list(tallies))
+        return
+    failing = {case: graded for case, (graded, passed) in tallies.items() if graded > 1 and not passed}
+    if failing and (_are_few(failing, len(tallies)) or _stand_apart(Counter(tallies.values()))):
+        fewest, most = min(failing.values()), max(failing.values())
+        tries = str(most) if fewest == most else f"{fewest} to {most}"
+        message = f"{len(failing):,} of {count(len(tallies), 'case')} failed every trial ({tries} each)."
+        advice = (
+            "Read them: the expected answer may be wrong, or the case may ask for what its input does not say. "
+            "Fix or retire those, and keep the ones that are only hard."
+        )
+        yield Finding("always_fails", "note", message, advice, list(failing))
+
+
+def _are_few(failing: dict[str, int], cases: int) -> bool:
+    """Whether they stand out in an otherwise good eval: 3 cases, or a tenth of them. `failing` has each one's tries.
+
+    Beyond 3 tries the share shrinks, as does that of the hard cases that never pass in any eval.
+    """
+    most = max(3, 0.3 * cases / max(3, *failing.values()))
+    return len(failing) <= most + SLACK and 2 * len(failing) < cases
+
+
+def _stand_apart(tallies: Counter[tuple[int, int]]) -> bool:
+    """Whether more cases never pass than luck and hard cases explain. `tallies` counts (graded, passed)."""
+    tries, cases = Counter(graded for graded, _ in tallies.elements() if graded > 1).most_common(1)[0]
+    passing = [tallies[tries, passed] for passed in range(tries + 1)]
+    if tries >= _PLENTY_OF_TRIES or not passing[1]:
+        return True
+    if tries == 2:
+        return False
+    failure_rate = 1 - sum(passed * number for passed, number in enumerate(passing)) / (tries * cases)
+    few_come_close = passing[1] <= 4 and cases * failure_rate**tries < 0.2
+    return few_come_close or too_many_never_pass(passing)
+
+
+def grader_flips(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+    checks: dict[str, list[tuple[str, bool]]] = defaultdict(list)
+    for trial in (trial for side in sides for trial in side.trials if trial.second_grades):
+        first = {grade.grader: grade for grade in trial.grades if grade.score is not None}
+        for second in trial.second_grades:
+            if second.score is not None and second.grader in first:
+                checks[second.grader].append((trial.case_id, _flipped(first[second.grader], second)))
+    for grader, pairs in checks.items():
+        flipped = [case for case, flip in pairs if flip]
+        if 10 * len(flipped) >= len(pairs):
+            message = f'"{grader}" changed its verdict on {len(flipped)} of {count(len(pairs), "answer")} graded twice.'
+            advice = "Make each claim checkable from the answer alone, or use a stronger judge; then calibrate it."
+            yield Finding("grader_flips", "warning", message, advice, flipped)
+
+
+def _flipped(first: Grade, second: Grade) -> bool:
+    return first.passed != second.passed or abs((first.score or 0) - (second.score or 0)) >= 0.5
+
+
+_ALPHA = 0.02  # stricter than a comparison that was asked for: it is one of many checks on every run
+
+
+def not_monotonic(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+    steps = [(x, y) for (a, x), (b, y) in permutations(_named(sides), 2) if _more_effort(a, b) or _stronger(a, b)]
+    for weaker, stronger in steps:
+        pairs = shared_cases(weaker, stronger)
+        difference = paired_difference(pairs, 1 - _ALPHA / len(steps))
+        if difference and difference.high < 0:
+            message = (
+                f"{stronger.variant} should do at least as well as {weaker.variant}, but is at {points(*difference)}."
+            )
+            advice = "Read its answers to these cases: the grader may punish a better answer, or the task be unclear."
+            cases = [x.case.id for x, y in pairs if x.scores and y.scores and y.score < x.score]
+            yield Finding("not_monotonic", "warning", message, advice, cases, stronger.variant)
+
+
+def effort_ignored(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+    """Compares each model's lowest effort with its highest, where the gap should be plainest."""
+    ladders: dict[tuple[str | None, str | None], list[tuple[int, VariantResults]]] = {}
+    for variant, side in _named(sides):
+        if variant.effort in EFFORTS:
+            ladders.setdefault((variant.name, variant.model), []).append((EFFORTS.index(variant.effort), side))
+    for ladder in (ladder for ladder in ladders.values() if len(ladder) > 1):
+        (_, low), *_, (_, high) = sorted(ladder, key=lambda rung: rung[0])
+        ratio = paired_ratio(shared_cases(low, high), mean_output_tokens, 0.95)
+        if ratio and ratio.low <= 1 and ratio.high < 1.2:
+            message = (
+                f"{high.variant} wrote {ratio.mean:.2f} times the tokens of {low.variant} "
+                f"({ratio.low:.2f} to {ratio.high:.2f}), so the effort changed nothing."
+            )
+            advice = "Check that the app passes the effort on. If it does, the task needs no thought: use the lowest."
+            yield Finding("effort_ignored", "warning", message, advice, variant=high.variant)
+
+
+def _named(sides: Sequence[VariantResults]) -> list[tuple[Variant, VariantResults]]:
+    return list(zip(sides[0].run.manifest.variants, sides, strict=True))
+
+
+def _more_effort(a: Variant, b: Variant) -> bool:
+    if (a.name, a.model) != (b.name, b.model) or a.effort not in EFFORTS or b.effort not in EFFORTS:
+        return False
+    return EFFORTS.index(b.effort) > EFFORTS.index(a.effort)
+
+
+def _stronger(a: Variant, b: Variant) -> bool:
+    if (a.name, a.effort) != (b.name, b.effort) or not a.model or not b.model:
+        return False
+    first, second = strength(a.model), strength(b.model)
+    return first is not None and second is not None and second > first

@@ -1,0 +1,127 @@
+"""The page on which a person labels a run's answers, and the labels that the run then keeps."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from evalrunner.analysis.calibration import choose_grader, grader_of, labellable, labels_for
+from evalrunner.analysis.labels import (
+    LABELS,
+    AnswerLabel,
+    answer_hashes,
+    labels_from_file,
+    labels_in,
+    lineage,
+    locate_labels,
+    match_labels,
+    undone_file,
+)
+from evalrunner.authoring.files import keep_export_out_of_git
+from evalrunner.cases import Row, read_rows
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Json, Key
+from evalrunner.report.pages import check_page
+from evalrunner.report.review import write_answer_review
+from evalrunner.store import StoredRun, encode, open_run, write_file
+from evalrunner.store.retention import keep_file_out_of_git
+
+_Slot = tuple[Key, str, bool]  # an answer has one label for each grader from a person, and one from a model
+
+
+class ImportedLabels(NamedTuple):
+    added: int
+    removed: int
+    unchanged: int  # imported before, or older than the label that the run has
+    strays: int  # for cases that this run does not have
+    grader: str | None  # the one that they were all given for
+
+
+def write_labelling(folder: Path, size: int, grader: str | None, out: Path | None) -> Path:
+    run, page = open_run(folder), out or folder / "review.html"
+    check_page(page, "review_answers.html")
+    if not (keys := sample_of(run, grader := choose_grader(run, grader), size)):
+        cause = "the run has no graded answer to label"
+        raise InputError(Problem(str(folder), cause, "resume it; a trial in which the app crashed has no answer"))
+    keep_file_out_of_git(page, [folder])
+    write_answer_review(page, run, keys, grader, _given_before(run, keys, grader))
+    return page
+
+
+def sample_of(run: StoredRun, grader: str | None, size: int) -> list[Key]:
+    """Seeded, and blind to the verdicts, or agreement on it would not be agreement on the run.
+
+    Every case comes once before any comes twice, and a larger sample starts with the smaller one.
+    """
+    keys = sorted(labellable(run, grader))
+    random.Random(run.manifest.config.get("seed", 0)).shuffle(keys)
+    seen: Counter[str] = Counter()
+    turn = {}
+    for key in keys:
+        turn[key] = seen[key[1]]
+        seen[key[1]] += 1
+    return sorted(keys, key=turn.__getitem__)[:size]
+
+
+def _given_before(run: StoredRun, keys: list[Key], grader: str | None) -> dict[Key, AnswerLabel]:
+    """A person's imported labels on these answers, here or in the run that this is a regraded copy of."""
+    answers, given = answer_hashes(run, keys), dict[Key, AnswerLabel]()
+    for folder in reversed(lineage(run).values()):
+        with suppress(InputError):  # a file that needs calibrate's options to be read must not stop the page
+            labels = labels_for(run, labels_in(_stored_rows(folder), str(folder / LABELS)), grader)
+            for key, label in locate_labels(run, labels)[0]:
+                if key in answers and label.answer_hash in ("", answers[key]) and not label.by_model:
+                    given[key] = label.after(given.get(key))
+    return given
+
+
+def import_labels(folder: Path, export: Path, by_model: bool) -> ImportedLabels:
+    """Adds them to the run's own file. A new label replaces an old one, but a model's never replaces a person's."""
+    run, rows = open_run(folder), _stored_rows(folder)
+    matched, strays = match_labels(run, labels := labels_from_file(export))
+    if mistyped := [label for label in strays if not label.run]:
+        cause = f'this label of "{mistyped[0].case_id}" is for a trial that the run does not have'
+        raise InputError(Problem(mistyped[0].place, cause, "use the case ids and variants in the run's results.jsonl"))
+    stored = locate_labels(run, labels_in(rows, str(folder / LABELS)))[0]
+    before = _merged({}, stored)
+    answers = answer_hashes(run, [key for key, _ in matched])
+    new = [
+        (key, replace(label, by_model=by_model or label.by_model, answer_hash=answers.get(key, "")))
+        for key, label in matched
+    ]
+    after = _merged(before, new)
+    changed = [label for slot, label in after.items() if slot not in before or label.line() != before[slot].line()]
+    keep_export_out_of_git(export, [folder])
+    # Whatever else a person wrote in the file stays: more columns, and lines that are no label of this run.
+    written, places = {row.place: row.values for row in rows}, {label.place for _, label in stored}
+    lines = [(label.undone, written.get(label.place, {}) | label.line()) for label in after.values()]
+    lines += [("undone" in values, values) for place, values in written.items() if place not in places]
+    _store(folder, [line for undone, line in lines if not undone], [line for undone, line in lines if undone])
+    removed = sum(label.undone for label in changed)
+    return ImportedLabels(
+        len(changed) - removed, removed, max(len(new) - len(changed), 0), len(strays), grader_of(run, labels)
+    )
+
+
+def _merged(earlier: dict[_Slot, AnswerLabel], labels: Iterable[tuple[Key, AnswerLabel]]) -> dict[_Slot, AnswerLabel]:
+    merged = dict(earlier)
+    for key, label in labels:
+        placed = replace(label, variant=key[0], case_id=key[1], repeat=key[2])
+        slot = key, label.grader, label.by_model
+        merged[slot] = placed.after(merged.get(slot))
+    return merged
+
+
+def _stored_rows(folder: Path) -> list[Row]:
+    return [row for path in (folder / LABELS, undone_file(folder / LABELS)) if path.exists() for row in read_rows(path)]
+
+
+def _store(folder: Path, labels: list[Json], undone: list[Json]) -> None:
+    """The undone ones go first: if the import stops there, they are newer than the labels and still win."""
+    for path, lines in ((undone_file(folder / LABELS), undone), (folder / LABELS, labels)):
+        if lines or path.exists():
+            keep_file_out_of_git(path, [folder])
+            write_file(path, (encode(line) + b"\n" for line in lines))

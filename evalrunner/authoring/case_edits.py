@@ -1,0 +1,407 @@
+"""Changes cases in the files where they are written.
+
+Every other row keeps its bytes. A file is written only if the eval then reads as intended.
+"""
+
+import csv
+import glob
+import io
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from evalrunner.authoring.files import changed, parsed_if_json, replace_file
+from evalrunner.cases import Row, read_rows
+from evalrunner.cases.files import TABLES
+from evalrunner.cases.rows import column_key, reading_drafts
+from evalrunner.config import Eval, load_eval, read_yaml
+from evalrunner.config.cases import as_list
+from evalrunner.config.columns import FIELDS, lay_out, wanted_columns
+from evalrunner.config.editing import Splice, spliced, with_case_fields
+from evalrunner.config.usage import ColumnUsage
+from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.records import Case, Json, as_text
+from evalrunner.store.files import reading
+
+Changes = Mapping[int, Json]  # for the row at each index, the new value of some columns
+
+_DECODER = json.JSONDecoder()
+_LIST_START = re.compile(r'\s*(?:\{\s*"cases"\s*:\s*)?\[|')
+_GAP = re.compile(r"[\s,:]*")
+
+
+class NotRewritable(Exception):
+    """The file cannot be changed without a risk of losing something. The message says why."""
+
+
+def rewritten(suffix: str, text: str, rows: Sequence[Row], changes: Changes) -> str:
+    if suffix in (".csv", ".tsv"):
+        return _table(text, "\t" if suffix == ".tsv" else ",", rows, changes)
+    return with_case_fields(text, changes) if suffix in (".yaml", ".yml") else _json(text, changes)
+
+
+def _json(text: str, changes: Changes) -> str:
+    splices: list[Splice] = []
+    position = _end_of(_LIST_START, text, 0)
+    for n in range(max(changes) + 1):
+        start = text.index("{", position)
+        _, position = _DECODER.raw_decode(text, start)
+        if n in changes:
+            splices += _json_splices(text, start, changes[n])
+    return spliced(text, splices)
+
+
+def _json_splices(text: str, start: int, fields: Json) -> Iterator[Splice]:
+    missing, end = dict(fields), start + 1
+    while text[position := _end_of(_GAP, text, end)] != "}":
+        key, position = _DECODER.raw_decode(text, position)
+        position = _end_of(_GAP, text, position)
+        _, end = _DECODER.raw_decode(text, position)
+        if key in missing:
+            yield position, end, json.dumps(missing.pop(key), ensure_ascii=False)
+    if missing:
+        yield end, end, ", " + json.dumps(missing, ensure_ascii=False)[1:-1]
+
+
+def _end_of(pattern: re.Pattern[str], text: str, position: int) -> int:
+    found = pattern.match(text, position)
+    return found.end() if found else position
+
+
+def _table(text: str, usual: str, rows: Sequence[Row], changes: Changes) -> str:
+    lines, names = list(io.StringIO(text, newline="")), list(rows[0].values)
+    added = list(dict.fromkeys(name for fields in changes.values() for name in fields if name not in names))
+    delimiter, header_line = _header(lines, usual, names)
+    new_cells = {int(rows[n].place.rpartition(":")[2]): fields for n, fields in changes.items()}
+    pieces, header = lines[: header_line - 1], None
+    for number, cells, source in _records(lines, delimiter, header_line):
+        header = header or cells
+        body = source.rstrip("\r\n")
+        if number in new_cells:
+            values = dict(zip(names, cells, strict=False)) | new_cells[number]
+            body = _line([values.get(name) for name in names + added], delimiter)
+        elif added and any(map(str.strip, cells)):
+            spare = len(cells) - len(names)  # empty cells beyond the last column
+            body = body.removesuffix(delimiter * spare) + delimiter
+            body += _line(added, delimiter) if cells == header else delimiter * (len(added) - 1)
+        pieces.append(body + source[len(source.rstrip("\r\n")) :])
+    return "".join(pieces)
+
+
+def _header(lines: list[str], usual: str, names: list[str]) -> tuple[str, int]:
+    """The delimiter, and the header's line."""
+    for delimiter in usual + ",;\t|":
+        for number, cells, _ in islice(_records(lines, delimiter, 1), 300):
+            found = [cell.strip() or f"column_{n}" for n, cell in enumerate(cells, 1)]
+            if found[: len(names)] == names:
+                return delimiter, number
+    raise NotRewritable("its header is laid out in a way that cannot be written back")
+
+
+def _records(lines: list[str], delimiter: str, first: int) -> Iterator[tuple[int, list[str], str]]:
+    """From line `first` on: each record's line, its cells and its own text."""
+    reader, done = csv.reader(lines[first - 1 :], delimiter=delimiter), first - 1
+    for cells in reader:
+        start, done = done, first - 1 + reader.line_num
+        yield start + 1, cells, "".join(lines[start:done])
+
+
+def _line(values: Sequence[Any], delimiter: str) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, delimiter=delimiter).writerow(map(as_text, values))
+    return buffer.getvalue().removesuffix("\r\n")
+
+
+def as_cell(field: str, value: Any) -> str:
+    """Tags, turns and claims are written as a person would write them. Other data is JSON."""
+    joint, unsafe = (", ", r"[,;|\n\[]") if field == "tags" else ("\n", r"\n|^[\s\[]|\s$")
+    is_list = field in ("tags", "turns", "rubric")
+    if is_list and all(isinstance(item, str) and not re.search(unsafe, item) for item in value):
+        return joint.join(value)
+    return as_text(value)
+
+
+Edits = Mapping[str, Json]  # by case id: new values of input, expected, tags, turns, rubric, retired or some `vars`
+_Changes = Sequence[tuple[Case, Json]]
+
+NEW_CLAIM: Json = {"weight": 1, "required": False}
+_NO_TEMPLATES = ColumnUsage((), (), ())  # only a case's own fields are looked up, whatever else the eval reads
+_MOST_TRIES = 60  # for each file, in the search for the edits that cannot be made; each loads the eval
+
+
+@dataclass
+class PendingEdits:
+    """Edits that have been checked, and not yet written."""
+
+    evaluation: Eval  # as it will be
+    files: dict[Path, bytes] = field(default_factory=dict)
+    refused: dict[str, Problem] = field(default_factory=dict)  # by case id
+
+    def write(self) -> None:
+        """In the order in which they were checked, so the eval loads wherever this is stopped."""
+        for path, content in self.files.items():
+            replace_file(path, content)
+
+
+class _Misread(NotRewritable):
+    def __init__(self, ids: set[str]) -> None:
+        super().__init__("they would not read back as meant, as with a YAML alias or odd quoting")
+        self.ids = ids
+
+
+def retire_cases(eval_file: Path, ids: Sequence[str], reason: str) -> tuple[Eval, dict[str, Problem]]:
+    """The eval afterwards, and why some cases were not retired. An InputError if none could be."""
+    evaluation = load_eval(eval_file)
+    known = evaluation.case_hashes.keys() | {case.id for case in evaluation.retired}
+    if unknown := [name for name in ids if name not in known]:
+        causes = (Problem(str(eval_file), f'there is no case "{name}"', did_you_mean(name, known)) for name in unknown)
+        raise InputError(*causes)
+    if not is_reason(reason):
+        raise InputError(Problem("--reason", f'"{reason}" is not a reason', "say why the case no longer belongs"))
+    plan = plan_edits(eval_file, evaluation, {name: {"retired": reason} for name in ids})
+    if plan.refused.keys() == set(ids):
+        raise InputError(*dict.fromkeys(plan.refused.values()))
+    plan.write()
+    return plan.evaluation, plan.refused
+
+
+def is_reason(text: str) -> bool:
+    """In a `retired` column, these words mean that the case is not."""
+    return text.strip().lower() not in ("", "false", "no", "0")
+
+
+def plan_edits(eval_file: Path, evaluation: Eval, edits: Edits) -> PendingEdits:
+    by_file: dict[Path, dict[str, Json]] = defaultdict(dict)
+    for case in _all(evaluation):
+        if edits.get(case.id):
+            by_file[_file_of(case, eval_file)][case.id] = edits[case.id]
+    plan = PendingEdits(evaluation)
+    for file, own in by_file.items():
+        if file.suffix.lower() == ".xlsx":
+            cause = "rewriting a workbook could lose its formulas and formatting"
+            plan.refused |= _refusal(file, list(own), cause, "make them by hand, or save the sheet as CSV")
+        else:
+            _plan_file(plan, eval_file, file, own)
+    return plan
+
+
+def _plan_file(plan: PendingEdits, eval_file: Path, file: Path, edits: Edits) -> None:
+    """Tries all the edits together, and then smaller groups, so that one bad edit does not stop the others."""
+    old = plan.evaluation
+    cases = [case for case in _all(old) if _file_of(case, eval_file) == file]
+    rewrite = _inline_rewriter(eval_file) if file == eval_file else _file_rewriter(eval_file, file)
+    with reading(file):
+        before = file.read_bytes()
+
+    def attempt(some: Edits) -> None:
+        files = plan.files | {file: changed(before, lambda text: rewrite(text, _with_ids_pinned(cases, some)))}
+        plan.evaluation, plan.files = _read_back(eval_file, files, old, some), files
+
+    accepted: list[str] = []
+    groups, tries = [list(edits)], 0
+    while groups:
+        group, tries = groups.pop(0), tries + 1
+        try:
+            attempt({name: edits[name] for name in accepted + group})
+            accepted += group
+        except NotRewritable as error:
+            if tries + len(groups) < _MOST_TRIES and (parts := _split(group, error)):
+                groups += parts
+            else:
+                plan.refused |= _refusal(file, group, str(error), "make them by hand")
+
+
+def _split(group: list[str], error: NotRewritable) -> list[list[str]]:
+    """Smaller groups to try. There are none if every edit of this one is at fault."""
+    misread = error.ids.intersection(group) if isinstance(error, _Misread) else set()
+    first = misread or set(group[: len(group) // 2])
+    parts = [[name for name in group if name in first], [name for name in group if name not in first]]
+    return parts if all(parts) else []
+
+
+def _refusal(file: Path, ids: list[str], cause: str, fix: str) -> dict[str, Problem]:
+    names = ", ".join(ids[:5]) + f" and {len(ids) - 5:,} more" * (len(ids) > 5)
+    return dict.fromkeys(ids, Problem(str(file), f"the changes to {names} were not made: {cause}", fix))
+
+
+def _read_back(eval_file: Path, files: Mapping[Path, bytes], old: Eval, edits: Edits) -> Eval:
+    try:
+        with reading_drafts(files):
+            new = load_eval(eval_file)
+    except InputError as error:
+        raise NotRewritable(f"the eval would no longer load ({error.problems[0].cause})") from error
+    meant, found = _contents(old, _with_copies(edits, new)), _contents(new, {})
+    if meant != found:
+        raise _Misread({name for name in meant if meant[name] != found.get(name)})
+    return new
+
+
+def _with_copies(edits: Edits, new: Eval) -> Edits:
+    """A template may read the input's column by its own name. That var then changes with the input."""
+    whole = dict(edits)
+    for case in (case for case in new.cases if "input" in edits.get(case.id, {})):
+        copies = {name: value for name, value in case.vars.items() if value == case.input}
+        whole[case.id] = edits[case.id] | {"vars": copies | edits[case.id].get("vars", {})}
+    return whole
+
+
+def _with_ids_pinned(cases: Sequence[Case], edits: Edits) -> _Changes:
+    """A case with no id is named by its content, and its twins by their order. A correction must rename none."""
+    corrected = {_content(case) for case in cases if edits.get(case.id, {}).keys() - {"tags", "retired", "rubric"}}
+    pins = {case.id: {"id": case.id} for case in cases if _content(case) in corrected}
+    pairs = [(case, edits.get(case.id, {}) | pins.get(case.id, {})) for case in cases]
+    return [(case, fields) for case, fields in pairs if fields]
+
+
+def _content(case: Case) -> str:
+    return as_text([case.input, case.expected])
+
+
+def _inline_rewriter(eval_file: Path) -> Callable[[str, _Changes], str]:
+    document = read_yaml(eval_file)
+    entries = document.data["cases"]
+    index = {document.place("cases", n): n for n in range(len(entries))}
+
+    def rewrite(text: str, changes: _Changes) -> str:
+        rows = ((index[case.place], case, new) for case, new in changes)
+        return with_case_fields(text, {n: _as_written(case, new, entries[n]) for n, case, new in rows})
+
+    return rewrite
+
+
+def _file_rewriter(eval_file: Path, file: Path) -> Callable[[str, _Changes], str]:
+    """Finds each case's rows, which are several if it has recorded repeats, and each field's column."""
+    entry, suffix = entry_of(eval_file, file), file.suffix.lower()
+    mapping, shared_tags = entry.get("columns", {}), as_list(entry.get("tags", []))
+    rows = read_rows(file, wanted=wanted_columns(mapping, _NO_TEMPLATES))
+    columns = [lay_out(list(row.values), mapping, _NO_TEMPLATES).fields for row in rows]
+    by_id, by_place = defaultdict(list), defaultdict(list)
+    for n, row in enumerate(rows):
+        by_id[as_text(row.as_typed(columns[n].get("id", ""))).strip()].append(n)
+        by_place[row.place].append(n)
+
+    def cells(n: int, case: Case, new: Json) -> Json:
+        if "tags" in new:
+            new = new | {"tags": [tag for tag in new["tags"] if tag not in shared_tags]}
+        written = {name: rows[n].values[column] for name, column in columns[n].items()}
+        return {
+            columns[n].get(name) or mapping.get(name) or _column(name, rows[n]): (
+                as_cell(name, value) if suffix in TABLES else value
+            )
+            for name, value in _as_written(case, new, written).items()
+        }
+
+    def rewrite(text: str, changes: _Changes) -> str:
+        found = {
+            n: cells(n, case, new)
+            for case, new in changes
+            for n in by_id.get(case.id) or _on_line(by_place[case.place], rows, columns, case)
+        }
+        if not found:
+            raise NotRewritable("their rows cannot be told from the others")
+        return rewritten(suffix, text, rows, found)
+
+    return rewrite
+
+
+def _column(name: str, row: Row) -> str:
+    """A template may spell a column in another way than its file does."""
+    alike = (column for column in row.values if column_key(column) == column_key(name))
+    return name if name in row.values or name in FIELDS else next(alike, name)
+
+
+def _as_written(case: Case, edit: Json, written: Json) -> Json:
+    """The edit in the form that the case's row has. `written` holds the row's fields."""
+    fields = {name: value for name, value in edit.items() if name != "vars"}
+    if as_text(written.get("id")).strip():
+        fields.pop("id", None)
+    if "rubric" in edit:
+        fields["rubric"] = _claims_as_written(edit["rubric"], case.rubric, parsed_if_json(written.get("rubric")))
+    nested = parsed_if_json(written.get("vars"))
+    for name, value in edit.get("vars", {}).items():
+        if isinstance(nested, dict) and name in nested:
+            fields["vars"] = fields.get("vars", nested) | {name: value}
+        else:
+            fields[name] = value
+    return fields
+
+
+def _claims_as_written(new: Sequence[Json], old: Sequence[Json], written: Any) -> list[Any]:
+    """A claim that has not changed keeps its form, such as the name of a file."""
+    is_aligned = isinstance(written, list) and len(written) == len(old)
+
+    def shortest(claim: Json) -> Any:
+        options = {key: value for key, value in claim.items() if (key, value) not in NEW_CLAIM.items()}
+        return options if len(options) > 1 else claim["claim"]
+
+    return [written[old.index(claim)] if is_aligned and claim in old else shortest(claim) for claim in new]
+
+
+def _on_line(indexes: list[int], rows: Sequence[Row], columns: Sequence[dict[str, str]], case: Case) -> list[int]:
+    """JSON may have many cases on one line."""
+    if len(indexes) < 2:
+        return indexes
+    return [n for n in indexes if rows[n].as_typed(columns[n].get("input", "")) == case.input][:1]
+
+
+def entry_of(eval_file: Path, file: Path) -> Json:
+    """The item of `cases` that names the file, by itself or through a pattern."""
+    entries: list[Json] = [entry for entry in read_yaml(eval_file).data["cases"] if "file" in entry]
+    for entry in entries:
+        pattern = os.path.join(eval_file.parent, entry["file"])
+        if os.path.normpath(file) in map(os.path.normpath, [pattern, *glob.glob(pattern, recursive=True)]):
+            return entry
+    return {}
+
+
+def entry_tags(eval_file: Path, evaluation: Eval) -> dict[str, list[str]]:
+    """By case id, the tags that its file's entry gives every row. No single case can drop them."""
+    of_file = cache(lambda file: as_list(entry_of(eval_file, file).get("tags", [])))
+    return {case.id: of_file(_file_of(case, eval_file)) for case in evaluation.cases}
+
+
+def _file_of(case: Case, eval_file: Path) -> Path:
+    if re.fullmatch(rf"{re.escape(str(eval_file))}:\d+:\d+", case.place):
+        return eval_file
+    workbook = re.match(r"(?i).*?\.xlsx(?![\w./\\-])", case.place)
+    return Path(workbook[0] if workbook else case.place.rpartition(":")[0])
+
+
+def _all(evaluation: Eval) -> list[Case]:
+    return [*evaluation.cases, *evaluation.retired]
+
+
+def edited(case: Case, edit: Json) -> Case:
+    """The case as it should read after the edit."""
+    fields, columns = {name: edit[name] for name in edit.keys() - {"vars", "retired"}}, edit.get("vars", {})
+    recordings = [recording | columns for recording in case.recordings]
+    return replace(case, **fields, vars=case.vars | columns, recordings=recordings)
+
+
+def _contents(evaluation: Eval, edits: Edits) -> dict[str, tuple[Case, bool]]:
+    """Each case with `edits` made, and whether it is retired."""
+    contents = {}
+    for case in _all(evaluation):
+        edit = edits.get(case.id, {})
+        contents[case.id] = _comparable(edited(case, edit)), "retired" in edit or case.id not in evaluation.case_hashes
+    return contents
+
+
+def _comparable(case: Case) -> Case:
+    """Without what a correct edit may change as well: line numbers, the order of tags, a grader's default labels."""
+    return replace(
+        case,
+        place="",
+        tags=sorted({tag.casefold() for tag in case.tags}),
+        turns=list(case.turns),
+        rubric=list(case.rubric),
+        vars={name: value for name, value in case.vars.items() if name not in ("id", "tags")},
+        graders=[spec["name"] for spec in case.graders],
+    )

@@ -1,0 +1,348 @@
+"""Steps 2 to 4: collect cases from files and from the user, drop near-duplicates, and ask for approval.
+
+The most realistic sources come first. Cases from files are redacted before anything is written or sent.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from difflib import get_close_matches
+from pathlib import Path
+
+from evalrunner.authoring.files import parsed_if_json
+from evalrunner.authoring.guided.drafts import (
+    NO_ACTION,
+    USUAL_COLUMNS,
+    SourceOptions,
+    about_people,
+    column_names,
+    drafts_of,
+    guess_column,
+    holds_transcripts,
+    labels_among,
+    other_columns,
+    sampled,
+    shaped_like,
+    with_ids,
+    without_near_duplicates,
+)
+from evalrunner.authoring.guided.session import (
+    CASES,
+    Dialogue,
+    Paused,
+    Session,
+    existing,
+    number_in,
+    one_of,
+    option,
+    refusal,
+)
+from evalrunner.authoring.logged_data import input_text, spelled_like, used_columns
+from evalrunner.authoring.redaction import LIMITS
+from evalrunner.cases import Row, read_rows
+from evalrunner.config.variants import CHAT_APPS
+from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.records import Json, as_text
+from evalrunner.report.text import clip
+from evalrunner.store import digest
+from evalrunner.store.retention import BUILD_FILES, mark_retained
+from evalrunner.wording import count
+
+Table = tuple[str, Path, list[Row]]  # with its source
+
+_SOURCES = {
+    "production": ("production", "A file of production transcripts or logs (Enter: none)"),
+    "tickets": ("ticket", "A file of tickets or bug reports (Enter: none)"),
+    "written": ("written", "A file of cases that you wrote (Enter: none)"),
+}
+_ROLES = {"input": "inputs", "expected": "right answers", "output": "app's answers", "tags": "topics, to sample by"}
+_NONE = "-"
+
+
+def take_files(session: Session) -> None:
+    talk = session.talk
+    talk.heading(2, "Cases, the most real first")
+    wanted = [name for role in _ROLES for name in (*(talk.given(role) or ()), *USUAL_COLUMNS[role])]
+
+    def read(text: str) -> tuple[Path, list[Row]]:
+        if not (rows := read_rows(path := existing(text), wanted=wanted)):
+            raise refusal(f"{path} has no rows")
+        return path, rows
+
+    tables = [
+        (source, path, rows)
+        for flag, (source, question) in _SOURCES.items()
+        for path, rows in talk.answers(flag, question, read)
+    ]
+    _refuse_unknown_columns(talk, tables)
+    may_type = talk.can_ask or talk.given("case") or talk.given("no_action")
+    if not tables and (session.progress.app["type"] == "recorded" or not may_type):
+        raise refusal("there are no cases to build from", "give --production, --tickets, --written or --case")
+    session.progress.labels, session.progress.delete_by = [], None
+    if any(source != "written" for source, *_ in tables):
+        _ask_about_privacy(session)
+    if session.progress.delete_by:
+        mark_retained(session.folder, BUILD_FILES)
+    _redact_again(session)
+    readings = [_reading(session, *table) for table in tables]
+    for (*_, rows), reading in zip(tables, readings, strict=True):
+        for row in rows:  # all of them, since one ticket may name the sender of another
+            session.redactor.people.learn(about_people(row, reading))
+    _redact_again(session)
+    drafts = [
+        draft
+        for (_, path, rows), reading in zip(tables, readings, strict=True)
+        for draft in _take(session, path, rows, reading)
+    ]
+    session.save_cases(with_ids(drafts))
+    if tables:
+        talk.say(session.redactor.report())
+
+
+def _ask_about_privacy(session: Session) -> None:
+    talk = session.talk
+    talk.heading(3, "Retention and sensitive data")
+    question = f'For how many days may copies of these records be kept in {session.folder}? A number, or "unlimited"'
+    if (days := talk.answer("retention", question, parse=_days)) == 0:
+        raise refusal("these records may not be kept, so nothing was taken", "write cases like them: --case, --written")
+    if days:
+        session.progress.delete_by = (date.today() + timedelta(days)).isoformat()
+        talk.say(f"Delete {CASES} and this eval's runs by {session.progress.delete_by}. Git is told to ignore them.")
+    session.require_earlier_patterns()
+    if talk.can_ask and not talk.given("redact"):
+        talk.say(
+            f"Contact details, keys, card and account numbers, and the people in the columns are replaced. {LIMITS}"
+        )
+        talk.ask_many("A regular expression for more to replace (Enter: none)", session.redactor.add_pattern)
+
+
+def _redact_again(session: Session) -> None:
+    """The description and the claims were given before the patterns and the people were known."""
+    progress = session.progress
+    progress.about = session.redact(progress.about)
+    if "claim" in progress.options:
+        progress.options["claim"] = session.redact(progress.options["claim"])
+    session.save()
+
+
+def _days(text: str) -> int | None:
+    return None if text.lower() == "unlimited" else number_in(0, 36_500)(text)
+
+
+def _take(session: Session, path: Path, rows: list[Row], reading: SourceOptions) -> list[Json]:
+    talk, source = session.talk, reading.source
+    usable = list(drafts_of(rows, reading))
+    if not usable:
+        lacking = "an input and an answer" if reading.app["type"] == "recorded" else "an input"
+        raise InputError(Problem(str(path), f"no row has {lacking}", "name the columns with --input and --output"))
+    labels = labels_among([draft["expected"] for draft in usable if draft["expected"] is not None])
+    session.progress.labels = sorted({*session.progress.labels, *map(session.redactor.redact_label, labels)})
+    distinct = without_near_duplicates(usable)
+    size = talk.given("sample") or 100
+    if len(distinct) > size and source != "written":
+        size = talk.answer("sample", f"How many of the {len(distinct):,} to take?", "100", number_in(1, 10**8))
+    chosen = distinct if source == "written" else sampled(distinct, size, reading.seed)
+    roles = ", ".join(f"{role}: {column}" for role, column in reading.columns.items())
+    skipped = f"{len(rows) - len(usable):,} incomplete, {count(len(usable) - len(distinct), 'near-duplicate')}"
+    talk.say(f"Took {len(chosen):,} from {path.name} ({roles}; left out: {skipped})")
+    how = "One of the" if len(chosen) == len(distinct) else f"In a stratified sample of {len(chosen):,} from"
+    reason = f"{how} {len(distinct):,} {source} records in {path.name}"
+    return [_redacted(session, _with_tag_and_reason(draft, reason, bool(labels)), bool(labels)) for draft in chosen]
+
+
+def _redacted(session: Session, draft: Json, has_labels: bool) -> Json:
+    row, label = draft.pop("row"), session.redactor.redact_label
+    case: Json = session.redact(draft, row)
+    case["tags"] = list(map(label, draft["tags"]))
+    return case | {"expected": label(draft["expected"])} if has_labels and draft["expected"] else case
+
+
+def _with_tag_and_reason(draft: Json, reason: str, has_labels: bool) -> Json:
+    stratum = draft["expected"].strip() if has_labels and draft["expected"] else draft["source"]
+    return draft | {"tags": draft["tags"] or [stratum], "reason": draft["reason"] or reason}
+
+
+def _reading(session: Session, source: str, path: Path, rows: list[Row]) -> SourceOptions:
+    talk, app, names = session.talk, session.progress.app, column_names(rows)
+    talk.say(f"\n{path}: {count(len(rows), 'row')}, with the columns {', '.join(names)}")
+    roles = [role for role in _ROLES if role != "output" or app["type"] == "recorded"]
+    columns = {role: column for role in roles if (column := _column(session, role, rows, source))}
+    dropped = spelled_like(talk.given("drop"), names)
+    others = other_columns(rows, columns, source)
+    dropped += spelled_like(talk.given("drop"), others)
+    dropped += _unused(session, source, rows, [name for name in others if name not in dropped])
+    replay = talk.given("replay") or "next-reply"
+    if app["type"] not in (*CHAT_APPS, "recorded") and holds_transcripts(rows, columns["input"]):
+        question = "Does the app take a list of messages (next-reply), or only a text (opening)?"
+        replay = talk.answer("replay", question, "opening", one_of(["next-reply", "opening"]))
+    return SourceOptions(source, columns, frozenset(dropped), app, replay, talk.given("seed") or 0)
+
+
+def _unused(session: Session, source: str, rows: list[Row], columns: list[str]) -> list[str]:
+    talk, options = session.talk, session.progress.options
+    own_graders = [parsed_if_json(row.values.get("graders")) for row in rows] if source == "written" else []
+    graders = [spec for specs in own_graders if isinstance(specs, list) for spec in specs if isinstance(spec, dict)]
+    kept = session.wanted_columns(columns) + used_columns(columns, [], session.folder, graders)
+    if unused := [name for name in columns if name not in kept]:
+        how = "" if talk.can_ask else " (to keep one: --keep COLUMN)"
+        talk.say(f"Columns left out, since nothing uses them{how}: {', '.join(unused)}")
+        if talk.can_ask and source != "written":
+            kept += (typed := talk.ask_many("A column to keep (Enter: none)", one_of(unused)))
+            options |= {"keep": [*options.get("keep", ()), *typed]} if typed else {}
+    if kept:
+        talk.say(f"Columns kept, redacted: {', '.join(name for name in columns if name in kept)}")
+    return [name for name in columns if name not in kept]
+
+
+def _column(session: Session, role: str, rows: list[Row], source: str) -> str | None:
+    talk, names, guess = session.talk, column_names(rows), guess_column(role, rows, source, session.progress.app)
+    if named := spelled_like(talk.given(role), names):
+        return named[0]
+    if role != "input" and _NONE in (talk.given(role) or ()):
+        return None
+    guess = None if guess in spelled_like(talk.given("drop"), names) else guess
+    question = f"Which column holds the {_ROLES[role]}{'' if role == 'input' else f' ({_NONE} for none)'}?"
+    if talk.can_ask:
+        choices = names if role == "input" else [*names, _NONE]
+        guess = talk.ask(question, guess or (None if role == "input" else _NONE), one_of(choices))
+    elif role == "input" and guess is None:
+        raise InputError(Problem(rows[0].place, "no column looks like the input", "name it with --input"))
+    return None if guess == _NONE else guess
+
+
+def _column_fix(flag: str, wanted: str, names: Sequence[str]) -> str:
+    remembered = f" (an earlier --{flag} holds until you give another, or --{flag} {_NONE})"
+    return did_you_mean(wanted, names) + (remembered if flag in ("drop", "keep") else "")
+
+
+def _refuse_unknown_columns(talk: Dialogue, tables: Sequence[Table]) -> None:
+    names = [name for *_, rows in tables for name in (*column_names(rows), *other_columns(rows, {}, ""))]
+    problems = [
+        Problem(option(flag), f'no file has the column "{wanted}"', _column_fix(flag, wanted, names))
+        for flag in (*_ROLES, "drop", "keep")
+        for wanted in talk.given(flag) or ()
+        if wanted != _NONE and not spelled_like([wanted], names)
+    ]
+    if problems:
+        raise InputError(*problems)
+
+
+@dataclass(frozen=True)
+class _Kind:
+    tag: str
+    reason: str  # unless the user gives another
+    invitation: str
+
+
+_KINDS = {  # by option
+    "case": _Kind(
+        "written", "Written as an input that matters", "Write five to ten cases that matter, above all hard ones."
+    ),
+    "no_action": _Kind(
+        NO_ACTION,
+        "The app should not act on this",
+        "Now some on which the app should not act: off topic, not allowed, or with nothing to do.",
+    ),
+}
+
+
+def take_typed(session: Session) -> None:
+    talk = session.talk
+    if session.progress.app["type"] == "recorded":
+        if any(map(talk.given, _KINDS)):
+            raise refusal("a recorded app has no answer to a new case", "remove --case and --no-action")
+        return
+    for flag, kind in _KINDS.items():
+        for text, expected in talk.given(flag) or ():
+            _add(session, text, expected, kind.tag, kind.reason)
+        if talk.can_ask and not talk.given(flag):
+            talk.say(f"\n{kind.invitation}")
+            while text := talk.ask("Input (Enter: no more)", ""):
+                _add(session, text, _ask_expected(session), kind.tag, talk.ask("  Why it belongs", kind.reason))
+    if not session.cases():
+        raise refusal("there are no cases to build from", "write some, or start again with --redo cases")
+
+
+def _ask_expected(session: Session) -> str:
+    """Where the other cases have an answer, one without would need a judge."""
+    labels, cases = session.progress.labels, session.cases()
+    is_needed = bool(cases) and all("expected" in case for case in cases)
+    talk = session.talk
+    expected: str = talk.ask("  The right answer") if is_needed else talk.ask("  The right answer (Enter: none)", "")
+    if labels and expected and expected not in labels:
+        similar = "".join(f', though "{label}" is' for label in get_close_matches(expected, labels, n=1, cutoff=0.8))
+        return str(talk.ask(f"  That is not a label yet{similar}. The right answer", expected))
+    return expected
+
+
+def _add(session: Session, text: str, expected: str, tag: str, reason: str) -> None:
+    """Each is saved at once, so that Ctrl-C loses nothing that was typed."""
+    if not text.strip():
+        raise refusal("a case has an empty input")
+    cases = session.cases()
+    draft = {"input": shaped_like(cases, text), "expected": expected or None, "tags": [tag], "source": "written"}
+    session.save_cases(with_ids([session.redact(draft | {"reason": reason})], cases))
+
+
+_LONGEST = 400  # characters of an input or an answer
+
+
+def approve_inputs(session: Session) -> None:
+    talk, found = session.talk, session.cases()
+    talk.heading(4, "The inputs")
+    session.save_cases(cases := without_near_duplicates(found))
+    for number, case in enumerate(cases, 1):
+        talk.say(f"{number:>4}. {_line(case)}")
+    mix = ", ".join(f"{amount:,} {source}" for source, amount in Counter(case.get("source") for case in cases).items())
+    twins = f"; {count(len(found) - len(cases), 'more near-duplicate')} dropped" if len(found) > len(cases) else ""
+    talk.say(f"\n{count(len(cases), 'case')} ({mix}){twins}")
+    if not any(NO_ACTION in case.get("tags", ()) for case in cases):
+        talk.say(f"None is tagged {NO_ACTION}. Without such cases, an app that always acts can score well.")
+    waiting = f"The cases are in {session.folder / CASES}, and wait for approval. You may edit that file."
+    if not talk.can_ask:
+        session.progress.approved = None
+        if not talk.agrees:
+            raise Paused(waiting)
+        return
+    question = "Approve them? y; n to stop here; or the numbers to drop, approving the rest"
+    if (dropped := talk.ask(question, parse=lambda text: _dropped(text, len(cases)))) is None:
+        raise Paused(waiting)
+    session.save_cases([case for number, case in enumerate(cases, 1) if number not in dropped])
+    session.progress.approved = digest(session.cases())
+    if partly := len(session.cases()) - len(approved_ids(session)):
+        talk.say(f"{partly:,} were shown only in part, and stay unreviewed: `evalrunner review` shows them whole.")
+
+
+def approved_ids(session: Session) -> list[str]:
+    """Those that a person approved, saw in full, and has not changed since."""
+    cases = session.cases()
+    if session.progress.approved != digest(cases):
+        return []
+    return [str(case["id"]) for case in cases if "id" in case and _is_shown_in_full(case)]
+
+
+def one_line(text: str) -> str:
+    return clip(" ".join(text.split()), _LONGEST)
+
+
+def _line(case: Json) -> str:
+    mark = "[synthetic] " if case.get("source") == "synthetic" else ""
+    expected = f"  ->  {one_line(as_text(case['expected']))}" if "expected" in case else ""
+    return f"{mark}{one_line(input_text(case.get('input')))}{expected}"
+
+
+def _is_shown_in_full(case: Json) -> bool:
+    texts = [as_text(case.get(key)) for key in ("input", "expected")]
+    has_more = "messages" in case.get("vars", {}) or not case.keys().isdisjoint(("turns", "state", "rubric", "graders"))
+    is_whole = input_text(case.get("input")) == texts[0] and not has_more
+    return is_whole and max(map(len, texts)) <= _LONGEST
+
+
+def _dropped(text: str, total: int) -> Sequence[int] | None:
+    if text.lower() in ("y", "yes", "n", "no"):
+        return [] if text.lower().startswith("y") else None
+    numbers = {number_in(1, total)(word) for word in text.replace(",", " ").split() or [text]}
+    if len(numbers) == total:
+        raise refusal("that would leave no case")
+    return sorted(numbers)

@@ -1,0 +1,195 @@
+"""Drafts: cases as plain rows, before there is an eval that could load them.
+
+They are read from files of transcripts, tickets or written cases. Nothing here is redacted yet.
+"""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from evalrunner.authoring.logged_data import conversation_in, history, input_text, reply_points, takes_tools, user_turns
+from evalrunner.cases import Row, is_conversation, message_text, near_duplicate_groups, stratified_sample, tool_calls
+from evalrunner.cases.rows import column_key
+from evalrunner.cases.sampling import LONGEST_LABEL
+from evalrunner.config.columns import split_tags
+from evalrunner.config.usage import ANSWER_KEY
+from evalrunner.records import Case, Json, as_text
+from evalrunner.report.text import clip
+from evalrunner.store import digest
+
+NO_ACTION = "no-action"
+_MOST_LABELS = 500
+_EXAMPLES = 30
+
+
+def with_ids(drafts: Iterable[Json], earlier: Sequence[Json] = ()) -> list[Json]:
+    """`earlier`, then the drafts, each with an id of its own. Call it after redaction: a hash can give a value away."""
+    rows, taken = list(earlier), {row.get("id") for row in earlier}
+    for draft in drafts:
+        name = draft.get("id") or digest(draft["input"])[:8]
+        while name in taken:
+            name = digest([name, len(rows)])[:8]
+        taken.add(name)
+        rows.append({"id": name} | {key: value for key, value in draft.items() if key != "id"})
+    return rows
+
+
+def without_near_duplicates(drafts: Sequence[Json]) -> list[Json]:
+    """The first of each kind stays. So do look-alikes with different answers, which are the cases that teach most."""
+    dropped = set()
+    for group in near_duplicate_groups([input_text(draft.get("input")) for draft in drafts]):
+        first = {as_text(drafts[n].get("expected")): n for n in reversed(group)}
+        dropped.update(set(group) - set(first.values()))
+    return [draft for n, draft in enumerate(drafts) if n not in dropped]
+
+
+def labels_among(answers: Sequence[object]) -> list[str]:
+    """The distinct answers, if they are short and recur as a classifier's do."""
+    texts = [answer.strip() for answer in answers if isinstance(answer, str)]
+    distinct = sorted(set(texts))
+    is_short = all(len(text) <= LONGEST_LABEL and "\n" not in text and text[:1] not in "[{" for text in distinct)
+    recurs = len(distinct) <= min(_MOST_LABELS, 0.7 * len(texts))
+    return distinct if len(texts) == len(answers) and is_short and recurs else []
+
+
+def all_labels(cases: Sequence[Json], known: Sequence[str]) -> list[str]:
+    return sorted({*known, *(as_text(case.get("expected")).strip() for case in cases)} - {""})
+
+
+def examples_of(cases: Sequence[Json], redact: Callable[[Json], Json], columns: Sequence[str] = ()) -> list[Json]:
+    """Some cases in brief, to show a model what the eval is like. Redacted again: the file may have been edited."""
+    return [
+        {"input": clip(input_text(case.get("input")), 1500), "expected": case.get("expected"), "tags": case.get("tags")}
+        | {name: clip(as_text(case.get("vars", {}).get(name)), 1500) for name in columns}
+        for case in map(redact, random.Random(len(cases)).sample(cases, min(_EXAMPLES, len(cases))))
+    ]
+
+
+def shaped_like(real: Sequence[Json], text: str) -> object:
+    """An app that is given histories is given a new message as one too."""
+    return [{"role": "user", "content": text}] if real and is_conversation(real[0].get("input")) else text
+
+
+USUAL_COLUMNS = {
+    "input": ("input", "question", "prompt", "query", "text", "message", "body", "description", "content", "subject"),
+    "expected": ("expected", "expected_output", "expected_answer", "label", "category", "intent", "target", "ideal"),
+    "output": ("output", "response", "reply", "completion", "answer"),
+    "tags": ("tags", "tag", "topic", "type"),
+}
+_CASE_FIELDS = ("turns", "state", "rubric", "graders", "retired")  # a file of written cases may set these
+_LOOKED_AT = 50  # rows, to find a column of transcripts
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """How to read one file."""
+
+    source: str
+    columns: dict[str, str]  # by role: input, expected, output, tags
+    dropped: frozenset[str]  # other columns, and keys of a `vars` column
+    app: Json
+    replay: str  # next-reply or opening
+    seed: int
+
+
+def guess_column(role: str, rows: Sequence[Row], source: str, app: Json) -> str | None:
+    names = {column_key(name): name for name in column_names(rows)}
+    usual = USUAL_COLUMNS[role]
+    if role == "expected" and source == "written":  # in a log, `answer` is what the app said, right or wrong
+        usual += ("answer",)
+    if role == "expected" and app["type"] == "recorded":  # they span a conversation, and one reply cannot meet them
+        usual += ("expected_actions", "expected_calls")
+    guesses = [names[name] for name in usual if name in names]
+    if role == "input" and "input" not in names:
+        guesses = [name for name in names.values() if holds_transcripts(rows, name)] + guesses
+    return next(iter(guesses), None)
+
+
+def column_names(rows: Sequence[Row]) -> list[str]:
+    return list({name: None for row in rows for name in row.values})
+
+
+def holds_transcripts(rows: Sequence[Row], column: str) -> bool:
+    return any(conversation_in(row.values.get(column)) for row in rows[:_LOOKED_AT])
+
+
+def drafts_of(rows: Sequence[Row], reading: SourceOptions) -> Iterator[Json]:
+    """Rows with nothing to ask, or for a recorded app nothing to grade, are passed over.
+
+    A draft's `row` has all the columns that it came from. Redaction needs it, and takes it out.
+    """
+    for row in rows:
+        cells = {role: _filled(row.as_typed(column)) for role, column in reading.columns.items()}
+        messages = conversation_in(cells["input"])
+        draft: Json = _from_transcript(messages, reading) if messages else {"input": cells["input"], "vars": {}}
+        if cells.get("output") is not None:
+            draft["vars"]["output"] = cells["output"]
+        if draft["input"] is not None and (draft["vars"] or reading.app["type"] != "recorded"):
+            draft |= {"expected": cells.get("expected"), "tags": _tags(cells.get("tags")) or draft.get("tags", [])}
+            yield _with_other_columns(draft, row, reading) | {"row": about_people(row, reading)}
+
+
+def _with_other_columns(draft: Json, row: Row, reading: SourceOptions) -> Json:
+    taken = {*reading.columns.values(), *reading.dropped}
+    left = {column_key(name): name for name in row.values if name not in taken}
+    draft |= {key: as_text(row.as_typed(left.pop(key, ""))).strip() for key in ("id", "reason")}
+    # What a model once wrote stays marked, whichever file it comes from.
+    draft["source"] = "synthetic" if row.values.get("source") == "synthetic" else reading.source
+    if reading.source == "written":
+        draft |= {key: row.values[left.pop(key)] for key in _CASE_FIELDS if key in left}
+    nested = row.values[left.pop("vars")] if isinstance(row.values.get(left.get("vars", "")), dict) else {}
+    others = {name: row.values[name] for key, name in left.items() if key not in ANSWER_KEY}
+    nested = {name: value for name, value in nested.items() if name not in reading.dropped}
+    own = draft.pop("vars")
+    return draft | {"vars": others | nested | own}
+
+
+def other_columns(rows: Sequence[Row], columns: dict[str, str], source: str) -> list[str]:
+    """Those that would become a case's `vars`."""
+    fields = ("id", *ANSWER_KEY, *(_CASE_FIELDS if source == "written" else ()))
+    nested = {name: None for row in rows if isinstance(row.values.get("vars"), dict) for name in row.values["vars"]}
+    names = [name for name in column_names(rows) if not (nested and name == "vars")]
+    return [name for name in names if name not in columns.values() and column_key(name) not in fields] + list(nested)
+
+
+def about_people(row: Row, reading: SourceOptions) -> Json:
+    """The row, with no header over what was said: a column of messages may be called `customer`."""
+    said = {reading.columns[role]: role for role in ("input", "output") if role in reading.columns}
+    nested = row.values.get("vars")
+    return {said.get(name, name): value for name, value in row.values.items()} | (
+        nested if isinstance(nested, dict) else {}
+    )
+
+
+def sampled(drafts: Sequence[Json], size: int, seed: int) -> list[Json]:
+    """By stratum alone: how any model did on a row plays no part."""
+    cases = [Case(str(n), expected=draft["expected"], tags=draft["tags"]) for n, draft in enumerate(drafts)]
+    return [drafts[int(case.id)] for case in stratified_sample(cases, size, seed)]
+
+
+def _from_transcript(messages: list[Json], reading: SourceOptions) -> Json:
+    app, turns = reading.app, user_turns(messages)
+    if not turns:
+        return {"input": None, "vars": {}}
+    opening = message_text(messages[turns[0]])
+    if app["type"] == "recorded":
+        answered = any(message["role"] == "assistant" for message in messages)
+        tags = ["with-tools" if tool_calls(messages) else "no-tools"]
+        return {"input": opening, "tags": tags, "vars": {"messages": messages} if answered else {}}
+    if reading.replay == "opening":
+        return {"input": opening, "vars": {}}
+    if messages[-1]["role"] == "user" and not tool_calls(messages):  # it is a history already
+        last = turns[-1]
+    else:
+        points = reply_points(messages, with_tools=takes_tools(app))
+        last = random.Random(f"{reading.seed}:{opening}").choice(points)
+    tags = ["opening" if last == turns[0] else "follow-up"]
+    return {"input": history(messages, last, with_system="system" not in app), "tags": tags, "vars": {}}
+
+
+def _filled(cell: object) -> object:
+    return None if isinstance(cell, str) and not cell.strip() else cell
+
+
+def _tags(cell: object) -> list[str]:
+    return [as_text(tag) for tag in cell if as_text(tag)] if isinstance(cell, list) else split_tags(as_text(cell))

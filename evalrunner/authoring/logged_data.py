@@ -1,0 +1,141 @@
+"""What a case keeps of logged data: the turns that can be sent to an app again, and the columns that something reads.
+
+Other columns are left out, since they may hold personal data.
+"""
+
+import ast
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from evalrunner.authoring.files import parsed_if_json
+from evalrunner.cases import is_conversation, message_text, to_anthropic, tool_calls
+from evalrunner.cases.rows import column_key
+from evalrunner.config import template_names
+from evalrunner.config.templates import TemplateError, strings_in
+from evalrunner.config.variants import CHAT_APPS
+from evalrunner.records import Json, as_text
+
+_THINKING = ("thinking", "redacted_thinking")
+
+
+def conversation_in(cell: Any) -> list[Json] | None:
+    """The cell's messages in Anthropic's format, if it holds any: as a list, under `messages`, or as JSON text."""
+    cell = parsed_if_json(cell)
+    if isinstance(cell, dict):
+        cell = cell.get("messages")
+    return to_anthropic(cell) if is_conversation(cell) else None
+
+
+def user_turns(messages: list[Json]) -> list[int]:
+    """Where the user says something. A tool's result has their role too, but no text."""
+    return [n for n, message in enumerate(messages) if message["role"] == "user" and message_text(message).strip()]
+
+
+def takes_tools(app: Json) -> bool:
+    return app["type"] not in CHAT_APPS or bool(app.get("tools"))
+
+
+def reply_points(messages: list[Json], *, with_tools: bool) -> list[int]:
+    """The user's turns that the app answered. One with no tools cannot be shown a call, or be expected to make one."""
+    turns = user_turns(messages)
+    answered = [n for n in turns if n + 1 < len(messages) and messages[n + 1]["role"] == "assistant"]
+    return [n for n in answered if with_tools or not tool_calls(messages[: n + 2])] or turns[:1]
+
+
+def history(messages: list[Json], last: int, *, with_system: bool) -> list[Json]:
+    """Up to the turn `last`. Thinking is left out: it is signed, and another model or a changed history voids that."""
+    kept = []
+    for message in messages[: last + 1]:
+        content = message["content"]
+        if isinstance(content, list):
+            content = [block for block in content if block.get("type") not in _THINKING]
+        if content and (with_system or message["role"] != "system"):
+            kept.append({"role": message["role"], "content": content})
+    return kept
+
+
+def input_text(given: Any) -> str:
+    """An input as one text: of a conversation, all that the user said."""
+    if is_conversation(given):
+        messages = to_anthropic(given)
+        return " / ".join(message_text(messages[n]) for n in user_turns(messages))
+    return as_text(given)
+
+
+_ONE_OF_VARS = re.compile(r"""\bvars(?:\[["']([^"']+)["']\]|\.get\(["']([^"']+)["']|\.(?!items|keys|values)(\w+))""")
+
+
+def used_columns(columns: Sequence[str], apps: Sequence[Json], folder: Path, graders: Sequence[Json] = ()) -> list[str]:
+    """Where there is no telling, all are used. The texts of `apps` must have been read."""
+    if any(grader.get("type") == "command" for grader in graders):  # it gets the whole case
+        return list(columns)
+    wanted: set[str] = set()
+    for spec in (*apps, *graders):
+        for names in (_in_templates(spec), _in_code(spec, folder, is_grader=spec in graders), _in_options(spec)):
+            if names is None:
+                return list(columns)
+            wanted.update(map(column_key, names))
+    return [name for name in columns if column_key(name) in wanted]
+
+
+def spelled_like(given: Sequence[str] | None, columns: Sequence[str]) -> list[str]:
+    """The columns that an option names, in any case and with spaces or underscores."""
+    return [name for wanted in given or () for name in columns if column_key(name) == column_key(wanted)]
+
+
+def named_in(texts: Iterable[str], columns: Sequence[str]) -> list[str]:
+    """Those that the texts speak of, as the claim "Agrees with the refund policy" does of `refund_policy`."""
+    said = f" {_words(' '.join(texts))} "
+    return [name for name in columns if _words(name) and f" {_words(name)} " in said]
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.casefold()))
+
+
+def _in_options(spec: Json) -> list[str]:
+    sources = [spec.get(key) for key in ("column", "messages", "baseline", "context")]
+    return list(strings_in(sources))
+
+
+def _in_templates(spec: Json) -> set[str] | None:
+    names: set[str] = set()
+    for template in strings_in([spec.get(key) for key in ("system", "prompt", "goal", "url", "headers", "body")]):
+        try:
+            names |= (own := template_names(template))
+        except TemplateError:  # loading the eval says what is wrong with it
+            return None
+        if "vars" in own:
+            if re.search(r"\bvars\b", _ONE_OF_VARS.sub("", template)):
+                return None
+            names.update("".join(groups) for groups in _ONE_OF_VARS.findall(template))
+    return names
+
+
+def _in_code(spec: Json, folder: Path, *, is_grader: bool) -> set[str] | None:
+    """A Python function gets columns only through a parameter. It is read, not run."""
+    if "function" not in spec:
+        return set()
+    source, _, name = as_text(spec["function"]).rpartition(":")
+    file = source if source.endswith(".py") else f"{spec.get('cwd') or '.'}/{source.replace('.', '/')}.py"
+    try:
+        module = ast.parse((folder / file).read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return None
+    for node in reversed(module.body):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
+            return None if is_grader and node.args.kwarg else _keys_of_vars(node)
+    return None
+
+
+def _keys_of_vars(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str] | None:
+    parameters = {argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)}
+    if "vars" not in parameters:
+        return set()
+    code = "\n".join(map(ast.unparse, function.body))
+    keys = _ONE_OF_VARS.findall(code)
+    if any(method for *_, method in keys) or re.search(r"\bvars\b", _ONE_OF_VARS.sub("", code)):
+        return None  # it is passed on, or read in a way that names no column
+    return {"".join(groups) for groups in keys}

@@ -1,0 +1,159 @@
+"""A run's failures become cases of an eval."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from evalrunner.analysis.results import known_variant
+from evalrunner.authoring.case_edits import entry_of
+from evalrunner.authoring.files import case_lines, changing
+from evalrunner.authoring.logged_data import (
+    conversation_in,
+    history,
+    reply_points,
+    spelled_like,
+    takes_tools,
+    used_columns,
+)
+from evalrunner.authoring.redaction import Redactor, without_marker_numbers
+from evalrunner.cases import message_text
+from evalrunner.config import Eval, load_eval
+from evalrunner.config.editing import with_case_entry
+from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.records import Case, Json, Trial
+from evalrunner.running.schedule import all_graders, for_repeat
+from evalrunner.store import StoredRun, digest
+from evalrunner.store.retention import as_pattern, is_retained, mark_retained
+
+Failure = tuple[Case, Trial]
+
+
+class Promoted(NamedTuple):
+    added: int  # those that were new to the eval
+    file: Path
+    left_out: list[str]  # columns
+    is_retained: bool
+
+
+def failures_of(run: StoredRun, ids: Sequence[str], variant: str | None) -> list[Failure]:
+    """The first wrong answer to each case. An error is not one."""
+    variants = [each.id for each in run.manifest.variants]
+    variants = [known_variant(variant, variants, "--variant")] if variant else variants
+    failures = {}
+    for case in run.cases:
+        trials = (trial for name in variants for trial in run.trials_of(name, case))
+        if wrong := next((t for t in trials if t and t.status == "graded" and not t.passed), None):
+            failures[case.id] = for_repeat(case, wrong.repeat), wrong
+    if others := [name for name in ids if name not in failures]:
+        fix = did_you_mean(others[0], failures)
+        raise InputError(Problem("--case", f'"{others[0]}" is not among the failures of {run.folder}', fix))
+    return [failures[name] for name in dict.fromkeys(ids) or failures]
+
+
+def promote_cases(
+    run: StoredRun,
+    failures: Sequence[Failure],
+    eval_file: Path,
+    expected: str | None,
+    keep: Sequence[str],
+    redactor: Redactor,
+) -> Promoted:
+    target = load_eval(eval_file)
+    present = [*target.cases, *target.retired]
+    ids, inputs = {case.id for case in present}, {_question(case) for case in present}
+    redactor.skip_markers_in([[case.input, case.expected, case.vars, case.turns] for case in present])
+    for case in run.cases:
+        redactor.people.learn(_columns(case))
+    drafts = [_row(case, trial, run, target) for case, trial in failures]
+    left_out = _unused(drafts, target, keep)
+    labels = {label for grader in all_graders(target) for label in grader.get("labels", ())}
+    rows = []
+    for (case, _), draft in zip(failures, drafts, strict=True):
+        draft["vars"] = {name: value for name, value in draft["vars"].items() if name not in left_out}
+        draft["expected"] = draft["expected"] if expected is None else expected
+        row = redactor.redact(draft, _columns(case))
+        if isinstance(draft["expected"], str) and draft["expected"] in labels:
+            row["expected"] = draft["expected"]
+        asked = _question(Case(row["id"], row["input"], vars=row["vars"], turns=row["turns"]))
+        if row["id"] in ids:
+            row["id"] += f"-{asked[:6]}"
+        if inputs.isdisjoint([asked, _question(case)]) and row["id"] not in ids:
+            rows.append(row)
+            inputs.add(asked)
+            ids.add(row["id"])
+    file = eval_file.with_suffix(".promoted.jsonl")
+    if rows:
+        if is_retained(run.folder) and not is_retained(file):
+            mark_retained(file.parent, [as_pattern(file.name)])
+        _add(rows, file, eval_file)
+    return Promoted(len(rows), file, left_out, is_retained(file))
+
+
+def _columns(case: Case) -> Json:
+    return case.vars | {"input": case.input, "expected": case.expected, "state": case.state}
+
+
+def _unused(drafts: Sequence[Json], target: Eval, keep: Sequence[str]) -> list[str]:
+    columns = list({name: None for draft in drafts for name in draft["vars"]})
+    if unknown := [name for name in keep if not spelled_like([name], columns)]:
+        raise InputError(
+            Problem("--keep", f'no failure has the column "{unknown[0]}"', did_you_mean(unknown[0], columns))
+        )
+    apps = [*(variant.app for variant in target.variants), target.settings.get("user") or {}]
+    graders = [*all_graders(target), *(grader for draft in drafts for grader in draft["graders"])]
+    wanted = used_columns(columns, apps, target.folder, graders) + spelled_like(keep, columns)
+    return [name for name in columns if name not in wanted]
+
+
+def _question(case: Case) -> str:
+    """A hash of what the app is asked, whoever asks it."""
+    asked = [case.vars if case.input is None else case.input, case.turns]
+    return digest(without_marker_numbers(json.dumps(asked, sort_keys=True)))
+
+
+def _row(case: Case, trial: Trial, run: StoredRun, target: Eval) -> Json:
+    origin = (run.folder / run.manifest.eval_file).parent.resolve()
+    if origin != target.folder.resolve() and _names_files(case):
+        cause = f'the case "{case.id}" names files or code by paths from {origin}'
+        raise InputError(Problem(str(run.folder), cause, "copy it by hand, and pick the others with --case"))
+    app = next(variant.app for variant in run.manifest.variants if variant.id == trial.variant)
+    answers = [app[key] for key in ("column", "messages") if key in app] if app["type"] == "recorded" else []
+    is_live = target.variants[0].app["type"] != "recorded"
+    why = "; ".join(f"{grade.grader}: {grade.reason}" for grade in trial.grades if not grade.passed)
+    return {
+        "id": case.id,
+        "input": _unanswered(case, answers, target) if case.input is None and is_live else case.input,
+        "expected": case.expected,
+        "tags": list(dict.fromkeys([*case.tags, "regression"])),
+        "source": case.source or ("production" if answers else None),
+        "reason": f"Failed in {run.manifest.name} on {run.manifest.created_at[:10]} ({why})",
+        "vars": {name: value for name, value in case.vars.items() if not (is_live and name in answers)},
+        **{key: getattr(case, key) for key in ("turns", "state", "rubric", "graders", "workspace", "attachments")},
+    }
+
+
+def _names_files(case: Case) -> bool:
+    return bool(case.workspace or case.attachments or any(spec.keys() & {"function", "run"} for spec in case.graders))
+
+
+def _unanswered(case: Case, columns: Sequence[str], target: Eval) -> list[Json] | str | None:
+    """A recorded conversation, up to the last thing that the user said and the target can be shown."""
+    app = target.variants[0].app
+    for messages in filter(None, (conversation_in(case.vars.get(column)) for column in columns)):
+        if points := reply_points(messages, with_tools=takes_tools(app)):
+            asked = history(messages, points[-1], with_system=not app.get("system"))
+            return asked if len(asked) > 1 else message_text(asked[0])  # a plain text suits any app
+    return None
+
+
+def _add(rows: Sequence[Json], file: Path, eval_file: Path) -> None:
+    def listing(text: str) -> str:
+        return text if entry_of(eval_file, file) else with_case_entry(text, {"file": file.name})
+
+    with changing(file, lambda text: (text.rstrip() + "\n").lstrip() + case_lines(rows)), changing(eval_file, listing):
+        try:
+            load_eval(eval_file)
+        except InputError as error:
+            fix = "a failure with no right answer needs one: --case ID --expected TEXT"
+            raise InputError(*error.problems, Problem(str(eval_file), "nothing was added", fix)) from error

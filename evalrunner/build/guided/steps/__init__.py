@@ -1,1 +1,0 @@
-"""The steps of `build`, a module each."""

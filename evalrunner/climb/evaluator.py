@@ -1,0 +1,241 @@
+"""The `Evaluator` for a user's project: candidates' runs, the proposer, the guards, approval and the ledger.
+
+Each candidate has an ordinary run, so a trial that is on disk is never paid for again.
+"""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+
+from evalrunner.analysis import differ_only_in_columns_read
+from evalrunner.analysis.versions import regraded_trials
+from evalrunner.climb.audit import Remark
+from evalrunner.climb.decisions import is_error, verdict_set_of
+from evalrunner.climb.folder import ClimbFolder
+from evalrunner.climb.guards import CaseTexts, Guards
+from evalrunner.climb.held_out import record_use
+from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.proposers import Answer, Proposer, brief
+from evalrunner.climb.proposers.briefing import Task
+from evalrunner.climb.records import Candidate, History, Prompter, Proposal, Results, Round, Slot, Split, Stop, Triage
+from evalrunner.climb.scratch import Scratch
+from evalrunner.climb.targets import is_code
+from evalrunner.climb.wording import about_event
+from evalrunner.config import Eval, template_names
+from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.llm import Gateway, price
+from evalrunner.records import Json, Trial, Usage
+from evalrunner.report.text import clip
+from evalrunner.running import Options, Runner, open_runner
+from evalrunner.store import read_lines, read_manifest
+from evalrunner.store.runs import RESULTS
+
+
+class EvalChanged(FatalError):
+    """A candidate would not be tested as the baseline was. For a patch, this is the reason to reject it."""
+
+
+@dataclass
+class Runs:
+    """One candidate is open at a time, since they share the copy. Its workers last through the stages of its race."""
+
+    scratch: Scratch
+    folder: ClimbFolder
+    split: Split
+    llm: Gateway
+    options: Options
+    prompter: Prompter
+    _runner: Runner | None = None
+    _resources: AsyncExitStack = field(default_factory=AsyncExitStack)
+    _tried: set[Slot] = field(default_factory=set)  # by the open runner: asking again must not retry an error
+
+    async def open(self, candidate: Candidate, *, fresh: bool = False) -> Runner:
+        """Raises InputError if the candidate does not load."""
+        path = self.folder.run_of(candidate, fresh=fresh)
+        if self._runner is None or self._runner.folder != path:
+            await self.aclose()
+            try:
+                opening = open_runner(self._evaluation(candidate, fresh), path, self.llm, self.options)
+                self._runner = await self._resources.enter_async_context(opening)
+            except InputError as error:
+                raise self.scratch.in_users_terms(error) from error
+        return self._runner
+
+    async def aclose(self) -> None:
+        self._runner, self._tried = None, set()
+        await self._resources.aclose()
+
+    async def measure(self, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> list[Trial]:
+        runner = await self.open(candidate, fresh=fresh)
+        variant = runner.evaluation.variants[0].id
+        if pending := runner.pending((variant, *slot) for slot in slots if slot not in self._tried):
+            async with self.prompter.watching(len(pending), self.llm.budget) as on_trial:
+                # A patch that breaks the app scores 0 and is dropped. That is no reason to stop the climb.
+                await runner.run(pending, on_trial, stop_if_broken=fresh or not candidate.round)
+        self._tried.update(slots)
+        return [runner.trials[variant, *slot] for slot in slots]
+
+    def stored(self, candidate: Candidate, slots: Sequence[Slot]) -> list[Trial]:
+        """The trials that a decision was made on, errors and all."""
+        folder = self.folder.run_of(candidate)
+        trials = {(trial.case_id, trial.repeat): trial for _, trial in read_lines(folder / RESULTS, Trial)}
+        if not all(slot in trials for slot in slots):
+            raise InputError(Problem(str(folder), "trials that the climb relies on are gone", "start a new climb"))
+        # New candidates are graded by today's rules, so those that they must beat are too.
+        trials |= {(t.case_id, t.repeat): t for t in regraded_trials(folder, read_manifest(folder).variants)}
+        return [trials[slot] for slot in slots]
+
+    def _evaluation(self, candidate: Candidate, fresh: bool) -> Eval:
+        plan, evaluation = self.scratch.plan, self.scratch.load(candidate)
+        _require_same_test(plan, evaluation)
+        verdict_set = verdict_set_of(plan.rules, self.split)
+        ids = set(verdict_set.cases if fresh else self.split.train + self.split.test)
+        settings = evaluation.settings | ({"repeats": verdict_set.repeats} if fresh else {})
+        if fresh or candidate.round:  # the baseline has shown whether the graders agree with themselves
+            settings["grade_twice"] = 0
+        return replace(evaluation, settings=settings, cases=[case for case in evaluation.cases if case.id in ids])
+
+
+def _require_same_test(plan: Plan, evaluation: Eval) -> None:
+    before, after = plan.evaluation.settings, evaluation.settings
+    if columns := _columns_shown(evaluation.variants[0].app) - _columns_shown(plan.variant.app):
+        raise EvalChanged(f"it adds {{{{ {min(columns)} }}}}, and a column that the app was not shown may hold answers")
+    if evaluation.variants[0].app.get("answer") != plan.variant.app.get("answer"):
+        raise EvalChanged("it changes `app.answer`, which is part of the grading")
+    if any(after.get(key) != before.get(key) for key in ("user", "state")):
+        raise EvalChanged("it changes the simulated user or the starting state, which are part of the eval")
+    if evaluation.version != plan.evaluation.version and not differ_only_in_columns_read(before, after):
+        raise EvalChanged("the eval's cases or graders are no longer those that the climb began with")
+
+
+def _columns_shown(app: Json) -> set[str]:
+    return {name for key in ("system", "prompt") for name in template_names(app.get(key) or "")} - {"input"}
+
+
+LONGEST_RATIONALE = 4000
+
+
+@dataclass
+class ProjectEvaluator:
+    plan: Plan
+    folder: ClimbFolder
+    split: Split
+    history: History
+    runs: Runs
+    proposer: Proposer | None
+    prompter: Prompter
+    audit: list[Remark] = field(default_factory=list)
+    _reserve: float = 0.0
+
+    def __post_init__(self) -> None:
+        plan = self.plan
+        self._guards = Guards(
+            plan.targets,
+            CaseTexts(plan.cases(self.split.train), plan.evaluation.settings["graders"], plan.reference_text()),
+            plan.document.data["guardrails"].get("size"),
+            frozenset(path.name for path in plan.evaluation.case_files),
+        )
+
+    async def measure(self, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> list[Trial]:
+        history = self.history
+        # Once a decision rests on a candidate's trials, even those that errored are not run again.
+        is_settled = bool(history.rounds or history.triages or history.stop) and candidate.round <= len(history.rounds)
+        if is_settled and not fresh:
+            return self.runs.stored(candidate, slots)
+        # A call needs room for the most that it could cost, and the verdict's calls on the baseline may need more.
+        headroom = max(0.0, self._dearest_call(self.plan.rules.start) - self._dearest_call(candidate))
+        self._limit_spending(0.0 if fresh else self._reserve + headroom)
+        trials = await self.runs.measure(candidate, slots, fresh=fresh)
+        if fresh:
+            stop_at_outage(trials, "verdict")
+        elif not candidate.round:
+            self.folder.add_opened_by_baseline(self.runs.scratch.opened_answer_files())
+        return trials
+
+    def disqualification(self) -> str | None:
+        if self.runs.options.ray:  # every file is opened to be sent to the nodes
+            return None
+        opened = self.runs.scratch.opened_answer_files() - self.folder.opened_by_baseline()
+        return f"it makes the app open {min(opened)}, which is part of the answer key" if opened else None
+
+    def keep_back(self, usd: float) -> None:
+        self._reserve = usd
+        self._limit_spending(usd)
+
+    def _limit_spending(self, kept_back: float) -> None:
+        if (budget := self.plan.rules.budget_usd) is not None:
+            self.runs.llm.budget.limit = budget - kept_back
+
+    def _dearest_call(self, candidate: Candidate) -> float:
+        tokens = candidate.params.get("max_tokens", self.plan.variant.app.get("max_tokens"))
+        if not (tokens and candidate.model):
+            return 0.0
+        return price(candidate.model, Usage(output_tokens=tokens), self.plan.evaluation.settings["prices"]) or 0.0
+
+    async def propose(self, history: History, incumbent: Candidate, train: Results) -> Proposal:
+        number = len(history.rounds) + 1
+        if proposal := self.folder.proposal(number):
+            return proposal
+        answer = await self._ask("propose", incumbent, train)
+        now = self.plan.targets.laid_over(incumbent.files)
+        patched = {name: styled_like(now.get(name, ""), text) for name, text in answer.files.items()}
+        files = incumbent.files if answer.error else self.plan.targets.changes(patched)
+        proposal = Proposal(number, files, clip(answer.text, LONGEST_RATIONALE), answer.cost_usd, answer.error)
+        self.folder.record(proposal)
+        return proposal
+
+    async def triage(self, history: History, incumbent: Candidate, train: Results) -> Triage:
+        answer = await self._ask("triage", incumbent, train)
+        return Triage(len(history.rounds), answer.findings, answer.cost_usd, answer.error)
+
+    async def _ask(self, task: Task, incumbent: Candidate, train: Results) -> Answer:
+        assert self.proposer
+        record_use(self.plan, self.folder, self.history, shows_train=True)
+        briefing = brief(task, self.plan, self.history, incumbent, train, self.folder.run_of, self.audit)
+        files = {name: plain_text(text) for name, text in self.plan.targets.laid_over(incumbent.files).items()}
+        return await self.proposer.answer(briefing, files)
+
+    async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
+        if candidate.files != incumbent.files:
+            objection = self._guards.objection(candidate.files)
+            if objection := objection or self._why_not_approved(candidate, incumbent, rationale):
+                return objection
+        try:
+            await self.runs.open(candidate)
+        except EvalChanged as error:
+            return str(error)
+        except InputError as error:
+            return self.disqualification() or f"the app does not load with it: {_without_cases(error)}"
+        return None
+
+    def _why_not_approved(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
+        if self.folder.run_of(candidate).exists():  # it was approved before the climb was interrupted
+            return None
+        targets, approve = self.plan.targets, self.prompter.approve or self.plan.document.data["approve"]
+        changes = between(targets.laid_over(incumbent.files), targets.laid_over(candidate.files))
+        code = [name for name, (_, text) in changes.items() if is_code(name, text)]
+        if approve == "never" or (approve == "code" and not code):
+            return None
+        if approve == "code" and not self.prompter.at_terminal:
+            return f"it makes {code[0]} code, and nobody is there to approve that"
+        self.prompter.say(f"\nround {candidate.round}: {rationale}\n\n{file_diff(self.plan, incumbent, candidate)}")
+        return None if self.prompter.confirm("Run this patch?") else "the owner declined it"
+
+    def record(self, event: Round | Triage | Stop) -> None:
+        record_use(self.plan, self.folder, self.history)
+        self.folder.record(event)
+        self.prompter.say(about_event(event))
+
+
+def stop_at_outage(trials: list[Trial], whose: str) -> None:
+    """Trials that mostly failed to run say nothing of the app. Resuming runs them again."""
+    if len(errors := list(filter(is_error, trials))) > len(trials) / 2:
+        cause = errors[0].error or next((grade.error for grade in errors[0].grades if grade.error), "")
+        raise FatalError(f"{len(errors):,} of the {whose}'s {len(trials):,} trials had errors, such as: {cause}")
+
+
+def _without_cases(error: InputError) -> str:
+    """A problem with a case names it and may quote it, and the case may be held out."""
+    causes = [problem.cause for problem in error.problems if not problem.cause.startswith("case ")]
+    return clip("; ".join(causes), 2000) or "its template does not fit every case"

@@ -1,0 +1,201 @@
+"""What a node is told of a run, and what runs there: a `LocalExecutor` over its own copy of the project."""
+
+import asyncio
+import json
+import os
+import queue
+import tempfile
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from evalrunner.cluster.channel import TRY_ID, Channel, Message, RemoteGateway
+from evalrunner.cluster.project_copy import ProjectCopy, Update, real
+from evalrunner.config import Eval, read_environment, stored_settings
+from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.llm import Gateway
+from evalrunner.process import ProcessError, find_python, reaper, run_command
+from evalrunner.records import Case, Key, Transcript, Trial, Variant
+from evalrunner.running.preflight import preflight
+from evalrunner.running.schedule import all_graders
+from evalrunner.running.trial import GradingJob, Options, open_executor, private_paths, roots_of
+from evalrunner.store import SECRETS
+
+_DOLLAR = "EVALRUNNER_DOLLAR"  # a node expands `env` as any run does, which must leave finished values as they are
+_INHERITED_PATH = os.environ.get("PYTHONPATH", "")
+_IMPORT_PATH = """
+import json, os, sys
+finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
+packages = [path for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
+print("\\n" + json.dumps(sys.path + [os.path.dirname(path) for path in packages]))
+"""
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Its paths are the driver's."""
+
+    evaluation: Eval  # with only the variants that nodes answer for
+    private: frozenset[Path]
+    import_path: list[str]
+    extra_env: Mapping[str, str]
+    budget_usd: float | None
+    batching: bool
+
+    def set_up_in(self, copy: ProjectCopy) -> tuple[Eval, Options]:
+        """On a node. It also sets the variables that the user's processes inherit there."""
+        ours = os.pathsep.join(self.import_path)
+        os.environ.update({_DOLLAR: "$"} | _with_path_in(copy, {"PYTHONPATH": ours}, then=_INHERITED_PATH))
+        variants = [
+            replace(variant, app=variant.app | {"env": _with_path_in(copy, variant.app["env"], then=ours)})
+            for variant in self.evaluation.variants
+        ]
+        roots = [place if (place := copy.place_of(root)).exists() else root for root in roots_of(self.evaluation)]
+        path = copy.place_of(self.evaluation.path)
+        evaluation = replace(self.evaluation, path=path, variants=variants, import_roots=roots)
+        # The originals too, for a node that shares the driver's disk.
+        private = self.private | set(map(copy.place_of, self.private))
+        return evaluation, Options(extra_env=_with_path_in(copy, self.extra_env), private=private)
+
+
+def _with_path_in(copy: ProjectCopy, env: Mapping[str, str], then: str = "") -> dict[str, str]:
+    """`env` with its PYTHONPATH, if it has one, extended by `then` and turned to the node's copy."""
+    if "PYTHONPATH" not in env:
+        return dict(env)
+    entries = filter(None, f"{env['PYTHONPATH']}{os.pathsep}{then}".split(os.pathsep))
+    places = (copy.place_of(e) if os.path.isabs(e) and copy.place_of(e).exists() else e for e in entries)
+    return {**env, "PYTHONPATH": os.pathsep.join(map(str, places))}
+
+
+async def make_run_spec(
+    evaluation: Eval, variants: list[Variant], run_folder: Path, root: Path, options: Options, llm: Gateway
+) -> RunSpec:
+    sent = replace(
+        evaluation,
+        settings=stored_settings(evaluation),
+        variants=[_with_values(variant, evaluation.folder) for variant in variants],
+        retired=[],
+        import_roots=roots_of(evaluation),
+    )
+    import_path = [] if options.copy else await _imported_from(root, sent)  # a copy comes with its own, in extra_env
+    private = private_paths(evaluation, run_folder.absolute(), options)
+    private |= set(map(real, private))
+    return RunSpec(sent, private, import_path, dict(options.extra_env), llm.budget.limit, llm.batching)
+
+
+def _with_values(variant: Variant, folder: Path) -> Variant:
+    """Its `env` and `env_file` as they read on the driver."""
+    values = read_environment(variant.app, folder)
+    env = {name: value.replace("${", f"${{{_DOLLAR}}}{{") for name, value in values.items()}
+    return replace(variant, app={key: value for key, value in variant.app.items() if key != "env_file"} | {"env": env})
+
+
+async def _imported_from(root: Path, evaluation: Eval) -> list[str]:
+    """The project's folders on Python's import path. A node's editable install leads to its own, older checkout."""
+    apps = [variant.app for variant in evaluation.variants]
+    specs = [*apps, *(tool for app in apps for tool in app.get("tools", ())), *all_graders(evaluation)]
+    default = evaluation.settings.get("python")
+    folders: list[Path] = []
+    for named in dict.fromkeys(spec.get("python") or default for spec in specs if spec.keys() & {"function", "run"}):
+        argv = [str(find_python(evaluation.folder, named)), "-c", _IMPORT_PATH]
+        with suppress(ProcessError, ValueError):  # if it will not start, the node's own check says why
+            finished = await run_command(argv, cwd=root, env=os.environ, timeout_s=60)
+            folders += map(real, filter(None, json.loads(finished.stdout.rstrip().rpartition("\n")[2])))
+    inside = (folder for folder in folders if folder.is_relative_to(root) and folder.is_dir())
+    return list(dict.fromkeys(str(folder) for folder in inside if not _is_installed(folder.relative_to(root))))
+
+
+def _is_installed(folder: Path) -> bool:
+    return any(part in ("site-packages", "dist-packages") or part.startswith("python3.") for part in folder.parts)
+
+
+Row = TypeVar("Row", Transcript, Trial)
+
+
+class NodeServer:
+    """Lasts as long as the driver, and serves one run at a time. Ray calls its methods, from threads of its own."""
+
+    def __init__(self) -> None:
+        self._folder = real(tempfile.mkdtemp(prefix="evalrunner-"))
+        reaper.watch(str(self._folder))  # removed however this process ends
+        self._copy = ProjectCopy(self._folder / "copy")
+        asyncio.set_event_loop_policy(None)  # Ray may have put in uvloop's, and trials should run as they do locally
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def ping(self) -> None:
+        """Comes first, since a node without evalrunner could not even read the arguments of `open`."""
+
+    def open(self, spec: RunSpec, update: Update) -> None:
+        self._outbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._run = _NodeRun(self._copy, self._outbox)
+        try:
+            self._copy.apply(update)
+        except OSError as error:
+            raise InputError(Problem("", f"cannot write the project's files: {error}")) from error
+        asyncio.run_coroutine_threadsafe(self._run.open(spec, self._folder / "run"), self._loop).result()
+
+    def deliver(self, messages: list[Message]) -> None:
+        self._loop.call_soon_threadsafe(self._run.channel.receive, messages)
+
+    def collect(self) -> list[Message]:
+        """Waits until there is something for the driver, or the run is closed."""
+        outbox = self._outbox
+        messages = [outbox.get()]
+        while not outbox.empty():
+            messages.append(outbox.get())
+        return list(filter(None, messages))
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._run.close(), self._loop).result()
+        self._outbox.put(None)
+
+
+class _NodeRun:
+    """One run. The driver calls `answer` and `grade` over the channel."""
+
+    def __init__(self, copy: ProjectCopy, outbox: queue.SimpleQueue[Message | None]) -> None:
+        self.channel = Channel(self, outbox.put)
+        self._copy, self._resources = copy, AsyncExitStack()
+
+    async def open(self, spec: RunSpec, run_folder: Path) -> None:
+        evaluation, options = spec.set_up_in(self._copy)
+        llm = RemoteGateway(self.channel, spec.budget_usd, spec.batching)
+        SECRETS.clear()
+        try:
+            self._local = await self._resources.enter_async_context(open_executor(evaluation, run_folder, llm, options))
+            await preflight(evaluation, self._local)
+        except InputError as error:
+            texts = ((problem.place, problem.cause, problem.fix) for problem in error.problems)
+            raise InputError(*(Problem(*map(self._copy.in_users_terms, parts)) for parts in texts)) from error
+        SECRETS.spare(lambda: repr([evaluation.settings, evaluation.cases]))
+
+    async def close(self) -> None:
+        await self.channel.close(FatalError("the run is over"))
+        await self._resources.aclose()
+
+    async def answer(self, try_id: int, key: Key, case: Case, request: str) -> tuple[Transcript, FatalError | None]:
+        TRY_ID.set(try_id)
+        transcript, stop = await _row_and_stop(partial(self._local.answer, key, case, request))
+        error, log = (text and self._copy.in_users_terms(text) for text in (transcript.error, transcript.log))
+        return replace(transcript, error=error, log=log), stop
+
+    async def grade(self, try_id: int, job: GradingJob) -> tuple[Trial, FatalError | None]:
+        TRY_ID.set(try_id)
+        self._local.answerer.keep_attachments(job.case)  # for a judge: the answer may be another node's
+        return await _row_and_stop(partial(self._local.grade, job))
+
+
+async def _row_and_stop(work: Callable[[Callable[[Row], None]], Awaitable[Row]]) -> tuple[Row, FatalError | None]:
+    """Only the driver can save an unfinished row, so it goes there with the error that stopped it."""
+    unfinished: list[Row] = []
+    try:
+        return await work(unfinished.append), None
+    except FatalError as stop:
+        if not unfinished:
+            raise
+        return unfinished[0], stop

@@ -1,0 +1,247 @@
+"""Turns the entries under `cases`, inline or in files, into cases."""
+
+import glob
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from evalrunner.cases import Row
+from evalrunner.cases.files import TABLES, scan_rows
+from evalrunner.cases.messages import conversation_in
+from evalrunner.cases.rows import as_typed, column_key, quoted
+from evalrunner.config.app_checks import takes_messages
+from evalrunner.config.columns import (
+    FIELDS,
+    ColumnLayout,
+    lay_out,
+    parse_cell,
+    slips_in,
+    split_tags,
+    suspects,
+    wanted_columns,
+)
+from evalrunner.config.documents import ConfigCursor
+from evalrunner.config.graders import read_graders, read_rubric, read_workspace
+from evalrunner.config.spellings import unify_tags
+from evalrunner.config.usage import ColumnUsage, columns_of
+from evalrunner.config.user_code import code_reads_vars
+from evalrunner.config.validation import Validator, home_of, slip_for
+from evalrunner.config.versioning import identify
+from evalrunner.errors import Problem, did_you_mean
+from evalrunner.records import Case, Json
+from evalrunner.schema_files import schema
+from evalrunner.store.runs import MANIFEST
+
+_SCALARS = frozenset({"id", "input", "expected", "reason", "retired", "repeat"})
+_NAMING_FILES = frozenset({"graders", "rubric", "workspace", "attachments"})
+_ALSO_VARS = ("id", "tags", "source", "state")  # when a template or grader asks for them
+_SOURCES = schema("eval")["$defs"]["source"]["enum"]
+_NOT_RETIRED = ("", "false", "no", "0")
+
+
+@dataclass(frozen=True)
+class FieldReader:
+    usage: ColumnUsage
+    app_files: set[str]  # the files that cases name are added to these
+    grader_files: set[str]
+
+    def from_inline(self, row: Row, cursor: ConfigCursor) -> Json:
+        """It has been through the schema with the rest of eval.yaml."""
+        fields = {key: value for key, value in row.values.items() if key in FIELDS and value is not None}
+        others = {key: value for key, value in row.values.items() if key not in FIELDS}
+        others |= {key: fields[key] for key in _ALSO_VARS if key in self.usage.names and key in fields}
+        if "tags" in fields:
+            fields["tags"] = as_list(fields["tags"])
+        return self._finish(fields, others, row, cursor)
+
+    def from_file(self, row: Row, layout: ColumnLayout, is_table: bool, cursor: ConfigCursor) -> Json:
+        """Plain fields skip the schema, which would take most of the time of a large file."""
+        fields, structured = {}, {}
+        others = {name: row.values[column] for name, column in layout.vars.items()}
+        for name, column in layout.fields.items():
+            value = row.values[column]
+            if value is None or (isinstance(value, str) and (is_table or name not in _SCALARS) and not value.strip()):
+                continue
+            if name in ("input", "expected") or (name in _SCALARS and not isinstance(value, dict | list)):
+                fields[name] = value if isinstance(value, str) else row.as_typed(column)
+            elif name == "source" and value in _SOURCES:
+                fields[name] = value
+            elif name == "source" or (name == "state" and is_table and value.lstrip()[0] not in "{["):
+                others.setdefault(name, value)  # an ordinary column that happens to have the name
+            elif name == "tags" and (tags := _plain_tags(value, is_table)) is not None:
+                fields[name] = tags
+            else:
+                structured[name] = column
+        if structured:
+            cursor = cursor.on_row(row.place)
+            fields |= _structured_fields(row, structured, is_table, cursor)
+        if spelled := row.spelled:
+            row = row._replace(spelled={name: spelled[column] for name, column in (layout.vars | structured).items()})
+        return self._finish(fields, others, row, cursor)
+
+    def _finish(self, fields: Json, others: Json, row: Row, cursor: ConfigCursor) -> Json:
+        compared, spelled = self.usage.compared, row.spelled or {}
+        if not _NAMING_FILES.isdisjoint(fields):
+            self._read_files(fields, cursor)
+            compared |= columns_of(fields.get("graders", ()))
+        if "vars" in fields:
+            others = others | fields["vars"]
+            spelled = spelled | (spelled["vars"] if isinstance(spelled.get("vars"), dict) else {})
+        for name in compared.intersection(others) if compared else ():
+            others[name] = as_typed(others[name], spelled.get(name))
+            if name in self.usage.transcripts and isinstance(others[name], str) and others[name].strip():
+                with cursor.reporting():
+                    others[name] = parse_cell(name, others[name], row.place)[0]
+        if "retired" in fields and fields["retired"].strip().lower() in _NOT_RETIRED:
+            del fields["retired"]
+        fields["vars"], fields["place"] = others, row.place
+        return fields
+
+    def _read_files(self, fields: Json, cursor: ConfigCursor) -> None:
+        grading = cursor.collecting(self.grader_files)
+        if "graders" in fields:
+            taken = [spec["name"] for spec in self.usage.graders]
+            fields["graders"] = [spec for spec, _ in read_graders(fields["graders"], grading.at("graders"), taken)]
+        if "rubric" in fields:
+            fields["rubric"] = read_rubric(fields["rubric"], grading.at("rubric"))
+        if "workspace" in fields:
+            read_workspace(fields["workspace"], cursor.collecting(self.app_files).at("workspace"), self.grader_files)
+        if "attachments" in fields:
+            at = cursor.collecting(set()).at("attachments")
+            paths = (at.at(n).path(path) for n, path in enumerate(fields["attachments"]) if path)
+            fields["attachments"] = list(filter(None, paths))
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _plain_tags(value: Any, is_table: bool) -> list[str] | None:
+    if isinstance(value, str) and not value.lstrip().startswith("["):
+        return split_tags(value) if is_table else [value]
+    return value if isinstance(value, list) and all(isinstance(tag, str) for tag in value) else None
+
+
+def _structured_fields(row: Row, columns: dict[str, str], is_table: bool, cursor: ConfigCursor) -> Json:
+    fields, validator = {}, Validator(schema("eval"), cursor.locate)
+    for name, column in columns.items():
+        value, spelled = row.values[column], (row.spelled or row.values)[column]
+        with cursor.reporting():
+            if isinstance(value, str) and (is_table or name != "state"):
+                value, spelled = parse_cell(name, value, row.place)
+            if name in ("graders", "tags"):
+                value, spelled = as_list(value), as_list(spelled)
+            fields[name] = validator.conform(value, spelled, FIELDS[name], (name,))
+    cursor.problems.extend(validator.problems)
+    cursor.faulty.update(validator.faulty)
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+@dataclass
+class CaseReader:
+    fields: FieldReader
+    answer_key: set[str] = field(default_factory=set)  # the columns that held it
+    doubtful: set[str] = field(default_factory=set)  # places of rows that already have a problem
+
+    def read(self, entries: list[Json | None], spelled: Any, cursor: ConfigCursor) -> tuple[list[Case], list[Case]]:
+        """The live cases and the retired ones."""
+        rows = []
+        for n, entry in enumerate(entries):
+            at = cursor.at(n)
+            if entry is not None and "file" not in entry:
+                rows.append(self._inline(Row(at.place, entry, spelled[n] if spelled else None), at))
+            elif entry is not None and at.is_sound:
+                for path in _matches(entry["file"], at.at("file")):
+                    rows += self._file(path, entry, at)
+        cursor.warnings.extend(unify_tags(rows))
+        if (usage := self.fields.usage).apps and all(takes_messages(app, usage) for app in usage.apps):
+            for row in rows:
+                if messages := conversation_in(row.get("input")):
+                    row["input"] = messages
+        return identify(rows, usage, cursor.problems)
+
+    def _inline(self, row: Row, cursor: ConfigCursor) -> Json:
+        fields = self.fields.from_inline(row, cursor)
+        used = self.fields.usage.names | columns_of(fields.get("graders", ()))
+        refused = [key for key in row.values if key not in FIELDS and key not in used and self._refuse(key, cursor)]
+        if refused or not cursor.is_sound:
+            self.doubtful.add(row.place)
+        return fields
+
+    def _refuse(self, key: str, cursor: ConfigCursor) -> bool:
+        """An inline case's unknown key is a var if something reads it."""
+        if meant := slip_for(key, [*FIELDS, "file", *sorted(self.fields.usage.names)]):
+            fix = f'did you mean "{meant}"?'
+        elif code_reads_vars(self.fields.app_files | self.fields.grader_files, cursor.folder):
+            return False
+        else:
+            home = home_of(key, cursor.keys, schema("eval"))
+            fix = f"it belongs {home}" if home else "no template or grader uses it; to keep it, put it under `vars`"
+        cursor.at(key).report(f"unknown key {quoted(key)} in {cursor.name}", fix)
+        return True
+
+    def _file(self, path: str, entry: Json, cursor: ConfigCursor) -> list[Json]:
+        mapping, file, usage = entry.get("columns", {}), Path(os.path.normpath(cursor.folder / path)), self.fields.usage
+        in_file, is_table = replace(cursor, base=os.path.dirname(path)), file.suffix.lower() in TABLES
+        layouts: dict[tuple[str, ...], ColumnLayout] = {}
+        doubted: dict[tuple[str, ...], dict[str, str]] = {}
+        rows, problems_at_start = [], len(cursor.problems)
+        for row in scan_rows(file, sheet=entry.get("sheet"), wanted=wanted_columns(mapping, usage)):
+            if isinstance(row, Problem):
+                cursor.problems.append(row)
+                continue
+            if (columns := tuple(row.values)) not in layouts:
+                layouts[columns] = lay_out(columns, mapping, usage)
+                doubted[columns] = suspects(layouts[columns], mapping, usage, cursor.folder)
+            problems_before = len(cursor.problems)
+            rows.append(_with_entry(self.fields.from_file(row, layouts[columns], is_table, in_file), entry))
+            if doubted[columns]:
+                cursor.problems.extend(slips_in(row, doubted[columns], rows[-1]))
+            if len(cursor.problems) > problems_before:
+                self.doubtful.add(row.place)
+        self.answer_key.update(*(layout.answer_key for layout in layouts.values()))
+        if not rows and len(cursor.problems) == problems_at_start:
+            cursor.at("file").report(f"{file} has no cases", "add cases to it; a table needs them below its header")
+        elif rows and _lacks_columns(mapping, layouts, file, cursor):
+            self.doubtful.update(row["place"] for row in rows)
+        return rows
+
+
+def _with_entry(fields: Json, entry: Json) -> Json:
+    """A row with what its file's entry says of every row."""
+    if "tags" in entry:
+        fields["tags"] = [*fields.get("tags", ()), *as_list(entry["tags"])]
+    if "source" in entry:
+        fields.setdefault("source", entry["source"])
+    return fields
+
+
+def _matches(pattern: str, cursor: ConfigCursor) -> list[str]:
+    path = cursor.rebased(pattern)
+    if "\0" in path or os.path.isfile(cursor.folder / path) or not any(mark in pattern for mark in "*?["):
+        return list(filter(None, [cursor.path(pattern)]))
+    found = glob.glob(path, root_dir=cursor.folder, recursive=True)
+    if not (paths := sorted(cursor.rebased(name) for name in found if _may_hold_cases(cursor.folder / name))):
+        cursor.report(f"no file matches {quoted(pattern)}", "patterns start from the folder of this file")
+    cursor.files.update(paths)
+    return paths
+
+
+def _may_hold_cases(path: Path) -> bool:
+    """A wide pattern also finds Excel's lock files, and the copy of the cases in each stored run."""
+    return os.path.isfile(path) and not path.name.startswith("~$") and not os.path.isfile(path.with_name(MANIFEST))
+
+
+def _lacks_columns(
+    mapping: Json, layouts: dict[tuple[str, ...], ColumnLayout], file: Path, cursor: ConfigCursor
+) -> bool:
+    columns = dict.fromkeys(column for names in layouts for column in names)
+    missing = {
+        name: wanted
+        for name, wanted in mapping.items()
+        if wanted and column_key(wanted) not in map(column_key, columns)
+    }
+    for name, wanted in missing.items():
+        cursor.at("columns", name).report(f"{file} has no column {quoted(wanted)}", did_you_mean(wanted, columns))
+    return bool(missing)

@@ -1,0 +1,208 @@
+"""One attempt at a call to one model, and a trial's deadline, which pauses while the call waits for its turn."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
+from typing import TypeVar
+
+from evalrunner.errors import FatalError, Problem
+from evalrunner.llm.budget import Bill
+from evalrunner.llm.caching import Lead, Prefix, PromptCache
+from evalrunner.llm.calls import Endpoint, Request, guess_usage
+from evalrunner.llm.chat import Chat
+from evalrunner.llm.claude import Messages
+from evalrunner.llm.connection import Connection
+from evalrunner.llm.failures import (
+    LONGEST_RETRY_AFTER_S,
+    Dropped,
+    FatalStop,
+    RateLimited,
+    Rejected,
+    TimedOut,
+    Transient,
+    Unreachable,
+    backoff,
+    failure_of,
+    within,
+)
+from evalrunner.llm.pacing import Pacer, Ticket
+from evalrunner.records import Json
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Clock:
+    """Counts down to a deadline. The time between `stop` and `go` does not count."""
+
+    ends_at: float
+    stopped_at: float | None = None
+
+    def stop(self) -> None:
+        self.stopped_at = monotonic()
+
+    def go(self) -> None:
+        self.ends_at, self.stopped_at = monotonic() + self.left_s, None
+
+    @property
+    def left_s(self) -> float:
+        return self.ends_at - (self.stopped_at or monotonic())
+
+
+_clock: ContextVar[Clock] = ContextVar("clock")
+
+
+def current_clock() -> Clock:
+    """The clock of the trial that is calling, or one that nobody watches."""
+    return _clock.get(None) or Clock(0)
+
+
+async def with_deadline(seconds: float, work: Awaitable[T]) -> T:
+    """Raises TimeoutError when `work` has run for `seconds`."""
+    clock, loop = Clock(monotonic() + seconds), asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def look() -> None:
+        nonlocal timer
+        if clock.left_s > 0:
+            timer = loop.call_later(max(clock.left_s, 0.01), look)
+        else:
+            scope.reschedule(0)
+
+    timer, token = loop.call_later(seconds, look), _clock.set(clock)
+    try:
+        async with asyncio.timeout(None) as scope:
+            return await work
+    finally:
+        timer.cancel()
+        _clock.reset(token)
+
+
+RATE_LIMIT_PERIOD_S = 60.0  # a limit that has let nothing through for longer than this is not just pacing us
+TRIES_TO_REACH = 3  # a server that has never answered
+FREE_RECONNECTS = 2
+
+
+@dataclass(slots=True)
+class Call:
+    """The state of one call across its attempts."""
+
+    request: Request
+    bill: Bill
+    started_at: float = field(default_factory=monotonic)
+    attempts: int = 0
+    refusals: int = 0
+    drops: int = 0
+    latency_s: float | None = None
+    body: Json | None = None
+    prefixes: Sequence[Prefix] = ()
+
+
+class ModelClient:
+    def __init__(
+        self, endpoint: Endpoint, model: str, connection: Connection, fatal_stop: FatalStop, limits: Json
+    ) -> None:
+        self._connection = connection
+        self._fatal_stop = fatal_stop
+        self._timeout_s = limits["timeout_s"]
+        self._retries = limits["retries"]
+        self._protocol = Chat(connection.host) if endpoint.provider == "openai" else Messages()
+        self._cache = PromptCache(model) if endpoint.provider == "claude" else None
+        self._pacer = Pacer(limits.get("concurrency"), self._timeout_s)
+
+    def body(self, call: Call) -> Json:
+        if call.body is None:
+            call.body = self._protocol.body(call.request)
+            if self._cache:
+                call.prefixes = self._cache.mark(call.body, call.request, batch=call.bill.batch)
+        return call.body
+
+    async def attempt(self, call: Call) -> Json:
+        """Waits for the cache, the budget and the pacer, and then streams one reply."""
+        body, lead, clock = self.body(call), Lead(), current_clock()
+        clock.stop()
+        try:
+            await lead.take_or_follow(call.prefixes)
+            async with call.bill.hold():
+                ticket = await self._pacer.enter()
+                clock.go()
+                call.bill.usage = None
+                try:
+                    with self._fatal_stop.in_flight():
+                        return await within(self._timeout_s, self._stream(call, body, ticket, lead))
+                except (LookupError, TypeError, AttributeError) as error:  # events are read without validation
+                    raise Transient(f"{self._connection.host} broke the protocol: {error!r}") from error
+                except (Transient, Rejected) as failure:
+                    self._learn(failure, call, ticket)
+                    raise
+                finally:
+                    self._pacer.leave(ticket, call.bill.usage)
+        finally:
+            lead.end(cached=False)
+
+    async def _stream(self, call: Call, body: Json, ticket: Ticket, lead: Lead) -> Json:
+        reader = self._protocol.reader(call.request)
+
+        def on_events(events: list[Json]) -> None:
+            for event in events:
+                if event.get("error"):
+                    raise failure_of(event, self._connection.host)
+                if not ticket.begun and event.get("type") != "ping":
+                    self._pacer.begun(ticket)
+                    lead.end(cached=True)
+                reader.add(event)
+
+        on_headers = partial(self._pacer.heard, ticket, guess=lambda: guess_usage(call.request))
+        started_at = monotonic()
+        try:
+            try:
+                await self._connection.stream(self._protocol.path, body | {"stream": True}, on_headers, on_events)
+            except Transient:
+                if not reader.is_complete:  # a whole reply is paid for, whatever then becomes of its connection
+                    raise
+            message = reader.message()
+        except BaseException:
+            if usage := reader.usage_so_far():
+                call.bill.add_usage(usage)
+            raise
+        call.latency_s = message.get("seconds") or monotonic() - started_at
+        call.bill.add_reply(message)
+        return message
+
+    def _learn(self, failure: Exception, call: Call, ticket: Ticket) -> None:
+        """Acts on a failed attempt: slows down, spares the call a retry, or finds that going on is pointless."""
+        match failure:
+            case RateLimited():
+                self._slow_down(failure, call, ticket)
+            case TimedOut():
+                self._pacer.timed_out(ticket)
+            case Dropped() if self._connection.answered_at and call.drops < FREE_RECONNECTS:
+                call.drops += 1
+                failure.free, failure.retry_after = True, 0
+            case Unreachable() if self._is_down(call):
+                fix = "check that the server is running and that the base URL is right, then resume"
+                raise FatalError(str(Problem("", str(failure), fix))) from failure
+            case Rejected() if call.body and self._protocol.adapt(call.body, str(failure)):
+                rejected, call.body = call.body, None
+                if self.body(call) != rejected:
+                    raise Transient(str(failure), 0, free=True) from failure
+
+    def _slow_down(self, failure: RateLimited, call: Call, ticket: Ticket) -> None:
+        call.refusals += 1
+        wait_s = backoff(1) if failure.retry_after is None else failure.retry_after
+        refused_for_s = self._pacer.refused(ticket, wait_s)
+        if refused_for_s + wait_s > LONGEST_RETRY_AFTER_S:
+            cause = f"{failure}; that is no call accepted for {(refused_for_s + wait_s) / 60:.0f} minutes"
+            raise FatalError(str(Problem("", cause, "resume when the rate limit has been reset"))) from failure
+        # A reply that had begun was billed.
+        failure.free = not ticket.begun and refused_for_s < min(RATE_LIMIT_PERIOD_S, self._timeout_s)
+        # A call that is refused again and again backs off by itself, however short a wait the server asks for.
+        failure.retry_after = max(wait_s, backoff(call.refusals) / 16)
+
+    def _is_down(self, call: Call) -> bool:
+        if (answered_at := self._connection.answered_at) is None:
+            return call.attempts >= min(TRIES_TO_REACH, self._retries + 1)
+        return call.attempts > self._retries and answered_at < call.started_at

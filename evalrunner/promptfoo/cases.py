@@ -1,0 +1,209 @@
+"""Tests as cases. A case's input holds the variables that the prompts read."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from evalrunner.config import TemplateError, render, template_names
+from evalrunner.config.templates import strings_in
+from evalrunner.errors import did_you_mean
+from evalrunner.promptfoo.grading import Grading
+from evalrunner.promptfoo.project import Conversion, slug, unused
+from evalrunner.promptfoo.prompts import Prompt, fill, js_text, with_affixes
+from evalrunner.promptfoo.providers import Provider
+from evalrunner.promptfoo.suite import Test
+from evalrunner.records import Json
+
+_KEYS = ("description", "threshold")
+_OPTIONS = (
+    *("transform", "postprocess", "provider", "prefix", "suffix"),
+    *("disableVarExpansion", "disableDefaultAsserts", "runSerially"),
+)
+_OPTIONS_OF_JUDGES = ("rubricPrompt", "factuality")  # the test is still the same test without these
+_NOT_EMPTY = {"type": "regex", "name": "not-empty", "value": r"\S"}
+INCOMPLETE = "partly-imported"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A test with one choice of its variables."""
+
+    test: Test
+    values: Json
+
+
+def make_case(sample: Sample, given: Json, grading: Grading, project: Conversion) -> Json:
+    """`given` holds the case's `input` and `vars`."""
+    test, findings = sample.test, project.findings
+    before = len(findings.unconverted)
+    findings.leave_out_others(test.fields, _KEYS, "a test's")
+    findings.leave_out_others(test.options, _OPTIONS + _OPTIONS_OF_JUDGES, "the option")
+    lost_settings = len(findings.unconverted) > before
+    for key in _OPTIONS_OF_JUDGES:
+        if key in test.options:
+            findings.leave_out(test.options[key], f"the option `{key}` has no counterpart")
+    graders = grading.graders(test, sample.values)
+    is_whole = len(findings.unconverted) == before
+    is_scored = any(grader.get("weight", 1) for grader in graders)
+    case = _name_and_tags(test, is_whole)
+    if lost_settings:
+        case["retired"] = "promptfoo ran it with settings that were not imported"
+    elif not is_scored and not is_whole:
+        case["retired"] = "none of its assertions was imported"
+    elif not is_scored:
+        findings.note(None, "tests with no assertion that counts pass on any answer but a blank")
+        graders.append(_NOT_EMPTY)
+    return case | given | {"graders": graders}
+
+
+def _name_and_tags(test: Test, is_whole: bool) -> Json:
+    description = js_text(test.fields["description"].value).strip() if "description" in test.fields else ""
+    fields = {
+        "id": slug(description),
+        "reason": description if description != slug(description) else "",
+        "tags": _tags(test) + ([] if is_whole else [INCOMPLETE]),
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def number_repeated_ids(cases: Sequence[Json]) -> None:
+    taken = {case["id"] for case in cases if "id" in case}
+    seen: Counter[str] = Counter()
+    for case in (case for case in cases if "id" in case):
+        seen[case["id"]] += 1
+        if seen[case["id"]] > 1:
+            case["id"] = unused(f"{case['id']}-{seen[case['id']]}", taken)
+            taken.add(case["id"])
+
+
+def lift_shared_graders(cases: Sequence[Json]) -> list[Json]:
+    """Takes from the cases the graders that all live ones have, and makes the names unique."""
+    live = [case["graders"] for case in cases if "retired" not in case]
+    shared = []
+    for grader in list(live[0]) if live else []:
+        if all(grader in graders for graders in live):
+            shared.append(grader)
+            for case in (case for case in cases if grader in case["graders"]):
+                case["graders"].remove(grader)
+    names: set[str] = set()
+    shared = _named(shared, names)
+    for case in cases:
+        if own := _named(case.pop("graders"), set(names)):
+            case["graders"] = own
+    return shared
+
+
+def _named(graders: Sequence[Json], taken: set[str]) -> list[Json]:
+    named = []
+    for grader in graders:
+        taken.add(name := unused(grader["name"], taken))
+        is_default = name == grader["type"]
+        named.append(
+            {key: value for key, value in (grader | {"name": name}).items() if key != "name" or not is_default}
+        )
+    return named
+
+
+def _tags(test: Test) -> list[str]:
+    pairs = ((key, item.value) for key, entry in test.metadata.items() for item in entry.items())
+    texts = ((key, js_text(value)) for key, value in pairs if not isinstance(value, dict | list))
+    return list(dict.fromkeys(text if key == "tags" else f"{key}:{text}" for key, text in texts if 0 < len(text) <= 60))
+
+
+class WholeInput(Prompt):
+    """A prompt of several turns. No app has a template for those, so each case holds its own messages."""
+
+    @cached_property
+    def template(self) -> str:
+        return "{{ input }}"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    prompts: list[Prompt]
+    providers: Sequence[Provider]
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset().union(*[p.variables for p in self.prompts], *[p.variables for p in self.providers])
+
+    def of(self, sample: Sample, project: Conversion) -> Json:
+        values = sample.values
+        if isinstance(self.prompts[0], WholeInput):
+            return {"input": self.prompts[0].filled(values)} | ({"vars": values} if values else {})
+        sees_all = any(provider.is_script for provider in self.providers)
+        given = {name: value for name, value in values.items() if sees_all or name in self._names}
+        others = {name: value for name, value in values.items() if name not in given}
+        missing = self._names - given.keys()
+        if missing and (any(p.variables & missing for p in self.providers) or not self._renders(given)):
+            given |= dict.fromkeys(sorted(missing), "")  # as promptfoo prints them
+        for prompt in self.prompts:
+            _compare(prompt, given, project)
+        return {"input": given} | ({"vars": others} if others else {})
+
+    def _renders(self, given: Json) -> bool:
+        try:
+            for text in strings_in([prompt.template for prompt in self.prompts]):
+                render(text, {"input": given})
+        except TemplateError:
+            return False
+        return True
+
+
+def plan_inputs(
+    prompts: Sequence[Prompt], providers: Sequence[Provider], samples: Sequence[Sample], project: Conversion
+) -> Inputs:
+    prefix, suffix = (_affix(key, samples) for key in ("prefix", "suffix"))
+    usable: list[Prompt] = []
+    for prompt in prompts:
+        with project.findings.collecting():
+            is_alone = len(prompts) == 1 and not any(provider.variables for provider in providers)
+            usable.append(_usable(with_affixes(prompt, prefix, suffix), is_alone, samples))
+    present = {name: None for sample in samples for name in sample.values}
+    for prompt in usable:
+        for name in sorted(prompt.variables - present.keys()):
+            project.findings.note(prompt.entry, f"no test sets `{name}`, so it is empty", did_you_mean(name, present))
+    return Inputs(usable, providers)
+
+
+def _affix(key: str, samples: Sequence[Sample]) -> str:
+    """The template that all tests put before or after the prompt. If they differ, it is a variable of each."""
+    entries = [sample.test.options.get(key) for sample in samples]
+    texts = {entry.expect(str) if entry else "" for entry in entries}
+    if len(texts) == 1:
+        return str(texts.pop())
+    for sample, entry in zip(samples, entries, strict=True):
+        sample.values[f"prompt_{key}"] = fill(entry, sample.values) if entry else ""
+    return f"{{{{ prompt_{key} }}}}"
+
+
+def _usable(prompt: Prompt, is_alone: bool, samples: Sequence[Sample]) -> Prompt:
+    is_text = isinstance(prompt.entry.value, str)
+    if is_text and re.fullmatch(r'(?s)\s*\{\s*".*\}\s*', prompt.entry.value):
+        prompt.entry.give_up("a prompt that is a JSON object is not converted", "make it text, or a list of messages")
+    filled = [prompt.filled(sample.values) for sample in samples]
+    if not prompt.is_one_turn or (is_text and not all(isinstance(text, str) for text in filled)):
+        if not is_alone:
+            cause = "a prompt that makes several messages for each case cannot run beside other prompts"
+            prompt.entry.give_up(cause, "import it from a config of its own")
+        return WholeInput(prompt.name, prompt.entry, prompt.label)
+    try:
+        for text in strings_in(prompt.template):
+            template_names(text)
+    except TemplateError as error:
+        prompt.entry.give_up(f"this prompt's template is not supported: {error}")
+    return prompt
+
+
+def _compare(prompt: Prompt, given: Json, project: Conversion) -> None:
+    """The prompt must read the same in both tools, spaces in JSON aside."""
+    for theirs, ours in zip(strings_in(prompt.entry.value), strings_in(prompt.template), strict=True):
+        try:
+            text = render(ours, {"input": given})
+        except TemplateError as error:
+            prompt.entry.give_up(f"the tests for which this prompt cannot be filled in are left out: {error}")
+        if text.replace(" ", "") != fill(prompt.entry.holding(theirs), given).replace(" ", ""):
+            cause = "this prompt prints a list, a mapping or a number as JSON, unlike promptfoo"
+            project.findings.leave_out(prompt.entry, cause, "use `| join(',')` for promptfoo's form of a list")

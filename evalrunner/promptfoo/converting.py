@@ -1,0 +1,219 @@
+"""One import, from the config's path to the eval's settings, variants, cases and files."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalrunner.authoring.files import case_lines, settings_text, yaml_text
+from evalrunner.config import load_eval
+from evalrunner.errors import InputError, Problem
+from evalrunner.promptfoo.cases import Sample, lift_shared_graders, make_case, number_repeated_ids, plan_inputs
+from evalrunner.promptfoo.grading import Grading
+from evalrunner.promptfoo.project import CODE_FILES, Conversion, Entry, slug
+from evalrunner.promptfoo.prompts import Prompt, read_prompts
+from evalrunner.promptfoo.providers import Provider, app_for, read_providers
+from evalrunner.promptfoo.suite import combinations, read_tests
+from evalrunner.records import Json
+from evalrunner.store import write_file
+from evalrunner.store.key_forms import SHORTEST
+
+
+def graded_alike(providers: Sequence[Provider], project: Conversion) -> list[Provider]:
+    """Graders cannot tell variants apart, so all must transform their output as the first does."""
+
+    def codes(provider: Provider) -> list[object]:
+        return [transform.value for transform in provider.transforms]
+
+    for provider in providers:
+        if codes(provider) != codes(providers[0]):
+            cause = "this provider is left out: its output is not transformed as the first provider's is"
+            project.findings.leave_out(provider.entry, cause, "import it from a config of its own")
+    return [provider for provider in providers if codes(provider) == codes(providers[0])]
+
+
+def app_settings(prompts: Sequence[Prompt], providers: Sequence[Provider], project: Conversion) -> Json:
+    """Empty if no provider can take any prompt."""
+    models = _only_models_differ(providers)
+    apps = {}
+    for provider in providers[:1] if models else providers:
+        is_named = not models and len(providers) > 1
+        for prompt in filter(provider.takes, prompts):
+            parts = [prompt.name] * (len(prompts) > 1) + [provider.name] * is_named
+            with project.findings.collecting():
+                name = "-".join(parts) or provider.name
+                app = app_for(provider, prompt, name, project)
+                apps[name] = {key: value for key, value in app.items() if key != "model" or not models}
+        if not any(map(provider.takes, prompts)):
+            project.findings.leave_out(provider.entry, "this provider is left out: none of its `prompts` is known")
+    return _factored(apps) | ({"models": models} if models else {}) if apps else {}
+
+
+def _only_models_differ(providers: Sequence[Provider]) -> list[str]:
+    """The models, if that is so."""
+    models = [provider.app.get("model", "") for provider in providers]
+    rests = [(provider.app | {"model": ""}, provider.entry["prompts"].value) for provider in providers]
+    return models if all(models) and len(set(models)) == len(models) and rests.count(rests[0]) == len(rests) else []
+
+
+def _factored(apps: dict[str, Json]) -> Json:
+    """What all apps of the first one's type have in common is written once."""
+    first = next(iter(apps.values()))
+    if len(apps) == 1:
+        return {"app": first}
+    family = ("claude", "openai") if first["type"] in ("claude", "openai") else (first["type"],)
+    kin = [app for app in apps.values() if app["type"] in family]
+    shared = {"type": first["type"]} | {
+        key: value for key, value in first.items() if all(app.get(key) == value for app in kin)
+    }
+
+    def own(app: Json) -> Json:
+        inherits = app["type"] == first["type"]
+        return {key: value for key, value in app.items() if not inherits or shared.get(key) != value}
+
+    return {"app": shared, "variants": {name: own(app) for name, app in apps.items()}}
+
+
+_CONVERTED = (
+    *("description", "prompts", "providers", "targets", "tests"),
+    *("defaultTest", "scenarios", "evaluateOptions", "env"),
+)
+_WITHOUT_EFFECT = (  # on any verdict
+    *("$schema", "outputPath", "sharing", "writeLatestResults"),
+    *("tags", "metadata", "assertionTemplates", "definitions"),
+)
+_MOST_CASES_IN_YAML = 1000  # nobody edits more by hand, and JSONL is much quicker to write and to load
+
+
+def convert(config: Entry, project: Conversion) -> tuple[Json, list[Json]]:
+    findings = project.findings
+    findings.leave_out_others(config.fields(), _CONVERTED + _WITHOUT_EFFECT, "the key")
+    for name, entry in config["env"].fields().items():
+        findings.leave_out(entry, f"the value of {name} is not copied", f"set {name} in the environment")
+    providers = graded_alike(read_providers(config, project), project)
+    prompts = read_prompts(config, project)
+    samples = []
+    for test in read_tests(config, {name for prompt in prompts for name in prompt.variables}, project):
+        with findings.collecting():
+            samples += [Sample(test, values) for values in combinations(test, project)]
+    _require(providers, config["providers"], "provider")
+    _require(samples, config["tests"], "test")
+    inputs = plan_inputs(prompts, providers, samples, project)
+    _require(inputs.prompts, config["prompts"], "prompt")
+    _require(app := app_settings(inputs.prompts, providers, project), config["providers"], "provider")
+    grading, cases = Grading(providers, project), []
+    for sample in samples:
+        with findings.collecting():
+            cases.append(make_case(sample, inputs.of(sample, project), grading, project))
+    _require(cases, config["tests"], "test")
+    number_repeated_ids(cases)
+    graders = lift_shared_graders(cases)
+    body = {"cases": [{"file": _case_file(cases, project)}]} | app | {"graders": graders}
+    return _heading(config, project) | body | _run_settings(config["evaluateOptions"], project), cases
+
+
+def _case_file(cases: list[Json], project: Conversion) -> str:
+    if len(cases) > _MOST_CASES_IN_YAML:
+        project.files["cases.jsonl"] = case_lines(cases)
+        return "cases.jsonl"
+    project.files["cases.yaml"] = "\n".join(yaml_text([case]) for case in cases)
+    return "cases.yaml"
+
+
+def _require(found: object, entry: Entry, noun: str) -> None:
+    if not found:
+        entry.give_up(f"no {noun} could be converted, so nothing was written")
+
+
+def _heading(config: Entry, project: Conversion) -> Json:
+    description = config["description"].expect(str, "").strip()
+    name = slug(description) if len(description) <= 40 else ""
+    heading = {"name": name or slug(project.folder.resolve().name) or "imported"}
+    return heading | ({"description": description} if description else {})
+
+
+def _run_settings(options: Entry, project: Conversion) -> Json:
+    known = ("repeat", "maxConcurrency", "timeoutMs", "cache", "showProgressBar")
+    project.findings.leave_out_others(options.fields(), known, "the option")
+    limits = {
+        "concurrency": options["maxConcurrency"].expect(int, 0),
+        "timeout_s": options["timeoutMs"].expect(float, 0) / 1000,
+    }
+    settings = {
+        "repeats": options["repeat"].expect(int, 0),
+        "limits": {key: value for key, value in limits.items() if value},
+    }
+    return {key: value for key, value in settings.items() if value}
+
+
+EVAL_FILE = "eval.yaml"
+_UNSET_VARIABLE = re.compile(r"the environment variable \w+ is not set")
+
+
+@dataclass(frozen=True)
+class ImportedEval:
+    path: Path
+    cases: int
+    unconverted: list[Problem]
+    notes: list[Problem]
+
+
+def import_config(path: Path, out: Path) -> ImportedEval:
+    """Writes the eval into `out`. An InputError means that nothing was written."""
+    if path.suffix in CODE_FILES:
+        raise InputError(Problem(str(path), "a config that is a program is not run", "save its object as JSON or YAML"))
+    project = Conversion(path.parent, out)
+    findings, converted = project.findings, None
+    with findings.collecting():
+        converted = convert(Entry.of_file(path), project)
+    if findings.errors or not converted:
+        raise InputError(*_in_order(findings.errors or findings.unconverted))
+    settings, cases = converted
+    project.files[EVAL_FILE] = _header(path, _in_order(findings.unconverted)) + settings_text(settings)
+    _blank_keys(project)
+    _write(project)
+    _try_loading(project)
+    return ImportedEval(out / EVAL_FILE, len(cases), _in_order(findings.unconverted), _in_order(findings.notes))
+
+
+def _in_order(problems: Iterable[Problem]) -> list[Problem]:
+    def position(problem: Problem) -> list[str]:
+        return [part.zfill(9) if part.isdecimal() else part for part in problem.place.split(":")]
+
+    return sorted(dict.fromkeys(problems), key=position)
+
+
+def _header(path: Path, unconverted: list[Problem]) -> str:
+    lines = [f"Imported from {path.name}." + (" Not converted:" if unconverted else "")]
+    lines += [f"  {os.path.basename(problem.place)}: {problem.cause}" for problem in unconverted]
+    return "".join("# " + "".join(c if c.isprintable() else " " for c in line) + "\n" for line in lines)
+
+
+def _blank_keys(project: Conversion) -> None:
+    """A key may have been pasted into a prompt or a test as well."""
+    for key, variable in project.keys.items():
+        for name, text in project.files.items():
+            if len(key) >= SHORTEST and re.search(r"\d", key) and key in text:  # not a word such as "not-needed"
+                project.files[name] = text.replace(key, f"REMOVED_{variable}")
+                cause = f"the key for {variable} is also in this file's text, where it became REMOVED_{variable}"
+                project.findings.unconverted.append(Problem(str(project.out / name), cause))
+
+
+def _write(project: Conversion) -> None:
+    paths = {project.out / name: text for name, text in project.files.items()}
+    if taken := [path for path in paths if os.path.lexists(path)]:
+        raise InputError(
+            *(Problem(str(path), "this file exists", "choose another --out, or move it") for path in taken)
+        )
+    for path, text in paths.items():
+        write_file(path, text)
+
+
+def _try_loading(project: Conversion) -> None:
+    try:
+        load_eval(project.out / EVAL_FILE)
+    except InputError as error:
+        for problem in error.problems:
+            is_a_reminder = _UNSET_VARIABLE.fullmatch(problem.cause)
+            (project.findings.notes if is_a_reminder else project.findings.unconverted).append(problem)

@@ -1,0 +1,348 @@
+"""The config's providers as apps: an HTTP service, a model behind Anthropic's API or one like OpenAI's, or a script."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from evalrunner.cases.rows import quoted
+from evalrunner.config.templates import strings_in
+from evalrunner.llm import Endpoint
+from evalrunner.llm.models import setting_problems
+from evalrunner.promptfoo.project import (
+    DATA_FILES,
+    FROM_ENVIRONMENT,
+    KEY_VARIABLE,
+    PROVIDER_SHIM,
+    PYTHON_SHIM,
+    Conversion,
+    Entry,
+    slug,
+    unused,
+    variable_for,
+    without_secrets,
+)
+from evalrunner.promptfoo.prompts import TAG, Prompt, as_template, js_text, names
+from evalrunner.records import Json
+from evalrunner.store import map_text
+
+_SETTINGS = ("url", "method", "headers", "body", "queryParams", "transformResponse", "responseParser", "maxRetries")
+_ESSENTIAL = ("request", "transformRequest", "auth", "signatureAuth", "multipart", "tls")
+_PATH = re.compile(r"(?:\(?json(?:, *\w+)*\)? *=> *)?json((?:\??\.(?!length\b)[A-Za-z_]\w*|\[\d+\]|\['[\w -]+'\])*);?")
+_FUNCTION = re.compile(r"(?:async\s+)?(?:\(.*?\)\s*=>|function\s*\(.*?\))")
+_PROMPT = re.compile(r"\{\{\s*prompt\s*\}\}")
+_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+
+
+def http_app(identifier: Entry, config: Entry, project: Conversion) -> tuple[Json, Entry | None]:
+    """The app with promptfoo's templates still in it, and the transform of its response if no JSON path can do it."""
+    for key in _ESSENTIAL:
+        if config[key].is_set:
+            config[key].give_up(f"an HTTP provider with `{key}` is not converted", "call it from a `python` app")
+    project.findings.leave_out_others(config.fields(), _SETTINGS, "the provider's setting")
+    url = config["url"] if config["url"].is_set or "://" not in identifier.value else identifier
+    if not url.expect(str):
+        url.refuse("`url` is empty")
+    query = {
+        key: js_text(without_secrets(entry, project, key)) for key, entry in config["queryParams"].fields().items()
+    }
+    app = {
+        "type": "http",
+        "url": _with_query(without_secrets(url, project), query),
+        "method": config["method"].expect(str, "POST" if config["body"].is_set else "GET").upper(),
+        "headers": {
+            key: js_text(without_secrets(item, project, key)) for key, item in config["headers"].fields().items()
+        },
+        "body": without_secrets(_body(config["body"], project), project),
+    }
+    app = {key: value for key, value in app.items() if value or (key == "body" and config["body"].is_set)}
+    app = map_text(_keys_from_environment, app)
+    reader = config["transformResponse"] if config["transformResponse"].is_set else config["responseParser"]
+    code = reader.expect(str, "text").strip()
+    if path := _PATH.fullmatch(code):
+        return app | {"output": "$" + path[1].replace("?.", ".")}, None
+    return app, None if code == "text" else _as_transform(reader)
+
+
+def variables_of(app: Json, entry: Entry) -> frozenset[str]:
+    return frozenset().union(*(names(entry.holding(text)) for text in strings_in(app))) - {"prompt"}
+
+
+def with_prompt(app: Json, entry: Entry, prompt: Prompt) -> Json:
+    """The app in evalrunner's templates, with the prompt's own in place of `{{ prompt }}`."""
+
+    def converted(text: str, in_url: bool = False) -> Any:
+        uses_prompt = "prompt" in names(entry.holding(text))
+        text = as_template(entry.holding(text), lambda name: name if name == "prompt" else f"input.{name}")
+        if not uses_prompt:
+            return text
+        if _PROMPT.fullmatch(text):
+            return prompt.template
+        if not isinstance(prompt.template, str):
+            entry.give_up(f"the messages of {prompt.name} can be sent only as a whole field of the body")
+        template = _quoted(prompt.template) if in_url else prompt.template
+        if "prompt" in names(entry.holding(_PROMPT.sub("", text))):
+            return "{% set prompt %}" + template + "{% endset %}" + text
+        return _PROMPT.sub(lambda _: template, text)
+
+    url = re.sub(r"\s*\|\s*urlencode\b", "", app["url"])  # the app does that to every value in its address
+    return {key: map_text(converted, [value])[0] for key, value in app.items()} | {"url": converted(url, in_url=True)}
+
+
+def _body(body: Entry, project: Conversion) -> Entry:
+    if body.is_file:
+        if not body.value.endswith(DATA_FILES):
+            body.give_up("a body is read only from a JSON or YAML file")
+        return body.opened(body.files(project.folder)[0])
+    if isinstance(body.value, str):
+        with suppress(ValueError, RecursionError):  # as data, a quote in a variable cannot break it
+            return body.holding(json.loads(re.sub(r'(?<!")\{\{\s*(\w+)\s*\|\s*dump\s*\}\}', r'"{{ \1 }}"', body.value)))
+    return body
+
+
+def _keys_from_environment(text: str) -> str:
+    return _NAME.sub(lambda name: "${" + name[1].upper() + "}" if KEY_VARIABLE.search(name[1]) else name[0], text)
+
+
+def _with_query(url: str, query: dict[str, str]) -> str:
+    pairs = "&".join(f"{quote(key)}={_quoted(value)}" for key, value in query.items())
+    return url + ("&" if "?" in url else "?") + pairs if pairs else url
+
+
+def _quoted(template: str) -> str:
+    return "".join(part if n % 2 else quote(part, safe="${}") for n, part in enumerate(TAG.split(template)))
+
+
+def _as_transform(reader: Entry) -> Entry:
+    code = reader.value.strip().removesuffix(";")
+    if reader.is_file or re.search(r"\bcontext\s*[.?\[]", code):
+        reader.give_up("a response is read only by inline code over `json` and `text`", "call it from a `python` app")
+    call = f"({code})(json, text)" if _FUNCTION.match(code) else code
+    lines = (
+        "const text = output; let json; try { json = JSON.parse(text); } catch {}",
+        f"const read = await ({call});",
+        "if (read?.error) throw new Error(read.error);",
+        "return read?.output ?? read;",
+    )
+    return reader.holding("\n".join(lines))
+
+
+_SERVICES = {  # that speak OpenAI's protocol: their address, and the variable that holds their key
+    "deepseek": ("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
+    "groq": ("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    "ollama": ("http://localhost:11434/v1", ""),
+    "openrouter": ("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    "togetherai": ("https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+}
+_ID = re.compile(
+    rf"(anthropic|openai|{'|'.join(_SERVICES)}):(?:(?:messages|chat|responses)(?::|$))?"
+    r"(?!(?:embeddings?|image|audio|video|assistant|realtime|moderation|transcription|completion|agents"
+    r"|codex[\w-]*|claude-agent-sdk|claude-code)(?::|$))(.*)"
+)
+_PARAMS = {
+    "claude": ("temperature", "top_p", "top_k", "stop_sequences", "thinking", "metadata", "service_tier"),
+    "openai": (
+        *("temperature", "top_p", "seed", "stop", "presence_penalty", "frequency_penalty", "response_format"),
+        *("verbosity", "service_tier", "metadata", "user"),
+    ),
+}
+_MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_EFFORT = ("effort", "reasoning_effort")
+_OTHERS = ("model", "apiKey", "apiKeyEnvar", "apiKeyRequired", "apiBaseUrl", "apiHost", "showThinking", "stream")
+_BODIES = ("passthrough", "extra_body")
+_LOCAL = ("localhost", "127.0.0.1", "::1")
+
+
+def model_app(identifier: Entry, config: Entry, project: Conversion) -> Json | None:
+    """The app without its prompt, if the provider is a model."""
+    if not (found := _ID.fullmatch(identifier.expect(str))):
+        return None
+    service, model = found[1], found[2] or config["model"].expect(str)
+    if "{{" in model:
+        identifier.give_up("the model's name is a template", "write the name itself")
+    kind = "claude" if service == "anthropic" else "openai"
+    if ":responses:" in identifier.value:
+        project.findings.note(identifier, "this model is called through chat completions, not the Responses API")
+    app: Json = {"type": kind, "model": model} | _endpoint(service, config, project)
+    for key, entry in config.fields().items():
+        if key in _MAX_TOKENS:
+            app["max_tokens"] = entry.expect(int)
+        elif key in _EFFORT:
+            app["effort"] = entry.expect(str)
+    known = (*_PARAMS[kind], *_MAX_TOKENS, *_EFFORT, *_OTHERS, *_BODIES)
+    project.findings.leave_out_others(config.fields(), known, "the provider's setting")
+    params = dict(_params(kind, model, config, project))
+    return app | ({"params": params} if params else {})
+
+
+def _params(kind: str, model: str, config: Entry, project: Conversion) -> Iterator[tuple[str, object]]:
+    given = {key: entry for key, entry in config.fields().items() if key in _PARAMS[kind]}
+    for body in _BODIES:
+        given |= config[body].fields()
+    for key, entry in given.items():
+        if entry.is_file and entry.value.endswith(DATA_FILES):
+            entry = entry.opened(entry.files(project.folder)[0])
+        causes = list(setting_problems(Endpoint(kind), model, None, {key: entry.value}))
+        if kind == "claude" and key in ("temperature", "top_p", "top_k"):  # also for models that we do not know
+            project.findings.leave_out(entry, f"`{key}` is not sent: the Claude API now rejects it")
+        elif causes:
+            project.findings.leave_out(entry, f"`{key}` is not sent: {causes[0]}")
+        elif key == "response_format" or (value := without_secrets(entry, project, key)) == entry.data():
+            yield key, entry.data() if key == "response_format" else value
+        else:
+            project.findings.leave_out(entry, f"`{key}` is not sent: `params` cannot take a value from the environment")
+
+
+def _endpoint(service: str, config: Entry, project: Conversion) -> Json:
+    url, variable = _SERVICES.get(service, ("", ""))
+    own_url = _own_url(service, config, project)
+    usual_variable = variable or f"{service.upper()}_API_KEY"
+    if own_url and urlsplit(own_url).hostname not in _LOCAL and config["apiKeyRequired"].value is not False:
+        variable = usual_variable  # promptfoo sends it there too
+    variable = config["apiKeyEnvar"].expect(str, variable)
+    if key := config["apiKey"].expect(str, ""):
+        # Another server's key gets its own variable, or the service's real key would be sent there.
+        name = f"{urlsplit(own_url).hostname}_API_KEY" if own_url else usual_variable
+        named = FROM_ENVIRONMENT.fullmatch(key)
+        variable = named[1] or named[2] if named else variable_for(key, name, config["apiKey"], project)
+    return {key: value for key, value in (("base_url", own_url or url), ("api_key_env", variable)) if value}
+
+
+def _own_url(service: str, config: Entry, project: Conversion) -> str:
+    host = config["apiHost"].expect(str, "")
+    entry = config["apiHost"].holding(f"https://{host}/v1") if host else config["apiBaseUrl"]
+    url: str = entry.expect(str, "")
+    if without_secrets(entry, project) != entry.value:
+        entry.give_up("this address holds a key or reads the environment, which `base_url` cannot", "write a plain one")
+    if url and not re.fullmatch(r"https?://(?:[\w.-]+|\[::1\])(?::\d{1,5})?(?:/\S*)?", url):
+        entry.refuse("this is not an http:// or https:// address")
+    return url
+
+
+_KEYS = ("id", "label", "config", "transform", "prompts")
+_WORD = re.compile(r"""[^\s"']+|"([^"]*)"|'([^']*)'""")
+_ROLE_LINE = re.compile(r"(?m)^\s*(?:system|user|assistant):")
+_INLINE_LENGTH = 200  # a longer prompt gets a file
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    entry: Entry
+    app: Json  # without a prompt. For a script, what its shim reads
+    transforms: tuple[Entry, ...] = ()
+    gives_data: bool = False  # promptfoo hands its JSON output to code as data, not text
+
+    @property
+    def is_model(self) -> bool:
+        return self.app["type"] in ("claude", "openai")
+
+    @property
+    def is_script(self) -> bool:
+        return bool(self.app["type"] == "script")
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return variables_of(self.app, self.entry) if self.app["type"] == "http" else frozenset()
+
+    def takes(self, prompt: Prompt) -> bool:
+        if not (only := self.entry["prompts"]).is_set:
+            return True
+        wanted = [item.expect(str) for item in only.items()]
+        return any(re.match(re.escape(name).replace(r"\*", ".*") + "(:|$)", prompt.label) for name in wanted)
+
+
+def read_providers(config: Entry, project: Conversion) -> list[Provider]:
+    given = config["targets"] if config["targets"].is_set else config["providers"]
+    if not given.value:
+        given.refuse("the config has no `providers`", "name a promptfoo config, such as promptfooconfig.yaml")
+    providers: list[Provider] = []
+    for entry in given.loaded(project.folder):
+        with project.findings.collecting():
+            provider = read_provider(entry, project)
+            providers.append(replace(provider, name=unused(provider.name, [other.name for other in providers])))
+    return providers
+
+
+def read_provider(entry: Entry, project: Conversion) -> Provider:
+    if isinstance(entry.value, str):
+        identifier, entry = entry, entry.holding({})
+    elif len(entry.expect(dict)) == 1 and "id" not in entry.value:  # {openai:gpt-5: {config: ...}}
+        (key,) = entry.value
+        identifier, entry = entry.holding(key), entry[key]
+    else:
+        identifier = entry["id"]
+    project.findings.leave_out_others(entry.fields(), _KEYS, "a provider's")
+    provider = _provider(identifier, entry, project)
+    return replace(
+        provider,
+        name=slug(entry["label"].expect(str, "")) or provider.name,
+        transforms=(*provider.transforms, *entry["transform"].items()),
+    )
+
+
+def app_for(provider: Provider, prompt: Prompt, name: str, project: Conversion) -> Json:
+    if provider.app["type"] == "http":
+        return with_prompt(provider.app, provider.entry, prompt)
+    if provider.is_script:
+        file = f"providers/{slug(name)}.json"
+        settings = {key: value for key, value in provider.app.items() if key != "type"} | {"prompt": prompt.template}
+        project.files[file] = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
+        project.shim(PYTHON_SHIM)  # which the provider's imports
+        return {"type": "command", "run": [project.python, project.shim(PROVIDER_SHIM), file], "output": "json"}
+    if isinstance(prompt.template, str):
+        if provider.app["type"] == "claude" and _ROLE_LINE.search(prompt.template):
+            cause = "this prompt is sent as one message, though promptfoo starts a new one at `system:` or `user:`"
+            project.findings.leave_out(prompt.entry, cause, "move the system prompt to the app's `system`")
+        return provider.app | {"prompt": _text(prompt.template, prompt.name, project)}
+    *system, user = (message["content"] for message in prompt.template)
+    opening = {"system": _text(system[0], f"{prompt.name}.system", project)} if system else {}
+    return provider.app | opening | {"prompt": _text(user, prompt.name, project)}
+
+
+def _text(template: str, name: str, project: Conversion) -> str | Json:
+    if len(template) <= _INLINE_LENGTH:
+        return template
+    project.files[f"prompts/{name}.md"] = template
+    return {"file": f"prompts/{name}.md"}
+
+
+def _provider(identifier: Entry, entry: Entry, project: Conversion) -> Provider:
+    config = entry["config"]
+    if config.is_file:
+        config = config.opened(config.files(project.folder)[0])
+    if app := model_app(identifier, config, project):
+        answer_format = app.get("params", {}).get("response_format")
+        has_schema = isinstance(answer_format, dict) and answer_format.get("type") == "json_schema"
+        return Provider(app["model"], entry, app, gives_data=has_schema)
+    if identifier.value.partition(":")[0] in ("http", "https"):
+        app, transform = http_app(identifier, config, project)
+        is_unread = not config["transformResponse"].is_set and not config["responseParser"].is_set
+        return Provider("http", entry, app, (transform,) if transform else (), gives_data=is_unread)
+    return _script(identifier, entry, config, project)
+
+
+def _script(identifier: Entry, entry: Entry, config: Entry, project: Conversion) -> Provider:
+    kind, _, rest = identifier.value.partition(":")
+    script: Json = {"type": "script", "folder": project.from_out(project.folder)}
+    if identifier.value == "echo":
+        return Provider("echo", entry, script)
+    if kind != "exec" and not (kind in ("python", "file") and re.search(r"\.py(:\w+)?$", rest)):
+        shown = quoted(identifier.value.partition("?")[0])
+        identifier.give_up(f"the provider {shown} has no counterpart", "call it from a `python` or `command` app")
+    script["config"] = without_secrets(config, project) or {}
+    if kind == "exec":
+        return Provider("script", entry, script | {"command": _command(identifier.holding(rest), project)})
+    path, function = identifier.holding(rest.removeprefix("//")).script(project.folder)
+    return Provider(path.stem, entry, script | {"python": project.from_out(path), "function": function or "call_api"})
+
+
+def _command(entry: Entry, project: Conversion) -> list[str]:
+    words = [found[1] or found[2] or found[0] for found in _WORD.finditer(entry.value)]
+    if not words:
+        entry.refuse("`exec:` has no command after it")
+    flags = ["", *(word if word.startswith("-") and "=" not in word else "" for word in words)]
+    return [without_secrets(entry.holding(word), project, flag) for word, flag in zip(words, flags, strict=False)]

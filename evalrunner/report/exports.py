@@ -1,0 +1,133 @@
+"""results.csv and junit.xml. The CSV has a row for each planned trial, and is safe to open in a spreadsheet."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator
+
+from evalrunner.records import Json, Key, Transcript, Trial, as_text, key_of
+from evalrunner.report import wording
+from evalrunner.report.text import clip, spreadsheet, xml
+from evalrunner.report.wording import why
+from evalrunner.store import SECRETS, StoredRun, repeats_of
+
+
+def transcript_reader(run: StoredRun, keys: Iterable[Key]) -> Callable[[Key], Transcript | None]:
+    """A function that must be asked for each of `keys` in turn."""
+    transcripts = run.transcripts(keys)
+    ahead = next(transcripts, None)
+
+    def transcript_of(key: Key) -> Transcript | None:
+        nonlocal ahead
+        if ahead is None or key_of(ahead) != key:
+            return None
+        found, ahead = ahead, next(transcripts, None)
+        return found
+
+    return transcript_of
+
+
+COLUMNS = (
+    *("variant", "case_id", "repeat", "tags", "input", "expected", "output", "status", "score", "passed", "reason"),
+    *("latency_s", "cost_usd", "judge_cost_usd", "input_tokens", "output_tokens", "attempts", "stop_reason"),
+)
+
+
+class _Echo:
+    """A file for csv.writer that hands each line back."""
+
+    def write(self, line: str) -> str:
+        return line
+
+
+def results_csv(run: StoredRun) -> Iterator[str]:
+    line = csv.writer(_Echo()).writerow
+    graders = list({grade.grader: None for trial in run.trials.values() for grade in trial.grades})
+    headers = [*COLUMNS, *(spreadsheet(f"score:{grader}") for grader in graders), "crashed"]
+    variants = {variant.id: spreadsheet(variant.id) for variant in run.manifest.variants}
+    repeats = run.manifest.repeats
+    keys = ((name, case.id, n) for case in run.cases for name in variants for n in range(repeats_of(case, repeats)))
+    transcript_of = transcript_reader(run, keys)
+    yield "\ufeff" + line(headers)  # without the mark, Excel does not read UTF-8
+    for case in run.cases:
+        case_id, *about = map(spreadsheet, (case.id, ", ".join(case.tags), case.input, case.expected))
+        for variant, name in variants.items():
+            for repeat, trial in enumerate(run.trials_of(variant, case)):
+                transcript = transcript_of((variant, case.id, repeat))
+                row = [name, case_id, repeat, *about, spreadsheet(transcript and transcript.output)]
+                row += _results(trial, graders) if trial else ["unfinished"]
+                yield line(row + [None] * (len(headers) - len(row)))
+
+
+def _results(trial: Trial, graders: list[str]) -> list[object]:
+    scores = {grade.grader: grade.score for grade in trial.grades}
+    usage = trial.usage
+    sent = usage and usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
+    return [
+        *(trial.status, trial.score, trial.passed, "" if trial.passed else spreadsheet(why(trial))),
+        *(trial.latency_s, trial.cost_usd, trial.judge_cost_usd, sent, usage and usage.output_tokens),
+        *(trial.attempts, trial.stop_reason and spreadsheet(trial.stop_reason), *map(scores.get, graders)),
+        trial.crashed,
+    ]
+
+
+# A wrong answer or a crash is a failure; a trial with no score is an error.
+
+_LOG_END = 4000  # characters
+
+
+def junit(run: StoredRun, summary: Json) -> Iterator[str]:
+    variants, gates = summary["variants"], summary["gates"]
+    verdicts = [gate["verdict"] for gate in gates]
+    sizes = [(v["trials"]["planned"], v["trials"]["failed"], wording.unscored(v)) for v in variants]
+    gate_size = len(gates), verdicts.count("fail"), verdicts.count("undecided")
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
+    yield _open("testsuites", xml(summary["name"]), *map(sum, zip(*sizes, gate_size, strict=True)))
+    for variant, size in zip(variants, sizes, strict=True):
+        suite = xml(f"{summary['name']}.{variant['id']}")
+        yield _open("testsuite", suite, *size)
+        if retried := summary["retried_crashed"]:
+            yield f'<properties><property name="retried_crashed" value="{retried}"/></properties>\n'
+        yield from _trials(run, variant["id"], suite)
+        yield "</testsuite>\n"
+    if gates:
+        suite = xml(f"{summary['name']}.gates")
+        yield _open("testsuite", suite, *gate_size)
+        yield from (_gate(gate, suite) for gate in gates)
+        yield "</testsuite>\n"
+    yield "</testsuites>\n"
+
+
+def _open(element: str, name: str, tests: int, failures: int, errors: int) -> str:
+    return f'<{element} name="{name}" tests="{tests}" failures="{failures}" errors="{errors}">\n'
+
+
+def _trials(run: StoredRun, variant: str, suite: str) -> Iterator[str]:
+    for case in run.cases:
+        trials, case_id = run.trials_of(variant, case), xml(case.id)
+        for repeat, trial in enumerate(trials, 1):
+            name = f"{case_id} (repeat {repeat})" if len(trials) > 1 else case_id
+            time = f"{trial.latency_s:.3f}" if trial and trial.latency_s else "0"
+            problem = "" if trial and trial.passed else _problem(trial, as_text(case.input))
+            if trial and trial.crashed:
+                problem += _log(run, trial)
+            yield f'<testcase classname="{suite}" name="{name}" time="{time}">{problem}</testcase>\n'
+
+
+def _problem(trial: Trial | None, given: str) -> str:
+    if trial is None:
+        return '<error type="unfinished" message="the run ended before this trial"/>'
+    element = "failure" if trial.status == "graded" else "error"
+    kind = "crashed" if trial.crashed else "failed" if trial.status == "graded" else trial.status
+    message = xml(clip(wording.why(trial) or kind, 1000))
+    return f'<{element} type="{kind}" message="{message}">{message}\nInput: {xml(clip(given, 500))}</{element}>'
+
+
+def _log(run: StoredRun, trial: Trial) -> str:
+    logs = [transcript.log for transcript in run.transcripts([key_of(trial)]) if transcript.log]
+    return "".join(f"<system-err>{xml(SECRETS.hide(log)[-_LOG_END:])}</system-err>" for log in logs)
+
+
+def _gate(gate: Json, suite: str) -> str:
+    element = {"fail": "failure", "undecided": "error"}.get(gate["verdict"])
+    problem = f'<{element} type="gate" message="{xml(gate["message"])}"/>' if element else ""
+    name = xml(f"{gate['gate']} ({gate['variant']})")
+    return f'<testcase classname="{suite}" name="{name}" time="0">{problem}</testcase>\n'

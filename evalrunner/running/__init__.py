@@ -1,0 +1,22 @@
+"""Plans, schedules and runs trials. It never renders."""
+
+from evalrunner.running.estimate import Estimate, estimate
+from evalrunner.running.folder import REPORTS, latest_run, new_folder, spent_in
+from evalrunner.running.preflight import check_runnable
+from evalrunner.running.reuse import load_for_regrading
+from evalrunner.running.runner import Runner, open_runner
+from evalrunner.running.trial import Options
+
+__all__ = [
+    "REPORTS",
+    "Estimate",
+    "Options",
+    "Runner",
+    "check_runnable",
+    "estimate",
+    "latest_run",
+    "load_for_regrading",
+    "new_folder",
+    "open_runner",
+    "spent_in",
+]

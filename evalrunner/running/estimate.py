@@ -1,0 +1,157 @@
+"""What a run is likely to cost and how long it will take, as ranges."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import NamedTuple
+
+from evalrunner.config import Eval
+from evalrunner.llm import estimate_tokens, price
+from evalrunner.records import Case, Json, Trial, Usage, Variant, as_text, total
+from evalrunner.running.schedule import all_graders, calls_a_judge, count_trials, graded_twice
+from evalrunner.store import StoredRun
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+    def times(self, low: float, high: float) -> "Range":
+        return Range(self.low * low, self.high * high)
+
+
+# With no earlier run to go by: from a one-word answer to a thought-out one.
+_OUTPUT_TOKENS = (20, 1500)
+_SECONDS_A_CALL = Range(1.0, 25.0)
+_CALLS_IN_A_LOOP = Range(2, 8)
+_INSTRUCTION_TOKENS = 500  # ours, to a judge or a simulated user
+_TOKEN_COUNT_ERROR = 1.3
+_AT_ONCE = (64, 8)  # at best and at worst: rate limits decide, and they are not known until the first call
+_AROUND_THE_LAST_RUN = Range(0.8, 1.3)
+_CASES_TO_SAMPLE = 500
+
+
+@dataclass(frozen=True)
+class Estimate:
+    trials: int
+    cost_usd: Range | None
+    seconds: Range | None
+    measured: bool  # whether an earlier run informed all of it
+    second_calls: int  # to judges, for `grade_twice`; the cost includes them
+
+
+class _OneTrial(NamedTuple):
+    cost_usd: Range | None
+    seconds: Range | None
+    measured: bool
+
+
+class _Calls(NamedTuple):
+    """A trial's calls to one model."""
+
+    spec: Json  # of the app, judge or simulated user
+    how_many: Range
+    own_tokens: int
+    shared_tokens: int = 0  # the same in every trial, and so cacheable
+
+
+def estimate(evaluation: Eval, last: StoredRun | None = None) -> Estimate:
+    trials = count_trials(evaluation)
+    each = [_one_trial(evaluation, variant, last) for variant in evaluation.variants]
+    cost, seconds = _sum(one.cost_usd for one in each), _sum(one.seconds for one in each)
+    per_variant = trials / len(each)
+    fewest, most = (math.ceil(trials / at_once) / len(each) for at_once in _at_once(evaluation))
+    return Estimate(
+        trials,
+        cost and cost.times(per_variant, per_variant),
+        seconds and seconds.times(fewest, most),
+        measured=all(one.measured for one in each),
+        second_calls=_second_calls(evaluation),
+    )
+
+
+def _second_calls(evaluation: Eval) -> int:
+    shared = evaluation.settings["graders"]
+    if not any(map(calls_a_judge, all_graders(evaluation))):
+        return 0
+    own = {case.id: case.graders for case in evaluation.cases}
+    return sum(_calls_of(spec) for _, case_id, _ in graded_twice(evaluation) for spec in (*shared, *own[case_id]))
+
+
+def _calls_of(grader: Json) -> int:
+    return 0 if not calls_a_judge(grader) else 2 if grader.get("order") == "both" else 1
+
+
+def _at_once(evaluation: Eval) -> tuple[int, int]:
+    if limit := evaluation.settings["limits"].get("concurrency"):
+        return limit, limit
+    return _AT_ONCE if _calls_a_model(evaluation.variants[0]) else (8, 8)
+
+
+def _one_trial(evaluation: Eval, variant: Variant, last: StoredRun | None) -> _OneTrial:
+    if last and (graded := [t for t in last.trials.values() if t.variant == variant.id and t.status == "graded"]):
+        return _from_trials(graded, variant)
+    if not _calls_a_model(variant) and variant.app["type"] != "recorded":
+        return _OneTrial(None, None, measured=False)  # only the user knows what their own program costs
+    calls = list(_calls(evaluation, variant))
+    cost = _sum(_cost(call, evaluation.settings["prices"]) for call in calls)
+    return _OneTrial(cost, _sum(call.how_many.times(*_SECONDS_A_CALL) for call in calls), measured=False)
+
+
+def _from_trials(trials: Sequence[Trial], variant: Variant) -> _OneTrial:
+    if variant.app["type"] == "recorded":  # reading a recording is free, whatever it once cost
+        trials = [replace(trial, cost_usd=0.0, latency_s=0.0) for trial in trials]
+
+    def around_the_mean(amount: float | None) -> Range | None:
+        return None if amount is None else _AROUND_THE_LAST_RUN.times(amount / len(trials), amount / len(trials))
+
+    cost = total(amount for trial in trials for amount in (trial.cost_usd, trial.judge_cost_usd, trial.user_cost_usd))
+    return _OneTrial(around_the_mean(cost), around_the_mean(total(trial.latency_s for trial in trials)), measured=True)
+
+
+def _calls(evaluation: Eval, variant: Variant) -> Iterator[_Calls]:
+    app, settings = variant.app, evaluation.settings
+    cases = evaluation.cases[:: len(evaluation.cases) // _CASES_TO_SAMPLE + 1]
+    input_tokens = round(fmean(estimate_tokens(as_text(case.input)) for case in cases))
+    if _calls_a_model(variant):
+        turns = 1 + fmean(len(case.turns) for case in cases)
+        per_turn = _CALLS_IN_A_LOOP if app["tools"] or "user" in settings else Range(1, 1)
+        shared = estimate_tokens(as_text([app.get("system"), app["prompt"], app["tools"]]))
+        yield _Calls(app | {"model": variant.model}, per_turn.times(turns, turns), input_tokens, shared)
+        if "user" in settings:
+            yield _Calls(settings["user"], _CALLS_IN_A_LOOP, _INSTRUCTION_TOKENS)
+    gradings = 1 + min(1, settings["grade_twice"] / count_trials(evaluation))
+    yield from _judge_calls(settings["graders"], cases, input_tokens, gradings)
+
+
+def _judge_calls(shared: Sequence[Json], cases: Sequence[Case], input_tokens: int, gradings: float) -> Iterator[_Calls]:
+    shares_of_trials = [(spec, 1.0) for spec in shared]
+    shares_of_trials += [(spec, 1 / len(cases)) for case in cases for spec in case.graders]
+    for spec, share in shares_of_trials:
+        if count := gradings * share * _calls_of(spec):
+            shown = as_text([spec.get("rubric"), spec.get("context", "")])
+            yield _Calls(spec, Range(count, count), _INSTRUCTION_TOKENS + estimate_tokens(shown) + input_tokens)
+
+
+def _cost(calls: _Calls, prices: Json) -> Range | None:
+    """At best the shared prefix is read from the cache; at worst it is paid in full."""
+    least, most = (min(tokens, calls.spec.get("max_tokens", tokens)) for tokens in _OUTPUT_TOKENS)
+    best = Usage(calls.own_tokens, least, cache_read_input_tokens=calls.shared_tokens)
+    worst = Usage(round(_TOKEN_COUNT_ERROR * (calls.own_tokens + calls.shared_tokens)), most)
+    low, high = (price(calls.spec["model"], usage, prices) for usage in (best, worst))
+    return None if low is None or high is None else calls.how_many.times(low, high)
+
+
+def _sum(ranges: Iterable[Range | None]) -> Range | None:
+    """Unknown if any part is."""
+    low = high = 0.0
+    for found in ranges:
+        if found is None:
+            return None
+        low, high = low + found.low, high + found.high
+    return Range(low, high)
+
+
+def _calls_a_model(variant: Variant) -> bool:
+    return variant.app["type"] in ("claude", "openai")

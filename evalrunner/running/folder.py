@@ -1,0 +1,143 @@
+"""Where a run lives, and whether an existing one may be resumed."""
+
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+from evalrunner import __version__
+from evalrunner.analysis.versions import regraded_trials
+from evalrunner.config import Eval, stored_settings, stored_variants
+from evalrunner.config.evaluation import count_reviewed
+from evalrunner.errors import InputError, Problem, as_argument
+from evalrunner.process import git_commit
+from evalrunner.records import Case, Transcript, Trial, key_of
+from evalrunner.store import Journal, Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
+from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
+from evalrunner.wording import listed
+
+REPORTS = Path("reports")
+
+
+def new_folder(name: str) -> Path:
+    """A fresh `reports/NAME/RUN`. The names sort by time."""
+    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
+    return REPORTS / safe_name(name) / stamp
+
+
+def latest_run(name: str) -> Path:
+    """The eval's newest run under `reports/`."""
+    if runs := [path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")]:
+        return max(runs)
+    raise InputError(Problem(str(REPORTS / safe_name(name)), "there is no run here yet", "name its folder with --out"))
+
+
+def spent_in(folder: Path) -> float:
+    """The known dollars that this folder's own calls cost."""
+    answers = {
+        key_of(row): 0.0 if row.reused else (row.cost_usd or 0.0) + (row.user_cost_usd or 0.0)
+        for _, row in read_lines(folder / TRANSCRIPTS, Transcript)
+    }
+    grades = {key_of(row): row.judge_cost_usd or 0.0 for _, row in read_lines(folder / RESULTS, Trial)}
+    return sum(answers.values()) + sum(grades.values())
+
+
+def describe(evaluation: Eval, folder: Path, app_hashes: dict[str, str]) -> Manifest:
+    return Manifest(
+        name=evaluation.name,
+        created_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        eval_file=relative(evaluation.path, folder),
+        eval_version=evaluation.version,
+        config=stored_settings(evaluation),
+        variants=stored_variants(evaluation),
+        repeats=evaluation.settings["repeats"],
+        total_cases=evaluation.total_cases,
+        selection=evaluation.selection,
+        overrides=evaluation.overrides,
+        case_hashes=evaluation.case_hashes,
+        grader_hashes=evaluation.grader_hashes,
+        app_hashes=app_hashes,
+        versions={"evalrunner": __version__, "python": platform.python_version()},
+        reviewed=count_reviewed(evaluation),
+        git_commit=git_commit(evaluation.folder),
+    )
+
+
+def relative(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # another drive
+        return path.resolve().as_posix()
+
+
+def refuse_foreign(folder: Path) -> None:
+    """A run's files would overwrite those of a folder that is something else."""
+    if folder.is_file():
+        raise InputError(Problem(str(folder), "this is a file", "give --out a folder"))
+    derived = ("summary.json", "summary.md", "junit.xml", "results.csv", "index.html", "harness.html")
+    ours = (CASES, TRANSCRIPTS, RESULTS, *derived)
+    if not (folder / MANIFEST).exists() and (taken := [name for name in ours if (folder / name).exists()]):
+        raise InputError(Problem(str(folder), f"this is not a run, and has its own {taken[0]}", "choose another --out"))
+
+
+def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> Manifest:
+    """Start the run in `folder`, or take up the one that is there. Returns the manifest as written."""
+    cases = (encode(case) + b"\n" for case in stored_cases(evaluation))
+    if not (folder / MANIFEST).exists():
+        write_json(folder / MANIFEST, manifest)  # first, since it is what marks the folder as a run
+        write_file(folder / CASES, cases)
+        return manifest
+    manifest = _resumed(folder, read_manifest(folder), manifest, evaluation.cases, allow_changes)
+    write_file(folder / CASES, cases)
+    with closing(Journal(folder / RESULTS)) as results:
+        for trial in regraded_trials(folder, manifest.variants):
+            results.append(trial)
+    write_json(folder / MANIFEST, manifest)  # last: it says that the grades follow today's rules
+    return manifest
+
+
+def stored_cases(evaluation: Eval) -> Iterator[Case]:
+    """With places that start from the eval's folder, since a stored run is shared and moved."""
+    from_eval = cache(lambda folder: relative(Path(folder), evaluation.folder))
+    for case in evaluation.cases:
+        folder, slash, name = case.place.rpartition(os.sep)
+        place = f"{from_eval(folder + slash)}/{name}".removeprefix("./")
+        yield case if place == case.place else replace(case, place=place)
+
+
+def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allow_changes: bool) -> Manifest:
+    stored_ids = {case.id for _, case in read_lines(folder / CASES, Case)}
+    of_eval = [f"case {name}" for name in _changed(old.case_hashes, new.case_hashes)]
+    of_eval += _changed(old.grader_hashes, new.grader_hashes)
+    old_variants, new_variants = ([variant.id for variant in side.variants] for side in (old, new))
+    of_plan = {
+        f"the variants (were {listed(old_variants)})": set(old_variants) != set(new_variants),
+        f"the run to regrade (was {old.regraded_from})": new.regraded_from not in (None, old.regraded_from),
+        f"the repeats (were {old.repeats})": old.repeats != new.repeats,
+        f"the choice of cases (was {old.selection or 'all'})": stored_ids and stored_ids != {case.id for case in cases},
+    }
+    of_app = _changed(old.app_hashes, new.app_hashes)
+    afresh = f"start a new run with --reuse {as_argument(folder)}, which buys only the answers that it lacks"
+    if old.eval_version != new.eval_version:
+        raise _refusal(folder, "the eval", of_eval, afresh)
+    if changes := [what for what, differs in of_plan.items() if differs]:
+        raise _refusal(folder, "the plan", changes, f"give the same options as before, or {afresh}")
+    if of_app and not allow_changes:
+        fix = "start a new run; or, if that cannot affect the answers, pass --allow-changes (and narrow app.watch)"
+        raise _refusal(folder, "the app", of_app, fix)
+    allowed = list(dict.fromkeys([*old.allowed_changes, *of_app]))
+    kept = replace(new, created_at=old.created_at, regraded_from=old.regraded_from, allowed_changes=allowed)
+    retried_crashed = max(old.retried_crashed, new.retried_crashed)
+    return replace(kept, retried_crashed=retried_crashed, reused_from=new.reused_from or old.reused_from)
+
+
+def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def _refusal(folder: Path, what: str, changes: list[str], fix: str) -> InputError:
+    return InputError(Problem(str(folder), f"cannot resume, since {what} has changed: {listed(changes)}", fix))

@@ -1,0 +1,62 @@
+"""The checks that need more than the config, made before the first call."""
+
+from evalrunner.apps.model import ModelApp
+from evalrunner.config import Eval
+from evalrunner.errors import InputError, Problem
+from evalrunner.llm import Endpoint, Gateway
+from evalrunner.process import check_sandbox
+from evalrunner.running.folder import REPORTS
+from evalrunner.running.identity import check_watch
+from evalrunner.running.schedule import all_graders, calls_a_judge
+from evalrunner.running.trial import LocalExecutor, Options, open_executor
+from evalrunner.store import SECRETS
+
+
+async def check_runnable(evaluation: Eval, options: Options | None = None) -> list[Problem]:
+    """The preflight alone, which writes nothing. It needs no credentials, and returns those that a run would miss."""
+    check_watch(evaluation)
+    SECRETS.add_from_settings([evaluation.settings, all_graders(evaluation)])
+    llm = Gateway(evaluation.settings["limits"], evaluation.settings["prices"])
+    missing: list[Problem] = []
+    async with llm, open_executor(evaluation, REPORTS, llm, options or Options()) as local:
+        await preflight(evaluation, local)
+        for endpoint in endpoints(evaluation, local):
+            try:
+                llm.check_credentials(endpoint)
+            except InputError as error:
+                missing += error.problems
+    return list(dict.fromkeys(missing))
+
+
+async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
+    """Raises InputError with all that would stop the run. It calls no model and no app."""
+    place, answerer = evaluation.path.name, local.answerer
+    problems = []
+    for app in answerer.apps.values():
+        try:
+            problems += [Problem(place, cause) for cause in await app.check(evaluation.cases)]
+        except InputError as error:
+            problems += error.problems
+    if answerer.user and answerer.apps:
+        problems += [Problem(place, f"user: {cause}") for cause in answerer.user.check()]
+    problems += [
+        Problem(found.place or place, found.cause, found.fix) for found in await local.graders.check(evaluation.cases)
+    ]
+    try:
+        # Cases differ in their files; one try for each kind of sandbox is enough.
+        for case in {str((case.workspace or {}).get("sandbox")): case for case in evaluation.cases}.values():
+            if spec := answerer.workspace_spec(case):
+                check_sandbox(spec)
+    except InputError as error:
+        problems += error.problems
+    if problems:
+        raise InputError(*dict.fromkeys(problems))
+
+
+def endpoints(evaluation: Eval, local: LocalExecutor) -> set[Endpoint]:
+    """The endpoints that the run will call, and so needs credentials for."""
+    answerer = local.answerer
+    found = {app.endpoint for app in answerer.apps.values() if isinstance(app, ModelApp)}
+    if answerer.user and answerer.apps:
+        found.add(answerer.user.endpoint)
+    return found | {Endpoint.of(grader) for grader in all_graders(evaluation) if calls_a_judge(grader)}

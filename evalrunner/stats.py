@@ -1,0 +1,211 @@
+"""Pure statistics: point estimates, confidence intervals, power, and the spread of cases' difficulty.
+
+The case is the unit, because repeats of one case are not independent. An interval takes one number for each case, and
+needs at least one case.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import product
+from math import comb, exp, fsum, hypot, inf, log, sqrt
+from statistics import NormalDist, fmean
+from typing import NamedTuple
+
+
+def pass_at_k(trials: int, passed: int, k: int) -> float:
+    """The chance that at least one of `k` tries of a case passes, without bias. `k` is at most `trials`."""
+    return 1 - pass_all_k(trials, trials - passed, k)
+
+
+def pass_all_k(trials: int, passed: int, k: int) -> float:
+    """The chance that all of `k` tries of a case pass (pass^k), without bias. `k` is at most `trials`."""
+    return comb(passed, k) / comb(trials, k)
+
+
+def kappa(first: Sequence[Hashable], second: Sequence[Hashable]) -> float | None:
+    """Cohen's agreement beyond chance between two raters. It is undefined when both only ever say the same thing."""
+    n, counts = len(first), Counter(second)
+    agreed = n * sum(a == b for a, b in zip(first, second, strict=True))
+    by_chance = sum(count * counts[value] for value, count in Counter(first).items())
+    return None if by_chance == n * n else (agreed - by_chance) / (n * n - by_chance)
+
+
+def percentile(values: Iterable[float], percent: float) -> float:
+    """The percentile (0 to 100) of at least one value, interpolated. Infinite values are allowed."""
+    ordered = sorted(values)
+    index, part = divmod((len(ordered) - 1) * percent, 100)
+    below = ordered[int(index)]
+    if not part or below == (above := ordered[int(index) + 1]):
+        return below
+    return below + (above - below) * part / 100
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def score_interval(case_means: Sequence[float], confidence: float = 0.95) -> Interval:
+    """For scores from 0 to 1: Wilson's interval on as many coin flips as would vary this much.
+
+    A pseudo-case at each end of the scale keeps a few cases that happen to agree from looking certain, and
+    Student's t allows for the variance being an estimate.
+    """
+    mean, variance = padded_moments(case_means, 0, 1, weight=1)
+    n = len(case_means)
+    return _wilson(fmean(case_means), n * mean * (1 - mean) / variance, rough_t_quantile((1 + confidence) / 2, n))
+
+
+def proportion_interval(k: int, n: int, confidence: float = 0.95) -> Interval:
+    """Wilson's interval for `k` of `n` independent events."""
+    return _wilson(k / n, n, NormalDist().inv_cdf((1 + confidence) / 2))
+
+
+def proportion_difference(k1: int, n1: int, k2: int, n2: int, confidence: float = 0.95) -> Interval:
+    """The second proportion minus the first, from independent samples (Newcombe's hybrid score interval)."""
+    a, b = proportion_interval(k1, n1, confidence), proportion_interval(k2, n2, confidence)
+    difference = b.mean - a.mean
+    below, above = hypot(b.mean - b.low, a.high - a.mean), hypot(b.high - b.mean, a.mean - a.low)
+    return Interval(difference, difference - below, difference + above)
+
+
+def paired_interval(differences: Sequence[float], confidence: float = 0.95) -> Interval:
+    """For differences from -1 to 1: Student's t, with half a pseudo-case at each end."""
+    n, mean = len(differences), fmean(differences)
+    centre, variance = padded_moments(differences, -1, 1, weight=0.5)
+    margin = _t_quantile((1 + confidence) / 2, n) * sqrt(variance / n)
+    return Interval(mean, max(-1.0, min(mean, centre - margin)), min(1.0, max(mean, centre + margin)))
+
+
+def paired_bound(differences: Sequence[float], alpha: float) -> float:
+    """The one-sided lower bound, which the true difference is under with probability `alpha`."""
+    return paired_interval(differences, 1 - 2 * alpha).low
+
+
+def ratio_interval(a: Sequence[float], b: Sequence[float], confidence: float = 0.95) -> Interval:
+    """The mean of `b` over the mean of `a`, paired, for amounts such as cost: the delta method on a log scale."""
+    n, mean_a, mean_b = len(a), fmean(a), fmean(b)
+    if not mean_a or not mean_b:
+        ratio = 1.0 if mean_a == mean_b else inf if mean_b else 0.0
+        return Interval(ratio, ratio, ratio)
+    ratio = mean_b / mean_a
+    if n < 2:
+        return Interval(ratio, 0.0, inf)
+    variance = fsum((y / mean_b - x / mean_a) ** 2 for x, y in zip(a, b, strict=True)) / (n - 1)
+    factor = exp(min(_t_quantile((1 + confidence) / 2, n - 1) * sqrt(variance / n), 700))  # more would overflow
+    return Interval(ratio, ratio / factor, ratio * factor)
+
+
+def padded_moments(values: Sequence[float], low: float, high: float, weight: float) -> tuple[float, float]:
+    """The mean and variance of `values` with a pseudo-case of `weight` at `low` and another at `high`."""
+    n = len(values) + 2 * weight
+    mean = (fsum(values) + weight * (low + high)) / n
+    squares = fsum([(value - mean) ** 2 for value in values]) + weight * ((low - mean) ** 2 + (high - mean) ** 2)
+    return mean, squares / n
+
+
+def rough_t_quantile(probability: float, freedom: int) -> float:
+    """The first term of its expansion around the normal. It spares a plain run the import of scipy."""
+    z = NormalDist().inv_cdf(probability)
+    return z + (z**3 + z) / (4 * freedom)
+
+
+def _wilson(p: float, n: float, z: float) -> Interval:
+    centre = (p + z * z / (2 * n)) / (1 + z * z / n)
+    margin = z * sqrt(max(0.0, p * (1 - p)) / n + z * z / (4 * n * n)) / (1 + z * z / n)
+    return Interval(p, max(0.0, min(p, centre - margin)), min(1.0, max(p, centre + margin)))
+
+
+def _t_quantile(probability: float, freedom: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, probability))
+
+
+POWER = 0.8
+MOST_CASES, MOST_REPEATS = 10**9, 100
+_Z_POWER = NormalDist().inv_cdf(POWER)
+
+
+class Noise(NamedTuple):
+    """The variance of a trial's score, in its two parts."""
+
+    between: float  # among the cases' true scores
+    within: float  # among the repeats of one case
+
+
+def noise_of(scores_by_case: Sequence[Sequence[float]]) -> Noise:
+    """From each case's scores. Without repeats the two parts cannot be told apart, and are taken to be equal."""
+    means = [fmean(scores) for scores in scores_by_case]
+    _, variance = padded_moments(means, 0, 1, weight=1)
+    freedom = sum(map(len, scores_by_case)) - len(means)
+    if not freedom:
+        return Noise(variance / 2, variance / 2)
+    pairs = zip(scores_by_case, means, strict=True)
+    within = fsum((score - mean) ** 2 for scores, mean in pairs for score in scores) / freedom
+    return Noise(max(0.0, variance - within * fmean(1 / len(scores) for scores in scores_by_case)), within)
+
+
+def detectable_change(noise: Noise, cases: int, repeats: int) -> float:
+    """The smallest true change that `paired_interval` shows with probability POWER; 1 if it shows none."""
+    steps = 1000
+    return (_least(lambda step: _detects(noise, cases, repeats, step / steps), steps) or steps) / steps
+
+
+def cases_needed(noise: Noise, repeats: int, change: float) -> int:
+    return _least(lambda cases: _detects(noise, cases, repeats, change), MOST_CASES) or MOST_CASES
+
+
+def repeats_needed(noise: Noise, cases: int, change: float) -> int | None:
+    """None when repeats cannot get there: they do nothing about the differences between cases."""
+    return _least(lambda repeats: _detects(noise, cases, repeats, change), MOST_REPEATS)
+
+
+def _detects(noise: Noise, cases: int, repeats: int, change: float) -> bool:
+    # A real change helps some cases and hurts others. The steadier the cases, the more of that comes as whole flips,
+    # and flips alone vary by change * (1 - change) even when nothing else does.
+    steadiness = noise.between / (noise.between + noise.within) if noise.between else 0.0
+    variance = max(steadiness * noise.between, change * (1 - change)) + 2 * noise.within / repeats
+    t, squares = rough_t_quantile(0.975, cases), cases * variance
+    return cases * change >= t * sqrt(squares + 1 + change**2) + _Z_POWER * sqrt(squares)  # 1: the pseudo-cases
+
+
+def _least(enough: Callable[[int], bool], most: int) -> int | None:
+    found = 1 + bisect_left(range(1, most + 1), True, key=enough)
+    return found if found <= most else None
+
+
+_NODES = [step / 2 for step in range(-7, 8)]
+_WEIGHTS = [exp(-z * z / 2) for z in _NODES]
+_CENTRES = [step / 4 for step in range(-16, 29)]
+_SPREADS = (0, 0.5, 0.8, 1.1, 1.5, 2, 2.5, 3)
+_CLEAR = 1.92  # a log-likelihood ratio that chance reaches 2.5% of the time
+
+
+def too_many_never_pass(passing: Sequence[int]) -> bool:
+    """`passing[k]` cases passed k of their tries.
+
+    Cases' log-odds of passing are taken to be normal. This is the likelihood-ratio test of that alone, against that
+    with an extra share of impossible cases.
+    """
+    cases, never = sum(passing), passing[0]
+    plain, with_impossible = [], []
+    for centre, spread in product(_CENTRES, _SPREADS):
+        chances = _chances(len(passing) - 1, centre, spread)
+        fit = fsum(number * log(chance) for number, chance in zip(passing, chances, strict=True))
+        plain.append(fit)
+        if chances[0] < (share := never / cases) < 1:
+            fit += never * log(share / chances[0]) + (cases - never) * log((1 - share) / (1 - chances[0]))
+        with_impossible.append(fit)
+    return max(with_impossible) - max(plain) > _CLEAR + cases / 2000  # the last term allows for the coarse grid
+
+
+def _chances(tries: int, centre: float, spread: float) -> list[float]:
+    """Of passing 0, 1, ... `tries` times."""
+    rates, whole = [1 / (1 + exp(-centre - spread * z)) for z in _NODES], sum(_WEIGHTS)
+    return [
+        comb(tries, k) * sum(w * p**k * (1 - p) ** (tries - k) for w, p in zip(_WEIGHTS, rates, strict=True)) / whole
+        for k in range(tries + 1)
+    ]
