@@ -1,5 +1,5 @@
 // A page holds no path of the machine that wrote it, so its commands are written for the page's own folder.
-// Opened from disk, it knows where that is, and makes them work from any folder. See commands.py.
+// Opened from disk, it knows where that is, and makes them work from any folder. See next_steps.py.
 "use strict";
 
 for (const command of location.protocol === "file:" ? document.querySelectorAll("[data-words]") : []) {

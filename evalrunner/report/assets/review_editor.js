@@ -1,4 +1,4 @@
-// The boxes in which one field of a case is corrected. A field is as build/corrections.py offers it.
+// The boxes in which one field of a case is corrected. A field is as authoring/case_review.py offers it.
 // A value is {text}, or {items} with {source, role, texts} for each message, turn or claim; `source` is its old place.
 "use strict";
 
