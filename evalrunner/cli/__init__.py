@@ -2,9 +2,12 @@
 
 import gc
 import os
+import signal
 import sys
+import threading
 from importlib import import_module
-from typing import Any
+from types import FrameType
+from typing import Any, Self
 
 import click
 
@@ -18,6 +21,34 @@ COMMANDS = (
     *("init", "build", "import", "check", "run", "report", "regrade", "compare"),
     *("review", "calibrate", "cases", "hillclimb", "harness"),
 )
+
+
+class _Sigterm:
+    """While it is entered, SIGTERM acts as Ctrl-C does. CI timeouts and `docker stop` send it."""
+
+    received = False
+
+    def __enter__(self) -> Self:
+        self._is_main = threading.current_thread() is threading.main_thread()
+        self._before = signal.signal(signal.SIGTERM, self._handle) if self._is_main else None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_main:
+            signal.signal(signal.SIGTERM, self._before)
+
+    def _handle(self, _number: int, frame: FrameType | None) -> None:
+        import asyncio
+
+        self.received = True
+        if callable(on_ctrl_c := signal.getsignal(signal.SIGINT)):
+            on_ctrl_c(signal.SIGINT, frame)
+            return
+        # A shell's background job ignores SIGINT. Interrupt between the loop's tasks, so that each can save its row.
+        try:
+            asyncio.get_running_loop().call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
+        except RuntimeError:
+            raise KeyboardInterrupt from None
 
 
 class _Commands(click.Group):
@@ -34,7 +65,8 @@ class _Commands(click.Group):
         SECRETS.clear()
         SECRETS.add_by_name(os.environ)
         try:
-            code = super().invoke(ctx)
+            with _Sigterm() as sigterm:
+                code = super().invoke(ctx)
         except InputError as error:
             say(str(error))
             code = Exit.BAD_INPUT
@@ -44,6 +76,8 @@ class _Commands(click.Group):
         except (KeyboardInterrupt, click.Abort):
             say("interrupted")
             code = Exit.INTERRUPTED
+        if code == Exit.INTERRUPTED and sigterm.received:
+            code = Exit.TERMINATED
         ctx.exit(int(code or Exit.DONE))
 
 

@@ -9,6 +9,7 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     INCOMPLETE = 3
     INTERRUPTED = 130
+    TERMINATED = 143
 
 
 def exit_for(outcome: str) -> Exit:

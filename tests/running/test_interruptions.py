@@ -1,8 +1,10 @@
-"""Ctrl-C loses calls in flight, and never the record of what was already billed."""
+"""Ctrl-C and SIGTERM lose calls in flight, and never the record of what was already billed."""
 
 import os
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -65,3 +67,21 @@ def test_a_judge_that_had_finished_is_not_asked_again(write, write_eval, run, ap
     assert run().exit_code == 0
     assert len(api.requests) == 1
     assert results()["apple"]["judge_cost_usd"] == results()["apple"]["grades"][0]["cost_usd"] > 0
+
+
+@pytest.mark.parametrize("on_sigint", [signal.default_int_handler, signal.SIG_IGN], ids=["foreground", "background"])
+def test_sigterm_ends_a_run_as_ctrl_c_does(write_eval, api, on_sigint):
+    tool = {"name": "look", "description": "Looks.", "input_schema": {"type": "object"}, "result": "seen"}
+    write_eval({"apple": "ok"}, app={"type": "claude", "tools": [tool]})
+    api.script({"apple": tool_call("look"), "seen": lambda body: process.terminate() or stall()})
+    signal.signal(signal.SIGINT, on_sigint)  # the child inherits it, if it is ignored
+
+    process = subprocess.Popen(
+        [sys.executable, "-m", "evalrunner", "run", "eval.yaml", "--out", "out"], stderr=subprocess.PIPE, text=True
+    )
+    said = process.communicate()[1]
+
+    assert process.returncode == 143
+    assert results()["apple"]["cost_usd"] > 0
+    assert Path("out/junit.xml").is_file()
+    assert "What finished is kept" in said and "Traceback" not in said
