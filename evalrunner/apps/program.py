@@ -1,6 +1,5 @@
 """What the apps that are the user's own code have in common: `python`, `command` and `http`."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from evalrunner.apps.base import AppContext, Exchange, Task, as_messages, attach
 from evalrunner.apps.replies import extend_conversation, unpack
 from evalrunner.cases import has_usual_form, role_of, to_anthropic
 from evalrunner.errors import AppError
-from evalrunner.llm import price
+from evalrunner.llm import ReportedCosts, price
 from evalrunner.records import Case, Json, Reply, Variant
 
 
@@ -19,8 +18,7 @@ class Program(ABC):
 
     def __init__(self, variant: Variant, context: AppContext) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
-        self._highest_cost: float | None = None
-        self._first = asyncio.Lock()
+        self._costs = ReportedCosts(context.llm.budget)
 
     @abstractmethod
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
@@ -33,7 +31,7 @@ class Program(ABC):
         return as_messages(task.input)
 
     async def answer(self, task: Task, exchange: Exchange) -> None:
-        reply = await self._within_budget(task, exchange)
+        reply = await self._costs.pay(lambda: self._priced_reply(task, exchange), lambda reply: reply.cost_usd)
         exchange.record(reply)
         if reply.error:
             raise AppError(reply.error)
@@ -43,22 +41,9 @@ class Program(ABC):
         if task.attachments and not any(map(has_attachments, exchange.messages)):
             _attach_again(task.attachments, exchange.messages)
 
-    async def _within_budget(self, task: Task, exchange: Exchange) -> Reply:
-        """Only the app knows its cost. Under a budget, one call goes first and the rest reserve the highest cost."""
-        if self.context.llm.budget.limit is not None:
-            async with self._first:
-                if self._highest_cost is None:
-                    return await self._paid(task, exchange)
-        return await self._paid(task, exchange)
-
-    async def _paid(self, task: Task, exchange: Exchange) -> Reply:
-        budget = self.context.llm.budget
+    async def _priced_reply(self, task: Task, exchange: Exchange) -> Reply:
         given = list(map(without_attachments, exchange.messages)) if exchange.continues else task.input
-        async with budget.hold(self._highest_cost or 0.0):
-            reply = self._priced(unpack(await self.call(given, task, exchange), exchange))
-            budget.charge(reply.cost_usd)
-        self._highest_cost = max(self._highest_cost or 0.0, reply.cost_usd or 0.0)
-        return reply
+        return self._priced(unpack(await self.call(given, task, exchange), exchange))
 
     def _priced(self, reply: Reply) -> Reply:
         model = reply.model or self.variant.model

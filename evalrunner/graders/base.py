@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
@@ -17,7 +17,7 @@ from evalrunner.records import Case, Grade, Json, Reply, Transcript, Variant, as
 from evalrunner.store import SECRETS
 
 if TYPE_CHECKING:
-    from evalrunner.llm import Gateway
+    from evalrunner.llm import Gateway, ReportedCosts
     from evalrunner.process import Workers
 
 ONE_OF_SEVERAL = "if any one of the list is right, set `match: any`"
@@ -35,6 +35,7 @@ class GraderContext:
     extra_env: dict[str, str]
     run_folder: Path | None
     variants: Sequence[Variant]
+    reported_costs: dict[str, "ReportedCosts"] = field(default_factory=dict)  # of the user's graders, by name
 
 
 @dataclass(frozen=True)

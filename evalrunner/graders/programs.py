@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,6 +14,7 @@ from evalrunner.errors import GraderError
 from evalrunner.graders.base import GraderContext, Job, parse_json, reaches, show, verdict
 from evalrunner.graders.extract import messages_without_thinking, without_thinking
 from evalrunner.graders.outcome import has_workspace, restored
+from evalrunner.llm import ReportedCosts
 from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command, user_environment
 from evalrunner.records import Case, Grade, Json, as_text
 from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, encode_exactly, write_file
@@ -51,6 +52,9 @@ class PythonFunction:
             raise GraderError(f"{self.function} takes `workspace`, but the eval has none")
 
     async def grade(self, job: Job) -> Grade:
+        return _as_grade(await _within_budget(job, self._call), self.threshold, self.function)
+
+    async def _call(self, job: Job) -> Any:
         tools, function, offered = job.tools, self._function(job.tools), _facts(job, self.verbatim)
         signature, timeout_s = await tools.workers.parameters(function), _timeout_s(tools)
         async with AsyncExitStack() as stack:
@@ -61,7 +65,7 @@ class PythonFunction:
                 returned = await tools.workers.call(function, kwargs=kwargs, offered=offered, timeout_s=timeout_s)
             except ProcessError as error:
                 raise GraderError(f"{self.function}: {error}") from error
-        return _as_grade(returned.value, self.threshold, self.function)
+        return returned.value
 
     def _function(self, tools: GraderContext) -> Function:
         return Function(self.function, tools.folder, self.python or tools.settings.get("python"))
@@ -88,23 +92,30 @@ class Command:
             raise GraderError(f"{show(program)} is not a program that can be run from {tools.folder}")
 
     async def grade(self, job: Job) -> Grade:
+        if self.output != "exit":
+            return _as_grade(await _within_budget(job, self._printed_json), self.threshold, "the command")
+        # A timeout fails. As an error it would leave the score, and an endless loop would beat a wrong answer.
+        finished, ending = await self._finish(job)
+        return verdict(finished.code == 0, ending + (_tail(finished) if finished.code != 0 else ""))
+
+    async def _printed_json(self, job: Job) -> Any:
+        finished, ending = await self._finish(job)
+        if finished.code != 0:
+            raise GraderError(f"the command gave no verdict: {ending}{_tail(finished)}")
+        try:
+            return parse_json(finished.stdout)
+        except ValueError as error:
+            raise GraderError(f"the command's stdout is not JSON: {error}{_tail(finished)}") from error
+
+    async def _finish(self, job: Job) -> tuple[Finished, str]:
+        """Runs the command, and says in words how it ended."""
         timeout_s = self.timeout_s or _timeout_s(job.tools)
         try:
             with TemporaryDirectory(prefix="evalrunner-case-") as folder:
                 finished = await self._run(job, Path(folder) / "case.json", timeout_s)
         except ProcessError as error:
             raise GraderError(str(error)) from error
-        ending = f"still running after {timeout_s:g} s" if finished.timed_out else f"exit {finished.code}"
-        if self.output == "exit":
-            # A timeout fails. As an error it would leave the score, and an endless loop would beat a wrong answer.
-            return verdict(finished.code == 0, ending + (_tail(finished) if finished.code != 0 else ""))
-        if finished.code != 0:
-            raise GraderError(f"the command gave no verdict: {ending}{_tail(finished)}")
-        try:
-            printed = parse_json(finished.stdout)
-        except ValueError as error:
-            raise GraderError(f"the command's stdout is not JSON: {error}{_tail(finished)}") from error
-        return _as_grade(printed, self.threshold, "the command")
+        return finished, f"still running after {timeout_s:g} s" if finished.timed_out else f"exit {finished.code}"
 
     async def _run(self, job: Job, case_file: Path, timeout_s: float) -> Finished:
         facts = _facts(job, self.verbatim)
@@ -123,6 +134,17 @@ class Command:
             return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)
 
 
+async def _within_budget(job: Job, call: Callable[[Job], Awaitable[Any]]) -> Any:
+    """What the user's grader returns, with the cost that it reports charged to the budget."""
+    costs = job.tools.reported_costs.setdefault(job.grader, ReportedCosts(job.tools.llm.budget))
+    return await costs.pay(lambda: call(job), _reported_cost)
+
+
+def _reported_cost(value: Any) -> float:
+    cost_usd = value.get("cost_usd") if isinstance(value, dict) else None
+    return float(cost_usd) if cost_usd and _is_within(cost_usd, LARGEST_AMOUNT) else 0.0
+
+
 def _timeout_s(tools: GraderContext) -> float:
     return float(tools.settings["limits"]["timeout_s"])
 
@@ -137,7 +159,7 @@ def _tail(finished: Finished) -> str:
 def _as_grade(value: Any, threshold: float, source: str) -> Grade:
     given = value if isinstance(value, dict) else {"score": value}
     if given.get("error"):
-        raise GraderError(f"{source}: {given['error']}")
+        raise GraderError(f"{source}: {given['error']}", cost_usd=_reported_cost(given))
     passed, detail, cost_usd = given.get("passed"), given.get("detail"), given.get("cost_usd", 0.0)
     score: Any = _rounded_in(given.get("score", passed))
     is_grade = (
@@ -149,7 +171,7 @@ def _as_grade(value: Any, threshold: float, source: str) -> Grade:
     )
     if not is_grade:
         wanted = "a bool, a score from 0 to 1, or a Grade (score, reason, passed)"
-        raise GraderError(f"{source} returned {show(value, 200)}, not {wanted}")
+        raise GraderError(f"{source} returned {show(value, 200)}, not {wanted}", cost_usd=_reported_cost(given))
     reason = as_text(given.get("reason")) or f"{source} returned {show(score)}"
     passed = (score if isinstance(score, bool) else reaches(score, threshold)) if passed is None else passed
     return Grade(

@@ -1,6 +1,6 @@
 """The only code that calls a model: retries, pacing, caching, batches, usage and cost."""
 
-from evalrunner.llm.budget import Budget
+from evalrunner.llm.budget import Budget, ReportedCosts
 from evalrunner.llm.calls import (
     CallFailed,
     Completion,
@@ -26,6 +26,7 @@ __all__ = [
     "Completion",
     "Endpoint",
     "Gateway",
+    "ReportedCosts",
     "Request",
     "Transient",
     "Unusable",

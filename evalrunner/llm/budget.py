@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from typing import TypeVar
 
 from evalrunner.errors import BudgetReached, FatalError
 from evalrunner.llm.calls import Request, most_prompt_tokens
 from evalrunner.llm.pricing import Tariff
 from evalrunner.records import Json, Usage
+
+T = TypeVar("T")
 
 _ROUNDING_USD = 1e-9
 
@@ -85,6 +88,32 @@ class Budget:
             return f"{state}\n  fix: raise budget_usd and resume"
         fix = "raise budget_usd, or lower max_tokens, which sets the most that a call can cost; then resume"
         return f"{state}, and the next call could cost up to ${usd:.4f}\n  fix: {fix}"
+
+
+class ReportedCosts:
+    """Keeps one program of the user's within the budget. Its cost is known only when it reports it, after each call.
+
+    So under a limit its first call runs alone, and each later call reserves the highest cost so far.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._highest: float | None = None
+        self._first = asyncio.Lock()
+
+    async def pay(self, call: Callable[[], Awaitable[T]], cost_of: Callable[[T], float | None]) -> T:
+        if self._budget.limit is not None and self._highest is None:
+            async with self._first:
+                if self._highest is None:
+                    return await self._pay(call, cost_of)
+        return await self._pay(call, cost_of)
+
+    async def _pay(self, call: Callable[[], Awaitable[T]], cost_of: Callable[[T], float | None]) -> T:
+        async with self._budget.hold(self._highest or 0.0):
+            result = await call()
+            self._budget.charge(cost := cost_of(result))
+        self._highest = max(self._highest or 0.0, cost or 0.0)
+        return result
 
 
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")

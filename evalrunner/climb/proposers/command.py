@@ -14,7 +14,7 @@ from evalrunner.climb.proposers.briefing import Answer, Briefing, read_findings
 from evalrunner.climb.targets import real, text_of
 from evalrunner.config import read_environment
 from evalrunner.errors import InputError
-from evalrunner.llm import Budget
+from evalrunner.llm import Budget, ReportedCosts
 from evalrunner.process import (
     Finished,
     ProcessError,
@@ -33,13 +33,13 @@ _TOOL_LEFTOVERS = frozenset({"__pycache__", ".git", ".DS_Store", ".pytest_cache"
 
 class CommandProposer:
     def __init__(self, plan: Plan, budget: Budget, private: frozenset[Path]) -> None:
-        self._plan, self._spec, self._budget, self._private = plan, plan.proposer, budget, private
+        self._plan, self._spec, self._private = plan, plan.proposer, private
         self._folder = plan.path.parent
         self._env = read_environment(self._spec, self._folder)
         self._program = self._find_program(self._spec["run"][0])
         self._scripts = {item: path for item in self._spec["run"][1:] if (path := self._script(item))}
         self._read_only = [self._folder / os.path.expanduser(path) for path in self._spec["read_only"]]
-        self._dearest = 0.0
+        self._costs = ReportedCosts(budget)
 
     def _find_program(self, name: str) -> Path | None:
         found = shutil.which(self._folder / name if os.path.dirname(name) else name, path=self._env.get("PATH"))
@@ -69,7 +69,10 @@ class CommandProposer:
         return causes
 
     async def answer(self, briefing: Briefing, files: dict[str, str]) -> Answer:
-        async with self._budget.hold(self._dearest), scratch_folder() as scratch:
+        return await self._costs.pay(lambda: self._answer(briefing, files), lambda answer: answer.cost_usd)
+
+    async def _answer(self, briefing: Briefing, files: dict[str, str]) -> Answer:
+        async with scratch_folder() as scratch:
             work, briefing_file = scratch / "work", scratch / "briefing.json"
             references = {name: path.read_bytes() for name, path in self._plan.references.items()}
             for name, content in (references | files).items():
@@ -79,8 +82,6 @@ class CommandProposer:
                 answer = self._read(await self._run(work, briefing_file))
             except ProcessError as error:
                 return Answer(error=str(error))
-            self._budget.charge(answer.cost_usd)
-            self._dearest = max(self._dearest, answer.cost_usd or 0.0)
             if answer.error:
                 return answer
             return _triaged(answer, briefing) if briefing.task == "triage" else _collected(answer, work, references)
