@@ -10,7 +10,7 @@ from random import Random
 from statistics import fmean
 from typing import Literal
 
-from evalrunner.analysis.results import NEGLIGIBLE_S, answered
+from evalrunner.analysis.results import NEGLIGIBLE_S, answered, cost_per_answer, latencies
 from evalrunner.climb.records import History, Results, Rules, Slot, Split
 from evalrunner.records import Trial
 from evalrunner.report.text import points
@@ -55,10 +55,11 @@ def optimistic(differences: Sequence[float]) -> float:
 
 
 def amount(trials: Sequence[Trial], kind: str) -> float | None:
-    """The mean cost or latency of the app's answers. A trial that crashed early must not look cheap."""
-    values = [trial.cost_usd if kind == "cost" else trial.latency_s for trial in answered(trials)]
-    known = [value for value in values if value is not None]
-    return fmean(known) if known and len(known) == len(values) else None
+    """The cost or the mean latency of one answer. The cost is a run's `cost_usd_per_case`."""
+    if kind == "cost":
+        return cost_per_answer(trials)
+    seconds = latencies(trials)
+    return fmean(seconds) if seconds and len(seconds) == len(answered(trials)) else None
 
 
 def paired_amounts(new: Results, old: Results, kind: str) -> tuple[list[float], list[float]]:

@@ -258,3 +258,26 @@ def test_what_claude_code_says_it_spent_is_counted(project):
 
     assert [entry["rationale"] for entry in summary["rounds"]] == ["Boats were missing."]
     assert (summary["proposer_cost_usd"], "budget_usd" in summary["stopped"]) == (0.4, True)
+
+
+def test_a_failure_s_cost_counts_in_a_climb_as_it_does_in_a_run(project):
+    project.set_up(eval={"repeats": 2}, budget_usd=100)
+    project.write("project/app.py", """
+        from pathlib import Path
+        from evalrunner import Reply
+
+        Path(__file__).with_name("prompt.md").read_text()
+        seen = set()
+
+        def answer(input):
+            if input.startswith("drums") and input not in seen:
+                seen.add(input)
+                return Reply(error="gave up", cost_usd=0.09)
+            return Reply("apples", cost_usd=0.01)
+    """)  # fmt: skip
+
+    climb = project.climb()
+
+    run = json.loads((project.out / "runs/baseline/summary.json").read_bytes())
+    assert climb["start"]["cost_usd_per_case"] == pytest.approx(run["variants"][0]["cost_usd_per_case"])
+    assert climb["baseline"]["cost_usd_per_case"] > 0.02
