@@ -35,14 +35,14 @@ class ColumnsRead:
 def function_files(spec: Json, folder: Path) -> list[str]:
     """The file of a `function`, unless it is installed elsewhere."""
     source = spec["function"].rpartition(":")[0]
-    modules = [f"{root}{path}" for root in _import_roots(folder) for path in _module_files(source)]
+    modules = [f"{root}{path}" for root in _import_roots(folder) for path in module_files(source)]
     return own_files([source, *modules], folder)
 
 
 def command_files(run: Sequence[str], folder: Path) -> list[str]:
     """The files that a command names when it runs in `folder`, also inside `sh -c "..."` or after `python -m`."""
     words = _WORD_OF_COMMAND.findall(" ".join(run))
-    modules = [path for flag, name in pairwise(words) if flag == "-m" for path in _module_files(name)]
+    modules = [path for flag, name in pairwise(words) if flag == "-m" for path in module_files(name)]
     return own_files([*run, *words, *modules], folder)
 
 
@@ -111,7 +111,7 @@ def _import_roots(folder: Path) -> list[str]:
     return [""]
 
 
-def _module_files(module: str) -> list[str]:
+def module_files(module: str) -> list[str]:
     path = module.replace(".", "/")
     return [f"{path}.py", f"{path}/__init__.py"]
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from evalrunner.config import Eval, read_environment, template_names, without_answers
 from evalrunner.config.environment import variable_names
+from evalrunner.config.user_code import module_files
 from evalrunner.errors import InputError, Problem
-from evalrunner.process import git_root, project_files
+from evalrunner.process import git_root, import_roots, project_files
 from evalrunner.records import Case, Json, Key, Variant, as_text
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import digest
@@ -43,6 +44,7 @@ class Files:
         self._not_the_app = {evaluation.path, *evaluation.case_files, *(self.folder / name for name in beside)}
         self._not_in_workspaces = self._not_the_app | evaluation.grader_files
         self._reports = REPORTS.absolute()
+        self._is_copy = evaluation.import_roots is not None
         self._known: dict[tuple[object, ...], dict[str, str]] = {}
 
     def of_app(self, app: Json) -> dict[str, str]:
@@ -51,7 +53,7 @@ class Files:
         if not (functions or app["type"] == "command"):
             return {}
         # A function's own file counts whatever `watch` says, and even if git ignores it.
-        own = self.named(functions)
+        own = self.named(functions) | self._of_modules(functions, app)
         if app.get("watch") is not None:
             return self._matching(app["watch"]) | own
         script = self._script_of(app)
@@ -78,6 +80,14 @@ class Files:
         if not (case.workspace or case.attachments):
             return {}
         return self.of_workspace(case.workspace) | self.named(case.attachments)
+
+    def _of_modules(self, sources: list[str], app: Json) -> dict[str, str]:
+        """For `function: package.module:name`: that module, in each of the project's folders that a worker searches."""
+        names = [name for source in sources if not source.endswith(".py") for name in module_files(source)]
+        if not names or self._is_copy:  # a climb checks the user's project once, and not each copy of it
+            return {}
+        roots = [self.folder, self.folder / app.get("cwd", ""), *import_roots(self.folder)]
+        return self._hashes({root / name for root in roots for name in names})
 
     def _script_of(self, app: Json) -> list[str]:
         """The first file that a command names by a relative path: its program, or its interpreter's script."""

@@ -31,6 +31,22 @@ def test_a_command_s_script_is_part_of_the_app_wherever_it_is(write, write_eval,
     assert "the app has changed: .local/app.sh" in run().stderr
 
 
+@pytest.mark.parametrize(("module", "file"), [("shop", "shop.py"), ("shop.core", "src/shop/core.py")])
+def test_a_function_s_own_module_is_part_of_the_app_whatever_watch_says(write, write_eval, run, module, file):
+    write("pyproject.toml", "")
+    write("prompt.md", "Be brief.")
+    write(file, "def answer(input): return 'wrong'")
+    write_eval({"a": "right"}, app={"type": "python", "function": f"{module}:answer", "watch": ["prompt.md"]})
+    run()
+    write(file, "def answer(input): return 'right'")
+
+    resumed = run()
+    run("--reuse", "out", out="reused")
+
+    assert resumed.exit_code == 2 and file in resumed.stderr
+    assert results("reused")["a"]["passed"] is True
+
+
 def test_a_watch_that_matches_nothing_is_refused(write, write_eval, run, evalrunner):
     write("app.py", "def answer(input): return 'ok'")
     write_eval(CASES, app=PYTHON | {"watch": ["scr/*.py"]})
