@@ -39,6 +39,8 @@ def check_eval(evaluation: Eval) -> Json:
         "trials": expected.trials,
         "second_calls": expected.second_calls,
         "cost_usd": expected.cost_usd,
+        "known_cost_usd": expected.known_cost_usd,
+        "unpriced": expected.unpriced,
         "seconds": expected.seconds,
         "from_last_run": expected.measured,
         "diagnostics": audit(cases, evaluation.settings),
@@ -95,11 +97,21 @@ def print_plan(result: Json) -> None:
     )
     if calls := result.get("second_calls"):
         print_line(f"grade_twice adds {count(calls, 'judge call')}; `grade_twice: 0` turns that off")
-    if not (result["cost_usd"] or result["seconds"]):
+    if not (result["cost_usd"] or any(result["known_cost_usd"]) or result["seconds"]):
         print_line("cost and time: unknown")
         return
     basis = "from the last run" if result["from_last_run"] else "a rough guess until there is a run"
-    print_line(f"cost: {_range(result['cost_usd'], dollars)}; time: {_range(result['seconds'], seconds)} ({basis})")
+    print_line(f"cost: {_cost(result)}; time: {_range(result['seconds'], seconds)} ({basis})")
+
+
+def _cost(result: Json) -> str:
+    known = _range(result["known_cost_usd"], dollars)
+    if not result["unpriced"]:
+        return known
+    unpriced = listed(result["unpriced"])
+    return (
+        f"{known}, plus the unknown cost of {unpriced}" if any(result["known_cost_usd"]) else f"unknown for {unpriced}"
+    )
 
 
 def _about_the_cases(result: Json) -> Iterable[str]:

@@ -26,7 +26,7 @@ from evalrunner.report import write_run_report
 from evalrunner.report.text import dollars
 from evalrunner.running import REPORTS, Options, check_runnable, estimate
 from evalrunner.store import open_run
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 _PROPOSAL_OUTPUT_TOKENS = (1000, 8000)
 
@@ -98,7 +98,10 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
     expected = estimate(baseline)
     if expected.cost_usd is None:
         if baseline.variants[0].app["type"] in ("claude", "openai"):
-            return [*lines, "cost: unknown, since a model has no price; `prices` in the eval can give it one"]
+            return [
+                *lines,
+                f"cost: unknown, since there is no price for {listed(expected.unpriced)}; add it to `prices`",
+            ]
         counted = ", and budget_usd counts what it reports" * bool(rules.budget_usd)
         return [*lines, f"cost: only the app knows it{counted}"]
     (low, high), (ask_low, ask_high) = (usd / expected.trials for usd in expected.cost_usd), _proposal_cost(plan)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
@@ -35,14 +36,19 @@ _CASES_TO_SAMPLE = 500
 @dataclass(frozen=True)
 class Estimate:
     trials: int
-    cost_usd: Range | None
+    known_cost_usd: Range
+    unpriced: list[str]  # the models and apps whose cost is unknown, and so is not in `known_cost_usd`
     seconds: Range | None
     measured: bool  # whether an earlier run informed all of it
     second_calls: int  # to judges, for `grade_twice`; the cost includes them
 
+    @property
+    def cost_usd(self) -> Range | None:
+        return None if self.unpriced else self.known_cost_usd
+
 
 class _OneTrial(NamedTuple):
-    cost_usd: Range | None
+    costs: list[tuple[str, Range | None]]  # each part, with the name of what is paid
     seconds: Range | None
     measured: bool
 
@@ -59,12 +65,14 @@ class _Calls(NamedTuple):
 def estimate(evaluation: Eval, last: StoredRun | None = None) -> Estimate:
     trials = count_trials(evaluation)
     each = [_one_trial(evaluation, variant, last) for variant in evaluation.variants]
-    cost, seconds = _sum(one.cost_usd for one in each), _sum(one.seconds for one in each)
+    costs, seconds = [part for one in each for part in one.costs], _sum(one.seconds for one in each)
+    known = _sum(cost for _, cost in costs if cost) or Range(0.0, 0.0)
     per_variant = trials / len(each)
     fewest, most = (math.ceil(trials / at_once) / len(each) for at_once in _at_once(evaluation))
     return Estimate(
         trials,
-        cost and cost.times(per_variant, per_variant),
+        known.times(per_variant, per_variant),
+        list(dict.fromkeys(name for name, cost in costs if cost is None)),
         seconds and seconds.times(fewest, most),
         measured=all(one.measured for one in each),
         second_calls=_second_calls(evaluation),
@@ -92,11 +100,12 @@ def _at_once(evaluation: Eval) -> tuple[int, int]:
 def _one_trial(evaluation: Eval, variant: Variant, last: StoredRun | None) -> _OneTrial:
     if last and (graded := [t for t in last.trials.values() if t.variant == variant.id and t.status == "graded"]):
         return _from_trials(graded, variant)
-    if not _calls_a_model(variant) and variant.app["type"] != "recorded":
-        return _OneTrial(None, None, measured=False)  # only the user knows what their own program costs
     calls = list(_calls(evaluation, variant))
-    cost = _sum(_cost(call, evaluation.settings["prices"]) for call in calls)
-    return _OneTrial(cost, _sum(call.how_many.times(*_SECONDS_A_CALL) for call in calls), measured=False)
+    costs = [(call.spec["model"], _cost(call, evaluation.settings["prices"])) for call in calls]
+    if not _calls_a_model(variant) and variant.app["type"] != "recorded":
+        # Only the user knows what their own program costs, and how long it takes.
+        return _OneTrial([(_name_of_app(variant), None), *costs], None, measured=False)
+    return _OneTrial(costs, _sum(call.how_many.times(*_SECONDS_A_CALL) for call in calls), measured=False)
 
 
 def _from_trials(trials: Sequence[Trial], variant: Variant) -> _OneTrial:
@@ -106,8 +115,9 @@ def _from_trials(trials: Sequence[Trial], variant: Variant) -> _OneTrial:
     def around_the_mean(amount: float | None) -> Range | None:
         return None if amount is None else _AROUND_THE_LAST_RUN.times(amount / len(trials), amount / len(trials))
 
-    cost = total(amount for trial in trials for amount in (trial.cost_usd, trial.judge_cost_usd, trial.user_cost_usd))
-    return _OneTrial(around_the_mean(cost), around_the_mean(total(trial.latency_s for trial in trials)), measured=True)
+    fields = {_name_of_app(variant): "cost_usd", "the graders": "judge_cost_usd", "the simulated user": "user_cost_usd"}
+    costs = [(name, around_the_mean(total(map(attrgetter(field), trials)))) for name, field in fields.items()]
+    return _OneTrial(costs, around_the_mean(total(trial.latency_s for trial in trials)), measured=True)
 
 
 def _calls(evaluation: Eval, variant: Variant) -> Iterator[_Calls]:
@@ -151,6 +161,10 @@ def _sum(ranges: Iterable[Range | None]) -> Range | None:
             return None
         low, high = low + found.low, high + found.high
     return Range(low, high)
+
+
+def _name_of_app(variant: Variant) -> str:
+    return str(variant.model) if _calls_a_model(variant) else f"the {variant.app['type']} app"
 
 
 def _calls_a_model(variant: Variant) -> bool:

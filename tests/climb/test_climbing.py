@@ -43,7 +43,7 @@ def test_the_forecast_counts_cases_left_out_and_blames_an_unknown_cost_on_the_pr
     said = evalrunner("check", project.folder / "hillclimb.yaml").stdout
 
     assert "10 train cases, 10 test; the split leaves out" in said
-    assert "a model has no price" in said
+    assert "no price for local" in said
 
 
 def test_a_real_gain_is_merged_and_the_rest_reverted(project):
