@@ -165,7 +165,7 @@ class Identities:
         hashes = {}
         for variant in self._evaluation.variants:
             for name, value in self._parts[variant.id].items():
-                hashes[f"{name} of {variant.name}" if variant.name and name.startswith("app.") else name] = value
+                hashes[_stored_name(name, variant)] = value
         cases = sorted(self._evaluation.cases, key=lambda case: case.id)
         for columns in dict.fromkeys(found for found in self._columns.values() if found.named != ()):
             rows = [columns.of(row) for case in cases for row in case.recordings or [case.vars]]
@@ -187,6 +187,16 @@ class Identities:
     def _whole_of(self, variant: Variant) -> str:
         server = os.environ.get(_SERVER_VARIABLES.get(variant.app["type"], ""))
         return digest([self._parts[variant.id], variant.model, variant.effort, server])
+
+
+def _stored_name(part: str, variant: Variant) -> str:
+    return f"{part} of {variant.name}" if variant.name and part.startswith("app.") else part
+
+
+def changed_variables(variant: Variant, folder: Path, app_hashes: dict[str, str]) -> list[str]:
+    """The app's variables that are not named like secrets, if any of them differs from those of a stored run."""
+    variables = _less_secrets(read_environment(variant.app, folder))
+    return [] if app_hashes.get(_stored_name("app.env", variant)) == digest(variables) else list(variables)
 
 
 def _variables_read(app: Json) -> dict[str, str]:

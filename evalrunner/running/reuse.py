@@ -10,7 +10,7 @@ from evalrunner.cases import tool_calls
 from evalrunner.config import Eval, load_eval, read_environment
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Key, Transcript, Variant, key_of
-from evalrunner.running.identity import Files, Identities, columns_read
+from evalrunner.running.identity import Files, Identities, changed_variables, columns_read
 from evalrunner.running.schedule import all_graders
 from evalrunner.store import SECRETS, Manifest, StoredRun, digest, encode, open_run, read_lines, read_manifest
 from evalrunner.store.files import writing
@@ -95,6 +95,8 @@ def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]
     evaluation = load_eval(path, models=list(dict.fromkeys(models)))
     for variant in evaluation.variants:
         read_environment(variant.app, evaluation.folder)  # so that graders see what stands behind hidden values
+        if variant.name in {stored.name for stored in manifest.variants}:
+            SECRETS.mark_changed(changed_variables(variant, evaluation.folder, manifest.app_hashes))
     stored = [case for _, case in read_lines(source / CASES, Case)]
     if not (matched := _still_answered(stored, evaluation, manifest, source)):
         cause = f"none of its cases is in {path} with the same input, columns and files"

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from itertools import count
 from typing import Any
@@ -48,6 +48,7 @@ class Secrets:
         self._markers: dict[str, str] = {}  # by value; no two values share one
         self._doubtful: set[str] = set()  # values that may be mere settings
         self._public: set[str] = set()
+        self._changed: set[str] = set()  # variables whose values may not be those that were hidden
 
     def add(self, variables: Mapping[str, str]) -> None:
         """Add them all, but for ordinary words under plain names, such as STAGE=production."""
@@ -102,6 +103,10 @@ class Secrets:
                 self._doubtful.add(text)
             if is_certain:
                 self._doubtful.discard(text)
+
+    def mark_changed(self, names: Iterable[str]) -> None:
+        """These variables may have changed since the answers were stored, so their markers cannot be restored."""
+        self._changed.update(names)
 
     def spare(self, public: Callable[[], str]) -> None:
         """A setting in .env is no secret if the eval spells it out: hiding a model's name would garble the run."""
@@ -159,7 +164,7 @@ class Secrets:
         given = _texts_in(msgspec.to_builtins(source, enc_hook=str))
         values = {_marker_of(value): value for text in given for value in _candidates(text)}
         values |= {marker: marker for text in given for marker in _MARKER.findall(text)}  # mere text, in a case
-        values |= {marker: value for value, marker in self._markers.items()}
+        values |= {marker: value for value, marker in self._markers.items() if _name_in(marker) not in self._changed}
         lost = [marker for text in texts for marker in _MARKER.findall(text) if marker not in values]
         reveal = partial(re.sub, r"\[hidden [^\[\]]+\]", lambda marker: values.get(marker[0], marker[0]))
         return map_text(reveal, data, keys=True), lost
@@ -197,6 +202,10 @@ def _without_keys(text: str, label: str = "") -> str:
         pieces += [text[done:start], _marker_of(text[start:end])]
         done = end
     return "".join([*pieces, text[done:]])
+
+
+def _name_in(marker: str) -> str:
+    return marker.removesuffix("]").split(" ")[1]
 
 
 def _marker_of(value: str) -> str:

@@ -199,3 +199,23 @@ def test_an_answer_whose_secret_is_lost_is_never_graded_by_its_marker(write, wri
     assert "battery" not in everything_in()
     assert regraded == [3, 3] and "cannot be restored" in results("regraded")["a"]["error"]
     assert results()["a"]["passed"] is results("reused")["a"]["passed"] is False
+
+
+@pytest.mark.parametrize("place", ["env", "env_file", "a variant"])
+def test_a_hidden_setting_that_has_changed_never_changes_a_grade(place, write, write_eval, run, evalrunner):
+    def regrade_with(tone):
+        write("tone.env", f"TONE={tone}")
+        own = {"env": {"env": {"TONE": tone}}, "env_file": {"env_file": "tone.env"}}.get(place, {})
+        variants = {} if own else {"variants": {"shop": {"env": {"TONE": tone}}}}
+        write_eval({"a": "-"}, app=PYTHON | own, graders=[{"type": "regex", "value": "a friend"}], **variants)
+        if tone == "friendly":
+            run()
+        evalrunner("regrade", "out", "--out", tone[0])
+        return results(tone[0])["a"]
+
+    write("app.py", "import os\ndef answer(input): return 'We are a ' + os.environ['TONE'] + ' team'")
+
+    same, changed = regrade_with("friendly"), regrade_with("sarcastic")
+
+    assert same["passed"] is True
+    assert changed["score"] is None and "[hidden TONE]" in changed["error"]
