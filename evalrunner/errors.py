@@ -1,10 +1,25 @@
-"""The ways that things go wrong. The command line maps them to exit codes in one place."""
+"""The ways that things go wrong, and the exit codes. Standard library only: workers load it too."""
 
 import os
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1  # a gate failed, or a comparison found a regression
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+    INTERRUPTED = 130
+    TERMINATED = 143
+
+
+def exit_for(outcome: str) -> Exit:
+    """For the `outcome` of a summary or a comparison."""
+    return {"passed": Exit.DONE, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}[outcome]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from evalrunner.authoring.helper import Helper, sections
 from evalrunner.config import Eval, template_names
 from evalrunner.config.templates import strings_in
 from evalrunner.errors import FatalError
+from evalrunner.event_loop import run_to_end
 from evalrunner.llm import CallFailed, Gateway
 from evalrunner.records import Case, Json, total
 
@@ -79,7 +80,7 @@ class _Audit:
 
 def audit_cases(evaluation: Eval, helper: Helper) -> Json:
     audit = _Audit(evaluation, helper)
-    asyncio.run(audit.read_all())
+    run_to_end(audit.read_all())
     findings = [
         {"case_id": case.id, "code": code, "evidence": doubt.evidence}
         for case in evaluation.cases

@@ -1,12 +1,12 @@
 """The model that helps to make an eval: it synthesises cases, drafts claims and audits."""
 
-import asyncio
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
 from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.event_loop import run_to_end
 from evalrunner.graders.base import unfenced
 from evalrunner.graders.judging import object_schema
 from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable
@@ -61,7 +61,7 @@ class Helper:
                 return await self.ask(llm, system, prompt, kind)
 
         try:
-            return asyncio.run(call())
+            return run_to_end(call())
         except CallFailed as failure:
             raise FatalError(f"{self.model} gave no usable answer: {failure}") from failure
 

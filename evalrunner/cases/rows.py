@@ -66,6 +66,8 @@ def _with_count(problem: Problem, more: int) -> Problem:
 
 
 def _position(problem: Problem) -> tuple[str, int, int]:
+    if problem.place.startswith("<"):  # an eval that is given as a dict has keys in place of lines
+        return problem.place.partition(":")[0], 0, 0
     match = _PLACE.fullmatch(problem.place)
     assert match is not None
     return match[1], int(match[2] or 0), int(match[3] or 0)

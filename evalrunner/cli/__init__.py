@@ -1,7 +1,6 @@
 """The command line: a module a command, loaded when it is asked for, and one place for exit codes."""
 
 import gc
-import os
 import signal
 import sys
 import threading
@@ -12,10 +11,9 @@ from typing import Any, Self
 import click
 
 from evalrunner import __version__
-from evalrunner.cli.exits import Exit
 from evalrunner.cli.output import protect_streams, say
-from evalrunner.errors import FatalError, InputError
-from evalrunner.store import SECRETS
+from evalrunner.errors import Exit, FatalError, InputError
+from evalrunner.store.secrets import secrets_scope
 
 COMMANDS = (
     *("init", "build", "import", "check", "run", "report", "regrade", "compare"),
@@ -62,10 +60,8 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        SECRETS.clear()
-        SECRETS.add_by_name(os.environ)
         try:
-            with _Sigterm() as sigterm:
+            with _Sigterm() as sigterm, secrets_scope(whole_process=True):
                 code = super().invoke(ctx)
         except InputError as error:
             say(str(error))

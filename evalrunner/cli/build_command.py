@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
+from evalrunner.errors import Exit
 
 if TYPE_CHECKING:
     from evalrunner.authoring.guided.session import Session
@@ -79,7 +79,7 @@ _PAIR = "INPUT EXPECTED"
 @click.option(
     "--redo", type=click.Choice(["app", "cases", "grader", "baseline"]), help="Start again from here, replacing files."
 )
-def command(folder: Path, yes: bool, until: str | None, redo: str | None, **flags: Any) -> Exit:
+def command(folder: Path, yes: bool, until: str | None, redo: str | None, **flags: Any) -> int:
     """Build an eval from real material, and run its baseline. DIR defaults to eval.
 
     On a terminal it asks for whatever the options leave open. Elsewhere it never asks: it stops and names the option.
@@ -104,23 +104,22 @@ def on_terminal() -> bool:
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
 
-def _baseline(session: "Session") -> Exit:
+def _baseline(session: "Session") -> int:
+    from evalrunner import api
     from evalrunner.authoring.guided.guide import BASELINE, baseline_folder, finish
-    from evalrunner.cli.checking import check_eval, print_plan
-    from evalrunner.cli.running import execute
+    from evalrunner.cli.checking import print_plan
+    from evalrunner.cli.running import Terminal, run_and_print
     from evalrunner.config import load_eval
     from evalrunner.report.next_steps import command_line
-    from evalrunner.running import Options
 
     if BASELINE in session.progress.done:
         say(f"This eval is built. Run it with: {command_line('run', session.eval_file)}")
         return Exit.DONE
     session.talk.heading(6, "The baseline")
-    evaluation = load_eval(session.eval_file)
-    print_plan(check_eval(evaluation))
+    print_plan(api.check(session.eval_file, listener=Terminal()).summary)
     session.talk.go_on_or_pause("Run it?", "The eval is ready, and its baseline has not run.")
-    folder = baseline_folder(session, evaluation)
-    code = execute(evaluation, folder, Options(reuse=session.run_at(session.progress.handful)))
+    folder = baseline_folder(session, load_eval(session.eval_file))
+    code = run_and_print(api.run, session.eval_file, out=folder, reuse=session.run_at(session.progress.handful))
     if code not in (Exit.DONE, Exit.FAILED):
         say(f"\nTo finish the baseline: {command_line('build', session.folder)}")
         return code

@@ -3,9 +3,9 @@ from pathlib import Path
 import click
 
 from evalrunner.cli.build_command import keep_option, redact_option, region_option
-from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE, FOLDER
 from evalrunner.cli.output import say
+from evalrunner.errors import Exit
 from evalrunner.report.next_steps import command_line
 from evalrunner.wording import count
 

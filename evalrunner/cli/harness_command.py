@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from evalrunner.cli.exits import Exit
 from evalrunner.cli.output import json_option, print_json, say
+from evalrunner.errors import Exit
 from evalrunner.harness import DEFAULT_LOG
 
 

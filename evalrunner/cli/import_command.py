@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from evalrunner.cli.exits import Exit
 from evalrunner.cli.options import FILE
 from evalrunner.cli.output import say
+from evalrunner.errors import Exit
 from evalrunner.report.next_steps import command_line
 
 

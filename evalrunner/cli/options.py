@@ -1,14 +1,10 @@
 """Arguments and options that several commands take."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
-
-if TYPE_CHECKING:
-    from evalrunner.config import Eval
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,17 +33,7 @@ _SELECTION = (
 
 
 def selection_options(command: F) -> F:
-    """The options that `load_selected` takes."""
+    """The options of `api.Selection`."""
     for option in reversed(_SELECTION):
         command = option(command)
     return command
-
-
-def load_selected(
-    path: Path, models: Sequence[str], efforts: Sequence[str], repeats: int | None, **choice: Any
-) -> "Eval":
-    from evalrunner.config import load_eval, select
-
-    evaluation = select(load_eval(path, models=models, efforts=efforts, repeats=repeats), **choice)
-    overrides = {"models": list(models), "efforts": list(efforts), "repeats": repeats}
-    return replace(evaluation, overrides={name: value for name, value in overrides.items() if value})

@@ -11,12 +11,11 @@ from evalrunner.cli.output import json_option
 @json_option
 def command(folder: Path, as_json: bool) -> None:
     """Rebuild the pages of a run or a climb from its stored lines."""
-    from evalrunner.cli.running import publish, publish_climb
-    from evalrunner.store import open_run
+    from evalrunner import api
+    from evalrunner.cli.running import print_finished_climb, print_run
 
-    if (folder / "climb.json").exists():
-        from evalrunner.climb.summary import report_climb
-
-        publish_climb(folder, report_climb(folder), as_json=as_json)
+    report = api.report(folder)
+    if isinstance(report, api.RunReport):
+        print_run(report, as_json=as_json)
     else:
-        publish(open_run(folder), as_json=as_json)
+        print_finished_climb(report, as_json=as_json)

@@ -3,8 +3,7 @@ from typing import Any
 
 import click
 
-from evalrunner.cli.exits import Exit
-from evalrunner.cli.options import FILE, FOLDER, batch_option, load_selected, out_option, selection_options
+from evalrunner.cli.options import FILE, FOLDER, batch_option, out_option, selection_options
 from evalrunner.cli.output import json_option
 
 
@@ -19,27 +18,13 @@ from evalrunner.cli.output import json_option
 @batch_option
 @click.option("--ray", metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
 @json_option
-def command(
-    eval_file: Path,
-    out: Path | None,
-    resume: bool,
-    allow_changes: bool,
-    retry_crashed: bool,
-    reuse: Path | None,
-    batch: bool,
-    ray: str | None,
-    as_json: bool,
-    **selection: Any,
-) -> Exit:
+def command(eval_file: Path, **options: Any) -> int:
     """Run an eval, grade it and write its report.
 
     The same --out again, or --resume, runs only the trials that are unfinished or errored. A trial in which
     the app crashed is a wrong answer, and is not run again.
     """
-    from evalrunner.cli.running import execute
-    from evalrunner.running import Options, latest_run, new_folder
+    from evalrunner import api
+    from evalrunner.cli.running import run_and_print
 
-    evaluation = load_selected(eval_file, **selection)
-    folder = out or (latest_run(evaluation.name) if resume else new_folder(evaluation.name))
-    options = Options(reuse=reuse, allow_changes=allow_changes, retry_crashed=retry_crashed, ray=ray)
-    return execute(evaluation, folder, options, batch=batch, as_json=as_json)
+    return run_and_print(api.run, eval_file, **options)

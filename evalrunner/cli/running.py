@@ -1,29 +1,28 @@
-"""What the commands that run trials share: progress on stderr, the report, and the exit code."""
+"""What the commands that run trials print: progress and questions on stderr, and then the result."""
 
 import asyncio
 import math
+import signal
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
-from evalrunner.analysis import check_baseline, summarise
-from evalrunner.cli.exits import Exit, exit_for
+import click
+
+from evalrunner.api import Interrupted, Report, RunReport
 from evalrunner.cli.output import print_json, say
-from evalrunner.config import Eval
-from evalrunner.errors import FatalError, InputError
-from evalrunner.llm import Budget, Gateway, holds_batches
-from evalrunner.records import Json, Trial
-from evalrunner.report import print_summary, write_index, write_run_report
-from evalrunner.report.next_steps import Step, resume_command, run_steps, steps_text
-from evalrunner.report.pages import check_page
+from evalrunner.llm import Budget
+from evalrunner.records import Trial
+from evalrunner.report import print_summary
+from evalrunner.report.next_steps import steps_text
 from evalrunner.report.text import clip, dollars, printable, seconds
-from evalrunner.running import REPORTS, Options, Runner, open_runner, spent_in
-from evalrunner.store import SECRETS, StoredRun
-from evalrunner.wording import count, in_one_line
+from evalrunner.running import Listener
+from evalrunner.store import SECRETS
+from evalrunner.wording import in_one_line
 
 LIVE_EVERY_S, PLAIN_EVERY_S = 0.2, 10
 
@@ -59,16 +58,6 @@ class Progress:
         return self.last_error and "last error: " + clip(in_one_line(SECRETS.hide(self.last_error)), 200)
 
 
-@asynccontextmanager
-async def showing(progress: Progress) -> AsyncIterator[None]:
-    task = asyncio.create_task(_live(progress) if sys.stderr.isatty() else _plain(progress))
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
-
-
 async def _plain(progress: Progress) -> None:
     while True:
         await asyncio.sleep(PLAIN_EVERY_S)
@@ -90,86 +79,60 @@ async def _live(progress: Progress) -> None:
             await asyncio.sleep(LIVE_EVERY_S)
 
 
-@dataclass
-class _Attempt:
-    """Holds the runner, so that what it finished is still reported after Ctrl-C or a fatal error."""
+class Terminal(Listener):
+    def __init__(self) -> None:
+        super().__init__()
+        self.at_terminal = sys.stdin.isatty() and sys.stderr.isatty()
 
-    runner: Runner | None = None
+    def say(self, message: str) -> None:
+        say(message)
 
-    async def run(self, evaluation: Eval, folder: Path, options: Options, batch: bool) -> None:
-        settings = evaluation.settings
-        batch = batch or holds_batches(folder)  # what was submitted is paid for, so it must be picked up
-        llm = Gateway(settings["limits"], settings["prices"], batch_folder=folder if batch else None)
-        async with llm, open_runner(evaluation, folder, llm, options) as self.runner:
-            llm.budget.charge(spent_in(folder))  # the budget is for the whole run, however often it is resumed
-            pending = len(self.runner.pending())
-            doing = "regrading" if options.regrade else "resuming" if self.runner.trials else "running"
-            say(f"{doing} {count(pending, 'trial')} in {folder}")
-            async with showing(progress := Progress(pending, llm.budget)):
-                await self.runner.run(on_trial=progress.add)
+    def confirm(self, question: str) -> bool:
+        # asyncio's own handler would only cancel a task, and leave the prompt waiting.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            return click.confirm(question, err=True)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    @asynccontextmanager
+    async def watching(self, trials: int, budget: Budget) -> AsyncIterator[Callable[[Trial], None]]:
+        progress = Progress(trials, budget)
+        task = asyncio.create_task(_live(progress) if sys.stderr.isatty() else _plain(progress))
+        try:
+            yield progress.add
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
 
 
-def execute(evaluation: Eval, folder: Path, options: Options, *, batch: bool = False, as_json: bool = False) -> Exit:
-    """Run what is unfinished in `folder`, and report it."""
-    warn(evaluation)
-    refuse_bad_baseline(evaluation)
-    check_page(folder / "index.html", "run.html")
-    attempt, code = _Attempt(), None
+def run_and_print(call: Callable[..., RunReport], *args: Any, as_json: bool = False, **options: Any) -> int:
+    """`call` is the API's `run` or `regrade`. Returns the exit code."""
     try:
-        asyncio.run(attempt.run(evaluation, folder, options, batch))
-    except (KeyboardInterrupt, FatalError) as error:
-        if attempt.runner is None:
-            raise
-        say(f"stopped: {error}" if isinstance(error, FatalError) else "interrupted")
-        code = Exit.INCOMPLETE if isinstance(error, FatalError) else Exit.INTERRUPTED
-    assert attempt.runner
-    stored, attempt.runner = attempt.runner.stored(), None  # the report needs the memory
+        report = call(*args, **options, listener=Terminal())
+    except Interrupted as interrupted:
+        report = interrupted.report
+    print_run(report, as_json=as_json)
+    return report.exit_code
+
+
+def print_run(report: RunReport, *, as_json: bool) -> None:
     # With nothing scored, a table of blanks would only bury the message.
-    quiet = code is not None and not any(trial.status == "graded" for trial in stored.trials.values())
-    step = Step("What finished is kept. To go on", resume_command(stored)) if code else None
-    summary = publish(stored, as_json=as_json, quiet=quiet, step=step)
-    return code or exit_for(summary["outcome"])
-
-
-def publish(run: StoredRun, *, as_json: bool, quiet: bool = False, step: Step | None = None) -> Json:
-    """Write the derived files, and print the result. It ends with `step`, or else with the run's most urgent one."""
-    summary = summarise(run)
-    write_run_report(run, summary)
-    update_index(run.folder)
+    quiet = report.is_stopped and not any(variant["trials"]["graded"] for variant in report.summary["variants"])
     if as_json:
-        print_json(summary)
+        print_json(report.summary)
     elif not quiet:
-        print_summary(summary)
+        print_summary(report.summary)
     if not quiet:
-        say(f"\nreport: {run.folder / 'index.html'}")
-    say(steps_text([step or run_steps(run, summary)[0]]))
-    return summary
+        say(f"\nreport: {report.folder / 'index.html'}")
+    say(steps_text(report.steps[:1]))
 
 
-def publish_climb(folder: Path, summary: Json, *, as_json: bool) -> None:
-    """Print the result of a climb whose page is written."""
-    from evalrunner.climb.wording import next_steps
+def print_finished_climb(report: Report, *, as_json: bool) -> None:
     from evalrunner.report.climb import print_climb
 
-    update_index(folder)
-    (print_json if as_json else print_climb)(summary)
-    if as_json and summary["conflicts"]:
-        say(f"not written, since you have changed it meanwhile: {', '.join(summary['conflicts'])}")
-    say(f"\nreport: {folder / 'index.html'}")
-    say(steps_text(next_steps(summary, folder)))
-
-
-def update_index(folder: Path) -> None:
-    if folder.resolve().is_relative_to(REPORTS.resolve()):
-        write_index(REPORTS)
-
-
-def warn(evaluation: Eval) -> None:
-    for warning in evaluation.warnings:
-        say(f"warning: {warning}")
-
-
-def refuse_bad_baseline(evaluation: Eval) -> None:
-    variants = [variant.id for variant in evaluation.variants]
-    if problems := check_baseline(evaluation.settings, evaluation.folder, evaluation.version, variants):
-        raise InputError(*problems)
+    (print_json if as_json else print_climb)(report.summary)
+    if as_json and (conflicts := report.summary["conflicts"]):
+        say(f"not written, since you have changed it meanwhile: {', '.join(conflicts)}")
+    say(f"\nreport: {report.folder / 'index.html'}")
+    say(steps_text(report.steps))

@@ -18,7 +18,7 @@ from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Answer, Proposer, brief
 from evalrunner.climb.proposers.briefing import Task
-from evalrunner.climb.records import Candidate, History, Prompter, Proposal, Results, Round, Slot, Split, Stop, Triage
+from evalrunner.climb.records import Candidate, History, Proposal, Results, Round, Slot, Split, Stop, Triage
 from evalrunner.climb.scratch import Scratch
 from evalrunner.climb.targets import is_code
 from evalrunner.climb.wording import about_event
@@ -27,7 +27,7 @@ from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.llm import Gateway, price
 from evalrunner.records import Json, Trial, Usage
 from evalrunner.report.text import clip
-from evalrunner.running import Options, Runner, open_runner
+from evalrunner.running import Listener, Options, Runner, open_runner
 from evalrunner.store import read_lines, read_manifest
 from evalrunner.store.runs import RESULTS
 
@@ -45,7 +45,7 @@ class Runs:
     split: Split
     llm: Gateway
     options: Options
-    prompter: Prompter
+    listener: Listener
     _runner: Runner | None = None
     _resources: AsyncExitStack = field(default_factory=AsyncExitStack)
     _tried: set[Slot] = field(default_factory=set)  # by the open runner: asking again must not retry an error
@@ -70,7 +70,7 @@ class Runs:
         runner = await self.open(candidate, fresh=fresh)
         variant = runner.evaluation.variants[0].id
         if pending := runner.pending((variant, *slot) for slot in slots if slot not in self._tried):
-            async with self.prompter.watching(len(pending), self.llm.budget) as on_trial:
+            async with self.listener.watching(len(pending), self.llm.budget) as on_trial:
                 # A patch that breaks the app scores 0 and is dropped. That is no reason to stop the climb.
                 await runner.run(pending, on_trial, stop_if_broken=fresh or not candidate.round)
         self._tried.update(slots)
@@ -124,7 +124,7 @@ class ProjectEvaluator:
     history: History
     runs: Runs
     proposer: Proposer | None
-    prompter: Prompter
+    listener: Listener
     audit: list[Remark] = field(default_factory=list)
     _reserve: float = 0.0
 
@@ -212,20 +212,20 @@ class ProjectEvaluator:
     def _why_not_approved(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
         if self.folder.run_of(candidate).exists():  # it was approved before the climb was interrupted
             return None
-        targets, approve = self.plan.targets, self.prompter.approve or self.plan.document.data["approve"]
+        targets, approve = self.plan.targets, self.plan.approve
         changes = between(targets.laid_over(incumbent.files), targets.laid_over(candidate.files))
         code = [name for name, (_, text) in changes.items() if is_code(name, text)]
         if approve == "never" or (approve == "code" and not code):
             return None
-        if approve == "code" and not self.prompter.at_terminal:
+        if approve == "code" and not self.listener.at_terminal:
             return f"it makes {code[0]} code, and nobody is there to approve that"
-        self.prompter.say(f"\nround {candidate.round}: {rationale}\n\n{file_diff(self.plan, incumbent, candidate)}")
-        return None if self.prompter.confirm("Run this patch?") else "the owner declined it"
+        self.listener.say(f"\nround {candidate.round}: {rationale}\n\n{file_diff(self.plan, incumbent, candidate)}")
+        return None if self.listener.confirm("Run this patch?") else "the owner declined it"
 
     def record(self, event: Round | Triage | Stop) -> None:
         record_use(self.plan, self.folder, self.history)
         self.folder.record(event)
-        self.prompter.say(about_event(event))
+        self.listener.say(about_event(event))
 
 
 def stop_at_outage(trials: list[Trial], whose: str) -> None:

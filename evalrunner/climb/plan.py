@@ -20,6 +20,7 @@ class Plan:
     document: Document
     evaluation: Eval  # the user's own, with every variant
     variant: Variant  # the one that is climbed
+    approve: str  # which patches a person must approve: always, code or never
     eval_file: EvalFile
     root: Path
     rules: Rules
@@ -61,6 +62,7 @@ def load_plan(path: Path) -> Plan:
         document=document,
         evaluation=evaluation,
         variant=variant,
+        approve=data["approve"],
         eval_file=EvalFile(evaluation.path.name, evaluation.path.read_bytes().decode(), variant.name, start),
         root=real(folder / data["root"] if "root" in data else git_root(evaluation.folder) or evaluation.folder),
         rules=_rules(data, evaluation, start, has_proposer=bool(files)),

@@ -1,11 +1,9 @@
 """The climb's shared types."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from evalrunner.llm import Budget
 from evalrunner.records import Json, Trial
 
 Files = dict[str, str | None]  # text by relative path, with forward slashes; None: there is no such file
@@ -141,12 +139,3 @@ class History:
         for entry in self.rounds:
             yield entry, start
             start = entry.candidate if entry.decision == "kept" else start
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prompter:
-    say: Callable[[str], None]
-    confirm: Callable[[str], bool]
-    watching: Callable[[int, Budget], AbstractAsyncContextManager[Callable[[Trial], None]]]  # that many trials
-    at_terminal: bool
-    approve: str | None = None  # in place of hillclimb.yaml's

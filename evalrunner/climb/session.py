@@ -1,6 +1,5 @@
 """A climb from start to finish: check, copy, run the baseline, loop, report and merge."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -14,18 +13,19 @@ from evalrunner.climb.patches import Changes, apply, best_patch, changes_of
 from evalrunner.climb.plan import Plan, load_plan
 from evalrunner.climb.preflight import forecast, preflight, private_paths, run_baseline
 from evalrunner.climb.proposers import Proposer, make_proposer
-from evalrunner.climb.records import Prompter, Split
+from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch, import_environment
 from evalrunner.climb.summary import places, read_summary, summarise_climb, with_state_of_files
 from evalrunner.climb.targets import is_code, real
 from evalrunner.climb.wording import about_baseline, next_steps
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
+from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Endpoint, Gateway
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.records import Json
 from evalrunner.report.climb import check_climb_folder, write_climb_report
-from evalrunner.running import Options, check_runnable, spent_in
+from evalrunner.running import Listener, Options, check_runnable, spent_in
 from evalrunner.store import locked, write_file, write_json
 from evalrunner.store.retention import CLIMB_FILES, keep_out_of_git
 
@@ -58,15 +58,15 @@ def check_climb(path: Path) -> list[str]:
             return [*stops, *forecast(plan, split, ready.baseline)]
 
     warnings = [f"warning: {warning}" for warning in plan.evaluation.warnings]
-    if (code := _code_target(plan)) and plan.document.data["approve"] == "code":
+    if (code := _code_target(plan)) and plan.approve == "code":
         warnings.append(f"{code} is code, so hillclimb needs a terminal to approve its patches, or --no-approve")
-    return warnings + asyncio.run(check())
+    return warnings + run_to_end(check())
 
 
 def run_climb(
     plan: Plan,
     out: Path,
-    prompter: Prompter,
+    listener: Listener,
     *,
     apply_anyway: bool = False,
     allow_changes: bool = False,
@@ -77,10 +77,10 @@ def run_climb(
     folder.refuse_foreign(plan)
     check_climb_folder(out)
     if not folder.is_finished:
-        asyncio.run(_climb(plan, folder, prompter, allow_changes, ray))
+        run_to_end(_climb(plan, folder, listener, allow_changes, ray))
     else:
         folder.resume(describe(plan, out), allow_changes=allow_changes)
-        prompter.say(f"the climb in {out} is finished already")
+        listener.say(f"the climb in {out} is finished already")
     with locked(out):
         keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
         return _finish(plan, folder, apply_anyway)
@@ -98,8 +98,8 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
         yield _Ready(scratch, await preflight(scratch, split, proposer, options), llm, options, proposer)
 
 
-async def _climb(plan: Plan, folder: ClimbFolder, prompter: Prompter, allow_changes: bool, ray: str | None) -> None:
-    _refuse_unapproved_code(plan, prompter)
+async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_changes: bool, ray: str | None) -> None:
+    _refuse_unapproved_code(plan, listener)
     manifest = describe(plan, folder.path)
     if folder.is_begun:
         with locked(folder.path):
@@ -110,23 +110,23 @@ async def _climb(plan: Plan, folder: ClimbFolder, prompter: Prompter, allow_chan
         _check_proposers_credentials(plan, ready.llm)
         with locked(folder.path):
             keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
-            prompter.say("\n".join(forecast(plan, split, ready.baseline)))
-            prompter.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
+            listener.say("\n".join(forecast(plan, split, ready.baseline)))
+            listener.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
             if folder.is_begun:
                 folder.save_split(split)
             else:
                 folder.begin(manifest, split, plan.targets.files)
             ready.llm.budget.charge(sum(map(spent_in, folder.runs())) + sum(filter(None, folder.proposer_costs())))
             options = replace(ready.options, ray=ray, allow_changes=bool(folder.manifest().allowed_changes))
-            runs = Runs(ready.scratch, folder, split, ready.llm, options, prompter)
+            runs = Runs(ready.scratch, folder, split, ready.llm, options, listener)
             async with aclosing(runs):
                 await _run_and_summarise(
-                    ProjectEvaluator(plan, folder, split, folder.history(), runs, ready.proposer, prompter)
+                    ProjectEvaluator(plan, folder, split, folder.history(), runs, ready.proposer, listener)
                 )
 
 
 async def _run_and_summarise(evaluator: ProjectEvaluator) -> None:
-    plan, folder, say = evaluator.plan, evaluator.folder, evaluator.prompter.say
+    plan, folder, say = evaluator.plan, evaluator.folder, evaluator.listener.say
     baseline = await run_baseline(evaluator)
     say(about_baseline(baseline.results, evaluator.split))
     for found in baseline.diagnostics:
@@ -163,9 +163,9 @@ def _code_target(plan: Plan) -> str | None:
     return next((name for name, text in plan.targets.files.items() if is_code(name, text)), None)
 
 
-def _refuse_unapproved_code(plan: Plan, prompter: Prompter) -> None:
+def _refuse_unapproved_code(plan: Plan, listener: Listener) -> None:
     code = _code_target(plan)
-    if code and not prompter.at_terminal and (prompter.approve or plan.document.data["approve"]) == "code":
+    if code and not listener.at_terminal and plan.approve == "code":
         cause = f"{code} is code that would run with your access, and there is no terminal to approve its patches"
         fix = "run it on a terminal, or allow it with `approve: never` or --no-approve"
         raise InputError(Problem(plan.document.place("targets"), cause, fix))

@@ -1,7 +1,8 @@
 """A YAML file that knows where each value is, and a cursor that reports problems at a place in it."""
 
+import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from evalrunner.config.validation import Keys, Validator, name_of, slip_for
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 from evalrunner.schema_files import schema
+
+IN_MEMORY = Path("<eval>")  # stands for the file of an eval that is given as a dict, in the working folder
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,36 @@ def parse_document(path: Path) -> tuple[Document, list[Problem]]:
         return f"{path}:{node.line}:{node.column}"
 
     return Document(root.data(), place, root.data(spelled=True)), problems
+
+
+def document_of(given: Mapping[str, Any]) -> Document:
+    """For an eval that is given as a dict. A place in it is a path of keys, such as `<eval>:graders[0].value`."""
+
+    def place(*keys: str | int) -> str:
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
+        return f"{IN_MEMORY}:{path.removeprefix('.')}" if keys else str(IN_MEMORY)
+
+    try:
+        text = json.dumps(dict(given), default=_path_as_text, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        fix = 'use only JSON values and paths; name a function as "file.py:name"'
+        raise InputError(Problem(place(), f"this is not JSON data: {error}", fix)) from error
+    data = json.loads(text)
+    return Document(data, place, _spelled(data))
+
+
+def _path_as_text(value: object) -> str:
+    if not isinstance(value, os.PathLike):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return os.fsdecode(value)
+
+
+def _spelled(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _spelled(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return list(map(_spelled, data))
+    return data if data is None or isinstance(data, str) else json.dumps(data)
 
 
 _EXISTS = {"file": os.path.isfile, "folder": os.path.isdir, "file or folder": os.path.exists}

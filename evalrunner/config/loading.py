@@ -1,7 +1,7 @@
 """From eval.yaml to an Eval, or to every problem at once."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from evalrunner.config.app_checks import (
     check_tools,
 )
 from evalrunner.config.cases import CaseReader, FieldReader
-from evalrunner.config.documents import ConfigCursor, parse_document
+from evalrunner.config.documents import IN_MEMORY, ConfigCursor, Document, document_of, parse_document
 from evalrunner.config.evaluation import Eval
 from evalrunner.config.graders import read_graders, read_workspace
 from evalrunner.config.grading_checks import check_no_placeholders, check_observable, complete_graders, grading_problems
@@ -24,7 +24,7 @@ from evalrunner.config.user_code import read_by_function
 from evalrunner.config.validation import Validator
 from evalrunner.config.variants import make_variants, read_apps
 from evalrunner.config.versioning import files_in, hash_eval
-from evalrunner.errors import InputError
+from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema
 
@@ -32,17 +32,22 @@ _FLAGS: dict[str | int, str] = {"models": "--model", "efforts": "--effort", "rep
 
 
 def load_eval(
-    path: Path,
+    source: Path | Mapping[str, Any],
     *,
     models: Sequence[str] = (),
     efforts: Sequence[str] = (),
     repeats: int | None = None,
     overrides: Json | None = None,
 ) -> Eval:
-    """The keywords replace what the file says, and `overrides` is laid over the app of every variant."""
-    path, shown = Path(path), str(Path(path))
+    """`source` is eval.yaml, or its content as a dict.
+
+    The keywords replace what it says, and `overrides` is laid over the app of every variant.
+    """
+    path = IN_MEMORY if isinstance(source, Mapping) else Path(source)
+    shown = str(path)
+    document, problems = (document_of(source), []) if isinstance(source, Mapping) else parse_document(path)
     replaced = {"models": list(dict.fromkeys(models)), "efforts": list(dict.fromkeys(efforts)), "repeats": repeats}
-    settings, spelled, cursor = _read_settings(path, replaced)
+    settings, spelled, cursor = _read_settings(document, problems, path.parent, replaced)
     app_files, grader_files, case_files = set[str](), set[str](), set[str]()
 
     _read_setting_files(settings, cursor.collecting(app_files), grader_files)
@@ -84,8 +89,9 @@ def load_eval(
     )
 
 
-def _read_settings(path: Path, replaced: Json) -> tuple[Json, Json, ConfigCursor]:
-    document, problems = parse_document(path)
+def _read_settings(
+    document: Document, problems: list[Problem], folder: Path, replaced: Json
+) -> tuple[Json, Json, ConfigCursor]:
     replaced = {key: value for key, value in replaced.items() if value not in (None, [])}
     data: Any = document.data
     spelled = document.spelled if isinstance(data, dict) else {}
@@ -105,7 +111,7 @@ def _read_settings(path: Path, replaced: Json) -> tuple[Json, Json, ConfigCursor
     return (
         settings,
         spelled,
-        ConfigCursor(locate, path.parent, faulty=validator.faulty, problems=problems + validator.problems),
+        ConfigCursor(locate, folder, faulty=validator.faulty, problems=problems + validator.problems),
     )
 
 

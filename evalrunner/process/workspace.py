@@ -5,7 +5,6 @@ import os
 import shutil
 import sys
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,6 +13,7 @@ from typing import Self
 
 from evalrunner.config import TemplateError
 from evalrunner.errors import InputError, Problem
+from evalrunner.event_loop import run_to_end
 from evalrunner.process.commands import Finished, ProcessError, describe_exit, uninterrupted
 from evalrunner.process.sandbox import (
     WORKSPACE,
@@ -140,8 +140,7 @@ def _sandbox_problems(sandbox: Sandbox) -> Iterator[Problem]:
 @lru_cache
 def _probe(sandbox: Sandbox, _search_path: str | None) -> str | None:
     """Why the sandbox cannot run a command. Tried once, however many cases have a workspace."""
-    with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
-        return thread.submit(asyncio.run, _try_echo(sandbox)).result()
+    return run_to_end(_try_echo(sandbox))
 
 
 async def _try_echo(sandbox: Sandbox) -> str | None:

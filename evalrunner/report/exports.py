@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from evalrunner.records import Json, Key, Transcript, Trial, as_text, key_of
 from evalrunner.report import wording
@@ -39,32 +40,45 @@ class _Echo:
 
 
 def results_csv(run: StoredRun) -> Iterator[str]:
-    line = csv.writer(_Echo()).writerow
+    line, table = csv.writer(_Echo()).writerow, _table(run, spreadsheet)
+    yield "\ufeff" + line(next(table))  # without the mark, Excel does not read UTF-8
+    yield from map(line, table)
+
+
+def results_rows(run: StoredRun) -> list[Json]:
+    """The CSV's rows as dicts, with each value whole and in its own type."""
+    table = _table(run, lambda value: value)
+    headers = next(table)
+    return [dict(zip(headers, row, strict=True)) for row in table]
+
+
+def _table(run: StoredRun, cell: Callable[[Any], Any]) -> Iterator[list[Any]]:
+    """The headers, and then a row for each planned trial. Text from outside goes through `cell`."""
     graders = list({grade.grader: None for trial in run.trials.values() for grade in trial.grades})
-    headers = [*COLUMNS, *(spreadsheet(f"score:{grader}") for grader in graders), "crashed"]
-    variants = {variant.id: spreadsheet(variant.id) for variant in run.manifest.variants}
+    headers = [*COLUMNS, *(cell(f"score:{grader}") for grader in graders), "crashed"]
+    variants = {variant.id: cell(variant.id) for variant in run.manifest.variants}
     repeats = run.manifest.repeats
     keys = ((name, case.id, n) for case in run.cases for name in variants for n in range(repeats_of(case, repeats)))
     transcript_of = transcript_reader(run, keys)
-    yield "\ufeff" + line(headers)  # without the mark, Excel does not read UTF-8
+    yield headers
     for case in run.cases:
-        case_id, *about = map(spreadsheet, (case.id, ", ".join(case.tags), case.input, case.expected))
+        case_id, *about = map(cell, (case.id, ", ".join(case.tags), case.input, case.expected))
         for variant, name in variants.items():
             for repeat, trial in enumerate(run.trials_of(variant, case)):
                 transcript = transcript_of((variant, case.id, repeat))
-                row = [name, case_id, repeat, *about, spreadsheet(transcript and transcript.output)]
-                row += _results(trial, graders) if trial else ["unfinished"]
-                yield line(row + [None] * (len(headers) - len(row)))
+                row = [name, case_id, repeat, *about, cell(transcript and transcript.output)]
+                row += _results(trial, graders, cell) if trial else ["unfinished"]
+                yield row + [None] * (len(headers) - len(row))
 
 
-def _results(trial: Trial, graders: list[str]) -> list[object]:
+def _results(trial: Trial, graders: list[str], cell: Callable[[Any], Any]) -> list[object]:
     scores = {grade.grader: grade.score for grade in trial.grades}
     usage = trial.usage
     sent = usage and usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
     return [
-        *(trial.status, trial.score, trial.passed, "" if trial.passed else spreadsheet(why(trial))),
+        *(trial.status, trial.score, trial.passed, "" if trial.passed else cell(why(trial))),
         *(trial.latency_s, trial.cost_usd, trial.judge_cost_usd, sent, usage and usage.output_tokens),
-        *(trial.attempts, trial.stop_reason and spreadsheet(trial.stop_reason), *map(scores.get, graders)),
+        *(trial.attempts, trial.stop_reason and cell(trial.stop_reason), *map(scores.get, graders)),
         trial.crashed,
     ]
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from evalrunner.config.documents import IN_MEMORY
 from evalrunner.errors import as_argument
 from evalrunner.records import Json
 from evalrunner.store import StoredRun
@@ -97,6 +98,8 @@ def run_steps(run: StoredRun, summary: Json) -> list[Step]:
     """There is always at least one."""
     if (run.folder.resolve().parent.parent / "climb.json").exists():
         return [Step("This run is part of a climb. Read the verdict on the climb's page, two folders up")]
+    if _eval_file(run).name == IN_MEMORY.name:
+        return [Step("This eval was given as a dict. Go on from the Python program that ran it")]
     if not _eval_file(run).is_file():
         return [Step(f"The eval is not at {run.manifest.eval_file}. Go on from the folder where the run was made")]
     return list(_steps(run, summary))

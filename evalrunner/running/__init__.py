@@ -2,14 +2,16 @@
 
 from evalrunner.running.estimate import Estimate, estimate
 from evalrunner.running.folder import REPORTS, latest_run, new_folder, spent_in
-from evalrunner.running.preflight import check_runnable
+from evalrunner.running.preflight import check_runnable, refuse_bad_baseline
 from evalrunner.running.reuse import load_for_regrading
 from evalrunner.running.runner import Runner, open_runner
+from evalrunner.running.session import Listener, run_eval
 from evalrunner.running.trial import Options
 
 __all__ = [
     "REPORTS",
     "Estimate",
+    "Listener",
     "Options",
     "Runner",
     "check_runnable",
@@ -18,5 +20,7 @@ __all__ = [
     "load_for_regrading",
     "new_folder",
     "open_runner",
+    "refuse_bad_baseline",
+    "run_eval",
     "spent_in",
 ]

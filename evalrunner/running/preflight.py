@@ -1,5 +1,6 @@
 """The checks that need more than the config, made before the first call."""
 
+from evalrunner.analysis import check_baseline
 from evalrunner.apps.model import ModelApp
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
@@ -26,6 +27,12 @@ async def check_runnable(evaluation: Eval, options: Options | None = None) -> li
             except InputError as error:
                 missing += error.problems
     return list(dict.fromkeys(missing))
+
+
+def refuse_bad_baseline(evaluation: Eval) -> None:
+    variants = [variant.id for variant in evaluation.variants]
+    if problems := check_baseline(evaluation.settings, evaluation.folder, evaluation.version, variants):
+        raise InputError(*problems)
 
 
 async def preflight(evaluation: Eval, local: LocalExecutor) -> None:

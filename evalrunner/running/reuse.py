@@ -2,12 +2,15 @@
 
 import shutil
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from evalrunner.analysis.versions import as_stored_today
 from evalrunner.cases import tool_calls
 from evalrunner.config import Eval, load_eval, read_environment
+from evalrunner.config.documents import IN_MEMORY
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Key, Transcript, Variant, key_of
 from evalrunner.running.identity import Files, Identities, changed_variables, columns_read
@@ -83,22 +86,21 @@ def copy_attachments(source: Path, folder: Path) -> None:
 _READ_THE_WORKSPACE = ("command", "file", "python")
 
 
-def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]:
+def load_for_regrading(source: Path, given: Path | Mapping[str, Any] | None) -> tuple[Eval, int]:
     """The eval narrowed to what `source` ran, and how many of its cases the eval no longer has."""
     manifest = read_manifest(source)
-    path = eval_file or (source / manifest.eval_file).resolve()
-    if not path.is_file():
-        raise InputError(Problem(str(source), f"its eval is no longer at {path}", "name the file with --eval"))
+    today = _eval_of(source, manifest) if given is None else given
     # A judge is checked against the models that really gave the answers. A variant that names its own keeps it.
     pinned = {name for name, override in manifest.config.get("variants", {}).items() if "model" in override}
     models = [variant.model for variant in manifest.variants if variant.model and variant.name not in pinned]
-    evaluation = load_eval(path, models=list(dict.fromkeys(models)))
+    evaluation = load_eval(today, models=list(dict.fromkeys(models)))
     for variant in evaluation.variants:
         read_environment(variant.app, evaluation.folder)  # so that graders see what stands behind hidden values
         if variant.name in {stored.name for stored in manifest.variants}:
             SECRETS.mark_changed(changed_variables(variant, evaluation.folder, manifest.app_hashes))
     stored = [case for _, case in read_lines(source / CASES, Case)]
     if not (matched := _still_answered(stored, evaluation, manifest, source)):
+        path = today if isinstance(today, Path) else IN_MEMORY
         cause = f"none of its cases is in {path} with the same input, columns and files"
         raise InputError(Problem(str(source), cause, "start a new run, or name the right file with --eval"))
     narrowed = replace(
@@ -110,6 +112,16 @@ def load_for_regrading(source: Path, eval_file: Path | None) -> tuple[Eval, int]
         settings=evaluation.settings | {"repeats": manifest.repeats, "app": manifest.config["app"]},
     )
     return narrowed, len(stored) - len(matched)
+
+
+def _eval_of(source: Path, manifest: Manifest) -> Path:
+    path = (source / manifest.eval_file).resolve()
+    if path.name == IN_MEMORY.name:
+        fix = "pass the dict to evalrunner.regrade as `eval`, or name a file with --eval"
+        raise InputError(Problem(str(source), "its eval was given as a dict, so there is no file to read", fix))
+    if not path.is_file():
+        raise InputError(Problem(str(source), f"its eval is no longer at {path}", "name the file with --eval"))
+    return path
 
 
 def _with_todays_answer(variant: Variant, evaluation: Eval) -> Variant:

@@ -251,6 +251,7 @@ class Options:
     regrade: Path | None = None  # take every answer from this run, and call no app
     allow_changes: bool = False
     retry_crashed: bool = False
+    batch: bool = False  # send single-turn calls through Message Batches
     extra_env: Mapping[str, str] = field(default_factory=dict)  # for the user's processes
     private: frozenset[Path] = frozenset()  # more paths that a sandbox must hide
     ray: str | None = None  # a cluster's address

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from itertools import count
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote, quote_plus, unquote
 
 import msgspec
@@ -258,4 +261,29 @@ def _plain_stretch(value: str) -> bytes:
     return max(re.split(r'[^ -~]|["\\]', value), key=len).encode()
 
 
-SECRETS = Secrets()  # one for the process, like the environment that they come from
+_OF_PROCESS = Secrets()  # the command line's, which must last until its final error message, and a Ray node's
+_OF_CALL: ContextVar[Secrets | None] = ContextVar("secrets", default=None)
+
+
+class _Current:
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_OF_CALL.get() or _OF_PROCESS, name)
+
+
+SECRETS = cast(Secrets, _Current())  # those of the command, or of the call to the Python API, that is under way
+
+
+@contextmanager
+def secrets_scope(*, whole_process: bool = False) -> Iterator[None]:
+    """Starts afresh, with the environment's secrets. A scope inside another is part of the outer one."""
+    if _OF_CALL.get():
+        yield
+        return
+    secrets = _OF_PROCESS if whole_process else Secrets()
+    secrets.clear()
+    secrets.add_by_name(os.environ)
+    token = _OF_CALL.set(secrets)
+    try:
+        yield
+    finally:
+        _OF_CALL.reset(token)

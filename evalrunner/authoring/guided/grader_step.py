@@ -1,10 +1,8 @@
 """Step 5: choose the cheapest grader that fits, write eval.yaml, and let the user check a few grades."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from evalrunner.authoring.approvals import approve
@@ -21,10 +19,9 @@ from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.config import Eval, load_eval, select
 from evalrunner.config.editing import with_value
 from evalrunner.config.variants import CHAT_APPS
-from evalrunner.llm import Gateway
 from evalrunner.records import Json, as_text, key_of
 from evalrunner.report.text import dollars
-from evalrunner.running import Options, estimate, new_folder, open_runner
+from evalrunner.running import Listener, Options, estimate, new_folder, run_eval
 from evalrunner.store import StoredRun, digest, write_file
 from evalrunner.store.retention import DELETE_BY
 from evalrunner.wording import count
@@ -245,16 +242,11 @@ def grade_a_handful(session: Session) -> None:
 
 def _run(session: Session, evaluation: Eval) -> StoredRun:
     """Answers are bought once: a second handful, and the baseline, take them from this run."""
-
-    async def run(folder: Path, options: Options) -> StoredRun:
-        llm = Gateway(settings["limits"], settings["prices"])
-        async with llm, open_runner(replace(evaluation, settings=settings), folder, llm, options) as runner:
-            await runner.run()
-            return runner.stored()
-
     settings: Json = evaluation.settings | {"grade_twice": 0}
     earlier, folder = session.run_at(session.progress.handful), new_folder(evaluation.name)
-    stored = asyncio.run(run(folder, Options(reuse=earlier)))
+    stored, stopped_by = run_eval(replace(evaluation, settings=settings), folder, Options(reuse=earlier), Listener())
+    if stopped_by:
+        raise stopped_by
     session.progress.handful = session.relative(folder)
     session.save()
     return stored

@@ -21,7 +21,7 @@ from typing import Any, BinaryIO
 from .calling import Functions
 from .importing import import_target
 from .protocol import EXIT_UNAVAILABLE, GREETING, MAX_ANSWER_BYTES, Refusal
-from .stand_in import provide_evalrunner
+from .stand_in import StandIn
 
 # The app's libraries are not ours to import, so their exceptions are known by name and by HTTP status.
 
@@ -114,7 +114,7 @@ _MAX_CAUSES = 3
 def serve() -> None:
     requests, answers = _take_over_pipes()
     answers.write(GREETING + b"\n")
-    provide_evalrunner()
+    stand_in = StandIn()
     functions, environment = None, dict(os.environ)
     for line in requests:
         request = json.loads(line)
@@ -122,6 +122,7 @@ def serve() -> None:
         try:
             if functions is None:
                 functions = Functions(import_target(request["module"], request["folder"], request["roots"]))
+                stand_in.is_importing = False
             elif "describe" in request:
                 answer = functions.describe(request["describe"])
             else:

@@ -1,36 +1,64 @@
-"""Makes `from evalrunner import Reply` work in an interpreter that lacks evalrunner, or has another version."""
+"""Makes `import evalrunner` work in an interpreter that lacks evalrunner, or has another version.
+
+Every public name can be imported. Only a call to the API, such as `run`, needs evalrunner's libraries.
+"""
 
 from __future__ import annotations
 import __future__
 
 import dataclasses
+import importlib
 import os
+import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+from .protocol import Refusal
+
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _FROM_RECORDS = ("Grade", "Reply", "Unavailable", "Usage")
+_FROM_ERRORS = ("FatalError", "InputError")
+_FROM_API = ("check", "compare", "hillclimb", "regrade", "run")
 _dataclass = dataclasses.dataclass
 
 
-def provide_evalrunner() -> None:
-    package = sys.modules["evalrunner"] = ModuleType("evalrunner")
-    records = _load_records()
-    vars(package).update(
-        {name: getattr(records, name) for name in _FROM_RECORDS},
-        records=records,
-        __all__=[*_FROM_RECORDS, "log_event"],
-        __path__=[_PACKAGE],
-        __getattr__=_load_on_demand,
-    )
+class StandIn:
+    """Creating one puts the package in place."""
+
+    is_importing = True  # the user's module
+
+    def __init__(self) -> None:
+        self._package = sys.modules["evalrunner"] = ModuleType("evalrunner")
+        records = _load_records()
+        vars(self._package).update(
+            {name: getattr(records, name) for name in _FROM_RECORDS},
+            **{name: partial(self._call_api, name) for name in _FROM_API},
+            records=records,
+            __all__=[*_FROM_RECORDS, *_FROM_ERRORS, *_FROM_API, "log_event"],
+            __path__=[_PACKAGE],
+            __getattr__=lambda name: vars(self._package).setdefault(name, _load_on_demand(name)),
+        )
+
+    def _call_api(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self.is_importing:  # that run would import the module again, and so on without end
+            raise Refusal(
+                f'it calls evalrunner.{name} when it is imported; put that call under `if __name__ == "__main__":`'
+            )
+        return getattr(importlib.import_module("evalrunner.api"), name)(*args, **kwargs)
 
 
 def _load_on_demand(name: str) -> Any:
-    if name != "log_event":
-        raise AttributeError(f"module 'evalrunner' has no attribute {name!r}")
-    return vars(sys.modules["evalrunner"]).setdefault(name, _load("harness", "log").log_event)
+    if name == "log_event":
+        return _load("harness", "log").log_event
+    if name in _FROM_ERRORS:
+        return getattr(sys.modules.get("evalrunner.errors") or _load("errors"), name)
+    if name == "__version__":
+        with open(os.path.join(_PACKAGE, "__init__.py"), encoding="utf-8") as file:
+            return re.findall(r'__version__ = "(.+)"', file.read())[0]
+    raise AttributeError(f"module 'evalrunner' has no attribute {name!r}")
 
 
 def _load_records() -> ModuleType:

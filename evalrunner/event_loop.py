@@ -1,0 +1,43 @@
+"""Runs a coroutine from ordinary code, also where an event loop is already running, as in a notebook."""
+
+import asyncio
+import contextvars
+from collections.abc import Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """Blocks until `work` ends. Ctrl-C cancels it, waits for it to clean up, and then raises KeyboardInterrupt."""
+    return _in_a_thread(work) if _is_loop_running() else asyncio.run(work)
+
+
+def _is_loop_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _in_a_thread(work: Coroutine[Any, Any, T]) -> T:
+    """A thread can run only one loop, and the caller's is busy with the caller."""
+    started: Future[asyncio.Task[Any] | None] = Future()
+
+    async def main() -> T:
+        started.set_result(asyncio.current_task())
+        return await work
+
+    with ThreadPoolExecutor(1) as thread:  # leaving this block waits for the thread
+        ended = thread.submit(contextvars.copy_context().run, asyncio.run, main())
+        try:
+            return ended.result()
+        except KeyboardInterrupt:
+            task = started.result()
+            assert task
+            with suppress(RuntimeError):  # the work has just ended, and its loop is closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+            raise
