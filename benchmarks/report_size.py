@@ -79,7 +79,7 @@ def write_report(folder: Path) -> None:
     run = open_run(folder)
     summary = summarise(run)
     start, peak = time.process_time(), peak_megabytes()
-    from evalrunner.report import write_run_report
+    from evalrunner.report.run import write_run_report
 
     write_run_report(run, summary)
     print(json.dumps([time.process_time() - start, peak_megabytes() - peak]))

@@ -1,7 +1,8 @@
 """The Python API, which the commands also go through. docs/python.md is its manual.
 
 Each function matches the command of the same name, writes the same files, and prints nothing. Bad input raises
-InputError. The command line passes a `listener` that prints messages and progress.
+InputError. The command line passes a `listener` that prints messages and progress. What only some calls need is
+imported inside them, to keep the others quick to start.
 """
 
 import json
@@ -17,10 +18,7 @@ from evalrunner.analysis.versions import graded_alike
 from evalrunner.config import Eval, load_eval, read_yaml, select
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
 from evalrunner.records import Json
-from evalrunner.report import write_index, write_run_report
-from evalrunner.report.exports import results_rows
 from evalrunner.report.next_steps import Step, resume_command, run_steps
-from evalrunner.report.pages import check_page
 from evalrunner.running import REPORTS, Listener, Options, latest_run, load_for_regrading, new_folder, run_eval
 from evalrunner.store import SECRETS, StoredRun, encode, open_run
 from evalrunner.store.runs import MANIFEST
@@ -66,6 +64,8 @@ class RunReport(Report):
 
     def rows(self) -> list[Json]:
         """A flat dict for each planned trial, with the columns of results.csv."""
+        from evalrunner.report.exports import results_rows
+
         return results_rows(open_run(self.folder))
 
 
@@ -227,6 +227,8 @@ def report(folder: Path) -> Report:
 
 
 def _run(evaluation: Eval, folder: Path, options: Options, listener: Listener) -> RunReport:
+    from evalrunner.report.pages import check_page
+
     listener.warn_about(evaluation)
     check_page(folder / "index.html", "run.html")
     stored, stopped_by = run_eval(evaluation, folder, options, listener)
@@ -247,6 +249,8 @@ def _run(evaluation: Eval, folder: Path, options: Options, listener: Listener) -
 
 
 def _run_report(stored: StoredRun) -> RunReport:
+    from evalrunner.report.run import write_run_report
+
     summary = analysis.summarise(stored)
     write_run_report(stored, summary)
     _update_index(stored.folder)
@@ -263,6 +267,8 @@ def _climb_report(folder: Path, summary: Json) -> Report:
 
 
 def _update_index(folder: Path) -> None:
+    from evalrunner.report.index import write_index
+
     if folder.resolve().is_relative_to(REPORTS.resolve()):
         write_index(REPORTS)
 

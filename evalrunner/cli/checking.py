@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from evalrunner.records import Json
-from evalrunner.report import print_diagnostics, print_line
+from evalrunner.report.terminal import print_diagnostics, print_line
 from evalrunner.report.text import clip, dollars, seconds
 from evalrunner.wording import count, listed
 

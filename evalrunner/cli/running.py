@@ -17,8 +17,8 @@ from evalrunner.api import Interrupted, Report, RunReport
 from evalrunner.cli.output import print_json, say
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
-from evalrunner.report import print_summary
 from evalrunner.report.next_steps import steps_text
+from evalrunner.report.terminal import print_summary
 from evalrunner.report.text import clip, dollars, printable, seconds
 from evalrunner.running import Listener
 from evalrunner.store import SECRETS

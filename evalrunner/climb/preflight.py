@@ -22,7 +22,7 @@ from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import estimate_tokens, price
 from evalrunner.records import Json, Trial, Usage
-from evalrunner.report import write_run_report
+from evalrunner.report.run import write_run_report
 from evalrunner.report.text import dollars
 from evalrunner.running import REPORTS, Options, check_runnable, estimate
 from evalrunner.store import open_run

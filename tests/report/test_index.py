@@ -3,7 +3,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from evalrunner.report import write_index
+from evalrunner.report.index import write_index
 from tests.browser import TOUCH, browser, open_page  # noqa: F401
 from tests.report.pages import answers, too_wide
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from evalrunner.report import print_table
+from evalrunner.report.terminal import print_table
 
 HEADERS = ["Variant", "Score", "95% interval"]
 
