@@ -136,9 +136,6 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
     )
 
 
-_WHOLE_SCORES: dict[float | None, float] = {0: 0.0, 1: 1.0}  # one object each, not one for every trial
-
-
 @dataclass(frozen=True)
 class GradingJob:
     case: Case
@@ -221,7 +218,6 @@ def _graded(
     error = error or next((f"{grade.grader}: {grade.error}" for grade in grades if grade.error is not None), None)
     score, passed = (None, None) if error else combine(grades)
     status: Status = "grader_errored" if error else "graded"
-    score = _WHOLE_SCORES.get(score, score)
     measures = {"score": score, "passed": passed, "judge_cost_usd": cost}
     return _trial(transcript, status, grades=tuple(grades), second_grades=tuple(second), error=error, **measures)
 
