@@ -6,6 +6,7 @@ import pytest
 
 from evalrunner.errors import FatalError, InputError
 from evalrunner.llm import Endpoint, Gateway, efforts_of, same_model, strength
+from evalrunner.llm.connection import open_client
 from evalrunner.llm.credentials import NO_KEY, explicit_key, withheld_headers
 from evalrunner.store import SECRETS
 from tests.fake_api import KEY, OPENAI_KEY, error_event, thinking
@@ -187,3 +188,16 @@ def test_models_are_recognised_under_their_other_names():
     assert not same_model("claude-haiku-4-5-20251001", "claude-haiku-4-5-20260101")
     assert strength("claude-haiku-5-5") < strength("claude-sonnet-5-6") < strength("claude-fable-5-2")
     assert (strength("gpt-5"), efforts_of("gpt-5")) == (None, None)
+
+
+def test_no_request_describes_this_machine(api, ask, question, provider):
+    """It rests on the SDKs' `platform_headers`, which they do not document."""
+    ask(question(provider=provider))
+
+    sent = {name.lower() for name in api.headers[0]}
+    assert "user-agent" in sent and sent.isdisjoint({"x-stainless-os", "x-stainless-arch", "x-stainless-runtime"})
+
+
+def test_the_sdk_still_says_whether_it_fetches_its_own_tokens(api):
+    """The retry after a revoked token rests on `custom_auth`, which the SDK does not document."""
+    assert open_client(Endpoint())[1].custom_auth is None
