@@ -149,7 +149,8 @@ def unpack(reply: Reply, exchange: Exchange) -> Reply:
     if not isinstance(data := json_in(given), dict) and not reply.messages:
         return reply
     match data:
-        case {"kind": "agent-run", "output": output, "messages": messages} if is_conversation(messages):  # see plain.py
+        # process/guest/calling.py makes this form.
+        case {"kind": "agent-run", "output": output, "messages": messages} if is_conversation(messages):
             reply = replace(reply, output=output, messages=reply.messages or messages)
         case {"messages": messages} if _is_transcript(messages) and not reply.messages:  # such as LangGraph's state
             if keys_that_may_hold_calls(data) and not tool_calls(messages):  # then the messages are not all that it did
