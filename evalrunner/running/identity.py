@@ -181,8 +181,8 @@ class Identities:
         parts = {f"app.{key}": value for key, value in app.items() if key != "answer"}
         parts |= {key: settings.get(key) for key in _SHARED_SETTINGS}
         parts |= {f"${name}": value for name, value in _less_secrets(_variables_read(app)).items()}
-        hashes = {name: digest(value) for name, value in parts.items() if value}
-        return hashes | self._files.of_workspace(settings.get("workspace")) | self._files.of_app(app)
+        files = self._files.of_workspace(settings.get("workspace")) | self._files.of_app(app)
+        return {_beside_file(name) if name in files else name: digest(v) for name, v in parts.items() if v} | files
 
     def _whole_of(self, variant: Variant) -> str:
         server = os.environ.get(_SERVER_VARIABLES.get(variant.app["type"], ""))
@@ -193,10 +193,16 @@ def _stored_name(part: str, variant: Variant) -> str:
     return f"{part} of {variant.name}" if variant.name and part.startswith("app.") else part
 
 
+def _beside_file(setting: str) -> str:
+    """The name for a setting's hash when a file has its usual one, as `app.env` may."""
+    return f"{setting} (the setting)"
+
+
 def changed_variables(variant: Variant, folder: Path, app_hashes: dict[str, str]) -> list[str]:
     """The app's variables that are not named like secrets, if any of them differs from those of a stored run."""
     variables = _less_secrets(read_environment(variant.app, folder))
-    return [] if app_hashes.get(_stored_name("app.env", variant)) == digest(variables) else list(variables)
+    stored = (app_hashes.get(_stored_name(name, variant)) for name in ("app.env", _beside_file("app.env")))
+    return [] if digest(variables) in stored else list(variables)
 
 
 def _variables_read(app: Json) -> dict[str, str]:

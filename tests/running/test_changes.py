@@ -219,3 +219,22 @@ def test_a_hidden_setting_that_has_changed_never_changes_a_grade(place, write, w
 
     assert same["passed"] is True
     assert changed["score"] is None and "[hidden TONE]" in changed["error"]
+
+
+def test_a_file_with_a_settings_name_does_not_mask_the_setting(write, write_eval, run, evalrunner):
+    def write_with(tone):
+        write_eval({"a": "-"}, app=PYTHON | {"env": {"TONE": tone}}, graders=[{"type": "regex", "value": "a friend"}])
+
+    write("app.env", "PORT=80")
+    write("app.py", "import os\ndef answer(input): return 'We are a ' + os.environ['TONE'] + ' team'")
+    write_with("friendly")
+    run()
+    evalrunner("regrade", "out", "--out", "regraded")
+    write_with("sarcastic")
+
+    resumed = run()
+    evalrunner("run", "eval.yaml", "--out", "reused", "--reuse", "out")
+
+    assert resumed.exit_code == 2 and "app.env (the setting)" in resumed.stderr
+    assert results("regraded")["a"]["passed"] is True
+    assert results("reused")["a"]["passed"] is False
