@@ -87,7 +87,7 @@ JOBS = {
     "run, `python` app": job(RUN, app=PROGRAM),
     "run, `command` app (`cat`)": job(RUN, app={"type": "command", "run": ["cat"], "watch": []}),
     "run, `http` app": job(
-        RUN, app={"type": "http", "url": "${SERVICE}/v1/messages", "body": ASK, "output": "content"}
+        RUN, app={"type": "http", "url": "${SERVICE}/v1/messages", "body": ASK, "output": "$.content[0].text"}
     ),
     "run, `python` grader": job(RUN, graders=[{"type": "python", "function": "app.py:grade"}]),
     **{
