@@ -203,7 +203,7 @@ def test_columns_that_nothing_uses_are_left_out_and_their_people_are_redacted_ev
     assert result.exit_code == 0
     assert "--keep COLUMN): Requester, Shipping Address, DOB, Plan, Policy" in result.stderr
     seen = (everything_written() + json.dumps(model.requests)).lower()
-    assert [text for text in ("dennis", "boone", "quill", "kramer", "1978", "gold") if text in seen] == []
+    assert re.findall(r"dennis|boone|quill|kramer|gold|\b1978\b", seen) == []  # a latency may hold those digits
     assert [case.expected for case in load_eval(Path("e/eval.yaml")).cases[:4]] == ["Green", "billing"] * 2
 
 
@@ -236,7 +236,7 @@ def test_a_column_stays_if_the_app_or_the_user_wants_it(evalrunner, write, optio
 
     first = json.loads(Path("e/cases.jsonl").read_text("utf-8").splitlines()[0])
     assert list(first.get("vars", {})) == kept
-    assert not re.search("Boone|Kramer|1978", everything_written())
+    assert not re.search(r"Boone|Kramer|\b1978\b", everything_written())
 
 
 def test_the_judge_is_shown_all_that_its_claims_were_drafted_from(evalrunner, model, write):
@@ -276,7 +276,7 @@ def test_promoting_leaves_out_unused_columns_and_redacts_their_people(evalrunner
     cases = load_eval(Path("e/eval.yaml")).cases[1:]
     assert [case.expected for case in cases] == ["Green", "billing"] * 2
     assert cases[0].vars == {"DOB": "[BIRTH_DATE_1]", "Plan": "gold"}
-    assert not re.search("(?i)dennis|boone|quill|kramer|1978", everything_written())
+    assert not re.search(r"(?i)dennis|boone|quill|kramer|\b1978\b", everything_written())
 
 
 def test_with_no_terminal_it_names_the_missing_option_and_pauses_for_approval(evalrunner, model, tickets):

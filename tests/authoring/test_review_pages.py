@@ -315,7 +315,7 @@ def test_every_control_does_its_job_on_a_case_with_images_turns_a_goal_and_a_rub
     page.click("[data-key=n]")
     with page.expect_popup() as popup:
         page.click("a.attachment")
-    assert popup.value.url.endswith("/photo.png")
+    popup.value.wait_for_url("**/photo.png")
     popup.value.close()
     for field, text in (("Turns", "Four"), ("Rubric", "Books"), ("goal", "Get a table")):
         page.get_by_role("button", name=field).click()
