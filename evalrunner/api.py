@@ -18,7 +18,7 @@ from evalrunner.analysis.versions import graded_alike
 from evalrunner.config import Eval, load_eval, read_yaml, select
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
 from evalrunner.records import Json
-from evalrunner.report.next_steps import Step, resume_command, run_steps
+from evalrunner.report.next_steps import Step, resume_command
 from evalrunner.running import REPORTS, Listener, Options, latest_run, load_for_regrading, new_folder, run_eval
 from evalrunner.store import SECRETS, StoredRun, encode, open_run
 from evalrunner.store.runs import MANIFEST
@@ -252,9 +252,9 @@ def _run_report(stored: StoredRun) -> RunReport:
     from evalrunner.report.run import write_run_report
 
     summary = analysis.summarise(stored)
-    write_run_report(stored, summary)
+    steps = write_run_report(stored, summary)
     _update_index(stored.folder)
-    exit_code, steps = exit_for(summary["outcome"]), run_steps(stored, summary)
+    exit_code = exit_for(summary["outcome"])
     return RunReport(summary=_as_json(summary), exit_code=exit_code, folder=stored.folder, steps=steps)
 
 

@@ -7,8 +7,9 @@ _STACK_FRAME = re.compile(r'(?m)^ *File ".*\n?(    .*\n?)*')
 
 
 def count(amount: int, noun: str) -> str:
-    """1 case, 1,200 cases."""
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+    """1 case, 1,200 cases, 2 addresses."""
+    plural = "es" if noun.endswith("ss") else "s"
+    return f"{amount:,} {noun}{'' if amount == 1 else plural}"
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

@@ -139,7 +139,7 @@ def regraded_trials(folder: Path, variants: Sequence[Variant]) -> list[Trial]:
 def _graded_again(run: StoredRun, answers: Answers) -> StoredRun:
     """With these variants graded by today's rules. Raises InputError if that would take a judge or a program."""
     manifest, own = run.manifest, _answers_of(run.manifest.variants)
-    variants = [_with_answer(variant, answers.get(variant.id, own[variant.id])) for variant in manifest.variants]
+    variants = [with_answer(variant, answers.get(variant.id, own[variant.id])) for variant in manifest.variants]
     changed: dict[Key, Trial] = {}
     for variant in variants:
         if variant.id in answers and (answers[variant.id] != own[variant.id] or _rules_of(manifest) < GRADING_RULES):
@@ -171,7 +171,7 @@ def _answers_of(variants: Sequence[Variant]) -> Answers:
     return {variant.id: variant.app.get("answer") for variant in variants}
 
 
-def _with_answer(variant: Variant, answer: str | None) -> Variant:
+def with_answer(variant: Variant, answer: str | None) -> Variant:
     app = {key: value for key, value in variant.app.items() if key != "answer"}
     return replace(variant, app=app | ({"answer": answer} if answer else {}))
 

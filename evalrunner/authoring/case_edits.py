@@ -29,6 +29,7 @@ from evalrunner.config.usage import ColumnUsage
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
 from evalrunner.store.files import reading
+from evalrunner.wording import listed
 
 Changes = Mapping[int, Json]  # for the row at each index, the new value of some columns
 
@@ -227,8 +228,7 @@ def _split(group: list[str], error: NotRewritable) -> list[list[str]]:
 
 
 def _refusal(file: Path, ids: list[str], cause: str, fix: str) -> dict[str, Problem]:
-    names = ", ".join(ids[:5]) + f" and {len(ids) - 5:,} more" * (len(ids) > 5)
-    return dict.fromkeys(ids, Problem(str(file), f"the changes to {names} were not made: {cause}", fix))
+    return dict.fromkeys(ids, Problem(str(file), f"the changes to {listed(ids, 5)} were not made: {cause}", fix))
 
 
 def _read_back(eval_file: Path, files: Mapping[Path, bytes], old: Eval, edits: Edits) -> Eval:

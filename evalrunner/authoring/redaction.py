@@ -258,7 +258,7 @@ class Redactor:
         return self._text(label, _Record(People(), is_label=True))
 
     def report(self) -> str:
-        replaced = ", ".join(count(n, _NOUNS[kind]).replace("sss", "sses") for kind, n in self._counts.items())
+        replaced = ", ".join(count(n, _NOUNS[kind]) for kind, n in self._counts.items())
         return f"{f'Replaced {replaced}' if replaced else 'Found no personal data to replace'}. {LIMITS}"
 
     def _data(self, value: Any, kind: str | None, record: _Record) -> Any:

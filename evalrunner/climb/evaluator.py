@@ -28,8 +28,7 @@ from evalrunner.llm import Gateway, price
 from evalrunner.records import Json, Trial, Usage
 from evalrunner.report.text import clip
 from evalrunner.running import Listener, Options, Runner, open_runner
-from evalrunner.store import read_lines, read_manifest
-from evalrunner.store.runs import RESULTS
+from evalrunner.store import read_manifest, read_trials
 
 
 class EvalChanged(FatalError):
@@ -79,7 +78,7 @@ class Runs:
     def stored(self, candidate: Candidate, slots: Sequence[Slot]) -> list[Trial]:
         """The trials that a decision was made on, errors and all."""
         folder = self.folder.run_of(candidate)
-        trials = {(trial.case_id, trial.repeat): trial for _, trial in read_lines(folder / RESULTS, Trial)}
+        trials = {(trial.case_id, trial.repeat): trial for trial in read_trials(folder).values()}
         if not all(slot in trials for slot in slots):
             raise InputError(Problem(str(folder), "trials that the climb relies on are gone", "start a new climb"))
         # New candidates are graded by today's rules, so those that they must beat are too.

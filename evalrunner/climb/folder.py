@@ -14,9 +14,9 @@ import msgspec
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Proposal, Round, Split, Stop, Triage
 from evalrunner.errors import InputError, Problem
-from evalrunner.running.folder import relative
 from evalrunner.running.identity import Identities
 from evalrunner.store import FORMAT, Journal, digest, read_json, read_lines, write_file, write_json
+from evalrunner.store.files import relative
 from evalrunner.wording import listed
 
 T = TypeVar("T")

@@ -35,14 +35,13 @@ from evalrunner.climb.wording import eval_file_of, existing, headline, next_step
 from evalrunner.config import load_document
 from evalrunner.errors import InputError
 from evalrunner.process import git_root
-from evalrunner.records import Json, Trial, key_of, total
+from evalrunner.records import Json, Trial, total
 from evalrunner.report.climb import write_climb_report
 from evalrunner.report.text import points, points_range
 from evalrunner.running import spent_in
-from evalrunner.running.folder import relative
 from evalrunner.stats import paired_bound, paired_interval, score_interval
-from evalrunner.store import FORMAT, digest, open_run, read_climb_summary, read_lines, read_manifest
-from evalrunner.store.runs import RESULTS
+from evalrunner.store import FORMAT, digest, open_run, read_climb_summary, read_manifest, read_trials
+from evalrunner.store.files import relative
 from evalrunner.wording import count
 
 # Decisions count every error against the change, which gives scores that no run has. A summary shows both kinds.
@@ -118,8 +117,7 @@ def _counts(trials: list[Trial]) -> Json:
 
 def _trials(folder: ClimbFolder, run: str | None) -> list[Trial]:
     """In the order in which they first ended."""
-    lines = read_lines(folder.path / run / RESULTS, Trial) if run else ()
-    return list({key_of(trial): trial for _, trial in lines}.values())
+    return list(read_trials(folder.path / run).values()) if run else []
 
 
 def _with_extent(entry: Json, folder: ClimbFolder, train: int, repeats: int) -> Json:
@@ -205,7 +203,7 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
 
 def _spending(folder: ClimbFolder, baseline: Baseline) -> Json:
     """A command proposer need not say what it spent. It is left out of the total, with a caveat."""
-    trials = sum(len({key_of(trial) for _, trial in read_lines(run / RESULTS, Trial)}) for run in folder.runs())
+    trials = sum(len(read_trials(run)) for run in folder.runs())
     proposals = folder.proposer_costs()
     known = sum(map(spent_in, folder.runs())) + sum(filter(None, proposals))
     is_priced = amount(flat(baseline.results), "cost") is not None

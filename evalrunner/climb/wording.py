@@ -8,8 +8,8 @@ from evalrunner.climb.records import Results, Round, Rules, Split, Stop, Triage
 from evalrunner.records import Json
 from evalrunner.report.next_steps import Step
 from evalrunner.report.text import clip, percent, points, points_range
-from evalrunner.running.folder import relative
 from evalrunner.store import read_manifest
+from evalrunner.store.files import relative
 from evalrunner.wording import count
 
 _CASE_NOUNS = {"final": "sealed case", "test": "test case", "all": "case"}

@@ -14,7 +14,8 @@ from evalrunner.report.case_view import CaseDisplay
 from evalrunner.report.next_steps import Step
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.text import UNKNOWN, clip, percent, percent_range, printable
-from evalrunner.store import SECRETS, StoredRun, read_json, write_json
+from evalrunner.store import SECRETS, StoredRun, write_json
+from evalrunner.store.files import has_keys
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 from evalrunner.wording import count
 
@@ -26,7 +27,7 @@ _KINDS = {"false_pass": "false pass", "false_fail": "false fail"}
 def write_calibration(run: StoredRun, calibration: Json, steps: Sequence[Step]) -> Path:
     page, data = run.folder / "calibration.html", run.folder / "calibration.json"
     check_page(page, "calibration.html", fix="move that file")
-    if data.exists() and not _is_calibration(data):
+    if data.exists() and not has_keys(data, {"format", "verdict", "disagreements"}):
         raise InputError(Problem(str(data), "a file is already here that is not a calibration", "move that file"))
     keep_out_of_git(run.folder, RUN_FILES, [run.folder])
     write_json(data, calibration)
@@ -50,13 +51,6 @@ def write_calibration(run: StoredRun, calibration: Json, steps: Sequence[Step]) 
         disagreements=list(zip(shown, trials, strict=True)),
     )
     return page
-
-
-def _is_calibration(path: Path) -> bool:
-    try:
-        return read_json(path, dict).keys() >= {"format", "verdict", "disagreements"}
-    except InputError:
-        return False
 
 
 def as_graded_by(trial: Trial, grader: str | None) -> Trial:

@@ -11,7 +11,8 @@ from evalrunner.report.next_steps import Step, repeat_command, resume_command
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import comparison_markdown
 from evalrunner.report.terminal import print_line, print_table, some_ids
-from evalrunner.store import digest, read_json, safe_name, write_file, write_json
+from evalrunner.store import digest, safe_name, write_file, write_json
+from evalrunner.store.files import has_keys
 from evalrunner.store.retention import COMPARISON_FILES, keep_out_of_git
 from evalrunner.wording import count
 
@@ -54,15 +55,8 @@ def _refuse_foreign(folder: Path) -> None:
     fix = "choose a folder of its own for --out"
     check_page(folder / "index.html", "comparison.html", fix)
     taken = [name for name in ("comparison.json", "summary.md") if (folder / name).exists()]
-    if taken and not _is_comparison(folder / "comparison.json"):
+    if taken and not has_keys(folder / "comparison.json", {"format", "a", "b", "possible_verdicts"}):
         raise InputError(Problem(str(folder / taken[0]), "a file is already here that is not a comparison's", fix))
-
-
-def _is_comparison(path: Path) -> bool:
-    try:
-        return read_json(path, dict).keys() >= {"format", "a", "b", "possible_verdicts"}
-    except InputError:
-        return False
 
 
 def comparison_steps(a: "VariantResults", b: "VariantResults", comparison: Json) -> list[Step]:

@@ -11,6 +11,7 @@ from evalrunner.config.documents import IN_MEMORY
 from evalrunner.errors import as_argument
 from evalrunner.records import Json
 from evalrunner.store import StoredRun
+from evalrunner.store.files import relative
 from evalrunner.wording import count
 
 Command = list[str | Path]
@@ -85,8 +86,7 @@ def _from_here(path: Path) -> str:
 
 
 def _from(folder: Path, path: Path) -> str:
-    folder, path = folder.resolve(), path.resolve()
-    short = (Path(os.path.relpath(path, folder)) if path.drive == folder.drive else path).as_posix()
+    short = relative(path, folder)
     return f"./{short}" if short.startswith("-") else short  # or it would be read as an option
 
 

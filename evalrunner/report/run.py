@@ -11,7 +11,7 @@ from evalrunner.report import wording
 from evalrunner.report.charts import Chart, Point, Series, frontier
 from evalrunner.report.exports import junit, results_csv
 from evalrunner.report.grid import Column, Grid
-from evalrunner.report.next_steps import run_steps
+from evalrunner.report.next_steps import Step, run_steps
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import summary_markdown
 from evalrunner.report.text import fragment
@@ -190,21 +190,24 @@ def _line_of(variant: Json) -> str:
     return str(variant["id"].removesuffix(f"/{variant['effort']}"))
 
 
-def write_run_report(run: StoredRun, summary: Json) -> None:
+def write_run_report(run: StoredRun, summary: Json) -> list[Step]:
+    """Returns the next steps that the report gives."""
+    steps = run_steps(run, summary)
     check_page(run.folder / "index.html", "run.html", "move that file, then run evalrunner report on this folder")
     keep_out_of_git(run.folder, RUN_FILES, [run.folder])
     write_json(run.folder / "summary.json", summary)
-    write_file(run.folder / "summary.md", summary_markdown(summary, run_steps(run, summary)))
+    write_file(run.folder / "summary.md", summary_markdown(summary, steps))
     write_file(run.folder / "junit.xml", junit(run, summary))
     write_file(run.folder / "results.csv", results_csv(run))
     if run.manifest.config.get("harness"):
         from evalrunner.report.scorecard import write_run_scorecards
 
         write_run_scorecards(run)
-    _write_page(run, summary)
+    _write_page(run, summary, steps)
+    return steps
 
 
-def _write_page(run: StoredRun, summary: Json) -> None:
+def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
     variants, best = summary["variants"], wording.leader(summary)
     columns = [Column(variant["id"] if len(variants) > 1 else "", run, variant["id"]) for variant in variants]
     tables = breakdowns(run, variants)
@@ -218,7 +221,7 @@ def _write_page(run: StoredRun, summary: Json) -> None:
         charts=tradeoffs(variants),
         breakdowns=tables,
         weakest={what: row for what, rows in tables.items() if (row := weakest(rows))},
-        steps=run_steps(run, summary),
+        steps=steps,
         matrices=[matrix for v in sorted(variants, key=lambda v: v is not best) for matrix in matrices(v)],
         grid=Grid(run.folder, columns, run.cases, case_groups(run, summary), first={}),
     )

@@ -17,6 +17,7 @@ from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.process import git_commit
 from evalrunner.records import Case, Transcript, Trial, key_of
 from evalrunner.store import Journal, Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
+from evalrunner.store.files import relative
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
 from evalrunner.wording import listed
 
@@ -65,13 +66,6 @@ def describe(evaluation: Eval, folder: Path, app_hashes: dict[str, str]) -> Mani
         reviewed=count_reviewed(evaluation),
         git_commit=git_commit(evaluation.folder),
     )
-
-
-def relative(path: Path, folder: Path) -> str:
-    try:
-        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
-    except ValueError:  # another drive
-        return path.resolve().as_posix()
 
 
 def refuse_foreign(folder: Path) -> None:

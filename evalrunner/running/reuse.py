@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalrunner.analysis.versions import as_stored_today
+from evalrunner.analysis.versions import as_stored_today, with_answer
 from evalrunner.cases import tool_calls
 from evalrunner.config import Eval, load_eval, read_environment
 from evalrunner.config.documents import IN_MEMORY
@@ -127,8 +127,7 @@ def _eval_of(source: Path, manifest: Manifest) -> Path:
 def _with_todays_answer(variant: Variant, evaluation: Eval) -> Variant:
     """`app.answer` says which part of an output is graded, so it belongs with today's graders."""
     today = next((each.app for each in evaluation.variants if each.name == variant.name), evaluation.settings["app"])
-    app = {key: value for key, value in variant.app.items() if key != "answer"}
-    return replace(variant, app=app | ({"answer": today["answer"]} if "answer" in today else {}))
+    return with_answer(variant, today.get("answer"))
 
 
 class Regradable:

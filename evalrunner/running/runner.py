@@ -18,7 +18,7 @@ from evalrunner.graders import Graders
 from evalrunner.llm import Gateway
 from evalrunner.records import Case, Key, Transcript, Trial, key_of, total
 from evalrunner.running import schedule
-from evalrunner.running.folder import begin, describe, refuse_foreign, relative, stored_cases
+from evalrunner.running.folder import begin, describe, refuse_foreign, stored_cases
 from evalrunner.running.identity import Identities, check_watch
 from evalrunner.running.preflight import endpoints, preflight
 from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, stored_transcript
@@ -31,10 +31,11 @@ from evalrunner.store import (
     SecretLost,
     StoredRun,
     locked,
-    read_lines,
     read_manifest,
+    read_trials,
     write_json,
 )
+from evalrunner.store.files import relative
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 from evalrunner.wording import count
@@ -98,7 +99,7 @@ class Runner:
     retry_crashed: bool = False
 
     def __post_init__(self) -> None:
-        self.trials = {key_of(trial): trial for _, trial in read_lines(self.folder / RESULTS, Trial)}
+        self.trials = read_trials(self.folder)
         self._cases = {case.id: case for case in self.evaluation.cases}
         self._stored_cases = list(stored_cases(self.evaluation))
         self._twice = schedule.graded_twice(self.evaluation)

@@ -13,7 +13,16 @@ from evalrunner.store.files import (
     write_json,
 )
 from evalrunner.store.journal import Journal, locked, read_lines
-from evalrunner.store.runs import FORMAT, Manifest, StoredRun, open_run, read_climb_summary, read_manifest, repeats_of
+from evalrunner.store.runs import (
+    FORMAT,
+    Manifest,
+    StoredRun,
+    open_run,
+    read_climb_summary,
+    read_manifest,
+    read_trials,
+    repeats_of,
+)
 from evalrunner.store.secrets import SECRETS, SecretLost, map_text
 
 __all__ = [
@@ -38,6 +47,7 @@ __all__ = [
     "read_json",
     "read_lines",
     "read_manifest",
+    "read_trials",
     "repeats_of",
     "safe_name",
     "write_file",

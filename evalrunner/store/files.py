@@ -103,6 +103,21 @@ def read_json(path: Path, kind: type[T]) -> T:
         raise InputError(Problem(str(path), f"it is damaged: {error}")) from error
 
 
+def has_keys(path: Path, keys: set[str]) -> bool:
+    """Whether it holds a JSON object with all of these. That tells a file of ours from a user's of the same name."""
+    try:
+        return read_json(path, dict).keys() >= keys
+    except InputError:
+        return False
+
+
+def relative(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # another drive
+        return path.resolve().as_posix()
+
+
 def safe_name(name: str) -> str:
     """A file name that is valid on every system. Names that had to change keep apart through a hash."""
     encoding = sys.getfilesystemencoding()

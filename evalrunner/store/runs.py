@@ -108,10 +108,15 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def read_trials(folder: Path) -> dict[Key, Trial]:
+    """The last result of each trial, in the order in which they first ended."""
+    return {key_of(trial): trial for _, trial in read_lines(folder / RESULTS, Trial)}
+
+
 def open_run(folder: Path) -> StoredRun:
     manifest = read_manifest(folder)
     cases = [case for _, case in read_lines(folder / CASES, Case)]
-    trials = {key_of(trial): trial for _, trial in read_lines(folder / RESULTS, Trial)}
+    trials = read_trials(folder)
     if cause := _mismatch(manifest, cases, trials):
         raise InputError(Problem(str(folder), f"this run is damaged: {cause}", "restore the file, or resume the run"))
     return StoredRun(folder, manifest, cases, trials)
