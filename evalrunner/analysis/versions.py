@@ -12,7 +12,7 @@ from pathlib import Path
 
 from evalrunner.analysis.results import VariantResults
 from evalrunner.apps.replies import unpacked
-from evalrunner.config import columns_seen, json_path, template_names
+from evalrunner.config import columns_seen
 from evalrunner.config.user_code import command_source, function_source
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.config.versioning import GRADING_RULES
@@ -26,6 +26,8 @@ from evalrunner.graders.registry import JUDGES
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, key_of
 from evalrunner.store import SECRETS, Manifest, StoredRun, open_run, read_manifest
 from evalrunner.store.secrets import SecretLost
+from evalrunner.templates import template_names
+from evalrunner.user_json import json_path
 from evalrunner.wording import count
 
 

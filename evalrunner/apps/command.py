@@ -15,13 +15,14 @@ from typing import Any
 from evalrunner.apps.base import AppContext, Exchange, Task
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import decode, parse_json, parse_reply
-from evalrunner.config import read_environment, render
+from evalrunner.config import read_environment
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.process import Finished, missing_in_sandbox, run_command, scratch_folder, user_environment
 from evalrunner.process.guest.protocol import EXIT_UNAVAILABLE
 from evalrunner.records import Case, Json, Reply, Variant, as_text
 from evalrunner.store import SECRETS
 from evalrunner.store.files import writing
+from evalrunner.templates import render
 
 
 def parse_claude_code(stdout: str) -> Reply | None:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from evalrunner.apps.base import App, Exchange, Task, attach, awaits_reply, user_message
 from evalrunner.cases import message_text, to_anthropic
-from evalrunner.config import render
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable, cost_of_stopped_call
 from evalrunner.records import Json, total
+from evalrunner.templates import render
 
 END = "[END]"
 INSTRUCTIONS = f"""\

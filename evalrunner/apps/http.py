@@ -16,11 +16,12 @@ from evalrunner.apps.responses import STOP_KEYS, read_response
 from evalrunner.apps.streams import assemble, read_events
 from evalrunner.cases import message_text
 from evalrunner.cases.blocks import first
-from evalrunner.config import expand_variables, render, render_data
+from evalrunner.config import expand_variables
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Transient, proxy_for, retry_after, with_retries
 from evalrunner.records import Json, Reply, Variant
 from evalrunner.store import inline_attachments, map_text
+from evalrunner.templates import render, render_data
 
 if TYPE_CHECKING:
     import aiohttp

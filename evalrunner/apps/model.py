@@ -7,12 +7,12 @@ from itertools import chain
 from evalrunner.apps.base import AppContext, Exchange, Task, awaits_reply, has_attachments, user_message
 from evalrunner.apps.tools import Toolbox
 from evalrunner.cases import for_a_model, message_text
-from evalrunner.config import render
 from evalrunner.config.app_checks import is_sent_as_messages
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Completion, Endpoint, Request, cost_of_stopped_call, tariff_of
 from evalrunner.records import Case, Json, Reply, Variant
 from evalrunner.store import inline_attachments
+from evalrunner.templates import render
 
 
 class ModelApp:

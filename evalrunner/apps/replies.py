@@ -21,11 +21,11 @@ from evalrunner.cases import (
 )
 from evalrunner.cases.json_text import is_too_deep
 from evalrunner.cases.messages import keys_that_may_hold_calls
-from evalrunner.config import json_path
 from evalrunner.errors import AppError, did_you_mean
 from evalrunner.process.guest.calling import MAX_DEPTH
 from evalrunner.records import Json, Reply, Transcript, as_text
 from evalrunner.store import SECRETS, check_amounts
+from evalrunner.user_json import json_path
 
 
 def decode(content: bytes | bytearray, what: str) -> str:

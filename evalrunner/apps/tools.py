@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evalrunner.apps.base import AppContext, Exchange, Task
-from evalrunner.config import read_environment, timed_validator
+from evalrunner.config import read_environment
 from evalrunner.errors import AppError
 from evalrunner.process import BUILTIN_TOOLS, ProcessError, Signature
 from evalrunner.records import Case, Json, Reply, as_text
+from evalrunner.user_json import timed_validator
 
 _PATTERN_TIME_LIMIT_S = 1.0
 

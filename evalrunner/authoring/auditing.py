@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import dataclass, field
 
 from evalrunner.authoring.helper import Helper, sections
-from evalrunner.config import Eval, template_names
-from evalrunner.config.templates import strings_in
+from evalrunner.config import Eval
 from evalrunner.errors import FatalError
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import CallFailed, Gateway
 from evalrunner.records import Case, Json, total
+from evalrunner.templates import strings_in, template_names
 
 _AT_ONCE = 64
 _CODES = {"ambiguous": "ambiguous_case", "unfair": "unfair_grader"}

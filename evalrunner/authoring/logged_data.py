@@ -12,10 +12,9 @@ from typing import Any
 from evalrunner.authoring.files import parsed_if_json
 from evalrunner.cases import is_conversation, message_text, to_anthropic, tool_calls
 from evalrunner.cases.rows import column_key
-from evalrunner.config import template_names
-from evalrunner.config.templates import TemplateError, strings_in
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.records import Json, as_text
+from evalrunner.templates import TemplateError, strings_in, template_names
 
 _THINKING = ("thinking", "redacted_thinking")
 

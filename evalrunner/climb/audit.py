@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from evalrunner.config import template_names
 from evalrunner.llm import cache_minimum, estimate_tokens
 from evalrunner.records import Json, Trial, Usage, as_text
+from evalrunner.templates import template_names
 
 MOST_LINES = 5  # named for one pattern
 GOOD_HIT_RATE = 0.5

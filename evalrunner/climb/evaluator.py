@@ -22,13 +22,14 @@ from evalrunner.climb.records import Candidate, History, Proposal, Results, Roun
 from evalrunner.climb.scratch import Scratch
 from evalrunner.climb.targets import is_code
 from evalrunner.climb.wording import about_event
-from evalrunner.config import Eval, template_names
+from evalrunner.config import Eval
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.llm import Gateway, price
 from evalrunner.records import Json, Trial, Usage
 from evalrunner.report.text import clip
 from evalrunner.running import Listener, Options, Runner, open_runner
 from evalrunner.store import read_manifest, read_trials
+from evalrunner.templates import template_names
 
 
 class EvalChanged(FatalError):

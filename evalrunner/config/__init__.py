@@ -6,32 +6,24 @@ from evalrunner.config.environment import expand_variables, read_environment
 from evalrunner.config.evaluation import Eval, select, stored_settings, stored_variants
 from evalrunner.config.loading import load_eval
 from evalrunner.config.spellings import caseless, plain
-from evalrunner.config.templates import TemplateError, render, render_data, template_names
 from evalrunner.config.usage import columns_seen, template_values, without_answers
-from evalrunner.config.user_json import json_path, timed_validator
 
 __all__ = [
     "Document",
     "Eval",
-    "TemplateError",
     "alternatives",
     "as_list",
     "caseless",
     "columns_seen",
     "expand_variables",
-    "json_path",
     "load_document",
     "load_eval",
     "plain",
     "read_environment",
     "read_yaml",
-    "render",
-    "render_data",
     "select",
     "stored_settings",
     "stored_variants",
-    "template_names",
     "template_values",
-    "timed_validator",
     "without_answers",
 ]

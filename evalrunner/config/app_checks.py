@@ -11,11 +11,11 @@ from evalrunner.cases.messages import conversation_in, holds_conversation
 from evalrunner.cases.rows import column_key, quoted
 from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.grading_checks import about, how_to_supply
-from evalrunner.config.templates import TemplateError, TooMuchWork, is_plain, render, strings_in, template_names
 from evalrunner.config.usage import ANSWER_KEY, ColumnUsage, Template, report_answer_key, template_values
 from evalrunner.config.variants import CHAT_APPS, AppSettings
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
+from evalrunner.templates import TemplateError, TooMuchWork, is_plain, render, strings_in, template_names
 
 _TEMPLATE_KEYS = ("system", "prompt", "url", "headers", "body")
 _ONE_NAME = re.compile(r"\s*\{\{ *(\w+) *\}\}\s*")

@@ -11,8 +11,8 @@ from typing import Any
 from evalrunner.cases.rows import MAX_TEXT_BYTES, quoted, read_text
 from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.user_code import own_files
-from evalrunner.config.user_json import check_json_path
 from evalrunner.records import Json
+from evalrunner.user_json import check_json_path
 
 _RANGE = r"\b[01]\s*(?:-|–|to|and)\s*(?:3|4|5|7|10|100)\b"
 _SCALE = re.compile(

@@ -13,12 +13,12 @@ from evalrunner.cases.rows import quoted
 from evalrunner.config.columns import alternatives
 from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.spellings import usual_spellings
-from evalrunner.config.templates import strings_in
 from evalrunner.config.usage import columns_of, context_columns
 from evalrunner.config.variants import CHAT_APPS, AppSettings
 from evalrunner.config.versioning import GRADING_RULES
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, Variant, as_text
+from evalrunner.templates import strings_in
 
 _NEED_A_VALUE = ("exact", "contains", "regex", "label", "number", "state", "tool_calls")
 _OWN_VALUES = ("value", "required", "forbidden", "max_calls")

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.config.documents import ConfigCursor
-from evalrunner.config.templates import TemplateError, strings_in, template_names
 from evalrunner.config.user_code import columns_in_function, read_by_code
 from evalrunner.config.variants import CHAT_APPS, AppSettings
 from evalrunner.records import Json
+from evalrunner.templates import TemplateError, strings_in, template_names
 
 ANSWER_KEY = ("expected", "reason", "graders", "rubric")
 _SETTING = frozenset({"model", "effort"})

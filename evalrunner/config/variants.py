@@ -9,11 +9,11 @@ from itertools import product
 from evalrunner.cases.rows import quoted
 from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.environment import expand_variables, read_env_file
-from evalrunner.config.templates import strings_in
-from evalrunner.config.user_json import check_json_path
 from evalrunner.config.validation import Validator
 from evalrunner.records import Json, Variant
 from evalrunner.schema_files import schema
+from evalrunner.templates import strings_in
+from evalrunner.user_json import check_json_path
 
 CHAT_APPS = ("claude", "openai")
 _MERGED_BY_KEY = ("params", "env", "headers")

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evalrunner.config import json_path
 from evalrunner.config.spellings import ALIKE
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Comparing, WrongAnswer, answer_data, show, structure_in
 from evalrunner.records import Json, as_text
+from evalrunner.user_json import json_path
 
 if TYPE_CHECKING:
     from regex import Match, Pattern

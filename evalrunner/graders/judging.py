@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from evalrunner.cases import is_conversation, to_anthropic
-from evalrunner.config import columns_seen, json_path
+from evalrunner.config import columns_seen
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import GraderError, InputError, Problem
 from evalrunner.graders.base import GraderContext, Job, WrongAnswer, answer_data, show, unfenced
@@ -25,6 +25,7 @@ from evalrunner.graders.extract import (
 from evalrunner.llm import CallFailed, Completion, Endpoint, Request, Unusable
 from evalrunner.records import Json, as_text, key_of
 from evalrunner.store import digest, inline_attachments
+from evalrunner.user_json import json_path
 
 Part = tuple[str, str]  # a tag's name, and the text inside it
 

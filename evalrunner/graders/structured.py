@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from evalrunner.config import timed_validator
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import (
     WrongAnswer,
@@ -21,6 +20,7 @@ from evalrunner.graders.base import (
 )
 from evalrunner.graders.extract import TextGrader, search
 from evalrunner.records import Case, Grade, Json, Reply
+from evalrunner.user_json import timed_validator
 
 
 class Schema:

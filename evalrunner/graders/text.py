@@ -6,13 +6,13 @@ from typing import Any
 
 from evalrunner.config import alternatives, as_list, caseless, plain
 from evalrunner.config.spellings import composed
-from evalrunner.config.templates import strings_in
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import ONE_OF_SEVERAL, mentions, mismatch, parse_json, show, structure_in, verdict
 from evalrunner.graders.extract import TextGrader, compile_pattern, search, widened
 from evalrunner.graders.quantities.units import has_whole
 from evalrunner.records import Case, Grade, Reply, as_text
 from evalrunner.store.secrets import map_text
+from evalrunner.templates import strings_in
 
 
 @dataclass(frozen=True, kw_only=True)

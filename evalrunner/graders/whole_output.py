@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from evalrunner.config import json_path
 from evalrunner.graders.base import structure_in
 from evalrunner.graders.extract import without_thinking
 from evalrunner.records import Transcript
+from evalrunner.user_json import json_path
 
 _NEVER_THE_MODELS = {"tool_calls", "stop_reason"}
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from evalrunner.config import render, template_names
 from evalrunner.errors import FatalError
 from evalrunner.process import reaper
 from evalrunner.process.commands import Finished, ProcessError, run_command, uninterrupted
+from evalrunner.templates import render, template_names
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
-from evalrunner.config import TemplateError
 from evalrunner.errors import InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.process.commands import Finished, ProcessError, describe_exit, uninterrupted
@@ -38,6 +37,7 @@ from evalrunner.process.trees import (
     snapshot,
 )
 from evalrunner.records import Json
+from evalrunner.templates import TemplateError
 
 _PROBE_TIMEOUT_S = 120  # a wrapper may have an image to fetch
 _OR_GO_WITHOUT = "set `sandbox` to a wrapper's argv, or to `none` to run the agent with your own access"

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from evalrunner.config import TemplateError, render, template_names
-from evalrunner.config.templates import strings_in
 from evalrunner.errors import did_you_mean
 from evalrunner.promptfoo.grading import Grading
 from evalrunner.promptfoo.project import Conversion, slug, unused
@@ -15,6 +13,7 @@ from evalrunner.promptfoo.prompts import Prompt, fill, js_text, with_affixes
 from evalrunner.promptfoo.providers import Provider
 from evalrunner.promptfoo.suite import Test
 from evalrunner.records import Json
+from evalrunner.templates import TemplateError, render, strings_in, template_names
 
 _KEYS = ("description", "threshold")
 _OPTIONS = (

@@ -17,7 +17,6 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evalrunner.cases import is_conversation
 from evalrunner.cases.yaml_text import parse_yaml
-from evalrunner.config.templates import strings_in
 from evalrunner.errors import InputError
 from evalrunner.promptfoo.project import (
     CODE_FILES,
@@ -31,6 +30,7 @@ from evalrunner.promptfoo.project import (
 )
 from evalrunner.records import Json
 from evalrunner.store import map_text
+from evalrunner.templates import strings_in
 
 TAG = re.compile(r"(?s)(\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}|\{\{.*?\}\}|\{%.*?%\})")
 _RAW = re.compile(r"\{%-?\s*raw\b")

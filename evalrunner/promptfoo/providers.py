@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from evalrunner.cases.rows import quoted
-from evalrunner.config.templates import strings_in
 from evalrunner.llm import Endpoint
 from evalrunner.llm.models import setting_problems
 from evalrunner.promptfoo.project import (
@@ -28,6 +27,7 @@ from evalrunner.promptfoo.project import (
 from evalrunner.promptfoo.prompts import TAG, Prompt, as_template, js_text, names
 from evalrunner.records import Json
 from evalrunner.store import map_text
+from evalrunner.templates import strings_in
 
 _SETTINGS = ("url", "method", "headers", "body", "queryParams", "transformResponse", "responseParser", "maxRetries")
 _ESSENTIAL = ("request", "transformRequest", "auth", "signatureAuth", "multipart", "tls")

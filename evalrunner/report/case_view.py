@@ -89,8 +89,8 @@ class CaseDisplay:
     def _goal_of(self, case: Case) -> str:
         if not self.goal:
             return ""
-        from evalrunner.config.templates import TemplateError, render
         from evalrunner.config.usage import template_values
+        from evalrunner.templates import TemplateError, render
 
         try:
             return render(self.goal, template_values(case.input, case.vars, ()))

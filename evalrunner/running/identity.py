@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalrunner.config import Eval, read_environment, template_names, without_answers
+from evalrunner.config import Eval, read_environment, without_answers
 from evalrunner.config.environment import variable_names
 from evalrunner.config.user_code import module_files
 from evalrunner.errors import InputError, Problem
@@ -17,6 +17,7 @@ from evalrunner.running.folder import REPORTS
 from evalrunner.store import digest
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.secrets import SECRET_NAME
+from evalrunner.templates import template_names
 
 _NEVER_WATCHED = {".git", "__pycache__"}
 

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from evalrunner.apps import APPS, AppContext, Exchange, SimulatedUser, Task, converse
 from evalrunner.cases import check_attachment, to_anthropic
-from evalrunner.config import Eval, TemplateError
+from evalrunner.config import Eval
 from evalrunner.errors import AppCrashed, AppError, FatalError, cut_short
 from evalrunner.graders import GraderContext, Graders, combine
 from evalrunner.llm import Gateway, with_deadline
@@ -21,6 +21,7 @@ from evalrunner.process import ProcessError, Workers, WorkspaceSpec, import_root
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import digest, keep_attachment
+from evalrunner.templates import TemplateError
 
 LARGEST_TRACE = 16 * 2**20
 BATCH_DEADLINE_S = 7 * 24 * 3600  # a batch may take a day, and an expired call is sent again

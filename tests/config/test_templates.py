@@ -1,6 +1,7 @@
 import pytest
 
-from evalrunner.config import TemplateError, json_path, render, render_data, template_names
+from evalrunner.templates import TemplateError, render, render_data, template_names
+from evalrunner.user_json import json_path
 
 VALUES = {"input": {"items": ["é", 2], "note": "<{{ secret }}>"}, "name": "Zoë", "none": None, "empty": None}
 

@@ -27,7 +27,7 @@ class TooMuchWork(TemplateError):
 def render(template: str, values: Mapping[str, Any]) -> str:
     """The text, with lists and mappings written as JSON. The values are never read as templates themselves."""
     if (parts := _plain_parts(template)) is None:
-        from evalrunner.config import jinja
+        from evalrunner.templates import jinja
 
         return jinja.render(template, values)
     return "".join([as_text(_value(part, values)) if n % 2 else part for n, part in enumerate(parts)])
@@ -44,7 +44,7 @@ def render_data(value: Any, values: Mapping[str, Any]) -> Any:
     if name := _NAME.fullmatch(value):
         return _value(name[1], values)
     if expression := _ONE_EXPRESSION.fullmatch(value):
-        from evalrunner.config import jinja
+        from evalrunner.templates import jinja
 
         return jinja.evaluate(expression[1], values)
     return render(value, values)
@@ -53,7 +53,7 @@ def render_data(value: Any, values: Mapping[str, Any]) -> Any:
 def template_names(template: str) -> set[str]:
     """The names that the template takes from outside."""
     if (parts := _plain_parts(template)) is None:
-        from evalrunner.config import jinja
+        from evalrunner.templates import jinja
 
         return set(jinja.names(template))
     return set(parts[1::2])

@@ -16,8 +16,8 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from evalrunner.config.templates import TemplateError, TooMuchWork
 from evalrunner.records import as_text
+from evalrunner.templates import TemplateError, TooMuchWork
 
 # Jinja's sandbox keeps a template from reaching Python, but not from using up time or memory. So the parsed template is
 # rewritten to pass every value that it computes or prints through a filter that charges for it.

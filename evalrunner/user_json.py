@@ -7,9 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Protocol
 
-from evalrunner.config.documents import ConfigCursor
 from evalrunner.records import Json
 
 _STEP = r"[\w-]+|\[-?[0-9]{1,9}\]"
@@ -28,7 +27,11 @@ def json_path(value: Any, path: str) -> list[Any]:
         raise ValueError(f"the JSON path {path} is not valid: {error}") from error
 
 
-def check_json_path(path: str, cursor: ConfigCursor, example: str) -> None:
+class _Cursor(Protocol):
+    def report(self, cause: str, fix: str) -> None: ...
+
+
+def check_json_path(path: str, cursor: _Cursor, example: str) -> None:
     try:
         json_path({}, path)
     except ValueError as error:
