@@ -27,6 +27,7 @@ class Problem:
     place: str  # file:line:column, as much as is known; may be empty
     cause: str
     fix: str = ""
+    is_about_case: bool = False  # it may name or quote a case, so a climb keeps it from the proposer
 
     def __str__(self) -> str:
         text = f"{self.place}: {self.cause}" if self.place else self.cause
