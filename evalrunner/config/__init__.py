@@ -1,12 +1,12 @@
 """eval.yaml and its cases, read and checked before anything is spent."""
 
-from evalrunner.config.columns import alternatives, as_list
-from evalrunner.config.documents import Document, load_document, read_yaml
+from evalrunner.cases.cells import alternatives, as_list, template_values, without_answers
+from evalrunner.cases.spellings import caseless, plain
 from evalrunner.config.environment import expand_variables, read_environment
 from evalrunner.config.evaluation import Eval, select, stored_settings, stored_variants
 from evalrunner.config.loading import load_eval
-from evalrunner.config.spellings import caseless, plain
-from evalrunner.config.usage import columns_seen, template_values, without_answers
+from evalrunner.config.usage import columns_seen
+from evalrunner.documents import Document, load_document, read_yaml
 
 __all__ = [
     "Document",

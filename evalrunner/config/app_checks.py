@@ -7,12 +7,13 @@ from functools import cache
 
 from evalrunner.cases import has_usual_form, is_conversation
 from evalrunner.cases.attachments import inspect_attachment, over_limits
+from evalrunner.cases.cells import ANSWER_KEY, template_values
 from evalrunner.cases.messages import conversation_in, holds_conversation
 from evalrunner.cases.rows import column_key, quoted
-from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.grading_checks import about, how_to_supply
-from evalrunner.config.usage import ANSWER_KEY, ColumnUsage, Template, report_answer_key, template_values
+from evalrunner.config.usage import ColumnUsage, Template, report_answer_key
 from evalrunner.config.variants import CHAT_APPS, AppSettings
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
 from evalrunner.templates import TemplateError, TooMuchWork, is_plain, render, strings_in, template_names

@@ -9,27 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import Row
+from evalrunner.cases.cells import parse_cell, split_tags
 from evalrunner.cases.files import TABLES, scan_rows
 from evalrunner.cases.messages import conversation_in
 from evalrunner.cases.rows import as_typed, column_key, quoted
+from evalrunner.cases.spellings import unify_tags
 from evalrunner.config.app_checks import takes_messages
 from evalrunner.config.columns import (
     FIELDS,
     ColumnLayout,
     lay_out,
-    parse_cell,
     slips_in,
-    split_tags,
     suspects,
     wanted_columns,
 )
-from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.graders import read_graders, read_rubric, read_workspace
-from evalrunner.config.spellings import unify_tags
 from evalrunner.config.usage import ColumnUsage, columns_of
 from evalrunner.config.user_code import code_reads_vars
-from evalrunner.config.validation import Validator, home_of, slip_for
 from evalrunner.config.versioning import hash_of
+from evalrunner.documents import ConfigCursor
+from evalrunner.documents.validation import Validator, home_of, slip_for
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema

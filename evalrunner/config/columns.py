@@ -3,29 +3,25 @@
 A misspelt `expected` or `graders` column is reported. Read as an ordinary var, it would check nothing.
 """
 
-import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import Row
-from evalrunner.cases.json_text import json_rows
+from evalrunner.cases.cells import ANSWER_KEY, parse_cell
+from evalrunner.cases.cells import split_tags as split_tags
 from evalrunner.cases.rows import column_key, quoted
-from evalrunner.cases.yaml_text import parse_yaml
-from evalrunner.config.spellings import plain
-from evalrunner.config.usage import ANSWER_KEY, ColumnUsage, columns_of, context_columns
+from evalrunner.config.usage import ColumnUsage, columns_of, context_columns
 from evalrunner.config.user_code import ColumnsRead, command_files, read_by_command, read_by_function
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 from evalrunner.schema_files import schema
 
 FIELDS: Json = schema("eval")["$defs"]["case"]["properties"]
-_TAG_SEPARATOR = re.compile(r"[,;|\n]")
 
 
 @dataclass(frozen=True)
@@ -57,60 +53,6 @@ def lay_out(columns: Sequence[str], mapping: Json, usage: ColumnUsage) -> Column
 
 def wanted_columns(mapping: Json, usage: ColumnUsage) -> Collection[str]:
     return {"id", "input", "expected", "tags", *filter(None, mapping.values()), *usage.names}
-
-
-def split_tags(cell: str) -> list[str]:
-    return [tag.strip() for tag in _TAG_SEPARATOR.split(cell) if tag.strip()]
-
-
-def parse_cell(field: str, cell: str, place: str) -> tuple[Any, Any]:
-    """A structured field from text, and the same as spelled. It is JSON or YAML, or for a list, an item a line."""
-    cell = cell.strip()
-    if field in ("tags", "turns", "rubric", "attachments") and not (cell.startswith("[") and cell.endswith("]")):
-        items = split_tags(cell) if field == "tags" else [line.strip() for line in cell.split("\n") if line.strip()]
-        return items, items
-    row = next(json_rows(f'{{"cell": {cell}}}'.replace("\n", " "), ""))
-    if isinstance(row, Row):
-        return row.values["cell"], (row.spelled or row.values)["cell"]
-    try:
-        node, repeated = parse_yaml(cell, "")
-        if repeated:
-            raise InputError(*repeated)
-    except InputError as error:
-        example = json.dumps(["first", "second"] if field in ("tags", "turns", "rubric", "attachments") else {"a": 1})
-        cause = f"cannot read the {field} cell: {error.problems[0].cause}"
-        raise InputError(Problem(place, cause, f"write it as JSON, like {example}")) from error
-    return node.data(), node.data(spelled=True)
-
-
-_QUOTED = re.compile(r""""[^"\\]*"|'[^'\\]*'""")
-
-
-def as_list(value: Any) -> list[Any] | None:
-    """A list, or the list that a table's cell spells out, as in ["grey", "gray"] or ['grey', 'gray']."""
-    if isinstance(value, str) and (text := value.strip())[:1] + text[-1:] == "[]":
-        return _parsed(text)
-    return value if isinstance(value, list) else None
-
-
-def alternatives(value: Any) -> list[Any]:
-    """For `match: any`, with which a cell may also say grey|gray."""
-    if (listed := as_list(value)) is not None:
-        return listed
-    parts = [part.strip() for part in value.split("|")] if isinstance(value, str) and "|" in value else []
-    return parts if parts and all(parts) else [value]
-
-
-@lru_cache(maxsize=1024)
-def _parsed(text: str) -> list[Any] | None:
-    if text[1] in "“‘":  # a spreadsheet's quotes
-        text = plain(text)
-    if _QUOTED.sub("", text[1:-1]).isspace():  # pandas writes an array with no commas
-        text = f"[{', '.join(_QUOTED.findall(text))}]"
-    with suppress(InputError):
-        if isinstance(spelled := parse_cell("expected", text, "")[1], list):
-            return spelled
-    return None
 
 
 _GRADER_TYPES = schema("eval")["$defs"]["grader"]["properties"]["type"]["enum"]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -16,6 +16,7 @@ from evalrunner.cases import stratified_sample
 from evalrunner.cases.rows import quoted
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, Variant
+from evalrunner.settings import Settings
 from evalrunner.store import read_json
 from evalrunner.store.files import reading
 
@@ -23,7 +24,7 @@ from evalrunner.store.files import reading
 @dataclass(frozen=True, kw_only=True)
 class Eval:
     path: Path  # absolute, like the files below; paths in `settings` and `cases` start from its folder
-    settings: Json  # eval.yaml without its cases, with defaults filled in and texts read
+    settings: Settings
     cases: list[Case]  # those to run, after any selection
     retired: list[Case]
     total_cases: int
@@ -45,15 +46,19 @@ class Eval:
 
     @property
     def name(self) -> str:
-        return str(self.settings["name"])
+        return str(self.settings.name)
+
+    def derive(self, **changes: Any) -> "Eval":
+        """The same eval with these settings changed. The version stays, so they must not affect it."""
+        return replace(self, settings=self.settings.derive(**changes))
 
 
-def stored_settings(evaluation: Eval) -> Json:
+def stored_settings(evaluation: Eval) -> Settings:
     """The settings as run.json may hold them: without the values of `env`."""
-    settings = evaluation.settings | {"app": _without_env_values(evaluation.settings["app"])}
+    settings = evaluation.settings.as_json() | {"app": _without_env_values(evaluation.settings.app)}
     if "variants" in settings:
         settings["variants"] = {name: _without_env_values(app) for name, app in settings["variants"].items()}
-    return settings
+    return Settings.of(settings)
 
 
 def stored_variants(evaluation: Eval) -> list[Variant]:

@@ -9,8 +9,9 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from evalrunner.cases.rows import MAX_TEXT_BYTES, quoted, read_text
-from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.user_code import own_files
+from evalrunner.config.variants import read_function
+from evalrunner.documents import ConfigCursor
 from evalrunner.records import Json
 from evalrunner.user_json import check_json_path
 
@@ -82,7 +83,7 @@ def _read_grader(spec: Json, cursor: ConfigCursor) -> None:
         case "json":
             cursor.read_data(spec, "schema")
         case "python":
-            cursor.function(spec)
+            read_function(spec, cursor)
             if cursor.base and "/" in spec.get("python", ""):
                 spec["python"] = cursor.rebased(spec["python"])
         case "command":  # its script is part of what a score means

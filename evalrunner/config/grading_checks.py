@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
+from evalrunner.cases.cells import alternatives
 from evalrunner.cases.rows import quoted
-from evalrunner.config.columns import alternatives
-from evalrunner.config.documents import ConfigCursor
-from evalrunner.config.spellings import usual_spellings
+from evalrunner.cases.spellings import usual_spellings
 from evalrunner.config.usage import columns_of, context_columns
 from evalrunner.config.variants import CHAT_APPS, AppSettings
 from evalrunner.config.versioning import GRADING_RULES
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.records import Case, Json, Variant, as_text
 from evalrunner.templates import strings_in

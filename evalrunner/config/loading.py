@@ -15,18 +15,19 @@ from evalrunner.config.app_checks import (
     check_tools,
 )
 from evalrunner.config.cases import CaseReader, FieldReader
-from evalrunner.config.documents import IN_MEMORY, ConfigCursor, Document, document_of, parse_document
 from evalrunner.config.evaluation import Eval
 from evalrunner.config.graders import read_graders, read_workspace
 from evalrunner.config.grading_checks import check_no_placeholders, check_observable, complete_graders, grading_problems
 from evalrunner.config.usage import ColumnUsage, columns_of, find_templates
 from evalrunner.config.user_code import read_by_function
-from evalrunner.config.validation import Validator
 from evalrunner.config.variants import make_variants, read_apps
 from evalrunner.config.versioning import files_in, hash_eval
+from evalrunner.documents import IN_MEMORY, ConfigCursor, Document, document_of, parse_document
+from evalrunner.documents.validation import Validator
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema
+from evalrunner.settings import Settings
 
 _FLAGS: dict[str | int, str] = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}
 
@@ -74,7 +75,7 @@ def load_eval(
     settings |= {"version_parts": hashes.parts, "python_app_columns": _python_app_columns(cases, usage, path.parent)}
     return Eval(
         path=path,
-        settings=settings,
+        settings=Settings.of(settings),
         cases=cases,
         retired=retired,
         total_cases=len(cases),

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from evalrunner.config.documents import ConfigCursor
+from evalrunner.cases.cells import ANSWER_KEY as ANSWER_KEY
+from evalrunner.cases.cells import template_values as template_values
 from evalrunner.config.user_code import columns_in_function, read_by_code
 from evalrunner.config.variants import CHAT_APPS, AppSettings
+from evalrunner.documents import ConfigCursor
 from evalrunner.records import Json
 from evalrunner.templates import TemplateError, strings_in, template_names
 
-ANSWER_KEY = ("expected", "reason", "graders", "rubric")
 _SETTING = frozenset({"model", "effort"})
 _HTTP = _SETTING | {"messages", "message", "session", "attachments"}
 
@@ -72,16 +72,6 @@ def columns_of(graders: Iterable[Json]) -> frozenset[str]:
 def context_columns(graders: Iterable[Json]) -> frozenset[str]:
     """The columns that judges are shown. They are no part of the answer key, so the app may read them too."""
     return frozenset(source["column"] for spec in graders for source in spec.get("context", ()) if "column" in source)
-
-
-def without_answers(columns: Json, answer_columns: Collection[str]) -> Json:
-    """A column that a grader compares with is part of the answer key."""
-    return {name: value for name, value in columns.items() if name not in answer_columns} if answer_columns else columns
-
-
-def template_values(input: Any, columns: Json, answer_columns: Collection[str]) -> Json:
-    """A template gets an answer column only by naming it outright, never through `vars`."""
-    return columns | {"input": input, "vars": without_answers(columns, answer_columns)}
 
 
 def find_templates(apps: Sequence[AppSettings], settings: Json, cursor: ConfigCursor) -> list[Template]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from evalrunner.cases.rows import quoted
-from evalrunner.config.documents import ConfigCursor
 from evalrunner.config.environment import expand_variables, read_env_file
-from evalrunner.config.validation import Validator
+from evalrunner.config.user_code import function_files
+from evalrunner.documents import ConfigCursor
+from evalrunner.documents.validation import Validator
 from evalrunner.records import Json, Variant
 from evalrunner.schema_files import schema
 from evalrunner.templates import strings_in
@@ -106,7 +107,7 @@ def _read_files(app: Json, cursor: ConfigCursor) -> None:
     for key in ("system", "prompt"):
         cursor.read_text(app, key)
     if "function" in app:
-        cursor.function(app)
+        read_function(app, cursor)
     if "env_file" in app:
         app["env_file"] = cursor.at("env_file").path(app["env_file"])
         if app["env_file"] is None:  # already reported
@@ -123,7 +124,7 @@ def _read_tool(tool: Json, cursor: ConfigCursor) -> None:
     cursor.read_text(tool, "result")
     cursor.read_data(tool, "input_schema")
     if "function" in tool:
-        cursor.function(tool)
+        read_function(tool, cursor)
         if "result" in tool:
             cursor.at("result").report("a tool has both `function` and `result`", "keep one of them")
 
@@ -154,3 +155,11 @@ def _check_variables(spec: Json, cursor: ConfigCursor) -> None:
         for text in strings_in(spec.get(key)):
             with cursor.at(key).reporting():
                 expand_variables(text, from_file)
+
+
+def read_function(spec: Json, cursor: ConfigCursor) -> None:
+    source, _, name = spec["function"].rpartition(":")
+    if source.endswith(".py"):
+        spec["function"] = f"{cursor.at('function').path(source) or source}:{name}"
+    else:
+        cursor.files.update(function_files(spec, cursor.folder))

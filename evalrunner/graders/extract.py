@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evalrunner.config.spellings import ALIKE
+from evalrunner.cases.spellings import ALIKE
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Comparing, WrongAnswer, answer_data, show, structure_in

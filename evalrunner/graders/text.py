@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from evalrunner.cases.spellings import composed
 from evalrunner.config import alternatives, as_list, caseless, plain
-from evalrunner.config.spellings import composed
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import ONE_OF_SEVERAL, mentions, mismatch, parse_json, show, structure_in, verdict
 from evalrunner.graders.extract import TextGrader, compile_pattern, search, widened

@@ -1,6 +1,7 @@
 """A run on disk: append-only JSONL, and a manifest of what was run."""
 
-from evalrunner.store.checks import LARGEST_AMOUNT, check_amounts, check_detail
+from evalrunner.settings import LARGEST_AMOUNT
+from evalrunner.store.checks import check_amounts, check_detail
 from evalrunner.store.files import (
     digest,
     encode,

@@ -4,17 +4,14 @@ Each check raises ValueError with what is wrong.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Required, TypedDict, TypeVar
+from typing import Any, Literal, Required, TypedDict, TypeVar
 
 import msgspec
 
 from evalrunner.records import Case, Json, Reply, Transcript, Trial
+from evalrunner.settings import LARGEST_AMOUNT, Amount, Settings
 
 T = TypeVar("T")
-
-LARGEST_AMOUNT = 1e15  # of dollars, seconds or tokens: sums and squares of these stay finite
-
-_Amount = Annotated[float, msgspec.Meta(ge=0, le=LARGEST_AMOUNT)]
 
 
 class _Claim(TypedDict):
@@ -47,8 +44,8 @@ class _PairwiseDetail(TypedDict):
 class _Grader(TypedDict, total=False):
     type: Required[str]
     name: Required[str]
-    weight: _Amount
-    tolerance: _Amount
+    weight: Amount
+    tolerance: Amount
     case_sensitive: bool
     negate: bool
     match: str
@@ -58,39 +55,24 @@ class _Grader(TypedDict, total=False):
     rubric: list[_Claim]
 
 
-class _Gates(TypedDict, total=False):
-    min_score: _Amount
-    min_score_by_tag: dict[str, _Amount]
-    all_pass: list[str]
-    no_regression: str
-    max_cost_usd: _Amount
-    max_latency_s: _Amount
-
-
 class _App(TypedDict, total=False):
-    type: Required[str]
+    type: str
     system: str
     prompt: str
     answer: str
 
 
-class _Config(TypedDict, total=False):
+class _Specs(TypedDict):
     app: _App
-    variants: dict[str, Json]
-    user: dict[str, Any]
     graders: list[_Grader]
-    gates: _Gates
-    seed: int
-    grading_rules: int
-    answer_columns: list[str]
-    python_app_columns: list[str]
 
 
 _DETAILS = {"claims": _JudgeDetail, "predicted": _LabelDetail, "votes": _PairwiseDetail}
 
 
-def check_config(config: Json) -> None:
-    msgspec.convert(config, _Config)
+def check_specs(settings: Settings) -> None:
+    """The app and the graders, which `Settings` holds as JSON."""
+    msgspec.convert({"app": settings.app, "graders": settings.graders}, _Specs)
 
 
 def check_row(row: T) -> T:

@@ -11,7 +11,8 @@ import msgspec
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json, Key, Transcript, Trial, Variant, key_of
 from evalrunner.schema_files import schema
-from evalrunner.store.checks import check_config, check_row
+from evalrunner.settings import Settings
+from evalrunner.store.checks import check_row, check_specs
 from evalrunner.store.files import read_json
 from evalrunner.store.journal import read_lines
 
@@ -28,7 +29,7 @@ class Manifest:
     created_at: str  # ISO 8601, UTC
     eval_file: str  # from the run's folder
     eval_version: str
-    config: Json  # with defaults filled in and texts read; no cases, and no values of `env`
+    config: Json  # `settings` as stored, without the values of `env`
     variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]
     repeats: Annotated[int, msgspec.Meta(ge=1, le=100_000)]
     total_cases: int  # in the eval; cases.jsonl may hold a selection
@@ -45,6 +46,10 @@ class Manifest:
     reviewed: int | None = None  # how many of its cases a person had approved; None if that is unknown
     retried_crashed: int = 0  # crashed trials that --retry-crashed ran again, which flatters the score
     stopped: str | None = None  # why the last attempt ended early
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.of(self.config)
 
 
 def repeats_of(case: Case, repeats: int) -> int:
@@ -102,7 +107,7 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(Problem(str(path), cause, "upgrade evalrunner"))
     manifest = read_json(path, Manifest)
     try:
-        check_config(manifest.config)
+        check_specs(manifest.settings)
     except ValueError as error:
         raise InputError(Problem(str(path), f"its config is damaged: {error}")) from error
     return manifest

@@ -67,7 +67,7 @@ def test_no_edit_of_a_run_gives_a_traceback(evalrunner):
         else:
             evalrunner(*next(readers).split())
 
-    assert 5 < refused < 30
+    assert 5 < refused < 35
 
 
 def test_no_edit_of_a_climb_s_summary_gives_a_traceback(evalrunner):

@@ -1,0 +1,187 @@
+"""A YAML file that knows where each value is, and a cursor that reports problems at a place in it."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from evalrunner.cases.rows import MAX_TEXT_BYTES, MAX_YAML_BYTES, condense, quoted, read_text
+from evalrunner.cases.yaml_text import YamlNode, parse_yaml
+from evalrunner.documents.validation import Keys, Validator, name_of, slip_for
+from evalrunner.errors import InputError, Problem
+from evalrunner.records import Json
+from evalrunner.schema_files import schema
+
+IN_MEMORY = Path("<eval>")  # stands for the file of an eval that is given as a dict, in the working folder
+
+
+@dataclass(frozen=True)
+class Document:
+    data: Any
+    place: Callable[..., str]  # place("graders", 0, "value") is "eval.yaml:14:5", or the nearest place that exists
+    spelled: Any = None  # `data` with each scalar as the text that was typed
+
+
+def read_yaml(path: Path) -> Document:
+    document, problems = parse_document(path)
+    if problems:
+        raise InputError(*problems)
+    return document
+
+
+def load_document(path: Path, schema_name: str) -> Document:
+    """The file, checked against one of our schemas and with its defaults filled in."""
+    document, problems = parse_document(path)
+    root = schema(schema_name)
+    validator = Validator(root, document.place)
+    data = validator.conform(document.data, document.spelled, root)
+    if problems := problems + validator.problems:
+        raise InputError(*condense(problems, str(path)))
+    return Document(data, document.place, document.spelled)
+
+
+def parse_document(path: Path) -> tuple[Document, list[Problem]]:
+    root, problems = parse_yaml(read_text(Path(path), MAX_YAML_BYTES), str(path))
+
+    def place(*keys: str | int) -> str:
+        node: YamlNode = root.nearest(*keys)
+        return f"{path}:{node.line}:{node.column}"
+
+    return Document(root.data(), place, root.data(spelled=True)), problems
+
+
+def document_of(given: Mapping[str, Any]) -> Document:
+    """For an eval that is given as a dict. A place in it is a path of keys, such as `<eval>:graders[0].value`."""
+
+    def place(*keys: str | int) -> str:
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
+        return f"{IN_MEMORY}:{path.removeprefix('.')}" if keys else str(IN_MEMORY)
+
+    try:
+        text = json.dumps(dict(given), default=_path_as_text, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        fix = 'use only JSON values and paths; name a function as "file.py:name"'
+        raise InputError(Problem(place(), f"this is not JSON data: {error}", fix)) from error
+    data = json.loads(text)
+    return Document(data, place, _spelled(data))
+
+
+def _path_as_text(value: object) -> str:
+    if not isinstance(value, os.PathLike):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return os.fsdecode(value)
+
+
+def _spelled(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _spelled(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return list(map(_spelled, data))
+    return data if data is None or isinstance(data, str) else json.dumps(data)
+
+
+_EXISTS = {"file": os.path.isfile, "folder": os.path.isdir, "file or folder": os.path.exists}
+_MOST_SUGGESTIONS = 20  # each compares a name with a whole folder
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigCursor:
+    locate: Callable[..., str]
+    folder: Path  # the eval's, as the user named it
+    base: str = ""  # the folder of the file that this spot is in, from the eval's
+    keys: Keys = ()
+    faulty: set[Keys] = field(default_factory=set)  # where the schema found problems
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)  # those that were named, from the eval's folder
+
+    def at(self, *keys: str | int) -> "ConfigCursor":
+        return replace(self, keys=(*self.keys, *keys))
+
+    def on_row(self, place: str) -> "ConfigCursor":
+        """A row of a case file, in which nothing has a more exact place."""
+        return replace(self, locate=lambda *_: place, keys=(), faulty=set())
+
+    def collecting(self, files: set[str]) -> "ConfigCursor":
+        return replace(self, files=files)
+
+    @property
+    def place(self) -> str:
+        return self.locate(*self.keys)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.keys)
+
+    @property
+    def is_sound(self) -> bool:
+        """False once a problem was found here, after which more complaints would only be echoes."""
+        return self.keys not in self.faulty
+
+    def report(self, cause: str, fix: str) -> None:
+        self.problems.append(Problem(self.place, cause, fix))
+
+    def warn(self, cause: str, fix: str) -> None:
+        self.warnings.append(Problem(self.place, cause, fix))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Keeps an InputError's problems, and goes on."""
+        try:
+            yield
+        except InputError as error:
+            self.problems.extend(replace(problem, place=problem.place or self.place) for problem in error.problems)
+
+    def rebased(self, written: str) -> str:
+        """The path from the eval's folder, with forward slashes."""
+        return Path(os.path.normpath(Path(self.base, written.replace("\\", "/")))).as_posix()
+
+    def path(self, written: str, kind: Literal["file", "folder", "file or folder"] = "file") -> str | None:
+        """The same, for something that must exist; None, with a problem, if it does not."""
+        path, exists = self.rebased(written), _EXISTS[kind]
+        if exists(self.folder / path):
+            self.files.add(path)
+            return path
+        close = None
+        if len(self.problems) < _MOST_SUGGESTIONS:
+            above = (name for name in (f"../{written}", f"../../{written}") if exists(self.folder / self.rebased(name)))
+            close = next(above, None) or _similar_name(self.folder / path)
+        fix = f'did you mean "{close}"?' if close else "paths start from the folder of the file that names them"
+        self.report(f"there is no {kind} {quoted(written)}", fix)
+        return None
+
+    def read_text(self, spec: Json, key: str) -> None:
+        """Replace a `{file: ...}` at `key` with the file's text."""
+        self._read(spec, key, lambda path: read_text(path, MAX_TEXT_BYTES))
+
+    def read_data(self, spec: Json, key: str) -> None:
+        """Replace a `{file: ...}` at `key` with the mapping in that JSON or YAML file."""
+        self._read(spec, key, _read_mapping)
+
+    def _read(self, spec: Json, key: str, read: Callable[[Path], Any]) -> None:
+        match spec.get(key):
+            case {"file": str(written), **others} if not others:
+                cursor = self.at(key)
+                if path := cursor.at("file").path(written):
+                    with cursor.reporting():
+                        spec[key] = read(self.folder / path)
+                        return
+                spec[key] = ""
+                self.faulty.update(cursor.keys[:length] for length in range(len(cursor.keys) + 1))
+
+
+def _read_mapping(path: Path) -> Json:
+    data = read_yaml(path).data
+    if not isinstance(data, dict):
+        raise InputError(Problem(str(path), f"a schema must be a mapping, not {quoted(data)}", 'write {"type": ...}'))
+    return data
+
+
+def _similar_name(path: Path) -> str | None:
+    try:
+        return slip_for(path.name, os.listdir(path.parent))
+    except (OSError, ValueError):
+        return None
