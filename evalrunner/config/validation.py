@@ -1,0 +1,3 @@
+from evalrunner.documents.validation import BOUNDS
+
+__all__ = ["BOUNDS"]
