@@ -86,7 +86,8 @@ def _with_own_secrets(function: Callable[P, T]) -> Callable[P, T]:
             try:
                 return function(*args, **kwargs)
             except InputError as error:
-                hidden = (Problem(*map(SECRETS.hide, (p.place, p.cause, p.fix))) for p in error.problems)
+                hide = SECRETS.hide
+                hidden = (Problem(hide(p.place), hide(p.cause), hide(p.fix)) for p in error.problems)
                 raise InputError(*hidden) from None
             except FatalError as error:
                 raise FatalError(SECRETS.hide(str(error))) from None
@@ -153,7 +154,7 @@ def check(
     if audit_url and not audit:
         raise InputError(Problem("", "--audit-url goes with --audit"))
     if not isinstance(eval, Mapping) and _is_climb(Path(eval)):
-        from evalrunner.climb import check_climb
+        from evalrunner.climb.session import check_climb
 
         if since or audit or any(selection.values()):
             cause = "--since, --audit and the options that choose cases or variants take an eval.yaml"
@@ -196,7 +197,8 @@ def hillclimb(
     listener: Listener | None = None,
 ) -> Report:
     """Improve an app a patch at a time. Its files change at the end, if the verdict is to merge or `apply` is set."""
-    from evalrunner.climb import load_plan, run_climb
+    from evalrunner.climb.plan import load_plan
+    from evalrunner.climb.session import run_climb
 
     plan = load_plan(Path(file))
     if approve is not None:
@@ -260,10 +262,10 @@ def _run_report(stored: StoredRun) -> RunReport:
 
 def _climb_report(folder: Path, summary: Json) -> Report:
     """For a climb whose page is written."""
-    from evalrunner.climb.wording import next_steps
+    from evalrunner.report.climb import climb_steps
 
     _update_index(folder)
-    return Report(summary=_as_json(summary), exit_code=Exit.DONE, folder=folder, steps=next_steps(summary, folder))
+    return Report(summary=_as_json(summary), exit_code=Exit.DONE, folder=folder, steps=climb_steps(summary, folder))
 
 
 def _update_index(folder: Path) -> None:

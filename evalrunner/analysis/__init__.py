@@ -1,6 +1,5 @@
 """From stored rows to a summary, a comparison, diagnostics and a grader's calibration."""
 
-from evalrunner.analysis.calibration import calibrate
 from evalrunner.analysis.comparison import compare
 from evalrunner.analysis.diagnostics import audit, diagnose
 from evalrunner.analysis.gates import check_baseline
@@ -14,7 +13,6 @@ __all__ = [
     "CaseResult",
     "VariantResults",
     "audit",
-    "calibrate",
     "case_changes",
     "check_baseline",
     "compare",

@@ -38,7 +38,7 @@ class _Check(NamedTuple):
         return self.grade.passed == self.label.passed
 
 
-def calibrate(
+def measure_agreement(
     run: StoredRun, labels: Sequence[AnswerLabel], *, grader: str | None = None, variant: str | None = None
 ) -> Json:
     """`grader` defaults to the one that the labelling page was made for, and then as `choose_grader` says."""

@@ -1,31 +1,31 @@
 """B minus A, paired by case."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import isfinite
-from statistics import fmean
 
 from evalrunner.analysis.results import (
     NEGLIGIBLE_S,
     SLACK,
     CaseResult,
+    Measure,
+    PairedAmounts,
     VariantResults,
     cost_per_answer,
     estimate,
     group_by_tag,
+    mean_amounts,
     mean_latency,
     points,
 )
 from evalrunner.analysis.versions import graded_alike, version_notes
 from evalrunner.errors import InputError, Problem
-from evalrunner.records import Json, Trial
-from evalrunner.stats import Interval, paired_interval, ratio_interval
+from evalrunner.records import Json
+from evalrunner.stats import Interval, paired_interval
 from evalrunner.store import FORMAT
 from evalrunner.wording import count
 
 Pair = tuple[CaseResult, CaseResult]
-Measure = Callable[[Sequence[Trial]], float | None]
-Amounts = tuple[list[float], list[float]]  # of each side, a case at a time
 VERDICTS = ("worse", "within_noise", "better")
 
 
@@ -40,9 +40,9 @@ def compare(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
     tags = group_by_tag((y.case, (x, y)) for x, y in scored)
     decision = _decide(pairs, confidence)
     rose, fell = moved({x.case.id: y.score - x.score for x, y in scored})
-    costs, latencies = _paired_amounts(pairs, cost_per_answer), _paired_amounts(pairs, mean_latency)
-    first = _describe(a, [x for x, _ in pairs], [x for x, _ in scored], costs[0], latencies[0])
-    second = _describe(b, [y for _, y in pairs], [y for _, y in scored], costs[1], latencies[1])
+    costs, latencies = paired_amounts(pairs, cost_per_answer), paired_amounts(pairs, mean_latency)
+    first = _describe(a, [x for x, _ in pairs], [x for x, _ in scored])
+    second = _describe(b, [y for _, y in pairs], [y for _, y in scored])
     answered = _without_crashes_of_a(pairs) if first["crashed"] else pairs
     is_suspect = first["crashed"] > 0 and decision["verdict"] == "better"
     by_crashes = is_suspect and _decide(answered, confidence)["verdict"] != "better"
@@ -50,8 +50,8 @@ def compare(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
         decision["reason"] += f", but only because the baseline crashed in {count(first['crashed'], 'trial')}"
     return {
         "format": FORMAT,
-        "a": first,
-        "b": second,
+        "a": first | mean_amounts(costs.before, latencies.before),
+        "b": second | mean_amounts(costs.after, latencies.after),
         **_row(scored, confidence),
         "confidence": confidence,
         **decision,
@@ -64,9 +64,9 @@ def compare(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
         "only_in_a": len(a.results) - len(pairs),
         "only_in_b": len(b.results) - len(pairs),
         "by_tag": {tag: _row(group, confidence) for tag, group in tags.items()},
-        **_ratio_fields("cost_ratio", _ratio(costs, confidence)),
-        **_ratio_fields("latency_ratio", _ratio(latencies, confidence)),
-        "same_latency": bool(latencies[0]) and abs(second["latency_s"] - first["latency_s"]) < NEGLIGIBLE_S,
+        **_ratio_fields("cost_ratio", costs.ratio(confidence)),
+        **_ratio_fields("latency_ratio", latencies.ratio(confidence)),
+        "same_latency": latencies.are_within(NEGLIGIBLE_S),
         "notes": [*_crash_notes(first, second, answered, confidence), *_notes(a, b, len(pairs), among)],
     }
 
@@ -82,19 +82,8 @@ def paired_difference(pairs: Sequence[Pair], confidence: float) -> Interval | No
     return paired_interval(differences, confidence) if differences else None
 
 
-def paired_ratio(pairs: Sequence[Pair], measure: Measure, confidence: float) -> Interval | None:
-    """Over the cases where both sides have the measure."""
-    return _ratio(_paired_amounts(pairs, measure), confidence)
-
-
-def _paired_amounts(pairs: Sequence[Pair], measure: Measure) -> Amounts:
-    amounts = ((measure(x.trials), measure(y.trials)) for x, y in pairs)
-    known = [(x, y) for x, y in amounts if x is not None and y is not None]
-    return [x for x, _ in known], [y for _, y in known]
-
-
-def _ratio(amounts: Amounts, confidence: float) -> Interval | None:
-    return ratio_interval(*amounts, confidence) if amounts[0] else None
+def paired_amounts(pairs: Sequence[Pair], measure: Measure) -> PairedAmounts:
+    return PairedAmounts.of(((x.trials, y.trials) for x, y in pairs), measure)
 
 
 def moved(differences: Mapping[str, float]) -> tuple[list[str], list[str]]:
@@ -149,13 +138,7 @@ def _without_crashes_of_a(pairs: Sequence[Pair]) -> list[Pair]:
     return [(rest, y) for x, y in pairs if (rest := without(x)).planned]
 
 
-def _describe(
-    side: VariantResults,
-    shared: Sequence[CaseResult],
-    scored: Sequence[CaseResult],
-    costs: list[float],
-    latencies: list[float],
-) -> Json:
+def _describe(side: VariantResults, shared: Sequence[CaseResult], scored: Sequence[CaseResult]) -> Json:
     """Each figure is over the paired cases, so that the two sides agree with the difference and the ratios."""
     return {
         "run_dir": str(side.run.folder),
@@ -164,8 +147,6 @@ def _describe(
         **estimate([result.score for result in scored]),
         "unscored": sum(result.unscored for result in shared),
         "crashed": sum(trial.crashed for result in shared for trial in result.trials),
-        "cost_usd_per_case": fmean(costs) if costs else None,
-        "latency_s": fmean(latencies) if latencies else None,
     }
 
 

@@ -4,7 +4,7 @@ Everything else in this package starts from `VariantResults`. An amount that is 
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from math import fsum
@@ -17,10 +17,12 @@ from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, Trial, Usage, total
 from evalrunner.stats import (
     POWER,
+    Interval,
     cases_needed,
     detectable_change,
     noise_of,
     percentile,
+    ratio_interval,
     repeats_needed,
     score_interval,
 )
@@ -252,6 +254,34 @@ def mean_latency(trials: Sequence[Trial]) -> float | None:
 def mean_output_tokens(trials: Sequence[Trial]) -> float | None:
     tokens = [trial.usage.output_tokens for trial in answered(trials) if trial.usage]
     return fmean(tokens) if tokens else None
+
+
+Measure = Callable[[Sequence[Trial]], float | None]  # of one case's trials
+
+
+@dataclass(frozen=True)
+class PairedAmounts:
+    """A measure such as cost, before and after a change, on the cases where both are known."""
+
+    before: list[float]
+    after: list[float]
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[Sequence[Trial], Sequence[Trial]]], measure: Measure) -> "PairedAmounts":
+        amounts = ((measure(before), measure(after)) for before, after in pairs)
+        known = [(before, after) for before, after in amounts if before is not None and after is not None]
+        return cls([before for before, _ in known], [after for _, after in known])
+
+    def ratio(self, confidence: float = 0.95) -> Interval | None:
+        return ratio_interval(self.before, self.after, confidence) if self.before else None
+
+    def are_within(self, gap: float) -> bool:
+        """Whether the two means are known, and less than `gap` apart."""
+        return bool(self.before) and abs(fmean(self.after) - fmean(self.before)) < gap
+
+
+def mean_amounts(costs: Sequence[float], seconds: Sequence[float]) -> Json:
+    return {"cost_usd_per_case": fmean(costs) if costs else None, "latency_s": fmean(seconds) if seconds else None}
 
 
 def spending(trials: Sequence[Trial]) -> Json:

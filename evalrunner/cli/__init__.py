@@ -1,4 +1,7 @@
-"""The command line: a module a command, loaded when it is asked for, and one place for exit codes."""
+"""The command line, and the one place that turns errors into exit codes.
+
+A command imports what it needs inside its function, so that --help and the other commands start quickly.
+"""
 
 import gc
 import signal
@@ -15,10 +18,22 @@ from evalrunner.cli.output import protect_streams, say
 from evalrunner.errors import Exit, FatalError, InputError
 from evalrunner.store.secrets import secrets_scope
 
-COMMANDS = (
-    *("init", "build", "import", "check", "run", "report", "regrade", "compare"),
-    *("review", "calibrate", "cases", "hillclimb", "harness"),
-)
+# Each command's module, in the order of --help.
+COMMANDS = {
+    "init": "authoring",
+    "build": "authoring",
+    "import": "authoring",
+    "check": "running",
+    "run": "running",
+    "report": "running",
+    "regrade": "running",
+    "compare": "analysing",
+    "review": "authoring",
+    "calibrate": "analysing",
+    "cases": "authoring",
+    "hillclimb": "running",
+    "harness": "analysing",
+}
 
 
 class _Sigterm:
@@ -56,8 +71,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"evalrunner.cli.{cmd_name}_command").command
-        return command
+        defined = vars(import_module(f"evalrunner.cli.{COMMANDS[cmd_name]}")).values()
+        return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

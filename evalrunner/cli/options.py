@@ -11,6 +11,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON value.")
+
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -18,6 +21,17 @@ out_option = click.option(
 )
 batch_option = click.option(
     "--batch", is_flag=True, help="Send single-turn calls through Message Batches: half price, up to a day."
+)
+
+
+redact_option = click.option(
+    "--redact", multiple=True, metavar="REGEX", help="More text to replace, such as names or customer ids."
+)
+region_option = click.option(
+    "--region", multiple=True, metavar="CODE", help="Countries of phone numbers with no + prefix.  [default: US, GB]"
+)
+keep_option = click.option(
+    "--keep", multiple=True, metavar="COLUMN", help="A column to keep, redacted, though nothing uses it."
 )
 
 _SELECTION = (

@@ -15,8 +15,6 @@ from evalrunner.errors import FatalError
 from evalrunner.report.text import printable
 from evalrunner.store import SECRETS, encode
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON value.")
-
 
 def say(message: str) -> None:
     click.echo(printable(SECRETS.hide(message)), err=True)

@@ -1,138 +1,106 @@
-"""What the commands that run trials print: progress and questions on stderr, and then the result."""
+"""The commands that run trials, or say what a run would take: check, run, report, regrade and hillclimb."""
 
-import asyncio
-import math
-import signal
-import sys
-import time
-from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import click
 
-from evalrunner.api import Interrupted, Report, RunReport
-from evalrunner.cli.output import print_json, say
-from evalrunner.llm import Budget
-from evalrunner.records import Trial
-from evalrunner.report.next_steps import steps_text
-from evalrunner.report.terminal import print_summary
-from evalrunner.report.text import clip, dollars, printable, seconds
-from evalrunner.running import Listener
-from evalrunner.store import SECRETS
-from evalrunner.wording import in_one_line
-
-LIVE_EVERY_S, PLAIN_EVERY_S = 0.2, 10
+from evalrunner.cli.options import FILE, FOLDER, batch_option, json_option, out_option, selection_options
+from evalrunner.cli.output import print_json
 
 
-@dataclass
-class Progress:
-    total: int
-    budget: Budget
-    started: float = field(default_factory=time.monotonic)
-    counts: Counter[str] = field(default_factory=Counter)
-    last_error: str = ""
+@click.command()
+@click.argument("file", type=FILE)
+@selection_options
+@click.option("--since", type=FOLDER, metavar="RUN", help="List the cases added, changed and retired since this run.")
+@click.option(
+    "--audit",
+    metavar="MODEL",
+    help="Have this model read each case for ambiguity and unfair grading. These are the only model calls that check"
+    " ever makes: one a case.",
+)
+@click.option("--audit-url", metavar="URL", help="An OpenAI-compatible server that has the --audit model.")
+@json_option
+def check(file: Path, as_json: bool, **options: Any) -> int:
+    """Validate an eval.yaml or a hillclimb.yaml, look over the cases, and say what a run would take.
 
-    def add(self, trial: Trial) -> None:
-        scored = "crashed" if trial.crashed else "passed" if trial.passed else "failed"
-        self.counts["unscored" if trial.score is None else scored] += 1
-        self.last_error = trial.error or self.last_error
+    No model is called, unless you ask for --audit.
+    """
+    from evalrunner import api
+    from evalrunner.cli.terminal import Terminal
+    from evalrunner.report.terminal import print_check
 
-    def __str__(self) -> str:
-        done = self.counts.total()
-        parts = [f"{done:,}/{self.total:,} trials"]
-        outcomes = ("passed", "failed", "crashed", "unscored")
-        parts += [f"{self.counts[name]:,} {name}" for name in outcomes if self.counts[name]]
-        if self.budget.spent:
-            parts.append(f"{dollars(self.budget.spent)} spent")
-        if 0 < done < self.total:
-            left = (time.monotonic() - self.started) * (self.total / done - 1)
-            parts.append(f"{seconds(math.ceil(left)).replace('.0 s', ' s')} left")
-        return ", ".join(parts)
-
-    @property
-    def trouble(self) -> str:
-        """Said early, so that a run that is going wrong can be stopped."""
-        return self.last_error and "last error: " + clip(in_one_line(SECRETS.hide(self.last_error)), 200)
+    result = api.check(file, **options, listener=Terminal())
+    (print_json if as_json else print_check)(result.summary)
+    return result.exit_code
 
 
-async def _plain(progress: Progress) -> None:
-    while True:
-        await asyncio.sleep(PLAIN_EVERY_S)
-        say("; ".join(filter(None, [str(progress), progress.trouble])))
+@click.command()
+@click.argument("eval_file", metavar="EVAL", type=FILE)
+@out_option
+@click.option("--resume", is_flag=True, help="Go on with the eval's latest run under reports/.")
+@click.option("--allow-changes", is_flag=True, help="Resume although the app has changed. The run records it.")
+@click.option("--retry-crashed", is_flag=True, help="Run crashed trials again. The run records it.")
+@click.option("--reuse", type=FOLDER, metavar="DIR", help="Take this run's answers to the very same requests.")
+@selection_options
+@batch_option
+@click.option("--ray", metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
+@json_option
+def run(eval_file: Path, **options: Any) -> int:
+    """Run an eval, grade it and write its report.
+
+    The same --out again, or --resume, runs only the trials that are unfinished or errored. A trial in which
+    the app crashed is a wrong answer, and is not run again.
+    """
+    from evalrunner import api
+    from evalrunner.cli.terminal import run_and_print
+
+    return run_and_print(api.run, eval_file, **options)
 
 
-async def _live(progress: Progress) -> None:
-    await asyncio.sleep(LIVE_EVERY_S)  # a quick run needs none
-    from rich.console import Console, Group
-    from rich.live import Live
-    from rich.progress_bar import ProgressBar
-    from rich.text import Text
+@click.command()
+@click.argument("folder", metavar="DIR", type=FOLDER)
+@json_option
+def report(folder: Path, as_json: bool) -> None:
+    """Rebuild the pages of a run or a climb from its stored lines."""
+    from evalrunner import api
+    from evalrunner.cli.terminal import print_finished_climb, print_run
 
-    with Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as live:
-        while True:
-            bar = ProgressBar(total=progress.total, completed=progress.counts.total(), width=40)
-            lines = Text(printable(SECRETS.hide(f"\n{progress}\n{progress.trouble}".rstrip())))
-            live.update(Group(bar, lines), refresh=True)
-            await asyncio.sleep(LIVE_EVERY_S)
-
-
-class Terminal(Listener):
-    def __init__(self) -> None:
-        super().__init__()
-        self.at_terminal = sys.stdin.isatty() and sys.stderr.isatty()
-
-    def say(self, message: str) -> None:
-        say(message)
-
-    def confirm(self, question: str) -> bool:
-        # asyncio's own handler would only cancel a task, and leave the prompt waiting.
-        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            return click.confirm(question, err=True)
-        finally:
-            signal.signal(signal.SIGINT, handler)
-
-    @asynccontextmanager
-    async def watching(self, trials: int, budget: Budget) -> AsyncIterator[Callable[[Trial], None]]:
-        progress = Progress(trials, budget)
-        task = asyncio.create_task(_live(progress) if sys.stderr.isatty() else _plain(progress))
-        try:
-            yield progress.add
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
+    report = api.report(folder)
+    if isinstance(report, api.RunReport):
+        print_run(report, as_json=as_json)
+    else:
+        print_finished_climb(report, as_json=as_json)
 
 
-def run_and_print(call: Callable[..., RunReport], *args: Any, as_json: bool = False, **options: Any) -> int:
-    """`call` is the API's `run` or `regrade`. Returns the exit code."""
-    try:
-        report = call(*args, **options, listener=Terminal())
-    except Interrupted as interrupted:
-        report = interrupted.report
-    print_run(report, as_json=as_json)
-    return report.exit_code
+@click.command()
+@click.argument("source", metavar="DIR", type=FOLDER)
+@click.option("--eval", "eval_file", type=FILE, help="The eval to grade by. Default: the one that DIR ran.")
+@out_option
+@batch_option
+@json_option
+def regrade(source: Path, eval_file: Path | None, out: Path | None, batch: bool, as_json: bool) -> int:
+    """Grade a run's stored answers with today's graders, into a new run. No app is called."""
+    from evalrunner import api
+    from evalrunner.cli.terminal import run_and_print
+
+    return run_and_print(api.regrade, source, eval=eval_file, out=out, batch=batch, as_json=as_json)
 
 
-def print_run(report: RunReport, *, as_json: bool) -> None:
-    # With nothing scored, a table of blanks would only bury the message.
-    quiet = report.is_stopped and not any(variant["trials"]["graded"] for variant in report.summary["variants"])
-    if as_json:
-        print_json(report.summary)
-    elif not quiet:
-        print_summary(report.summary)
-    if not quiet:
-        say(f"\nreport: {report.folder / 'index.html'}")
-    say(steps_text(report.steps[:1]))
+@click.command()
+@click.argument("file", type=FILE)
+@out_option
+@click.option("--approve/--no-approve", default=None, help="Show each patch and ask; or never ask, even about code.")
+@click.option("--apply", is_flag=True, help="Write the best candidate to your files whatever the verdict.")
+@click.option("--allow-changes", is_flag=True, help="Resume although the app has changed. The report says so.")
+@click.option("--ray", metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
+@json_option
+def hillclimb(file: Path, as_json: bool, **options: Any) -> None:
+    """Improve an app a patch at a time, and say whether the result is worth merging.
 
+    Your files change once, at the end, and only if the verdict is to merge. The same --out again resumes the climb.
+    """
+    from evalrunner import api
+    from evalrunner.cli.terminal import Terminal, print_finished_climb
 
-def print_finished_climb(report: Report, *, as_json: bool) -> None:
-    from evalrunner.report.climb import print_climb
-
-    (print_json if as_json else print_climb)(report.summary)
-    if as_json and (conflicts := report.summary["conflicts"]):
-        say(f"not written, since you have changed it meanwhile: {', '.join(conflicts)}")
-    say(f"\nreport: {report.folder / 'index.html'}")
-    say(steps_text(report.steps))
+    print_finished_climb(api.hillclimb(file, **options, listener=Terminal()), as_json=as_json)

@@ -10,14 +10,18 @@ from random import Random
 from statistics import fmean
 from typing import Literal
 
-from evalrunner.analysis.results import NEGLIGIBLE_S, answered, cost_per_answer, latencies
+from evalrunner.analysis.results import (
+    NEGLIGIBLE_S,
+    SLACK,
+    PairedAmounts,
+    cost_per_answer,
+    mean_latency,
+)
 from evalrunner.climb.records import History, Results, Rules, Slot, Split
 from evalrunner.records import Trial
 from evalrunner.report.text import points
-from evalrunner.stats import Interval, paired_bound, paired_interval, ratio_interval
+from evalrunner.stats import Interval, paired_bound, paired_interval
 from evalrunner.wording import count
-
-TIE = 1e-9  # sums of thirds are not exact
 
 
 def case_score(trials: Sequence[Trial]) -> float:
@@ -39,7 +43,7 @@ def score(results: Results) -> float:
 
 
 def failures(results: Results) -> list[str]:
-    return [case_id for case_id, trials in results.items() if case_score(trials) < 1 - TIE]
+    return [case_id for case_id, trials in results.items() if case_score(trials) < 1 - SLACK]
 
 
 def gains(new: Results, old: Results) -> list[float]:
@@ -54,25 +58,15 @@ def optimistic(differences: Sequence[float]) -> float:
     return mean + sqrt(squares / max(n - 1, 1) / n)
 
 
-def amount(trials: Sequence[Trial], kind: str) -> float | None:
-    """The cost or the mean latency of one answer. The cost is a run's `cost_usd_per_case`."""
-    if kind == "cost":
-        return cost_per_answer(trials)
-    seconds = latencies(trials)
-    return fmean(seconds) if seconds and len(seconds) == len(answered(trials)) else None
-
-
-def paired_amounts(new: Results, old: Results, kind: str) -> tuple[list[float], list[float]]:
-    """The cost or latency of each case in `old`, and in `new`, where both are known."""
-    pairs = ((amount(old[case_id], kind), amount(trials, kind)) for case_id, trials in new.items())
-    known = [(before, after) for before, after in pairs if before is not None and after is not None]
-    return [before for before, _ in known], [after for _, after in known]
+def paired_amounts(new: Results, old: Results, kind: str) -> PairedAmounts:
+    """`kind` is cost or latency."""
+    pairs = ((old[case_id], trials) for case_id, trials in new.items())
+    return PairedAmounts.of(pairs, cost_per_answer if kind == "cost" else mean_latency)
 
 
 def ratio(new: Results, old: Results, kind: str) -> Interval | None:
-    """The cost or latency of `new` as a multiple of `old`'s, on the cases where both are known."""
-    before, after = paired_amounts(new, old, kind)
-    return ratio_interval(before, after) if before else None
+    """The cost or latency of `new` as a multiple of `old`'s."""
+    return paired_amounts(new, old, kind).ratio()
 
 
 def without(results: Results, is_left_out: Callable[[Trial], bool]) -> Results:
@@ -142,29 +136,29 @@ def drop_early(rules: Rules, so_far: Results, to_beat: ToBeat) -> Ruling | None:
 
 
 def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
-    """After all of train: a ruling if the candidate has not earned a look at test."""
+    """After all of train: a ruling if the candidate is not good enough to run on the test cases."""
     gain = fmean(gains(train, to_beat.incumbent))
     if rules.objective == "score":
-        if gain <= TIE:
+        if gain <= SLACK:
             return Ruling(False, f"train did not rise ({points(gain)} points)")
         return _over_guardrail(rules, train, to_beat)
     if ruling := _beyond_tolerance(rules, "train", train, to_beat) or _over_guardrail(rules, train, to_beat):
         return ruling
     multiple = ratio(train, to_beat.incumbent, rules.objective)
-    if multiple and (multiple.mean <= SAVING or (multiple.mean <= SAME_COST and gain > TIE)):
+    if multiple and (multiple.mean <= SAVING or (multiple.mean <= SAME_COST and gain > SLACK)):
         return None
     return Ruling(False, f"{_multiple(rules, multiple)}, at {points(gain)} points on train", holds_score=True)
 
 
 def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> Ruling:
-    """For a candidate that came through train."""
+    """For a candidate that passed on the train cases."""
     on_train, on_test = fmean(gains(train, to_beat.incumbent)), fmean(gains(test, to_beat.incumbent))
     moved = f"train {points(on_train)} and test {points(on_test)} points"
-    both_rose = on_train > TIE and on_test > TIE
+    both_rose = on_train > SLACK and on_test > SLACK
     if ruling := _over_guardrail(rules, train | test, to_beat):
         return ruling
     if rules.objective == "score":
-        found = "test fell, which suggests overfitting" if on_test < -TIE else "test did not confirm the gain"
+        found = "test fell, which suggests overfitting" if on_test < -SLACK else "test did not confirm the gain"
         return Ruling(both_rose, moved if both_rose else f"{moved}: {found}")
     if ruling := _beyond_tolerance(rules, "test", test, to_beat):
         return ruling
@@ -192,15 +186,13 @@ def is_saving(new: Results, old: Results, kind: str) -> bool:
 
 
 def _is_negligible(new: Results, old: Results, kind: str) -> bool:
-    """Only where their ratio is known."""
-    before, after = paired_amounts(new, old, kind)
-    return kind == "latency" and abs(fmean(after) - fmean(before)) < NEGLIGIBLE_S
+    return kind == "latency" and paired_amounts(new, old, kind).are_within(NEGLIGIBLE_S)
 
 
 def _beyond_tolerance(rules: Rules, side: str, results: Results, to_beat: ToBeat) -> Ruling | None:
     """Measured from the first baseline, so that small losses cannot add up."""
     gain = fmean(gains(results, to_beat.baseline))
-    if gain >= -rules.margin - TIE:
+    if gain >= -rules.margin - SLACK:
         return None
     return Ruling(False, f"{side} is {points(gain)} points from the baseline: beyond the tolerance")
 
@@ -211,7 +203,9 @@ def _over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling |
         if multiple is None:
             reason = f"its {kind} is unknown, so the {kind} guardrail cannot be shown to hold"
             return Ruling(False, reason, holds_score=True)
-        if multiple.mean > limit + TIE and not (multiple.mean > 1 and _is_negligible(results, to_beat.baseline, kind)):
+        if multiple.mean > limit + SLACK and not (
+            multiple.mean > 1 and _is_negligible(results, to_beat.baseline, kind)
+        ):
             reason = f"{multiple.mean:.2f}x the baseline's {kind}: over the guardrail of {limit:g}x"
             return Ruling(False, reason, holds_score=True)
     return None
@@ -222,7 +216,7 @@ def _multiple(rules: Rules, multiple: Interval | None) -> str:
 
 
 SEALED_ALPHA = 0.025
-LOOK_WEIGHT = 5  # a look counts as several tries, since kept patches build on each other's luck
+LOOK_WEIGHT = 5  # a candidate judged on the cases counts as several, since kept patches build on each other's luck
 PADDING = 2  # shrinks the correlation where few cases move; there the interval's pseudo-cases are protection enough
 # With fewer trials a side, the verdict takes more repeats, up to twice the eval's.
 TRIALS_TO_SHOW_A_GAIN, TRIALS_TO_SHOW_NO_LOSS = 100, 250
@@ -269,7 +263,7 @@ def _with_repeats(name: Literal["final", "test", "all"], cases: list[str], rules
 
 
 def looks_of(history: History, verdict_set: VerdictSet) -> int:
-    """How many of this climb's candidates the cases that are not sealed have judged."""
+    """How many of this climb's candidates were judged on the verdict's cases, if those are not sealed."""
     return sum((entry.train if verdict_set.name == "all" else entry.test) is not None for entry in history.rounds)
 
 

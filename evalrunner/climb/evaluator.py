@@ -9,19 +9,27 @@ from dataclasses import dataclass, field, replace
 
 from evalrunner.analysis import differ_only_in_columns_read
 from evalrunner.analysis.versions import regraded_trials
-from evalrunner.climb.audit import Remark
 from evalrunner.climb.decisions import is_error, verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.guards import CaseTexts, Guards
-from evalrunner.climb.held_out import record_use
 from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.proposers import Answer, Proposer, brief
-from evalrunner.climb.proposers.briefing import Task
-from evalrunner.climb.records import Candidate, History, Proposal, Results, Round, Slot, Split, Stop, Triage
+from evalrunner.climb.proposers import Answer, Proposer, ProposerTask, brief
+from evalrunner.climb.records import (
+    Candidate,
+    History,
+    Proposal,
+    Remark,
+    Results,
+    Round,
+    Slot,
+    Split,
+    Stop,
+    Triage,
+)
 from evalrunner.climb.scratch import Scratch
+from evalrunner.climb.split import record_use
 from evalrunner.climb.targets import is_code
-from evalrunner.climb.wording import about_event
 from evalrunner.config import Eval
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.llm import Gateway, price
@@ -30,6 +38,7 @@ from evalrunner.report.text import clip
 from evalrunner.running import Listener, Options, Runner, open_runner
 from evalrunner.store import read_manifest, read_trials
 from evalrunner.templates import template_names
+from evalrunner.wording import count
 
 
 class EvalChanged(FatalError):
@@ -38,7 +47,7 @@ class EvalChanged(FatalError):
 
 @dataclass
 class Runs:
-    """One candidate is open at a time, since they share the copy. Its workers last through the stages of its race."""
+    """One candidate is open at a time, since they share the copy. Its workers serve all of its trials."""
 
     scratch: Scratch
     folder: ClimbFolder
@@ -144,7 +153,7 @@ class ProjectEvaluator:
         if is_settled and not fresh:
             return self.runs.stored(candidate, slots)
         # A call needs room for the most that it could cost, and the verdict's calls on the baseline may need more.
-        headroom = max(0.0, self._dearest_call(self.plan.rules.start) - self._dearest_call(candidate))
+        headroom = max(0.0, self._highest_call_cost(self.plan.rules.start) - self._highest_call_cost(candidate))
         self._limit_spending(0.0 if fresh else self._reserve + headroom)
         trials = await self.runs.measure(candidate, slots, fresh=fresh)
         if fresh:
@@ -167,7 +176,7 @@ class ProjectEvaluator:
         if (budget := self.plan.rules.budget_usd) is not None:
             self.runs.llm.budget.limit = budget - kept_back
 
-    def _dearest_call(self, candidate: Candidate) -> float:
+    def _highest_call_cost(self, candidate: Candidate) -> float:
         tokens = candidate.params.get("max_tokens", self.plan.variant.app.get("max_tokens"))
         if not (tokens and candidate.model):
             return 0.0
@@ -189,7 +198,7 @@ class ProjectEvaluator:
         answer = await self._ask("triage", incumbent, train)
         return Triage(len(history.rounds), answer.findings, answer.cost_usd, answer.error)
 
-    async def _ask(self, task: Task, incumbent: Candidate, train: Results) -> Answer:
+    async def _ask(self, task: ProposerTask, incumbent: Candidate, train: Results) -> Answer:
         assert self.proposer
         record_use(self.plan, self.folder, self.history, shows_train=True)
         briefing = brief(task, self.plan, self.history, incumbent, train, self.folder.run_of, self.audit)
@@ -239,3 +248,18 @@ def _without_cases(error: InputError) -> str:
     """A problem with a case names it and may quote it, and the case may be held out."""
     causes = [problem.cause for problem in error.problems if not problem.cause.startswith("case ")]
     return clip("; ".join(causes), 2000) or "its template does not fit every case"
+
+
+def about_event(event: Round | Triage | Stop) -> str:
+    match event:
+        case Round():
+            rationale = clip(" ".join(event.rationale.split()), 200)
+            return f"round {event.round}: {event.decision}: {event.reason}" + (rationale and f"\n  {rationale}")
+        case Triage(error=str(error)):
+            return f"triage: {error}"
+        case Triage(findings=[]):
+            return "triage: the proposer sorted no failure, so all count as real"
+        case Triage():
+            suspect = sum(finding.cause != "real_failure" for finding in event.findings)
+            return f"triage: {count(len(event.findings), 'train failure')} sorted, {suspect} set aside as not real"
+    return f"no more rounds: {event.reason}"

@@ -39,7 +39,7 @@ class CaseTexts:
         labels = [label for spec in specs for label in spec.get("labels", ())]
         labels += [key for own in keys.values() for key in own if isinstance(key, str) and _IDENTIFIER.fullmatch(key)]
         label_words = set(map(words, labels))
-        self._references = _Text(references)
+        self._references = _WordIndex(references)
         self._inputs = {case.id: _texts([case.input or case.vars, *case.turns]) for case in cases}
         self._expected = {case_id: _texts(own) for case_id, own in keys.items()}
         answers = Counter(answer for texts in self._expected.values() for answer in texts)
@@ -50,11 +50,11 @@ class CaseTexts:
 
     def inputs_in(self, text: str) -> list[str]:
         """The ids of the cases whose input it quotes."""
-        return _quoted(self._inputs, _Text(text).has)
+        return _quoted(self._inputs, _WordIndex(text).has)
 
     def paste(self, new: str, old: str) -> str | None:
         """What `new` has copied that `old` had not, if anything."""
-        added, before = _Text(new), _Text(old)
+        added, before = _WordIndex(new), _WordIndex(old)
 
         def is_new(piece: Words) -> bool:
             return added.has(piece) and not before.has(piece)
@@ -71,8 +71,8 @@ class CaseTexts:
     def _table(self, new: str, old: str) -> list[str]:
         """Short inputs, each with its own answer on the same line or the next."""
         known = set(old.splitlines())
-        lines = [_Text(line) for line in new.splitlines() if line.strip() and line not in known]
-        rows = list(pairwise([*lines, _Text("")]))
+        lines = [_WordIndex(line) for line in new.splitlines() if line.strip() and line not in known]
+        rows = list(pairwise([*lines, _WordIndex("")]))
         found = [
             case_id
             for case_id, texts in self._inputs.items()
@@ -101,7 +101,7 @@ def _answer_key(case: Case, graders: Sequence[Json]) -> list[Any]:
     return [case.expected, *columns, *(spec.get("value") for spec in case.graders)]
 
 
-class _Text:
+class _WordIndex:
     """A text that can be searched for runs of words."""
 
     def __init__(self, text: str) -> None:

@@ -10,15 +10,14 @@ from math import inf
 from statistics import fmean
 from typing import Protocol
 
+from evalrunner.analysis.results import SLACK, cost_per_answer, mean_latency
 from evalrunner.climb.decisions import (
     SEALED_ALPHA,
-    TIE,
     Ruling,
     ToBeat,
     Verdict,
     VerdictSet,
     alpha_for,
-    amount,
     billed,
     case_score,
     decide,
@@ -138,7 +137,7 @@ def why_no_patch(rules: Rules, history: History, train: Results, test: Results) 
         return "no train case fails any more"
     if history.set_aside.issuperset(failures(train)):
         return "the triage found no real failure left on train"
-    return "test is at 100%, so no patch could raise it" if score(test) > 1 - TIE else None
+    return "test is at 100%, so no patch could raise it" if score(test) > 1 - SLACK else None
 
 
 def setting_is_due(rules: Rules, history: History) -> bool:
@@ -307,8 +306,8 @@ class _Loop:
             train=score(train) if train else None,
             train_gain=fmean(gains(train, self.to_beat.incumbent)) if train else None,
             test=score(test) if test else None,
-            cost_usd_per_case=amount(trials, "cost"),
-            latency_s=amount(trials, "latency"),
+            cost_usd_per_case=cost_per_answer(trials),
+            latency_s=mean_latency(trials),
             trials=len(trials),
             trials_usd=billed(trials),
         )

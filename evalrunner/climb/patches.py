@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
@@ -97,12 +96,8 @@ def _replace(path: Path, content: bytes | None) -> None:
     with writing(path):
         if content is None:
             path.unlink()
-            return
-        ready = path.with_name(f".{path.name}.evalrunner")
-        write_file(ready, content)
-        if path.exists():
-            shutil.copymode(path, ready)
-        ready.replace(path)
+        else:
+            write_file(path, content, mode=path.stat().st_mode if path.exists() else None)
 
 
 def plain_text(text: str) -> str:

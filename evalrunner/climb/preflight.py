@@ -1,31 +1,24 @@
-"""Whether a climb can work: the checks before it spends anything, and the checks on its baseline's run."""
+"""The checks before a climb spends anything, and the forecast of what its budget buys."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from evalrunner.analysis import noise_advice, summarise
-from evalrunner.analysis.results import answered
-from evalrunner.climb.audit import Remark, audit_cache, audit_prompts
-from evalrunner.climb.decisions import amount, case_score, flat, only, race_stages, verdict_set_of
-from evalrunner.climb.evaluator import ProjectEvaluator, stop_at_outage
-from evalrunner.climb.held_out import ledger_path
-from evalrunner.climb.loop import RESERVE_MARGIN, measure, slots_of
+from evalrunner.climb.decisions import race_stages, verdict_set_of
+from evalrunner.climb.loop import RESERVE_MARGIN
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Proposer
-from evalrunner.climb.records import Results, Split, Stop
-from evalrunner.climb.scratch import Scratch, absolute_paths, none_was_read
+from evalrunner.climb.records import Split
+from evalrunner.climb.scratch import Scratch, absolute_paths
 from evalrunner.climb.settings import alternatives
-from evalrunner.climb.targets import is_code, real, why_not_text
-from evalrunner.climb.wording import about_split
+from evalrunner.climb.split import ledger_path
+from evalrunner.climb.targets import real, why_not_text
 from evalrunner.config import Eval
+from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import estimate_tokens, price
-from evalrunner.records import Json, Trial, Usage
-from evalrunner.report.run import write_run_report
+from evalrunner.records import Usage
 from evalrunner.report.text import dollars
 from evalrunner.running import REPORTS, Options, check_runnable, estimate
-from evalrunner.store import open_run
 from evalrunner.wording import count, listed
 
 _PROPOSAL_OUTPUT_TOKENS = (1000, 8000)
@@ -58,7 +51,7 @@ async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None, o
 
 def _unpriced(plan: Plan, evaluation: Eval) -> Iterator[Problem]:
     variant, needs_cost = evaluation.variants[0], plan.rules.objective == "cost" or "cost" in plan.rules.guardrails
-    is_chat = variant.app["type"] in ("claude", "openai")
+    is_chat = variant.app["type"] in CHAT_APPS
     if needs_cost and is_chat and price(variant.model or "", Usage(), evaluation.settings["prices"]) is None:
         cause = f"the climb weighs cost, and {variant.model} has no known price"
         yield Problem(plan.document.place("objective"), cause, "add it to the eval's `prices`")
@@ -79,6 +72,12 @@ def _too_few_trials(plan: Plan, split: Split) -> Iterator[Problem]:
         )
 
 
+def about_split(split: Split) -> str:
+    sealed = f", {len(split.final):,} sealed for the verdict" if split.final else ""
+    exposed = f" ({split.exposed:,} go to train since a proposer has seen them, or would)" if split.exposed else ""
+    return f"{count(len(split.train), 'train case')}, {len(split.test):,} test{sealed}{exposed}"
+
+
 def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
     """What the budget buys."""
     rules, (whole, shortest, verdict) = plan.rules, _trials(plan, split)
@@ -97,7 +96,7 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
         )
     expected = estimate(baseline)
     if expected.cost_usd is None:
-        if baseline.variants[0].app["type"] in ("claude", "openai"):
+        if baseline.variants[0].app["type"] in CHAT_APPS:
             return [
                 *lines,
                 f"cost: unknown, since there is no price for {listed(expected.unpriced)}; add it to `prices`",
@@ -137,86 +136,3 @@ def _proposal_cost(plan: Plan) -> tuple[float, float]:
     least, most = (min(tokens, spec["max_tokens"]) for tokens in _PROPOSAL_OUTPUT_TOKENS)
     low = price(spec["model"], Usage(targets + spec["context_tokens"] // 10, least), prices)
     return low or 0.0, price(spec["model"], Usage(targets + spec["context_tokens"], most), prices) or 0.0
-
-
-_UNSEEN = "the baseline never opened the copy of any target, so no patch could reach the app"
-
-
-@dataclass(frozen=True)
-class Baseline:
-    results: Results
-    diagnostics: list[Json]
-    audit: list[Remark]
-
-
-async def run_baseline(evaluator: ProjectEvaluator) -> Baseline:
-    plan, rules, folder = evaluator.plan, evaluator.plan.rules, evaluator.folder.run_of(evaluator.plan.rules.start)
-    slots = slots_of(evaluator.split.train + evaluator.split.test, rules.repeats)
-    runs_here = not folder.exists() and not evaluator.runs.options.ray
-    if plan.variant.app["type"] not in ("claude", "openai"):  # only a reply says whether its cost is known
-        _refuse_unknown_cost(plan, await evaluator.measure(rules.start, slots[:1]))
-    results = await measure(evaluator, rules.start, slots)
-    run = open_run(folder)
-    write_run_report(run, summary := summarise(run))
-    trials = flat(results)
-    stop_at_outage(trials, "baseline")
-    _refuse_unknown_cost(plan, trials)
-    if runs_here and none_was_read(evaluator.runs.scratch):
-        evaluator.history.stop = Stop(_UNSEEN)
-        evaluator.folder.record(evaluator.history.stop)  # a resumed climb has no baseline left to watch
-    if evaluator.history.stop == Stop(_UNSEEN):
-        fix = "have the app read its targets by paths relative to its code or the eval, and start a new climb"
-        raise InputError(Problem(plan.document.place("targets"), _UNSEEN, fix))
-    # The run's own word on noise is about all of its cases; the verdict has fewer.
-    diagnostics = [found for found in summary["diagnostics"] if found["code"] != "too_noisy"]
-    return Baseline(
-        results, [*_noise(evaluator, results), *diagnostics], _audit(plan, flat(only(results, evaluator.split.train)))
-    )
-
-
-def _refuse_unknown_cost(plan: Plan, trials: list[Trial]) -> None:
-    if amount(trials, "cost") is not None or not answered(trials):
-        return
-    rules, data = plan.rules, plan.document.data
-    needs = {
-        "objective": rules.objective == "cost",
-        "guardrails": "cost" in rules.guardrails,
-        "budget_usd": "budget_usd" in data and "max_trials" not in data,
-    }
-    for key in (key for key, needed in needs.items() if needed):
-        other = "set `max_trials`" if key == "budget_usd" else f"take cost out of `{key}`"
-        fix = f"have the app report `cost_usd` or `usage` in a Reply, or {other}"
-        raise InputError(Problem(plan.document.place(key), f"`{key}` needs the app's cost, which is unknown", fix))
-
-
-def _noise(evaluator: ProjectEvaluator, results: Results) -> list[Json]:
-    """Sealed cases have not run, so as many of the baseline's cases stand in for the verdict's."""
-    rules = evaluator.plan.rules
-    ranked, size = sorted(results.values(), key=case_score), len(verdict_set_of(rules, evaluator.split).cases)
-    sample = [ranked[(2 * n + 1) * len(ranked) // (2 * size)] for n in range(size)]
-    advice = noise_advice([[trial.score or 0.0 for trial in trials] for trials in sample], max(rules.margin, 0.01))
-    if advice["enough"]:
-        return []
-    key = "min_gain" if rules.objective == "score" else "tolerance"
-    message = f"The noise exceeds {key} ({100 * rules.margin:g} points): the verdict's {advice['message']}"
-    total = len(evaluator.plan.evaluation.cases)
-    share = f" That counts only the verdict's cases, which are {size:,} of the eval's {total:,}."
-    return [
-        {
-            "code": "too_noisy",
-            "severity": "warning",
-            "message": message,
-            "advice": advice["advice"] + share,
-            "cases": [],
-        }
-    ]
-
-
-def _audit(plan: Plan, train: list[Trial]) -> list[Remark]:
-    if plan.rules.objective == "score":
-        return []
-    app = plan.variant.app
-    texts = {name: text for name, text in plan.targets.files.items() if not is_code(name, text)}
-    known = [text.strip() for text in texts.values()]
-    texts |= {f"app.{key}": app[key] for key in ("system", "prompt") if app.get(key) and app[key].strip() not in known}
-    return [*audit_cache(app, plan.rules.start.model, train), *audit_prompts(texts)]

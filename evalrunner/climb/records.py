@@ -58,7 +58,7 @@ class Split:
     train: list[str]
     test: list[str]
     final: list[str]
-    exposed: int = 0  # how many of train had to go there, since a proposer has seen them or would
+    exposed: int = 0  # train cases that could not be held out, since a proposer has seen them or would
     earlier_looks: int = 0  # candidates that these held-out cases judged in earlier climbs
 
 
@@ -81,7 +81,7 @@ class Round:
     rationale: str = ""
     decision: Literal["kept", "reverted", "rejected"]
     reason: str
-    feedback: str = ""  # `reason`, less all that it says of held-out cases
+    feedback: str = ""  # `reason`, without what it says about held-out cases
     rejection: Rejection | None = None
     holds_score: bool = False  # when minimizing: nothing showed it to be beyond the tolerance
     train: float | None = None  # on the cases that it ran on
@@ -139,3 +139,11 @@ class History:
         for entry in self.rounds:
             yield entry, start
             start = entry.candidate if entry.decision == "kept" else start
+
+
+@dataclass(frozen=True)
+class Remark:
+    place: str
+    pattern: str
+    why: str
+    confidence: str  # high, medium or low

@@ -5,19 +5,21 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evalrunner.climb.baseline import about_baseline, run_baseline
 from evalrunner.climb.evaluator import ProjectEvaluator, Runs
 from evalrunner.climb.folder import ClimbFolder, describe
-from evalrunner.climb.held_out import new_split, resumed_split
 from evalrunner.climb.loop import climb
 from evalrunner.climb.patches import Changes, apply, best_patch, changes_of
 from evalrunner.climb.plan import Plan, load_plan
-from evalrunner.climb.preflight import forecast, preflight, private_paths, run_baseline
-from evalrunner.climb.proposers import Proposer, make_proposer
+from evalrunner.climb.preflight import forecast, preflight, private_paths
+from evalrunner.climb.proposers import Proposer
+from evalrunner.climb.proposers.command import CommandProposer
+from evalrunner.climb.proposers.model import ModelProposer
 from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch, import_environment
+from evalrunner.climb.split import new_split, resumed_split
 from evalrunner.climb.summary import places, read_summary, summarise_climb, with_state_of_files
 from evalrunner.climb.targets import is_code, real
-from evalrunner.climb.wording import about_baseline, next_steps
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.event_loop import run_to_end
@@ -93,9 +95,15 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
     async with llm, scratch_folder() as temporary:
         scratch = Scratch(plan, temporary / "copy")
         scratch.fill(never_linked=private)
-        proposer = make_proposer(plan, llm, private) if plan.proposer else None
+        proposer = _proposer(plan, llm, private)
         options = Options(extra_env=await import_environment(scratch), private=private, copy=scratch.folder)
         yield _Ready(scratch, await preflight(scratch, split, proposer, options), llm, options, proposer)
+
+
+def _proposer(plan: Plan, llm: Gateway, private: frozenset[Path]) -> Proposer | None:
+    if plan.proposer.get("type") == "command":
+        return CommandProposer(plan, llm.budget, private)
+    return ModelProposer(plan.proposer, plan.references, llm) if plan.proposer else None
 
 
 async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_changes: bool, ray: str | None) -> None:
@@ -126,13 +134,10 @@ async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_chan
 
 
 async def _run_and_summarise(evaluator: ProjectEvaluator) -> None:
-    plan, folder, say = evaluator.plan, evaluator.folder, evaluator.listener.say
+    plan, folder = evaluator.plan, evaluator.folder
     baseline = await run_baseline(evaluator)
-    say(about_baseline(baseline.results, evaluator.split))
-    for found in baseline.diagnostics:
-        say(f"{found['severity']} [{found['code']}]: {found['message']} {found.get('advice') or ''}".rstrip())
-    for remark in baseline.audit:
-        say(f"audit: {remark.place}: {remark.pattern}; {remark.why}")
+    for line in about_baseline(baseline, evaluator.split):
+        evaluator.listener.say(line)
     evaluator.audit = baseline.audit
     outcome = await climb(plan.rules, evaluator.split, evaluator, evaluator.history)
     await evaluator.runs.aclose()
@@ -150,7 +155,7 @@ def _finish(plan: Plan, folder: ClimbFolder, apply_anyway: bool) -> Json:
         summary |= {"applied": not conflicts, "conflicts": conflicts}
     summary = with_state_of_files(folder, summary)
     write_json(folder.path / "summary.json", summary)
-    write_climb_report(folder.path, summary, next_steps(summary, folder.path))
+    write_climb_report(folder.path, summary)
     return summary
 
 

@@ -109,7 +109,7 @@ def read_start(document: Document, evaluation: Eval) -> tuple[Variant, Candidate
 def read_space(targets: Sequence[Json], start: Candidate, prices: Json) -> Space:
     models, efforts = ([item for target in targets for item in target.get(key, ())] for key in ("models", "efforts"))
     grid: dict[str | None, list[str | None]] = {}
-    for model in _dearest_first(
+    for model in _most_expensive_first(
         list(dict.fromkeys(models if start.model in models else [start.model, *models])), prices
     ):
         taken = efforts_of(model) if model else None
@@ -129,7 +129,7 @@ def _current(app: Json, name: str) -> Any:
     return (app.get(section[0], {}) if section else app).get(key)
 
 
-def _dearest_first(models: list[str | None], prices: Json) -> list[str | None]:
+def _most_expensive_first(models: list[str | None], prices: Json) -> list[str | None]:
     costs = {model: cost for model in models if model and (cost := price(model, _TYPICAL_CALL, prices)) is not None}
     return sorted(models, key=lambda model: -costs[model or ""]) if len(costs) == len(models) else models
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from statistics import fmean
 
 from evalrunner.analysis.comparison import moved
+from evalrunner.analysis.results import cost_per_answer, mean_amounts, mean_latency
+from evalrunner.climb.baseline import Baseline
 from evalrunner.climb.decisions import (
-    amount,
     case_score,
     flat,
     gains,
@@ -28,15 +29,13 @@ from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.loop import Outcome
 from evalrunner.climb.patches import Changes, best_patch, file_diff, state_of
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.preflight import Baseline
-from evalrunner.climb.records import Candidate, History, Results, Round, Split
+from evalrunner.climb.records import Candidate, History, Results, Round, Rules, Split
 from evalrunner.climb.settings import describe_change
-from evalrunner.climb.wording import eval_file_of, existing, headline, next_steps
 from evalrunner.config import load_document
 from evalrunner.errors import InputError
 from evalrunner.process import git_root
 from evalrunner.records import Json, Trial, total
-from evalrunner.report.climb import write_climb_report
+from evalrunner.report.climb import eval_file_of, existing, write_climb_report
 from evalrunner.report.text import points, points_range
 from evalrunner.running import spent_in
 from evalrunner.stats import paired_bound, paired_interval, score_interval
@@ -64,8 +63,8 @@ def with_figures(summary: Json, folder: ClimbFolder, before: Results, after: Res
     repeats = read_manifest(folder.path / summary["start"]["run"]).repeats
     summary = summary | {
         "gain": gain,
-        "baseline": summary["baseline"] | baseline | _means(costs[0], latencies[0]),
-        "best": summary["best"] | best | _means(costs[1], latencies[1]),
+        "baseline": summary["baseline"] | baseline | mean_amounts(costs.before, latencies.before),
+        "best": summary["best"] | best | mean_amounts(costs.after, latencies.after),
         "start": summary["start"] | _counts(_trials(folder, summary["start"]["run"])),
         "rounds": [_with_extent(entry, folder, summary["split"]["train"], repeats) for entry in summary["rounds"]],
     }
@@ -107,10 +106,6 @@ def _scores(results: Results, scored: list[list[Trial]], cautious: Callable[[Seq
     }
 
 
-def _means(costs: list[float], latencies: list[float]) -> Json:
-    return {"cost_usd_per_case": fmean(costs) if costs else None, "latency_s": fmean(latencies) if latencies else None}
-
-
 def _counts(trials: list[Trial]) -> Json:
     return {"unscored": sum(trial.score is None for trial in trials), "crashed": sum(trial.crashed for trial in trials)}
 
@@ -121,7 +116,7 @@ def _trials(folder: ClimbFolder, run: str | None) -> list[Trial]:
 
 
 def _with_extent(entry: Json, folder: ClimbFolder, train: int, repeats: int) -> Json:
-    """A race gives every train case one trial before any has a second. A stage that was cut short does not count."""
+    """Every train case gets one trial before any gets a second. A stage that was cut short does not count."""
     trials = entry["trials"]
     extent = {"train_cases": min(trials, train), "partial": 0 < trials < train * repeats}
     return entry | extent | _counts(_trials(folder, entry["run"])[:trials])
@@ -152,6 +147,31 @@ def _caveats_on_figures(summary: Json, before: Results, after: Results) -> Itera
         yield f"The best candidate crashed in {count(crashed, 'trial')}. Its cost and latency leave them out."
     if truncated := sum(trial.status == "truncated" for trial in flat(before) + flat(after) * was_judged):
         yield f"The scores count {count(truncated, 'truncated trial')} as 0."
+
+
+_CASE_NOUNS = {"final": "sealed case", "test": "test case", "all": "case"}
+
+
+def headline(rules: Rules, outcome: Outcome, stopped: str) -> str:
+    """The verdict in one sentence."""
+    verdict, gain = outcome.verdict, outcome.verdict.gain
+    if gain is None:
+        return f"Do not merge: no candidate was kept, and {stopped}."
+    on = count(len(outcome.verdict_set.cases), _CASE_NOUNS[outcome.verdict_set.name])
+    found = f"{points(gain.mean)} points (95% interval {points_range(gain[1:])}) on {on}"
+    if rules.objective == "score":
+        return {
+            "improved": f"Merge: the gain is {found}.",
+            "too_few_cases": f"Do not merge yet: {found} looks real, but it takes more cases to rule out luck.",
+            "no_gain": f"Do not merge: {found} is {'a loss' if gain.high < 0 else 'within noise'}.",
+        }[verdict.reason]
+    multiple = f"{verdict.multiple.mean:.2f}x the {rules.objective}" if verdict.multiple else "no known saving"
+    tolerance = f"the tolerance of {100 * rules.margin:g} points"
+    return {
+        "improved": f"Merge: {multiple} at {found}, within {tolerance} with {rules.confidence:.0%} confidence.",
+        "too_few_cases": f"Do not merge yet: {multiple} at {found}, on too few cases to show it within {tolerance}.",
+        "no_gain": f"Do not merge: {multiple} at {found} is not a real saving within {tolerance}.",
+    }[verdict.reason]
 
 
 def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline: Baseline, outcome: Outcome) -> Json:
@@ -206,7 +226,7 @@ def _spending(folder: ClimbFolder, baseline: Baseline) -> Json:
     trials = sum(len(read_trials(run)) for run in folder.runs())
     proposals = folder.proposer_costs()
     known = sum(map(spent_in, folder.runs())) + sum(filter(None, proposals))
-    is_priced = amount(flat(baseline.results), "cost") is not None
+    is_priced = cost_per_answer(flat(baseline.results)) is not None
     return {"trials": trials, "cost_usd": known if is_priced else None, "proposer_cost_usd": total(proposals)}
 
 
@@ -232,8 +252,8 @@ def _start(results: Results, split: Split) -> Json:
     return {
         "train": score(only(results, split.train)),
         "test": score(only(results, split.test)),
-        "cost_usd_per_case": amount(flat(results), "cost"),
-        "latency_s": amount(flat(results), "latency"),
+        "cost_usd_per_case": cost_per_answer(flat(results)),
+        "latency_s": mean_latency(flat(results)),
     }
 
 
@@ -269,7 +289,7 @@ def report_climb(path: Path) -> Json:
     if "root" not in summary:
         summary |= next(_places(folder, summary), {"config_file": None, "root": None})
     summary = with_state_of_files(folder, summary)
-    write_climb_report(path, summary, next_steps(summary, path))
+    write_climb_report(path, summary)
     return summary
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from evalrunner.cli import build_command
+from evalrunner.cli import authoring
 from evalrunner.config import load_eval
 from tests.fake_api import http_error, system_text
 
@@ -64,7 +64,7 @@ def model(api):
 
 @pytest.fixture
 def terminal(monkeypatch):
-    monkeypatch.setattr(build_command, "on_terminal", lambda: True)
+    monkeypatch.setattr(authoring, "on_terminal", lambda: True)
 
 
 def summary():

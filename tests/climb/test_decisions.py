@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks import beside_gepa, cost_climb
 from benchmarks import climb as worlds
-from evalrunner.climb.audit import audit_cache, audit_prompts
+from evalrunner.climb.baseline import audit_cache, audit_prompts
 from evalrunner.climb.decisions import (
     ToBeat,
     alpha_for,

@@ -1,7 +1,7 @@
 import json
 from dataclasses import replace
 
-from evalrunner.climb.proposers.briefing import Briefing, failing
+from evalrunner.climb.proposers import Briefing, failing
 from evalrunner.climb.proposers.model import compose, triage_batches
 
 

@@ -6,8 +6,7 @@ import pytest
 from benchmarks.beside_gepa import banking77
 from evalrunner.cases import near_duplicate_groups
 from evalrunner.climb.guards import CaseTexts
-from evalrunner.climb.held_out import Ledger, LedgerEntry, input_hashes
-from evalrunner.climb.split import Past, split_cases
+from evalrunner.climb.split import Ledger, LedgerEntry, Past, input_hashes, split_cases
 from evalrunner.errors import InputError
 from evalrunner.records import Case
 

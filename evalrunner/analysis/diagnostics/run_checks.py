@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
-from evalrunner.analysis.comparison import paired_difference, paired_ratio, shared_cases
+from evalrunner.analysis.comparison import paired_amounts, paired_difference, shared_cases
 from evalrunner.analysis.diagnostics.finding import Finding, Severity
 from evalrunner.analysis.results import (
     LARGEST_BLIND_SPOT,
@@ -246,7 +246,7 @@ def effort_ignored(sides: Sequence[VariantResults]) -> Iterator[Finding]:
             ladders.setdefault((variant.name, variant.model), []).append((EFFORTS.index(variant.effort), side))
     for ladder in (ladder for ladder in ladders.values() if len(ladder) > 1):
         (_, low), *_, (_, high) = sorted(ladder, key=lambda rung: rung[0])
-        ratio = paired_ratio(shared_cases(low, high), mean_output_tokens, 0.95)
+        ratio = paired_amounts(shared_cases(low, high), mean_output_tokens).ratio()
         if ratio and ratio.low <= 1 and ratio.high < 1.2:
             message = (
                 f"{high.variant} wrote {ratio.mean:.2f} times the tokens of {low.variant} "

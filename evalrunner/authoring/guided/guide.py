@@ -7,7 +7,6 @@ from pathlib import Path
 from evalrunner.authoring.guided import app_step, case_steps, grader_step, synthetic
 from evalrunner.authoring.guided.session import BuildState, Dialogue, Session, checksum, option, read_progress, unusable
 from evalrunner.authoring.redaction import Redactor
-from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.report.next_steps import command_line
 from evalrunner.running import new_folder
@@ -83,11 +82,11 @@ def finish(session: Session, stage: str) -> None:
     session.save()
 
 
-def baseline_folder(session: Session, evaluation: Eval) -> Path:
+def baseline_folder(session: Session, name: str, version: str) -> Path:
     """That of a baseline which was cut short, if the eval is still the same, or else a new one."""
     folder = session.run_at(session.progress.baseline)
-    if folder is None or read_manifest(folder).eval_version != evaluation.version:
-        folder = new_folder(evaluation.name)
+    if folder is None or read_manifest(folder).eval_version != version:
+        folder = new_folder(name)
         session.progress.baseline = session.relative(folder)
         session.save()
     return folder

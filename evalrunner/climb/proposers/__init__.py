@@ -1,15 +1,161 @@
-"""What writes patches and sorts failures: a model, or any command. Both get the same briefing, and nothing else."""
+"""What writes patches and sorts failures: a model, or any command.
 
+Both get the same briefing, and nothing else. It is built only from train trials and each round's `feedback`.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Literal, Protocol, get_args
 
+from evalrunner.analysis.results import SLACK
+from evalrunner.climb.decisions import case_score, failures
+from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.proposers.briefing import Answer, Briefing, brief
-from evalrunner.climb.proposers.command import CommandProposer
-from evalrunner.climb.proposers.model import ModelProposer
-from evalrunner.llm import Gateway
+from evalrunner.climb.records import Candidate, CaseCause, Cause, History, Remark, Results
+from evalrunner.llm import Gateway as Gateway
+from evalrunner.records import Case, Json, Transcript, Trial, as_text, key_of
+from evalrunner.store import StoredRun, open_run
 
-__all__ = ["Answer", "Briefing", "Proposer", "brief", "make_proposer"]
+ProposerTask = Literal["propose", "triage"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+MOST_BROKEN = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Briefing:
+    round: int
+    task: ProposerTask
+    objective: Json
+    guardrails: Json
+    setting: Json  # the model, effort and parameters that the app runs with
+    targets: list[str]
+    globs: Sequence[str] = ()  # a patch may add files that match these
+    most_characters: int | None = None  # in all targets together, under the size guardrail
+    references: list[str]
+    audit: Sequence[Remark]
+    history: list[Json]
+    train: list[Json]
+
+
+@dataclass(frozen=True)
+class Answer:
+    files: dict[str, str] = field(default_factory=dict)  # every target, patched, and whatever else was written
+    text: str = ""  # the reason for the patch
+    findings: list[CaseCause] = field(default_factory=list)
+    cost_usd: float | None = 0.0
+    error: str | None = None
+
+
+def brief(
+    task: ProposerTask,
+    plan: Plan,
+    history: History,
+    incumbent: Candidate,
+    train: Results,
+    run_of: Callable[[Candidate], Path],
+    audit: list[Remark],
+) -> Briefing:
+    """A case is shown by its worst trial. Failures that a triage set aside are shown only to the next triage."""
+    run = open_run(run_of(incumbent))
+    hidden = history.set_aside.intersection(failures(train)) if task == "propose" else set()
+    shown = {case_id: trials for case_id, trials in train.items() if case_id not in hidden}
+    worst = {case_id: min(trials, key=lambda trial: trial.score or 0.0) for case_id, trials in shown.items()}
+    transcripts = {transcript.case_id: transcript for transcript in run.transcripts(map(key_of, worst.values()))}
+    tried = list(_tried(plan, history))
+    # A candidate that a guard caught opening the answer key may have put it in its output.
+    if tried and (last := history.rounds[-1]).decision == "reverted" and last.train is not None and not last.rejection:
+        tried[-1]["broke"] = _broken(plan, open_run(run_of(last.candidate)), worst)
+    return Briefing(
+        round=len(history.rounds) + 1,
+        task=task,
+        objective=plan.document.data["objective"],
+        guardrails=plan.document.data["guardrails"],
+        setting={"model": incumbent.model, "effort": incumbent.effort, **incumbent.params},
+        targets=list(plan.targets.laid_over(incumbent.files)),
+        globs=[Path(os.path.relpath(pattern, plan.targets.base)).as_posix() for pattern in plan.targets.patterns],
+        most_characters=plan.targets.size_limit(plan.document.data["guardrails"].get("size")),
+        references=list(plan.references),
+        audit=audit,
+        history=tried,
+        train=[
+            _row(case, shown[case.id], worst[case.id], transcripts.get(case.id)) for case in plan.cases(list(shown))
+        ],
+    )
+
+
+def _tried(plan: Plan, history: History) -> Iterator[Json]:
+    for entry, parent in history.with_parents(plan.rules.start):
+        yield {
+            "round": entry.round,
+            "decision": entry.decision,
+            "reason": entry.feedback,
+            "rationale": entry.rationale,
+            "train_gain": entry.train_gain,
+            "diff": file_diff(plan, parent, entry.candidate),
+        }
+
+
+def _broken(plan: Plan, run: StoredRun, before: Mapping[str, Trial]) -> list[Json]:
+    """A few train cases that a reverted candidate made worse. Its score alone does not say what went wrong."""
+    worse = {
+        trial.case_id: trial
+        for _, trial in sorted(run.trials.items())
+        if trial.case_id in before and (trial.score or 0.0) < (before[trial.case_id].score or 0.0)
+    }
+    cases = plan.cases(list(worse)[:MOST_BROKEN])
+    outputs = {each.case_id: each.output for each in run.transcripts(key_of(worse[case.id]) for case in cases)}
+    return [
+        {"input": case.input, "expected": case.expected, "output": outputs.get(case.id), "error": worse[case.id].error}
+        for case in cases
+    ]
+
+
+def _row(case: Case, trials: list[Trial], worst: Trial, transcript: Transcript | None) -> Json:
+    return {
+        "case_id": case.id,
+        "input": case.input,
+        "vars": case.vars,
+        "expected": case.expected,
+        "output": transcript and transcript.output,
+        "messages": transcript.messages if transcript else [],
+        "score": case_score(trials),
+        "scores": [trial.score for trial in trials],
+        "status": worst.status,
+        "error": worst.error,
+        "usage": worst.usage,
+        "latency_s": worst.latency_s,
+        "grades": [
+            {
+                "grader": grade.grader,
+                "score": grade.score,
+                "passed": grade.passed,
+                "reason": grade.error or grade.reason,
+            }
+            for grade in worst.grades
+        ],
+    }
+
+
+def failing(briefing: Briefing) -> list[Json]:
+    return [row for row in briefing.train if row["score"] < 1 - SLACK]
+
+
+def read_findings(items: Any, briefing: Briefing) -> list[CaseCause]:
+    """Raises ValueError for what is not a triage. A cause may be written loosely: "real", "Grader fault"."""
+    if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
+        raise ValueError("it is not a list of {case_id, cause, note}")
+    known = {row["case_id"] for row in briefing.train}
+    findings = {}
+    for item in items:
+        written = as_text(item.get("cause")).lower()
+        cause = next((cause for cause in CAUSES if written.startswith(cause.partition("_")[0])), None)
+        if cause is None:
+            raise ValueError(f'"{written}" is not one of {", ".join(CAUSES)}')
+        if (case_id := as_text(item.get("case_id"))) in known:
+            findings[case_id] = CaseCause(case_id, cause, as_text(item.get("note")))
+    return list(findings.values())
 
 
 class Proposer(Protocol):
@@ -18,9 +164,3 @@ class Proposer(Protocol):
 
     async def answer(self, briefing: Briefing, files: dict[str, str]) -> Answer:
         """Do the briefing's task, on these versions of the targets."""
-
-
-def make_proposer(plan: Plan, llm: Gateway, private: frozenset[Path]) -> Proposer:
-    if plan.proposer["type"] == "command":
-        return CommandProposer(plan, llm.budget, private)
-    return ModelProposer(plan.proposer, plan.references, llm)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evalrunner.apps.command import parse_claude_code
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.proposers.briefing import Answer, Briefing, read_findings
+from evalrunner.climb.proposers import Answer, Briefing, read_findings
 from evalrunner.climb.targets import real, text_of
 from evalrunner.config import read_environment
 from evalrunner.errors import InputError

@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from evalrunner.cases import message_text, tool_calls
-from evalrunner.climb.proposers.briefing import CAUSES, Answer, Briefing, failing, read_findings
+from evalrunner.climb.proposers import CAUSES, Answer, Briefing, failing, read_findings
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import BudgetReached
 from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable, cost_of_stopped_call
@@ -226,7 +226,7 @@ class _Patch:
 
 
 @dataclass(frozen=True)
-class _Triage:
+class _SortedCases:
     cases: list[Json]
 
 
@@ -305,6 +305,6 @@ def _patched(files: dict[str, str], completion: Completion) -> Answer:
 
 def _triaged(briefing: Briefing, completion: Completion) -> Answer:
     try:
-        return Answer(findings=read_findings(_decoded(completion, _Triage).cases, briefing))
+        return Answer(findings=read_findings(_decoded(completion, _SortedCases).cases, briefing))
     except ValueError as error:
         raise Unusable(str(error)) from error

@@ -1,0 +1,161 @@
+"""The commands that only read stored results and logs: compare, calibrate and harness."""
+
+from datetime import datetime
+from fractions import Fraction
+from pathlib import Path
+
+import click
+
+from evalrunner.cli.options import json_option
+from evalrunner.cli.output import print_json, say
+from evalrunner.errors import Exit
+from evalrunner.harness import DEFAULT_LOG
+from evalrunner.report.next_steps import command_line, steps_text
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the page.  [default: under reports/comparisons]",
+)
+@click.option("--markdown", is_flag=True, help="Print the result as Markdown, for a pull request.")
+@json_option
+def compare(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> int:
+    """Say whether B is better or worse than A, paired by case.
+
+    A and B are run folders, or DIR:VARIANT for one variant of a run. Exits 1 if B is worse, and 3 if unscored trials
+    leave the verdict open.
+    """
+    from evalrunner import api
+    from evalrunner.report.comparison import print_comparison
+    from evalrunner.report.pull_request import comparison_markdown
+
+    if markdown and as_json:
+        raise click.UsageError("choose one of --json and --markdown")
+    report = api.compare(a, b, out=out)
+    if as_json:
+        print_json(report.summary)
+    elif markdown:
+        click.echo(comparison_markdown(report.summary, report.steps))
+    else:
+        print_comparison(report.summary)
+    say(f"report: {report.folder / 'index.html'}")
+    say(steps_text(report.steps))
+    return report.exit_code
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@click.option(
+    "--labels",
+    "labels_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A table with case_id and label, and optionally variant, repeat, note and labelled_by."
+    "  [default: the labels imported into the run]",
+)
+@click.option("--column", metavar="NAME", help="The column that holds the labels: of the cases, or of --labels.")
+@click.option("--pass", "passing", metavar="VALUE", help="The label that means pass; any other is then a fail.")
+@click.option("--grader", metavar="NAME", help="The grader to check.  [default: the only judge, else all together]")
+@click.option("--variant", metavar="ID", help="The variant whose answers were labelled.")
+@json_option
+def calibrate(
+    folder: Path,
+    labels_file: Path | None,
+    column: str | None,
+    passing: str | None,
+    grader: str | None,
+    variant: str | None,
+    as_json: bool,
+) -> None:
+    """Check a grader against a person's pass and fail labels on a run's answers. No model is called."""
+    from evalrunner.analysis.calibration import measure_agreement
+    from evalrunner.analysis.labels import LABELS, labels_from_column, labels_from_file, lineage
+    from evalrunner.report.calibration import next_steps, print_calibration, write_calibration
+    from evalrunner.store import open_run
+
+    run = open_run(folder)
+    if not (labels_file or column):
+        labels_file = next(filter(Path.is_file, (source / LABELS for source in lineage(run).values())), None)
+    if labels_file:
+        labels = labels_from_file(labels_file, column, passing)
+    elif column:
+        labels = labels_from_column(run.cases, column, passing)
+    else:
+        how = f"make some with `{command_line('review', folder)}`"
+        raise click.UsageError(f"say where the labels are, with --labels FILE or --column NAME, or {how}")
+    calibration = measure_agreement(run, labels, grader=grader, variant=variant)
+    given = {"--labels": labels_file, "--column": column, "--pass": passing, "--grader": grader, "--variant": variant}
+    steps = next_steps(run, calibration, [word for name, value in given.items() if value for word in (name, value)])
+    page = write_calibration(run, calibration, steps)
+    if as_json:
+        print_json(calibration)
+    else:
+        print_calibration(calibration)
+    say(f"report: {page}\n{steps_text(steps)}")
+
+
+def _time(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f'"{text}" is not an ISO 8601 date or time, such as 2026-03-02 or 2026-03-02T09:30Z') from None
+
+
+def _score(text: str) -> Fraction:
+    if not 0 <= float(text) <= 100:
+        raise ValueError(f"{text} is not a score from 0 to 100")
+    if 0 < float(text) < 1:  # an eval's min_score is a share; here that would be a gate that hardly ever fails
+        raise ValueError(f"scores run from 0 to 100 here: for {text}, write {float(text) * 100:g}")
+    return Fraction(str(float(text)))
+
+
+@click.command()
+@click.argument("events", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--by", type=click.Choice(["agent", "model", "run_id", "week"]), help="Also score each of these apart.")
+@click.option("--since", type=_time, metavar="TIME", help="Leave out events before this ISO 8601 date or time.")
+@click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="Component weights, as JSON or YAML.")
+@click.option("--min-score", type=_score, metavar="0-100", help="Exit 1 below this, or on insufficient evidence.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="reports/harness",
+    show_default=True,
+    help="The folder for the page.",
+)
+@json_option
+def harness(
+    events: tuple[Path, ...],
+    by: str | None,
+    since: datetime | None,
+    weights: Path | None,
+    min_score: Fraction | None,
+    out: Path,
+    as_json: bool,
+) -> Exit | None:
+    """Score an agent harness's guardrails from its event log.
+
+    EVENTS is one or more JSONL files, by default .dev-kit/trace/events.jsonl. No model is called.
+    """
+    from evalrunner.harness.events import collector_paused
+    from evalrunner.harness.scorecard import score_files
+    from evalrunner.report.scorecard import check_scorecard_folder, print_scorecard, scorecard_steps, write_scorecard
+
+    check_scorecard_folder(out)
+    with collector_paused():
+        scored = score_files(events or [Path(DEFAULT_LOG)], by=by, since=since, weights_file=weights)
+        shortfall = None if min_score is None else scored.whole.shortfall(min_score)
+        if as_json:
+            gate = None if min_score is None else {"min_score": float(min_score), "passed": shortfall is None}
+            print_json(scored.to_json() | {"gate": gate})
+        else:
+            print_scorecard(scored)
+        steps = scorecard_steps(scored, out)
+        say(f"report: {write_scorecard(scored, out, steps)}")
+    if min_score is not None:
+        say(f"Gate failed: {shortfall}." if shortfall else "Gate passed.")
+    say(steps_text(steps))
+    return Exit.FAILED if shortfall else None

@@ -1,0 +1,281 @@
+"""The commands that make an eval and keep it current: init, build, import, review and cases."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalrunner.cli.options import FILE, FOLDER, keep_option, redact_option, region_option
+from evalrunner.cli.output import say
+from evalrunner.errors import Exit
+from evalrunner.report.next_steps import Step, command_line, steps_text
+from evalrunner.wording import count
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write a small eval that runs as it is, with no key, to make your own. Nothing is overwritten."""
+    from evalrunner.authoring.scaffolding import write_scaffold
+
+    for path in write_scaffold(folder):
+        say(f"wrote {path}")
+    say(f"\nNext: {command_line('run', folder / 'eval.yaml')}")
+
+
+if TYPE_CHECKING:
+    from evalrunner.authoring.guided.session import Session
+_PAIR = "INPUT EXPECTED"
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", default="eval", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--about", metavar="TEXT", help="What the app does.")
+@click.option(
+    "--app", type=click.Choice(["claude", "openai", "python", "command", "http", "recorded"]), help="How to call it."
+)
+@click.option("--call", metavar="WHAT", help="The app's FILE.py:FUNCTION, command line or URL (openai: its base URL).")
+@click.option("--model", multiple=True, help="claude, openai: a model under test.")
+@click.option("--system", type=FILE, help="claude, openai: the system prompt.  [default: written from --about]")
+@click.option("--tools", type=FILE, help="claude, openai: its tools' definitions, in either API's format.")
+@click.option("--body", metavar="JSON", help='http: the request.  [default: {"input": "{{ input }}"}]')
+@click.option("--answer-path", metavar="PATH", help="The JSON path of the answer, if the app returns an object.")
+@click.option("--key-env", metavar="NAME", help="openai, http: the environment variable that holds its bearer token.")
+@click.option("--production", type=FILE, multiple=True, help="Production transcripts or logs.")
+@click.option("--tickets", type=FILE, multiple=True, help="Tickets and bug reports.")
+@click.option("--written", type=FILE, multiple=True, help="Cases that you wrote.")
+@click.option("--case", nargs=2, multiple=True, metavar=_PAIR, help='One case that you wrote. EXPECTED may be "".')
+@click.option("--no-action", nargs=2, multiple=True, metavar=_PAIR, help="One on which the app should not act.")
+@click.option("--input", multiple=True, metavar="COLUMN", help="The column of inputs or transcripts.")
+@click.option("--expected", multiple=True, metavar="COLUMN", help='The column of right answers, or "-" for none.')
+@click.option("--output", multiple=True, metavar="COLUMN", help="recorded: the column of the app's answers.")
+@click.option("--tags", multiple=True, metavar="COLUMN", help="The column to tag and to stratify by.")
+@keep_option
+@click.option(
+    "--drop", multiple=True, metavar="COLUMN", help='A column to leave out even if it is used, or "-" for none.'
+)
+@click.option(
+    "--replay", type=click.Choice(["next-reply", "opening"]), help="Of a transcript: a history, or its first message."
+)
+@click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Cases to take from a file.  [default: 100]")
+@click.option("--seed", type=int, help="Of the sample.  [default: 0]")
+@click.option("--retention", metavar="DAYS|unlimited", help="How long production data and tickets may be kept.")
+@redact_option
+@region_option
+@click.option("--synthesise", type=click.IntRange(0, 200), metavar="N", help="Have a model write N more cases.")
+@click.option(
+    "--docs",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="Code or docs to synthesise from, and for a judge to read.",
+)
+@click.option(
+    "--grader",
+    type=click.Choice(["label", "number", "exact", "contains", "json", "tool_calls", "judge"]),
+    help="In place of the proposed one.",
+)
+@click.option("--claim", multiple=True, metavar="TEXT", help="What the judge checks.  [default: drafted by a model]")
+@click.option("--helper", metavar="MODEL", help="The model that synthesises, drafts and judges.")
+@click.option("--helper-url", metavar="URL", help="An OpenAI-compatible server that has the --helper.")
+@click.option("--repeats", type=click.IntRange(min=1), metavar="N", help="Trials of each case.  [default: 1]")
+@click.option("--budget", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="The most a run may cost.")
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing, and go on at each pause. The cases stay unreviewed.")
+@click.option("--until", type=click.Choice(["cases", "grader"]), help="Stop after this step.")
+@click.option(
+    "--redo", type=click.Choice(["app", "cases", "grader", "baseline"]), help="Start again from here, replacing files."
+)
+def build(folder: Path, yes: bool, until: str | None, redo: str | None, **flags: Any) -> int:
+    """Build an eval from real material, and run its baseline. DIR defaults to eval.
+
+    On a terminal it asks for whatever the options leave open. Elsewhere it never asks: it stops and names the option.
+    Run it again on the same DIR to go on. Options that name files, columns, cases or models may be repeated.
+    """
+    from evalrunner.authoring.guided.guide import open_session, prepare
+    from evalrunner.authoring.guided.session import Dialogue, Paused
+
+    session = open_session(folder, Dialogue(flags, say, can_ask=on_terminal() and not yes, agrees=yes), redo)
+    try:
+        return _baseline(session) if prepare(session, until) else Exit.DONE
+    except Paused as pause:
+        say(f"\n{pause}\nTo go on: {command_line('build', folder)}{'' if session.talk.can_ask else ' --yes'}")
+        return Exit.INCOMPLETE
+    except (KeyboardInterrupt, click.Abort):
+        say(f"\nThe finished steps are kept. To go on: {command_line('build', folder)}")
+        raise
+
+
+def on_terminal() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+
+def _baseline(session: "Session") -> int:
+    from evalrunner import api
+    from evalrunner.authoring.guided.guide import BASELINE, baseline_folder, finish
+    from evalrunner.cli.terminal import Terminal, run_and_print
+    from evalrunner.report.terminal import print_plan
+
+    if BASELINE in session.progress.done:
+        say(f"This eval is built. Run it with: {command_line('run', session.eval_file)}")
+        return Exit.DONE
+    session.talk.heading(6, "The baseline")
+    print_plan(plan := api.check(session.eval_file, listener=Terminal()).summary)
+    session.talk.go_on_or_pause("Run it?", "The eval is ready, and its baseline has not run.")
+    folder = baseline_folder(session, plan["name"], plan["eval_version"])
+    code = run_and_print(api.run, session.eval_file, out=folder, reuse=session.run_at(session.progress.handful))
+    if code not in (Exit.DONE, Exit.FAILED):
+        say(f"\nTo finish the baseline: {command_line('build', session.folder)}")
+        return code
+    finish(session, BASELINE)
+    say(
+        f"\nReview the cases: {command_line('review', session.eval_file)}"
+        f"\nCheck the grader: {command_line('review', folder)}"
+    )
+    return code
+
+
+@click.command("import")
+@click.argument("config", type=FILE)
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for eval.yaml and its files. Nothing in it is overwritten.",
+)
+def import_(config: Path, out: Path) -> Exit | None:
+    """Convert a promptfoo config. Whatever cannot be converted is listed with its line, and the exit code is then 3."""
+    from evalrunner.promptfoo import import_config
+
+    imported = import_config(config, out)
+    for heading, problems in (("Notes:", imported.notes), ("Not converted:", imported.unconverted)):
+        if problems:
+            say("\n".join([heading, *map(str, problems), ""]))
+    left_out = f", and left out {count(len(imported.unconverted), 'thing')}" if imported.unconverted else ""
+    say(
+        f"Wrote {imported.path} with {count(imported.cases, 'case')}{left_out}."
+        f" Next: {command_line('check', imported.path)}"
+    )
+    return Exit.INCOMPLETE if imported.unconverted else None
+
+
+@click.command()
+@click.argument("target", metavar="EVAL|RUN", type=click.Path(exists=True, path_type=Path))
+@click.option("--import", "export", type=FILE, help="Apply the file that the page exported.")
+@click.option("--by-model", is_flag=True, help="With --import: a model made these decisions, not a person.")
+@click.option(
+    "--sample", type=click.IntRange(min=1), default=40, show_default=True, help="How many of a run's answers to label."
+)
+@click.option("--grader", metavar="NAME", help="The grader to check on a run's page.  [default: as for calibrate]")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The page to write.")
+def review(
+    target: Path, export: Path | None, by_model: bool, sample: int, grader: str | None, out: Path | None
+) -> Exit | None:
+    """Write a page on which to approve an eval's cases, or to label a run's answers; or apply its export."""
+    from evalrunner.authoring.answer_review import write_labelling
+    from evalrunner.authoring.case_review import write_review
+
+    if grader and (export or not target.is_dir()):
+        raise click.UsageError("--grader goes with a run's folder, and without --import")
+    if export:
+        return (_import_labels if target.is_dir() else _import_decisions)(target, export, by_model)
+    if by_model:
+        raise click.UsageError("--by-model goes with --import")
+    page = write_labelling(target, sample, grader, out) if target.is_dir() else write_review(target, out)
+    say(f"Open {page}\nWhen you export your work, the page gives the command that imports it.")
+    return None
+
+
+def _import_labels(folder: Path, export: Path, by_model: bool) -> Exit:
+    from evalrunner.analysis.labels import LABELS
+    from evalrunner.authoring.answer_review import import_labels
+
+    done = import_labels(folder, export, by_model)
+    others = {"undone": done.removed, "imported before": done.unchanged, "for cases not in this run": done.strays}
+    notes = "".join(f", {number:,} {what}" for what, number in others.items() if number)
+    say(f"{count(done.added, 'label')} added to {folder / LABELS}{notes}")
+    _say_next("Check the grader against them", "calibrate", folder, *(["--grader", done.grader] if done.grader else []))
+    return Exit.DONE
+
+
+def _import_decisions(eval_file: Path, export: Path, by_model: bool) -> Exit:
+    from evalrunner.authoring.decisions import import_decisions
+
+    outcome = import_decisions(eval_file, export, by_model)
+    say(f"{outcome.approved:,} approved, {outcome.edited:,} corrected or retagged, {outcome.retired:,} retired")
+    if outcome.cleared:
+        say(f"{count(outcome.cleared, 'decision')} taken back")
+    if outcome.repeated:
+        say(f"{count(outcome.repeated, 'decision')} imported before, and not applied again")
+    for problem in outcome.unapplied:
+        say(f"not applied: {problem}")
+    say(f"{count(outcome.unreviewed, 'case')} still unreviewed")
+    if outcome.unreviewed or outcome.unapplied:
+        _say_next("Write the page again, and review the rest", "review", eval_file)
+    else:
+        _say_next("Run the eval", "run", eval_file)
+    return Exit.INCOMPLETE if outcome.unapplied else Exit.DONE
+
+
+def _say_next(purpose: str, *words: str | Path) -> None:
+
+    say(steps_text([Step(purpose, ["evalrunner", *words])]))
+
+
+@click.group()
+def cases() -> None:
+    """Keep an eval's cases current: add a run's failures, or retire cases."""
+
+
+@cases.command()
+@click.argument("folder", metavar="RUN", type=FOLDER)
+@click.option("--to", "eval_file", type=FILE, required=True, metavar="EVAL", help="The eval that gets the cases.")
+@click.option("--case", "ids", multiple=True, metavar="ID", help="Only this failure. May be repeated.")
+@click.option("--variant", metavar="ID", help="Only this variant's failures.")
+@click.option("--expected", metavar="TEXT", help="The right answer, for the one --case.")
+@keep_option
+@redact_option
+@region_option
+def promote(
+    folder: Path,
+    eval_file: Path,
+    ids: tuple[str, ...],
+    variant: str | None,
+    expected: str | None,
+    keep: tuple[str, ...],
+    redact: tuple[str, ...],
+    region: tuple[str, ...],
+) -> None:
+    """Make cases of a run's failures, such as those in recorded logs. Personal data is replaced."""
+    from evalrunner.authoring.promoting import failures_of, promote_cases
+    from evalrunner.authoring.redaction import Redactor
+    from evalrunner.store import open_run
+
+    if expected is not None and len(ids) != 1:
+        raise click.UsageError("--expected goes with one --case")
+    run, redactor = open_run(folder), Redactor(redact, region)
+    failures = failures_of(run, ids, variant)
+    added, file, left_out, is_retained = promote_cases(run, failures, eval_file, expected, keep, redactor)
+    say(f"{count(len(failures), 'case')} failed; {len(failures) - added:,} of them the eval has already")
+    if added:
+        say(f"{added:,} added to {file}, tagged regression\n{redactor.report()}")
+        if left_out:
+            say(f"Columns left out, since nothing uses them (to keep one: --keep COLUMN): {', '.join(left_out)}")
+        if is_retained:
+            say(f"{file} holds data that must be deleted later, so git is told to ignore it.")
+        say(f"Next: {command_line('review', eval_file)}")
+
+
+@cases.command()
+@click.argument("eval_file", metavar="EVAL", type=FILE)
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--reason", required=True, help="Why the cases no longer belong.")
+def retire(eval_file: Path, ids: tuple[str, ...], reason: str) -> Exit:
+    """Stop running cases. They stay in their files, with the reason."""
+    from evalrunner.authoring.case_edits import retire_cases
+
+    evaluation, refused = retire_cases(eval_file, ids, reason)
+    retired = count(len(set(ids)) - len(refused), "case")
+    say(f"{retired} retired; {len(evaluation.cases):,} left (version {evaluation.version})")
+    for problem in dict.fromkeys(refused.values()):
+        say(f"not applied: {problem}")
+    return Exit.INCOMPLETE if refused else Exit.DONE

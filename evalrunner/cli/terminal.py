@@ -1,0 +1,138 @@
+"""What the commands that run trials print: progress and questions on stderr, and then the result."""
+
+import asyncio
+import math
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+from evalrunner.api import Interrupted, Report, RunReport
+from evalrunner.cli.output import print_json, say
+from evalrunner.llm import Budget
+from evalrunner.records import Trial
+from evalrunner.report.next_steps import steps_text
+from evalrunner.report.terminal import print_summary
+from evalrunner.report.text import clip, dollars, printable, seconds
+from evalrunner.running import Listener
+from evalrunner.store import SECRETS
+from evalrunner.wording import in_one_line
+
+LIVE_EVERY_S, PLAIN_EVERY_S = 0.2, 10
+
+
+@dataclass
+class Progress:
+    total: int
+    budget: Budget
+    started: float = field(default_factory=time.monotonic)
+    counts: Counter[str] = field(default_factory=Counter)
+    last_error: str = ""
+
+    def add(self, trial: Trial) -> None:
+        scored = "crashed" if trial.crashed else "passed" if trial.passed else "failed"
+        self.counts["unscored" if trial.score is None else scored] += 1
+        self.last_error = trial.error or self.last_error
+
+    def __str__(self) -> str:
+        done = self.counts.total()
+        parts = [f"{done:,}/{self.total:,} trials"]
+        outcomes = ("passed", "failed", "crashed", "unscored")
+        parts += [f"{self.counts[name]:,} {name}" for name in outcomes if self.counts[name]]
+        if self.budget.spent:
+            parts.append(f"{dollars(self.budget.spent)} spent")
+        if 0 < done < self.total:
+            left = (time.monotonic() - self.started) * (self.total / done - 1)
+            parts.append(f"{seconds(math.ceil(left)).replace('.0 s', ' s')} left")
+        return ", ".join(parts)
+
+    @property
+    def trouble(self) -> str:
+        """Said early, so that a run that is going wrong can be stopped."""
+        return self.last_error and "last error: " + clip(in_one_line(SECRETS.hide(self.last_error)), 200)
+
+
+async def _plain(progress: Progress) -> None:
+    while True:
+        await asyncio.sleep(PLAIN_EVERY_S)
+        say("; ".join(filter(None, [str(progress), progress.trouble])))
+
+
+async def _live(progress: Progress) -> None:
+    await asyncio.sleep(LIVE_EVERY_S)  # a quick run needs none
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.text import Text
+
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        while True:
+            bar = ProgressBar(total=progress.total, completed=progress.counts.total(), width=40)
+            lines = Text(printable(SECRETS.hide(f"\n{progress}\n{progress.trouble}".rstrip())))
+            live.update(Group(bar, lines), refresh=True)
+            await asyncio.sleep(LIVE_EVERY_S)
+
+
+class Terminal(Listener):
+    def __init__(self) -> None:
+        super().__init__()
+        self.at_terminal = sys.stdin.isatty() and sys.stderr.isatty()
+
+    def say(self, message: str) -> None:
+        say(message)
+
+    def confirm(self, question: str) -> bool:
+        # asyncio's own handler would only cancel a task, and leave the prompt waiting.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            return click.confirm(question, err=True)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    @asynccontextmanager
+    async def watching(self, trials: int, budget: Budget) -> AsyncIterator[Callable[[Trial], None]]:
+        progress = Progress(trials, budget)
+        task = asyncio.create_task(_live(progress) if sys.stderr.isatty() else _plain(progress))
+        try:
+            yield progress.add
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+
+def run_and_print(call: Callable[..., RunReport], *args: Any, as_json: bool = False, **options: Any) -> int:
+    """`call` is the API's `run` or `regrade`. Returns the exit code."""
+    try:
+        report = call(*args, **options, listener=Terminal())
+    except Interrupted as interrupted:
+        report = interrupted.report
+    print_run(report, as_json=as_json)
+    return report.exit_code
+
+
+def print_run(report: RunReport, *, as_json: bool) -> None:
+    # With nothing scored, a table of blanks would only bury the message.
+    quiet = report.is_stopped and not any(variant["trials"]["graded"] for variant in report.summary["variants"])
+    if as_json:
+        print_json(report.summary)
+    elif not quiet:
+        print_summary(report.summary)
+    if not quiet:
+        say(f"\nreport: {report.folder / 'index.html'}")
+    say(steps_text(report.steps[:1]))
+
+
+def print_finished_climb(report: Report, *, as_json: bool) -> None:
+    from evalrunner.report.climb import print_climb
+
+    (print_json if as_json else print_climb)(report.summary)
+    if as_json and (conflicts := report.summary["conflicts"]):
+        say(f"not written, since you have changed it meanwhile: {', '.join(conflicts)}")
+    say(f"\nreport: {report.folder / 'index.html'}")
+    say(steps_text(report.steps))

@@ -1,0 +1,206 @@
+"""The baseline's run, and what it shows: whether the climb can work, how noisy the eval is, and what may be wasteful.
+
+Each remark of the audit is a guess until a candidate confirms it, and finding nothing is a valid result.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from evalrunner.analysis.results import answered, cost_per_answer, noise_advice
+from evalrunner.analysis.summary import summarise
+from evalrunner.climb.decisions import case_score, flat, only, score, verdict_set_of
+from evalrunner.climb.evaluator import ProjectEvaluator, stop_at_outage
+from evalrunner.climb.loop import measure, slots_of
+from evalrunner.climb.plan import Plan
+from evalrunner.climb.records import Remark, Results, Split, Stop
+from evalrunner.climb.scratch import none_was_read
+from evalrunner.climb.targets import is_code
+from evalrunner.config.variants import CHAT_APPS
+from evalrunner.errors import InputError, Problem
+from evalrunner.llm import cache_minimum, estimate_tokens
+from evalrunner.records import Json, Trial, Usage, as_text
+from evalrunner.report.run import write_run_report
+from evalrunner.report.text import percent
+from evalrunner.store import open_run
+from evalrunner.templates import template_names
+from evalrunner.wording import count
+
+MOST_LINES = 5  # named for one pattern
+GOOD_HIT_RATE = 0.5
+
+
+_DATED = (
+    (
+        r"\b(CRITICAL|IMPORTANT|MUST|NEVER|ALWAYS|WARNING|DO NOT)\b|!!",
+        "capitals and alarm words",
+        "current models follow plain wording, and over-apply what is shouted",
+        "medium",
+    ),
+    (
+        r"(?i)\b(don'?t|do not|never) be lazy|take a deep breath|be (very|extremely) (thorough|careful)|i will tip",
+        "a pep talk",
+        "it was written for lazier models, and now buys longer answers",
+        "high",
+    ),
+    (
+        r"(?i)step[- ]by[- ]step|scratchpad|</?thinking>|(show|write out) your (reasoning|work|thinking)",
+        "an order to reason aloud",
+        "the model thinks by itself and effort sets how much; written reasoning is paid for again as output",
+        "high",
+    ),
+    (
+        r"(?i)\bvalid json\b|\b(only|nothing but) json\b|\bjson only\b",
+        "a plea for valid JSON",
+        "a schema in `output_config.format` guarantees it, with no prose",
+        "medium",
+    ),
+    (
+        r"(?i)\b(double[- ]check|re-?verify|check your (answer|work) (again|twice))",
+        "an order to check again",
+        "current models check their work unasked, so it adds tokens and turns",
+        "medium",
+    ),
+    (
+        r"(?i)\b(at most|no more than|under|exactly|maximum of) \d+ (words|bullets?|sentences)",
+        "a numeric clamp",
+        "the model spends effort on counting; say who reads the answer, unless the limit is a real one",
+        "low",
+    ),
+    (
+        r"(?i)\bclaude[- ](instant|[123])\b|\bgpt-?(3|4)|\b(previous|earlier|old) (prompt|version of this prompt)",
+        "a leftover",
+        "it speaks of a model or a prompt that is gone",
+        "medium",
+    ),
+    (
+        r"(?i)\byou will be (graded|scored|evaluated)|\bthe grader\b",
+        "a mention of the grader",
+        "it aims the model at the test, and not at the task",
+        "high",
+    ),
+)
+
+
+def audit_prompts(texts: Mapping[str, str]) -> Iterator[Remark]:
+    for name, text in texts.items():
+        for expression, pattern, why, confidence in _DATED:
+            if lines := [str(n) for n, line in enumerate(text.split("\n"), 1) if re.search(expression, line)]:
+                yield Remark(f"{name}:{','.join(lines[:MOST_LINES])}", pattern, why, confidence)
+
+
+def audit_cache(app: Json, model: str | None, trials: Sequence[Trial]) -> Iterator[Remark]:
+    """From the baseline's train trials."""
+    usages = [trial.usage for trial in trials if trial.usage]
+    usage = sum(usages, Usage())
+    prompt = usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
+    shared = estimate_tokens(as_text([app.get("system"), app.get("prompt"), app.get("tools")]))
+    is_long = (shared if "prompt" in app else prompt / max(len(usages), 1)) >= cache_minimum(model or "")
+    if not prompt or not is_long or usage.cache_read_input_tokens >= GOOD_HIT_RATE * prompt:
+        return
+    found = f"{usage.cache_read_input_tokens / prompt:.0%} of prompt tokens came from the cache"
+    if app.get("cache") is False:
+        yield Remark("app.cache", found, "caching is off; add the target {param: cache, values: [true]}", "high")
+    elif names := sorted(template_names(app.get("system") or "")):
+        why = f"the system prompt changes with {{{{ {names[0]} }}}}; move that to `prompt`, after all that is shared"
+        yield Remark("app.system", found, why, "high")
+    else:
+        why = "only an identical prefix is cached: put all that is shared first, and mark where it ends"
+        yield Remark("app", found, why, "low")
+
+
+_UNSEEN = "the baseline never opened the copy of any target, so no patch could reach the app"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    results: Results
+    diagnostics: list[Json]
+    audit: list[Remark]
+
+
+async def run_baseline(evaluator: ProjectEvaluator) -> Baseline:
+    plan, rules, folder = evaluator.plan, evaluator.plan.rules, evaluator.folder.run_of(evaluator.plan.rules.start)
+    slots = slots_of(evaluator.split.train + evaluator.split.test, rules.repeats)
+    runs_here = not folder.exists() and not evaluator.runs.options.ray
+    if plan.variant.app["type"] not in CHAT_APPS:  # only a reply says whether its cost is known
+        _refuse_unknown_cost(plan, await evaluator.measure(rules.start, slots[:1]))
+    results = await measure(evaluator, rules.start, slots)
+    run = open_run(folder)
+    write_run_report(run, summary := summarise(run))
+    trials = flat(results)
+    stop_at_outage(trials, "baseline")
+    _refuse_unknown_cost(plan, trials)
+    if runs_here and none_was_read(evaluator.runs.scratch):
+        evaluator.history.stop = Stop(_UNSEEN)
+        evaluator.folder.record(evaluator.history.stop)  # a resumed climb has no baseline left to watch
+    if evaluator.history.stop == Stop(_UNSEEN):
+        fix = "have the app read its targets by paths relative to its code or the eval, and start a new climb"
+        raise InputError(Problem(plan.document.place("targets"), _UNSEEN, fix))
+    # The run's own warning of noise is about all of its cases; the verdict has fewer.
+    diagnostics = [found for found in summary["diagnostics"] if found["code"] != "too_noisy"]
+    return Baseline(
+        results, [*_noise(evaluator, results), *diagnostics], _audit(plan, flat(only(results, evaluator.split.train)))
+    )
+
+
+def _refuse_unknown_cost(plan: Plan, trials: list[Trial]) -> None:
+    if cost_per_answer(trials) is not None or not answered(trials):
+        return
+    rules, data = plan.rules, plan.document.data
+    needs = {
+        "objective": rules.objective == "cost",
+        "guardrails": "cost" in rules.guardrails,
+        "budget_usd": "budget_usd" in data and "max_trials" not in data,
+    }
+    for key in (key for key, needed in needs.items() if needed):
+        other = "set `max_trials`" if key == "budget_usd" else f"take cost out of `{key}`"
+        fix = f"have the app report `cost_usd` or `usage` in a Reply, or {other}"
+        raise InputError(Problem(plan.document.place(key), f"`{key}` needs the app's cost, which is unknown", fix))
+
+
+def _noise(evaluator: ProjectEvaluator, results: Results) -> list[Json]:
+    """Sealed cases have not run, so as many of the baseline's cases stand in for the verdict's."""
+    rules = evaluator.plan.rules
+    ranked, size = sorted(results.values(), key=case_score), len(verdict_set_of(rules, evaluator.split).cases)
+    sample = [ranked[(2 * n + 1) * len(ranked) // (2 * size)] for n in range(size)]
+    advice = noise_advice([[trial.score or 0.0 for trial in trials] for trials in sample], max(rules.margin, 0.01))
+    if advice["enough"]:
+        return []
+    key = "min_gain" if rules.objective == "score" else "tolerance"
+    message = f"The noise exceeds {key} ({100 * rules.margin:g} points): the verdict's {advice['message']}"
+    total = len(evaluator.plan.evaluation.cases)
+    share = f" That counts only the verdict's cases, which are {size:,} of the eval's {total:,}."
+    return [
+        {
+            "code": "too_noisy",
+            "severity": "warning",
+            "message": message,
+            "advice": advice["advice"] + share,
+            "cases": [],
+        }
+    ]
+
+
+def _audit(plan: Plan, train: list[Trial]) -> list[Remark]:
+    if plan.rules.objective == "score":
+        return []
+    app = plan.variant.app
+    texts = {name: text for name, text in plan.targets.files.items() if not is_code(name, text)}
+    known = [text.strip() for text in texts.values()]
+    texts |= {f"app.{key}": app[key] for key in ("system", "prompt") if app.get(key) and app[key].strip() not in known}
+    return [*audit_cache(app, plan.rules.start.model, train), *audit_prompts(texts)]
+
+
+def about_baseline(baseline: Baseline, split: Split) -> Iterator[str]:
+    results = baseline.results
+    train, test = (percent(score(only(results, side))) for side in (split.train, split.test))
+    unscored = sum(trial.score is None for trial in flat(results))
+    crashed = sum(trial.crashed for trial in flat(results))
+    cautious = f" (cautious: {count(unscored, 'unscored trial')} counted as 0)" if unscored else ""
+    crashes = f"; {count(crashed, 'trial')} crashed" if crashed else ""
+    yield f"baseline: train {train}, test {test}{cautious}{crashes}"
+    for found in baseline.diagnostics:
+        yield f"{found['severity']} [{found['code']}]: {found['message']} {found['advice']}".rstrip()
+    for remark in baseline.audit:
+        yield f"audit: {remark.place}: {remark.pattern}; {remark.why}"
