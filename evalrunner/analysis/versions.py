@@ -13,7 +13,6 @@ from pathlib import Path
 from evalrunner.analysis.results import VariantResults
 from evalrunner.apps.replies import unpacked
 from evalrunner.config import columns_seen
-from evalrunner.config.user_code import command_source, function_source
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.config.versioning import GRADING_RULES
 from evalrunner.errors import InputError, Problem, as_argument
@@ -23,6 +22,7 @@ from evalrunner.graders.extract import OutputForm, messages_without_thinking, wi
 from evalrunner.graders.outcome import File
 from evalrunner.graders.pairwise import RunBaseline
 from evalrunner.graders.registry import JUDGES
+from evalrunner.project.user_code import command_source, function_source
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, key_of
 from evalrunner.store import SECRETS, Manifest, StoredRun, open_run, read_manifest
 from evalrunner.store.secrets import SecretLost

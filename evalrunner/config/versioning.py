@@ -11,7 +11,8 @@ import msgspec
 
 from evalrunner.cases.rows import column_key
 from evalrunner.config.usage import ColumnUsage, columns_of, context_columns
-from evalrunner.config.user_code import (
+from evalrunner.errors import InputError, Problem
+from evalrunner.project.user_code import (
     ColumnsRead,
     command_files,
     function_files,
@@ -19,7 +20,6 @@ from evalrunner.config.user_code import (
     read_by_command,
     read_by_function,
 )
-from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json
 from evalrunner.store import digest
 from evalrunner.store.runs import TRANSCRIPTS

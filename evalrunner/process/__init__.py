@@ -1,19 +1,11 @@
 """The only code that starts a process: workers for Python functions, commands, the sandbox and workspaces."""
 
 from evalrunner.process.commands import Finished, ProcessError, run_command, shortened, user_environment
-from evalrunner.process.project import (
-    find_python,
-    git_commit,
-    git_origin,
-    git_root,
-    ignored_paths,
-    import_roots,
-    project_files,
-)
 from evalrunner.process.sandbox import run_sandboxed, scratch_folder
 from evalrunner.process.tools import BUILTIN_TOOLS, Builtin
 from evalrunner.process.workers import Function, Returned, Signature, Workers
 from evalrunner.process.workspace import Workspace, WorkspaceSpec, check_sandbox, missing_in_sandbox, open_workspace
+from evalrunner.project import find_python, git_commit, git_origin, git_root, ignored_paths, import_roots, project_files
 
 __all__ = [
     "BUILTIN_TOOLS",

@@ -27,7 +27,7 @@ from evalrunner.process.commands import (
     user_environment,
 )
 from evalrunner.process.guest.protocol import GREETING
-from evalrunner.process.project import find_python
+from evalrunner.project import find_python
 from evalrunner.records import Json
 from evalrunner.store import SECRETS
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.config import Eval, read_environment, without_answers
-from evalrunner.config.environment import variable_names
-from evalrunner.config.user_code import module_files
 from evalrunner.errors import InputError, Problem
 from evalrunner.process import git_root, import_roots, project_files
+from evalrunner.project import module_files
+from evalrunner.project.environment import variable_names
 from evalrunner.records import Case, Json, Key, Variant, as_text
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import digest

@@ -164,10 +164,10 @@ def _assigned_key(name: str, found: re.Match[str]) -> str | None:
         is_setting = (
             found["next"] != " " if found["quote"] else found["sign"] == "=" and found["next"] not in (",", ")")
         )
-        is_word = re.fullmatch(r"[^\W\d]+(?:-[^\W\d]+)*", value) and not _is_random(value)
+        is_word = re.fullmatch(r"[^\W\d]+(?:-[^\W\d]+)*", value) and not is_random(value)
         return value if not is_word or (is_setting and len(value) >= 10 and "pass" not in value.lower()) else None
     if re.search(_CERTAIN_NAME, name):
-        return value if _is_random(value) or (len(value) >= 12 and _has_letters_and_digits(value)) else None
+        return value if is_random(value) or (len(value) >= 12 and _has_letters_and_digits(value)) else None
     return value if _is_long_and_random(value) else None
 
 
@@ -180,8 +180,8 @@ def _is_stated_key(name: str, found: re.Match[str]) -> bool:
     ):
         return False
     if not found["words"] and name.endswith("Bearer"):
-        return _has_letters_and_digits(value) or _is_random(value) or len(value) >= _LONG
-    return _is_random(value) if re.search(_CERTAIN_NAME, name) and len(value) >= 16 else _is_long_and_random(value)
+        return _has_letters_and_digits(value) or is_random(value) or len(value) >= _LONG
+    return is_random(value) if re.search(_CERTAIN_NAME, name) and len(value) >= 16 else _is_long_and_random(value)
 
 
 def _may_be_key(value: str) -> bool:
@@ -196,7 +196,7 @@ def _has_letters_and_digits(value: str) -> bool:
     return bool(re.search(r"\d", value) and re.search("[A-Za-z]", value))
 
 
-def _is_random(value: str) -> bool:
+def is_random(value: str) -> bool:
     """Whether it has a stretch that is no word, number, or name such as getUserById2. A UUID counts."""
     parts = re.findall(r"[A-Za-z0-9]{8,}", value)
     return not all(re.fullmatch(r"[a-z]*+(?:[A-Z][a-z]++)*+[A-Z]{0,4}\d{0,2}|[A-Z]+|\d+", part) for part in parts)
@@ -204,17 +204,17 @@ def _is_random(value: str) -> bool:
 
 def _is_long_and_random(value: str) -> bool:
     """Where the name leaves doubt. Hashes and UUIDs have only one case."""
-    return len(value) >= _LONG and value not in (value.lower(), value.upper()) and _is_random(value)
+    return len(value) >= _LONG and value not in (value.lower(), value.upper()) and is_random(value)
 
 
 _TESTS: dict[str, Callable[[str], bool]] = {
     "branded": lambda key: not re.search(r"(?i)x{8}|your|[_-]here$", key),
-    "prefixed": lambda key: _is_random(key) and not _is_placeholder(key),
+    "prefixed": lambda key: is_random(key) and not _is_placeholder(key),
     "slack": lambda key: not _is_placeholder(key),
-    "webhook": _is_random,
+    "webhook": is_random,
     "password": lambda key: not _is_placeholder(key),
-    "user": _is_random,
-    "cookie": lambda pairs: _is_random(pairs) or (len(pairs) >= _LONG and _has_letters_and_digits(pairs)),
+    "user": is_random,
+    "cookie": lambda pairs: is_random(pairs) or (len(pairs) >= _LONG and _has_letters_and_digits(pairs)),
 }
 _FINDERS = {
     b"://": _by_pattern(_IN_URL),

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
@@ -14,9 +14,9 @@ from urllib.parse import quote, quote_plus, unquote
 
 import msgspec
 
-from evalrunner.store.key_forms import SHORTEST, find_keys, is_ordinary
+from evalrunner.store.key_forms import SHORTEST, find_keys, is_ordinary, is_random
 
-__all__ = ["SECRETS", "SECRET_NAME", "SHORTEST", "SecretLost", "map_text"]
+__all__ = ["SECRETS", "SECRET_NAME", "SHORTEST", "SecretLost", "is_credential", "map_text"]
 
 SECRET_NAME = re.compile(
     r"(?i)(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|[_-]PASS|[_-]PWD|CREDENTIALS?|CUSTOM_HEADERS|AUTHORIZATION|COOKIE)"
@@ -26,7 +26,13 @@ SECRET_NAME = re.compile(
 _HOLDS_SECRET = re.compile(
     r"(?i)(^|[_-])(PAT|AUTH|JWT|BEARER|SALT|SAS|DSN|HEADERS|CONN(ECTION)?_?STR(ING)?|(WEB)?HOOK(_UR[LI])?)(_?\d+)?$"
 )
+_SETTING_NAME = re.compile(
+    r"(?i)(^|[_-])(MODEL|PROVIDER|EFFORT|TONE|STYLE|PERSONA|LANG|LANGUAGE|LOCALE|TIMEZONE|TZ|REGION|STAGE|ENV|"
+    r"ENVIRONMENT|MODE|LEVEL|FORMAT|TYPE|VERSION|BACKEND|STRATEGY|VARIANT|INDEX|COLLECTION|TABLE)([_-]NAME)?$"
+)
 _MARKER = re.compile(r"\[hidden (?:secret [0-9a-f]{4,8}|(?:url|[\w-]*[A-Z_-][\w-]*)(?: \d+)?)\]")
+_CREDENTIAL_NAME = re.compile(r"(?i)API|ACCESS|AUTH|SECRET|PASS|PWD|CREDENTIAL|HEADERS|COOKIE|PRIVATE")
+_PLAIN_VALUE = re.compile(r"[A-Za-z]+\d{,2}(?:[ ._/-](?:[A-Za-z]+\d{,2}|\d{1,4})){,3}")
 _WORD = re.compile(r"[A-Za-z][a-z_]{,11}")  # such as a default password, or the name of a field
 _LONG_PART = re.compile(r"[A-Za-z0-9_+/-]{20,}")  # such as a line of a private key, which outlasts any quoting
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
@@ -50,15 +56,21 @@ class Secrets:
     def clear(self) -> None:
         self._markers: dict[str, str] = {}  # by value; no two values share one
         self._doubtful: set[str] = set()  # values that may be mere settings
+        self._settings: dict[str, str] = {}  # by marker. They are not hidden, but runs of 0.1.0 have their markers
         self._public: set[str] = set()
         self._changed: set[str] = set()  # variables whose values may not be those that were hidden
 
-    def add(self, variables: Mapping[str, str]) -> None:
-        """Add them all, but for ordinary words under plain names, such as STAGE=production."""
+    def add(self, variables: Mapping[str, str], spelled_out: Collection[str] = ()) -> None:
+        """Add them all, except settings: those named like one, and those whose values the eval has `spelled_out`.
+
+        A value that has a secret's name, or looks random, is never taken for a setting.
+        """
         self._add_named(variables)
         for name, value in variables.items():
-            if not is_ordinary(value):
-                self._add(name, value, is_certain=False)
+            if is_ordinary(value):
+                continue
+            is_setting = (name in spelled_out or _SETTING_NAME.search(name)) and not is_random(value)
+            self._add(name, value, is_certain=False, is_setting=bool(is_setting))
         self._add_parts(variables)
 
     def add_by_name(self, variables: Mapping[str, str]) -> None:
@@ -96,16 +108,24 @@ class Secrets:
             elif isinstance(value, dict | list | tuple):
                 self.add_from_settings(value)
 
-    def _add(self, name: str, value: str, *, is_certain: bool) -> None:
+    def _add(self, name: str, value: str, *, is_certain: bool, is_setting: bool = False) -> None:
         for text in _spellings(value):
             if len(text) < SHORTEST or (text in self._public and not is_certain):
                 continue
             if text not in self._markers:
-                markers = (f"[hidden {name}]" if n == 1 else f"[hidden {name} {n}]" for n in count(1))
-                self._markers[text] = next(marker for marker in markers if marker not in self._markers.values())
+                marker = self._free_marker(name, text)
+                if is_setting:
+                    self._settings[marker] = text
+                    continue
+                self._markers[text] = marker
                 self._doubtful.add(text)
             if is_certain:
                 self._doubtful.discard(text)
+
+    def _free_marker(self, name: str, text: str) -> str:
+        taken = {*self._markers.values(), *(marker for marker, value in self._settings.items() if value != text)}
+        markers = (f"[hidden {name}]" if n == 1 else f"[hidden {name} {n}]" for n in count(1))
+        return next(marker for marker in markers if marker not in taken)
 
     def mark_changed(self, names: Iterable[str]) -> None:
         """These variables may have changed since the answers were stored, so their markers cannot be restored."""
@@ -167,10 +187,18 @@ class Secrets:
         given = _texts_in(msgspec.to_builtins(source, enc_hook=str))
         values = {_marker_of(value): value for text in given for value in _candidates(text)}
         values |= {marker: marker for text in given for marker in _MARKER.findall(text)}  # mere text, in a case
-        values |= {marker: value for value, marker in self._markers.items() if _name_in(marker) not in self._changed}
+        known = self._settings | {marker: value for value, marker in self._markers.items()}
+        values |= {marker: value for marker, value in known.items() if _name_in(marker) not in self._changed}
         lost = [marker for text in texts for marker in _MARKER.findall(text) if marker not in values]
         reveal = partial(re.sub, r"\[hidden [^\[\]]+\]", lambda marker: values.get(marker[0], marker[0]))
         return map_text(reveal, data, keys=True), lost
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether a variable holds a credential and nothing else. PROMPT_KEY=greeting and TOKEN_LIMIT=500 do not."""
+    if not SECRET_NAME.search(name) or (value.isdigit() and len(value) < SHORTEST):
+        return False
+    return bool(_CREDENTIAL_NAME.search(name)) or not _PLAIN_VALUE.fullmatch(value) or is_random(value)
 
 
 def map_text(change: Callable[[str], str], value: Any, *, keys: bool = False) -> Any:

@@ -178,11 +178,22 @@ def test_ordinary_text_is_not_garbled(name, value, is_in_the_eval, write, write_
     assert json.loads(evalrunner("regrade", "out", "--json").stdout)["variants"][0]["score"] == 1
 
 
-def test_a_secret_that_is_one_word_under_a_plain_name_is_still_hidden(write, write_eval, run, stored_text):
+@pytest.mark.parametrize(
+    ("source", "secret"),
+    [
+        ({"env_file": "words"}, "swordfish"),
+        ({"env": {"WORD": "${OUTSIDE}"}}, "swordfish"),
+        ({"env": {"WORD": "k3x9q7w2m5"}}, "k3x9q7w2m5"),
+    ],
+)
+def test_a_secret_under_a_plain_name_is_still_hidden(source, secret, monkeypatch, write, write_eval, run, stored_text):
+    monkeypatch.setenv("OUTSIDE", "swordfish")
+    write("words", "WORD=swordfish")
     write("app.py", "import os\ndef answer(input): return os.environ['WORD']")
-    write_eval({"a": "a"}, app={"type": "python", "function": "app.py:answer", "env": {"WORD": "swordfish"}})
+    write_eval({"a": "a"}, app={"type": "python", "function": "app.py:answer"} | source)
 
-    assert "swordfish" not in run().output + stored_text()
+    assert secret not in run().output + stored_text()
+    assert "[hidden " in stored_text()
 
 
 def test_a_case_that_holds_a_secret_can_still_be_regraded(monkeypatch, write_eval, run, evalrunner, stored_text):

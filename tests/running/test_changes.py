@@ -1,5 +1,7 @@
 """An answer is taken from an earlier run only while the app, and all that it was given, are the same."""
 
+from pathlib import Path
+
 import pytest
 from PIL import Image
 
@@ -201,24 +203,31 @@ def test_an_answer_whose_secret_is_lost_is_never_graded_by_its_marker(write, wri
     assert results()["a"]["passed"] is results("reused")["a"]["passed"] is False
 
 
-@pytest.mark.parametrize("place", ["env", "env_file", "a variant"])
-def test_a_hidden_setting_that_has_changed_never_changes_a_grade(place, write, write_eval, run, evalrunner):
+@pytest.mark.parametrize(
+    ("place", "name", "is_hidden"),
+    [("env", "MOOD", False), ("a variant", "MOOD", False), ("env_file", "TONE", False), ("env_file", "MOOD", True)],
+)
+def test_a_setting_that_has_changed_never_changes_a_grade(place, name, is_hidden, write, write_eval, run, evalrunner):
     def regrade_with(tone):
-        write("tone.env", f"TONE={tone}")
-        own = {"env": {"env": {"TONE": tone}}, "env_file": {"env_file": "tone.env"}}.get(place, {})
-        variants = {} if own else {"variants": {"shop": {"env": {"TONE": tone}}}}
+        write("tone.env", f"{name}={tone}")
+        own = {"env": {"env": {name: tone}}, "env_file": {"env_file": "tone.env"}}.get(place, {})
+        variants = {} if own else {"variants": {"shop": {"env": {name: tone}}}}
         write_eval({"a": "-"}, app=PYTHON | own, graders=[{"type": "regex", "value": "a friend"}], **variants)
         if tone == "friendly":
             run()
         evalrunner("regrade", "out", "--out", tone[0])
         return results(tone[0])["a"]
 
-    write("app.py", "import os\ndef answer(input): return 'We are a ' + os.environ['TONE'] + ' team'")
+    write("app.py", f"import os\ndef answer(input): return 'We are a ' + os.environ['{name}'] + ' team'")
 
     same, changed = regrade_with("friendly"), regrade_with("sarcastic")
 
     assert same["passed"] is True
-    assert changed["score"] is None and "[hidden TONE]" in changed["error"]
+    if is_hidden:
+        assert changed["score"] is None and "[hidden MOOD]" in changed["error"]
+    else:
+        assert changed["passed"] is True and transcripts("out")["a"]["output"] == "We are a friendly team"
+        assert "friendly" not in Path("out/run.json").read_text("utf-8")
 
 
 def test_a_file_with_a_settings_name_does_not_mask_the_setting(write, write_eval, run, evalrunner):

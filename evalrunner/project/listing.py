@@ -1,19 +1,55 @@
-"""The user's project: its files as git sees them, the Python that runs it, and where that Python imports it from."""
+"""Which files belong to the user's project, and which are caches, leftovers or evalrunner's own output."""
 
 import os
 import posixpath
-import shutil
+import re
 import stat
 import subprocess
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from evalrunner.errors import InputError, Problem
+CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 
 # A folder that holds both files of a pair is our own output: a run, a climb or a comparison.
 _OUTPUT_MARKS = {"run.json": "cases.jsonl", "split.json": "rounds.jsonl", "comparison.json": "index.html"}
-_NEVER_SOURCE = frozenset({"node_modules", "__pycache__"})
+_LEFTOVER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\..+\.sw[a-p]|.+~|\.#.+|#.+#|\.~lock\..+#|~\$.+")
+_LOG = re.compile(r"(?:^|/)(?:nohup\.out|[^/]+\.log(?:\.[\d_-]+)?(?:\.gz)?|(?:[^/]+[._-])?log\.(?:txt|jsonl))$")
+
+
+def real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def is_leftover(name: str) -> bool:
+    """Whether a file or folder of this name is left by a tool, such as a cache or an editor's swap file."""
+    return name in CACHES or name == ".git" or _LEFTOVER.fullmatch(name) is not None
+
+
+def is_log(path: str) -> bool:
+    return _LOG.search(path) is not None
+
+
+def is_in_output(path: Path) -> bool:
+    """Whether it lies in the folder of a run, a climb or a comparison."""
+    return any(
+        (folder / mark).exists() and (folder / other).exists()
+        for folder in path.parents
+        for mark, other in _OUTPUT_MARKS.items()
+    )
+
+
+def files_in(path: Path, *, follow_links: bool = False) -> Iterator[Path]:
+    """The file itself, or those in the folder, less leftovers. It makes no difference whether git ignores them."""
+    if path.is_file():
+        yield path
+    seen = set()
+    for parent, folders, names in os.walk(path, followlinks=follow_links):
+        if follow_links and real(parent) in seen:  # links can form a loop
+            folders.clear()
+            continue
+        seen.add(real(parent))
+        folders[:] = sorted(name for name in folders if not is_leftover(name))
+        yield from filter(Path.is_file, (Path(parent, name) for name in names if not is_leftover(name)))
 
 
 def git_root(folder: Path) -> Path | None:
@@ -51,7 +87,7 @@ def ignored_paths(root: Path) -> list[Path]:
     else:
         names = {name for name, is_source in _walk(str(root)) if not is_source}
     topmost = (name for name in names if names.isdisjoint(_parents(name)))
-    return [root / name for name in sorted(topmost) if posixpath.basename(name) not in (".git", "__pycache__")]
+    return [root / name for name in sorted(topmost) if not is_leftover(posixpath.basename(name))]
 
 
 def _source_names(root: Path) -> Iterator[str]:
@@ -86,7 +122,7 @@ def _walk(folder: str, prefix: str = "") -> Iterator[tuple[str, bool]]:
 
 def _is_skipped(folder: os.DirEntry[str]) -> bool:
     is_environment = any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
-    return folder.name.startswith(".") or folder.name in _NEVER_SOURCE or is_environment
+    return folder.name.startswith(".") or folder.name in ("node_modules", "__pycache__") or is_environment
 
 
 def _without_output(names: set[str]) -> Iterable[str]:
@@ -125,34 +161,3 @@ def _git(folder: Path, *arguments: str) -> str | None:
     except OSError:
         return None
     return os.fsdecode(done.stdout) if done.returncode == 0 else None
-
-
-_IN_VENV = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
-_PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
-
-
-def find_python(folder: Path, named: str | None = None) -> Path:
-    """The interpreter `named` (a path, a virtual environment or a command), else the nearest .venv's, else ours."""
-    folder = Path(os.path.abspath(folder))  # links are never resolved: a virtual environment's python is one
-    if named is None:
-        candidates = (parent / ".venv" / _IN_VENV for parent in (folder, *folder.parents))
-        return next(filter(os.path.isfile, candidates), Path(sys.executable))
-    path = folder / os.path.expanduser(named)
-    on_path = None if os.path.dirname(named) else shutil.which(named)
-    for candidate in (path, path / _IN_VENV, on_path):
-        if candidate and os.path.isfile(candidate):
-            return Path(os.path.abspath(candidate))
-    fix = "set `python` to an interpreter's path, a virtual environment, or a command on PATH"
-    raise InputError(Problem(str(folder), f'there is no Python interpreter "{named}"', fix))
-
-
-def import_roots(folder: Path) -> list[Path]:
-    """The top folder of the project around an eval's folder, and its `src`. The nearest come first."""
-    folder = Path(os.path.abspath(folder))
-    above = [folder, *folder.parents]
-    projects = [top for top in above if any(os.path.exists(top / mark) for mark in _PROJECT_MARKS)]
-    repository = next((top for top in projects if os.path.exists(top / ".git")), None)
-    # A repository can hold several projects, one inside another. Outside one, what lies further up is unrelated.
-    projects = projects[: projects.index(repository) + 1] if repository else projects[:1]
-    projects = projects or [inner.parent for inner in above if inner.name in ("evals", "eval")][:1]
-    return [root for top in projects for root in (top, top / "src") if os.path.isdir(root)]

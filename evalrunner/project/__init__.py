@@ -1,0 +1,37 @@
+"""The user's project: which files it has, their hashes, its copies, and where Python imports it from.
+
+An eval's version, resuming, reuse, a climb and a cluster all get the project's files from here.
+"""
+
+from evalrunner.project.copying import ProjectCopy, Snapshot, Update
+from evalrunner.project.imports import find_python, import_path_of, import_roots, module_files
+from evalrunner.project.listing import (
+    files_in,
+    git_commit,
+    git_origin,
+    git_root,
+    ignored_paths,
+    is_leftover,
+    project_files,
+    real,
+)
+from evalrunner.project.project import Project
+
+__all__ = [
+    "Project",
+    "ProjectCopy",
+    "Snapshot",
+    "Update",
+    "files_in",
+    "find_python",
+    "git_commit",
+    "git_origin",
+    "git_root",
+    "ignored_paths",
+    "import_path_of",
+    "import_roots",
+    "is_leftover",
+    "module_files",
+    "project_files",
+    "real",
+]
