@@ -82,7 +82,7 @@ def grading_problems(case: Case, graders: Sequence[Json], settings: Json) -> Ite
 
 
 def about(case: Case, cause: str, fix: str) -> Problem:
-    return Problem(case.place, f"case {quoted(case.id)} {cause}", fix)
+    return Problem(case.place, f"case {quoted(case.id)} {cause}", fix, is_about_case=True)
 
 
 def how_to_supply(field: str, case: Case) -> str:
