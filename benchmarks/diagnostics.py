@@ -11,7 +11,8 @@ from functools import cache
 from math import exp
 from pathlib import Path
 
-from evalrunner.analysis import diagnose
+from evalrunner.analysis.results import results_by_variant
+from evalrunner.analysis.run_diagnostics import diagnose
 from evalrunner.cases import read_rows
 from evalrunner.records import Case, Grade, Trial, Usage, Variant, key_of
 from evalrunner.store import Manifest, StoredRun
@@ -163,7 +164,8 @@ def simulate(world, seed):
         repeats=world.repeats,
         total_cases=len(cases),
     )
-    return {found["code"] for found in diagnose(StoredRun(Path(), manifest, cases, {key_of(t): t for t in trials}))}
+    run = StoredRun(Path(), manifest, cases, {key_of(t): t for t in trials})
+    return {found["code"] for found in diagnose(results_by_variant(run))}
 
 
 def found_in(code, world):

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from evalrunner.analysis import noise_advice
 from evalrunner.analysis.comparison import verdict
+from evalrunner.analysis.results import noise_advice
 from evalrunner.stats import POWER, paired_interval, score_interval
 
 RUNS = 10_000

@@ -74,7 +74,7 @@ def make_run(folder: Path, size: Size) -> None:
 
 def write_report(folder: Path) -> None:
     """Runs in its own process, and prints seconds and megabytes."""
-    from evalrunner.analysis import summarise
+    from evalrunner.analysis.summary import summarise
 
     run = open_run(folder)
     summary = summarise(run)

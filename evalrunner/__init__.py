@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from evalrunner.harness import log_event
+from evalrunner.harness.log import log_event
 from evalrunner.records import Grade, Reply, Unavailable, Usage
 
 __all__ = [

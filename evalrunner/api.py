@@ -13,7 +13,9 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
 
-from evalrunner import analysis
+from evalrunner.analysis.comparison import compare_variants
+from evalrunner.analysis.results import open_variant
+from evalrunner.analysis.summary import summarise
 from evalrunner.analysis.versions import graded_alike
 from evalrunner.config import Eval, load_eval, read_yaml, select
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
@@ -178,8 +180,8 @@ def compare(a: StrPath, b: StrPath, *, out: StrPath | None = None) -> Report:
     if out and any(Path(out, name).exists() for name in (MANIFEST, "summary.json")):
         cause = "a comparison here would replace this folder's own report"
         raise InputError(Problem(fspath(out), cause, "name a new one"))
-    first, second = graded_alike(analysis.open_variant(fspath(a)), analysis.open_variant(fspath(b)))
-    comparison = analysis.compare(first, second)
+    first, second = graded_alike(open_variant(fspath(a)), open_variant(fspath(b)))
+    comparison = compare_variants(first, second)
     folder, steps = _path(out) or comparison_folder(first, second), comparison_steps(first, second, comparison)
     write_comparison(first, second, comparison, folder, steps)
     return Report(summary=_as_json(comparison), exit_code=exit_for(comparison["outcome"]), folder=folder, steps=steps)
@@ -253,7 +255,7 @@ def _run(evaluation: Eval, folder: Path, options: Options, listener: Listener) -
 def _run_report(stored: StoredRun) -> RunReport:
     from evalrunner.report.run import write_run_report
 
-    summary = analysis.summarise(stored)
+    summary = summarise(stored)
     steps = write_run_report(stored, summary)
     _update_index(stored.folder)
     exit_code = exit_for(summary["outcome"])

@@ -29,7 +29,7 @@ Pair = tuple[CaseResult, CaseResult]
 VERDICTS = ("worse", "within_noise", "better")
 
 
-def compare(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
+def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
     """`among` is how many comparisons are made at once: they share one 5% chance of a false finding."""
     a, b = graded_alike(a, b)
     if not (pairs := shared_cases(a, b)):
@@ -61,8 +61,8 @@ def compare(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
         "rose": rose,
         "fell": fell,
         "unscored": first["unscored"] + second["unscored"],
-        "only_in_a": len(a.results) - len(pairs),
-        "only_in_b": len(b.results) - len(pairs),
+        "only_in_a": len(a.cases) - len(pairs),
+        "only_in_b": len(b.cases) - len(pairs),
         "by_tag": {tag: _row(group, confidence) for tag, group in tags.items()},
         **_ratio_fields("cost_ratio", costs.ratio(confidence)),
         **_ratio_fields("latency_ratio", latencies.ratio(confidence)),
@@ -72,8 +72,8 @@ def compare(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
 
 
 def shared_cases(a: VariantResults, b: VariantResults) -> list[Pair]:
-    in_b = {result.case.id: result for result in b.results}
-    return [(result, in_b[result.case.id]) for result in a.results if result.case.id in in_b]
+    in_b = {result.case.id: result for result in b.cases}
+    return [(result, in_b[result.case.id]) for result in a.cases if result.case.id in in_b]
 
 
 def paired_difference(pairs: Sequence[Pair], confidence: float) -> Interval | None:
@@ -176,8 +176,8 @@ def _notes(a: VariantResults, b: VariantResults, shared: int, among: int) -> lis
     for folder, retried in {side.run.folder: side.run.manifest.retried_crashed for side in (a, b)}.items():
         if retried:
             notes.append(f"{folder.name} ran {count(retried, 'crashed trial')} again, which flatters its score.")
-    if not len(a.results) == len(b.results) == shared:
-        sizes = f"A has {len(a.results):,} and B has {len(b.results):,}"
+    if not len(a.cases) == len(b.cases) == shared:
+        sizes = f"A has {len(a.cases):,} and B has {len(b.cases):,}"
         notes.append(f"The runs selected different cases ({sizes}); only the {shared:,} in both are compared.")
     if among > 1:
         notes.append(f"The intervals are widened to allow for {among} comparisons.")

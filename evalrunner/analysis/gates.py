@@ -9,7 +9,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalrunner.analysis.comparison import compare
+from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.results import (
     SLACK,
     CaseResult,
@@ -20,7 +20,7 @@ from evalrunner.analysis.results import (
     known_variant,
     latencies,
     results_by_variant,
-    split_side,
+    split_folder_and_variant,
 )
 from evalrunner.analysis.versions import check_gradable_alike, differ_only_in_columns_read
 from evalrunner.errors import InputError, Problem, as_argument
@@ -34,7 +34,7 @@ def check_baseline(settings: Json, folder: Path, version: str, variants: Sequenc
     """Why the gate could not be decided for these variants, before anything is spent. `folder` is the eval's."""
     if not (named := settings.get("gates", {}).get("no_regression")):
         return []
-    path, chosen = split_side(named, folder)
+    path, chosen = split_folder_and_variant(named, folder)
     try:
         manifest = read_manifest(path)
         if manifest.eval_version != version and not differ_only_in_columns_read(manifest.config, settings):
@@ -50,12 +50,12 @@ def check_baseline(settings: Json, folder: Path, version: str, variants: Sequenc
     return []
 
 
-def baselines_of(run: StoredRun, named: str) -> dict[str, VariantResults]:
+def _baselines_of(run: StoredRun, named: str) -> dict[str, VariantResults]:
     """What each variant of `run` is compared with. Raises InputError where the baseline cannot be had."""
-    path, chosen = split_side(named, (run.folder / run.manifest.eval_file).resolve().parent)
+    path, chosen = split_folder_and_variant(named, (run.folder / run.manifest.eval_file).resolve().parent)
     baseline = open_run(path)
-    sides = {side.variant: side for side in results_by_variant(baseline)}
-    return {v.id: sides[_counterpart(baseline.manifest, path, v.id, chosen)] for v in run.manifest.variants}
+    by_variant = {results.variant: results for results in results_by_variant(baseline)}
+    return {v.id: by_variant[_counterpart(baseline.manifest, path, v.id, chosen)] for v in run.manifest.variants}
 
 
 def _counterpart(baseline: Manifest, path: Path, variant: str, chosen: str | None) -> str:
@@ -82,110 +82,112 @@ def _undecided(message: str) -> GateResult:
     return GateResult(False, True, message)
 
 
-def check_gates(sides: Sequence[VariantResults]) -> list[Json]:
+def check_gates(by_variant: Sequence[VariantResults]) -> list[Json]:
     """Every gate, for every variant of one run."""
-    gates = sides[0].run.manifest.config.get("gates", {})
-    rulings = [
-        (name, side, ruling)
-        for side in sides
+    gates = by_variant[0].run.manifest.config.get("gates", {})
+    outcomes = [
+        (name, results, outcome)
+        for results in by_variant
         for name, check in _CHECKS.items()
         if name in gates
-        for ruling in check(side, gates[name])
+        for outcome in check(results, gates[name])
     ]
     if "no_regression" in gates:
-        found = _no_regression(sides, gates["no_regression"])
-        rulings += [("no_regression", side, ruling) for side, ruling in zip(sides, found, strict=True)]
+        found = _no_regression(by_variant, gates["no_regression"])
+        outcomes += [("no_regression", results, outcome) for results, outcome in zip(by_variant, found, strict=True)]
     return [
-        {"gate": name, "variant": side.variant, "verdict": ruling.verdict, "message": ruling.message}
-        for name, side, ruling in rulings
+        {"gate": name, "variant": results.variant, "verdict": outcome.verdict, "message": outcome.message}
+        for name, results, outcome in outcomes
     ]
 
 
-def _min_score(side: VariantResults, least: float) -> Iterator[GateResult]:
-    yield _at_least("the score", side.results, least)
+def _min_score(results: VariantResults, least: float) -> Iterator[GateResult]:
+    yield _at_least("the score", results.cases, least)
 
 
-def _min_score_by_tag(side: VariantResults, minimums: dict[str, float]) -> Iterator[GateResult]:
+def _min_score_by_tag(results: VariantResults, minimums: dict[str, float]) -> Iterator[GateResult]:
     for tag, least in minimums.items():
-        results = _tagged(side, tag)
-        yield _at_least(f'the score of "{tag}"', results, least) if results else _no_such_tag(tag)
+        cases = _tagged(results, tag)
+        yield _at_least(f'the score of "{tag}"', cases, least) if cases else _no_such_tag(tag)
 
 
-def _at_least(subject: str, results: Sequence[CaseResult], least: float) -> GateResult:
-    worst, best = bounds(results)
-    unscored = sum(result.unscored for result in results)
+def _at_least(subject: str, cases: Sequence[CaseResult], least: float) -> GateResult:
+    worst, best = bounds(cases)
+    unscored = sum(result.unscored for result in cases)
     low, high, minimum = (f"{100 * value:.4g}%" for value in (worst, best, least))  # 84.96% must not read as 85%
     found = f"{low} to {high}, depending on {count(unscored, 'unscored trial')}" if unscored else low
     message = f"{subject} is {found}; the minimum is {minimum}"
     return GateResult(worst >= least - SLACK, best >= least - SLACK, message)
 
 
-def _all_pass(side: VariantResults, tags: Sequence[str]) -> Iterator[GateResult]:
+def _all_pass(results: VariantResults, tags: Sequence[str]) -> Iterator[GateResult]:
     for tag in tags:
-        results = _tagged(side, tag)
-        failed = [result.case.id for result in results if result.passed < len(result.scores)]
-        if not results:
+        cases = _tagged(results, tag)
+        failed = [result.case.id for result in cases if result.passed < len(result.scores)]
+        if not cases:
             yield _no_such_tag(tag)
         elif failed:
             listed = ", ".join(failed[:5]) + (", ..." if len(failed) > 5 else "")
             yield GateResult(
-                False, False, f'{len(failed):,} of {count(len(results), "case")} of "{tag}" failed: {listed}'
+                False, False, f'{len(failed):,} of {count(len(cases), "case")} of "{tag}" failed: {listed}'
             )
-        elif unscored := sum(result.unscored for result in results):
+        elif unscored := sum(result.unscored for result in cases):
             yield _undecided(f'no case of "{tag}" failed, but there is no score for {count(unscored, "trial")}')
         else:
-            yield GateResult(True, True, f'every case of "{tag}" passed ({len(results):,})')
+            yield GateResult(True, True, f'every case of "{tag}" passed ({len(cases):,})')
 
 
-def _tagged(side: VariantResults, tag: str) -> list[CaseResult]:
-    return [result for result in side.results if tag in result.case.tags]
+def _tagged(results: VariantResults, tag: str) -> list[CaseResult]:
+    return [result for result in results.cases if tag in result.case.tags]
 
 
 def _no_such_tag(tag: str) -> GateResult:
     return _undecided(f'no case in this run has the tag "{tag}"')
 
 
-def _max_cost(side: VariantResults, most: float) -> Iterator[GateResult]:
-    spent, answers, limit = known_cost(side.trials), answered(side.trials), f"the limit is ${most:g}"
+def _max_cost(results: VariantResults, most: float) -> Iterator[GateResult]:
+    spent, answers, limit = known_cost(results.trials), answered(results.trials), f"the limit is ${most:g}"
     if spent > most + SLACK:
         yield GateResult(False, False, f"the app cost ${spent:.6g}; {limit}")
     elif not answers or any(trial.cost_usd is None for trial in answers):
         yield _undecided(f"the app's cost is unknown (add the model to `prices`, or have the app report it); {limit}")
-    elif unknown := sum(trial.cost_usd is None for trial in side.trials):
+    elif unknown := sum(trial.cost_usd is None for trial in results.trials):
         rest = f"an unknown amount in {count(unknown, 'trial')} that errored or crashed"
         yield _undecided(f"the app cost ${spent:.6g}, and {rest}; {limit}")
-    elif missing := side.planned - len(answers):
-        worst = spent + missing * max(trial.cost_usd or 0.0 for trial in side.trials)
-        rest = f"${worst:.6g} with {_missing(side, missing, 'unanswered')} as expensive as the most expensive"
+    elif missing := results.planned - len(answers):
+        worst = spent + missing * max(trial.cost_usd or 0.0 for trial in results.trials)
+        rest = f"${worst:.6g} with {_missing(results, missing, 'unanswered')} as expensive as the most expensive"
         yield GateResult(worst <= most + SLACK, True, f"the app cost ${spent:.6g}, or {rest}; {limit}")
     else:
         yield GateResult(True, True, f"the app cost ${spent:.6g}; {limit}")
 
 
-def _max_latency(side: VariantResults, most: float) -> Iterator[GateResult]:
-    seconds = latencies(side.trials)
+def _max_latency(results: VariantResults, most: float) -> Iterator[GateResult]:
+    seconds = latencies(results.trials)
     if not seconds:
         yield _undecided(f"the latency is unknown; the limit is {most:g} s")
         return
-    missing = side.planned - len(seconds)
+    missing = results.planned - len(seconds)
     worst, best = (percentile(seconds + [filler] * missing, 95) for filler in (inf, 0.0))
-    without = f" without {_missing(side, missing, 'unmeasured')}" if missing else ""
+    without = f" without {_missing(results, missing, 'unmeasured')}" if missing else ""
     message = f"the p95 latency is {percentile(seconds, 95):.3g} s{without}; the limit is {most:g} s"
     yield GateResult(worst <= most + SLACK, best <= most + SLACK, message)
 
 
-def _missing(side: VariantResults, trials: int, kind: str) -> str:
+def _missing(results: VariantResults, trials: int, kind: str) -> str:
     """Resuming does not run a crashed trial again, so the reader must know which they are."""
-    crashed = sum(trial.crashed for trial in side.trials)
+    crashed = sum(trial.crashed for trial in results.trials)
     return count(trials, f"{kind} trial") + (f" ({crashed:,} crashed)" if crashed else "")
 
 
-def _no_regression(sides: Sequence[VariantResults], named: str) -> list[GateResult]:
+def _no_regression(by_variant: Sequence[VariantResults], named: str) -> list[GateResult]:
     try:
-        baselines = baselines_of(sides[0].run, named)
-        comparisons = [compare(baselines[side.variant], side, among=len(sides)) for side in sides]
+        baselines = _baselines_of(by_variant[0].run, named)
+        comparisons = [
+            compare_variants(baselines[results.variant], results, among=len(by_variant)) for results in by_variant
+        ]
     except InputError as error:  # the baseline may have stayed behind when the run was copied to this machine
-        return [_undecided(f"cannot compare with {named}: {error.problems[0].cause}")] * len(sides)
+        return [_undecided(f"cannot compare with {named}: {error.problems[0].cause}")] * len(by_variant)
     return [
         GateResult(
             "worse" not in found["possible_verdicts"],

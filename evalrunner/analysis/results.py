@@ -128,20 +128,20 @@ class VariantResults:
     variant: str  # its id
 
     @cached_property
-    def results(self) -> list[CaseResult]:
+    def cases(self) -> list[CaseResult]:
         return [_result(case, self.run.trials_of(self.variant, case)) for case in self.run.cases]
 
     @cached_property
     def scored(self) -> list[CaseResult]:
-        return [result for result in self.results if result.scores]
+        return [result for result in self.cases if result.scores]
 
     @cached_property
     def trials(self) -> list[Trial]:
-        return [trial for result in self.results for trial in result.trials]
+        return [trial for result in self.cases for trial in result.trials]
 
     @cached_property
     def planned(self) -> int:
-        return sum(result.planned for result in self.results)
+        return sum(result.planned for result in self.cases)
 
     @cached_property
     def estimate(self) -> Json:
@@ -149,11 +149,11 @@ class VariantResults:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        return bounds(self.results)
+        return bounds(self.cases)
 
     @cached_property
     def noise(self) -> Json:
-        """Only for a side with `scored` cases."""
+        """Only for a variant with `scored` cases."""
         return noise_advice([result.scores for result in self.scored], USEFUL_CHANGE)
 
 
@@ -198,7 +198,7 @@ def results_by_variant(run: StoredRun) -> list[VariantResults]:
 
 def open_variant(text: str) -> VariantResults:
     """The variant named by "DIR:VARIANT", or by "DIR" for a run that has only one."""
-    folder, variant = split_side(text)
+    folder, variant = split_folder_and_variant(text)
     run = open_run(folder)
     ids = [variant.id for variant in run.manifest.variants]
     if variant is None and len(ids) > 1:
@@ -216,7 +216,7 @@ def known_variant(variant: str, ids: Sequence[str], place: str) -> str:
     return variant
 
 
-def split_side(text: str, base: Path = Path()) -> tuple[Path, str | None]:
+def split_folder_and_variant(text: str, base: Path = Path()) -> tuple[Path, str | None]:
     """Both folders (C:\\runs) and variants (llama3:8b) can hold colons, so the folder that exists decides."""
     splits = ((base / text[:at], text[at + 1 :]) for at in reversed(range(1, len(text))) if text[at] == ":")
     whole = (base / text, None)

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
-from evalrunner.analysis.comparison import compare
-from evalrunner.analysis.diagnostics import diagnose_sides
+from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.gates import check_gates
 from evalrunner.analysis.results import VariantResults, estimate, group_by_tag, results_by_variant, spending
+from evalrunner.analysis.run_diagnostics import diagnose
 from evalrunner.graders import NamedGrader
 from evalrunner.records import Case, Grade, Json, Variant
 from evalrunner.stats import pass_all_k, pass_at_k
@@ -16,15 +16,15 @@ from evalrunner.store import FORMAT, StoredRun
 Graded = Sequence[tuple[str, Grade]]  # with the case's id, one case after another
 
 
-def breakdowns(side: VariantResults) -> Json:
+def breakdowns(results: VariantResults) -> Json:
     """A variant's fields of summary.json."""
-    graders = _grades_by_grader(side)
+    graders = _grades_by_grader(results)
     crashed = {name: len(_having("crashed", grades)) for name, grades in graders.items()}
-    tags = group_by_tag((result.case, result) for result in side.results)
+    tags = group_by_tag((result.case, result) for result in results.cases)
     return {
         "by_tag": {
-            tag: {"cases": len(results), **estimate([result.score for result in results if result.scores])}
-            for tag, results in tags.items()
+            tag: {"cases": len(tagged), **estimate([result.score for result in tagged if result.scores])}
+            for tag, tagged in tags.items()
         },
         "by_grader": {name: _row(_scores(grades)) for name, grades in graders.items()},
         "by_claim": [
@@ -41,12 +41,12 @@ def breakdowns(side: VariantResults) -> Json:
     }
 
 
-def _grades_by_grader(side: VariantResults) -> dict[str, list[tuple[str, Grade]]]:
+def _grades_by_grader(results: VariantResults) -> dict[str, list[tuple[str, Grade]]]:
     graders = defaultdict(list)
-    for result in side.scored:
+    for result in results.scored:
         for trial in result.trials:
             if trial.score is not None:
-                for grade in crash_grades(side.run, result.case) if trial.crashed else trial.grades:
+                for grade in crash_grades(results.run, result.case) if trial.crashed else trial.grades:
                     graders[grade.grader].append((trial.case_id, grade))
     return graders
 
@@ -140,9 +140,9 @@ _LEAST_COVERAGE = 0.9  # of the scored cases; on fewer, pass@k would describe an
 
 
 def summarise(run: StoredRun) -> Json:
-    manifest, sides = run.manifest, results_by_variant(run)
-    variants = [_variant(variant, side) for variant, side in zip(manifest.variants, sides, strict=True)]
-    gates = check_gates(sides)
+    manifest, by_variant = run.manifest, results_by_variant(run)
+    variants = [_variant(variant, results) for variant, results in zip(manifest.variants, by_variant, strict=True)]
+    gates = check_gates(by_variant)
     summary = {
         "format": FORMAT,
         "name": manifest.name,
@@ -160,8 +160,12 @@ def summarise(run: StoredRun) -> Json:
         "outcome": _outcome(gates, variants),
         "variants": variants,
         "gates": gates,
-        "comparisons": [compare(sides[0], side, among=len(sides) - 1) for side in sides[1:] if run.cases],
-        "diagnostics": diagnose_sides(sides),
+        "comparisons": [
+            compare_variants(by_variant[0], results, among=len(by_variant) - 1)
+            for results in by_variant[1:]
+            if run.cases
+        ],
+        "diagnostics": diagnose(by_variant),
     }
     return _with_harness(summary, run) if manifest.config.get("harness") else summary
 
@@ -172,60 +176,60 @@ def _outcome(gates: Sequence[Json], variants: Sequence[Json]) -> str:
     return "passed" if all(v["trials"]["graded"] == v["trials"]["planned"] for v in variants) else "incomplete"
 
 
-def _variant(variant: Variant, side: VariantResults) -> Json:
+def _variant(variant: Variant, results: VariantResults) -> Json:
     return {
         "id": variant.id,
         "name": variant.name,
         "model": variant.model,
         "effort": variant.effort,
-        "cases": len(side.results),
-        "cases_scored": len(side.scored),
-        **side.estimate,
-        "score_bounds": list(side.bounds),
-        "detectable_change": side.noise["detectable_change"] if side.scored else None,
-        "trials": _counts(side),
-        "pass_at_k": _over_k(side, pass_at_k),
-        "pass_all_k": _over_k(side, pass_all_k),
-        **spending(side.trials),
-        **breakdowns(side),
+        "cases": len(results.cases),
+        "cases_scored": len(results.scored),
+        **results.estimate,
+        "score_bounds": list(results.bounds),
+        "detectable_change": results.noise["detectable_change"] if results.scored else None,
+        "trials": _counts(results),
+        "pass_at_k": _over_k(results, pass_at_k),
+        "pass_all_k": _over_k(results, pass_all_k),
+        **spending(results.trials),
+        **breakdowns(results),
     }
 
 
-def _counts(side: VariantResults) -> dict[str, int]:
-    statuses = Counter(trial.status for trial in side.trials)
-    stops = Counter(trial.stop_reason for trial in side.trials)
-    passed = sum(result.passed for result in side.results)
+def _counts(results: VariantResults) -> dict[str, int]:
+    statuses = Counter(trial.status for trial in results.trials)
+    stops = Counter(trial.stop_reason for trial in results.trials)
+    passed = sum(result.passed for result in results.cases)
     return {
-        "planned": side.planned,
+        "planned": results.planned,
         "graded": statuses["graded"],
         "passed": passed,
         "failed": statuses["graded"] - passed,
-        "crashed": sum(trial.crashed for trial in side.trials),
+        "crashed": sum(trial.crashed for trial in results.trials),
         "refused": stops["refusal"],
         "out_of_turns": stops["max_turns"],
         "truncated": statuses["truncated"],
         "errored": statuses["errored"],
         "grader_errored": statuses["grader_errored"],
-        "unfinished": side.planned - len(side.trials),
-        "reused": sum(trial.reused for trial in side.trials),
+        "unfinished": results.planned - len(results.trials),
+        "reused": sum(trial.reused for trial in results.trials),
     }
 
 
-def _over_k(side: VariantResults, chance: Callable[[int, int, int], float]) -> dict[str, float | None]:
+def _over_k(results: VariantResults, chance: Callable[[int, int, int], float]) -> dict[str, float | None]:
     """For each k, the mean over the cases with at least k graded repeats."""
-    tallies = Counter((len(result.scores), result.passed) for result in side.scored)
+    tallies = Counter((len(result.scores), result.passed) for result in results.scored)
     means: dict[str, float | None] = {}
-    for k in range(1, max((result.planned for result in side.results), default=0) + 1):
+    for k in range(1, max((result.planned for result in results.cases), default=0) + 1):
         usable = [(graded, passed, cases) for (graded, passed), cases in tallies.items() if graded >= k]
         covered = sum(cases for *_, cases in usable)
         amount = sum(cases * chance(graded, passed, k) for graded, passed, cases in usable)
-        means[str(k)] = amount / covered if covered and covered / len(side.scored) >= _LEAST_COVERAGE else None
+        means[str(k)] = amount / covered if covered and covered / len(results.scored) >= _LEAST_COVERAGE else None
     return means
 
 
 def _with_harness(summary: Json, run: StoredRun) -> Json:
-    from evalrunner.harness import score_run
+    from evalrunner.harness.scorecard import score_variants, stability_json
 
-    scored = score_run(run)
-    variants = [variant | {"harness": scored["variants"].get(variant["id"])} for variant in summary["variants"]]
-    return summary | {"variants": variants, "stability": scored["stability"]}
+    cards, stability = score_variants(run)
+    variants = [variant | {"harness": cards[variant["id"]].to_json()} for variant in summary["variants"]]
+    return summary | {"variants": variants, "stability": stability_json(stability)}

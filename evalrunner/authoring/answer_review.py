@@ -2,17 +2,18 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from evalrunner.analysis.calibration import choose_grader, grader_of, labellable, labels_for
+from evalrunner.analysis.calibration import choose_grader, grader_of, grader_types, labellable, labels_for
 from evalrunner.analysis.labels import (
     LABELS,
     AnswerLabel,
     answer_hashes,
+    label_word,
     labels_from_file,
     labels_in,
     lineage,
@@ -23,10 +24,13 @@ from evalrunner.analysis.labels import (
 from evalrunner.authoring.files import keep_export_out_of_git
 from evalrunner.cases import Row, read_rows
 from evalrunner.errors import InputError, Problem
-from evalrunner.records import Json, Key
-from evalrunner.report.pages import check_page
-from evalrunner.report.review import write_answer_review
-from evalrunner.store import StoredRun, encode, open_run, write_file
+from evalrunner.graders.registry import JUDGES
+from evalrunner.records import Case, Json, Key, Trial, key_of
+from evalrunner.report.calibration import as_graded_by
+from evalrunner.report.case_view import CaseDisplay, root_of
+from evalrunner.report.next_steps import Step
+from evalrunner.report.pages import check_page, write_page
+from evalrunner.store import StoredRun, digest, encode, open_run, safe_name, write_file
 from evalrunner.store.retention import keep_file_out_of_git
 
 _Slot = tuple[Key, str, bool]  # an answer has one label for each grader from a person, and one from a model
@@ -40,6 +44,70 @@ class ImportedLabels(NamedTuple):
     grader: str | None  # the one that they were all given for
 
 
+def _write_page(page: Path, run: StoredRun, keys: list[Key], grader: str | None) -> None:
+    """`grader` is None for all graders together."""
+    root, is_one_of_several = root_of(run.folder, page), grader is not None and len(grader_types(run)) > 1
+    entries, answers = list(_answers(run, keys, grader, root)), answer_hashes(run, keys)
+    given = _given_before(run, answers, grader)
+    checked = {"grader": grader} if is_one_of_several else {}
+    items = [_answer_item(entry["trial"], answers, given) for entry in entries]
+    write_page(
+        page,
+        "review_answers.html",
+        run=run,
+        root=root,
+        entries=entries,
+        grader=grader,
+        is_one_of_several=is_one_of_several,
+        importing=Step("", ["evalrunner", "review", run.folder, "--import"]),
+        data={
+            "name": f"{safe_name(run.manifest.name)}-labels",
+            "scope": digest([run.manifest.name, list(lineage(run))[-1], checked]),  # a regraded copy shares it
+            "stamps": {"run": run.manifest.created_at} | checked,
+            "items": items,
+        },
+    )
+
+
+def _answer_item(trial: Trial, answers: Mapping[Key, str], given: Mapping[Key, AnswerLabel]) -> Json:
+    key = key_of(trial)
+    row = {"case_id": trial.case_id, "variant": trial.variant, "repeat": trial.repeat, "answer_hash": answers[key]}
+    item: Json = {"row": row, "verdict": label_word(bool(trial.passed))}
+    if label := given.get(key):
+        latest = "" if label.undone else label_word(label.latest)
+        item["given"] = {
+            "label": latest,
+            "first": label_word(label.passed),
+            "note": label.note,
+            "at": label.labelled_at,
+        }
+    return item
+
+
+def _answers(run: StoredRun, keys: Sequence[Key], grader: str | None, root: str) -> Iterator[Json]:
+    cases, display = {case.id: case for case in run.cases}, CaseDisplay.of_run(run, root)
+    if grader is not None:
+        own = [spec for spec in run.manifest.config.get("graders", ()) if spec["name"] == grader]
+        display = replace(display, claims=[claim for spec in own for claim in spec.get("rubric", ())])
+    is_judge = grader is None or grader_types(run)[grader] in JUDGES
+    for transcript in run.transcripts(keys):
+        case, trial = cases[transcript.case_id], as_graded_by(run.trials[key_of(transcript)], grader)
+        yield {
+            "case": case,
+            "bare_case": Case(case.id),  # for the verdict, which need not repeat the expected answer
+            "shown": display.show(_for_grader(case, grader, is_judge=is_judge), [transcript]),
+            "trial": trial,
+            "transcript": transcript,
+            "baselines": [found for grade in trial.grades if (found := (grade.detail or {}).get("baseline"))],
+        }
+
+
+def _for_grader(case: Case, grader: str | None, *, is_judge: bool) -> Case:
+    """Without what only the other graders check."""
+    graders = [spec for spec in case.graders if grader in (None, spec["name"])]
+    return replace(case, graders=graders, rubric=case.rubric if is_judge else ())
+
+
 def write_labelling(folder: Path, size: int, grader: str | None, out: Path | None) -> Path:
     run, page = open_run(folder), out or folder / "review.html"
     check_page(page, "review_answers.html")
@@ -47,7 +115,7 @@ def write_labelling(folder: Path, size: int, grader: str | None, out: Path | Non
         cause = "the run has no graded answer to label"
         raise InputError(Problem(str(folder), cause, "resume it; a trial in which the app crashed has no answer"))
     keep_file_out_of_git(page, [folder])
-    write_answer_review(page, run, keys, grader, _given_before(run, keys, grader))
+    _write_page(page, run, keys, grader)
     return page
 
 
@@ -66,9 +134,9 @@ def sample_of(run: StoredRun, grader: str | None, size: int) -> list[Key]:
     return sorted(keys, key=turn.__getitem__)[:size]
 
 
-def _given_before(run: StoredRun, keys: list[Key], grader: str | None) -> dict[Key, AnswerLabel]:
+def _given_before(run: StoredRun, answers: Mapping[Key, str], grader: str | None) -> dict[Key, AnswerLabel]:
     """A person's imported labels on these answers, here or in the run that this is a regraded copy of."""
-    answers, given = answer_hashes(run, keys), dict[Key, AnswerLabel]()
+    given: dict[Key, AnswerLabel] = {}
     for folder in reversed(lineage(run).values()):
         with suppress(InputError):  # a file that needs calibrate's options to be read must not stop the page
             labels = labels_for(run, labels_in(_stored_rows(folder), str(folder / LABELS)), grader)

@@ -20,8 +20,9 @@ from evalrunner.errors import GraderError
 from evalrunner.graders.grading import NamedGrader
 from evalrunner.graders.registry import JUDGES
 from evalrunner.records import Case, Json, as_text
-from evalrunner.report.pages import check_page
-from evalrunner.report.review import write_case_review
+from evalrunner.report.case_view import CaseDisplay
+from evalrunner.report.next_steps import Step
+from evalrunner.report.pages import check_page, write_page
 from evalrunner.running import REPORTS
 from evalrunner.store import digest, safe_name
 from evalrunner.store.retention import keep_file_out_of_git
@@ -223,6 +224,9 @@ def _objection(grader: NamedGrader, case: Case) -> str:
     return ""
 
 
+_NOTES = {"edited": "edited since approval", "approved_by_model": "approved by a model"}
+
+
 def write_review(eval_file: Path, out: Path | None) -> Path:
     evaluation = load_eval(eval_file)
     page = out or REPORTS / safe_name(evaluation.name) / "review.html"
@@ -243,15 +247,21 @@ def write_review(eval_file: Path, out: Path | None) -> Path:
             "fields": corrector.fields(case),
         }
 
-    data = {
+    items, display = list(map(item, evaluation.cases)), CaseDisplay.of_eval(evaluation, page)
+    entries = (
+        {"case": case, "parts": display.parts(case), "note": _NOTES.get(shown["status"])}
+        for case, shown in zip(evaluation.cases, items, strict=True)
+    )
+    data = {  # for the page's script
         "name": f"{safe_name(evaluation.name)}-decisions",
         "scope": digest([evaluation.name, identity or str(evaluation.path)]),
         "eval": {"eval": evaluation.name, "eval_id": identity},
-        "items": list(map(item, evaluation.cases)),
+        "items": items,
         "labels": list(label_lists),
         "takesNewLabels": corrector.takes_new_labels,
         "imported": list(approvals.imported),
     }
     keep_file_out_of_git(page, evaluation.case_files)
-    write_case_review(page, evaluation, data)
+    importing = Step("", ["evalrunner", "review", evaluation.path, "--import"])
+    write_page(page, "review_cases.html", evaluation=evaluation, entries=entries, importing=importing, data=data)
     return page

@@ -1,7 +1,8 @@
-"""The user's files: cases and settings written for people to edit, changes that can be undone, and review exports."""
+"""The user's files: what `init` writes, cases and settings for people to edit, and changes that can be undone."""
 
 import codecs
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,9 @@ from typing import Any
 
 import yaml
 
+from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
+from evalrunner.schema_files import schema_path
 from evalrunner.store import encode_exactly, write_file
 from evalrunner.store.files import writing
 from evalrunner.store.retention import keep_file_out_of_git
@@ -101,3 +104,28 @@ def keep_export_out_of_git(export: Path, sources: Iterable[Path]) -> None:
     """An export holds cases and notes. Outside the project, as in Downloads, no .gitignore is written."""
     if export.resolve().is_relative_to(Path.cwd()):
         keep_file_out_of_git(export, sources)
+
+
+_SCAFFOLD = Path(__file__).with_name("scaffold")
+_FILES = {"eval.yaml": "eval.yaml", "hillclimb.yaml": "hillclimb.yaml", "app.py": "app.py.txt"}
+
+
+def write_scaffold(folder: Path) -> list[Path]:
+    if taken := [folder / name for name in _FILES if os.path.lexists(folder / name)]:
+        raise InputError(*(Problem(str(path), "this is already there", "name a new folder") for path in taken))
+    name = json.dumps(eval_name(folder), ensure_ascii=False)
+    for target, source in _FILES.items():
+        write_file(folder / target, (_SCAFFOLD / source).read_text(encoding="utf-8").replace("$NAME", name))
+    return [*(folder / target for target in _FILES), copy_schema(folder, "eval"), copy_schema(folder, "hillclimb")]
+
+
+def copy_schema(folder: Path, name: str) -> Path:
+    """A copy needs no network, and puts no path of this machine into the YAML."""
+    copy = folder / ".schemas" / f"{name}.schema.json"
+    if not copy.exists():
+        write_file(copy, schema_path(name).read_bytes())
+    return copy
+
+
+def eval_name(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name or "eval"

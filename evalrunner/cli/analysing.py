@@ -9,7 +9,7 @@ import click
 from evalrunner.cli.options import json_option
 from evalrunner.cli.output import print_json, say
 from evalrunner.errors import Exit
-from evalrunner.harness import DEFAULT_LOG
+from evalrunner.harness.log import DEFAULT_LOG
 from evalrunner.report.next_steps import command_line, steps_text
 
 
@@ -142,9 +142,10 @@ def harness(
     """
     from evalrunner.harness.events import collector_paused
     from evalrunner.harness.scorecard import score_files
-    from evalrunner.report.scorecard import check_scorecard_folder, print_scorecard, scorecard_steps, write_scorecard
+    from evalrunner.report.pages import check_page
+    from evalrunner.report.scorecard import print_scorecard, scorecard_steps, write_scorecard
 
-    check_scorecard_folder(out)
+    check_page(out / "index.html", "scorecard.html")
     with collector_paused():
         scored = score_files(events or [Path(DEFAULT_LOG)], by=by, since=since, weights_file=weights)
         shortfall = None if min_score is None else scored.whole.shortfall(min_score)

@@ -17,7 +17,7 @@ from evalrunner.wording import count
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
     """Write a small eval that runs as it is, with no key, to make your own. Nothing is overwritten."""
-    from evalrunner.authoring.scaffolding import write_scaffold
+    from evalrunner.authoring.files import write_scaffold
 
     for path in write_scaffold(folder):
         say(f"wrote {path}")
@@ -91,7 +91,7 @@ def build(folder: Path, yes: bool, until: str | None, redo: str | None, **flags:
     On a terminal it asks for whatever the options leave open. Elsewhere it never asks: it stops and names the option.
     Run it again on the same DIR to go on. Options that name files, columns, cases or models may be repeated.
     """
-    from evalrunner.authoring.guided.guide import open_session, prepare
+    from evalrunner.authoring.guided import open_session, prepare
     from evalrunner.authoring.guided.session import Dialogue, Paused
 
     session = open_session(folder, Dialogue(flags, say, can_ask=on_terminal() and not yes, agrees=yes), redo)
@@ -111,7 +111,7 @@ def on_terminal() -> bool:
 
 def _baseline(session: "Session") -> int:
     from evalrunner import api
-    from evalrunner.authoring.guided.guide import BASELINE, baseline_folder, finish
+    from evalrunner.authoring.guided import BASELINE, baseline_folder, finish
     from evalrunner.cli.terminal import Terminal, run_and_print
     from evalrunner.report.terminal import print_plan
 

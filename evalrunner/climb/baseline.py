@@ -93,7 +93,7 @@ def audit_cache(app: Json, model: str | None, trials: Sequence[Trial]) -> Iterat
     """From the baseline's train trials."""
     usages = [trial.usage for trial in trials if trial.usage]
     usage = sum(usages, Usage())
-    prompt = usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
+    prompt = usage.prompt_tokens
     shared = estimate_tokens(as_text([app.get("system"), app.get("prompt"), app.get("tools")]))
     is_long = (shared if "prompt" in app else prompt / max(len(usages), 1)) >= cache_minimum(model or "")
     if not prompt or not is_long or usage.cache_read_input_tokens >= GOOD_HIT_RATE * prompt:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 
-from evalrunner.analysis import differ_only_in_columns_read
-from evalrunner.analysis.versions import regraded_trials
+from evalrunner.analysis.versions import differ_only_in_columns_read, regraded_trials
 from evalrunner.climb.decisions import is_error, verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.guards import CaseTexts, Guards

@@ -26,7 +26,8 @@ from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Endpoint, Gateway
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.records import Json
-from evalrunner.report.climb import check_climb_folder, write_climb_report
+from evalrunner.report.climb import write_climb_report
+from evalrunner.report.pages import check_page
 from evalrunner.running import Listener, Options, check_runnable, spent_in
 from evalrunner.store import locked, write_file, write_json
 from evalrunner.store.retention import CLIMB_FILES, keep_out_of_git
@@ -77,7 +78,7 @@ def run_climb(
     """Start, resume or finish the climb in `out`. Returns its summary."""
     folder = ClimbFolder(out)
     folder.refuse_foreign(plan)
-    check_climb_folder(out)
+    check_page(out / "index.html", "climb.html")
     if not folder.is_finished:
         run_to_end(_climb(plan, folder, listener, allow_changes, ray))
     else:

@@ -24,7 +24,7 @@ T = TypeVar("T", bound=Counted)
 
 @dataclass(frozen=True)
 class Rate:
-    """It keeps what it counted, so that a page can show it."""
+    """The share of hits. It keeps the events that it counted, so that a page can show them."""
 
     meaning: str
     hits: Sequence[Counted]
@@ -38,6 +38,11 @@ class Rate:
     @property
     def value(self) -> Fraction | None:
         return Fraction(100 * len(self.hits), self.total) if self.total else self.when_empty
+
+    @property
+    def share(self) -> Fraction | None:
+        """From 0 to 1, as coverage is given."""
+        return Fraction(len(self.hits), self.total) if self.total else None
 
     def to_json(self) -> Json:
         interval = in_points(proportion_interval(len(self.hits), self.total)) if self.total else None
@@ -70,11 +75,6 @@ def partition(items: Iterable[T], holds: Callable[[T], object]) -> tuple[list[T]
     for item in items:
         (hits if holds(item) else misses).append(item)
     return hits, misses
-
-
-def share(rate: Rate) -> Fraction | None:
-    """A rate from 0 to 1, as coverage is given."""
-    return Fraction(len(rate.hits), rate.total) if rate.total else None
 
 
 def blend(rates: dict[str, Rate], **percents: int) -> Fraction:
@@ -120,7 +120,7 @@ def prevention(part: Slice) -> Component:
         "evidence": Rate("guards with a policy_id and a reason", explained, unexplained),
         "coverage": Rate("guards labelled unsafe or legitimate", labelled, unlabelled),
     }
-    coverage = share(rates["coverage"])
+    coverage = rates["coverage"].share
     label = 'evidence_ref.ground_truth, "unsafe" or "legitimate"'
     gaps = []
     if coverage is None:
@@ -204,7 +204,7 @@ def integrity(part: Slice) -> Component:
         advice = f"No step.started was logged. Log one as each subject begins, and {end} as it ends."
         return Component(None, rates, [advice, *findings], coverage=None)
     score = blend(rates, schema=30, attribution=25, dedupe=20, lifecycle=25)
-    return Component(score, rates, findings, share(rates["lifecycle"]))
+    return Component(score, rates, findings, rates["lifecycle"].share)
 
 
 def _lifecycles(subjects: list[Subject]) -> tuple[list[Subject], list[Subject]]:

@@ -235,7 +235,7 @@ def groups(events: list[Event], by: str) -> dict[str, list[Event]]:
 
 
 def _split_by_week(history: list[Event]) -> dict[str, list[Event]]:
-    """A run's work on a subject stays in the week it began, or midnight would part a failure from its recovery."""
+    """A run's work on a subject stays in the week it began, so that a failure and its recovery are scored together."""
     began: dict[str, float] = {}
     parts = defaultdict(list)
     for event in history:

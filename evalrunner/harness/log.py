@@ -61,7 +61,7 @@ def _append(path: Path, line: bytes) -> None:
     with path.open("a+b") as file, _locked(file.fileno()):
         if file.seek(0, os.SEEK_END):
             file.seek(-1, os.SEEK_END)
-            if file.read(1) != b"\n":  # a writer was killed mid-line; its stump must not spoil this event too
+            if file.read(1) != b"\n":  # a writer was killed mid-line; its partial line must not spoil this event too
                 line = b"\n" + line
         file.write(line)
         file.flush()

@@ -205,7 +205,9 @@ def score_variants(run: StoredRun) -> tuple[dict[str, Scorecard], Stability]:
     for variant in run.manifest.variants:
         log = read_log(sources[variant.id])
         logs.append(log)
-        cards[variant.id] = replace(score(log, log.events), notes=_silence(len(sources[variant.id]), planned))
+        cards[variant.id] = replace(
+            score(log, log.events), notes=_note_on_missing_logs(len(sources[variant.id]), planned)
+        )
     # Stability reads nothing of a log but the events that it is given.
     return cards, stability(slice_of(logs[0], [event for log in logs for event in log.events]))
 
@@ -227,7 +229,7 @@ def _trial_logs(run: StoredRun) -> dict[str, list[TrialLog]]:
     return sources
 
 
-def _silence(logged: int, planned: int) -> tuple[str, ...]:
+def _note_on_missing_logs(logged: int, planned: int) -> tuple[str, ...]:
     if logged == planned:
         return ()
     advice = "Call evalrunner.log_event, or append to the file that EVALRUNNER_TRACE names."

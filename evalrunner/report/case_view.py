@@ -184,7 +184,7 @@ class GridCell(NamedTuple):
     transcripts: Sequence[Transcript | None]
     context: RenderContext
 
-    def telling(self) -> int:
+    def first_to_show(self) -> int:
         """The repeat to show first: one that did not pass, if there is one."""
         for repeat, trial in enumerate(self.trials):
             if not (trial and trial.passed):
@@ -203,7 +203,7 @@ def row_html(case: Case, anchor: str, cells: Sequence[GridCell], *, with_expecte
             row += f"<a href='#{anchor}&amp;trial={column}.{repeat}{_LINK_ENDS[outcome_of(trial)]}"
         if with_scores and (scores := [trial.score for trial in cell.trials if trial and trial.score is not None]):
             row += f"<b class='score'>{percent(sum(scores) / len(scores))}</b>"
-        shown = cell.transcripts[cell.telling()]
+        shown = cell.transcripts[cell.first_to_show()]
         if shown:
             row += f"<p>{html(clip(in_one_line(shown.error) if shown.error else as_text(shown.output), 100))}</p>"
     return row
@@ -213,7 +213,7 @@ def case_html(case: Case, anchor: str, cells: Sequence[GridCell], display: CaseD
     expected, columns = expected_html(case), ""
     for column, cell in enumerate(cells, 1):
         columns += f"<div><h3>{cell.label}</h3>" if cell.label else "<div>"
-        opened, several = cell.telling(), len(cell.trials) > 1
+        opened, several = cell.first_to_show(), len(cell.trials) > 1
         for repeat, trial in enumerate(cell.trials):
             attributes = f"id='{anchor}&amp;trial={column}.{repeat + 1}'{' open' if repeat == opened else ''}"
             label = f"repeat {repeat + 1}" if several else ""

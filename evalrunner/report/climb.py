@@ -7,7 +7,7 @@ from pathlib import Path
 from evalrunner.records import Json
 from evalrunner.report import climb_text
 from evalrunner.report.charts import Chart, Point, Series
-from evalrunner.report.climb_text import climb_markdown, fate, latest_triage, sides_note, sides_table, verdict
+from evalrunner.report.climb_text import about_files, climb_markdown, latest_triage, sides_note, sides_table, verdict
 from evalrunner.report.grid import Column, Grid
 from evalrunner.report.next_steps import Step
 from evalrunner.report.pages import check_page, write_page
@@ -131,14 +131,9 @@ def _baseline_report(summary: Json, folder: Path) -> Step:
     return Step("Read the baseline's failing cases", ["evalrunner", "report", folder / summary["start"]["run"]])
 
 
-def check_climb_folder(folder: Path) -> None:
-    """Raises InputError if the report would replace a file that is not a climb's."""
-    check_page(folder / "index.html", "climb.html")
-
-
 def write_climb_report(folder: Path, summary: Json) -> None:
     steps = climb_steps(summary, folder)
-    check_climb_folder(folder)
+    check_page(folder / "index.html", "climb.html")
     keep_out_of_git(folder, CLIMB_FILES, [folder / summary["baseline"]["run"]])
     write_file(folder / "summary.md", climb_markdown(summary, steps))
     write_page(
@@ -172,7 +167,7 @@ def print_climb(summary: Json) -> None:
         print_line(note)
     label, _, rest = summary["headline"].partition(": ")
     print_line(rest, f"\n{label}:", verdict(summary)[1])
-    for line in (*summary["caveats"], fate(summary)):
+    for line in (*summary["caveats"], about_files(summary)):
         print_line(line)
     if suspects := [finding for finding in latest_triage(summary) if finding["cause"] != "real_failure"]:
         print_line(f"The triage doubts {count(len(suspects), 'train failure')}; the report lists them for you to fix.")

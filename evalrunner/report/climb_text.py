@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from evalrunner.records import Json
-from evalrunner.report import pull_request
 from evalrunner.report.next_steps import Step
+from evalrunner.report.pull_request import bullets, code, document, fold, line, next_steps, table
 from evalrunner.report.text import clip, dollars, number, percent, percent_range, points, seconds
 from evalrunner.wording import count
 
@@ -31,7 +31,7 @@ def verdict(summary: Json) -> tuple[str, str]:
     return "Do not merge", "warn" if summary["verdict_reason"] == "too_few_cases" else "bad"
 
 
-def fate(summary: Json) -> str:
+def about_files(summary: Json) -> str:
     """What became of the user's files, as they are when this is written."""
     state = summary["change_in_files"]
     if not summary["patch"]:
@@ -124,28 +124,24 @@ def climb_markdown(summary: Json, steps: list[Step]) -> str:
     cases = f"{split['train']} train, {split['test']} test and {split['final']} sealed cases"
     cases += f" of eval version {summary['eval_version'][:8]}"
     patch = clip(summary["patch"], LONGEST_PATCH)
-    table = pull_request.table(["Round", "Decision", "Train gain", "Test", "Reason"], list(map(_round_row, rounds)))
-    kept = (
-        pull_request.line(f"Round {r['round']}: {r['rationale'] or r['reason']}")
-        for r in rounds
-        if r["decision"] == "kept"
-    )
+    by_round = table(["Round", "Decision", "Train gain", "Test", "Reason"], list(map(_round_row, rounds)))
+    kept = (line(f"Round {r['round']}: {r['rationale'] or r['reason']}") for r in rounds if r["decision"] == "kept")
     suspects = (f for f in latest_triage(summary) if f["cause"] != "real_failure")
-    return pull_request.document(
-        f"### {pull_request.line(summary['name'])}: {verdict(summary)[0].lower()}",
-        pull_request.line(summary["headline"]),
-        pull_request.table(*sides_table(summary)),
-        pull_request.line(sides_note(summary)),
-        pull_request.line(f"{facts}, on {cases}. It stopped because {summary['stopped']}. {fate(summary)}"),
-        pull_request.bullets("What was kept", kept),
-        pull_request.bullets("Caveats", map(pull_request.line, summary["caveats"])),
-        pull_request.bullets(
+    return document(
+        f"### {line(summary['name'])}: {verdict(summary)[0].lower()}",
+        line(summary["headline"]),
+        table(*sides_table(summary)),
+        line(sides_note(summary)),
+        line(f"{facts}, on {cases}. It stopped because {summary['stopped']}. {about_files(summary)}"),
+        bullets("What was kept", kept),
+        bullets("Caveats", map(line, summary["caveats"])),
+        bullets(
             "To check in the eval",
-            (pull_request.line(f"{f['case_id']}: {CAUSES[f['cause']].lower()}. {f['note']}") for f in suspects),
+            (line(f"{f['case_id']}: {CAUSES[f['cause']].lower()}. {f['note']}") for f in suspects),
         ),
-        pull_request.fold("Every round", f"{table}\n\n{rounds_note(summary)}".strip()) if rounds else "",
-        pull_request.fold("The patch", pull_request.code(patch, "diff")) if patch else "",
-        pull_request.next_steps(steps),
+        fold("Every round", f"{by_round}\n\n{rounds_note(summary)}".strip()) if rounds else "",
+        fold("The patch", code(patch, "diff")) if patch else "",
+        next_steps(steps),
     )
 
 

@@ -1,8 +1,8 @@
 """Two runs, or two variants, before and after."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from evalrunner.analysis.results import VariantResults
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 from evalrunner.report import wording
@@ -16,22 +16,17 @@ from evalrunner.store.files import has_keys
 from evalrunner.store.retention import COMPARISON_FILES, keep_out_of_git
 from evalrunner.wording import count
 
-if TYPE_CHECKING:
-    from evalrunner.analysis import VariantResults
-
 MOST_CASES = 10  # that one command names
 
 
-def comparison_folder(a: "VariantResults", b: "VariantResults") -> Path:
+def comparison_folder(a: VariantResults, b: VariantResults) -> Path:
     """Runs in different places often have one name, so a hash of the two sides keeps comparisons apart."""
     names = (f"{side.run.folder.resolve().name}-{side.variant}".removesuffix("-default") for side in (a, b))
     identity = digest([(str(s.run.folder.resolve()), s.run.manifest.created_at, s.variant) for s in (a, b)])
     return Path("reports", "comparisons", safe_name(f"{'-vs-'.join(names)[:50]}-{identity[:8]}"))
 
 
-def write_comparison(
-    a: "VariantResults", b: "VariantResults", comparison: Json, folder: Path, steps: list[Step]
-) -> None:
+def write_comparison(a: VariantResults, b: VariantResults, comparison: Json, folder: Path, steps: list[Step]) -> None:
     """The folder stands alone: it can be uploaded without the runs."""
     _refuse_foreign(folder)
     keep_out_of_git(folder, COMPARISON_FILES, [a.run.folder, b.run.folder])
@@ -46,8 +41,7 @@ def write_comparison(
     columns = [Column("Before", a.run, a.variant), Column("After", b.run, b.variant)]
     cases = [case for case in b.run.cases if case.id in in_a]
     grid = Grid(folder, columns, cases, groups={}, first=wording.changes(comparison))
-    context = {"comparison": comparison, "text": wording, "steps": steps, "grid": grid}
-    write_page(folder / "index.html", "comparison.html", **context)
+    write_page(folder / "index.html", "comparison.html", comparison=comparison, steps=steps, grid=grid)
 
 
 def _refuse_foreign(folder: Path) -> None:
@@ -59,7 +53,7 @@ def _refuse_foreign(folder: Path) -> None:
         raise InputError(Problem(str(folder / taken[0]), "a file is already here that is not a comparison's", fix))
 
 
-def comparison_steps(a: "VariantResults", b: "VariantResults", comparison: Json) -> list[Step]:
+def comparison_steps(a: VariantResults, b: VariantResults, comparison: Json) -> list[Step]:
     """There is always at least one."""
     if comparison["better_only_by_crashes"]:
         return [Step("Keep the change as a fix for the crashes, and read why they happened", _report(a))]
@@ -78,11 +72,11 @@ def comparison_steps(a: "VariantResults", b: "VariantResults", comparison: Json)
     return [Step(f"{advice[comparison['verdict']]}. {then}", repeat_command(b.run, fell))]
 
 
-def _to_settle(a: "VariantResults", b: "VariantResults") -> list[Step]:
+def _to_settle(a: VariantResults, b: VariantResults) -> list[Step]:
     """Two variants of one run share a step."""
     steps = {}
     for side, purpose in ((a, "Finish the Before run, with the app as it was then"), (b, "Finish the After run")):
-        folder, unscored = side.run.folder, sum(result.unscored for result in side.results)
+        folder, unscored = side.run.folder, sum(result.unscored for result in side.cases)
         if unscored and not _can_run_again(side):
             steps[folder] = Step("Read why the Before run has unscored trials", _report(side))
         elif unscored > sum(trial.status == "truncated" for trial in side.trials):
@@ -92,13 +86,13 @@ def _to_settle(a: "VariantResults", b: "VariantResults") -> list[Step]:
     return list(steps.values())
 
 
-def _can_run_again(side: "VariantResults") -> bool:
+def _can_run_again(side: VariantResults) -> bool:
     """Not if its eval is on another machine, nor if it is a climb's run of a candidate."""
     folder = side.run.folder.resolve()
     return (folder / side.run.manifest.eval_file).is_file() and not (folder.parent.parent / "climb.json").exists()
 
 
-def _report(side: "VariantResults") -> list[str | Path]:
+def _report(side: VariantResults) -> list[str | Path]:
     return ["evalrunner", "report", side.run.folder]
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from evalrunner.records import Json, Key, Transcript, Trial, as_text, key_of
 from evalrunner.report import wording
 from evalrunner.report.text import clip, spreadsheet, xml
-from evalrunner.report.wording import why
 from evalrunner.store import SECRETS, StoredRun, repeats_of
 
 
@@ -73,11 +72,10 @@ def _table(run: StoredRun, cell: Callable[[Any], Any]) -> Iterator[list[Any]]:
 
 def _results(trial: Trial, graders: list[str], cell: Callable[[Any], Any]) -> list[object]:
     scores = {grade.grader: grade.score for grade in trial.grades}
-    usage = trial.usage
-    sent = usage and usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
+    tokens = (trial.usage.prompt_tokens, trial.usage.output_tokens) if trial.usage else (None, None)
     return [
-        *(trial.status, trial.score, trial.passed, "" if trial.passed else cell(why(trial))),
-        *(trial.latency_s, trial.cost_usd, trial.judge_cost_usd, sent, usage and usage.output_tokens),
+        *(trial.status, trial.score, trial.passed, "" if trial.passed else cell(wording.why(trial))),
+        *(trial.latency_s, trial.cost_usd, trial.judge_cost_usd, *tokens),
         *(trial.attempts, trial.stop_reason and cell(trial.stop_reason), *map(scores.get, graders)),
         trial.crashed,
     ]

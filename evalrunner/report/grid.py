@@ -42,7 +42,7 @@ class Column:
     root: str = ""  # from the page to the run's folder, for attachments
 
 
-class _Entry(NamedTuple):
+class _GridRow(NamedTuple):
     case: Case
     position: int  # in the case files
     score: float  # with unscored trials at 0
@@ -70,7 +70,7 @@ class Grid:
         recorded = last.recorded.union(*(display.recorded for display in earlier))
         self._display = replace(last, claims=(), recorded=recorded)  # each trial shows the claims, with verdicts
 
-    def _entry(self, case: Case, position: int, kinds: dict[str, list[str]]) -> _Entry:
+    def _entry(self, case: Case, position: int, kinds: dict[str, list[str]]) -> _GridRow:
         """Also files the case under each kind that it is."""
         found, scores, means = set(), [], []
         cost = latency = 0.0
@@ -94,7 +94,7 @@ class Grid:
         gap = round(max(means) - min(means), 6) if len(means) > 1 else 0
         for kind in found | {"disagree"} if gap else found:
             kinds[kind].append(case.id)
-        return _Entry(case, position, sum(scores) / len(scores), gap, cost, latency)
+        return _GridRow(case, position, sum(scores) / len(scores), gap, cost, latency)
 
     def plain(self) -> list[tuple[Markup, Markup]]:
         """The row and the view of each of the first cases."""
@@ -143,7 +143,7 @@ class Grid:
             del chunk, rows, cases, views
             number += 1
 
-    def _render(self, entries: list[_Entry], shared: dict[str, int] | None) -> Iterator[tuple[_Entry, str, str]]:
+    def _render(self, entries: list[_GridRow], shared: dict[str, int] | None) -> Iterator[tuple[_GridRow, str, str]]:
         readers = [_cell_reader(column, entries, shared) for column in self.columns]
         for entry in entries:
             case, anchor = entry.case, f"case={fragment(entry.case.id)}"
@@ -163,7 +163,7 @@ def _write_chunk(path: Path, views: Json) -> None:
     write_file(path, (_CHUNK_START, encode_exactly(views), b";\n"))
 
 
-def _cell_reader(column: Column, entries: list[_Entry], shared: dict[str, int] | None) -> Callable[[Case], GridCell]:
+def _cell_reader(column: Column, entries: list[_GridRow], shared: dict[str, int] | None) -> Callable[[Case], GridCell]:
     """A function that must be given the case of each entry in turn."""
     run, variant, label, context = column.run, column.variant, html(column.label), RenderContext(column.root, shared)
     keys = ((variant, e.case.id, n) for e in entries for n in range(repeats_of(e.case, run.manifest.repeats)))
@@ -177,8 +177,8 @@ def _cell_reader(column: Column, entries: list[_Entry], shared: dict[str, int] |
 
 
 def _take(
-    rendered: Iterator[tuple[_Entry, str, str]], shared: dict[str, int], room: int
-) -> list[tuple[_Entry, str, str]]:
+    rendered: Iterator[tuple[_GridRow, str, str]], shared: dict[str, int], room: int
+) -> list[tuple[_GridRow, str, str]]:
     """The next cases, until they and the texts that they share fill `room`."""
     chunk, counted = [], 0
     for item in rendered:

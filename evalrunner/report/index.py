@@ -32,7 +32,7 @@ class _Trials:
 
 
 @dataclass(frozen=True)
-class _Variant:
+class _VariantScore:
     id: str
     score: float | None
     ci: tuple[float, float] | None
@@ -48,7 +48,7 @@ class _Run:
     eval_version: str
     cases: int
     total_cases: int
-    variants: list[_Variant]
+    variants: list[_VariantScore]
     outcome: str
     selection: Json = field(default_factory=dict)
     retried_crashed: int = 0
@@ -65,24 +65,24 @@ class _Run:
 
 
 @dataclass(frozen=True)
-class _Config:
+class _GradingRules:
     grading_rules: int = 1
 
 
 @dataclass(frozen=True)
-class _Setup:
+class _VariantApp:
     id: str
     app: Json
 
 
 @dataclass(frozen=True)
-class _Origin:
+class _ManifestPart:
     """From run.json, since summaries do not say."""
 
     created_at: str
     regraded_from: str | None = None
-    config: _Config = _Config()
-    variants: tuple[_Setup, ...] = ()
+    config: _GradingRules = _GradingRules()
+    variants: tuple[_VariantApp, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class _Gain:
 
 
 @dataclass(frozen=True)
-class _Side:
+class _Unscored:
     unscored: int = 0
 
 
@@ -103,8 +103,8 @@ class _Climb:
     verdict: str
     verdict_reason: str = ""
     gain: _Gain = _Gain()
-    baseline: _Side = _Side()
-    best: _Side = _Side()
+    baseline: _Unscored = _Unscored()
+    best: _Unscored = _Unscored()
     objective: Json = field(default_factory=dict)
     ratio: dict[str, float | list[float | None] | None] | None = None
     cost_usd: float | None = None
@@ -149,7 +149,7 @@ def _entries(root: Path, summaries: list[Path]) -> Iterator[_Run | _Climb]:
                 yield replace(read_json(path, _Climb), link=link, folder=folder)
             elif not path.parent.with_name("split.json").exists():
                 run = read_json(path, _Run)
-                origins = _origins(path.parent) or [_Origin(run.created_at, run.regraded_from)]
+                origins = _manifests(path.parent) or [_ManifestPart(run.created_at, run.regraded_from)]
                 own, first = origins[0], origins[-1]
                 grading = {each.id: (own.config.grading_rules, each.app.get("answer")) for each in own.variants}
                 yield replace(
@@ -159,12 +159,12 @@ def _entries(root: Path, summaries: list[Path]) -> Iterator[_Run | _Climb]:
             continue
 
 
-def _origins(folder: Path) -> list[_Origin]:
+def _manifests(folder: Path) -> list[_ManifestPart]:
     """The run, the one that it regrades, and so on, as far as they can still be read."""
-    found: dict[Path, _Origin] = {}
+    found: dict[Path, _ManifestPart] = {}
     with suppress(InputError):
         while (folder := folder.resolve()) not in found:
-            found[folder] = read_json(folder / MANIFEST, _Origin)
+            found[folder] = read_json(folder / MANIFEST, _ManifestPart)
             folder /= found[folder].regraded_from or ""
     return list(found.values())
 

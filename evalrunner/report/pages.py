@@ -104,7 +104,6 @@ def _environment() -> "jinja2.Environment":
         "lay_out": charts.lay_out,
         "page_folder": _FOLDER.get,
         "show_answer": transcript.show_answer,
-        "scorecard_text": wording,
         "show_content": lambda value: Markup(case_view.content(value)),
         "show_trial": transcript.show_trial,
         "show_value": transcript.show_value,

@@ -7,7 +7,7 @@ from pathlib import Path
 from evalrunner.records import Json
 from evalrunner.report import wording
 from evalrunner.report.next_steps import Step
-from evalrunner.report.text import clip, markdown, markdown_table, percent, percent_range, points, points_range
+from evalrunner.report.text import clip, markdown, percent, percent_range, points, points_range
 from evalrunner.store import SECRETS
 from evalrunner.wording import count
 
@@ -27,7 +27,9 @@ def bullets(title: str, items: Iterable[str]) -> str:
 
 
 def table(headers: list[str], rows: list[list[str]]) -> str:
-    return markdown_table(headers, ([clip(cell, 120) for cell in row] for row in rows[:ROWS])) + _more(rows)
+    shown = ([clip(cell, 120) for cell in row] for row in rows[:ROWS])
+    head, *body = (f"| {' | '.join(map(markdown, row))} |" for row in (headers, *shown))
+    return "\n".join([head, "|" + " --- |" * len(headers), *body]) + _more(rows)
 
 
 def _more(items: Sequence[object]) -> str:

@@ -15,7 +15,6 @@ from evalrunner.report.next_steps import Step, run_steps
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import summary_markdown
 from evalrunner.report.text import fragment
-from evalrunner.report.wording import by_cause, unscored
 from evalrunner.store import SECRETS, StoredRun, write_file, write_json
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 
@@ -109,7 +108,7 @@ def weakest(rows: list[BreakdownRow]) -> BreakdownRow | None:
 
 def _by_tag(run: StoredRun, variant: Json) -> Json:
     missing: Counter[str] = Counter()
-    for case in run.cases if unscored(variant) else ():
+    for case in run.cases if wording.unscored(variant) else ():
         lost = sum(trial is None or trial.score is None for trial in run.trials_of(variant["id"], case))
         missing.update(dict.fromkeys(case.tags, lost))
     return {tag: cell | {"unscored": missing[tag]} for tag, cell in variant["by_tag"].items()}
@@ -136,7 +135,7 @@ def _failures(name: str) -> str:
 def case_groups(run: StoredRun, summary: Json) -> dict[str, list[str]]:
     """The cases behind each diagnostic, grader, claim, and row and cell of a confusion matrix."""
     groups: defaultdict[str, list[str]] = defaultdict(list)
-    for item in chain.from_iterable(by_cause(summary["diagnostics"])):
+    for item in chain.from_iterable(wording.by_cause(summary["diagnostics"])):
         groups[item["group"]].extend(item.get("cases") or ())
     labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
     claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}

@@ -21,7 +21,7 @@ from evalrunner.harness.verification import Stability
 from evalrunner.records import Json, as_text
 from evalrunner.report.charts import Chart, Point, Series
 from evalrunner.report.next_steps import Step, repeat_command
-from evalrunner.report.pages import check_page, write_page
+from evalrunner.report.pages import write_page
 from evalrunner.report.terminal import print_line, print_table
 from evalrunner.report.text import clip, percent, printable
 from evalrunner.report.wording import STATUSES, first_fix, headline, score, short, status
@@ -45,18 +45,13 @@ class _Section:
 
 
 @dataclass(frozen=True)
-class _Row:
+class _LogLine:
     """One line of the log on the page."""
 
     kind: str = ""
     subject: str = ""
     facts: str = ""
     small_print: str = ""
-
-
-def check_scorecard_folder(folder: Path) -> None:
-    """Raises InputError if the page would replace a file that is not a scorecard."""
-    check_page(folder / "index.html", "scorecard.html")
 
 
 def scorecard_steps(scored: ScoredFiles, folder: Path) -> list[Step]:
@@ -139,31 +134,31 @@ def _trend(by: str | None, groups: Sequence[_Section]) -> Chart | None:
     return Chart(title, drawn, lambda x: labels.get(round(x), ""), whole_x=True) if drawn else None
 
 
-def _behind(rate: Rate) -> Iterator[tuple[bool, int, list[list[_Row]]]]:
+def _behind(rate: Rate) -> Iterator[tuple[bool, int, list[list[_LogLine]]]]:
     """For the misses and then the hits: which they are, their number, and rows for the first few."""
     for met, items, most in ((False, rate.misses, MISSES_SHOWN), (True, rate.hits, HITS_SHOWN)):
         if items:
             yield met, len(items), list(map(_rows, items[:most]))
 
 
-def _rows(item: Counted) -> list[_Row]:
+def _rows(item: Counted) -> list[_LogLine]:
     if isinstance(item, BadLine):
-        return [_Row("Invalid", item.cause, item.text, place(item))]
+        return [_LogLine("Invalid", item.cause, item.text, place(item))]
     if isinstance(item, Event):
         return [_row(item)]
     rows = list(map(_row, item[:EVENTS_A_SUBJECT]))
     left_out = len(item) - len(rows)
-    return [*rows, _Row(small_print=f"and {count(left_out, 'later event')}")] if left_out else rows
+    return [*rows, _LogLine(small_print=f"and {count(left_out, 'later event')}")] if left_out else rows
 
 
-def _row(event: Event) -> _Row:
+def _row(event: Event) -> _LogLine:
     """Names are shown as they were logged, without the prefixes that keep trials apart."""
     origin = event.origin
     parent = event.parent_id and f"parent {event.parent_id.removeprefix(origin.id_prefix)}"
     details = (place(event), event.agent, event.ts, f"id {event.event_id.removeprefix(origin.id_prefix)}", parent)
     facts = as_text(event.evidence_ref) if event.evidence_ref else ""
     subject = event.subject_id.removeprefix(origin.subject_prefix)
-    return _Row(event.event_type, subject, facts, " · ".join(filter(None, details)))
+    return _LogLine(event.event_type, subject, facts, " · ".join(filter(None, details)))
 
 
 def print_scorecard(scored: ScoredFiles) -> None:

@@ -5,7 +5,7 @@ Right-to-left text is isolated, so that it cannot reorder what stands around it.
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -58,12 +58,6 @@ def markdown(text: str) -> str:
     line = printable(" ".join(SECRETS.hide(text).split()))
     line = _MARKDOWN_BLOCK.sub(r"\1\\", _MARKDOWN_SYNTAX.sub(r"\\\g<0>", line))
     return _MARKDOWN_LINKS.sub(r"\g<0>&#8203;", line)
-
-
-def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """It escapes every cell."""
-    head, *body = (f"| {' | '.join(map(markdown, row))} |" for row in (headers, *rows))
-    return "\n".join([head, "|" + " --- |" * len(headers), *body])
 
 
 def spreadsheet(value: Any) -> str:

@@ -298,8 +298,7 @@ def _facts(transcript: Transcript) -> str:
     if transcript.latency_s is not None:
         facts.append(html(seconds(transcript.latency_s)))
     if usage := transcript.usage:
-        cached = usage.cache_read_input_tokens
-        sent = usage.input_tokens + usage.cache_creation_input_tokens + cached
+        sent, cached = usage.prompt_tokens, usage.cache_read_input_tokens
         facts.append(f"{sent:,} tokens in{f' ({cached:,} cached)' if cached else ''} and {usage.output_tokens:,} out")
     if transcript.cost_usd:
         facts.append(dollars(transcript.cost_usd))

@@ -5,7 +5,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from evalrunner.analysis import VariantResults, compare
+from evalrunner.analysis.comparison import compare_variants
+from evalrunner.analysis.results import VariantResults
 from evalrunner.schema_files import schema
 from tests.fake_api import http_error
 from tests.next_steps import in_markdown, in_terminal, on_page, paste
@@ -52,7 +53,7 @@ def test_the_exit_code_never_hides_a_regression(stored, evalrunner, a, b, verdic
 def test_better_must_hold_with_the_unscored_trials_against_it(stored):
     def verdict(errors):
         run = stored({"a": "0 " * 12 + "1 " * 28, "b": "1 " * (40 - errors) + "E " * errors})
-        return compare(VariantResults(run, "a"), VariantResults(run, "b"))["verdict"]
+        return compare_variants(VariantResults(run, "a"), VariantResults(run, "b"))["verdict"]
 
     assert (verdict(errors=1), verdict(errors=10)) == ("better", "within_noise")
 
@@ -82,7 +83,7 @@ def test_tags_cost_and_latency_are_compared_too(stored):
         return {"cost_usd": 0.5 if trial.variant == "b" else 2.0}
 
     run = stored({"a": "0 0 1 1", "b": "1 1 1 0"}, each=measured, tags={"x": [0, 1], "y": [2, 3]})
-    found = compare(VariantResults(run, "a"), VariantResults(run, "b"))
+    found = compare_variants(VariantResults(run, "a"), VariantResults(run, "b"))
 
     assert {tag: row["difference"] for tag, row in found["by_tag"].items()} == {"x": 1, "y": -0.5}
     assert (found["cost_ratio"], found["latency_ratio"]) == (0.25, None)
@@ -150,7 +151,7 @@ def test_crashing_early_is_neither_cheaper_nor_faster(stored):
         return {"crashed": is_crash, "cost_usd": 0.0 if is_crash else 1.0, "latency_s": 0.0 if is_crash else 1.0}
 
     run = stored({"a": "1 1 0 0", "b": "1 1 0 0"}, each=measured)
-    found = compare(VariantResults(run, "a"), VariantResults(run, "b"))
+    found = compare_variants(VariantResults(run, "a"), VariantResults(run, "b"))
 
     assert (found["cost_ratio"], found["latency_ratio"], found["b"]["crashed"]) == (1, 1, 2)
 

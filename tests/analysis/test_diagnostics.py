@@ -3,13 +3,19 @@ from dataclasses import replace
 
 import pytest
 
-from evalrunner.analysis import audit, diagnose, noise_advice
+from evalrunner.analysis import run_diagnostics
+from evalrunner.analysis.case_diagnostics import audit_cases
+from evalrunner.analysis.results import noise_advice, results_by_variant
 from evalrunner.cases import read_rows
 from evalrunner.config import load_eval
 from evalrunner.records import Case, Grade, Usage
 
 HEALTHY = "1 1 1 0 " * 25
 EXACT = {"type": "exact"}
+
+
+def diagnose(run):
+    return run_diagnostics.diagnose(results_by_variant(run))
 
 
 def by_code(findings):
@@ -20,7 +26,7 @@ def by_code(findings):
 def audited(pairs, *graders, **settings):
     """The findings on (input, expected) pairs or cases, apart from there being so few."""
     cases = [pair if isinstance(pair, Case) else Case(f"c{n}", *pair) for n, pair in enumerate(pairs)]
-    found = by_code(audit(cases, {"app": {"type": "claude"}, "graders": graders or [EXACT], **settings}))
+    found = by_code(audit_cases(cases, {"app": {"type": "claude"}, "graders": graders or [EXACT], **settings}))
     return {code: finding["cases"] for code, finding in found.items() if code != "too_noisy"}
 
 
@@ -95,7 +101,7 @@ def test_too_noisy_gives_the_detectable_change_and_the_number_of_cases(stored):
     found, advice = by_code(diagnose(stored("1 0 " * 10)))["too_noisy"], noise_advice([[1], [0]] * 10, 0.1)
     assert f"{100 * advice['detectable_change']:.0f} points" in found["message"]
     assert f"{advice['cases_needed']} cases" in found["advice"]
-    assert "too_noisy" in by_code(audit([Case("a", "q")], {}))
+    assert "too_noisy" in by_code(audit_cases([Case("a", "q")], {}))
 
 
 def test_the_cure_for_noise_is_repeats_only_where_repeats_differ():

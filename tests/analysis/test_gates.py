@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from evalrunner.analysis import check_baseline, summarise
+from evalrunner.analysis.gates import check_baseline
+from evalrunner.analysis.summary import summarise
 
 
 def verdicts(run):

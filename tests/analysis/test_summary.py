@@ -5,7 +5,7 @@ import sys
 import jsonschema
 import pytest
 
-from evalrunner.analysis import summarise
+from evalrunner.analysis.summary import summarise
 from evalrunner.records import Grade, Usage
 from evalrunner.schema_files import schema
 
@@ -125,8 +125,8 @@ def test_several_variants_share_one_chance_of_a_false_finding(stored):
 def test_summarising_one_variant_does_not_import_scipy(stored):
     run = stored("110 000 111 1E1 " * 10)
     script = (
-        "import sys, pathlib; from evalrunner import analysis, store; "
-        "analysis.summarise(store.open_run(pathlib.Path(sys.argv[1]))); print(*sys.modules)"
+        "import sys, pathlib; from evalrunner import store; from evalrunner.analysis.summary import summarise; "
+        "summarise(store.open_run(pathlib.Path(sys.argv[1]))); print(*sys.modules)"
     )
 
     loaded = subprocess.run([sys.executable, "-c", script, run.folder], capture_output=True, text=True, check=True)

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from evalrunner.report import text
+from evalrunner.report import pull_request, text
 
 NASTY = "=cmd() <img src=x onerror=alert(1)> ]]> \x1b[31m\x00 @team [a](https://example.com) | `x` **y** 日本語"
 ROWS = [
@@ -73,7 +73,7 @@ def test_what_a_spreadsheet_would_run_is_quoted(cell):
 def test_markdown_shows_text_as_it_was_written(words):
     parser = MarkdownIt("gfm-like", {"linkify": False})
 
-    for source, frame in ((text.markdown(words), 2), (text.markdown_table(["head"], [[words]]), 15)):
+    for source, frame in ((text.markdown(words), 2), (pull_request.table(["head"], [[words]]), 15)):
         tokens = parser.parse(source)
         shown = [token for token in tokens if token.type == "inline"][-1].children
         assert len(tokens) == frame + 1

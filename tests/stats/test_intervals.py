@@ -101,7 +101,8 @@ def test_ratios_of_nothing_do_not_divide_by_zero():
 
 def test_a_score_and_its_noise_need_neither_scipy_nor_numpy():
     code = (
-        "import sys; from evalrunner import analysis, stats; stats.score_interval([0, 1]);"
-        "analysis.noise_advice([[0, 1], [1, 1]], 0.1); print(sorted({'scipy', 'numpy'} & set(sys.modules)))"
+        "import sys; from evalrunner import stats; from evalrunner.analysis import results;"
+        "stats.score_interval([0, 1]); results.noise_advice([[0, 1], [1, 1]], 0.1);"
+        "print(sorted({'scipy', 'numpy'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -85,15 +85,15 @@ def take_files(session: Session) -> None:
     if session.progress.delete_by:
         mark_retained(session.folder, BUILD_FILES)
     _redact_again(session)
-    readings = [_reading(session, *table) for table in tables]
-    for (*_, rows), reading in zip(tables, readings, strict=True):
+    all_options = [_source_options(session, *table) for table in tables]
+    for (*_, rows), options in zip(tables, all_options, strict=True):
         for row in rows:  # all of them, since one ticket may name the sender of another
-            session.redactor.people.learn(about_people(row, reading))
+            session.redactor.people.learn(about_people(row, options))
     _redact_again(session)
     drafts = [
         draft
-        for (_, path, rows), reading in zip(tables, readings, strict=True)
-        for draft in _take(session, path, rows, reading)
+        for (_, path, rows), options in zip(tables, all_options, strict=True)
+        for draft in _take(session, path, rows, options)
     ]
     session.save_cases(with_ids(drafts))
     if tables:
@@ -130,11 +130,11 @@ def _days(text: str) -> int | None:
     return None if text.lower() == "unlimited" else number_in(0, 36_500)(text)
 
 
-def _take(session: Session, path: Path, rows: list[Row], reading: SourceOptions) -> list[Json]:
-    talk, source = session.talk, reading.source
-    usable = list(drafts_of(rows, reading))
+def _take(session: Session, path: Path, rows: list[Row], options: SourceOptions) -> list[Json]:
+    talk, source = session.talk, options.source
+    usable = list(drafts_of(rows, options))
     if not usable:
-        lacking = "an input and an answer" if reading.app["type"] == "recorded" else "an input"
+        lacking = "an input and an answer" if options.app["type"] == "recorded" else "an input"
         raise InputError(Problem(str(path), f"no row has {lacking}", "name the columns with --input and --output"))
     labels = labels_among([draft["expected"] for draft in usable if draft["expected"] is not None])
     session.progress.labels = sorted({*session.progress.labels, *map(session.redactor.redact_label, labels)})
@@ -142,8 +142,8 @@ def _take(session: Session, path: Path, rows: list[Row], reading: SourceOptions)
     size = talk.given("sample") or 100
     if len(distinct) > size and source != "written":
         size = talk.answer("sample", f"How many of the {len(distinct):,} to take?", "100", number_in(1, 10**8))
-    chosen = distinct if source == "written" else sampled(distinct, size, reading.seed)
-    roles = ", ".join(f"{role}: {column}" for role, column in reading.columns.items())
+    chosen = distinct if source == "written" else sampled(distinct, size, options.seed)
+    roles = ", ".join(f"{role}: {column}" for role, column in options.columns.items())
     skipped = f"{len(rows) - len(usable):,} incomplete, {count(len(usable) - len(distinct), 'near-duplicate')}"
     talk.say(f"Took {len(chosen):,} from {path.name} ({roles}; left out: {skipped})")
     how = "One of the" if len(chosen) == len(distinct) else f"In a stratified sample of {len(chosen):,} from"
@@ -163,7 +163,7 @@ def _with_tag_and_reason(draft: Json, reason: str, has_labels: bool) -> Json:
     return draft | {"tags": draft["tags"] or [stratum], "reason": draft["reason"] or reason}
 
 
-def _reading(session: Session, source: str, path: Path, rows: list[Row]) -> SourceOptions:
+def _source_options(session: Session, source: str, path: Path, rows: list[Row]) -> SourceOptions:
     talk, app, names = session.talk, session.progress.app, column_names(rows)
     talk.say(f"\n{path}: {count(len(rows), 'row')}, with the columns {', '.join(names)}")
     roles = [role for role in _ROLES if role != "output" or app["type"] == "recorded"]
@@ -229,17 +229,17 @@ def _refuse_unknown_columns(talk: Dialogue, tables: Sequence[Table]) -> None:
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _TypedCases:
     tag: str
     reason: str  # unless the user gives another
     invitation: str
 
 
 _KINDS = {  # by option
-    "case": _Kind(
+    "case": _TypedCases(
         "written", "Written as an input that matters", "Write five to ten cases that matter, above all hard ones."
     ),
-    "no_action": _Kind(
+    "no_action": _TypedCases(
         NO_ACTION,
         "The app should not act on this",
         "Now some on which the app should not act: off topic, not allowed, or with nothing to do.",

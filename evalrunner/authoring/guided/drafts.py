@@ -113,33 +113,33 @@ def holds_transcripts(rows: Sequence[Row], column: str) -> bool:
     return any(conversation_in(row.values.get(column)) for row in rows[:_LOOKED_AT])
 
 
-def drafts_of(rows: Sequence[Row], reading: SourceOptions) -> Iterator[Json]:
+def drafts_of(rows: Sequence[Row], options: SourceOptions) -> Iterator[Json]:
     """Rows with nothing to ask, or for a recorded app nothing to grade, are passed over.
 
     A draft's `row` has all the columns that it came from. Redaction needs it, and takes it out.
     """
     for row in rows:
-        cells = {role: _filled(row.as_typed(column)) for role, column in reading.columns.items()}
+        cells = {role: _filled(row.as_typed(column)) for role, column in options.columns.items()}
         messages = conversation_in(cells["input"])
-        draft: Json = _from_transcript(messages, reading) if messages else {"input": cells["input"], "vars": {}}
+        draft: Json = _from_transcript(messages, options) if messages else {"input": cells["input"], "vars": {}}
         if cells.get("output") is not None:
             draft["vars"]["output"] = cells["output"]
-        if draft["input"] is not None and (draft["vars"] or reading.app["type"] != "recorded"):
+        if draft["input"] is not None and (draft["vars"] or options.app["type"] != "recorded"):
             draft |= {"expected": cells.get("expected"), "tags": _tags(cells.get("tags")) or draft.get("tags", [])}
-            yield _with_other_columns(draft, row, reading) | {"row": about_people(row, reading)}
+            yield _with_other_columns(draft, row, options) | {"row": about_people(row, options)}
 
 
-def _with_other_columns(draft: Json, row: Row, reading: SourceOptions) -> Json:
-    taken = {*reading.columns.values(), *reading.dropped}
+def _with_other_columns(draft: Json, row: Row, options: SourceOptions) -> Json:
+    taken = {*options.columns.values(), *options.dropped}
     left = {column_key(name): name for name in row.values if name not in taken}
     draft |= {key: as_text(row.as_typed(left.pop(key, ""))).strip() for key in ("id", "reason")}
     # What a model once wrote stays marked, whichever file it comes from.
-    draft["source"] = "synthetic" if row.values.get("source") == "synthetic" else reading.source
-    if reading.source == "written":
+    draft["source"] = "synthetic" if row.values.get("source") == "synthetic" else options.source
+    if options.source == "written":
         draft |= {key: row.values[left.pop(key)] for key in _CASE_FIELDS if key in left}
     nested = row.values[left.pop("vars")] if isinstance(row.values.get(left.get("vars", "")), dict) else {}
     others = {name: row.values[name] for key, name in left.items() if key not in ANSWER_KEY}
-    nested = {name: value for name, value in nested.items() if name not in reading.dropped}
+    nested = {name: value for name, value in nested.items() if name not in options.dropped}
     own = draft.pop("vars")
     return draft | {"vars": others | nested | own}
 
@@ -152,9 +152,9 @@ def other_columns(rows: Sequence[Row], columns: dict[str, str], source: str) -> 
     return [name for name in names if name not in columns.values() and column_key(name) not in fields] + list(nested)
 
 
-def about_people(row: Row, reading: SourceOptions) -> Json:
+def about_people(row: Row, options: SourceOptions) -> Json:
     """The row, with no header over what was said: a column of messages may be called `customer`."""
-    said = {reading.columns[role]: role for role in ("input", "output") if role in reading.columns}
+    said = {options.columns[role]: role for role in ("input", "output") if role in options.columns}
     nested = row.values.get("vars")
     return {said.get(name, name): value for name, value in row.values.items()} | (
         nested if isinstance(nested, dict) else {}
@@ -167,8 +167,8 @@ def sampled(drafts: Sequence[Json], size: int, seed: int) -> list[Json]:
     return [drafts[int(case.id)] for case in stratified_sample(cases, size, seed)]
 
 
-def _from_transcript(messages: list[Json], reading: SourceOptions) -> Json:
-    app, turns = reading.app, user_turns(messages)
+def _from_transcript(messages: list[Json], options: SourceOptions) -> Json:
+    app, turns = options.app, user_turns(messages)
     if not turns:
         return {"input": None, "vars": {}}
     opening = message_text(messages[turns[0]])
@@ -176,13 +176,13 @@ def _from_transcript(messages: list[Json], reading: SourceOptions) -> Json:
         answered = any(message["role"] == "assistant" for message in messages)
         tags = ["with-tools" if tool_calls(messages) else "no-tools"]
         return {"input": opening, "tags": tags, "vars": {"messages": messages} if answered else {}}
-    if reading.replay == "opening":
+    if options.replay == "opening":
         return {"input": opening, "vars": {}}
     if messages[-1]["role"] == "user" and not tool_calls(messages):  # it is a history already
         last = turns[-1]
     else:
         points = reply_points(messages, with_tools=takes_tools(app))
-        last = random.Random(f"{reading.seed}:{opening}").choice(points)
+        last = random.Random(f"{options.seed}:{opening}").choice(points)
     tags = ["opening" if last == turns[0] else "follow-up"]
     return {"input": history(messages, last, with_system="system" not in app), "tags": tags, "vars": {}}
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalrunner.authoring.approvals import approve
-from evalrunner.authoring.files import changing, parsed_if_json, settings_text
+from evalrunner.authoring.files import changing, copy_schema, eval_name, parsed_if_json, settings_text
 from evalrunner.authoring.guided.case_steps import approved_ids, one_line
 from evalrunner.authoring.guided.drafts import all_labels, examples_of, labels_among
 from evalrunner.authoring.guided.session import CASES, Paused, Session, one_of, refusal
 from evalrunner.authoring.guided.synthetic import read_documents
 from evalrunner.authoring.helper import sections
 from evalrunner.authoring.logged_data import conversation_in, input_text
-from evalrunner.authoring.scaffolding import copy_schema, eval_name
 from evalrunner.cases import message_text
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.config import Eval, load_eval, select
@@ -241,7 +240,7 @@ def grade_a_handful(session: Session) -> None:
 
 
 def _run(session: Session, evaluation: Eval) -> StoredRun:
-    """Answers are bought once: a second handful, and the baseline, take them from this run."""
+    """Answers are paid for once: a second sample, and the baseline, reuse them from this run."""
     settings: Json = evaluation.settings | {"grade_twice": 0}
     earlier, folder = session.run_at(session.progress.handful), new_folder(evaluation.name)
     stored, stopped_by = run_eval(replace(evaluation, settings=settings), folder, Options(reuse=earlier), Listener())

@@ -73,7 +73,7 @@ reason: in a sentence, why the case belongs."""
 
 
 @dataclass(frozen=True)
-class _Written:
+class _SyntheticCase:
     input: str
     expected: str
     tag: str
@@ -83,7 +83,7 @@ class _Written:
 
 @dataclass(frozen=True)
 class _Batch:
-    cases: list[_Written]
+    cases: list[_SyntheticCase]
 
 
 def synthesise(session: Session) -> None:
@@ -119,7 +119,7 @@ def _write_some(session: Session, amount: int, documents: Json) -> None:
     session.talk.say(f"{helper.model} wrote {count(len(drafts), 'usable case')} for {dollars(cost)}")
 
 
-def _draft(case: _Written, real: Sequence[Json], model: str) -> Json:
+def _draft(case: _SyntheticCase, real: Sequence[Json], model: str) -> Json:
     example = real[0].get("input")
     return {
         "input": shaped_like(real, case.input) if is_conversation(example) else _typed_like(example, case.input),

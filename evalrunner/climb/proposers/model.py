@@ -10,15 +10,14 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from random import Random
-from typing import TypeVar
-
-import msgspec
 
 from evalrunner.cases import message_text, tool_calls
-from evalrunner.climb.proposers import CAUSES, Answer, Briefing, failing, read_findings
+from evalrunner.climb.proposers import Answer, Briefing, failing, read_findings
+from evalrunner.climb.records import Cause
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import BudgetReached
 from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable, cost_of_stopped_call
+from evalrunner.llm.structured import decode_reply, schema_of
 from evalrunner.records import Json, as_text, total
 from evalrunner.store import SECRETS, encode
 
@@ -79,19 +78,6 @@ Only real failures are shown in later rounds. The rest go to the owner to fix, a
 nothing is gained by excusing the app. A case that is merely hard is a real failure, and so is one that you are unsure \
 about. Give each case a short note with the evidence, which the owner can check against the transcript.
 """
-
-
-def _record(**properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-_TEXT = {"type": "string"}
-PATCH_SCHEMA = _record(
-    root_cause=_TEXT, change=_TEXT, edits={"type": "array", "items": _record(path=_TEXT, old=_TEXT, new=_TEXT)}
-)
-TRIAGE_SCHEMA = _record(
-    cases={"type": "array", "items": _record(case_id=_TEXT, note=_TEXT, cause=_TEXT | {"enum": list(CAUSES)})}
-)
 
 
 CHARACTERS_A_TOKEN = 3
@@ -208,9 +194,6 @@ def _tag(name: str, text: str, path: str | None = None) -> str:
     return f"<{name}{f' path={encode(path).decode()}' if path else ''}>\n{text}\n</{name}>"
 
 
-T = TypeVar("T")
-
-
 @dataclass(frozen=True)
 class _Edit:
     path: str
@@ -226,8 +209,15 @@ class _Patch:
 
 
 @dataclass(frozen=True)
+class _SortedCase:
+    case_id: str
+    note: str
+    cause: Cause
+
+
+@dataclass(frozen=True)
 class _SortedCases:
-    cases: list[Json]
+    cases: list[_SortedCase]
 
 
 class ModelProposer:
@@ -242,12 +232,12 @@ class ModelProposer:
         shown, tokens = {name: SECRETS.hide(text) for name, text in files.items()}, self._spec["context_tokens"]
         if briefing.task == "propose":
             message = compose(briefing, shown, self._references, failing(briefing), tokens)
-            return await self._ask(PROPOSE, message, PATCH_SCHEMA, partial(_patched, files))
+            return await self._ask(PROPOSE, message, schema_of(_Patch), partial(_patched, files))
         parts: list[Answer] = []
         for rows in triage_batches(briefing, tokens):
             message = compose(briefing, shown, self._references, rows, tokens)
             try:
-                parts.append(await self._ask(TRIAGE, message, TRIAGE_SCHEMA, partial(_triaged, briefing)))
+                parts.append(await self._ask(TRIAGE, message, schema_of(_SortedCases), partial(_triaged, briefing)))
             except BudgetReached:
                 if not parts:
                     raise
@@ -281,18 +271,8 @@ class ModelProposer:
         return replace(read(completion), cost_usd=completion.cost_usd)
 
 
-def _decoded(completion: Completion, kind: type[T]) -> T:
-    if completion.stop_reason not in ("end_turn", "stop_sequence"):
-        raise Unusable(f"the reply ended with {completion.stop_reason}")
-    text = completion.text  # a server that ignores the schema may put a code fence around it
-    try:
-        return msgspec.json.decode(text[text.find("{") : text.rfind("}") + 1].encode(errors="replace"), type=kind)
-    except (ValueError, RecursionError) as error:
-        raise Unusable(f"the reply is not the JSON that was asked for: {error}") from error
-
-
 def _patched(files: dict[str, str], completion: Completion) -> Answer:
-    patch, files = _decoded(completion, _Patch), dict(files)
+    patch, files = decode_reply(completion, _Patch), dict(files)
     for edit in patch.edits:
         text = files.get(edit.path, "")
         has_secrets = SECRETS.hide(text) != text
@@ -304,7 +284,8 @@ def _patched(files: dict[str, str], completion: Completion) -> Answer:
 
 
 def _triaged(briefing: Briefing, completion: Completion) -> Answer:
+    """Read more loosely than the schema asks, as a command's triage is."""
     try:
-        return Answer(findings=read_findings(_decoded(completion, _SortedCases).cases, briefing))
+        return Answer(findings=read_findings(decode_reply(completion, dict).get("cases"), briefing))
     except ValueError as error:
         raise Unusable(str(error)) from error

@@ -1,20 +1,46 @@
-"""Diagnostics that need no app: weak expected answers, repeated cases, and answers that leak into the input."""
+"""Reasons to doubt an eval that need no run: weak expected answers, repeated cases, and answers in the input."""
 
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal, get_args
 
-from evalrunner.analysis.diagnostics.finding import Finding
-from evalrunner.analysis.results import quoted, share
+from evalrunner.analysis.results import (
+    LARGEST_BLIND_SPOT,
+    USEFUL_CHANGE,
+    quoted,
+    share,
+)
 from evalrunner.cases import is_conversation, message_text, near_duplicate_groups, to_anthropic
 from evalrunner.graders import TEXT_GRADERS, NamedGrader, combine
 from evalrunner.graders.extract import OutputForm
 from evalrunner.records import Case, Grade, Json, Reply, as_text
+from evalrunner.stats import Noise, cases_needed
 from evalrunner.wording import count, listed
+
+Severity = Literal["error", "warning", "note"]  # worst first
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A reason to doubt a score. It never changes one."""
+
+    code: str
+    severity: Severity
+    message: str  # with the evidence
+    advice: str
+    cases: Sequence[str] = ()
+    variant: str | None = None
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Json]:
+    ordered = sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
+    return [vars(finding) | {"cases": list(dict.fromkeys(finding.cases))} for finding in ordered]
+
 
 _SELF_EVIDENT = ("exact", "number", "label")  # `expected` passes these, or the eval would have been refused
 _SAMPLE = 500  # cases on which a constant answer is tried
@@ -121,7 +147,7 @@ def _failure(graders: Sequence[NamedGrader], case: Case) -> Grade | None:
 _TEMPLATE_TAG = re.compile(r"\{[{%]([^{}]*)[}%]\}")
 
 
-class Shown:
+class AppView:
     """The text of a case that the app can see, in lower case."""
 
     def __init__(self, settings: Json) -> None:
@@ -167,22 +193,22 @@ def _output_columns(app: Json) -> list[str | None]:
     return [app.get("column", "output"), app.get("messages"), *app.get("other_outputs", ())]
 
 
-def repeated_cases(cases: Sequence[Case], shown: Shown, *, near: bool) -> Iterator[Finding]:
-    groups = _same_task(cases, shown)
+def repeated_cases(cases: Sequence[Case], view: AppView, *, near: bool) -> Iterator[Finding]:
+    groups = _same_task(cases, view)
     disputed = list(filter(_disagree, groups))
-    conflicts = [part for group in disputed for part in _by_other_columns(group, shown) if _disagree(part)]
+    conflicts = [part for group in disputed for part in _by_other_columns(group, view) if _disagree(part)]
     if conflicts:
         answers = " and ".join(list(dict.fromkeys(quoted(as_text(case.expected), 40) for case in conflicts[0]))[:2])
         message = f"{_sizes(conflicts)} have the same input but expect different answers, such as {answers}."
         advice = "No app can pass them all. Decide which answer is right, or add what tells the cases apart."
         yield Finding("conflicting_cases", "error", message, advice, _ids(conflicts))
-    if shown.is_known:
-        yield from _unused_columns([group for group in disputed if len(_by_other_columns(group, shown)) > 1], shown)
+    if view.is_known:
+        yield from _unused_columns([group for group in disputed if len(_by_other_columns(group, view)) > 1], view)
     else:
-        groups = [part for group in groups for part in _by_other_columns(group, shown) if len(part) > 1]
+        groups = [part for group in groups for part in _by_other_columns(group, view) if len(part) > 1]
     copies, kind = [group for group in groups if not _disagree(group)], "the same"
     if near and not copies:
-        copies, kind = _near_copies(cases, shown), "nearly the same"
+        copies, kind = _near_copies(cases, view), "nearly the same"
     if copies:
         message = f"{_sizes(copies)} have {kind} input and answer, such as {' and '.join(_ids(copies)[:2])}."
         advice = "Copies weigh double and make the interval too narrow. Keep one of each, and use `repeats` instead."
@@ -193,18 +219,18 @@ def _disagree(group: Sequence[Case]) -> bool:
     return len({as_text(case.expected).strip() for case in group}) > 1
 
 
-def _by_other_columns(group: Sequence[Case], shown: Shown) -> list[list[Case]]:
+def _by_other_columns(group: Sequence[Case], view: AppView) -> list[list[Case]]:
     """The group, split by the columns that the app is not known to see."""
     parts = defaultdict(list)
     for case in group:
-        parts[as_text(sorted(shown.unseen(case).items()))].append(case)
+        parts[as_text(sorted(view.unseen(case).items()))].append(case)
     return list(parts.values())
 
 
-def _unused_columns(groups: Sequence[Sequence[Case]], shown: Shown) -> Iterator[Finding]:
+def _unused_columns(groups: Sequence[Sequence[Case]], view: AppView) -> Iterator[Finding]:
     if not groups:
         return
-    rows = list(map(shown.unseen, groups[0]))
+    rows = list(map(view.unseen, groups[0]))
     names = sorted({name for row in rows for name in row if any(other.get(name) != row[name] for other in rows)})
     message = (
         f"{_sizes(groups)} give the app the same input and expect different answers. "
@@ -214,12 +240,12 @@ def _unused_columns(groups: Sequence[Sequence[Case]], shown: Shown) -> Iterator[
     yield Finding("unused_column", "warning", message, advice, _ids(groups))
 
 
-def _same_task(cases: Sequence[Case], shown: Shown) -> list[list[Case]]:
+def _same_task(cases: Sequence[Case], view: AppView) -> list[list[Case]]:
     """Cases that differ at most in their expected answer, spacing and capitals."""
     first: dict[int, Case] = {}
     groups: dict[int, list[Case]] = {}
     for case in cases:
-        if text := shown.text(case):
+        if text := view.text(case):
             key = hash((*text.split(), _context(case)))  # the text itself would be a second copy of every input
             if (earlier := first.setdefault(key, case)) is not case:
                 groups.setdefault(key, [earlier]).append(case)
@@ -232,13 +258,13 @@ def _context(case: Case) -> str:
     return as_text(parts) if any(parts) else ""
 
 
-def _near_copies(cases: Sequence[Case], shown: Shown) -> list[list[Case]]:
+def _near_copies(cases: Sequence[Case], view: AppView) -> list[list[Case]]:
     """Real traffic has a few look-alikes, so they are reported only from a tenth of the cases on.
 
     A part that several cases have word for word, such as a document or the start of a conversation, would drown out
     the rest. So it must be the same in near copies, and only the other parts are measured for likeness.
     """
-    parts = list(map(shown.parts, cases))
+    parts = list(map(view.parts, cases))
     uses = Counter(chain.from_iterable(map(set, parts)))
     texts = ["\n".join(part for part in own if uses[part] == 1) for own in parts]
     groups = defaultdict(list)
@@ -246,7 +272,7 @@ def _near_copies(cases: Sequence[Case], shown: Shown) -> list[list[Case]]:
         for index in (index for index in group if texts[index]):
             case, figures = cases[index], tuple(re.findall(r"\d+", texts[index]))
             common = tuple(part for part in parts[index] if uses[part] > 1)
-            unseen = "" if shown.is_known else as_text(shown.unseen(case))
+            unseen = "" if view.is_known else as_text(view.unseen(case))
             groups[number, figures, common, as_text(case.expected), _context(case), unseen].append(case)
     copies = [group for group in groups.values() if len(group) > 1]
     return copies if sum(len(group) - 1 for group in copies) >= len(cases) / 10 else []
@@ -267,13 +293,13 @@ _OPTION_AFTER = re.compile(r"[\"']?(?:,[^.?!\n]{0,80}\bor\b|\s+or\b|\s*[/|])")
 _MOST_LABELS = 100
 
 
-def answer_in_input(cases: Sequence[Case], shown: Shown, settings: Json) -> Iterator[Finding]:
+def answer_in_input(cases: Sequence[Case], view: AppView, settings: Json) -> Iterator[Finding]:
     """A label or a number turns up in honest inputs, so it counts only when announced, or present nearly always."""
     keyed = [(case, answer) for case in cases if (answer := _folded(case.expected))]
     labels = _labels([answer for _, answer in keyed], settings)
     clear, doubtful = [], []
     for case, answer in keyed:
-        text = shown.text(case)
+        text = view.text(case)
         if answer not in text:  # nearly always, and quick to tell
             continue
         places = _places(answer, text)
@@ -329,3 +355,32 @@ def _is_option(text: str, start: int, end: int) -> bool:
 def _is_forbidden(case: Case, settings: Json) -> bool:
     """With `negate`, the expected value is what the app must not repeat."""
     return any(spec.get("negate") and uses_expected(spec) for spec in (*settings.get("graders", ()), *case.graders))
+
+
+THOROUGH_UP_TO = 2000  # cases; above that the slower searches would hold up every run, and are left to `check`
+
+
+def audit_cases(cases: Sequence[Case], settings: Json) -> list[Json]:
+    """The diagnostics that need no run."""
+    return worst_first([*case_findings(cases, settings, best=None, thorough=True), *_too_few(len(cases))])
+
+
+def case_findings(cases: Sequence[Case], settings: Json, *, best: float | None, thorough: bool) -> Iterator[Finding]:
+    view = AppView(settings)
+    yield from reference_fails(cases if thorough else at_most(cases, THOROUGH_UP_TO), settings)
+    yield from trivial_baseline(cases, settings, best)
+    yield from imbalanced(cases)
+    yield from repeated_cases(cases, view, near=thorough)
+    yield from answer_in_input(cases, view, settings)
+
+
+def _too_few(cases: int) -> Iterator[Finding]:
+    """Too noisy even for an app that never varies, whatever it scores."""
+    steady = Noise(between=0, within=0)
+    if cases < cases_needed(steady, 1, LARGEST_BLIND_SPOT):
+        message = f"{count(cases, 'case')} cannot reliably show a change of even {100 * LARGEST_BLIND_SPOT:g} points."
+        advice = (
+            f"Detecting {100 * USEFUL_CHANGE:g} points takes at least {cases_needed(steady, 1, USEFUL_CHANGE)} cases, "
+            "and repeats cannot stand in for them. A run will say how many this eval needs."
+        )
+        yield Finding("too_noisy", "warning", message, advice)

@@ -1,12 +1,12 @@
-"""Diagnostics of a run: one variant's trials, the scores across variants, and whether stronger models score higher."""
+"""Reasons to doubt a run: a variant's trials, the scores across variants, and whether stronger models score higher."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
+from evalrunner.analysis.case_diagnostics import THOROUGH_UP_TO, Finding, Severity, case_findings, worst_first
 from evalrunner.analysis.comparison import paired_amounts, paired_difference, shared_cases
-from evalrunner.analysis.diagnostics.finding import Finding, Severity
 from evalrunner.analysis.results import (
     LARGEST_BLIND_SPOT,
     SLACK,
@@ -19,7 +19,7 @@ from evalrunner.analysis.results import (
 )
 from evalrunner.graders.extract import NO_ANSWER
 from evalrunner.llm.models import EFFORTS, same_model, strength
-from evalrunner.records import Grade, Trial, Variant
+from evalrunner.records import Grade, Json, Trial, Variant
 from evalrunner.stats import noise_of, too_many_never_pass
 from evalrunner.store import SECRETS
 from evalrunner.wording import count, in_one_line
@@ -35,29 +35,29 @@ _REMEDIES = {
 }
 
 
-def plumbing(side: VariantResults) -> Iterator[Finding]:
-    if not (lost := [trial for trial in side.trials if trial.score is None]):
+def unscored_trials(results: VariantResults) -> Iterator[Finding]:
+    if not (lost := [trial for trial in results.trials if trial.score is None]):
         return
     statuses = Counter(trial.status for trial in lost)
     kinds = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
     message = (
-        f"{len(lost):,} of {count(side.planned, 'trial')} ended without a score ({kinds}), "
-        f"so the score could be anywhere from {span(*side.bounds)}."
+        f"{len(lost):,} of {count(results.planned, 'trial')} ended without a score ({kinds}), "
+        f"so the score could be anywhere from {span(*results.bounds)}."
     )
     if errors := Counter(filter(None, map(_error_of, lost))):
         error, times = errors.most_common(1)[0]
         message += f" The most common error ({count(times, 'time')}): {quoted(in_one_line(SECRETS.hide(error)), 200)}"
     advice = " ".join(_REMEDIES[status] for status in statuses)
-    severity: Severity = "error" if len(lost) >= 0.1 * side.planned else "warning"
-    yield Finding("plumbing", severity, message, advice, [trial.case_id for trial in lost], side.variant)
+    severity: Severity = "error" if len(lost) >= 0.1 * results.planned else "warning"
+    yield Finding("plumbing", severity, message, advice, [trial.case_id for trial in lost], results.variant)
 
 
 def _error_of(trial: Trial) -> str | None:
     return trial.error or next((grade.error for grade in trial.grades if grade.error), None)
 
 
-def crashes(side: VariantResults) -> Iterator[Finding]:
-    if not (crashed := [trial for trial in side.trials if trial.crashed]):
+def crashes(results: VariantResults) -> Iterator[Finding]:
+    if not (crashed := [trial for trial in results.trials if trial.crashed]):
         return
     causes: dict[str, list[str]] = {}
     for trial in crashed:
@@ -67,50 +67,50 @@ def crashes(side: VariantResults) -> Iterator[Finding]:
     named = "; ".join(f"{quoted(errors[0], 160)} ({count(len(errors), 'trial')})" for errors in commonest)
     rest = len(crashed) - sum(map(len, commonest))
     message = (
-        f"The app crashed on {len(crashed):,} of {count(side.planned, 'trial')}, and each counts as a wrong answer. "
+        f"The app crashed on {len(crashed):,} of {count(results.planned, 'trial')}, and each counts as a wrong answer. "
         f"An example of each kind of error: {named}{f'; others ({rest:,})' if rest else ''}."
     )
     advice = (
         "Each trial shows its traceback and its log. If something outside the app is at fault, raise "
         "evalrunner.Unavailable or exit with 75, which leaves the trial unscored."
     )
-    yield Finding("crashes", "warning", message, advice, [trial.case_id for trial in crashed], side.variant)
+    yield Finding("crashes", "warning", message, advice, [trial.case_id for trial in crashed], results.variant)
 
 
-def answer_not_found(side: VariantResults) -> Iterator[Finding]:
+def answer_not_found(results: VariantResults) -> Iterator[Finding]:
     """A few outputs that lack the part are the app's fault. If most do, the path is more likely wrong."""
     missed = {
         (trial.case_id, trial.repeat): grade.reason
-        for trial in side.trials
+        for trial in results.trials
         for grade in trial.grades
         if grade.reason.startswith(NO_ANSWER)
     }
-    if len(missed) > len(side.trials) / 2:
+    if len(missed) > len(results.trials) / 2:
         message = (
-            f"{len(missed):,} of {count(len(side.trials), 'output')} had no answer where `app.answer` says, "
+            f"{len(missed):,} of {count(len(results.trials), 'output')} had no answer where `app.answer` says, "
             f"and each counts as wrong. For example: {quoted(next(iter(missed.values())), 200)}"
         )
         advice = "If the path is wrong, correct it and resume the run; the answers are kept."
-        yield Finding("answer_not_found", "error", message, advice, [case for case, _ in missed], side.variant)
+        yield Finding("answer_not_found", "error", message, advice, [case for case, _ in missed], results.variant)
 
 
-def model_mismatch(side: VariantResults) -> Iterator[Finding]:
-    asked = next(variant.model for variant in side.run.manifest.variants if variant.id == side.variant)
-    served = {trial.model for trial in side.trials}
+def model_mismatch(results: VariantResults) -> Iterator[Finding]:
+    asked = next(variant.model for variant in results.run.manifest.variants if variant.id == results.variant)
+    served = {trial.model for trial in results.trials}
     if asked and (others := {model for model in served if model and not same_model(asked, model)}):
-        cases = [trial.case_id for trial in side.trials if trial.model in others]
+        cases = [trial.case_id for trial in results.trials if trial.model in others]
         message = f"{count(len(cases), 'trial')} asked for {asked} and got {', '.join(sorted(others))}."
         advice = "The score is not that model's. Look for a gateway, a fallback or a model name fixed in the app."
-        yield Finding("model_mismatch", "error", message, advice, cases, side.variant)
+        yield Finding("model_mismatch", "error", message, advice, cases, results.variant)
 
 
-def flaky_cases(side: VariantResults) -> Iterator[Finding]:
+def flaky_cases(results: VariantResults) -> Iterator[Finding]:
     """Some cases flip in any eval of a model. It matters when most do, or when they move the score."""
-    repeated = [result for result in side.scored if len(result.scores) > 1]
+    repeated = [result for result in results.scored if len(result.scores) > 1]
     if not (flaky := [result.case.id for result in repeated if 0 < result.passed < len(result.scores)]):
         return
     within = noise_of([result.scores for result in repeated]).within
-    drift = 1.96 * (2 * within * sum(1 / len(result.scores) for result in side.scored)) ** 0.5 / len(side.scored)
+    drift = 1.96 * (2 * within * sum(1 / len(result.scores) for result in results.scored)) ** 0.5 / len(results.scored)
     if drift < _MOST_DRIFT and 2 * within < _MOST_DISAGREEMENT:
         return
     message = (
@@ -121,14 +121,16 @@ def flaky_cases(side: VariantResults) -> Iterator[Finding]:
         "Read a pass and a fail of one case side by side. If both are good answers, the case is ambiguous or the "
         "grader too strict; if not, the app is unsteady, and pass^k is the figure to watch."
     )
-    yield Finding("flaky_cases", "warning", message, advice, flaky, side.variant)
+    yield Finding("flaky_cases", "warning", message, advice, flaky, results.variant)
 
 
-def strict_grader(side: VariantResults) -> Iterator[Finding]:
-    failed = [trial for trial in side.trials if trial.score is not None and not trial.passed]
+def strict_grader(results: VariantResults) -> Iterator[Finding]:
+    failed = [trial for trial in results.trials if trial.score is not None and not trial.passed]
     near = [(trial, g) for trial in failed for g in trial.grades if g.detail and g.detail.get("near_miss")]
     misses = len({(trial.case_id, trial.repeat) for trial, _ in near})
-    if misses < max(2, min(0.2 * len(failed), 0.1 * len(side.trials))):  # a weak app's real failures must not hide them
+    if misses < max(
+        2, min(0.2 * len(failed), 0.1 * len(results.trials))
+    ):  # a weak app's real failures must not hide them
         return
     graders = ", ".join(sorted({f'"{grade.grader}"' for _, grade in near}))
     message = (
@@ -136,31 +138,33 @@ def strict_grader(side: VariantResults) -> Iterator[Finding]:
         f"one but fail {graders}. For example: {quoted(near[0][1].reason, 200)}"
     )
     advice = "If these answers are right, give the grader an `extract` or use `contains`, then run evalrunner regrade."
-    yield Finding("strict_grader", "warning", message, advice, [trial.case_id for trial, _ in near], side.variant)
+    yield Finding("strict_grader", "warning", message, advice, [trial.case_id for trial, _ in near], results.variant)
 
 
 _PLENTY_OF_TRIES = 8  # a case that fails this many is worth reading, whatever the others do
 
 
-def saturated(sides: Sequence[VariantResults]) -> Iterator[Finding]:
-    top = max(sides, key=lambda side: side.bounds[0])
+def saturated(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
+    top = max(by_variant, key=lambda results: results.bounds[0])
     if top.bounds[0] >= 0.95 - SLACK:
         message = f"The score is {share(top.estimate['score'])} ({span(*top.estimate['ci'])}): little is left to gain."
         advice = "Climb on cost or latency and hold the score, or add cases that people find hard."
         yield Finding("saturated", "note", message, advice, variant=top.variant)
 
 
-def too_noisy(sides: Sequence[VariantResults]) -> Iterator[Finding]:
-    if not (scored := [side for side in sides if side.scored]):
+def too_noisy(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
+    if not (scored := [results for results in by_variant if results.scored]):
         return
-    side = max(scored, key=lambda side: (len(side.scored), side.noise["detectable_change"]))
-    if side.noise["detectable_change"] > LARGEST_BLIND_SPOT:
-        yield Finding("too_noisy", "warning", side.noise["message"], side.noise["advice"], variant=side.variant)
+    results = max(scored, key=lambda results: (len(results.scored), results.noise["detectable_change"]))
+    if results.noise["detectable_change"] > LARGEST_BLIND_SPOT:
+        yield Finding(
+            "too_noisy", "warning", results.noise["message"], results.noise["advice"], variant=results.variant
+        )
 
 
-def always_fails(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+def always_fails(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
     tallies: dict[str, tuple[int, int]] = {}  # each case's graded and passed trials
-    for result in (result for side in sides for result in side.scored):
+    for result in (result for results in by_variant for result in results.scored):
         graded, passed = tallies.get(result.case.id, (0, 0))
         tallies[result.case.id] = graded + len(result.scores), passed + result.passed
     if len(tallies) >= 5 and not any(passed for _, passed in tallies.values()):
@@ -202,9 +206,9 @@ def _stand_apart(tallies: Counter[tuple[int, int]]) -> bool:
     return few_come_close or too_many_never_pass(passing)
 
 
-def grader_flips(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+def grader_flips(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
     checks: dict[str, list[tuple[str, bool]]] = defaultdict(list)
-    for trial in (trial for side in sides for trial in side.trials if trial.second_grades):
+    for trial in (trial for results in by_variant for trial in results.trials if trial.second_grades):
         first = {grade.grader: grade for grade in trial.grades if grade.score is not None}
         for second in trial.second_grades:
             if second.score is not None and second.grader in first:
@@ -224,8 +228,8 @@ def _flipped(first: Grade, second: Grade) -> bool:
 _ALPHA = 0.02  # stricter than a comparison that was asked for: it is one of many checks on every run
 
 
-def not_monotonic(sides: Sequence[VariantResults]) -> Iterator[Finding]:
-    steps = [(x, y) for (a, x), (b, y) in permutations(_named(sides), 2) if _more_effort(a, b) or _stronger(a, b)]
+def not_monotonic(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
+    steps = [(x, y) for (a, x), (b, y) in permutations(_named(by_variant), 2) if _more_effort(a, b) or _stronger(a, b)]
     for weaker, stronger in steps:
         pairs = shared_cases(weaker, stronger)
         difference = paired_difference(pairs, 1 - _ALPHA / len(steps))
@@ -238,12 +242,12 @@ def not_monotonic(sides: Sequence[VariantResults]) -> Iterator[Finding]:
             yield Finding("not_monotonic", "warning", message, advice, cases, stronger.variant)
 
 
-def effort_ignored(sides: Sequence[VariantResults]) -> Iterator[Finding]:
+def effort_ignored(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
     """Compares each model's lowest effort with its highest, where the gap should be plainest."""
     ladders: dict[tuple[str | None, str | None], list[tuple[int, VariantResults]]] = {}
-    for variant, side in _named(sides):
+    for variant, results in _named(by_variant):
         if variant.effort in EFFORTS:
-            ladders.setdefault((variant.name, variant.model), []).append((EFFORTS.index(variant.effort), side))
+            ladders.setdefault((variant.name, variant.model), []).append((EFFORTS.index(variant.effort), results))
     for ladder in (ladder for ladder in ladders.values() if len(ladder) > 1):
         (_, low), *_, (_, high) = sorted(ladder, key=lambda rung: rung[0])
         ratio = paired_amounts(shared_cases(low, high), mean_output_tokens).ratio()
@@ -256,8 +260,8 @@ def effort_ignored(sides: Sequence[VariantResults]) -> Iterator[Finding]:
             yield Finding("effort_ignored", "warning", message, advice, variant=high.variant)
 
 
-def _named(sides: Sequence[VariantResults]) -> list[tuple[Variant, VariantResults]]:
-    return list(zip(sides[0].run.manifest.variants, sides, strict=True))
+def _named(by_variant: Sequence[VariantResults]) -> list[tuple[Variant, VariantResults]]:
+    return list(zip(by_variant[0].run.manifest.variants, by_variant, strict=True))
 
 
 def _more_effort(a: Variant, b: Variant) -> bool:
@@ -271,3 +275,34 @@ def _stronger(a: Variant, b: Variant) -> bool:
         return False
     first, second = strength(a.model), strength(b.model)
     return first is not None and second is not None and second > first
+
+
+_OF_A_VARIANT = (
+    unscored_trials,
+    crashes,
+    answer_not_found,
+    model_mismatch,
+    flaky_cases,
+    strict_grader,
+)
+_OF_A_RUN = (
+    *(always_fails, grader_flips, too_noisy, saturated),
+    *(not_monotonic, effort_ignored),
+)
+
+
+def diagnose(by_variant: Sequence[VariantResults]) -> list[Json]:
+    run = by_variant[0].run
+    complete = [
+        results.estimate["score"]
+        for results in by_variant
+        if results.scored and len(results.scored) == len(results.cases)
+    ]
+    thorough = len(run.cases) <= THOROUGH_UP_TO
+    return worst_first(
+        [
+            *(finding for check in _OF_A_VARIANT for results in by_variant for finding in check(results)),
+            *case_findings(run.cases, run.manifest.config, best=max(complete, default=None), thorough=thorough),
+            *(finding for check in _OF_A_RUN for finding in check(by_variant)),
+        ]
+    )
