@@ -102,6 +102,9 @@ class VersionParts(Record, frozen=True, kw_only=True):
 
     core: str  # a hash of everything but `columns`
     columns: dict[str, str]  # a hash for each column that a template uses or a grader might read
+    base: str | None = None  # the version without `shared`
+    # A hash each for the simulated user, the shared state and the files that graders use. None in runs of 0.1.0.
+    shared: dict[str, str] | None = None
 
 
 class _Settings(Record, frozen=True, kw_only=True):
