@@ -61,7 +61,7 @@ def document_of(given: Mapping[str, Any]) -> Document:
         return f"{IN_MEMORY}:{path.removeprefix('.')}" if keys else str(IN_MEMORY)
 
     try:
-        text = json.dumps(dict(given), default=_path_as_text, allow_nan=False)
+        text = json.dumps(dict(given), default=_path_as_text, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError, RecursionError) as error:
         fix = 'use only JSON values and paths; name a function as "file.py:name"'
         raise InputError(Problem(place(), f"this is not JSON data: {error}", fix)) from error

@@ -1,15 +1,16 @@
 """Checks data against one of our JSON Schemas, and explains each problem with its cause and its fix.
 
-The same walk reads scalars as they were typed, and fills in defaults.
+jsonschema-rs decides what is valid. Before that, a walk reads scalars as they were typed and fills in defaults.
 """
 
 import json
-import re
 from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+from jsonschema_rs import Draft202012Validator, ValidationError
 
 from evalrunner.cases.rows import as_typed, quoted
 from evalrunner.cases.yaml_text import plain_scalar
@@ -18,93 +19,96 @@ from evalrunner.records import Json
 
 Keys = tuple[str | int, ...]
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "number": (int, float),
-    "integer": (int,),
-    "boolean": (bool,),
-    "null": (type(None),),
+_TYPES: dict[type, set[str]] = {
+    dict: {"object"},
+    list: {"array"},
+    str: {"string"},
+    int: {"integer", "number"},
+    float: {"number"},
+    bool: {"boolean"},
+    type(None): {"null"},
 }
-# For each keyword, the type that it speaks of, and whether a value of that type keeps to it.
-BOUNDS: dict[str, tuple[str, Callable[[Any, Any], object]]] = {
-    "minimum": ("number", lambda value, bound: value >= bound),
-    "maximum": ("number", lambda value, bound: value <= bound),
-    "exclusiveMinimum": ("number", lambda value, bound: value > bound),
-    "exclusiveMaximum": ("number", lambda value, bound: value < bound),
-    "minLength": ("string", lambda value, bound: len(value) >= bound),
-    "pattern": ("string", lambda value, pattern: re.search(pattern, value)),
-    "minItems": ("array", lambda value, bound: len(value) >= bound),
-    "maxItems": ("array", lambda value, bound: len(value) <= bound),
-    "uniqueItems": ("array", lambda value, unique: not unique or len(set(map(repr, value))) == len(value)),
-    "minProperties": ("object", lambda value, bound: len(value) >= bound),
-    "maxProperties": ("object", lambda value, bound: len(value) <= bound),
-}
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _COMBINING = frozenset({"$ref", "allOf", "if", "then", "else"})
+_COMPILED: dict[int, tuple[Json, Draft202012Validator]] = {}  # by id; the schema is kept so that its id stays its own
 
 
-def types_of(schema: Json) -> list[str]:
-    types = schema.get("type", [])
-    return [types] if isinstance(types, str) else types
+def _errors(value: Any, schema: Json, root: Json) -> list[ValidationError]:
+    """`schema` is `root` or a part of it."""
+    if id(schema) not in _COMPILED:
+        definitions = {"$defs": root["$defs"]} if schema is not root and "$ref" in str(schema) else {}
+        _COMPILED[id(schema)] = schema, Draft202012Validator(schema | definitions)
+    try:
+        return list(_COMPILED[id(schema)][1].iter_errors(value))
+    except UnicodeEncodeError:  # half of a surrogate pair, which the library cannot read
+        return _errors(json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace")), schema, root)
 
 
-def has_type(value: Any, schema: Json) -> bool:
-    return "type" not in schema or any(type(value) in _TYPES[name] for name in types_of(schema))
-
-
-def fault_in(value: Any, schema: Json) -> str | None:
-    """The first keyword that the value itself breaks, leaving aside what is inside it."""
-    if not has_type(value, schema):
-        return "type"
-    for keyword, rule in schema.items():
-        if (keyword == "enum" and value not in rule) or (keyword == "const" and value != rule):
-            return keyword
-        if keyword in BOUNDS:
-            kind, holds = BOUNDS[keyword]
-            if type(value) in _TYPES[kind] and not holds(value, rule):
-                return keyword
-    return None
-
-
-def flatten(schema: Json, value: Any, root: Json) -> Json:
+def _flatten(schema: Json, value: Any, root: Json) -> Json:
     """One schema out of `$ref`, `allOf` and the side of each `if` that applies to this value."""
     if _COMBINING.isdisjoint(schema):
         return schema
-    parts = [referred(schema, root)] if "$ref" in schema else []
+    parts = [_referred(schema, root)] if "$ref" in schema else []
     parts += schema.get("allOf", [])
     if "if" in schema:
-        parts.append(schema.get("then" if _meets(value, schema["if"]) else "else", {}))
-    own = {keyword: rule for keyword, rule in schema.items() if keyword not in _COMBINING}
+        applies = isinstance(value, dict) and not _errors(value, schema["if"], root)
+        parts.append(schema.get("then" if applies else "else", {}))
     merged: Json = {}
-    for part in filter(None, [*(flatten(part, value, root) for part in parts), own]):
-        merged = _merge(merged, part) if merged else part
-    return merged
+    for part in parts:
+        merged |= _flatten(part, value, root)
+    own = {keyword: rule for keyword, rule in schema.items() if keyword not in _COMBINING}
+    # The keys of one type of grader, say, include those that all types share.
+    return merged | own | {keyword: merged[keyword] for keyword in ("properties", "required") if keyword in merged}
 
 
-def referred(schema: Json, root: Json) -> Json:
+def _referred(schema: Json, root: Json) -> Json:
     definition: Json = root["$defs"][schema["$ref"].removeprefix("#/$defs/")]
     return definition
 
 
-def _merge(first: Json, second: Json) -> Json:
-    merged = first | second
-    if "properties" in first and "properties" in second:
-        earlier = first["properties"]
-        merged["properties"] = earlier | {
-            key: earlier.get(key, {}) | rule for key, rule in second["properties"].items()
-        }
-    if "required" in first and "required" in second:
-        merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
-    return merged
+def _forms(schema: Json, root: Json) -> Iterator[Json]:
+    """The choices of an `anyOf`, and of any `anyOf` that is one of them."""
+    for form in schema["anyOf"]:
+        form = _referred(form, root) if "$ref" in form else form
+        yield from _forms(form, root) if "anyOf" in form else [form]
 
 
-def _meets(value: Any, condition: Json) -> bool:
+def _types_of(schema: Json) -> list[str]:
+    types = schema.get("type", [])
+    return [types] if isinstance(types, str) else types
+
+
+def _has_type(value: Any, schema: Json) -> bool:
+    return "type" not in schema or not _TYPES[type(value)].isdisjoint(_types_of(schema))
+
+
+def _as_meant(value: Any, spelled: Any, schema: Json) -> Any:
+    """YAML guesses a scalar's type from how it looks. The schema says which type was meant."""
+    types, fits = _types_of(schema), _has_type(value, schema)
+    if schema.get("x-as-typed") or ("string" in types and not fits):
+        return as_typed(value, spelled)
+    if isinstance(value, str) and not fits:  # "3" in quotes, or yes for true
+        meant = _SWITCHES.get(value.lower(), plain_scalar(value))
+        return meant if meant is not None and _has_type(meant, schema) else value
+    if "integer" in types and "number" not in types and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return {} if types == ["object"] and value is None else value
+
+
+def _form_meant(value: Any, spelled: Any, forms: list[Json]) -> Json | None:
+    """The form of the value's type. Among forms of mappings, the one that knows most of its keys."""
     if not isinstance(value, dict):
-        return False
-    if any(key not in value for key in condition.get("required", ())):
-        return False
-    return not any(key in value and fault_in(value[key], rule) for key, rule in condition.get("properties", {}).items())
+        exact = (form for form in forms if "type" in form and _has_type(value, form))
+        read = (form for form in forms if _has_type(_as_meant(value, spelled, form), form))
+        return next(exact, None) or next(read, None)
+    if _is_sentence_with_colon(value) and any("string" in _types_of(form) for form in forms):
+        return None
+
+    def keys_known(form: Json) -> tuple[int, int]:
+        known = form.get("properties", {})
+        return len(value.keys() & known), sum(slip_for(key, known) is not None for key in value.keys() - known)
+
+    return max((form for form in forms if _has_type(value, form)), key=keys_known, default=None)
 
 
 _TYPE_NAMES = {
@@ -125,8 +129,6 @@ _BOUNDS = {
     "minItems": "needs at least {bound} in its list",
     "maxItems": "may have at most {bound} in its list",
     "uniqueItems": "has the same item twice",
-    "minProperties": "needs at least {bound} of its keys",
-    "maxProperties": "may have at most {bound} of its keys",
 }
 
 
@@ -140,16 +142,19 @@ def slip_for(key: str, known: Collection[str]) -> str | None:
     return _closest(key[:100].lower(), tuple(known))
 
 
-def bad_value(keyword: str, value: Any, schema: Json, keys: Keys) -> tuple[str, str]:
+def _bad_value(keyword: str, value: Any, schema: Json, keys: Keys) -> tuple[str, str]:
     name = name_of(keys)
+    if keyword == "type" and "string" in _types_of(schema) and _is_sentence_with_colon(value):
+        return f'{name} has ": " in it, so YAML reads it as a mapping', "put the whole text in quotes"
     if keyword in ("enum", "const"):
         choices = list(map(str, schema.get("enum") or [schema["const"]]))
         return f"{name} cannot be {quoted(value)}", did_you_mean(str(value)[:100], choices)
     if keyword == "uniqueItems":
         return f"{name} {_BOUNDS[keyword]}", "keep one of them"
     if keyword != "type":
-        return f"{name} {_BOUNDS[keyword].format(bound=schema[keyword], value=quoted(value))}", _advice(schema)
-    types = [kind for kind in dict.fromkeys(types_of(schema)) if kind != "null"]
+        cause = _BOUNDS.get(keyword, "is not valid").format(bound=schema.get(keyword), value=quoted(value))
+        return f"{name} {cause}", _advice(schema)
+    types = [kind for kind in dict.fromkeys(_types_of(schema)) if kind != "null"]
     if "string" in types:  # any scalar will do
         types = [kind for kind in types if kind in ("string", "object", "array")]
     wanted = " or ".join(_TYPE_NAMES[kind] for kind in types)
@@ -160,21 +165,17 @@ def bad_value(keyword: str, value: Any, schema: Json, keys: Keys) -> tuple[str, 
     return f"{name} must be {wanted}, not {quoted(value)}", _advice(schema)
 
 
-def is_sentence_with_colon(value: Any) -> bool:
+def _is_sentence_with_colon(value: Any) -> bool:
     """YAML reads `Ends with: thanks` as a mapping. None of our keys has a space."""
     return isinstance(value, dict) and len(value) == 1 and " " in next(iter(value))
 
 
-def unquoted_colon(keys: Keys) -> tuple[str, str]:
-    return f'{name_of(keys)} has ": " in it, so YAML reads it as a mapping', "put the whole text in quotes"
-
-
-def missing_key(key: str, schema: Json, keys: Keys) -> tuple[str, str]:
+def _missing_key(key: str, schema: Json, keys: Keys) -> tuple[str, str]:
     advice = did_you_mean("", schema["enum"]) if "enum" in schema else _advice(schema)
     return f"{name_of(keys)} has no {quoted(key)}", f"add it; {advice}"
 
 
-def unknown_key(key: str, mapping: Json, schema: Json, keys: Keys, root: Json) -> tuple[str, str]:
+def _unknown_key(key: str, mapping: Json, schema: Json, keys: Keys, root: Json) -> tuple[str, str]:
     known = schema.get("properties", {})
     kind = f" (type: {mapping['type']})" if "type" in known and "type" in mapping else ""
     cause = f"unknown key {quoted(key)} {f'in {name_of(keys)}{kind}' if keys else 'at the top level'}"
@@ -207,8 +208,8 @@ def _mappings(schema: Any, path: Keys, root: Json) -> Iterator[tuple[Keys, Json]
         return
     if "properties" in schema:
         yield path, schema
-    forms = [*schema.get("allOf", ()), *schema.get("anyOf", ()), *schema.get("oneOf", ())]
-    for form in (*forms, schema.get("then"), schema.get("else"), "$ref" in schema and referred(schema, root)):
+    forms = [*schema.get("allOf", ()), *schema.get("anyOf", ())]
+    for form in (*forms, schema.get("then"), schema.get("else"), "$ref" in schema and _referred(schema, root)):
         yield from _mappings(form, path, root)
     inner = [
         *schema.get("properties", {}).items(),
@@ -231,11 +232,13 @@ def _closest(key: str, known: tuple[str, ...]) -> str | None:
     return next(iter(get_close_matches(key, known, n=1, cutoff=0.8)), None)
 
 
-# jsonschema does only the first, so this walk would still be needed beside it. The tests hold it to the same verdicts
-# as jsonschema, and our schemas to the keywords that it knows.
+class _Read(NamedTuple):
+    value: Any
+    rules: Json  # its schema, flattened
+    form: Json | None  # the choice of an `anyOf` that it was read as
+
 
 _INVALID: Any = object()
-_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 
 
 class Validator:
@@ -246,91 +249,82 @@ class Validator:
         self.place = place
         self.problems: list[Problem] = []
         self.faulty: set[Keys] = set()  # the keys of every value that has a problem in it
+        self._invalid: set[Keys] = set()  # the keys of the problems themselves
+        self._respelled: set[Keys] = set()  # the keys that misspelled ones stand for
+        self._read: dict[Keys, _Read] = {}
 
     def conform(self, value: Any, spelled: Any, schema: Json, keys: Keys = ()) -> Any:
-        result = self._value(value, spelled, schema, keys)
-        return None if result is _INVALID else result
+        value = self._walk(value, spelled, schema, keys)
+        for at, cause, fix in self._explained(value, schema, keys):
+            path = {at[:length] for length in range(len(at) + 1)}
+            if at not in self._invalid and path.isdisjoint(self._respelled):
+                self.problems.append(Problem(self.place(*at), cause, fix))
+            self._invalid.add(at)
+            self.faulty |= path
+        self.faulty |= self._respelled
+        value = self._valid_part(value, keys)
+        return None if value is _INVALID else value
 
-    def _value(self, value: Any, spelled: Any, schema: Json, keys: Keys) -> Any:
-        schema = flatten(schema, value, self.root)
-        if "anyOf" in schema or "oneOf" in schema:
-            return self._best_choice(value, spelled, schema, keys)
-        value = _as_meant(value, spelled, schema)
-        if fault := fault_in(value, schema):
-            return self._report(keys, *bad_value(fault, value, schema, keys))
-        if isinstance(value, dict) and schema.keys() & {"properties", "additionalProperties", "required"}:
-            return self._mapping(value, spelled if isinstance(spelled, dict) else value, schema, keys)
-        if isinstance(value, list) and "items" in schema:
+    def _walk(self, value: Any, spelled: Any, schema: Json, keys: Keys) -> Any:
+        """The value with its scalars read as typed, and its defaults."""
+        rules, form = _flatten(schema, value, self.root), None
+        if "anyOf" in rules:
+            forms = list(_forms(rules, self.root))
+            form = _form_meant(value, spelled, forms)
+            rules = (form or {"type": [name for other in forms for name in _types_of(other)]}) | rules
+        value = _as_meant(value, spelled, rules)
+        if isinstance(value, dict) and ("properties" in rules or "additionalProperties" in rules):
+            value = self._walk_mapping(value, spelled if isinstance(spelled, dict) else value, rules, keys)
+        elif isinstance(value, list) and "items" in rules:
             pairs = enumerate(zip(value, spelled if isinstance(spelled, list) else value, strict=True))
-            return [self.conform(item, text, schema["items"], (*keys, n)) for n, (item, text) in pairs]
+            value = [self._walk(item, text, rules["items"], (*keys, n)) for n, (item, text) in pairs]
+        self._read[keys] = _Read(value, rules, form)
         return value
 
-    def _mapping(self, value: Json, spelled: Json, schema: Json, keys: Keys) -> Any:
-        known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
+    def _walk_mapping(self, value: Json, spelled: Json, rules: Json, keys: Keys) -> Json:
+        known, others = rules.get("properties", {}), rules.get("additionalProperties")
         result = {}
         for key, item in value.items():
-            if key in known or others is not False:
-                rules = known.get(key, {} if others is True else others)
-                result[key] = self._value(item, spelled.get(key), rules, (*keys, key))
-                continue
-            self._report((*keys, key), *unknown_key(key, value, schema, keys, self.root))
-            if (meant := slip_for(key, known)) and meant not in value:  # go on as if it were spelled right
-                self.faulty.add((*keys, meant))
-                result[meant] = self._aside()._value(item, spelled.get(key), known[meant], ())
-        required = schema.get("required", ())
-        for key in required:
-            if key not in result:
-                self._report((*keys, key), *missing_key(key, flatten(known.get(key, {}), None, self.root), keys))
-        result = {key: item for key, item in result.items() if item is not _INVALID}
-        for key, rules in known.items():
-            if key not in result and "default" in rules:
-                result[key] = self._value(deepcopy(rules["default"]), None, rules, (*keys, key))
-        return result if not keys or all(key in result for key in required) else _INVALID
+            schema = known.get(key, others)
+            result[key] = self._walk(item, spelled.get(key), schema, (*keys, key)) if schema else item
+            if schema is False and (meant := slip_for(key, known)) and meant not in value:
+                self._respelled.add((*keys, meant))  # go on as if it were spelled right
+                result[meant] = self._walk(item, spelled.get(key), known[meant], (*keys, meant))
+        return self._with_defaults(result, rules, keys)
 
-    def _best_choice(self, value: Any, spelled: Any, schema: Json, keys: Keys) -> Any:
-        """The first form that fits. If none does, the problems are those of the form that comes closest."""
-        shared = {key: rule for key, rule in schema.items() if key not in ("anyOf", "oneOf")}
-        forms = [
-            flatten({"allOf": [form, shared]}, value, self.root) for form in schema.get("anyOf") or schema["oneOf"]
-        ]
-        failures = []
-        for form in sorted(forms, key=lambda form: not has_type(value, form)):
-            trial = self._aside()
-            if has_type(_as_meant(value, spelled, form), form):
-                result = trial._value(value, spelled, form, keys)
-                if not trial.problems:
-                    return result
-                in_common = value.keys() & form.get("properties", {}).keys() if isinstance(value, dict) else ()
-                failures.append((-len(in_common), len(trial.problems), trial))
-        if not failures:
-            types = [name for form in forms for name in types_of(form)]
-            return self._report(keys, *bad_value("type", value, shared | {"type": types}, keys))
-        if any("string" in types_of(form) for form in forms) and is_sentence_with_colon(value):
-            return self._report(keys, *unquoted_colon(keys))
-        closest = min(failures, key=lambda failure: failure[:2])[2]
-        self.problems += closest.problems
-        self.faulty |= closest.faulty
-        return _INVALID
+    def _with_defaults(self, mapping: Json, rules: Json, keys: Keys) -> Json:
+        for key, schema in rules.get("properties", {}).items():
+            if "default" in schema and key not in mapping:
+                mapping[key] = self._walk(deepcopy(schema["default"]), None, schema, (*keys, key))
+        return mapping
 
-    def _aside(self) -> "Validator":
-        return Validator(self.root, self.place)
+    def _explained(self, value: Any, schema: Json, keys: Keys) -> Iterator[tuple[Keys, str, str]]:
+        """The keys, cause and fix of each error that the library finds."""
+        for error in _errors(value, schema, self.root):
+            at, keyword = (*keys, *error.instance_path), error.kind.name
+            found, rules, form = self._read[at]
+            if keyword == "anyOf" and form:
+                yield from self._explained(found, form, at)
+                self._invalid.add(at)
+            elif keyword == "required":
+                key = error.kind.as_dict()["property"]
+                yield (*at, key), *_missing_key(key, _flatten(rules["properties"][key], None, self.root), at)
+            elif keyword == "additionalProperties":
+                for key in (key for key in found if key not in rules["properties"]):
+                    yield (*at, key), *_unknown_key(key, found, rules, at, self.root)
+            else:
+                has_wrong_type = keyword == "anyOf" or not _has_type(found, rules)
+                yield at, *_bad_value("type" if has_wrong_type else keyword, found, rules, at)
 
-    def _report(self, keys: Keys, cause: str, fix: str) -> Any:
-        self.problems.append(Problem(self.place(*keys), cause, fix))
-        self.faulty.update(keys[:length] for length in range(len(keys) + 1))
-        return _INVALID
-
-
-def _as_meant(value: Any, spelled: Any, schema: Json) -> Any:
-    """YAML guesses a scalar's type from its looks; the schema knows better."""
-    types, fits = types_of(schema), has_type(value, schema)
-    if schema.get("x-as-typed") or ("string" in types and not fits):
-        return as_typed(value, spelled)
-    if isinstance(value, str) and not fits:  # "3" in quotes, or yes for true
-        meant = _SWITCHES.get(value.lower(), plain_scalar(value))
-        return meant if meant is not None and has_type(meant, schema) else value
-    if "integer" in types and "number" not in types and isinstance(value, float) and value.is_integer():
-        return int(value)
-    if types == ["object"] and value is None:
-        return {}
-    return value
+    def _valid_part(self, value: Any, keys: Keys) -> Any:
+        if keys in self._invalid:
+            return _INVALID
+        if keys not in self.faulty or keys not in self._read or not isinstance(value, dict | list):
+            return value
+        if isinstance(value, list):
+            items = (self._valid_part(item, (*keys, n)) for n, item in enumerate(value))
+            return [None if item is _INVALID else item for item in items]
+        rules = self._read[keys].rules
+        parts = {key: self._valid_part(item, (*keys, key)) for key, item in value.items()}
+        kept = self._with_defaults({key: item for key, item in parts.items() if item is not _INVALID}, rules, keys)
+        return kept if not keys or all(key in kept for key in rules.get("required", ())) else _INVALID

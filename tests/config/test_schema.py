@@ -8,15 +8,11 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from PIL import Image
 
-from evalrunner.config import load_document, load_eval
-from evalrunner.config.validation import BOUNDS
+from evalrunner.config import load_eval
 from evalrunner.errors import InputError
 from evalrunner.schema_files import schema, schema_path
 
 WRITTEN_BY_USERS = [name for name in ("eval", "hillclimb") if schema_path(name).exists()]
-STRUCTURE = {"$ref", "$defs", "allOf", "anyOf", "oneOf", "if", "then", "else", "properties", "additionalProperties"}
-RULES = {"type", "enum", "const", "required", "items", *BOUNDS}
-NOTES = {"$schema", "$id", "title", "description", "default", "examples", "x-as-typed"}
 
 CASE = {
     "id": "a",
@@ -108,11 +104,10 @@ def files(tmp_path, write):
 
 
 @pytest.mark.parametrize("name", WRITTEN_BY_USERS)
-def test_every_key_is_described_and_every_keyword_is_enforced(name):
+def test_every_key_is_described(name):
     Draft202012Validator.check_schema(schema(name))
 
     for node in subschemas(schema(name)):
-        assert node.keys() <= STRUCTURE | RULES | NOTES
         if node.get("additionalProperties") is False or "description" in node:
             assert [
                 key for key, rule in node.get("properties", {}).items() if len(rule.get("description", "")) < 10
@@ -125,17 +120,28 @@ def test_an_eval_with_everything_loads_and_satisfies_an_editor(files, write):
     assert len(load_eval(write("eval.yaml", json.dumps(EVERYTHING))).cases) == 2
 
 
-@quickly
-@given(damaged(EVERYTHING))
-def test_our_verdict_on_a_config_is_that_of_jsonschema(write, config):
-    """We also take 3 for "3" and the other way round, so what we accept is checked as we read it."""
-    validator = Draft202012Validator(schema("eval"))
-    try:
-        document = load_document(write("eval.yaml", json.dumps(config)), "eval")
-    except InputError:
-        assert not validator.is_valid(config)
-    else:
-        validator.validate(document.data)
+def test_a_function_may_have_a_name_in_any_script(files, write):
+    config = EVERYTHING | {
+        "graders": [*EVERYTHING["graders"], {"type": "python", "function": "code.py:évaluer", "name": "é"}]
+    }
+
+    assert load_eval(write("eval.yaml", json.dumps(config)))
+
+
+@pytest.mark.parametrize(
+    ("context", "cause"),
+    [
+        (["city", {"fil": "text.md"}], 'unknown key "fil" in graders[0].context[1]'),
+        ([[]], "context[0] must be text or"),
+    ],
+)
+def test_a_problem_is_explained_by_the_form_that_was_meant(files, write, context, cause):
+    config = EVERYTHING | {"graders": [{"type": "judge", "model": "m", "rubric": ["Is kind"], "context": context}]}
+
+    with pytest.raises(InputError) as raised:
+        load_eval(write("eval.yaml", json.dumps(config)))
+
+    assert cause in str(raised.value)
 
 
 @quickly

@@ -1,3 +1,0 @@
-from evalrunner.documents.validation import BOUNDS
-
-__all__ = ["BOUNDS"]
