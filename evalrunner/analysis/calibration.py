@@ -28,7 +28,7 @@ _NOTES = {
 }
 
 
-class _Check(NamedTuple):
+class _GradedLabel(NamedTuple):
     key: Key
     label: AnswerLabel
     grade: Grade
@@ -50,26 +50,26 @@ def measure_agreement(
     matched, strays = match_labels(run, own, variant)
     labelled: dict[Key, AnswerLabel] = {}
     for key, label in matched:
-        labelled[key] = _prevailing(labelled.get(key), label)
+        labelled[key] = _label_that_counts(labelled.get(key), label)
     crashed = {key for key in labelled if key in run.trials and run.trials[key].crashed}
     graded = [(key, labelled[key], grade_of(run.trials.get(key), grader)) for key in labelled if key not in crashed]
-    applicable = [_Check(key, label, grade) for key, label, grade in graded if grade]
-    standing = [check for check in applicable if not check.label.undone]
+    applicable = [_GradedLabel(key, label, grade) for key, label, grade in graded if grade]
+    counted = [check for check in applicable if not check.label.undone]
     undone = [check for check in applicable if check.label.undone and not check.agrees]
-    checks = [check for check in standing if check.grade.score is not None]
+    checks = [check for check in counted if check.grade.score is not None]
     if not checks:
-        cause = f"none of the {count(len(standing) + len(crashed), 'labelled answer')} has a grade"
+        cause = f"none of the {count(len(counted) + len(crashed), 'labelled answer')} has a grade"
         raise InputError(Problem(str(run.folder), cause, "resume the run, or label answers that were graded"))
     noted = {
         "model_labelled": sum(check.label.by_model for check in checks),
         "revised": sum(check.label.revised for check in checks),
         "undone": len(undone),
-        "unscored": len(standing) - len(checks),
+        "unscored": len(counted) - len(checks),
         "crashed": len(crashed),
         "strays": len(strays),
         "uncovered": len(graded) - len(applicable),
     }
-    agreement, worst = _agreement(checks), _agreement([*standing, *undone])
+    agreement, worst = _agreement(checks), _agreement([*counted, *undone])
     beyond_chance = kappa([check.label.passed for check in checks], [check.grade.passed for check in checks])
     cells = Counter((check.label.passed, check.grade.passed) for check in checks)
     verdict, reason = _verdict(checks, agreement, worst, beyond_chance)
@@ -97,8 +97,8 @@ def measure_agreement(
     }
 
 
-def _prevailing(earlier: AnswerLabel | None, label: AnswerLabel) -> AnswerLabel:
-    """A person's label overrules a model's, and then one for this grader overrules one for the whole answer.
+def _label_that_counts(earlier: AnswerLabel | None, label: AnswerLabel) -> AnswerLabel:
+    """A person's label wins over a model's. Next, a label for this grader wins over one for the whole answer.
 
     Two from the page are ordered by time, and any others must agree.
     """
@@ -156,13 +156,13 @@ def labellable(run: StoredRun, grader: str | None) -> list[Key]:
     return [key for key, grade in grades.items() if grade and grade.score is not None]
 
 
-def _agreement(checks: Sequence[_Check]) -> Interval:
+def _agreement(checks: Sequence[_GradedLabel]) -> Interval:
     """A grade with no score counts as a disagreement."""
     return score_interval(case_means((check.key[1], float(check.agrees)) for check in checks))
 
 
 def _verdict(
-    checks: Sequence[_Check], agreement: Interval, worst: Interval, beyond_chance: float | None
+    checks: Sequence[_GradedLabel], agreement: Interval, worst: Interval, beyond_chance: float | None
 ) -> tuple[str, str]:
     found = f"it agrees with {share(agreement.mean)} of the labels ({span(agreement.low, agreement.high)})"
     bar = share(LEAST_AGREEMENT)
@@ -186,7 +186,7 @@ def _note(number: int, what: str) -> str:
     return f"{count(number, 'label')} {'is' if number == 1 else 'are'} {what}."
 
 
-def _disagreements(run: StoredRun, checks: Sequence[_Check]) -> list[Json]:
+def _disagreements(run: StoredRun, checks: Sequence[_GradedLabel]) -> list[Json]:
     transcripts = run.transcripts(check.key for check in checks)
     outputs = {(found.variant, found.case_id, found.repeat): as_text(found.output) for found in transcripts}
     return [

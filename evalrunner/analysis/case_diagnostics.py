@@ -42,7 +42,7 @@ def worst_first(findings: Iterable[Finding]) -> list[Json]:
     return [vars(finding) | {"cases": list(dict.fromkeys(finding.cases))} for finding in ordered]
 
 
-_SELF_EVIDENT = ("exact", "number", "label")  # `expected` passes these, or the eval would have been refused
+_PASSED_BY_EXPECTED = ("exact", "number", "label")  # `expected` passes these, or the eval would have been refused
 _SAMPLE = 500  # cases on which a constant answer is tried
 
 
@@ -131,7 +131,7 @@ def _graders_of_reference(graders: Sequence[NamedGrader]) -> list[NamedGrader]:
     comparing = [grader.spec for grader in texts if uses_expected(grader.spec)]
     if any(spec["type"] in ("regex", "contains") or _takes_it_apart(spec) for spec in comparing):
         return []
-    return [grader for grader in texts if not (grader.type in _SELF_EVIDENT and uses_expected(grader.spec))]
+    return [grader for grader in texts if not (grader.type in _PASSED_BY_EXPECTED and uses_expected(grader.spec))]
 
 
 def _takes_it_apart(spec: Json) -> bool:
@@ -159,7 +159,7 @@ class AppView:
         base = settings.get("app", {})
         apps = [base | override for override in settings.get("variants", {}).values()] or [base]
         recorded = [app for app in apps if app.get("type") == "recorded"]
-        self.is_known = not recorded  # there is no telling what a recorded system was given
+        self.is_known = not recorded  # nothing says what a recorded app was given
         self._outputs = {name for app in recorded for name in _output_columns(app)}
 
     def text(self, case: Case) -> str:
@@ -261,7 +261,7 @@ def _context(case: Case) -> str:
 def _near_copies(cases: Sequence[Case], view: AppView) -> list[list[Case]]:
     """Real traffic has a few look-alikes, so they are reported only from a tenth of the cases on.
 
-    A part that several cases have word for word, such as a document or the start of a conversation, would drown out
+    A part that several cases have word for word, such as a document or the start of a conversation, would outweigh
     the rest. So it must be the same in near copies, and only the other parts are measured for likeness.
     """
     parts = list(map(view.parts, cases))
@@ -294,7 +294,7 @@ _MOST_LABELS = 100
 
 
 def answer_in_input(cases: Sequence[Case], view: AppView, settings: Json) -> Iterator[Finding]:
-    """A label or a number turns up in honest inputs, so it counts only when announced, or present nearly always."""
+    """A label or a number may be in an input by chance. It counts if marked as the answer, or nearly always there."""
     keyed = [(case, answer) for case in cases if (answer := _folded(case.expected))]
     labels = _labels([answer for _, answer in keyed], settings)
     clear, doubtful = [], []
@@ -305,8 +305,8 @@ def answer_in_input(cases: Sequence[Case], view: AppView, settings: Json) -> Ite
         places = _places(answer, text)
         if not places or _is_forbidden(case, settings) or any(_is_option(text, *place) for place in places):
             continue
-        telling = answer not in labels and len(answer) >= 4 and any(map(str.isalpha, answer))
-        if telling or _is_announced(text, places):
+        is_distinctive = answer not in labels and len(answer) >= 4 and any(map(str.isalpha, answer))
+        if is_distinctive or _is_marked_as_answer(text, places):
             clear.append(case)
         elif len(labels) > _MOST_LABELS or not any(_places(other, text) for other in labels - {answer, ""}):
             doubtful.append(case)
@@ -341,7 +341,7 @@ def _places(phrase: str, text: str) -> list[tuple[int, int]]:
     return places
 
 
-def _is_announced(text: str, places: Sequence[tuple[int, int]]) -> bool:
+def _is_marked_as_answer(text: str, places: Sequence[tuple[int, int]]) -> bool:
     """As in "answer: 7". Where there are several such, they are worked examples."""
     cues = [cue.end() for cue in _CUE.finditer(text)]
     return len(cues) == 1 and any(start == cues[0] for start, _ in places)

@@ -27,7 +27,7 @@ _MOST_PROBLEMS = 20
 @dataclass(frozen=True)
 class AnswerLabel:
     case_id: str
-    passed: bool  # as first given: one that was changed after the grader's verdict was shown is not blind
+    passed: bool  # as first given, since a change after the grader's verdict was shown may be biased
     place: str
     variant: str | None = None  # None: whichever is being calibrated
     repeat: int | None = None  # None: every repeat
@@ -53,7 +53,7 @@ class AnswerLabel:
         return line | {name: getattr(self, name) for name in (*_FROM_THE_PAGE, "answer_hash") if getattr(self, name)}
 
     def after(self, earlier: "AnswerLabel | None") -> "AnswerLabel":
-        """The one label that stands when this follows another on the same answer. An older export changes nothing."""
+        """The label that counts when this one follows another on the same answer. An older export changes nothing."""
         if earlier is None or not earlier.run:
             return self
         if self.run and self.labelled_at < earlier.labelled_at:
@@ -181,18 +181,15 @@ def _checked(labels: list[AnswerLabel], problems: list[Problem], source: str) ->
 
 def answer_hashes(run: StoredRun, keys: Iterable[Key] | None = None) -> dict[Key, str]:
     """For each trial that has an answer, a hash of what was asked and what the app did. No grade is part of it."""
-    cases = {case.id: case for case in run.cases}
     return {
-        key_of(row): digest(
-            encode([cases[row.case_id].input, row.output, row.messages, row.state, row.changes], sort_keys=True)
-        )
+        key_of(row): digest(encode([case.input, row.output, row.messages, row.state, row.changes], sort_keys=True))
         for row in run.transcripts(keys)
-        if row.error is None and row.case_id in cases
+        if row.error is None and (case := run.cases_by_id.get(row.case_id))
     }
 
 
 def lineage(run: StoredRun) -> dict[str, Path]:
-    """By when it was created, the run's folder and then those that it was regraded from, as far as they still exist."""
+    """The folders of the run and of the runs that it was regraded from, by the time at which each was created."""
     folder, manifest = run.folder, run.manifest
     folders = {manifest.created_at: folder}
     with suppress(InputError):
@@ -209,7 +206,7 @@ def match_labels(
 ) -> tuple[list[tuple[Key, AnswerLabel]], list[AnswerLabel]]:
     """Each label with each trial that it is on, and the labels for trials that the run does not have.
 
-    One label on another answer refuses them all: those that happen to fit are not a random sample.
+    If one label is for another run's answer, all are refused: the rest would not be a random sample.
     """
     matched, strays = locate_labels(run, labels, variant)
     answers, runs = answer_hashes(run, {key: None for key, label in matched if label.answer_hash}), lineage(run)
@@ -234,7 +231,7 @@ def locate_labels(
     run: StoredRun, labels: Sequence[AnswerLabel], variant: str | None = None
 ) -> tuple[list[tuple[Key, AnswerLabel]], list[AnswerLabel]]:
     """As `match_labels`, but without checking that the answers are the same."""
-    ids = [variant.id for variant in run.manifest.variants]
+    ids = list(run.variants_by_id)
     default = known_variant(variant, ids, "--variant") if variant else ids[0] if len(ids) == 1 else None
     repeats = {case.id: repeats_of(case, run.manifest.repeats) for case in run.cases}
     renamed = _renamed(run, labels)
@@ -255,8 +252,8 @@ def locate_labels(
 
 def _renamed(run: StoredRun, labels: Sequence[AnswerLabel]) -> dict[AnswerLabel, str]:
     """Today's case id for some labels. A default id hashes `expected`, so a regrade after a correction has another."""
-    known, named = {case.id for case in run.cases}, {label.case_id for label in labels}
-    lost = [label for label in labels if label.answer_hash and label.case_id not in known]
+    named = {label.case_id for label in labels}
+    lost = [label for label in labels if label.answer_hash and label.case_id not in run.cases_by_id]
     if not (lost and run.manifest.regraded_from):
         return {}
     cases: dict[tuple[str | None, int | None, str], list[str]] = defaultdict(list)

@@ -49,7 +49,7 @@ def quoted(text: str, limit: int = 80) -> str:
 
 USEFUL_CHANGE = 0.1  # what advice aims at when nobody has named a change
 LARGEST_BLIND_SPOT = 0.2  # an eval that can miss a change of this size is too noisy
-# Trial for trial, new cases never tell less than repeats. But somebody has to write them, which is worth this factor.
+# A trial on a new case tells at least as much as a repeat. It counts as this many, since someone must write the case.
 _PRICE_OF_NEW_CASES = 2
 
 
@@ -72,11 +72,11 @@ def noise_advice(scores_by_case: Sequence[Sequence[float]], change: float) -> Js
         "cases_needed": more_cases,
         "repeats_needed": more_repeats,
         "message": f"{size} {finding if smallest < 1 else 'cannot reliably show any change'}.",
-        "advice": "" if enough else f"{goal}, {_cure(repeats, more_cases, more_repeats, by_repeats)}.",
+        "advice": "" if enough else f"{goal}, {_remedy(repeats, more_cases, more_repeats, by_repeats)}.",
     }
 
 
-def _cure(repeats: int, more_cases: int, more_repeats: int | None, by_repeats: bool) -> str:
+def _remedy(repeats: int, more_cases: int, more_repeats: int | None, by_repeats: bool) -> str:
     if by_repeats:
         return f"use {more_repeats} repeats; that is cheaper than writing {more_cases:,} cases in all"
     if more_repeats:
@@ -200,7 +200,7 @@ def open_variant(text: str) -> VariantResults:
     """The variant named by "DIR:VARIANT", or by "DIR" for a run that has only one."""
     folder, variant = split_folder_and_variant(text)
     run = open_run(folder)
-    ids = [variant.id for variant in run.manifest.variants]
+    ids = list(run.variants_by_id)
     if variant is None and len(ids) > 1:
         fix = f"name one of {', '.join(ids)}, as in {text}:{ids[0]}"
         raise InputError(Problem(text, f"this run has {len(ids)} variants", fix))

@@ -27,7 +27,7 @@ from evalrunner.wording import count, in_one_line
 _MOST_DRIFT = 0.065  # of the score, between two runs of one app
 _MOST_DISAGREEMENT = 0.35  # between two repeats of one case; coin flips have 0.5
 _CAUSES_NAMED = 3
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\d+""")  # in which two errors of one cause differ
+_DETAILS = re.compile(r"""'[^']*'|"[^"]*"|\d+""")  # the parts in which two errors with one cause differ
 _REMEDIES = {
     "errored": "Fix the app's errors, or raise limits.timeout_s or limits.retries, then resume the run.",
     "truncated": "Raise max_tokens: thinking counts against it.",
@@ -62,7 +62,7 @@ def crashes(results: VariantResults) -> Iterator[Finding]:
     causes: dict[str, list[str]] = {}
     for trial in crashed:
         error = in_one_line(SECRETS.hide(trial.error or ""))
-        causes.setdefault(_PARTICULARS.sub("", error), []).append(error)
+        causes.setdefault(_DETAILS.sub("", error), []).append(error)
     commonest = sorted(causes.values(), key=len, reverse=True)[:_CAUSES_NAMED]
     named = "; ".join(f"{quoted(errors[0], 160)} ({count(len(errors), 'trial')})" for errors in commonest)
     rest = len(crashed) - sum(map(len, commonest))
@@ -95,7 +95,7 @@ def answer_not_found(results: VariantResults) -> Iterator[Finding]:
 
 
 def model_mismatch(results: VariantResults) -> Iterator[Finding]:
-    asked = next(variant.model for variant in results.run.manifest.variants if variant.id == results.variant)
+    asked = results.run.variants_by_id[results.variant].model
     served = {trial.model for trial in results.trials}
     if asked and (others := {model for model in served if model and not same_model(asked, model)}):
         cases = [trial.case_id for trial in results.trials if trial.model in others]
@@ -173,7 +173,7 @@ def always_fails(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
         yield Finding("always_fails", "error", message, advice, list(tallies))
         return
     failing = {case: graded for case, (graded, passed) in tallies.items() if graded > 1 and not passed}
-    if failing and (_are_few(failing, len(tallies)) or _stand_apart(Counter(tallies.values()))):
+    if failing and (_are_few(failing, len(tallies)) or _are_beyond_chance(Counter(tallies.values()))):
         fewest, most = min(failing.values()), max(failing.values())
         tries = str(most) if fewest == most else f"{fewest} to {most}"
         message = f"{len(failing):,} of {count(len(tallies), 'case')} failed every trial ({tries} each)."
@@ -193,7 +193,7 @@ def _are_few(failing: dict[str, int], cases: int) -> bool:
     return len(failing) <= most + SLACK and 2 * len(failing) < cases
 
 
-def _stand_apart(tallies: Counter[tuple[int, int]]) -> bool:
+def _are_beyond_chance(tallies: Counter[tuple[int, int]]) -> bool:
     """Whether more cases never pass than luck and hard cases explain. `tallies` counts (graded, passed)."""
     tries, cases = Counter(graded for graded, _ in tallies.elements() if graded > 1).most_common(1)[0]
     passing = [tallies[tries, passed] for passed in range(tries + 1)]
@@ -229,7 +229,8 @@ _ALPHA = 0.02  # stricter than a comparison that was asked for: it is one of man
 
 
 def not_monotonic(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
-    steps = [(x, y) for (a, x), (b, y) in permutations(_named(by_variant), 2) if _more_effort(a, b) or _stronger(a, b)]
+    ordered = permutations(_with_variants(by_variant), 2)
+    steps = [(x, y) for (a, x), (b, y) in ordered if _more_effort(a, b) or _stronger(a, b)]
     for weaker, stronger in steps:
         pairs = shared_cases(weaker, stronger)
         difference = paired_difference(pairs, 1 - _ALPHA / len(steps))
@@ -243,13 +244,13 @@ def not_monotonic(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
 
 
 def effort_ignored(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
-    """Compares each model's lowest effort with its highest, where the gap should be plainest."""
-    ladders: dict[tuple[str | None, str | None], list[tuple[int, VariantResults]]] = {}
-    for variant, results in _named(by_variant):
+    """Compares each model's lowest effort with its highest, where the difference should be largest."""
+    by_model: dict[tuple[str | None, str | None], list[tuple[int, VariantResults]]] = {}
+    for variant, results in _with_variants(by_variant):
         if variant.effort in EFFORTS:
-            ladders.setdefault((variant.name, variant.model), []).append((EFFORTS.index(variant.effort), results))
-    for ladder in (ladder for ladder in ladders.values() if len(ladder) > 1):
-        (_, low), *_, (_, high) = sorted(ladder, key=lambda rung: rung[0])
+            by_model.setdefault((variant.name, variant.model), []).append((EFFORTS.index(variant.effort), results))
+    for efforts in (efforts for efforts in by_model.values() if len(efforts) > 1):
+        (_, low), *_, (_, high) = sorted(efforts, key=lambda ranked: ranked[0])
         ratio = paired_amounts(shared_cases(low, high), mean_output_tokens).ratio()
         if ratio and ratio.low <= 1 and ratio.high < 1.2:
             message = (
@@ -260,7 +261,7 @@ def effort_ignored(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
             yield Finding("effort_ignored", "warning", message, advice, variant=high.variant)
 
 
-def _named(by_variant: Sequence[VariantResults]) -> list[tuple[Variant, VariantResults]]:
+def _with_variants(by_variant: Sequence[VariantResults]) -> list[tuple[Variant, VariantResults]]:
     return list(zip(by_variant[0].run.manifest.variants, by_variant, strict=True))
 
 

@@ -85,13 +85,13 @@ def _answer_item(trial: Trial, answers: Mapping[Key, str], given: Mapping[Key, A
 
 
 def _answers(run: StoredRun, keys: Sequence[Key], grader: str | None, root: str) -> Iterator[Json]:
-    cases, display = {case.id: case for case in run.cases}, CaseDisplay.of_run(run, root)
+    display = CaseDisplay.of_run(run, root)
     if grader is not None:
         own = [spec for spec in run.manifest.config.get("graders", ()) if spec["name"] == grader]
         display = replace(display, claims=[claim for spec in own for claim in spec.get("rubric", ())])
     is_judge = grader is None or grader_types(run)[grader] in JUDGES
     for transcript in run.transcripts(keys):
-        case, trial = cases[transcript.case_id], as_graded_by(run.trials[key_of(transcript)], grader)
+        case, trial = run.cases_by_id[transcript.case_id], as_graded_by(run.trials[key_of(transcript)], grader)
         yield {
             "case": case,
             "bare_case": Case(case.id),  # for the verdict, which need not repeat the expected answer
@@ -120,7 +120,7 @@ def write_labelling(folder: Path, size: int, grader: str | None, out: Path | Non
 
 
 def sample_of(run: StoredRun, grader: str | None, size: int) -> list[Key]:
-    """Seeded, and blind to the verdicts, or agreement on it would not be agreement on the run.
+    """A seeded sample that ignores the verdicts, so that agreement on it estimates agreement on the whole run.
 
     Every case comes once before any comes twice, and a larger sample starts with the smaller one.
     """

@@ -253,7 +253,7 @@ def _with_copies(edits: Edits, new: Eval) -> Edits:
 
 
 def _with_ids_pinned(cases: Sequence[Case], edits: Edits) -> _Changes:
-    """A case with no id is named by its content, and its twins by their order. A correction must rename none."""
+    """A case with no id is named by its content, and copies by their order. So a correction must write the ids out."""
     corrected = {_content(case) for case in cases if edits.get(case.id, {}).keys() - {"tags", "retired", "rubric"}}
     pins = {case.id: {"id": case.id} for case in cases if _content(case) in corrected}
     pairs = [(case, edits.get(case.id, {}) | pins.get(case.id, {})) for case in cases]

@@ -37,7 +37,7 @@ _TOOL_BLOCKS = ("tool_use", "tool_result")
 
 
 class NotApplicable(Exception):
-    """A decision that cannot be applied. `cause` goes on from the words: the case "x"."""
+    """A decision that cannot be applied. `cause` completes a sentence that starts with: the case "x"."""
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(cause)

@@ -86,7 +86,7 @@ def stated_passwords(text: str) -> Iterator[Span]:
 
 
 def login_links(text: str) -> Iterator[Span]:
-    """Those that let their holder in. A help page on resetting a password has no token."""
+    """Links that log in whoever opens them. A help page on resetting a password has no token."""
     for found in _URL.finditer(text) if "/" in text else ():
         path = found[0].split("://")[-1].partition("/")[2]
         is_for_logging_in = _FOR_LOGGING_IN.search(found[0]) or _ANNOUNCED_LINK.search(_before(text, found))
@@ -134,7 +134,7 @@ _PHONE = re.compile(
 )
 _NUMBER_WORDS = r"(?:[ _-]?(?:number|num|no|nr|id)\b\.?)?(?:\s|[:=#\"']|\bis\b|\bon\b|\bat\b|\bme\b){0,8}"
 _DIGITS = r"(\+?\(?[A-Z]{0,4}\d(?:[ ().-]{0,2}\d){5,24})"
-# What no checksum confirms is known by the word before it.
+# A number that has no checksum is recognised by the word before it.
 _ANNOUNCED = {
     "CARD": re.compile(rf"(?i:\bcard{_NUMBER_WORDS})(\d(?:[ -]?\d){{11,18}})"),
     "ACCOUNT": re.compile(rf"(?i:\b(?:account|acct|a/c|routing|sort code|ssn|passport){_NUMBER_WORDS}){_DIGITS}"),
@@ -201,7 +201,7 @@ def _card_details(text: str) -> Iterator[Found]:
 
 
 def _plain(text: str) -> str:
-    """As the patterns expect it, with ASCII digits and dashes and with spaces between words. Nothing moves."""
+    """As the patterns expect it, with ASCII digits and dashes and with spaces between words. Offsets stay the same."""
     return _NO_WORD_BREAK.sub(lambda found: " " * len(found[0]), text).translate(_TO_ASCII)
 
 

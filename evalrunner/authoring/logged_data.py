@@ -67,7 +67,7 @@ _ONE_OF_VARS = re.compile(r"""\bvars(?:\[["']([^"']+)["']\]|\.get\(["']([^"']+)[
 
 
 def used_columns(columns: Sequence[str], apps: Sequence[Json], folder: Path, graders: Sequence[Json] = ()) -> list[str]:
-    """Where there is no telling, all are used. The texts of `apps` must have been read."""
+    """If that cannot be worked out, all count as used. The texts of `apps` must have been read."""
     if any(grader.get("type") == "command" for grader in graders):  # it gets the whole case
         return list(columns)
     wanted: set[str] = set()

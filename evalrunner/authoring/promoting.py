@@ -38,7 +38,7 @@ class Promoted(NamedTuple):
 
 def failures_of(run: StoredRun, ids: Sequence[str], variant: str | None) -> list[Failure]:
     """The first wrong answer to each case. An error is not one."""
-    variants = [each.id for each in run.manifest.variants]
+    variants = list(run.variants_by_id)
     variants = [known_variant(variant, variants, "--variant")] if variant else variants
     failures = {}
     for case in run.cases:
@@ -113,11 +113,11 @@ def _question(case: Case) -> str:
 
 
 def _row(case: Case, trial: Trial, run: StoredRun, target: Eval) -> Json:
-    origin = (run.folder / run.manifest.eval_file).parent.resolve()
+    origin = run.eval_file.parent.resolve()
     if origin != target.folder.resolve() and _names_files(case):
         cause = f'the case "{case.id}" names files or code by paths from {origin}'
         raise InputError(Problem(str(run.folder), cause, "copy it by hand, and pick the others with --case"))
-    app = next(variant.app for variant in run.manifest.variants if variant.id == trial.variant)
+    app = run.variants_by_id[trial.variant].app
     answers = [app[key] for key in ("column", "messages") if key in app] if app["type"] == "recorded" else []
     is_live = target.variants[0].app["type"] != "recorded"
     why = "; ".join(f"{grade.grader}: {grade.reason}" for grade in trial.grades if not grade.passed)

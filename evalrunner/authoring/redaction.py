@@ -163,7 +163,7 @@ class People:
                 yield Found(date.start, date.end, "BIRTH_DATE", value)
 
     def _is_name(self, text: str, word: _Word, own: "People") -> bool:
-        """Bill and May are also words. Of other such names, the records themselves tell."""
+        """Bill and May are also words. Any other name counts as a word if the records often have it in lower case."""
         is_capital, is_own = not text[word.start].islower(), word.plain in own._parts
         if word.plain not in _COMMON and self._in_lower_case[word.plain] < (5 if is_own else 2):
             return is_own or (is_capital and len(word.plain) > 2)
@@ -213,7 +213,7 @@ _STRUCTURE = re.compile(
     r"|role|content|type|text|name|system|user|assistant|tool_use|tool_result|tool_use_id|(call|toolu)_[A-Za-z0-9]{20,}"
     r"|(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{2000,}=*"
 )
-_SHORTEST_SOUGHT = 6  # a value is also sought in the rest of its record, unless it is too short to mean anything
+_SHORTEST_TO_SEARCH = 6  # a value at least this long is also replaced in the rest of its record
 
 
 @dataclass(frozen=True)
@@ -307,7 +307,7 @@ class Redactor:
     def _marker(self, kind: str, text: str, record: _Record, value: str = "") -> str:
         if _MARKER.fullmatch(text):
             return text
-        if len(text) >= _SHORTEST_SOUGHT and kind != "REDACTED" and not value:
+        if len(text) >= _SHORTEST_TO_SEARCH and kind != "REDACTED" and not value:
             record.seen.setdefault(text, kind)
         if (key := identity(kind, value or text, self._regions)) not in self._markers:
             self._counts[kind] += 1

@@ -74,7 +74,7 @@ def calibrate(
     """Check a grader against a person's pass and fail labels on a run's answers. No model is called."""
     from evalrunner.analysis.calibration import measure_agreement
     from evalrunner.analysis.labels import LABELS, labels_from_column, labels_from_file, lineage
-    from evalrunner.report.calibration import next_steps, print_calibration, write_calibration
+    from evalrunner.report.calibration import calibration_steps, print_calibration, write_calibration
     from evalrunner.store import open_run
 
     run = open_run(folder)
@@ -89,7 +89,9 @@ def calibrate(
         raise click.UsageError(f"say where the labels are, with --labels FILE or --column NAME, or {how}")
     calibration = measure_agreement(run, labels, grader=grader, variant=variant)
     given = {"--labels": labels_file, "--column": column, "--pass": passing, "--grader": grader, "--variant": variant}
-    steps = next_steps(run, calibration, [word for name, value in given.items() if value for word in (name, value)])
+    steps = calibration_steps(
+        run, calibration, [word for name, value in given.items() if value for word in (name, value)]
+    )
     page = write_calibration(run, calibration, steps)
     if as_json:
         print_json(calibration)

@@ -164,7 +164,7 @@ def _is_mistyped(verification: Event, flag: str) -> bool:
 
 
 def _mistyped(verifications: list[Event], flag: str) -> list[str]:
-    """A shell hook easily logs "true" for true, which would otherwise lower a rate with no word of why."""
+    """A shell hook easily logs "true" for true, which would otherwise lower a rate with no explanation."""
     mistyped = [event for event in verifications if _is_mistyped(event, flag)]
     advice = f"Log {flag} as true or false and retry_count as a number, unquoted."
     return finding("Values of the wrong type, counted as misses", mistyped, advice)

@@ -33,16 +33,16 @@ def write_calibration(run: StoredRun, calibration: Json, steps: Sequence[Step]) 
     write_json(data, calibration)
     shown = calibration["disagreements"][:_SHOWN]
     keys = [(found["variant"], found["case_id"], found["repeat"]) for found in shown]
-    cases = {case.id: case for case in run.cases}
     transcripts = {key_of(transcript): transcript for transcript in run.transcripts(keys)}
     trials = [
-        (cases[key[1]], as_graded_by(run.trials[key], calibration["grader"]), transcripts.get(key)) for key in keys
+        (run.cases_by_id[key[1]], as_graded_by(run.trials[key], calibration["grader"]), transcripts.get(key))
+        for key in keys
     ]
     write_page(
         page,
         "calibration.html",
         calibration=calibration,
-        subject=subject(calibration["grader"]),
+        subject=_subject(calibration["grader"]),
         kappa=_kappa(calibration),
         kinds=_KINDS,
         display=CaseDisplay.of_run(run),
@@ -60,10 +60,9 @@ def as_graded_by(trial: Trial, grader: str | None) -> Trial:
     return replace(trial, status="graded", score=grade.score, passed=grade.passed, grades=[grade], second_grades=())
 
 
-def next_steps(run: StoredRun, calibration: Json, options: Sequence[str | Path]) -> list[Step]:
+def calibration_steps(run: StoredRun, calibration: Json, options: Sequence[str | Path]) -> list[Step]:
     """`options` are those that `calibrate` was given."""
-    folder, grader = run.folder, calibration["grader"]
-    eval_file = folder.resolve() / run.manifest.eval_file
+    folder, eval_file, grader = run.folder, run.eval_file, calibration["grader"]
     if calibration["verdict"] == "do_not_trust":
         names = (folder.resolve().with_name(f"{folder.resolve().name}-regraded-{n}") for n in itertools.count(1))
         copy = next(name for name in names if not name.exists())
@@ -89,7 +88,7 @@ def print_calibration(calibration: Json) -> None:
 
 def _lines(found: Json) -> Iterator[str]:
     passes, fails = found["true_passes"] + found["false_fails"], found["true_fails"] + found["false_passes"]
-    yield f"{subject(found['grader'])}, against {count(found['labels'], 'label')} on {count(found['cases'], 'case')}"
+    yield f"{_subject(found['grader'])}, against {count(found['labels'], 'label')} on {count(found['cases'], 'case')}"
     yield f"  agreement     {percent(found['agreement'])} ({percent_range(found['ci'])})"
     yield f"  kappa         {_kappa(found)}"
     yield f"  false passes  {found['false_passes']:,} of {fails:,} labelled fail"
@@ -104,7 +103,7 @@ def _lines(found: Json) -> Iterator[str]:
     yield f"\nVerdict: {found['reason']}."
 
 
-def subject(grader: str | None) -> str:
+def _subject(grader: str | None) -> str:
     return f'The grader "{grader}"' if grader else "All graders together"
 
 

@@ -36,7 +36,7 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
 
 
 def _by_round(steps: list[Json]) -> Chart:
-    """The lines follow the incumbent. Only a candidate that met test has scores that compare with it."""
+    """The lines follow the incumbent. Only a candidate that ran on the test cases can be compared with it."""
     lines: dict[str, list[Point]] = {"train": [], "test": []}
     incumbent = steps[0]
     for step in steps:

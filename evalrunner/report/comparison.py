@@ -27,7 +27,7 @@ def comparison_folder(a: VariantResults, b: VariantResults) -> Path:
 
 
 def write_comparison(a: VariantResults, b: VariantResults, comparison: Json, folder: Path, steps: list[Step]) -> None:
-    """The folder stands alone: it can be uploaded without the runs."""
+    """The folder needs no other files, so it can be uploaded without the runs."""
     _refuse_foreign(folder)
     keep_out_of_git(folder, COMPARISON_FILES, [a.run.folder, b.run.folder])
     write_json(folder / "comparison.json", comparison)
@@ -37,9 +37,8 @@ def write_comparison(a: VariantResults, b: VariantResults, comparison: Json, fol
             copy = folder / "attachments" / attachment.name  # named by content, so one that is there is the same
             if attachment.is_file() and not attachment.is_symlink() and not copy.exists():
                 write_file(copy, attachment.read_bytes())
-    in_a = {case.id for case in a.run.cases}
     columns = [Column("Before", a.run, a.variant), Column("After", b.run, b.variant)]
-    cases = [case for case in b.run.cases if case.id in in_a]
+    cases = [case for case in b.run.cases if case.id in a.run.cases_by_id]
     grid = Grid(folder, columns, cases, groups={}, first=wording.changes(comparison))
     write_page(folder / "index.html", "comparison.html", comparison=comparison, steps=steps, grid=grid)
 
@@ -60,7 +59,7 @@ def comparison_steps(a: VariantResults, b: VariantResults, comparison: Json) -> 
     if not _can_run_again(b):
         return [Step("Read the After run's own report", _report(b))]
     if comparison["outcome"] == "incomplete":
-        return _to_settle(a, b)
+        return _steps_to_finish(a, b)
     advice = {"worse": "Undo or fix the change", "better": "Keep the change", "within_noise": "No gain is shown"}
     if fell := comparison["fell"][:MOST_CASES]:
         cases = count(len(fell), "case") + " that fell" + " most" * (len(fell) < len(comparison["fell"]))
@@ -72,7 +71,7 @@ def comparison_steps(a: VariantResults, b: VariantResults, comparison: Json) -> 
     return [Step(f"{advice[comparison['verdict']]}. {then}", repeat_command(b.run, fell))]
 
 
-def _to_settle(a: VariantResults, b: VariantResults) -> list[Step]:
+def _steps_to_finish(a: VariantResults, b: VariantResults) -> list[Step]:
     """Two variants of one run share a step."""
     steps = {}
     for side, purpose in ((a, "Finish the Before run, with the app as it was then"), (b, "Finish the After run")):
@@ -88,8 +87,7 @@ def _to_settle(a: VariantResults, b: VariantResults) -> list[Step]:
 
 def _can_run_again(side: VariantResults) -> bool:
     """Not if its eval is on another machine, nor if it is a climb's run of a candidate."""
-    folder = side.run.folder.resolve()
-    return (folder / side.run.manifest.eval_file).is_file() and not (folder.parent.parent / "climb.json").exists()
+    return side.run.eval_file.is_file() and not side.run.is_in_a_climb
 
 
 def _report(side: VariantResults) -> list[str | Path]:

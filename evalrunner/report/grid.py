@@ -55,7 +55,7 @@ class Grid:
     def __init__(
         self, folder: Path, columns: Sequence[Column], cases: Sequence[Case], groups: Groups, first: Groups
     ) -> None:
-        """`folder` is the page's. `groups` are reached by links; `first` get a button each, and lead in order."""
+        """`folder` is the page's. Links select `groups`. Each of `first` gets a button, and its cases come first."""
         self.folder, self.columns, self.page, self._groups = folder, columns, PAGE, groups
         self.with_expected = any(case.expected is not None for case in cases)
         self.changed_first, self._with_scores = bool(first), False
@@ -71,7 +71,7 @@ class Grid:
         self._display = replace(last, claims=(), recorded=recorded)  # each trial shows the claims, with verdicts
 
     def _entry(self, case: Case, position: int, kinds: dict[str, list[str]]) -> _GridRow:
-        """Also files the case under each kind that it is."""
+        """Also adds the case to each of `kinds` that applies."""
         found, scores, means = set(), [], []
         cost = latency = 0.0
         for column in self.columns:

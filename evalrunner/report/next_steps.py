@@ -96,11 +96,11 @@ _OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats
 
 def run_steps(run: StoredRun, summary: Json) -> list[Step]:
     """There is always at least one."""
-    if (run.folder.resolve().parent.parent / "climb.json").exists():
+    if run.is_in_a_climb:
         return [Step("This run is part of a climb. Read the verdict on the climb's page, two folders up")]
-    if _eval_file(run).name == IN_MEMORY.name:
+    if run.eval_file.name == IN_MEMORY.name:
         return [Step("This eval was given as a dict. Go on from the Python program that ran it")]
-    if not _eval_file(run).is_file():
+    if not run.eval_file.is_file():
         return [Step(f"The eval is not at {run.manifest.eval_file}. Go on from the folder where the run was made")]
     return list(_steps(run, summary))
 
@@ -108,7 +108,7 @@ def run_steps(run: StoredRun, summary: Json) -> list[Step]:
 def resume_command(run: StoredRun) -> Command:
     """Runs the trials that are unfinished or errored."""
     if source := run.manifest.regraded_from:
-        return ["evalrunner", "regrade", run.folder / source, "--eval", _eval_file(run), "--out", run.folder]
+        return ["evalrunner", "regrade", run.folder / source, "--eval", run.eval_file, "--out", run.folder]
     reused = run.manifest.reused_from
     reuse: Command = ["--reuse", run.folder / reused] if reused and (run.folder / reused).is_dir() else []
     return [*repeat_command(run), *reuse, "--out", run.folder]
@@ -141,22 +141,16 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
     if total("graded") and any("model" in spec for spec in run.manifest.config.get("graders", ())):
         yield Step("Label some answers, to see whether the judge agrees with you", ["evalrunner", "review", run.folder])
     if summary["reviewed"] != summary["cases"]:
-        yield Step(
-            "Check that the cases and their expected answers are right", ["evalrunner", "review", _eval_file(run)]
-        )
+        yield Step("Check that the cases and their expected answers are right", ["evalrunner", "review", run.eval_file])
     elif total("passed") == total("planned"):
         yield Step("Every trial passed. Add harder cases, and run again", repeat_command(run))
 
 
-def _eval_file(run: StoredRun) -> Path:
-    return run.folder / run.manifest.eval_file
-
-
 def _on_every_case(run: StoredRun) -> Command:
     chosen = run.manifest.overrides
-    if chosen is None:  # the run did not record which of them an option chose, so all are spelt out
+    if chosen is None:  # the run did not record which of them an option chose, so the command names them all
         chosen = run.manifest.config | {"repeats": run.manifest.repeats}
-    return ["evalrunner", "run", _eval_file(run), *_options(chosen, _OVERRIDING)]
+    return ["evalrunner", "run", run.eval_file, *_options(chosen, _OVERRIDING)]
 
 
 def _options(values: Json, names: dict[str, str]) -> Iterator[str]:

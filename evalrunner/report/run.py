@@ -140,9 +140,8 @@ def case_groups(run: StoredRun, summary: Json) -> dict[str, list[str]]:
     labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
     claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}
     judges = {grader for grader, _ in claims}
-    cases = {case.id: case for case in run.cases}
     for trial in run.trials.values():
-        for grade in crash_grades(run, cases[trial.case_id]) if trial.crashed else ():
+        for grade in crash_grades(run, run.cases_by_id[trial.case_id]) if trial.crashed else ():
             groups[_failures(grade.grader)].append(trial.case_id)
         for grade in trial.grades if trial.status == "graded" else ():
             detail = grade.detail or {}

@@ -317,7 +317,7 @@ def _what_happened(transcript: Transcript, context: RenderContext) -> str:
     parts = ""
     if messages := transcript.messages:
         chat = conversation(messages, context)
-        adds_much = len(messages) > 3 or "class='attachment'" in chat  # one question and its answer are on show already
+        adds_much = len(messages) > 3 or "class='attachment'" in chat  # one question and its answer are shown already
         parts += fold("Conversation", chat, is_open=adds_much)
     if transcript.state is not None:
         parts += fold("State at the end", value_box(transcript.state))

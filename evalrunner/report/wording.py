@@ -57,7 +57,7 @@ def passed_over(summary: Json) -> list[Json]:
 
 
 def marks(summary: Json) -> dict[str, str]:
-    """Why the run's score cannot be set beside that of an ordinary, whole run: a label, and what it means."""
+    """Why the run's score cannot be compared with that of an ordinary, whole run: a label, and what it means."""
     variants, found = summary["variants"], {}
     if missing := sum(map(unscored, variants)):
         planned = sum(variant["trials"]["planned"] for variant in variants)
@@ -88,7 +88,7 @@ def tally(variant: Json) -> str:
 
 
 def bounds(variant: Json) -> str:
-    """What the unscored trials leave open."""
+    """The range that the score could have, given the unscored trials."""
     missing = count(unscored(variant), "unscored trial")
     return f"with {missing}, the score could be {percent_range(variant['score_bounds'])}"
 
@@ -130,7 +130,7 @@ def change(comparison: Json) -> str:
 
 
 def verdict(comparison: Json) -> tuple[str, str]:
-    """Words and tone. Where missing trials could hide a regression, "within noise" would be too kind."""
+    """Words and tone. Where missing trials could hide a regression, "within noise" would mislead."""
     if comparison.get("better_only_by_crashes"):
         return "Better only by crashing less", "warn"
     if comparison["verdict"] == "within_noise" and comparison["outcome"] == "incomplete":
@@ -145,9 +145,9 @@ def about_variant(item: Json) -> str:
 
 
 def by_cause(diagnostics: Iterable[Json]) -> list[list[Json]]:
-    """Those that differ only by variant, or give the same advice, together and with the advice of them all.
+    """Groups the diagnostics that differ only by variant, or that give the same advice, and joins their advice.
 
-    Each gains its `group` in the grid.
+    Each also gets `group`, the name of its cases in the grid.
     """
     causes: dict[object, list[Json]] = {}
     for n, item in enumerate(diagnostics, 1):
@@ -219,7 +219,7 @@ def changes(comparison: Json) -> dict[str, list[str]]:
 
 
 def caveats(comparison: Json) -> list[str]:
-    """What the verdict rests on. Where that is settled, the comparison's reason would mostly repeat it."""
+    """The notes that go with the verdict. The comparison's reason is one only if the verdict is undecided."""
     reason, notes = comparison["reason"], list(comparison["notes"])
     if not comparison["unscored"]:
         return notes

@@ -78,6 +78,23 @@ class StoredRun:
             offsets[row.variant, row.case_id, row.repeat] = offset
         return offsets
 
+    @cached_property
+    def cases_by_id(self) -> dict[str, Case]:
+        return {case.id: case for case in self.cases}
+
+    @cached_property
+    def variants_by_id(self) -> dict[str, Variant]:
+        return {variant.id: variant for variant in self.manifest.variants}
+
+    @property
+    def eval_file(self) -> Path:
+        """It may be missing, if the run was copied from another machine."""
+        return self.folder / self.manifest.eval_file
+
+    @property
+    def is_in_a_climb(self) -> bool:
+        return (self.folder.resolve().parent.parent / "climb.json").exists()
+
     def trials_of(self, variant: str, case: Case) -> list[Trial | None]:
         """One entry for each planned repeat."""
         return [self.trials.get((variant, case.id, n)) for n in range(repeats_of(case, self.manifest.repeats))]

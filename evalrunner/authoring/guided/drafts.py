@@ -153,7 +153,7 @@ def other_columns(rows: Sequence[Row], columns: dict[str, str], source: str) -> 
 
 
 def about_people(row: Row, options: SourceOptions) -> Json:
-    """The row, with no header over what was said: a column of messages may be called `customer`."""
+    """The row, with the input and output renamed, since a column of messages may be called `customer`."""
     said = {options.columns[role]: role for role in ("input", "output") if role in options.columns}
     nested = row.values.get("vars")
     return {said.get(name, name): value for name, value in row.values.items()} | (
@@ -162,7 +162,7 @@ def about_people(row: Row, options: SourceOptions) -> Json:
 
 
 def sampled(drafts: Sequence[Json], size: int, seed: int) -> list[Json]:
-    """By stratum alone: how any model did on a row plays no part."""
+    """By stratum alone, so a model's results on a row do not affect its chance."""
     cases = [Case(str(n), expected=draft["expected"], tags=draft["tags"]) for n, draft in enumerate(drafts)]
     return [drafts[int(case.id)] for case in stratified_sample(cases, size, seed)]
 

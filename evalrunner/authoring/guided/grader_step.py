@@ -252,9 +252,8 @@ def _run(session: Session, evaluation: Eval) -> StoredRun:
 
 
 def _show(session: Session, run: StoredRun) -> None:
-    cases = {case.id: case for case in run.cases}
     for transcript in run.transcripts(sorted(run.trials)):
-        case, trial = cases[transcript.case_id], run.trials[key_of(transcript)]
+        case, trial = run.cases_by_id[transcript.case_id], run.trials[key_of(transcript)]
         verdict = trial.status.replace("_", " ") if trial.passed is None else "pass" if trial.passed else "fail"
         lines = {
             "input": input_text(case.input),

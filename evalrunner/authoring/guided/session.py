@@ -30,7 +30,7 @@ STEPS = 6
 
 
 class Paused(Exception):
-    """The user has not said to go on. The message says where things stand."""
+    """The user has not agreed to go on. The message says what is done so far."""
 
 
 @dataclass(frozen=True)
