@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import astuple, dataclass, fields, replace
 from typing import Any
 
@@ -19,10 +18,9 @@ from evalrunner.cases import (
     tool_calls,
     unreadable_part,
 )
-from evalrunner.cases.json_text import is_too_deep
+from evalrunner.cases.json_text import MAX_OUTPUT_DEPTH, is_too_deep, json_in
 from evalrunner.cases.messages import keys_that_may_hold_calls
 from evalrunner.errors import AppError, did_you_mean
-from evalrunner.process.guest.calling import MAX_DEPTH
 from evalrunner.records import Json, Reply, Transcript, as_text
 from evalrunner.store import SECRETS, check_amounts
 from evalrunner.user_json import json_path
@@ -42,16 +40,8 @@ def parse_json(text: str, what: str) -> Any:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise AppError(f"{what} is not JSON ({error}): {excerpt(text)!r}") from error
-    if is_too_deep(value, text, MAX_DEPTH):
-        raise AppError(f"{what} is nested more than {MAX_DEPTH} deep")
-    return value
-
-
-def json_in(value: Any) -> Any:
-    """The object or list that a text holds, or else the value as it is."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(AppError):
-            return parse_json(value, "the text")
+    if is_too_deep(value, text, MAX_OUTPUT_DEPTH):
+        raise AppError(f"{what} is nested more than {MAX_OUTPUT_DEPTH} deep")
     return value
 
 
@@ -77,7 +67,7 @@ class FinalAnswer(Reply):
 
 
 def extend_conversation(exchange: Exchange, reply: Reply) -> None:
-    """Add the reply's messages, and its output unless they hold it. With no output, the last thing said is it."""
+    """Adds the reply's messages, and its output unless they hold it. The default output is the last assistant text."""
     reports = bool(reply.messages) and not isinstance(reply, FinalAnswer)
     exchange.messages_reported = reports and (exchange.messages_reported or len(exchange.steps) == 1)
     if not reply.messages:
@@ -93,7 +83,7 @@ def extend_conversation(exchange: Exchange, reply: Reply) -> None:
 
 
 def _new_part(messages: list[Json], earlier: list[Json], continues: bool) -> list[Json]:
-    """What was said in a history, or in earlier turns, does not answer this one."""
+    """The messages of this turn, without the case's history and earlier turns."""
     if len(messages) > len(earlier) and _starts_with(messages, earlier):
         return messages[len(earlier) :]
     asked = (n for n, message in enumerate(messages) if _is_same_question(message, earlier[-1]))
@@ -141,9 +131,9 @@ def _is_transcript(value: Any) -> bool:
 
 
 def unpack(reply: Reply, exchange: Exchange) -> Reply:
-    """`reply`, completed from what an SDK left in its output or its messages. What the app stated itself stands.
+    """`reply`, completed from what an SDK left in its output or its messages. Fields that the app set are kept.
 
-    The output of an SDK's object is its text. The object is kept in `exchange`, for the graders that lead into it.
+    The output of an SDK's object is its text. The object is kept in `exchange`, for graders with a JSON path into it.
     """
     given, earlier, exchange.whole_output = reply.output, exchange.messages, None
     if not isinstance(data := json_in(given), dict) and not reply.messages:
@@ -153,7 +143,7 @@ def unpack(reply: Reply, exchange: Exchange) -> Reply:
         case {"kind": "agent-run", "output": output, "messages": messages} if is_conversation(messages):
             reply = replace(reply, output=output, messages=reply.messages or messages)
         case {"messages": messages} if _is_transcript(messages) and not reply.messages:  # such as LangGraph's state
-            if keys_that_may_hold_calls(data) and not tool_calls(messages):  # then the messages are not all that it did
+            if keys_that_may_hold_calls(data) and not tool_calls(messages):  # its calls may be under another key
                 return reply
             is_only_that = len(data) == 1 and "role" not in messages[-1]
             reply = replace(reply, output=None if is_only_that else given, messages=messages)

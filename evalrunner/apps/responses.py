@@ -28,14 +28,14 @@ def read_response(value: Any) -> Json | None:
         case {"choices": [{"message": dict(message)} as choice, *_]} if role_of(message):  # OpenAI's chat, Inspect
             return _fields([message], value, "refusal" if message.get("refusal") else first(choice, *STOP_KEYS))
         case {"object": "text_completion", "choices": [{"text": str(text)} as choice, *_]}:
-            return _fields(_said(text), value, choice.get("finish_reason"))
+            return _fields(_assistant_text(text), value, choice.get("finish_reason"))
         case {"object": "chat.completion", "choices": []}:
             return _fields([], value, "error")
         case {"object": "response", "output": list(items)}:
-            return _fields(items if is_conversation(items) else [], value, _how_it_ended(value))
+            return _fields(items if is_conversation(items) else [], value, _responses_stop_reason(value))
         case {"output": {"message": dict(message)}, "stopReason": reason}:  # Bedrock's Converse
             return _fields([message], value, reason)
-        case {"candidates": [dict(candidate), *_]} if _is_gemini_s(candidate):
+        case {"candidates": [dict(candidate), *_]} if _is_from_gemini(candidate):
             parts = (candidate.get("content") or {}).get("parts") or []
             return _fields([{"role": "model", "parts": parts}], value, first(candidate, *STOP_KEYS))
         case {"prompt_feedback": {"block_reason": str()}} | {"promptFeedback": {"blockReason": str()}}:
@@ -43,8 +43,8 @@ def read_response(value: Any) -> Json | None:
         case {"message": dict(message), "done": bool()} if role_of(message):  # Ollama
             return _fields([message], value, value.get("done_reason"))
         case {"text": str(text), "finishReason": str(reason)}:  # Vercel's
-            return _fields(_said(text), value, reason)
-        case dict() if role_of(value) == "assistant" and _is_more_than_data(value):
+            return _fields(_assistant_text(text), value, reason)
+        case dict() if role_of(value) == "assistant" and _has_sdk_keys(value):
             return {"messages": [value], **measurements([value])}
     return None
 
@@ -125,11 +125,11 @@ def _flattened(message: Json) -> Json:
     if not isinstance(metadata := message.get("response_metadata"), dict):
         return message
     if metadata.get("status") == "incomplete":
-        return metadata | message | {"stop_reason": _how_it_ended(metadata)}
+        return metadata | message | {"stop_reason": _responses_stop_reason(metadata)}
     return metadata | message
 
 
-def _how_it_ended(response: Json) -> Any:
+def _responses_stop_reason(response: Json) -> Any:
     """For OpenAI's Responses API."""
     match response:
         case {"incomplete_details": {"reason": "max_output_tokens" | "content_filter" as reason}}:
@@ -143,15 +143,15 @@ def _how_it_ended(response: Json) -> Any:
     return "end_turn"
 
 
-def _said(text: str) -> list[Json]:
+def _assistant_text(text: str) -> list[Json]:
     return [{"role": "assistant", "content": text}]
 
 
-def _is_gemini_s(candidate: Json) -> bool:
+def _is_from_gemini(candidate: Json) -> bool:
     content = candidate.get("content")
     return "parts" in content if isinstance(content, dict) else content is None and bool(first(candidate, *STOP_KEYS))
 
 
-def _is_more_than_data(message: Json) -> bool:
-    """An app's own result may well be {"type": "ai", "content": ...}."""
+def _has_sdk_keys(message: Json) -> bool:
+    """A `type` and a `content` are not enough: an app's own result may be {"type": "ai", "content": ...}."""
     return not message.keys().isdisjoint({"role", "response_metadata", "additional_kwargs", "lc", "parts", "data"})

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from evalrunner.apps.replies import excerpt, json_in, parse_json, parse_reply, select, with_response
+from evalrunner.apps.replies import excerpt, parse_json, parse_reply, select, with_response
 from evalrunner.apps.responses import STOP_KEYS, read_response
+from evalrunner.cases import json_in
 from evalrunner.cases.blocks import call, first, result, text, thinking
 from evalrunner.errors import AppError
 from evalrunner.llm import Endpoint, Request, Transient
@@ -49,12 +50,12 @@ def read_events(body: str, headers: Mapping[str, str]) -> list[Json] | None:
     return None
 
 
-def merged(events: list[Json]) -> Json:
+def _merged(events: list[Json]) -> Json:
     """The last value of each key."""
     return {key: value for event in events for key, value in event.items() if value is not None}
 
 
-def name_words(event: Json) -> set[str]:
+def _name_words(event: Json) -> set[str]:
     """The words of the event's name."""
     names = [name for key in ("type", "event") if isinstance(name := event.get(key), str)]
     return {word.lower() for name in names for word in _WORD.findall(name)}
@@ -83,7 +84,7 @@ def _server_sent(body: str) -> list[Json]:
     ]
     if not body.endswith(("\n", "\r")) and sent and sent[-1].data not in _END_MARKS and not _object_in(sent[-1].data):
         raise AppError(f"the stream was cut off in the middle of an event: {excerpt(sent[-1].data)!r}")
-    # One piece of bare text can look like JSON, so all the events of a name decide together.
+    # One piece of bare text can look like JSON, so the events of one name count as JSON only if all are.
     unquoted = {event.event for event in sent if not _is_quoted(event.data) and event.data.strip() not in _END_MARKS}
     has_objects = any(_object_in(event.data.partition("\n")[0]) for event in sent)
     events: list[Json] = []
@@ -136,9 +137,9 @@ def _is_quoted(text: str) -> bool:
     return False
 
 
-# What such streams call their text, and the words in the names of their events.
+# For streams that follow no known protocol: the keys that hold their text, and the words in their events' names.
 _TEXT_KEYS = ("delta", "token", "text", "content", "chunk", "response", "answer", "output", "message", "data")
-_PIECES = {"delta", "token", "text", "content", "chunk", "response", "answer", "output", "message", "data", "stream"}
+_PIECES = {*_TEXT_KEYS, "stream"}
 _WHOLE = {"final", "result", "full"}
 _ENDS = {"done", "end", "stop", "finish", "finished", "complete", "completed", "close"}
 _ASIDES = {
@@ -147,10 +148,10 @@ _ASIDES = {
 }
 
 
-def read_home_made(events: list[Json], path: str | None) -> Reply:
-    last = merged(events)
-    opened = any("start" in name_words(event) for event in events[:1])
-    if last.get("done") is False or (opened and not any(name_words(event) & (_ENDS | _WHOLE) for event in events)):
+def _read_custom(events: list[Json], path: str | None) -> Reply:
+    last = _merged(events)
+    opened = any("start" in _name_words(event) for event in events[:1])
+    if last.get("done") is False or (opened and not any(_name_words(event) & (_ENDS | _WHOLE) for event in events)):
         raise AppError(CUT_OFF)
     stop_reason = first(last, *STOP_KEYS)
     output = _picked(events, path) if path else _guessed(events)
@@ -158,7 +159,7 @@ def read_home_made(events: list[Json], path: str | None) -> Reply:
 
 
 def _picked(events: list[Json], path: str) -> Any:
-    found = [(event, value) for event in events if not name_words(event) & _ASIDES for value in select(event, path)]
+    found = [(event, value) for event in events if not _name_words(event) & _ASIDES for value in select(event, path)]
     values = [(event, value) for event, value in found if value is not None]
     values = values or [({}, value) for value in select(events, path) if value is not None]  # a filter over them all
     if not values:
@@ -170,24 +171,20 @@ def _guessed(events: list[Json]) -> str:
     advice = "set `output` to the JSON path of the text in an event, such as $.delta, or $[?@.type=='token'].text"
     pieces, keys = [], set()
     for event in events:
-        words, texts = name_words(event), _texts_in(event)
+        words, texts = _name_words(event), _texts_in(event)
         if words & _ASIDES or not texts:
             continue
-        if len(set(texts.values())) > 1 and not (words & (_ENDS | _WHOLE) or _only_pieces(texts)):
+        key = next(iter(texts))
+        is_piece = key in ("delta", "token")  # then any other text in the event is the answer so far
+        if len(set(texts.values())) > 1 and not (words & (_ENDS | _WHOLE) or is_piece):
             raise AppError(f"an event of the stream has several texts; {advice}. {_sample([event])}")
         if words and not words & (_PIECES | _ENDS | _WHOLE):
             raise AppError(f"cannot tell whether an event is part of the answer; {advice}. {_sample([event])}")
-        key = next(iter(texts))
         pieces.append((event, texts[key]))
         keys |= set() if _is_last(event) else {key}
     if not pieces or len(keys) > 1:
         raise AppError(f"cannot tell which part of the stream is the answer; {advice}. {_sample(events)}")
     return _joined(pieces)
-
-
-def _only_pieces(texts: dict[str, str]) -> bool:
-    """Beside a `delta` or a `token`, other text is the answer so far."""
-    return next(iter(texts)) in ("delta", "token")
 
 
 def _texts_in(event: Json, depth: int = 2) -> dict[str, str]:
@@ -204,11 +201,12 @@ def _texts_in(event: Json, depth: int = 2) -> dict[str, str]:
 def _joined(pieces: Sequence[tuple[Json, str]]) -> str:
     """Events may hold new text or all the text so far, and the last may repeat the whole answer or say "done"."""
     texts = [piece for event, piece in pieces if not _is_last(event)]
-    grows = all(b.startswith(a) for a, b in pairwise(texts)) and len(set(texts)) > (1 if texts and texts[0][3:] else 2)
+    fewest = 2 if texts and len(texts[0]) > 3 else 3  # a short piece may start the next one by chance
+    grows = all(b.startswith(a) for a, b in pairwise(texts)) and len(set(texts)) >= fewest
     repeats = len(texts) > 2 and "".join(texts[:-1]).strip() == texts[-1].strip() and len(set(texts)) > 2
     answer = texts[-1] if grows or repeats else "".join(texts)
     for event, piece in (piece for piece in pieces if _is_last(piece[0])):
-        if name_words(event) & _WHOLE or (answer and piece.startswith(answer.strip())):
+        if _name_words(event) & _WHOLE or (answer and piece.startswith(answer.strip())):
             answer = piece
         elif event.get("done") is True:
             answer += piece
@@ -218,7 +216,7 @@ def _joined(pieces: Sequence[tuple[Json, str]]) -> str:
 
 
 def _is_last(event: Json) -> bool:
-    return event.get("done") is True or bool(name_words(event) & (_ENDS | _WHOLE))
+    return event.get("done") is True or bool(_name_words(event) & (_ENDS | _WHOLE))
 
 
 def _sample(events: list[Json]) -> str:
@@ -233,7 +231,7 @@ def assemble(events: list[Json], path: str | None) -> Reply:
     if failed := next(filter(_is_failure, events), None):
         raise AppError(f"the stream reported an error: {excerpt(as_text(failed), 500)}")
     if not (read := _reader_for(events)):
-        return read_home_made(events, path)
+        return _read_custom(events, path)
     try:
         return read(events)
     except Transient as error:
@@ -247,7 +245,7 @@ def _is_failure(event: Json) -> bool:
     names = [event.get(key) for key in ("type", "event", "status")]
     if any(name in ("error", "abort", "aborted", "failed", "RUN_ERROR") for name in names):
         return True
-    return bool(event.get("error")) and "tool" not in name_words(event)  # an app can go on after a tool fails
+    return bool(event.get("error")) and "tool" not in _name_words(event)  # an app can go on after a tool fails
 
 
 def _reader_for(events: list[Json]) -> Callable[[list[Json]], Reply] | None:
@@ -349,7 +347,7 @@ def _gemini(events: list[Json]) -> Reply:
     if not first(candidates[-1], *STOP_KEYS):
         raise AppError(CUT_OFF)
     parts = [part for candidate in candidates for part in (candidate.get("content") or {}).get("parts") or ()]
-    return _reply(merged(events) | {"candidates": [candidates[-1] | {"content": {"parts": parts}}]})
+    return _reply(_merged(events) | {"candidates": [candidates[-1] | {"content": {"parts": parts}}]})
 
 
 def _ollama(events: list[Json]) -> Reply:
@@ -358,4 +356,4 @@ def _ollama(events: list[Json]) -> Reply:
     pieces = [event["message"] for event in events if "message" in event]
     content = "".join(piece.get("content") or "" for piece in pieces)
     calls = [entry for piece in pieces for entry in piece.get("tool_calls") or ()]
-    return _reply(merged(events) | {"message": {"role": "assistant", "content": content, "tool_calls": calls}})
+    return _reply(_merged(events) | {"message": {"role": "assistant", "content": content, "tool_calls": calls}})

@@ -17,10 +17,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evalrunner.authoring.files import changed, parsed_if_json, replace_file
-from evalrunner.cases import Row, read_rows
+from evalrunner.authoring.files import changed, replace_file
+from evalrunner.cases import Row, json_in, read_rows
 from evalrunner.cases.files import TABLES
-from evalrunner.cases.rows import column_key, reading_drafts
+from evalrunner.cases.rows import Place, column_key, reading_drafts
 from evalrunner.config import Eval, load_eval, read_yaml
 from evalrunner.config.cases import as_list
 from evalrunner.config.columns import FIELDS, lay_out, wanted_columns
@@ -80,7 +80,7 @@ def _table(text: str, usual: str, rows: Sequence[Row], changes: Changes) -> str:
     lines, names = list(io.StringIO(text, newline="")), list(rows[0].values)
     added = list(dict.fromkeys(name for fields in changes.values() for name in fields if name not in names))
     delimiter, header_line = _header(lines, usual, names)
-    new_cells = {int(rows[n].place.rpartition(":")[2]): fields for n, fields in changes.items()}
+    new_cells = {Place.parse(rows[n].place).line: fields for n, fields in changes.items()}
     pieces, header = lines[: header_line - 1], None
     for number, cells, source in _records(lines, delimiter, header_line):
         header = header or cells
@@ -323,8 +323,8 @@ def _as_written(case: Case, edit: Json, written: Json) -> Json:
     if as_text(written.get("id")).strip():
         fields.pop("id", None)
     if "rubric" in edit:
-        fields["rubric"] = _claims_as_written(edit["rubric"], case.rubric, parsed_if_json(written.get("rubric")))
-    nested = parsed_if_json(written.get("vars"))
+        fields["rubric"] = _claims_as_written(edit["rubric"], case.rubric, json_in(written.get("rubric")))
+    nested = json_in(written.get("vars"))
     for name, value in edit.get("vars", {}).items():
         if isinstance(nested, dict) and name in nested:
             fields["vars"] = fields.get("vars", nested) | {name: value}

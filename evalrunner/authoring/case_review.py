@@ -12,8 +12,7 @@ from typing import Any
 
 from evalrunner.authoring.approvals import assign_eval_id
 from evalrunner.authoring.case_edits import NEW_CLAIM, edited, entry_tags
-from evalrunner.authoring.files import parsed_if_json
-from evalrunner.cases import is_conversation, to_anthropic
+from evalrunner.cases import is_conversation, json_in, to_anthropic
 from evalrunner.config import Eval, load_eval, read_yaml
 from evalrunner.config.evaluation import read_approvals
 from evalrunner.errors import GraderError
@@ -101,7 +100,7 @@ class Corrector:
         if name not in self._names(case) or correction.was != digest(old):
             raise NotApplicable(f"has changed since the page was made, in {_title(name)}", "review it again")
         if correction.items is not None:
-            items = [_item(name, parsed_if_json(old), item) for item in correction.items]
+            items = [_item(name, json_in(old), item) for item in correction.items]
             return as_text(items) if isinstance(old, str) else items
         return (
             with_line_ends_of(old, correction.text) if isinstance(old, str | None) else _parsed(name, correction.text)
@@ -147,7 +146,7 @@ def with_line_ends_of(old: Any, new: Any) -> Any:
 
 
 def _offered(name: str, value: Any) -> Json:
-    data, field = parsed_if_json(value), {"was": digest(value)}
+    data, field = json_in(value), {"was": digest(value)}
     if is_conversation(data):
         is_plain = any(message.keys() >= {"role", "content"} for message in data)
         return field | {"kind": "conversation", "items": list(map(_offered_message, data)), "adds": is_plain}
@@ -206,7 +205,7 @@ def _title(name: str) -> str:
 
 
 def _is_data(value: Any) -> bool:
-    return not isinstance(parsed_if_json(value), str | None)
+    return not isinstance(json_in(value), str | None)
 
 
 def _parsed(name: str, text: str) -> Any:

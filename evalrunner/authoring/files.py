@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -64,14 +64,6 @@ class _Dumper(yaml.SafeDumper):
 
 _Dumper.add_representer(str, _Dumper.text)
 _Dumper.add_representer(list, _Dumper.sequence)
-
-
-def parsed_if_json(cell: Any) -> Any:
-    """The list or object that a text spells in JSON. Anything else is returned as it is."""
-    if isinstance(cell, str) and cell.lstrip()[:1] in ("{", "["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-    return cell
 
 
 @contextmanager

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalrunner.authoring.files import parsed_if_json
-from evalrunner.cases import is_conversation, message_text, to_anthropic, tool_calls
+from evalrunner.cases import is_conversation, json_in, message_text, to_anthropic, tool_calls
 from evalrunner.cases.rows import column_key
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.records import Json, as_text
@@ -21,7 +20,7 @@ _THINKING = ("thinking", "redacted_thinking")
 
 def conversation_in(cell: Any) -> list[Json] | None:
     """The cell's messages in Anthropic's format, if it holds any: as a list, under `messages`, or as JSON text."""
-    cell = parsed_if_json(cell)
+    cell = json_in(cell)
     if isinstance(cell, dict):
         cell = cell.get("messages")
     return to_anthropic(cell) if is_conversation(cell) else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from evalrunner.authoring.files import parsed_if_json
+from evalrunner.cases import json_in
 from evalrunner.records import Json
 
 # Headers are compared in lower case, with only their letters.
@@ -49,7 +49,7 @@ def personal_values(row: Json) -> Iterator[tuple[str, str]]:
     """Each NAME, ADDRESS and BIRTH_DATE with its value: in the columns, and in the data or JSON text within them."""
     waiting: list[tuple[str | None, Any]] = [(None, row)]
     for parent, value in waiting:
-        if isinstance(value := parsed_if_json(value), list | tuple):
+        if isinstance(value := json_in(value), list | tuple):
             waiting += [(parent, item) for item in value]
         elif isinstance(value, dict):
             waiting += [(_letters(str(key)), item) for key, item in value.items()]
@@ -71,7 +71,7 @@ def _with_context(header: str, parent: str | None, record: Json) -> str:
 
 def _personal(header: str, value: Any) -> Iterator[tuple[str, str]]:
     kind = _kind_of(header)
-    if not kind or isinstance(value, bool) or not isinstance(value, str | int) or parsed_if_json(value) is not value:
+    if not kind or isinstance(value, bool) or not isinstance(value, str | int) or json_in(value) is not value:
         return
     text = _EMAIL.sub("", str(value)[:300]).strip(" \t\r\n\"'")  # as in Jo Bloggs <jo@example.com>
     if "://" in text or re.search(r"\[[A-Z_]+_\d+\]", text):  # a link, or redacted already

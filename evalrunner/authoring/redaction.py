@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import phonenumbers
 
 from evalrunner.authoring.detectors import Found, find_all, identity
-from evalrunner.authoring.files import parsed_if_json
 from evalrunner.authoring.personal_fields import Day, dates_in, folded, personal_values
+from evalrunner.cases import json_in
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, as_text
 from evalrunner.store import SECRETS
@@ -271,7 +271,7 @@ class Redactor:
                 return [self._data(item, kind, record) for item in value]
             case None | bool():
                 return value
-            case str() if (nested := parsed_if_json(value)) is not value:  # JSON's escapes would hide a value
+            case str() if (nested := json_in(value)) is not value:  # JSON's escapes would hide a value
                 with suppress(RecursionError):  # what is nested too deeply is read as plain text
                     redacted = self._data(nested, kind, record)
                     return value if redacted == nested else json.dumps(redacted, ensure_ascii=False)

@@ -1,8 +1,8 @@
 """Reading case files, and what can be said of cases without running them."""
 
 from evalrunner.cases.attachments import check_attachment
-from evalrunner.cases.duplicates import near_duplicate_groups
 from evalrunner.cases.files import read_rows
+from evalrunner.cases.json_text import json_in
 from evalrunner.cases.messages import (
     for_a_model,
     has_usual_form,
@@ -14,7 +14,7 @@ from evalrunner.cases.messages import (
     unreadable_part,
 )
 from evalrunner.cases.rows import Row
-from evalrunner.cases.sampling import stratified_sample, stratum
+from evalrunner.cases.sampling import near_duplicate_groups, stratified_sample, stratum
 
 __all__ = [
     "Row",
@@ -22,6 +22,7 @@ __all__ = [
     "for_a_model",
     "has_usual_form",
     "is_conversation",
+    "json_in",
     "message_text",
     "near_duplicate_groups",
     "read_rows",

@@ -1,16 +1,16 @@
 """The parts of a message, in any dialect, as Anthropic's content blocks."""
 
-import json
 import re
 from typing import Any
 
+from evalrunner.cases.json_text import json_in
 from evalrunner.records import Json, as_text
 
 CALLS = frozenset({"tool_use", "server_tool_use", "mcp_tool_use"})
 UNPARSED = "unparsed_arguments"
 UNREAD = "unread"  # marks a text block that shows data of an unknown shape, which could be a tool call
 
-# Anthropic's, and `media` for an attachment that has no form there.
+# Anthropic's block types, and `media` for an attachment that Anthropic has no block for.
 _KEPT = CALLS | {
     *("text", "image", "document", "media", "thinking", "redacted_thinking", "tool_result", "search_result"),
     *("container_upload", "compaction", "fallback", "mcp_tool_listing", "tool_addition", "tool_removal"),
@@ -53,7 +53,7 @@ def read_part(part: Any) -> list[Json]:
 
 
 def is_known(block: Json) -> bool:
-    """Whether a block that was read shows all that the app did in it."""
+    """Whether the block was understood. One that was not could hide a tool call."""
     kind = block["type"]
     if kind in CALLS:
         return bool(block["name"])
@@ -61,7 +61,7 @@ def is_known(block: Json) -> bool:
 
 
 def is_item(value: Json) -> bool:
-    """Whether it is a call or a result of OpenAI's Responses API, which stand beside messages and not in them."""
+    """Whether it is a call or a result of OpenAI's Responses API. That API lists them between the messages."""
     if not isinstance(kind := value.get("type"), str) or not ("call_id" in value or "id" in value):
         return False
     return kind in _ITEMS or kind.endswith(_ITEM_RESULTS) or bool(_BUILT_IN.fullmatch(kind))
@@ -80,17 +80,12 @@ def unread(value: Any) -> Json:
 
 
 def call(id: Any, name: Any, arguments: Any) -> Json:
-    written = arguments = arguments or {}
-    if isinstance(written, str):
-        try:
-            arguments = json.loads(written)
-        except (ValueError, RecursionError):  # models do write broken JSON, and the transcript should show it
-            arguments = None
+    data = json_in(arguments or {})  # models do write broken JSON, and the transcript then shows it as text
     return {
         "type": "tool_use",
         "id": as_text(id),
         "name": name if isinstance(name, str) else "",
-        "input": arguments if isinstance(arguments, dict) else {UNPARSED: written},
+        "input": data if isinstance(data, dict) else {UNPARSED: arguments},
     }
 
 
@@ -281,7 +276,7 @@ def _joined(said: Any) -> str:
 
 
 def _media(part: Json) -> Json:
-    """An image or a PDF where its address or its data is at hand. Any other attachment is kept as it came."""
+    """An image or a PDF if the part has its address or its data. Any other attachment is kept as it came."""
     if part.get("type") == "media" and "value" in part:
         return part
     inner = first(part, "image_url", "file")

@@ -1,20 +1,33 @@
-"""Rows from JSON and JSONL, each with its line and with its numbers as they were typed."""
+"""JSON in text: the data that a text holds, and the rows of a JSON or JSONL file, with numbers as they were typed."""
 
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from evalrunner.cases.rows import MAX_DEPTH, Row, quoted
 from evalrunner.errors import Problem
 from evalrunner.records import Json
 
+MAX_OUTPUT_DEPTH = 100  # of what an app gives
+
 _START = re.compile(r'\s*(?:\{\s*"cases"\s*:\s*)?\[')
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]|\Z")  # joined files leave byte order marks between lines
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 _SPELLER = json.JSONDecoder(parse_float=str)
+
+
+def json_in(value: Any) -> Any:
+    """The object or list that a text holds as JSON. Any other value is returned as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            data = json.loads(value)  # it accepts NaN, which Python programs print
+            return value if is_too_deep(data, value, MAX_OUTPUT_DEPTH) else data
+    return value
 
 
 def json_rows(text: str, file: str) -> Iterator[Row | Problem]:
@@ -28,10 +41,7 @@ def json_rows(text: str, file: str) -> Iterator[Row | Problem]:
             if text[start + 1 :].strip() != ("}" if "{" in opening[0] else ""):
                 yield Problem(f"{file}:{line}", "something follows the list of cases", "keep only the list")
             return
-        if opening:
-            row, position = reader.row(text, start, file, line)
-        else:
-            row, position = reader.line(text, start, file, line)
+        row, position = (reader.row if opening else reader.line)(text, start, file, line)
         yield row
         if position < 0:
             return
@@ -45,7 +55,7 @@ class _Reader:
             object_pairs_hook=_without_repeats, parse_float=self.number, parse_constant=lambda _: None
         )  # NaN is how pandas writes an empty cell
         self.may_have_surrogates = bool(_SURROGATE_ESCAPE.search(text))
-        self.respelled = False
+        self.respelled = False  # Python would write a number of this row differently, such as 1.10
 
     def number(self, text: str) -> float | str:
         value = float(text)
@@ -91,11 +101,8 @@ class _Reader:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     values = dict(pairs)
     if len(values) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {quoted(key)} is repeated")
-            seen.add(key)
+        repeated = next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+        raise ValueError(f"the key {quoted(repeated)} is repeated")
     return values
 
 

@@ -190,7 +190,7 @@ def to_anthropic(messages: Sequence[Json]) -> list[Json]:
     """The same conversation in Anthropic's format, with all system text in a first message of role `system`."""
     system: list[str] = []
     turns: list[Json] = []
-    open_role = None  # that of the last turn, if the next of the same role belongs to it
+    open_role = None  # the last turn's role, if the next message of that role is to join that turn
     for message in messages:
         if _is_plain(message):
             turns.append(message.copy())

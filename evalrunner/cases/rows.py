@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,8 +27,7 @@ MAX_ALIAS_VALUES = 1_000_000  # that aliases add to one document
 MAX_WORKBOOK_BYTES = 500 * MB  # unpacked
 MAX_WORKBOOK_CELLS = 20_000_000  # from A1 to a sheet's farthest cell
 
-
-SHOWN = 3  # of each kind in each file
+SHOWN = 3  # problems of each kind in each file
 
 _PLACE = re.compile(r"(.*?)(?::(\d+))?(?::(\d+))?", re.DOTALL)
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
@@ -44,33 +44,40 @@ def quoted(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+class Place(NamedTuple):
+    """The parts of a `place`. Runs store it as text, "file:line:column". A part that is not known is 0."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+
+    @staticmethod
+    def parse(place: str) -> "Place":
+        if place.startswith("<"):  # an eval that is given as a dict has keys in place of lines
+            return Place(place.partition(":")[0])
+        match = _PLACE.fullmatch(place)
+        assert match is not None
+        return Place(match[1], int(match[2] or 0), int(match[3] or 0))
+
+
 def condense(problems: Iterable[Problem], config_file: str = "") -> list[Problem]:
-    """Problems in file order, with one that recurs on many rows said a few times and then counted.
+    """Problems in file order. One that is on many rows is shown a few times, and the rest are counted.
 
     In `config_file`, problems are alike only if they differ in nothing but the case that they are about.
     """
     kinds: dict[tuple[str, str], list[Problem]] = defaultdict(list)
     for problem in dict.fromkeys(problems):
-        file = _position(problem)[0]
+        file = Place.parse(problem.place).file
         kinds[file, (_CASE_DETAIL if file == config_file else _ANY_DETAIL).sub("", problem.cause)].append(problem)
     shown = []
     for alike in kinds.values():
         if len(alike) > SHOWN + 2:
-            alike[SHOWN - 1 :] = [_with_count(alike[SHOWN - 1], len(alike) - SHOWN)]
+            last = alike[SHOWN - 1]
+            cause = f"{last.cause} (and {len(alike) - SHOWN:,} more like it in this file)"
+            alike[SHOWN - 1 :] = [replace(last, cause=cause)]
         shown += alike
-    return sorted(shown, key=lambda problem: (_position(problem)[0] != config_file, _position(problem)))
-
-
-def _with_count(problem: Problem, more: int) -> Problem:
-    return Problem(problem.place, f"{problem.cause} (and {more:,} more like it in this file)", problem.fix)
-
-
-def _position(problem: Problem) -> tuple[str, int, int]:
-    if problem.place.startswith("<"):  # an eval that is given as a dict has keys in place of lines
-        return problem.place.partition(":")[0], 0, 0
-    match = _PLACE.fullmatch(problem.place)
-    assert match is not None
-    return match[1], int(match[2] or 0), int(match[3] or 0)
+    shown.sort(key=lambda problem: Place.parse(problem.place))
+    return sorted(shown, key=lambda problem: Place.parse(problem.place).file != config_file)
 
 
 class Row(NamedTuple):

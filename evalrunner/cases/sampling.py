@@ -1,8 +1,11 @@
-"""Samples that look like the whole."""
+"""For sampling and splitting cases: stratified samples, and near-duplicates, which are found in linear time."""
 
 import hashlib
 import random
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations
 
 from evalrunner.records import Case
 
@@ -24,10 +27,75 @@ def stratified_sample(cases: Sequence[Case], n: int, seed: int) -> list[Case]:
     if n >= len(cases):
         return list(cases)
 
-    def lot(name: str) -> bytes:
+    def rank(name: str) -> bytes:
         return hashlib.sha256(f"{seed}:{name}".encode()).digest()
 
-    lined_up = sorted(cases, key=lambda case: (lot(stratum(case)), lot(case.id)))
+    lined_up = sorted(cases, key=lambda case: (rank(stratum(case)), rank(case.id)))
     offset = int(random.Random(seed).random() * len(cases))
     chosen = {lined_up[(offset + step * len(cases)) // n].id for step in range(n)}
     return [case for case in cases if case.id in chosen]
+
+
+SIMILARITY = 0.75  # shared words over all words
+RAREST = 4  # a text is indexed by the pairs among this many of its rarest words
+COMPARED = 3  # a text is compared with this many earlier ones for each such pair
+FEWEST_FOR_BOILERPLATE = 20  # with fewer texts, no word counts as boilerplate
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces: each character counts as a word
+_WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}+*/=<>^%]")
+
+
+def near_duplicate_groups(texts: Sequence[str]) -> list[list[int]]:
+    """Groups of two or more indexes whose texts share most of their words, whatever the case and punctuation."""
+    same_words: dict[str, list[int]] = defaultdict(list)
+    for index, text in enumerate(texts):
+        same_words[" ".join(_WORD.findall(text.casefold())) or text].append(index)
+    members = list(same_words.values())
+    parents = list(range(len(members)))
+
+    def root(n: int) -> int:
+        while parents[n] != n:
+            parents[n] = parents[parents[n]]
+            n = parents[n]
+        return n
+
+    for first, second in _similar_pairs(_numbered_words(list(same_words))):
+        parents[root(second)] = root(first)
+    groups: dict[int, list[int]] = defaultdict(list)
+    for n, indexes in enumerate(members):
+        groups[root(n)] += indexes
+    return sorted(sorted(group) for group in groups.values() if len(group) > 1)
+
+
+def _numbered_words(texts: list[str]) -> list[tuple[int, list[int]]]:
+    """For each text, its number of distinct words, and those that another text has too, rarest first.
+
+    Words that most texts have are left out, or cases made from one template would all be alike.
+    """
+    counts = Counter(chain.from_iterable(dict.fromkeys(text.split()) for text in texts))
+    most = len(texts) // 2 if len(texts) >= FEWEST_FOR_BOILERPLATE else len(texts)
+    boilerplate = {word for word, count in counts.items() if count > most}
+    shared = sorted((count, word) for word, count in counts.items() if 1 < count <= most)
+    ranks = {word: rank for rank, (_, word) in enumerate(shared)}
+    word_sets = (set(text.split()) - boilerplate for text in texts)
+    return [(len(words), sorted([ranks[word] for word in words if word in ranks])) for words in word_sets]
+
+
+def _similar_pairs(texts: list[tuple[int, list[int]]]) -> Iterator[tuple[int, int]]:
+    """Similar texts have some pair of their rarest words in common, so only those are compared."""
+    latest: dict[tuple[int, int], tuple[int, ...]] = {}
+    for n, (size, words) in enumerate(texts):
+        spare = int(len(words) - SIMILARITY * size + 1)  # one more than the words that a similar text may lack
+        if spare < 1:
+            continue
+        candidates: set[int] = set()
+        for key in combinations(words[: min(spare + 1, RAREST)], 2):
+            earlier = latest.get(key, ())
+            candidates.update(earlier)
+            latest[key] = (n, *earlier[: COMPARED - 1])
+        own = set(words)
+        for other in candidates:
+            other_size, other_words = texts[other]
+            common = len(own.intersection(other_words))
+            if common >= SIMILARITY * (size + other_size - common):
+                yield other, n

@@ -48,9 +48,9 @@ def table_rows(lines: Iterable[Line], file: str, wanted: Collection[str]) -> Ite
     for number, cells in chain(head[at + 1 :], filled):
         if len(cells) != len(names) and (len(cells) < len(names) or _width(cells) > len(names)):
             yield _ragged(f"{file}:{number}", len(cells), len(names))
-        elif cells != header or len(names) == 1:  # joined exports repeat it
+        elif cells != header or len(names) == 1:  # files that were joined repeat the header
             values = dict(zip(names, cells, strict=False))
-            for name in unnamed:  # a margin is no column
+            for name in unnamed:  # an empty column with no name is only a margin
                 if not values[name]:
                     del values[name]
             yield Row(f"{file}:{number}", values)

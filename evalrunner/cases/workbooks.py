@@ -6,7 +6,6 @@ calamine reads the values. The sheets' sizes and the cells' formats come from th
 import io
 import posixpath
 import re
-import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, time
@@ -91,7 +90,7 @@ _BUILT_IN = {"1": "0", "2": "0.00", "3": "#,##0", "4": "#,##0.00", "9": "0%", "1
 
 @dataclass
 class Survey:
-    """Rows and columns count from 1."""
+    """What a sheet's XML says that calamine does not. Rows and columns count from 1."""
 
     rows: int = 0
     columns: int = 0
@@ -100,7 +99,10 @@ class Survey:
     uncalculated_rows: list[int] = field(default_factory=list)
 
 
-def survey_sheets(archive: ZipFile) -> dict[str, Survey]:
+def _survey_sheets(archive: ZipFile, path: Path) -> dict[str, Survey]:
+    if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+        cause = f"the workbook unpacks to more than {MAX_WORKBOOK_BYTES // MB} MB"
+        raise InputError(Problem(str(path), cause, "save the sheet as CSV"))
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     members = {link.get("Id"): posixpath.join("/xl", link.attrib["Target"]).lstrip("/") for link in links}
     styles, surveys = _number_formats(archive), {}
@@ -180,7 +182,8 @@ def _column_number(letters: str) -> int:
 def workbook_rows(path: Path, sheet: str | None, wanted: Collection[str]) -> Iterator[Row | Problem]:
     content = read_bytes(path, MAX_FILE_BYTES)
     try:
-        surveys = _survey(content, path)
+        with ZipFile(io.BytesIO(content)) as archive:
+            surveys = _survey_sheets(archive, path)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = {name: _lines(book, name, surveys[name], path) for name in _candidates(book, sheet, path)}
     except (InputError, KeyboardInterrupt):
@@ -194,14 +197,6 @@ def workbook_rows(path: Path, sheet: str | None, wanted: Collection[str]) -> Ite
             yield Problem(f"{path}:{row}", "a formula in this row has no saved result", fix)
         yield from _error_cells(sheets[name], surveys[name], wanted, path)
         yield from table_rows(sheets[name], str(path), wanted)
-
-
-def _survey(content: bytes, path: Path) -> dict[str, Survey]:
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-            cause = f"the workbook unpacks to more than {MAX_WORKBOOK_BYTES // MB} MB"
-            raise InputError(Problem(str(path), cause, "save the sheet as CSV"))
-        return survey_sheets(archive)
 
 
 def _candidates(book: CalamineWorkbook, sheet: str | None, path: Path) -> list[str]:
@@ -249,7 +244,7 @@ def _head(lines: list[Line]) -> list[Line]:
 
 
 def _choose(sheets: dict[str, list[Line]], wanted: Collection[str], path: Path) -> str | None:
-    """The sheet with the most wanted columns. Two that have them all alike are not guessed between."""
+    """The sheet with the most wanted columns. A tie is an error."""
     heads = {name: _head(lines) for name, lines in sheets.items()}
     hits = {name: fit(head, wanted)[0] for name, head in heads.items() if head}
     best = [name for name in hits if hits[name] == max(hits.values())]

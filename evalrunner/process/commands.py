@@ -34,13 +34,13 @@ class ProcessError(Exception):
         super().__init__(message)
         self.crashed = crashed  # the function's own logic failed, and nothing outside it
         self.printed = printed
-        self.raised = summary is not None  # by the user's function, which is then not a fault of the process
+        self.raised = summary is not None  # the user's function raised; the process itself is fine
         self.summary = summary or message
-        self.state = state  # as a function that raised left it
+        self.state = state  # the state as it was when the function raised
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Put off a cancellation until `work` is done, so that whoever clears up finds all that it made."""
+    """Delays a cancellation until `work` is done, so that the clean-up finds everything that `work` made."""
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
@@ -75,7 +75,7 @@ class Child(asyncio.SubprocessProtocol):
         return cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
 
     async def drain(self) -> None:
-        """Take in the last output of a process that has exited. One that it left behind may hold the pipes for ever."""
+        """Waits briefly for the last output after the exit. A process that it started may keep the pipes open."""
         if not self._drained.done():
             await asyncio.wait([self._drained], timeout=_DRAIN_S)
 
@@ -120,7 +120,7 @@ class Capture:
 
     def add(self, data: bytes) -> None:
         self._kept += data
-        if len(self._kept) > 3 * self._half:  # cut seldom, since a cut moves the whole end
+        if len(self._kept) > 3 * self._half:  # a cut copies the whole end, so cuts are kept rare
             self._cut()
 
     @property
@@ -147,7 +147,7 @@ class Capture:
 
 
 def shortened(text: str, limit: int = LOG_BYTES) -> str:
-    """Its start and its end."""
+    """The start and the end of the text, within `limit` bytes."""
     kept = Capture(limit)
     kept.add(text.encode(errors="backslashreplace"))
     return kept.excerpt()
@@ -174,7 +174,7 @@ class Finished:
 
 
 def user_environment(own: Mapping[str, str], extra: Mapping[str, str]) -> dict[str, str]:
-    """For a process outside the sandbox: ours, the config's `own` variables, and `extra`, whose PYTHONPATH leads."""
+    """For a process outside the sandbox: our variables, the config's `own`, and `extra`. The PYTHONPATHs are joined."""
     env = {**os.environ, **own}
     paths = [found for source in (extra, env) if (found := source.get("PYTHONPATH"))]
     return {**env, **extra} | ({"PYTHONPATH": os.pathsep.join(paths)} if paths else {})

@@ -54,7 +54,7 @@ _ETC_FOR_NETWORK = (
 # Without --cap-drop, root keeps its capabilities, and could unmount what hides a path.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
 
-_Mounts = dict[Path, tuple[str, ...]]  # where, and the arguments that come before it
+_Mounts = dict[Path, tuple[str, ...]]  # each mount point, and the arguments of bwrap that come before it
 _EMPTY = ("--tmpfs",)
 
 
@@ -74,7 +74,7 @@ def shown_paths(read_only: Sequence[Path]) -> list[Path]:
 
 
 def finds(program: str, read_only: Sequence[Path], path: str | None) -> bool:
-    """Whether the program, and whatever it links to, would show. A `path` that leads into the sandbox may hold any."""
+    """Whether the sandbox shows the program and what it links to. True if `path` has a folder of the sandbox."""
     folders = (path or search_path(read_only)).split(":")
     if any(not os.path.isabs(folder) or folder.startswith("/sandbox/") for folder in folders):
         return True

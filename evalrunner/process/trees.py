@@ -85,7 +85,7 @@ def make_room(root: Path, name: str) -> Path:
     return path
 
 
-def lay(source: Path, root: Path, name: str, private: frozenset[Path] = frozenset()) -> None:
+def copy_into(source: Path, root: Path, name: str, private: frozenset[Path] = frozenset()) -> None:
     """Copy a file, or a folder's content, to `name` under `root`, less any history and the `private` paths in it."""
     source = source.resolve()
     if not source.is_dir():

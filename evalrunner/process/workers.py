@@ -45,7 +45,7 @@ class Launch:
     python: Path
     module: str  # a file or a dotted name
     folder: Path
-    roots: Sequence[Path]  # of the project, to import from
+    roots: Sequence[Path]  # the project's folders to import from
     cwd: Path
     env: Mapping[str, str]
 
@@ -58,11 +58,11 @@ class Worker:
         self._received = bytearray()
         self._greeted = False
         self._answer: asyncio.Future[Json | None] | None = None
-        self._in_step = True  # every request so far was answered
+        self._all_answered = True
 
     @property
     def usable(self) -> bool:
-        return self._in_step and not self._child.exited.done()
+        return self._all_answered and not self._child.exited.done()
 
     async def start(self, launch: Launch) -> None:
         await self._child.start([str(launch.python), str(_SCRIPT)], launch.cwd, launch.env)
@@ -75,7 +75,7 @@ class Worker:
         self._answer = loop.create_future()
         if self._greeted:
             self._printed = Capture(LOG_BYTES)
-        self._in_step = False
+        self._all_answered = False
         timer = loop.call_later(timeout_s, self._settle, None)
         try:
             self._child.stdin.write(line)
@@ -83,8 +83,8 @@ class Worker:
         finally:
             timer.cancel()
         if answer is None:
-            raise ProcessError(await self._explain_silence(timeout_s), printed=self._printed.excerpt())
-        self._in_step = True
+            raise ProcessError(await self._why_no_answer(timeout_s), printed=self._printed.excerpt())
+        self._all_answered = True
         if variables := answer.get("environ"):  # the user's code may load its keys by itself
             SECRETS.add_by_name(variables)
         answer["printed"] = printed = self._printed.excerpt()
@@ -101,7 +101,7 @@ class Worker:
         finally:
             await self._child.stop()
 
-    async def _explain_silence(self, timeout_s: float) -> str:
+    async def _why_no_answer(self, timeout_s: float) -> str:
         if self._child.exited.done():
             await self._child.drain()
             cause = f"the Python process {describe_exit(self._child.exited.result())}"
@@ -138,8 +138,8 @@ class Pool:
         self._waiting: deque[asyncio.Future[Worker]] = deque()
         self._starting: set[asyncio.Task[None]] = set()
         self._stopping: set[asyncio.Task[None]] = set()
-        self._target = 1
-        self._ceiling = sys.maxsize
+        self._target = 1  # how many workers are wanted
+        self._ceiling = sys.maxsize  # how many can be started
         self._timer: asyncio.TimerHandle | None = None
         self._answers = 0  # since the last review
         self._busy_s = 0.0
@@ -162,8 +162,8 @@ class Pool:
         self._target = 0
         if self._timer:
             self._timer.cancel()
-        for turn in self._waiting:
-            turn.cancel()
+        for waiter in self._waiting:
+            waiter.cancel()
         for task in self._starting:
             task.cancel()
         await asyncio.gather(*self._starting, return_exceptions=True)
@@ -174,14 +174,14 @@ class Pool:
             if (worker := self._idle.pop()).usable:
                 return worker
             self._release(worker)
-        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        self._waiting.append(waiter)
         self._grow()
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled() and turn.done() and not turn.exception():
-                self._release(turn.result())
+            if not waiter.cancelled() and waiter.done() and not waiter.exception():
+                self._release(waiter.result())
             raise
 
     def _release(self, worker: Worker) -> None:
@@ -189,15 +189,15 @@ class Pool:
             self._ready.discard(worker)
             _spawn(worker.stop(), self._stopping)
             self._grow()
-        elif turn := self._next_turn():
-            turn.set_result(worker)
+        elif waiter := self._next_waiter():
+            waiter.set_result(worker)
         else:
             self._idle.append(worker)
 
-    def _next_turn(self) -> asyncio.Future[Worker] | None:
+    def _next_waiter(self) -> asyncio.Future[Worker] | None:
         while self._waiting:
-            if not (turn := self._waiting.popleft()).cancelled():
-                return turn
+            if not (waiter := self._waiting.popleft()).cancelled():
+                return waiter
         return None
 
     def _grow(self) -> None:
@@ -214,7 +214,7 @@ class Pool:
         self._timer = asyncio.get_running_loop().call_later(0.005, self._review)
 
     def _review(self) -> None:
-        """Raise the target if the wait is the function's doing, and not the cost of calling it."""
+        """Raises the target if calls wait because the function is slow, and not because of the cost of calling it."""
         self._timer = None
         if self._ready and not self._answers:
             self._target = max(self._target, len(self._ready) + len(self._waiting))
@@ -229,7 +229,7 @@ class Pool:
         try:
             await worker.start(self._launch)
         except ProcessError as error:
-            self._refuse(error)
+            self._start_failed(error)
         else:
             self._ready.add(worker)
             self._release(worker)
@@ -237,13 +237,13 @@ class Pool:
             if worker not in self._ready:
                 await worker.stop()
 
-    def _refuse(self, error: ProcessError) -> None:
-        if self._ready:  # a module that takes a port or a lock loads only once: make do with what there is
+    def _start_failed(self, error: ProcessError) -> None:
+        if self._ready:  # a module that takes a port or a lock loads only once, so start no more workers
             self._ceiling = len(self._ready)
             return
         self._target = min(self._target, 1)
-        if len(self._starting) == 1 and (turn := self._next_turn()):
-            turn.set_exception(ProcessError(f"cannot import {self._launch.module}: {error}"))
+        if len(self._starting) == 1 and (waiter := self._next_waiter()):
+            waiter.set_exception(ProcessError(f"cannot import {self._launch.module}: {error}"))
 
 
 def _spawn(work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> asyncio.Task[None]:
@@ -278,20 +278,13 @@ class Returned:
     printed: str
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    pool: Pool
-    name: str
-    signature: Signature
-
-
 class Workers:
     """Functions of one module share processes, if their interpreter, folders and environment are the same."""
 
     def __init__(self, extra_env: Mapping[str, str] = {}, roots: Sequence[Path] = ()) -> None:
         self._extra_env, self._roots = extra_env, roots
         self._pools: dict[tuple[object, ...], Pool] = {}
-        self._loaded: dict[Function, _Loaded] = {}
+        self._loaded: dict[Function, tuple[Pool, Signature]] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -302,7 +295,8 @@ class Workers:
     async def parameters(self, function: Function) -> Signature:
         """Import the function, and say what it takes."""
         try:
-            return (await self._load(function)).signature
+            _, signature = await self._load(function)
+            return signature
         except ProcessError as error:
             raise InputError(Problem(function.spec, str(error))) from error
 
@@ -318,20 +312,20 @@ class Workers:
         timeout_s: float,
     ) -> Returned:
         """`offered` goes only to parameters that name it and are still free. `env` and `cwd` hold for this call."""
-        loaded = await self._load(function)
+        pool, signature = await self._load(function)
         request = {
-            "call": loaded.name,
+            "call": function.spec.rpartition(":")[2],
             "args": list(args),
             "kwargs": dict(kwargs),
-            "offered": {name: value for name, value in offered.items() if name in loaded.signature.names},
+            "offered": {name: value for name, value in offered.items() if name in signature.names},
             "env": dict(env),
             "cwd": cwd and os.path.abspath(cwd),
         }
-        answer = await loaded.pool.ask(request, timeout_s)
+        answer = await pool.ask(request, timeout_s)
         state = answer.get("state", offered.get("state"))
         return Returned(answer["value"], answer["kind"], state, answer["seconds"], answer["printed"])
 
-    async def _load(self, function: Function) -> _Loaded:
+    async def _load(self, function: Function) -> tuple[Pool, Signature]:
         if loaded := self._loaded.get(function):
             return loaded
         module, _, name = function.spec.rpartition(":")
@@ -342,8 +336,7 @@ class Workers:
             self._pools[key] = Pool(self._launch(function, module))
         answer = await self._pools[key].ask({"describe": name}, IMPORT_TIMEOUT_S)
         signature = Signature(frozenset(answer["names"]), answer["takes_any"], tuple(answer["required"]))
-        loaded = _Loaded(self._pools[key], name, signature)
-        return self._loaded.setdefault(function, loaded)
+        return self._loaded.setdefault(function, (self._pools[key], signature))
 
     def _launch(self, function: Function, module: str) -> Launch:
         folder = function.folder.absolute()

@@ -1,4 +1,4 @@
-"""One trial's own folder: what it is made from, whether this machine can make it, and its life in the sandbox."""
+"""One trial's own folder: what it is made from, whether this machine can make it, and running commands in it."""
 
 import asyncio
 import os
@@ -29,8 +29,8 @@ from evalrunner.process.trees import (
     Fingerprint,
     OutOfReach,
     capture,
+    copy_into,
     is_inside,
-    lay,
     locate,
     read_file,
     restore,
@@ -40,7 +40,7 @@ from evalrunner.records import Json
 from evalrunner.templates import TemplateError
 
 _PROBE_TIMEOUT_S = 120  # a wrapper may have an image to fetch
-_OR_GO_WITHOUT = "set `sandbox` to a wrapper's argv, or to `none` to run the agent with your own access"
+_OTHER_SANDBOXES = "set `sandbox` to a wrapper's argv, or to `none` to run the agent with your own access"
 _INSTALL = (
     "install bubblewrap (`sudo apt install bubblewrap`, `sudo dnf install bubblewrap`) and allow it user namespaces, "
     "as docs/sandbox.md describes; or "
@@ -131,9 +131,11 @@ def _sandbox_problems(sandbox: Sandbox) -> Iterator[Problem]:
     if sandbox == "none":
         return
     if sandbox == "bubblewrap" and sys.platform != "linux":
-        yield Problem("workspace.sandbox", "bubblewrap runs only on Linux", _OR_GO_WITHOUT)
+        yield Problem("workspace.sandbox", "bubblewrap runs only on Linux", _OTHER_SANDBOXES)
     elif failure := _probe(sandbox, os.environ.get("PATH")):
-        fix = _INSTALL + _OR_GO_WITHOUT if sandbox == "bubblewrap" else "it must run the command that is appended to it"
+        fix = (
+            _INSTALL + _OTHER_SANDBOXES if sandbox == "bubblewrap" else "it must run the command that is appended to it"
+        )
         yield Problem("workspace.sandbox", f"the sandbox does not work: {failure}", fix)
 
 
@@ -230,14 +232,14 @@ async def open_workspace(
 def _fill(root: Path, spec: WorkspaceSpec, changes: Json, grading: bool) -> dict[str, Fingerprint]:
     root.mkdir()
     if spec.source:
-        lay(spec.source, root, ".", spec.private)
+        copy_into(spec.source, root, ".", spec.private)
     for name, source in spec.files:
-        lay(source, root, name, spec.private)
+        copy_into(source, root, name, spec.private)
     before = snapshot(root)
     restore(root, changes)
     if grading:
         for name, source in spec.hidden:
-            lay(source, root, name)
+            copy_into(source, root, name)
         _cut_links_to_answers(root, changes, spec)
     return before
 

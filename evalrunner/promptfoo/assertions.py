@@ -10,7 +10,7 @@ from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.errors import GraderError, InputError
 from evalrunner.graders.extract import compile_pattern
 from evalrunner.graders.structured import Schema
-from evalrunner.promptfoo.project import CODE_FILES, DATA_FILES, Conversion, Entry, text_of
+from evalrunner.promptfoo.conversion import CODE_FILES, DATA_FILES, Conversion, Entry, non_empty, text_of
 from evalrunner.promptfoo.prompts import fill, js_text
 from evalrunner.records import Json
 
@@ -86,7 +86,7 @@ class Assertion:
 
     @property
     def fits_a_shim(self) -> bool:
-        """A set's score takes every one of its members, and a shim cannot ask a judge."""
+        """A set's score needs all of its members, and a shim cannot ask a judge."""
         return self.kind != "llm-rubric" and not self.lacks_members and all(m.fits_a_shim for m in self.members)
 
     @property
@@ -94,23 +94,23 @@ class Assertion:
         return f"not-{self.kind}" if self.negate else self.kind
 
 
-def read_set(entry: Entry, entries: list[Entry], values: Json, project: Conversion) -> Assertion:
+def read_set(entry: Entry, entries: list[Entry], values: Json, conversion: Conversion) -> Assertion:
     """`entries` as the members of one set, which stands at `entry`."""
     members = []
     for member in entries:
-        with project.findings.collecting():
-            members.append(_assertion(member, values, project))
+        with conversion.findings.collecting():
+            members.append(_assertion(member, values, conversion))
     return Assertion(entry, "assert-set", members=members, lacks_members=len(members) < len(entries))
 
 
-def _assertion(entry: Entry, values: Json, project: Conversion) -> Assertion:
+def _assertion(entry: Entry, values: Json, conversion: Conversion) -> Assertion:
     if "$ref" in entry.expect(dict):
         entry.give_up("this `$ref` does not lead to a place in the same file", "write the assertion here")
     written = entry["type"].expect(str)
     kind, given = written.removeprefix("not-"), entry["value"]
     if kind not in (*SCRIPTS, *LIMITS, *LISTS, *_TEXTS, *_JSON, "equals") and written != "assert-set":
         entry.give_up(f"the assertion {quoted(written)} has no counterpart", "write it as a `python` grader or a judge")
-    project.findings.leave_out_others(entry.fields(), _KEYS, "an assertion's")
+    conversion.findings.leave_out_others(entry.fields(), _KEYS, "an assertion's")
     if (weight := entry["weight"].expect(float, 1)) < 0:
         entry["weight"].give_up("an assertion with a negative weight is not converted")
     threshold = entry["threshold"].expect(float) if entry["threshold"].is_set else None
@@ -118,15 +118,15 @@ def _assertion(entry: Entry, values: Json, project: Conversion) -> Assertion:
         entry.give_up(f"a {kind} assertion with no threshold is not converted; every run reports its {kind}")
     if kind == "assert-set":
         entry["assert"].expect(list)
-        members = entry["assert"].loaded(project.folder)
+        members = entry["assert"].loaded(conversion.folder)
         if any(member["type"].value == "assert-set" for member in members):
             entry.refuse("an `assert-set` cannot hold another")
-        return replace(read_set(entry, members, values, project), weight=weight, threshold=threshold)
+        return replace(read_set(entry, members, values, conversion), weight=weight, threshold=threshold)
     found: Json = {}
-    if kind in SCRIPTS and given.is_file and (script := given.script(project.folder))[0].suffix in CODE_FILES:
+    if kind in SCRIPTS and given.is_file and (script := given.script(conversion.folder))[0].suffix in CODE_FILES:
         found["script"] = script
     elif kind not in LIMITS:
-        found["value"] = _shaped(kind, given.holding(_value(given, values, project.folder)), project)
+        found["value"] = _shaped(kind, given.holding(_value(given, values, conversion.folder)), conversion)
     return Assertion(entry, kind, written != kind, weight=weight, threshold=threshold, **found)
 
 
@@ -145,11 +145,11 @@ def _value(entry: Entry, values: Json, folder: Path) -> Any:
     return fill(entry.holding(text_of(path)), values) if entry.in_tests_file else text_of(path).strip()
 
 
-def _shaped(kind: str, entry: Entry, project: Conversion) -> Any:
+def _shaped(kind: str, entry: Entry, conversion: Conversion) -> Any:
     """The value in the one form that its kind of assertion takes."""
     value = entry.value
     if kind in _JSON:
-        return _schema(entry, project) if value else None
+        return _schema(entry, conversion) if value else None
     if kind == "equals" and entry.is_set:
         return value if isinstance(value, dict | list) else js_text(value)
     if value in (None, "", []):
@@ -169,7 +169,7 @@ def _split(entry: Entry) -> list[str]:
     return items
 
 
-def _schema(entry: Entry, project: Conversion) -> Json:
+def _schema(entry: Entry, conversion: Conversion) -> Json:
     try:
         if isinstance(entry.value, str):
             entry = entry.holding(parse_yaml(entry.value, "")[0].data())
@@ -178,7 +178,7 @@ def _schema(entry: Entry, project: Conversion) -> Json:
     schema: Json = entry.expect(dict)
     text = repr(schema)
     if re.search(r"'format': '", text):
-        project.findings.leave_out(entry, "the schema's `format` is not checked", "add a `pattern` beside it")
+        conversion.findings.leave_out(entry, "the schema's `format` is not checked", "add a `pattern` beside it")
     if re.search(r"'items': \[|'dependencies': ", text):  # which later drafts spell differently
         schema = {"$schema": _DRAFT_7} | schema
     try:
@@ -195,9 +195,7 @@ def builtin_grader(assertion: Assertion) -> Json | None:
     if (spec := _spec(assertion)) is None:
         return None
     # promptfoo forgives no typography, looks inside no code fence, finds 4 in 42 and grades thinking.
-    return (
-        spec | ({"negate": True} if assertion.negate else {}) | ({} if assertion.kind in LIMITS else {"verbatim": True})
-    )
+    return spec | non_empty(negate=assertion.negate, verbatim=assertion.kind not in LIMITS)
 
 
 def _spec(assertion: Assertion) -> Json | None:
@@ -214,7 +212,7 @@ def _spec(assertion: Assertion) -> Json | None:
         case "regex" if pattern := from_javascript(value):
             return {"type": "regex", "value": pattern}
         case "is-json" if not (value and assertion.negate):
-            return {"type": "json"} | ({"schema": value} if value else {})
+            return {"type": "json"} | non_empty(schema=value)
         case "latency" if threshold > 0 and not assertion.negate:
             return {"type": "latency", "max_s": threshold / 1000}
         case "cost" if threshold >= 0 and not assertion.negate:

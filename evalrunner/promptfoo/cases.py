@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evalrunner.errors import did_you_mean
+from evalrunner.promptfoo.conversion import Conversion, non_empty, slug, unused
 from evalrunner.promptfoo.grading import Grading
-from evalrunner.promptfoo.project import Conversion, slug, unused
 from evalrunner.promptfoo.prompts import Prompt, fill, js_text, with_affixes
 from evalrunner.promptfoo.providers import Provider
 from evalrunner.promptfoo.suite import Test
@@ -33,9 +33,9 @@ class Sample:
     values: Json
 
 
-def make_case(sample: Sample, given: Json, grading: Grading, project: Conversion) -> Json:
+def make_case(sample: Sample, given: Json, grading: Grading, conversion: Conversion) -> Json:
     """`given` holds the case's `input` and `vars`."""
-    test, findings = sample.test, project.findings
+    test, findings = sample.test, conversion.findings
     before = len(findings.unconverted)
     findings.leave_out_others(test.fields, _KEYS, "a test's")
     findings.leave_out_others(test.options, _OPTIONS + _OPTIONS_OF_JUDGES, "the option")
@@ -59,12 +59,8 @@ def make_case(sample: Sample, given: Json, grading: Grading, project: Conversion
 
 def _name_and_tags(test: Test, is_whole: bool) -> Json:
     description = js_text(test.fields["description"].value).strip() if "description" in test.fields else ""
-    fields = {
-        "id": slug(description),
-        "reason": description if description != slug(description) else "",
-        "tags": _tags(test) + ([] if is_whole else [INCOMPLETE]),
-    }
-    return {key: value for key, value in fields.items() if value}
+    reason = description if description != slug(description) else ""
+    return non_empty(id=slug(description), reason=reason, tags=_tags(test) + ([] if is_whole else [INCOMPLETE]))
 
 
 def number_repeated_ids(cases: Sequence[Json]) -> None:
@@ -98,10 +94,9 @@ def _named(graders: Sequence[Json], taken: set[str]) -> list[Json]:
     named = []
     for grader in graders:
         taken.add(name := unused(grader["name"], taken))
-        is_default = name == grader["type"]
-        named.append(
-            {key: value for key, value in (grader | {"name": name}).items() if key != "name" or not is_default}
-        )
+        named.append(grader | {"name": name})
+        if name == grader["type"]:  # the default
+            del named[-1]["name"]
     return named
 
 
@@ -128,10 +123,10 @@ class Inputs:
     def _names(self) -> frozenset[str]:
         return frozenset().union(*[p.variables for p in self.prompts], *[p.variables for p in self.providers])
 
-    def of(self, sample: Sample, project: Conversion) -> Json:
+    def of(self, sample: Sample, conversion: Conversion) -> Json:
         values = sample.values
         if isinstance(self.prompts[0], WholeInput):
-            return {"input": self.prompts[0].filled(values)} | ({"vars": values} if values else {})
+            return {"input": self.prompts[0].filled(values)} | non_empty(vars=values)
         sees_all = any(provider.is_script for provider in self.providers)
         given = {name: value for name, value in values.items() if sees_all or name in self._names}
         others = {name: value for name, value in values.items() if name not in given}
@@ -139,8 +134,8 @@ class Inputs:
         if missing and (any(p.variables & missing for p in self.providers) or not self._renders(given)):
             given |= dict.fromkeys(sorted(missing), "")  # as promptfoo prints them
         for prompt in self.prompts:
-            _compare(prompt, given, project)
-        return {"input": given} | ({"vars": others} if others else {})
+            _compare(prompt, given, conversion)
+        return {"input": given} | non_empty(vars=others)
 
     def _renders(self, given: Json) -> bool:
         try:
@@ -152,18 +147,20 @@ class Inputs:
 
 
 def plan_inputs(
-    prompts: Sequence[Prompt], providers: Sequence[Provider], samples: Sequence[Sample], project: Conversion
+    prompts: Sequence[Prompt], providers: Sequence[Provider], samples: Sequence[Sample], conversion: Conversion
 ) -> Inputs:
     prefix, suffix = (_affix(key, samples) for key in ("prefix", "suffix"))
     usable: list[Prompt] = []
     for prompt in prompts:
-        with project.findings.collecting():
+        with conversion.findings.collecting():
             is_alone = len(prompts) == 1 and not any(provider.variables for provider in providers)
             usable.append(_usable(with_affixes(prompt, prefix, suffix), is_alone, samples))
     present = {name: None for sample in samples for name in sample.values}
     for prompt in usable:
         for name in sorted(prompt.variables - present.keys()):
-            project.findings.note(prompt.entry, f"no test sets `{name}`, so it is empty", did_you_mean(name, present))
+            conversion.findings.note(
+                prompt.entry, f"no test sets `{name}`, so it is empty", did_you_mean(name, present)
+            )
     return Inputs(usable, providers)
 
 
@@ -196,7 +193,7 @@ def _usable(prompt: Prompt, is_alone: bool, samples: Sequence[Sample]) -> Prompt
     return prompt
 
 
-def _compare(prompt: Prompt, given: Json, project: Conversion) -> None:
+def _compare(prompt: Prompt, given: Json, conversion: Conversion) -> None:
     """The prompt must read the same in both tools, spaces in JSON aside."""
     for theirs, ours in zip(strings_in(prompt.entry.value), strings_in(prompt.template), strict=True):
         try:
@@ -205,4 +202,4 @@ def _compare(prompt: Prompt, given: Json, project: Conversion) -> None:
             prompt.entry.give_up(f"the tests for which this prompt cannot be filled in are left out: {error}")
         if text.replace(" ", "") != fill(prompt.entry.holding(theirs), given).replace(" ", ""):
             cause = "this prompt prints a list, a mapping or a number as JSON, unlike promptfoo"
-            project.findings.leave_out(prompt.entry, cause, "use `| join(',')` for promptfoo's form of a list")
+            conversion.findings.leave_out(prompt.entry, cause, "use `| join(',')` for promptfoo's form of a list")

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 
 from evalrunner.llm.models import plain_name
 from evalrunner.promptfoo.assertions import LIMITS, SCRIPTS, Assertion, builtin_grader, read_set
-from evalrunner.promptfoo.project import (
+from evalrunner.promptfoo.conversion import (
     JAVASCRIPT_FILES,
     NODE_SHIM,
     PYTHON_SHIM,
     Conversion,
     Entry,
     give_up_on_keys,
+    non_empty,
     text_of,
 )
 from evalrunner.promptfoo.providers import Provider, read_provider
@@ -28,12 +29,12 @@ _CLAUDE_JUDGES = ("claude-sonnet-5-6", "claude-opus-5-6", "claude-fable-5-2")
 _OPENAI_JUDGES = ("gpt-6-sol",)  # promptfoo's own choice
 
 
-def judge(assertion: Assertion, usual: Entry | None, providers: Sequence[Provider], project: Conversion) -> Json:
+def judge(assertion: Assertion, usual: Entry | None, providers: Sequence[Provider], conversion: Conversion) -> Json:
     """`usual` is the test's `options.provider`."""
-    entry, findings = assertion.entry, project.findings
+    entry, findings = assertion.entry, conversion.findings
     tested = {plain_name(provider.app["model"]) for provider in providers if provider.is_model}
     named = entry["provider"] if entry["provider"].is_set else usual
-    spec = _named(named, project) if named else _default(providers, tested)
+    spec = _named(named, conversion) if named else _default(providers, tested)
     if not named:
         cause = f"the config names no judge for llm-rubric, so it is {spec['model']}"
         findings.note(None, cause, "change the judge's `model` if you prefer another")
@@ -49,10 +50,10 @@ def judge(assertion: Assertion, usual: Entry | None, providers: Sequence[Provide
     return {"type": "judge"} | spec | ({} if assertion.weight else {"threshold": 0})
 
 
-def _named(entry: Entry, project: Conversion) -> Json:
+def _named(entry: Entry, conversion: Conversion) -> Json:
     if isinstance(entry.value, dict) and "text" in entry.value:
         entry = entry["text"]
-    provider = read_provider(next(iter(entry.loaded(project.folder)), entry), project)
+    provider = read_provider(next(iter(entry.loaded(conversion.folder)), entry), conversion)
     if not provider.is_model:
         entry.give_up("only a model can be a judge, so the llm-rubric assertions that use this provider are left out")
     spec = dict(provider.app)
@@ -76,24 +77,69 @@ _NOT_GIVEN = ("test", "provider", "providerResponse", "logProbs", "trace", "meta
 
 
 @dataclass(frozen=True)
-class Shims:
-    project: Conversion
+class Grading:
     providers: Sequence[Provider]
+    conversion: Conversion
 
-    def grader(self, assertion: Assertion, transforms: Sequence[Entry]) -> Json:
-        """Code and its file are arguments of their own, so that the one stays readable and the other is hashed."""
+    def graders(self, test: Test, values: Json) -> list[Json]:
+        """Each has a `name`, which need not be unique yet."""
+        threshold = test.fields.get("threshold")
+        whole = read_set((threshold or test.entry).holding({}), test.assertions, values, self.conversion)
+        if threshold and test.assertions:
+            whole = replace(whole, threshold=threshold.expect(float))
+        own = test.options.get("transform") or test.options.get("postprocess")
+        transforms = [*self.providers[0].transforms, *([own] if own else [])]
+        return self._of_set(whole, test, transforms, share=1)
+
+    def _of_set(self, group: Assertion, test: Test, transforms: Sequence[Entry], share: float) -> list[Json]:
+        """`share` is what the weights of the members are multiplied by."""
+        if group.threshold is not None and group.fits_a_shim:
+            return self._of(group, test, transforms, share=1)
+        if group.threshold is not None:
+            cause = "`threshold` is not applied, since it spans a judge or an assertion that was left out"
+            self.conversion.findings.leave_out(group.entry, cause, "each of its other assertions must now pass")
+        graders = []
+        for member in group.members:
+            if member.kind == "assert-set":
+                total = sum(inner.weight for inner in member.members) or 1
+                graders += self._of_set(member, test, transforms, member.weight / total)
+            else:
+                graders += self._of(member, test, transforms, share)
+        return graders
+
+    def _of(self, assertion: Assertion, test: Test, transforms: Sequence[Entry], share: float) -> list[Json]:
+        name = assertion.entry["metric"].expect(str, "") or assertion.type
+        weight = assertion.weight if share == 1 else round(assertion.weight * share, 6)
+        with self.conversion.findings.collecting():
+            spec = self._spec(assertion, test, transforms)
+            return [{"type": spec["type"], "name": name} | spec | ({} if weight == 1 else {"weight": weight})]
+        return []
+
+    def _spec(self, assertion: Assertion, test: Test, transforms: Sequence[Entry]) -> Json:
+        every_transform = [*transforms, *assertion.entry["transform"].items()]
+        if assertion.kind == "llm-rubric":
+            if every_transform:
+                cause = "this transform is not applied for llm-rubric: the judge reads the whole output"
+                self.conversion.findings.leave_out(every_transform[0], cause)
+            return judge(assertion, test.options.get("provider"), self.providers, self.conversion)
+        # A grader of weight 0 must still pass, which an assertion need not.
+        is_plain = assertion.weight > 0 and (not every_transform or assertion.kind in LIMITS)
+        return (builtin_grader(assertion) if is_plain else None) or self._shim_grader(assertion, transforms)
+
+    def _shim_grader(self, assertion: Assertion, transforms: Sequence[Entry]) -> Json:
+        """Code is an argument of its own, to stay readable. So is a file, so that the eval's version covers it."""
         check = self._check(assertion, transforms)
         if all(provider.gives_data for provider in self.providers):
             check["parse"] = True
         elif any(provider.gives_data for provider in self.providers):
             cause = "this assertion gets every output as text, though promptfoo parses some providers' as JSON"
-            self.project.findings.leave_out(assertion.entry, cause, "import those from a config of their own")
+            self.conversion.findings.leave_out(assertion.entry, cause, "import those from a config of their own")
         if assertion.kind == "python" and "transforms" not in check:
-            run = [self.project.python, self.project.shim(PYTHON_SHIM)]
+            run = [self.conversion.python, self.conversion.shim(PYTHON_SHIM)]
         else:
-            run = ["node", self.project.shim(NODE_SHIM)]
+            run = ["node", self.conversion.shim(NODE_SHIM)]
             if re.search(r'"type": "(not-)?python"|"schema": |\.py"', json.dumps(check)):
-                check["python"] = [self.project.python, self.project.shim(PYTHON_SHIM)]
+                check["python"] = [self.conversion.python, self.conversion.shim(PYTHON_SHIM)]
         run.append(check.pop("type"))
         for key in ("code", "file", "function"):
             run += [f"--{key}", check.pop(key)] if key in check else []
@@ -111,8 +157,8 @@ class Shims:
         elif assertion.kind == "assert-set":
             check["assert"] = [self._check(member, ()) for member in assertion.members]
         elif assertion.kind.endswith("-json") and assertion.value:
-            cause = f"this schema is checked by {self.project.python}, which needs the jsonschema package"
-            self.project.findings.note(assertion.entry, cause)
+            cause = f"this schema is checked by {self.conversion.python}, which needs the jsonschema package"
+            self.conversion.findings.note(assertion.entry, cause)
             check["schema"] = assertion.value
         given = {
             "value": None if check.keys() & {"code", "schema"} else assertion.value,
@@ -139,59 +185,8 @@ class Shims:
         return {"code": entry.value}
 
     def _file(self, entry: Entry, suffixes: Sequence[str]) -> Json:
-        path, function = entry.script(self.project.folder)
+        path, function = entry.script(self.conversion.folder)
         if path.suffix not in suffixes:
             entry.give_up(f"{path.name} cannot be run here: only {', '.join(suffixes)} files are")
         self._code(entry.holding(text_of(path)))
-        return {"file": self.project.from_out(path)} | ({"function": function} if function else {})
-
-
-class Grading:
-    def __init__(self, providers: Sequence[Provider], project: Conversion) -> None:
-        self.providers, self.project = providers, project
-        self.shims = Shims(project, providers)
-
-    def graders(self, test: Test, values: Json) -> list[Json]:
-        """Each has a `name`, which need not be unique yet."""
-        threshold = test.fields.get("threshold")
-        whole = read_set((threshold or test.entry).holding({}), test.assertions, values, self.project)
-        if threshold and test.assertions:
-            whole = replace(whole, threshold=threshold.expect(float))
-        own = test.options.get("transform") or test.options.get("postprocess")
-        transforms = [*self.providers[0].transforms, *([own] if own else [])]
-        return self._of_set(whole, test, transforms, share=1)
-
-    def _of_set(self, group: Assertion, test: Test, transforms: Sequence[Entry], share: float) -> list[Json]:
-        """`share` is what the weights of the members are multiplied by."""
-        if group.threshold is not None and group.fits_a_shim:
-            return self._of(group, test, transforms, share=1)
-        if group.threshold is not None:
-            cause = "`threshold` is not applied, since it spans a judge or an assertion that was left out"
-            self.project.findings.leave_out(group.entry, cause, "each of its other assertions must now pass")
-        graders = []
-        for member in group.members:
-            if member.kind == "assert-set":
-                total = sum(inner.weight for inner in member.members) or 1
-                graders += self._of_set(member, test, transforms, member.weight / total)
-            else:
-                graders += self._of(member, test, transforms, share)
-        return graders
-
-    def _of(self, assertion: Assertion, test: Test, transforms: Sequence[Entry], share: float) -> list[Json]:
-        name = assertion.entry["metric"].expect(str, "") or assertion.type
-        weight = assertion.weight if share == 1 else round(assertion.weight * share, 6)
-        with self.project.findings.collecting():
-            spec = self._spec(assertion, test, transforms)
-            return [{"type": spec["type"], "name": name} | spec | ({} if weight == 1 else {"weight": weight})]
-        return []
-
-    def _spec(self, assertion: Assertion, test: Test, transforms: Sequence[Entry]) -> Json:
-        every_transform = [*transforms, *assertion.entry["transform"].items()]
-        if assertion.kind == "llm-rubric":
-            if every_transform:
-                cause = "this transform is not applied for llm-rubric: the judge reads the whole output"
-                self.project.findings.leave_out(every_transform[0], cause)
-            return judge(assertion, test.options.get("provider"), self.providers, self.project)
-        # A grader of weight 0 must still pass, which an assertion need not.
-        is_plain = assertion.weight > 0 and (not every_transform or assertion.kind in LIMITS)
-        return (builtin_grader(assertion) if is_plain else None) or self.shims.grader(assertion, transforms)
+        return {"file": self.conversion.from_out(path)} | non_empty(function=function)

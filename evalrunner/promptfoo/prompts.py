@@ -18,7 +18,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from evalrunner.cases import is_conversation
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.errors import InputError
-from evalrunner.promptfoo.project import (
+from evalrunner.promptfoo.conversion import (
     CODE_FILES,
     DATA_FILES,
     Conversion,
@@ -157,16 +157,16 @@ class Prompt:
         return _messages(filled) or filled if isinstance(filled, str) else filled
 
 
-def read_prompts(config: Entry, project: Conversion) -> list[Prompt]:
+def read_prompts(config: Entry, conversion: Conversion) -> list[Prompt]:
     given = config["prompts"]
     if isinstance(given.value, dict):
         written = [(given[text].holding(text), given[text]) for text in given.value]
     else:
-        written = [_text_and_label(item, project) for item in given.items()]
+        written = [_text_and_label(item, conversion) for item in given.items()]
     prompts: list[Prompt] = []
     for entry, label in written or [(given.holding("{{prompt}}"), given.holding(None))]:
-        with project.findings.collecting():
-            for name, text in _texts(entry, project.folder):
+        with conversion.findings.collecting():
+            for name, text in _texts(entry, conversion.folder):
                 name = unused(slug(label.expect(str, name)) or "prompt", [prompt.name for prompt in prompts])
                 prompt = Prompt(name, entry.holding(_messages(text) or text), label.expect(str, entry.value))
                 _ = prompt.template  # one that cannot be read is left out now
@@ -182,10 +182,10 @@ def with_affixes(prompt: Prompt, prefix: str, suffix: str) -> Prompt:
     return replace(prompt, entry=prompt.entry.holding(prefix + prompt.entry.value + suffix))
 
 
-def _text_and_label(item: Entry, project: Conversion) -> tuple[Entry, Entry]:
+def _text_and_label(item: Entry, conversion: Conversion) -> tuple[Entry, Entry]:
     if not isinstance(item.value, dict):
         return item, item.holding(None)
-    project.findings.leave_out_others(item.fields(), ("id", "raw", "label"), "a prompt's")
+    conversion.findings.leave_out_others(item.fields(), ("id", "raw", "label"), "a prompt's")
     return item["raw"] if item["raw"].is_set else item["id"], item["label"]
 
 

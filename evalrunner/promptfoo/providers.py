@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 from evalrunner.cases.rows import quoted
 from evalrunner.llm import Endpoint
 from evalrunner.llm.models import setting_problems
-from evalrunner.promptfoo.project import (
+from evalrunner.promptfoo.conversion import (
     DATA_FILES,
     FROM_ENVIRONMENT,
     KEY_VARIABLE,
@@ -19,6 +19,7 @@ from evalrunner.promptfoo.project import (
     PYTHON_SHIM,
     Conversion,
     Entry,
+    non_empty,
     slug,
     unused,
     variable_for,
@@ -37,26 +38,26 @@ _PROMPT = re.compile(r"\{\{\s*prompt\s*\}\}")
 _NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
-def http_app(identifier: Entry, config: Entry, project: Conversion) -> tuple[Json, Entry | None]:
+def http_app(identifier: Entry, config: Entry, conversion: Conversion) -> tuple[Json, Entry | None]:
     """The app with promptfoo's templates still in it, and the transform of its response if no JSON path can do it."""
     for key in _ESSENTIAL:
         if config[key].is_set:
             config[key].give_up(f"an HTTP provider with `{key}` is not converted", "call it from a `python` app")
-    project.findings.leave_out_others(config.fields(), _SETTINGS, "the provider's setting")
+    conversion.findings.leave_out_others(config.fields(), _SETTINGS, "the provider's setting")
     url = config["url"] if config["url"].is_set or "://" not in identifier.value else identifier
     if not url.expect(str):
         url.refuse("`url` is empty")
     query = {
-        key: js_text(without_secrets(entry, project, key)) for key, entry in config["queryParams"].fields().items()
+        key: js_text(without_secrets(entry, conversion, key)) for key, entry in config["queryParams"].fields().items()
     }
     app = {
         "type": "http",
-        "url": _with_query(without_secrets(url, project), query),
+        "url": _with_query(without_secrets(url, conversion), query),
         "method": config["method"].expect(str, "POST" if config["body"].is_set else "GET").upper(),
         "headers": {
-            key: js_text(without_secrets(item, project, key)) for key, item in config["headers"].fields().items()
+            key: js_text(without_secrets(item, conversion, key)) for key, item in config["headers"].fields().items()
         },
-        "body": without_secrets(_body(config["body"], project), project),
+        "body": without_secrets(_body(config["body"], conversion), conversion),
     }
     app = {key: value for key, value in app.items() if value or (key == "body" and config["body"].is_set)}
     app = map_text(_keys_from_environment, app)
@@ -92,11 +93,11 @@ def with_prompt(app: Json, entry: Entry, prompt: Prompt) -> Json:
     return {key: map_text(converted, [value])[0] for key, value in app.items()} | {"url": converted(url, in_url=True)}
 
 
-def _body(body: Entry, project: Conversion) -> Entry:
+def _body(body: Entry, conversion: Conversion) -> Entry:
     if body.is_file:
         if not body.value.endswith(DATA_FILES):
             body.give_up("a body is read only from a JSON or YAML file")
-        return body.opened(body.files(project.folder)[0])
+        return body.opened_from(conversion.folder)
     if isinstance(body.value, str):
         with suppress(ValueError, RecursionError):  # as data, a quote in a variable cannot break it
             return body.holding(json.loads(re.sub(r'(?<!")\{\{\s*(\w+)\s*\|\s*dump\s*\}\}', r'"{{ \1 }}"', body.value)))
@@ -156,7 +157,7 @@ _BODIES = ("passthrough", "extra_body")
 _LOCAL = ("localhost", "127.0.0.1", "::1")
 
 
-def model_app(identifier: Entry, config: Entry, project: Conversion) -> Json | None:
+def model_app(identifier: Entry, config: Entry, conversion: Conversion) -> Json | None:
     """The app without its prompt, if the provider is a model."""
     if not (found := _ID.fullmatch(identifier.expect(str))):
         return None
@@ -165,40 +166,41 @@ def model_app(identifier: Entry, config: Entry, project: Conversion) -> Json | N
         identifier.give_up("the model's name is a template", "write the name itself")
     kind = "claude" if service == "anthropic" else "openai"
     if ":responses:" in identifier.value:
-        project.findings.note(identifier, "this model is called through chat completions, not the Responses API")
-    app: Json = {"type": kind, "model": model} | _endpoint(service, config, project)
+        conversion.findings.note(identifier, "this model is called through chat completions, not the Responses API")
+    app: Json = {"type": kind, "model": model} | _endpoint(service, config, conversion)
     for key, entry in config.fields().items():
         if key in _MAX_TOKENS:
             app["max_tokens"] = entry.expect(int)
         elif key in _EFFORT:
             app["effort"] = entry.expect(str)
     known = (*_PARAMS[kind], *_MAX_TOKENS, *_EFFORT, *_OTHERS, *_BODIES)
-    project.findings.leave_out_others(config.fields(), known, "the provider's setting")
-    params = dict(_params(kind, model, config, project))
-    return app | ({"params": params} if params else {})
+    conversion.findings.leave_out_others(config.fields(), known, "the provider's setting")
+    return app | non_empty(params=dict(_params(kind, model, config, conversion)))
 
 
-def _params(kind: str, model: str, config: Entry, project: Conversion) -> Iterator[tuple[str, object]]:
+def _params(kind: str, model: str, config: Entry, conversion: Conversion) -> Iterator[tuple[str, object]]:
     given = {key: entry for key, entry in config.fields().items() if key in _PARAMS[kind]}
     for body in _BODIES:
         given |= config[body].fields()
     for key, entry in given.items():
         if entry.is_file and entry.value.endswith(DATA_FILES):
-            entry = entry.opened(entry.files(project.folder)[0])
+            entry = entry.opened_from(conversion.folder)
         causes = list(setting_problems(Endpoint(kind), model, None, {key: entry.value}))
         if kind == "claude" and key in ("temperature", "top_p", "top_k"):  # also for models that we do not know
-            project.findings.leave_out(entry, f"`{key}` is not sent: the Claude API now rejects it")
+            conversion.findings.leave_out(entry, f"`{key}` is not sent: the Claude API now rejects it")
         elif causes:
-            project.findings.leave_out(entry, f"`{key}` is not sent: {causes[0]}")
-        elif key == "response_format" or (value := without_secrets(entry, project, key)) == entry.data():
+            conversion.findings.leave_out(entry, f"`{key}` is not sent: {causes[0]}")
+        elif key == "response_format" or (value := without_secrets(entry, conversion, key)) == entry.data():
             yield key, entry.data() if key == "response_format" else value
         else:
-            project.findings.leave_out(entry, f"`{key}` is not sent: `params` cannot take a value from the environment")
+            conversion.findings.leave_out(
+                entry, f"`{key}` is not sent: `params` cannot take a value from the environment"
+            )
 
 
-def _endpoint(service: str, config: Entry, project: Conversion) -> Json:
+def _endpoint(service: str, config: Entry, conversion: Conversion) -> Json:
     url, variable = _SERVICES.get(service, ("", ""))
-    own_url = _own_url(service, config, project)
+    own_url = _own_url(service, config, conversion)
     usual_variable = variable or f"{service.upper()}_API_KEY"
     if own_url and urlsplit(own_url).hostname not in _LOCAL and config["apiKeyRequired"].value is not False:
         variable = usual_variable  # promptfoo sends it there too
@@ -207,15 +209,15 @@ def _endpoint(service: str, config: Entry, project: Conversion) -> Json:
         # Another server's key gets its own variable, or the service's real key would be sent there.
         name = f"{urlsplit(own_url).hostname}_API_KEY" if own_url else usual_variable
         named = FROM_ENVIRONMENT.fullmatch(key)
-        variable = named[1] or named[2] if named else variable_for(key, name, config["apiKey"], project)
-    return {key: value for key, value in (("base_url", own_url or url), ("api_key_env", variable)) if value}
+        variable = named[1] or named[2] if named else variable_for(key, name, config["apiKey"], conversion)
+    return non_empty(base_url=own_url or url, api_key_env=variable)
 
 
-def _own_url(service: str, config: Entry, project: Conversion) -> str:
+def _own_url(service: str, config: Entry, conversion: Conversion) -> str:
     host = config["apiHost"].expect(str, "")
     entry = config["apiHost"].holding(f"https://{host}/v1") if host else config["apiBaseUrl"]
     url: str = entry.expect(str, "")
-    if without_secrets(entry, project) != entry.value:
+    if without_secrets(entry, conversion) != entry.value:
         entry.give_up("this address holds a key or reads the environment, which `base_url` cannot", "write a plain one")
     if url and not re.fullmatch(r"https?://(?:[\w.-]+|\[::1\])(?::\d{1,5})?(?:/\S*)?", url):
         entry.refuse("this is not an http:// or https:// address")
@@ -255,19 +257,19 @@ class Provider:
         return any(re.match(re.escape(name).replace(r"\*", ".*") + "(:|$)", prompt.label) for name in wanted)
 
 
-def read_providers(config: Entry, project: Conversion) -> list[Provider]:
+def read_providers(config: Entry, conversion: Conversion) -> list[Provider]:
     given = config["targets"] if config["targets"].is_set else config["providers"]
     if not given.value:
         given.refuse("the config has no `providers`", "name a promptfoo config, such as promptfooconfig.yaml")
     providers: list[Provider] = []
-    for entry in given.loaded(project.folder):
-        with project.findings.collecting():
-            provider = read_provider(entry, project)
+    for entry in given.loaded(conversion.folder):
+        with conversion.findings.collecting():
+            provider = read_provider(entry, conversion)
             providers.append(replace(provider, name=unused(provider.name, [other.name for other in providers])))
     return providers
 
 
-def read_provider(entry: Entry, project: Conversion) -> Provider:
+def read_provider(entry: Entry, conversion: Conversion) -> Provider:
     if isinstance(entry.value, str):
         identifier, entry = entry, entry.holding({})
     elif len(entry.expect(dict)) == 1 and "id" not in entry.value:  # {openai:gpt-5: {config: ...}}
@@ -275,8 +277,8 @@ def read_provider(entry: Entry, project: Conversion) -> Provider:
         identifier, entry = entry.holding(key), entry[key]
     else:
         identifier = entry["id"]
-    project.findings.leave_out_others(entry.fields(), _KEYS, "a provider's")
-    provider = _provider(identifier, entry, project)
+    conversion.findings.leave_out_others(entry.fields(), _KEYS, "a provider's")
+    provider = _provider(identifier, entry, conversion)
     return replace(
         provider,
         name=slug(entry["label"].expect(str, "")) or provider.name,
@@ -284,65 +286,67 @@ def read_provider(entry: Entry, project: Conversion) -> Provider:
     )
 
 
-def app_for(provider: Provider, prompt: Prompt, name: str, project: Conversion) -> Json:
+def app_for(provider: Provider, prompt: Prompt, name: str, conversion: Conversion) -> Json:
     if provider.app["type"] == "http":
         return with_prompt(provider.app, provider.entry, prompt)
     if provider.is_script:
         file = f"providers/{slug(name)}.json"
         settings = {key: value for key, value in provider.app.items() if key != "type"} | {"prompt": prompt.template}
-        project.files[file] = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
-        project.shim(PYTHON_SHIM)  # which the provider's imports
-        return {"type": "command", "run": [project.python, project.shim(PROVIDER_SHIM), file], "output": "json"}
+        conversion.files[file] = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
+        conversion.shim(PYTHON_SHIM)  # the provider's shim imports it
+        return {"type": "command", "run": [conversion.python, conversion.shim(PROVIDER_SHIM), file], "output": "json"}
     if isinstance(prompt.template, str):
         if provider.app["type"] == "claude" and _ROLE_LINE.search(prompt.template):
             cause = "this prompt is sent as one message, though promptfoo starts a new one at `system:` or `user:`"
-            project.findings.leave_out(prompt.entry, cause, "move the system prompt to the app's `system`")
-        return provider.app | {"prompt": _text(prompt.template, prompt.name, project)}
+            conversion.findings.leave_out(prompt.entry, cause, "move the system prompt to the app's `system`")
+        return provider.app | {"prompt": _text(prompt.template, prompt.name, conversion)}
     *system, user = (message["content"] for message in prompt.template)
-    opening = {"system": _text(system[0], f"{prompt.name}.system", project)} if system else {}
-    return provider.app | opening | {"prompt": _text(user, prompt.name, project)}
+    opening = {"system": _text(system[0], f"{prompt.name}.system", conversion)} if system else {}
+    return provider.app | opening | {"prompt": _text(user, prompt.name, conversion)}
 
 
-def _text(template: str, name: str, project: Conversion) -> str | Json:
+def _text(template: str, name: str, conversion: Conversion) -> str | Json:
     if len(template) <= _INLINE_LENGTH:
         return template
-    project.files[f"prompts/{name}.md"] = template
+    conversion.files[f"prompts/{name}.md"] = template
     return {"file": f"prompts/{name}.md"}
 
 
-def _provider(identifier: Entry, entry: Entry, project: Conversion) -> Provider:
+def _provider(identifier: Entry, entry: Entry, conversion: Conversion) -> Provider:
     config = entry["config"]
     if config.is_file:
-        config = config.opened(config.files(project.folder)[0])
-    if app := model_app(identifier, config, project):
+        config = config.opened_from(conversion.folder)
+    if app := model_app(identifier, config, conversion):
         answer_format = app.get("params", {}).get("response_format")
         has_schema = isinstance(answer_format, dict) and answer_format.get("type") == "json_schema"
         return Provider(app["model"], entry, app, gives_data=has_schema)
     if identifier.value.partition(":")[0] in ("http", "https"):
-        app, transform = http_app(identifier, config, project)
+        app, transform = http_app(identifier, config, conversion)
         is_unread = not config["transformResponse"].is_set and not config["responseParser"].is_set
         return Provider("http", entry, app, (transform,) if transform else (), gives_data=is_unread)
-    return _script(identifier, entry, config, project)
+    return _script(identifier, entry, config, conversion)
 
 
-def _script(identifier: Entry, entry: Entry, config: Entry, project: Conversion) -> Provider:
+def _script(identifier: Entry, entry: Entry, config: Entry, conversion: Conversion) -> Provider:
     kind, _, rest = identifier.value.partition(":")
-    script: Json = {"type": "script", "folder": project.from_out(project.folder)}
+    script: Json = {"type": "script", "folder": conversion.from_out(conversion.folder)}
     if identifier.value == "echo":
         return Provider("echo", entry, script)
     if kind != "exec" and not (kind in ("python", "file") and re.search(r"\.py(:\w+)?$", rest)):
         shown = quoted(identifier.value.partition("?")[0])
         identifier.give_up(f"the provider {shown} has no counterpart", "call it from a `python` or `command` app")
-    script["config"] = without_secrets(config, project) or {}
+    script["config"] = without_secrets(config, conversion) or {}
     if kind == "exec":
-        return Provider("script", entry, script | {"command": _command(identifier.holding(rest), project)})
-    path, function = identifier.holding(rest.removeprefix("//")).script(project.folder)
-    return Provider(path.stem, entry, script | {"python": project.from_out(path), "function": function or "call_api"})
+        return Provider("script", entry, script | {"command": _command(identifier.holding(rest), conversion)})
+    path, function = identifier.holding(rest.removeprefix("//")).script(conversion.folder)
+    return Provider(
+        path.stem, entry, script | {"python": conversion.from_out(path), "function": function or "call_api"}
+    )
 
 
-def _command(entry: Entry, project: Conversion) -> list[str]:
+def _command(entry: Entry, conversion: Conversion) -> list[str]:
     words = [found[1] or found[2] or found[0] for found in _WORD.finditer(entry.value)]
     if not words:
         entry.refuse("`exec:` has no command after it")
     flags = ["", *(word if word.startswith("-") and "=" not in word else "" for word in words)]
-    return [without_secrets(entry.holding(word), project, flag) for word, flag in zip(words, flags, strict=False)]
+    return [without_secrets(entry.holding(word), conversion, flag) for word, flag in zip(words, flags, strict=False)]

@@ -6,14 +6,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from math import prod
 from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import read_rows
 from evalrunner.cases.files import TABLES
 from evalrunner.cases.rows import quoted
-from evalrunner.promptfoo.project import (
+from evalrunner.promptfoo.conversion import (
     CODE_FILES,
     JAVASCRIPT_FILES,
     KEY_VARIABLE,
@@ -121,31 +120,30 @@ class _Written:
     folder: Path  # of its file
 
 
-def read_tests(config: Entry, columns: Collection[str], project: Conversion) -> list[Test]:
+def read_tests(config: Entry, columns: Collection[str], conversion: Conversion) -> list[Test]:
     """`columns` are the names that a table's header may have."""
-    default = _test(
-        [_Written(entry, project.folder) for entry in config["defaultTest"].loaded(project.folder)], project
-    )
-    written = [[test] for test in _written(config["tests"], project.folder, columns, project)]
-    for scenario in config["scenarios"].loaded(project.folder):
-        project.findings.leave_out_others(scenario.fields(), ("description", "config", "tests"), "a scenario's")
+    defaults = [_Written(entry, conversion.folder) for entry in config["defaultTest"].loaded(conversion.folder)]
+    default = _test(defaults, conversion) if defaults else None
+    written = [[test] for test in _written(config["tests"], conversion.folder, columns, conversion)]
+    for scenario in config["scenarios"].loaded(conversion.folder):
+        conversion.findings.leave_out_others(scenario.fields(), ("description", "config", "tests"), "a scenario's")
         if not scenario["config"].value:
-            project.findings.leave_out(scenario, "a scenario with no `config` has no tests", "add `config: [{}]`")
-        own = list(_written(scenario["tests"], project.folder, columns, project))
-        for shared in _written(scenario["config"], project.folder, columns, project):
+            conversion.findings.leave_out(scenario, "a scenario with no `config` has no tests", "add `config: [{}]`")
+        own = list(_written(scenario["tests"], conversion.folder, columns, conversion))
+        for shared in _written(scenario["config"], conversion.folder, columns, conversion):
             written += [[shared, test] for test in own] or [[shared]]
     if not config["tests"].value and not config["scenarios"].value:  # promptfoo then runs the prompts once
-        written = [[_Written(config.holding({}), project.folder)]]
+        written = [[_Written(config.holding({}), conversion.folder)]]
     tests = []
     for layers in written:
-        with project.findings.collecting():
-            tests += [_with_defaults(test, default) for test in [_test(layers, project)] if test]
+        with conversion.findings.collecting():
+            tests.append(_with_defaults(_test(layers, conversion), default))
     return tests
 
 
-def _written(tests: Entry, folder: Path, columns: Collection[str], project: Conversion) -> Iterator[_Written]:
+def _written(tests: Entry, folder: Path, columns: Collection[str], conversion: Conversion) -> Iterator[_Written]:
     for item in tests.items():
-        with project.findings.collecting():
+        with conversion.findings.collecting():
             source = item["path"] if isinstance(item.value, dict) and "path" in item.value else item
             if not isinstance(source.value, str):
                 yield _Written(item, folder)
@@ -156,27 +154,25 @@ def _written(tests: Entry, folder: Path, columns: Collection[str], project: Conv
             if name.endswith(CODE_FILES) or name.rpartition(":")[0].endswith(CODE_FILES):
                 item.give_up("code that generates tests is not run", "save its tests as YAML, and name that file")
             for path in source.holding(name).files(folder):
-                yield from _in_file(item, path, sheet or None, columns, project)
+                yield from _in_file(item, path, sheet or None, columns, conversion)
 
 
 def _in_file(
-    item: Entry, path: Path, sheet: str | None, columns: Collection[str], project: Conversion
+    item: Entry, path: Path, sheet: str | None, columns: Collection[str], conversion: Conversion
 ) -> Iterator[_Written]:
     if path.suffix.lower() in (".yaml", ".yml"):
-        yield from _written(replace(item.opened(path), in_tests_file=True), path.parent, columns, project)
+        yield from _written(replace(item.opened(path), in_tests_file=True), path.parent, columns, conversion)
         return
     if not (rows := read_rows(path, sheet=sheet, wanted=[*SPECIAL_COLUMNS, *columns])):
         item.refuse(f"{path} has no tests")
     for entry in map(Entry.of_row, rows):
-        with project.findings.collecting():
+        with conversion.findings.collecting():
             test = as_test(entry) if path.suffix.lower() in TABLES else replace(entry, in_tests_file=True)
             yield _Written(test, path.parent)
 
 
-def _test(layers: Sequence[_Written], project: Conversion) -> Test | None:
+def _test(layers: Sequence[_Written], conversion: Conversion) -> Test:
     """One test from its layers, of which the last wins."""
-    if not layers:
-        return None
     entries = [layer.entry for layer in layers]
     return Test(
         entry=entries[-1],
@@ -184,7 +180,7 @@ def _test(layers: Sequence[_Written], project: Conversion) -> Test | None:
         variables={name: value for layer in layers for name, value in _variables(layer).items()},
         options={key: value for entry in entries for key, value in entry["options"].fields().items()},
         metadata={key: value for entry in entries for key, value in entry["metadata"].fields().items()},
-        assertions=[item for entry in entries for item in entry["assert"].loaded(project.folder)],
+        assertions=[item for entry in entries for item in entry["assert"].loaded(conversion.folder)],
     )
 
 
@@ -214,15 +210,15 @@ MAX_COMBINATIONS = 100_000
 _PASSES = 5  # how far promptfoo follows variables that name each other
 
 
-def combinations(test: Test, project: Conversion) -> list[Json]:
+def combinations(test: Test, conversion: Conversion) -> list[Json]:
     expands = "disableVarExpansion" not in test.options or not test.options["disableVarExpansion"].value
     choices = {}
     for name, entry in test.variables.items():
         if not KEY_VARIABLE.search(name) or not isinstance(entry.value, str):
-            choices[name] = _choices(entry, expands, project.folder)
+            choices[name] = _choices(entry, expands, conversion.folder)
         elif entry.value and "{{" not in entry.value:
-            variable_for(entry.value, name, entry, project)
-    if (number := prod(map(len, choices.values()))) > MAX_COMBINATIONS:
+            variable_for(entry.value, name, entry, conversion)
+    if (number := math.prod(map(len, choices.values()))) > MAX_COMBINATIONS:
         test.entry.give_up(f"this test's lists make {number:,} combinations, over the limit of {MAX_COMBINATIONS:,}")
     return [_resolved(dict(zip(choices, values, strict=True)), test) for values in product(*choices.values())]
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
-from evalrunner.promptfoo.project import slug
+from evalrunner.promptfoo.conversion import slug
 from tests.fake_api import last_user_text, stall, system_text
 from tests.fake_api.answers import text_of
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from evalrunner.config import load_eval
-from evalrunner.promptfoo import converting
+from evalrunner.promptfoo import importing
 
 HAIKU = "anthropic:messages:claude-haiku-5-5"
 CONTAINS = {"type": "contains", "value": "Paris", "verbatim": True}
@@ -135,7 +135,7 @@ def test_the_tests_of_a_scenario_with_no_config_are_listed(convert):
 
 
 def test_a_large_table_becomes_jsonl_with_every_check(convert, write, monkeypatch):
-    monkeypatch.setattr(converting, "_MOST_CASES_IN_YAML", 1)
+    monkeypatch.setattr(importing, "_MOST_CASES_IN_YAML", 1)
     write("tests.csv", "q,__expected\n010,contains: a\nno,contains: b\n")
 
     assert convert(tests="file://tests.csv").exit_code == 0

@@ -10,7 +10,6 @@ from datetime import date, timedelta
 from difflib import get_close_matches
 from pathlib import Path
 
-from evalrunner.authoring.files import parsed_if_json
 from evalrunner.authoring.guided.drafts import (
     NO_ACTION,
     USUAL_COLUMNS,
@@ -40,7 +39,7 @@ from evalrunner.authoring.guided.session import (
 )
 from evalrunner.authoring.logged_data import input_text, spelled_like, used_columns
 from evalrunner.authoring.redaction import LIMITS
-from evalrunner.cases import Row, read_rows
+from evalrunner.cases import Row, json_in, read_rows
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json, as_text
@@ -181,7 +180,7 @@ def _source_options(session: Session, source: str, path: Path, rows: list[Row]) 
 
 def _unused(session: Session, source: str, rows: list[Row], columns: list[str]) -> list[str]:
     talk, options = session.talk, session.progress.options
-    own_graders = [parsed_if_json(row.values.get("graders")) for row in rows] if source == "written" else []
+    own_graders = [json_in(row.values.get("graders")) for row in rows] if source == "written" else []
     graders = [spec for specs in own_graders if isinstance(specs, list) for spec in specs if isinstance(spec, dict)]
     kept = session.wanted_columns(columns) + used_columns(columns, [], session.folder, graders)
     if unused := [name for name in columns if name not in kept]:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalrunner.authoring.approvals import approve
-from evalrunner.authoring.files import changing, copy_schema, eval_name, parsed_if_json, settings_text
+from evalrunner.authoring.files import changing, copy_schema, eval_name, settings_text
 from evalrunner.authoring.guided.case_steps import approved_ids, one_line
 from evalrunner.authoring.guided.drafts import all_labels, examples_of, labels_among
 from evalrunner.authoring.guided.session import CASES, Paused, Session, one_of, refusal
 from evalrunner.authoring.guided.synthetic import read_documents
 from evalrunner.authoring.helper import sections
 from evalrunner.authoring.logged_data import conversation_in, input_text
-from evalrunner.cases import message_text
+from evalrunner.cases import json_in, message_text
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.config import Eval, load_eval, select
 from evalrunner.config.editing import with_value
@@ -33,7 +33,7 @@ _LONGEST_PHRASE = 5  # words
 
 def propose(cases: Sequence[Json], labels: Sequence[str], app: Json) -> tuple[str, str]:
     """The grader's type, and why."""
-    answers = [parsed_if_json(case.get("expected")) for case in cases]
+    answers = [json_in(case.get("expected")) for case in cases]
     if lacking := answers.count(None):
         return "judge", f"{lacking:,} of the {len(cases):,} cases have no right answer to compare with"
     if all(map(_is_calls, answers)) and any(answers):

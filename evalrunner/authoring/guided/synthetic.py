@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalrunner.authoring.files import parsed_if_json
 from evalrunner.authoring.guided.drafts import NO_ACTION, all_labels, examples_of, shaped_like, with_ids
 from evalrunner.authoring.guided.session import Session, existing, number_in
 from evalrunner.authoring.helper import sections
 from evalrunner.authoring.logged_data import input_text
-from evalrunner.cases import is_conversation
+from evalrunner.cases import is_conversation, json_in
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.errors import InputError
 from evalrunner.process import project_files
@@ -131,4 +130,4 @@ def _draft(case: _SyntheticCase, real: Sequence[Json], model: str) -> Json:
 
 
 def _typed_like(example: Any, text: str) -> Any:
-    return parsed_if_json(text) if isinstance(example, dict | list) else text
+    return json_in(text) if isinstance(example, dict | list) else text

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 MAX_DEPTH = 100
-_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_JSON_SCALARS = frozenset({str, int, bool, type(None)})
 # By name, so that no library is imported to ask: pydantic 2, numpy and torch, pandas, dates and times.
 _CONVERTERS = ("model_dump", "tolist", "to_dict", "isoformat")
 # Where the messages of Bedrock, Gemini and pydantic-ai hold bytes. Elsewhere, bytes are likely an answer not decoded.
@@ -36,7 +36,7 @@ _BINARY_KEYS = ("['bytes']", "['redactedContent']", "['thought_signature']", "['
 
 def plain(value: Any, place: str, depth: int = 0) -> Any:
     """`place` names the value in an error."""
-    if type(value) in _AS_THEY_ARE:
+    if type(value) in _JSON_SCALARS:
         return value
     if depth > MAX_DEPTH:
         raise Refusal(f"{place.partition('[')[0]} holds itself, or is nested more than {MAX_DEPTH} deep")
@@ -134,7 +134,7 @@ class Functions:
         taken = {*function.positions[: len(args)], *kwargs}
         offered = {name: value for name, value in request["offered"].items() if name not in taken}
         try:
-            with _surroundings(request["env"], request["cwd"]):
+            with _env_and_cwd(request["env"], request["cwd"]):
                 value, answer["seconds"] = _timed(function.target, args, {**kwargs, **offered})
         finally:
             if "state" in offered:
@@ -195,7 +195,7 @@ def _kind(value: Any) -> str:
 
 
 @contextmanager
-def _surroundings(env: Mapping[str, str], cwd: str | None) -> Iterator[None]:
+def _env_and_cwd(env: Mapping[str, str], cwd: str | None) -> Iterator[None]:
     """The folder is put back even if it was the function that left it."""
     home, before = os.getcwd(), {name: os.environ.get(name) for name in env}
     try:

@@ -17,7 +17,7 @@ _LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 def import_target(target: str, folder: str, roots: list[str]) -> ModuleType:
     """`target` is a file, from `folder`, or a dotted name. `roots` are the folders that hold the project's packages."""
-    _distrust_bytecode()
+    _ignore_stale_bytecode()
     sys.argv = [target]
     _add_project(roots)
     sys.path[:0] = dict.fromkeys([folder, os.getcwd(), *(root for root in roots if _holds(root, target))])
@@ -32,7 +32,7 @@ def import_target(target: str, folder: str, roots: list[str]) -> ModuleType:
     sys.path.insert(0, root)
     if len(parts) > 1:
         sys.path.append(os.path.dirname(path))  # its siblings, last, so that they hide no library
-    sys.meta_path.insert(0, _PastNamesakes(source, ".".join(parts), {root, folder}))
+    sys.meta_path.insert(0, _ShadowedPackageFinder(source, ".".join(parts), {root, folder}))
     if _is_importable(root, parts):
         return importlib.import_module(".".join(parts))
     return _import_under_alias(root, parts, path)
@@ -53,8 +53,8 @@ def _holds(root: str, module: str) -> bool:
     return os.path.isfile(stem + ".py") or os.path.isfile(os.path.join(stem, "__init__.py"))
 
 
-class _PastNamesakes:
-    """Finds the package that an adapter means, where a file beside the eval has the same name.
+class _ShadowedPackageFinder:
+    """Finds the package that an adapter imports, even if a file beside the eval has the same name.
 
     In `evals/app.py`, neither `import app` nor `from app.core import answer` can mean that file itself.
     """
@@ -104,7 +104,7 @@ def _import_under_alias(root: str, parts: list[str], path: str) -> ModuleType:
     return module
 
 
-def _distrust_bytecode() -> None:
+def _ignore_stale_bytecode() -> None:
     """Compile the user's own files afresh, and leave no __pycache__ beside them. Libraries keep their caches.
 
     Python checks a cache by the source's size and its time in whole seconds, so it misses a quick edit.

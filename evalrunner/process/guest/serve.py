@@ -1,4 +1,4 @@
-"""A worker's life: import one module, then answer requests until evalrunner disconnects.
+"""A worker's main loop: it imports one module, then answers requests until evalrunner disconnects.
 
 Each exception is reported as the app's own fault, or as a failure of something outside the app.
 """
@@ -46,7 +46,7 @@ _OUTSIDE_MESSAGE = re.compile(
 _VAGUE_LIBRARIES = {"anthropic", "openai", "litellm", "google", "grpc", "sqlite3", "psycopg", "psycopg2", "pymysql"}
 # A credential that is not set: `os.environ` raises KeyError, and Anthropic's SDK TypeError.
 _NO_CREDENTIAL = re.compile(r"'[A-Z\d_]+_(KEY|TOKEN|SECRET|PASSWORD)'$|\W?Could not resolve authentication method")
-# With these an app states the status of its own reply, which is no news of another service.
+# An app raises these to set the status of its own reply. They do not mean that another service failed.
 _WEB_FRAMEWORKS = {"starlette", "fastapi", "werkzeug", "rest_framework"}
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.authoring.files import case_lines, settings_text, yaml_text
+from evalrunner.cases.rows import Place
 from evalrunner.config import load_eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.promptfoo.cases import Sample, lift_shared_graders, make_case, number_repeated_ids, plan_inputs
+from evalrunner.promptfoo.conversion import CODE_FILES, Conversion, Entry, non_empty, slug
 from evalrunner.promptfoo.grading import Grading
-from evalrunner.promptfoo.project import CODE_FILES, Conversion, Entry, slug
 from evalrunner.promptfoo.prompts import Prompt, read_prompts
 from evalrunner.promptfoo.providers import Provider, app_for, read_providers
 from evalrunner.promptfoo.suite import combinations, read_tests
@@ -20,7 +21,7 @@ from evalrunner.store import write_file
 from evalrunner.store.key_forms import SHORTEST
 
 
-def graded_alike(providers: Sequence[Provider], project: Conversion) -> list[Provider]:
+def graded_alike(providers: Sequence[Provider], conversion: Conversion) -> list[Provider]:
     """Graders cannot tell variants apart, so all must transform their output as the first does."""
 
     def codes(provider: Provider) -> list[object]:
@@ -29,29 +30,29 @@ def graded_alike(providers: Sequence[Provider], project: Conversion) -> list[Pro
     for provider in providers:
         if codes(provider) != codes(providers[0]):
             cause = "this provider is left out: its output is not transformed as the first provider's is"
-            project.findings.leave_out(provider.entry, cause, "import it from a config of its own")
+            conversion.findings.leave_out(provider.entry, cause, "import it from a config of its own")
     return [provider for provider in providers if codes(provider) == codes(providers[0])]
 
 
-def app_settings(prompts: Sequence[Prompt], providers: Sequence[Provider], project: Conversion) -> Json:
+def app_settings(prompts: Sequence[Prompt], providers: Sequence[Provider], conversion: Conversion) -> Json:
     """Empty if no provider can take any prompt."""
     models = _only_models_differ(providers)
     apps = {}
     for provider in providers[:1] if models else providers:
         is_named = not models and len(providers) > 1
         for prompt in filter(provider.takes, prompts):
-            parts = [prompt.name] * (len(prompts) > 1) + [provider.name] * is_named
-            with project.findings.collecting():
-                name = "-".join(parts) or provider.name
-                app = app_for(provider, prompt, name, project)
+            parts = [prompt.name if len(prompts) > 1 else "", provider.name if is_named else ""]
+            with conversion.findings.collecting():
+                name = "-".join(filter(None, parts)) or provider.name
+                app = app_for(provider, prompt, name, conversion)
                 apps[name] = {key: value for key, value in app.items() if key != "model" or not models}
         if not any(map(provider.takes, prompts)):
-            project.findings.leave_out(provider.entry, "this provider is left out: none of its `prompts` is known")
-    return _factored(apps) | ({"models": models} if models else {}) if apps else {}
+            conversion.findings.leave_out(provider.entry, "this provider is left out: none of its `prompts` is known")
+    return _factored(apps) | non_empty(models=models) if apps else {}
 
 
 def _only_models_differ(providers: Sequence[Provider]) -> list[str]:
-    """The models, if that is so."""
+    """The providers' models, if they differ in nothing else. Otherwise it is empty."""
     models = [provider.app.get("model", "") for provider in providers]
     rests = [(provider.app | {"model": ""}, provider.entry["prompts"].value) for provider in providers]
     return models if all(models) and len(set(models)) == len(models) and rests.count(rests[0]) == len(rests) else []
@@ -86,38 +87,38 @@ _WITHOUT_EFFECT = (  # on any verdict
 _MOST_CASES_IN_YAML = 1000  # nobody edits more by hand, and JSONL is much quicker to write and to load
 
 
-def convert(config: Entry, project: Conversion) -> tuple[Json, list[Json]]:
-    findings = project.findings
+def convert(config: Entry, conversion: Conversion) -> tuple[Json, list[Json]]:
+    findings = conversion.findings
     findings.leave_out_others(config.fields(), _CONVERTED + _WITHOUT_EFFECT, "the key")
     for name, entry in config["env"].fields().items():
         findings.leave_out(entry, f"the value of {name} is not copied", f"set {name} in the environment")
-    providers = graded_alike(read_providers(config, project), project)
-    prompts = read_prompts(config, project)
+    providers = graded_alike(read_providers(config, conversion), conversion)
+    prompts = read_prompts(config, conversion)
     samples = []
-    for test in read_tests(config, {name for prompt in prompts for name in prompt.variables}, project):
+    for test in read_tests(config, {name for prompt in prompts for name in prompt.variables}, conversion):
         with findings.collecting():
-            samples += [Sample(test, values) for values in combinations(test, project)]
+            samples += [Sample(test, values) for values in combinations(test, conversion)]
     _require(providers, config["providers"], "provider")
     _require(samples, config["tests"], "test")
-    inputs = plan_inputs(prompts, providers, samples, project)
+    inputs = plan_inputs(prompts, providers, samples, conversion)
     _require(inputs.prompts, config["prompts"], "prompt")
-    _require(app := app_settings(inputs.prompts, providers, project), config["providers"], "provider")
-    grading, cases = Grading(providers, project), []
+    _require(app := app_settings(inputs.prompts, providers, conversion), config["providers"], "provider")
+    grading, cases = Grading(providers, conversion), []
     for sample in samples:
         with findings.collecting():
-            cases.append(make_case(sample, inputs.of(sample, project), grading, project))
+            cases.append(make_case(sample, inputs.of(sample, conversion), grading, conversion))
     _require(cases, config["tests"], "test")
     number_repeated_ids(cases)
     graders = lift_shared_graders(cases)
-    body = {"cases": [{"file": _case_file(cases, project)}]} | app | {"graders": graders}
-    return _heading(config, project) | body | _run_settings(config["evaluateOptions"], project), cases
+    body = {"cases": [{"file": _case_file(cases, conversion)}]} | app | {"graders": graders}
+    return _heading(config, conversion) | body | _run_settings(config["evaluateOptions"], conversion), cases
 
 
-def _case_file(cases: list[Json], project: Conversion) -> str:
+def _case_file(cases: list[Json], conversion: Conversion) -> str:
     if len(cases) > _MOST_CASES_IN_YAML:
-        project.files["cases.jsonl"] = case_lines(cases)
+        conversion.files["cases.jsonl"] = case_lines(cases)
         return "cases.jsonl"
-    project.files["cases.yaml"] = "\n".join(yaml_text([case]) for case in cases)
+    conversion.files["cases.yaml"] = "\n".join(yaml_text([case]) for case in cases)
     return "cases.yaml"
 
 
@@ -126,25 +127,18 @@ def _require(found: object, entry: Entry, noun: str) -> None:
         entry.give_up(f"no {noun} could be converted, so nothing was written")
 
 
-def _heading(config: Entry, project: Conversion) -> Json:
+def _heading(config: Entry, conversion: Conversion) -> Json:
     description = config["description"].expect(str, "").strip()
     name = slug(description) if len(description) <= 40 else ""
-    heading = {"name": name or slug(project.folder.resolve().name) or "imported"}
-    return heading | ({"description": description} if description else {})
+    return non_empty(name=name or slug(conversion.folder.resolve().name) or "imported", description=description)
 
 
-def _run_settings(options: Entry, project: Conversion) -> Json:
+def _run_settings(options: Entry, conversion: Conversion) -> Json:
     known = ("repeat", "maxConcurrency", "timeoutMs", "cache", "showProgressBar")
-    project.findings.leave_out_others(options.fields(), known, "the option")
-    limits = {
-        "concurrency": options["maxConcurrency"].expect(int, 0),
-        "timeout_s": options["timeoutMs"].expect(float, 0) / 1000,
-    }
-    settings = {
-        "repeats": options["repeat"].expect(int, 0),
-        "limits": {key: value for key, value in limits.items() if value},
-    }
-    return {key: value for key, value in settings.items() if value}
+    conversion.findings.leave_out_others(options.fields(), known, "the option")
+    concurrency, timeout_ms = options["maxConcurrency"].expect(int, 0), options["timeoutMs"].expect(float, 0)
+    limits = non_empty(concurrency=concurrency, timeout_s=timeout_ms / 1000)
+    return non_empty(repeats=options["repeat"].expect(int, 0), limits=limits)
 
 
 EVAL_FILE = "eval.yaml"
@@ -163,25 +157,22 @@ def import_config(path: Path, out: Path) -> ImportedEval:
     """Writes the eval into `out`. An InputError means that nothing was written."""
     if path.suffix in CODE_FILES:
         raise InputError(Problem(str(path), "a config that is a program is not run", "save its object as JSON or YAML"))
-    project = Conversion(path.parent, out)
-    findings, converted = project.findings, None
+    conversion = Conversion(path.parent, out)
+    findings, converted = conversion.findings, None
     with findings.collecting():
-        converted = convert(Entry.of_file(path), project)
+        converted = convert(Entry.of_file(path), conversion)
     if findings.errors or not converted:
         raise InputError(*_in_order(findings.errors or findings.unconverted))
     settings, cases = converted
-    project.files[EVAL_FILE] = _header(path, _in_order(findings.unconverted)) + settings_text(settings)
-    _blank_keys(project)
-    _write(project)
-    _try_loading(project)
+    conversion.files[EVAL_FILE] = _header(path, _in_order(findings.unconverted)) + settings_text(settings)
+    _blank_keys(conversion)
+    _write(conversion)
+    _try_loading(conversion)
     return ImportedEval(out / EVAL_FILE, len(cases), _in_order(findings.unconverted), _in_order(findings.notes))
 
 
 def _in_order(problems: Iterable[Problem]) -> list[Problem]:
-    def position(problem: Problem) -> list[str]:
-        return [part.zfill(9) if part.isdecimal() else part for part in problem.place.split(":")]
-
-    return sorted(dict.fromkeys(problems), key=position)
+    return sorted(dict.fromkeys(problems), key=lambda problem: Place.parse(problem.place))
 
 
 def _header(path: Path, unconverted: list[Problem]) -> str:
@@ -190,18 +181,18 @@ def _header(path: Path, unconverted: list[Problem]) -> str:
     return "".join("# " + "".join(c if c.isprintable() else " " for c in line) + "\n" for line in lines)
 
 
-def _blank_keys(project: Conversion) -> None:
+def _blank_keys(conversion: Conversion) -> None:
     """A key may have been pasted into a prompt or a test as well."""
-    for key, variable in project.keys.items():
-        for name, text in project.files.items():
+    for key, variable in conversion.keys.items():
+        for name, text in conversion.files.items():
             if len(key) >= SHORTEST and re.search(r"\d", key) and key in text:  # not a word such as "not-needed"
-                project.files[name] = text.replace(key, f"REMOVED_{variable}")
+                conversion.files[name] = text.replace(key, f"REMOVED_{variable}")
                 cause = f"the key for {variable} is also in this file's text, where it became REMOVED_{variable}"
-                project.findings.unconverted.append(Problem(str(project.out / name), cause))
+                conversion.findings.unconverted.append(Problem(str(conversion.out / name), cause))
 
 
-def _write(project: Conversion) -> None:
-    paths = {project.out / name: text for name, text in project.files.items()}
+def _write(conversion: Conversion) -> None:
+    paths = {conversion.out / name: text for name, text in conversion.files.items()}
     if taken := [path for path in paths if os.path.lexists(path)]:
         raise InputError(
             *(Problem(str(path), "this file exists", "choose another --out, or move it") for path in taken)
@@ -210,10 +201,10 @@ def _write(project: Conversion) -> None:
         write_file(path, text)
 
 
-def _try_loading(project: Conversion) -> None:
+def _try_loading(conversion: Conversion) -> None:
     try:
-        load_eval(project.out / EVAL_FILE)
+        load_eval(conversion.out / EVAL_FILE)
     except InputError as error:
         for problem in error.problems:
             is_a_reminder = _UNSET_VARIABLE.fullmatch(problem.cause)
-            (project.findings.notes if is_a_reminder else project.findings.unconverted).append(problem)
+            (conversion.findings.notes if is_a_reminder else conversion.findings.unconverted).append(problem)

@@ -1,6 +1,6 @@
 """What every step of one import shares: the config's values with their lines, the findings, and the files to write.
 
-A key that is written in a config becomes the name of an environment variable.
+An API key that is written in a config is replaced by the name of an environment variable.
 """
 
 import glob
@@ -22,7 +22,7 @@ from evalrunner.errors import InputError, Problem
 DATA_FILES = (".yaml", ".yml", ".json")
 JAVASCRIPT_FILES = (".js", ".cjs", ".mjs")
 CODE_FILES = (*JAVASCRIPT_FILES, ".ts", ".cts", ".mts", ".py", ".rb")
-_MAX_DEPTH = 200  # keys and references together, which only a loop reaches
+_MAX_DEPTH = 200  # of keys and references together; only a loop of references gets this deep
 _KINDS = {dict: "a mapping", list: "a list", str: "text", int: "a number", float: "a number"}
 
 
@@ -133,6 +133,10 @@ class Entry:
         self._check_depth()
         return Entry.of_file(path, self.depth + 10)
 
+    def opened_from(self, folder: Path) -> "Entry":
+        """The data in the first file that the value names."""
+        return self.opened(self.files(folder)[0])
+
     def _child(self, key: str | int, value: Any) -> "Entry":
         self._check_depth()
         child = Entry(value, self.locate, (*self.keys, key), self.root, self.depth + 1, self.in_tests_file)
@@ -216,6 +220,11 @@ class Conversion:
         return name
 
 
+def non_empty(**fields: Any) -> dict[str, Any]:
+    """The fields that have a value. The others are left out of the eval, which has defaults for them."""
+    return {key: value for key, value in fields.items() if value}
+
+
 def slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text.lower())[:60].strip("-.")
 
@@ -234,12 +243,12 @@ _IN_TEXT = re.compile(r"""(?:^|(?<=[?&"\s]))([\w-]+)(=|"\s*:\s*")([^&"\s{}$]+)""
 _PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*:)([^/@\s{}$]+)(?=@)")
 
 
-def variable_for(secret: str, name: str, entry: Entry, project: Conversion) -> str:
-    if secret not in project.keys:
+def variable_for(secret: str, name: str, entry: Entry, conversion: Conversion) -> str:
+    if secret not in conversion.keys:
         name = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
-        project.keys[secret] = unused(name if name[:1].isalpha() else f"KEY_{name}", project.keys.values(), "_")
-    project.findings.note(entry, "a key that is written here was not copied", f"set {project.keys[secret]} to it")
-    return project.keys[secret]
+        conversion.keys[secret] = unused(name if name[:1].isalpha() else f"KEY_{name}", conversion.keys.values(), "_")
+    conversion.findings.note(entry, "a key that is written here was not copied", f"set {conversion.keys[secret]} to it")
+    return conversion.keys[secret]
 
 
 def give_up_on_keys(entry: Entry, variables: Iterable[str]) -> None:
@@ -248,17 +257,17 @@ def give_up_on_keys(entry: Entry, variables: Iterable[str]) -> None:
         entry.give_up(f"this reads the variable `{name}`, and keys are never copied", "rename it, if it is no key")
 
 
-def without_secrets(entry: Entry, project: Conversion, name: str = "") -> Any:
+def without_secrets(entry: Entry, conversion: Conversion, name: str = "") -> Any:
     """The entry's data, with `${NAME}` in place of each secret and each `{{ env.NAME }}`."""
     if isinstance(entry.value, dict):
-        return {key: without_secrets(entry[key], project, key) for key in entry.value}
+        return {key: without_secrets(entry[key], conversion, key) for key in entry.value}
     if isinstance(entry.value, list):
-        return [without_secrets(item, project, name) for item in entry.items()]
+        return [without_secrets(item, conversion, name) for item in entry.items()]
     if not isinstance(entry.value, str):
         return entry.value
 
     def hidden(secret: str, name: str) -> str:
-        return "${" + variable_for(secret, f"APP_{name or 'KEY'}", entry, project) + "}"
+        return "${" + variable_for(secret, f"APP_{name or 'KEY'}", entry, conversion) + "}"
 
     text = FROM_ENVIRONMENT.sub(lambda found: "${" + (found[1] or found[2]) + "}", entry.value)
     scheme = found[0] if (found := _SCHEME.match(text)) else ""
