@@ -53,7 +53,7 @@ class FatalError(Exception):
 
 
 class BudgetReached(FatalError):
-    """The next call could cost more than is left."""
+    """The next trial or call could cost more than is left."""
 
 
 class AppError(Exception):
@@ -67,15 +67,17 @@ class AppCrashed(AppError):
 class GraderError(Exception):
     """A grader could not judge. It is recorded as an error, never as a score."""
 
-    def __init__(self, message: str, raw: str | None = None, cost_usd: float | None = 0.0) -> None:
+    def __init__(self, message: str, raw: str | None = None) -> None:
         super().__init__(message)
         self.raw = raw
-        self.cost_usd = cost_usd
+
+
+CUT_SHORT = "cut short: "
 
 
 def cut_short(stop: BaseException) -> str:
     """The error of a trial that was under way when the run stopped."""
-    return f"cut short: {str(stop) or 'interrupted'}"
+    return f"{CUT_SHORT}{str(stop) or 'interrupted'}"
 
 
 def as_argument(path: object) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -13,6 +13,16 @@ T = TypeVar("T")
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     """Blocks until `work` ends. Ctrl-C cancels it, waits for it to clean up, and then raises KeyboardInterrupt."""
     return _in_a_thread(work) if _is_loop_running() else asyncio.run(work)
+
+
+async def all_to_their_end(works: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `asyncio.gather`, but the first error is raised only when all have ended: the others may be paid for."""
+    results: list[T] = []
+    for result in await asyncio.gather(*works, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
 
 
 def _is_loop_running() -> bool:

@@ -1,39 +1,19 @@
 """What an app is given, what it fills in, and helpers that build its messages."""
 
 import random
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from evalrunner.cases import has_usual_form, is_conversation, role_of, to_anthropic
 from evalrunner.config import template_values, without_answers
-from evalrunner.llm import Gateway
-from evalrunner.process import Function, Workers, Workspace
+from evalrunner.context import RunContext
+from evalrunner.llm import Caller
+from evalrunner.process import Workspace
 from evalrunner.records import Case, Json, Reply, Usage, as_text
 
-
-@dataclass(frozen=True)
-class AppContext:
-    """Shared by all the trials of a run."""
-
-    folder: Path
-    run_folder: Path
-    settings: Json
-    llm: Gateway
-    workers: Workers
-    extra_env: Mapping[str, str]
-    resources: AsyncExitStack  # closed when the run ends
-
-    @property
-    def timeout_s(self) -> float:
-        return float(self.settings["limits"]["timeout_s"])
-
-    def function(self, spec: Json, app: Json, env: Mapping[str, str]) -> Function:
-        """The function that `spec` names, set up as `app` says."""
-        python = spec.get("python") or self.settings.get("python")
-        return Function(spec["function"], self.folder, python, self.folder / app.get("cwd", "."), tuple(env.items()))
+AppContext = RunContext
 
 
 @dataclass(slots=True)
@@ -44,6 +24,7 @@ class Task:
     input: Any
     columns: Json  # all of them, for a template that names one outright and for the recorded app
     repeat: int
+    caller: Caller  # who pays for its calls
     turns: Sequence[str] = ()
     attachments: Sequence[Json] = ()  # content blocks
     files: Sequence[Path] = ()  # the same attachments, for programs
@@ -69,7 +50,7 @@ class Task:
 
 @dataclass(slots=True)
 class Exchange:
-    """A trial so far. It outlives an error or a deadline, so that what was said and spent is still recorded."""
+    """A trial so far. It outlives an error or a deadline, so that what was said is still recorded."""
 
     state: Any = None
     messages: list[Json] = field(default_factory=list)
@@ -79,7 +60,6 @@ class Exchange:
     output: Any = None
     whole_output: Any = None  # what the app gave, where `output` is only the text in it
     stop_reason: str | None = None
-    user_cost_usd: float | None = 0.0
     log: str = ""  # what the user's code printed
     steps: list[Reply] = field(default_factory=list)  # a measurement for each call
 
@@ -94,7 +74,7 @@ class Exchange:
 
 
 class App(Protocol):
-    context: AppContext
+    context: RunContext
     concurrency: int  # trials at once, unless the eval sets a limit
 
     async def check(self, cases: Sequence[Case]) -> list[str]:

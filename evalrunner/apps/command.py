@@ -12,10 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalrunner.apps.base import AppContext, Exchange, Task
+from evalrunner.apps.base import Exchange, Task
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import decode, parse_json, parse_reply
 from evalrunner.config import read_environment
+from evalrunner.context import RunContext
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.process import Finished, missing_in_sandbox, run_command, scratch_folder, user_environment
 from evalrunner.process.guest.protocol import EXIT_UNAVAILABLE
@@ -70,7 +71,7 @@ _OUTSIDE_EXITS = {EXIT_UNAVAILABLE, *(128 + number for number in (1, 2, 6, 7, 9,
 
 
 class CommandApp(Program):
-    def __init__(self, variant: Variant, context: AppContext) -> None:
+    def __init__(self, variant: Variant, context: RunContext) -> None:
         super().__init__(variant, context)
         setting = {"model": variant.model or "", "effort": variant.effort or ""}
         self.argv = [render(part, setting) for part in self.spec["run"]]

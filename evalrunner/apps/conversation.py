@@ -3,14 +3,14 @@
 The simulated user is a model with a goal. It sees only what a person would see.
 """
 
-from asyncio import CancelledError
 from collections.abc import Sequence
+from dataclasses import replace
 
 from evalrunner.apps.base import App, Exchange, Task, attach, awaits_reply, user_message
 from evalrunner.cases import message_text, to_anthropic
-from evalrunner.errors import AppError, FatalError
-from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable, cost_of_stopped_call
-from evalrunner.records import Json, total
+from evalrunner.errors import AppError
+from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable
+from evalrunner.records import Json
 from evalrunner.templates import render
 
 END = "[END]"
@@ -49,14 +49,9 @@ class SimulatedUser:
             cache="growing",
         )
         try:
-            completion = await self.llm.complete(request, accept=_require_speech)
+            completion = await self.llm.complete(request, _require_speech, replace(task.caller, role="user"))
         except CallFailed as failure:
-            exchange.user_cost_usd = total([exchange.user_cost_usd, failure.cost_usd])
             raise AppError(f"the simulated user failed, not the app: {failure}") from failure
-        except (FatalError, CancelledError) as stop:
-            exchange.user_cost_usd = total([exchange.user_cost_usd, cost_of_stopped_call(stop)])
-            raise
-        exchange.user_cost_usd = total([exchange.user_cost_usd, completion.cost_usd])
         return completion.text.replace(END, "").strip(), END in completion.text
 
 
@@ -86,7 +81,6 @@ _ENDS_IT = ("refusal", "tool_use", "max_turns", "max_tokens", "model_context_win
 
 
 async def converse(app: App, task: Task, exchange: Exchange, user: SimulatedUser | None) -> None:
-    task.answer_columns = app.context.settings["answer_columns"]
     exchange.messages = app.opening(task)
     exchange.continues = bool(task.turns or user)
     if task.attachments:

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from evalrunner.apps.base import AppContext, Exchange, Task, without_attachments
+from evalrunner.apps.base import Exchange, Task, without_attachments
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import as_reply, decode, excerpt, json_in, parse_json, select, with_response
 from evalrunner.apps.responses import STOP_KEYS, read_response
@@ -17,6 +17,7 @@ from evalrunner.apps.streams import assemble, read_events
 from evalrunner.cases import message_text
 from evalrunner.cases.blocks import first
 from evalrunner.config import expand_variables
+from evalrunner.context import RunContext
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Transient, proxy_for, retry_after, with_retries
 from evalrunner.records import Json, Reply, Variant
@@ -94,7 +95,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class HttpApp(Program):
-    def __init__(self, variant: Variant, context: AppContext) -> None:
+    def __init__(self, variant: Variant, context: RunContext) -> None:
         super().__init__(variant, context)
         self.variables: dict[str, str] = {}
         default_body = None if self.spec["method"] == "GET" else {"input": "{{ input }}"}

@@ -1,22 +1,22 @@
 """The `claude` and `openai` apps: a prompt, and a loop over tool calls."""
 
-from asyncio import CancelledError
 from collections.abc import Sequence
 from itertools import chain
 
-from evalrunner.apps.base import AppContext, Exchange, Task, awaits_reply, has_attachments, user_message
+from evalrunner.apps.base import Exchange, Task, awaits_reply, has_attachments, user_message
 from evalrunner.apps.tools import Toolbox
 from evalrunner.cases import for_a_model, message_text
 from evalrunner.config.app_checks import is_sent_as_messages
-from evalrunner.errors import AppError, FatalError
-from evalrunner.llm import CallFailed, Completion, Endpoint, Request, cost_of_stopped_call, tariff_of
+from evalrunner.context import RunContext
+from evalrunner.errors import AppError
+from evalrunner.llm import CallFailed, Completion, Endpoint, Request, tariff_of
 from evalrunner.records import Case, Json, Reply, Variant
 from evalrunner.store import inline_attachments
 from evalrunner.templates import render
 
 
 class ModelApp:
-    def __init__(self, variant: Variant, context: AppContext) -> None:
+    def __init__(self, variant: Variant, context: RunContext) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
         self.endpoint, self.model = Endpoint.of(self.spec), variant.model or ""
         self.toolbox = Toolbox(self.spec, context)
@@ -52,7 +52,11 @@ class ModelApp:
     async def answer(self, task: Task, exchange: Exchange) -> None:
         paused, exchange.messages_reported = "", True
         for _ in range(self.spec["max_turns"]):
-            completion = await self._complete(task, exchange)
+            try:
+                completion = await self.context.llm.complete(self._request(task, exchange), by=task.caller)
+            except CallFailed as failure:
+                exchange.record(Reply(attempts=failure.attempts))
+                raise AppError(str(failure)) from failure
             exchange.record(_step(completion, output=paused + completion.text))
             if completion.content:
                 exchange.messages.append({"role": "assistant", "content": completion.content})
@@ -69,10 +73,10 @@ class ModelApp:
             paused = ""
         exchange.stop_reason = "max_turns"
 
-    async def _complete(self, task: Task, exchange: Exchange) -> Completion:
+    def _request(self, task: Task, exchange: Exchange) -> Request:
         system, messages = _split_system(exchange.messages)
         grows = exchange.continues or self.toolbox.loops
-        request = Request(
+        return Request(
             endpoint=self.endpoint,
             model=self.model,
             effort=self.variant.effort,
@@ -84,15 +88,6 @@ class ModelApp:
             cache="none" if not self.spec["cache"] else "growing" if grows else "prefix",
             batch_id=None if grows else task.name,
         )
-        try:
-            return await self.context.llm.complete(request)
-        except CallFailed as failure:
-            exchange.record(Reply(cost_usd=failure.cost_usd, attempts=failure.attempts))
-            raise AppError(str(failure)) from failure
-        except (FatalError, CancelledError) as stop:
-            if cost_usd := cost_of_stopped_call(stop):
-                exchange.record(Reply(cost_usd=cost_usd))
-            raise
 
 
 def _fault_in_history(case: Case, settings: Json) -> str | None:
@@ -115,7 +110,6 @@ def _step(completion: Completion, output: str) -> Reply:
     return Reply(
         output=output,
         usage=completion.usage,
-        cost_usd=completion.cost_usd,
         model=completion.model,
         stop_reason=completion.stop_reason,
         refusal_category=completion.refusal_category,

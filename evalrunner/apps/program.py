@@ -2,23 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from evalrunner.apps.base import AppContext, Exchange, Task, as_messages, attach, has_attachments, without_attachments
+from evalrunner.apps.base import Exchange, Task, as_messages, attach, has_attachments, without_attachments
 from evalrunner.apps.replies import extend_conversation, unpack
 from evalrunner.cases import has_usual_form, role_of, to_anthropic
+from evalrunner.context import RunContext
 from evalrunner.errors import AppError
-from evalrunner.llm import ReportedCosts, price
+from evalrunner.llm import price
 from evalrunner.records import Case, Json, Reply, Variant
 
 
 class Program(ABC):
     concurrency = 8
 
-    def __init__(self, variant: Variant, context: AppContext) -> None:
+    def __init__(self, variant: Variant, context: RunContext) -> None:
         self.variant, self.spec, self.context = variant, variant.app, context
-        self._costs = ReportedCosts(context.llm.budget)
 
     @abstractmethod
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
@@ -31,7 +30,11 @@ class Program(ABC):
         return as_messages(task.input)
 
     async def answer(self, task: Task, exchange: Exchange) -> None:
-        reply = await self._costs.pay(lambda: self._priced_reply(task, exchange), lambda reply: reply.cost_usd)
+        given = list(map(without_attachments, exchange.messages)) if exchange.continues else task.input
+        async with task.caller.paying() as report:
+            reply = unpack(await self.call(given, task, exchange), exchange)
+            report.model, report.usage, report.latency_s = reply.model, reply.usage, reply.latency_s
+            report.cost_usd, report.has_failed = self._cost_of(reply), bool(reply.error)
         exchange.record(reply)
         if reply.error:
             raise AppError(reply.error)
@@ -41,15 +44,11 @@ class Program(ABC):
         if task.attachments and not any(map(has_attachments, exchange.messages)):
             _attach_again(task.attachments, exchange.messages)
 
-    async def _priced_reply(self, task: Task, exchange: Exchange) -> Reply:
-        given = list(map(without_attachments, exchange.messages)) if exchange.continues else task.input
-        return self._priced(unpack(await self.call(given, task, exchange), exchange))
-
-    def _priced(self, reply: Reply) -> Reply:
+    def _cost_of(self, reply: Reply) -> float | None:
         model = reply.model or self.variant.model
         if reply.cost_usd is None and reply.usage and model:
-            return replace(reply, cost_usd=price(model, reply.usage, self.context.settings["prices"]))
-        return reply
+            return price(model, reply.usage, self.context.settings["prices"])
+        return reply.cost_usd
 
 
 def _attach_again(blocks: Sequence[Json], messages: list[Json]) -> None:

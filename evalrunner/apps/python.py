@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from evalrunner.apps.base import AppContext, Exchange, Task
+from evalrunner.apps.base import Exchange, Task
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import as_reply, parse_reply
 from evalrunner.config import read_environment
+from evalrunner.context import RunContext
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.process import ProcessError
 from evalrunner.records import Case, Reply, Variant
@@ -16,7 +17,7 @@ _OFFERED = ("model", "effort", "vars", "repeat", "session", "state", "attachment
 
 
 class PythonApp(Program):
-    def __init__(self, variant: Variant, context: AppContext) -> None:
+    def __init__(self, variant: Variant, context: RunContext) -> None:
         super().__init__(variant, context)
         self.function = context.function(self.spec, self.spec, read_environment(self.spec, context.folder))
         self.names: frozenset[str] = frozenset()

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from evalrunner.apps.base import AppContext, Exchange, Task, as_messages
+from evalrunner.apps.base import Exchange, Task, as_messages
 from evalrunner.apps.replies import extend_conversation, parse_reply, unpack
 from evalrunner.cases import is_conversation
+from evalrunner.context import RunContext
 from evalrunner.errors import AppError
 from evalrunner.records import Case, Json, Reply, Variant
 
@@ -12,7 +13,7 @@ from evalrunner.records import Case, Json, Reply, Variant
 class RecordedApp:
     concurrency = 1  # it never waits
 
-    def __init__(self, variant: Variant, context: AppContext) -> None:
+    def __init__(self, variant: Variant, context: RunContext) -> None:
         self.context = context
         self.column, self.transcript_column = variant.app["column"], variant.app.get("messages")
 

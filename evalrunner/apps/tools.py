@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalrunner.apps.base import AppContext, Exchange, Task
+from evalrunner.apps.base import Exchange, Task
 from evalrunner.config import read_environment
+from evalrunner.context import RunContext
 from evalrunner.errors import AppError
 from evalrunner.process import BUILTIN_TOOLS, ProcessError, Signature
 from evalrunner.records import Case, Json, Reply, as_text
@@ -51,7 +52,7 @@ def _search(pattern: str, text: str) -> Any:
 
 
 class Toolbox:
-    def __init__(self, app: Json, context: AppContext) -> None:
+    def __init__(self, app: Json, context: RunContext) -> None:
         self.context = context
         self.definitions = tuple(map(_definition, app["tools"]))
         self.specs = {
@@ -101,7 +102,7 @@ class Toolbox:
             outcomes = [await self._run(call, task, exchange) for call in calls]
         else:
             outcomes = await asyncio.gather(*(self._run(call, task, exchange) for call in calls))
-        exchange.steps.append(Reply(cost_usd=0.0, latency_s=time.perf_counter() - started))
+        exchange.steps.append(Reply(latency_s=time.perf_counter() - started))
         return [
             {"type": "tool_result", "tool_use_id": call["id"], "content": text or "(no output)"}
             | ({"is_error": True} if is_error else {})

@@ -30,9 +30,9 @@ from evalrunner.climb.scratch import Scratch
 from evalrunner.climb.split import record_use
 from evalrunner.climb.targets import is_code
 from evalrunner.config import Eval
-from evalrunner.errors import FatalError, InputError, Problem
-from evalrunner.llm import Gateway, price
-from evalrunner.records import Json, Trial, Usage
+from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
+from evalrunner.llm import Account, Caller, Gateway
+from evalrunner.records import Json, Trial
 from evalrunner.report.text import clip
 from evalrunner.running import Listener, Options, Runner, open_runner
 from evalrunner.store import read_manifest, read_trials
@@ -132,6 +132,7 @@ class ProjectEvaluator:
     history: History
     runs: Runs
     proposer: Proposer | None
+    account: Account  # the proposer's
     listener: Listener
     audit: list[Remark] = field(default_factory=list)
     _reserve: float = 0.0
@@ -151,9 +152,7 @@ class ProjectEvaluator:
         is_settled = bool(history.rounds or history.triages or history.stop) and candidate.round <= len(history.rounds)
         if is_settled and not fresh:
             return self.runs.stored(candidate, slots)
-        # A call needs room for the most that it could cost, and the verdict's calls on the baseline may need more.
-        headroom = max(0.0, self._highest_call_cost(self.plan.rules.start) - self._highest_call_cost(candidate))
-        self._limit_spending(0.0 if fresh else self._reserve + headroom)
+        self._limit_spending(0.0 if fresh else self._reserve)
         trials = await self.runs.measure(candidate, slots, fresh=fresh)
         if fresh:
             stop_at_outage(trials, "verdict")
@@ -175,34 +174,36 @@ class ProjectEvaluator:
         if (budget := self.plan.rules.budget_usd) is not None:
             self.runs.llm.budget.limit = budget - kept_back
 
-    def _highest_call_cost(self, candidate: Candidate) -> float:
-        tokens = candidate.params.get("max_tokens", self.plan.variant.app.get("max_tokens"))
-        if not (tokens and candidate.model):
-            return 0.0
-        return price(candidate.model, Usage(output_tokens=tokens), self.plan.evaluation.settings["prices"]) or 0.0
-
     async def propose(self, history: History, incumbent: Candidate, train: Results) -> Proposal:
         number = len(history.rounds) + 1
         if proposal := self.folder.proposal(number):
             return proposal
-        answer = await self._ask("propose", incumbent, train)
+        answer, cost_usd = await self._ask("propose", incumbent, train)
         now = self.plan.targets.laid_over(incumbent.files)
         patched = {name: styled_like(now.get(name, ""), text) for name, text in answer.files.items()}
         files = incumbent.files if answer.error else self.plan.targets.changes(patched)
-        proposal = Proposal(number, files, clip(answer.text, LONGEST_RATIONALE), answer.cost_usd, answer.error)
+        proposal = Proposal(number, files, clip(answer.text, LONGEST_RATIONALE), cost_usd, answer.error)
         self.folder.record(proposal)
         return proposal
 
     async def triage(self, history: History, incumbent: Candidate, train: Results) -> Triage:
-        answer = await self._ask("triage", incumbent, train)
-        return Triage(len(history.rounds), answer.findings, answer.cost_usd, answer.error)
+        answer, cost_usd = await self._ask("triage", incumbent, train)
+        return Triage(len(history.rounds), answer.findings, cost_usd, answer.error)
 
-    async def _ask(self, task: ProposerTask, incumbent: Candidate, train: Results) -> Answer:
+    async def _ask(self, task: ProposerTask, incumbent: Candidate, train: Results) -> tuple[Answer, float | None]:
+        """The answer, and what it cost."""
         assert self.proposer
         record_use(self.plan, self.folder, self.history, shows_train=True)
         briefing = brief(task, self.plan, self.history, incumbent, train, self.folder.run_of, self.audit)
         files = {name: plain_text(text) for name, text in self.plan.targets.laid_over(incumbent.files).items()}
-        return await self.proposer.answer(briefing, files)
+        caller = Caller(self.account, "proposer", f"{task} after round {len(self.history.rounds)}")
+        try:
+            answer = await self.proposer.answer(briefing, files, caller)
+        except BudgetReached:
+            if not self.account.cost("proposer", caller.name):
+                raise
+            answer = Answer(error="its reply was unusable, and the budget allows no other")
+        return answer, self.account.cost("proposer", caller.name)
 
     async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
         if candidate.files != incumbent.files:

@@ -16,6 +16,7 @@ from evalrunner.climb.records import Candidate, History, Proposal, Round, Split,
 from evalrunner.errors import InputError, Problem
 from evalrunner.running.identity import Identities
 from evalrunner.store import FORMAT, Journal, digest, read_json, read_lines, write_file, write_json
+from evalrunner.store.calls import CALLS, Call
 from evalrunner.store.files import relative
 from evalrunner.wording import listed
 
@@ -70,7 +71,7 @@ class ClimbFolder:
             raise InputError(Problem(str(self.path), "this folder holds the eval itself", "choose another --out"))
         ours = ["summary.json", "summary.md", "index.html", "best.patch", "run.json"]
         if not (self.path / "climb.json").exists():
-            ours += ["split.json", *_JOURNALS.values()]
+            ours += ["split.json", CALLS, *_JOURNALS.values()]
             stored = (path for pattern in _STORED_TEXTS for path in self.path.glob(f"files/{pattern}.json"))
             ours += [f"files/{path.name}" for path in stored]
         if not self.is_begun and (taken := [name for name in ours if (self.path / name).exists()]):
@@ -131,6 +132,10 @@ class ClimbFolder:
 
     def proposer_costs(self) -> list[float | None]:
         return [proposal.cost_usd for proposal in self.events(Proposal)] + [t.cost_usd for t in self.events(Triage)]
+
+    def proposer_calls(self) -> Iterator[Call]:
+        """For a climb that was stored without calls.jsonl."""
+        yield from (Call(None, None, None, "proposer", usd, reported=True) for usd in self.proposer_costs() if usd)
 
     def events(self, kind: type[T]) -> Iterator[T]:
         return (event for _, event in read_lines(self.path / _JOURNALS[kind], kind))

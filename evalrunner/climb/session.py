@@ -23,13 +23,14 @@ from evalrunner.climb.targets import is_code, real
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.event_loop import run_to_end
-from evalrunner.llm import Endpoint, Gateway
+from evalrunner.llm import Endpoint, Gateway, open_meter
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.records import Json
 from evalrunner.report.climb import write_climb_report
 from evalrunner.report.pages import check_page
-from evalrunner.running import Listener, Options, check_runnable, spent_in
+from evalrunner.running import Listener, Options, check_runnable
 from evalrunner.store import locked, write_file, write_json
+from evalrunner.store.calls import charged_in, read_calls
 from evalrunner.store.retention import CLIMB_FILES, keep_out_of_git
 
 
@@ -103,7 +104,7 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
 
 def _proposer(plan: Plan, llm: Gateway, private: frozenset[Path]) -> Proposer | None:
     if plan.proposer.get("type") == "command":
-        return CommandProposer(plan, llm.budget, private)
+        return CommandProposer(plan, private)
     return ModelProposer(plan.proposer, plan.references, llm) if plan.proposer else None
 
 
@@ -125,13 +126,14 @@ async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_chan
                 folder.save_split(split)
             else:
                 folder.begin(manifest, split, plan.targets.files)
-            ready.llm.budget.charge(sum(map(spent_in, folder.runs())) + sum(filter(None, folder.proposer_costs())))
             options = replace(ready.options, ray=ray, allow_changes=bool(folder.manifest().allowed_changes))
             runs = Runs(ready.scratch, folder, split, ready.llm, options, listener)
-            async with aclosing(runs):
-                await _run_and_summarise(
-                    ProjectEvaluator(plan, folder, split, folder.history(), runs, ready.proposer, listener)
-                )
+            with open_meter(folder.path, budget := ready.llm.budget, folder.proposer_calls()) as meter:
+                meter.load(read_calls(folder.path))
+                budget.spent, budget.say = sum(map(charged_in, [folder.path, *folder.runs()])), listener.say
+                parts = folder.history(), runs, ready.proposer, meter.account(), listener
+                async with aclosing(runs):
+                    await _run_and_summarise(ProjectEvaluator(plan, folder, split, *parts))
 
 
 async def _run_and_summarise(evaluator: ProjectEvaluator) -> None:

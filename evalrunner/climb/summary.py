@@ -37,9 +37,9 @@ from evalrunner.process import git_root
 from evalrunner.records import Json, Trial, total
 from evalrunner.report.climb import eval_file_of, existing, write_climb_report
 from evalrunner.report.text import points, points_range
-from evalrunner.running import spent_in
 from evalrunner.stats import paired_bound, paired_interval, score_interval
 from evalrunner.store import FORMAT, digest, open_run, read_climb_summary, read_manifest, read_trials
+from evalrunner.store.calls import spent_in
 from evalrunner.store.files import relative
 from evalrunner.wording import count
 

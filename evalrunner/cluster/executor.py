@@ -9,19 +9,20 @@ import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any
 
-from evalrunner.cluster.channel import CallServer, Channel, Message, Spending
+from evalrunner.cluster.channel import CallServer, Channel, Message
 from evalrunner.cluster.connection import Actor, Machine, NodeLost, connect, machines, share
 from evalrunner.cluster.node_server import RunSpec, make_run_spec
 from evalrunner.cluster.project_copy import Listing, list_project, make_update
 from evalrunner.config import Eval
-from evalrunner.errors import FatalError, InputError, Problem, cut_short
-from evalrunner.records import Case, Json, Key, Transcript, Trial, total
+from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.graders.grading import Grading
+from evalrunner.llm import Account
+from evalrunner.records import Case, Json, Key, Transcript
 from evalrunner.running.schedule import Concurrency, all_graders, runs_a_program
-from evalrunner.running.trial import Executor, GradingJob, LocalExecutor, Options, ungraded
+from evalrunner.running.trial import Executor, LocalExecutor, Options
 from evalrunner.wording import listed
 
 START_TIMEOUT_S = 60
@@ -175,8 +176,6 @@ def _on_nodes(problem: Problem, names: list[str]) -> Problem:
 TRIES = 3  # a trial may be what kills its node
 LOCAL_CPUS = 4  # the machine that a local run's concurrency is meant for
 
-Row = TypeVar("Row", Transcript, Trial)
-
 
 @dataclass
 class ClusterExecutor:
@@ -185,60 +184,35 @@ class ClusterExecutor:
     calls: CallServer
     variants: frozenset[str]  # those that nodes answer for
 
-    async def answer(self, key: Key, case: Case, request: str, save: Callable[[Transcript], None]) -> Transcript:
+    async def answer(self, key: Key, case: Case, request: str, account: Account) -> Transcript:
         if key[0] not in self.variants:
-            return await self.local.answer(key, case, request, save)
-        self.local.answerer.keep_attachments(case)
-        blank = partial(Transcript, variant=key[0], case_id=key[1], repeat=key[2], request=request, cost_usd=0.0)
-        return await self._run("answer", (key, case, request), lambda error: blank(error=error), save)
-
-    async def grade(self, job: GradingJob, save: Callable[[Trial], None]) -> Trial:
-        if not any(map(runs_a_program, [*self.local.answerer.context.settings["graders"], *job.case.graders])):
-            return await self.local.grade(job, save)
-        return await self._run("grade", (job,), partial(ungraded, job), save)
-
-    async def _run(
-        self, work: str, args: tuple[object, ...], failed: Callable[[str], Row], save: Callable[[Row], None]
-    ) -> Row:
-        """The row that a node makes, which also bears the cost of any tries that were lost."""
-        spending = Spending()
+            return await self.local.answer(key, case, request, account)
+        self.local.keep_attachments(case)
         try:
-            row, stop = await self._tries(spending, work, args, failed)
-            await spending.wait_for_lost_calls()
-        except (FatalError, asyncio.CancelledError) as error:
-            spending.write_off()
-            if isinstance(error, FatalError):
-                await spending.wait_for_lost_calls()
-            if (wasted := spending.wasted_usd()) != 0:
-                save(_plus(failed(cut_short(error)), wasted))
-            raise
-        finally:
-            spending.close()
-        row = _plus(row, spending.wasted_usd())
-        if stop:
-            save(row)
-            raise stop
-        return row
+            transcript: Transcript = await self._on_a_node("answer", account, key, case, request)
+        except NodeLost as loss:
+            return Transcript(variant=key[0], case_id=key[1], repeat=key[2], request=request, error=str(loss))
+        return transcript
 
-    async def _tries(
-        self, spending: Spending, work: str, args: tuple[object, ...], failed: Callable[[str], Row]
-    ) -> tuple[Row, FatalError | None]:
+    async def grade(self, grading: Grading, account: Account) -> None:
+        if not any(map(runs_a_program, [*self.local.context.settings.graders, *grading.case.graders])):
+            return await self.local.grade(grading, account)
+        try:
+            grading.grades, grading.second, stop = await self._on_a_node("grade", account, grading)
+        except NodeLost as loss:
+            grading.error, stop = str(loss), None
+        if stop:
+            raise stop
+        return None
+
+    async def _on_a_node(self, work: str, account: Account, *args: object) -> Any:
         for _ in range(TRIES):
             try:
-                async with self.pool.slot(work) as node, self.calls.new_try(spending) as try_id:
-                    return cast(tuple[Row, FatalError | None], await node.channel.ask(work, try_id, *args))
+                async with self.calls.new_try(account) as try_id, self.pool.slot(work) as node:
+                    return await node.channel.ask(work, try_id, *args)
             except NodeLost as loss:
                 cause = str(loss)
-                spending.write_off()
-        return failed(f"the node that it ran on was lost {TRIES} times: {cause}"), None
-
-
-def _plus(row: Row, usd: float | None) -> Row:
-    if usd == 0:
-        return row
-    if isinstance(row, Trial):
-        return replace(row, judge_cost_usd=total([row.judge_cost_usd, usd]))
-    return replace(row, cost_usd=total([row.cost_usd or 0.0, usd]))
+        raise NodeLost(f"the node that it ran on was lost {TRIES} times: {cause}")
 
 
 @asynccontextmanager
@@ -249,12 +223,12 @@ async def open_cluster(
     await asyncio.to_thread(connect, options.ray)
     if not (alive := machines()):
         raise InputError(Problem(f"--ray {options.ray}", "no node of the cluster has a CPU", "start one that has"))
-    variants = [v for v in evaluation.variants if v.id in local.answerer.apps and _app_runs_code(v.app)]
+    variants = [v for v in evaluation.variants if v.id in local.apps and _app_runs_code(v.app)]
     grades_there = any(map(runs_a_program, all_graders(evaluation)))
     if not (variants or grades_there):
         yield local, concurrency
         return
-    llm, cpus = local.answerer.context.llm, sum(machine.cpus for machine in alive)
+    llm, cpus = local.context.llm, sum(machine.cpus for machine in alive)
     if not (llm.batching or "concurrency" in evaluation.settings["limits"]):
         answering = math.ceil(concurrency.answering * cpus / LOCAL_CPUS) if variants else concurrency.answering
         grading = math.ceil(concurrency.grading * cpus / LOCAL_CPUS) if grades_there else concurrency.grading

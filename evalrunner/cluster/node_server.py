@@ -6,23 +6,22 @@ import os
 import queue
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from evalrunner.cluster.channel import TRY_ID, Channel, Message, RemoteGateway
+from evalrunner.cluster.channel import Channel, Message, RemoteAccount, RemoteGateway
 from evalrunner.cluster.project_copy import ProjectCopy, Update, real
 from evalrunner.config import Eval, read_environment, stored_settings
 from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.graders.grading import Grading
 from evalrunner.llm import Gateway
 from evalrunner.process import ProcessError, find_python, reaper, run_command
-from evalrunner.records import Case, Key, Transcript, Trial, Variant
+from evalrunner.records import Case, Grade, Key, Transcript, Variant
 from evalrunner.running.preflight import preflight
 from evalrunner.running.schedule import all_graders
-from evalrunner.running.trial import GradingJob, Options, open_executor, private_paths, roots_of
+from evalrunner.running.trial import Options, open_executor, private_paths, roots_of
 from evalrunner.store import SECRETS
 
 _DOLLAR = "EVALRUNNER_DOLLAR"  # a node expands `env` as any run does, which must leave finished values as they are
@@ -113,9 +112,6 @@ def _is_installed(folder: Path) -> bool:
     return any(part in ("site-packages", "dist-packages") or part.startswith("python3.") for part in folder.parts)
 
 
-Row = TypeVar("Row", Transcript, Trial)
-
-
 class NodeServer:
     """Lasts as long as the driver, and serves one run at a time. Ray calls its methods, from threads of its own."""
 
@@ -164,38 +160,32 @@ class _NodeRun:
 
     async def open(self, spec: RunSpec, run_folder: Path) -> None:
         evaluation, options = spec.set_up_in(self._copy)
-        llm = RemoteGateway(self.channel, spec.budget_usd, spec.batching)
+        llm, self._has_budget = RemoteGateway(spec.batching), spec.budget_usd is not None
         SECRETS.clear()
         try:
             self._local = await self._resources.enter_async_context(open_executor(evaluation, run_folder, llm, options))
             await preflight(evaluation, self._local)
         except InputError as error:
-            texts = ((problem.place, problem.cause, problem.fix) for problem in error.problems)
-            raise InputError(*(Problem(*map(self._copy.in_users_terms, parts)) for parts in texts)) from error
+            told = self._copy.in_users_terms
+            raise InputError(*(Problem(told(p.place), told(p.cause), told(p.fix)) for p in error.problems)) from error
         SECRETS.spare(lambda: repr([evaluation.settings, evaluation.cases]))
 
     async def close(self) -> None:
         await self.channel.close(FatalError("the run is over"))
         await self._resources.aclose()
 
-    async def answer(self, try_id: int, key: Key, case: Case, request: str) -> tuple[Transcript, FatalError | None]:
-        TRY_ID.set(try_id)
-        transcript, stop = await _row_and_stop(partial(self._local.answer, key, case, request))
+    async def answer(self, try_id: int, key: Key, case: Case, request: str) -> Transcript:
+        transcript = await self._local.answer(key, case, request, RemoteAccount(self.channel, try_id, self._has_budget))
         error, log = (text and self._copy.in_users_terms(text) for text in (transcript.error, transcript.log))
-        return replace(transcript, error=error, log=log), stop
+        return replace(transcript, error=error, log=log)
 
-    async def grade(self, try_id: int, job: GradingJob) -> tuple[Trial, FatalError | None]:
-        TRY_ID.set(try_id)
-        self._local.answerer.keep_attachments(job.case)  # for a judge: the answer may be another node's
-        return await _row_and_stop(partial(self._local.grade, job))
-
-
-async def _row_and_stop(work: Callable[[Callable[[Row], None]], Awaitable[Row]]) -> tuple[Row, FatalError | None]:
-    """Only the driver can save an unfinished row, so it goes there with the error that stopped it."""
-    unfinished: list[Row] = []
-    try:
-        return await work(unfinished.append), None
-    except FatalError as stop:
-        if not unfinished:
-            raise
-        return unfinished[0], stop
+    async def grade(
+        self, try_id: int, grading: Grading
+    ) -> tuple[dict[str, Grade], dict[str, Grade], FatalError | None]:
+        """The grades, the second opinions, and any error that stopped the rest."""
+        self._local.keep_attachments(grading.case)  # for a judge: the answer may be another node's
+        try:
+            await self._local.grade(grading, RemoteAccount(self.channel, try_id, self._has_budget))
+        except FatalError as stop:
+            return grading.grades, grading.second, stop
+        return grading.grades, grading.second, None

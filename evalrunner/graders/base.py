@@ -7,46 +7,36 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
 
 from evalrunner.config import alternatives
+from evalrunner.context import RunContext
 from evalrunner.errors import GraderError
-from evalrunner.records import Case, Grade, Json, Reply, Transcript, Variant, as_text
+from evalrunner.llm import Caller
+from evalrunner.records import Case, Grade, Json, Reply, Transcript, as_text
 from evalrunner.store import SECRETS
-
-if TYPE_CHECKING:
-    from evalrunner.llm import Gateway, ReportedCosts
-    from evalrunner.process import Workers
 
 ONE_OF_SEVERAL = "if any one of the list is right, set `match: any`"
 
 
-@dataclass(frozen=True)
-class GraderContext:
-    """What graders may use beyond the trial itself."""
-
-    folder: Path  # the eval's
-    settings: Json
-    llm: "Gateway"
-    workers: "Workers"
-    private: frozenset[Path]  # never shown in a sandbox
-    extra_env: dict[str, str]
-    run_folder: Path | None
-    variants: Sequence[Variant]
-    reported_costs: dict[str, "ReportedCosts"] = field(default_factory=dict)  # of the user's graders, by name
+GraderContext = RunContext
 
 
 @dataclass(frozen=True)
 class Job:
     """One grading of one trial by one grader."""
 
-    tools: GraderContext
+    context: RunContext
     case: Case
     transcript: Transcript
     grader: str
-    again: bool = False
+    caller: Caller  # who pays for its calls
+    again: bool = False  # whether this is a second opinion
+
+    @property
+    def tools(self) -> RunContext:
+        return self.context
 
     @property
     def app(self) -> Json:
@@ -66,7 +56,7 @@ class InstantGrader(Protocol):
 class SlowGrader(Protocol):
     """Needs a model, a process or a workspace."""
 
-    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
+    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         """Raises GraderError or InputError for whatever can be known before anything is spent."""
 
     async def grade(self, job: Job) -> Grade: ...

@@ -1,17 +1,19 @@
 """Applies an eval's graders to a trial. Each has a name and a weight, and its failure becomes an error grade."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from evalrunner.errors import FatalError, GraderError, InputError, Problem, cut_short
-from evalrunner.graders.base import GraderContext, InstantGrader, Job, SlowGrader, WrongAnswer, verdict
+from evalrunner.context import RunContext
+from evalrunner.errors import FatalError, GraderError, InputError, Problem
+from evalrunner.event_loop import all_to_their_end
+from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer, verdict
 from evalrunner.graders.extract import OutputForm
 from evalrunner.graders.registry import INSTANT_GRADERS, JUDGES, MAY_VARY, SLOW_GRADERS, TEXT_GRADERS, build
 from evalrunner.graders.whole_output import needs_whole
-from evalrunner.llm import cost_of_stopped_call
+from evalrunner.llm import Caller, Payments
 from evalrunner.records import Case, Grade, Json, Reply, Transcript
 from evalrunner.store import SECRETS, SecretLost
 
@@ -75,13 +77,11 @@ class NamedGrader:
         return needs_whole(transcript, paths)
 
     def _with_name(self, grade: Grade) -> Grade:
-        return Grade(grade.score, grade.reason, grade.passed, self.name, self.weight, grade.cost_usd, grade.detail)
+        return Grade(grade.score, grade.reason, grade.passed, self.name, self.weight, detail=grade.detail)
 
     def errored(self, error: GraderError) -> Grade:
         detail = None if error.raw is None else {"raw": error.raw}
-        return Grade(
-            None, grader=self.name, weight=self.weight, cost_usd=error.cost_usd, detail=detail, error=str(error)
-        )
+        return Grade(None, grader=self.name, weight=self.weight, detail=detail, error=str(error))
 
 
 def _with_whole_output(case: Case, transcript: Transcript) -> Transcript:
@@ -92,11 +92,28 @@ def _with_whole_output(case: Case, transcript: Transcript) -> Transcript:
         raise GraderError(f"{lost}; start a new run") from None
 
 
+@dataclass
+class Grading:
+    """The grading of one trial. Each grade is added as it comes, so that a stop loses none."""
+
+    case: Case
+    transcript: Transcript
+    grades: dict[str, Grade] = field(default_factory=dict)  # by name; it may start with those of an earlier try
+    twice: bool = False  # whether to ask for second opinions
+    second: dict[str, Grade] = field(default_factory=dict)
+    error: str | None = None  # why it could not end
+
+
+def second_opinion(grader: str) -> str:
+    """The name under which it is paid for."""
+    return f"{grader} (second opinion)"
+
+
 class Graders:
-    def __init__(self, tools: GraderContext) -> None:
-        self._tools = tools
-        self._shared = [NamedGrader(spec) for spec in tools.settings.get("graders", ())]
-        self._forms = {variant.id: OutputForm.of(variant.app) for variant in tools.variants}
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
+        self._shared = [NamedGrader(spec) for spec in context.settings.get("graders", ())]
+        self._forms = {variant.id: OutputForm.of(variant.app) for variant in context.variants}
         self._by_case: dict[str, list[NamedGrader]] = {}
 
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
@@ -112,6 +129,10 @@ class Graders:
     def is_instant(self, case: Case) -> bool:
         return all(grader.is_instant for grader in self._graders_of(case))
 
+    def may_vary(self, case: Case) -> bool:
+        """Whether grading a trial of this case again could give another verdict."""
+        return any(grader.type in MAY_VARY for grader in self._graders_of(case))
+
     def judges(self, case: Case) -> list[Json]:
         return [grader.spec for grader in self._graders_of(case) if grader.type in JUDGES]
 
@@ -120,45 +141,25 @@ class Graders:
         form = self._forms[transcript.variant]
         return [grader.grade_now(case, transcript, form) for grader in self._graders_of(case)]
 
-    async def grade(
-        self, case: Case, transcript: Transcript, earlier: Sequence[Grade], bought: list[Grade]
-    ) -> list[Grade]:
-        """The eval's graders, then the case's. Each new grade joins `bought` at once, in case the run is stopped."""
-        kept = {grade.grader: grade for grade in earlier if grade.error is None}
-        return await self._grade(self._graders_of(case), case, transcript, kept, bought, again=False)
+    async def grade(self, grading: Grading, account: Payments) -> None:
+        """Fills in `grading`. Its graders run side by side, so that a trial's judges share a batch."""
+        graders = self._graders_of(grading.case)
+        first = [self._add(grader, grading, account) for grader in graders if grader.name not in grading.grades]
+        again = [grader for grader in graders if grader.type in MAY_VARY] if grading.twice else []
+        await all_to_their_end([*first, *(self._add_second(grader, grading, account) for grader in again)])
+        grading.grades = {grader.name: grading.grades[grader.name] for grader in graders}
+        grading.second = {grader.name: grading.second[grader.name] for grader in again if grader.name in grading.second}
 
-    async def grade_again(self, case: Case, transcript: Transcript, bought: list[Grade]) -> list[Grade]:
-        """A second opinion from those graders that could change their minds."""
-        graders = [grader for grader in self._graders_of(case) if grader.type in MAY_VARY]
-        return await self._grade(graders, case, transcript, {}, bought, again=True)
+    async def _add(self, grader: NamedGrader, grading: Grading, account: Payments) -> None:
+        job = Job(self._context, grading.case, grading.transcript, grader.name, Caller(account, "judge", grader.name))
+        grading.grades[grader.name] = await grader.grade(job)
 
-    async def _grade(
-        self,
-        graders: list[NamedGrader],
-        case: Case,
-        transcript: Transcript,
-        kept: dict[str, Grade],
-        bought: list[Grade],
-        *,
-        again: bool,
-    ) -> list[Grade]:
-        async def grade(grader: NamedGrader) -> Grade:
-            if grader.name in kept:
-                return kept[grader.name]
-            try:
-                bought.append(new := await grader.grade(Job(self._tools, case, transcript, grader.name, again)))
-            except (FatalError, asyncio.CancelledError) as stop:
-                if cost_usd := cost_of_stopped_call(stop):
-                    bought.append(grader.errored(GraderError(cut_short(stop), cost_usd=cost_usd)))
-                raise
-            return new
-
-        # Side by side, so that a trial's judges share a batch; and each to its end, as it may be paid for already.
-        results = await asyncio.gather(*map(grade, graders), return_exceptions=True)
-        for result in results:
-            if isinstance(result, BaseException):
-                raise result
-        return [result for result in results if isinstance(result, Grade)]
+    async def _add_second(self, grader: NamedGrader, grading: Grading, account: Payments) -> None:
+        """A second opinion, from a grader that could change its mind. It is never what stops a run."""
+        caller = Caller(account, "judge", second_opinion(grader.name))
+        with suppress(FatalError):
+            job = Job(self._context, grading.case, grading.transcript, grader.name, caller, again=True)
+            grading.second[grader.name] = await grader.grade(job)
 
     def _graders_of(self, case: Case) -> list[NamedGrader]:
         if not case.graders:
@@ -171,7 +172,7 @@ class Graders:
         try:
             if grader.is_instant:
                 return _case_problems(grader, cases)
-            await grader.slow.check(self._tools, cases)
+            await grader.slow.check(self._context, cases)
         except GraderError as error:
             return [Problem(place, f'grader "{grader.name}": {error}')]
         except InputError as error:
@@ -189,7 +190,11 @@ def _case_problems(grader: NamedGrader, cases: Sequence[Case]) -> list[Problem]:
         except GraderError as error:
             by_cause[str(error)].append(case)
     return [
-        Problem(first.place, f'grader "{grader.name}": {cause}' + (f" (and in {len(rest)} more cases)" if rest else ""))
+        Problem(
+            first.place,
+            f'grader "{grader.name}": {cause}' + (f" (and in {len(rest)} more cases)" if rest else ""),
+            is_about_case=True,
+        )
         for cause, (first, *rest) in by_cause.items()
     ]
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evalrunner.context import RunContext
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import GraderContext, Job, reaches, shorten
+from evalrunner.graders.base import Job, reaches, shorten
 from evalrunner.graders.judging import (
     FENCE_RULES,
     Asking,
@@ -58,8 +59,8 @@ class Judge(Asking):
     transcript: bool = False
     show_expected: bool = True
 
-    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
-        self.check_model(tools)
+    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
+        self.check_model(context)
 
     async def grade(self, job: Job) -> Grade:
         claims = [*self.rubric, *job.case.rubric]
@@ -70,11 +71,11 @@ class Judge(Asking):
         verdicts, completion = await self.ask(job, system, self._message(job), schema, lambda data: _read(data, keys))
         judged = [claim | found for claim, found in zip(claims, verdicts, strict=True)]
         if undecided := [claim for claim in judged if not isinstance(claim["holds"], bool)]:
-            raise GraderError(_why_undecided(undecided), completion.text, completion.cost_usd)
+            raise GraderError(_why_undecided(undecided), completion.text)
         score = _score(judged)
         passed = reaches(score, self.threshold) and not _fails_required(judged)
         detail = {"claims": judged, "model": completion.model}
-        return Grade(score, _reason(judged), passed, cost_usd=completion.cost_usd, detail=detail)
+        return Grade(score, _reason(judged), passed, detail=detail)
 
     def _message(self, job: Job) -> Json:
         case = job.case

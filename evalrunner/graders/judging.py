@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 from evalrunner.cases import is_conversation, to_anthropic
 from evalrunner.config import columns_seen
 from evalrunner.config.variants import CHAT_APPS
+from evalrunner.context import RunContext
 from evalrunner.errors import GraderError, InputError, Problem
-from evalrunner.graders.base import GraderContext, Job, WrongAnswer, answer_data, show, unfenced
+from evalrunner.graders.base import Job, WrongAnswer, answer_data, show, unfenced
 from evalrunner.graders.extract import (
     THINKING_BLOCKS,
     AnswerOptions,
@@ -55,8 +56,8 @@ def task_parts(job: Job) -> list[Part]:
 
 
 def column_parts(job: Job) -> list[Part]:
-    columns, tools = job.case.vars, job.tools
-    names = columns_seen(job.app, columns, tools.settings["answer_columns"], tools.folder)
+    columns, context = job.case.vars, job.context
+    names = columns_seen(job.app, columns, context.settings["answer_columns"], context.folder)
     return [("context", f"{name}: {as_text(columns[name])}") for name in names]
 
 
@@ -117,7 +118,7 @@ def user_message(job: Job, text: str, *, whole_transcript: bool = False) -> Json
         raise GraderError("the case has attachments, but the trial's messages do not, so the judge cannot see them")
     message = {"role": "user", "content": [*media, {"type": "text", "text": text}] if media else text}
     try:
-        return inline_attachments([message], job.tools.run_folder or job.tools.folder)[0]
+        return inline_attachments([message], job.context.run_folder)[0]
     except OSError as error:
         raise GraderError(f"cannot read the attachment {error.filename}: {error.strerror}") from error
 
@@ -173,8 +174,8 @@ class Asking(AnswerOptions):
             self.require_an_answer(output, form)
         return as_text(self.read(output, form))
 
-    def check_model(self, tools: GraderContext) -> None:
-        if causes := tools.llm.check(self.endpoint, self.model, self.effort, self.params):
+    def check_model(self, context: RunContext) -> None:
+        if causes := context.llm.check(self.endpoint, self.model, self.effort, self.params):
             raise InputError(*(Problem("", cause) for cause in causes))
 
     async def ask(
@@ -196,9 +197,9 @@ class Asking(AnswerOptions):
             batch_id=f"grade-{digest([key_of(job.transcript), job.grader, job.again, question, system, message])}",
         )
         try:
-            completion = await job.tools.llm.complete(request, lambda reply: read(_reply_data(reply)))
+            completion = await job.context.llm.complete(request, lambda reply: read(_reply_data(reply)), job.caller)
         except CallFailed as failure:
-            raise GraderError(f"the judge gave no verdict: {failure}", failure.raw, failure.cost_usd) from failure
+            raise GraderError(f"the judge gave no verdict: {failure}", failure.raw) from failure
         return read(_reply_data(completion)), completion
 
 

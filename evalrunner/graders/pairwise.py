@@ -1,6 +1,5 @@
 """The pairwise grader: a model compares the answer with a frozen baseline's, without knowing which is which."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,8 +9,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from evalrunner.context import RunContext
 from evalrunner.errors import GraderError, did_you_mean
-from evalrunner.graders.base import GraderContext, Job, WrongAnswer, shorten, verdict
+from evalrunner.event_loop import all_to_their_end
+from evalrunner.graders.base import Job, WrongAnswer, shorten, verdict
 from evalrunner.graders.extract import OutputForm
 from evalrunner.graders.judging import (
     FENCE_RULES,
@@ -26,7 +27,7 @@ from evalrunner.graders.judging import (
 )
 from evalrunner.graders.whole_output import needs_whole
 from evalrunner.llm import Unusable
-from evalrunner.records import Case, Grade, Json, Transcript, as_text, total
+from evalrunner.records import Case, Grade, Json, Transcript, as_text
 from evalrunner.store import digest, open_run
 
 
@@ -93,9 +94,9 @@ class Pairwise(Asking):
     baseline: Json
     order: str = "random"
 
-    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
-        self.check_model(tools)
-        baseline, gaps = self._open(tools.folder), []
+    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
+        self.check_model(context)
+        baseline, gaps = self._open(context.folder), []
         for case in cases:
             try:
                 baseline.output(case, 0)
@@ -111,7 +112,7 @@ class Pairwise(Asking):
         except WrongAnswer as wrong:
             return verdict(False, f"{_WORDS['loss']}: {wrong}", {"outcome": "loss", "votes": [], "baseline": baseline})
         asked = (self._vote(job, candidate, baseline, candidate_first) for candidate_first in self._orders(job))
-        votes, cost_usd = _settled(await asyncio.gather(*asked, return_exceptions=True))
+        votes = await all_to_their_end(asked)
         outcomes = [_outcome(vote) for vote in votes]
         outcome, reason = outcomes[0], f"{_WORDS[outcomes[0]]}: {_evidence(votes[0])}"
         if len(set(outcomes)) > 1:
@@ -119,11 +120,11 @@ class Pairwise(Asking):
             reason = f"the orders disagree: shown first, {_WORDS[outcomes[0]]}; shown second, {_WORDS[outcomes[1]]}"
         detail = {"outcome": outcome, "votes": votes, "baseline": baseline}
         score = fmean(_SCORES[each] for each in outcomes)
-        return Grade(score, reason, outcome in _PASSING, cost_usd=cost_usd, detail=detail)
+        return Grade(score, reason, outcome in _PASSING, detail=detail)
 
     def _baseline_answer(self, job: Job) -> str:
         """Read as the candidate is. If the older app's output has another form, it is read as its own run read it."""
-        source = self._open(job.tools.folder)
+        source = self._open(job.context.folder)
         paths = [job.app.get("answer"), source.form.answer, self.extract if self.extracts_data else None]
         output = source.output(job.case, job.transcript.repeat, paths)
         for form in [form for form in (OutputForm.of(job.app), source.form) if form.answer] or [source.form]:
@@ -142,18 +143,18 @@ class Pairwise(Asking):
         """Whether the candidate comes first. Every variant gets the same draw, so that none is luckier."""
         if self.order == "both":
             return [True, False]
-        draw = digest([job.tools.settings.get("seed", 0), job.grader, job.case.id, job.transcript.repeat])
+        draw = digest([job.context.settings.get("seed", 0), job.grader, job.case.id, job.transcript.repeat])
         return [int(draw, 16) % 2 == 0]
 
-    async def _vote(self, job: Job, candidate: str, baseline: str, candidate_first: bool) -> tuple[Json, float | None]:
+    async def _vote(self, job: Job, candidate: str, baseline: str, candidate_first: bool) -> Json:
         first, second = (candidate, baseline) if candidate_first else (baseline, candidate)
         task = context_parts(job, self.context) + task_parts(job)
         material = fenced([*task, ("first_answer", first), ("second_answer", second)])
         system = INSTRUCTIONS + (f"\n\nThe criteria:\n{_criteria(self.rubric)}" if self.rubric else "")
         own = f"Criteria for this case:\n{_criteria(job.case.rubric)}\n\n" if job.case.rubric else ""
         message = user_message(job, f"{material}\n\n{own}Give your evidence and your choice.")
-        vote, completion = await self.ask(job, system, message, _SCHEMA, _read, f"{candidate_first=}")
-        return {"candidate_first": candidate_first} | vote, completion.cost_usd
+        vote, _ = await self.ask(job, system, message, _SCHEMA, _read, f"{candidate_first=}")
+        return {"candidate_first": candidate_first} | vote
 
 
 def _criteria(rubric: Sequence[Json]) -> str:
@@ -170,19 +171,6 @@ def _read(data: Any) -> Json:
     if choice.lower() not in _CHOICES:  # some models change the case of an enum's value
         raise Unusable(f"its choice is not one of {', '.join(_CHOICES)}")
     return {"choice": choice.lower(), "evidence": evidence}
-
-
-def _settled(results: Sequence[tuple[Json, float | None] | BaseException]) -> tuple[list[Json], float | None]:
-    """The votes and their cost. One order alone is no verdict, but it was still paid for."""
-    answered = [result for result in results if isinstance(result, tuple)]
-    failed = [result for result in results if isinstance(result, GraderError)]
-    for result in results:
-        if not isinstance(result, tuple | GraderError):
-            raise result
-    cost_usd = total([*(cost for _, cost in answered), *(error.cost_usd for error in failed)])
-    if failed:
-        raise GraderError(str(failed[0]), failed[0].raw, cost_usd)
-    return [vote for vote, _ in answered], cost_usd
 
 
 def _outcome(vote: Json) -> str:

@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from evalrunner.config import without_answers
+from evalrunner.context import RunContext
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import GraderContext, Job, parse_json, reaches, show, verdict
+from evalrunner.graders.base import Job, parse_json, reaches, show, verdict
 from evalrunner.graders.extract import messages_without_thinking, without_thinking
-from evalrunner.graders.outcome import has_workspace, restored
-from evalrunner.llm import ReportedCosts
+from evalrunner.graders.outcome import restored
 from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command, user_environment
 from evalrunner.records import Case, Grade, Json, as_text
 from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, encode_exactly, write_file
@@ -41,34 +41,34 @@ class PythonFunction:
     threshold: float = 1
     verbatim: bool = False
 
-    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
-        signature = await tools.workers.parameters(self._function(tools))
+    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
+        signature = await context.workers.parameters(self._function(context))
         if not signature.takes_any and signature.names.isdisjoint({*_OF_TRIAL, "workspace"}):
             raise GraderError(f"{self.function} takes nothing of the trial; name its answer parameter `output`")
         offered = (*_OF_TRIAL, *_OF_CASE, "workspace")
         if unknown := [name for name in signature.required if name not in offered]:
             raise GraderError(f"{self.function} needs `{unknown[0]}`; it can have only {', '.join(offered)}")
-        if "workspace" in signature.names and not all(has_workspace(tools, case) for case in cases):
+        if "workspace" in signature.names and not all(context.has_workspace(case) for case in cases):
             raise GraderError(f"{self.function} takes `workspace`, but the eval has none")
 
     async def grade(self, job: Job) -> Grade:
-        return _as_grade(await _within_budget(job, self._call), self.threshold, self.function)
+        return _as_grade(await _paid(job, self._call), self.threshold, self.function)
 
     async def _call(self, job: Job) -> Any:
-        tools, function, offered = job.tools, self._function(job.tools), _facts(job, self.verbatim)
-        signature, timeout_s = await tools.workers.parameters(function), _timeout_s(tools)
+        context, function, offered = job.context, self._function(job.context), _facts(job, self.verbatim)
+        signature, timeout_s = await context.workers.parameters(function), context.timeout_s
         async with AsyncExitStack() as stack:
             if "workspace" in signature.names:
                 offered["workspace"] = str((await stack.enter_async_context(restored(job))).path)
             kwargs = offered if signature.takes_any else {}
             try:
-                returned = await tools.workers.call(function, kwargs=kwargs, offered=offered, timeout_s=timeout_s)
+                returned = await context.workers.call(function, kwargs=kwargs, offered=offered, timeout_s=timeout_s)
             except ProcessError as error:
                 raise GraderError(f"{self.function}: {error}") from error
         return returned.value
 
-    def _function(self, tools: GraderContext) -> Function:
-        return Function(self.function, tools.folder, self.python or tools.settings.get("python"))
+    def _function(self, context: RunContext) -> Function:
+        return Function(self.function, context.folder, self.python or context.settings.get("python"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,18 +82,18 @@ class Command:
     threshold: float = 1
     verbatim: bool = False
 
-    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
+    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         program, workspaces = self.run[0], [case.workspace for case in cases]
-        if causes := missing_in_sandbox(program, {}, tools.settings.get("workspace"), workspaces, tools.folder):
+        if causes := missing_in_sandbox(program, {}, context.settings.get("workspace"), workspaces, context.folder):
             raise GraderError(causes[0])
-        if all(has_workspace(tools, case) for case in cases):
+        if all(context.has_workspace(case) for case in cases):
             return
-        if not shutil.which(tools.folder / program if os.path.dirname(program) else program):
-            raise GraderError(f"{show(program)} is not a program that can be run from {tools.folder}")
+        if not shutil.which(context.folder / program if os.path.dirname(program) else program):
+            raise GraderError(f"{show(program)} is not a program that can be run from {context.folder}")
 
     async def grade(self, job: Job) -> Grade:
         if self.output != "exit":
-            return _as_grade(await _within_budget(job, self._printed_json), self.threshold, "the command")
+            return _as_grade(await _paid(job, self._printed_json), self.threshold, "the command")
         # A timeout fails. As an error it would leave the score, and an endless loop would beat a wrong answer.
         finished, ending = await self._finish(job)
         return verdict(finished.code == 0, ending + (_tail(finished) if finished.code != 0 else ""))
@@ -109,7 +109,7 @@ class Command:
 
     async def _finish(self, job: Job) -> tuple[Finished, str]:
         """Runs the command, and says in words how it ended."""
-        timeout_s = self.timeout_s or _timeout_s(job.tools)
+        timeout_s = self.timeout_s or job.context.timeout_s
         try:
             with TemporaryDirectory(prefix="evalrunner-case-") as folder:
                 finished = await self._run(job, Path(folder) / "case.json", timeout_s)
@@ -121,32 +121,27 @@ class Command:
         facts = _facts(job, self.verbatim)
         stdin = as_text(facts["output"]).encode(errors="replace")
         env = {"EVALRUNNER_CASE": str(case_file)}
-        if not has_workspace(job.tools, job.case):
+        if not job.context.has_workspace(job.case):
             write_file(case_file, encode_exactly(facts | {"workspace": None}))
-            env = user_environment(env, job.tools.extra_env)
-            return await run_command(self.run, cwd=job.tools.folder, env=env, stdin=stdin, timeout_s=timeout_s)
+            env = user_environment(env, job.context.extra_env)
+            return await run_command(self.run, cwd=job.context.folder, env=env, stdin=stdin, timeout_s=timeout_s)
         facts["workspace"] = "."
         if not self.answer_key:  # a test suite runs the model's code, which can read this file too
             del facts["expected"]
-            facts["vars"] = without_answers(job.case.vars, job.tools.settings["answer_columns"])
+            facts["vars"] = without_answers(job.case.vars, job.context.settings["answer_columns"])
         write_file(case_file, encode_exactly(facts))
         async with restored(job) as workspace:
             return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)
 
 
-async def _within_budget(job: Job, call: Callable[[Job], Awaitable[Any]]) -> Any:
-    """What the user's grader returns, with the cost that it reports charged to the budget."""
-    costs = job.tools.reported_costs.setdefault(job.grader, ReportedCosts(job.tools.llm.budget))
-    return await costs.pay(lambda: call(job), _reported_cost)
-
-
-def _reported_cost(value: Any) -> float:
-    cost_usd = value.get("cost_usd") if isinstance(value, dict) else None
-    return float(cost_usd) if cost_usd and _is_within(cost_usd, LARGEST_AMOUNT) else 0.0
-
-
-def _timeout_s(tools: GraderContext) -> float:
-    return float(tools.settings["limits"]["timeout_s"])
+async def _paid(job: Job, call: Callable[[Job], Awaitable[Any]]) -> Any:
+    """What the user's grader returns. The cost that it reports is booked, even if the rest is no usable grade."""
+    async with job.caller.paying() as report:
+        report.cost_usd = 0.0
+        value = await call(job)
+        if isinstance(value, dict) and ((usd := value.get("cost_usd", 0.0)) is None or _is_within(usd, LARGEST_AMOUNT)):
+            report.cost_usd = usd and float(usd)
+    return value
 
 
 def _tail(finished: Finished) -> str:
@@ -159,7 +154,7 @@ def _tail(finished: Finished) -> str:
 def _as_grade(value: Any, threshold: float, source: str) -> Grade:
     given = value if isinstance(value, dict) else {"score": value}
     if given.get("error"):
-        raise GraderError(f"{source}: {given['error']}", cost_usd=_reported_cost(given))
+        raise GraderError(f"{source}: {given['error']}")
     passed, detail, cost_usd = given.get("passed"), given.get("detail"), given.get("cost_usd", 0.0)
     score: Any = _rounded_in(given.get("score", passed))
     is_grade = (
@@ -171,12 +166,10 @@ def _as_grade(value: Any, threshold: float, source: str) -> Grade:
     )
     if not is_grade:
         wanted = "a bool, a score from 0 to 1, or a Grade (score, reason, passed)"
-        raise GraderError(f"{source} returned {show(value, 200)}, not {wanted}", cost_usd=_reported_cost(given))
+        raise GraderError(f"{source} returned {show(value, 200)}, not {wanted}")
     reason = as_text(given.get("reason")) or f"{source} returned {show(score)}"
     passed = (score if isinstance(score, bool) else reaches(score, threshold)) if passed is None else passed
-    return Grade(
-        float(score), reason, passed, cost_usd=cost_usd and float(cost_usd), detail=detail and _set_apart(detail)
-    )
+    return Grade(float(score), reason, passed, detail=detail and _set_apart(detail))
 
 
 def _rounded_in(score: Any) -> Any:

@@ -1,40 +1,44 @@
 """The only code that calls a model: retries, pacing, caching, batches, usage and cost."""
 
-from evalrunner.llm.budget import Budget, ReportedCosts
+from evalrunner.llm.budget import Budget
 from evalrunner.llm.calls import (
     CallFailed,
     Completion,
     Endpoint,
     Request,
     Unusable,
-    cost_of_stopped_call,
     estimate_tokens,
 )
 from evalrunner.llm.chat import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.llm.credentials import proxy_for
+from evalrunner.llm.deadline import Deadline
 from evalrunner.llm.failures import Transient, retry_after, with_retries
 from evalrunner.llm.gateway import Gateway, holds_batches
-from evalrunner.llm.model_client import with_deadline
+from evalrunner.llm.meter import Account, Caller, Meter, Payments, open_meter
 from evalrunner.llm.models import EFFORTS, cache_minimum, efforts_of, same_model, strength
 from evalrunner.llm.pricing import price, tariff_of
 
 __all__ = [
     "EFFORTS",
     "OPENAI_STOP_REASONS",
+    "Account",
     "Budget",
     "CallFailed",
+    "Caller",
     "Completion",
+    "Deadline",
     "Endpoint",
     "Gateway",
-    "ReportedCosts",
+    "Meter",
+    "Payments",
     "Request",
     "Transient",
     "Unusable",
     "cache_minimum",
-    "cost_of_stopped_call",
     "efforts_of",
     "estimate_tokens",
     "holds_batches",
+    "open_meter",
     "price",
     "proxy_for",
     "retry_after",
@@ -42,6 +46,5 @@ __all__ = [
     "strength",
     "tariff_of",
     "usage_from_openai",
-    "with_deadline",
     "with_retries",
 ]

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from evalrunner.errors import FatalError, Problem
-from evalrunner.llm.budget import Bill
+from evalrunner.llm.bill import Bill
 from evalrunner.llm.calls import CallFailed, Request
 from evalrunner.llm.connection import Connection, to_json
 from evalrunner.llm.failures import (
@@ -230,9 +230,12 @@ class Batches:
         """The reply to one request. A failed one, or one that the block finds unusable, is never replayed."""
         custom_id, result = self._name(bill.request), None
         try:
-            async with bill.hold(owed=custom_id in self._journal.submission_of):
+            await bill.reserve(owed=custom_id in self._journal.submission_of)
+            try:
                 result = await self._result(custom_id, body)
                 bill.add_reply(message := self._message(result))
+            finally:
+                bill.release()
             yield message
         except BaseException as failure:
             self._asked.discard(custom_id)

@@ -48,9 +48,9 @@ class Completion:
     stop_reason: str
     model: str  # as served
     usage: Usage | None  # of this answer
-    cost_usd: float | None  # of every billed attempt
-    cache_saving_usd: float | None  # net of what writing to the cache cost
     latency_s: float | None  # of the last attempt; a batched call has none
+    cost_usd: float | None = None  # of every billed attempt; a trial's costs are read from its account
+    cache_saving_usd: float | None = None  # net of what writing to the cache cost
     attempts: int = 1
     refusal_category: str | None = None
 
@@ -58,20 +58,14 @@ class Completion:
 class CallFailed(Exception):
     """One call got no usable answer. Others may still succeed."""
 
-    def __init__(self, message: str, cost_usd: float | None = 0.0, attempts: int = 1, raw: str | None = None) -> None:
+    def __init__(self, message: str, attempts: int = 1, raw: str | None = None) -> None:
         super().__init__(message)
-        self.cost_usd = cost_usd
         self.attempts = attempts
         self.raw = raw  # the last unusable reply
 
 
 class Unusable(Exception):
     """The model answered, but not in a way that the caller can use. Asking again may help."""
-
-
-def cost_of_stopped_call(error: BaseException) -> float:
-    """What a call had been billed when a FatalError or a cancellation ended it."""
-    return getattr(error, "cost_usd", 0.0)
 
 
 BYTES_A_TOKEN = 3.5
@@ -95,10 +89,10 @@ def guess_usage(request: Request) -> Usage:
 def most_prompt_tokens(request: Request) -> int:
     """A generous count of a request's prompt."""
     added = _TOOL_PROMPT_TOKENS if request.tools or request.schema else 0
-    return added + math.ceil(_most_tokens([request.system, request.tools, request.schema, request.messages]))
+    return added + math.ceil(most_tokens([request.system, request.tools, request.schema, request.messages]))
 
 
-def _most_tokens(value: Any) -> float:
+def most_tokens(value: Any) -> float:
     match value:
         case str():
             return _size(value) / FEWEST_BYTES_A_TOKEN
@@ -107,9 +101,9 @@ def _most_tokens(value: Any) -> float:
         case {"type": "document", "source": {"type": "base64" | "url" | "file"} as source}:
             return _PAGE_TOKENS * _pages(source.get("data", ""))
         case dict():
-            return _most_tokens([*value, *value.values()])
+            return most_tokens([*value, *value.values()])
         case list() | tuple():
-            return sum(map(_most_tokens, value))
+            return sum(map(most_tokens, value))
     return 1
 
 

@@ -8,8 +8,8 @@ import math
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from evalrunner.errors import BudgetReached, FatalError, Problem
@@ -36,26 +36,39 @@ class TimedOut(Transient):
     pass
 
 
+class Retries:
+    """Counts the attempts at one call, and waits between them."""
+
+    def __init__(self, allowed: int) -> None:
+        self._left = allowed
+        self.attempts = 1
+
+    async def wait_after(self, failure: Transient) -> None:
+        """Raises CallFailed if no retry is left."""
+        if not failure.free:
+            self._left -= 1
+        if self._left < 0 or (failure.retry_after or 0) > LONGEST_RETRY_AFTER_S:
+            tried = f" (after {self.attempts} attempts)" if self.attempts > 1 else ""
+            raise CallFailed(f"{failure}{tried}") from failure
+        await asyncio.sleep(backoff(self.attempts, failure.retry_after))
+        self.attempts += 1
+
+
 async def with_retries(attempt: Callable[[], Awaitable[T]], *, retries: int, timeout_s: float | None) -> tuple[T, int]:
     """The first result of `attempt`, and how many attempts it took. Raises CallFailed when the retries run out."""
-    attempts = 0
-    while True:
-        attempts += 1
-        try:
-            return await (attempt() if timeout_s is None else within(timeout_s, attempt())), attempts
-        except CallFailed as failure:
-            failure.attempts = attempts
-            raise
-        except Transient as failure:
-            retries -= not failure.free
-            if retries < 0 or (failure.retry_after or 0) > LONGEST_RETRY_AFTER_S:
-                tried = f" (after {attempts} attempts)" if attempts > 1 else ""
-                raise CallFailed(f"{failure}{tried}", attempts=attempts) from failure
-            wait_s = backoff(attempts, failure.retry_after)
-        await asyncio.sleep(wait_s)
+    tries = Retries(retries)
+    try:
+        while True:
+            try:
+                return await within(timeout_s, attempt()), tries.attempts
+            except Transient as failure:
+                await tries.wait_after(failure)
+    except CallFailed as failure:
+        failure.attempts = tries.attempts
+        raise
 
 
-async def within(timeout_s: float, work: Awaitable[T]) -> T:
+async def within(timeout_s: float | None, work: Awaitable[T]) -> T:
     try:
         async with asyncio.timeout(timeout_s):
             return await work
@@ -182,16 +195,19 @@ def connection_failure(error: BaseException, who: str) -> Transient:
 
 
 class FatalStop:
+    """Passes the first fatal error to every call that is waiting."""
+
     def __init__(self) -> None:
         self._error: FatalError | None = None
         self._waiting: dict[object, asyncio.Timeout] = {}  # by task. A timeout is asyncio's way to interrupt a scope
 
-    async def guard(self, call: Callable[[], Awaitable[T]]) -> T:
+    @asynccontextmanager
+    async def guard(self) -> AsyncIterator[None]:
         self._check()
         task = asyncio.current_task()
         try:
             async with asyncio.timeout(None) as self._waiting[task]:
-                return await call()
+                yield
         except TimeoutError:
             self._check()
             raise

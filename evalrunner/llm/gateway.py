@@ -1,24 +1,26 @@
 """The way in: one Gateway serves the app, the judges and the simulated user, with one budget."""
 
-import asyncio
-import copy
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
-from evalrunner.errors import FatalError
+from evalrunner.errors import cut_short
 from evalrunner.llm.batches import Batches
-from evalrunner.llm.budget import Bill, Budget, no_price, refusal_category
+from evalrunner.llm.bill import Bill, no_price, refusal_category
+from evalrunner.llm.budget import Budget
 from evalrunner.llm.calls import CallFailed, Completion, Endpoint, Request, Unusable
-from evalrunner.llm.connection import Connection
+from evalrunner.llm.connection import Connection, to_json
 from evalrunner.llm.credentials import check_credentials
-from evalrunner.llm.failures import FatalStop, Transient, with_retries
-from evalrunner.llm.model_client import Call, ModelClient
+from evalrunner.llm.failures import FatalStop, Retries, Transient
+from evalrunner.llm.meter import Account, Caller, Meter
+from evalrunner.llm.model_client import CallState, ModelClient
 from evalrunner.llm.models import endpoint_problems, setting_problems
 from evalrunner.llm.pricing import tariff_of
-from evalrunner.records import Json
-from evalrunner.store import digest
+from evalrunner.records import Json, Usage
+from evalrunner.store import SECRETS, SecretLost, digest
+from evalrunner.store.calls import Call
 
 Accept = Callable[[Completion], object]
 
@@ -69,43 +71,46 @@ class Gateway:
     def check_credentials(self, endpoint: Endpoint) -> None:
         check_credentials(endpoint)
 
-    async def complete(self, request: Request, accept: Accept | None = None) -> Completion:
-        """The model's answer. If `accept` raises Unusable, the model is asked again.
+    async def complete(self, request: Request, accept: Accept | None = None, by: Caller | None = None) -> Completion:
+        """The model's answer, booked to the caller's account. If `accept` raises Unusable, the model is asked again.
 
         Raises CallFailed if this call is lost, and FatalError if the run should stop.
         """
+        by = by or Caller(Meter(self.budget).account(), "app")
+        assert isinstance(by.account, Account)
+        payer, request_hash = (by.role, by.name), _hash_of(request)
+        if (earlier := by.account.replay(payer, request_hash)) and (completion := _replayed(earlier, request, accept)):
+            return completion
         tariff = self._tariff(request.endpoint, request.model, str(request.params.get("service_tier", "")))
         batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
-        call = Call(request, Bill(request, tariff, self.budget, batch))
-        try:
-            return await self._fatal_stop.guard(lambda: self._complete(call, accept))
-        except (FatalError, asyncio.CancelledError) as error:
-            if not call.bill.cost_usd:
+        # The client times each attempt itself, so that waiting for a turn does not count.
+        retries, unusable = Retries(self._limits["retries"]), list[str]()
+        async with self._fatal_stop.guard():
+            client = self._client_for(request.endpoint, request.model)
+            bill = Bill(request, request_hash, tariff, batch, self.budget, by.account, payer, client.sizes)
+            call = CallState(request, bill, by.deadline)
+            try:
+                while True:
+                    call.attempts = retries.attempts
+                    try:
+                        if batch and (batches := self._batches_at(request.endpoint)):
+                            async with batches.reply(client.body(call), bill) as message:
+                                return _accepted(message, call, accept, unusable)
+                        return _accepted(await client.attempt(call), call, accept, unusable)
+                    except Transient as failure:
+                        if bill.has_unbooked_cost:
+                            bill.book(error=str(failure))
+                        await retries.wait_after(failure)
+            except CallFailed as failure:
+                bill.book(error=str(failure))
+                if isinstance(failure.__cause__, Transient):
+                    by.account.lost_calls.add(payer)
+                failure.attempts, failure.raw = call.attempts, unusable[-1] if unusable else None
                 raise
-            own = copy.copy(error)  # one fatal error ends many calls
-            vars(own)["cost_usd"] = call.bill.cost_usd
-            raise own from None
-
-    async def _complete(self, call: Call, accept: Accept | None) -> Completion:
-        request = call.request
-        client = self._client_for(request.endpoint, request.model)
-        batches = self._batches_at(request.endpoint) if call.bill.batch else None
-        unusable: list[str] = []
-
-        async def attempt() -> Completion:
-            call.attempts += 1
-            if not batches:
-                return _accepted(await client.attempt(call), call, accept, unusable)
-            async with batches.reply(client.body(call), call.bill) as message:
-                return _accepted(message, call, accept, unusable)
-
-        try:
-            # The client times each attempt itself, so that waiting for a turn does not count.
-            completion, _ = await with_retries(attempt, retries=self._limits["retries"], timeout_s=None)
-        except CallFailed as failure:
-            failure.cost_usd, failure.raw = call.bill.cost_usd, unusable[-1] if unusable else None
-            raise
-        return completion
+            except BaseException as stop:
+                if bill.has_unbooked_cost:
+                    bill.book(error=cut_short(stop))
+                raise
 
     def _client_for(self, endpoint: Endpoint, model: str) -> ModelClient:
         if found := self._clients.get((endpoint, model)):
@@ -131,8 +136,30 @@ def _has_batches(endpoint: Endpoint) -> bool:
     return endpoint.provider == "claude" and not endpoint.platform
 
 
-def _accepted(message: Json, call: Call, accept: Accept | None, unusable: list[str]) -> Completion:
-    completion = _completion(message, call)
+def _hash_of(request: Request) -> str:
+    """It leaves out how the request is cached or batched, which may change on resuming."""
+    asked = request.system, request.messages, request.tools, request.schema
+    return digest(to_json([request.endpoint, request.model, request.effort, request.max_tokens, request.params, asked]))
+
+
+def _replayed(call: Call, request: Request, accept: Accept | None) -> Completion | None:
+    """None if the stored reply is of no use, as when a secret in it was hidden and cannot be put back."""
+    with suppress(SecretLost, Unusable, LookupError, TypeError):
+        completion = _completion(SECRETS.restored(call.reply, request), request, call.usage, call.latency_s)
+        completion.cost_usd = call.cost_usd
+        completion.cache_saving_usd = None if call.cost_usd is None else call.cache_saving_usd or 0.0
+        if accept:
+            accept(completion)
+        return completion
+    return None
+
+
+def _accepted(message: Json, call: CallState, accept: Accept | None, unusable: list[str]) -> Completion:
+    """Books the reply, if the caller can use it."""
+    bill = call.bill
+    completion = _completion(message, call.request, bill.usage, bill.latency_s)
+    if completion.stop_reason == "max_tokens" and bill.max_tokens < call.request.max_tokens:
+        raise bill.budget.reached("a reply needed more tokens than the rest pays for", "raise budget_usd and resume")
     try:
         if completion.stop_reason == "schema_enforcement_failed":
             raise Unusable("the model could not keep to the schema (schema_enforcement_failed)")
@@ -145,22 +172,22 @@ def _accepted(message: Json, call: Call, accept: Accept | None, unusable: list[s
         if len(unusable) > RESENDS:
             raise CallFailed(f"{flaw} (in {len(unusable)} replies)") from flaw
         raise Transient(str(flaw), 0, free=True) from flaw
+    bill.book(message)
+    completion.cost_usd, completion.cache_saving_usd = bill.cost_usd, bill.saving_usd
+    completion.attempts = call.attempts
     return completion
 
 
-def _completion(message: Json, call: Call) -> Completion:
+def _completion(message: Json, request: Request, usage: Usage | None, latency_s: float | None) -> Completion:
     # What Claude wrote before it refused is not an answer, and an empty text block cannot be sent back.
-    withdrawn = message["stop_reason"] == "refusal" and call.request.endpoint.provider == "claude"
+    withdrawn = message["stop_reason"] == "refusal" and request.endpoint.provider == "claude"
     content = [] if withdrawn else [block for block in message["content"] if block.get("text") != ""]
     return Completion(
         content=content,
         text="".join(block["text"] for block in content if block["type"] == "text"),
         stop_reason=message["stop_reason"],
-        model=message.get("model") or call.request.model,
-        usage=call.bill.usage,
-        cost_usd=call.bill.cost_usd,
-        cache_saving_usd=call.bill.saving_usd,
-        latency_s=call.latency_s,
-        attempts=call.attempts,
+        model=message.get("model") or request.model,
+        usage=usage,
+        latency_s=latency_s,
         refusal_category=refusal_category(message),
     )

@@ -1,20 +1,19 @@
-"""One attempt at a call to one model, and a trial's deadline, which pauses while the call waits for its turn."""
+"""One attempt at a call to one model."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
-from typing import TypeVar
 
 from evalrunner.errors import FatalError, Problem
-from evalrunner.llm.budget import Bill
+from evalrunner.llm.bill import Bill, Sizes
 from evalrunner.llm.caching import Lead, Prefix, PromptCache
 from evalrunner.llm.calls import Endpoint, Request, guess_usage
 from evalrunner.llm.chat import Chat
 from evalrunner.llm.claude import Messages
 from evalrunner.llm.connection import Connection
+from evalrunner.llm.deadline import Deadline
 from evalrunner.llm.failures import (
     LONGEST_RETRY_AFTER_S,
     Dropped,
@@ -26,60 +25,9 @@ from evalrunner.llm.failures import (
     Unreachable,
     backoff,
     failure_of,
-    within,
 )
 from evalrunner.llm.pacing import Pacer, Ticket
 from evalrunner.records import Json
-
-T = TypeVar("T")
-
-
-@dataclass(slots=True)
-class Clock:
-    """Counts down to a deadline. The time between `stop` and `go` does not count."""
-
-    ends_at: float
-    stopped_at: float | None = None
-
-    def stop(self) -> None:
-        self.stopped_at = monotonic()
-
-    def go(self) -> None:
-        self.ends_at, self.stopped_at = monotonic() + self.left_s, None
-
-    @property
-    def left_s(self) -> float:
-        return self.ends_at - (self.stopped_at or monotonic())
-
-
-_clock: ContextVar[Clock] = ContextVar("clock")
-
-
-def current_clock() -> Clock:
-    """The clock of the trial that is calling, or one that nobody watches."""
-    return _clock.get(None) or Clock(0)
-
-
-async def with_deadline(seconds: float, work: Awaitable[T]) -> T:
-    """Raises TimeoutError when `work` has run for `seconds`."""
-    clock, loop = Clock(monotonic() + seconds), asyncio.get_running_loop()
-    timer: asyncio.TimerHandle
-
-    def look() -> None:
-        nonlocal timer
-        if clock.left_s > 0:
-            timer = loop.call_later(max(clock.left_s, 0.01), look)
-        else:
-            scope.reschedule(0)
-
-    timer, token = loop.call_later(seconds, look), _clock.set(clock)
-    try:
-        async with asyncio.timeout(None) as scope:
-            return await work
-    finally:
-        timer.cancel()
-        _clock.reset(token)
-
 
 RATE_LIMIT_PERIOD_S = 60.0  # a limit that has let nothing through for longer than this is not just pacing us
 TRIES_TO_REACH = 3  # a server that has never answered
@@ -87,16 +35,16 @@ FREE_RECONNECTS = 2
 
 
 @dataclass(slots=True)
-class Call:
+class CallState:
     """The state of one call across its attempts."""
 
     request: Request
     bill: Bill
+    deadline: Deadline | None
     started_at: float = field(default_factory=monotonic)
     attempts: int = 0
     refusals: int = 0
     drops: int = 0
-    latency_s: float | None = None
     body: Json | None = None
     prefixes: Sequence[Prefix] = ()
 
@@ -112,38 +60,48 @@ class ModelClient:
         self._protocol = Chat(connection.host) if endpoint.provider == "openai" else Messages()
         self._cache = PromptCache(model) if endpoint.provider == "claude" else None
         self._pacer = Pacer(limits.get("concurrency"), self._timeout_s)
+        self.sizes = Sizes()
 
-    def body(self, call: Call) -> Json:
+    def body(self, call: CallState) -> Json:
         if call.body is None:
             call.body = self._protocol.body(call.request)
             if self._cache:
                 call.prefixes = self._cache.mark(call.body, call.request, batch=call.bill.batch)
         return call.body
 
-    async def attempt(self, call: Call) -> Json:
+    async def attempt(self, call: CallState) -> Json:
         """Waits for the cache, the budget and the pacer, and then streams one reply."""
-        body, lead, clock = self.body(call), Lead(), current_clock()
-        clock.stop()
+        body, lead, bill = self.body(call), Lead(), call.bill
+        if call.deadline:
+            call.deadline.pause()
         try:
             await lead.take_or_follow(call.prefixes)
-            async with call.bill.hold():
-                ticket = await self._pacer.enter()
-                clock.go()
-                call.bill.usage = None
-                try:
-                    with self._fatal_stop.in_flight():
-                        return await within(self._timeout_s, self._stream(call, body, ticket, lead))
-                except (LookupError, TypeError, AttributeError) as error:  # events are read without validation
-                    raise Transient(f"{self._connection.host} broke the protocol: {error!r}") from error
-                except (Transient, Rejected) as failure:
-                    self._learn(failure, call, ticket)
-                    raise
-                finally:
-                    self._pacer.leave(ticket, call.bill.usage)
+            await bill.reserve()
+            if bill.max_tokens < call.request.max_tokens:
+                body = self._with_limit(body, call.request, bill.max_tokens)
+            ticket = await self._pacer.enter()
+            if call.deadline:
+                call.deadline.resume()
+            try:
+                with self._fatal_stop.in_flight():
+                    return await self._stream(call, body, ticket, lead)
+            except (LookupError, TypeError, AttributeError) as error:  # events are read without validation
+                raise Transient(f"{self._connection.host} broke the protocol: {error!r}") from error
+            except (Transient, Rejected) as failure:
+                self._learn(failure, call, ticket)
+                raise
+            finally:
+                self._pacer.leave(ticket, bill.usage)
         finally:
+            bill.release()
             lead.end(cached=False)
 
-    async def _stream(self, call: Call, body: Json, ticket: Ticket, lead: Lead) -> Json:
+    def _with_limit(self, body: Json, request: Request, max_tokens: int) -> Json:
+        """It keeps the cache markers of `body`."""
+        shorter = self._protocol.body(replace(request, max_tokens=max_tokens))
+        return body | {key: shorter[key] for key in ("max_tokens", "max_completion_tokens") if key in shorter}
+
+    async def _stream(self, call: CallState, body: Json, ticket: Ticket, lead: Lead) -> Json:
         reader = self._protocol.reader(call.request)
 
         def on_events(events: list[Json]) -> None:
@@ -159,7 +117,11 @@ class ModelClient:
         started_at = monotonic()
         try:
             try:
-                await self._connection.stream(self._protocol.path, body | {"stream": True}, on_headers, on_events)
+                async with asyncio.timeout(self._timeout_s):
+                    await self._connection.stream(self._protocol.path, body | {"stream": True}, on_headers, on_events)
+            except TimeoutError:
+                if not reader.is_complete:
+                    raise TimedOut(f"timed out after {self._timeout_s:g} s") from None
             except Transient:
                 if not reader.is_complete:  # a whole reply is paid for, whatever then becomes of its connection
                     raise
@@ -168,11 +130,11 @@ class ModelClient:
             if usage := reader.usage_so_far():
                 call.bill.add_usage(usage)
             raise
-        call.latency_s = message.get("seconds") or monotonic() - started_at
+        call.bill.latency_s = message.get("seconds") or monotonic() - started_at
         call.bill.add_reply(message)
         return message
 
-    def _learn(self, failure: Exception, call: Call, ticket: Ticket) -> None:
+    def _learn(self, failure: Exception, call: CallState, ticket: Ticket) -> None:
         """Acts on a failed attempt: slows down, spares the call a retry, or finds that going on is pointless."""
         match failure:
             case RateLimited():
@@ -190,7 +152,7 @@ class ModelClient:
                 if self.body(call) != rejected:
                     raise Transient(str(failure), 0, free=True) from failure
 
-    def _slow_down(self, failure: RateLimited, call: Call, ticket: Ticket) -> None:
+    def _slow_down(self, failure: RateLimited, call: CallState, ticket: Ticket) -> None:
         call.refusals += 1
         wait_s = backoff(1) if failure.retry_after is None else failure.retry_after
         refused_for_s = self._pacer.refused(ticket, wait_s)
@@ -202,7 +164,7 @@ class ModelClient:
         # A call that is refused again and again backs off by itself, however short a wait the server asks for.
         failure.retry_after = max(wait_s, backoff(call.refusals) / 16)
 
-    def _is_down(self, call: Call) -> bool:
+    def _is_down(self, call: CallState) -> bool:
         if (answered_at := self._connection.answered_at) is None:
             return call.attempts >= min(TRIES_TO_REACH, self._retries + 1)
         return call.attempts > self._retries and answered_at < call.started_at

@@ -1,7 +1,7 @@
 """Plans, schedules and runs trials. It never renders."""
 
 from evalrunner.running.estimate import Estimate, estimate
-from evalrunner.running.folder import REPORTS, latest_run, new_folder, spent_in
+from evalrunner.running.folder import REPORTS, latest_run, new_folder
 from evalrunner.running.preflight import check_runnable, refuse_bad_baseline
 from evalrunner.running.reuse import load_for_regrading
 from evalrunner.running.runner import Runner, open_runner
@@ -22,5 +22,4 @@ __all__ = [
     "open_runner",
     "refuse_bad_baseline",
     "run_eval",
-    "spent_in",
 ]

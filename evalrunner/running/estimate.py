@@ -10,7 +10,7 @@ from typing import NamedTuple
 from evalrunner.config import Eval
 from evalrunner.llm import estimate_tokens, price
 from evalrunner.records import Case, Json, Trial, Usage, Variant, as_text, total
-from evalrunner.running.schedule import all_graders, calls_a_judge, count_trials, graded_twice
+from evalrunner.running.schedule import all_graders, calls_a_judge, count_trials, graded_twice, runs_a_program
 from evalrunner.store import StoredRun
 
 
@@ -31,6 +31,7 @@ _TOKEN_COUNT_ERROR = 1.3
 _AT_ONCE = (64, 8)  # at best and at worst: rate limits decide, and they are not known until the first call
 _AROUND_THE_LAST_RUN = Range(0.8, 1.3)
 _CASES_TO_SAMPLE = 500
+_MARGIN_OF_A_GUESS = 10  # a guess that is too low would let a budget start more trials than it can finish
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,17 @@ def estimate(evaluation: Eval, last: StoredRun | None = None) -> Estimate:
         measured=all(one.measured for one in each),
         second_calls=_second_calls(evaluation),
     )
+
+
+def first_guesses(evaluation: Eval, variant: Variant) -> tuple[float | None, float | None]:
+    """High guesses at the cost of answering and of grading one trial. They are None for the user's own code."""
+    usd = {"answering": 0.0, "grading": 0.0}
+    for calls in _calls(evaluation, variant):
+        if cost := _cost(calls, evaluation.settings["prices"]):
+            usd["grading" if "rubric" in calls.spec else "answering"] += _MARGIN_OF_A_GUESS * cost.high
+    is_known = _calls_a_model(variant) or variant.app["type"] == "recorded"
+    by_code = any(map(runs_a_program, all_graders(evaluation)))
+    return usd["answering"] if is_known else None, None if by_code else usd["grading"]
 
 
 def _second_calls(evaluation: Eval) -> int:

@@ -15,8 +15,9 @@ from evalrunner.config import Eval, stored_settings, stored_variants
 from evalrunner.config.evaluation import count_reviewed
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.process import git_commit
-from evalrunner.records import Case, Transcript, Trial, key_of
+from evalrunner.records import Case
 from evalrunner.store import Journal, Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
+from evalrunner.store.calls import CALLS
 from evalrunner.store.files import relative
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
 from evalrunner.wording import listed
@@ -35,16 +36,6 @@ def latest_run(name: str) -> Path:
     if runs := [path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")]:
         return max(runs)
     raise InputError(Problem(str(REPORTS / safe_name(name)), "there is no run here yet", "name its folder with --out"))
-
-
-def spent_in(folder: Path) -> float:
-    """The known dollars that this folder's own calls cost."""
-    answers = {
-        key_of(row): 0.0 if row.reused else (row.cost_usd or 0.0) + (row.user_cost_usd or 0.0)
-        for _, row in read_lines(folder / TRANSCRIPTS, Transcript)
-    }
-    grades = {key_of(row): row.judge_cost_usd or 0.0 for _, row in read_lines(folder / RESULTS, Trial)}
-    return sum(answers.values()) + sum(grades.values())
 
 
 def describe(evaluation: Eval, folder: Path, app_hashes: dict[str, str]) -> Manifest:
@@ -73,7 +64,7 @@ def refuse_foreign(folder: Path) -> None:
     if folder.is_file():
         raise InputError(Problem(str(folder), "this is a file", "give --out a folder"))
     derived = ("summary.json", "summary.md", "junit.xml", "results.csv", "index.html", "harness.html")
-    ours = (CASES, TRANSCRIPTS, RESULTS, *derived)
+    ours = (CALLS, CASES, TRANSCRIPTS, RESULTS, *derived)
     if not (folder / MANIFEST).exists() and (taken := [name for name in ours if (folder / name).exists()]):
         raise InputError(Problem(str(folder), f"this is not a run, and has its own {taken[0]}", "choose another --out"))
 

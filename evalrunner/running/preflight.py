@@ -1,5 +1,7 @@
 """The checks that need more than the config, made before the first call."""
 
+from dataclasses import replace
+
 from evalrunner.analysis import check_baseline
 from evalrunner.apps.model import ModelApp
 from evalrunner.config import Eval
@@ -37,22 +39,20 @@ def refuse_bad_baseline(evaluation: Eval) -> None:
 
 async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
     """Raises InputError with all that would stop the run. It calls no model and no app."""
-    place, answerer = evaluation.path.name, local.answerer
+    place = evaluation.path.name
     problems = []
-    for app in answerer.apps.values():
+    for app in local.apps.values():
         try:
             problems += [Problem(place, cause) for cause in await app.check(evaluation.cases)]
         except InputError as error:
             problems += error.problems
-    if answerer.user and answerer.apps:
-        problems += [Problem(place, f"user: {cause}") for cause in answerer.user.check()]
-    problems += [
-        Problem(found.place or place, found.cause, found.fix) for found in await local.graders.check(evaluation.cases)
-    ]
+    if local.user and local.apps:
+        problems += [Problem(place, f"user: {cause}") for cause in local.user.check()]
+    problems += [replace(found, place=found.place or place) for found in await local.graders.check(evaluation.cases)]
     try:
         # Cases differ in their files; one try for each kind of sandbox is enough.
         for case in {str((case.workspace or {}).get("sandbox")): case for case in evaluation.cases}.values():
-            if spec := answerer.workspace_spec(case):
+            if spec := local.context.workspace_of(case):
                 check_sandbox(spec)
     except InputError as error:
         problems += error.problems
@@ -62,8 +62,7 @@ async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
 
 def endpoints(evaluation: Eval, local: LocalExecutor) -> set[Endpoint]:
     """The endpoints that the run will call, and so needs credentials for."""
-    answerer = local.answerer
-    found = {app.endpoint for app in answerer.apps.values() if isinstance(app, ModelApp)}
-    if answerer.user and answerer.apps:
-        found.add(answerer.user.endpoint)
+    found = {app.endpoint for app in local.apps.values() if isinstance(app, ModelApp)}
+    if local.user and local.apps:
+        found.add(local.user.endpoint)
     return found | {Endpoint.of(grader) for grader in all_graders(evaluation) if calls_a_judge(grader)}

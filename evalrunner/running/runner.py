@@ -1,29 +1,26 @@
-"""Runs an eval's unfinished trials into its folder. `open_runner` checks everything first, and locks the folder.
+"""Runs an eval's unfinished trials into its folder. `open_runner` checks everything first, and locks the folder."""
 
-A crash is a wrong answer, unless the app does nothing but crash. Then the app is broken, and the run stops.
-"""
-
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from asyncio import CancelledError
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
-from evalrunner.analysis.results import answered
 from evalrunner.config import Eval
-from evalrunner.errors import FatalError, InputError, Problem
+from evalrunner.errors import BudgetReached, FatalError, InputError, Problem, cut_short
 from evalrunner.graders import Graders
-from evalrunner.llm import Gateway
-from evalrunner.records import Case, Key, Transcript, Trial, key_of, total
+from evalrunner.graders.grading import Grading
+from evalrunner.llm import Account, Gateway, Meter, open_meter
+from evalrunner.records import Case, Key, Transcript, Trial, key_of
 from evalrunner.running import schedule
+from evalrunner.running.crashes import BROKEN, CrashStreaks, never_answered
+from evalrunner.running.estimate import first_guesses
 from evalrunner.running.folder import begin, describe, refuse_foreign, stored_cases
 from evalrunner.running.identity import Identities, check_watch
 from evalrunner.running.preflight import endpoints, preflight
 from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, stored_transcript
-from evalrunner.running.schedule import Concurrency, Grading, Scheduler, all_graders, choose_concurrency
-from evalrunner.running.trial import Executor, GradingJob, Options, errored, instant_result, open_executor, ungraded
+from evalrunner.running.schedule import Concurrency, Scheduler, all_graders, choose_concurrency
+from evalrunner.running.trial import Executor, Options, errored, graded, instant_result, open_executor, result_of
 from evalrunner.store import (
     SECRETS,
     Journal,
@@ -35,49 +32,11 @@ from evalrunner.store import (
     read_trials,
     write_json,
 )
+from evalrunner.store.calls import read_calls
 from evalrunner.store.files import relative
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 from evalrunner.wording import count
-
-CRASHES_IN_A_ROW = 10
-BROKEN = "app_broken"  # the stop reason of a crash that was made an error, because the app was broken
-
-
-class CrashStreaks:
-    """Finds too many crashes in a row, among one variant's trials in the order that they start.
-
-    The order in which they end would mislead, since a crash ends sooner than an answer.
-    """
-
-    def __init__(self, order: Iterable[Key], earlier: Mapping[Key, Trial]) -> None:
-        self._order: dict[str, list[Key]] = defaultdict(list)
-        for key in order:
-            self._order[key[0]].append(key)
-        self._position = {key: n for keys in self._order.values() for n, key in enumerate(keys)}
-        self._crashed = {key for key, trial in earlier.items() if trial.crashed}
-        # Ten neighbours may each have an input that crashes the app. If they counted twice, the run could never end.
-        self._counted_before = {key for key, trial in earlier.items() if trial.stop_reason == BROKEN}
-
-    def add(self, key: Key) -> list[Key]:
-        """The streak that this crash is part of, if it shows that the app is broken."""
-        self._crashed.add(key)
-        order, at = self._order[key[0]], self._position[key]
-        before, after = (
-            list(takewhile(self._crashed.__contains__, (order[n] for n in side)))
-            for side in (range(at - 1, -1, -1), range(at, len(order)))
-        )
-        streak = [*reversed(before), *after]
-        return streak if len(set(streak) - self._counted_before) >= CRASHES_IN_A_ROW else []
-
-
-def never_answered(planned: Iterable[Key], trials: Mapping[Key, Trial]) -> list[Key]:
-    """The crashes of each variant whose trials have all ended without an answer."""
-    if not (crashes := [key for key, trial in trials.items() if trial.crashed and not trial.reused]):
-        return []
-    hopeful = {key[0] for key in planned if key not in trials or answered([trials[key]])}
-    return [key for key in crashes if key[0] not in hopeful]
-
 
 FINISHED = ("graded", "truncated")
 
@@ -96,13 +55,28 @@ class Runner:
     earlier: Reusable | Regradable | None
     transcripts: Journal
     results: Journal
+    meter: Meter
     retry_crashed: bool = False
 
     def __post_init__(self) -> None:
         self.trials = read_trials(self.folder)
         self._cases = {case.id: case for case in self.evaluation.cases}
         self._stored_cases = list(stored_cases(self.evaluation))
-        self._twice = schedule.graded_twice(self.evaluation)
+        self._sample = schedule.graded_twice(self.evaluation)
+        self.meter.load(read_calls(self.folder), self._is_settled)
+        if self._has_budget:
+            self._learn_prices()
+
+    @property
+    def _has_budget(self) -> bool:
+        return self.meter.budget.limit is not None
+
+    def _learn_prices(self) -> None:
+        for variant in self.evaluation.variants:
+            prices = self.meter.prices[variant.id]
+            prices.answering.guess, prices.grading.guess = first_guesses(self.evaluation, variant)
+        for trial in self.trials.values():
+            self.meter.prices[trial.variant].learn(trial)
 
     def stored(self) -> StoredRun:
         return StoredRun(self.folder, self.manifest, self._stored_cases, self.trials)
@@ -113,6 +87,10 @@ class Runner:
 
     def _is_finished(self, trial: Trial | None) -> bool:
         return trial is not None and trial.status in FINISHED and not (trial.crashed and self.retry_crashed)
+
+    def _is_settled(self, key: Key) -> bool:
+        """Whether it will never make another call, not even for a second opinion."""
+        return self._is_finished(self.trials.get(key)) and key not in self._sample
 
     async def run(
         self,
@@ -129,14 +107,28 @@ class Runner:
         if self.retry_crashed:
             self._mark_retries(pending)
         try:
-            await Scheduler(self._start, pending, self.concurrency).run()
+            await self._run_all(pending, twice=frozenset() if self._has_budget else self._sample)
             if stop_if_broken and (crashes := never_answered(schedule.planned(self.evaluation), self.trials)):
                 self._stop_as_broken(crashes, "on every trial")
+            if self._has_budget:
+                await self._buy_second_opinions()
         except BaseException as error:
             self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
             with suppress(FatalError):  # a full disk may be why
                 write_json(self.folder / MANIFEST, self.manifest)
             raise
+
+    async def _run_all(self, keys: Sequence[Key], twice: frozenset[Key]) -> None:
+        self._scheduler, self._twice = Scheduler(keys, self.concurrency, in_order=self._has_budget), twice
+        await self._scheduler.run(self._run_trial)
+
+    async def _buy_second_opinions(self) -> None:
+        """Under a budget they come last, from what is left. They must not take the place of trials."""
+        ended = (self.trials[key] for key in sorted(self._sample & self.trials.keys()))
+        lacking = [key_of(t) for t in ended if t.status == "graded" and not t.crashed and not t.second_grades]
+        self._before, self._on_trial = self.stored(), None
+        with suppress(BudgetReached):
+            await self._run_all([key for key in lacking if self.graders.may_vary(self._cases[key[1]])], self._sample)
 
     def _mark_retries(self, pending: list[Key]) -> None:
         """Records the retries before any starts. They can raise the score, so a kill must not lose the record."""
@@ -145,20 +137,75 @@ class Runner:
         self.manifest = replace(self.manifest, retried_crashed=self.manifest.retried_crashed + retried)
         write_json(self.folder / MANIFEST, self.manifest)
 
-    async def _start(self, key: Key) -> Grading | None:
+    async def _run_trial(self, key: Key) -> None:
         case = schedule.for_repeat(self._cases[key[1]], key[2])
         stored = stored_transcript(self._before, key)
-        transcript = self._standing(stored, case)
-        if transcript is None:
-            transcript = await self._answer(key, case, stored) if self.identities else self._regradable(key, case)
-        if transcript is None:
-            return None
+        standing, request = self._standing(stored, case), ""
+        if standing is None and self._is_finished(self.trials.get(key)):  # it gets no second opinion, then
+            return
+        if (transcript := standing) is None and self.identities:
+            request = self.identities.request(key, case)
+            transcript = self._reused(key, case, request)
+        elif transcript is None and (transcript := self._regradable(key, case)) is None:
+            return
+        if transcript and self._finish_at_once(case, transcript):
+            return
+        account, grading = self.meter.account(key), None
+        try:
+            if self._has_budget:
+                await account.admit(to_answer=transcript is None)
+                if transcript is None and self._scheduler.stopped:
+                    return
+            if transcript is None:
+                transcript = self._store(await self.executor.answer(key, case, request, account), account, stored)
+                if self._finish_at_once(case, transcript):
+                    return
+            grading = self._grading(case, transcript, self.trials.get(key) if standing else None)
+            async with self._scheduler.grading(key):
+                await self.executor.grade(grading, account)
+            for name in (name for name, grade in grading.grades.items() if grade.error is not None):
+                account.restart(("judge", name))
+            self._finish(result_of(grading, account))
+        except (FatalError, CancelledError) as stop:
+            # calls.jsonl has what was paid already. This row shows it in the report of the stopped run.
+            if self._is_finished(self.trials.get(key)):  # only its second opinion was cut short
+                raise
+            if grading and (isinstance(stop, FatalError) or account.cost("judge")):
+                grading.error, grading.second = cut_short(stop), {} if grading.twice else grading.second
+                self._finish(result_of(grading, account))
+            elif transcript is None and account.has_new_cost:
+                unfinished = Transcript(variant=key[0], case_id=key[1], repeat=key[2], request=request)
+                self._finish(errored(self._store(unfinished, account, stored, cut_short(stop))))
+            raise
+        finally:
+            account.close()
+            if not self._is_settled(key):
+                self.meter.keep(account)
+
+    def _store(self, answer: Transcript, account: Account, failed: Transcript | None, stop: str = "") -> Transcript:
+        """Readers use only the last line of a trial, so it has the cost and the attempts of `failed` tries too."""
+        if stop:
+            answer.error = stop
+        elif answer.error is not None:
+            account.restart(("app", ""), ("user", ""))
+        answer.cost_usd, answer.user_cost_usd = account.cost("app", otherwise=None), account.cost("user")
+        answer.attempts += failed.attempts if failed else 0
+        self.transcripts.append(answer)
+        return answer
+
+    def _finish_at_once(self, case: Case, transcript: Transcript) -> bool:
+        """Whether the result took no waiting."""
         if trial := instant_result(self.graders, case, transcript):
             self._finish(trial)
             if trial.crashed and not trial.reused and self._stop_if_broken:
-                self._count_crash(key)
-            return None
-        return partial(self._grade, case, transcript)
+                self._count_crash(key_of(trial))
+        return trial is not None
+
+    def _grading(self, case: Case, transcript: Transcript, earlier: Trial | None) -> Grading:
+        """`earlier` is the result of another try at grading this transcript. Its good grades are kept."""
+        grades = {grade.grader: grade for grade in earlier.grades if grade.error is None} if earlier else {}
+        second = {grade.grader: grade for grade in earlier.second_grades} if earlier else {}
+        return Grading(case, transcript, grades, key_of(transcript) in self._twice and not second, second)
 
     def _standing(self, stored: Transcript | None, case: Case) -> Transcript | None:
         """A stored answer, if it is usable. A crash is usable: with enough retries, any app would pass."""
@@ -186,14 +233,9 @@ class Runner:
         which = f' of the variant "{crashes[0][0]}"' if len(self.evaluation.variants) > 1 else ""
         raise FatalError(f"the app{which} seems to be broken, since it crashed {how_often}:\n{error}")
 
-    async def _answer(self, key: Key, case: Case, failed: Transcript | None) -> Transcript:
-        assert self.identities
-        request = self.identities.request(key, case)
-        transcript = self._standing(self.earlier.find(key, request), case) if self.earlier else None
-        if transcript is None:
-            answer = await self.executor.answer(key, case, request, partial(self._save_unfinished, failed))
-            transcript = _after(failed, answer)
-        self.transcripts.append(transcript)
+    def _reused(self, key: Key, case: Case, request: str) -> Transcript | None:
+        if transcript := self._standing(self.earlier.find(key, request), case) if self.earlier else None:
+            self.transcripts.append(transcript)
         return transcript
 
     def _regradable(self, key: Key, case: Case) -> Transcript | None:
@@ -203,37 +245,16 @@ class Runner:
         try:
             return as_given(stored, case, self.evaluation)
         except SecretLost as lost:
-            job = GradingJob(case, stored, earlier=None, twice=False)
-            self._finish(ungraded(job, f"{lost}; set its variable, or start a new run"))
+            self._finish(graded(stored, [], error=f"{lost}; set its variable, or start a new run"))
             return None
-
-    def _save_unfinished(self, failed: Transcript | None, unfinished: Transcript) -> None:
-        self.transcripts.append(transcript := _after(failed, unfinished))
-        self._finish(errored(transcript))
-
-    async def _grade(self, case: Case, transcript: Transcript) -> None:
-        key = key_of(transcript)
-        job = GradingJob(case, transcript, self.trials.get(key), twice=key in self._twice)
-        self._finish(await self.executor.grade(job, self._finish))
 
     def _finish(self, trial: Trial) -> None:
         self.results.append(trial)
         self.trials[key_of(trial)] = trial
+        if self._has_budget:
+            self.meter.prices[trial.variant].learn(trial)
         if self._on_trial:
             self._on_trial(trial)
-
-
-def _after(failed: Transcript | None, transcript: Transcript) -> Transcript:
-    """Adds the cost of an earlier, failed try, because readers use only the last line of a trial."""
-    if failed is None:
-        return transcript
-    if transcript.error is not None and transcript.cost_usd is None:  # it failed again, before reporting any cost
-        cost_usd = failed.cost_usd
-    else:
-        cost_usd = total([transcript.cost_usd, failed.cost_usd or 0.0])
-    user_cost_usd = total([transcript.user_cost_usd, failed.user_cost_usd])
-    attempts = transcript.attempts + failed.attempts
-    return replace(transcript, attempts=attempts, cost_usd=cost_usd, user_cost_usd=user_cost_usd)
 
 
 @asynccontextmanager
@@ -253,7 +274,7 @@ async def open_runner(
             llm.check_credentials(endpoint)
         SECRETS.spare(lambda: repr([folder.absolute(), manifest, evaluation.cases]))
         executor: Executor = local
-        concurrency = choose_concurrency(evaluation, local.answerer.apps.values(), llm)
+        concurrency = choose_concurrency(evaluation, local.apps.values(), llm)
         if options.ray:
             from evalrunner.cluster import open_cluster
 
@@ -265,7 +286,8 @@ async def open_runner(
         if earlier:
             copy_attachments(earlier.run.folder, folder)
         transcripts, results = (stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS))
-        parts = (local.graders, executor, concurrency, identities, earlier, transcripts, results)
+        meter = stack.enter_context(open_meter(folder, llm.budget, read_calls(folder)))
+        parts = (local.graders, executor, concurrency, identities, earlier, transcripts, results, meter)
         yield Runner(evaluation, folder, manifest, *parts, retry_crashed=options.retry_crashed)
 
 

@@ -3,10 +3,10 @@
 import asyncio
 import random
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 from evalrunner.apps.base import App
 from evalrunner.config import Eval
@@ -59,20 +59,15 @@ def calls_a_judge(grader: Json) -> bool:
 class Concurrency:
     answering: int
     grading: int
-    backlog: int  # answers that may wait for their grades before answering pauses
 
 
 def choose_concurrency(evaluation: Eval, apps: Iterable[App], llm: Gateway) -> Concurrency:
     if llm.batching:  # a batch is made of all the calls that are waiting
         everything = count_trials(evaluation)
-        return Concurrency(everything, everything, backlog=0)
+        return Concurrency(everything, everything)
     limit = evaluation.settings["limits"].get("concurrency")
-    return Concurrency(
-        answering=limit or min((app.concurrency for app in apps), default=1),
-        grading=limit or _gradings_at_once(evaluation),
-        # Under a budget, answers must not run ahead and leave nothing for their grades.
-        backlog=1024 if llm.budget.limit is None else 0,
-    )
+    answering = limit or min((app.concurrency for app in apps), default=1)
+    return Concurrency(answering, grading=limit or _gradings_at_once(evaluation))
 
 
 def _gradings_at_once(evaluation: Eval) -> int:
@@ -84,65 +79,66 @@ def _gradings_at_once(evaluation: Eval) -> int:
 
 
 GRACE_S = 5  # for calls in flight, which are paid for, after an error that stops the run
-
-Grading = Callable[[], Coroutine[Any, Any, None]]
+BACKLOG = 1024  # answers that may wait for their grades before answering pauses
 
 
 class Scheduler:
-    """`answer` returns the grading that is left to do, if any."""
+    """Each worker answers one trial after another. One that goes on to a slow grading gets a successor."""
 
-    def __init__(
-        self, answer: Callable[[Key], Awaitable[Grading | None]], keys: Iterable[Key], concurrency: Concurrency
-    ) -> None:
-        self._answer, self._concurrency = answer, concurrency
+    def __init__(self, keys: Iterable[Key], concurrency: Concurrency, *, in_order: bool) -> None:
+        """`in_order` keeps a fast variant from running ahead, which would be unfair if the run may be cut short."""
+        self._concurrency = concurrency
         self._grading = asyncio.Semaphore(concurrency.grading)
-        self._backlog = asyncio.Semaphore(concurrency.grading + concurrency.backlog)
+        self._backlog = asyncio.Semaphore(concurrency.grading + BACKLOG)
         self._queues: dict[str, deque[Key]] = {}
         for key in keys:
-            self._queues.setdefault(key[0], deque()).append(key)
+            self._queues.setdefault("" if in_order else key[0], deque()).append(key)
+        self._answering: dict[Key, str] = {}  # the queue that each came from
         self._in_flight = dict.fromkeys(self._queues, 0)
-        self._stopped: Exception | None = None
+        self.stopped: Exception | None = None
 
-    async def run(self) -> None:
+    async def run(self, run_trial: Callable[[Key], Awaitable[None]]) -> None:
+        self._run_trial = run_trial
         try:
             async with asyncio.timeout(None) as self._grace, asyncio.TaskGroup() as self._tasks:
                 for _ in range(min(self._concurrency.answering, sum(map(len, self._queues.values())))):
                     self._tasks.create_task(self._work())
         except TimeoutError:
             pass
-        if self._stopped:
-            raise self._stopped
+        if self.stopped:
+            raise self.stopped
+
+    @asynccontextmanager
+    async def grading(self, key: Key) -> AsyncIterator[None]:
+        """A trial gives up its place among those that answer, and waits for one among those that are graded."""
+        async with self._backlog:
+            self._in_flight[self._answering.pop(key)] -= 1
+            if self._queues:
+                self._tasks.create_task(self._work())
+            async with self._grading:
+                yield
 
     async def _work(self) -> None:
-        while self._queues and not self._stopped:
+        while self._queues and not self.stopped:
             # The variant with the fewest trials in flight goes next, so a slow model cannot take every slot.
-            variant = min(self._queues, key=lambda name: (self._in_flight[name], -len(self._queues[name])))
-            key = self._queues[variant].popleft()
-            if not self._queues[variant]:
-                del self._queues[variant]
-            self._in_flight[variant] += 1
+            queue = min(self._queues, key=lambda name: (self._in_flight[name], -len(self._queues[name])))
+            key = self._queues[queue].popleft()
+            if not self._queues[queue]:
+                del self._queues[queue]
+            self._in_flight[queue] += 1
+            self._answering[key] = queue
             try:
-                if grading := await self._answer(key):
-                    await self._backlog.acquire()
-                    self._tasks.create_task(self._grade(grading))
+                await self._run_trial(key)
             except (FatalError, InputError) as error:
                 self._stop(error)
-            finally:
-                self._in_flight[variant] -= 1
-            if not len(self._queues.get(variant, ())) % 64:
+            if self._answering.pop(key, None) is None:  # its successor has taken over
+                return
+            self._in_flight[queue] -= 1
+            if not len(self._queues.get(queue, ())) % 64:
                 await asyncio.sleep(0)  # trials that never wait must still let progress and Ctrl-C through
 
-    async def _grade(self, grading: Grading) -> None:
-        try:
-            async with self._grading:
-                await grading()
-        except (FatalError, InputError) as error:
-            self._stop(error)
-        finally:
-            self._backlog.release()
-
     def _stop(self, error: Exception) -> None:
-        if self._stopped is None or isinstance(self._stopped, BudgetReached):
-            self._stopped = error
+        if self.stopped is None or isinstance(self.stopped, BudgetReached):
+            self.stopped = error
             if not isinstance(error, BudgetReached):
                 self._grace.reschedule(asyncio.get_running_loop().time() + GRACE_S)

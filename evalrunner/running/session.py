@@ -10,11 +10,11 @@ from evalrunner.errors import FatalError
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Budget, Gateway, holds_batches
 from evalrunner.records import Trial
-from evalrunner.running.folder import spent_in
 from evalrunner.running.preflight import refuse_bad_baseline
 from evalrunner.running.runner import Runner, open_runner
 from evalrunner.running.trial import Options
 from evalrunner.store import SECRETS, StoredRun
+from evalrunner.store.calls import charged_in
 from evalrunner.wording import count
 
 
@@ -57,7 +57,8 @@ def run_eval(evaluation: Eval, folder: Path, options: Options, listener: Listene
         batch = options.batch or holds_batches(folder)  # what was submitted is paid for, so it must be picked up
         llm = Gateway(settings["limits"], settings["prices"], batch_folder=folder if batch else None)
         async with llm, open_runner(evaluation, folder, llm, options) as runner:
-            llm.budget.charge(spent_in(folder))  # the budget is for the whole run, however often it is resumed
+            llm.budget.spent = charged_in(folder)  # the budget is for the whole run, however often it is resumed
+            llm.budget.say = listener.say
             pending = len(runner.pending())
             doing = "regrading" if options.regrade else "resuming" if runner.trials else "running"
             listener.say(f"{doing} {count(pending, 'trial')} in {folder}")

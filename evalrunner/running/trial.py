@@ -1,23 +1,22 @@
-"""One trial: from a case to a transcript, then from the transcript to a result. An `Executor` does both halves."""
+"""One trial: from a case to a transcript, then from its grades to a result. An `Executor` does the slow parts."""
 
-import asyncio
 import copy
 import sys
 import tempfile
-from asyncio import CancelledError
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from evalrunner.apps import APPS, AppContext, Exchange, SimulatedUser, Task, converse
+from evalrunner.apps import APPS, Exchange, SimulatedUser, Task, converse
 from evalrunner.cases import check_attachment, to_anthropic
 from evalrunner.config import Eval
-from evalrunner.errors import AppCrashed, AppError, FatalError, cut_short
-from evalrunner.graders import GraderContext, Graders, combine
-from evalrunner.llm import Gateway, with_deadline
-from evalrunner.process import ProcessError, Workers, WorkspaceSpec, import_roots, open_workspace, shortened
+from evalrunner.context import RunContext
+from evalrunner.errors import AppCrashed, AppError
+from evalrunner.graders.grading import Graders, Grading, combine, second_opinion
+from evalrunner.llm import Account, Caller, Deadline, Gateway, Payments
+from evalrunner.process import ProcessError, Workers, import_roots, open_workspace, shortened
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import digest, keep_attachment
@@ -27,61 +26,63 @@ LARGEST_TRACE = 16 * 2**20
 BATCH_DEADLINE_S = 7 * 24 * 3600  # a batch may take a day, and an expired call is sent again
 
 
-class Answerer:
-    def __init__(self, variants: Sequence[Variant], context: AppContext, private: frozenset[Path]) -> None:
-        self.context, self.private, settings = context, private, context.settings
+class Executor(Protocol):
+    """Does the two slow halves of a trial, on this machine or on a cluster. Their costs go to `account`."""
+
+    async def answer(self, key: Key, case: Case, request: str, account: Account) -> Transcript: ...
+
+    async def grade(self, grading: Grading, account: Account) -> None: ...
+
+
+class LocalExecutor:
+    def __init__(self, context: RunContext, variants: Sequence[Variant]) -> None:
+        """`variants` are those that it answers for."""
+        self.context, settings = context, context.settings
         self.apps = {variant.id: APPS[variant.app["type"]](variant, context) for variant in variants}
-        self.user = SimulatedUser(settings["user"], context.llm) if "user" in settings else None
-        self.deadline_s = BATCH_DEADLINE_S if context.llm.batching else settings["limits"]["deadline_s"]
+        self.user = SimulatedUser(settings["user"], context.llm) if settings.user else None
+        self.graders = Graders(context)
+        self._deadline_s = BATCH_DEADLINE_S if context.llm.batching else settings.limits.deadline_s
         self._blocks: dict[str, Json] = {}
 
-    def workspace_spec(self, case: Case) -> WorkspaceSpec | None:
-        return WorkspaceSpec.of(
-            self.context.settings.get("workspace"), case.workspace, self.context.folder, self.private
-        )
-
-    async def answer(self, key: Key, case: Case, request: str, save: Callable[[Transcript], None]) -> Transcript:
-        task, exchange = self._task(key, case, request), self._exchange(case)
-        kept: Json = {}
+    async def answer(self, key: Key, case: Case, request: str, account: Payments) -> Transcript:
+        deadline, kept = Deadline(self._deadline_s), dict[str, Any]()
+        task = self._task(key, case, request, Caller(account, "app", deadline=deadline))
+        exchange = Exchange(state=copy.deepcopy(self.context.settings.state if case.state is None else case.state))
+        has_files = self.context.settings.harness or self.context.has_workspace(case)
         try:
-            if case.workspace or "workspace" in self.context.settings or self.context.settings["harness"]:
-                await self._converse_with_files(key, case, task, exchange, kept)
-            else:
-                await self._converse(key, task, exchange)
+            async with self._with_files(case, task, kept) if has_files else nullcontext(), deadline:
+                await converse(self.apps[key[0]], task, exchange, self.user)
+        except TimeoutError:
+            kept["error"] = f"the trial was still running after {self._deadline_s:g} s (limits.deadline_s)"
+        except TemplateError as error:
+            kept["error"] = f"a template failed: {error}"
         except (AppError, ProcessError) as error:
             kept |= {"error": str(error), "crashed": isinstance(error, AppCrashed)}
-        except (FatalError, CancelledError) as stop:
-            if exchange.user_cost_usd or any(step.cost_usd for step in exchange.steps):
-                save(_transcript(key, request, exchange, {"error": cut_short(stop)}))
-            raise
         return _transcript(key, request, exchange, kept)
 
-    async def _converse(self, key: Key, task: Task, exchange: Exchange) -> None:
-        try:
-            await with_deadline(self.deadline_s, converse(self.apps[key[0]], task, exchange, self.user))
-        except TimeoutError as error:
-            raise AppError(f"the trial was still running after {self.deadline_s:g} s (limits.deadline_s)") from error
-        except TemplateError as error:
-            raise AppError(f"a template failed: {error}") from error
+    async def grade(self, grading: Grading, account: Payments) -> None:
+        await self.graders.grade(grading, account)
 
-    async def _converse_with_files(self, key: Key, case: Case, task: Task, exchange: Exchange, kept: Json) -> None:
+    @asynccontextmanager
+    async def _with_files(self, case: Case, task: Task, kept: Json) -> AsyncIterator[None]:
+        """Gives the task its workspace and its harness log, and afterwards puts what they hold in `kept`."""
         async with AsyncExitStack() as stack:
-            if spec := self.workspace_spec(case):
+            if spec := self.context.workspace_of(case):
                 task.workspace = await stack.enter_async_context(open_workspace(spec))
-            if self.context.settings["harness"]:
+            if self.context.settings.harness:
                 task.trace = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "events.jsonl"
             try:
-                await self._converse(key, task, exchange)
+                yield
             finally:
                 if task.trace:  # the log of a harness that crashed is evidence too
                     kept["events"] = _read_trace(task.trace)
             if task.workspace:
                 kept["changes"] = await task.workspace.changes()
 
-    def _task(self, key: Key, case: Case, request: str) -> Task:
-        task = Task(
-            digest([key, request]) if self.context.llm.batching else "", case.input, case.vars, key[2], case.turns
-        )
+    def _task(self, key: Key, case: Case, request: str, caller: Caller) -> Task:
+        name = digest([key, request]) if self.context.llm.batching else ""
+        task = Task(name, case.input, case.vars, key[2], caller, case.turns)
+        task.answer_columns = self.context.settings.answer_columns
         if case.attachments:
             task.files = [self.context.folder / path for path in case.attachments]
             task.attachments = self.keep_attachments(case)
@@ -95,10 +96,6 @@ class Answerer:
         if str(path) not in self._blocks:
             self._blocks[str(path)] = keep_attachment(path, check_attachment(path), self.context.run_folder)
         return self._blocks[str(path)]
-
-    def _exchange(self, case: Case) -> Exchange:
-        state = self.context.settings.get("state") if case.state is None else case.state
-        return Exchange(state=copy.deepcopy(state))
 
 
 def _read_trace(path: Path) -> list[str]:
@@ -123,31 +120,16 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
         messages=to_anthropic(exchange.messages),
         messages_reported=exchange.messages_reported,
         usage=exchange.usage,
-        cost_usd=total(step.cost_usd for step in steps) if steps else None,
         model=next((step.model for step in reversed(steps) if step.model), None),
         stop_reason=exchange.stop_reason,
         refusal_category=steps[-1].refusal_category if steps else None,
         latency_s=total(step.latency_s for step in steps) if steps else None,
         attempts=1 + sum(step.attempts - 1 for step in steps),
         cache_saving_usd=sum(savings) if savings else None,
-        user_cost_usd=exchange.user_cost_usd,
         state=exchange.state,
         log=shortened(exchange.log) if exchange.log else None,
         **kept,
     )
-
-
-@dataclass(frozen=True)
-class GradingJob:
-    case: Case
-    transcript: Transcript
-    earlier: Trial | None  # the result of an earlier try at grading this transcript
-    twice: bool  # whether it is in the sample that gets a second opinion
-
-    @property
-    def kept(self) -> list[Grade]:
-        """The grades from the earlier try that are still good."""
-        return [grade for grade in self.earlier.grades if grade.error is None] if self.earlier else []
 
 
 def instant_result(graders: Graders, case: Case, transcript: Transcript) -> Trial | None:
@@ -159,7 +141,7 @@ def instant_result(graders: Graders, case: Case, transcript: Transcript) -> Tria
     if transcript.stop_reason in TRUNCATED:
         return _trial(transcript, "truncated", error=f"the answer was cut off ({transcript.stop_reason})")
     if graders.is_instant(case):
-        return _graded(transcript, graders.grade_now(case, transcript))
+        return graded(transcript, graders.grade_now(case, transcript))
     return None
 
 
@@ -167,49 +149,18 @@ def errored(transcript: Transcript) -> Trial:
     return _trial(transcript, "errored", error=transcript.error)
 
 
-def ungraded(job: GradingJob, error: str) -> Trial:
-    """The result of a trial whose grading failed."""
-    return _result(job, job.kept, [], [], error)
+def result_of(grading: Grading, account: Account) -> Trial:
+    """With the costs of every try."""
+
+    def priced(grade: Grade, payer: str) -> Grade:
+        return replace(grade, cost_usd=account.cost("judge", payer, otherwise=grade.cost_usd))
+
+    grades = [priced(grade, name) for name, grade in grading.grades.items()]
+    second = [priced(grade, second_opinion(name)) for name, grade in grading.second.items()]
+    return graded(grading.transcript, grades, second, account.cost("judge"), grading.error)
 
 
-async def grade(graders: Graders, job: GradingJob, save: Callable[[Trial], None]) -> Trial:
-    bought: list[Grade] = []
-    second: list[Grade] = []
-    try:
-        first = graders.grade(job.case, job.transcript, job.kept, bought)
-        if job.twice and not (job.earlier and job.earlier.second_grades):
-            grades = await _beside(first, graders.grade_again(job.case, job.transcript, second))
-        else:
-            grades = await first
-    except (FatalError, asyncio.CancelledError) as stop:
-        if isinstance(stop, FatalError) or any(grade.cost_usd for grade in bought + second):
-            save(_result(job, job.kept + bought, bought, second, cut_short(stop)))
-        raise
-    return _result(job, grades, bought, second)
-
-
-async def _beside(first: Awaitable[list[Grade]], second: Awaitable[list[Grade]]) -> list[Grade]:
-    """Runs both to the end, since both are paid for. Only `first` can stop the run."""
-    grades, again = await asyncio.gather(first, second, return_exceptions=True)
-    if isinstance(grades, BaseException):
-        raise grades
-    if isinstance(again, BaseException) and not isinstance(again, FatalError):
-        raise again
-    return grades
-
-
-def _result(
-    job: GradingJob, grades: list[Grade], bought: list[Grade], second: list[Grade], error: str | None = None
-) -> Trial:
-    """`bought` and `second` are new in this try. What an earlier try cost still counts."""
-    earlier = job.earlier
-    cost = total([earlier.judge_cost_usd if earlier else 0.0, *(grade.cost_usd for grade in bought + second)])
-    if error:  # a second opinion that was cut short must be asked for again
-        second = [grade for grade in second if grade.error is None]
-    return _graded(job.transcript, grades, second or (earlier.second_grades if earlier else ()), cost, error)
-
-
-def _graded(
+def graded(
     transcript: Transcript,
     grades: Sequence[Grade],
     second: Sequence[Grade] = (),
@@ -255,40 +206,22 @@ class Options:
     copy: Path | None = None  # the eval is inside this copy of its project, which is what a cluster gets
 
 
-class Executor(Protocol):
-    """Does the two slow halves of a trial, on this machine or on a cluster.
-
-    If a FatalError or Ctrl-C stops either half after something was billed, it first gives `save` the unfinished row.
-    """
-
-    async def answer(self, key: Key, case: Case, request: str, save: Callable[[Transcript], None]) -> Transcript: ...
-
-    async def grade(self, job: GradingJob, save: Callable[[Trial], None]) -> Trial: ...
-
-
-@dataclass(frozen=True)
-class LocalExecutor:
-    answerer: Answerer
-    graders: Graders
-
-    async def answer(self, key: Key, case: Case, request: str, save: Callable[[Transcript], None]) -> Transcript:
-        return await self.answerer.answer(key, case, request, save)
-
-    async def grade(self, job: GradingJob, save: Callable[[Trial], None]) -> Trial:
-        return await grade(self.graders, job, save)
-
-
 @asynccontextmanager
 async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[LocalExecutor]:
-    folder, settings, extra_env = folder.absolute(), evaluation.settings, dict(options.extra_env)
-    private = private_paths(evaluation, folder, options)
+    folder, extra_env = folder.absolute(), dict(options.extra_env)
     async with Workers(extra_env, roots_of(evaluation)) as workers, AsyncExitStack() as resources:
-        context = AppContext(evaluation.folder, folder, settings, llm, workers, extra_env, resources)
-        answerer = Answerer([] if options.regrade else evaluation.variants, context, private)
-        tools = GraderContext(
-            evaluation.folder, settings, llm, workers, private, extra_env, folder, evaluation.variants
+        context = RunContext(
+            folder=evaluation.folder,
+            run_folder=folder,
+            settings=evaluation.settings,
+            variants=evaluation.variants,
+            llm=llm,
+            workers=workers,
+            extra_env=extra_env,
+            private=private_paths(evaluation, folder, options),
+            resources=resources,
         )
-        yield LocalExecutor(answerer, Graders(tools))
+        yield LocalExecutor(context, [] if options.regrade else evaluation.variants)
 
 
 def roots_of(evaluation: Eval) -> Sequence[Path]:

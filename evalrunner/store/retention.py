@@ -13,6 +13,7 @@ from pathlib import Path
 
 from evalrunner.errors import InputError
 from evalrunner.records import Case
+from evalrunner.store.calls import CALLS
 from evalrunner.store.files import write_file
 from evalrunner.store.journal import read_lines
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, read_manifest
@@ -20,14 +21,14 @@ from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, read_ma
 # Each file is named, since `*` would also hide whatever the user keeps in the same folder.
 _PAGE = ("index.html", "summary.md", "report-data/cases-*.js", f"attachments/{'?' * 16}.*", ".*.evalrunner-partial")
 RUN_FILES = (
-    *(MANIFEST, CASES, TRANSCRIPTS, RESULTS, "batches-*.jsonl", ".lock", *_PAGE),
+    *(MANIFEST, CASES, TRANSCRIPTS, RESULTS, CALLS, "batches-*.jsonl", ".lock", *_PAGE),
     *("summary.json", "junit.xml", "results.csv", "harness.html"),
     *("review.html", "labels.jsonl", "calibration.html", "calibration.json"),
 )
 COMPARISON_FILES = ("comparison.json", *_PAGE)
 CLIMB_FILES = (
     *("climb.json", "split.json", "rounds.jsonl", "proposals.jsonl", "triage.jsonl", "stop.jsonl", "batches-*.jsonl"),
-    *("summary.json", "best.patch", "files/*.json", ".lock", *_PAGE),
+    *(CALLS, "summary.json", "best.patch", "files/*.json", ".lock", *_PAGE),
     *("runs/baseline/", "runs/round-*/", "runs/verdict-*/"),
 )
 BUILD_FILES = (CASES, "*.promoted.jsonl", "build.yaml")

@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 
 from evalrunner.errors import FatalError
-from evalrunner.llm import CallFailed, Endpoint, Gateway, Transient, cost_of_stopped_call, retry_after, with_retries
+from evalrunner.llm import Caller, CallFailed, Endpoint, Gateway, Meter, Transient, retry_after, with_retries
 from tests.fake_api import Answer, Failure, cut, drop, error_event, http_error, rate_limited, stall
 
 PASSING = [*map(http_error, (408, 409, 500, 503, 529)), cut(), cut(reset=True), error_event(), drop()]
@@ -90,14 +90,14 @@ def test_a_server_that_was_never_reachable_stops_the_run(ask_all, question, prov
     assert all(isinstance(outcome, FatalError) and f"cannot connect to {host}" in str(outcome) for outcome in outcomes)
 
 
-def test_a_stream_that_just_ends_is_an_error_and_is_billed(api, ask, question, provider):
+def test_a_stream_that_just_ends_is_an_error_and_is_billed(api, ask, ask_all, question, provider):
     api.reply = cut()
 
     with pytest.raises(CallFailed, match="ended before it was complete") as caught:
         ask(question("hi", provider), retries=2)
 
     assert caught.value.attempts == 3
-    assert caught.value.cost_usd > 0
+    assert ask_all.gateway.budget.spent > 0
 
 
 def test_a_reply_that_breaks_the_protocol_is_an_error_not_a_traceback(api, ask, question):
@@ -152,22 +152,23 @@ def test_retry_after_is_read_in_every_form():
     assert [retry_after({"retry-after": text}) for text in ("1.5", "-1", "nan", "soon")] == [1.5, 0, None, None]
 
 
-def test_thinking_that_is_not_shown_still_counts_when_a_reply_times_out(api, ask, question):
+def test_thinking_that_is_not_shown_still_counts_when_a_reply_times_out(api, ask, ask_all, question):
     api.reply = Answer([{"type": "thinking", "thinking": ""}], writing_s=60)
 
-    with pytest.raises(CallFailed, match="timed out") as caught:
+    with pytest.raises(CallFailed, match="timed out"):
         ask(question(max_tokens=10), retries=0, timeout_s=0.5)
 
-    assert caught.value.cost_usd == pytest.approx((1 * 0.1 + 10 * 0.5) / 1e6)
+    assert ask_all.gateway.budget.spent == pytest.approx((1 * 0.1 + 10 * 0.5) / 1e6)
 
 
-def test_a_call_that_is_cancelled_says_what_it_had_been_billed(api, question):
+def test_a_call_that_is_cancelled_is_booked_with_what_it_had_been_billed(api, question):
     async def main():
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         api.script({"hi": [cut(), lambda _: loop.call_soon_threadsafe(task.cancel) and stall()]})
         async with Gateway({}, {}) as gateway:
-            with pytest.raises(asyncio.CancelledError) as caught:
-                await gateway.complete(question())
-        assert cost_of_stopped_call(caught.value) == gateway.budget.spent > 0
+            account = Meter(gateway.budget).account()
+            with pytest.raises(asyncio.CancelledError):
+                await gateway.complete(question(), by=Caller(account, "app"))
+        assert account.cost("app") == gateway.budget.spent > 0
 
     asyncio.run(main())

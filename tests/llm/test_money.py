@@ -125,17 +125,18 @@ def test_an_image_is_held_at_its_tokens_not_its_bytes(api, ask, question):
 
 def test_a_cancelled_waiter_holds_nothing_and_a_raised_limit_counts():
     async def hold(budget, usd):
-        async with budget.hold(usd):
-            await asyncio.sleep(0)
+        reserved = await budget.reserve(usd)
+        budget.release(reserved)
 
     async def main():
         budget = Budget(1)
-        async with budget.hold(1):
-            waiter = asyncio.create_task(hold(budget, 1))
-            await asyncio.sleep(0)
+        await budget.reserve(1)
+        waiter = asyncio.create_task(hold(budget, 1))
+        await asyncio.sleep(0)
+        budget.release(1)
         waiter.cancel()
         await hold(budget, 1)
-        budget.charge(1.5)
+        budget.spent = 1.5
         await hold(budget, 0)
         with pytest.raises(BudgetReached):
             await hold(budget, 0.1)

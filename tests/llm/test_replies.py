@@ -96,13 +96,13 @@ def test_a_refusal_has_no_text_and_is_free_only_before_any_output(api, ask, ques
     assert (completion.cost_usd > 0) == billed
 
 
-def test_an_unknown_stop_reason_is_an_error_that_keeps_its_cost(api, ask, question, provider):
+def test_an_unknown_stop_reason_is_an_error_that_keeps_its_cost(api, ask, ask_all, question, provider):
     api.reply = Answer("4", "bored")
 
-    with pytest.raises(CallFailed, match="bored") as caught:
+    with pytest.raises(CallFailed, match="bored"):
         ask(question("hi", provider))
 
-    assert caught.value.cost_usd > 0
+    assert ask_all.gateway.budget.spent > 0
     assert len(api.requests) == 1
 
 

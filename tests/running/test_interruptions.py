@@ -29,18 +29,19 @@ def ctrl_c(body):
     return stall()
 
 
-def test_an_agent_s_finished_calls_stay_in_its_cost(write_eval, run, api):
+def test_an_agent_s_finished_calls_are_not_paid_for_again(write_eval, run, api):
     tool = {"name": "look", "description": "Looks.", "input_schema": {"type": "object"}, "result": "seen"}
     write_eval({"apple": "ok"}, app={"type": "claude", "tools": [tool]})
     api.script({"apple": tool_call("look"), "seen": [ctrl_c, "ok"]})
     assert run().exit_code == 130
-    wasted = results()["apple"]["cost_usd"]
+    so_far = results()["apple"]["cost_usd"]
 
     run()
     run(out="clean")
 
-    assert wasted > 0
-    assert results()["apple"]["cost_usd"] == pytest.approx(wasted + results("clean")["apple"]["cost_usd"])
+    assert so_far > 0
+    assert len(api.requests) == 3 + 2
+    assert results()["apple"]["cost_usd"] == pytest.approx(results("clean")["apple"]["cost_usd"])
 
 
 def test_a_judge_that_had_finished_is_not_asked_again(write, write_eval, run, api):

@@ -14,6 +14,7 @@ from evalrunner.climb.decisions import case_score, failures
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, CaseCause, Cause, History, Remark, Results
+from evalrunner.llm import Caller
 from evalrunner.llm import Gateway as Gateway
 from evalrunner.records import Case, Json, Transcript, Trial, as_text, key_of
 from evalrunner.store import StoredRun, open_run
@@ -44,7 +45,6 @@ class Answer:
     files: dict[str, str] = field(default_factory=dict)  # every target, patched, and whatever else was written
     text: str = ""  # the reason for the patch
     findings: list[CaseCause] = field(default_factory=list)
-    cost_usd: float | None = 0.0
     error: str | None = None
 
 
@@ -162,5 +162,5 @@ class Proposer(Protocol):
     def check(self) -> list[str]:
         """Why it could not work, as far as that is known without calling it."""
 
-    async def answer(self, briefing: Briefing, files: dict[str, str]) -> Answer:
+    async def answer(self, briefing: Briefing, files: dict[str, str], caller: Caller) -> Answer:
         """Do the briefing's task, on these versions of the targets."""

@@ -14,7 +14,7 @@ from evalrunner.climb.proposers import Answer, Briefing, read_findings
 from evalrunner.climb.targets import real, text_of
 from evalrunner.config import read_environment
 from evalrunner.errors import InputError
-from evalrunner.llm import Budget, ReportedCosts
+from evalrunner.llm import Caller
 from evalrunner.process import (
     Finished,
     ProcessError,
@@ -32,14 +32,13 @@ _TOOL_LEFTOVERS = frozenset({"__pycache__", ".git", ".DS_Store", ".pytest_cache"
 
 
 class CommandProposer:
-    def __init__(self, plan: Plan, budget: Budget, private: frozenset[Path]) -> None:
+    def __init__(self, plan: Plan, private: frozenset[Path]) -> None:
         self._plan, self._spec, self._private = plan, plan.proposer, private
         self._folder = plan.path.parent
         self._env = read_environment(self._spec, self._folder)
         self._program = self._find_program(self._spec["run"][0])
         self._scripts = {item: path for item in self._spec["run"][1:] if (path := self._script(item))}
         self._read_only = [self._folder / os.path.expanduser(path) for path in self._spec["read_only"]]
-        self._costs = ReportedCosts(budget)
 
     def _find_program(self, name: str) -> Path | None:
         found = shutil.which(self._folder / name if os.path.dirname(name) else name, path=self._env.get("PATH"))
@@ -68,10 +67,7 @@ class CommandProposer:
             causes += [f"{problem.cause}; {problem.fix}" for problem in error.problems]
         return causes
 
-    async def answer(self, briefing: Briefing, files: dict[str, str]) -> Answer:
-        return await self._costs.pay(lambda: self._answer(briefing, files), lambda answer: answer.cost_usd)
-
-    async def _answer(self, briefing: Briefing, files: dict[str, str]) -> Answer:
+    async def answer(self, briefing: Briefing, files: dict[str, str], caller: Caller) -> Answer:
         async with scratch_folder() as scratch:
             work, briefing_file = scratch / "work", scratch / "briefing.json"
             references = {name: path.read_bytes() for name, path in self._plan.references.items()}
@@ -79,7 +75,9 @@ class CommandProposer:
                 write_file(work / name, content)
             write_json(briefing_file, briefing)
             try:
-                answer = self._read(await self._run(work, briefing_file))
+                async with caller.paying() as report:
+                    report.cost_usd = 0.0  # if it cannot even start
+                    answer, report.cost_usd = self._read(await self._run(work, briefing_file))
             except ProcessError as error:
                 return Answer(error=str(error))
             if answer.error:
@@ -103,19 +101,20 @@ class CommandProposer:
             timeout_s=timeout_s,
         )
 
-    def _read(self, finished: Finished) -> Answer:
+    def _read(self, finished: Finished) -> tuple[Answer, float | None]:
+        """The answer, and its cost if the command reports one."""
         if finished.timed_out:
-            return Answer(cost_usd=None, error=f"it was still running after {self._spec['timeout_s']:g} s (timeout_s)")
-        answer = Answer(text=finished.stdout.strip(), cost_usd=None)
+            return Answer(error=f"it was still running after {self._spec['timeout_s']:g} s (timeout_s)"), None
+        answer, cost_usd = Answer(text=finished.stdout.strip()), None
         if self._spec["output"] == "claude-code":
             if reply := parse_claude_code(finished.stdout):
-                answer = Answer(text=str(reply.output or "").strip(), cost_usd=reply.cost_usd, error=reply.error)
+                answer, cost_usd = Answer(text=str(reply.output or "").strip(), error=reply.error), reply.cost_usd
             else:
                 answer = replace(answer, error="it printed no result; give it `--output-format stream-json --verbose`")
         if finished.code:
             said = (finished.stderr.strip() or answer.text)[-1000:]
-            return replace(answer, error=f"the command exited with {finished.code}: {said}")
-        return answer
+            answer = replace(answer, error=f"the command exited with {finished.code}: {said}")
+        return answer, cost_usd
 
 
 def _files_needed_by(program: Path) -> Iterator[Path]:

@@ -5,7 +5,7 @@ The message holds the targets whole, and as much of the rest of the briefing as 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -16,9 +16,9 @@ from evalrunner.climb.proposers import Answer, Briefing, failing, read_findings
 from evalrunner.climb.records import Cause
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import BudgetReached
-from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable, cost_of_stopped_call
+from evalrunner.llm import Caller, CallFailed, Completion, Endpoint, Gateway, Request, Unusable
 from evalrunner.llm.structured import decode_reply, schema_of
-from evalrunner.records import Json, as_text, total
+from evalrunner.records import Json, as_text
 from evalrunner.store import SECRETS, encode
 
 _CONTEXT = """\
@@ -228,27 +228,30 @@ class ModelProposer:
     def check(self) -> list[str]:
         return self._llm.check(self._endpoint, self._spec["model"], self._spec.get("effort"), self._spec["params"])
 
-    async def answer(self, briefing: Briefing, files: dict[str, str]) -> Answer:
+    async def answer(self, briefing: Briefing, files: dict[str, str], caller: Caller) -> Answer:
         shown, tokens = {name: SECRETS.hide(text) for name, text in files.items()}, self._spec["context_tokens"]
         if briefing.task == "propose":
             message = compose(briefing, shown, self._references, failing(briefing), tokens)
-            return await self._ask(PROPOSE, message, schema_of(_Patch), partial(_patched, files))
+            return await self._ask(caller, PROPOSE, message, schema_of(_Patch), partial(_patched, files))
         parts: list[Answer] = []
         for rows in triage_batches(briefing, tokens):
             message = compose(briefing, shown, self._references, rows, tokens)
             try:
-                parts.append(await self._ask(TRIAGE, message, schema_of(_SortedCases), partial(_triaged, briefing)))
+                parts.append(
+                    await self._ask(caller, TRIAGE, message, schema_of(_SortedCases), partial(_triaged, briefing))
+                )
             except BudgetReached:
                 if not parts:
                     raise
                 break  # what was bought is kept, and counted
         return Answer(
             findings=[finding for part in parts for finding in part.findings],
-            cost_usd=total(part.cost_usd for part in parts),
             error=next((part.error for part in parts if part.error), None),
         )
 
-    async def _ask(self, system: str, message: str, schema: Json, read: Callable[[Completion], Answer]) -> Answer:
+    async def _ask(
+        self, caller: Caller, system: str, message: str, schema: Json, read: Callable[[Completion], Answer]
+    ) -> Answer:
         request = Request(
             self._endpoint,
             self._spec["model"],
@@ -261,14 +264,9 @@ class ModelProposer:
             cache="none",  # rounds are further apart than a cache lasts, and each has other failures
         )
         try:
-            completion = await self._llm.complete(request, accept=read)
+            return read(await self._llm.complete(request, read, caller))
         except CallFailed as failure:
-            return Answer(cost_usd=failure.cost_usd, error=str(failure))
-        except BudgetReached as error:
-            if cost := cost_of_stopped_call(error):
-                return Answer(cost_usd=cost, error="its reply was unusable, and the budget allows no other")
-            raise
-        return replace(read(completion), cost_usd=completion.cost_usd)
+            return Answer(error=str(failure))
 
 
 def _patched(files: dict[str, str], completion: Completion) -> Answer:

@@ -1,0 +1,154 @@
+"""One model call's money: what each attempt reserves, what it is billed, and the line that books it."""
+
+import math
+from dataclasses import dataclass, field
+
+from evalrunner.errors import FatalError
+from evalrunner.llm.budget import Budget
+from evalrunner.llm.calls import Request, most_prompt_tokens, most_tokens
+from evalrunner.llm.meter import Account, Payer
+from evalrunner.llm.pricing import Tariff
+from evalrunner.records import Json, Usage, total
+
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+_REPLAYED = ("content", "stop_reason", "stop_details", "model")  # the parts of a reply that are stored
+_SHORTEST_REPLY = 16  # tokens
+_MOST_PREFIXES = 256
+
+
+def no_price(model: str) -> str:
+    return f"a budget cannot be kept without the price of {model}: add it under prices"
+
+
+@dataclass(slots=True)
+class Sizes:
+    """The sizes of one model's calls so far, in tokens. They let a call reserve less."""
+
+    replies: int = 0
+    reply_tokens: int = 0
+    prompts: dict[int, int] = field(default_factory=dict)  # the shortest, by system prompt, tools and schema
+
+    def learn(self, request: Request, usage: Usage) -> None:
+        self.replies += 1
+        self.reply_tokens += usage.output_tokens
+        tokens = usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
+        if tokens and ((prefix := _prefix_of(request)) in self.prompts or len(self.prompts) < _MOST_PREFIXES):
+            self.prompts[prefix] = min(tokens, self.prompts.get(prefix, tokens))
+
+    def most_prompt(self, request: Request) -> int:
+        """What two prompts share cannot have more tokens than the whole of the earlier one had."""
+        counted, earlier = most_prompt_tokens(request), self.prompts.get(_prefix_of(request))
+        return counted if earlier is None else min(counted, earlier + math.ceil(most_tokens(request.messages)))
+
+    def usual_reply(self, request: Request) -> int:
+        thinking = request.params.get("thinking")  # the API wants a limit that is above the thinking budget
+        for_thinking = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
+        return max(for_thinking + _SHORTEST_REPLY, self.reply_tokens // max(1, self.replies))
+
+
+def _prefix_of(request: Request) -> int:
+    return hash((request.system, repr([request.tools, request.schema, request.params])))
+
+
+@dataclass(slots=True)
+class Bill:
+    request: Request
+    request_hash: str
+    tariff: Tariff | None
+    batch: bool
+    budget: Budget
+    account: Account
+    payer: Payer
+    sizes: Sizes
+    cost_usd: float | None = 0.0  # of the attempts that have been booked, like the next
+    saving_usd: float | None = 0.0
+    # Of the current attempt:
+    max_tokens: int = 0  # lower than the request's if the budget has no room for that
+    usage: Usage | None = None
+    latency_s: float | None = None
+    _usd: float | None = 0.0
+    _saved_usd: float | None = 0.0
+    _reserved: float | None = None
+    _assumed_usd: float = 0.0
+
+    async def reserve(self, *, owed: bool = False) -> None:
+        """Reserves the most that an attempt could cost, until `release`.
+
+        If the budget can never cover that, a trial's call gets as many output tokens as the budget can still pay for.
+        """
+        request, tariff = self.request, self.tariff
+        self.max_tokens, self.usage = request.max_tokens, None
+        if self.budget.limit is None:
+            return
+        if not tariff:
+            raise FatalError(no_price(request.model))
+        prompt = self.sizes.most_prompt(request)
+        fewest = min(request.max_tokens, self.sizes.usual_reply(request))
+        for_prompt, least, most = (
+            tariff.most(prompt, tokens, request.params, batch=self.batch) for tokens in (0, fewest, request.max_tokens)
+        )
+        may_shorten = self.account.key is not None and not self.batch and most > for_prompt
+        self._reserved = await self.budget.reserve(most, least if may_shorten else most, owed=owed)
+        if may_shorten and self._reserved < most:
+            share = (self._reserved - for_prompt) / (most - for_prompt)
+            self.max_tokens = max(fewest, math.floor(share * request.max_tokens))
+
+    def release(self) -> None:
+        if self._reserved is not None:
+            reserved, self._reserved = self._reserved, None
+            self.budget.release(reserved)
+
+    def add_reply(self, message: Json) -> None:
+        if not message.get("usage"):
+            self.usage = self._usd = self._saved_usd = None
+            self._assumed_usd = self._reserved or 0.0  # the server does not say, so the budget assumes the worst
+            self.account.charge(self._assumed_usd)
+        elif self.tariff and self.request.endpoint.provider == "claude" and _is_free_refusal(message):
+            self.usage = _counts(message["usage"])
+        else:
+            self.add_usage(message["usage"])
+        if self.usage and self.budget.limit is not None:
+            self.sizes.learn(self.request, self.usage)
+
+    def add_usage(self, details: Json) -> None:
+        self.usage = _counts(details)
+        if self.tariff:
+            self._usd, self._saved_usd = self.tariff.bill(self.usage, details, batch=self.batch)
+            self.account.charge(self._usd)
+        else:
+            self._usd = self._saved_usd = None
+
+    def book(self, reply: Json | None = None, error: str | None = None) -> None:
+        """Writes the attempt to the account. Only a usable `reply` is given, since a later try may replay it."""
+        line = self.account.line(self.payer, self._usd)
+        line.model, line.usage, line.request, line.error = self.request.model, self.usage, self.request_hash, error
+        line.cache_saving_usd, line.assumed_usd = self._saved_usd or None, self._assumed_usd
+        if reply:
+            line.latency_s = self.latency_s
+            line.reply = {key: reply[key] for key in _REPLAYED if reply.get(key) is not None}
+        self.cost_usd, self.saving_usd = total([self.cost_usd, self._usd]), total([self.saving_usd, self._saved_usd])
+        self._usd = self._saved_usd = self._assumed_usd = 0.0
+        self.account.book(line)
+
+    @property
+    def has_unbooked_cost(self) -> bool:
+        return self._usd != 0
+
+
+def refusal_category(message: Json) -> str | None:
+    category: str | None = (message.get("stop_details") or {}).get("category")
+    return category
+
+
+def _is_free_refusal(message: Json) -> bool:
+    before_any_output = message["stop_reason"] == "refusal" and not message["content"]
+    return before_any_output and refusal_category(message) not in _BILLED_REFUSALS
+
+
+def _counts(details: Json) -> Usage:
+    return Usage(
+        details.get("input_tokens") or 0,
+        details.get("output_tokens") or 0,
+        details.get("cache_read_input_tokens") or 0,
+        details.get("cache_creation_input_tokens") or 0,
+    )

@@ -1,0 +1,75 @@
+"""calls.jsonl: a line for each model call, and for each cost that the user's own code reports."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from evalrunner.records import Json, Key, Transcript, Trial, Usage, key_of
+from evalrunner.settings import LARGEST_AMOUNT
+from evalrunner.store.journal import read_lines
+from evalrunner.store.runs import RESULTS, TRANSCRIPTS
+
+CALLS = "calls.jsonl"
+
+Role = Literal["app", "user", "judge", "proposer"]
+_Dollars = Annotated[float, msgspec.Meta(ge=0, le=LARGEST_AMOUNT)]
+
+
+class Call(msgspec.Struct, omit_defaults=True):
+    """The fields are described in call.schema.json."""
+
+    variant: str | None
+    case_id: str | None
+    repeat: int | None
+    role: Role
+    cost_usd: _Dollars | None
+    name: str = ""
+    model: str | None = None
+    usage: Usage | None = None
+    cache_saving_usd: float | None = None
+    assumed_usd: _Dollars = 0.0
+    ended_at: float | None = None
+    latency_s: float | None = None
+    request: str = ""
+    reply: Json | None = None
+    error: str | None = None
+    reported: bool = False
+    restart: bool = False
+
+    @property
+    def key(self) -> Key | None:
+        if self.variant is None or self.case_id is None or self.repeat is None:
+            return None
+        return self.variant, self.case_id, self.repeat
+
+    @property
+    def charged_usd(self) -> float:
+        """What it takes from the budget."""
+        return self.assumed_usd if self.cost_usd is None else self.cost_usd
+
+
+def read_calls(folder: Path) -> Iterator[Call]:
+    """A run that was stored without calls.jsonl gives a line for each cost in its rows."""
+    if (folder / CALLS).exists():
+        yield from (call for _, call in read_lines(folder / CALLS, Call))
+        return
+    costs: dict[tuple[Key, Role], float | None] = {}
+    for _, answer in read_lines(folder / TRANSCRIPTS, Transcript):
+        if not answer.reused:
+            costs[key_of(answer), "app"] = answer.cost_usd
+            costs[key_of(answer), "user"] = answer.user_cost_usd
+    for _, trial in read_lines(folder / RESULTS, Trial):
+        costs[key_of(trial), "judge"] = trial.judge_cost_usd
+    yield from (Call(*key, role, usd, reported=True) for (key, role), usd in costs.items() if usd)
+
+
+def spent_in(folder: Path) -> float:
+    """The known cost of the calls that were made for this folder."""
+    return sum(call.cost_usd or 0.0 for call in read_calls(folder))
+
+
+def charged_in(folder: Path) -> float:
+    """What a budget counts: also what was assumed of calls whose cost is unknown."""
+    return sum(call.charged_usd for call in read_calls(folder))
