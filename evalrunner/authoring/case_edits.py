@@ -371,7 +371,7 @@ def _file_of(case: Case, eval_file: Path) -> Path:
     if re.fullmatch(rf"{re.escape(str(eval_file))}:\d+:\d+", case.place):
         return eval_file
     workbook = re.match(r"(?i).*?\.xlsx(?![\w./\\-])", case.place)
-    return Path(workbook[0] if workbook else case.place.rpartition(":")[0])
+    return Path(workbook[0] if workbook else Place.parse(case.place).file)
 
 
 def _all(evaluation: Eval) -> list[Case]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from evalrunner.config.documents import IN_MEMORY
 from evalrunner.errors import as_argument
 from evalrunner.records import Json
 from evalrunner.store import StoredRun
@@ -96,6 +95,8 @@ _OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats
 
 def run_steps(run: StoredRun, summary: Json) -> list[Step]:
     """There is always at least one."""
+    from evalrunner.documents import IN_MEMORY  # here, since --help imports this module
+
     if run.is_in_a_climb:
         return [Step("This run is part of a climb. Read the verdict on the climb's page, two folders up")]
     if run.eval_file.name == IN_MEMORY.name:
