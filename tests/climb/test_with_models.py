@@ -210,6 +210,16 @@ def test_a_template_that_breaks_on_a_held_out_case_does_not_give_it_away(project
     assert '"c8' not in last_user_text(asked[1])
 
 
+def test_a_template_that_runs_away_costs_a_round_and_no_trial(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split=SMALL, rounds=2)
+    serve(api, patch("apples {{ 'x' * 10 ** 12 }}"), patch("apples boats clocks drums"))
+
+    first, second = project.climb()["rounds"]
+
+    assert first["trials"] == 0 and "template" in first["reason"]
+    assert second["trials"] > 0
+
+
 def test_a_patch_cannot_show_the_app_an_answer_column_or_soften_the_simulated_user(project, api):
     user = {"model": SONNET, "goal": {"file": "goal.md"}, "max_turns": 1}
     settings = APP | {"graders": [{"type": "exact", "column": "gold"}], "user": user}
