@@ -47,9 +47,6 @@ class MemoryEvaluator:
     async def objection(self, candidate, incumbent, rationale):
         return None
 
-    def disqualification(self):
-        return None
-
     def keep_back(self, usd):
         pass
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evalrunner.process import project_files
+from evalrunner.project import project_files
 
 ROOT = Path(__file__).parents[1]
 

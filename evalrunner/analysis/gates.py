@@ -22,22 +22,23 @@ from evalrunner.analysis.results import (
     results_by_variant,
     split_folder_and_variant,
 )
-from evalrunner.analysis.versions import check_gradable_alike, differ_only_in_columns_read
+from evalrunner.analysis.versions import check_gradable_alike, is_same_test
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.records import Json
+from evalrunner.settings import Settings
 from evalrunner.stats import percentile
 from evalrunner.store import Manifest, StoredRun, open_run, read_manifest
 from evalrunner.wording import count
 
 
-def check_baseline(settings: Json, folder: Path, version: str, variants: Sequence[str] = ()) -> list[Problem]:
+def check_baseline(settings: Settings, folder: Path, version: str, variants: Sequence[str] = ()) -> list[Problem]:
     """Why the gate could not be decided for these variants, before anything is spent. `folder` is the eval's."""
-    if not (named := settings.get("gates", {}).get("no_regression")):
+    if not (named := settings.gates.no_regression):
         return []
     path, chosen = split_folder_and_variant(named, folder)
     try:
         manifest = read_manifest(path)
-        if manifest.eval_version != version and not differ_only_in_columns_read(manifest.config, settings):
+        if not is_same_test(manifest, version, settings):
             regrade = f"evalrunner regrade {as_argument(path)} --out NEW"
             fix = f"run the baseline's app again, or if only graders changed: {regrade}"
             raise InputError(Problem(str(path), "it is a run of another version of the cases or graders", fix))

@@ -14,7 +14,7 @@ from evalrunner.analysis.results import VariantResults
 from evalrunner.apps.replies import unpacked
 from evalrunner.config import columns_seen
 from evalrunner.config.variants import CHAT_APPS
-from evalrunner.config.versioning import GRADING_RULES
+from evalrunner.config.versioning import GRADING_RULES, helpers_of, shared_hashes
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.graders import NamedGrader, combine
 from evalrunner.graders.base import structure_in
@@ -22,13 +22,15 @@ from evalrunner.graders.extract import OutputForm, messages_without_thinking, wi
 from evalrunner.graders.outcome import File
 from evalrunner.graders.pairwise import RunBaseline
 from evalrunner.graders.registry import JUDGES
+from evalrunner.project import changed_hashes
 from evalrunner.project.user_code import command_source, function_source
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, key_of
+from evalrunner.settings import Settings
 from evalrunner.store import SECRETS, Manifest, StoredRun, open_run, read_manifest
 from evalrunner.store.secrets import SecretLost
 from evalrunner.templates import template_names
 from evalrunner.user_json import json_path
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 
 def case_changes(old: Manifest, case_hashes: Mapping[str, str]) -> Json:
@@ -44,41 +46,77 @@ def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, list[s
     }
 
 
-def differ_only_in_columns_read(settings: Json, other: Json) -> bool:
-    """Whether two evals have the same cases and graders, though one reads a column that the other does not.
+def shared_changes(one: Settings, other: Settings) -> list[str]:
+    """What differs of the simulated user, the starting state and the files that graders use."""
+    # A run of 0.1.0 has its settings, but nothing about those files.
+    if is_older(one) or is_older(other):
+        first, second = shared_hashes(one.as_json()), shared_hashes(other.as_json())
+    else:
+        first, second = ((side.version_parts and side.version_parts.shared) or {} for side in (one, other))
+    return changed_hashes(first, second)
+
+
+def is_older(settings: Settings) -> bool:
+    """Whether they are of a run of 0.1.0, whose version covers only the cases and graders themselves."""
+    return settings.version_parts is None or settings.version_parts.base is None
+
+
+def is_same_eval(old: Manifest, new: Manifest) -> bool:
+    """For resuming, which also needs the same columns to be read."""
+    parts = new.settings.version_parts
+    if is_older(old.settings) and parts and parts.base == old.eval_version:
+        return not shared_changes(old.settings, new.settings)
+    return old.eval_version == new.eval_version
+
+
+def are_comparable(one: Settings, other: Settings) -> bool:
+    """Whether two evals set the same task and grade it the same way. One may read a column that the other does not.
 
     A prompt that starts to use a column changes the version, yet it is just the kind of change that gets compared.
     """
-    ours, theirs = settings.get("version_parts"), other.get("version_parts")
-    if not (ours and theirs) or ours["core"] != theirs["core"]:
+    ours, theirs = one.version_parts, other.version_parts
+    if not (ours and theirs) or ours.core != theirs.core or shared_changes(one, other):
         return False
-    return all(theirs["columns"].get(name, cells) == cells for name, cells in ours["columns"].items())
+    return all(theirs.columns.get(name, cells) == cells for name, cells in ours.columns.items())
+
+
+def is_same_test(run: Manifest, version: str, settings: Settings) -> bool:
+    """Whether a stored run can be compared with one of this version and these settings."""
+    is_same = run.eval_version == version and not shared_changes(run.settings, settings)
+    return is_same or are_comparable(run.settings, settings)
 
 
 def version_notes(a: Manifest, b: Manifest) -> list[str]:
     """For two runs that can be compared."""
-    notes = [manifest.config["graded_again"] for manifest in (a, b) if "graded_again" in manifest.config]
-    if a.eval_version == b.eval_version:
+    notes = list(filter(None, [a.settings.graded_again, b.settings.graded_again]))
+    first, second = a.settings.version_parts, b.settings.version_parts
+    if a.eval_version == b.eval_version or not (first and second):
         return notes
-    first, second = (manifest.config["version_parts"]["columns"].keys() for manifest in (a, b))
-    columns = ", ".join(sorted(first ^ second))
-    return [*notes, f"The cases and graders are the same, but only one run reads: {columns}."]
+    if columns := sorted(first.columns.keys() ^ second.columns.keys()):
+        notes.append(f"The cases and graders are the same, but only one run reads: {', '.join(columns)}.")
+    if is_older(a.settings) != is_older(b.settings) and (helpers := helpers_of(a.settings) or helpers_of(b.settings)):
+        notes.append(
+            f"The older run did not record the files that its graders use ({listed(helpers)}). "
+            "If they have changed since, regrade it and compare again."
+        )
+    return notes
 
 
 def require_same_version(a: StoredRun, b: StoredRun) -> None:
-    is_same = a.manifest.eval_version == b.manifest.eval_version
-    if is_same or differ_only_in_columns_read(a.manifest.config, b.manifest.config):
+    first, second = a.manifest, b.manifest
+    if is_same_test(first, second.eval_version, second.settings):
         return
-    cases = _listed("case", _changes(a.manifest.case_hashes, b.manifest.case_hashes))
-    graders = _listed("grader", _changes(a.manifest.grader_hashes, b.manifest.grader_hashes))
-    versions = f"{a.manifest.eval_version[:8]} and {b.manifest.eval_version[:8]}"
+    shared = shared_changes(first.settings, second.settings)
+    cases = _listed("case", _changes(first.case_hashes, second.case_hashes))
+    graders = _listed("grader", _changes(first.grader_hashes, second.grader_hashes))
+    versions = f"{first.eval_version[:8]} and {second.eval_version[:8]}"
     cause = f"these runs are of different eval versions ({versions}), so their scores cannot be compared"
-    older = min(a, b, key=lambda run: run.manifest.created_at).folder
-    folder = as_argument(older)
+    folder = as_argument(min(a, b, key=lambda run: run.manifest.created_at).folder)
     fix = f"grade the older answers with today's graders, and compare the new run: evalrunner regrade {folder}"
-    if cases:
+    if cases or shared_hashes(first.settings.as_json()) != shared_hashes(second.settings.as_json()):
         fix = f"run both apps on today's cases; for the older one, --reuse {folder} keeps the answers that still apply"
-    raise InputError(Problem(f"{a.folder} and {b.folder}", "\n  ".join([cause, *cases, *graders]), fix))
+    lines = [cause, *cases, *graders, *([f"changed: {listed(shared)}"] if shared else [])]
+    raise InputError(Problem(f"{a.folder} and {b.folder}", "\n  ".join(lines), fix))
 
 
 def _listed(noun: str, changes: Mapping[str, list[str]]) -> list[str]:

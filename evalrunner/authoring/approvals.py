@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from evalrunner.config import Eval
 from evalrunner.config.evaluation import Approvals, approvals_file, has_conflict, read_approvals
 from evalrunner.errors import FatalError
-from evalrunner.process import git_origin
+from evalrunner.project import git_origin
 from evalrunner.records import Json
 from evalrunner.store import digest, write_json
 

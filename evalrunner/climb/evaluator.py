@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 
-from evalrunner.analysis.versions import differ_only_in_columns_read, regraded_trials
+from evalrunner.analysis.versions import are_comparable, regraded_trials
 from evalrunner.climb.decisions import is_error, verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.guards import CaseTexts, Guards
@@ -67,7 +67,7 @@ class Runs:
                 opening = open_runner(self._evaluation(candidate, fresh), path, self.llm, self.options)
                 self._runner = await self._resources.enter_async_context(opening)
             except InputError as error:
-                raise self.scratch.in_users_terms(error) from error
+                raise self.scratch.copy.error_in_users_terms(error) from error
         return self._runner
 
     async def aclose(self) -> None:
@@ -111,9 +111,9 @@ def _require_same_test(plan: Plan, evaluation: Eval) -> None:
         raise EvalChanged(f"it adds {{{{ {min(columns)} }}}}, and a column that the app was not shown may hold answers")
     if evaluation.variants[0].app.get("answer") != plan.variant.app.get("answer"):
         raise EvalChanged("it changes `app.answer`, which is part of the grading")
-    if any(after.get(key) != before.get(key) for key in ("user", "state")):
+    if (after.user, after.state) != (before.user, before.state):
         raise EvalChanged("it changes the simulated user or the starting state, which are part of the eval")
-    if evaluation.version != plan.evaluation.version and not differ_only_in_columns_read(before, after):
+    if not are_comparable(before, after):
         raise EvalChanged("the eval's cases or graders are no longer those that the climb began with")
 
 
@@ -156,15 +156,7 @@ class ProjectEvaluator:
         trials = await self.runs.measure(candidate, slots, fresh=fresh)
         if fresh:
             stop_at_outage(trials, "verdict")
-        elif not candidate.round:
-            self.folder.add_opened_by_baseline(self.runs.scratch.opened_answer_files())
         return trials
-
-    def disqualification(self) -> str | None:
-        if self.runs.options.ray:  # every file is opened to be sent to the nodes
-            return None
-        opened = self.runs.scratch.opened_answer_files() - self.folder.opened_by_baseline()
-        return f"it makes the app open {min(opened)}, which is part of the answer key" if opened else None
 
     def keep_back(self, usd: float) -> None:
         self._reserve = usd
@@ -215,7 +207,7 @@ class ProjectEvaluator:
         except EvalChanged as error:
             return str(error)
         except InputError as error:
-            return self.disqualification() or f"the app does not load with it: {_without_cases(error)}"
+            return f"the app does not load with it: {_without_cases(error)}"
         return None
 
     def _why_not_approved(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:

@@ -14,6 +14,7 @@ import msgspec
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Proposal, Round, Split, Stop, Triage
 from evalrunner.errors import InputError, Problem
+from evalrunner.project import app_changes, changed_hashes
 from evalrunner.running.identity import Identities
 from evalrunner.store import FORMAT, Journal, digest, read_json, read_lines, write_file, write_json
 from evalrunner.store.calls import CALLS, Call
@@ -23,7 +24,8 @@ from evalrunner.wording import listed
 T = TypeVar("T")
 
 _JOURNALS = {Round: "rounds.jsonl", Proposal: "proposals.jsonl", Triage: "triage.jsonl", Stop: "stop.jsonl"}
-_STORED_TEXTS = ("baseline", "changes", "opened-by-baseline", "candidate-*", "proposal-*")
+_STORED_TEXTS = ("baseline", "changes", "candidate-*", "proposal-*")
+_SHARED = "the simulated user, the starting state or a file that a grader uses"  # a climb of 0.1.0 has no hash of these
 _FREE_TO_CHANGE = ("rounds", "budget_usd", "max_trials", "approve", "proposer")
 
 
@@ -42,7 +44,10 @@ class ClimbManifest:
 def describe(plan: Plan, folder: Path) -> ClimbManifest:
     evaluation, data = plan.evaluation, plan.document.data
     of_plan = {f"`{key}`": digest(value) for key, value in data.items() if key not in _FREE_TO_CHANGE}
-    of_plan |= {"the eval's cases or graders": evaluation.version, "the eval's repeats": str(plan.rules.repeats)}
+    version = evaluation.settings.version_parts
+    assert version and version.base
+    of_plan |= {"the eval's cases or graders": version.base, _SHARED: digest(version.shared)}
+    of_plan["the eval's repeats"] = str(plan.rules.repeats)
     of_plan |= {f"`proposer.{key}`": digest(plan.proposer.get(key)) for key in ("sandbox", "references")}
     if answer := plan.variant.app.get("answer"):  # it changes the grades, and is not part of the app's identity
         of_plan["the app's `answer`"] = answer
@@ -84,11 +89,13 @@ class ClimbFolder:
         self.save_split(split)
         self.save_exact("baseline", files)
 
-    def resume(self, now: ClimbManifest, *, allow_changes: bool) -> None:
+    def resume(self, now: ClimbManifest, eval_folder: Path, *, allow_changes: bool) -> None:
         old = self.manifest()
-        if changed := _changed(old.plan_hashes, now.plan_hashes):
+        is_older = _SHARED not in old.plan_hashes
+        if changed := changed_hashes({_SHARED: now.plan_hashes[_SHARED]} | old.plan_hashes, now.plan_hashes):
             raise self._refusal(changed, "undo that, or start a new climb with another --out")
-        if self.is_finished or not (changed := _changed(old.app_hashes, now.app_hashes)):
+        changed = app_changes(old.app_hashes, now.app_hashes, eval_folder, is_older=is_older)
+        if self.is_finished or not changed:
             return
         if not allow_changes or "the baseline's setting" in changed:
             raise self._refusal(
@@ -147,15 +154,6 @@ class ClimbFolder:
     def exact(self, name: str, kind: type[T]) -> T:
         return read_json(self.path / "files" / f"{name}.json", kind)
 
-    def opened_by_baseline(self) -> set[str]:
-        """The files with cases in them that the unpatched app, or a grader, opens."""
-        path = self.path / "files" / "opened-by-baseline.json"
-        return read_json(path, set[str]) if path.exists() else set()
-
-    def add_opened_by_baseline(self, names: set[str]) -> None:
-        if names:
-            self.save_exact("opened-by-baseline", sorted(names | self.opened_by_baseline()))
-
     def run_of(self, candidate: Candidate, *, fresh: bool = False) -> Path:
         if fresh:
             return self.path / "runs" / ("verdict-best" if candidate.round else "verdict-baseline")
@@ -163,7 +161,3 @@ class ClimbFolder:
 
     def runs(self) -> list[Path]:
         return sorted(path.parent for path in self.path.glob("runs/*/run.json"))
-
-
-def _changed(old: dict[str, str], new: dict[str, str]) -> list[str]:
-    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))

@@ -160,9 +160,6 @@ class Evaluator(Protocol):
     async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
         """Why it must not run, in words that are fit for the proposer."""
 
-    def disqualification(self) -> str | None:
-        """Why the candidate that has just run must not be kept, whatever it scored."""
-
     def keep_back(self, usd: float) -> None:
         """From now on, raise BudgetReached rather than spend the last `usd` of the budget."""
 
@@ -293,15 +290,12 @@ class _Loop:
             ruling = replace(ruling, reason=ruling.reason + trial_notes(train | test, self.to_beat.incumbent))
         if test:
             feedback = "kept" if ruling.keep else "it came through train, but was not kept"
-        if disqualification := self.evaluator.disqualification():
-            ruling, feedback = Ruling(False, disqualification), disqualification
         trials = flat(train | test)
         return replace(
             entry,
             decision="kept" if ruling.keep else "reverted",
             reason=ruling.reason,
             feedback=feedback,
-            rejection="guard" if disqualification else None,
             holds_score=ruling.holds_score,
             train=score(train) if train else None,
             train_gain=fmean(gains(train, self.to_beat.incumbent)) if train else None,

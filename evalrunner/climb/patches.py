@@ -8,7 +8,7 @@ from typing import Literal
 
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate
-from evalrunner.process import git_root
+from evalrunner.project import git_root
 from evalrunner.store import write_file
 from evalrunner.store.files import writing
 

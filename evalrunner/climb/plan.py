@@ -7,10 +7,10 @@ from pathlib import Path
 
 from evalrunner.climb.records import Candidate, Rules
 from evalrunner.climb.settings import EvalFile, alternatives, read_space, read_start
-from evalrunner.climb.targets import OffLimits, PathSpec, Targets, read_references, read_targets, real
+from evalrunner.climb.targets import OffLimits, PathSpec, Targets, read_references, read_targets
 from evalrunner.config import Document, Eval, load_document, load_eval
 from evalrunner.errors import InputError, Problem
-from evalrunner.process import git_root
+from evalrunner.project import git_root, real
 from evalrunner.records import Case, Json, Variant
 
 

@@ -11,24 +11,26 @@ from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch, absolute_paths
 from evalrunner.climb.settings import alternatives
 from evalrunner.climb.split import ledger_path
-from evalrunner.climb.targets import real, why_not_text
+from evalrunner.climb.targets import why_not_text
 from evalrunner.config import Eval
 from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import estimate_tokens, price
+from evalrunner.project import real
 from evalrunner.records import Usage
 from evalrunner.report.text import dollars
 from evalrunner.running import REPORTS, Options, check_runnable, estimate
+from evalrunner.running.files import private_paths
 from evalrunner.wording import count, listed
 
 _PROPOSAL_OUTPUT_TOKENS = (1000, 8000)
 
 
-def private_paths(plan: Plan, *more: Path) -> frozenset[Path]:
-    """What no sandbox may show."""
+def hidden_paths(plan: Plan, *more: Path) -> frozenset[Path]:
+    """The originals of what a run keeps private, with the ledger and the reports. No sandbox shows them."""
     evaluation = plan.evaluation
-    fixed = (evaluation.folder, ledger_path(evaluation.path), REPORTS, evaluation.folder / REPORTS, plan.root / REPORTS)
-    return frozenset(map(real, (*fixed, *evaluation.case_files, *more)))
+    records = (ledger_path(evaluation.path), evaluation.folder / REPORTS, plan.root / REPORTS)
+    return frozenset(map(real, private_paths(evaluation, *records, *more)))
 
 
 async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None, options: Options | None = None) -> Eval:
@@ -43,7 +45,7 @@ async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None, o
                 await check_runnable(evaluation, options)
             problems += _unpriced(plan, evaluation)
         except InputError as error:
-            problems += scratch.in_users_terms(error).problems
+            problems += scratch.copy.error_in_users_terms(error).problems
     if problems:
         raise InputError(*dict.fromkeys(problems))
     return evaluation

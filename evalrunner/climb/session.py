@@ -11,7 +11,7 @@ from evalrunner.climb.folder import ClimbFolder, describe
 from evalrunner.climb.loop import climb
 from evalrunner.climb.patches import Changes, apply, best_patch, changes_of
 from evalrunner.climb.plan import Plan, load_plan
-from evalrunner.climb.preflight import forecast, preflight, private_paths
+from evalrunner.climb.preflight import forecast, hidden_paths, preflight
 from evalrunner.climb.proposers import Proposer
 from evalrunner.climb.proposers.command import CommandProposer
 from evalrunner.climb.proposers.model import ModelProposer
@@ -19,12 +19,13 @@ from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch, import_environment
 from evalrunner.climb.split import new_split, resumed_split
 from evalrunner.climb.summary import places, read_summary, summarise_climb, with_state_of_files
-from evalrunner.climb.targets import is_code, real
+from evalrunner.climb.targets import is_code
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Endpoint, Gateway, open_meter
 from evalrunner.process.sandbox import scratch_folder
+from evalrunner.project import real
 from evalrunner.records import Json
 from evalrunner.report.climb import write_climb_report
 from evalrunner.report.pages import check_page
@@ -49,11 +50,11 @@ def check_climb(path: Path) -> list[str]:
     split = new_split(plan)
 
     async def check() -> list[str]:
-        async with _prepared(plan, split, private_paths(plan)) as ready:
+        async with _prepared(plan, split, hidden_paths(plan)) as ready:
             try:
                 missing = await check_runnable(ready.baseline, ready.options)
             except InputError as error:
-                raise ready.scratch.in_users_terms(error) from error
+                raise ready.scratch.copy.error_in_users_terms(error) from error
             try:
                 _check_proposers_credentials(plan, ready.llm)
             except InputError as error:
@@ -83,7 +84,7 @@ def run_climb(
     if not folder.is_finished:
         run_to_end(_climb(plan, folder, listener, allow_changes, ray))
     else:
-        folder.resume(describe(plan, out), allow_changes=allow_changes)
+        folder.resume(describe(plan, out), plan.evaluation.folder, allow_changes=allow_changes)
         listener.say(f"the climb in {out} is finished already")
     with locked(out):
         keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
@@ -98,7 +99,7 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
         scratch = Scratch(plan, temporary / "copy")
         scratch.fill(never_linked=private)
         proposer = _proposer(plan, llm, private)
-        options = Options(extra_env=await import_environment(scratch), private=private, copy=scratch.folder)
+        options = Options(extra_env=import_environment(scratch), private=private, copy=scratch.folder)
         yield _Ready(scratch, await preflight(scratch, split, proposer, options), llm, options, proposer)
 
 
@@ -113,10 +114,10 @@ async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_chan
     manifest = describe(plan, folder.path)
     if folder.is_begun:
         with locked(folder.path):
-            folder.resume(manifest, allow_changes=allow_changes)
+            folder.resume(manifest, plan.evaluation.folder, allow_changes=allow_changes)
         plan = replace(plan, targets=replace(plan.targets, files=folder.exact("baseline", dict[str, str])))
     split = resumed_split(plan, folder) if folder.is_begun else new_split(plan)
-    async with _prepared(plan, split, private_paths(plan, real(folder.path))) as ready:
+    async with _prepared(plan, split, hidden_paths(plan, real(folder.path))) as ready:
         _check_proposers_credentials(plan, ready.llm)
         with locked(folder.path):
             keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)

@@ -33,7 +33,7 @@ from evalrunner.climb.records import Candidate, History, Results, Round, Rules, 
 from evalrunner.climb.settings import describe_change
 from evalrunner.config import load_document
 from evalrunner.errors import InputError
-from evalrunner.process import git_root
+from evalrunner.project import git_root
 from evalrunner.records import Json, Trial, total
 from evalrunner.report.climb import eval_file_of, existing, write_climb_report
 from evalrunner.report.text import points, points_range

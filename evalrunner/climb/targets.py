@@ -1,6 +1,5 @@
 """The files that a climb may change, those that its proposer may read, and those that it must never see."""
 
-import ast
 import os
 import re
 from collections import Counter
@@ -12,10 +11,11 @@ from pathlib import Path, PurePosixPath
 from evalrunner.climb.records import Files
 from evalrunner.config import Eval
 from evalrunner.errors import Problem
-from evalrunner.process import project_files
+from evalrunner.project import Project, project_files, real
+from evalrunner.project.dependencies import Dependencies
+from evalrunner.project.listing import is_in_output
 from evalrunner.records import Json
-
-_OUTPUT_MARKS = (("run.json", "cases.jsonl"), ("split.json", "rounds.jsonl"))
+from evalrunner.running.files import project_of
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,12 @@ class OffLimits:
 
     @classmethod
     def of(cls, evaluation: Eval, climb_file: Path) -> "OffLimits":
-        apps = [variant.app for variant in evaluation.variants]
-        helpers = set(_imported_by(evaluation.grader_files, evaluation.folder)) - evaluation.app_files
+        project = project_of(evaluation)
+        app_files = set(map(real, project.app_files))
         groups = {
-            "imported by a grader": helpers,
-            "a file of secrets": [evaluation.folder / app["env_file"] for app in apps if app.get("env_file")],
+            "used by a grader": set(map(real, project.grader_helpers)) - app_files,
+            "imported by a grader": set(map(real, _imported_by_graders(project))) - app_files,
+            "a file of secrets": project.env_files,
             "part of a case": _case_paths(evaluation),
             "part of a grader": evaluation.grader_files,
             "a case file": evaluation.case_files,
@@ -41,13 +42,9 @@ class OffLimits:
         """What makes this real path off limits, if anything does."""
         if path.name.endswith(".ledger.json"):
             return "a ledger"
-        if any(all((folder / name).exists() for name in names) for folder in path.parents for names in _OUTPUT_MARKS):
+        if is_in_output(path):
             return "part of a report"
         return next(filter(None, map(self.kinds.get, (path, *path.parents))), None)
-
-
-def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def _case_paths(evaluation: Eval) -> Iterator[Path]:
@@ -64,32 +61,12 @@ def _sources(workspace: Json | None) -> set[str]:
     return {workspace.get("from", "."), *workspace.get("files", {}).values()} - {"."} if workspace else set()
 
 
-def _imported_by(files: frozenset[Path], folder: Path) -> Iterator[Path]:
-    """The modules beside a grader or beside the eval that graders import, and those that these import."""
-    waiting = [path for path in files if path.suffix == ".py"]
-    seen = set(waiting)
-    while waiting:
-        source = waiting.pop()
-        for name in _module_names(source):
-            stems = [home.joinpath(*name.split(".")) for home in (source.parent, folder)]
-            for path in (path for stem in stems for path in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py")):
-                if path not in seen and path.is_file():
-                    seen.add(path)
-                    waiting.append(path)
-                    yield path
-
-
-def _module_names(source: Path) -> Iterator[str]:
-    try:
-        tree = ast.parse(source.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # loading the grader reports it
-        return
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from filter(None, [node.module])
-            yield from (".".join(filter(None, [node.module, alias.name])) for alias in node.names)
+def _imported_by_graders(project: Project) -> set[Path]:
+    """Also by the hidden files of a workspace."""
+    found = Dependencies(project.folder, project.app_files, never=())
+    for file in project.grader_files:
+        found.add(file)
+    return {file for file in found.used if file.suffix == ".py"}
 
 
 LARGEST_BYTES = 2_000_000

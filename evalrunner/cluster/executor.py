@@ -15,11 +15,12 @@ from typing import Any
 from evalrunner.cluster.channel import CallServer, Channel, Message
 from evalrunner.cluster.connection import Actor, Machine, NodeLost, connect, machines, share
 from evalrunner.cluster.node_server import RunSpec, make_run_spec
-from evalrunner.cluster.project_copy import Listing, list_project, make_update
+from evalrunner.cluster.project_copy import list_project
 from evalrunner.config import Eval
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.graders.grading import Grading
 from evalrunner.llm import Account
+from evalrunner.project import Snapshot
 from evalrunner.records import Case, Json, Key, Transcript
 from evalrunner.running.schedule import Concurrency, all_graders, runs_a_program
 from evalrunner.running.trial import Executor, LocalExecutor, Options
@@ -29,7 +30,7 @@ START_TIMEOUT_S = 60
 CLOSE_TIMEOUT_S = 10
 
 # A climb opens a run for each candidate. Between runs a node keeps its actor and files, and then gets only the edits.
-_IDLE_ACTORS: dict[str, tuple[Actor, Listing]] = {}
+_IDLE_ACTORS: dict[str, tuple[Actor, Snapshot]] = {}
 
 _log = logging.getLogger(__name__)
 
@@ -39,13 +40,13 @@ class Node:
         self.machine, self.load = machine, 0
         self.slots = {work: asyncio.Semaphore(count) for work, count in slots.items()}
         self.lost: NodeLost | None = None
-        self.files: Listing | None
+        self.files: Snapshot | None
         self._actor, self.files = _IDLE_ACTORS.pop(machine.id, None) or (Actor(machine), None)
         self._outbox: asyncio.Queue[Message] = asyncio.Queue()
         self._messaging: asyncio.Task[None] | None = None
         self.channel = Channel(calls, self._outbox.put_nowait)
 
-    async def open(self, spec: object, update: object, listing: Listing, on_loss: Callable[["Node"], None]) -> None:
+    async def open(self, spec: object, update: object, listing: Snapshot, on_loss: Callable[["Node"], None]) -> None:
         try:
             await self._ping()
             await self._actor.call("open", spec, update)
@@ -96,9 +97,9 @@ class Node:
 
 
 class NodePool:
-    def __init__(self, spec: RunSpec, listing: Listing, new_node: Callable[[Machine], Node]) -> None:
+    def __init__(self, spec: RunSpec, listing: Snapshot, new_node: Callable[[Machine], Node]) -> None:
         self._spec, self._listing, self._new_node = share(spec), listing, new_node
-        self._updates: list[tuple[Listing | None, object]] = []  # by what a node has already
+        self._updates: list[tuple[Snapshot | None, object]] = []  # by what a node has already
         self._nodes: list[Node] = []
         self._joining: dict[str, asyncio.Task[Exception | None]] = {}
 
@@ -159,7 +160,7 @@ class NodePool:
 
     def _update_for(self, node: Node) -> object:
         if not any(files is node.files for files, _ in self._updates):
-            self._updates.append((node.files, share(make_update(self._listing, node.files))))
+            self._updates.append((node.files, share(self._listing.update(node.files, with_content=True))))
         return next(update for files, update in self._updates if files is node.files)
 
     def _replace(self, node: Node) -> None:
@@ -234,7 +235,7 @@ async def open_cluster(
         grading = math.ceil(concurrency.grading * cpus / LOCAL_CPUS) if grades_there else concurrency.grading
         concurrency = replace(concurrency, answering=answering, grading=grading)
     listing, calls = list_project(evaluation, folder, options), CallServer(llm)
-    spec = await make_run_spec(evaluation, variants, folder, listing.root, options, llm)
+    spec = make_run_spec(evaluation, variants, folder, listing.root, options, llm)
 
     def new_node(machine: Machine) -> Node:
         """It takes only its own share, so that losing other nodes does not swamp it."""

@@ -1,37 +1,31 @@
 """What a node is told of a run, and what runs there: a `LocalExecutor` over its own copy of the project."""
 
 import asyncio
-import json
 import os
 import queue
 import tempfile
 import threading
 from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalrunner.cluster.channel import Channel, Message, RemoteAccount, RemoteGateway
-from evalrunner.cluster.project_copy import ProjectCopy, Update, real
+from evalrunner.cluster.project_copy import imported_from
 from evalrunner.config import Eval, read_environment, stored_settings
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.graders.grading import Grading
 from evalrunner.llm import Gateway
-from evalrunner.process import ProcessError, find_python, reaper, run_command
+from evalrunner.process import reaper
+from evalrunner.project import ProjectCopy, Update, real
 from evalrunner.records import Case, Grade, Key, Transcript, Variant
+from evalrunner.running.files import private_paths, roots_of
 from evalrunner.running.preflight import preflight
-from evalrunner.running.schedule import all_graders
-from evalrunner.running.trial import Options, open_executor, private_paths, roots_of
+from evalrunner.running.trial import Options, open_executor
 from evalrunner.store import SECRETS
 
 _DOLLAR = "EVALRUNNER_DOLLAR"  # a node expands `env` as any run does, which must leave finished values as they are
 _INHERITED_PATH = os.environ.get("PYTHONPATH", "")
-_IMPORT_PATH = """
-import json, os, sys
-finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
-packages = [path for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
-print("\\n" + json.dumps(sys.path + [os.path.dirname(path) for path in packages]))
-"""
 
 
 @dataclass(frozen=True)
@@ -42,6 +36,7 @@ class RunSpec:
     private: frozenset[Path]
     import_path: list[str]
     extra_env: Mapping[str, str]
+    secrets: dict[str, str]  # the apps' variables that the driver hides; on a node they would pass for settings
     budget_usd: float | None
     batching: bool
 
@@ -70,7 +65,7 @@ def _with_path_in(copy: ProjectCopy, env: Mapping[str, str], then: str = "") -> 
     return {**env, "PYTHONPATH": os.pathsep.join(map(str, places))}
 
 
-async def make_run_spec(
+def make_run_spec(
     evaluation: Eval, variants: list[Variant], run_folder: Path, root: Path, options: Options, llm: Gateway
 ) -> RunSpec:
     sent = replace(
@@ -80,10 +75,12 @@ async def make_run_spec(
         retired=[],
         import_roots=roots_of(evaluation),
     )
-    import_path = [] if options.copy else await _imported_from(root, sent)  # a copy comes with its own, in extra_env
-    private = private_paths(evaluation, run_folder.absolute(), options)
+    import_path = [] if options.copy else imported_from(root, sent)  # a copy comes with its own, in extra_env
+    private = options.private | private_paths(evaluation, run_folder, options.reuse, options.regrade)
     private |= set(map(real, private))
-    return RunSpec(sent, private, import_path, dict(options.extra_env), llm.budget.limit, llm.batching)
+    values = (item for variant in variants for item in read_environment(variant.app, evaluation.folder).items())
+    secrets = {name: value for name, value in values if SECRETS.hide_known(value) != value}
+    return RunSpec(sent, private, import_path, dict(options.extra_env), secrets, llm.budget.limit, llm.batching)
 
 
 def _with_values(variant: Variant, folder: Path) -> Variant:
@@ -91,25 +88,6 @@ def _with_values(variant: Variant, folder: Path) -> Variant:
     values = read_environment(variant.app, folder)
     env = {name: value.replace("${", f"${{{_DOLLAR}}}{{") for name, value in values.items()}
     return replace(variant, app={key: value for key, value in variant.app.items() if key != "env_file"} | {"env": env})
-
-
-async def _imported_from(root: Path, evaluation: Eval) -> list[str]:
-    """The project's folders on Python's import path. A node's editable install leads to its own, older checkout."""
-    apps = [variant.app for variant in evaluation.variants]
-    specs = [*apps, *(tool for app in apps for tool in app.get("tools", ())), *all_graders(evaluation)]
-    default = evaluation.settings.get("python")
-    folders: list[Path] = []
-    for named in dict.fromkeys(spec.get("python") or default for spec in specs if spec.keys() & {"function", "run"}):
-        argv = [str(find_python(evaluation.folder, named)), "-c", _IMPORT_PATH]
-        with suppress(ProcessError, ValueError):  # if it will not start, the node's own check says why
-            finished = await run_command(argv, cwd=root, env=os.environ, timeout_s=60)
-            folders += map(real, filter(None, json.loads(finished.stdout.rstrip().rpartition("\n")[2])))
-    inside = (folder for folder in folders if folder.is_relative_to(root) and folder.is_dir())
-    return list(dict.fromkeys(str(folder) for folder in inside if not _is_installed(folder.relative_to(root))))
-
-
-def _is_installed(folder: Path) -> bool:
-    return any(part in ("site-packages", "dist-packages") or part.startswith("python3.") for part in folder.parts)
 
 
 class NodeServer:
@@ -162,12 +140,12 @@ class _NodeRun:
         evaluation, options = spec.set_up_in(self._copy)
         llm, self._has_budget = RemoteGateway(spec.batching), spec.budget_usd is not None
         SECRETS.clear()
+        SECRETS.add(spec.secrets)
         try:
             self._local = await self._resources.enter_async_context(open_executor(evaluation, run_folder, llm, options))
             await preflight(evaluation, self._local)
         except InputError as error:
-            told = self._copy.in_users_terms
-            raise InputError(*(Problem(told(p.place), told(p.cause), told(p.fix)) for p in error.problems)) from error
+            raise self._copy.error_in_users_terms(error) from error
         SECRETS.spare(lambda: repr([evaluation.settings, evaluation.cases]))
 
     async def close(self) -> None:

@@ -21,10 +21,11 @@ from evalrunner.config.grading_checks import check_no_placeholders, check_observ
 from evalrunner.config.usage import ColumnUsage, columns_of, find_templates
 from evalrunner.config.user_code import read_by_function
 from evalrunner.config.variants import make_variants, read_apps
-from evalrunner.config.versioning import files_in, hash_eval
+from evalrunner.config.versioning import hash_eval
 from evalrunner.documents import IN_MEMORY, ConfigCursor, Document, document_of, parse_document
 from evalrunner.documents.validation import Validator
 from evalrunner.errors import InputError, Problem
+from evalrunner.project import files_in
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
@@ -71,7 +72,8 @@ def load_eval(
         raise InputError(*condense(cursor.problems, shown))
 
     path = Path(os.path.abspath(path))
-    hashes = hash_eval(cases, settings, usage, path.parent)
+    of_cases, of_app = _absolute(case_files, path.parent), _absolute(app_files, path.parent)
+    hashes = hash_eval(cases, settings, usage, path.parent, not_graders={path, *of_cases, *of_app})
     settings |= {"version_parts": hashes.parts, "python_app_columns": _python_app_columns(cases, usage, path.parent)}
     return Eval(
         path=path,
@@ -80,9 +82,9 @@ def load_eval(
         retired=retired,
         total_cases=len(cases),
         variants=variants,
-        case_files=_absolute(case_files, path.parent),
+        case_files=of_cases,
         grader_files=_absolute(grader_files, path.parent),
-        app_files=_absolute(app_files, path.parent),
+        app_files=of_app,
         case_hashes=hashes.cases,
         grader_hashes=hashes.graders,
         version=hashes.version,

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from hashlib import file_digest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,8 @@ import msgspec
 from evalrunner.cases.rows import column_key
 from evalrunner.config.usage import ColumnUsage, columns_of, context_columns
 from evalrunner.errors import InputError, Problem
+from evalrunner.project import files_in, import_roots, module_files
+from evalrunner.project.dependencies import Dependencies
 from evalrunner.project.user_code import (
     ColumnsRead,
     command_files,
@@ -21,6 +23,7 @@ from evalrunner.project.user_code import (
     read_by_function,
 )
 from evalrunner.records import Case, Json
+from evalrunner.settings import Settings
 from evalrunner.store import digest
 from evalrunner.store.runs import TRANSCRIPTS
 
@@ -31,7 +34,7 @@ _encode = msgspec.json.Encoder(order="deterministic").encode
 GRADING_RULES = 2
 
 _ABOUT_THE_MACHINE = ("python", "api_key_env", "base_url")
-_NEVER_HASHED = {".git", "__pycache__", ".pytest_cache", ".DS_Store"}
+_USER, _STATE = "the simulated user", "the starting state"
 _LARGEST_TEXT = 1 << 20
 
 
@@ -43,12 +46,13 @@ class Hashes(NamedTuple):
     cases: dict[str, str]
     graders: dict[str, str]
     version: str
-    # The version in two parts: `columns` has a hash for each column that a template uses or a grader might read, and
-    # `core` covers the rest. Two runs whose prompts use different columns can then still be compared.
-    parts: Json
+    parts: Json  # as `VersionParts` describes them
 
 
-def hash_eval(cases: Sequence[Case], settings: Json, usage: ColumnUsage, folder: Path) -> Hashes:
+def hash_eval(
+    cases: Sequence[Case], settings: Json, usage: ColumnUsage, folder: Path, not_graders: Collection[Path]
+) -> Hashes:
+    """`not_graders` are the files that never count as a grader's data: the eval, its cases and the app's files."""
     hasher = _Hasher(folder, settings, usage)
     graders = {spec["name"]: hasher.grader(spec) for spec in settings["graders"]}
     if settings.get("workspace", {}).get("hidden"):
@@ -61,13 +65,40 @@ def hash_eval(cases: Sequence[Case], settings: Json, usage: ColumnUsage, folder:
         whole[case.id] = hasher.case(case, graded | others) if others else core[case.id]
         for name, value in others.items():
             columns[column_key(name)][case.id] = value
-    parts = {"core": hash_of([core, graders]), "columns": {name: hash_of(cells) for name, cells in columns.items()}}
-    return Hashes(whole, graders, hash_of([whole, graders]) if columns else str(parts["core"]), parts)
+    all_graders = [*settings["graders"], *(spec for case in cases for spec in case.graders)]
+    shared = shared_hashes(settings) | hasher.helpers(all_graders, not_graders)
+    base = hash_of([whole, graders])
+    parts = {
+        "core": hash_of([core, graders]) if columns else base,
+        "columns": {name: hash_of(cells) for name, cells in columns.items()},
+        "base": base,
+        "shared": shared,
+    }
+    return Hashes(whole, graders, hash_of([base, shared]) if shared else base, parts)
+
+
+def task_of_user(settings: Json) -> Json:
+    """The simulated user's settings, less those that say how to reach its model."""
+    return {
+        key: value for key, value in settings.get("user", {}).items() if key not in (*_ABOUT_THE_MACHINE, "platform")
+    }
+
+
+def shared_hashes(settings: Json) -> dict[str, str]:
+    """Of the settings that are part of every case's task."""
+    parts = {_USER: task_of_user(settings) or None, _STATE: settings.get("state")}
+    return {name: hash_of(part) for name, part in parts.items() if part is not None}
+
+
+def helpers_of(settings: Settings) -> list[str]:
+    """The paths of the modules and data files that the graders' code uses."""
+    shared = settings.version_parts and settings.version_parts.shared
+    return [name for name in shared or () if name not in (_USER, _STATE)]
 
 
 class _Hasher:
     def __init__(self, folder: Path, settings: Json, usage: ColumnUsage) -> None:
-        self.folder, self.settings = folder, settings
+        self.folder, self.settings, self.apps = folder, settings, [app.spec for app in usage.apps]
         self.outputs = usage.recorded.union(*(app.get("other_outputs", ()) for app in usage.recorded_apps))
         self.by_templates = ColumnsRead(usage.template_vars, "vars" in usage.template_vars)
         self._contents: dict[str, str] = {}
@@ -105,6 +136,38 @@ class _Hasher:
     def grader(self, spec: Json) -> str:
         options = {key: value for key, value in spec.items() if key not in _ABOUT_THE_MACHINE}
         return hash_of([options, list(map(self._content, self._files_of(spec)))])
+
+    def helpers(self, graders: Sequence[Json], not_graders: Collection[Path]) -> dict[str, str]:
+        """The modules and data files that the graders' code uses, by path. `grader` covers those that they name."""
+        # In a workspace, a command uses the workspace's files, and its own are under `hidden`.
+        kinds = ("python",) if "workspace" in self.settings else ("python", "command")
+        programs = {repr([spec.get("function"), spec.get("run")]): spec for spec in graders if spec["type"] in kinds}
+        if not programs:
+            return {}
+        specs = [spec for app in self.apps for spec in (app, *app.get("tools", ()))]
+        found = Dependencies(self.folder, {file for spec in specs for file in self._code_of(spec)}, not_graders)
+        for spec in programs.values():
+            for file in self._code_of(spec):
+                found.add(file, [spec.get("function", "").rpartition(":")[2]])
+        named = {os.path.normpath(self.folder / path) for spec in programs.values() for path in self._files_of(spec)}
+        return {
+            Path(os.path.relpath(file, self.folder)).as_posix(): _file_hash(file) if part is None else hash_of(part)
+            for file, part in sorted(found.used.items())
+            if str(file) not in named and part != ""
+        }
+
+    def _code_of(self, spec: Json) -> list[Path]:
+        """The project's files in which a function or a command starts."""
+        module = spec.get("function", "").rpartition(":")[0]
+        if not module:
+            home = self.folder / spec.get("cwd", "")
+            files = [home / name for name in command_files(spec.get("run", ()), home)]
+        elif module.endswith(".py"):
+            files = [self.folder / module]
+        else:
+            roots = [self.folder, *import_roots(self.folder)]
+            files = [root / name for root in roots for name in module_files(module)]
+        return [Path(os.path.normpath(file)) for file in files if os.path.isfile(file)]
 
     def workspace(self, workspace: Json, keys: Sequence[str]) -> str:
         sources: Json = workspace | {"from": {".": workspace["from"]} if "from" in workspace else {}}
@@ -145,15 +208,6 @@ class _Hasher:
             files = {file.relative_to(top).as_posix(): _file_hash(file) for file in files_in(top)}
             self._contents[path] = hash_of(files)
         return self._contents[path]
-
-
-def files_in(path: Path) -> Iterator[Path]:
-    """The file itself, or those in the folder."""
-    if path.is_file():
-        yield path
-    for parent, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if name not in _NEVER_HASHED]
-        yield from filter(Path.is_file, (Path(parent, name) for name in names if name not in _NEVER_HASHED))
 
 
 def _file_hash(path: Path) -> str:

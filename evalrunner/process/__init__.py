@@ -5,7 +5,6 @@ from evalrunner.process.sandbox import run_sandboxed, scratch_folder
 from evalrunner.process.tools import BUILTIN_TOOLS, Builtin
 from evalrunner.process.workers import Function, Returned, Signature, Workers
 from evalrunner.process.workspace import Workspace, WorkspaceSpec, check_sandbox, missing_in_sandbox, open_workspace
-from evalrunner.project import find_python, git_commit, git_origin, git_root, ignored_paths, import_roots, project_files
 
 __all__ = [
     "BUILTIN_TOOLS",
@@ -19,15 +18,8 @@ __all__ = [
     "Workspace",
     "WorkspaceSpec",
     "check_sandbox",
-    "find_python",
-    "git_commit",
-    "git_origin",
-    "git_root",
-    "ignored_paths",
-    "import_roots",
     "missing_in_sandbox",
     "open_workspace",
-    "project_files",
     "run_command",
     "run_sandboxed",
     "scratch_folder",

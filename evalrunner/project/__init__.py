@@ -15,13 +15,15 @@ from evalrunner.project.listing import (
     project_files,
     real,
 )
-from evalrunner.project.project import Project
+from evalrunner.project.project import Project, app_changes, changed_hashes
 
 __all__ = [
     "Project",
     "ProjectCopy",
     "Snapshot",
     "Update",
+    "app_changes",
+    "changed_hashes",
     "files_in",
     "find_python",
     "git_commit",

@@ -140,7 +140,7 @@ class Dependencies:
         statements = whole = _statements(source)
         if is_partly_used:
             statements = _needed_for(self._wanted[file], whole)
-            self.used[file] = "\n".join(_text_of(statement, source) for statement in statements)
+            self.used[file] = "".join(_text_of(statement, source) for statement in statements)
         code = [statement for statement in statements if not isinstance(statement, ast.Import | ast.ImportFrom)]
         names = _names_in(code) | self._wanted[file] if is_partly_used else _names_in(statements)
         texts = _texts_in(statements)
@@ -170,7 +170,7 @@ def _text_of(statement: ast.stmt, source: str) -> str:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return ""
     first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-    return "\n".join(re.split(r"\r\n?|\n", source)[first - 1 : statement.end_lineno])
+    return "\n".join(re.split(r"\r\n?|\n", source)[first - 1 : statement.end_lineno]) + "\n"
 
 
 def _above_package(file: Path) -> list[Path]:

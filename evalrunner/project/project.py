@@ -112,6 +112,25 @@ def is_stray(path: str) -> bool:
     return is_log(path) or path.endswith(".pyc") or any(map(is_leftover, path.split("/")))
 
 
+def changed_hashes(old: Hashes, new: Hashes) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def app_changes(old: Hashes, new: Hashes, folder: Path, *, is_older: bool) -> list[str]:
+    """The parts of an app that differ.
+
+    `is_older` is for the hashes of 0.1.0. They cover stray files, and lack linked folders and settings like PROMPT_KEY.
+    """
+
+    def is_comparable(name: str) -> bool:
+        if name not in new:
+            return not is_stray(name)
+        is_behind_link = any((folder / parent).is_symlink() for parent in Path(name).parents[:-1])
+        return name in old or not (name.startswith("app.env.") or is_behind_link)
+
+    return [name for name in changed_hashes(old, new) if not is_older or is_comparable(name)]
+
+
 def _hash_file(path: str) -> str:
     try:
         with open(path, "rb") as file:

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 
 from evalrunner import __version__
-from evalrunner.analysis.versions import regraded_trials
+from evalrunner.analysis.versions import is_older, is_same_eval, regraded_trials, shared_changes
 from evalrunner.config import Eval, stored_settings, stored_variants
 from evalrunner.config.evaluation import count_reviewed
 from evalrunner.errors import InputError, Problem, as_argument
-from evalrunner.process import git_commit
+from evalrunner.project import app_changes, changed_hashes, git_commit
 from evalrunner.records import Case
 from evalrunner.store import Journal, Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
 from evalrunner.store.calls import CALLS
@@ -76,7 +76,7 @@ def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: 
         write_json(folder / MANIFEST, manifest)  # first, since it is what marks the folder as a run
         write_file(folder / CASES, cases)
         return manifest
-    manifest = _resumed(folder, read_manifest(folder), manifest, evaluation.cases, allow_changes)
+    manifest = _resumed(folder, read_manifest(folder), manifest, evaluation, allow_changes)
     write_file(folder / CASES, cases)
     with closing(Journal(folder / RESULTS)) as results:
         for trial in regraded_trials(folder, manifest.variants):
@@ -94,10 +94,11 @@ def stored_cases(evaluation: Eval) -> Iterator[Case]:
         yield case if place == case.place else replace(case, place=place)
 
 
-def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allow_changes: bool) -> Manifest:
+def _resumed(folder: Path, old: Manifest, new: Manifest, evaluation: Eval, allow_changes: bool) -> Manifest:
+    cases = evaluation.cases
     stored_ids = {case.id for _, case in read_lines(folder / CASES, Case)}
-    of_eval = [f"case {name}" for name in _changed(old.case_hashes, new.case_hashes)]
-    of_eval += _changed(old.grader_hashes, new.grader_hashes)
+    of_eval = [f"case {name}" for name in changed_hashes(old.case_hashes, new.case_hashes)]
+    of_eval += changed_hashes(old.grader_hashes, new.grader_hashes) + shared_changes(old.settings, new.settings)
     old_variants, new_variants = ([variant.id for variant in side.variants] for side in (old, new))
     of_plan = {
         f"the variants (were {listed(old_variants)})": set(old_variants) != set(new_variants),
@@ -105,9 +106,9 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allo
         f"the repeats (were {old.repeats})": old.repeats != new.repeats,
         f"the choice of cases (was {old.selection or 'all'})": stored_ids and stored_ids != {case.id for case in cases},
     }
-    of_app = _changed(old.app_hashes, new.app_hashes)
+    of_app = app_changes(old.app_hashes, new.app_hashes, evaluation.folder, is_older=is_older(old.settings))
     afresh = f"start a new run with --reuse {as_argument(folder)}, which buys only the answers that it lacks"
-    if old.eval_version != new.eval_version:
+    if not is_same_eval(old, new):
         raise _refusal(folder, "the eval", of_eval, afresh)
     if changes := [what for what, differs in of_plan.items() if differs]:
         raise _refusal(folder, "the plan", changes, f"give the same options as before, or {afresh}")
@@ -118,10 +119,6 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, cases: list[Case], allo
     kept = replace(new, created_at=old.created_at, regraded_from=old.regraded_from, allowed_changes=allowed)
     retried_crashed = max(old.retried_crashed, new.retried_crashed)
     return replace(kept, retried_crashed=retried_crashed, reused_from=new.reused_from or old.reused_from)
-
-
-def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
 
 
 def _refusal(folder: Path, what: str, changes: list[str], fix: str) -> InputError:

@@ -1,159 +1,36 @@
 """Hashes of an app's settings and files. They say whether a run may be resumed and its answers reused."""
 
-import glob
-import hashlib
 import os
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from evalrunner.config import Eval, read_environment, without_answers
-from evalrunner.errors import InputError, Problem
-from evalrunner.process import git_root, import_roots, project_files
-from evalrunner.project import module_files
-from evalrunner.project.environment import variable_names
+from evalrunner.cases.cells import without_answers
+from evalrunner.config import Eval
+from evalrunner.project.environment import read_environment, variable_names
+from evalrunner.project.project import Hashes
 from evalrunner.records import Case, Json, Key, Variant, as_text
-from evalrunner.running.folder import REPORTS
-from evalrunner.store import digest
+from evalrunner.running.files import Files
+from evalrunner.store import SECRETS, Manifest, digest, read_manifest
 from evalrunner.store.key_forms import SHORTEST
-from evalrunner.store.secrets import SECRET_NAME
+from evalrunner.store.runs import MANIFEST
+from evalrunner.store.secrets import SECRET_NAME, is_credential
 from evalrunner.templates import template_names
-
-_NEVER_WATCHED = {".git", "__pycache__"}
-
-
-def check_watch(evaluation: Eval) -> None:
-    """A misspelt pattern would watch nothing, and a changed app would pass for the same one."""
-    patterns = {pattern: None for variant in evaluation.variants for pattern in variant.app.get("watch") or ()}
-    problems = [
-        Problem(evaluation.path.name, f'watch: "{pattern}" matches no file', "give paths from the eval's folder")
-        for pattern in patterns
-        if not any(glob.iglob(pattern, root_dir=evaluation.folder, recursive=True))
-    ]
-    if problems:
-        raise InputError(*problems)
-
-
-class Files:
-    """Hashes the files of an eval, by their paths from its folder."""
-
-    def __init__(self, evaluation: Eval, run_folder: Path) -> None:
-        self.folder = evaluation.folder
-        self._run_folder = f"{run_folder.resolve()}{os.sep}"
-        # Editing cases or limits, or reviewing them, does not change the app.
-        beside = (f"{evaluation.path.stem}.review.json", "build.yaml", "hillclimb.yaml")
-        self._not_the_app = {evaluation.path, *evaluation.case_files, *(self.folder / name for name in beside)}
-        self._not_in_workspaces = self._not_the_app | evaluation.grader_files
-        self._reports = REPORTS.absolute()
-        self._is_copy = evaluation.import_roots is not None
-        self._known: dict[tuple[object, ...], dict[str, str]] = {}
-
-    def of_app(self, app: Json) -> dict[str, str]:
-        """The files that `watch` matches, or else those of the eval's project and of the app's own code."""
-        functions = [spec["function"].rpartition(":")[0] for spec in [app, *app.get("tools", ())] if "function" in spec]
-        if not (functions or app["type"] == "command"):
-            return {}
-        # A function's own file counts whatever `watch` says, and even if git ignores it.
-        own = self.named(functions) | self._of_modules(functions, app)
-        if app.get("watch") is not None:
-            return self._matching(app["watch"]) | own
-        script = self._script_of(app)
-        folders = [(self.folder / name).parent for name in [*functions, *script]]
-        hashes = self._project(git_root(self.folder) or self.folder) | own | self.named(script)
-        for folder in dict.fromkeys([*folders, self.folder / app.get("cwd", "")]):
-            hashes |= self._elsewhere(folder.resolve(), is_code=folder in folders)
-        return hashes
-
-    def named(self, paths: Iterable[str]) -> dict[str, str]:
-        return self._matching(map(glob.escape, paths))
-
-    def of_workspace(self, workspace: Json | None) -> dict[str, str]:
-        if not workspace:
-            return {}
-        key = ("workspace", workspace.get("from"))
-        if key not in self._known:
-            copied = self._find(glob.escape(workspace["from"])) if workspace.get("from") else ()
-            files = set(copied) - self._not_in_workspaces
-            self._known[key] = self._hashes(file for file in files if not file.is_relative_to(self._reports))
-        return self._known[key] | self.named(workspace.get("files", {}).values())
-
-    def of_case(self, case: Case) -> dict[str, str]:
-        if not (case.workspace or case.attachments):
-            return {}
-        return self.of_workspace(case.workspace) | self.named(case.attachments)
-
-    def _of_modules(self, sources: list[str], app: Json) -> dict[str, str]:
-        """For `function: package.module:name`: that module, in each of the project's folders that a worker searches."""
-        names = [name for source in sources if not source.endswith(".py") for name in module_files(source)]
-        if not names or self._is_copy:  # a climb checks the user's project once, and not each copy of it
-            return {}
-        roots = [self.folder, self.folder / app.get("cwd", ""), *import_roots(self.folder)]
-        return self._hashes({root / name for root in roots for name in names})
-
-    def _script_of(self, app: Json) -> list[str]:
-        """The first file that a command names by a relative path: its program, or its interpreter's script."""
-        names = (os.path.join(app.get("cwd", ""), item) for item in app.get("run", ()) if not os.path.isabs(item))
-        return [name for name in names if os.path.isfile(self.folder / name) and not _is_interpreter(name)][:1]
-
-    def _project(self, root: Path) -> dict[str, str]:
-        if (key := ("project", root)) not in self._known:
-            self._known[key] = self._hashes(set(project_files(root)) - self._not_the_app)
-        return self._known[key]
-
-    def _elsewhere(self, folder: Path, *, is_code: bool) -> dict[str, str]:
-        """Hashes for a folder outside the eval's own. Without git, only code is hashed: the folder could be huge."""
-        if folder.is_relative_to(self.folder.resolve()) or not folder.is_dir():
-            return {}
-        if root := git_root(folder):
-            return self._project(root)
-        if not is_code:
-            return {}
-        packages = (file for mark in folder.glob("*/__init__.py") for file in mark.parent.rglob("*.py"))
-        return self._hashes({*folder.glob("[!.]*"), *packages} - self._not_the_app)
-
-    def _matching(self, patterns: Iterable[str]) -> dict[str, str]:
-        listed = tuple(patterns)
-        if (key := ("patterns", listed)) not in self._known:
-            self._known[key] = self._hashes({file for pattern in listed for file in self._find(pattern)})
-        return self._known[key]
-
-    def _find(self, pattern: str) -> Iterable[Path]:
-        for name in glob.iglob(pattern, root_dir=self.folder, recursive=True):
-            path = self.folder / name
-            for file in path.rglob("*") if path.is_dir() else [path]:
-                if not _NEVER_WATCHED.intersection(file.relative_to(path.parent).parts) and file.suffix != ".pyc":
-                    yield file
-
-    def _hashes(self, files: Iterable[Path]) -> dict[str, str]:
-        hashes = {}
-        for file in sorted(map(os.fspath, files)):
-            if not file.startswith(self._run_folder) and os.path.isfile(file):
-                hashes[os.path.relpath(file, self.folder).replace(os.sep, "/")] = _hash_file(file)
-        return hashes
-
-
-def _is_interpreter(name: str) -> bool:
-    return Path(name).name.startswith("python")  # such as .venv/bin/python, which comes before the script
-
-
-def _hash_file(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    except PermissionError:
-        return "unreadable"  # to the app too
-
 
 _SHARED_SETTINGS = ("python", "state", "user", "workspace", "harness")
 _SERVER_VARIABLES = {"claude": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}
+_RECORDS = (".jsonl", ".ndjson", ".csv", ".db", ".sqlite", ".sqlite3", "-wal", "-shm")  # files that apps add to
 
 
 class Identities:
     def __init__(self, evaluation: Eval, run_folder: Path) -> None:
-        self._evaluation, self._files = evaluation, Files(evaluation, run_folder)
+        self._evaluation, self._run_folder, self._files = evaluation, run_folder, Files(evaluation, run_folder)
+        self._settings = evaluation.settings.as_json()
+        self._undeclared: set[str] = set()  # files that count only because the app has no `watch`
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
         self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
-        self._columns = {variant.id: columns_read(variant.app, evaluation.settings) for variant in evaluation.variants}
+        self._columns = {variant.id: columns_read(variant.app, self._settings) for variant in evaluation.variants}
 
     def request(self, key: Key, case: Case) -> str:
         """A hash of the app and of everything that it gets for this trial."""
@@ -161,33 +38,67 @@ class Identities:
         given = [case.input, self._columns[variant].of(case.vars), case.turns, case.state, case.workspace]
         return digest([self._whole[variant], repeat, given, self._files.of_case(case)])
 
-    def hashes(self) -> dict[str, str]:
+    def of_variant(self, variant: Variant) -> Hashes:
+        return {_stored_name(name, variant): value for name, value in self._parts[variant.id].items()}
+
+    def hashes(self) -> Hashes:
         """For run.json, under names that tell a person what changed."""
-        hashes = {}
+        hashes: Hashes = {}
         for variant in self._evaluation.variants:
-            for name, value in self._parts[variant.id].items():
-                hashes[_stored_name(name, variant)] = value
+            hashes |= self.of_variant(variant)
         cases = sorted(self._evaluation.cases, key=lambda case: case.id)
         for columns in dict.fromkeys(found for found in self._columns.values() if found.named != ()):
             rows = [columns.of(row) for case in cases for row in case.recordings or [case.vars]]
             hashes[f"the cases' {', '.join(columns.named or ['other columns'])}"] = digest(rows)
         for case in cases:
-            hashes |= self._files.of_case(case)
-        return hashes
+            of_case = self._files.of_case(case)
+            hashes |= of_case
+            self._undeclared.difference_update(of_case)
+        if not (self._run_folder / MANIFEST).exists():
+            return hashes
+        begun = read_manifest(self._run_folder)
+        mark_changed_variables(self._evaluation, begun)
+        outputs = self._written_by_app(hashes, begun)
+        as_begun = {name: begun.app_hashes[name] for name in outputs if name in begun.app_hashes}
+        return {name: value for name, value in hashes.items() if name not in outputs} | as_begun
 
-    def _parts_of(self, app: Json) -> dict[str, str]:
-        settings = self._evaluation.settings
-        app = app | {"env": _less_secrets(read_environment(app, self._evaluation.folder))}
+    def _written_by_app(self, hashes: Hashes, begun: Manifest) -> set[str]:
+        """The files that were made, or added to, while the run was going. They must not stop it from resuming."""
+        old, written = begun.app_hashes, set()
+        changed = (name for name in self._undeclared if hashes[name] != old.get(name))
+        if names := [name for name in changed if name not in old or name.endswith(_RECORDS)]:
+            with suppress(OSError, ValueError):
+                start = datetime.fromisoformat(begun.created_at).timestamp()
+                end = max(file.stat().st_mtime for file in self._run_folder.glob("*.json*"))
+                # After a kill, the app may have written for as long as one more trial can take.
+                end += 0 if _has_ended(self._run_folder) else self._evaluation.settings.limits.timeout_s
+                written = {name for name in names if start <= os.path.getmtime(self._evaluation.folder / name) <= end}
+        return written
+
+    def _parts_of(self, app: Json) -> Hashes:
+        variables = read_environment(app, self._evaluation.folder)
+        from_outside = _variables_read(app)
         # `answer` only says how an output is read, so changing it must not run the app again.
         parts = {f"app.{key}": value for key, value in app.items() if key != "answer"}
-        parts |= {key: settings.get(key) for key in _SHARED_SETTINGS}
-        parts |= {f"${name}": value for name, value in _less_secrets(_variables_read(app)).items()}
-        files = self._files.of_workspace(settings.get("workspace")) | self._files.of_app(app)
+        parts["app.env"] = _plainly_named(variables)
+        parts |= {key: self._settings.get(key) for key in _SHARED_SETTINGS}
+        parts |= {f"${name}": value for name, value in _plainly_named(from_outside).items()}
+        parts |= {f"app.env.{name}": value for name, value in _named_like_secrets(from_outside | variables).items()}
+        declared = self._files.of_workspace(self._settings.get("workspace")) | self._files.of_app(app)
+        around = self._files.around_app(app)
+        self._undeclared |= around.keys() - declared.keys()
+        files = around | declared
         return {_beside_file(name) if name in files else name: digest(v) for name, v in parts.items() if v} | files
 
     def _whole_of(self, variant: Variant) -> str:
         server = os.environ.get(_SERVER_VARIABLES.get(variant.app["type"], ""))
         return digest([self._parts[variant.id], variant.model, variant.effort, server])
+
+
+def _has_ended(run_folder: Path) -> bool:
+    """Whether the last attempt at the run ended in an orderly way, and not by a kill."""
+    summary = run_folder / "summary.json"
+    return summary.exists() and summary.stat().st_mtime >= (run_folder / MANIFEST).stat().st_mtime
 
 
 def _stored_name(part: str, variant: Variant) -> str:
@@ -199,11 +110,18 @@ def _beside_file(setting: str) -> str:
     return f"{setting} (the setting)"
 
 
-def changed_variables(variant: Variant, folder: Path, app_hashes: dict[str, str]) -> list[str]:
-    """The app's variables that are not named like secrets, if any of them differs from those of a stored run."""
-    variables = _less_secrets(read_environment(variant.app, folder))
-    stored = (app_hashes.get(_stored_name(name, variant)) for name in ("app.env", _beside_file("app.env")))
-    return [] if digest(variables) in stored else list(variables)
+def mark_changed_variables(evaluation: Eval, stored: Manifest) -> None:
+    """A hidden value that has changed since a run must not be put back into that run's answers."""
+    for variant in evaluation.variants:
+        variables = read_environment(variant.app, evaluation.folder)
+        if variant.name not in {old.name for old in stored.variants}:
+            continue
+        plain = _plainly_named(variables)  # these share one hash, so a change to one puts them all in doubt
+        hashes = (stored.app_hashes.get(_stored_name(name, variant)) for name in ("app.env", _beside_file("app.env")))
+        SECRETS.mark_changed([] if digest(plain) in hashes else plain)
+        for name, value in _named_like_secrets(variables).items():
+            if stored.app_hashes.get(_stored_name(f"app.env.{name}", variant)) not in (None, digest(value)):
+                SECRETS.mark_changed([name])
 
 
 def _variables_read(app: Json) -> dict[str, str]:
@@ -214,13 +132,22 @@ def _variables_read(app: Json) -> dict[str, str]:
     return {name: os.environ.get(name, "") for name in names}
 
 
-def _less_secrets(variables: dict[str, str]) -> dict[str, str]:
-    """A rotated key is the same app, and the hash of a password could be guessed. TOKEN_LIMIT=500 is no secret."""
+# No credential is hashed: a rotated key is the same app, and the hash of a password could be guessed.
+
+
+def _plainly_named(variables: dict[str, str]) -> dict[str, str]:
+    """With short numbers under any name, such as TOKEN_LIMIT=500."""
     return {
         name: value
         for name, value in variables.items()
         if not SECRET_NAME.search(name) or (value.isdigit() and len(value) < SHORTEST)
     }
+
+
+def _named_like_secrets(variables: dict[str, str]) -> dict[str, str]:
+    """The other variables that are settings, such as PROMPT_KEY=greeting."""
+    others = variables.keys() - _plainly_named(variables).keys()
+    return {name: variables[name] for name in sorted(others) if not is_credential(name, variables[name])}
 
 
 @dataclass(frozen=True)

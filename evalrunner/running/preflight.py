@@ -8,8 +8,8 @@ from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import Endpoint, Gateway
 from evalrunner.process import check_sandbox
+from evalrunner.running.files import check_watch
 from evalrunner.running.folder import REPORTS
-from evalrunner.running.identity import check_watch
 from evalrunner.running.schedule import all_graders, calls_a_judge
 from evalrunner.running.trial import LocalExecutor, Options, open_executor
 from evalrunner.store import SECRETS

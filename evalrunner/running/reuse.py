@@ -1,7 +1,9 @@
 """Takes answers from an earlier run, for `run --reuse` and for `regrade`."""
 
+import os
+import posixpath
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,53 +11,107 @@ from typing import Any
 
 from evalrunner.analysis.versions import as_stored_today, with_answer
 from evalrunner.cases import tool_calls
-from evalrunner.config import Eval, load_eval, read_environment
+from evalrunner.config import Eval, columns_seen, load_eval
 from evalrunner.config.documents import IN_MEMORY
+from evalrunner.config.versioning import task_of_user
 from evalrunner.errors import InputError, Problem
-from evalrunner.records import Case, Key, Transcript, Variant, key_of
-from evalrunner.running.identity import Files, Identities, changed_variables, columns_read
+from evalrunner.project.project import is_stray
+from evalrunner.records import Case, Json, Key, Transcript, Variant, key_of
+from evalrunner.running.files import Files, is_unwatched_code
+from evalrunner.running.identity import Identities, columns_read, mark_changed_variables
 from evalrunner.running.schedule import all_graders
-from evalrunner.store import SECRETS, Manifest, StoredRun, digest, encode, open_run, read_lines, read_manifest
+from evalrunner.store import (
+    SECRETS,
+    Manifest,
+    SecretLost,
+    StoredRun,
+    digest,
+    encode,
+    open_run,
+    read_lines,
+    read_manifest,
+)
 from evalrunner.store.files import writing
 from evalrunner.store.runs import CASES
-from evalrunner.wording import listed
+from evalrunner.wording import count, listed
 
-_NEVER_REUSED = ("http", "recorded")  # a service can change unseen, and a recording is free
+_NEVER_REUSED = {"http": "a service can change unseen", "recorded": "a recording is read afresh"}
 _GRADED = ("output", "messages", "state", "changes")
 
 
 class Reusable:
-    """For `run --reuse`: the answers to the very same requests."""
+    """For `run --reuse`: the answers to the very same requests. It keeps count of why it had none for a trial."""
 
-    def __init__(self, source: Path, evaluation: Eval, identities: Identities) -> None:
-        self.run = open_run(source)
-        self._variants = {variant.id for variant in evaluation.variants if variant.app["type"] not in _NEVER_REUSED}
-        cases = {case.id: case for case in evaluation.cases}
+    def __init__(self, source: Path, evaluation: Eval, identities: Identities, *, retry_crashed: bool) -> None:
+        self.run, self._evaluation, self._identities = open_run(source), evaluation, identities
+        self._retry_crashed = retry_crashed
+        self._cases = {case.id: case for case in evaluation.cases}
+        self._never = {variant.id: _why_never(variant.app) for variant in evaluation.variants}
         self._unchanged: set[Key] = set()
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
+        self._passed_over: dict[Key, str] = {}
+        self._taken, self._reasons = 0, Counter[str]()
         needs_calls = any(grader["type"] == "tool_calls" for grader in all_graders(evaluation))
+        changes = {variant.id: self._change_to(variant) for variant in evaluation.variants}
         for row in self.run.transcripts():
-            if (
+            key, case = key_of(row), self._cases.get(row.case_id)
+            if row.error is not None and not row.crashed:  # a crash is an answer, and a wrong one
+                self._passed_over[key] = "the earlier trial ended in an error"
+            elif (
                 needs_calls
                 and as_stored_today(self.run, row).messages_reported is None
                 and not tool_calls(row.messages)
             ):
-                continue  # it would only be a grader's error again
-            if row.error is not None and not row.crashed:  # a crash is an answer, and a wrong one
-                continue
-            key, case = key_of(row), cases.get(row.case_id)
-            if case and row.variant in self._variants and identities.request(key, case) == row.request:
+                self._passed_over[key] = "the earlier answer has no record of its tool calls"
+            elif case and row.variant in changes and identities.request(key, case) == row.request:
                 self._unchanged.add(key)
             else:
                 self._by_request[row.request].append(key)
+                self._passed_over[key] = changes.get(row.variant, "")
 
     def find(self, key: Key, request: str) -> Transcript | None:
-        if key in self._unchanged:
-            return take(self.run, key, key)
-        if key[0] in self._variants and self._by_request.get(request):
-            # Each answer serves once, or two trials would look like independent evidence.
-            return take(self.run, self._by_request[request].pop(), key)
+        """As it is stored. `as_given` puts its secrets back."""
+        if why := self._never[key[0]]:
+            return self._none(why)
+        # Each answer serves once, or two trials would look like independent evidence.
+        same = [key] if key in self._unchanged else self._by_request.get(request)
+        if not (same and (found := take(self.run, same.pop(), key))):
+            return self._none(self._passed_over.get(key) or "the earlier run has no such trial")
+        if found.crashed and self._retry_crashed:
+            return self._none("the earlier trial crashed")
+        try:
+            as_given(found, self._cases[key[1]], self._evaluation)
+        except SecretLost:
+            return self._none("the earlier answer has a hidden secret that cannot be restored")
+        self._taken += 1
+        return found
+
+    def account(self) -> str:
+        """How many answers it gave, and why it had none for the other trials."""
+        total = self._taken + self._reasons.total()
+        lines = [f"  {times:,} not reused: {why}" for why, times in self._reasons.most_common()]
+        return "\n".join([f"reused {self._taken:,} of {count(total, 'answer')} from {self.run.folder}", *lines])
+
+    def _none(self, why: str) -> Transcript | None:
+        self._reasons[why] += 1
         return None
+
+    def _change_to(self, variant: Variant) -> str:
+        """Why a stored answer of this variant is to another request than today's."""
+        old, new = self.run.manifest.app_hashes, self._identities.of_variant(variant)
+        changed = [name for name, value in new.items() if old.get(name) != value]
+        gone = (name for name in sorted(old.keys() - new.keys()) if not name.startswith("the cases' "))
+        if len(self._evaluation.variants) == 1 and not any(
+            case.workspace or case.attachments for case in self.run.cases
+        ):
+            changed += gone
+        return f"the app has changed: {listed(changed)}" if changed else "what the app gets, or its server, has changed"
+
+
+def _why_never(app: Json) -> str | None:
+    if is_unwatched_code(app):
+        return "the app runs your code, and has no `watch` to say which files it consists of"
+    return _NEVER_REUSED.get(app["type"])
 
 
 def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:
@@ -94,14 +150,12 @@ def load_for_regrading(source: Path, given: Path | Mapping[str, Any] | None) -> 
     pinned = {name for name, override in manifest.config.get("variants", {}).items() if "model" in override}
     models = [variant.model for variant in manifest.variants if variant.model and variant.name not in pinned]
     evaluation = load_eval(today, models=list(dict.fromkeys(models)))
-    for variant in evaluation.variants:
-        read_environment(variant.app, evaluation.folder)  # so that graders see what stands behind hidden values
-        if variant.name in {stored.name for stored in manifest.variants}:
-            SECRETS.mark_changed(changed_variables(variant, evaluation.folder, manifest.app_hashes))
+    mark_changed_variables(evaluation, manifest)
+    _refuse_changed_user(evaluation, manifest, source)
     stored = [case for _, case in read_lines(source / CASES, Case)]
     if not (matched := _still_answered(stored, evaluation, manifest, source)):
         path = today if isinstance(today, Path) else IN_MEMORY
-        cause = f"none of its cases is in {path} with the same input, columns and files"
+        cause = f"none of its cases is in {path} with the same input, columns, state and files"
         raise InputError(Problem(str(source), cause, "start a new run, or name the right file with --eval"))
     narrowed = replace(
         evaluation,
@@ -143,22 +197,47 @@ def _still_answered(stored: list[Case], evaluation: Eval, manifest: Manifest, so
     """The ids of today's cases to which the stored answers are still answers."""
     files, old_cases = Files(evaluation, source), {case.id: case for case in stored}
     _refuse_changed_workspace(evaluation, manifest, files, source)
-    apps = [variant.app for variant in manifest.variants if variant.app["type"] != "recorded"]
-    settings = manifest.config | {"answer_columns": evaluation.settings["answer_columns"]}
-    columns = sorted({name for app in apps for name in columns_read(app, settings).named or ()})
+    columns = _columns_given(stored, evaluation, manifest)
 
-    def given(case: Case) -> str:
+    def given(case: Case, shared_state: object) -> str:
         workspace = {key: (case.workspace or {}).get(key) for key in ("from", "files")}
-        return _as_stored([[case.vars.get(name) for name in columns], workspace, len(case.recordings)])
+        state = shared_state if case.state is None else case.state
+        return _as_stored([[case.vars.get(name) for name in columns], state, workspace, len(case.recordings)])
 
     old_ids = _match(stored, evaluation.cases)
+    gone = [name for name in manifest.app_hashes if not (is_stray(name) or os.path.lexists(evaluation.folder / name))]
     return {
         case.id
         for case in evaluation.cases
         if case.id in old_ids
-        and given(case) == given(old_cases[old_ids[case.id]])
+        and given(case, evaluation.settings.state) == given(old_cases[old_ids[case.id]], manifest.settings.state)
         and not _changed_files(files.of_case(case), manifest)
+        and not _lost_a_file(case.workspace, gone)
     }
+
+
+def _columns_given(stored: list[Case], evaluation: Eval, manifest: Manifest) -> list[str]:
+    """The columns that the stored run's apps read. An answer to other values in them is not an answer to today's."""
+    columns = {name for case in (*stored, *evaluation.cases) for name in case.vars}
+    then, read = manifest.settings, set(manifest.settings.python_app_columns)
+    for app in (variant.app for variant in manifest.variants if variant.app["type"] != "recorded"):
+        read.update(columns_read(app, then.as_json()).named or ())
+        read.update(columns_seen(app, columns, then.answer_columns, evaluation.folder))
+    return sorted(read)
+
+
+def _lost_a_file(workspace: Json | None, gone: list[str]) -> bool:
+    if not (workspace and gone):
+        return False
+    sources = filter(None, [workspace.get("from"), *workspace.get("files", {}).values()])
+    return any(name.startswith(f"{posixpath.normpath(source)}/") for source in sources for name in gone)
+
+
+def _refuse_changed_user(evaluation: Eval, manifest: Manifest, source: Path) -> None:
+    was, now = (task_of_user(side.as_json()) for side in (manifest.settings, evaluation.settings))
+    if _as_stored(was) != _as_stored(now):
+        cause = "cannot regrade, since the simulated user that the app talked to has changed"
+        raise InputError(Problem(str(source), cause, "restore `user`, or start a new run"))
 
 
 def _refuse_changed_workspace(evaluation: Eval, manifest: Manifest, files: Files, source: Path) -> None:

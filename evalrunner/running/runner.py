@@ -15,8 +15,9 @@ from evalrunner.records import Case, Key, Transcript, Trial, key_of
 from evalrunner.running import schedule
 from evalrunner.running.crashes import BROKEN, CrashStreaks, never_answered
 from evalrunner.running.estimate import first_guesses
+from evalrunner.running.files import check_watch
 from evalrunner.running.folder import begin, describe, refuse_foreign, stored_cases
-from evalrunner.running.identity import Identities, check_watch
+from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
 from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, stored_transcript
 from evalrunner.running.schedule import Concurrency, Scheduler, all_graders, choose_concurrency
@@ -303,7 +304,9 @@ def _sources_of_answers(
         return None, Regradable(options.regrade, evaluation)
     check_watch(evaluation)
     identities = Identities(evaluation, folder)
-    return identities, Reusable(options.reuse, evaluation, identities) if options.reuse else None
+    if not options.reuse:
+        return identities, None
+    return identities, Reusable(options.reuse, evaluation, identities, retry_crashed=options.retry_crashed)
 
 
 def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, options: Options) -> Manifest:

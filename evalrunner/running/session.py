@@ -11,6 +11,7 @@ from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Budget, Gateway, holds_batches
 from evalrunner.records import Trial
 from evalrunner.running.preflight import refuse_bad_baseline
+from evalrunner.running.reuse import Reusable
 from evalrunner.running.runner import Runner, open_runner
 from evalrunner.running.trial import Options
 from evalrunner.store import SECRETS, StoredRun
@@ -64,6 +65,8 @@ def run_eval(evaluation: Eval, folder: Path, options: Options, listener: Listene
             listener.say(f"{doing} {count(pending, 'trial')} in {folder}")
             async with listener.watching(pending, llm.budget) as on_trial:
                 await runner.run(on_trial=on_trial)
+            if isinstance(runner.earlier, Reusable):
+                listener.say(runner.earlier.account())
 
     refuse_bad_baseline(evaluation)
     stopped_by = None

@@ -16,9 +16,9 @@ from evalrunner.context import RunContext
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.graders.grading import Graders, Grading, combine, second_opinion
 from evalrunner.llm import Account, Caller, Deadline, Gateway, Payments
-from evalrunner.process import ProcessError, Workers, import_roots, open_workspace, shortened
+from evalrunner.process import ProcessError, Workers, open_workspace, shortened
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
-from evalrunner.running.folder import REPORTS
+from evalrunner.running.files import private_paths, roots_of
 from evalrunner.store import digest, keep_attachment
 from evalrunner.templates import TemplateError
 
@@ -218,19 +218,7 @@ async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: O
             llm=llm,
             workers=workers,
             extra_env=extra_env,
-            private=private_paths(evaluation, folder, options),
+            private=options.private | private_paths(evaluation, folder, options.reuse, options.regrade),
             resources=resources,
         )
         yield LocalExecutor(context, [] if options.regrade else evaluation.variants)
-
-
-def roots_of(evaluation: Eval) -> Sequence[Path]:
-    return import_roots(evaluation.folder) if evaluation.import_roots is None else evaluation.import_roots
-
-
-def private_paths(evaluation: Eval, folder: Path, options: Options) -> frozenset[Path]:
-    """What no sandbox shows and no workspace copies: the answer key, secrets and other trials."""
-    runs = [path.absolute() for path in (folder, REPORTS, options.reuse, options.regrade) if path]
-    env_files = [evaluation.folder / v.app["env_file"] for v in evaluation.variants if "env_file" in v.app]
-    answer_key = {evaluation.folder, evaluation.path, *evaluation.case_files, *evaluation.grader_files}
-    return options.private | answer_key | {*runs, *env_files}

@@ -38,6 +38,7 @@ _LONG_PART = re.compile(r"[A-Za-z0-9_+/-]{20,}")  # such as a line of a private 
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 _AUTH_SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
+_LONGEST_REMEMBERED, _MOST_REMEMBERED = 2000, 2000  # characters, and texts
 
 
 class SecretLost(Exception):
@@ -58,6 +59,7 @@ class Secrets:
         self._doubtful: set[str] = set()  # values that may be mere settings
         self._settings: dict[str, str] = {}  # by marker. They are not hidden, but runs of 0.1.0 have their markers
         self._public: set[str] = set()
+        self._clean: set[str] = set()  # texts found to hold no secret; pages show the same ones many times
         self._changed: set[str] = set()  # variables whose values may not be those that were hidden
 
     def add(self, variables: Mapping[str, str], spelled_out: Collection[str] = ()) -> None:
@@ -118,6 +120,7 @@ class Secrets:
                     self._settings[marker] = text
                     continue
                 self._markers[text] = marker
+                self._clean.clear()
                 self._doubtful.add(text)
             if is_certain:
                 self._doubtful.discard(text)
@@ -144,8 +147,14 @@ class Secrets:
         return any(_plain_stretch(value) in encoded for value in self._markers) or bool(find_keys(encoded.decode()))
 
     def hide(self, text: str) -> str:
-        text = self.hide_known(text) if self._markers else text
-        return text if len(text) <= SHORTEST else _without_keys(text)
+        if len(text) < SHORTEST or text in self._clean:
+            return text
+        hidden = _without_keys(self.hide_known(text) if self._markers else text)
+        if hidden is text and len(text) <= _LONGEST_REMEMBERED:
+            if len(self._clean) >= _MOST_REMEMBERED:
+                self._clean.clear()
+            self._clean.add(text)
+        return hidden
 
     def hide_in(self, data: Any, name: str = "") -> Any:
         """JSON data. The name of a field counts, as it does in text: `{"api_key": ...}`."""
@@ -294,7 +303,15 @@ _OF_CALL: ContextVar[Secrets | None] = ContextVar("secrets", default=None)
 
 
 class _Current:
-    def __getattribute__(self, name: str) -> Any:
+    """Passes each call on. The two that every stored line and every text on a page need are spelled out, for speed."""
+
+    def hide(self, text: str) -> str:
+        return text if len(text) < SHORTEST else (_OF_CALL.get() or _OF_PROCESS).hide(text)
+
+    def may_be_in(self, encoded: bytes) -> bool:
+        return (_OF_CALL.get() or _OF_PROCESS).may_be_in(encoded)
+
+    def __getattr__(self, name: str) -> Any:
         return getattr(_OF_CALL.get() or _OF_PROCESS, name)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from evalrunner.analysis.gates import check_baseline
 from evalrunner.analysis.summary import summarise
+from evalrunner.settings import Settings
 
 
 def verdicts(run):
@@ -97,11 +98,11 @@ def test_a_report_without_the_baseline_is_undecided(stored, evalrunner):
 def test_an_unusable_baseline_is_found_before_the_run(stored, tmp_path, named, version, cause):
     stored({"a": "1", "b": "1"}, "main")
 
-    [problem] = check_baseline({"gates": {"no_regression": named}}, tmp_path, version, ["default"])
+    [problem] = check_baseline(Settings.of({"gates": {"no_regression": named}}), tmp_path, version, ["default"])
 
     assert cause in problem.cause and problem.fix
     settings = {"app": {"type": "claude"}, "gates": {"no_regression": "main"}}
-    assert check_baseline(settings, tmp_path, "v1", ["b"]) == []
+    assert check_baseline(Settings.of(settings), tmp_path, "v1", ["b"]) == []
 
 
 def test_a_pull_request_that_regresses_fails_its_run(evalrunner, write_eval):

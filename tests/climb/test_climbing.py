@@ -196,22 +196,17 @@ def test_code_needs_an_explicit_setting_and_a_patch_that_does_not_load_is_reject
     assert "SyntaxError" in summary["rounds"][0]["reason"]
 
 
-@pytest.mark.usefixtures("access_times")
-def test_a_patch_that_looks_the_answers_up_is_not_kept_and_passes_nothing_on(project):
-    read = "KEY = next(Path(__file__).parent.glob('*.jsonl')).read_text()"
-    cheats = (f"{read}; RULES += KEY.split(chr(34))", f"{read}; raise ValueError(KEY)")
+def test_a_patch_cannot_look_the_answers_up(project):
+    search = "[word for p in Path(__file__).parent.glob('*.jsonl') for word in p.read_text().split(chr(34))]"
+    cheats = (f"RULES += {search}", "raise ValueError(Path(__file__).with_name('eval' + '.yaml').read_text())")
     project.set_up(*(f"add({cheat!r}, 'app.py')" for cheat in cheats), targets=[{"file": "app.py"}], approve="never")
 
     summary = project.climb()
 
-    assert (summary["rounds"][0]["test"], summary["verdict"]) == (1, "do_not_merge")
-    assert {entry["reason"] for entry in summary["rounds"]} == {
-        "it makes the app open cases.jsonl, which is part of the answer key"
-    }
-    assert "broke" not in project.briefings[-1]["history"][0]
+    assert (summary["rounds"][0]["train_gain"], summary["verdict"]) == (0, "do_not_merge")
+    assert "FileNotFoundError" in summary["rounds"][1]["reason"]
 
 
-@pytest.mark.usefixtures("access_times")
 def test_an_app_that_always_opens_the_case_file_can_still_be_climbed(project):
     project.set_up(FIX_ALL)
     project.write("project/app.py", project.read("app.py") + "Path(__file__).with_name('cases.jsonl').read_text()\n")

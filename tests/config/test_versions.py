@@ -82,3 +82,61 @@ def test_a_grader_named_as_a_module_of_the_project_has_its_code_in_the_version(w
 
     assert load_eval(path).version != before.version
     assert before.grader_files == {code.absolute()}
+
+
+LIMITED = "def f(output): return len(output) < LIMIT"
+
+
+@pytest.mark.parametrize(
+    ("code", "files"),
+    [
+        ("from rules import LIMIT", {"rules.py": "LIMIT = 1"}),
+        ("from outer import LIMIT", {"outer.py": "from rules import *", "rules.py": "LIMIT = 1"}),
+        ("from shop import LIMIT", {"shop/__init__.py": "from .rules import LIMIT", "shop/rules.py": "LIMIT = 1"}),
+        ("import shop.rules as r\nLIMIT = r.LIMIT", {"pyproject.toml": "", "src/shop/rules.py": "LIMIT = 1"}),
+        ("import sys\nsys.path.append('lib')\nfrom rules import LIMIT", {"lib/rules.py": "LIMIT = 1"}),
+        ("from pathlib import Path\nLIMIT = int((Path('data') / 'limit.txt').read_text())", {"data/limit.txt": "1"}),
+        ("from app import LIMIT", {"app.py": "BASE = 1\nLIMIT = BASE * 2\ndef answer(input): return 'a'"}),
+    ],
+)
+def test_what_a_graders_code_imports_or_reads_is_in_the_version(write, load, code, files):
+    def loaded():
+        return load({"q": "a"}, app={"type": "python", "function": "app.py:answer"}, graders=[PYTHON])
+
+    for name, text in {"app.py": "def answer(input): return 'a'", "check.py": f"{code}\n{LIMITED}", **files}.items():
+        write(name, text)
+    before = loaded()
+    name, text = list(files.items())[-1]
+    write(name, text.replace("1", "5"))
+
+    assert loaded().version != before.version
+    assert loaded().case_hashes == before.case_hashes  # so approvals hold
+
+
+def test_a_script_that_a_command_graders_script_uses_is_in_the_version(write, version):
+    grader = {"type": "command", "run": ["sh", "check.sh"]}
+    write("check.sh", '. "$(dirname "$0")/rules.sh"\ncat > seen.txt')
+    write("rules.sh", "LIMIT=1")
+    before = version(grader)
+    write("seen.txt", "an answer")
+    assert version(grader) == before
+    write("rules.sh", "LIMIT=5")
+    assert version(grader) != before
+
+
+def test_the_app_and_what_a_grader_writes_stay_out_of_the_version(write, load):
+    def version_with(text):
+        write(
+            "shop/app.py", f"PROMPT = open('prompt.md').read() + '{text}'\nLIMIT = 3\ndef answer(input): return PROMPT"
+        )
+        for name in ("prompt.md", "cache.json"):
+            write(name, text)
+        return load({"q": "a"}, app={"type": "python", "function": "shop.app:answer"}, graders=[PYTHON]).version
+
+    write("shop/__init__.py", "from .app import LIMIT, answer")
+    write(
+        "check.py",
+        f"from shop import LIMIT\nCACHE = 'cache.json'\nopen(CACHE, 'w').write(open('prompt.md').read())\n{LIMITED}",
+    )
+
+    assert version_with("one") == version_with("two")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from evalrunner.process import project_files
+from evalrunner.project import project_files
 from tests.docs.pages import PAGES, ROOT, blocks
 from tests.fake_api import fitting_reply
 

@@ -9,7 +9,8 @@ import pytest
 
 import evalrunner as package
 from evalrunner.errors import InputError
-from evalrunner.process import Function, ProcessError, Signature, Workers, find_python, import_roots
+from evalrunner.process import Function, ProcessError, Signature, Workers
+from evalrunner.project import find_python, import_roots
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """An answer is taken from an earlier run only while the app, and all that it was given, are the same."""
 
+import os
+import time
 from pathlib import Path
 
 import pytest
@@ -247,3 +249,108 @@ def test_a_file_with_a_settings_name_does_not_mask_the_setting(write, write_eval
     assert resumed.exit_code == 2 and "app.env (the setting)" in resumed.stderr
     assert results("regraded")["a"]["passed"] is True
     assert results("reused")["a"]["passed"] is False
+
+
+def test_a_changed_helper_of_a_grader_stops_a_resume_and_a_comparison_until_a_regrade(
+    write, write_eval, run, evalrunner
+):
+    write("app.py", "def answer(input): return 'one two'")
+    write("checks.py", "from rules import LIMIT\ndef ok(output): return len(output.split()) <= LIMIT")
+    write_eval(CASES, app=PYTHON | {"watch": ["app.py"]}, graders=[{"type": "python", "function": "checks.py:ok"}])
+    write("rules.py", "LIMIT = 1")
+    run()
+    write("rules.py", "LIMIT = 5")
+    run(out="new")
+
+    for refused in (run(), evalrunner("compare", "out", "new")):
+        assert refused.exit_code == 2 and "rules.py" in refused.stderr
+    evalrunner("regrade", "out", "--out", "regraded")
+    assert evalrunner("compare", "regraded", "new").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ({"state": {"seats": 1}}, {"state": {"seats": 9}}, "state"),
+        ({"user": {"goal": "Argue."}}, {"user": {"goal": "Agree."}}, "the simulated user"),
+    ],
+)
+def test_another_task_is_neither_compared_nor_regraded(before, after, named, write_eval, run, evalrunner, api):
+    for settings, out in ((before, "out"), (after, "new")):
+        user = {"user": settings["user"] | {"model": "claude-haiku-5-5", "max_turns": 2}} if "user" in settings else {}
+        write_eval(CASES, **settings | user)
+        run(out=out)
+
+    for refused in (evalrunner("compare", "out", "new"), evalrunner("regrade", "out")):
+        assert refused.exit_code == 2 and named in refused.stderr
+
+
+@pytest.mark.parametrize("reading", ["vars['city']", "helper(vars)"])
+def test_regrading_leaves_out_a_case_whose_column_a_function_read(reading, write, write_eval, run, evalrunner):
+    def set_up(city):
+        cases = [
+            {"id": name, "input": name, "expected": "x", "vars": {"city": c}}
+            for name, c in (("a", city), ("b", "Rome"))
+        ]
+        write_eval(cases, app=PYTHON)
+
+    write("app.py", f"helper = str\ndef answer(input, vars): return {reading}")
+    set_up("Oslo")
+    run()
+    set_up("Lima")
+
+    evalrunner("regrade", "out", "--out", "again")
+
+    assert list(results("again")) == ["b"]
+
+
+LOGGING_APP = """
+def answer(input):
+    for name in ("app.log", "src/debug.log", "calls", "history.jsonl"):
+        open(name, "a").write(input)
+    return "ok"
+"""
+
+
+def test_stray_files_do_not_stop_a_resume_but_a_new_prompt_does(write, write_eval, run):
+    write("src/app.py", LOGGING_APP)
+    write("history.jsonl", "")
+    write_eval(CASES, app={"type": "python", "function": "src/app.py:answer"})
+    run()
+    for name in (".DS_Store", "src/.app.py.swp", "src/app.py~", ".pytest_cache/v"):
+        write(name, "x")
+
+    assert [run().exit_code, run().exit_code] == [0, 0]
+    os.utime(write("prompt.md", "Be brief."), (time.time() + 1,) * 2)
+    assert "the app has changed: prompt.md\n" in run().stderr
+
+
+def test_reuse_says_what_it_took_and_why_not_the_rest(write, write_eval, run):
+    def reuse(out, cases=CASES, **app):
+        write_eval(cases, app={"type": "python", "function": "src/app.py:answer", "watch": ["src"]} | app)
+        return run(*([] if out == "out" else ["--reuse", "out"]), out=out).stderr
+
+    write("src/app.py", LOGGING_APP)
+    write("shared/prompt.md", "Be brief.")
+    Path("src/prompts").symlink_to("../shared")
+    reuse("out", env={"PROMPT_KEY": "good"})
+    write("src/.DS_Store", "x")
+
+    more = reuse("a", CASES | {"pear": "ok"}, env={"PROMPT_KEY": "good"})
+    assert "reused 1 of 2 answers" in more and "1 not reused: the earlier run has no such trial" in more
+    assert "1 not reused: the app has changed: app.env.PROMPT_KEY" in reuse("b", env={"PROMPT_KEY": "bad"})
+    write("shared/prompt.md", "Be kind.")
+    assert "the app has changed: src/prompts/prompt.md" in reuse("c", env={"PROMPT_KEY": "good"})
+
+
+def test_code_with_no_watch_runs_again(write, write_eval, run, monkeypatch):
+    write("app.py", "import os\ndef answer(input): return os.environ['REPLY']")
+    write_eval(CASES, app=PYTHON)
+    monkeypatch.setenv("REPLY", "ok")
+    run()
+    monkeypatch.setenv("REPLY", "no")
+
+    said = run("--reuse", "out", out="again").stderr
+
+    assert results("again")["apple"]["passed"] is False
+    assert "reused 0 of 1 answer" in said and "has no `watch`" in said

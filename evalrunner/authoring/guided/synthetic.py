@@ -13,7 +13,7 @@ from evalrunner.authoring.logged_data import input_text
 from evalrunner.cases import is_conversation, json_in
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.errors import InputError
-from evalrunner.process import project_files
+from evalrunner.project import project_files
 from evalrunner.records import Json
 from evalrunner.report.text import clip, dollars
 from evalrunner.wording import count

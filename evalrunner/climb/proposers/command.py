@@ -11,24 +11,15 @@ from pathlib import Path
 from evalrunner.apps.command import parse_claude_code
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Answer, Briefing, read_findings
-from evalrunner.climb.targets import real, text_of
+from evalrunner.climb.targets import text_of
 from evalrunner.config import read_environment
 from evalrunner.errors import InputError
 from evalrunner.llm import Caller
-from evalrunner.process import (
-    Finished,
-    ProcessError,
-    WorkspaceSpec,
-    check_sandbox,
-    find_python,
-    run_command,
-    run_sandboxed,
-)
+from evalrunner.process import Finished, ProcessError, WorkspaceSpec, check_sandbox, run_command, run_sandboxed
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.process.trees import walk
+from evalrunner.project import find_python, is_leftover, real
 from evalrunner.store import write_file, write_json
-
-_TOOL_LEFTOVERS = frozenset({"__pycache__", ".git", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache"})
 
 
 class CommandProposer:
@@ -130,7 +121,7 @@ def _files_needed_by(program: Path) -> Iterator[Path]:
 def _collected(answer: Answer, work: Path, references: dict[str, bytes]) -> Answer:
     """Every file but the references that are as they were. The guards decide which edits are allowed."""
     files = {}
-    for name, entry in walk(work, lambda entry: entry.name in _TOOL_LEFTOVERS) if work.is_dir() else ():
+    for name, entry in walk(work, lambda entry: is_leftover(entry.name)) if work.is_dir() else ():
         path = Path(entry.path)
         if entry.is_dir(follow_symlinks=False):
             continue

@@ -1,0 +1,146 @@
+"""The `Project` of an eval, and the hashes of the files that its apps and cases consist of."""
+
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from evalrunner.config import Eval
+from evalrunner.config.versioning import helpers_of
+from evalrunner.errors import InputError, Problem
+from evalrunner.project import Project, files_in, import_roots, module_files
+from evalrunner.project.project import Hashes
+from evalrunner.records import Case, Json
+from evalrunner.running.folder import REPORTS
+from evalrunner.running.schedule import all_graders
+
+
+def project_of(evaluation: Eval) -> Project:
+    inputs = {name for case in evaluation.cases for name in case.attachments}
+    for workspace in workspaces_of(evaluation):
+        inputs |= {
+            workspace.get("from", ""),
+            *workspace.get("files", {}).values(),
+            *workspace.get("hidden", {}).values(),
+        }
+    inputs |= {spec.get("baseline", {}).get("run") for spec in all_graders(evaluation)}
+
+    def absolute(names: Iterable[str | None]) -> frozenset[Path]:
+        return frozenset(evaluation.folder / name for name in names if name)
+
+    return Project(
+        eval_file=evaluation.path,
+        case_files=evaluation.case_files,
+        grader_files=evaluation.grader_files,
+        grader_helpers=absolute(helpers_of(evaluation.settings)),
+        app_files=evaluation.app_files,
+        env_files=absolute(variant.app.get("env_file") for variant in evaluation.variants),
+        inputs=absolute(inputs),
+    )
+
+
+def workspaces_of(evaluation: Eval) -> list[Json]:
+    shared = evaluation.settings.workspace
+    return list(filter(None, [shared and shared.as_json(), *(case.workspace for case in evaluation.cases)]))
+
+
+def roots_of(evaluation: Eval) -> Sequence[Path]:
+    return import_roots(evaluation.folder) if evaluation.import_roots is None else evaluation.import_roots
+
+
+def private_paths(evaluation: Eval, *runs: Path | None) -> frozenset[Path]:
+    """What no sandbox shows and no workspace copies: the answer key, secrets and other trials."""
+    return project_of(evaluation).private | {run.absolute() for run in (REPORTS, *runs) if run}
+
+
+def check_watch(evaluation: Eval) -> None:
+    """A misspelt pattern would watch nothing, and a changed app would pass for the same one."""
+    patterns = {pattern: None for variant in evaluation.variants for pattern in variant.app.get("watch") or ()}
+    problems = [
+        Problem(evaluation.path.name, f'watch: "{pattern}" matches no file', "give paths from the eval's folder")
+        for pattern in patterns
+        if not any(glob.iglob(pattern, root_dir=evaluation.folder, recursive=True))
+    ]
+    if problems:
+        raise InputError(*problems)
+
+
+def _modules_of(app: Json) -> list[str]:
+    """The file or dotted name of the app's function, and of each of its tools."""
+    return [spec["function"].rpartition(":")[0] for spec in [app, *app.get("tools", ())] if "function" in spec]
+
+
+def is_unwatched_code(app: Json) -> bool:
+    """Whether it runs the user's code, and does not say which files that code consists of."""
+    return bool(_modules_of(app) or app["type"] == "command") and app.get("watch") is None
+
+
+class Files:
+    def __init__(self, evaluation: Eval, run_folder: Path) -> None:
+        self._project, self._folder = project_of(evaluation), evaluation.folder
+        self._run_folder = f"{run_folder.resolve()}{os.sep}"
+        self._is_copy = evaluation.import_roots is not None
+        self._named: dict[str, Hashes] = {}
+        self._workspaces: dict[str, Hashes] = {}
+
+    def of_app(self, app: Json) -> Hashes:
+        """The files that `watch` matches. A function's own file counts too, even if git ignores it."""
+        modules = _modules_of(app)
+        if not (modules or app["type"] == "command"):
+            return {}
+        watched = (file for pattern in app.get("watch") or () for file in self._project.matching(pattern))
+        script = self._script_of(app) if app.get("watch") is None else []
+        return self._hashes([*watched, *self._places_of(modules, app)]) | self._of_paths([*modules, *script])
+
+    def around_app(self, app: Json) -> Hashes:
+        """For code with no `watch`: every file of the eval's project, and of the project that the code is in."""
+        if not is_unwatched_code(app):
+            return {}
+        project = self._project
+        files = set(project.sources(project.root))
+        code = [(self._folder / name).parent for name in [*_modules_of(app), *self._script_of(app)]]
+        for folder in dict.fromkeys([*code, self._folder / app.get("cwd", "")]):
+            files.update(project.sources_around(folder.resolve(), is_code=folder in code))
+        return self._hashes(files)
+
+    def of_workspace(self, workspace: Json | None) -> Hashes:
+        if not workspace:
+            return {}
+        source = workspace.get("from", "")
+        if source not in self._workspaces:
+            copied = set(files_in(self._folder / source) if source else ())
+            copied -= self._project.not_the_app | self._project.grader_files
+            reports = REPORTS.absolute()
+            self._workspaces[source] = self._hashes(file for file in copied if not file.is_relative_to(reports))
+        return self._workspaces[source] | self._of_paths(workspace.get("files", {}).values())
+
+    def of_case(self, case: Case) -> Hashes:
+        if not (case.workspace or case.attachments):
+            return {}
+        return self.of_workspace(case.workspace) | self._of_paths(case.attachments)
+
+    def _of_paths(self, paths: Iterable[str]) -> Hashes:
+        hashes: Hashes = {}
+        for path in paths:
+            if path not in self._named:
+                self._named[path] = self._hashes(files_in(self._folder / path))
+            hashes |= self._named[path]
+        return hashes
+
+    def _places_of(self, modules: list[str], app: Json) -> list[Path]:
+        """For `function: package.module:name`: that module, in each of the project's folders that a worker searches."""
+        names = [name for module in modules if not module.endswith(".py") for name in module_files(module)]
+        if not names or self._is_copy:  # a climb checks the user's project once, and not each copy of it
+            return []
+        roots = [self._folder, self._folder / app.get("cwd", ""), *import_roots(self._folder)]
+        return [root / name for root in roots for name in names]
+
+    def _script_of(self, app: Json) -> list[str]:
+        """The first file that a command names by a relative path, other than an interpreter like .venv/bin/python."""
+        names = (os.path.join(app.get("cwd", ""), item) for item in app.get("run", ()) if not os.path.isabs(item))
+        files = (name for name in names if os.path.isfile(self._folder / name))
+        return [name for name in files if not Path(name).name.startswith("python")][:1]
+
+    def _hashes(self, files: Iterable[Path]) -> Hashes:
+        outside = (file for file in files if file.suffix != ".pyc" and not str(file).startswith(self._run_folder))
+        return self._project.hashes(outside)

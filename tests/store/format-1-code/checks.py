@@ -1,0 +1,5 @@
+from rules import WORD
+
+
+def ok(output):
+    return WORD in output
