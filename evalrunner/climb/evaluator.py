@@ -238,7 +238,7 @@ def stop_at_outage(trials: list[Trial], whose: str) -> None:
 
 def _without_cases(error: InputError) -> str:
     """A problem with a case names it and may quote it, and the case may be held out."""
-    causes = [problem.cause for problem in error.problems if not problem.cause.startswith("case ")]
+    causes = [problem.cause for problem in error.problems if not problem.is_about_case]
     return clip("; ".join(causes), 2000) or "its template does not fit every case"
 
 
