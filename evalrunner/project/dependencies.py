@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from evalrunner.project.imports import import_roots, module_files
-from evalrunner.project.listing import is_log
+from evalrunner.project.listing import is_in_output, is_log
 
 _SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".jq", ".awk")
 _DATA = (".txt", ".md", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".ini", ".csv", ".tsv", ".xml", ".xsd", ".j2")
@@ -117,10 +117,17 @@ class Dependencies:
         self._folder, self._app_code, self._never = folder, app_code, never
         self._roots = import_roots(folder)
         self._wanted: dict[Path, set[str]] = defaultdict(set)
+        self._waiting: list[tuple[Path, Collection[str], Path]] = []
         self.used: dict[Path, str | None] = {}  # the part that counts, or None for the whole file
 
-    def add(self, file: Path, names: Iterable[str] = (), home: Path | None = None) -> None:
-        """`names` are those used of it. `home` is the folder of the script that imported it."""
+    def add(self, file: Path, names: Collection[str] = ()) -> None:
+        """Adds a script and all that it uses. `names` are those used of the script itself."""
+        self._waiting.append((file, names, file.parent))
+        while self._waiting:
+            self._visit(*self._waiting.pop())
+
+    def _visit(self, file: Path, names: Collection[str], home: Path) -> None:
+        """`home` is the folder of the script that imported it, where Python looks first."""
         file = Path(os.path.normpath(file))
         is_partly_used = file.suffix == ".py" and (file in self._app_code or file.name == "__init__.py")
         if file in self.used and (not is_partly_used or self._wanted[file].issuperset(names)):
@@ -128,7 +135,7 @@ class Dependencies:
         self._wanted[file].update(names)
         self.used[file] = None
         if file.suffix == ".py":
-            self._add_module(file, home or file.parent, is_partly_used=is_partly_used)
+            self._add_module(file, home, is_partly_used=is_partly_used)
         elif file.suffix in _SCRIPTS or not file.suffix:
             words = _WORD_OF_SCRIPT.findall(re.sub(r"(?m)^\s*(?:#|//).*", "", source_of(file)))
             paths = {word for _, word in words} - {word for redirect, word in words if redirect}
@@ -148,21 +155,25 @@ class Dependencies:
         added = sorted(filter(os.path.isdir, added)) if re.search(r"\bsys\.path\b", source) else []
         homes = [home, file.parent, self._folder, *self._roots, *added, *_above_package(file)]
         for module, aliases in _imported(statements, names, file, homes):
-            self.add(module, names | aliases, home)
+            self._waiting.append((module, names | aliases, home))
         self._add_named(file, texts - _texts_written_to(whole))
 
     def _add_named(self, source: Path, texts: set[str]) -> None:
         """A path may be in two parts, as in `HERE / "data" / "words.txt"`."""
         names = [text for text in texts if text.endswith((*_SCRIPTS, *_DATA)) and not os.path.isabs(text)]
         folders = [source.parent, self._folder] if names else []
-        folders += [home / text for home in folders for text in texts if text[0] != "/" and os.path.isdir(home / text)]
+        inner = [home / text for home in folders for text in texts if not os.path.isabs(text)]
+        folders += filter(os.path.isdir, inner)
         for file in sorted({Path(os.path.normpath(folder / name)) for folder in folders for name in names}):
             if file not in self._never and os.path.isfile(file) and not self._is_the_apps(file, source):
-                self.add(file)
+                self._waiting.append((file, (), file.parent))
 
     def _is_the_apps(self, file: Path, named_by: Path) -> bool:
+        """Whether it belongs to the app, or is something that running the app writes."""
+        if is_log(file.name) or is_in_output(file):
+            return True
         others = (code for code in self._app_code if code != named_by)
-        return is_log(file.name) or file in self._app_code or any(names_file(code, file.name) for code in others)
+        return file in self._app_code or any(names_file(code, file.name) for code in others)
 
 
 def _text_of(statement: ast.stmt, source: str) -> str:
