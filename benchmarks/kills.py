@@ -1,12 +1,14 @@
 """Stops a run, a regrade and a climb at random moments, and holds what comes out against an undisturbed one.
 
-Half of the stops are kill -9, and half are Ctrl-C. The run and the regrade call the fake API, with a judge.
+The stops are kill -9, Ctrl-C and SIGTERM in turn. The run and the regrade call the fake API, with a judge. The agent
+is a run with a tool loop and a simulated user as well.
 
 python -m benchmarks.kills [--kills 200] [--seed 0]
 """
 
 import argparse
 import json
+import math
 import os
 import shutil
 import signal
@@ -24,10 +26,16 @@ from click.testing import CliRunner
 
 from benchmarks.memory_evaluator import report_misses
 from evalrunner.cli import cli
+from evalrunner.store.calls import CALLS, read_calls
 from tests.fake_api import FakeApi, last_user_text
 
 EXAMPLE = Path(__file__).parents[1] / "evals/inbox-routing"
-COMMANDS = {"run": "run judged.yaml", "regrade": "regrade reports/source", "climb": "hillclimb hillclimb.yaml"}
+COMMANDS = {
+    "run": "run judged.yaml",
+    "agent": "run agent.yaml",
+    "regrade": "regrade reports/source",
+    "climb": "hillclimb hillclimb.yaml",
+}
 OUT = Path("reports/out")
 CASES = 60
 JUDGED = {
@@ -38,8 +46,24 @@ JUDGED = {
     "graders": [{"type": "exact"}, {"type": "judge", "model": "claude-opus-5-6", "rubric": ["Is short"]}],
     "limits": {"concurrency": 4},
 }
+LOOK = {"name": "look", "description": "Looks.", "input_schema": {"type": "object"}, "result": "seen"}
+AGENT = JUDGED | {
+    "cases": JUDGED["cases"][:20],
+    "app": {"type": "claude", "tools": [LOOK]},
+    "user": {"model": "claude-sonnet-5-6", "goal": "Ask once more."},
+}
+SIGNALS = (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM) if os.name == "posix" else ()
+IN_FLIGHT = 12  # calls at most: four answers, and four gradings of two calls each
 START_UP_S = 1.5
-VARYING = ("latency_s", "attempts", "cost_usd", "judge_cost_usd")  # a call that was cut short is billed too
+# A call that was cut short is billed too, and a resumed run may find the cache warm.
+VARYING = (
+    "latency_s",
+    "attempts",
+    "cost_usd",
+    "judge_cost_usd",
+    "user_cost_usd",
+    "cache_saving_usd",
+)
 
 
 def copy_of_example(folder):
@@ -47,7 +71,11 @@ def copy_of_example(folder):
 
 
 def reply(body):
-    asked = last_user_text(body)
+    asked, turns = last_user_text(body), len(body["messages"])
+    if "sonnet" in body["model"]:
+        return f"And {body['messages'][1]['content']}" if turns < 4 else "[END]"
+    if body.get("tools") and turns % 6 < 5:
+        return [{"type": "tool_use", "id": f"toolu_{turns}", "name": "look", "input": {}}]
     return asked if "haiku" in body["model"] else {"claim_1": {"evidence": "Its length.", "holds": "<c1" in asked}}
 
 
@@ -82,12 +110,12 @@ class Job:
         if "report:" in said and "interrupted" not in said:
             return None
         # Python's own traceback is all there can be for Ctrl-C before our first line runs.
-        is_clean = process.returncode in (-how, 130) and "Traceback" not in said
+        is_clean = process.returncode in (-how, 128 + how) and "Traceback" not in said
         is_early = "KeyboardInterrupt" in said and ", in main\n" not in said
         return [] if is_clean or is_early else [f"{how.name} gave the exit code {process.returncode}: {said}"]
 
     def journals(self):
-        return [path for path in (self.project / OUT).glob("**/*.jsonl") if path.name != "cases.jsonl"]
+        return [path for path in (self.project / OUT).glob("**/*.jsonl") if path.name not in ("cases.jsonl", CALLS)]
 
     def size(self):
         return sum(path.stat().st_size for path in self.journals())
@@ -108,20 +136,21 @@ class Job:
             "files": [(self.project / name).read_bytes() for name in ("intents.txt", "eval.yaml")],
         }
 
-    def finished_calls(self):
-        """As (a word of the model's name, case id)."""
-        rows = self.rows()
-        files = {"haiku": OUT / "transcripts.jsonl", "opus": OUT / "results.jsonl"}
-        return {(model, json.loads(row)["case_id"]) for model, name in files.items() for row in rows.get(name, ())}
-
-    def bought_again(self, finished, since):
-        asked = [(body["model"], last_user_text(body)) for body in self.api.requests[since:]]
-        return [
-            f"{case} was bought again from {model}"
-            for model, text in asked
-            for word, case in finished
-            if word in model and f"<{case}>" in text
-        ]
+    def money_faults(self, requests, needed, stops):
+        """`requests` reached the server, where an undisturbed job `needed` fewer. Only calls in flight may be lost."""
+        if not (self.project / OUT / "results.jsonl").exists():
+            return []
+        calls = list(read_calls(self.project / OUT))
+        finished = sum(call.reply is not None for call in calls)
+        variant = json.loads((self.project / OUT / "summary.json").read_bytes())["variants"][0]
+        roles = ["judge_cost_usd", *(["cost_usd", "user_cost_usd"] if self.command.startswith("run") else [])]
+        reported, booked = sum(variant[role] for role in roles), sum(call.cost_usd for call in calls)
+        checks = {
+            f"{finished} calls finished, where {needed} are needed": finished == needed,
+            f"{requests - needed} calls were lost in {stops} stops": requests - needed <= IN_FLIGHT * stops,
+            f"it reports ${reported}, and its calls cost ${booked}": math.isclose(reported, booked),
+        }
+        return [fault for fault, holds in checks.items() if not holds]
 
 
 def _settled(rows):
@@ -150,11 +179,10 @@ def disturb(job, rng, whole_bytes, signals):
         if found is None:
             break
         faults += found
-        marks.append((job.finished_calls(), len(job.api.requests), job.rows()))
+        marks.append(job.rows())
     faults += job.finish()
     final = job.rows()
-    for finished, since, rows in marks:
-        faults += job.bought_again(finished, since)
+    for rows in marks:
         faults += [f"{name} lost a line" for name in rows if not rows[name] <= final[name]]
     return len(marks), faults
 
@@ -165,17 +193,21 @@ def measure(kind, kills, rng, project):
     with FakeApi(reply, latency_s=0.02) as api:
         template = Job(COMMANDS["run"], project, api)
         (template.project / "judged.yaml").write_text(json.dumps(JUDGED), encoding="utf-8")
+        (template.project / "agent.yaml").write_text(json.dumps(AGENT), encoding="utf-8")
         if kind == "regrade":
             template.finish()
             (template.project / OUT).rename(template.project / "reports/source")
         undisturbed = Job(COMMANDS[kind], shutil.copytree(template.project, folder / "undisturbed"), api)
+        api.requests.clear()
         faults, jobs = undisturbed.finish(), 0
-        expected = undisturbed.outcome()
+        expected, needed = undisturbed.outcome(), len(api.requests)
         while kills:
             jobs += 1
             job = Job(COMMANDS[kind], shutil.copytree(template.project, folder / str(jobs)), api)
-            signals = [(signal.SIGKILL, signal.SIGINT)[(kills - n) % 2] for n in range(min(kills, 8))]
+            signals = [SIGNALS[(kills - n) % len(SIGNALS)] for n in range(min(kills, 8))]
+            api.requests.clear()
             stops, found = disturb(job, rng, undisturbed.size(), signals)
+            found += job.money_faults(len(api.requests), needed, stops)
             kills, outcome = kills - stops, job.outcome()
             found += [f"its {name} differs" for name in expected | outcome if outcome.get(name) != expected.get(name)]
             faults += [f"{kind} {jobs}: {fault}" for fault in found]
@@ -188,8 +220,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.nice(10)
-    misses, quarter = [], options.kills // 4
-    for kind, kills in {"run": quarter, "regrade": quarter, "climb": options.kills - 2 * quarter}.items():
+    misses, kills = [], options.kills // len(COMMANDS)
+    for kind in COMMANDS:
         with tempfile.TemporaryDirectory() as folder:
             jobs, faults = measure(kind, kills, Random(options.seed), copy_of_example(Path(folder, "template")))
         print(f"{kind}: {kills} stops in {jobs} jobs, {len(faults)} faults", *faults, sep="\n", flush=True)

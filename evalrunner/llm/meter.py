@@ -239,7 +239,7 @@ class TrialPrices:
             return
         if not trial.reused:
             self.answering.add((trial.cost_usd or 0.0) + (trial.user_cost_usd or 0.0))
-        if trial.status != "truncated":
+        if trial.status == "graded" or trial.judge_cost_usd:
             self.grading.add(trial.judge_cost_usd or 0.0)
 
     def left(self, paid: float, *, to_answer: bool) -> Price | None:

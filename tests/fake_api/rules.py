@@ -109,6 +109,7 @@ def _check_options(body, model):
 
 def check_schema(schema):
     require(not (banned := BANNED_KEYWORDS & set(schema)), f"schema: {sorted(banned)} is not supported")
+    require(json.dumps(schema).count('"anyOf":') <= 16, "schema: at most 16 parameters may have union types")
     require(schema.get("minItems", 0) <= 1, "schema: minItems must be 0 or 1")
     require(not ("anyOf" in schema and "type" in schema), "schema: anyOf cannot stand beside type")
     require(schema.get("$ref", "#/").startswith("#/"), "schema: a $ref must be local and not recursive")

@@ -7,7 +7,7 @@ from benchmarks.kills import copy_of_example, measure
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize(("kind", "kills"), [("run", 2), ("regrade", 1), ("climb", 2)])
+@pytest.mark.parametrize(("kind", "kills"), [("agent", 3), ("regrade", 1), ("climb", 2)])
 def test_ctrl_c_and_a_kill_change_nothing_and_buy_nothing_twice(kind, kills, tmp_path):
     project = copy_of_example(tmp_path / "template")
     lines = (project / "cases.csv").read_bytes().splitlines(keepends=True)

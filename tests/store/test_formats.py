@@ -38,8 +38,8 @@ def closed(part):
     )
 
 
-def assert_conforms(folder, adapt=dict):
-    for pattern, (name, part) in SCHEMAS.items():
+def assert_conforms(folder, adapt=dict, schemas=SCHEMAS):
+    for pattern, (name, part) in schemas.items():
         validator = Draft202012Validator(adapt(schema(name)) | ({"$ref": f"#/$defs/{part}"} if part else {}))
         paths = list(folder.glob(pattern))
         assert paths, pattern
@@ -59,7 +59,7 @@ def test_what_is_written_today_conforms_and_holds_no_machine_path(tmp_path):
 
     samples.make(tmp_path)
 
-    assert_conforms(tmp_path, closed)
+    assert_conforms(tmp_path, closed, SCHEMAS | {"**/calls.jsonl": ("call", "")})
     assert_no_machine_path(tmp_path)
 
 
