@@ -8,6 +8,7 @@ python -m benchmarks.budgets [--trials 25 100]
 import argparse
 import json
 import os
+import re
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -29,7 +30,7 @@ EVALS = {"prompt": {}, "agent": AGENT, "judge": JUDGE, "simulated user": USER, "
 
 
 def reply(body):
-    turns, rng = len(body["messages"]), Random(json.dumps(body["messages"][0]["content"])[:60])
+    turns, rng = len(body["messages"]), Random(re.search(r"Question \d+", json.dumps(body))[0])
     if "opus" in body["model"]:
         return fitting_reply(body)
     if "sonnet" in body["model"]:
@@ -39,17 +40,24 @@ def reply(body):
     return "word " * rng.randint(60, 300)
 
 
+def run(evaluation, out):
+    """Against a server of its own, so that it finds the prompt cache cold."""
+    with FakeApi(reply, latency_s=0.01) as api:
+        os.environ.update(api.environment)
+        evalrunner.run(evaluation, out=out)
+    return read_trials(Path(out))
+
+
 def measure(settings, trials):
     """The trials that were graded, and the share of the budget that was spent."""
     cases = [{"id": f"c{n}", "input": f"Question {n}", "expected": "word"} for n in range(2 * trials)]
     usual = {"app": {"type": "claude"}, "models": ["claude-haiku-5-5"], "graders": [{"type": "contains"}]}
     evaluation = {"name": "budgets", "cases": cases} | usual | settings
-    evalrunner.run(evaluation | {"grade_twice": 0}, out="whole")
-    whole = read_trials(Path("whole"))
+    whole = run(evaluation | {"grade_twice": 0}, "whole")
     first = [whole[key] for key in planned(load_eval(evaluation))][:trials]
     budget = sum(trial.cost_usd + trial.judge_cost_usd + trial.user_cost_usd for trial in first)
-    evalrunner.run(evaluation | {"limits": {"budget_usd": budget}}, out="limited")
-    graded = sum(trial.status == "graded" for trial in read_trials(Path("limited")).values())
+    limited = run(evaluation | {"limits": {"budget_usd": budget}}, "limited")
+    graded = sum(trial.status == "graded" for trial in limited.values())
     return graded, spent_in(Path("limited")) / budget
 
 
@@ -57,15 +65,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--trials", type=int, nargs="+", default=[25, 100])
     misses, sizes = [], parser.parse_args().trials
-    with FakeApi(reply, latency_s=0.01) as api:
-        os.environ.update(api.environment)
-        for name, settings in EVALS.items():
-            for trials in sizes:
-                with tempfile.TemporaryDirectory() as folder, chdir(folder):
-                    graded, share = measure(settings, trials)
-                print(line := f"{name}: {graded} of {trials} graded, for {share:.1%} of the budget", flush=True)
-                if graded < 0.9 * trials or share > 1 + 1e-6:
-                    misses.append(line)
+    for name, settings in EVALS.items():
+        for trials in sizes:
+            with tempfile.TemporaryDirectory() as folder, chdir(folder):
+                graded, share = measure(settings, trials)
+            print(line := f"{name}: {graded} of {trials} graded, for {share:.1%} of the budget", flush=True)
+            if graded < 0.9 * trials or share > 1 + 1e-6:
+                misses.append(line)
     report_misses(misses)
 
 

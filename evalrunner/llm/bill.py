@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
 
 from evalrunner.errors import FatalError
 from evalrunner.llm.budget import Budget
@@ -14,6 +16,7 @@ _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _REPLAYED = ("content", "stop_reason", "stop_details", "model")  # the parts of a reply that are stored
 _SHORTEST_REPLY = 16  # tokens
 _MOST_PREFIXES = 256
+_SURELY_CACHED_S = 30
 
 
 def no_price(model: str) -> str:
@@ -27,6 +30,7 @@ class Sizes:
     replies: int = 0
     reply_tokens: int = 0
     prompts: dict[int, int] = field(default_factory=dict)  # the shortest, by system prompt, tools and schema
+    last_read: tuple[int, int, float] = (0, 0, 0.0)  # from Claude's cache: the prefix, its tokens and when
 
     def learn(self, request: Request, usage: Usage) -> None:
         self.replies += 1
@@ -34,6 +38,13 @@ class Sizes:
         tokens = usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
         if tokens and ((prefix := _prefix_of(request)) in self.prompts or len(self.prompts) < _MOST_PREFIXES):
             self.prompts[prefix] = min(tokens, self.prompts.get(prefix, tokens))
+        if request.endpoint.provider == "claude" and request.cache == "prefix" and len(request.messages) == 1:
+            self.last_read = _prefix_of(request), usage.cache_read_input_tokens, monotonic()
+
+    def in_cache(self, request: Request) -> int:
+        """The tokens of its prefix, if Claude read that from the cache a moment ago. It lasts for five minutes."""
+        prefix, tokens, read_at = self.last_read
+        return tokens if monotonic() - read_at < _SURELY_CACHED_S and prefix == _prefix_of(request) else 0
 
     def most_prompt(self, request: Request) -> int:
         """What two prompts share cannot have more tokens than the whole of the earlier one had."""
@@ -47,7 +58,7 @@ class Sizes:
 
 
 def _prefix_of(request: Request) -> int:
-    return hash((request.system, repr([request.tools, request.schema, request.params])))
+    return hash((request.system, request.effort, request.cache, repr([request.tools, request.schema, request.params])))
 
 
 @dataclass(slots=True)
@@ -83,15 +94,17 @@ class Bill:
         if not tariff:
             raise FatalError(no_price(request.model))
         prompt = self.sizes.most_prompt(request)
-        fewest = min(request.max_tokens, self.sizes.usual_reply(request))
-        for_prompt, least, most = (
-            tariff.most(prompt, tokens, request.params, batch=self.batch) for tokens in (0, fewest, request.max_tokens)
-        )
-        may_shorten = self.account.key is not None and not self.batch and most > for_prompt
-        self._reserved = await self.budget.reserve(most, least if may_shorten else most, owed=owed)
-        if may_shorten and self._reserved < most:
-            share = (self._reserved - for_prompt) / (most - for_prompt)
-            self.max_tokens = max(fewest, math.floor(share * request.max_tokens))
+        cost = partial(tariff.most, prompt, params=request.params, batch=self.batch)
+        most = cost(request.max_tokens)
+        if self.batch or self.account.key is None:
+            self._reserved = await self.budget.reserve(most, owed=owed)
+            return
+        fewest, cached = min(request.max_tokens, self.sizes.usual_reply(request)), self.sizes.in_cache(request)
+        least, for_prompt = cost(fewest, cached=cached), cost(0, cached=cached)
+        self._reserved = await self.budget.reserve(most, least)
+        if self._reserved < most and least > for_prompt:
+            affordable = math.floor(fewest * (self._reserved - for_prompt) / (least - for_prompt))
+            self.max_tokens = min(request.max_tokens, max(fewest, affordable))
 
     def release(self) -> None:
         if self._reserved is not None:

@@ -16,7 +16,7 @@ class Price(NamedTuple):
     """What a trial is expected to cost."""
 
     mean: float
-    highest: float
+    highest: float  # with a margin
 
 
 class _Waiter(NamedTuple):

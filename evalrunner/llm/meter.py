@@ -21,6 +21,7 @@ from evalrunner.store.calls import CALLS, Call, Role
 
 Payer = tuple[Role, str]  # a role, and the name of a grader or of the proposer's task
 
+_DOUBT = 8  # after this many trials, the next is allowed twice the highest cost so far
 _UNPRICED = Problem(
     "warning",
     "the app reported no cost, so budget_usd cannot limit it",
@@ -221,8 +222,8 @@ class _Costs:
 
     @property
     def price(self) -> Price | None:
-        if self.count:
-            return Price(self.total / self.count, self.highest)
+        if self.count:  # the first trials to end are the short ones, so a few say little of the highest cost
+            return Price(self.total / self.count, self.highest * (1 + _DOUBT / self.count))
         return None if self.guess is None else Price(0.0, self.guess)
 
 

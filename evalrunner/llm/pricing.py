@@ -51,11 +51,12 @@ class Tariff:
         scale = _scale(details, batch)
         return tokens * scale + searches * self.search_usd, ((read + written) * rates.input - cached) * scale
 
-    def most(self, prompt_tokens: int, max_tokens: int, params: Json, *, batch: bool) -> float:
-        """The cost if all of the prompt is written to the cache and the reply runs to its limit."""
+    def most(self, prompt_tokens: int, max_tokens: int, params: Json, *, batch: bool, cached: int = 0) -> float:
+        """The cost if all of the prompt but `cached` tokens is written to the cache, and the reply runs to its limit."""
         rates = self.rates(prompt_tokens)
         prompt_rate = max(rates.input, rates.cache_write_1h if batch else rates.cache_write)
-        return (prompt_tokens * prompt_rate + max_tokens * rates.output) * _scale(params, batch)
+        prompt = (prompt_tokens - cached) * prompt_rate + cached * rates.cache_read
+        return (prompt + max_tokens * rates.output) * _scale(params, batch)
 
 
 def _scale(options: Json, batch: bool) -> float:
