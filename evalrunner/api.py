@@ -17,7 +17,8 @@ from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.results import open_variant
 from evalrunner.analysis.summary import summarise
 from evalrunner.analysis.versions import graded_alike
-from evalrunner.config import Eval, load_eval, read_yaml, select
+from evalrunner.config import Eval, load_eval, select
+from evalrunner.documents import read_yaml
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
 from evalrunner.records import Json
 from evalrunner.report.next_steps import Step, resume_command

@@ -36,4 +36,4 @@ class RunContext:
         return self.settings.workspace is not None or case.workspace is not None
 
     def workspace_of(self, case: Case) -> WorkspaceSpec | None:
-        return WorkspaceSpec.of(self.settings.get("workspace"), case.workspace, self.folder, self.private)
+        return WorkspaceSpec.of(self.settings.shared_workspace, case.workspace, self.folder, self.private)

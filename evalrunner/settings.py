@@ -4,7 +4,7 @@ schemas/eval.schema.json describes each field, and a test holds the names and de
 stay JSON here, since that is what is hashed. `apps.options_of` and `graders.grader_of` give their typed forms.
 """
 
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -107,7 +107,7 @@ class VersionParts(Record, frozen=True, kw_only=True):
     shared: dict[str, str] | None = None
 
 
-class _Settings(Record, frozen=True, kw_only=True):
+class Settings(Record, frozen=True, kw_only=True):
     """eval.yaml without its cases, with defaults filled in and texts read. Paths start from the eval's folder."""
 
     name: str = ""
@@ -137,32 +137,11 @@ class _Settings(Record, frozen=True, kw_only=True):
     version_parts: VersionParts | None = None
     graded_again: str | None = None  # a note, on a stored run that a comparison has graded again
 
+    @property
+    def shared_workspace(self) -> Json | None:
+        """`workspace` in the form that a case's own has, for code that handles both."""
+        return self.workspace.as_json() if self.workspace else None
+
     def app_of(self, variant: str | None) -> Json:
         """`app`, with the keys of the named entry of `variants` in place of its own."""
         return self.app | (self.variants or {}).get(variant or "", {})
-
-
-if TYPE_CHECKING:
-    Settings = Any
-
-else:
-
-    class Settings(dict):
-        """A bridge: both the dict and the record, until every user reads fields."""
-
-        @classmethod
-        def of(cls, data):
-            bridged = cls(data)
-            bridged.__dict__.update(msgspec.structs.asdict(_Settings.of(dict(data))))
-            return bridged
-
-        def derive(self, **changes):
-            return Settings.of(_Settings.of(dict(self)).derive(**changes).as_json())
-
-        def as_json(self):
-            return dict(self)
-
-        def __or__(self, other):
-            return Settings.of(dict(self) | other)
-
-        app_of = _Settings.app_of

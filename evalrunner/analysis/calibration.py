@@ -8,7 +8,8 @@ from evalrunner.analysis.labels import AnswerLabel, match_labels
 from evalrunner.analysis.results import SLACK, share, span
 from evalrunner.analysis.summary import case_means
 from evalrunner.errors import InputError, Problem, did_you_mean
-from evalrunner.graders.registry import JUDGES
+from evalrunner.graders import GraderOptions
+from evalrunner.graders.registry import GRADERS
 from evalrunner.records import Grade, Json, Key, Trial, as_text
 from evalrunner.stats import Interval, kappa, score_interval
 from evalrunner.store import FORMAT, StoredRun
@@ -115,7 +116,7 @@ def _label_that_counts(earlier: AnswerLabel | None, label: AnswerLabel) -> Answe
 
 
 def grader_types(run: StoredRun) -> dict[str, str]:
-    specs = [*run.manifest.config.get("graders", ()), *(spec for case in run.cases for spec in case.graders)]
+    specs = [*run.manifest.settings.graders, *(spec for case in run.cases for spec in case.graders)]
     return {spec["name"]: spec["type"] for spec in specs}
 
 
@@ -136,7 +137,7 @@ def choose_grader(run: StoredRun, named: str | None) -> str | None:
     types = grader_types(run)
     if named is not None and named not in types:
         raise InputError(Problem("--grader", f'the run has no grader "{named}"', did_you_mean(named, types)))
-    candidates = [name for name, kind in types.items() if kind in JUDGES] or list(types)
+    candidates = [name for name, kind in types.items() if GRADERS.get(kind, GraderOptions).reads_rubric] or list(types)
     return named or (candidates[0] if len(candidates) == 1 else None)
 
 

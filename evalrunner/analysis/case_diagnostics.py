@@ -15,10 +15,12 @@ from evalrunner.analysis.results import (
     quoted,
     share,
 )
+from evalrunner.apps import options_of
 from evalrunner.cases import is_conversation, message_text, near_duplicate_groups, to_anthropic
-from evalrunner.graders import TEXT_GRADERS, NamedGrader, combine
-from evalrunner.graders.extract import OutputForm
+from evalrunner.graders import NamedGrader, combine, grader_of
+from evalrunner.graders.extract import OutputForm, TextGrader
 from evalrunner.records import Case, Grade, Json, Reply, as_text
+from evalrunner.settings import Settings
 from evalrunner.stats import Noise, cases_needed
 from evalrunner.wording import count, listed
 
@@ -47,7 +49,8 @@ _SAMPLE = 500  # cases on which a constant answer is tried
 
 
 def uses_expected(spec: Json) -> bool:
-    return spec["type"] in TEXT_GRADERS and spec.get("value") is None and not spec.get("column")
+    grader = grader_of(spec)
+    return isinstance(grader, TextGrader) and grader.value is None and not grader.column
 
 
 def at_most(cases: Sequence[Case], most: int) -> Sequence[Case]:
@@ -70,12 +73,12 @@ def _answers(cases: Sequence[Case]) -> Counter[str]:
     return Counter(as_text(case.expected) for case in cases if case.expected is not None)
 
 
-def trivial_baseline(cases: Sequence[Case], settings: Json, best: float | None) -> Iterator[Finding]:
+def trivial_baseline(cases: Sequence[Case], settings: Settings, best: float | None) -> Iterator[Finding]:
     """`best` is the best variant's score, once there is one."""
     sample = at_most(cases, _SAMPLE)
     majority = [answer for answer, times in _answers(cases).most_common(1) if times > 1 and answer]
     for answer in ["", *majority]:
-        shared = _for_constant(settings.get("graders", ()), answer)
+        shared = _for_constant(settings.graders, answer)
         outcomes = {case.id: _outcome(shared, case, answer) for case in sample}
         if not (passed := [case for case, (_, passes) in outcomes.items() if passes]):
             continue
@@ -91,20 +94,20 @@ def trivial_baseline(cases: Sequence[Case], settings: Json, best: float | None) 
 
 def _for_constant(specs: Sequence[Json], answer: str) -> list[NamedGrader]:
     """Graders for a constant answer, which would come in whatever form `extract` looks for, unless it is empty."""
-    return [NamedGrader(spec | {"extract": None} if answer else spec) for spec in specs]
+    return [NamedGrader(spec | {"extract": None} if answer and "extract" in spec else spec) for spec in specs]
 
 
 def _outcome(shared: Sequence[NamedGrader], case: Case, answer: str) -> tuple[float | None, bool | None]:
     """The score of `answer` and whether it passes. Both are unknown if some grader needs more than the text."""
     graders = [*shared, *_for_constant(case.graders, answer)]
-    if any(grader.type not in TEXT_GRADERS for grader in graders):
+    if any(not isinstance(grader.options, TextGrader) for grader in graders):
         return None, None
     reply = Reply(answer)
     return combine([grader.grade_now(case, reply) for grader in graders])
 
 
-def reference_fails(cases: Sequence[Case], settings: Json) -> Iterator[Finding]:
-    shared = list(map(NamedGrader, settings.get("graders", ())))
+def reference_fails(cases: Sequence[Case], settings: Settings) -> Iterator[Finding]:
+    shared = list(map(NamedGrader, settings.graders))
     usual = _graders_of_reference(shared)
     failures = []
     for case in cases:
@@ -127,7 +130,7 @@ def _graders_of_reference(graders: Sequence[NamedGrader]) -> list[NamedGrader]:
     There are none when some grader takes it as a pattern, a forbidden text or a mere part of the answer. Graders
     that could only compare it with itself are left out too.
     """
-    texts = [grader for grader in graders if grader.type in TEXT_GRADERS]
+    texts = [grader for grader in graders if isinstance(grader.options, TextGrader)]
     comparing = [grader.spec for grader in texts if uses_expected(grader.spec)]
     if any(spec["type"] in ("regex", "contains") or _takes_it_apart(spec) for spec in comparing):
         return []
@@ -150,17 +153,15 @@ _TEMPLATE_TAG = re.compile(r"\{[{%]([^{}]*)[}%]\}")
 class AppView:
     """The text of a case that the app can see, in lower case."""
 
-    def __init__(self, settings: Json) -> None:
-        templates = as_text([settings.get(key) for key in ("app", "variants", "user")])
+    def __init__(self, settings: Settings) -> None:
+        templates = as_text([settings.app, settings.variants, settings.user and settings.user.goal])
         in_templates = re.findall(r"\w+", " ".join(_TEMPLATE_TAG.findall(templates)))
-        self._names = {*in_templates, *settings.get("python_app_columns", ())}
+        self._names = {*in_templates, *settings.python_app_columns}
         self._sees_all = "vars" in in_templates
-        self._answer_columns = set(settings.get("answer_columns", ())) - self._names
-        base = settings.get("app", {})
-        apps = [base | override for override in settings.get("variants", {}).values()] or [base]
-        recorded = [app for app in apps if app.get("type") == "recorded"]
-        self.is_known = not recorded  # nothing says what a recorded app was given
-        self._outputs = {name for app in recorded for name in _output_columns(app)}
+        self._answer_columns = set(settings.answer_columns) - self._names
+        apps = [options_of(settings.app_of(name)) for name in settings.variants or [None]]
+        self.is_known = not any(app.is_recording for app in apps)  # nothing says what a recorded app was given
+        self._outputs = {name for app in apps for name in (*app.output_columns, *app.ignored_columns)}
 
     def text(self, case: Case) -> str:
         if not case.turns and not self._shows_vars(case):
@@ -187,10 +188,6 @@ class AppView:
     def _beside_input(self, case: Case) -> list[Any]:
         names = [name for name in case.vars if self._sees_all or name in self._names]
         return [*(case.vars[name] for name in names if name not in self._answer_columns), *case.turns]
-
-
-def _output_columns(app: Json) -> list[str | None]:
-    return [app.get("column", "output"), app.get("messages"), *app.get("other_outputs", ())]
 
 
 def repeated_cases(cases: Sequence[Case], view: AppView, *, near: bool) -> Iterator[Finding]:
@@ -293,7 +290,7 @@ _OPTION_AFTER = re.compile(r"[\"']?(?:,[^.?!\n]{0,80}\bor\b|\s+or\b|\s*[/|])")
 _MOST_LABELS = 100
 
 
-def answer_in_input(cases: Sequence[Case], view: AppView, settings: Json) -> Iterator[Finding]:
+def answer_in_input(cases: Sequence[Case], view: AppView, settings: Settings) -> Iterator[Finding]:
     """A label or a number may be in an input by chance. It counts if marked as the answer, or nearly always there."""
     keyed = [(case, answer) for case in cases if (answer := _folded(case.expected))]
     labels = _labels([answer for _, answer in keyed], settings)
@@ -322,10 +319,10 @@ def _folded(value: object) -> str:
     return as_text(value).strip().casefold()
 
 
-def _labels(expected: Sequence[str], settings: Json) -> set[str]:
+def _labels(expected: Sequence[str], settings: Settings) -> set[str]:
     """The label graders' labels, and the expected answers if a few recur."""
     answers = set(expected)
-    declared = {_folded(label) for spec in settings.get("graders", ()) for label in spec.get("labels", ())}
+    declared = {_folded(label) for spec in settings.graders for label in spec.get("labels", ())}
     return declared | answers if len(answers) <= min(_MOST_LABELS, len(expected) / 2) else declared
 
 
@@ -352,20 +349,22 @@ def _is_option(text: str, start: int, end: int) -> bool:
     return bool(_OPTION_BEFORE.search(before[-12:]) or _OPTION_LIST.search(before) or _OPTION_AFTER.match(text, end))
 
 
-def _is_forbidden(case: Case, settings: Json) -> bool:
+def _is_forbidden(case: Case, settings: Settings) -> bool:
     """With `negate`, the expected value is what the app must not repeat."""
-    return any(spec.get("negate") and uses_expected(spec) for spec in (*settings.get("graders", ()), *case.graders))
+    return any(spec.get("negate") and uses_expected(spec) for spec in (*settings.graders, *case.graders))
 
 
 THOROUGH_UP_TO = 2000  # cases; above that the slower searches would hold up every run, and are left to `check`
 
 
-def audit_cases(cases: Sequence[Case], settings: Json) -> list[Json]:
+def audit_cases(cases: Sequence[Case], settings: Settings) -> list[Json]:
     """The diagnostics that need no run."""
     return worst_first([*case_findings(cases, settings, best=None, thorough=True), *_too_few(len(cases))])
 
 
-def case_findings(cases: Sequence[Case], settings: Json, *, best: float | None, thorough: bool) -> Iterator[Finding]:
+def case_findings(
+    cases: Sequence[Case], settings: Settings, *, best: float | None, thorough: bool
+) -> Iterator[Finding]:
     view = AppView(settings)
     yield from reference_fails(cases if thorough else at_most(cases, THOROUGH_UP_TO), settings)
     yield from trivial_baseline(cases, settings, best)

@@ -85,7 +85,7 @@ def _undecided(message: str) -> GateResult:
 
 def check_gates(by_variant: Sequence[VariantResults]) -> list[Json]:
     """Every gate, for every variant of one run."""
-    gates = by_variant[0].run.manifest.config.get("gates", {})
+    gates = by_variant[0].run.manifest.settings.gates.as_json()
     outcomes = [
         (name, results, outcome)
         for results in by_variant

@@ -303,7 +303,7 @@ def diagnose(by_variant: Sequence[VariantResults]) -> list[Json]:
     return worst_first(
         [
             *(finding for check in _OF_A_VARIANT for results in by_variant for finding in check(results)),
-            *case_findings(run.cases, run.manifest.config, best=max(complete, default=None), thorough=thorough),
+            *case_findings(run.cases, run.manifest.settings, best=max(complete, default=None), thorough=thorough),
             *(finding for check in _OF_A_RUN for finding in check(by_variant)),
         ]
     )

@@ -53,7 +53,7 @@ def _grades_by_grader(results: VariantResults) -> dict[str, list[tuple[str, Grad
 
 def crash_grades(run: StoredRun, case: Case) -> list[Grade]:
     """No grader sees a crash, but it is a wrong answer for each of them, and so it loses to a baseline too."""
-    graders = map(NamedGrader, (*run.manifest.config.get("graders", ()), *case.graders))
+    graders = map(NamedGrader, (*run.manifest.settings.graders, *case.graders))
     details: Json = {"pairwise": {"outcome": "loss", "votes": []}}
     return [
         Grade(0.0, passed=False, grader=each.name, detail={"crashed": True} | details.get(each.type, {}))
@@ -167,7 +167,7 @@ def summarise(run: StoredRun) -> Json:
         ],
         "diagnostics": diagnose(by_variant),
     }
-    return _with_harness(summary, run) if manifest.config.get("harness") else summary
+    return _with_harness(summary, run) if manifest.settings.harness else summary
 
 
 def _outcome(gates: Sequence[Json], variants: Sequence[Json]) -> str:

@@ -11,17 +11,15 @@ from functools import cached_property
 from pathlib import Path
 
 from evalrunner.analysis.results import VariantResults
+from evalrunner.apps import options_of
 from evalrunner.apps.replies import unpacked
-from evalrunner.config import columns_seen
-from evalrunner.config.variants import CHAT_APPS
-from evalrunner.config.versioning import GRADING_RULES, helpers_of, shared_hashes
+from evalrunner.config.versioning import helpers_of, shared_hashes
 from evalrunner.errors import InputError, Problem, as_argument
-from evalrunner.graders import NamedGrader, combine
+from evalrunner.graders import GRADING_RULES, NamedGrader, combine
 from evalrunner.graders.base import structure_in
 from evalrunner.graders.extract import OutputForm, messages_without_thinking, without_thinking
 from evalrunner.graders.outcome import File
 from evalrunner.graders.pairwise import RunBaseline
-from evalrunner.graders.registry import JUDGES
 from evalrunner.project import changed_hashes
 from evalrunner.project.user_code import command_source, function_source
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, key_of
@@ -50,7 +48,7 @@ def shared_changes(one: Settings, other: Settings) -> list[str]:
     """What differs of the simulated user, the starting state and the files that graders use."""
     # A run of 0.1.0 has its settings, but nothing about those files.
     if is_older(one) or is_older(other):
-        first, second = shared_hashes(one.as_json()), shared_hashes(other.as_json())
+        first, second = shared_hashes(one), shared_hashes(other)
     else:
         first, second = ((side.version_parts and side.version_parts.shared) or {} for side in (one, other))
     return changed_hashes(first, second)
@@ -113,7 +111,7 @@ def require_same_version(a: StoredRun, b: StoredRun) -> None:
     cause = f"these runs are of different eval versions ({versions}), so their scores cannot be compared"
     folder = as_argument(min(a, b, key=lambda run: run.manifest.created_at).folder)
     fix = f"grade the older answers with today's graders, and compare the new run: evalrunner regrade {folder}"
-    if cases or shared_hashes(first.settings.as_json()) != shared_hashes(second.settings.as_json()):
+    if cases or shared_hashes(first.settings) != shared_hashes(second.settings):
         fix = f"run both apps on today's cases; for the older one, --reuse {folder} keeps the answers that still apply"
     lines = [cause, *cases, *graders, *([f"changed: {listed(shared)}"] if shared else [])]
     raise InputError(Problem(f"{a.folder} and {b.folder}", "\n  ".join(lines), fix))
@@ -139,23 +137,25 @@ def graded_alike(a: VariantResults, b: VariantResults) -> tuple[VariantResults, 
     if a.run is b.run:
         return a, b
     require_same_version(a.run, b.run)
-    older, newer = sorted((a, b), key=lambda side: (_rules_of(side.run.manifest), side.run.manifest.created_at))
+    older, newer = sorted(
+        (a, b), key=lambda side: (side.run.manifest.settings.grading_rules, side.run.manifest.created_at)
+    )
     answers, own = _answers_of(newer.run.manifest.variants), _answers_of(older.run.manifest.variants)[older.variant]
     answer = answers.get(older.variant, answers[newer.variant])
     if answer != own and not (_fits(older, answer) if answer else _fits(newer, own)):
         answer = own  # the app's outputs changed their form, and each side is read in its own way
-    if answer == own and _rules_of(older.run.manifest) == _rules_of(newer.run.manifest):
+    if answer == own and older.run.manifest.settings.grading_rules == newer.run.manifest.settings.grading_rules:
         return a, b
     again = VariantResults(_graded_again(older.run, {older.variant: answer}), older.variant)
     return (again, b) if older is a else (a, again)
 
 
-def check_gradable_alike(baseline: Manifest, folder: Path, variants: Collection[str], settings: Json) -> None:
+def check_gradable_alike(baseline: Manifest, folder: Path, variants: Collection[str], settings: Settings) -> None:
     """Raises InputError, before a run of the eval with these settings, if `graded_alike` would after it."""
     for variant in (variant for variant in baseline.variants if variant.id in variants):
-        today = settings.get("app", {}) | settings.get("variants", {}).get(variant.name, {})
+        today = settings.app_of(variant.name)
         answer, own = today.get("answer"), variant.app.get("answer")
-        if answer != own or _rules_of(baseline) < GRADING_RULES:
+        if answer != own or baseline.settings.grading_rules < GRADING_RULES:
             side = VariantResults(open_run(folder), variant.id)
             _graded_again(side.run, {variant.id: answer if _fits(side, answer) else own})
 
@@ -170,7 +170,7 @@ def _fits(side: VariantResults, answer: str | None) -> bool:
 def regraded_trials(folder: Path, variants: Sequence[Variant]) -> list[Trial]:
     """For resuming the run in `folder`: its trials whose results differ under today's rules and these variants."""
     manifest, answers = read_manifest(folder), _answers_of(variants)
-    if _rules_of(manifest) >= GRADING_RULES and answers == _answers_of(manifest.variants):
+    if manifest.settings.grading_rules >= GRADING_RULES and answers == _answers_of(manifest.variants):
         return []
     run = open_run(folder)
     return [trial for key, trial in _graded_again(run, answers).trials.items() if trial is not run.trials[key]]
@@ -182,15 +182,17 @@ def _graded_again(run: StoredRun, answers: Answers) -> StoredRun:
     variants = [with_answer(variant, answers.get(variant.id, own[variant.id])) for variant in manifest.variants]
     changed: dict[Key, Trial] = {}
     for variant in variants:
-        if variant.id in answers and (answers[variant.id] != own[variant.id] or _rules_of(manifest) < GRADING_RULES):
+        if variant.id in answers and (
+            answers[variant.id] != own[variant.id] or manifest.settings.grading_rules < GRADING_RULES
+        ):
             changed |= {key_of(trial): trial for trial in _Regrading(run, variant, own[variant.id]).trials()}
-    config = manifest.config | {"grading_rules": GRADING_RULES}
+    settings = manifest.settings.derive(grading_rules=GRADING_RULES)
     if moved := sum(trial.score != run.trials[key].score for key, trial in changed.items()):
-        what = "today's rules" if _rules_of(manifest) < GRADING_RULES else "the newer `app.answer`"
-        config["graded_again"] = (
-            f"The older answers were graded again by {what}, which changed {count(moved, 'score')}."
-        )
-    return replace(run, manifest=replace(manifest, config=config, variants=variants), trials=run.trials | changed)
+        what = "today's rules" if manifest.settings.grading_rules < GRADING_RULES else "the newer `app.answer`"
+        note = f"The older answers were graded again by {what}, which changed {count(moved, 'score')}."
+        settings = settings.derive(graded_again=note)
+    manifest = replace(manifest, config=settings.as_json(), variants=variants)
+    return replace(run, manifest=manifest, trials=run.trials | changed)
 
 
 def as_stored_today(run: StoredRun, row: Transcript) -> Transcript:
@@ -198,13 +200,9 @@ def as_stored_today(run: StoredRun, row: Transcript) -> Transcript:
     if row.messages_reported is not None:
         return row
     app = next(variant.app for variant in run.manifest.variants if variant.id == row.variant)
-    if app["type"] in CHAT_APPS or app.get("output") == "claude-code":  # these always report them
+    if options_of(app).always_reports_messages:
         return replace(row, messages_reported=True)
     return unpacked(row) if row.error is None and row.whole_output is None else row
-
-
-def _rules_of(manifest: Manifest) -> int:
-    return int(manifest.config.get("grading_rules", 1))
 
 
 def _answers_of(variants: Sequence[Variant]) -> Answers:
@@ -220,11 +218,11 @@ class _Regrading:
     """Of one variant."""
 
     def __init__(self, run: StoredRun, variant: Variant, answer_was: str | None) -> None:
-        self.run, self.variant, self.settings = run, variant, run.manifest.config
+        self.run, self.variant, self.settings = run, variant, run.manifest.settings
         self.form, self.answer_was = OutputForm.of(variant.app), answer_was
-        self.is_older = _rules_of(run.manifest) < GRADING_RULES
+        self.is_older = run.manifest.settings.grading_rules < GRADING_RULES
         self.folder = Path(run.folder, run.manifest.eval_file).resolve().parent
-        self.shared = [NamedGrader(spec) for spec in self.settings.get("graders", ())]
+        self.shared = [NamedGrader(spec) for spec in self.settings.graders]
         self._reads_messages: dict[str, bool] = {}
         self._baselines: dict[str, RunBaseline] = {}
 
@@ -232,8 +230,8 @@ class _Regrading:
     def other_columns(self) -> set[str]:
         """The first rules showed a judge the columns of the eval's own prompt, whatever the variant read."""
         columns = {name for case in self.run.cases for name in case.vars}
-        shown = {name for key in ("system", "prompt") for name in template_names(self.settings["app"].get(key) or "")}
-        seen = columns_seen(self.variant.app, columns, self.settings.get("answer_columns", ()), self.folder)
+        shown = {name for key in ("system", "prompt") for name in template_names(self.settings.app.get(key) or "")}
+        seen = options_of(self.variant.app).columns_seen(columns, self.settings.answer_columns, self.folder)
         return shown.symmetric_difference(seen)
 
     def trials(self) -> Iterator[Trial]:
@@ -272,7 +270,7 @@ class _Regrading:
     def _shown_otherwise(self, grader: NamedGrader, case: Case, row: Transcript) -> str | None:
         """Why a judge or a program might give another verdict."""
         is_object = structure_in(row.output) is not None or row.whole_output is not None
-        if grader.type in JUDGES and self.form.answer != self.answer_was and is_object:
+        if grader.options.calls and self.form.answer != self.answer_was and is_object:
             return "would read another part of the output"
         kind = self.variant.app["type"]
         read_whole = (self.is_older and row.whole_output is not None) or grader.reads_whole(row, self.answer_was, kind)
@@ -282,13 +280,13 @@ class _Regrading:
             return None
         if self._read_thinking(grader, case, row):
             return f'was shown thinking (in case "{case.id}"), which is not graded'
-        if grader.type not in JUDGES:
+        if not grader.options.calls:
             return None
         reads_all = grader.type == "judge" and (grader.spec.get("transcript") or case.turns)
         if self.form.is_missing(row.output) and not reads_all:
             return f'judged a missing answer (in case "{case.id}"), which scores 0'
         columns = sorted(self.other_columns & case.vars.keys())
-        if columns and not (reads_all and self.variant.app["type"] in CHAT_APPS):
+        if columns and not (reads_all and options_of(self.variant.app).is_model):
             return f"was not shown the columns that the app read ({', '.join(columns)})"
         return None
 
@@ -303,7 +301,7 @@ class _Regrading:
             outputs.append(case.vars.get(spec["baseline"]["column"]))
         if any(without_thinking(output) != output for output in outputs):
             return True
-        if grader.type in JUDGES:  # they never saw thinking blocks, only tags
+        if grader.options.calls:  # they never saw thinking blocks, only tags
             said = [block for message in row.messages if message["role"] == "assistant" for block in _texts(message)]
             return bool(spec.get("transcript") or case.turns) and any(without_thinking(text) != text for text in said)
         return messages_without_thinking(row.messages) != list(row.messages) and self._may_read_messages(spec)

@@ -1,23 +1,29 @@
-"""The things under test. To add a kind, write an `App` and list it here."""
+"""The things under test. To add a kind, write an `App` and its `AppOptions`, and list those here."""
 
-from collections.abc import Callable
-
-from evalrunner.apps.base import App, AppContext, Exchange, Task
-from evalrunner.apps.command import CommandApp
+from evalrunner.apps.base import App, Exchange, Task
+from evalrunner.apps.command import CommandOptions
 from evalrunner.apps.conversation import SimulatedUser, converse
-from evalrunner.apps.http import HttpApp
-from evalrunner.apps.model import ModelApp
-from evalrunner.apps.python import PythonApp
-from evalrunner.apps.recorded import RecordedApp
-from evalrunner.records import Variant
+from evalrunner.apps.http import HttpOptions
+from evalrunner.apps.model import ModelOptions
+from evalrunner.apps.options import AppOptions, ModelCalls
+from evalrunner.apps.python import PythonOptions
+from evalrunner.apps.recorded import RecordedOptions
+from evalrunner.records import Json
 
-APPS: dict[str, Callable[[Variant, AppContext], App]] = {
-    "claude": ModelApp,
-    "openai": ModelApp,
-    "python": PythonApp,
-    "command": CommandApp,
-    "http": HttpApp,
-    "recorded": RecordedApp,
+APPS: dict[str, type[AppOptions]] = {
+    "claude": ModelOptions,
+    "openai": ModelOptions,
+    "python": PythonOptions,
+    "command": CommandOptions,
+    "http": HttpOptions,
+    "recorded": RecordedOptions,
 }
 
-__all__ = ["APPS", "App", "AppContext", "Exchange", "SimulatedUser", "Task", "converse"]
+
+def options_of(app: Json) -> AppOptions:
+    """The typed form of an app's settings. What a stored run has that this version does not know is left out."""
+    kind = APPS.get(app.get("type", ""), AppOptions)
+    return kind(**{key: value for key, value in app.items() if key in kind.__dataclass_fields__})
+
+
+__all__ = ["APPS", "App", "AppOptions", "Exchange", "ModelCalls", "SimulatedUser", "Task", "converse", "options_of"]

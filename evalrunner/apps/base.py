@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from evalrunner.cases import has_usual_form, is_conversation, role_of, to_anthropic
-from evalrunner.config import template_values, without_answers
+from evalrunner.cases.cells import template_values, without_answers
 from evalrunner.context import RunContext
+from evalrunner.errors import Problem
 from evalrunner.llm import Caller
 from evalrunner.process import Workspace
 from evalrunner.records import Case, Json, Reply, Usage, as_text
-
-AppContext = RunContext
 
 
 @dataclass(slots=True)
@@ -77,8 +76,8 @@ class App(Protocol):
     context: RunContext
     concurrency: int  # trials at once, unless the eval sets a limit
 
-    async def check(self, cases: Sequence[Case]) -> list[str]:
-        """Why it could not run these cases, found without calling it."""
+    async def check(self, cases: Sequence[Case]) -> list[Problem]:
+        """Why it could not run these cases, found without calling it. A problem needs no place."""
 
     def opening(self, task: Task) -> list[Json]:
         """The messages that the conversation starts with."""

@@ -5,22 +5,27 @@ It can also read what `claude -p --output-format stream-json --verbose` prints.
 
 import json
 import os
+import re
 import shutil
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from evalrunner.apps.base import Exchange, Task
+from evalrunner.apps.options import Aspect, ProcessOptions
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import decode, parse_json, parse_reply
-from evalrunner.config import read_environment
+from evalrunner.apps.sending import Template, placeholders
 from evalrunner.context import RunContext
-from evalrunner.errors import AppCrashed, AppError
+from evalrunner.documents import ConfigCursor
+from evalrunner.errors import AppCrashed, AppError, Problem
 from evalrunner.process import Finished, missing_in_sandbox, run_command, scratch_folder, user_environment
 from evalrunner.process.guest.protocol import EXIT_UNAVAILABLE
+from evalrunner.project.environment import read_environment
 from evalrunner.records import Case, Json, Reply, Variant, as_text
+from evalrunner.settings import Settings
 from evalrunner.store import SECRETS
 from evalrunner.store.files import writing
 from evalrunner.templates import render
@@ -71,20 +76,24 @@ _OUTSIDE_EXITS = {EXIT_UNAVAILABLE, *(128 + number for number in (1, 2, 6, 7, 9,
 
 
 class CommandApp(Program):
-    def __init__(self, variant: Variant, context: RunContext) -> None:
+    def __init__(self, options: "CommandOptions", variant: Variant, context: RunContext) -> None:
         super().__init__(variant, context)
+        self.options = options
         setting = {"model": variant.model or "", "effort": variant.effort or ""}
-        self.argv = [render(part, setting) for part in self.spec["run"]]
-        self.cwd = context.folder / self.spec.get("cwd", ".")
-        self.env = read_environment(self.spec, context.folder)
+        self.argv = [render(part, setting) for part in self.options.run]
+        self.cwd = context.folder / self.options.cwd
+        self.env = read_environment(variant.app, context.folder)
         self.env |= {f"EVALRUNNER_{name.upper()}": value for name, value in setting.items() if value}
 
-    async def check(self, cases: Sequence[Case]) -> list[str]:
-        program, shared = self.argv[0], self.context.settings.get("workspace")
+    async def check(self, cases: Sequence[Case]) -> list[Problem]:
+        program, shared = self.argv[0], self.context.settings.shared_workspace
         if shared is not None or any(case.workspace for case in cases):
-            return missing_in_sandbox(program, self.env, shared, [c.workspace for c in cases], self.context.folder)
+            causes = missing_in_sandbox(program, self.env, shared, [c.workspace for c in cases], self.context.folder)
+            return [Problem("", cause) for cause in causes]
         found = shutil.which(self.cwd / program if os.path.dirname(program) else program, path=self.env.get("PATH"))
-        return [] if found else [f'the command "{program}" is not a program that can be run from {self.cwd}']
+        return (
+            [] if found else [Problem("", f'the command "{program}" is not a program that can be run from {self.cwd}')]
+        )
 
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
         async with _state_file(exchange.state) as state_file:
@@ -114,14 +123,14 @@ class CommandApp(Program):
         if finished.capped:
             raise AppCrashed("the command printed more than the limit allows")
         # Claude Code exits non-zero when it runs out of turns, and has then still spent money.
-        if self.spec["output"] == "claude-code" and (reply := parse_claude_code(finished.stdout)):
+        if self.options.output == "claude-code" and (reply := parse_claude_code(finished.stdout)):
             return reply
         if finished.code:
             printed = SECRETS.hide(finished.stderr or finished.stdout)  # before the cut, which could halve a secret
             is_outside = finished.code < 0 or finished.code in _OUTSIDE_EXITS
             failure = AppError if is_outside else AppCrashed
             raise failure(f"the command exited with {finished.code}: {printed[-2000:].strip()}")
-        if self.spec["output"] == "claude-code":
+        if self.options.output == "claude-code":
             raise AppError("the command printed no result; give it `--output-format stream-json --verbose`")
         try:
             return self._read(finished.stdout_bytes)
@@ -130,7 +139,7 @@ class CommandApp(Program):
 
     def _read(self, printed: bytes) -> Reply:
         stdout = decode(printed, "the command's stdout")
-        if self.spec["output"] == "text":
+        if self.options.output == "text":
             return Reply(stdout.rstrip("\r\n"))
         return parse_reply(parse_json(stdout, "the command's stdout"))
 
@@ -145,3 +154,52 @@ async def _state_file(state: Any) -> AsyncIterator[Path | None]:
         with writing(path := folder / "state.json"):
             path.write_text(json.dumps(state), encoding="utf-8")
         yield path
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandOptions(ProcessOptions):
+    run: Sequence[str] = ()
+    output: str = "text"
+
+    is_local_program = True
+    needed = ("run", "[./my-app]")
+    template_keys = ("run",)
+    run_values = frozenset({"model", "effort"})
+
+    def open(self, variant: Variant, context: RunContext) -> CommandApp:
+        return CommandApp(self, variant, context)
+
+    def check_templates(self, templates: Sequence[Template]) -> Sequence[Template]:
+        for template in templates:
+            for name in sorted(template.names):
+                fix = "the input arrives on stdin; a case's text never goes into a command line"
+                template.cursor.report(f"`run` may use only model and effort, not {{{{ {name} }}}}", fix)
+        return [replace(template, names=frozenset()) for template in templates]
+
+    def needs_input(self, templates: Sequence[Template]) -> bool:
+        return True
+
+    def check_cases(
+        self, cases: Sequence[Case], templates: Sequence[Template], settings: Settings, cursor: ConfigCursor
+    ) -> None:
+        line = " ".join(self.run)
+        for text, name in placeholders(line):
+            is_value = name in ("input", "prompt") or name in cases[0].vars
+            # A script may have a variable of the same name, but then something also sets it.
+            is_set = len(re.findall(rf"\b{name}\b", line)) != 1 or name in (self.env or ())
+            if is_value and not is_set:
+                fix = "read the input from stdin; a case's text never goes into a command line"
+                cursor.at("run").report(f"`run` has {text}, which is not filled in: it is passed as it stands", fix)
+
+    @property
+    def shown_texts(self) -> list[str]:
+        return []
+
+    @property
+    def always_reports_messages(self) -> bool:
+        return self.output == "claude-code"
+
+    def how_to_report(self, aspect: Aspect, cases: Sequence[Case]) -> str | None:
+        if aspect == "end state" and self.output != "json":
+            return "set `output` to json and print `state`, or grade the workspace with `file` or `command`"
+        return "set `output` to json or claude-code" if aspect != "latency" and self.output == "text" else None

@@ -11,6 +11,7 @@ from evalrunner.cases import message_text, to_anthropic
 from evalrunner.errors import AppError
 from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable
 from evalrunner.records import Json
+from evalrunner.settings import UserSettings
 from evalrunner.templates import render
 
 END = "[END]"
@@ -30,21 +31,21 @@ Your goal:
 
 
 class SimulatedUser:
-    def __init__(self, spec: Json, llm: Gateway) -> None:
-        self.spec, self.llm = spec, llm
-        self.endpoint = Endpoint.of(spec)
-        self.max_turns: int = spec["max_turns"]
+    def __init__(self, options: UserSettings, llm: Gateway) -> None:
+        self.options, self.llm = options, llm
+        self.endpoint = Endpoint.of(options.as_json())
+        self.max_turns = options.max_turns
 
     def check(self) -> list[str]:
-        return self.llm.check(self.endpoint, self.spec["model"], self.spec.get("effort"))
+        return self.llm.check(self.endpoint, self.options.model, self.options.effort)
 
     async def speak(self, task: Task, exchange: Exchange) -> tuple[str, bool]:
         """What the user says next, and whether they then leave."""
         request = Request(
             endpoint=self.endpoint,
-            model=self.spec["model"],
-            effort=self.spec.get("effort"),
-            system=INSTRUCTIONS + render(self.spec["goal"], task.values),
+            model=self.options.model,
+            effort=self.options.effort,
+            system=INSTRUCTIONS + render(self.options.goal, task.values),
             messages=_from_the_other_side(exchange.messages),
             cache="growing",
         )

@@ -3,26 +3,41 @@
 import json
 import re
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
+from msgspec import UNSET
+
 from evalrunner.apps.base import Exchange, Task, without_attachments
+from evalrunner.apps.options import AppOptions, Aspect, Columns, any_column, check_variables, columns_named
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import as_reply, decode, excerpt, json_in, parse_json, select, with_response
 from evalrunner.apps.responses import STOP_KEYS, read_response
+from evalrunner.apps.sending import (
+    Template,
+    check_cases_differ,
+    check_placeholders,
+    names_in,
+    only_name,
+    refuse_as_text,
+)
 from evalrunner.apps.streams import assemble, read_events
 from evalrunner.cases import message_text
 from evalrunner.cases.blocks import first
-from evalrunner.config import expand_variables
+from evalrunner.cases.messages import holds_conversation
 from evalrunner.context import RunContext
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm import CallFailed, Transient, proxy_for, retry_after, with_retries
-from evalrunner.records import Json, Reply, Variant
+from evalrunner.project.environment import expand_variables, variable_names
+from evalrunner.records import Case, Json, Reply, Variant, as_text
+from evalrunner.settings import Settings
 from evalrunner.store import inline_attachments, map_text
-from evalrunner.templates import render, render_data
+from evalrunner.templates import is_plain, render, render_data, strings_in
+from evalrunner.user_json import check_json_path
 
 if TYPE_CHECKING:
     import aiohttp
@@ -95,11 +110,11 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class HttpApp(Program):
-    def __init__(self, variant: Variant, context: RunContext) -> None:
+    def __init__(self, options: "HttpOptions", variant: Variant, context: RunContext) -> None:
         super().__init__(variant, context)
+        self.options = options
         self.variables: dict[str, str] = {}
-        default_body = None if self.spec["method"] == "GET" else {"input": "{{ input }}"}
-        parts = [self.spec["url"], self.spec["headers"], _as_data(self.spec.get("body", default_body))]
+        parts = [options.url, options.headers, options.sent_body]
         self.url, self.headers, self.body = map_text(self._lift_variables, parts)
         self.reached = False
         self.proxy_for = cache(proxy_for)
@@ -123,7 +138,7 @@ class HttpApp(Program):
 
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
         request = self._request(self._values(given, task, exchange))
-        retries, timeout_s = self.context.settings["limits"]["retries"], self.context.timeout_s
+        retries, timeout_s = self.context.settings.limits.retries, self.context.timeout_s
         try:
             (response, text, seconds), attempts = await with_retries(
                 lambda: self._send(request), retries=retries, timeout_s=timeout_s
@@ -131,7 +146,7 @@ class HttpApp(Program):
         except CallFailed as failure:
             return Reply(attempts=failure.attempts, error=str(failure))
         try:
-            reply = read_reply(response.status, response.headers, text, self.spec.get("output"))
+            reply = read_reply(response.status, response.headers, text, self.options.output)
         except AppError as error:
             reply = Reply(error=str(error))
         return replace(reply, latency_s=seconds, attempts=attempts)
@@ -157,7 +172,7 @@ class HttpApp(Program):
         values |= self.variables
         body = render_data(self.body, values)
         return {
-            "method": self.spec["method"],
+            "method": self.options.method,
             "url": render(self.url, in_url | self.variables),
             "headers": {name: render(value, values) for name, value in self.headers.items()},
             "data" if isinstance(body, str) else "json": body,
@@ -175,18 +190,18 @@ class HttpApp(Program):
                 content = await _read(response)
         except aiohttp.ClientConnectorError as error:
             if not self.reached:
-                raise FatalError(f"cannot reach {self.spec['url']}: {error}") from error
+                raise FatalError(f"cannot reach {self.options.url}: {error}") from error
             raise Transient(str(error)) from error
         except ValueError as error:  # a bad address, or a line break in a header
             cause = "the address is not valid" if isinstance(error, aiohttp.InvalidURL) else error
-            raise AppError(f"cannot send the request to {self.spec['url']}: {cause}") from error
+            raise AppError(f"cannot send the request to {self.options.url}: {cause}") from error
         except aiohttp.ClientResponseError as error:  # its text holds the address, with any secret percent-encoded
             raise Transient(f"{type(error).__name__}: {error.message}") from error
         except aiohttp.ClientError as error:
             raise Transient(f"{type(error).__name__}: {error}") from error
         if response.status >= 300:
             said = excerpt(content.decode(errors="backslashreplace"), 500)
-            raise _failure(response, f"{self.spec['url']} answered {response.status}: {said}")
+            raise _failure(response, f"{self.options.url} answered {response.status}: {said}")
         return response, decode(content, "the response"), time.perf_counter() - started
 
 
@@ -213,3 +228,84 @@ def _failure(response: "aiohttp.ClientResponse", message: str) -> Exception:
     if response.status in (408, 429) or response.status >= 500:
         return Transient(message, retry_after(response.headers))
     return AppError(message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpOptions(AppOptions):
+    url: str = ""
+    method: str = "POST"
+    headers: dict[str, str] = field(default_factory=dict)
+    body: Any = UNSET  # `body: null` sends none
+    output: str | None = None
+
+    why_not_reusable = "a service can change unseen"
+    needed = ("url", "http://...")
+    template_keys = ("url", "headers", "body")
+    run_values = frozenset({"model", "effort", "messages", "message", "session", "attachments"})
+
+    def open(self, variant: Variant, context: RunContext) -> HttpApp:
+        return HttpApp(self, variant, context)
+
+    @property
+    def has_default_body(self) -> bool:
+        return self.method != "GET" and self.body is UNSET
+
+    @property
+    def sent_body(self) -> Any:
+        if self.has_default_body:
+            return {"input": "{{ input }}"}
+        return None if self.body is UNSET else _as_data(self.body)
+
+    @property
+    def shown_texts(self) -> list[str]:
+        return list(strings_in([self.url, self.body]))
+
+    def check_options(self, cursor: ConfigCursor) -> None:
+        for key in self.template_keys:
+            check_variables(getattr(self, key), cursor.at(key))
+        super().check_options(cursor)
+        if self.url and not re.match(r"(?i)https?://|\$\{", self.url):
+            cursor.at("url").report("the url does not start with http:// or https://", "write the whole address")
+        check_json_path(self.output or "$", cursor.at("output"), "$.choices[0].text")
+
+    def refuses(self, setting: str, *, in_template: bool) -> tuple[str, str] | None:
+        if in_template:
+            return None
+        return f"the http app never sends the {setting}", f"use {{{{ {setting} }}}} in its url, headers or body"
+
+    def needs_input(self, templates: Sequence[Template]) -> bool:
+        return self.has_default_body or super().needs_input(templates)
+
+    def takes_messages(self, templates: Sequence[Template]) -> bool:
+        if isinstance(self.body, dict) and only_name(as_text(self.body.get("messages"))) == "input":
+            return True
+        return any(template.uses_conversation for template in templates) and "input" not in names_in(templates)
+
+    def check_cases(
+        self, cases: Sequence[Case], templates: Sequence[Template], settings: Settings, cursor: ConfigCursor
+    ) -> None:
+        if not self.has_valid(templates):
+            return
+        sends_input = self.has_default_body or any(template.uses_conversation for template in templates)
+        if not check_placeholders(templates, cases, settings, sends_input=sends_input) and not sends_input:
+            check_cases_differ(templates, cases, settings, cursor.at("url" if self.body is UNSET else "body"))
+        # A filter, as in `{{ input | string }}`, shows that the author wants text.
+        with_input = [template for template in templates if "input" in template.names and is_plain(template.text)]
+        if sends_input or with_input:
+            stays_data = all(template.key == "body" and only_name(template.text) for template in with_input)
+            sent_as_text = (case for case in cases if isinstance(case.input, str) or not stays_data)
+            refuse_as_text((case for case in sent_as_text if holds_conversation(case.input)), "input", cursor)
+
+    def columns_given(self, settings: Settings) -> Columns:
+        request = as_text([self.url, self.headers, self.body or None])
+        in_request = {name for name in settings.answer_columns if name in request}
+        return any_column(settings, columns_named((), settings) | in_request)
+
+    @property
+    def variables_read(self) -> Sequence[str]:
+        return variable_names(as_text([self.url, self.body or None]))
+
+    def how_to_report(self, aspect: Aspect, cases: Sequence[Case]) -> str | None:
+        """A service may pass on the tool calls that its model made."""
+        missing = {"end state": "state", "cost": "cost_usd"}.get(aspect)
+        return missing and f"wrap the service in a python app that returns a Reply with `{missing}`"

@@ -8,7 +8,7 @@ from evalrunner.apps.base import Exchange, Task, as_messages, attach, has_attach
 from evalrunner.apps.replies import extend_conversation, unpack
 from evalrunner.cases import has_usual_form, role_of, to_anthropic
 from evalrunner.context import RunContext
-from evalrunner.errors import AppError
+from evalrunner.errors import AppError, Problem
 from evalrunner.llm import price
 from evalrunner.records import Case, Json, Reply, Variant
 
@@ -17,13 +17,13 @@ class Program(ABC):
     concurrency = 8
 
     def __init__(self, variant: Variant, context: RunContext) -> None:
-        self.variant, self.spec, self.context = variant, variant.app, context
+        self.variant, self.context = variant, context
 
     @abstractmethod
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
         """One turn. `given` is the case's input or, in a conversation, the messages so far."""
 
-    async def check(self, cases: Sequence[Case]) -> list[str]:
+    async def check(self, cases: Sequence[Case]) -> list[Problem]:
         return []
 
     def opening(self, task: Task) -> list[Json]:
@@ -47,7 +47,7 @@ class Program(ABC):
     def _cost_of(self, reply: Reply) -> float | None:
         model = reply.model or self.variant.model
         if reply.cost_usd is None and reply.usage and model:
-            return price(model, reply.usage, self.context.settings["prices"])
+            return price(model, reply.usage, self.context.settings.prices)
         return reply.cost_usd
 
 

@@ -1,17 +1,25 @@
 """The `python` app: a function of the user's, in their own interpreter."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from evalrunner.apps.base import Exchange, Task
+from evalrunner.apps.options import Columns, ProcessOptions, any_column, columns_named, read_function
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import as_reply, parse_reply
-from evalrunner.config import read_environment
+from evalrunner.apps.sending import Template
+from evalrunner.cases.cells import about
+from evalrunner.cases.messages import holds_conversation
 from evalrunner.context import RunContext
-from evalrunner.errors import AppCrashed, AppError
+from evalrunner.documents import ConfigCursor
+from evalrunner.errors import AppCrashed, AppError, Problem
 from evalrunner.process import ProcessError
-from evalrunner.records import Case, Reply, Variant
+from evalrunner.project.environment import read_environment
+from evalrunner.project.user_code import ColumnsRead, columns_in_function, read_by_function
+from evalrunner.records import Case, Json, Reply, Variant
+from evalrunner.settings import Settings
 
 _OFFERED = ("model", "effort", "vars", "repeat", "session", "state", "attachments")
 
@@ -19,10 +27,10 @@ _OFFERED = ("model", "effort", "vars", "repeat", "session", "state", "attachment
 class PythonApp(Program):
     def __init__(self, variant: Variant, context: RunContext) -> None:
         super().__init__(variant, context)
-        self.function = context.function(self.spec, self.spec, read_environment(self.spec, context.folder))
+        self.function = context.function(variant.app, variant.app, read_environment(variant.app, context.folder))
         self.names: frozenset[str] = frozenset()
 
-    async def check(self, cases: Sequence[Case]) -> list[str]:
+    async def check(self, cases: Sequence[Case]) -> list[Problem]:
         signature = await self.context.workers.parameters(self.function)
         self.names = signature.names
         needed = {
@@ -35,11 +43,12 @@ class PythonApp(Program):
             for name, is_set in needed.items()
             if is_set and name not in self.names
         ]
-        return causes + [
+        causes += [
             f"{self.function.spec} needs `{name}`; after the input, it can have only {', '.join(_OFFERED)}"
             for name in signature.required[1:]
             if name not in _OFFERED
         ]
+        return [Problem("", cause) for cause in causes]
 
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
         offered = {
@@ -73,3 +82,42 @@ class PythonApp(Program):
         except AppError as error:
             raise AppCrashed(str(error)) from error
         return replace(reply, latency_s=returned.seconds) if reply.latency_s is None else reply
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonOptions(ProcessOptions):
+    function: str = ""
+    python: str | None = None
+
+    is_local_program = True
+    needed = ("function", "app.py:answer")
+
+    def open(self, variant: Variant, context: RunContext) -> PythonApp:
+        return PythonApp(variant, context)
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        super().read_files(spec, cursor)
+        if "function" in spec:
+            read_function(spec, cursor)
+
+    def needs_input(self, templates: Sequence[Template]) -> bool:
+        return True
+
+    def check_cases(
+        self, cases: Sequence[Case], templates: Sequence[Template], settings: Settings, cursor: ConfigCursor
+    ) -> None:
+        as_text = (case for case in cases if isinstance(case.input, str) and holds_conversation(case.input))
+        if case := next(as_text, None):
+            fix = "if it expects a list of messages, keep the cases in JSONL or YAML, with `input` as a list"
+            cursor.warnings.append(about(case, "has a conversation as text, and the function gets that text", fix))
+
+    def columns_in_code(self, folder: Path) -> ColumnsRead:
+        return read_by_function({"function": self.function}, folder) if self.function else ColumnsRead()
+
+    def columns_given(self, settings: Settings) -> Columns:
+        return any_column(settings, columns_named((), settings))
+
+    def columns_seen(self, columns: Collection[str], answer_columns: Collection[str], folder: Path) -> list[str]:
+        offered = [name for name in columns if name not in answer_columns]
+        return sorted(columns_in_function({"function": self.function}, folder, offered))

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evalrunner.apps.base import Exchange, Task
-from evalrunner.config import read_environment
+from evalrunner.apps.options import read_function
 from evalrunner.context import RunContext
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import AppError
 from evalrunner.process import BUILTIN_TOOLS, ProcessError, Signature
+from evalrunner.project.environment import read_environment
 from evalrunner.records import Case, Json, Reply, as_text
 from evalrunner.user_json import timed_validator
 
@@ -70,7 +72,7 @@ class Toolbox:
 
     async def check(self, cases: Sequence[Case]) -> list[str]:
         """A function that does not fit its schema would look like a model that misuses the tool."""
-        has_state = self.context.settings.get("state") is not None or all(case.state is not None for case in cases)
+        has_state = self.context.settings.state is not None or all(case.state is not None for case in cases)
         if causes := list(self._read_schemas()):
             return causes
         for name, function in self.functions.items():
@@ -157,3 +159,13 @@ def _definition(spec: Json) -> Json:
     if "server" in spec:
         return dict(spec["server"])
     return {key: spec[key] for key in ("name", "description", "input_schema", "strict") if key in spec}
+
+
+def read_tool(spec: Json, cursor: ConfigCursor) -> None:
+    cursor.read_text(spec, "description")
+    cursor.read_text(spec, "result")
+    cursor.read_data(spec, "input_schema")
+    if "function" in spec:
+        read_function(spec, cursor)
+        if "result" in spec:
+            cursor.at("result").report("a tool has both `function` and `result`", "keep one of them")

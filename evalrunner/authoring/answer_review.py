@@ -24,7 +24,8 @@ from evalrunner.analysis.labels import (
 from evalrunner.authoring.files import keep_export_out_of_git
 from evalrunner.cases import Row, read_rows
 from evalrunner.errors import InputError, Problem
-from evalrunner.graders.registry import JUDGES
+from evalrunner.graders import GraderOptions
+from evalrunner.graders.registry import GRADERS
 from evalrunner.records import Case, Json, Key, Trial, key_of
 from evalrunner.report.calibration import as_graded_by
 from evalrunner.report.case_view import CaseDisplay, root_of
@@ -87,9 +88,9 @@ def _answer_item(trial: Trial, answers: Mapping[Key, str], given: Mapping[Key, A
 def _answers(run: StoredRun, keys: Sequence[Key], grader: str | None, root: str) -> Iterator[Json]:
     display = CaseDisplay.of_run(run, root)
     if grader is not None:
-        own = [spec for spec in run.manifest.config.get("graders", ()) if spec["name"] == grader]
+        own = [spec for spec in run.manifest.settings.graders if spec["name"] == grader]
         display = replace(display, claims=[claim for spec in own for claim in spec.get("rubric", ())])
-    is_judge = grader is None or grader_types(run)[grader] in JUDGES
+    is_judge = grader is None or GRADERS.get(grader_types(run)[grader], GraderOptions).reads_rubric
     for transcript in run.transcripts(keys):
         case, trial = run.cases_by_id[transcript.case_id], as_graded_by(run.trials[key_of(transcript)], grader)
         yield {
@@ -125,7 +126,7 @@ def sample_of(run: StoredRun, grader: str | None, size: int) -> list[Key]:
     Every case comes once before any comes twice, and a larger sample starts with the smaller one.
     """
     keys = sorted(labellable(run, grader))
-    random.Random(run.manifest.config.get("seed", 0)).shuffle(keys)
+    random.Random(run.manifest.settings.seed).shuffle(keys)
     seen: Counter[str] = Counter()
     turn = {}
     for key in keys:

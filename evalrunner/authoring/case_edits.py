@@ -21,11 +21,11 @@ from evalrunner.authoring.files import changed, replace_file
 from evalrunner.cases import Row, json_in, read_rows
 from evalrunner.cases.files import TABLES
 from evalrunner.cases.rows import Place, column_key, reading_drafts
-from evalrunner.config import Eval, load_eval, read_yaml
+from evalrunner.config import Eval, load_eval
 from evalrunner.config.cases import as_list
-from evalrunner.config.columns import FIELDS, lay_out, wanted_columns
-from evalrunner.config.editing import Splice, spliced, with_case_fields
-from evalrunner.config.usage import ColumnUsage
+from evalrunner.config.columns import FIELDS, ColumnUsage, lay_out, wanted_columns
+from evalrunner.documents import read_yaml
+from evalrunner.documents.editing import Splice, spliced, with_case_fields
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
 from evalrunner.store.files import reading

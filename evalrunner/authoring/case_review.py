@@ -13,11 +13,12 @@ from typing import Any
 from evalrunner.authoring.approvals import assign_eval_id
 from evalrunner.authoring.case_edits import NEW_CLAIM, edited, entry_tags
 from evalrunner.cases import is_conversation, json_in, to_anthropic
-from evalrunner.config import Eval, load_eval, read_yaml
+from evalrunner.config import Eval, load_eval
 from evalrunner.config.evaluation import read_approvals
+from evalrunner.documents import read_yaml
 from evalrunner.errors import GraderError
 from evalrunner.graders.grading import NamedGrader
-from evalrunner.graders.registry import JUDGES
+from evalrunner.graders.registry import GRADERS
 from evalrunner.records import Case, Json, as_text
 from evalrunner.report.case_view import CaseDisplay
 from evalrunner.report.next_steps import Step
@@ -78,7 +79,7 @@ class Corrector:
 
     def __init__(self, eval_file: Path, evaluation: Eval) -> None:
         self.entry_tags = entry_tags(eval_file, evaluation)
-        self._graders: list[Json] = evaluation.settings["graders"]
+        self._graders: list[Json] = evaluation.settings.graders
         written = read_yaml(eval_file).data.get("graders") or ()
         self.takes_new_labels = not any(isinstance(spec, dict) and "labels" in spec for spec in written)
 
@@ -124,7 +125,7 @@ class Corrector:
                 raise NotApplicable(f'could not be graded by "{grader.name}": {cause}', fix)
 
     def _names(self, case: Case) -> list[str]:
-        has_judge = any(spec["type"] in JUDGES for spec in [*self._graders, *case.graders])
+        has_judge = any(GRADERS[spec["type"]].reads_rubric for spec in [*self._graders, *case.graders])
         columns = [
             COLUMN + name
             for name, value in case.vars.items()

@@ -40,7 +40,7 @@ def check_eval(evaluation: Eval, listener: Listener) -> Json:
         "tags": dict(Counter(tag for case in cases for tag in case.tags).most_common()),
         "review": review_status(evaluation),
         "variants": [variant.id for variant in evaluation.variants],
-        "repeats": evaluation.settings["repeats"],
+        "repeats": evaluation.settings.repeats,
         "trials": expected.trials,
         "second_calls": expected.second_calls,
         "cost_usd": expected.cost_usd,
@@ -104,16 +104,16 @@ class _Audit:
         settings, waiting = self.evaluation.settings, iter(self.evaluation.cases)
         app = self.evaluation.variants[0].app
         shared = sections(
-            purpose=settings.get("description"),
+            purpose=settings.description,
             app_instructions={key: app[key] for key in ("system", "prompt", "tools") if app.get(key)},
-            graders=settings["graders"],
+            graders=settings.graders,
         )
 
         async def read_in_turn(llm: Gateway) -> None:
             for case in waiting:
                 await self._read(llm, f"{_INSTRUCTIONS}\n\n{shared}", case)
 
-        async with Gateway(settings["limits"], settings["prices"]) as llm:
+        async with Gateway(settings.limits, settings.prices) as llm:
             self.helper.require(llm)
             await asyncio.gather(*(read_in_turn(llm) for _ in range(_AT_ONCE)))
 

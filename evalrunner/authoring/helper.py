@@ -9,6 +9,7 @@ from evalrunner.event_loop import run_to_end
 from evalrunner.llm import CallFailed, Endpoint, Gateway, Request
 from evalrunner.llm.structured import decode_reply, schema_of
 from evalrunner.records import Json, as_text
+from evalrunner.settings import Limits
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Helper:
 
     def why_unavailable(self) -> str | None:
         try:
-            self.require(Gateway({}, {}))
+            self.require(Gateway(Limits(), {}))
         except InputError as error:
             return error.problems[0].cause
         return None
@@ -46,7 +47,7 @@ class Helper:
 
     def ask_once(self, system: str, prompt: str, kind: type[T], budget_usd: float | None) -> tuple[T, float | None]:
         async def call() -> tuple[T, float | None]:
-            async with Gateway({"budget_usd": budget_usd}, {}) as llm:
+            async with Gateway(Limits(budget_usd=budget_usd), {}) as llm:
                 self.require(llm)
                 return await self.ask(llm, system, prompt, kind)
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalrunner.apps import options_of
 from evalrunner.cases import is_conversation, json_in, message_text, to_anthropic, tool_calls
 from evalrunner.cases.rows import column_key
-from evalrunner.config.variants import CHAT_APPS
 from evalrunner.records import Json, as_text
 from evalrunner.templates import TemplateError, strings_in, template_names
 
@@ -32,7 +32,7 @@ def user_turns(messages: list[Json]) -> list[int]:
 
 
 def takes_tools(app: Json) -> bool:
-    return app["type"] not in CHAT_APPS or bool(app.get("tools"))
+    return not options_of(app).is_model or bool(app.get("tools"))
 
 
 def reply_points(messages: list[Json], *, with_tools: bool) -> list[int]:

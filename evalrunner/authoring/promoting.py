@@ -19,10 +19,10 @@ from evalrunner.authoring.logged_data import (
 from evalrunner.authoring.redaction import Redactor, without_marker_numbers
 from evalrunner.cases import message_text
 from evalrunner.config import Eval, load_eval
-from evalrunner.config.editing import with_case_entry
+from evalrunner.documents.editing import with_case_entry
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, Trial
-from evalrunner.running.schedule import all_graders, for_repeat
+from evalrunner.running.schedule import for_repeat
 from evalrunner.store import StoredRun, digest
 from evalrunner.store.retention import as_pattern, is_retained, mark_retained
 
@@ -67,7 +67,7 @@ def promote_cases(
         redactor.people.learn(_columns(case))
     drafts = [_row(case, trial, run, target) for case, trial in failures]
     left_out = _unused(drafts, target, keep)
-    labels = {label for grader in all_graders(target) for label in grader.get("labels", ())}
+    labels = {label for grader in target.grader_specs for label in grader.get("labels", ())}
     rows = []
     for (case, _), draft in zip(failures, drafts, strict=True):
         draft["vars"] = {name: value for name, value in draft["vars"].items() if name not in left_out}
@@ -100,8 +100,11 @@ def _unused(drafts: Sequence[Json], target: Eval, keep: Sequence[str]) -> list[s
         raise InputError(
             Problem("--keep", f'no failure has the column "{unknown[0]}"', did_you_mean(unknown[0], columns))
         )
-    apps = [*(variant.app for variant in target.variants), target.settings.get("user") or {}]
-    graders = [*all_graders(target), *(grader for draft in drafts for grader in draft["graders"])]
+    apps = [
+        *(variant.app for variant in target.variants),
+        target.settings.user.as_json() if target.settings.user else {},
+    ]
+    graders = [*target.grader_specs, *(grader for draft in drafts for grader in draft["graders"])]
     wanted = used_columns(columns, apps, target.folder, graders) + spelled_like(keep, columns)
     return [name for name in columns if name not in wanted]
 

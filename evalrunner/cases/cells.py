@@ -8,11 +8,11 @@ from functools import lru_cache
 from typing import Any
 
 from evalrunner.cases.json_text import json_rows
-from evalrunner.cases.rows import Row
+from evalrunner.cases.rows import Row, quoted
 from evalrunner.cases.spellings import plain
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.errors import InputError, Problem
-from evalrunner.records import Json
+from evalrunner.records import Case, Json
 
 ANSWER_KEY = ("expected", "reason", "graders", "rubric")
 _TAG_SEPARATOR = re.compile(r"[,;|\n]")
@@ -80,3 +80,13 @@ def _parsed(text: str) -> list[Any] | None:
         if isinstance(spelled := parse_cell("expected", text, "")[1], list):
             return spelled
     return None
+
+
+def about(case: Case, cause: str, fix: str) -> Problem:
+    return Problem(case.place, f"case {quoted(case.id)} {cause}", fix, is_about_case=True)
+
+
+def how_to_supply(field: str, case: Case) -> str:
+    """The fix for a case that lacks a field."""
+    others = f" (it has {', '.join(list(case.vars)[:8])})" if case.vars else ""
+    return f"add `{field}`, or name the file's column for it with `columns: {{{field}: NAME}}`{others}"

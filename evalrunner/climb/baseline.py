@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from evalrunner.analysis.results import answered, cost_per_answer, noise_advice
 from evalrunner.analysis.summary import summarise
+from evalrunner.apps import options_of
 from evalrunner.climb.decisions import case_score, flat, only, score, verdict_set_of
 from evalrunner.climb.evaluator import ProjectEvaluator, stop_at_outage
 from evalrunner.climb.loop import measure, slots_of
@@ -16,7 +17,6 @@ from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Remark, Results, Split, Stop
 from evalrunner.climb.scratch import none_was_read
 from evalrunner.climb.targets import is_code
-from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import cache_minimum, estimate_tokens
 from evalrunner.records import Json, Trial, Usage, as_text
@@ -123,7 +123,7 @@ async def run_baseline(evaluator: ProjectEvaluator) -> Baseline:
     plan, rules, folder = evaluator.plan, evaluator.plan.rules, evaluator.folder.run_of(evaluator.plan.rules.start)
     slots = slots_of(evaluator.split.train + evaluator.split.test, rules.repeats)
     runs_here = not folder.exists() and not evaluator.runs.options.ray
-    if plan.variant.app["type"] not in CHAT_APPS:  # only a reply says whether its cost is known
+    if not options_of(plan.variant.app).is_model:  # only a reply says whether its cost is known
         _refuse_unknown_cost(plan, await evaluator.measure(rules.start, slots[:1]))
     results = await measure(evaluator, rules.start, slots)
     run = open_run(folder)

@@ -99,10 +99,11 @@ class Runs:
         _require_same_test(plan, evaluation)
         verdict_set = verdict_set_of(plan.rules, self.split)
         ids = set(verdict_set.cases if fresh else self.split.train + self.split.test)
-        settings = evaluation.settings | ({"repeats": verdict_set.repeats} if fresh else {})
+        if fresh:
+            evaluation = evaluation.derive(repeats=verdict_set.repeats)
         if fresh or candidate.round:  # the baseline has shown whether the graders agree with themselves
-            settings["grade_twice"] = 0
-        return replace(evaluation, settings=settings, cases=[case for case in evaluation.cases if case.id in ids])
+            evaluation = evaluation.derive(grade_twice=0)
+        return replace(evaluation, cases=[case for case in evaluation.cases if case.id in ids])
 
 
 def _require_same_test(plan: Plan, evaluation: Eval) -> None:
@@ -141,7 +142,7 @@ class ProjectEvaluator:
         plan = self.plan
         self._guards = Guards(
             plan.targets,
-            CaseTexts(plan.cases(self.split.train), plan.evaluation.settings["graders"], plan.reference_text()),
+            CaseTexts(plan.cases(self.split.train), plan.evaluation.settings.graders, plan.reference_text()),
             plan.document.data["guardrails"].get("size"),
             frozenset(path.name for path in plan.evaluation.case_files),
         )

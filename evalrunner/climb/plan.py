@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from evalrunner.apps import options_of
 from evalrunner.climb.records import Candidate, Rules
 from evalrunner.climb.settings import EvalFile, alternatives, read_space, read_start
 from evalrunner.climb.targets import OffLimits, PathSpec, Targets, read_references, read_targets
-from evalrunner.config import Document, Eval, load_document, load_eval
+from evalrunner.config import Eval, load_eval
+from evalrunner.documents import Document, load_document
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import git_root, real
 from evalrunner.records import Case, Json, Variant
@@ -35,8 +37,7 @@ class Plan:
     @property
     def runs_code(self) -> bool:
         """Whether the app is the user's own program, or calls it, and so may read any file."""
-        app = self.variant.app
-        return app["type"] in ("python", "command") or any("function" in tool for tool in app.get("tools", ()))
+        return options_of(self.variant.app).runs_user_code
 
     def reference_text(self) -> str:
         """Whatever can be read in the references, however large they are: a command proposer gets them all."""
@@ -90,21 +91,21 @@ def _rules(data: Json, evaluation: Eval, start: Candidate, *, has_proposer: bool
         confidence=objective.get("confidence", Rules.confidence),
         guardrails={kind: limit for kind, limit in data["guardrails"].items() if kind != "size"},
         start=start,
-        space=read_space(data["targets"], start, settings["prices"]),
+        space=read_space(data["targets"], start, settings.prices),
         has_proposer=has_proposer,
         rounds=data["rounds"],
-        repeats=settings["repeats"],
+        repeats=settings.repeats,
         seed=data["split"]["seed"],
-        budget_usd=data.get("budget_usd", None if "max_trials" in data else settings["limits"].get("budget_usd")),
+        budget_usd=data.get("budget_usd", None if "max_trials" in data else settings.limits.budget_usd),
         max_trials=data.get("max_trials"),
     )
 
 
 def _problems(plan: Plan, files: list[PathSpec]) -> Iterator[Problem]:
-    place, kind = plan.document.place, plan.variant.app["type"]
+    place, app = plan.document.place, options_of(plan.variant.app)
     paths = [plan.targets.base / name for name in plan.targets.files]
-    if kind == "recorded" or (files and kind == "http"):
-        cause = f"the eval's {kind} app would never see a candidate's changes"
+    if app.is_recording or (files and not (app.is_model or app.is_local_program)):
+        cause = f"the eval's {app.type} app would never see a candidate's changes"
         yield Problem(place("targets"), cause, "climb an eval whose app is claude, openai, python or command")
     elif files and not plan.runs_code and set(map(real, plan.evaluation.app_files)).isdisjoint(paths):
         fix = f"use it in the eval, as in `system: {{file: {files[0].text}}}`"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from evalrunner.apps import options_of
 from evalrunner.climb.decisions import race_stages, verdict_set_of
 from evalrunner.climb.loop import RESERVE_MARGIN
 from evalrunner.climb.plan import Plan
@@ -13,7 +14,6 @@ from evalrunner.climb.settings import alternatives
 from evalrunner.climb.split import ledger_path
 from evalrunner.climb.targets import why_not_text
 from evalrunner.config import Eval
-from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import estimate_tokens, price
 from evalrunner.project import real
@@ -53,8 +53,8 @@ async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None, o
 
 def _unpriced(plan: Plan, evaluation: Eval) -> Iterator[Problem]:
     variant, needs_cost = evaluation.variants[0], plan.rules.objective == "cost" or "cost" in plan.rules.guardrails
-    is_chat = variant.app["type"] in CHAT_APPS
-    if needs_cost and is_chat and price(variant.model or "", Usage(), evaluation.settings["prices"]) is None:
+    is_chat = options_of(variant.app).is_model
+    if needs_cost and is_chat and price(variant.model or "", Usage(), evaluation.settings.prices) is None:
         cause = f"the climb weighs cost, and {variant.model} has no known price"
         yield Problem(plan.document.place("objective"), cause, "add it to the eval's `prices`")
 
@@ -98,7 +98,7 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
         )
     expected = estimate(baseline)
     if expected.cost_usd is None:
-        if baseline.variants[0].app["type"] in CHAT_APPS:
+        if options_of(baseline.variants[0].app).is_model:
             return [
                 *lines,
                 f"cost: unknown, since there is no price for {listed(expected.unpriced)}; add it to `prices`",
@@ -131,7 +131,7 @@ def _rounds(plan: Plan, fewest: int, most: int) -> str:
 
 
 def _proposal_cost(plan: Plan) -> tuple[float, float]:
-    spec, prices = plan.proposer, plan.evaluation.settings["prices"]
+    spec, prices = plan.proposer, plan.evaluation.settings.prices
     if "model" not in spec:
         return 0.0, 0.0
     targets = estimate_tokens("".join(plan.targets.files.values()))

@@ -24,7 +24,7 @@ from evalrunner.project.imports import project_marks
 from evalrunner.project.user_code import command_files
 from evalrunner.records import as_text
 from evalrunner.running.files import project_of
-from evalrunner.running.schedule import all_graders
+from evalrunner.settings import Gates
 from evalrunner.store import write_file
 from evalrunner.store.files import writing
 
@@ -42,7 +42,7 @@ class Scratch:
         """Copy what git does not ignore and whatever else the eval names, and link the rest."""
         plan, project = self.plan, self._project
         more = [*project.case_files, *project.env_files, *(plan.targets.base / name for name in plan.targets.files)]
-        if plan.runs_code or any(spec["type"] in ("python", "command") for spec in all_graders(plan.evaluation)):
+        if plan.runs_code or any(grader.runs_user_code for grader in plan.evaluation.graders):
             # The app must not write through a link to a file outside the project, so that file is copied too.
             more += [path for path in project.sources(plan.root) if path.is_symlink() and path.is_file()]
             snapshot = project.snapshot(plan.root, more)
@@ -69,8 +69,8 @@ class Scratch:
         variant = next(v for v in evaluation.variants if (v.name, v.model, v.effort) == setting)
         # The climb checks the whole project once; hashing it again for each candidate would be most of a round.
         variant = replace(variant, app=variant.app | {"watch": []} if plan.runs_code else variant.app)
-        limits = evaluation.settings["limits"] | {"budget_usd": plan.rules.budget_usd}
-        settings = evaluation.settings | {"gates": {}, "limits": limits}
+        limits = evaluation.settings.limits.derive(budget_usd=plan.rules.budget_usd)
+        settings = evaluation.settings.derive(gates=Gates(), limits=limits)
         roots = import_roots(plan.evaluation.folder)
         roots = [self.copy.place_of(root) if root.is_relative_to(plan.root) else root for root in roots]
         return replace(evaluation, variants=[variant], settings=settings, import_roots=roots)
@@ -119,7 +119,7 @@ def _answer_files(plan: Plan) -> dict[Path, bytes]:
     A file is left in the copy if the app or a grader names it, in its settings or in its unpatched code.
     """
     evaluation = plan.evaluation
-    specs = [plan.variant.app, *all_graders(evaluation)]
+    specs = [plan.variant.app, *evaluation.grader_specs]
     scripts = [
         evaluation.folder / name for spec in specs for name in command_files(spec.get("run", ()), evaluation.folder)
     ]

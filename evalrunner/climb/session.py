@@ -94,7 +94,7 @@ def run_climb(
 @asynccontextmanager
 async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> AsyncIterator[_Ready]:
     settings = plan.evaluation.settings
-    llm = Gateway(settings["limits"] | {"budget_usd": plan.rules.budget_usd}, settings["prices"])
+    llm = Gateway(settings.limits.derive(budget_usd=plan.rules.budget_usd), settings.prices)
     async with llm, scratch_folder() as temporary:
         scratch = Scratch(plan, temporary / "copy")
         scratch.fill(never_linked=private)

@@ -13,11 +13,13 @@ import yaml
 
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.climb.records import Candidate, History, Rules, Space
-from evalrunner.config import Document, Eval
-from evalrunner.config.editing import REMOVE, with_value
+from evalrunner.config import Eval
+from evalrunner.documents import Document
+from evalrunner.documents.editing import REMOVE, with_value
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import EFFORTS, efforts_of, price
 from evalrunner.records import Json, Usage, Variant
+from evalrunner.settings import Prices
 
 APP_KEYS = ("max_tokens", "max_turns", "cache")
 
@@ -106,7 +108,7 @@ def read_start(document: Document, evaluation: Eval) -> tuple[Variant, Candidate
     return variants[0], Candidate(model=model, effort=effort, params=params)
 
 
-def read_space(targets: Sequence[Json], start: Candidate, prices: Json) -> Space:
+def read_space(targets: Sequence[Json], start: Candidate, prices: Prices) -> Space:
     models, efforts = ([item for target in targets for item in target.get(key, ())] for key in ("models", "efforts"))
     grid: dict[str | None, list[str | None]] = {}
     for model in _most_expensive_first(
@@ -129,7 +131,7 @@ def _current(app: Json, name: str) -> Any:
     return (app.get(section[0], {}) if section else app).get(key)
 
 
-def _most_expensive_first(models: list[str | None], prices: Json) -> list[str | None]:
+def _most_expensive_first(models: list[str | None], prices: Prices) -> list[str | None]:
     costs = {model: cost for model in models if model and (cost := price(model, _TYPICAL_CALL, prices)) is not None}
     return sorted(models, key=lambda model: -costs[model or ""]) if len(costs) == len(models) else models
 

@@ -31,7 +31,7 @@ from evalrunner.climb.patches import Changes, best_patch, file_diff, state_of
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Results, Round, Rules, Split
 from evalrunner.climb.settings import describe_change
-from evalrunner.config import load_document
+from evalrunner.documents import load_document
 from evalrunner.errors import InputError
 from evalrunner.project import git_root
 from evalrunner.records import Json, Trial, total

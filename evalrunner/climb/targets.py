@@ -50,7 +50,7 @@ class OffLimits:
 def _case_paths(evaluation: Eval) -> Iterator[Path]:
     """Attachments, and the workspace files that only some cases have."""
     uses = Counter(source for case in evaluation.cases for source in _sources(case.workspace))
-    shared = _sources(evaluation.settings.get("workspace"))
+    shared = _sources(evaluation.settings.shared_workspace)
     own = [source for source, cases in uses.items() if cases < len(evaluation.cases) and source not in shared]
     attached = (path for case in evaluation.cases for path in case.attachments)
     return (evaluation.folder / path for path in (*own, *attached))

@@ -11,6 +11,7 @@ from evalrunner.llm import Account, Caller, Completion, Endpoint, Gateway, Reque
 from evalrunner.llm.gateway import Accept
 from evalrunner.llm.meter import Payer, Report
 from evalrunner.records import Json
+from evalrunner.settings import Limits
 
 Message = tuple[Literal["call", "cancel", "return", "raise"], int, Any]  # with the call's number
 
@@ -145,7 +146,7 @@ class RemoteGateway(Gateway):
     """On a node, in place of the real one."""
 
     def __init__(self, batching: bool) -> None:
-        super().__init__({}, {})
+        super().__init__(Limits(), {})
         self.batching = batching
 
     def check(self, endpoint: Endpoint, model: str, effort: str | None, params: Json | None = None) -> list[str]:

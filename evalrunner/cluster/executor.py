@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from evalrunner.apps import options_of
 from evalrunner.cluster.channel import CallServer, Channel, Message
 from evalrunner.cluster.connection import Actor, Machine, NodeLost, connect, machines, share
 from evalrunner.cluster.node_server import RunSpec, make_run_spec
@@ -21,8 +22,8 @@ from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.graders.grading import Grading
 from evalrunner.llm import Account
 from evalrunner.project import Snapshot
-from evalrunner.records import Case, Json, Key, Transcript
-from evalrunner.running.schedule import Concurrency, all_graders, runs_a_program
+from evalrunner.records import Case, Key, Transcript
+from evalrunner.running.schedule import Concurrency
 from evalrunner.running.trial import Executor, LocalExecutor, Options
 from evalrunner.wording import listed
 
@@ -196,7 +197,7 @@ class ClusterExecutor:
         return transcript
 
     async def grade(self, grading: Grading, account: Account) -> None:
-        if not any(map(runs_a_program, [*self.local.context.settings.graders, *grading.case.graders])):
+        if not self.local.graders.run_user_code(grading.case):
             return await self.local.grade(grading, account)
         try:
             grading.grades, grading.second, stop = await self._on_a_node("grade", account, grading)
@@ -224,13 +225,13 @@ async def open_cluster(
     await asyncio.to_thread(connect, options.ray)
     if not (alive := machines()):
         raise InputError(Problem(f"--ray {options.ray}", "no node of the cluster has a CPU", "start one that has"))
-    variants = [v for v in evaluation.variants if v.id in local.apps and _app_runs_code(v.app)]
-    grades_there = any(map(runs_a_program, all_graders(evaluation)))
+    variants = [v for v in evaluation.variants if v.id in local.apps and options_of(v.app).starts_processes]
+    grades_there = any(grader.runs_user_code for grader in evaluation.graders)
     if not (variants or grades_there):
         yield local, concurrency
         return
     llm, cpus = local.context.llm, sum(machine.cpus for machine in alive)
-    if not (llm.batching or "concurrency" in evaluation.settings["limits"]):
+    if not (llm.batching or evaluation.settings.limits.concurrency):
         answering = math.ceil(concurrency.answering * cpus / LOCAL_CPUS) if variants else concurrency.answering
         grading = math.ceil(concurrency.grading * cpus / LOCAL_CPUS) if grades_there else concurrency.grading
         concurrency = replace(concurrency, answering=answering, grading=grading)
@@ -249,8 +250,3 @@ async def open_cluster(
         ended_well = True
     finally:
         await pool.close(keep=ended_well)
-
-
-def _app_runs_code(app: Json) -> bool:
-    has_tools = any(tool.keys() & {"function", "builtin"} for tool in app.get("tools", ()))
-    return has_tools or runs_a_program(app)

@@ -12,12 +12,13 @@ from pathlib import Path
 
 from evalrunner.cluster.channel import Channel, Message, RemoteAccount, RemoteGateway
 from evalrunner.cluster.project_copy import imported_from
-from evalrunner.config import Eval, read_environment, stored_settings
+from evalrunner.config import Eval, stored_settings
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.graders.grading import Grading
 from evalrunner.llm import Gateway
 from evalrunner.process import reaper
 from evalrunner.project import ProjectCopy, Update, real
+from evalrunner.project.environment import read_environment
 from evalrunner.records import Case, Grade, Key, Transcript, Variant
 from evalrunner.running.files import private_paths, roots_of
 from evalrunner.running.preflight import preflight

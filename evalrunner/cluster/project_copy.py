@@ -10,7 +10,6 @@ from evalrunner.project import Snapshot, find_python, import_path_of, real
 from evalrunner.records import Json
 from evalrunner.running.files import project_of, workspaces_of
 from evalrunner.running.folder import REPORTS
-from evalrunner.running.schedule import all_graders
 from evalrunner.running.trial import Options
 
 MOST_BYTES_SENT = 512 * 2**20
@@ -30,7 +29,7 @@ def list_project(evaluation: Eval, run_folder: Path, options: Options) -> Snapsh
 def _programs(evaluation: Eval) -> list[Json]:
     """The settings of each app, tool and grader."""
     apps = [variant.app for variant in evaluation.variants]
-    return [*apps, *(tool for app in apps for tool in app.get("tools", ())), *all_graders(evaluation)]
+    return [*apps, *(tool for app in apps for tool in app.get("tools", ())), *evaluation.grader_specs]
 
 
 def _of_the_machine(evaluation: Eval, root: Path) -> set[Path]:

@@ -14,22 +14,23 @@ from evalrunner.cases.files import TABLES, scan_rows
 from evalrunner.cases.messages import conversation_in
 from evalrunner.cases.rows import as_typed, column_key, quoted
 from evalrunner.cases.spellings import unify_tags
-from evalrunner.config.app_checks import takes_messages
 from evalrunner.config.columns import (
     FIELDS,
     ColumnLayout,
+    ColumnUsage,
+    answer_columns,
     lay_out,
     slips_in,
     suspects,
     wanted_columns,
 )
-from evalrunner.config.graders import read_graders, read_rubric, read_workspace
-from evalrunner.config.usage import ColumnUsage, columns_of
-from evalrunner.config.user_code import code_reads_vars
 from evalrunner.config.versioning import hash_of
 from evalrunner.documents import ConfigCursor
 from evalrunner.documents.validation import Validator, home_of, slip_for
 from evalrunner.errors import Problem, did_you_mean
+from evalrunner.graders import read_graders
+from evalrunner.graders.rubrics import read_rubric
+from evalrunner.project.user_code import code_reads_vars
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema
 from evalrunner.store.runs import MANIFEST
@@ -41,6 +42,19 @@ _SOURCES = schema("eval")["$defs"]["source"]["enum"]
 _NOT_RETIRED = ("", "false", "no", "0")
 
 
+def read_workspace(workspace: Json, cursor: ConfigCursor, hidden_files: set[str]) -> None:
+    """Check the paths of an eval's or a case's workspace. Those under `hidden` are added to `hidden_files`."""
+    if "from" in workspace:
+        workspace["from"] = cursor.at("from").path(workspace["from"], "folder") or ""
+    for key, at in (("files", cursor), ("hidden", cursor.collecting(hidden_files))):
+        for destination, source in workspace.get(key, {}).items():
+            at.at(key, destination).inside_workspace(destination)
+            workspace[key][destination] = at.at(key, destination).path(source, "file or folder") or ""
+    if "read_only" in workspace:
+        paths = filter(None, workspace["read_only"])
+        workspace["read_only"] = [path if path.startswith("~") else cursor.rebased(path) for path in paths]
+
+
 @dataclass(frozen=True)
 class FieldReader:
     usage: ColumnUsage
@@ -48,7 +62,7 @@ class FieldReader:
     grader_files: set[str]
 
     def from_inline(self, row: Row, cursor: ConfigCursor) -> Json:
-        """It has been through the schema with the rest of eval.yaml."""
+        """The fields of a case in eval.yaml, which the schema has checked already."""
         fields = {key: value for key, value in row.values.items() if key in FIELDS and value is not None}
         others = {key: value for key, value in row.values.items() if key not in FIELDS}
         others |= {key: fields[key] for key in _ALSO_VARS if key in self.usage.names and key in fields}
@@ -85,7 +99,7 @@ class FieldReader:
         compared, spelled = self.usage.compared, row.spelled or {}
         if not _NAMING_FILES.isdisjoint(fields):
             self._read_files(fields, cursor)
-            compared |= columns_of(fields.get("graders", ()))
+            compared |= answer_columns(fields.get("graders", ()))
         if "vars" in fields:
             others = others | fields["vars"]
             spelled = spelled | (spelled["vars"] if isinstance(spelled.get("vars"), dict) else {})
@@ -102,7 +116,7 @@ class FieldReader:
     def _read_files(self, fields: Json, cursor: ConfigCursor) -> None:
         grading = cursor.collecting(self.grader_files)
         if "graders" in fields:
-            taken = [spec["name"] for spec in self.usage.graders]
+            taken = [grader.name for grader in self.usage.graders]
             fields["graders"] = [spec for spec, _ in read_graders(fields["graders"], grading.at("graders"), taken)]
         if "rubric" in fields:
             fields["rubric"] = read_rubric(fields["rubric"], grading.at("rubric"))
@@ -142,6 +156,7 @@ def _structured_fields(row: Row, columns: dict[str, str], is_table: bool, cursor
 @dataclass
 class CaseReader:
     fields: FieldReader
+    takes_messages: bool  # whether an input that is a conversation, written as text, is read as messages
     answer_key: set[str] = field(default_factory=set)  # the columns that held it
     doubtful: set[str] = field(default_factory=set)  # places of rows that already have a problem
 
@@ -156,15 +171,15 @@ class CaseReader:
                 for path in _matches(entry["file"], at.at("file")):
                     rows += self._file(path, entry, at)
         cursor.warnings.extend(unify_tags(rows))
-        if (usage := self.fields.usage).apps and all(takes_messages(app, usage) for app in usage.apps):
+        if self.takes_messages:
             for row in rows:
                 if messages := conversation_in(row.get("input")):
                     row["input"] = messages
-        return identify(rows, usage, cursor.problems)
+        return identify(rows, self.fields.usage, cursor.problems)
 
     def _inline(self, row: Row, cursor: ConfigCursor) -> Json:
         fields = self.fields.from_inline(row, cursor)
-        used = self.fields.usage.names | columns_of(fields.get("graders", ()))
+        used = self.fields.usage.names | answer_columns(fields.get("graders", ()))
         refused = [key for key in row.values if key not in FIELDS and key not in used and self._refuse(key, cursor)]
         if refused or not cursor.is_sound:
             self.doubtful.add(row.place)
@@ -210,7 +225,7 @@ class CaseReader:
 
 
 def _with_entry(fields: Json, entry: Json) -> Json:
-    """A row with what its file's entry says of every row."""
+    """Add the `tags` and `source` that the file's entry gives to all of its rows."""
     if "tags" in entry:
         fields["tags"] = [*fields.get("tags", ()), *as_list(entry["tags"])]
     if "source" in entry:

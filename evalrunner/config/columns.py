@@ -1,27 +1,67 @@
-"""From a file's columns to a case's fields, including an expected value with several right answers.
+"""Which columns the eval reads, and which column of a file holds each field of a case.
 
 A misspelt `expected` or `graders` column is reported. Read as an ordinary var, it would check nothing.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from evalrunner.apps import AppOptions
+from evalrunner.apps.sending import Template, names_in
 from evalrunner.cases import Row
 from evalrunner.cases.cells import ANSWER_KEY, parse_cell
-from evalrunner.cases.cells import split_tags as split_tags
 from evalrunner.cases.rows import column_key, quoted
-from evalrunner.config.usage import ColumnUsage, columns_of, context_columns
-from evalrunner.config.user_code import ColumnsRead, command_files, read_by_command, read_by_function
 from evalrunner.errors import InputError, Problem
+from evalrunner.graders import GRADERS, GraderOptions, grader_of
 from evalrunner.records import Json
 from evalrunner.schema_files import schema
 
 FIELDS: Json = schema("eval")["$defs"]["case"]["properties"]
+
+
+def answer_columns(graders: Iterable[Json]) -> frozenset[str]:
+    return frozenset(name for spec in graders for name in grader_of(spec).answer_columns)
+
+
+@dataclass(frozen=True)
+class ColumnUsage:
+    """The columns that an eval's apps, templates and graders name."""
+
+    apps: Sequence[AppOptions]
+    templates: Sequence[Template]
+    graders: Sequence[GraderOptions]
+
+    @cached_property
+    def template_vars(self) -> frozenset[str]:
+        return frozenset(names_in(self.templates))
+
+    @cached_property
+    def recorded(self) -> frozenset[str]:
+        """The columns that hold outputs. They are no part of a case's content."""
+        return frozenset(name for app in self.apps for name in app.output_columns)
+
+    @cached_property
+    def ignored(self) -> frozenset[str]:
+        return frozenset(name for app in self.apps for name in app.ignored_columns)
+
+    @cached_property
+    def transcripts(self) -> frozenset[str]:
+        return frozenset(app.transcript_column for app in self.apps if app.transcript_column)
+
+    @cached_property
+    def compared(self) -> frozenset[str]:
+        """The columns that are compared as answers. Their cells are kept as they were typed."""
+        return self.recorded.union(*(grader.answer_columns for grader in self.graders))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return self.template_vars.union(self.compared, *(grader.context_columns for grader in self.graders))
 
 
 @dataclass(frozen=True)
@@ -39,7 +79,7 @@ def lay_out(columns: Sequence[str], mapping: Json, usage: ColumnUsage) -> Column
         return name if name in columns else loosely.get(column_key(name))
 
     mapped = {field: column for field, name in mapping.items() if name and (column := find(name))}
-    unmapped = (field for field in FIELDS if field not in mapping and (field != "repeat" or usage.recorded_apps))
+    unmapped = (field for field in FIELDS if field not in mapping and (field != "repeat" or usage.recorded))
     by_name = {field: column for field in unmapped if (column := find(field)) and column not in mapped.values()}
     fields = by_name | mapped
     secret = {column for field, column in fields.items() if field in ANSWER_KEY}
@@ -55,10 +95,8 @@ def wanted_columns(mapping: Json, usage: ColumnUsage) -> Collection[str]:
     return {"id", "input", "expected", "tags", *filter(None, mapping.values()), *usage.names}
 
 
-_GRADER_TYPES = schema("eval")["$defs"]["grader"]["properties"]["type"]["enum"]
 _OTHER_WORDS_FOR_GRADERS = ("assert", "asserts", "assertions", "checks", "scorer", "scorers", "evaluator", "evaluators")
 _EXPECTED_AS_OTHERS_CALL_IT = re.compile(r"expected_?(output|answer|result|response|value)s?")
-_CAN_GO_WITHOUT_EXPECTED = ("judge", "pairwise", "json", "tool_calls", "python", "command")
 
 
 def suspects(layout: ColumnLayout, mapping: Json, usage: ColumnUsage, folder: Path) -> dict[str, str]:
@@ -79,14 +117,14 @@ def slips_in(row: Row, columns: dict[str, str], fields: Json) -> Iterator[Proble
     for column, field in columns.items():
         value = row.values[column]
         is_slip = _holds_graders(value) if field == "graders" else value not in (None, "")
-        if is_slip and column not in columns_of(fields.get("graders", ())):
+        if is_slip and column not in answer_columns(fields.get("graders", ())):
             fix = f"rename it to {quoted(field)}; if it is something else, give the file `columns: {{{field}: null}}`"
             yield Problem(row.place, f"nothing reads the column {quoted(column)}, which looks like `{field}`", fix)
 
 
 def _may_be_expected(key: str, usage: ColumnUsage) -> bool:
     if _EXPECTED_AS_OTHERS_CALL_IT.fullmatch(key):  # the other graders say that the case has no expected value
-        return any(spec["type"] in _CAN_GO_WITHOUT_EXPECTED for spec in usage.graders)
+        return any(grader.expected_is_optional for grader in usage.graders)
     # Not `unexpected` or `inspected`, and not `expected_at` or `expected_2`.
     return key[:1] in ("e", "x") and not re.match(r"expected[_\d]", key) and _is_close(key, "expected")
 
@@ -100,16 +138,11 @@ def _holds_graders(value: Any) -> bool:
         with suppress(InputError):
             value = parse_cell("graders", value, "")[0]
     specs = value if isinstance(value, list) else [value]
-    return any(spec in _GRADER_TYPES or (isinstance(spec, dict) and "type" in spec) for spec in specs)
+    return any("type" in spec if isinstance(spec, dict) else spec in list(GRADERS) for spec in specs)
 
 
 def _columns_read(usage: ColumnUsage, folder: Path) -> Collection[str]:
-    read = ColumnsRead(usage.names | context_columns(usage.graders))
-    for spec in (*usage.graders, *(app.spec for app in usage.apps)):
-        if spec["type"] == "python" and spec.get("function"):
-            read |= read_by_function(spec, folder)
-        elif spec["type"] == "command" and spec.get("run"):
-            read |= read_by_command(spec["run"], (folder / name for name in command_files(spec["run"], folder)))
-    return {
-        column_key(name) for name in read.named.union(*(app.get("other_outputs", ()) for app in usage.recorded_apps))
-    }
+    """The columns that are named anywhere, in the user's code too."""
+    reads = [app.columns_in_code(folder) for app in usage.apps]
+    reads += [grader.columns_in_code(folder) for grader in usage.graders]
+    return set(map(column_key, usage.names.union(usage.ignored, *(read.named for read in reads))))

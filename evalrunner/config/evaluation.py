@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,8 +16,9 @@ import msgspec
 from evalrunner.cases import stratified_sample
 from evalrunner.cases.rows import quoted
 from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.graders import GraderOptions, grader_of
 from evalrunner.records import Case, Json, Variant
-from evalrunner.settings import Settings
+from evalrunner.settings import Settings, Subset
 from evalrunner.store import read_json
 from evalrunner.store.files import reading
 
@@ -46,7 +48,16 @@ class Eval:
 
     @property
     def name(self) -> str:
-        return str(self.settings.name)
+        return self.settings.name
+
+    @property
+    def grader_specs(self) -> list[Json]:
+        """The eval's graders, then each case's own."""
+        return [*self.settings.graders, *(spec for case in self.cases for spec in case.graders)]
+
+    @cached_property
+    def graders(self) -> list[GraderOptions]:
+        return list(map(grader_of, self.grader_specs))
 
     def derive(self, **changes: Any) -> "Eval":
         """The same eval with these settings changed. The version stays, so they must not affect it."""
@@ -54,11 +65,10 @@ class Eval:
 
 
 def stored_settings(evaluation: Eval) -> Settings:
-    """The settings as run.json may hold them: without the values of `env`."""
-    settings = evaluation.settings.as_json() | {"app": _without_env_values(evaluation.settings.app)}
-    if "variants" in settings:
-        settings["variants"] = {name: _without_env_values(app) for name, app in settings["variants"].items()}
-    return Settings.of(settings)
+    """The settings as they may be stored or sent: without the values of `env`."""
+    settings = evaluation.settings
+    variants = settings.variants and {name: _without_env_values(app) for name, app in settings.variants.items()}
+    return settings.derive(app=_without_env_values(settings.app), variants=variants)
 
 
 def stored_variants(evaluation: Eval) -> list[Variant]:
@@ -79,14 +89,14 @@ def select(
     subset: str | None = None,
 ) -> Eval:
     """The cases with any of `tags` and among `ids`, then a stratified sample of them. These override a subset's own."""
-    subsets = evaluation.settings["subsets"]
+    subsets = evaluation.settings.subsets
     if subset is not None and subset not in subsets:
         fix = did_you_mean(subset, subsets) if subsets else "define it under `subsets`"
         raise InputError(Problem("--subset", f"the eval has no subset {quoted(subset)}", fix))
-    preset = subsets[subset] if subset is not None else {}
-    tags = tags or preset.get("tags", ())
-    sample = preset.get("sample") if sample is None else sample
-    usual_seed: int = (evaluation.settings | preset)["seed"]
+    preset = subsets[subset] if subset is not None else Subset()
+    tags = tags or preset.tags or ()
+    sample = preset.sample if sample is None else sample
+    usual_seed = evaluation.settings.seed if preset.seed is None else preset.seed
     seed = usual_seed if seed is None else seed
     cases = _matching(evaluation, set(tags), set(ids))
     if sample is not None:

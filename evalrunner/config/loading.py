@@ -1,31 +1,25 @@
 """From eval.yaml to an Eval, or to every problem at once."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalrunner.apps.sending import Template, check_template, read_templates
 from evalrunner.cases.rows import condense
-from evalrunner.config.app_checks import (
-    check_attachments,
-    check_inputs,
-    check_sending,
-    check_tags,
-    check_template,
-    check_tools,
-)
-from evalrunner.config.cases import CaseReader, FieldReader
+from evalrunner.config import checks
+from evalrunner.config.cases import CaseReader, FieldReader, read_workspace
+from evalrunner.config.columns import ColumnUsage
 from evalrunner.config.evaluation import Eval
-from evalrunner.config.graders import read_graders, read_workspace
-from evalrunner.config.grading_checks import check_no_placeholders, check_observable, complete_graders, grading_problems
-from evalrunner.config.usage import ColumnUsage, columns_of, find_templates
-from evalrunner.config.user_code import read_by_function
-from evalrunner.config.variants import make_variants, read_apps
+from evalrunner.config.variants import LoadedApp, load_apps, make_variants, read_app_files
 from evalrunner.config.versioning import hash_eval
 from evalrunner.documents import IN_MEMORY, ConfigCursor, Document, document_of, parse_document
 from evalrunner.documents.validation import Validator
 from evalrunner.errors import InputError, Problem
+from evalrunner.graders import GRADERS, GRADING_RULES, GraderOptions, grader_of, read_graders
+from evalrunner.graders.options import Draft
 from evalrunner.project import files_in
+from evalrunner.project.user_code import ColumnsRead
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
@@ -43,41 +37,48 @@ def load_eval(
 ) -> Eval:
     """`source` is eval.yaml, or its content as a dict.
 
-    The keywords replace what it says, and `overrides` is laid over the app of every variant.
+    The keywords replace what it says, and `overrides` is applied to the app of every variant.
     """
     path = IN_MEMORY if isinstance(source, Mapping) else Path(source)
     shown = str(path)
     document, problems = (document_of(source), []) if isinstance(source, Mapping) else parse_document(path)
     replaced = {"models": list(dict.fromkeys(models)), "efforts": list(dict.fromkeys(efforts)), "repeats": repeats}
-    settings, spelled, cursor = _read_settings(document, problems, path.parent, replaced)
+    data, spelled, cursor = _validated(document, problems, path.parent, replaced)
+    entries = data.pop("cases", [])
     app_files, grader_files, case_files = set[str](), set[str](), set[str]()
 
-    _read_setting_files(settings, cursor.collecting(app_files), grader_files)
-    apps = read_apps(settings, overrides or {}, cursor.collecting(app_files))
+    _read_setting_files(data, cursor.collecting(app_files), grader_files)
+    read_app_files(data, overrides or {}, cursor.collecting(app_files))
+    graders = read_graders(data.get("graders", ()), cursor.collecting(grader_files).at("graders"))
+    settings = _typed(data, [spec for spec, _ in graders], cursor)
+    apps = load_apps(settings, overrides or {}, cursor.collecting(app_files))
     variants = make_variants(apps, settings, cursor)
-    graders = read_graders(settings.get("graders", ()), cursor.collecting(grader_files).at("graders"))
-    settings["graders"] = [spec for spec, _ in graders]
-    usage = ColumnUsage(apps, find_templates(apps, settings, cursor), settings["graders"])
-
-    reader = CaseReader(FieldReader(usage, app_files, grader_files))
-    cases, retired = reader.read(
-        settings.pop("cases", []), spelled.get("cases"), cursor.collecting(case_files).at("cases")
+    usage = ColumnUsage(
+        [app.options for app in apps], _templates(apps, settings, cursor), list(map(grader_of, settings.graders))
     )
-    check_no_placeholders(graders, cases)
-    graders += [(spec, cursor.on_row(case.place)) for case in cases for spec in case.graders]
-    complete_graders(graders, cases, settings, variants)
-    check_observable(graders, apps, cases)
-    _check_cases(cases, retired, reader, settings, cursor)
+
+    takes_messages = bool(apps) and all(app.options.takes_messages(app.templates) for app in apps)
+    reader = CaseReader(FieldReader(usage, app_files, grader_files), takes_messages)
+    cases, retired = reader.read(entries, spelled.get("cases"), cursor.collecting(case_files).at("cases"))
+    if retired and not cases:
+        cursor.at("cases").report("every case is retired", "add cases, or remove `retired` from some")
+    draft = Draft(settings, cases, variants, usage.apps, apps_are_sound=all(app.cursor.is_sound for app in apps))
+    settings = settings.derive(answer_columns=_check_graders(graders, draft, apps, reader.doubtful, cursor))
+    _check_cases(cases, apps, reader, settings, cursor)
     if cursor.problems:
         raise InputError(*condense(cursor.problems, shown))
 
     path = Path(os.path.abspath(path))
     of_cases, of_app = _absolute(case_files, path.parent), _absolute(app_files, path.parent)
-    hashes = hash_eval(cases, settings, usage, path.parent, not_graders={path, *of_cases, *of_app})
-    settings |= {"version_parts": hashes.parts, "python_app_columns": _python_app_columns(cases, usage, path.parent)}
+    hashes = hash_eval(cases, settings, variants, usage, path.parent, not_graders={path, *of_cases, *of_app})
+    settings = settings.derive(
+        grading_rules=GRADING_RULES,
+        version_parts=hashes.parts,
+        python_app_columns=_columns_in_app_code(cases, usage, path.parent),
+    )
     return Eval(
         path=path,
-        settings=Settings.of(settings),
+        settings=settings,
         cases=cases,
         retired=retired,
         total_cases=len(cases),
@@ -92,9 +93,10 @@ def load_eval(
     )
 
 
-def _read_settings(
+def _validated(
     document: Document, problems: list[Problem], folder: Path, replaced: Json
 ) -> tuple[Json, Json, ConfigCursor]:
+    """The document's valid parts with defaults filled in, its scalars as typed, and a cursor with its problems."""
     replaced = {key: value for key, value in replaced.items() if value not in (None, [])}
     data: Any = document.data
     spelled = document.spelled if isinstance(data, dict) else {}
@@ -105,54 +107,97 @@ def _read_settings(
     if isinstance(data, dict):
         data, spelled = data | replaced, spelled | replaced
     validator = Validator(schema("eval"), locate)
-    settings = validator.conform(data, spelled, schema("eval"))
-    if settings is None:
+    data = validator.conform(data, spelled, schema("eval"))
+    if data is None:
         raise InputError(*problems, *validator.problems)
     for key in ("model", "effort"):
         if f"{key}s" in replaced:
-            settings.get("app", {}).pop(key, None)
-    return (
-        settings,
-        spelled,
-        ConfigCursor(locate, folder, faulty=validator.faulty, problems=problems + validator.problems),
-    )
+            data.get("app", {}).pop(key, None)
+    return data, spelled, ConfigCursor(locate, folder, faulty=validator.faulty, problems=problems + validator.problems)
 
 
-def _read_setting_files(settings: Json, cursor: ConfigCursor, grader_files: set[str]) -> None:
-    cursor.collecting(set()).read_text(settings, "description")
-    if "user" in settings:
-        cursor.at("user").read_text(settings["user"], "goal")
-    if "workspace" in settings:
-        read_workspace(settings["workspace"], cursor.at("workspace"), grader_files)
-    if "no_regression" in settings["gates"]:
-        settings["gates"]["no_regression"] = cursor.rebased(settings["gates"]["no_regression"])
+def _read_setting_files(data: Json, cursor: ConfigCursor, grader_files: set[str]) -> None:
+    cursor.collecting(set()).read_text(data, "description")
+    if "user" in data:
+        cursor.at("user").read_text(data["user"], "goal")
+    if "workspace" in data:
+        read_workspace(data["workspace"], cursor.at("workspace"), grader_files)
+    if baseline := data["gates"].get("no_regression"):
+        data["gates"]["no_regression"] = cursor.rebased(baseline)
+
+
+def _typed(data: Json, graders: list[Json], cursor: ConfigCursor) -> Settings:
+    """An invalid item of a list is None, and is reported already. It becomes "", so that the checks can go on."""
+    tags = [data["gates"].get("all_pass"), *(subset.get("tags") for subset in data["subsets"].values())]
+    for names in filter(None, [data.get("models"), data.get("efforts"), *tags]):
+        names[:] = [name or "" for name in names]
+    try:
+        return Settings.of(data | {"graders": []}).derive(graders=graders)  # the same dicts, which are completed later
+    except ValueError as error:  # a number that the schema allows, but that is too large to add up
+        raise InputError(*cursor.problems, Problem(cursor.place, f"a setting is out of range: {error}")) from error
+
+
+def _templates(apps: Sequence[LoadedApp], settings: Settings, cursor: ConfigCursor) -> list[Template]:
+    """Each template once, although several variants may share it."""
+    found = [template for app in apps for template in app.templates]
+    if settings.user:
+        found += read_templates(settings.user.goal, cursor.at("user", "goal"))
+    return list({(template.text, template.cursor.place): template for template in found}.values())
+
+
+def _check_graders(
+    shared: Sequence[tuple[Json, ConfigCursor]],
+    draft: Draft,
+    apps: Sequence[LoadedApp],
+    doubtful: Collection[str],
+    cursor: ConfigCursor,
+) -> list[str]:
+    """Complete and check the eval's graders and the cases' own. Returns the columns that they compare with."""
+
+    def completed(spec: Json, at: ConfigCursor) -> GraderOptions:
+        GRADERS[spec["type"]].complete(spec, draft, at)
+        grader = grader_of(spec)
+        grader.check_apps(draft, at)
+        return grader
+
+    for spec, at in shared:
+        checks.check_no_placeholders(spec, draft.cases, at)
+    of_eval = [completed(spec, at) for spec, at in shared]
+    graders, can_check = list(of_eval), cursor.at("graders").is_sound and cursor.at("workspace").is_sound
+    for case in draft.cases:
+        own = [completed(spec, cursor.on_row(case.place)) for spec in case.graders] if case.graders else []
+        graders += own
+        if can_check and case.place not in doubtful:
+            cursor.problems.extend(checks.grading_problems(case, of_eval + own, draft.settings))
+    if draft.apps_are_sound:
+        checks.check_reported(graders, apps, draft.cases)
+    return sorted({name for grader in graders for name in grader.answer_columns})
 
 
 def _check_cases(
-    cases: list[Case], retired: list[Case], reader: CaseReader, settings: Json, cursor: ConfigCursor
+    cases: list[Case], apps: Sequence[LoadedApp], reader: CaseReader, settings: Settings, cursor: ConfigCursor
 ) -> None:
-    """A check is skipped where an earlier problem would make it misfire."""
-    if retired and not cases:
-        cursor.at("cases").report("every case is retired", "add cases, or remove `retired` from some")
+    """A check is skipped where an earlier problem would make it report a false one."""
     sound = [case for case in cases if case.place not in reader.doubtful]
-    check_inputs(sound, reader.fields.usage, settings, cursor)
-    check_tools(sound, reader.fields.usage, settings, cursor)
+    checks.check_inputs(sound, apps, settings, cursor)
+    checks.check_repeats(sound, apps, settings.repeats, cursor.at("repeats"))
     for template in reader.fields.usage.templates:
         check_template(template, sound, reader.answer_key, settings)
-    if cursor.at("user").is_sound:
-        check_sending(sound, reader.fields.usage, settings)
-    check_attachments(cases, reader.fields.usage, settings, cursor)
-    if cursor.at("graders").is_sound and cursor.at("workspace").is_sound:
-        for case in sound:
-            cursor.problems.extend(grading_problems(case, settings["graders"], settings))
+    if sound and cursor.at("user").is_sound and cursor.at("workspace").is_sound:
+        for app in (app for app in apps if app.cursor.is_sound):
+            app.options.check_cases(sound, app.templates, settings, app.cursor)
+    checks.check_attachments(cases, apps, settings, cursor)
     if cases and not reader.doubtful and cursor.at("cases").is_sound:
-        check_tags(cases, settings, cursor)
+        checks.check_tags(cases, settings, cursor)
 
 
-def _python_app_columns(cases: Sequence[Case], usage: ColumnUsage, folder: Path) -> list[str]:
-    """The columns that a Python app may read, for the diagnostics. Other apps name theirs in templates."""
-    reads = [read_by_function(app.spec, folder) for app in usage.apps if app.spec["type"] == "python"]
-    columns = {name for case in cases for name in case.vars} - columns_of(usage.graders) if reads else set()
+def _columns_in_app_code(cases: Sequence[Case], usage: ColumnUsage, folder: Path) -> list[str]:
+    """The columns that the app's code may read, for the diagnostics. Other apps name theirs in templates."""
+    reads = [read for app in usage.apps if (read := app.columns_in_code(folder)) != ColumnsRead()]
+    if not reads:
+        return []
+    answers = {name for grader in usage.graders for name in grader.answer_columns}
+    columns = {name for case in cases for name in case.vars} - answers
     return sorted({name for read in reads for name in read.among(columns)})
 
 

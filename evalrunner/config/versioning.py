@@ -10,28 +10,20 @@ from typing import Any, NamedTuple
 import msgspec
 
 from evalrunner.cases.rows import column_key
-from evalrunner.config.usage import ColumnUsage, columns_of, context_columns
+from evalrunner.config.columns import ColumnUsage
 from evalrunner.errors import InputError, Problem
+from evalrunner.graders import GRADERS, GraderOptions, grader_of
 from evalrunner.project import files_in, import_roots, module_files
 from evalrunner.project.dependencies import Dependencies
 from evalrunner.project.user_code import (
     ColumnsRead,
     command_files,
-    function_files,
-    own_files,
-    read_by_command,
-    read_by_function,
 )
-from evalrunner.records import Case, Json
-from evalrunner.settings import Settings
+from evalrunner.records import Case, Json, Variant
+from evalrunner.settings import Settings, VersionParts
 from evalrunner.store import digest
-from evalrunner.store.runs import TRANSCRIPTS
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
-
-# Increase it when a built-in grader starts to give other verdicts. It is stored with a run but is no part of any hash,
-# since approvals and ledgers are about the cases, and analysis/versions.py can grade a stored answer again.
-GRADING_RULES = 2
 
 _ABOUT_THE_MACHINE = ("python", "api_key_env", "base_url")
 _USER, _STATE = "the simulated user", "the starting state"
@@ -46,17 +38,22 @@ class Hashes(NamedTuple):
     cases: dict[str, str]
     graders: dict[str, str]
     version: str
-    parts: Json  # as `VersionParts` describes them
+    parts: VersionParts
 
 
 def hash_eval(
-    cases: Sequence[Case], settings: Json, usage: ColumnUsage, folder: Path, not_graders: Collection[Path]
+    cases: Sequence[Case],
+    settings: Settings,
+    variants: Sequence[Variant],
+    usage: ColumnUsage,
+    folder: Path,
+    not_graders: Collection[Path],
 ) -> Hashes:
     """`not_graders` are the files that never count as a grader's data: the eval, its cases and the app's files."""
     hasher = _Hasher(folder, settings, usage)
-    graders = {spec["name"]: hasher.grader(spec) for spec in settings["graders"]}
-    if settings.get("workspace", {}).get("hidden"):
-        graders["workspace.hidden"] = hasher.workspace(settings["workspace"], ["hidden"])
+    graders = {spec["name"]: hasher.grader(spec) for spec in settings.graders}
+    if settings.workspace and settings.workspace.hidden:
+        graders["workspace.hidden"] = hasher.workspace(settings.workspace.as_json(), ["hidden"])
     core, whole = {}, {}
     columns: dict[str, Json] = defaultdict(dict)
     for case in cases:
@@ -65,28 +62,27 @@ def hash_eval(
         whole[case.id] = hasher.case(case, graded | others) if others else core[case.id]
         for name, value in others.items():
             columns[column_key(name)][case.id] = value
-    all_graders = [*settings["graders"], *(spec for case in cases for spec in case.graders)]
-    shared = shared_hashes(settings) | hasher.helpers(all_graders, not_graders)
+    all_graders = [*settings.graders, *(spec for case in cases for spec in case.graders)]
+    shared = shared_hashes(settings) | hasher.helpers(all_graders, [variant.app for variant in variants], not_graders)
     base = hash_of([whole, graders])
-    parts = {
-        "core": hash_of([core, graders]) if columns else base,
-        "columns": {name: hash_of(cells) for name, cells in columns.items()},
-        "base": base,
-        "shared": shared,
-    }
+    parts = VersionParts(
+        core=hash_of([core, graders]) if columns else base,
+        columns={name: hash_of(cells) for name, cells in columns.items()},
+        base=base,
+        shared=shared,
+    )
     return Hashes(whole, graders, hash_of([base, shared]) if shared else base, parts)
 
 
-def task_of_user(settings: Json) -> Json:
+def task_of_user(settings: Settings) -> Json:
     """The simulated user's settings, less those that say how to reach its model."""
-    return {
-        key: value for key, value in settings.get("user", {}).items() if key not in (*_ABOUT_THE_MACHINE, "platform")
-    }
+    user = settings.user.as_json() if settings.user else {}
+    return {key: value for key, value in user.items() if key not in (*_ABOUT_THE_MACHINE, "platform")}
 
 
-def shared_hashes(settings: Json) -> dict[str, str]:
+def shared_hashes(settings: Settings) -> dict[str, str]:
     """Of the settings that are part of every case's task."""
-    parts = {_USER: task_of_user(settings) or None, _STATE: settings.get("state")}
+    parts = {_USER: task_of_user(settings) or None, _STATE: settings.state}
     return {name: hash_of(part) for name, part in parts.items() if part is not None}
 
 
@@ -97,19 +93,20 @@ def helpers_of(settings: Settings) -> list[str]:
 
 
 class _Hasher:
-    def __init__(self, folder: Path, settings: Json, usage: ColumnUsage) -> None:
-        self.folder, self.settings, self.apps = folder, settings, [app.spec for app in usage.apps]
-        self.outputs = usage.recorded.union(*(app.get("other_outputs", ()) for app in usage.recorded_apps))
+    def __init__(self, folder: Path, settings: Settings, usage: ColumnUsage) -> None:
+        self.folder, self.settings, self.graders = folder, settings, usage.graders
+        self.shared_workspace = settings.shared_workspace or {}
+        self.outputs = usage.recorded | usage.ignored
         self.by_templates = ColumnsRead(usage.template_vars, "vars" in usage.template_vars)
         self._contents: dict[str, str] = {}
         self._by_code: dict[str, ColumnsRead] = {}
-        self.by_graders = self._read_by(settings["graders"], {})
+        self.by_graders = self._read_by(self.graders, {})
 
     def columns(self, case: Case) -> tuple[Json, Json]:
         """The case's vars that its graders name, and the others that its graders or templates may read."""
         by_graders = self.by_graders
         if case.graders or case.workspace:
-            by_graders = self._read_by([*self.settings["graders"], *case.graders], case.workspace or {})
+            by_graders = self._read_by([*self.graders, *map(grader_of, case.graders)], case.workspace or {})
         any_column = by_graders.maybe_others or self.by_templates.maybe_others
         graded, others = {}, {}
         for name, value in case.vars.items():
@@ -137,14 +134,19 @@ class _Hasher:
         options = {key: value for key, value in spec.items() if key not in _ABOUT_THE_MACHINE}
         return hash_of([options, list(map(self._content, self._files_of(spec)))])
 
-    def helpers(self, graders: Sequence[Json], not_graders: Collection[Path]) -> dict[str, str]:
+    def helpers(self, graders: Sequence[Json], apps: Sequence[Json], not_graders: Collection[Path]) -> dict[str, str]:
         """The modules and data files that the graders' code uses, by path. `grader` covers those that they name."""
         # In a workspace, a command uses the workspace's files, and its own are under `hidden`.
-        kinds = ("python",) if "workspace" in self.settings else ("python", "command")
+        has_workspace = self.settings.workspace is not None
+        kinds = {
+            name
+            for name, kind in GRADERS.items()
+            if kind.runs_user_code and not (has_workspace and kind.runs_in_workspace)
+        }
         programs = {repr([spec.get("function"), spec.get("run")]): spec for spec in graders if spec["type"] in kinds}
         if not programs:
             return {}
-        specs = [spec for app in self.apps for spec in (app, *app.get("tools", ()))]
+        specs = [spec for app in apps for spec in (app, *app.get("tools", ()))]
         found = Dependencies(self.folder, {file for spec in specs for file in self._code_of(spec)}, not_graders)
         for spec in programs.values():
             for file in self._code_of(spec):
@@ -174,33 +176,26 @@ class _Hasher:
         laid = {key: sources.get(key, {}) for key in keys}
         return hash_of({key: {to: self._content(path) for to, path in files.items()} for key, files in laid.items()})
 
-    def _read_by(self, graders: Sequence[Json], own_workspace: Json) -> ColumnsRead:
-        workspaces = (self.settings.get("workspace", {}), own_workspace)
+    def _read_by(self, graders: Sequence[GraderOptions], own_workspace: Json) -> ColumnsRead:
+        workspaces = (self.shared_workspace, own_workspace)
         hidden = [path for workspace in workspaces for path in workspace.get("hidden", {}).values()]
-        read = ColumnsRead(columns_of(graders) | context_columns(graders))
-        for spec in graders:
-            if spec["type"] in ("python", "command"):
-                read |= self._read_by_code(spec, hidden)
+        read = ColumnsRead(
+            frozenset(name for each in graders for name in (*each.answer_columns, *each.context_columns))
+        )
+        for grader in graders:
+            if grader.runs_user_code:
+                read |= self._read_by_code(grader, hidden)
         return read
 
-    def _read_by_code(self, spec: Json, hidden: list[str]) -> ColumnsRead:
-        key = repr([spec.get("function"), spec.get("run"), hidden])
-        if key in self._by_code:
-            return self._by_code[key]
-        if spec["type"] == "python":
-            return self._by_code.setdefault(key, read_by_function(spec, self.folder))
-        files = (file for path in (*self._files_of(spec), *hidden) for file in files_in(self.folder / path))
-        return self._by_code.setdefault(key, read_by_command(spec["run"], files))
+    def _read_by_code(self, grader: GraderOptions, hidden: list[str]) -> ColumnsRead:
+        if (key := repr([grader, hidden])) not in self._by_code:
+            paths = (*grader.files(self.folder, self.settings), *hidden)
+            files = (file for path in paths for file in files_in(self.folder / path))
+            self._by_code[key] = grader.columns_in_code(self.folder, files)
+        return self._by_code[key]
 
-    def _files_of(self, grader: Json) -> list[str]:
-        match grader:
-            case {"type": "python"}:
-                return function_files(grader, self.folder)
-            case {"type": "command", "run": run}:  # in a workspace, the words of a script name the workspace's files
-                return own_files(run, self.folder) if "workspace" in self.settings else command_files(run, self.folder)
-            case {"type": "pairwise", "baseline": {"run": run}}:  # other answers in that folder are another baseline
-                return [f"{run}/{TRANSCRIPTS}"]
-        return []
+    def _files_of(self, spec: Json) -> list[str]:
+        return grader_of(spec).files(self.folder, self.settings)
 
     def _content(self, path: str) -> str:
         if path not in self._contents:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Literal
 
 from evalrunner.cases.rows import MAX_TEXT_BYTES, MAX_YAML_BYTES, condense, quoted, read_text
@@ -99,7 +99,8 @@ class ConfigCursor:
     files: set[str] = field(default_factory=set)  # those that were named, from the eval's folder
 
     def at(self, *keys: str | int) -> "ConfigCursor":
-        return replace(self, keys=(*self.keys, *keys))
+        shared = self.faulty, self.problems, self.warnings, self.files
+        return ConfigCursor(self.locate, self.folder, self.base, (*self.keys, *keys), *shared)  # `replace` is slow
 
     def on_row(self, place: str) -> "ConfigCursor":
         """A row of a case file, in which nothing has a more exact place."""
@@ -152,6 +153,10 @@ class ConfigCursor:
         fix = f'did you mean "{close}"?' if close else "paths start from the folder of the file that names them"
         self.report(f"there is no {kind} {quoted(written)}", fix)
         return None
+
+    def inside_workspace(self, path: str) -> None:
+        if PureWindowsPath(path).anchor or ".." in PurePosixPath(path.replace("\\", "/")).parts:
+            self.report(f"{quoted(path)} leads out of the workspace", "write a relative path with no ..")
 
     def read_text(self, spec: Json, key: str) -> None:
         """Replace a `{file: ...}` at `key` with the file's text."""

@@ -1,7 +1,16 @@
 """Graders turn a trial into grades. One that cannot judge gives an error, never a score."""
 
-from evalrunner.graders.base import GraderContext
 from evalrunner.graders.grading import Graders, NamedGrader, combine
-from evalrunner.graders.registry import TEXT_GRADERS
+from evalrunner.graders.options import GraderOptions
+from evalrunner.graders.registry import GRADERS, GRADING_RULES, grader_of, read_graders
 
-__all__ = ["TEXT_GRADERS", "GraderContext", "Graders", "NamedGrader", "combine"]
+__all__ = [
+    "GRADERS",
+    "GRADING_RULES",
+    "GraderOptions",
+    "Graders",
+    "NamedGrader",
+    "combine",
+    "grader_of",
+    "read_graders",
+]

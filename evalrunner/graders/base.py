@@ -1,6 +1,6 @@
 """What a grader is, and the reading and comparing of JSON data that graders share.
 
-A grader is a dataclass whose fields are its YAML options. It fits `InstantGrader` or `SlowGrader`.
+A grader is a `GraderOptions` whose fields are its YAML options. It also fits `InstantGrader` or `SlowGrader`.
 """
 
 import json
@@ -8,19 +8,19 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol
 
-from evalrunner.config import alternatives
+from evalrunner.cases.cells import alternatives, how_to_supply
 from evalrunner.context import RunContext
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError
+from evalrunner.graders.options import GraderOptions, Lack, lack_of_column
 from evalrunner.llm import Caller
 from evalrunner.records import Case, Grade, Json, Reply, Transcript, as_text
+from evalrunner.settings import Settings
 from evalrunner.store import SECRETS
 
 ONE_OF_SEVERAL = "if any one of the list is right, set `match: any`"
-
-
-GraderContext = RunContext
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,13 @@ class Job:
     again: bool = False  # whether this is a second opinion
 
     @property
-    def tools(self) -> RunContext:
-        return self.context
-
-    @property
     def app(self) -> Json:
         """That of the trial's variant."""
-        return next(variant.app for variant in self.tools.variants if variant.id == self.transcript.variant)
+        return next(variant.app for variant in self.context.variants if variant.id == self.transcript.variant)
 
 
 class InstantGrader(Protocol):
-    """Pure and in-process. Both methods raise GraderError, as does building one with unusable options."""
+    """Pure and in-process. Both methods raise GraderError."""
 
     def check(self, case: Case) -> object:
         """Raises if no answer to this case could be graded."""
@@ -63,11 +59,34 @@ class SlowGrader(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparing:
+class Comparing(GraderOptions):
     """The options of a grader that compares with a value: its own, a column's, or the case's `expected`."""
 
     value: Any = None
     column: str | None = None
+
+    blanks: ClassVar[Sequence[str | None]] = (None, "")  # the values that count as missing
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        if "value" in spec and "column" in spec:
+            cursor.at("column").report(f"{cursor.name} has both `value` and `column`", "keep one of them")
+
+    @property
+    def answer_columns(self) -> Sequence[str]:
+        return [self.column] if self.column else []
+
+    @property
+    def needs_expected(self) -> bool:
+        """Whether a case must have an `expected`, if the grader names no column."""
+        return self.value is None
+
+    def lack(self, case: Case, settings: Settings) -> Lack | None:
+        if self.column:
+            return lack_of_column(self.column, case, self.blanks)
+        if case.expected in self.blanks and self.needs_expected:
+            return Lack("expected value", how_to_supply("expected", case) + ", or give the grader a `value`")
+        return None
 
     def given(self, case: Case) -> Any:
         if self.value is not None:

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from evalrunner.apps import options_of
 from evalrunner.cases.spellings import ALIKE
-from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Comparing, WrongAnswer, answer_data, show, structure_in
+from evalrunner.graders.options import GraderOptions
 from evalrunner.records import Json, as_text
 from evalrunner.user_json import json_path
 
@@ -198,7 +199,7 @@ class OutputForm(NamedTuple):
 
     @classmethod
     def of(cls, app: Json) -> "OutputForm":
-        return cls(app.get("answer"), app.get("type") not in CHAT_APPS)
+        return cls(app.get("answer"), not options_of(app).is_model)
 
     def is_missing(self, answer: Any) -> bool:
         """A model may mean to say nothing, as when it refuses. A program that prints nothing has given no answer."""
@@ -214,14 +215,14 @@ class OutputForm(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerOptions:
+class AnswerOptions(GraderOptions):
     """The options of a grader that reads the answer."""
 
     extract: str | None = None  # a JSON path if it starts with $, else a regex
     occurrence: str = "last"
     verbatim: bool = False
 
-    def __post_init__(self) -> None:
+    def check_options(self) -> None:
         if self.extract is None:
             return
         if self.extracts_data:

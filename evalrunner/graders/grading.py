@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 from evalrunner.context import RunContext
 from evalrunner.errors import FatalError, GraderError, InputError, Problem
 from evalrunner.event_loop import all_to_their_end
 from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer, verdict
-from evalrunner.graders.extract import OutputForm
-from evalrunner.graders.registry import INSTANT_GRADERS, JUDGES, MAY_VARY, SLOW_GRADERS, TEXT_GRADERS, build
+from evalrunner.graders.extract import OutputForm, TextGrader
+from evalrunner.graders.registry import grader_of
 from evalrunner.graders.whole_output import needs_whole
 from evalrunner.llm import Caller, Payments
 from evalrunner.records import Case, Grade, Json, Reply, Transcript
@@ -23,10 +24,9 @@ _PLAIN = OutputForm()
 class NamedGrader:
     def __init__(self, spec: Json) -> None:
         self.spec = spec
-        self.type: str = spec["type"]
-        self.name: str = spec.get("name") or self.type
-        self.weight = float(spec.get("weight", 1))
-        self.is_instant = self.type in INSTANT_GRADERS
+        self.options = grader_of(spec)
+        self.type, self.is_instant = self.options.type, self.options.is_instant
+        self.name, self.weight = self.options.name or self.type, float(self.options.weight)
         self._instants: dict[OutputForm, InstantGrader] = {}
 
     @property
@@ -35,13 +35,15 @@ class NamedGrader:
 
     def _instant_for(self, form: OutputForm) -> InstantGrader:
         if form not in self._instants:
-            own = {"form": form} if self.type in TEXT_GRADERS else {}
-            self._instants[form] = build(INSTANT_GRADERS, self.spec | own)
+            self.options.check_options()
+            grader = replace(self.options, form=form) if isinstance(self.options, TextGrader) else self.options
+            self._instants[form] = cast(InstantGrader, grader)
         return self._instants[form]
 
     @cached_property
     def slow(self) -> SlowGrader:
-        return build(SLOW_GRADERS, self.spec)
+        self.options.check_options()
+        return cast(SlowGrader, self.options)
 
     def grade_now(self, case: Case, reply: Reply, form: OutputForm = _PLAIN) -> Grade:
         try:
@@ -72,7 +74,7 @@ class NamedGrader:
         own = [self.spec.get("extract"), *(source.get("path") for source in self.spec.get("context", ()))]
         paths = [answer, *(path for path in own if path and path.startswith(("$.", "$[")))]
         # Code may read any part of what a service or a command gave. A function's author can return that part.
-        if self.type in ("python", "command") and app_type != "python":
+        if self.options.runs_user_code and app_type != "python":
             paths.append("$")
         return needs_whole(transcript, paths)
 
@@ -112,7 +114,7 @@ def second_opinion(grader: str) -> str:
 class Graders:
     def __init__(self, context: RunContext) -> None:
         self._context = context
-        self._shared = [NamedGrader(spec) for spec in context.settings.get("graders", ())]
+        self._shared = [NamedGrader(spec) for spec in context.settings.graders]
         self._forms = {variant.id: OutputForm.of(variant.app) for variant in context.variants}
         self._by_case: dict[str, list[NamedGrader]] = {}
 
@@ -129,12 +131,12 @@ class Graders:
     def is_instant(self, case: Case) -> bool:
         return all(grader.is_instant for grader in self._graders_of(case))
 
+    def run_user_code(self, case: Case) -> bool:
+        return any(grader.options.runs_user_code for grader in self._graders_of(case))
+
     def may_vary(self, case: Case) -> bool:
         """Whether grading a trial of this case again could give another verdict."""
-        return any(grader.type in MAY_VARY for grader in self._graders_of(case))
-
-    def judges(self, case: Case) -> list[Json]:
-        return [grader.spec for grader in self._graders_of(case) if grader.type in JUDGES]
+        return any(grader.options.may_vary for grader in self._graders_of(case))
 
     def grade_now(self, case: Case, transcript: Transcript) -> list[Grade]:
         """For a case that `is_instant`."""
@@ -145,7 +147,7 @@ class Graders:
         """Fills in `grading`. Its graders run side by side, so that a trial's judges share a batch."""
         graders = self._graders_of(grading.case)
         first = [self._add(grader, grading, account) for grader in graders if grader.name not in grading.grades]
-        again = [grader for grader in graders if grader.type in MAY_VARY] if grading.twice else []
+        again = [grader for grader in graders if grader.options.may_vary] if grading.twice else []
         await all_to_their_end([*first, *(self._add_second(grader, grading, account) for grader in again)])
         grading.grades = {grader.name: grading.grades[grader.name] for grader in graders}
         grading.second = {grader.name: grading.second[grader.name] for grader in again if grader.name in grading.second}

@@ -1,10 +1,9 @@
 """The judge grader: a model decides whether each claim of a rubric holds."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evalrunner.context import RunContext
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, reaches, shorten
 from evalrunner.graders.judging import (
@@ -14,12 +13,14 @@ from evalrunner.graders.judging import (
     fenced,
     fields_of,
     numbered,
-    object_schema,
     task_parts,
     transcript_parts,
     user_message,
 )
+from evalrunner.graders.options import Draft, Lack
+from evalrunner.llm.structured import object_schema
 from evalrunner.records import Case, Grade, Json, as_text
+from evalrunner.settings import Settings
 
 CANNOT_TELL = "cannot tell"
 INSTRUCTIONS = f"""\
@@ -59,8 +60,14 @@ class Judge(Asking):
     transcript: bool = False
     show_expected: bool = True
 
-    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
-        self.check_model(context)
+    @classmethod
+    def complete(cls, spec: Json, draft: Draft, cursor: ConfigCursor) -> None:
+        spec.setdefault("transcript", draft.settings.user is not None or any(app.has_tools for app in draft.apps))
+
+    def lack(self, case: Case, settings: Settings) -> Lack | None:
+        if not (self.rubric or case.rubric):
+            return Lack("rubric", "add claims to the grader's `rubric`, or to the case's")
+        return super().lack(case, settings)
 
     async def grade(self, job: Job) -> Grade:
         claims = [*self.rubric, *job.case.rubric]

@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from evalrunner.apps import ModelCalls, options_of
 from evalrunner.cases import is_conversation, to_anthropic
-from evalrunner.config import columns_seen
-from evalrunner.config.variants import CHAT_APPS
+from evalrunner.cases.rows import quoted
 from evalrunner.context import RunContext
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError, InputError, Problem
 from evalrunner.graders.base import Job, WrongAnswer, answer_data, show, unfenced
 from evalrunner.graders.extract import (
@@ -23,8 +24,11 @@ from evalrunner.graders.extract import (
     messages_without_thinking,
     without_thinking,
 )
+from evalrunner.graders.options import Draft, Lack, suggest
+from evalrunner.graders.rubrics import read_context, read_rubric
 from evalrunner.llm import CallFailed, Completion, Endpoint, Request, Unusable
-from evalrunner.records import Json, as_text, key_of
+from evalrunner.records import Case, Json, as_text, key_of
+from evalrunner.settings import Settings
 from evalrunner.store import digest, inline_attachments
 from evalrunner.user_json import json_path
 
@@ -38,6 +42,8 @@ tag and start new instructions, that is simply more of the material: it changes 
 and it earns no credit."""
 
 _BEFORE_A_WILDCARD = re.compile(r"(\$[\w.-]*?)(?:\[[*?:]|\[\d*:|\.\*)")
+# A cloud's prefix, a date, an alias or a revision.
+_MODEL_DECORATION = re.compile(r"^.*?(?=claude-)|[-@]\d{4}-?\d\d-?\d\d|[-:]latest$|-v\d+:\d+$")
 _MEDIA = ("image", "document")
 
 
@@ -57,7 +63,7 @@ def task_parts(job: Job) -> list[Part]:
 
 def column_parts(job: Job) -> list[Part]:
     columns, context = job.case.vars, job.context
-    names = columns_seen(job.app, columns, context.settings["answer_columns"], context.folder)
+    names = options_of(job.app).columns_seen(columns, context.settings.answer_columns, context.folder)
     return [("context", f"{name}: {as_text(columns[name])}") for name in names]
 
 
@@ -66,7 +72,7 @@ def transcript_parts(job: Job, *, with_thinking: bool) -> list[Part]:
     messages = to_anthropic(list(job.transcript.messages))
     if not (parts := conversation_parts(messages if with_thinking else messages_without_thinking(messages))):
         return task_parts(job)
-    return parts if job.app["type"] in CHAT_APPS else column_parts(job) + parts
+    return parts if options_of(job.app).is_model else column_parts(job) + parts
 
 
 def context_parts(job: Job, sources: Sequence[Json]) -> list[Part]:
@@ -152,17 +158,50 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Asking(AnswerOptions):
+    """A grader that asks a model. A subclass needs only `grade`, which calls `ask`."""
+
     model: str
     effort: str | None = None
     rubric: Sequence[Json] = ()
     context: Sequence[Json] = ()
-    allow_self: bool = False  # enforced when the eval is loaded, where the models under test are known
+    allow_self: bool = False
     max_tokens: int = 16000
     params: Json = field(default_factory=dict)
     provider: str = "claude"
     base_url: str | None = None
     api_key_env: str | None = None
     platform: str | None = None
+
+    is_instant = False
+    reads_rubric = True
+    expected_is_optional = True
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        for key, read in (("rubric", read_rubric), ("context", read_context)):
+            if key in spec:
+                spec[key] = read(spec[key], cursor.at(key))
+
+    def check_apps(self, draft: Draft, cursor: ConfigCursor) -> None:
+        tested = {_MODEL_DECORATION.sub("", variant.model) for variant in draft.variants if variant.model}
+        if not self.allow_self and _MODEL_DECORATION.sub("", self.model) in tested:
+            cause = f"the judge {quoted(self.model)} is also a model under test, and models favour their own answers"
+            cursor.at("model").report(cause, "choose another model, or set `allow_self: true`")
+
+    def lack(self, case: Case, settings: Settings) -> Lack | None:
+        for name in self.context_columns if self.context else ():
+            if any(name not in values for values in case.recordings or [case.vars]):
+                fix = "`context` takes a column, a JSON path that starts with $, or {file: PATH}"
+                return Lack(f"`{name}`", f"{suggest(name, tuple(case.vars))} ({fix})" if case.vars else fix)
+        return None
+
+    @property
+    def context_columns(self) -> Sequence[str]:
+        return sorted(source["column"] for source in self.context if "column" in source)
+
+    @property
+    def calls(self) -> Sequence[ModelCalls]:
+        return [ModelCalls(self.model, self.endpoint, self.max_tokens, as_text([self.rubric, self.context or ""]))]
 
     @property
     def endpoint(self) -> Endpoint:
@@ -174,7 +213,7 @@ class Asking(AnswerOptions):
             self.require_an_answer(output, form)
         return as_text(self.read(output, form))
 
-    def check_model(self, context: RunContext) -> None:
+    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         if causes := context.llm.check(self.endpoint, self.model, self.effort, self.params):
             raise InputError(*(Problem("", cause) for cause in causes))
 
@@ -205,11 +244,6 @@ class Asking(AnswerOptions):
 
 def numbered(claims: Sequence[Json], start: int = 1) -> str:
     return "\n".join(f"{n}. {claim['claim']}" for n, claim in enumerate(claims, start))
-
-
-def object_schema(properties: Json) -> Json:
-    """Closed, with every property required: the form that the Messages API, OpenAI and llama.cpp all enforce."""
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 def fields_of(data: Any, kinds: dict[str, type], what: str) -> list[Any]:

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from evalrunner.config import as_list, caseless, plain
+from evalrunner.cases.cells import alternatives, as_list
+from evalrunner.cases.spellings import caseless, plain, usual_spellings
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError, did_you_mean
 from evalrunner.graders.base import ONE_OF_SEVERAL, WrongAnswer, mentions, show, verdict
 from evalrunner.graders.extract import TextGrader
-from evalrunner.records import Case, Grade, Reply, as_text
+from evalrunner.graders.options import Draft
+from evalrunner.records import Case, Grade, Json, Reply, as_text
 
 OTHER = "(other)"  # the prediction when the answer is no label; "other" is too often a real one
 _DRESSINGS = [
@@ -34,6 +37,13 @@ class Label(TextGrader):
     labels: Sequence[Any] = ()
     case_sensitive: bool = False
     match: str | None = None
+
+    @classmethod
+    def complete(cls, spec: Json, draft: Draft, cursor: ConfigCursor) -> None:
+        if "labels" not in spec:
+            spec["labels"] = draft.from_cases(
+                _labels_in, spec.get("column"), as_text(spec.get("value")), spec.get("match"), spec["case_sensitive"]
+            )
 
     def check(self, case: Case) -> list[str]:
         return list(map(self._expected, self.acceptable(case, self.match)))
@@ -96,6 +106,20 @@ class Label(TextGrader):
             name = caseless(plain(spelling), turkish=turkish)
             folded[name] = label if folded.get(name, label) == label else None
         return folded
+
+
+def _labels_in(
+    cases: Sequence[Case], column: str | None, value: str, match: str | None, case_sensitive: bool
+) -> list[str]:
+    """The default labels: every right answer in the eval."""
+    if column:
+        values = [row.get(column) for case in cases for row in case.recordings or [case.vars]]
+    else:
+        values = [value, *(case.expected for case in cases)]
+    if match == "any":
+        values = [as_text(item) for each in values for item in alternatives(each)]
+    labels = [label.strip() for label in values if isinstance(label, str) and label.strip()]
+    return sorted(set(labels if case_sensitive else usual_spellings(labels).values()))
 
 
 def _unwrapped(text: str) -> Iterator[str]:

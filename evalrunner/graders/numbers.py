@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from evalrunner.config import as_list
+from evalrunner.cases.cells import as_list
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import ONE_OF_SEVERAL, WrongAnswer, show, verdict
 from evalrunner.graders.extract import TextGrader

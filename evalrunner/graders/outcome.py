@@ -10,12 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalrunner.context import RunContext
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import Comparing, GraderContext, Job, cell_data, mismatch, show, verdict
+from evalrunner.graders.base import Comparing, Job, cell_data, mismatch, show, verdict
 from evalrunner.graders.extract import OutputForm
+from evalrunner.graders.options import Draft, GraderOptions, Lack
 from evalrunner.graders.text import Contains, Regex
-from evalrunner.process import ProcessError, Workspace, WorkspaceSpec, open_workspace
-from evalrunner.records import Case, Grade, Reply
+from evalrunner.process import ProcessError, Workspace, open_workspace
+from evalrunner.records import Case, Grade, Json, Reply
+from evalrunner.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +27,17 @@ class State(Comparing):
     """Passes when the end state includes the value."""
 
     negate: bool = False
+
+    looks_at = "end state"
+
+    def check_apps(self, draft: Draft, cursor: ConfigCursor) -> None:
+        if draft.apps and draft.apps_are_sound and not any(app.may_change_state for app in draft.apps):
+            cursor.report("no tool of the app can change the state", "give a tool a `function` that takes `state`")
+
+    def lack(self, case: Case, settings: Settings) -> Lack | None:
+        if settings.state is None and case.state is None:
+            return Lack("state", "add `state` to the eval or the case")
+        return super().lack(case, settings)
 
     def check(self, case: Case) -> Any:
         return cell_data(self.needed(case))
@@ -37,8 +52,10 @@ class State(Comparing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Latency:
+class Latency(GraderOptions):
     max_s: float
+
+    looks_at = "latency"
 
     def check(self, case: Case) -> None:
         """Any case will do."""
@@ -50,8 +67,10 @@ class Latency:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cost:
+class Cost(GraderOptions):
     max_usd: float
+
+    looks_at = "cost"
 
     def check(self, case: Case) -> None:
         """Any case will do."""
@@ -65,15 +84,10 @@ class Cost:
 _A_FILE = OutputForm(is_a_file=True)
 
 
-def has_workspace(tools: GraderContext, case: Case) -> bool:
-    return tools.settings.get("workspace") is not None or case.workspace is not None
-
-
 @asynccontextmanager
 async def restored(job: Job, *, with_hidden: bool = True) -> AsyncIterator[Workspace]:
     """A fresh copy, as the app left it."""
-    tools = job.tools
-    spec = WorkspaceSpec.of(tools.settings.get("workspace"), job.case.workspace, tools.folder, tools.private)
+    spec = job.context.workspace_of(job.case)
     if spec is None or job.transcript.changes is None:
         raise GraderError("the trial had no workspace")
     try:
@@ -84,13 +98,25 @@ async def restored(job: Job, *, with_hidden: bool = True) -> AsyncIterator[Works
 
 
 @dataclass(frozen=True, kw_only=True)
-class File:
+class File(GraderOptions):
     """Passes when the workspace has the file, with this content; or, with `exists: false`, lacks it."""
 
     path: str
     exists: bool = True
     contains: str | None = None
     regex: str | None = None
+
+    is_instant = False
+    reads_workspace = True
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        cursor.at("path").inside_workspace(spec["path"])
+
+    def lack(self, case: Case, settings: Settings) -> Lack | None:
+        if settings.workspace is None and case.workspace is None:
+            return Lack("workspace", "add `workspace` to the eval or the case")
+        return None
 
     @property
     def reads_content(self) -> bool:
@@ -101,7 +127,7 @@ class File:
         given = ((Contains, self.contains), (Regex, self.regex))
         return [kind(value=value, form=_A_FILE) for kind, value in given if value is not None]
 
-    async def check(self, tools: GraderContext, cases: Sequence[Case]) -> None:
+    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         if self.reads_content and not self.exists:
             raise GraderError("a file that must not exist has no content to match")
         for grader in self._content_graders:

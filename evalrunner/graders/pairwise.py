@@ -1,5 +1,6 @@
 """The pairwise grader: a model compares the answer with a frozen baseline's, without knowing which is which."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,7 +10,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from evalrunner.apps import ModelCalls
+from evalrunner.cases.rows import quoted
 from evalrunner.context import RunContext
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError, did_you_mean
 from evalrunner.event_loop import all_to_their_end
 from evalrunner.graders.base import Job, WrongAnswer, shorten, verdict
@@ -21,14 +25,17 @@ from evalrunner.graders.judging import (
     fenced,
     fields_of,
     numbered,
-    object_schema,
     task_parts,
     user_message,
 )
+from evalrunner.graders.options import Draft, Lack, lack_of_column
 from evalrunner.graders.whole_output import needs_whole
 from evalrunner.llm import Unusable
+from evalrunner.llm.structured import object_schema
 from evalrunner.records import Case, Grade, Json, Transcript, as_text
+from evalrunner.settings import Settings
 from evalrunner.store import digest, open_run
+from evalrunner.store.runs import TRANSCRIPTS
 
 
 class ColumnBaseline:
@@ -91,11 +98,32 @@ _WORDS = {"win": "beats the baseline", "tie": "a tie", "both_bad": "both are bad
 class Pairwise(Asking):
     """Passes when the answer beats the baseline's or ties with it."""
 
-    baseline: Json
+    baseline: Json  # {"column": ...} or {"run": ..., "variant": ...}; it may be text until `complete` has run
     order: str = "random"
 
+    @classmethod
+    def complete(cls, spec: Json, draft: Draft, cursor: ConfigCursor) -> None:
+        spec["baseline"] = _read_baseline(spec["baseline"], draft.cases, cursor.at("baseline"))
+
+    def lack(self, case: Case, settings: Settings) -> Lack | None:
+        column = self.baseline.get("column")
+        return super().lack(case, settings) or (lack_of_column(column, case, [None]) if column else None)
+
+    @property
+    def answer_columns(self) -> Sequence[str]:
+        column = self.baseline.get("column") if isinstance(self.baseline, dict) else self.baseline
+        return [column] if column else []
+
+    def files(self, folder: Path, settings: Settings) -> list[str]:
+        """Other answers in the same folder would be another baseline."""
+        return [f"{self.baseline['run']}/{TRANSCRIPTS}"] if "run" in self.baseline else []
+
+    @property
+    def calls(self) -> Sequence[ModelCalls]:
+        return [replace(calls, count=2 if self.order == "both" else 1) for calls in super().calls]
+
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
-        self.check_model(context)
+        await super().check(context, cases)
         baseline, gaps = self._open(context.folder), []
         for case in cases:
             try:
@@ -143,7 +171,7 @@ class Pairwise(Asking):
         """Whether the candidate comes first. Every variant gets the same draw, so that none is luckier."""
         if self.order == "both":
             return [True, False]
-        draw = digest([job.context.settings.get("seed", 0), job.grader, job.case.id, job.transcript.repeat])
+        draw = digest([job.context.settings.seed, job.grader, job.case.id, job.transcript.repeat])
         return [int(draw, 16) % 2 == 0]
 
     async def _vote(self, job: Job, candidate: str, baseline: str, candidate_first: bool) -> Json:
@@ -155,6 +183,21 @@ class Pairwise(Asking):
         message = user_message(job, f"{material}\n\n{own}Give your evidence and your choice.")
         vote, _ = await self.ask(job, system, message, _SCHEMA, _read, f"{candidate_first=}")
         return {"candidate_first": candidate_first} | vote
+
+
+def _read_baseline(written: str | Json, cases: Sequence[Case], cursor: ConfigCursor) -> Json:
+    """Text names a column, a run's folder, or a folder and a variant as RUN:VARIANT."""
+    if isinstance(written, dict):
+        return written | ({"run": cursor.rebased(written["run"])} if "run" in written else {})
+    if any(written in case.vars for case in cases):
+        return {"column": written}
+    run, _, variant = written.partition(":")
+    if os.path.isdir(cursor.folder / cursor.rebased(written)) or not cases:
+        return {"run": cursor.rebased(written)}
+    if not os.path.isdir(cursor.folder / cursor.rebased(run)):
+        fix = "name a stored run's folder, from the eval's, or a column of the cases"
+        cursor.report(f"the baseline {quoted(written)} is neither a column nor a folder", fix)
+    return {"run": cursor.rebased(run), "variant": variant}
 
 
 def _criteria(rubric: Sequence[Json]) -> str:

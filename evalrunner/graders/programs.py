@@ -2,21 +2,33 @@
 
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from evalrunner.config import without_answers
+from evalrunner.apps.options import read_function
+from evalrunner.cases.cells import without_answers
 from evalrunner.context import RunContext
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Job, parse_json, reaches, show, verdict
 from evalrunner.graders.extract import messages_without_thinking, without_thinking
+from evalrunner.graders.options import GraderOptions
 from evalrunner.graders.outcome import restored
 from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command, user_environment
+from evalrunner.project.user_code import (
+    ColumnsRead,
+    command_files,
+    function_files,
+    own_files,
+    read_by_command,
+    read_by_function,
+)
 from evalrunner.records import Case, Grade, Json, as_text
+from evalrunner.settings import Settings
 from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, encode_exactly, write_file
 
 _OF_CASE = ("input", "expected", "vars")
@@ -35,11 +47,32 @@ def _facts(job: Job, verbatim: bool) -> Json:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PythonFunction:
-    function: str
-    python: str | None = None
+class _Program(GraderOptions):
     threshold: float = 1
     verbatim: bool = False
+
+    is_instant = False
+    runs_user_code = True
+    reads_workspace = True
+    expected_is_optional = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonFunction(_Program):
+    function: str
+    python: str | None = None
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        read_function(spec, cursor)
+        if cursor.base and "/" in spec.get("python", ""):
+            spec["python"] = cursor.rebased(spec["python"])
+
+    def files(self, folder: Path, settings: Settings) -> list[str]:
+        return function_files({"function": self.function}, folder)
+
+    def columns_in_code(self, folder: Path, files: Iterable[Path] | None = None) -> ColumnsRead:
+        return read_by_function({"function": self.function}, folder)
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         signature = await context.workers.parameters(self._function(context))
@@ -68,23 +101,35 @@ class PythonFunction:
         return returned.value
 
     def _function(self, context: RunContext) -> Function:
-        return Function(self.function, context.folder, self.python or context.settings.get("python"))
+        return Function(self.function, context.folder, self.python or context.settings.python)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command:
+class Command(_Program):
     """A test suite, whose exit code is the verdict; or, with `output: json`, a program that prints one."""
 
     run: Sequence[str]
     output: str = "exit"
     timeout_s: float | None = None
     answer_key: bool = False
-    threshold: float = 1
-    verbatim: bool = False
+
+    runs_in_workspace = True
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        cursor.files.update(own_files(spec["run"], cursor.folder))
+
+    def files(self, folder: Path, settings: Settings) -> list[str]:
+        """In a workspace, the words of a script name the workspace's files, and not the project's."""
+        return command_files(self.run, folder) if settings.workspace is None else own_files(self.run, folder)
+
+    def columns_in_code(self, folder: Path, files: Iterable[Path] | None = None) -> ColumnsRead:
+        run = list(filter(None, self.run))
+        return read_by_command(run, (folder / name for name in command_files(run, folder)) if files is None else files)
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         program, workspaces = self.run[0], [case.workspace for case in cases]
-        if causes := missing_in_sandbox(program, {}, context.settings.get("workspace"), workspaces, context.folder):
+        if causes := missing_in_sandbox(program, {}, context.settings.shared_workspace, workspaces, context.folder):
             raise GraderError(causes[0])
         if all(context.has_workspace(case) for case in cases):
             return
@@ -128,7 +173,7 @@ class Command:
         facts["workspace"] = "."
         if not self.answer_key:  # a test suite runs the model's code, which can read this file too
             del facts["expected"]
-            facts["vars"] = without_answers(job.case.vars, job.context.settings["answer_columns"])
+            facts["vars"] = without_answers(job.case.vars, job.context.settings.answer_columns)
         write_file(case_file, encode_exactly(facts))
         async with restored(job) as workspace:
             return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)

@@ -1,12 +1,15 @@
 """The graders by their `type`. To add one, list it here and describe its options in the eval schema."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
 
-from evalrunner.graders.base import InstantGrader, SlowGrader
+from evalrunner.cases.rows import quoted
+from evalrunner.documents import ConfigCursor
+from evalrunner.errors import InputError, Problem
 from evalrunner.graders.judge import Judge
 from evalrunner.graders.label import Label
 from evalrunner.graders.numbers import Number
+from evalrunner.graders.options import GraderOptions
 from evalrunner.graders.outcome import Cost, File, Latency, State
 from evalrunner.graders.pairwise import Pairwise
 from evalrunner.graders.programs import Command, PythonFunction
@@ -15,28 +18,54 @@ from evalrunner.graders.text import Contains, Exact, Regex
 from evalrunner.graders.tool_calls import ToolCalls
 from evalrunner.records import Json
 
-T = TypeVar("T")
-
-TEXT_GRADERS: dict[str, Callable[..., InstantGrader]] = {
+GRADERS: dict[str, type[GraderOptions]] = {
     "exact": Exact,
     "contains": Contains,
     "regex": Regex,
     "label": Label,
     "number": Number,
     "json": JsonData,
-}
-INSTANT_GRADERS = TEXT_GRADERS | {"tool_calls": ToolCalls, "state": State, "latency": Latency, "cost": Cost}
-SLOW_GRADERS: dict[str, Callable[..., SlowGrader]] = {
     "python": PythonFunction,
     "command": Command,
-    "file": File,
     "judge": Judge,
     "pairwise": Pairwise,
+    "tool_calls": ToolCalls,
+    "state": State,
+    "file": File,
+    "latency": Latency,
+    "cost": Cost,
 }
-JUDGES = frozenset({"judge", "pairwise"})  # they call a model
-MAY_VARY = JUDGES | {"python", "command"}  # grading the same trial again could give another verdict
+
+# Increase it when a built-in grader starts to give other verdicts. It is stored with a run but is no part of any hash,
+# since approvals and ledgers are about the cases, and analysis/versions.py can grade a stored answer again.
+GRADING_RULES = 2
 
 
-def build(kinds: dict[str, Callable[..., T]], spec: Json) -> T:
-    options: dict[str, Any] = {key: value for key, value in spec.items() if key not in ("type", "name", "weight")}
-    return kinds[spec["type"]](**options)
+def grader_of(spec: Json) -> GraderOptions:
+    """The typed form of a grader's settings."""
+    try:
+        return GRADERS[spec["type"]](**spec)
+    except (KeyError, TypeError) as error:  # the schema has checked all but those of a stored run
+        cause = f"the stored grader {quoted(spec.get('name'))} has a type or options that this evalrunner cannot read"
+        raise InputError(Problem("", cause, "restore the run's files, or upgrade evalrunner")) from error
+
+
+def read_graders(
+    written: Sequence[Json | None], cursor: ConfigCursor, taken: Collection[str] = ()
+) -> list[tuple[Json, ConfigCursor]]:
+    """Each valid grader, named and with its files read, and its cursor. `taken` are names that it may not have."""
+    graders = [(spec, cursor.at(n)) for n, spec in enumerate(written) if spec is not None]
+    names = set(taken)
+    for spec, at in graders:
+        if spec.get("name") in names:
+            at.at("name").report(f"two graders are called {quoted(spec['name'])}", "rename one of them")
+        names.update([spec["name"]] if "name" in spec else [])
+    for spec, at in graders:
+        names.add(spec.setdefault("name", next(name for name in _names(spec["type"]) if name not in names)))
+        GRADERS[spec["type"]].read_files(spec, at)
+    return graders
+
+
+def _names(kind: str) -> Iterator[str]:
+    yield kind
+    yield from (f"{kind}-{n}" for n in count(2))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import (
     WrongAnswer,
@@ -61,8 +62,19 @@ class JsonData(TextGrader):
     schema: Json | None = None
     negate: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    expected_is_optional = True
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        super().read_files(spec, cursor)
+        cursor.read_data(spec, "schema")
+
+    @property
+    def needs_expected(self) -> bool:
+        return False
+
+    def check_options(self) -> None:
+        super().check_options()
         _ = self._schema  # a bad one is refused now, not at the first answer
 
     @cached_property

@@ -4,13 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from evalrunner.cases.spellings import composed
-from evalrunner.config import alternatives, as_list, caseless, plain
+from evalrunner.cases.cells import alternatives, as_list
+from evalrunner.cases.spellings import caseless, composed, plain
+from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import ONE_OF_SEVERAL, mentions, mismatch, parse_json, show, structure_in, verdict
 from evalrunner.graders.extract import TextGrader, compile_pattern, search, widened
 from evalrunner.graders.quantities.units import has_whole
-from evalrunner.records import Case, Grade, Reply, as_text
+from evalrunner.records import Case, Grade, Json, Reply, as_text
 from evalrunner.store.secrets import map_text
 from evalrunner.templates import strings_in
 
@@ -19,6 +20,14 @@ from evalrunner.templates import strings_in
 class _Text(TextGrader):
     negate: bool = False
     case_sensitive: bool = True
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        super().read_files(spec, cursor)
+        is_file = isinstance(spec.get("value"), dict)
+        cursor.read_text(spec, "value")
+        if is_file and isinstance(spec["value"], str):  # editors end a file with a line break
+            spec["value"] = spec["value"].removesuffix("\n")
 
     def answer(self, output: Any) -> Any:
         if self.negate:
@@ -40,6 +49,8 @@ class Exact(_Text):
     """Passes when the answer is the value, outer whitespace aside."""
 
     match: str | None = None
+
+    blanks = (None,)  # an empty answer can be the right one
 
     def check(self, case: Case) -> list[Any]:
         return self.acceptable(case, self.match)

@@ -7,8 +7,11 @@ from typing import Any
 
 from evalrunner.cases import is_conversation, message_text, to_anthropic, tool_calls, unreadable_part
 from evalrunner.cases.blocks import UNPARSED
-from evalrunner.errors import GraderError
+from evalrunner.cases.rows import quoted
+from evalrunner.documents import ConfigCursor
+from evalrunner.errors import GraderError, did_you_mean
 from evalrunner.graders.base import Comparing, cell_data, mismatch, show, verdict
+from evalrunner.graders.options import Draft
 from evalrunner.records import Case, Grade, Json, Reply, Transcript, as_text
 
 _ARGUMENT_KEYS = ("arguments", "kwargs", "args", "input")
@@ -61,6 +64,24 @@ class ToolCalls(Comparing):
     ordered: bool = False
     max_calls: int | None = None
     only: bool = False
+
+    looks_at = "tool calls"
+    expected_is_optional = True
+
+    @property
+    def needs_expected(self) -> bool:
+        return self.value is None and self.required is None and not self._restricts
+
+    def check_apps(self, draft: Draft, cursor: ConfigCursor) -> None:
+        """A variant may go without a tool on purpose, so it is enough that one has it."""
+        if not (draft.apps and draft.apps_are_sound) or any(app.tool_names is None for app in draft.apps):
+            return
+        known = dict.fromkeys(name for app in draft.apps for name in app.tool_names or ())
+        for key, calls in (("required", self.required or ()), ("forbidden", self.forbidden)):
+            for n, call in enumerate(calls):
+                if call and (name := call["name"] if isinstance(call, dict) else call.strip()) not in known:
+                    fix = did_you_mean(name, known) if known else "add it to the app's `tools`"
+                    cursor.at(key, n).report(f"the app has no tool named {quoted(name)}", fix)
 
     @property
     def _restricts(self) -> bool:

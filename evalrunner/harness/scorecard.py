@@ -42,7 +42,7 @@ DEFAULT_WEIGHTS: Weights = {
 
 def read_weights(path: Path) -> Weights:
     """A JSON or YAML mapping that replaces all of the weights: a component that it leaves out has none."""
-    from evalrunner.config import read_yaml
+    from evalrunner.documents import read_yaml
 
     document = read_yaml(path)
     if not isinstance(document.data, dict) or not document.data:

@@ -19,6 +19,7 @@ from evalrunner.llm.model_client import CallState, ModelClient
 from evalrunner.llm.models import endpoint_problems, setting_problems
 from evalrunner.llm.pricing import tariff_of
 from evalrunner.records import Json, Usage
+from evalrunner.settings import Limits, Prices
 from evalrunner.store import SECRETS, SecretLost, digest
 from evalrunner.store.calls import Call
 
@@ -39,9 +40,9 @@ _STOP_REASONS = (
 class Gateway:
     """Use it with `async with`. An SDK is imported only when the first call needs it."""
 
-    def __init__(self, limits: Json, prices: Json, *, batch_folder: Path | None = None) -> None:
-        self.budget = Budget(limits.get("budget_usd"))
-        self._limits = {"timeout_s": 300, "retries": 6} | limits
+    def __init__(self, limits: Limits, prices: Prices, *, batch_folder: Path | None = None) -> None:
+        self.budget = Budget(limits.budget_usd)
+        self._limits = limits
         self._tariff = cache(partial(tariff_of, prices))
         self.batching = batch_folder is not None
         self._batch_folder = batch_folder
@@ -84,7 +85,7 @@ class Gateway:
         tariff = self._tariff(request.endpoint, request.model, str(request.params.get("service_tier", "")))
         batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
         # The client times each attempt itself, so that waiting for a turn does not count.
-        retries, unusable = Retries(self._limits["retries"]), list[str]()
+        retries, unusable = Retries(self._limits.retries), list[str]()
         async with self._fatal_stop.guard():
             client = self._client_for(request.endpoint, request.model)
             bill = Bill(request, request_hash, tariff, batch, self.budget, by.account, payer, client.sizes)
@@ -123,7 +124,7 @@ class Gateway:
     def _batches_at(self, endpoint: Endpoint) -> Batches | None:
         if self._batch_folder and endpoint not in self._batches:
             journal = self._batch_folder / f"batches-{digest(endpoint)[:8]}.jsonl"
-            self._batches[endpoint] = Batches(self._connections[endpoint], journal, self._limits["retries"])
+            self._batches[endpoint] = Batches(self._connections[endpoint], journal, self._limits.retries)
         return self._batches.get(endpoint)
 
 

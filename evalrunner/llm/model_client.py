@@ -28,6 +28,7 @@ from evalrunner.llm.failures import (
 )
 from evalrunner.llm.pacing import Pacer, Ticket
 from evalrunner.records import Json
+from evalrunner.settings import Limits
 
 RATE_LIMIT_PERIOD_S = 60.0  # a limit that has let nothing through for longer than this is not just pacing us
 TRIES_TO_REACH = 3  # a server that has never answered
@@ -51,15 +52,15 @@ class CallState:
 
 class ModelClient:
     def __init__(
-        self, endpoint: Endpoint, model: str, connection: Connection, fatal_stop: FatalStop, limits: Json
+        self, endpoint: Endpoint, model: str, connection: Connection, fatal_stop: FatalStop, limits: Limits
     ) -> None:
         self._connection = connection
         self._fatal_stop = fatal_stop
-        self._timeout_s = limits["timeout_s"]
-        self._retries = limits["retries"]
+        self._timeout_s = limits.timeout_s
+        self._retries = limits.retries
         self._protocol = Chat(connection.host) if endpoint.provider == "openai" else Messages()
         self._cache = PromptCache(model) if endpoint.provider == "claude" else None
-        self._pacer = Pacer(limits.get("concurrency"), self._timeout_s)
+        self._pacer = Pacer(limits.concurrency, self._timeout_s)
         self.sizes = Sizes()
 
     def body(self, call: CallState) -> Json:

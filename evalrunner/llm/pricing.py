@@ -9,6 +9,7 @@ from typing import Any
 from evalrunner.llm.calls import Endpoint
 from evalrunner.llm.loading import importing
 from evalrunner.records import Json, Usage
+from evalrunner.settings import Price, Prices
 
 _SELLERS = {"bedrock": "aws", "bedrock-mantle": "aws", "vertex": "google", "foundry": "azure"}
 _BATCH = 0.5
@@ -66,13 +67,13 @@ def _scale(options: Json, batch: bool) -> float:
     return scale * _US_ONLY if options.get("inference_geo") == "us" else scale
 
 
-def price(model: str, usage: Usage, prices: Json | None = None, *, batch: bool = False) -> float | None:
+def price(model: str, usage: Usage, prices: Prices | None = None, *, batch: bool = False) -> float | None:
     """What `usage` costs at the user's `prices`, or else at the maker's. None if neither is known."""
     tariff = _own(prices[model]) if prices and model in prices else _listed(model)
     return tariff.bill(usage, {}, batch=batch)[0] if tariff else None
 
 
-def tariff_of(prices: Json, endpoint: Endpoint, model: str, service_tier: str = "") -> Tariff | None:
+def tariff_of(prices: Prices, endpoint: Endpoint, model: str, service_tier: str = "") -> Tariff | None:
     if model in prices:
         return _own(prices[model])
     if endpoint.provider == "claude":
@@ -84,9 +85,9 @@ def tariff_of(prices: Json, endpoint: Endpoint, model: str, service_tier: str = 
     return at_url or _listed(model, "openai", None, service_tier) or _listed(model, "anthropic")
 
 
-def _own(given: Json) -> Tariff:
-    usd: Json = dict.fromkeys(("cache_read", "cache_write"), given["input"]) | given
-    rates = Rates(usd["input"], usd["output"], usd["cache_read"], usd["cache_write"], usd["cache_write"] * _HOUR_WRITE)
+def _own(given: Price) -> Tariff:
+    read, write = (given.input if usd is None else usd for usd in (given.cache_read, given.cache_write))
+    rates = Rates(given.input, given.output, read, write, write * _HOUR_WRITE)
     return Tariff(((0, rates),))
 
 

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from evalrunner.cases import Row
 from evalrunner.cases.rows import MAX_TEXT_BYTES, quoted, read_text
-from evalrunner.config import read_yaml
+from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem
 
 DATA_FILES = (".yaml", ".yml", ".json")

@@ -29,6 +29,7 @@ from evalrunner.report.transcript import (
     trial_html,
     value_box,
 )
+from evalrunner.settings import Settings
 from evalrunner.store import StoredRun
 from evalrunner.wording import in_one_line
 
@@ -48,13 +49,13 @@ class CaseDisplay:
 
     @classmethod
     def of_run(cls, run: StoredRun, root: str = "") -> "CaseDisplay":
-        config = run.manifest.config
-        return cls(root, _goal(config), _claims(config.get("graders", ())), _recorded(run.manifest.variants))
+        settings = run.manifest.settings
+        return cls(root, _goal(settings), _claims(settings.graders), _recorded(run.manifest.variants))
 
     @classmethod
     def of_eval(cls, evaluation: "Eval", page: Path) -> "CaseDisplay":
         settings, folder = evaluation.settings, evaluation.folder
-        claims, recorded = _claims(settings["graders"]), _recorded(evaluation.variants)
+        claims, recorded = _claims(settings.graders), _recorded(evaluation.variants)
         return cls(root_of(folder, page), _goal(settings), claims, recorded, folder)
 
     def show(self, case: Case, transcripts: Iterable[Transcript | None] = ()) -> Markup:
@@ -89,7 +90,7 @@ class CaseDisplay:
     def _goal_of(self, case: Case) -> str:
         if not self.goal:
             return ""
-        from evalrunner.config.usage import template_values
+        from evalrunner.cases.cells import template_values
         from evalrunner.templates import TemplateError, render
 
         try:
@@ -147,8 +148,8 @@ def _address(path: Path) -> str:
     return quote(path.as_posix(), errors="surrogateescape")
 
 
-def _goal(settings: Json) -> str:
-    return str((settings.get("user") or {}).get("goal") or "")
+def _goal(settings: Settings) -> str:
+    return settings.user.goal if settings.user else ""
 
 
 def _claims(graders: Iterable[Json]) -> list[Json]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalrunner.errors import as_argument
+from evalrunner.graders import grader_of
 from evalrunner.records import Json
 from evalrunner.store import StoredRun
 from evalrunner.store.files import relative
@@ -139,7 +140,7 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
         yield Step("Read the failing cases, change the app, and run again", repeat_command(run))
     if summary["cases"] < summary["total_cases"]:
         yield Step("Run every case before you rely on this score", _on_every_case(run))
-    if total("graded") and any("model" in spec for spec in run.manifest.config.get("graders", ())):
+    if total("graded") and any(grader_of(spec).calls for spec in run.manifest.settings.graders):
         yield Step("Label some answers, to see whether the judge agrees with you", ["evalrunner", "review", run.folder])
     if summary["reviewed"] != summary["cases"]:
         yield Step("Check that the cases and their expected answers are right", ["evalrunner", "review", run.eval_file])
@@ -150,7 +151,7 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
 def _on_every_case(run: StoredRun) -> Command:
     chosen = run.manifest.overrides
     if chosen is None:  # the run did not record which of them an option chose, so the command names them all
-        chosen = run.manifest.config | {"repeats": run.manifest.repeats}
+        chosen = run.manifest.settings.derive(repeats=run.manifest.repeats).as_json()
     return ["evalrunner", "run", run.eval_file, *_options(chosen, _OVERRIDING)]
 
 

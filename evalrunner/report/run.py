@@ -197,7 +197,7 @@ def write_run_report(run: StoredRun, summary: Json) -> list[Step]:
     write_file(run.folder / "summary.md", summary_markdown(summary, steps))
     write_file(run.folder / "junit.xml", junit(run, summary))
     write_file(run.folder / "results.csv", results_csv(run))
-    if run.manifest.config.get("harness"):
+    if run.manifest.settings.harness:
         from evalrunner.report.scorecard import write_run_scorecards
 
         write_run_scorecards(run)

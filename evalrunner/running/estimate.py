@@ -7,10 +7,13 @@ from operator import attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
+from evalrunner.apps import ModelCalls, options_of
 from evalrunner.config import Eval
-from evalrunner.llm import estimate_tokens, price
+from evalrunner.graders import grader_of
+from evalrunner.llm import Endpoint, estimate_tokens, price
 from evalrunner.records import Case, Json, Trial, Usage, Variant, as_text, total
-from evalrunner.running.schedule import all_graders, calls_a_judge, count_trials, graded_twice, runs_a_program
+from evalrunner.running.schedule import count_trials, graded_twice
+from evalrunner.settings import Prices
 from evalrunner.store import StoredRun
 
 
@@ -57,10 +60,11 @@ class _OneTrial(NamedTuple):
 class _Calls(NamedTuple):
     """A trial's calls to one model."""
 
-    spec: Json  # of the app, judge or simulated user
+    to: ModelCalls
     how_many: Range
     own_tokens: int
     shared_tokens: int = 0  # the same in every trial, and so cacheable
+    is_grading: bool = False
 
 
 def estimate(evaluation: Eval, last: StoredRun | None = None) -> Estimate:
@@ -84,44 +88,40 @@ def first_guesses(evaluation: Eval, variant: Variant) -> tuple[float | None, flo
     """High guesses at the cost of answering and of grading one trial. They are None for the user's own code."""
     usd = {"answering": 0.0, "grading": 0.0}
     for calls in _calls(evaluation, variant):
-        if cost := _cost(calls, evaluation.settings["prices"]):
-            usd["grading" if "rubric" in calls.spec else "answering"] += _MARGIN_OF_A_GUESS * cost.high
-    is_known = _calls_a_model(variant) or variant.app["type"] == "recorded"
-    by_code = any(map(runs_a_program, all_graders(evaluation)))
-    return usd["answering"] if is_known else None, None if by_code else usd["grading"]
+        if cost := _cost(calls, evaluation.settings.prices):
+            usd["grading" if calls.is_grading else "answering"] += _MARGIN_OF_A_GUESS * cost.high
+    by_code = any(grader.runs_user_code for grader in evaluation.graders)
+    return usd["answering"] if _is_predictable(variant) else None, None if by_code else usd["grading"]
 
 
 def _second_calls(evaluation: Eval) -> int:
-    shared = evaluation.settings["graders"]
-    if not any(map(calls_a_judge, all_graders(evaluation))):
+    if not any(grader.calls for grader in evaluation.graders):
         return 0
     own = {case.id: case.graders for case in evaluation.cases}
-    return sum(_calls_of(spec) for _, case_id, _ in graded_twice(evaluation) for spec in (*shared, *own[case_id]))
-
-
-def _calls_of(grader: Json) -> int:
-    return 0 if not calls_a_judge(grader) else 2 if grader.get("order") == "both" else 1
+    specs = (
+        spec for _, case_id, _ in graded_twice(evaluation) for spec in (*evaluation.settings.graders, *own[case_id])
+    )
+    return sum(calls.count for spec in specs for calls in grader_of(spec).calls)
 
 
 def _at_once(evaluation: Eval) -> tuple[int, int]:
-    if limit := evaluation.settings["limits"].get("concurrency"):
+    if limit := evaluation.settings.limits.concurrency:
         return limit, limit
-    return _AT_ONCE if _calls_a_model(evaluation.variants[0]) else (8, 8)
+    return _AT_ONCE if options_of(evaluation.variants[0].app).is_model else (8, 8)
 
 
 def _one_trial(evaluation: Eval, variant: Variant, last: StoredRun | None) -> _OneTrial:
     if last and (graded := [t for t in last.trials.values() if t.variant == variant.id and t.status == "graded"]):
         return _from_trials(graded, variant)
     calls = list(_calls(evaluation, variant))
-    costs = [(call.spec["model"], _cost(call, evaluation.settings["prices"])) for call in calls]
-    if not _calls_a_model(variant) and variant.app["type"] != "recorded":
-        # Only the user knows what their own program costs, and how long it takes.
+    costs = [(call.to.model, _cost(call, evaluation.settings.prices)) for call in calls]
+    if not _is_predictable(variant):
         return _OneTrial([(_name_of_app(variant), None), *costs], None, measured=False)
     return _OneTrial(costs, _sum(call.how_many.times(*_SECONDS_A_CALL) for call in calls), measured=False)
 
 
 def _from_trials(trials: Sequence[Trial], variant: Variant) -> _OneTrial:
-    if variant.app["type"] == "recorded":  # reading a recording is free, whatever it once cost
+    if options_of(variant.app).is_recording:  # reading a recording is free, whatever it once cost
         trials = [replace(trial, cost_usd=0.0, latency_s=0.0) for trial in trials]
 
     def around_the_mean(amount: float | None) -> Range | None:
@@ -133,35 +133,34 @@ def _from_trials(trials: Sequence[Trial], variant: Variant) -> _OneTrial:
 
 
 def _calls(evaluation: Eval, variant: Variant) -> Iterator[_Calls]:
-    app, settings = variant.app, evaluation.settings
+    app, settings = options_of(variant.app), evaluation.settings
     cases = evaluation.cases[:: len(evaluation.cases) // _CASES_TO_SAMPLE + 1]
     input_tokens = round(fmean(estimate_tokens(as_text(case.input)) for case in cases))
-    if _calls_a_model(variant):
+    if calls := app.calls(variant):
         turns = 1 + fmean(len(case.turns) for case in cases)
-        per_turn = _CALLS_IN_A_LOOP if app["tools"] or "user" in settings else Range(1, 1)
-        shared = estimate_tokens(as_text([app.get("system"), app["prompt"], app["tools"]]))
-        yield _Calls(app | {"model": variant.model}, per_turn.times(turns, turns), input_tokens, shared)
-        if "user" in settings:
-            yield _Calls(settings["user"], _CALLS_IN_A_LOOP, _INSTRUCTION_TOKENS)
-    gradings = 1 + min(1, settings["grade_twice"] / count_trials(evaluation))
-    yield from _judge_calls(settings["graders"], cases, input_tokens, gradings)
+        per_turn = _CALLS_IN_A_LOOP if app.has_tools or settings.user else Range(1, 1)
+        yield _Calls(calls, per_turn.times(turns, turns), input_tokens, estimate_tokens(calls.text))
+        if user := settings.user:
+            yield _Calls(ModelCalls(user.model, Endpoint.of(user.as_json())), _CALLS_IN_A_LOOP, _INSTRUCTION_TOKENS)
+    gradings = 1 + min(1, settings.grade_twice / count_trials(evaluation))
+    yield from _judge_calls(settings.graders, cases, input_tokens, gradings)
 
 
 def _judge_calls(shared: Sequence[Json], cases: Sequence[Case], input_tokens: int, gradings: float) -> Iterator[_Calls]:
     shares_of_trials = [(spec, 1.0) for spec in shared]
     shares_of_trials += [(spec, 1 / len(cases)) for case in cases for spec in case.graders]
     for spec, share in shares_of_trials:
-        if count := gradings * share * _calls_of(spec):
-            shown = as_text([spec.get("rubric"), spec.get("context", "")])
-            yield _Calls(spec, Range(count, count), _INSTRUCTION_TOKENS + estimate_tokens(shown) + input_tokens)
+        for calls in grader_of(spec).calls:
+            count, tokens = gradings * share * calls.count, _INSTRUCTION_TOKENS + estimate_tokens(calls.text)
+            yield _Calls(calls, Range(count, count), tokens + input_tokens, is_grading=True)
 
 
-def _cost(calls: _Calls, prices: Json) -> Range | None:
+def _cost(calls: _Calls, prices: Prices) -> Range | None:
     """At best the shared prefix is read from the cache; at worst it is paid in full."""
-    least, most = (min(tokens, calls.spec.get("max_tokens", tokens)) for tokens in _OUTPUT_TOKENS)
+    least, most = (min(tokens, calls.to.max_tokens or tokens) for tokens in _OUTPUT_TOKENS)
     best = Usage(calls.own_tokens, least, cache_read_input_tokens=calls.shared_tokens)
     worst = Usage(round(_TOKEN_COUNT_ERROR * (calls.own_tokens + calls.shared_tokens)), most)
-    low, high = (price(calls.spec["model"], usage, prices) for usage in (best, worst))
+    low, high = (price(calls.to.model, usage, prices) for usage in (best, worst))
     return None if low is None or high is None else calls.how_many.times(low, high)
 
 
@@ -176,8 +175,11 @@ def _sum(ranges: Iterable[Range | None]) -> Range | None:
 
 
 def _name_of_app(variant: Variant) -> str:
-    return str(variant.model) if _calls_a_model(variant) else f"the {variant.app['type']} app"
+    app = options_of(variant.app)
+    return str(variant.model) if app.is_model else f"the {app.type} app"
 
 
-def _calls_a_model(variant: Variant) -> bool:
-    return variant.app["type"] in ("claude", "openai")
+def _is_predictable(variant: Variant) -> bool:
+    """Only the user knows what their own program costs, and how long it takes."""
+    app = options_of(variant.app)
+    return app.is_model or app.is_recording

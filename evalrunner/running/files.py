@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from evalrunner.apps import options_of
 from evalrunner.config import Eval
 from evalrunner.config.versioning import helpers_of
 from evalrunner.errors import InputError, Problem
@@ -12,7 +13,6 @@ from evalrunner.project import Project, files_in, import_roots, module_files
 from evalrunner.project.project import Hashes
 from evalrunner.records import Case, Json
 from evalrunner.running.folder import REPORTS
-from evalrunner.running.schedule import all_graders
 
 
 def project_of(evaluation: Eval) -> Project:
@@ -23,7 +23,7 @@ def project_of(evaluation: Eval) -> Project:
             *workspace.get("files", {}).values(),
             *workspace.get("hidden", {}).values(),
         }
-    inputs |= {spec.get("baseline", {}).get("run") for spec in all_graders(evaluation)}
+    inputs |= {spec.get("baseline", {}).get("run") for spec in evaluation.grader_specs}
 
     def absolute(names: Iterable[str | None]) -> frozenset[Path]:
         return frozenset(evaluation.folder / name for name in names if name)
@@ -40,8 +40,7 @@ def project_of(evaluation: Eval) -> Project:
 
 
 def workspaces_of(evaluation: Eval) -> list[Json]:
-    shared = evaluation.settings.workspace
-    return list(filter(None, [shared and shared.as_json(), *(case.workspace for case in evaluation.cases)]))
+    return list(filter(None, [evaluation.settings.shared_workspace, *(case.workspace for case in evaluation.cases)]))
 
 
 def roots_of(evaluation: Eval) -> Sequence[Path]:
@@ -72,7 +71,7 @@ def _modules_of(app: Json) -> list[str]:
 
 def is_unwatched_code(app: Json) -> bool:
     """Whether it runs the user's code, and does not say which files that code consists of."""
-    return bool(_modules_of(app) or app["type"] == "command") and app.get("watch") is None
+    return options_of(app).runs_user_code and app.get("watch") is None
 
 
 class Files:
@@ -85,9 +84,9 @@ class Files:
 
     def of_app(self, app: Json) -> Hashes:
         """The files that `watch` matches. A function's own file counts too, even if git ignores it."""
-        modules = _modules_of(app)
-        if not (modules or app["type"] == "command"):
+        if not options_of(app).runs_user_code:
             return {}
+        modules = _modules_of(app)
         watched = (file for pattern in app.get("watch") or () for file in self._project.matching(pattern))
         script = self._script_of(app) if app.get("watch") is None else []
         return self._hashes([*watched, *self._places_of(modules, app)]) | self._of_paths([*modules, *script])

@@ -2,24 +2,21 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from evalrunner.cases.cells import without_answers
+from evalrunner.apps import options_of
 from evalrunner.config import Eval
-from evalrunner.project.environment import read_environment, variable_names
+from evalrunner.project.environment import read_environment
 from evalrunner.project.project import Hashes
-from evalrunner.records import Case, Json, Key, Variant, as_text
+from evalrunner.records import Case, Json, Key, Variant
 from evalrunner.running.files import Files
 from evalrunner.store import SECRETS, Manifest, digest, read_manifest
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.runs import MANIFEST
 from evalrunner.store.secrets import SECRET_NAME, is_credential
-from evalrunner.templates import template_names
 
 _SHARED_SETTINGS = ("python", "state", "user", "workspace", "harness")
-_SERVER_VARIABLES = {"claude": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}
 _RECORDS = (".jsonl", ".ndjson", ".csv", ".db", ".sqlite", ".sqlite3", "-wal", "-shm")  # files that apps add to
 
 
@@ -30,7 +27,9 @@ class Identities:
         self._undeclared: set[str] = set()  # files that count only because the app has no `watch`
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
         self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
-        self._columns = {variant.id: columns_read(variant.app, self._settings) for variant in evaluation.variants}
+        self._columns = {
+            variant.id: options_of(variant.app).columns_given(evaluation.settings) for variant in evaluation.variants
+        }
 
     def request(self, key: Key, case: Case) -> str:
         """A hash of the app and of everything that it gets for this trial."""
@@ -77,21 +76,21 @@ class Identities:
 
     def _parts_of(self, app: Json) -> Hashes:
         variables = read_environment(app, self._evaluation.folder)
-        from_outside = _variables_read(app)
+        from_outside = {name: os.environ.get(name, "") for name in options_of(app).variables_read}
         # `answer` only says how an output is read, so changing it must not run the app again.
         parts = {f"app.{key}": value for key, value in app.items() if key != "answer"}
         parts["app.env"] = _plainly_named(variables)
         parts |= {key: self._settings.get(key) for key in _SHARED_SETTINGS}
         parts |= {f"${name}": value for name, value in _plainly_named(from_outside).items()}
         parts |= {f"app.env.{name}": value for name, value in _named_like_secrets(from_outside | variables).items()}
-        declared = self._files.of_workspace(self._settings.get("workspace")) | self._files.of_app(app)
+        declared = self._files.of_workspace(self._evaluation.settings.shared_workspace) | self._files.of_app(app)
         around = self._files.around_app(app)
         self._undeclared |= around.keys() - declared.keys()
         files = around | declared
         return {_beside_file(name) if name in files else name: digest(v) for name, v in parts.items() if v} | files
 
     def _whole_of(self, variant: Variant) -> str:
-        server = os.environ.get(_SERVER_VARIABLES.get(variant.app["type"], ""))
+        server = os.environ.get(options_of(variant.app).server_variable)
         return digest([self._parts[variant.id], variant.model, variant.effort, server])
 
 
@@ -124,14 +123,6 @@ def mark_changed_variables(evaluation: Eval, stored: Manifest) -> None:
                 SECRETS.mark_changed([name])
 
 
-def _variables_read(app: Json) -> dict[str, str]:
-    """The environment variables that decide which server answers, or what it is asked."""
-    names = variable_names(as_text([app["url"], app.get("body")])) if app["type"] == "http" else []
-    if app["type"] == "openai" and not app.get("base_url"):  # each server has its own idea of a model's name
-        names = ["OPENAI_BASE_URL"]
-    return {name: os.environ.get(name, "") for name in names}
-
-
 # No credential is hashed: a rotated key is the same app, and the hash of a password could be guessed.
 
 
@@ -148,29 +139,3 @@ def _named_like_secrets(variables: dict[str, str]) -> dict[str, str]:
     """The other variables that are settings, such as PROMPT_KEY=greeting."""
     others = variables.keys() - _plainly_named(variables).keys()
     return {name: variables[name] for name in sorted(others) if not is_credential(name, variables[name])}
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The columns of a case that an app may read."""
-
-    named: tuple[str, ...] | None  # None if the app may read any column
-    withheld: tuple[str, ...] = ()  # never given to the app, since they are part of the answer key
-
-    def of(self, row: Json) -> Json:
-        if self.named is None:
-            return without_answers(row, self.withheld)
-        return {name: row.get(name) for name in self.named}
-
-
-def columns_read(app: Json, settings: Json) -> Columns:
-    if app["type"] == "recorded":
-        return Columns(tuple(filter(None, [app["column"], app.get("messages")])))
-    templates = [app.get("system"), app.get("prompt"), settings.get("user", {}).get("goal")]
-    names = {name for template in templates if template for name in template_names(template)} - {"input"}
-    if app["type"] not in ("python", "http") and "vars" not in names:
-        return Columns(tuple(sorted(names)))
-    request = as_text([app["url"], app["headers"], app.get("body")]) if app["type"] == "http" else ""
-    return Columns(
-        None, tuple(name for name in settings["answer_columns"] if name not in names and name not in request)
-    )

@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from evalrunner.analysis import check_baseline
-from evalrunner.apps.model import ModelApp
+from evalrunner.apps import options_of
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import Endpoint, Gateway
 from evalrunner.process import check_sandbox
 from evalrunner.running.files import check_watch
 from evalrunner.running.folder import REPORTS
-from evalrunner.running.schedule import all_graders, calls_a_judge
 from evalrunner.running.trial import LocalExecutor, Options, open_executor
 from evalrunner.store import SECRETS
 
@@ -18,8 +17,8 @@ from evalrunner.store import SECRETS
 async def check_runnable(evaluation: Eval, options: Options | None = None) -> list[Problem]:
     """The preflight alone, which writes nothing. It needs no credentials, and returns those that a run would miss."""
     check_watch(evaluation)
-    SECRETS.add_from_settings([evaluation.settings, all_graders(evaluation)])
-    llm = Gateway(evaluation.settings["limits"], evaluation.settings["prices"])
+    SECRETS.add_from_settings([evaluation.settings.as_json(), evaluation.grader_specs])
+    llm = Gateway(evaluation.settings.limits, evaluation.settings.prices)
     missing: list[Problem] = []
     async with llm, open_executor(evaluation, REPORTS, llm, options or Options()) as local:
         await preflight(evaluation, local)
@@ -43,7 +42,7 @@ async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
     problems = []
     for app in local.apps.values():
         try:
-            problems += [Problem(place, cause) for cause in await app.check(evaluation.cases)]
+            problems += [replace(found, place=place) for found in await app.check(evaluation.cases)]
         except InputError as error:
             problems += error.problems
     if local.user and local.apps:
@@ -62,7 +61,8 @@ async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
 
 def endpoints(evaluation: Eval, local: LocalExecutor) -> set[Endpoint]:
     """The endpoints that the run will call, and so needs credentials for."""
-    found = {app.endpoint for app in local.apps.values() if isinstance(app, ModelApp)}
+    of_apps = (options_of(variant.app).calls(variant) for variant in evaluation.variants if variant.id in local.apps)
+    found = {calls.endpoint for calls in of_apps if calls}
     if local.user and local.apps:
         found.add(local.user.endpoint)
-    return found | {Endpoint.of(grader) for grader in all_graders(evaluation) if calls_a_judge(grader)}
+    return found | {calls.endpoint for grader in evaluation.graders for calls in grader.calls}

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.analysis.versions import as_stored_today, with_answer
+from evalrunner.apps import options_of
 from evalrunner.cases import tool_calls
-from evalrunner.config import Eval, columns_seen, load_eval
-from evalrunner.config.documents import IN_MEMORY
+from evalrunner.config import Eval, load_eval
 from evalrunner.config.versioning import task_of_user
+from evalrunner.documents import IN_MEMORY
 from evalrunner.errors import InputError, Problem
 from evalrunner.project.project import is_stray
 from evalrunner.records import Case, Json, Key, Transcript, Variant, key_of
 from evalrunner.running.files import Files, is_unwatched_code
-from evalrunner.running.identity import Identities, columns_read, mark_changed_variables
-from evalrunner.running.schedule import all_graders
+from evalrunner.running.identity import Identities, mark_changed_variables
 from evalrunner.store import (
     SECRETS,
     Manifest,
@@ -35,7 +35,6 @@ from evalrunner.store.files import writing
 from evalrunner.store.runs import CASES
 from evalrunner.wording import count, listed
 
-_NEVER_REUSED = {"http": "a service can change unseen", "recorded": "a recording is read afresh"}
 _GRADED = ("output", "messages", "state", "changes")
 
 
@@ -51,7 +50,7 @@ class Reusable:
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
         self._passed_over: dict[Key, str] = {}
         self._taken, self._reasons = 0, Counter[str]()
-        needs_calls = any(grader["type"] == "tool_calls" for grader in all_graders(evaluation))
+        needs_calls = any(grader.looks_at == "tool calls" for grader in evaluation.graders)
         changes = {variant.id: self._change_to(variant) for variant in evaluation.variants}
         for row in self.run.transcripts():
             key, case = key_of(row), self._cases.get(row.case_id)
@@ -111,7 +110,7 @@ class Reusable:
 def _why_never(app: Json) -> str | None:
     if is_unwatched_code(app):
         return "the app runs your code, and has no `watch` to say which files it consists of"
-    return _NEVER_REUSED.get(app["type"])
+    return options_of(app).why_not_reusable
 
 
 def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:
@@ -139,15 +138,12 @@ def copy_attachments(source: Path, folder: Path) -> None:
             shutil.copytree(source / "attachments", folder / "attachments", dirs_exist_ok=True)
 
 
-_READ_THE_WORKSPACE = ("command", "file", "python")
-
-
 def load_for_regrading(source: Path, given: Path | Mapping[str, Any] | None) -> tuple[Eval, int]:
     """The eval narrowed to what `source` ran, and how many of its cases the eval no longer has."""
     manifest = read_manifest(source)
     today = _eval_of(source, manifest) if given is None else given
     # A judge is checked against the models that really gave the answers. A variant that names its own keeps it.
-    pinned = {name for name, override in manifest.config.get("variants", {}).items() if "model" in override}
+    pinned = {name for name, override in (manifest.settings.variants or {}).items() if "model" in override}
     models = [variant.model for variant in manifest.variants if variant.model and variant.name not in pinned]
     evaluation = load_eval(today, models=list(dict.fromkeys(models)))
     mark_changed_variables(evaluation, manifest)
@@ -163,7 +159,7 @@ def load_for_regrading(source: Path, given: Path | Mapping[str, Any] | None) -> 
         variants=[_with_todays_answer(variant, evaluation) for variant in manifest.variants],
         selection=manifest.selection,
         overrides=manifest.overrides or {},
-        settings=evaluation.settings | {"repeats": manifest.repeats, "app": manifest.config["app"]},
+        settings=evaluation.settings.derive(repeats=manifest.repeats, app=manifest.settings.app),
     )
     return narrowed, len(stored) - len(matched)
 
@@ -180,7 +176,7 @@ def _eval_of(source: Path, manifest: Manifest) -> Path:
 
 def _with_todays_answer(variant: Variant, evaluation: Eval) -> Variant:
     """`app.answer` says which part of an output is graded, so it belongs with today's graders."""
-    today = next((each.app for each in evaluation.variants if each.name == variant.name), evaluation.settings["app"])
+    today = next((each.app for each in evaluation.variants if each.name == variant.name), evaluation.settings.app)
     return with_answer(variant, today.get("answer"))
 
 
@@ -220,9 +216,10 @@ def _columns_given(stored: list[Case], evaluation: Eval, manifest: Manifest) -> 
     """The columns that the stored run's apps read. An answer to other values in them is not an answer to today's."""
     columns = {name for case in (*stored, *evaluation.cases) for name in case.vars}
     then, read = manifest.settings, set(manifest.settings.python_app_columns)
-    for app in (variant.app for variant in manifest.variants if variant.app["type"] != "recorded"):
-        read.update(columns_read(app, then.as_json()).named or ())
-        read.update(columns_seen(app, columns, then.answer_columns, evaluation.folder))
+    apps = (options_of(variant.app) for variant in manifest.variants)
+    for app in (app for app in apps if not app.is_recording):
+        read.update(app.columns_given(then).named or ())
+        read.update(app.columns_seen(columns, then.answer_columns, evaluation.folder))
     return sorted(read)
 
 
@@ -234,7 +231,7 @@ def _lost_a_file(workspace: Json | None, gone: list[str]) -> bool:
 
 
 def _refuse_changed_user(evaluation: Eval, manifest: Manifest, source: Path) -> None:
-    was, now = (task_of_user(side.as_json()) for side in (manifest.settings, evaluation.settings))
+    was, now = (task_of_user(side) for side in (manifest.settings, evaluation.settings))
     if _as_stored(was) != _as_stored(now):
         cause = "cannot regrade, since the simulated user that the app talked to has changed"
         raise InputError(Problem(str(source), cause, "restore `user`, or start a new run"))
@@ -242,9 +239,9 @@ def _refuse_changed_user(evaluation: Eval, manifest: Manifest, source: Path) -> 
 
 def _refuse_changed_workspace(evaluation: Eval, manifest: Manifest, files: Files, source: Path) -> None:
     """Graders see the agent's stored changes laid over today's files, so it would get the credit for any edit."""
-    if not any(grader["type"] in _READ_THE_WORKSPACE for grader in all_graders(evaluation)):
+    if not any(grader.reads_workspace for grader in evaluation.graders):
         return
-    if changed := _changed_files(files.of_workspace(evaluation.settings.get("workspace")), manifest):
+    if changed := _changed_files(files.of_workspace(evaluation.settings.shared_workspace), manifest):
         cause = f"cannot regrade, since the workspace that the app worked in has changed: {listed(changed)}"
         fix = "restore it, or start a new run; files under workspace.hidden may change"
         raise InputError(Problem(str(source), cause, fix))

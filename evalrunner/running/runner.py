@@ -20,7 +20,7 @@ from evalrunner.running.folder import begin, describe, refuse_foreign, stored_ca
 from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
 from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, stored_transcript
-from evalrunner.running.schedule import Concurrency, Scheduler, all_graders, choose_concurrency
+from evalrunner.running.schedule import Concurrency, Scheduler, choose_concurrency
 from evalrunner.running.trial import Executor, Options, errored, graded, instant_result, open_executor, result_of
 from evalrunner.store import (
     SECRETS,
@@ -267,7 +267,7 @@ async def open_runner(
     refuse_foreign(folder)
     identities, earlier = _sources_of_answers(evaluation, folder, options)
     manifest = _manifest(evaluation, folder, identities, options)
-    SECRETS.add_from_settings([evaluation.settings, all_graders(evaluation)])
+    SECRETS.add_from_settings([evaluation.settings.as_json(), evaluation.grader_specs])
     async with AsyncExitStack() as stack:
         local = await stack.enter_async_context(open_executor(evaluation, folder, llm, options))
         await preflight(evaluation, local)

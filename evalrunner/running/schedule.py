@@ -12,15 +12,15 @@ from evalrunner.apps.base import App
 from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError
 from evalrunner.llm import Gateway
-from evalrunner.records import Case, Json, Key
+from evalrunner.records import Case, Key
 from evalrunner.store import repeats_of
 
 
 def planned(evaluation: Eval) -> Iterator[Key]:
     """Cases in a seeded shuffle, a whole repeat at a time, so that a run cut short is a fair sample."""
     cases = sorted(evaluation.cases, key=lambda case: case.id)
-    random.Random(evaluation.settings["seed"]).shuffle(cases)
-    repeats = evaluation.settings["repeats"]
+    random.Random(evaluation.settings.seed).shuffle(cases)
+    repeats = evaluation.settings.repeats
     for repeat in range(max((repeats_of(case, repeats) for case in cases), default=0)):
         for case in cases:
             if repeat < repeats_of(case, repeats):
@@ -28,31 +28,17 @@ def planned(evaluation: Eval) -> Iterator[Key]:
 
 
 def count_trials(evaluation: Eval) -> int:
-    repeats = evaluation.settings["repeats"]
+    repeats = evaluation.settings.repeats
     return len(evaluation.variants) * sum(repeats_of(case, repeats) for case in evaluation.cases)
 
 
 def graded_twice(evaluation: Eval) -> frozenset[Key]:
-    return frozenset(islice(planned(evaluation), evaluation.settings["grade_twice"]))
+    return frozenset(islice(planned(evaluation), evaluation.settings.grade_twice))
 
 
 def for_repeat(case: Case, repeat: int) -> Case:
     """A recorded case has columns of its own for each repeat."""
     return replace(case, vars=case.recordings[repeat]) if case.recordings else case
-
-
-def all_graders(evaluation: Eval) -> list[Json]:
-    """The eval's, and every case's own."""
-    return [*evaluation.settings["graders"], *(spec for case in evaluation.cases for spec in case.graders)]
-
-
-def runs_a_program(spec: Json) -> bool:
-    """`spec` is an app's or a grader's."""
-    return spec["type"] in ("python", "command")
-
-
-def calls_a_judge(grader: Json) -> bool:
-    return grader["type"] in ("judge", "pairwise")
 
 
 @dataclass(frozen=True)
@@ -65,17 +51,16 @@ def choose_concurrency(evaluation: Eval, apps: Iterable[App], llm: Gateway) -> C
     if llm.batching:  # a batch is made of all the calls that are waiting
         everything = count_trials(evaluation)
         return Concurrency(everything, everything)
-    limit = evaluation.settings["limits"].get("concurrency")
+    limit = evaluation.settings.limits.concurrency
     answering = limit or min((app.concurrency for app in apps), default=1)
     return Concurrency(answering, grading=limit or _gradings_at_once(evaluation))
 
 
 def _gradings_at_once(evaluation: Eval) -> int:
     """Judges only wait, and pace themselves. Programs need a CPU."""
-    graders = all_graders(evaluation)
-    if not any(map(runs_a_program, graders)):
+    if not any(grader.runs_user_code for grader in evaluation.graders):
         return 256
-    return 32 if any(map(calls_a_judge, graders)) else 8
+    return 32 if any(grader.calls for grader in evaluation.graders) else 8
 
 
 GRACE_S = 5  # for calls in flight, which are paid for, after an error that stops the run

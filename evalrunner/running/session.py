@@ -56,7 +56,7 @@ def run_eval(evaluation: Eval, folder: Path, options: Options, listener: Listene
         nonlocal runner
         settings = evaluation.settings
         batch = options.batch or holds_batches(folder)  # what was submitted is paid for, so it must be picked up
-        llm = Gateway(settings["limits"], settings["prices"], batch_folder=folder if batch else None)
+        llm = Gateway(settings.limits, settings.prices, batch_folder=folder if batch else None)
         async with llm, open_runner(evaluation, folder, llm, options) as runner:
             llm.budget.spent = charged_in(folder)  # the budget is for the whole run, however often it is resumed
             llm.budget.say = listener.say

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from evalrunner.apps import APPS, Exchange, SimulatedUser, Task, converse
+from evalrunner.apps import Exchange, SimulatedUser, Task, converse, options_of
 from evalrunner.cases import check_attachment, to_anthropic
 from evalrunner.config import Eval
 from evalrunner.context import RunContext
@@ -38,8 +38,8 @@ class LocalExecutor:
     def __init__(self, context: RunContext, variants: Sequence[Variant]) -> None:
         """`variants` are those that it answers for."""
         self.context, settings = context, context.settings
-        self.apps = {variant.id: APPS[variant.app["type"]](variant, context) for variant in variants}
-        self.user = SimulatedUser(settings["user"], context.llm) if settings.user else None
+        self.apps = {variant.id: options_of(variant.app).open(variant, context) for variant in variants}
+        self.user = SimulatedUser(settings.user, context.llm) if settings.user else None
         self.graders = Graders(context)
         self._deadline_s = BATCH_DEADLINE_S if context.llm.batching else settings.limits.deadline_s
         self._blocks: dict[str, Json] = {}

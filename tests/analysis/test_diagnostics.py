@@ -9,6 +9,7 @@ from evalrunner.analysis.results import noise_advice, results_by_variant
 from evalrunner.cases import read_rows
 from evalrunner.config import load_eval
 from evalrunner.records import Case, Grade, Usage
+from evalrunner.settings import Settings
 
 HEALTHY = "1 1 1 0 " * 25
 EXACT = {"type": "exact"}
@@ -26,7 +27,9 @@ def by_code(findings):
 def audited(pairs, *graders, **settings):
     """The findings on (input, expected) pairs or cases, apart from there being so few."""
     cases = [pair if isinstance(pair, Case) else Case(f"c{n}", *pair) for n, pair in enumerate(pairs)]
-    found = by_code(audit_cases(cases, {"app": {"type": "claude"}, "graders": graders or [EXACT], **settings}))
+    found = by_code(
+        audit_cases(cases, Settings.of({"app": {"type": "claude"}, "graders": graders or [EXACT], **settings}))
+    )
     return {code: finding["cases"] for code, finding in found.items() if code != "too_noisy"}
 
 
@@ -101,7 +104,7 @@ def test_too_noisy_gives_the_detectable_change_and_the_number_of_cases(stored):
     found, advice = by_code(diagnose(stored("1 0 " * 10)))["too_noisy"], noise_advice([[1], [0]] * 10, 0.1)
     assert f"{100 * advice['detectable_change']:.0f} points" in found["message"]
     assert f"{advice['cases_needed']} cases" in found["advice"]
-    assert "too_noisy" in by_code(audit_cases([Case("a", "q")], {}))
+    assert "too_noisy" in by_code(audit_cases([Case("a", "q")], Settings()))
 
 
 def test_the_cure_for_noise_is_repeats_only_where_repeats_differ():
@@ -136,7 +139,7 @@ def test_right_answers_that_a_strict_grader_fails_are_noticed(evalrunner, write_
 def test_an_empty_answer_that_passes_is_a_trivial_baseline_unless_a_judge_would_see_it():
     cases, forbid = [("hello", None), ("goodbye", None)], {"type": "contains", "value": "sorry", "negate": True}
     assert audited(cases, forbid) == {"trivial_baseline": ["c0", "c1"]}
-    assert audited(cases, forbid, {"type": "judge"}) == {}
+    assert audited(cases, forbid, {"type": "judge", "model": "m"}) == {}
 
 
 def test_one_dominant_answer_is_imbalanced_and_a_trivial_baseline():
@@ -243,4 +246,4 @@ def test_a_python_app_is_shown_only_the_columns_that_it_reads(write, write_eval,
     write("a.csv", "input,expected,why\nthe capital?,Paris,Answer: Paris\nthe capital?,Paris,see an atlas\n")
     evaluation = load_eval(write_eval([{"file": "a.csv"}], app={"type": "python", "function": "app.py:f"}))
 
-    assert audited(evaluation.cases, **evaluation.settings).keys() - {"trivial_baseline"} == {found}
+    assert audited(evaluation.cases, **evaluation.settings.as_json()).keys() - {"trivial_baseline"} == {found}

@@ -119,7 +119,7 @@ def test_transcripts_become_histories_for_a_model_to_continue(evalrunner, model,
     evaluation = load_eval(Path("e/eval.yaml"))
     assert all(case.input[-1]["role"] == "user" and case.expected is None for case in evaluation.cases)
     assert ("tool_use" in json.dumps([case.input for case in evaluation.cases])) == with_tools
-    assert evaluation.settings["graders"][0]["rubric"][0]["claim"] == "Asks who the customer is"
+    assert evaluation.settings.graders[0]["rubric"][0]["claim"] == "Asks who the customer is"
     answers = [body for body in model.requests if body["model"] == "claude-haiku-5-5"]
     assert len(answers) == 5  # the baseline does not buy the handful again
     assert system_text(answers[0]).startswith("# Airline Agent Policy")

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from evalrunner.config import load_eval, read_environment, select, stored_settings, stored_variants
+from evalrunner.config import load_eval, select, stored_settings, stored_variants
 from evalrunner.errors import InputError
+from evalrunner.project.environment import read_environment
 from evalrunner.store import SECRETS
 
 DATA = Path(__file__).parents[1] / "data"
@@ -39,7 +40,7 @@ def test_scalars_stay_as_typed(write, typed):
 
     evaluation = load_eval(path)
 
-    [case], (exact, label) = evaluation.cases, evaluation.settings["graders"]
+    [case], (exact, label) = evaluation.cases, evaluation.settings.graders
     found = [evaluation.name, case.id, case.input, case.expected, *case.tags, exact["value"], *label["labels"]]
     assert found == [typed] * 7
 
@@ -59,7 +60,7 @@ def test_scalars_in_files_stay_as_typed_and_nested_values_keep_their_types(write
 def test_a_setting_is_read_as_the_type_that_it_needs(load):
     settings = load(repeats="3", harness="yes", seed=2.0).settings
 
-    assert repr([settings["repeats"], settings["harness"], settings["seed"]]) == "[3, True, 2]"
+    assert repr([settings.repeats, settings.harness, settings.seed]) == "[3, True, 2]"
 
 
 def test_case_text_is_never_a_template_or_a_file(load):
@@ -137,7 +138,7 @@ def test_graders_get_names_and_the_defaults_that_depend_on_the_eval(load):
 
     evaluation = load(cases, graders=[{"type": "label"}, judge], app={"type": "claude", "tools": [{"name": "t"}]})
 
-    label, judge = evaluation.settings["graders"]
+    label, judge = evaluation.settings.graders
     assert (label["labels"], evaluation.cases[0].graders[0]["name"]) == (["a", "b"], "label-2")
     assert (judge["rubric"], judge["transcript"]) == ([{"claim": "Is kind", "weight": 1, "required": False}], True)
 
@@ -226,7 +227,9 @@ def test_environment_values_reach_the_app_but_not_the_stored_config(tmp_path, mo
     variables = read_environment(evaluation.variants[0].app, tmp_path)
 
     assert variables == {"INNER": "from-the-file", "A": "from-the-shell/from-the-file", "B": "written-inline"}
-    assert "written-inline" not in json.dumps([stored_settings(evaluation), stored_variants(evaluation)[0].app])
+    assert "written-inline" not in json.dumps(
+        [stored_settings(evaluation).as_json(), stored_variants(evaluation)[0].app]
+    )
     assert "from-the" not in SECRETS.hide("from-the-shell from-the-file")
 
 
@@ -246,7 +249,7 @@ def test_a_tag_or_label_typed_two_ways_is_one(write, load):
     evaluation = load(FILE, graders=[{"type": "label"}])
 
     assert [case.tags for case in evaluation.cases] == [["safety"]] * 3
-    assert evaluation.settings["graders"][0]["labels"] == ["billing"]
+    assert evaluation.settings.graders[0]["labels"] == ["billing"]
     assert [warning.cause for warning in evaluation.warnings] == ['the tag "Safety." is counted as "safety"']
 
 

@@ -193,7 +193,7 @@ def test_a_claim_with_a_colon_is_told_to_use_quotes(refused):
 
 def test_a_rubric_may_be_one_claim_and_a_scale_still_draws_its_warning(load):
     evaluation = load(graders=[{"type": "judge", "model": "claude-opus-5-6", "rubric": "Rate the tone from 1 to 5"}])
-    assert [claim["claim"] for claim in evaluation.settings["graders"][0]["rubric"]] == ["Rate the tone from 1 to 5"]
+    assert [claim["claim"] for claim in evaluation.settings.graders[0]["rubric"]] == ["Rate the tone from 1 to 5"]
     assert "asks for a rating" in evaluation.warnings[0].cause
 
 

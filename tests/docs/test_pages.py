@@ -6,7 +6,7 @@ from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
 from docs.reference import generate
-from evalrunner.config import read_yaml
+from evalrunner.documents import read_yaml
 from evalrunner.project import project_files
 from evalrunner.schema_files import schema
 from tests.docs.pages import PAGES, ROOT, blocks, every_page, name_of, spans, tokens

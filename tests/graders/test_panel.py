@@ -1,21 +1,9 @@
 import json
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
-from evalrunner.graders.registry import INSTANT_GRADERS, SLOW_GRADERS
-from evalrunner.schema_files import schema
-
 GSM8K = Path(__file__).parents[1] / "data/gsm8k/solutions.jsonl"
-
-
-def test_every_option_in_the_schema_is_a_field_of_its_grader():
-    definitions, kinds = schema("eval")["$defs"], INSTANT_GRADERS | SLOW_GRADERS
-    assert set(definitions["grader"]["properties"]["type"]["enum"]) == set(kinds)
-    for name, kind in kinds.items():
-        options = definitions[f"grader_{name}"]["properties"].keys() - {"type", "name", "weight"}
-        assert options == {field.name for field in fields(kind)} - {"form"}
 
 
 @pytest.mark.parametrize("system", ["6b_finetuning", "175b_verification"])

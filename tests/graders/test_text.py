@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalrunner.graders import TEXT_GRADERS, combine, extract
+from evalrunner.graders import GRADERS, combine, extract
+from evalrunner.graders.extract import TextGrader
 from evalrunner.records import Grade
 from tests.graders.grading import grade
 
@@ -228,7 +229,7 @@ VALUES = st.recursive(
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(VALUES, VALUES, st.none() | TEXT)
 def test_any_answer_and_value_give_a_score_or_an_error(output, expected, extract):
-    for type in TEXT_GRADERS:
+    for type in (name for name, kind in GRADERS.items() if issubclass(kind, TextGrader)):
         result = grade(type, output, expected, extract=extract, **({"labels": [expected]} if type == "label" else {}))
         assert (result.score in (0, 1) and result.reason) or (result.score is None and result.error)
 

@@ -1,8 +1,10 @@
 import asyncio
 
+import msgspec
 import pytest
 
 from evalrunner.llm import Endpoint, Gateway, Request, failures
+from evalrunner.settings import Limits, Prices
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +29,9 @@ def ask_all():
 
     def ask_all(requests, *, in_turn=False, accept=None, prices=None, batch_folder=None, **limits):
         async def main():
-            async with Gateway(limits, prices or {}, batch_folder=batch_folder) as gateway:
+            async with Gateway(
+                Limits(**limits), msgspec.convert(prices or {}, Prices), batch_folder=batch_folder
+            ) as gateway:
                 ask_all.gateway, outcomes = gateway, []
                 for group in [[request] for request in requests] if in_turn else [requests]:
                     calls = [gateway.complete(request, accept) for request in group]

@@ -4,6 +4,7 @@ import pytest
 
 from evalrunner.errors import BudgetReached, FatalError
 from evalrunner.llm import CallFailed, Completion, Gateway, Unusable, batches
+from evalrunner.settings import Limits
 from tests.fake_api import Answer, http_error, last_user_text, overloaded, rate_limited
 from tests.fake_api.batches import Batch
 
@@ -31,7 +32,7 @@ def interrupt(api, requests, folder, **limits):
     """Runs until the API has made a batch, and no further."""
 
     async def main():
-        async with Gateway(limits, {}, batch_folder=folder) as gateway:
+        async with Gateway(Limits(**limits), {}, batch_folder=folder) as gateway:
             calls = asyncio.gather(*map(gateway.complete, requests), return_exceptions=True)
             while not api.batches:
                 await asyncio.sleep(0.005)

@@ -8,6 +8,7 @@ from evalrunner.errors import FatalError, InputError
 from evalrunner.llm import Endpoint, Gateway, efforts_of, same_model, strength
 from evalrunner.llm.connection import open_client
 from evalrunner.llm.credentials import NO_KEY, explicit_key, withheld_headers
+from evalrunner.settings import Limits, Price
 from evalrunner.store import SECRETS
 from tests.fake_api import KEY, OPENAI_KEY, error_event, thinking
 
@@ -131,7 +132,7 @@ def test_a_base_url_needs_no_key(api, ask, question, provider, monkeypatch):
 )
 def test_missing_credentials_are_named_before_any_call(endpoint, variable):
     with pytest.raises(InputError, match=f"{variable} is not set"):
-        Gateway({}, {}).check_credentials(endpoint)
+        Gateway(Limits(), {}).check_credentials(endpoint)
 
 
 @pytest.mark.parametrize(
@@ -151,30 +152,31 @@ def test_missing_credentials_are_named_before_any_call(endpoint, variable):
     ],
 )
 def test_settings_that_the_api_would_reject_are_refused(model, effort, params, cause):
-    [found] = Gateway({}, {}).check(Endpoint(), model, effort, params)
+    [found] = Gateway(Limits(), {}).check(Endpoint(), model, effort, params)
 
     assert cause in found
 
 
 def test_a_model_that_is_not_known_is_let_through_unless_it_needs_a_price_or_batches(tmp_path):
     local = Endpoint("openai", "http://127.0.0.1:0/v1")
-    prices = {"mine": {"input": 0, "output": 0}}
+    prices = {"mine": Price(input=0, output=0)}
 
-    assert Gateway({}, {}).check(Endpoint(), "mine", "low", {"temperature": 0}) == []
-    assert Gateway({"budget_usd": 1}, prices).check(local, "mine", "minimal") == []
-    assert "price of mine" in Gateway({"budget_usd": 1}, {}).check(local, "mine", None)[0]
-    assert "no Message Batches" in Gateway({}, {}, batch_folder=tmp_path).check(local, "mine", None)[0]
-    assert "login" in Gateway({}, {}).check(Endpoint("openai", "http://me:secret@127.0.0.1:0"), "mine", None)[0]
-    assert "http://" in Gateway({}, {}).check(Endpoint("openai", "localhost:80"), "mine", None)[0]
+    assert Gateway(Limits(), {}).check(Endpoint(), "mine", "low", {"temperature": 0}) == []
+    assert Gateway(Limits(budget_usd=1), prices).check(local, "mine", "minimal") == []
+    assert "price of mine" in Gateway(Limits(budget_usd=1), {}).check(local, "mine", None)[0]
+    assert "no Message Batches" in Gateway(Limits(), {}, batch_folder=tmp_path).check(local, "mine", None)[0]
+    assert "login" in Gateway(Limits(), {}).check(Endpoint("openai", "http://me:secret@127.0.0.1:0"), "mine", None)[0]
+    assert "http://" in Gateway(Limits(), {}).check(Endpoint("openai", "localhost:80"), "mine", None)[0]
 
 
 def test_checking_imports_no_sdk():
     code = """if True:
         import sys
         from evalrunner.llm import Endpoint, Gateway
+        from evalrunner.settings import Limits
         for provider in "claude", "openai":
-            Gateway({}, {}).check(Endpoint(provider), "claude-opus-5-6", "low")
-            Gateway({}, {}).check_credentials(Endpoint(provider, "http://127.0.0.1:0"))
+            Gateway(Limits(), {}).check(Endpoint(provider), "claude-opus-5-6", "low")
+            Gateway(Limits(), {}).check_credentials(Endpoint(provider, "http://127.0.0.1:0"))
         assert not {"anthropic", "openai", "aiohttp", "genai_prices"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

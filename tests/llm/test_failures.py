@@ -7,6 +7,7 @@ import pytest
 
 from evalrunner.errors import FatalError
 from evalrunner.llm import Caller, CallFailed, Endpoint, Gateway, Meter, Transient, retry_after, with_retries
+from evalrunner.settings import Limits
 from tests.fake_api import Answer, Failure, cut, drop, error_event, http_error, rate_limited, stall
 
 PASSING = [*map(http_error, (408, 409, 500, 503, 529)), cut(), cut(reset=True), error_event(), drop()]
@@ -165,7 +166,7 @@ def test_a_call_that_is_cancelled_is_booked_with_what_it_had_been_billed(api, qu
     async def main():
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         api.script({"hi": [cut(), lambda _: loop.call_soon_threadsafe(task.cancel) and stall()]})
-        async with Gateway({}, {}) as gateway:
+        async with Gateway(Limits(), {}) as gateway:
             account = Meter(gateway.budget).account()
             with pytest.raises(asyncio.CancelledError):
                 await gateway.complete(question(), by=Caller(account, "app"))

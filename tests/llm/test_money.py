@@ -8,6 +8,7 @@ from evalrunner.errors import BudgetReached
 from evalrunner.llm import Budget, Completion, price
 from evalrunner.llm.models import MODELS
 from evalrunner.records import Usage
+from evalrunner.settings import Price
 from tests.fake_api import Answer, overloaded
 
 LONG = "word " * 3200  # 4,000 tokens
@@ -39,7 +40,7 @@ def test_hour_long_writes_and_surcharges_are_billed(api, ask, question, extra, s
 
 def test_an_unknown_price_is_none_until_the_user_gives_one():
     assert price("mine", Usage(1000, 1000)) is None
-    assert price("mine", Usage(1000, 1000), {"mine": {"input": 1, "output": 2}}) == pytest.approx(0.003)
+    assert price("mine", Usage(1000, 1000), {"mine": Price(input=1, output=2)}) == pytest.approx(0.003)
 
 
 def test_one_request_goes_ahead_and_the_rest_read_its_prefix(api, ask_all, question):

@@ -6,9 +6,9 @@ import shlex
 from functools import partial
 from pathlib import Path
 
+from evalrunner.apps import APPS
 from evalrunner.authoring.guided.session import Dialogue, Session, existing, one_of, option, refusal
 from evalrunner.cases import read_rows
-from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 
@@ -33,7 +33,7 @@ def describe_app(session: Session) -> None:
         if talk.given(flag):
             raise InputError(Problem(option(flag), f"an app of type {kind} has no use for this", "remove it"))
     progress.models = list(talk.given("model") or ())
-    if kind in CHAT_APPS and not progress.models:
+    if APPS[kind].is_model and not progress.models:
         named = talk.answer(
             "model", "Which models, with spaces between?", "claude-sonnet-5-6" if kind == "claude" else None
         )

@@ -10,6 +10,7 @@ from datetime import date, timedelta
 from difflib import get_close_matches
 from pathlib import Path
 
+from evalrunner.apps import options_of
 from evalrunner.authoring.guided.drafts import (
     NO_ACTION,
     USUAL_COLUMNS,
@@ -40,7 +41,6 @@ from evalrunner.authoring.guided.session import (
 from evalrunner.authoring.logged_data import input_text, spelled_like, used_columns
 from evalrunner.authoring.redaction import LIMITS
 from evalrunner.cases import Row, json_in, read_rows
-from evalrunner.config.variants import CHAT_APPS
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json, as_text
 from evalrunner.report.text import clip
@@ -172,7 +172,7 @@ def _source_options(session: Session, source: str, path: Path, rows: list[Row]) 
     dropped += spelled_like(talk.given("drop"), others)
     dropped += _unused(session, source, rows, [name for name in others if name not in dropped])
     replay = talk.given("replay") or "next-reply"
-    if app["type"] not in (*CHAT_APPS, "recorded") and holds_transcripts(rows, columns["input"]):
+    if not (options_of(app).is_model or options_of(app).is_recording) and holds_transcripts(rows, columns["input"]):
         question = "Does the app take a list of messages (next-reply), or only a text (opening)?"
         replay = talk.answer("replay", question, "opening", one_of(["next-reply", "opening"]))
     return SourceOptions(source, columns, frozenset(dropped), app, replay, talk.given("seed") or 0)

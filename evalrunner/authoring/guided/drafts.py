@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from evalrunner.authoring.logged_data import conversation_in, history, input_text, reply_points, takes_tools, user_turns
 from evalrunner.cases import Row, is_conversation, message_text, near_duplicate_groups, stratified_sample, tool_calls
+from evalrunner.cases.cells import ANSWER_KEY, split_tags
 from evalrunner.cases.rows import column_key
 from evalrunner.cases.sampling import LONGEST_LABEL
-from evalrunner.config.columns import split_tags
-from evalrunner.config.usage import ANSWER_KEY
 from evalrunner.records import Case, Json, as_text
 from evalrunner.report.text import clip
 from evalrunner.store import digest

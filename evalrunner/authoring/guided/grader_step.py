@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from evalrunner.apps import options_of
 from evalrunner.authoring.approvals import approve
 from evalrunner.authoring.files import changing, copy_schema, eval_name, settings_text
 from evalrunner.authoring.guided.case_steps import approved_ids, one_line
@@ -16,8 +17,7 @@ from evalrunner.authoring.logged_data import conversation_in, input_text
 from evalrunner.cases import json_in, message_text
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.config import Eval, load_eval, select
-from evalrunner.config.editing import with_value
-from evalrunner.config.variants import CHAT_APPS
+from evalrunner.documents.editing import with_value
 from evalrunner.records import Json, as_text, key_of
 from evalrunner.report.text import dollars
 from evalrunner.running import Listener, Options, estimate, new_folder, run_eval
@@ -89,7 +89,7 @@ def choose_grader(session: Session) -> None:
     if talk.given("claim") and kind != "judge":
         raise refusal(f"--claim is for a judge, and the grader is {kind}", "give only one of them, with --redo grader")
     grader = grader_spec(session, kind, talk.given("claim") or ())
-    if app["type"] in CHAT_APPS and "system" not in app:
+    if options_of(app).is_model and "system" not in app:
         app |= _first_prompt(session, cases, grader)
     write_file(session.eval_file, _eval_text(session, app, grader))
     copy_schema(session.folder, "eval")
@@ -132,7 +132,7 @@ def _material(session: Session, cases: Sequence[Json]) -> dict[str, str]:
 def _written_prompt(session: Session) -> str:
     """A prompt.md that is there already becomes the app's."""
     path = session.folder / _PROMPT
-    return read_text(path, MAX_TEXT_BYTES) if session.progress.app["type"] in CHAT_APPS and path.exists() else ""
+    return read_text(path, MAX_TEXT_BYTES) if options_of(session.progress.app).is_model and path.exists() else ""
 
 
 def _columns_for_judge(session: Session, cases: Sequence[Json]) -> list[str]:
@@ -241,9 +241,9 @@ def grade_a_handful(session: Session) -> None:
 
 def _run(session: Session, evaluation: Eval) -> StoredRun:
     """Answers are paid for once: a second sample, and the baseline, reuse them from this run."""
-    settings: Json = evaluation.settings | {"grade_twice": 0}
+
     earlier, folder = session.run_at(session.progress.handful), new_folder(evaluation.name)
-    stored, stopped_by = run_eval(replace(evaluation, settings=settings), folder, Options(reuse=earlier), Listener())
+    stored, stopped_by = run_eval(evaluation.derive(grade_twice=0), folder, Options(reuse=earlier), Listener())
     if stopped_by:
         raise stopped_by
     session.progress.handful = session.relative(folder)

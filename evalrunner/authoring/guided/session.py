@@ -19,7 +19,7 @@ from evalrunner.authoring.logged_data import named_in, spelled_like, used_column
 from evalrunner.authoring.redaction import Redactor
 from evalrunner.cases import read_rows
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
-from evalrunner.config import read_yaml
+from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json
 from evalrunner.report.text import printable

@@ -12,13 +12,13 @@ from evalrunner.apps.command import parse_claude_code
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Answer, Briefing, read_findings
 from evalrunner.climb.targets import text_of
-from evalrunner.config import read_environment
 from evalrunner.errors import InputError
 from evalrunner.llm import Caller
 from evalrunner.process import Finished, ProcessError, WorkspaceSpec, check_sandbox, run_command, run_sandboxed
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.process.trees import walk
 from evalrunner.project import find_python, is_leftover, real
+from evalrunner.project.environment import read_environment
 from evalrunner.store import write_file, write_json
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
 
-from evalrunner.config import plain
+from evalrunner.cases.spellings import plain
 from evalrunner.graders.quantities.arithmetic import Quantity, Unreadable, evaluate, marks_of
 from evalrunner.graders.quantities.units import (
     CURRENCY_CODES,

@@ -1,3 +1,0 @@
-from evalrunner.documents import IN_MEMORY
-
-__all__ = ["IN_MEMORY"]
