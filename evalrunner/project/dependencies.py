@@ -4,9 +4,11 @@ import ast
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from evalrunner.project.imports import import_roots, module_files
 from evalrunner.project.listing import is_in_output, is_log
@@ -34,76 +36,116 @@ def _read(path: Path, *_times: int) -> str:
     return path.read_bytes().decode("utf-8-sig")
 
 
-@lru_cache(maxsize=256)
-def _statements(source: str) -> list[ast.stmt]:
-    try:
-        return ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError):  # loading the code reports it
+class _Import(NamedTuple):
+    level: int  # the number of dots before it
+    path: str  # `a.b.c` for `from a.b import c`
+    bound: str  # the name that it is known by
+
+
+@dataclass
+class _Code:
+    """What some Python code mentions."""
+
+    names: set[str] = field(default_factory=set)
+    attributes: set[tuple[str, str]] = field(default_factory=set)  # ("a", "b") and ("a", "c") for `a.b.c`
+    paths: set[str] = field(default_factory=set)  # strings that could be paths
+    imports: list[_Import] = field(default_factory=list)
+    written: list[ast.AST] = field(default_factory=list)  # the expressions that name a file to write
+
+    @classmethod
+    def of(cls, trees: Iterable[ast.AST]) -> "_Code":
+        code = cls()
+        for node in (node for tree in trees for node in ast.walk(tree)):
+            match node:
+                case ast.Name(id=name):
+                    code.names.add(name)
+                case ast.Attribute(value=owner, attr=name):
+                    while isinstance(owner, ast.Attribute):
+                        owner = owner.value
+                    code.attributes.add((getattr(owner, "id", ""), name))
+                case ast.Constant(value=str(text)) if _PATH.fullmatch(text):
+                    code.paths.add(text)
+                case ast.Call():
+                    code.written += _written_by(node)
+                case ast.Import(names=aliases):
+                    code.imports += [_Import(0, a.name, a.asname or a.name.partition(".")[0]) for a in aliases]
+                case ast.ImportFrom(module=module, names=aliases, level=level):
+                    prefix = f"{module}." if module else ""
+                    code.imports += [_Import(level, prefix + a.name, a.asname or a.name) for a in aliases]
+        return code
+
+
+def _written_by(call: ast.Call) -> list[ast.AST]:
+    called = getattr(call.func, "attr", getattr(call.func, "id", ""))
+    opens_to_write = called == "open" and any(
+        map(_WRITING_MODE.fullmatch, _Code.of([*call.args, *call.keywords]).paths)
+    )
+    if called not in _WRITING and not opens_to_write:
         return []
+    return [call.func] if called.startswith("write_") else [call.func, *call.args[:1]]
 
 
-def _nodes(statements: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    return (node for statement in statements for node in ast.walk(statement))
-
-
-def _names_in(statements: Iterable[ast.AST]) -> set[str]:
-    names = set()
-    for node in _nodes(statements):
-        match node:
-            case ast.Name(id=name) | ast.Attribute(attr=name) | ast.alias(name=name):
-                names.add(name)
-    return names
-
-
-def _names_set_by(statement: ast.stmt) -> set[str]:
+def _names_set_by(statement: ast.AST) -> set[str]:
     """The module's names that a statement defines, or may change, as `RULES.append(...)` does."""
     match statement:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            return {statement.name} | _names_in(statement.decorator_list)
-        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
-            return {(alias.asname or alias.name).partition(".")[0] for alias in aliases}
+            return {statement.name} | _Code.of(statement.decorator_list).names
+        case ast.Import() | ast.ImportFrom():
+            return {imported.bound for imported in _Code.of([statement]).imports}
         case ast.Assign(targets=targets):
-            return _names_in(targets)
+            return _Code.of(targets).names
         case ast.AnnAssign(target=target) | ast.AugAssign(target=target) | ast.Expr(value=ast.Call(func=target)):
-            return _names_in([target])
-    inner = (node for node in ast.walk(statement) if isinstance(node, ast.stmt) and node is not statement)
+            return _Code.of([target]).names
+    inner = (node for node in ast.iter_child_nodes(statement) if not isinstance(node, ast.expr))
     return {name for node in inner for name in _names_set_by(node)}
 
 
-def _needed_for(names: Collection[str], statements: list[ast.stmt]) -> list[ast.stmt]:
+class _Statement(NamedTuple):
+    text: str  # empty for an import, whose line may also have names that are not used
+    sets: set[str]
+    code: _Code
+
+
+class _Module(NamedTuple):
+    statements: list[_Statement]
+    written: set[str]  # the paths that it writes to
+
+
+@lru_cache(maxsize=1024)
+def _parse(source: str) -> _Module:
+    try:
+        body = ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError):  # loading the code reports it
+        return _Module([], set())
+    lines, statements = re.split(r"\r\n?|\n", source), []
+    for node in body:
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        text = "\n".join([*lines[first - 1 : node.end_lineno], ""])
+        is_import = isinstance(node, ast.Import | ast.ImportFrom)
+        statements.append(_Statement("" if is_import else text, _names_set_by(node), _Code.of([node])))
+    written = _Code.of(target for statement in statements for target in statement.code.written)
+    if written.names:  # a variable may hold the path
+        assignments = (node for top in body for node in ast.walk(top) if isinstance(node, ast.Assign | ast.AnnAssign))
+        written.paths |= _Code.of(node for node in assignments if written.names & _names_set_by(node)).paths
+    return _Module(statements, written.paths)
+
+
+def _needed_for(names: set[str], statements: list[_Statement]) -> list[_Statement]:
     """The statements of a module that decide what these of its names are."""
-    sets = {statement: _names_set_by(statement) for statement in statements}
-    wanted, needed = {*names, "*"}, set[ast.stmt]()
-    while more := {statement for statement in sets.keys() - needed if not wanted.isdisjoint(sets[statement])}:
-        needed |= more
-        wanted |= _names_in(statement for statement in more if not isinstance(statement, ast.Import | ast.ImportFrom))
-    return [statement for statement in statements if statement in needed]
-
-
-def _texts_in(statements: Iterable[ast.AST]) -> set[str]:
-    constants = (node.value for node in _nodes(statements) if isinstance(node, ast.Constant))
-    return {value for value in constants if isinstance(value, str) and _PATH.fullmatch(value)}
-
-
-def _texts_written_to(statements: list[ast.stmt]) -> set[str]:
-    """The paths in calls that write a file, also where a variable holds them."""
-    targets: list[ast.AST] = []
-    for call in (node for node in _nodes(statements) if isinstance(node, ast.Call)):
-        called = getattr(call.func, "attr", getattr(call.func, "id", ""))
-        has_mode = any(map(_WRITING_MODE.fullmatch, _texts_in([*call.args, *call.keywords])))
-        if called in _WRITING or (called == "open" and has_mode):
-            targets += [call.func] if called.startswith("write_") else [call.func, *call.args[:1]]
-    names = _names_in(targets)
-    assignments = (node for node in _nodes(statements) if isinstance(node, ast.Assign | ast.AnnAssign))
-    return _texts_in([*targets, *(node for node in assignments if names & _names_set_by(node))])
+    wanted = {*names, "*"}
+    while True:
+        needed = [statement for statement in statements if not wanted.isdisjoint(statement.sets)]
+        if not (more := {name for statement in needed for name in statement.code.names} - wanted):
+            return needed
+        wanted |= more
 
 
 def names_file(source: Path, name: str) -> bool:
     """Whether the code has a path that ends in this file name. In Python, comments do not count."""
-    text = source_of(source)
-    if name not in text:
+    if name not in (text := source_of(source)):
         return False
-    return source.suffix != ".py" or any(os.path.basename(path) == name for path in _texts_in(_statements(text)))
+    paths = (path for statement in _parse(text).statements for path in statement.code.paths)
+    return source.suffix != ".py" or any(os.path.basename(path) == name for path in paths)
 
 
 class Dependencies:
@@ -116,94 +158,99 @@ class Dependencies:
     def __init__(self, folder: Path, app_code: Collection[Path], never: Collection[Path]) -> None:
         self._folder, self._app_code, self._never = folder, app_code, never
         self._roots = import_roots(folder)
-        self._wanted: dict[Path, set[str]] = defaultdict(set)
-        self._waiting: list[tuple[Path, Collection[str], Path]] = []
+        self._wanted: dict[Path, set[str]] = defaultdict(set)  # the names that other code may use of each file
+        self._waiting: dict[Path, None] = {}
+        self._find = cache(_modules_at)
         self.used: dict[Path, str | None] = {}  # the part that counts, or None for the whole file
 
-    def add(self, file: Path, names: Collection[str] = ()) -> None:
+    def add(self, script: Path, names: Collection[str] = ()) -> None:
         """Adds a script and all that it uses. `names` are those used of the script itself."""
-        self._waiting.append((file, names, file.parent))
+        self._want(Path(os.path.normpath(script)), set(names))
         while self._waiting:
-            self._visit(*self._waiting.pop())
+            files, self._waiting = self._waiting, {}
+            for file in files:
+                self.used[file] = None
+                if file.suffix == ".py":
+                    self._add_module(file, script.parent)
+                elif file.suffix in _SCRIPTS or not file.suffix:
+                    self._add_script(file)
 
-    def _visit(self, file: Path, names: Collection[str], home: Path) -> None:
-        """`home` is the folder of the script that imported it, where Python looks first."""
-        file = Path(os.path.normpath(file))
-        is_partly_used = file.suffix == ".py" and (file in self._app_code or file.name == "__init__.py")
-        if file in self.used and (not is_partly_used or self._wanted[file].issuperset(names)):
-            return
-        self._wanted[file].update(names)
-        self.used[file] = None
-        if file.suffix == ".py":
-            self._add_module(file, home, is_partly_used=is_partly_used)
-        elif file.suffix in _SCRIPTS or not file.suffix:
-            words = _WORD_OF_SCRIPT.findall(re.sub(r"(?m)^\s*(?:#|//).*", "", source_of(file)))
-            paths = {word for _, word in words} - {word for redirect, word in words if redirect}
-            modules = {path + suffix for path in paths if path.startswith(".") for suffix in (".js", ".ts")}
-            self._add_named(file, paths | modules | {path.lstrip("/") for path in paths})
+    def _is_partly_used(self, file: Path) -> bool:
+        return file.name == "__init__.py" or file in self._app_code
 
-    def _add_module(self, file: Path, home: Path, *, is_partly_used: bool) -> None:
+    def _want(self, file: Path, names: set[str]) -> None:
+        if self._is_partly_used(file) and not self._wanted[file] >= names:
+            self._wanted[file] |= names
+            self._waiting[file] = None
+        elif file not in self.used:
+            self._waiting[file] = None
+
+    def _add_module(self, file: Path, home: Path) -> None:
+        """`home` is the script's folder, where Python looks first."""
         source = source_of(file)
-        statements = whole = _statements(source)
-        if is_partly_used:
-            statements = _needed_for(self._wanted[file], whole)
-            self.used[file] = "".join(_text_of(statement, source) for statement in statements)
-        code = [statement for statement in statements if not isinstance(statement, ast.Import | ast.ImportFrom)]
-        names = _names_in(code) | self._wanted[file] if is_partly_used else _names_in(statements)
-        texts = _texts_in(statements)
-        added = [path for text in texts for path in (file.parent / text, self._folder / text)]
-        added = sorted(filter(os.path.isdir, added)) if re.search(r"\bsys\.path\b", source) else []
-        homes = [home, file.parent, self._folder, *self._roots, *added, *_above_package(file)]
-        for module, aliases in _imported(statements, names, file, homes):
-            self._waiting.append((module, names | aliases, home))
-        self._add_named(file, texts - _texts_written_to(whole))
+        statements, written = _parse(source)
+        if is_partly_used := self._is_partly_used(file):
+            statements = _needed_for(self._wanted[file], statements)
+            self.used[file] = "".join(statement.text for statement in statements)
+        names = self._wanted[file].union(*(statement.code.names for statement in statements))
+        paths = {path for statement in statements for path in statement.code.paths}
+        added = self._folders_named(file, paths) if "sys.path" in source else []
+        homes = tuple(dict.fromkeys([home, file.parent, self._folder, *self._roots, *added, *_above_package(file)]))
+        attributes = defaultdict(set)
+        for owner, name in (pair for statement in statements for pair in statement.code.attributes):
+            attributes[owner].add(name)
+        for imported in (imported for statement in statements for imported in statement.code.imports):
+            if imported.bound == "*":
+                wanted = names
+            elif imported.bound in names or not is_partly_used:
+                wanted = {imported.path.rpartition(".")[2], *attributes[imported.bound]}
+            else:
+                continue
+            for module in self._modules_of(imported, file, homes):
+                # If a package passes on one of its modules, the names that were wanted may be inside that module.
+                is_whole = module.stem == imported.path.rpartition(".")[2]
+                self._want(module, (wanted | self._wanted[file]) - {module.stem} if is_whole else wanted)
+        self._add_named(file, paths - written)
 
-    def _add_named(self, source: Path, texts: set[str]) -> None:
+    def _modules_of(self, imported: _Import, file: Path, homes: tuple[Path, ...]) -> Iterator[Path]:
+        """The files of the project that an import runs. A file never means itself, but a package of the same name."""
+        starts = file.parents[imported.level - 1 : imported.level] if imported.level else homes
+        found = (set(self._find(start, imported.path, bool(imported.level))) - {file} for start in starts)
+        yield from next(filter(None, found), ())
+
+    def _add_script(self, file: Path) -> None:
+        """In another language, any word may be a path, except in a comment or after `>`."""
+        words = _WORD_OF_SCRIPT.findall(re.sub(r"(?m)^\s*(?:#|//).*", "", source_of(file)))
+        paths = {word for _, word in words} - {word for redirect, word in words if redirect}
+        modules = {path + suffix for path in paths if path.startswith(".") for suffix in (".js", ".ts")}
+        self._add_named(file, modules | {path.lstrip("/") for path in paths})
+
+    def _folders_named(self, source: Path, paths: set[str]) -> list[Path]:
+        places = (home / path for home in (source.parent, self._folder) for path in paths if not os.path.isabs(path))
+        return sorted(filter(os.path.isdir, places))
+
+    def _add_named(self, source: Path, paths: set[str]) -> None:
         """A path may be in two parts, as in `HERE / "data" / "words.txt"`."""
-        names = [text for text in texts if text.endswith((*_SCRIPTS, *_DATA)) and not os.path.isabs(text)]
-        folders = [source.parent, self._folder] if names else []
-        inner = [home / text for home in folders for text in texts if not os.path.isabs(text)]
-        folders += filter(os.path.isdir, inner)
-        for file in sorted({Path(os.path.normpath(folder / name)) for folder in folders for name in names}):
+        names = [path for path in paths if path.endswith((*_SCRIPTS, *_DATA)) and not os.path.isabs(path)]
+        folders = [source.parent, self._folder, *self._folders_named(source, paths)] if names else []
+        for file in {Path(os.path.normpath(folder / name)) for folder in folders for name in names}:
             if file not in self._never and os.path.isfile(file) and not self._is_the_apps(file, source):
-                self._waiting.append((file, (), file.parent))
+                self._want(file, set())
 
     def _is_the_apps(self, file: Path, named_by: Path) -> bool:
         """Whether it belongs to the app, or is something that running the app writes."""
-        if is_log(file.name) or is_in_output(file):
+        if is_log(file.name) or is_in_output(file) or file in self._app_code:
             return True
-        others = (code for code in self._app_code if code != named_by)
-        return file in self._app_code or any(names_file(code, file.name) for code in others)
+        return any(names_file(code, file.name) for code in self._app_code if code != named_by)
 
 
-def _text_of(statement: ast.stmt, source: str) -> str:
-    """An import is left out, since its line may also have names that are not used. What it imports is followed."""
-    if isinstance(statement, ast.Import | ast.ImportFrom):
-        return ""
-    first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-    return "\n".join(re.split(r"\r\n?|\n", source)[first - 1 : statement.end_lineno]) + "\n"
+def _modules_at(start: Path, dotted: str, is_package: bool) -> list[Path]:
+    """The files that exist for each leading part of a dotted name. `is_package` says that `start` is one too."""
+    parts = dotted.split(".")
+    names = [name for n in range(len(parts)) for name in module_files(".".join(parts[: n + 1]))]
+    paths = (os.path.join(start, name) for name in (["__init__.py", *names] if is_package else names))
+    return [Path(os.path.normpath(path)) for path in paths if os.path.isfile(path)]
 
 
 def _above_package(file: Path) -> list[Path]:
     return [folder.parent for folder in file.parents if os.path.isfile(folder / "__init__.py")][-1:]
-
-
-def _imported(
-    statements: list[ast.stmt], used: set[str], file: Path, homes: Sequence[Path]
-) -> Iterator[tuple[Path, set[str]]]:
-    """Each file of the project from which the statements import a name in `used`, with those names."""
-    for node in _nodes(statements):
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        level = getattr(node, "level", 0)
-        starts = file.parents[level - 1 : level] if level else homes
-        for alias in node.names:
-            if alias.name != "*" and used.isdisjoint([alias.name, (alias.asname or alias.name).partition(".")[0]]):
-                continue
-            parts = ".".join(filter(None, [getattr(node, "module", None), alias.name])).split(".")
-            modules = [".".join(parts[: n + 1]) for n in range(len(parts))]
-            paths = [path for module in modules for path in module_files(module)] + ["__init__.py"] * bool(level)
-            for start in starts:
-                if found := [start / path for path in paths if os.path.isfile(start / path) and start / path != file]:
-                    yield from ((path, {alias.name}) for path in found)
-                    break

@@ -136,7 +136,7 @@ def test_the_app_and_what_a_grader_writes_stay_out_of_the_version(write, load):
     write("shop/__init__.py", "from .app import LIMIT, answer")
     write(
         "check.py",
-        f"from shop import LIMIT\nCACHE = 'cache.json'\nopen(CACHE, 'w').write(open('prompt.md').read())\n{LIMITED}",
+        f"from shop import LIMIT\nanswer = 1\nCACHE = 'cache.json'\nopen(CACHE, 'w').write(open('prompt.md').read())\n{LIMITED}",
     )
 
     assert version_with("one") == version_with("two")
