@@ -14,7 +14,7 @@ from msgspec import UNSET
 from evalrunner.apps.base import Exchange, Task, without_attachments
 from evalrunner.apps.options import AppOptions, Aspect, Columns, any_column, check_variables, columns_named
 from evalrunner.apps.program import Program
-from evalrunner.apps.replies import as_reply, decode, excerpt, json_in, parse_json, select, with_response
+from evalrunner.apps.replies import as_reply, decode, excerpt, parse_json, select, with_response
 from evalrunner.apps.responses import STOP_KEYS, read_response
 from evalrunner.apps.sending import (
     Template,
@@ -25,7 +25,7 @@ from evalrunner.apps.sending import (
     refuse_as_text,
 )
 from evalrunner.apps.streams import assemble, read_events
-from evalrunner.cases import message_text
+from evalrunner.cases import json_in, message_text
 from evalrunner.cases.blocks import first
 from evalrunner.cases.messages import holds_conversation
 from evalrunner.context import RunContext

@@ -180,6 +180,18 @@ def check_template(template: Template, cases: Sequence[Case], answer_key: Collec
             cursor.problems.extend(about(case, f"has no `{name}`, which {cursor.name} uses", fix) for case in lacking)
         if template.key == "prompt":
             _try_rendering(template, [case for case in cases if names <= case.vars.keys()], settings)
+        elif cases and not is_plain(template.text):
+            _try_with_stand_ins(template, cases[0], settings)
+
+
+def _try_with_stand_ins(template: Template, case: Case, settings: Settings) -> None:
+    """Some of its values exist only in a run. Made-up ones can show that it does too much, but nothing else."""
+    stand_ins = {name: [{"role": "user", "content": "Hi"}] if name == "messages" else "Hi" for name in template.given}
+    try:
+        render(template.text, template_values(case.input, case.vars, settings.answer_columns) | stand_ins)
+    except TemplateError as error:
+        if isinstance(error, TooMuchWork):
+            template.cursor.report(f"{template.cursor.name} cannot be filled in: {error}", "make it simpler")
 
 
 def _try_rendering(template: Template, cases: Sequence[Case], settings: Settings) -> None:

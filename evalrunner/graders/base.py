@@ -6,10 +6,10 @@ A grader is a `GraderOptions` whose fields are its YAML options. It also fits `I
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Protocol
 
+from evalrunner.cases import json_in
 from evalrunner.cases.cells import alternatives, how_to_supply
 from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
@@ -170,10 +170,8 @@ def unfenced(text: str) -> str:
 
 def structure_in(output: Any) -> Json | list[Any] | None:
     """The object or list that an output is, or that its text spells out."""
-    if isinstance(output, str) and (text := unfenced(output)).lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            output = json.loads(text)  # with any NaN, which Python programs print
-    return output if isinstance(output, dict | list) else None
+    data = json_in(unfenced(output)) if isinstance(output, str) else output
+    return data if isinstance(data, dict | list) else None
 
 
 def answer_data(output: Any, *, fenced: bool = True) -> Any:

@@ -33,6 +33,7 @@ def check(write, write_eval, evalrunner):
         ({"prompt": "Colour of {{ inptu | default('') }}"}, "the same text"),
         ({"type": "http", "url": URL, "body": {"q": "{input}"}}, "app.body has {input}"),
         ({"type": "http", "url": URL, "body": {"q": "hi", "id": "{{ session }}"}}, "the same text"),
+        ({"type": "http", "url": URL, "body": {"q": "{{ message * 10 ** 12 }}"}}, "app.body cannot be filled in"),
         ({"type": "http", "url": URL, "method": "GET"}, "the same text"),
         ({"type": "command", "run": ["echo", "{input}"]}, "read the input from stdin"),
         ({"type": "command", "run": ["sh", "-c", "echo ${input}"]}, "read the input from stdin"),
