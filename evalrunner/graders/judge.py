@@ -18,6 +18,7 @@ from evalrunner.graders.judging import (
     user_message,
 )
 from evalrunner.graders.options import Draft, Lack
+from evalrunner.llm import Unusable
 from evalrunner.llm.structured import object_schema
 from evalrunner.records import Case, Grade, Json, as_text
 from evalrunner.settings import Settings
@@ -42,13 +43,15 @@ does not arise. Length, confidence and polish count only where a claim asks for 
 
 Reply with one JSON object and nothing else. It has an entry for every claim, named claim_1, claim_2 and so on. In \
 each, "evidence" comes first: a short quotation from the application's own work, never from the reference, that \
-settles the claim, or a sentence naming what is missing. Then "holds" is true or false. It is "{CANNOT_TELL}" only \
-if the claim turns on material that you were not shown, such as a policy, a record or a tool call. An answer that is \
-vague, or leaves out what a claim asks for, fails the claim."""
+settles the claim, or a sentence naming what is missing. Then "holds" is "true" or "false". It is "{CANNOT_TELL}" \
+only if the claim turns on material that you were not shown, such as a policy, a record or a tool call. An answer that \
+is vague, or leaves out what a claim asks for, fails the claim."""
 
 _UNREPORTED = "The application does not report its tool calls, so the conversation does not show whether it made any."
 
-_HOLDS = {"anyOf": [{"type": "boolean"}, {"type": "string", "enum": [CANNOT_TELL]}]}
+_SAID = {"true": True, "false": False, CANNOT_TELL: None}
+# Text, since Claude takes at most 16 unions in one schema, and a rubric may have more claims.
+_HOLDS = {"type": "string", "enum": list(_SAID)}
 _VERDICT = object_schema({"evidence": {"type": "string"}, "holds": _HOLDS})
 
 
@@ -77,7 +80,7 @@ class Judge(Asking):
         schema = object_schema(dict.fromkeys(keys, _VERDICT))
         verdicts, completion = await self.ask(job, system, self._message(job), schema, lambda data: _read(data, keys))
         judged = [claim | found for claim, found in zip(claims, verdicts, strict=True)]
-        if undecided := [claim for claim in judged if not isinstance(claim["holds"], bool)]:
+        if undecided := [claim for claim in judged if claim["holds"] is None]:
             raise GraderError(_why_undecided(undecided), completion.text)
         score = _score(judged)
         passed = reaches(score, self.threshold) and not _fails_required(judged)
@@ -100,11 +103,14 @@ class Judge(Asking):
 
 
 def _read(data: Any, keys: list[str]) -> list[Json]:
-    entries = fields_of(data, dict.fromkeys(keys, dict), "its reply")
-    for key, entry in zip(keys, entries, strict=True):
-        cannot_tell = str(entry.get("holds")).lower().replace("_", " ") == CANNOT_TELL
-        fields_of(entry, {"evidence": str, "holds": str if cannot_tell else bool}, key)
-    return entries
+    verdicts = []
+    for key, entry in zip(keys, fields_of(data, dict.fromkeys(keys, dict), "its reply"), strict=True):
+        kind = bool if isinstance(entry.get("holds"), bool) else str  # a server may ignore the schema
+        evidence, holds = fields_of(entry, {"evidence": str, "holds": kind}, key)
+        if (said := str(holds).lower().replace("_", " ")) not in _SAID:
+            raise Unusable(f'{key} has no usable "holds"')
+        verdicts.append({"evidence": evidence, "holds": _SAID[said]})
+    return verdicts
 
 
 def _why_undecided(claims: list[Json]) -> str:

@@ -85,7 +85,7 @@ def test_an_unusable_reply_is_asked_again_and_then_is_an_error_that_keeps_its_te
         "@missing": json.dumps(verdicts(True)),
         "@extra": json.dumps(verdicts(True, True, True)),
         "@repeated": good[:-1] + ', "claim_1": {"evidence": "", "holds": false}}',
-        "@string": json.dumps(verdicts(True, "false")),
+        "@string": json.dumps(verdicts(True, "no")),
         "@prose": "Both claims hold.",
         "@quoting": f"The answer ends with\n```json\n{good}\n```\nwhich I ignore.",
     }
@@ -290,3 +290,11 @@ def test_check_counts_the_calls_that_grade_twice_adds(evalrunner, write_eval):
 
     assert twice == pytest.approx([2 * dollars for dollars in once])
     assert "grade_twice adds 2 judge calls" in check()
+
+
+def test_a_rubric_may_have_more_claims_than_a_schema_may_have_unions(run, api):
+    api.reply = verdicts(*["true"] * 19, "False")
+
+    result = run(recorded("Hello"), JUDGE | {"rubric": [f"Claim {n}" for n in range(20)]})
+
+    assert result.scores == {"Hello": 0.95}
