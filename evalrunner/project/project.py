@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -129,6 +130,17 @@ def app_changes(old: Hashes, new: Hashes, folder: Path, *, is_older: bool) -> li
         return name in old or not (name.startswith("app.env.") or is_behind_link)
 
     return [name for name in changed_hashes(old, new) if not is_older or is_comparable(name)]
+
+
+def has_only_grown(path: Path, old_hash: str) -> bool:
+    """Whether it starts with the lines that had this hash."""
+    start = hashlib.sha256()
+    with suppress(OSError), path.open("rb") as file:
+        for line in file:
+            if start.hexdigest()[:16] == old_hash:
+                return True
+            start.update(line)
+    return False
 
 
 def _hash_file(path: str) -> str:

@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from evalrunner.apps import options_of
@@ -10,9 +11,15 @@ from evalrunner.config import Eval
 from evalrunner.config.versioning import helpers_of
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import Project, files_in, import_roots, module_files
-from evalrunner.project.project import Hashes
+from evalrunner.project.project import Hashes, has_only_grown
 from evalrunner.records import Case, Json
 from evalrunner.running.folder import REPORTS
+from evalrunner.store import Manifest, read_trials
+from evalrunner.store.runs import MANIFEST, TRANSCRIPTS
+
+_RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
+_DATABASES = (".db", ".sqlite", ".sqlite3", "-wal", "-shm")
+_SLACK_S = 0.2  # between a trial's end and its line
 
 
 def project_of(evaluation: Eval) -> Project:
@@ -143,3 +150,27 @@ class Files:
     def _hashes(self, files: Iterable[Path]) -> Hashes:
         outside = (file for file in files if file.suffix != ".pyc" and not str(file).startswith(self._run_folder))
         return self._project.hashes(outside)
+
+
+def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run: Manifest) -> set[str]:
+    """Those of the changed files that a run's own app seems to have written. They must not stop it from resuming.
+
+    A new file must have been written while the run was going. An older one must be a record that has only grown, or a
+    database, and must have been written along with the run's last answers. An edit by a person is seldom like that.
+    """
+    if not (changed and (run_folder / TRANSCRIPTS).exists()):
+        return set()
+    last_answer, began = os.path.getmtime(run_folder / TRANSCRIPTS), datetime.fromisoformat(run.created_at).timestamp()
+    one_trial = max((trial.latency_s or 0.0 for trial in read_trials(run_folder).values()), default=0.0) + _SLACK_S
+    summary = run_folder / "summary.json"
+    has_ended = summary.exists() and os.path.getmtime(summary) >= os.path.getmtime(run_folder / MANIFEST)
+    end = os.path.getmtime(summary) if has_ended else last_answer + one_trial  # a kill leaves no summary
+
+    def is_the_apps(name: str) -> bool:
+        written = os.path.getmtime(folder / name)
+        if name not in run.app_hashes:
+            return began <= written <= end
+        is_record = Path(name).suffix in _RECORDS and has_only_grown(folder / name, run.app_hashes[name])
+        return last_answer - one_trial <= written <= end and (is_record or name.endswith(_DATABASES))
+
+    return set(filter(is_the_apps, changed))

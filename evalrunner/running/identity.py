@@ -1,30 +1,28 @@
 """Hashes of an app's settings and files. They say whether a run may be resumed and its answers reused."""
 
 import os
-from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from evalrunner.apps import options_of
 from evalrunner.config import Eval
-from evalrunner.project.environment import read_environment
+from evalrunner.project.environment import read_environment, variable_names
 from evalrunner.project.project import Hashes
 from evalrunner.records import Case, Json, Key, Variant
-from evalrunner.running.files import Files
+from evalrunner.running.files import Files, written_by_app
 from evalrunner.store import SECRETS, Manifest, digest, read_manifest
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.runs import MANIFEST
 from evalrunner.store.secrets import SECRET_NAME, is_credential
 
 _SHARED_SETTINGS = ("python", "state", "user", "workspace", "harness")
-_RECORDS = (".jsonl", ".ndjson", ".csv", ".db", ".sqlite", ".sqlite3", "-wal", "-shm")  # files that apps add to
 
 
 class Identities:
     def __init__(self, evaluation: Eval, run_folder: Path) -> None:
         self._evaluation, self._run_folder, self._files = evaluation, run_folder, Files(evaluation, run_folder)
         self._settings = evaluation.settings.as_json()
-        self._undeclared: set[str] = set()  # files that count only because the app has no `watch`
+        self._around: Hashes = {}  # the files that count because an app has no `watch`
+        self._declared: set[str] = set()
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
         self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
         self._columns = {
@@ -52,27 +50,15 @@ class Identities:
         for case in cases:
             of_case = self._files.of_case(case)
             hashes |= of_case
-            self._undeclared.difference_update(of_case)
+            self._declared.update(of_case)
         if not (self._run_folder / MANIFEST).exists():
             return hashes
         begun = read_manifest(self._run_folder)
         mark_changed_variables(self._evaluation, begun)
-        outputs = self._written_by_app(hashes, begun)
+        changed = [name for name, value in self._around.items() if value != begun.app_hashes.get(name)]
+        outputs = written_by_app(set(changed) - self._declared, self._evaluation.folder, self._run_folder, begun)
         as_begun = {name: begun.app_hashes[name] for name in outputs if name in begun.app_hashes}
         return {name: value for name, value in hashes.items() if name not in outputs} | as_begun
-
-    def _written_by_app(self, hashes: Hashes, begun: Manifest) -> set[str]:
-        """The files that were made, or added to, while the run was going. They must not stop it from resuming."""
-        old, written = begun.app_hashes, set()
-        changed = (name for name in self._undeclared if hashes[name] != old.get(name))
-        if names := [name for name in changed if name not in old or name.endswith(_RECORDS)]:
-            with suppress(OSError, ValueError):
-                start = datetime.fromisoformat(begun.created_at).timestamp()
-                end = max(file.stat().st_mtime for file in self._run_folder.glob("*.json*"))
-                # After a kill, the app may have written for as long as one more trial can take.
-                end += 0 if _has_ended(self._run_folder) else self._evaluation.settings.limits.timeout_s
-                written = {name for name in names if start <= os.path.getmtime(self._evaluation.folder / name) <= end}
-        return written
 
     def _parts_of(self, app: Json) -> Hashes:
         variables = read_environment(app, self._evaluation.folder)
@@ -85,19 +71,14 @@ class Identities:
         parts |= {f"app.env.{name}": value for name, value in _named_like_secrets(from_outside | variables).items()}
         declared = self._files.of_workspace(self._evaluation.settings.shared_workspace) | self._files.of_app(app)
         around = self._files.around_app(app)
-        self._undeclared |= around.keys() - declared.keys()
+        self._around |= around
+        self._declared.update(declared)
         files = around | declared
         return {_beside_file(name) if name in files else name: digest(v) for name, v in parts.items() if v} | files
 
     def _whole_of(self, variant: Variant) -> str:
         server = os.environ.get(options_of(variant.app).server_variable)
         return digest([self._parts[variant.id], variant.model, variant.effort, server])
-
-
-def _has_ended(run_folder: Path) -> bool:
-    """Whether the last attempt at the run ended in an orderly way, and not by a kill."""
-    summary = run_folder / "summary.json"
-    return summary.exists() and summary.stat().st_mtime >= (run_folder / MANIFEST).stat().st_mtime
 
 
 def _stored_name(part: str, variant: Variant) -> str:
@@ -117,10 +98,13 @@ def mark_changed_variables(evaluation: Eval, stored: Manifest) -> None:
             continue
         plain = _plainly_named(variables)  # these share one hash, so a change to one puts them all in doubt
         hashes = (stored.app_hashes.get(_stored_name(name, variant)) for name in ("app.env", _beside_file("app.env")))
-        SECRETS.mark_changed([] if digest(plain) in hashes else plain)
+        changed = [] if digest(plain) in hashes else list(plain)
         for name, value in _named_like_secrets(variables).items():
             if stored.app_hashes.get(_stored_name(f"app.env.{name}", variant)) not in (None, digest(value)):
-                SECRETS.mark_changed([name])
+                changed.append(name)
+        # A value that came from `${NAME}` is hidden under that name.
+        written = variant.app.get("env", {})
+        SECRETS.mark_changed([*changed, *(used for name in changed for used in variable_names(written.get(name, "")))])
 
 
 # No credential is hashed: a rotated key is the same app, and the hash of a password could be guessed.

@@ -99,11 +99,10 @@ class Reusable:
         """Why a stored answer of this variant is to another request than today's."""
         old, new = self.run.manifest.app_hashes, self._identities.of_variant(variant)
         changed = [name for name, value in new.items() if old.get(name) != value]
-        gone = (name for name in sorted(old.keys() - new.keys()) if not name.startswith("the cases' "))
-        if len(self._evaluation.variants) == 1 and not any(
-            case.workspace or case.attachments for case in self.run.cases
-        ):
-            changed += gone
+        # The stored hashes also cover other variants and the cases' files, so a missing name may be one of theirs.
+        is_alone = len(self.run.manifest.variants) == 1
+        if is_alone and not any(case.workspace or case.attachments for case in self.run.cases):
+            changed += [name for name in sorted(old.keys() - new.keys()) if not name.startswith("the cases' ")]
         return f"the app has changed: {listed(changed)}" if changed else "what the app gets, or its server, has changed"
 
 

@@ -134,9 +134,13 @@ def test_the_app_and_what_a_grader_writes_stay_out_of_the_version(write, load):
         return load({"q": "a"}, app={"type": "python", "function": "shop.app:answer"}, graders=[PYTHON]).version
 
     write("shop/__init__.py", "from .app import LIMIT, answer")
-    write(
-        "check.py",
-        f"from shop import LIMIT\nanswer = 1\nCACHE = 'cache.json'\nopen(CACHE, 'w').write(open('prompt.md').read())\n{LIMITED}",
-    )
+    write("check.py", """
+        from shop import LIMIT
+        CACHE = "cache.json"
+        open(CACHE, "w").write(open("prompt.md").read())
+        def f(output):
+            answer = output.strip()
+            return len(answer) < LIMIT
+    """)  # fmt: skip
 
     assert version_with("one") == version_with("two")

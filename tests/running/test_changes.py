@@ -207,12 +207,26 @@ def test_an_answer_whose_secret_is_lost_is_never_graded_by_its_marker(write, wri
 
 @pytest.mark.parametrize(
     ("place", "name", "is_hidden"),
-    [("env", "MOOD", False), ("a variant", "MOOD", False), ("env_file", "TONE", False), ("env_file", "MOOD", True)],
+    [
+        ("env", "MOOD", False),
+        ("a variant", "MOOD", False),
+        ("env_file", "TONE", False),
+        ("env_file", "MOOD", True),
+        ("outside", "MOOD", True),
+    ],
 )
-def test_a_setting_that_has_changed_never_changes_a_grade(place, name, is_hidden, write, write_eval, run, evalrunner):
+def test_a_setting_that_has_changed_never_changes_a_grade(
+    place, name, is_hidden, write, write_eval, run, evalrunner, monkeypatch
+):
     def regrade_with(tone):
         write("tone.env", f"{name}={tone}")
-        own = {"env": {"env": {name: tone}}, "env_file": {"env_file": "tone.env"}}.get(place, {})
+        monkeypatch.setenv("OUTSIDE", tone)
+        ways = {
+            "env": {"env": {name: tone}},
+            "env_file": {"env_file": "tone.env"},
+            "outside": {"env": {name: "${OUTSIDE}"}},
+        }
+        own = ways.get(place, {})
         variants = {} if own else {"variants": {"shop": {"env": {name: tone}}}}
         write_eval({"a": "-"}, app=PYTHON | own, graders=[{"type": "regex", "value": "a friend"}], **variants)
         if tone == "friendly":
@@ -226,7 +240,7 @@ def test_a_setting_that_has_changed_never_changes_a_grade(place, name, is_hidden
 
     assert same["passed"] is True
     if is_hidden:
-        assert changed["score"] is None and "[hidden MOOD]" in changed["error"]
+        assert changed["score"] is None and "[hidden " in changed["error"]
     else:
         assert changed["passed"] is True and transcripts("out")["a"]["output"] == "We are a friendly team"
         assert "friendly" not in Path("out/run.json").read_text("utf-8")
@@ -306,15 +320,15 @@ def test_regrading_leaves_out_a_case_whose_column_a_function_read(reading, write
 
 LOGGING_APP = """
 def answer(input):
-    for name in ("app.log", "src/debug.log", "calls", "history.jsonl"):
-        open(name, "a").write(input)
+    for name in ("app.log", "src/debug.log", "calls", "history.txt"):
+        open(name, "a").write(input + "\\n")
     return "ok"
 """
 
 
-def test_stray_files_do_not_stop_a_resume_but_a_new_prompt_does(write, write_eval, run):
+def test_stray_files_do_not_stop_a_resume_but_an_edit_does(write, write_eval, run):
     write("src/app.py", LOGGING_APP)
-    write("history.jsonl", "")
+    write("history.txt", "an earlier run\n")
     write_eval(CASES, app={"type": "python", "function": "src/app.py:answer"})
     run()
     for name in (".DS_Store", "src/.app.py.swp", "src/app.py~", ".pytest_cache/v"):
@@ -322,7 +336,8 @@ def test_stray_files_do_not_stop_a_resume_but_a_new_prompt_does(write, write_eva
 
     assert [run().exit_code, run().exit_code] == [0, 0]
     os.utime(write("prompt.md", "Be brief."), (time.time() + 1,) * 2)
-    assert "the app has changed: prompt.md\n" in run().stderr
+    write("history.txt", "rewritten")
+    assert "the app has changed: history.txt, prompt.md\n" in run().stderr.replace(" and ", ", ")
 
 
 def test_reuse_says_what_it_took_and_why_not_the_rest(write, write_eval, run):
@@ -331,15 +346,15 @@ def test_reuse_says_what_it_took_and_why_not_the_rest(write, write_eval, run):
         return run(*([] if out == "out" else ["--reuse", "out"]), out=out).stderr
 
     write("src/app.py", LOGGING_APP)
-    write("shared/prompt.md", "Be brief.")
-    Path("src/prompts").symlink_to("../shared")
+    write("texts/prompt.md", "Be brief.")
+    Path("src/prompts").symlink_to("../texts")
     reuse("out", env={"PROMPT_KEY": "good"})
     write("src/.DS_Store", "x")
 
     more = reuse("a", CASES | {"pear": "ok"}, env={"PROMPT_KEY": "good"})
     assert "reused 1 of 2 answers" in more and "1 not reused: the earlier run has no such trial" in more
     assert "1 not reused: the app has changed: app.env.PROMPT_KEY" in reuse("b", env={"PROMPT_KEY": "bad"})
-    write("shared/prompt.md", "Be kind.")
+    write("texts/prompt.md", "Be kind.")
     assert "the app has changed: src/prompts/prompt.md" in reuse("c", env={"PROMPT_KEY": "good"})
 
 
