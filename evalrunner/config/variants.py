@@ -58,8 +58,8 @@ def make_variants(apps: Sequence[LoadedApp], settings: Settings, cursor: ConfigC
     variants = []
     for app in apps:
         options = app.options
-        models = [options.model] if options.model else settings.models
-        efforts = [options.effort] if options.effort else settings.efforts
+        models: Sequence[str | None] = [options.model] if options.model else settings.models or ()
+        efforts: Sequence[str | None] = [options.effort] if options.effort else settings.efforts or ()
         if options.is_model and not models and app.cursor.is_sound and cursor.at("models").is_sound:
             app.cursor.report(f"the {options.type} app has no model", "add `models: [NAME]`, or pass --model")
         for model, effort in product(models or [None], efforts or [None]):
