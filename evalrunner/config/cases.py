@@ -37,7 +37,7 @@ from evalrunner.store.runs import MANIFEST
 
 _SCALARS = frozenset({"id", "input", "expected", "reason", "retired", "repeat"})
 _NAMING_FILES = frozenset({"graders", "rubric", "workspace", "attachments"})
-_ALSO_VARS = ("id", "tags", "source", "state")  # when a template or grader asks for them
+_ALSO_VARS = ("id", "tags", "source", "state")  # fields that are also vars, if a template or grader names them
 _SOURCES = schema("eval")["$defs"]["source"]["enum"]
 _NOT_RETIRED = ("", "false", "no", "0")
 
@@ -71,7 +71,7 @@ class FieldReader:
         return self._finish(fields, others, row, cursor)
 
     def from_file(self, row: Row, layout: ColumnLayout, is_table: bool, cursor: ConfigCursor) -> Json:
-        """Plain fields skip the schema, which would take most of the time of a large file."""
+        """The fields of a file's row. Plain ones skip the schema, which would take most of the time in a large file."""
         fields, structured = {}, {}
         others = {name: row.values[column] for name, column in layout.vars.items()}
         for name, column in layout.fields.items():
@@ -157,7 +157,7 @@ def _structured_fields(row: Row, columns: dict[str, str], is_table: bool, cursor
 class CaseReader:
     fields: FieldReader
     takes_messages: bool  # whether an input that is a conversation, written as text, is read as messages
-    answer_key: set[str] = field(default_factory=set)  # the columns that held it
+    answer_key: set[str] = field(default_factory=set)  # the names of the columns that held the answer key
     doubtful: set[str] = field(default_factory=set)  # places of rows that already have a problem
 
     def read(self, entries: list[Json | None], spelled: Any, cursor: ConfigCursor) -> tuple[list[Case], list[Case]]:
@@ -186,7 +186,7 @@ class CaseReader:
         return fields
 
     def _refuse(self, key: str, cursor: ConfigCursor) -> bool:
-        """An inline case's unknown key is a var if something reads it."""
+        """Report an inline case's unknown key, unless the user's code may read it as a var. True if it is reported."""
         if meant := slip_for(key, [*FIELDS, "file", *sorted(self.fields.usage.names)]):
             fix = f'did you mean "{meant}"?'
         elif code_reads_vars(self.fields.app_files | self.fields.grader_files, cursor.folder):
@@ -283,7 +283,10 @@ def identify(rows: Sequence[Json], usage: ColumnUsage, problems: list[Problem]) 
 
 
 def _name_by_content(rows: Sequence[Json], usage: ColumnUsage) -> None:
-    """Vars count only where there is no input or it is shared, so that a new column seldom renames a case."""
+    """Give each row an id from a hash of its content.
+
+    Vars count only where the input is missing or shared, so that a new column seldom renames a case.
+    """
     for row in rows:
         row["id"] = hash_of([row.get(key) for key in ("input", "expected", "turns", "state", "attachments")])[:12]
     counts = Counter((row["id"], row.get("repeat")) for row in rows)
@@ -300,6 +303,7 @@ def _name_by_content(rows: Sequence[Json], usage: ColumnUsage) -> None:
 
 
 def _clashes(same: list[Json], usage: ColumnUsage) -> Iterator[Problem]:
+    """Rows may share an id only if they are recorded repeats of one case."""
     first, repeats = same[0], {same[0].get("repeat")}
     for row in same[1:]:
         name, repeat = quoted(row["id"]), row.get("repeat")

@@ -127,7 +127,9 @@ def _read_setting_files(data: Json, cursor: ConfigCursor, grader_files: set[str]
 
 
 def _typed(data: Json, graders: list[Json], cursor: ConfigCursor) -> Settings:
-    """An invalid item of a list is None, and is reported already. It becomes "", so that the checks can go on."""
+    """The valid settings. An invalid item of a list is reported already, and becomes "" so that the checks go on."""
+    if not cursor.at("workspace").is_sound:  # so that nothing is reported for the lack of one
+        data.setdefault("workspace", {})
     tags = [data["gates"].get("all_pass"), *(subset.get("tags") for subset in data["subsets"].values())]
     for names in filter(None, [data.get("models"), data.get("efforts"), *tags]):
         names[:] = [name or "" for name in names]
@@ -183,7 +185,7 @@ def _check_cases(
     checks.check_repeats(sound, apps, settings.repeats, cursor.at("repeats"))
     for template in reader.fields.usage.templates:
         check_template(template, sound, reader.answer_key, settings)
-    if sound and cursor.at("user").is_sound and cursor.at("workspace").is_sound:
+    if sound and cursor.at("user").is_sound:
         for app in (app for app in apps if app.cursor.is_sound):
             app.options.check_cases(sound, app.templates, settings, app.cursor)
     checks.check_attachments(cases, apps, settings, cursor)

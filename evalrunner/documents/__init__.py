@@ -119,7 +119,7 @@ class ConfigCursor:
 
     @property
     def is_sound(self) -> bool:
-        """False once a problem was found here, after which more complaints would only be echoes."""
+        """False if a problem was found here. More problems in the same place would only follow from that one."""
         return self.keys not in self.faulty
 
     def report(self, cause: str, fix: str) -> None:
@@ -141,7 +141,7 @@ class ConfigCursor:
         return Path(os.path.normpath(Path(self.base, written.replace("\\", "/")))).as_posix()
 
     def path(self, written: str, kind: Literal["file", "folder", "file or folder"] = "file") -> str | None:
-        """The same, for something that must exist; None, with a problem, if it does not."""
+        """The rebased path of something that must exist. If it does not, that is reported, and this is None."""
         path, exists = self.rebased(written), _EXISTS[kind]
         if exists(self.folder / path):
             self.files.add(path)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evalrunner.apps import options_of
+from evalrunner.apps import APPS, AppOptions
 from evalrunner.cases.spellings import ALIKE
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Comparing, WrongAnswer, answer_data, show, structure_in
@@ -199,7 +199,7 @@ class OutputForm(NamedTuple):
 
     @classmethod
     def of(cls, app: Json) -> "OutputForm":
-        return cls(app.get("answer"), not options_of(app).is_model)
+        return cls(app.get("answer"), not APPS.get(app.get("type", ""), AppOptions).is_model)
 
     def is_missing(self, answer: Any) -> bool:
         """A model may mean to say nothing, as when it refuses. A program that prints nothing has given no answer."""

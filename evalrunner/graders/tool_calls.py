@@ -60,7 +60,7 @@ class ToolCalls(Comparing):
     """Passes when the app made the required calls and none of the forbidden ones, whatever the tools returned."""
 
     required: Sequence[Any] | None = None
-    forbidden: Sequence[Any] = ()
+    forbidden: Sequence[Any] | None = None
     ordered: bool = False
     max_calls: int | None = None
     only: bool = False
@@ -70,14 +70,14 @@ class ToolCalls(Comparing):
 
     @property
     def needs_expected(self) -> bool:
-        return self.value is None and self.required is None and not self._restricts
+        return not self.only and all(own is None for own in (self.value, self.required, self.forbidden, self.max_calls))
 
     def check_apps(self, draft: Draft, cursor: ConfigCursor) -> None:
         """A variant may go without a tool on purpose, so it is enough that one has it."""
         if not (draft.apps and draft.apps_are_sound) or any(app.tool_names is None for app in draft.apps):
             return
         known = dict.fromkeys(name for app in draft.apps for name in app.tool_names or ())
-        for key, calls in (("required", self.required or ()), ("forbidden", self.forbidden)):
+        for key, calls in (("required", self.required or ()), ("forbidden", self.forbidden or ())):
             for n, call in enumerate(calls):
                 if call and (name := call["name"] if isinstance(call, dict) else call.strip()) not in known:
                     fix = did_you_mean(name, known) if known else "add it to the app's `tools`"
@@ -90,7 +90,7 @@ class ToolCalls(Comparing):
     def check(self, case: Case) -> tuple[list[_Pattern], list[_Pattern]]:
         entries = self._required(case)
         required = [_pattern(entry) for entry in (entries if isinstance(entries, list | tuple) else [entries])]
-        return required, [_pattern(entry) for entry in self.forbidden]
+        return required, [_pattern(entry) for entry in self.forbidden or ()]
 
     def _required(self, case: Case) -> Any:
         if self.required is not None:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from evalrunner.apps import options_of
 from evalrunner.records import Case, Json, Transcript, Trial, Variant, as_text
 from evalrunner.report.text import clip, html, isolated, percent, sentence
 from evalrunner.report.transcript import (
@@ -157,8 +158,7 @@ def _claims(graders: Iterable[Json]) -> list[Json]:
 
 
 def _recorded(variants: Iterable[Variant]) -> frozenset[str]:
-    apps = [variant.app for variant in variants if variant.app.get("type") == "recorded"]
-    return frozenset(app[key] for app in apps for key in ("column", "messages") if key in app)
+    return frozenset(name for variant in variants for name in options_of(variant.app).output_columns)
 
 
 def _column(title: str, value: Any) -> str:
