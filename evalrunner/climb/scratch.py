@@ -21,7 +21,7 @@ from evalrunner.project import ProjectCopy, find_python, import_path_of, import_
 from evalrunner.project.dependencies import Dependencies, names_file
 from evalrunner.project.environment import read_environment
 from evalrunner.project.imports import project_marks
-from evalrunner.project.user_code import command_files
+from evalrunner.project.user_code import code_files
 from evalrunner.records import as_text
 from evalrunner.running.files import project_of
 from evalrunner.settings import Gates
@@ -120,13 +120,11 @@ def _answer_files(plan: Plan) -> dict[Path, bytes]:
     """
     evaluation = plan.evaluation
     specs = [plan.variant.app, *evaluation.grader_specs]
-    scripts = [
-        evaluation.folder / name for spec in specs for name in command_files(spec.get("run", ()), evaluation.folder)
-    ]
+    specs += plan.variant.app.get("tools", ())
+    scripts = [file for spec in specs for file in code_files(spec, evaluation.folder)]
     code = Dependencies(evaluation.folder, app_code=(), never=evaluation.case_files)
-    for file in (*scripts, *evaluation.app_files, *evaluation.grader_files):
-        if file.suffix == ".py" or file in scripts:
-            code.add(file)
+    for file in scripts:
+        code.add(file)
     settings = as_text([{key: spec.get(key) for key in ("watch", "run", "env")} for spec in specs])
 
     def is_named(file: Path) -> bool:

@@ -13,11 +13,11 @@ from evalrunner.cases.rows import column_key
 from evalrunner.config.columns import ColumnUsage
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders import GRADERS, GraderOptions, grader_of
-from evalrunner.project import files_in, import_roots, module_files
+from evalrunner.project import files_in
 from evalrunner.project.dependencies import Dependencies
 from evalrunner.project.user_code import (
     ColumnsRead,
-    command_files,
+    code_files,
 )
 from evalrunner.records import Case, Json, Variant
 from evalrunner.settings import Settings, VersionParts
@@ -147,9 +147,11 @@ class _Hasher:
         if not programs:
             return {}
         specs = [spec for app in apps for spec in (app, *app.get("tools", ()))]
-        found = Dependencies(self.folder, {file for spec in specs for file in self._code_of(spec)}, not_graders)
+        found = Dependencies(
+            self.folder, {file for spec in specs for file in code_files(spec, self.folder)}, not_graders
+        )
         for spec in programs.values():
-            for file in self._code_of(spec):
+            for file in code_files(spec, self.folder):
                 found.add(file, [spec.get("function", "").rpartition(":")[2]])
         named = {os.path.normpath(self.folder / path) for spec in programs.values() for path in self._files_of(spec)}
         return {
@@ -157,19 +159,6 @@ class _Hasher:
             for file, part in sorted(found.used.items())
             if str(file) not in named and part != ""
         }
-
-    def _code_of(self, spec: Json) -> list[Path]:
-        """The project's files in which a function or a command starts."""
-        module = spec.get("function", "").rpartition(":")[0]
-        if not module:
-            home = self.folder / spec.get("cwd", "")
-            files = [home / name for name in command_files(spec.get("run", ()), home)]
-        elif module.endswith(".py"):
-            files = [self.folder / module]
-        else:
-            roots = [self.folder, *import_roots(self.folder)]
-            files = [root / name for root in roots for name in module_files(module)]
-        return [Path(os.path.normpath(file)) for file in files if os.path.isfile(file)]
 
     def workspace(self, workspace: Json, keys: Sequence[str]) -> str:
         sources: Json = workspace | {"from": {".": workspace["from"]} if "from" in workspace else {}}

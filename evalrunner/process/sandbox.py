@@ -13,6 +13,7 @@ from pathlib import Path
 from evalrunner.errors import FatalError
 from evalrunner.process import reaper
 from evalrunner.process.commands import Finished, ProcessError, run_command, uninterrupted
+from evalrunner.project.listing import real
 from evalrunner.templates import render, template_names
 
 
@@ -121,7 +122,7 @@ def _shows(path: Path, mounts: _Mounts) -> bool:
 def _always_private() -> Iterator[Path]:
     """Home, and the temporary folder, where the other trials are."""
     for path in (os.path.expanduser("~"), tempfile.gettempdir(), TMP):
-        yield Path(os.path.realpath(path))
+        yield real(path)
 
 
 @cache
@@ -131,7 +132,7 @@ def _system(network: bool) -> dict[Path, Path]:
 
 
 def _real_paths(paths: Iterable[Path]) -> dict[Path, Path]:
-    return {path: Path(os.path.realpath(path)) for path in paths}
+    return {path: real(path) for path in paths}
 
 
 Sandbox = str | Sequence[str]  # "bubblewrap", "none", or a wrapper's argv
@@ -193,7 +194,7 @@ def absolute(paths: Iterable[Path]) -> tuple[Path, ...]:
 
 def with_history(private: Iterable[Path]) -> frozenset[Path]:
     """The real paths of `private`, and of the repositories above them, whose history holds the same files."""
-    paths = {Path(os.path.realpath(path)) for path in private}
+    paths = {real(path) for path in private}
     above = {parent for path in paths for parent in path.parents}
     return frozenset(paths | {folder / ".git" for folder in above if os.path.isdir(folder / ".git")})
 

@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from evalrunner.process.reaper import remove_tree
+from evalrunner.project.listing import CACHES, real
 from evalrunner.records import Json
 
 MAX_READ_BYTES = 50_000_000
@@ -31,7 +32,7 @@ def is_inside(name: str) -> bool:
 def locate(root: Path, name: str) -> Path:
     """Where `name` really is, following links only as long as they end up under `root`."""
     try:
-        path = Path(os.path.realpath(root / name))
+        path = real(root / name)
     except (ValueError, RecursionError):
         raise OutOfReach(f"{name!r} is not a valid path") from None
     # realpath gives up at a loop of links, and leaves the rest of the path as it is.
@@ -119,7 +120,6 @@ def set_executable(path: Path, executable: bool) -> None:
 
 MAX_CHANGED_BYTES = 50_000_000
 MAX_CHANGED_FILES = 20_000
-_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 
 
 class Fingerprint(NamedTuple):
@@ -175,7 +175,7 @@ def _write(path: Path, content: bytes, change: Json) -> None:
 def _entries(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Files, links and folders; not FIFOs or sockets. What the agent locked is unlocked."""
     root.chmod(stat.S_IRWXU)
-    for name, entry in walk(root, lambda entry: entry.name in _CACHES):
+    for name, entry in walk(root, lambda entry: entry.name in CACHES):
         mode = entry.stat(follow_symlinks=False).st_mode
         if stat.S_ISDIR(mode):
             os.chmod(entry, mode | stat.S_IRWXU)
@@ -188,7 +188,7 @@ def _entries(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 def _differs(name: str, entry: os.DirEntry[str], old: Fingerprint | None) -> bool:
     if name.endswith("/"):
-        return old is None and _CACHES.issuperset(os.listdir(entry))
+        return old is None and CACHES.issuperset(os.listdir(entry))
     if old is None or (not entry.is_symlink() and entry.stat().st_size != old.size):
         return True  # known without reading it, however large it is
     return _fingerprint(entry) != old

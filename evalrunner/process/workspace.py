@@ -36,6 +36,7 @@ from evalrunner.process.trees import (
     restore,
     snapshot,
 )
+from evalrunner.project.listing import real
 from evalrunner.records import Json
 from evalrunner.templates import TemplateError
 
@@ -247,8 +248,8 @@ def _fill(root: Path, spec: WorkspaceSpec, changes: Json, grading: bool) -> dict
 def _cut_links_to_answers(root: Path, changes: Json, spec: WorkspaceSpec) -> None:
     """A Python grader runs outside the sandbox, where a link to the answer key would read as the agent's answer."""
     for link in [root / name for name, change in changes.items() if change and "link" in change]:
-        is_in_place = link.is_symlink() and Path(os.path.realpath(link.parent)) == link.parent
-        if is_in_place and not _could_see(Path(os.path.realpath(link)), root, spec):
+        is_in_place = link.is_symlink() and real(link.parent) == link.parent
+        if is_in_place and not _could_see(real(link), root, spec):
             link.unlink()
 
 

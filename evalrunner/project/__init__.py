@@ -4,13 +4,12 @@ An eval's version, resuming, reuse, a climb and a cluster all get the project's 
 """
 
 from evalrunner.project.copying import ProjectCopy, Snapshot, Update
-from evalrunner.project.imports import find_python, import_path_of, import_roots, module_files
+from evalrunner.project.imports import find_python, import_path_of, import_roots
 from evalrunner.project.listing import (
     files_in,
     git_commit,
     git_origin,
     git_root,
-    ignored_paths,
     is_leftover,
     project_files,
     real,
@@ -29,11 +28,9 @@ __all__ = [
     "git_commit",
     "git_origin",
     "git_root",
-    "ignored_paths",
     "import_path_of",
     "import_roots",
     "is_leftover",
-    "module_files",
     "project_files",
     "real",
 ]

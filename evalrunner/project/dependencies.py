@@ -214,6 +214,8 @@ class Dependencies:
 
     def _modules_of(self, imported: _Import, file: Path, homes: tuple[Path, ...]) -> Iterator[Path]:
         """The files of the project that an import runs. A file never means itself, but a package of the same name."""
+        if not imported.level and imported.path.partition(".")[0] == "evalrunner":  # a worker brings its own
+            return
         starts = file.parents[imported.level - 1 : imported.level] if imported.level else homes
         found = (set(self._find(start, imported.path, bool(imported.level))) - {file} for start in starts)
         yield from next(filter(None, found), ())

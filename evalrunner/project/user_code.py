@@ -1,4 +1,4 @@
-"""Which of a case's columns the user's own code reads, going by its source. None of it is run."""
+"""The files of a user's function or command, and the columns that it reads, going by its source. None of it is run."""
 
 import ast
 import os
@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from evalrunner.project.dependencies import source_of
-from evalrunner.project.imports import module_files, project_marks
+from evalrunner.project.imports import import_roots, module_files, project_marks
 from evalrunner.records import Json
 
 # vars["limit"], vars.get("limit"), case["vars"]["limit"], and for JavaScript or jq, vars.limit
@@ -44,6 +44,18 @@ def function_files(spec: Json, folder: Path) -> list[str]:
     roots = ["", *(posixpath.join(top.replace(os.sep, "/"), inner) for top in tops for inner in ("", "src"))]
     modules = [posixpath.normpath(posixpath.join(root, path)) for root in roots for path in module_files(source)]
     return own_files(modules, folder)
+
+
+def code_files(spec: Json, folder: Path) -> list[Path]:
+    """The project's files in which a function or a command starts. A module is looked for where a worker looks."""
+    module, home = spec.get("function", "").rpartition(":")[0], folder / spec.get("cwd", "")
+    if not module:
+        files = [home / name for name in command_files(spec.get("run", ()), home)]
+    elif module.endswith(".py"):
+        files = [folder / module]
+    else:
+        files = [root / name for root in (folder, home, *import_roots(folder)) for name in module_files(module)]
+    return [Path(os.path.normpath(file)) for file in files if os.path.isfile(file)]
 
 
 def command_files(run: Sequence[str], folder: Path) -> list[str]:

@@ -10,8 +10,9 @@ from evalrunner.apps import options_of
 from evalrunner.config import Eval
 from evalrunner.config.versioning import helpers_of
 from evalrunner.errors import InputError, Problem
-from evalrunner.project import Project, files_in, import_roots, module_files
+from evalrunner.project import Project, files_in, import_roots
 from evalrunner.project.project import Hashes, has_only_grown
+from evalrunner.project.user_code import code_files
 from evalrunner.records import Case, Json
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import Manifest, read_trials
@@ -71,9 +72,13 @@ def check_watch(evaluation: Eval) -> None:
         raise InputError(*problems)
 
 
+def _functions_of(app: Json) -> list[Json]:
+    """The app if it is a function, and each of its tools that is one."""
+    return [spec for spec in [app, *app.get("tools", ())] if "function" in spec]
+
+
 def _modules_of(app: Json) -> list[str]:
-    """The file or dotted name of the app's function, and of each of its tools."""
-    return [spec["function"].rpartition(":")[0] for spec in [app, *app.get("tools", ())] if "function" in spec]
+    return [spec["function"].rpartition(":")[0] for spec in _functions_of(app)]
 
 
 def is_unwatched_code(app: Json) -> bool:
@@ -96,7 +101,9 @@ class Files:
         modules = _modules_of(app)
         watched = (file for pattern in app.get("watch") or () for file in self._project.matching(pattern))
         script = self._script_of(app) if app.get("watch") is None else []
-        return self._hashes([*watched, *self._places_of(modules, app)]) | self._of_paths([*modules, *script])
+        # A climb checks the user's project once, and not each copy of it.
+        own = [] if self._is_copy else [file for spec in _functions_of(app) for file in code_files(spec, self._folder)]
+        return self._hashes([*watched, *own]) | self._of_paths([*modules, *script])
 
     def around_app(self, app: Json) -> Hashes:
         """For code with no `watch`: every file of the eval's project, and of the project that the code is in."""
@@ -132,14 +139,6 @@ class Files:
                 self._named[path] = self._hashes(files_in(self._folder / path))
             hashes |= self._named[path]
         return hashes
-
-    def _places_of(self, modules: list[str], app: Json) -> list[Path]:
-        """For `function: package.module:name`: that module, in each of the project's folders that a worker searches."""
-        names = [name for module in modules if not module.endswith(".py") for name in module_files(module)]
-        if not names or self._is_copy:  # a climb checks the user's project once, and not each copy of it
-            return []
-        roots = [self._folder, self._folder / app.get("cwd", ""), *import_roots(self._folder)]
-        return [root / name for root in roots for name in names]
 
     def _script_of(self, app: Json) -> list[str]:
         """The first file that a command names by a relative path, other than an interpreter like .venv/bin/python."""

@@ -1,6 +1,6 @@
 import subprocess
 
-from evalrunner.project import git_commit, git_root, ignored_paths, project_files
+from evalrunner.project.listing import git_commit, git_root, ignored_paths, project_files
 
 OUTPUT = [
     *("reports/index.html", "reports/e/1/run.json", "reports/e/1/cases.jsonl", "reports/e/1/cases/a.html"),
