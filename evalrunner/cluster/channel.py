@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 from evalrunner.llm import Account, Caller, Completion, Endpoint, Gateway, Request
 from evalrunner.llm.gateway import Accept
-from evalrunner.llm.meter import Payer, Report
+from evalrunner.llm.meter import Report
 from evalrunner.records import Json
 from evalrunner.settings import Limits
+from evalrunner.store.calls import Payer
 
 Message = tuple[Literal["call", "cancel", "return", "raise"], int, Any]  # with the call's number
 
@@ -106,7 +107,7 @@ class CallServer:
                 account.release()
         except Exception:
             await asyncio.gather(*current.calls, return_exceptions=True)  # they are paid for
-            account.rewind()
+            account.replies.rewind()
             raise
         finally:
             for call in current.calls:

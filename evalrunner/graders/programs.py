@@ -182,8 +182,8 @@ class Command(_Program):
 async def _paid(job: Job, call: Callable[[Job], Awaitable[Any]]) -> Any:
     """What the user's grader returns. The cost that it reports is booked, even if the rest is no usable grade."""
     async with job.caller.paying() as report:
-        report.cost_usd = 0.0
         value = await call(job)
+        report.cost_usd = 0.0
         if isinstance(value, dict) and ((usd := value.get("cost_usd", 0.0)) is None or _is_within(usd, LARGEST_AMOUNT)):
             report.cost_usd = usd and float(usd)
     return value

@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -108,6 +108,7 @@ class Submission:
     number: int
     at: float
     ids: Sequence[str]
+    limits: dict[str, int]
     batch_id: str | None = None  # None: the API may or may not have made a batch of it
 
 
@@ -120,6 +121,7 @@ class JournalLine:
     ids: Sequence[str] = ()
     batch_id: str | None = None
     void: Sequence[str] = ()
+    limits: dict[str, int] = field(default_factory=dict)  # of the `ids` whose max_tokens a budget lowered
 
 
 class BatchJournal:
@@ -138,9 +140,9 @@ class BatchJournal:
     def batch_ids(self) -> set[str | None]:
         return {submission.batch_id for submission in self._submissions.values()}
 
-    def intend(self, ids: Sequence[str]) -> Submission:
+    def intend(self, ids: Sequence[str], limits: dict[str, int]) -> Submission:
         number = max(self._submissions, default=0) + 1
-        self._record(JournalLine(number, at=time.time(), ids=ids))
+        self._record(JournalLine(number, at=time.time(), ids=ids, limits=limits))
         return self._submissions[number]
 
     def confirm(self, submission: Submission, batch_id: str) -> None:
@@ -156,7 +158,7 @@ class BatchJournal:
 
     def _apply(self, entry: JournalLine) -> None:
         if entry.at is not None:
-            self._submissions[entry.number] = Submission(entry.number, entry.at, entry.ids)
+            self._submissions[entry.number] = Submission(entry.number, entry.at, entry.ids, entry.limits)
         if submission := self._submissions.get(entry.number):
             submission.batch_id = entry.batch_id or submission.batch_id
             self.submission_of |= dict.fromkeys(entry.ids, submission)
@@ -215,6 +217,7 @@ class Batches:
         self._journal = BatchJournal(journal)
         self._retries = retries
         self._asked: set[str] = set()
+        self._limits: dict[str, int] = {}  # the max_tokens that a budget lowered
         self._gathered: dict[str, tuple[bytes, asyncio.Future[asyncio.Task[Results]]]] = {}
         self._results: dict[Submission, asyncio.Task[Results]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -226,15 +229,21 @@ class Batches:
         self._journal.close()
 
     @asynccontextmanager
-    async def reply(self, body: Json, bill: Bill) -> AsyncIterator[Json]:
+    async def reply(self, body_for: Callable[[Bill], Json], bill: Bill) -> AsyncIterator[Json]:
         """The reply to one request. A failed one, or one that the block finds unusable, is never replayed."""
         custom_id, result = self._name(bill.request), None
         try:
-            await bill.reserve(owed=custom_id in self._journal.submission_of)
+            submitted = self._journal.submission_of.get(custom_id)
+            await bill.reserve(owed=submitted is not None)
+            if submitted:
+                bill.max_tokens = submitted.limits.get(custom_id, bill.max_tokens)
+            elif bill.is_lowered:
+                self._limits[custom_id] = bill.max_tokens
             try:
-                result = await self._result(custom_id, body)
+                result = await self._result(custom_id, body_for(bill))
                 bill.add_reply(message := self._message(result))
             finally:
+                self._limits.pop(custom_id, None)
                 bill.release()
             yield message
         except BaseException as failure:
@@ -304,7 +313,9 @@ class Batches:
         return results
 
     async def _try(self, requests: dict[str, bytes]) -> Results:
-        submission = self._journal.intend(list(requests))
+        submission = self._journal.intend(
+            list(requests), {id_: n for id_, n in self._limits.items() if id_ in requests}
+        )
         try:
             batch_id = await self._api.create(list(requests.values()))
         except (RateLimited, Unreachable, Rejected, FatalError):  # surely no batch was made

@@ -8,13 +8,16 @@ from time import monotonic
 from evalrunner.errors import FatalError
 from evalrunner.llm.budget import Budget
 from evalrunner.llm.calls import Request, most_prompt_tokens, most_tokens
-from evalrunner.llm.meter import Account, Payer
+from evalrunner.llm.failures import Transient
+from evalrunner.llm.meter import Account
 from evalrunner.llm.pricing import Tariff
 from evalrunner.records import Json, Usage, total
+from evalrunner.store.calls import Payer
 
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _REPLAYED = ("content", "stop_reason", "stop_details", "model")  # the parts of a reply that are stored
 _SHORTEST_REPLY = 16  # tokens
+_SHORTEST_LIMIT = 1024  # tokens; a budget lowers max_tokens below this only for its last calls
 _MOST_PREFIXES = 256
 _SURELY_CACHED_S = 30
 
@@ -29,13 +32,15 @@ class Sizes:
 
     replies: int = 0
     reply_tokens: int = 0
+    longest_reply: int = 0
     prompts: dict[int, int] = field(default_factory=dict)  # the shortest, by system prompt, tools and schema
     last_read: tuple[int, int, float] = (0, 0, 0.0)  # from Claude's cache: the prefix, its tokens and when
 
     def learn(self, request: Request, usage: Usage) -> None:
         self.replies += 1
         self.reply_tokens += usage.output_tokens
-        tokens = usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
+        self.longest_reply = max(self.longest_reply, usage.output_tokens)
+        tokens = _prompt_tokens(usage)
         if tokens and ((prefix := _prefix_of(request)) in self.prompts or len(self.prompts) < _MOST_PREFIXES):
             self.prompts[prefix] = min(tokens, self.prompts.get(prefix, tokens))
         if request.endpoint.provider == "claude" and request.cache == "prefix" and len(request.messages) == 1:
@@ -55,6 +60,17 @@ class Sizes:
         thinking = request.params.get("thinking")  # the API wants a limit that is above the thinking budget
         for_thinking = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
         return max(for_thinking + _SHORTEST_REPLY, self.reply_tokens // max(1, self.replies))
+
+    def ample_reply(self, request: Request) -> int:
+        """A limit that few replies will reach. The first to end are the short ones, so it starts high."""
+        if not self.replies:
+            return request.max_tokens
+        longest = max(self.longest_reply, self.usual_reply(request))
+        return min(request.max_tokens, max(_SHORTEST_LIMIT, round(longest * (3 + 16 / self.replies))))
+
+
+def _prompt_tokens(usage: Usage) -> int:
+    return usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
 
 
 def _prefix_of(request: Request) -> int:
@@ -81,30 +97,54 @@ class Bill:
     _saved_usd: float | None = 0.0
     _reserved: float | None = None
     _assumed_usd: float = 0.0
+    _has_the_rest: bool = False  # of the budget
+    # Of earlier attempts:
+    _billed_prompt: int = 0  # tokens; a server tool can add more than the request shows
+    _was_cut_off: bool = False  # by a lowered max_tokens
 
     async def reserve(self, *, owed: bool = False) -> None:
         """Reserves the most that an attempt could cost, until `release`.
 
-        If the budget can never cover that, a trial's call gets as many output tokens as the budget can still pay for.
+        Under a tight budget, a trial's call lowers its `max_tokens`: to an ample limit, or else to what is left.
         """
         request, tariff = self.request, self.tariff
-        self.max_tokens, self.usage = request.max_tokens, None
+        self.max_tokens, self.usage, self._has_the_rest = request.max_tokens, None, False
         if self.budget.limit is None:
             return
         if not tariff:
             raise FatalError(no_price(request.model))
-        prompt = self.sizes.most_prompt(request)
+        prompt = max(self.sizes.most_prompt(request), self._billed_prompt)
         cost = partial(tariff.most, prompt, params=request.params, batch=self.batch)
         most = cost(request.max_tokens)
-        if self.batch or self.account.key is None:
+        if owed or self.account.key is None:
             self._reserved = await self.budget.reserve(most, owed=owed)
             return
-        fewest, cached = min(request.max_tokens, self.sizes.usual_reply(request)), self.sizes.in_cache(request)
+
+        def enough() -> float:
+            self.max_tokens = request.max_tokens if self._was_cut_off else self.sizes.ample_reply(request)
+            return cost(self.max_tokens)
+
+        fewest = min(request.max_tokens, self.sizes.usual_reply(request))
+        cached = 0 if self.batch else self.sizes.in_cache(request)
         least, for_prompt = cost(fewest, cached=cached), cost(0, cached=cached)
-        self._reserved = await self.budget.reserve(most, least)
-        if self._reserved < most and least > for_prompt:
+        self._reserved = await self.budget.reserve(most, least, enough)
+        self._has_the_rest = self._reserved < cost(self.max_tokens)
+        if self._has_the_rest and least > for_prompt:
             affordable = math.floor(fewest * (self._reserved - for_prompt) / (least - for_prompt))
             self.max_tokens = min(request.max_tokens, max(fewest, affordable))
+
+    @property
+    def is_lowered(self) -> bool:
+        return self.max_tokens < self.request.max_tokens
+
+    def cut_off(self) -> Exception:
+        """What to raise for a reply that reached a lowered `max_tokens`. Such a reply is never scored."""
+        if self._has_the_rest:
+            return self.budget.reached(
+                "a reply needed more tokens than the rest pays for", "raise budget_usd and resume"
+            )
+        self._was_cut_off = True
+        return Transient(f"the budget limited the reply to {self.max_tokens} tokens, and it needed more", 0, free=True)
 
     def release(self) -> None:
         if self._reserved is not None:
@@ -125,6 +165,7 @@ class Bill:
 
     def add_usage(self, details: Json) -> None:
         self.usage = _counts(details)
+        self._billed_prompt = _prompt_tokens(self.usage)
         if self.tariff:
             self._usd, self._saved_usd = self.tariff.bill(self.usage, details, batch=self.batch)
             self.account.charge(self._usd)
@@ -141,11 +182,12 @@ class Bill:
             line.reply = {key: reply[key] for key in _REPLAYED if reply.get(key) is not None}
         self.cost_usd, self.saving_usd = total([self.cost_usd, self._usd]), total([self.saving_usd, self._saved_usd])
         self._usd = self._saved_usd = self._assumed_usd = 0.0
+        self.usage = None
         self.account.book(line)
 
     @property
-    def has_unbooked_cost(self) -> bool:
-        return self._usd != 0
+    def has_unbooked_attempt(self) -> bool:
+        return self._usd != 0 or self.usage is not None
 
 
 def refusal_category(message: Json) -> str | None:

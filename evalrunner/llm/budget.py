@@ -3,10 +3,13 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evalrunner.errors import BudgetReached, Problem
+from evalrunner.errors import CUT_SHORT, BudgetReached, Problem
+from evalrunner.records import Trial
 
+_DOUBT = 8  # after this many trials, the next is allowed twice the highest cost so far
 _ROUNDING_USD = 1e-9
 _SMALLEST_PRICE = 1e-6  # what a trial of unknown price is taken to need, so that a spent budget admits none
 _RAISE_IT = "raise budget_usd and resume"
@@ -19,8 +22,52 @@ class Price(NamedTuple):
     highest: float  # with a margin
 
 
+@dataclass(slots=True)
+class _Costs:
+    """Of one half of a variant's trials: answering, or grading."""
+
+    guess: float | None = None  # a high one, for use until a trial has ended
+    count: int = 0
+    total: float = 0.0
+    highest: float = 0.0
+
+    def add(self, usd: float) -> None:
+        self.count, self.total, self.highest = self.count + 1, self.total + usd, max(self.highest, usd)
+
+    @property
+    def price(self) -> Price | None:
+        if self.count:  # the first trials to end are the short ones, so a few say little of the highest cost
+            return Price(self.total / self.count, self.highest * (1 + _DOUBT / self.count))
+        return None if self.guess is None else Price(0.0, self.guess)
+
+
+@dataclass(slots=True)
+class TrialPrices:
+    """What one variant's trials cost, learned from those that have ended."""
+
+    answering: _Costs = field(default_factory=_Costs)
+    grading: _Costs = field(default_factory=_Costs)
+
+    def learn(self, trial: Trial) -> None:
+        """An error, a crash or a stop ends a trial early, and so says nothing of a whole trial's cost."""
+        if trial.status == "errored" or trial.crashed or (trial.error or "").startswith(CUT_SHORT):
+            return
+        if not trial.reused:
+            self.answering.add((trial.cost_usd or 0.0) + (trial.user_cost_usd or 0.0))
+        if trial.status == "graded" or trial.judge_cost_usd:
+            self.grading.add(trial.judge_cost_usd or 0.0)
+
+    def left(self, paid: float, *, to_answer: bool) -> Price | None:
+        """For a trial that has already `paid` for calls that it will replay."""
+        answering, grading = self.answering.price if to_answer else Price(0.0, 0.0), self.grading.price
+        if answering is None or grading is None:
+            return None
+        return Price(*(max(0.0, one + other - paid) for one, other in zip(answering, grading, strict=True)))
+
+
 class _Waiter(NamedTuple):
     most: float
+    enough: Callable[[], float]
     least: float
     turn: asyncio.Future[float]
 
@@ -40,6 +87,7 @@ class Budget:
         self._calls = 0
         self._reserved = 0.0
         self._waiting: deque[_Waiter] = deque()
+        self._is_tight = False  # whether the most that a call could cost has ever failed to fit
 
     def warn(self, warning: Problem) -> None:
         """Says it once, and only under a limit."""
@@ -71,16 +119,20 @@ class Budget:
         self.promised = self.promised - unspent if self._trials else 0.0
         self._trial_ended.set()
 
-    async def reserve(self, most: float, least: float | None = None, *, owed: bool = False) -> float:
-        """Waits until `most` fits, and returns the amount that is reserved until `release`.
+    async def reserve(
+        self, most: float, least: float | None = None, enough: Callable[[], float] | None = None, *, owed: bool = False
+    ) -> float:
+        """Waits until the call fits, and returns the amount that is reserved until `release`.
 
-        If `most` can never fit, the call gets all that is left, provided that this is `least` or more. An `owed`
+        That is `most` until some call has not fitted. From then on it is `enough`, so that more calls run at once.
+        If that can never fit, the call gets all that is left, provided that this is `least` or more. An `owed`
         amount was ordered earlier, so it is reserved at once.
         """
-        if owed or not most or (not self._waiting and self._has_room(self._reserved + most)):
+        if owed or not most or (not self._is_tight and self._has_room(self._reserved + most)):
             return self._take(most)
+        self._is_tight = True
         turn: asyncio.Future[float] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiter(most, most if least is None else least, turn))
+        self._waiting.append(_Waiter(most, enough or (lambda: most), most if least is None else least, turn))
         self._serve_waiters()
         try:
             return await turn
@@ -110,11 +162,11 @@ class Budget:
 
     def _serve_waiters(self) -> None:
         while self._waiting:
-            most, least, turn = self._waiting[0]
+            most, enough, least, turn = self._waiting[0]
             if turn.cancelled():
                 pass
-            elif self._has_room(self._reserved + most):
-                turn.set_result(self._take(most))
+            elif self._has_room(self._reserved + (usd := enough())):
+                turn.set_result(self._take(usd))
             elif self._calls:  # a call in flight may cost less than it reserved
                 return
             elif self.limit is not None and self._has_room(least):

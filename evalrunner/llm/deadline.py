@@ -1,6 +1,8 @@
 """A trial's time limit, which does not count the time that its calls wait for their turn."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import monotonic
 from types import TracebackType
 from typing import Self
@@ -16,11 +18,17 @@ class Deadline:
         self._paused_at: float | None = None
         self._scope = asyncio.timeout(None)
 
-    def pause(self) -> None:
+    @contextmanager
+    def paused(self) -> Iterator[None]:
         self._paused_at = monotonic()
+        try:
+            yield
+        finally:
+            self._ends_at, self._paused_at = monotonic() + self._left_s, None
 
-    def resume(self) -> None:
-        self._ends_at, self._paused_at = monotonic() + self._left_s, None
+    @property
+    def has_passed(self) -> bool:
+        return self._scope.expired()
 
     @property
     def _left_s(self) -> float:
@@ -45,3 +53,8 @@ class Deadline:
             self._look_later()
         else:
             self._scope.reschedule(0)
+
+
+def waiting(deadline: Deadline | None) -> AbstractContextManager[None]:
+    """Surrounds a wait for a turn, which the deadline does not count."""
+    return deadline.paused() if deadline else nullcontext()

@@ -80,7 +80,9 @@ class Gateway:
         by = by or Caller(Meter(self.budget).account(), "app")
         assert isinstance(by.account, Account)
         payer, request_hash = (by.role, by.name), _hash_of(request)
-        if (earlier := by.account.replay(payer, request_hash)) and (completion := _replayed(earlier, request, accept)):
+        if (earlier := by.account.replies.take(payer, request_hash)) and (
+            completion := _replayed(earlier, request, accept)
+        ):
             return completion
         tariff = self._tariff(request.endpoint, request.model, str(request.params.get("service_tier", "")))
         batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
@@ -95,21 +97,21 @@ class Gateway:
                     call.attempts = retries.attempts
                     try:
                         if batch and (batches := self._batches_at(request.endpoint)):
-                            async with batches.reply(client.body(call), bill) as message:
+                            async with batches.reply(partial(client.within_budget, client.body(call)), bill) as message:
                                 return _accepted(message, call, accept, unusable)
                         return _accepted(await client.attempt(call), call, accept, unusable)
                     except Transient as failure:
-                        if bill.has_unbooked_cost:
+                        if bill.has_unbooked_attempt:
                             bill.book(error=str(failure))
                         await retries.wait_after(failure)
             except CallFailed as failure:
                 bill.book(error=str(failure))
                 if isinstance(failure.__cause__, Transient):
-                    by.account.lost_calls.add(payer)
+                    by.account.replies.lost.add(payer)
                 failure.attempts, failure.raw = call.attempts, unusable[-1] if unusable else None
                 raise
             except BaseException as stop:
-                if bill.has_unbooked_cost:
+                if bill.has_unbooked_attempt:
                     bill.book(error=cut_short(stop))
                 raise
 
@@ -159,8 +161,8 @@ def _accepted(message: Json, call: CallState, accept: Accept | None, unusable: l
     """Books the reply, if the caller can use it."""
     bill = call.bill
     completion = _completion(message, call.request, bill.usage, bill.latency_s)
-    if completion.stop_reason == "max_tokens" and bill.max_tokens < call.request.max_tokens:
-        raise bill.budget.reached("a reply needed more tokens than the rest pays for", "raise budget_usd and resume")
+    if completion.stop_reason == "max_tokens" and bill.is_lowered:
+        raise bill.cut_off()
     try:
         if completion.stop_reason == "schema_enforcement_failed":
             raise Unusable("the model could not keep to the schema (schema_enforcement_failed)")

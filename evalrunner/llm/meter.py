@@ -8,20 +8,17 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from evalrunner.errors import CUT_SHORT, AppCrashed, FatalError, Problem
-from evalrunner.llm.budget import Budget, Price
-from evalrunner.llm.deadline import Deadline
-from evalrunner.records import Key, Trial, Usage
+from evalrunner.errors import FatalError, Problem
+from evalrunner.llm.budget import Budget, TrialPrices
+from evalrunner.llm.deadline import Deadline, waiting
+from evalrunner.records import Key, Usage
 from evalrunner.store import Journal, encode, write_file
-from evalrunner.store.calls import CALLS, Call, Role
+from evalrunner.store.calls import CALLS, Call, Payer, Role
 
-Payer = tuple[Role, str]  # a role, and the name of a grader or of the proposer's task
-
-_DOUBT = 8  # after this many trials, the next is allowed twice the highest cost so far
 _UNPRICED = Problem(
     "warning",
     "the app reported no cost, so budget_usd cannot limit it",
@@ -62,33 +59,72 @@ class Caller:
     async def paying(self) -> AsyncIterator[Report]:
         """Surrounds a call to the user's own code, whose cost is known only when the block fills in the report."""
         payer, report = (self.role, self.name), Report()
-        await self.account.reserve(payer)
-        has_run = False
+        with waiting(self.deadline):
+            await self.account.reserve(payer)
+        counts = True  # code that crashed or ran out of time has probably spent money
         try:
             yield report
-            has_run = True
-        except Exception as error:
-            has_run = not isinstance(error, AppCrashed | FatalError)  # one that timed out has probably spent money
+        except BaseException as error:
             report.has_failed = True
+            is_interrupted = not isinstance(error, Exception) and not (self.deadline and self.deadline.has_passed)
+            counts = not (is_interrupted or isinstance(error, FatalError))
             raise
         finally:
-            self.account.settle(payer, report if has_run else None)
+            self.account.settle(payer, report if counts else None)
+
+
+class Replies:
+    """A trial's finished calls. A later try replays them, and pays only for the rest."""
+
+    __slots__ = ("_kept", "_unused", "lost")
+
+    def __init__(self) -> None:
+        self._kept: list[Call] = []
+        self._unused: list[Call] = []  # those that this try may still replay
+        self.lost: set[Payer] = set()  # who lost a call to an outage in this try
+
+    def add(self, call: Call) -> None:
+        if call.restart:
+            self._kept = [kept for kept in self._kept if kept.payer != call.payer]
+        elif call.reply is not None:
+            self._kept.append(call)
+
+    def rewind(self) -> None:
+        """Begins another try."""
+        self._unused, self.lost = list(self._kept), set()
+
+    def take(self, payer: Payer, request: str) -> Call | None:
+        """An earlier try's call with this very request. Each is replayed once."""
+        for n, call in enumerate(self._unused):
+            if call.request == request and call.payer == payer:
+                return self._unused.pop(n)
+        return None
+
+    def has_any(self, payer: Payer) -> bool:
+        return any(call.payer == payer for call in self._kept)
+
+    def worth(self, *roles: Role) -> float:
+        """What this try may save by replaying the calls of these roles."""
+        return sum(call.cost_usd or 0.0 for call in self._unused if call.role in roles)
 
 
 class Account:
-    """One trial's spending, over all the tries that it takes."""
+    """One trial's spending, over all the tries that it takes.
 
-    __slots__ = ("_calls", "_meter", "_paid", "_promised", "_replies", "_reserved", "has_new_cost", "key", "lost_calls")
+    A try begins with `admit`, if there is a budget, and ends with `close`. Between them:
+    - A model call first looks in `replies`. If it must be sent, its `Bill` calls `charge` and then `book`.
+    - A call to the user's own code goes through `Caller.paying`, which calls `reserve` and then `settle`.
+    """
+
+    __slots__ = ("_meter", "_paid", "_promised", "_reserved", "has_new_cost", "key", "replies")
 
     def __init__(self, meter: "Meter", key: Key | None) -> None:
         self._meter, self.key = meter, key
-        self._paid: dict[Payer, float | None] = {}
-        self._calls: list[Call] = []  # those with a reply
-        self._replies: list[Call] = []  # those that this try may still replay
-        self._reserved: dict[Payer, float] = {}
-        self._promised: float | None = None
-        self.has_new_cost = False
-        self.lost_calls: set[Payer] = set()  # who lost a call to an outage in this try
+        self.replies = Replies()
+        self.has_new_cost = False  # in this try
+        self._paid: dict[Payer, float | None] = {}  # None if any part is unknown
+        self._reserved: dict[Payer, float] = {}  # for the user's code that is running
+        self._promised: float | None = None  # what the budget still holds for this try, once it is admitted
 
     def cost(self, role: Role, name: str | None = None, otherwise: float | None = 0.0) -> float | None:
         """The total of a role, or of one name in it. None if any part is unknown, and `otherwise` with no calls."""
@@ -104,14 +140,14 @@ class Account:
         """Waits until the budget has room for what is left of this trial. Raises BudgetReached if it never will."""
         assert self.key
         prices = self._meter.prices[self.key[0]]
-        paid = sum(usd or 0.0 for (role, _), usd in self._paid.items() if to_answer or role == "judge")
+        paid = self.replies.worth("app", "user", "judge") if to_answer else self.replies.worth("judge")
         self._promised = await self._meter.budget.admit(lambda: prices.left(paid, to_answer=to_answer))
 
     def close(self) -> None:
         self.release()
         if self._promised is not None:
             self._meter.budget.dismiss(self._promised)
-        self._promised, self.has_new_cost, self.lost_calls = None, False, set()
+        self._promised, self.has_new_cost = None, False
 
     def charge(self, usd: float) -> None:
         """Takes it from the budget. That must happen before the call's reservation is released."""
@@ -128,42 +164,27 @@ class Account:
         return Call(variant, case_id, repeat, payer[0], cost_usd, payer[1], ended_at=round(time.time(), 3))
 
     def book(self, call: Call) -> None:
+        """Adds the line to the totals, and writes it to calls.jsonl."""
         self.remember(call)
         self.has_new_cost |= call.cost_usd != 0
         if self._meter.journal:
             self._meter.journal.append(call)
 
     def remember(self, call: Call) -> None:
-        payer = call.role, call.name
-        if call.restart:
-            self._calls = [kept for kept in self._calls if (kept.role, kept.name) != payer]
-            return
-        if call.reported and call.error and call.cost_usd is None:  # that must not hide what other calls cost
-            return
-        if call.reply is not None:
-            self._calls.append(call)
-        paid = self._paid.get(payer, 0.0)
-        self._paid[payer] = None if paid is None or call.cost_usd is None else paid + call.cost_usd
-
-    def rewind(self) -> None:
-        """Begins another try, which may replay the calls of earlier ones."""
-        self._replies = list(self._calls)
-
-    def replay(self, payer: Payer, request: str) -> Call | None:
-        """An earlier try's call with this very request. Each is replayed once."""
-        for n, call in enumerate(self._replies):
-            if call.request == request and (call.role, call.name) == payer:
-                return self._replies.pop(n)
-        return None
+        """Adds the line to the totals only. A failure of unknown cost is left out, or it would hide the known costs."""
+        self.replies.add(call)
+        if not (call.restart or (call.reported and call.error and call.cost_usd is None)):
+            paid = self._paid.get(call.payer, 0.0)
+            self._paid[call.payer] = None if paid is None or call.cost_usd is None else paid + call.cost_usd
 
     def restart(self, *payers: Payer) -> None:
         """These have ended in an error, so their next try asks afresh: a replay would only repeat the error.
 
         After an outage the replies are kept, since they were not its cause.
         """
-        if not self.lost_calls.isdisjoint(payers):
+        if not self.replies.lost.isdisjoint(payers):
             return
-        for payer in {(call.role, call.name) for call in self._calls}.intersection(payers):
+        for payer in filter(self.replies.has_any, payers):
             line = self.line(payer, 0.0)
             line.restart = True
             self.book(line)
@@ -208,49 +229,6 @@ class Account:
         return self.key[0] if self.key else None
 
 
-@dataclass(slots=True)
-class _Costs:
-    """Of one half of a variant's trials: answering, or grading."""
-
-    guess: float | None = None  # a high one, for use until a trial has ended
-    count: int = 0
-    total: float = 0.0
-    highest: float = 0.0
-
-    def add(self, usd: float) -> None:
-        self.count, self.total, self.highest = self.count + 1, self.total + usd, max(self.highest, usd)
-
-    @property
-    def price(self) -> Price | None:
-        if self.count:  # the first trials to end are the short ones, so a few say little of the highest cost
-            return Price(self.total / self.count, self.highest * (1 + _DOUBT / self.count))
-        return None if self.guess is None else Price(0.0, self.guess)
-
-
-@dataclass(slots=True)
-class TrialPrices:
-    """What one variant's trials cost, learned from those that have ended."""
-
-    answering: _Costs = field(default_factory=_Costs)
-    grading: _Costs = field(default_factory=_Costs)
-
-    def learn(self, trial: Trial) -> None:
-        """An error, a crash or a stop ends a trial early, and so says nothing of a whole trial's cost."""
-        if trial.status == "errored" or trial.crashed or (trial.error or "").startswith(CUT_SHORT):
-            return
-        if not trial.reused:
-            self.answering.add((trial.cost_usd or 0.0) + (trial.user_cost_usd or 0.0))
-        if trial.status == "graded" or trial.judge_cost_usd:
-            self.grading.add(trial.judge_cost_usd or 0.0)
-
-    def left(self, paid: float, *, to_answer: bool) -> Price | None:
-        """For a trial that has already `paid` for calls that it will replay."""
-        answering, grading = self.answering.price if to_answer else Price(0.0, 0.0), self.grading.price
-        if answering is None or grading is None:
-            return None
-        return Price(*(max(0.0, one + other - paid) for one, other in zip(answering, grading, strict=True)))
-
-
 class Meter:
     """Several may share a budget, as a climb's runs do. With no journal, nothing is stored."""
 
@@ -263,7 +241,7 @@ class Meter:
     def account(self, key: Key | None = None) -> Account:
         """With what earlier tries have booked. Close it when the trial ends."""
         if account := self._kept.pop(key, None):
-            account.rewind()
+            account.replies.rewind()
         return account or Account(self, key)
 
     def keep(self, account: Account) -> None:
@@ -279,7 +257,7 @@ class Meter:
 
     def learn_from(self, call: Call) -> None:
         if call.reported and call.cost_usd:
-            payer = call.variant, (call.role, call.name)
+            payer = call.variant, call.payer
             self.highest[payer] = max(self.highest[payer], call.cost_usd)
 
 

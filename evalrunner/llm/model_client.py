@@ -13,7 +13,7 @@ from evalrunner.llm.calls import Endpoint, Request, guess_usage
 from evalrunner.llm.chat import Chat
 from evalrunner.llm.claude import Messages
 from evalrunner.llm.connection import Connection
-from evalrunner.llm.deadline import Deadline
+from evalrunner.llm.deadline import Deadline, waiting
 from evalrunner.llm.failures import (
     LONGEST_RETRY_AFTER_S,
     Dropped,
@@ -73,16 +73,12 @@ class ModelClient:
     async def attempt(self, call: CallState) -> Json:
         """Waits for the cache, the budget and the pacer, and then streams one reply."""
         body, lead, bill = self.body(call), Lead(), call.bill
-        if call.deadline:
-            call.deadline.pause()
         try:
-            await lead.take_or_follow(call.prefixes)
-            await bill.reserve()
-            if bill.max_tokens < call.request.max_tokens:
-                body = self._with_limit(body, call.request, bill.max_tokens)
-            ticket = await self._pacer.enter()
-            if call.deadline:
-                call.deadline.resume()
+            with waiting(call.deadline):
+                await lead.take_or_follow(call.prefixes)
+                await bill.reserve()
+                body = self.within_budget(body, bill)
+                ticket = await self._pacer.enter()
             try:
                 with self._fatal_stop.in_flight():
                     return await self._stream(call, body, ticket, lead)
@@ -97,9 +93,11 @@ class ModelClient:
             bill.release()
             lead.end(cached=False)
 
-    def _with_limit(self, body: Json, request: Request, max_tokens: int) -> Json:
-        """It keeps the cache markers of `body`."""
-        shorter = self._protocol.body(replace(request, max_tokens=max_tokens))
+    def within_budget(self, body: Json, bill: Bill) -> Json:
+        """With the `max_tokens` that the bill has reserved for. It keeps the cache markers of `body`."""
+        if not bill.is_lowered:
+            return body
+        shorter = self._protocol.body(replace(bill.request, max_tokens=bill.max_tokens))
         return body | {key: shorter[key] for key in ("max_tokens", "max_completion_tokens") if key in shorter}
 
     async def _stream(self, call: CallState, body: Json, ticket: Ticket, lead: Lead) -> Json:

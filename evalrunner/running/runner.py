@@ -1,8 +1,8 @@
 """Runs an eval's unfinished trials into its folder. `open_runner` checks everything first, and locks the folder."""
 
 from asyncio import CancelledError
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,7 +33,7 @@ from evalrunner.store import (
     read_trials,
     write_json,
 )
-from evalrunner.store.calls import read_calls
+from evalrunner.store.calls import missing_calls, read_calls
 from evalrunner.store.files import relative
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
@@ -64,6 +64,8 @@ class Runner:
         self._cases = {case.id: case for case in self.evaluation.cases}
         self._stored_cases = list(stored_cases(self.evaluation))
         self._sample = schedule.graded_twice(self.evaluation)
+        for call in missing_calls(self.folder, self.trials):
+            Account(self.meter, call.key).book(call)
         self.meter.load(read_calls(self.folder), self._is_settled)
         if self._has_budget:
             self._learn_prices()
@@ -139,45 +141,69 @@ class Runner:
         write_json(self.folder / MANIFEST, self.manifest)
 
     async def _run_trial(self, key: Key) -> None:
+        """Takes the answer from this run, or from an earlier one, or else from the app. Then grades it."""
         case = schedule.for_repeat(self._cases[key[1]], key[2])
-        stored = stored_transcript(self._before, key)
-        standing, request = self._standing(stored, case), ""
-        if standing is None and self._is_finished(self.trials.get(key)):  # it gets no second opinion, then
+        stored, result = stored_transcript(self._before, key), self.trials.get(key)
+        if transcript := self._standing(stored, case):
+            await self._grade_stored(case, transcript, result)
+        elif self._is_finished(result):  # it came for a second opinion, but its answer is of no use
             return
-        if (transcript := standing) is None and self.identities:
-            request = self.identities.request(key, case)
-            transcript = self._reused(key, case, request)
-        elif transcript is None and (transcript := self._regradable(key, case)) is None:
+        elif self.identities is None:
+            if transcript := self._regradable(key, case):
+                await self._grade_stored(case, transcript)
+        elif transcript := self._reused(key, case, request := self.identities.request(key, case)):
+            await self._grade_stored(case, transcript)
+        else:
+            await self._answer_and_grade(key, case, request, stored)
+
+    async def _grade_stored(self, case: Case, transcript: Transcript, earlier: Trial | None = None) -> None:
+        if self._finish_at_once(case, transcript):
             return
-        if transcript and self._finish_at_once(case, transcript):
-            return
-        account, grading = self.meter.account(key), None
-        try:
+        with self._account(key_of(transcript)) as account:
             if self._has_budget:
-                await account.admit(to_answer=transcript is None)
-                if transcript is None and self._scheduler.stopped:
+                await account.admit(to_answer=False)
+            await self._grade(self._grading(case, transcript, earlier), account)
+
+    async def _answer_and_grade(self, key: Key, case: Case, request: str, failed: Transcript | None) -> None:
+        with self._account(key) as account:
+            if self._has_budget:
+                await account.admit(to_answer=True)
+                if self._scheduler.stopped:
                     return
-            if transcript is None:
-                transcript = self._store(await self.executor.answer(key, case, request, account), account, stored)
-                if self._finish_at_once(case, transcript):
-                    return
-            grading = self._grading(case, transcript, self.trials.get(key) if standing else None)
+            try:
+                answer = await self.executor.answer(key, case, request, account)
+            except (FatalError, CancelledError) as stop:
+                if account.has_new_cost:  # a row shows that cost in the report of the stopped run
+                    unfinished = Transcript(variant=key[0], case_id=key[1], repeat=key[2], request=request)
+                    self._finish(errored(self._store(unfinished, account, failed, cut_short(stop))))
+                raise
+            transcript = self._store(answer, account, failed)
+            if not self._finish_at_once(case, transcript):
+                await self._grade(self._grading(case, transcript, None), account)
+
+    async def _grade(self, grading: Grading, account: Account) -> None:
+        key = key_of(grading.transcript)
+        try:
             async with self._scheduler.grading(key):
                 await self.executor.grade(grading, account)
-            for name in (name for name, grade in grading.grades.items() if grade.error is not None):
-                account.restart(("judge", name))
-            self._finish(result_of(grading, account))
         except (FatalError, CancelledError) as stop:
-            # calls.jsonl has what was paid already. This row shows it in the report of the stopped run.
-            if self._is_finished(self.trials.get(key)):  # only its second opinion was cut short
-                raise
-            if grading and (isinstance(stop, FatalError) or account.cost("judge")):
+            is_second_opinion = self._is_finished(self.trials.get(key))
+            if not is_second_opinion and (
+                isinstance(stop, FatalError) or account.has_new_cost or account.cost("judge")
+            ):
                 grading.error, grading.second = cut_short(stop), {} if grading.twice else grading.second
                 self._finish(result_of(grading, account))
-            elif transcript is None and account.has_new_cost:
-                unfinished = Transcript(variant=key[0], case_id=key[1], repeat=key[2], request=request)
-                self._finish(errored(self._store(unfinished, account, stored, cut_short(stop))))
             raise
+        for name in (name for name, grade in grading.grades.items() if grade.error is not None):
+            account.restart(("judge", name))
+        self._finish(result_of(grading, account))
+
+    @contextmanager
+    def _account(self, key: Key) -> Iterator[Account]:
+        """For one try at the trial."""
+        account = self.meter.account(key)
+        try:
+            yield account
         finally:
             account.close()
             if not self._is_settled(key):

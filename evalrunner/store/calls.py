@@ -1,6 +1,7 @@
 """calls.jsonl: a line for each model call, and for each cost that the user's own code reports."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,6 +15,8 @@ from evalrunner.store.runs import RESULTS, TRANSCRIPTS
 CALLS = "calls.jsonl"
 
 Role = Literal["app", "user", "judge", "proposer"]
+Payer = tuple[Role, str]  # a role, and the name of a grader or of the proposer's task
+_ROUNDING_USD = 1e-9
 _Dollars = Annotated[float, msgspec.Meta(ge=0, le=LARGEST_AMOUNT)]
 
 
@@ -45,6 +48,10 @@ class Call(msgspec.Struct, omit_defaults=True):
         return self.variant, self.case_id, self.repeat
 
     @property
+    def payer(self) -> Payer:
+        return self.role, self.name
+
+    @property
     def charged_usd(self) -> float:
         """What it takes from the budget."""
         return self.assumed_usd if self.cost_usd is None else self.cost_usd
@@ -63,6 +70,19 @@ def read_calls(folder: Path) -> Iterator[Call]:
     for _, trial in read_lines(folder / RESULTS, Trial):
         costs[key_of(trial), "judge"] = trial.judge_cost_usd
     yield from (Call(*key, role, usd, reported=True) for (key, role), usd in costs.items() if usd)
+
+
+def missing_calls(folder: Path, trials: Mapping[Key, Trial]) -> Iterator[Call]:
+    """A line for each cost that a result shows and calls.jsonl lacks, as after a full disk or an edit."""
+    booked = defaultdict[tuple[Key | None, Role], float](float)
+    for call in read_calls(folder):
+        booked[call.key, call.role] += call.cost_usd or 0.0
+    for key, trial in trials.items():
+        costs: dict[Role, float | None] = {} if trial.reused else {"app": trial.cost_usd, "user": trial.user_cost_usd}
+        costs["judge"] = trial.judge_cost_usd
+        for role, usd in costs.items():
+            if usd and (missing := usd - booked[key, role]) > _ROUNDING_USD:
+                yield Call(*key, role, missing, reported=True)
 
 
 def spent_in(folder: Path) -> float:

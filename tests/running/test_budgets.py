@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fake_api import Answer, http_error, last_user_text, overloaded, tool_call
+from tests.fake_api import Answer, cut, http_error, last_user_text, overloaded, tool_call
 from tests.reading import lines, results
 
 APP, JUDGE, USER = "claude-haiku-5-5", "claude-opus-5-6", "claude-sonnet-5-6"
@@ -176,3 +176,84 @@ def test_a_call_that_timed_out_counts_as_much_as_the_most_expensive_one(write, w
 
     assert "the budget of $3 is reached" in last.stderr
     assert sum(lines("bill.jsonl")) <= 4  # the first may hang before any cost is known
+
+
+@pytest.mark.parametrize("failing", ["app", "grader"])
+def test_code_that_crashes_counts_as_much_as_its_most_expensive_call(write, write_eval, run, failing):
+    write("app.py", """
+        import os
+        from evalrunner import Reply
+
+        def pay():
+            is_first = not os.path.exists("bill.jsonl")
+            with open("bill.jsonl", "a") as bill:
+                print(1, file=bill)
+            assert is_first
+
+        def answer(input):
+            return pay() or Reply("ok", cost_usd=1.0)
+
+        def grade(output):
+            return pay() or {"score": 1, "cost_usd": 1.0}
+    """)  # fmt: skip
+    grader = {"app": {"type": "recorded"}, "graders": [{"type": "python", "function": "app.py:grade"}]}
+    rows = cases(8) if failing == "app" else [{"input": f"q{n}", "output": "ok"} for n in range(8)]
+    write_eval(rows, limits={"budget_usd": 3}, **({"app": PYTHON} if failing == "app" else grader))
+
+    assert "the budget of $3 is reached" in run().stderr
+    assert sum(lines("bill.jsonl")) == 3
+
+
+def test_a_budget_still_counts_the_lines_that_calls_jsonl_has_lost(write_eval, run, api):
+    api.reply = a_cent_a_call
+    write_eval(cases(10), prices=PRICES, limits={"budget_usd": 0.08}, **JUDGED)
+    run()
+    calls = Path("out/calls.jsonl")
+    calls.write_bytes(calls.read_bytes()[: calls.stat().st_size // 2])
+
+    assert [run().exit_code, run().exit_code] == [3, 3]
+    assert len(api.requests) == 8
+    assert sum(call["cost_usd"] for call in lines(calls)) == pytest.approx(0.08)
+
+
+def test_a_conversation_that_must_start_afresh_needs_a_whole_trial_s_budget(write_eval, run, api):
+    api.reply = lambda body: http_error(400) if len(api.requests) == 4 else a_cent_a_call(body)
+    write_eval(cases(2), prices=PRICES, limits={"budget_usd": 0.09, "concurrency": 1}, **AGENT)
+
+    assert [run().exit_code, run().exit_code] == [3, 3]
+    assert len(api.requests) == 8
+
+
+@pytest.mark.parametrize(("options", "share"), [((), 1), (("--batch",), 0.5)], ids=["streamed", "batched"])
+def test_a_budget_that_is_small_beside_max_tokens_is_used_up_by_calls_at_once(write_eval, run, api, options, share):
+    api.reply = lambda body: Answer("ok", usage={"output_tokens": 300}, writing_s=0.05)
+    write_eval(cases(30), prices=PRICES, limits={"budget_usd": 25 * 0.003 * share})
+
+    run(*options)
+
+    assert [row["status"] for row in results().values()] == ["graded"] * 25
+    assert len(api.batches) < 20 if options else api.stats.peak_concurrency > 1
+
+
+@pytest.mark.parametrize("options", [(), ("--batch",)], ids=["streamed", "batched"])
+def test_a_reply_that_needs_more_than_a_lowered_limit_is_asked_for_in_full(write_eval, run, api, options):
+    def reply(body):
+        if body["max_tokens"] < 16000:
+            return Answer("o", "max_tokens", usage={"output_tokens": body["max_tokens"]})
+        return Answer("ok", usage={"output_tokens": 10})
+
+    api.reply = reply
+    write_eval(cases(3), prices=PRICES, limits={"budget_usd": 0.15 if options else 0.3, "retries": 0})
+
+    assert run(*options).exit_code == 0
+    assert all(row["passed"] for row in results().values())
+    assert len(lines("out/calls.jsonl")) == len(api.requests) > 3
+
+
+def test_a_failed_attempt_s_tokens_are_written_once(write_eval, run, api):
+    api.reply = cut()
+    write_eval(cases(1), prices=PRICES, limits={"retries": 0})
+
+    run()
+
+    assert sum("usage" in call for call in lines("out/calls.jsonl")) == len(api.requests) == 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fake_api import stall, tool_call
+from tests.fake_api import Answer, stall, tool_call
 from tests.reading import results
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the tests signal their own process")
@@ -86,3 +86,19 @@ def test_sigterm_ends_a_run_as_ctrl_c_does(write_eval, api, on_sigint):
     assert results()["apple"]["cost_usd"] > 0
     assert Path("out/junit.xml").is_file()
     assert "What finished is kept" in said and "Traceback" not in said
+
+
+def test_a_resumed_batch_knows_that_the_budget_lowered_a_limit(write_eval, run, api):
+    def reply(body):
+        if body["max_tokens"] == 16000:
+            return "ok"
+        os.kill(os.getpid(), signal.SIGINT)
+        return Answer("o", "max_tokens")
+
+    api.reply, prices = reply, {"claude-haiku-5-5": {"input": 0, "output": 10}}
+    write_eval({"apple": "ok"}, prices=prices, limits={"budget_usd": 0.05})
+    assert run("--batch").exit_code == 130
+    write_eval({"apple": "ok"}, prices=prices)
+
+    assert run().exit_code == 0
+    assert results()["apple"]["passed"] and len(api.batches) == 2

@@ -129,7 +129,8 @@ def test_check_estimates_from_the_config_and_then_from_the_last_run(write_eval, 
 
 def test_waiting_behind_other_trials_does_not_count_against_the_deadline(write_eval, run, api):
     # The budget has room for one call at a time, so the last trial waits for eleven others.
-    write_eval(dict(list(MANY.items())[:12]), limits={"deadline_s": 1.5, "budget_usd": 0.012})
+    app, prices = {"type": "claude", "max_tokens": 1000}, {"claude-haiku-5-5": {"input": 0, "output": 10}}
+    write_eval(dict(list(MANY.items())[:12]), app=app, prices=prices, limits={"deadline_s": 1.5, "budget_usd": 0.012})
     run("--sample", 1, out="warm")  # the SDK's import is not what is measured
     api.latency_s = 0.15
 
