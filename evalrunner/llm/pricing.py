@@ -53,7 +53,7 @@ class Tariff:
         return tokens * scale + searches * self.search_usd, ((read + written) * rates.input - cached) * scale
 
     def most(self, prompt_tokens: int, max_tokens: int, params: Json, *, batch: bool, cached: int = 0) -> float:
-        """The cost if all of the prompt but `cached` tokens is written to the cache, and the reply runs to its limit."""
+        """The cost if the prompt, less `cached` tokens, is written to the cache, and the reply runs to its limit."""
         rates = self.rates(prompt_tokens)
         prompt_rate = max(rates.input, rates.cache_write_1h if batch else rates.cache_write)
         prompt = (prompt_tokens - cached) * prompt_rate + cached * rates.cache_read

@@ -97,7 +97,7 @@ def test_half_an_emoji_costs_nothing_but_itself(write_eval, run, api):
 
 
 def test_a_billed_attempt_is_recorded_when_the_budget_forbids_the_next(write_eval, run, api):
-    write_eval({"a": "ok"}, limits={"budget_usd": 0.105})
+    write_eval({"a": "ok"}, limits={"budget_usd": 0.1})
     api.reply = Answer(usage={"input_tokens": 200_000}, fault="end")
 
     assert run().exit_code == 3
