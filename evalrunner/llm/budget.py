@@ -4,12 +4,15 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from evalrunner.errors import CUT_SHORT, BudgetReached, Problem
 from evalrunner.records import Trial
 
 _DOUBT = 8  # after this many trials, the next is allowed twice the highest cost so far
+_FEW_CALLS = 8  # a budget that has no room for this many at once is tight
+_MARGIN_OF_A_GUESS = 10  # a guess that is too low would let a budget start more trials than it can finish
 _ROUNDING_USD = 1e-9
 _SMALLEST_PRICE = 1e-6  # what a trial of unknown price is taken to need, so that a spent budget admits none
 _RAISE_IT = "raise budget_usd and resume"
@@ -38,7 +41,12 @@ class _Costs:
     def price(self) -> Price | None:
         if self.count:  # the first trials to end are the short ones, so a few say little of the highest cost
             return Price(self.total / self.count, self.highest * (1 + _DOUBT / self.count))
-        return None if self.guess is None else Price(0.0, self.guess)
+        return None if self.guess is None else Price(0.0, self.guess * _MARGIN_OF_A_GUESS)
+
+    @property
+    def generous(self) -> float:
+        """For a sum over many trials."""
+        return 2 * self.total / self.count if self.count else inf if self.guess is None else self.guess
 
 
 @dataclass(slots=True)
@@ -87,7 +95,7 @@ class Budget:
         self._calls = 0
         self._reserved = 0.0
         self._waiting: deque[_Waiter] = deque()
-        self._is_tight = False  # whether the most that a call could cost has ever failed to fit
+        self._is_tight = False
 
     def warn(self, warning: Problem) -> None:
         """Says it once, and only under a limit."""
@@ -101,12 +109,12 @@ class Budget:
         Trials run together only if each could be the most expensive so far. The last ones need only the mean.
         """
         async with self._door:
-            while self._trials and not ((price := price_now()) and self._has_room(self.promised + price.highest)):
+            while self._trials and not ((price := price_now()) and self.has_room(self.promised + price.highest)):
                 self._trial_ended.clear()
                 await self._trial_ended.wait()
             price = price_now()
             needed = price.mean if price else _SMALLEST_PRICE
-            if needed and not self._has_room(needed):
+            if needed and not self.has_room(needed):
                 raise self.reached(f"another trial would cost about ${needed:.4f}", _RAISE_IT)
             promise = price.highest if price else 0.0
             self._trials += 1
@@ -124,13 +132,12 @@ class Budget:
     ) -> float:
         """Waits until the call fits, and returns the amount that is reserved until `release`.
 
-        That is `most` until some call has not fitted. From then on it is `enough`, so that more calls run at once.
+        That is `most` until the budget is tight. From then on it is `enough`, so that more calls run at once.
         If that can never fit, the call gets all that is left, provided that this is `least` or more. An `owed`
         amount was ordered earlier, so it is reserved at once.
         """
-        if owed or not most or (not self._is_tight and self._has_room(self._reserved + most)):
+        if owed or not most or (not self._is_tight and not self._waiting and self.has_room(self._reserved + most)):
             return self._take(most)
-        self._is_tight = True
         turn: asyncio.Future[float] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiter(most, enough or (lambda: most), most if least is None else least, turn))
         self._serve_waiters()
@@ -148,11 +155,11 @@ class Budget:
 
     def reached(self, why: str, fix: str) -> BudgetReached:
         state = f"the budget of ${self.limit:g} is reached: ${self.spent:.4f} is spent"
-        if not self._has_room(_SMALLEST_PRICE):
+        if not self.has_room(_SMALLEST_PRICE):
             return BudgetReached(f"{state}\n  fix: {_RAISE_IT}")
         return BudgetReached(f"{state}, and {why}\n  fix: {fix}")
 
-    def _has_room(self, usd: float) -> bool:
+    def has_room(self, usd: float) -> bool:
         return self.limit is None or self.spent + usd <= self.limit + _ROUNDING_USD
 
     def _take(self, usd: float) -> float:
@@ -163,13 +170,14 @@ class Budget:
     def _serve_waiters(self) -> None:
         while self._waiting:
             most, enough, least, turn = self._waiting[0]
+            self._is_tight |= self._calls < _FEW_CALLS and not self.has_room(self._reserved + most)
             if turn.cancelled():
                 pass
-            elif self._has_room(self._reserved + (usd := enough())):
+            elif self.has_room(self._reserved + (usd := enough() if self._is_tight else most)):
                 turn.set_result(self._take(usd))
             elif self._calls:  # a call in flight may cost less than it reserved
                 return
-            elif self.limit is not None and self._has_room(least):
+            elif self.limit is not None and self.has_room(least):
                 turn.set_result(self._take(self.limit - self.spent))
             else:
                 fix = "raise budget_usd, or lower max_tokens, which sets the most that a call can cost; then resume"

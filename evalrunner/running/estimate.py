@@ -34,7 +34,6 @@ _TOKEN_COUNT_ERROR = 1.3
 _AT_ONCE = (64, 8)  # at best and at worst: rate limits decide, and they are not known until the first call
 _AROUND_THE_LAST_RUN = Range(0.8, 1.3)
 _CASES_TO_SAMPLE = 500
-_MARGIN_OF_A_GUESS = 10  # a guess that is too low would let a budget start more trials than it can finish
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def first_guesses(evaluation: Eval, variant: Variant) -> tuple[float | None, flo
     usd = {"answering": 0.0, "grading": 0.0}
     for calls in _calls(evaluation, variant):
         if cost := _cost(calls, evaluation.settings.prices):
-            usd["grading" if calls.is_grading else "answering"] += _MARGIN_OF_A_GUESS * cost.high
+            usd["grading" if calls.is_grading else "answering"] += cost.high
     by_code = any(grader.runs_user_code for grader in evaluation.graders)
     return usd["answering"] if _is_predictable(variant) else None, None if by_code else usd["grading"]
 

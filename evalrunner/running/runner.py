@@ -110,7 +110,7 @@ class Runner:
         if self.retry_crashed:
             self._mark_retries(pending)
         try:
-            await self._run_all(pending, twice=frozenset() if self._has_budget else self._sample)
+            await self._run_all(pending)
             if stop_if_broken and (crashes := never_answered(schedule.planned(self.evaluation), self.trials)):
                 self._stop_as_broken(crashes, "on every trial")
             if self._has_budget:
@@ -121,17 +121,17 @@ class Runner:
                 write_json(self.folder / MANIFEST, self.manifest)
             raise
 
-    async def _run_all(self, keys: Sequence[Key], twice: frozenset[Key]) -> None:
-        self._scheduler, self._twice = Scheduler(keys, self.concurrency, in_order=self._has_budget), twice
+    async def _run_all(self, keys: Sequence[Key]) -> None:
+        self._scheduler, self._unfinished = Scheduler(keys, self.concurrency, in_order=self._has_budget), len(keys)
         await self._scheduler.run(self._run_trial)
 
     async def _buy_second_opinions(self) -> None:
-        """Under a budget they come last, from what is left. They must not take the place of trials."""
+        """Those that had to wait, from what the budget has left."""
         ended = (self.trials[key] for key in sorted(self._sample & self.trials.keys()))
         lacking = [key_of(t) for t in ended if t.status == "graded" and not t.crashed and not t.second_grades]
         self._before, self._on_trial = self.stored(), None
         with suppress(BudgetReached):
-            await self._run_all([key for key in lacking if self.graders.may_vary(self._cases[key[1]])], self._sample)
+            await self._run_all([key for key in lacking if self.graders.may_vary(self._cases[key[1]])])
 
     def _mark_retries(self, pending: list[Key]) -> None:
         """Records the retries before any starts. They can raise the score, so a kill must not lose the record."""
@@ -232,7 +232,14 @@ class Runner:
         """`earlier` is the result of another try at grading this transcript. Its good grades are kept."""
         grades = {grade.grader: grade for grade in earlier.grades if grade.error is None} if earlier else {}
         second = {grade.grader: grade for grade in earlier.second_grades} if earlier else {}
-        return Grading(case, transcript, grades, key_of(transcript) in self._twice and not second, second)
+        twice = key_of(transcript) in self._sample and not second
+        twice = twice and (self._is_finished(earlier) or self._has_money_to_spare())
+        return Grading(case, transcript, grades, twice, second)
+
+    def _has_money_to_spare(self) -> bool:
+        """A second opinion must not take the place of a trial. If it might, it waits for the end of the run."""
+        each = (prices.answering.generous + 2 * prices.grading.generous for prices in self.meter.prices.values())
+        return not self._has_budget or self.meter.budget.has_room(self._unfinished * max(each))
 
     def _standing(self, stored: Transcript | None, case: Case) -> Transcript | None:
         """A stored answer, if it is usable. A crash is usable: with enough retries, any app would pass."""
@@ -280,6 +287,7 @@ class Runner:
         self.trials[key_of(trial)] = trial
         if self._has_budget:
             self.meter.prices[trial.variant].learn(trial)
+            self._unfinished -= 1
         if self._on_trial:
             self._on_trial(trial)
 

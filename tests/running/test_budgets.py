@@ -80,6 +80,16 @@ def test_second_opinions_get_only_what_a_budget_has_left(write_eval, run, api):
         assert cost_of(results().values()) == pytest.approx((10 + second_opinions) / 100) == len(api.requests) / 100
 
 
+def test_an_ample_budget_changes_no_request_and_no_line(write_eval, run, api):
+    api.reply, api.latency_s = a_cent_a_call, 0.02
+    write_eval(cases(20), prices=PRICES, limits={"budget_usd": 2.5, "concurrency": 32}, **JUDGED)
+
+    run()
+
+    assert {body["max_tokens"] for body in api.requests} == {16000}
+    assert [len(row["second_grades"]) for row in lines("out/results.jsonl")] == [1] * 20
+
+
 def test_a_stopped_run_has_the_same_cases_for_a_fast_and_a_slow_variant(write_eval, run, api):
     api.reply = lambda body: Answer("ok", usage=CENT, writing_s=0.05 * (body["model"] == USER))
     app = {"type": "claude", "max_tokens": 1000}
