@@ -125,8 +125,11 @@ def _parse(source: str) -> _Module:
         statements.append(_Statement("" if is_import else text, _names_set_by(node), _Code.of([node])))
     written = _Code.of(target for statement in statements for target in statement.code.written)
     if written.names:  # a variable may hold the path
-        assignments = (node for top in body for node in ast.walk(top) if isinstance(node, ast.Assign | ast.AnnAssign))
-        written.paths |= _Code.of(node for node in assignments if written.names & _names_set_by(node)).paths
+        for inner in (inner for top in body for inner in ast.walk(top)):
+            if isinstance(inner, ast.Assign | ast.AnnAssign) and written.names & _names_set_by(inner):
+                written.paths |= _Code.of([inner]).paths
+            elif isinstance(inner, ast.For) and written.names & _Code.of([inner.target]).names:
+                written.paths |= _Code.of([inner.iter]).paths
     return _Module(statements, written.paths)
 
 

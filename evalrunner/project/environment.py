@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,10 +21,15 @@ def read_environment(spec: Json, folder: Path) -> dict[str, str]:
     variables = read_env_file(folder / spec["env_file"]) if spec.get("env_file") else {}
     variables |= {name: expand_variables(text, variables) for name, text in spec.get("env", {}).items()}
     SECRETS.add(variables, spelled_out=[name for name, text in spec.get("env", {}).items() if not variable_names(text)])
+    for stated in read_own_env_files(spec, folder):
+        SECRETS.add_by_name(stated)
+    return variables
+
+
+def read_own_env_files(spec: Json, folder: Path) -> Iterator[dict[str, str]]:
     for path in _own_env_files(spec, folder):
         with suppress(InputError):  # nobody asked for this file, so it need not be readable
-            SECRETS.add_by_name(_stated_in(read_text(path, MAX_TEXT_BYTES)))
-    return variables
+            yield _stated_in(read_text(path, MAX_TEXT_BYTES))
 
 
 def _own_env_files(spec: Json, folder: Path) -> list[Path]:

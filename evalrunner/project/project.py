@@ -12,6 +12,8 @@ from pathlib import Path
 from evalrunner.project.copying import Snapshot, everything_in, with_links_to
 from evalrunner.project.listing import files_in, git_root, ignored_paths, is_leftover, is_log, project_files, real
 
+DOTENV = "the settings in .env"  # the name of their hash
+
 Hashes = dict[str, str]  # by path from the eval's folder
 
 
@@ -120,14 +122,14 @@ def changed_hashes(old: Hashes, new: Hashes) -> list[str]:
 def app_changes(old: Hashes, new: Hashes, folder: Path, *, is_older: bool) -> list[str]:
     """The parts of an app that differ.
 
-    `is_older` is for the hashes of 0.1.0. They cover stray files, and lack linked folders and settings like PROMPT_KEY.
+    `is_older` is for the hashes of 0.1.0. They cover stray files, and lack linked folders and some variables.
     """
 
     def is_comparable(name: str) -> bool:
         if name not in new:
             return not is_stray(name)
         is_behind_link = any((folder / parent).is_symlink() for parent in Path(name).parents[:-1])
-        return name in old or not (name.startswith("app.env.") or is_behind_link)
+        return name in old or not (name.startswith("app.env.") or name == DOTENV or is_behind_link)
 
     return [name for name in changed_hashes(old, new) if not is_older or is_comparable(name)]
 

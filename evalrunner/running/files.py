@@ -11,16 +11,18 @@ from evalrunner.config import Eval
 from evalrunner.config.versioning import helpers_of
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import Project, files_in, import_roots
+from evalrunner.project.dependencies import Dependencies
 from evalrunner.project.project import Hashes, has_only_grown
 from evalrunner.project.user_code import code_files
 from evalrunner.records import Case, Json
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import Manifest, read_trials
-from evalrunner.store.runs import MANIFEST, TRANSCRIPTS
+from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 
 _RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
 _DATABASES = (".db", ".sqlite", ".sqlite3", "-wal", "-shm")
 _SLACK_S = 0.2  # between a trial's end and its line
+_EXIT_S = 2  # for the app's process to end, after the run's last line
 
 
 def project_of(evaluation: Eval) -> Project:
@@ -156,14 +158,23 @@ def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run
 
     A new file must have been written while the run was going. An older one must be a record that has only grown, or a
     database, and must have been written along with the run's last answers. An edit by a person is seldom like that.
+    A file that the app's Python code imports, or names without writing to it, is never one of them.
     """
     if not (changed and (run_folder / TRANSCRIPTS).exists()):
         return set()
     last_answer, began = os.path.getmtime(run_folder / TRANSCRIPTS), datetime.fromisoformat(run.created_at).timestamp()
     one_trial = max((trial.latency_s or 0.0 for trial in read_trials(run_folder).values()), default=0.0) + _SLACK_S
-    summary = run_folder / "summary.json"
-    has_ended = summary.exists() and os.path.getmtime(summary) >= os.path.getmtime(run_folder / MANIFEST)
-    end = os.path.getmtime(summary) if has_ended else last_answer + one_trial  # a kill leaves no summary
+    summary, manifest, results = (
+        path.stat().st_mtime if (path := run_folder / name).exists() else 0
+        for name in ("summary.json", MANIFEST, RESULTS)
+    )
+    # A kill leaves no summary, and `report` writes it again later.
+    end = min(summary, max(manifest, results) + _EXIT_S) if summary >= manifest else last_answer + one_trial
+    read = Dependencies(folder, app_code=(), never=())
+    for spec in (spec for variant in run.variants for spec in (variant.app, *variant.app.get("tools", ()))):
+        for file in code_files(spec, folder):
+            if file.suffix == ".py":
+                read.add(file)
 
     def is_the_apps(name: str) -> bool:
         written = os.path.getmtime(folder / name)
@@ -172,4 +183,4 @@ def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run
         is_record = Path(name).suffix in _RECORDS and has_only_grown(folder / name, run.app_hashes[name])
         return last_answer - one_trial <= written <= end and (is_record or name.endswith(_DATABASES))
 
-    return set(filter(is_the_apps, changed))
+    return {name for name in changed if is_the_apps(name) and Path(os.path.normpath(folder / name)) not in read.used}

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from evalrunner.apps import options_of
 from evalrunner.config import Eval
-from evalrunner.project.environment import read_environment, variable_names
-from evalrunner.project.project import Hashes
+from evalrunner.project.environment import read_environment, read_own_env_files, variable_names
+from evalrunner.project.project import DOTENV, Hashes
 from evalrunner.records import Case, Json, Key, Variant
-from evalrunner.running.files import Files, written_by_app
+from evalrunner.running.files import Files, is_unwatched_code, written_by_app
 from evalrunner.store import SECRETS, Manifest, digest, read_manifest
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.runs import MANIFEST
@@ -69,6 +69,9 @@ class Identities:
         parts |= {key: self._settings.get(key) for key in _SHARED_SETTINGS}
         parts |= {f"${name}": value for name, value in _plainly_named(from_outside).items()}
         parts |= {f"app.env.{name}": value for name, value in _named_like_secrets(from_outside | variables).items()}
+        if is_unwatched_code(app):  # git often ignores these files, so `around` lacks them
+            stated = read_own_env_files(app, self._evaluation.folder)
+            parts[DOTENV] = [found for each in stated if (found := _plainly_named(each) | _named_like_secrets(each))]
         declared = self._files.of_workspace(self._evaluation.settings.shared_workspace) | self._files.of_app(app)
         around = self._files.around_app(app)
         self._around |= around
