@@ -162,12 +162,13 @@ def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run
     """
     if not (changed and (run_folder / TRANSCRIPTS).exists()):
         return set()
-    last_answer, began = os.path.getmtime(run_folder / TRANSCRIPTS), datetime.fromisoformat(run.created_at).timestamp()
     one_trial = max((trial.latency_s or 0.0 for trial in read_trials(run_folder).values()), default=0.0) + _SLACK_S
-    summary, manifest, results = (
+    last_answer, summary, manifest, results, locked = (
         path.stat().st_mtime if (path := run_folder / name).exists() else 0
-        for name in ("summary.json", MANIFEST, RESULTS)
+        for name in (TRANSCRIPTS, "summary.json", MANIFEST, RESULTS, ".lock")
     )
+    # The lock is made once, at the start. A later one marks a copy, whose times say nothing about the run.
+    began = max(datetime.fromisoformat(run.created_at).timestamp(), locked)
     # A kill leaves no summary, and `report` writes it again later.
     end = min(summary, max(manifest, results) + _EXIT_S) if summary >= manifest else last_answer + one_trial
     read = Dependencies(folder, app_code=(), never=())
@@ -181,6 +182,6 @@ def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run
         if name not in run.app_hashes:
             return began <= written <= end
         is_record = Path(name).suffix in _RECORDS and has_only_grown(folder / name, run.app_hashes[name])
-        return last_answer - one_trial <= written <= end and (is_record or name.endswith(_DATABASES))
+        return max(began, last_answer - one_trial) <= written <= end and (is_record or name.endswith(_DATABASES))
 
     return {name for name in changed if is_the_apps(name) and Path(os.path.normpath(folder / name)) not in read.used}

@@ -64,3 +64,11 @@ def test_a_setting_in_an_ignored_dotenv_counts_and_a_rotated_key_does_not(run, t
     (tmp_path / ".env").write_text("TONE=rude\nAPI_KEY=the-second-one\n")
     with pytest.raises(InputError, match=r"the app has changed: the settings in \.env\n"):
         run()
+
+
+def test_copying_a_run_does_not_excuse_the_edits_before_it(run):
+    add_line("knowledge.md", at=time.time() + 60)
+    for name in os.listdir("out"):  # as `cp -r` or a download in CI leaves them
+        os.utime(f"out/{name}", (time.time() + 120,) * 2)
+    with pytest.raises(InputError, match=r"the app has changed: calls\.txt, knowledge\.md\n"):
+        run()
