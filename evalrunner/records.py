@@ -92,6 +92,7 @@ class Transcript(Reply):
     messages_reported: bool | None = None  # False if `messages` is only the input and the output; None in older runs
     crashed: bool = False  # `error` is a fault in the app's own logic, which counts as a wrong answer
     log: str | None = None  # what the app printed or logged
+    checksums: dict[str, str] | None = None  # of the secrets that were hidden in it, by marker
 
 
 @dataclass(slots=True)

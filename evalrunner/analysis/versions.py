@@ -245,7 +245,7 @@ class _Regrading:
             case = replace(case, vars=case.recordings[row.repeat]) if case.recordings else case
             try:
                 given = {"output": row.output, "messages": row.messages, "state": row.state}
-                row = replace(row, **SECRETS.restored(given, [case, self.settings]))
+                row = replace(row, **SECRETS.restored(given, [case, self.settings], row.checksums))
             except SecretLost:  # the first grade is of the whole answer, which a new one would not be
                 continue
             graders = {grader.name: grader for grader in (*self.shared, *map(NamedGrader, case.graders))}

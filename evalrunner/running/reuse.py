@@ -128,7 +128,9 @@ def as_given(stored: Transcript, case: Case, evaluation: Eval) -> Transcript:
     if stored.error is not None:
         return stored
     graded = {name: getattr(stored, name) for name in _GRADED}
-    return replace(stored, **SECRETS.restored(graded, [case, evaluation.settings, evaluation.variants]))
+    return replace(
+        stored, **SECRETS.restored(graded, [case, evaluation.settings, evaluation.variants], stored.checksums)
+    )
 
 
 def copy_attachments(source: Path, folder: Path) -> None:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from evalrunner.errors import FatalError, InputError, Problem
-from evalrunner.records import Json
+from evalrunner.records import Json, Transcript
 from evalrunner.store.secrets import SECRETS, map_text
 
 T = TypeVar("T")
@@ -38,6 +38,8 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
     hidden = SECRETS.hide_in(data)
     if isinstance(data, dict):
         hidden |= {name: data[name] for name in _IDENTIFIERS if name in data}
+    if isinstance(value, Transcript):
+        hidden["checksums"] = (value.checksums or {}) | SECRETS.checksums_in(encoded) or None
     return encode_exactly(hidden, sort_keys=sort_keys)
 
 

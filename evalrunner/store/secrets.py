@@ -178,26 +178,33 @@ class Secrets:
 
     def reveal_in(self, data: Any, source: Any = None) -> Any:
         """With known values put back, and those that `source` spells out. Any other marker stays."""
-        return self._revealed(data, source)[0]
+        return self._revealed(data, source, {})[0]
 
-    def restored(self, data: Any, source: Any) -> Any:
+    def checksums_in(self, encoded: bytes) -> dict[str, str]:
+        """For each known value in a JSON document, by its marker. They show later whether the value has changed."""
+        return {marker: _checksum(value) for value, marker in self._markers.items() if _plain_stretch(value) in encoded}
+
+    def restored(self, data: Any, source: Any, checksums: Mapping[str, str] | None = None) -> Any:
         """`data` exactly as it was before it was stored, for grading. `source` is what the app was given.
 
-        Raises SecretLost if a marker stands for a value that is neither known nor in `source`.
+        Raises SecretLost if a marker stands for a value that is neither known nor in `source`, or that no
+        longer has its checksum.
         """
-        revealed, lost = self._revealed(data, source)
+        revealed, lost = self._revealed(data, source, checksums or {})
         if lost:
             raise SecretLost(f"the stored answer has {lost[0]} in place of a secret, which cannot be restored")
         return revealed
 
-    def _revealed(self, data: Any, source: Any) -> tuple[Any, list[str]]:
+    def _revealed(self, data: Any, source: Any, checksums: Mapping[str, str]) -> tuple[Any, list[str]]:
         if not (texts := [text for text in _texts_in(data) if "[hidden " in text]):
             return data, []
         given = _texts_in(msgspec.to_builtins(source, enc_hook=str))
         values = {_marker_of(value): value for text in given for value in _candidates(text)}
         values |= {marker: marker for text in given for marker in _MARKER.findall(text)}  # mere text, in a case
         known = self._settings | {marker: value for value, marker in self._markers.items()}
-        values |= {marker: value for marker, value in known.items() if _name_in(marker) not in self._changed}
+        for marker, value in known.items():
+            if _name_in(marker) not in self._changed and checksums.get(marker) in (None, _checksum(value)):
+                values[marker] = value
         lost = [marker for text in texts for marker in _MARKER.findall(text) if marker not in values]
         reveal = partial(re.sub, r"\[hidden [^\[\]]+\]", lambda marker: values.get(marker[0], marker[0]))
         return map_text(reveal, data, keys=True), lost
@@ -249,9 +256,12 @@ def _name_in(marker: str) -> str:
 
 
 def _marker_of(value: str) -> str:
+    return f"[hidden secret {_checksum(value)}]"
+
+
+def _checksum(value: str) -> str:
     """A short value may be a password, so its checksum is too short to confirm a guess."""
-    checksum = hashlib.sha256(value.encode(errors="replace")).hexdigest()
-    return f"[hidden secret {checksum[: 8 if len(value) >= 24 else 4]}]"
+    return hashlib.sha256(value.encode(errors="replace")).hexdigest()[: 8 if len(value) >= 24 else 4]
 
 
 def _candidates(text: str) -> set[str]:

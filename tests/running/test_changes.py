@@ -70,6 +70,20 @@ def test_a_rotated_key_is_the_same_app_but_a_token_limit_is_not(write, write_eva
     assert "app.env" in run().stderr
 
 
+def test_a_rotated_key_is_not_put_into_an_answer_that_held_the_old_one(write, write_eval, run, evalrunner, monkeypatch):
+    write("app.py", "import os\ndef answer(input): return os.environ['CRM_TOKEN']")
+    write_eval({"a": "-"}, app=PYTHON, graders=[{"type": "regex", "value": "^first", "negate": True}])
+    monkeypatch.setenv("CRM_TOKEN", "first-123456")
+    run()
+    evalrunner("regrade", "out", "--out", "same")
+    monkeypatch.setenv("CRM_TOKEN", "second-123456")
+
+    evalrunner("regrade", "same", "--out", "rotated")
+
+    assert [results(folder)["a"]["passed"] for folder in ("out", "same", "rotated")] == [False, False, None]
+    assert "cannot be restored" in results("rotated")["a"]["error"]
+
+
 def test_another_server_is_another_app(write_eval, run, api, monkeypatch):
     write_eval(CASES, app={"type": "openai"}, models=["local"])
     run()
