@@ -97,7 +97,7 @@ class Transcript(Reply):
 
 @dataclass(slots=True)
 class Grade:
-    """One grader's verdict on one trial. `score` is None only beside an `error`."""
+    """One grader's verdict on one trial. A `score` of None without an `error` means "does not apply"."""
 
     score: float | None
     reason: str = ""
@@ -107,6 +107,18 @@ class Grade:
     cost_usd: float | None = 0.0
     detail: Json | None = None
     error: str | None = None
+    metrics: dict[str, float] | None = None  # its parts, each reported as GRADER.PART
+    measure_only: bool = False
+
+    @property
+    def counts(self) -> bool:
+        """Whether it has a say in the trial's score and in whether the trial passes."""
+        return self.score is not None and not self.measure_only
+
+    @property
+    def is_against(self) -> bool:
+        """Whether it is a reason why the trial did not pass: it failed the trial, or could not judge it."""
+        return self.error is not None or (self.counts and not self.passed)
 
 
 @dataclass(slots=True)

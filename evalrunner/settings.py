@@ -51,6 +51,8 @@ class Limits(Record, frozen=True, kw_only=True):
 class Gates(Record, frozen=True, kw_only=True):
     min_score: Amount | None = None
     min_score_by_tag: dict[str, Amount] | None = None
+    min_metric: dict[str, Number] | None = None
+    max_metric: dict[str, Number] | None = None
     all_pass: list[str] | None = None
     no_regression: str | None = None
     max_cost_usd: Amount | None = None

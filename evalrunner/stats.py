@@ -10,7 +10,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import product
 from math import comb, exp, fsum, hypot, inf, log, sqrt
 from statistics import NormalDist, fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+LabelMeasure = Literal["macro_f1", "balanced_accuracy"]
 
 
 def pass_at_k(trials: int, passed: int, k: int) -> float:

@@ -18,6 +18,7 @@ from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.graders import GRADING_RULES, NamedGrader, combine
 from evalrunner.graders.base import structure_in
 from evalrunner.graders.extract import OutputForm, messages_without_thinking, without_thinking
+from evalrunner.graders.grading import why_unscored
 from evalrunner.graders.outcome import File
 from evalrunner.graders.pairwise import RunBaseline
 from evalrunner.project import changed_hashes
@@ -327,10 +328,8 @@ def _unscored(trial: Trial, row: Transcript) -> Trial:
 
 def _with_grades(trial: Trial, grades: list[Grade], *, is_whole: bool) -> Trial:
     """`is_whole` is false where a run was stopped before every grader had answered."""
-    error = next((f"{grade.grader}: {grade.error}" for grade in grades if grade.error is not None), None)
-    if error or not is_whole:
-        return replace(
-            trial, status="grader_errored", score=None, passed=None, grades=grades, error=error or trial.error
-        )
-    score, passed = combine(grades)
+    score, passed = combine(grades) if is_whole else (None, None)
+    if score is None:
+        error = why_unscored(grades) if is_whole or any(grade.error for grade in grades) else trial.error
+        return replace(trial, status="grader_errored", score=None, passed=None, grades=grades, error=error)
     return replace(trial, status="graded", score=score, passed=passed, grades=grades, error=None)

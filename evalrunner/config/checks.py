@@ -44,7 +44,9 @@ def grading_problems(case: Case, graders: Sequence[GraderOptions], settings: Set
     """`graders` are the eval's and the case's own."""
     if not graders:
         yield about(case, "has no grader", "add one to `graders`, or to the case's own")
-    elif not any(grader.weight for grader in graders):
+    elif all(grader.measure_only for grader in graders):
+        yield about(case, "has only graders with `measure_only`", "take it off one of them, so that trials get a score")
+    elif not any(grader.weight and not grader.measure_only for grader in graders):
         yield about(case, "has only graders of weight 0", "give one of them a weight")
     if case.rubric and not any(grader.reads_rubric for grader in graders):
         yield about(case, "has a rubric, but no judge to check it", "add a grader of type judge")

@@ -10,7 +10,7 @@ from typing import cast
 from evalrunner.context import RunContext
 from evalrunner.errors import FatalError, GraderError, InputError, Problem
 from evalrunner.event_loop import all_to_their_end
-from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer, verdict
+from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer
 from evalrunner.graders.extract import OutputForm, TextGrader
 from evalrunner.graders.registry import grader_of
 from evalrunner.graders.whole_output import needs_whole
@@ -19,6 +19,7 @@ from evalrunner.records import Case, Grade, Json, Reply, Transcript
 from evalrunner.store import SECRETS, SecretLost
 
 _PLAIN = OutputForm()
+NONE_APPLIES = "no grader that scores applies to this trial"
 
 
 class NamedGrader:
@@ -51,7 +52,7 @@ class NamedGrader:
                 reply = _with_whole_output(case, reply)
             return self._with_name(self._instant_for(form).grade(case, reply))
         except WrongAnswer as wrong:
-            return self._with_name(verdict(False, str(wrong)))
+            return self.wrong(str(wrong))
         except GraderError as error:
             return self.errored(error)
 
@@ -63,7 +64,7 @@ class NamedGrader:
                 job = replace(job, transcript=_with_whole_output(job.case, job.transcript))
             return self._with_name(await self.slow.grade(job))
         except WrongAnswer as wrong:
-            return self._with_name(verdict(False, str(wrong)))
+            return self.wrong(str(wrong))
         except GraderError as error:
             return self.errored(error)
 
@@ -79,11 +80,20 @@ class NamedGrader:
         return needs_whole(transcript, paths)
 
     def _with_name(self, grade: Grade) -> Grade:
-        return Grade(grade.score, grade.reason, grade.passed, self.name, self.weight, detail=grade.detail)
+        passed = None if grade.score is None else grade.passed
+        named = Grade(grade.score, grade.reason, passed, self.name, self.weight, 0.0, grade.detail, grade.error)
+        named.metrics, named.measure_only = grade.metrics or None, self.options.measure_only
+        return named
+
+    def wrong(self, reason: str) -> Grade:
+        """For an output with nothing to grade. Each part is at its worst, so that leaving things out never pays."""
+        parts = self.options.parts.items()
+        worst = {name: float(part.lower_is_better) for name, part in parts if not part.of_labels}
+        return self._with_name(Grade(0.0, reason, False, metrics=worst))
 
     def errored(self, error: GraderError) -> Grade:
         detail = None if error.raw is None else {"raw": error.raw}
-        return Grade(None, grader=self.name, weight=self.weight, detail=detail, error=str(error))
+        return self._with_name(Grade(None, detail=detail, error=str(error)))
 
 
 def _with_whole_output(case: Case, transcript: Transcript) -> Transcript:
@@ -202,15 +212,21 @@ def _case_problems(grader: NamedGrader, cases: Sequence[Case]) -> list[Problem]:
 
 
 def combine(grades: Sequence[Grade]) -> tuple[float | None, bool | None]:
-    """A trial's score and whether it passed. If any grader could not judge, it has neither."""
+    """A trial's score and whether it passed. It has neither if a grader could not judge, or if none counts."""
     points = weight = 0.0
-    passed = True
+    passed = None
     for grade in grades:
-        if grade.score is None:
+        if grade.error is not None:
             return None, None
-        points += grade.score * grade.weight
-        weight += grade.weight
-        passed = passed and bool(grade.passed)
-    if not grades:
+        if grade.score is not None and not grade.measure_only:
+            points += grade.score * grade.weight
+            weight += grade.weight
+            passed = passed is not False and bool(grade.passed)
+    if passed is None:
         return None, None
     return (points / weight if weight else float(passed)), passed
+
+
+def why_unscored(grades: Sequence[Grade]) -> str:
+    """For grades to which `combine` gives no score."""
+    return next((f"{grade.grader}: {grade.error}" for grade in grades if grade.error is not None), NONE_APPLIES)

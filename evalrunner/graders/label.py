@@ -1,7 +1,7 @@
 """The label grader."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError, did_you_mean
 from evalrunner.graders.base import ONE_OF_SEVERAL, WrongAnswer, mentions, show, verdict
 from evalrunner.graders.extract import TextGrader
-from evalrunner.graders.options import Draft
+from evalrunner.graders.options import Draft, Part
 from evalrunner.records import Case, Grade, Json, Reply, as_text
 
 OTHER = "(other)"  # the prediction when the answer is no label; "other" is too often a real one
@@ -44,6 +44,10 @@ class Label(TextGrader):
             spec["labels"] = draft.from_cases(
                 _labels_in, spec.get("column"), as_text(spec.get("value")), spec.get("match"), spec["case_sensitive"]
             )
+
+    @property
+    def parts(self) -> Mapping[str, Part]:
+        return {"macro_f1": Part(of_labels="macro_f1"), "balanced_accuracy": Part(of_labels="balanced_accuracy")}
 
     def check(self, case: Case) -> list[str]:
         return list(map(self._expected, self.acceptable(case, self.match)))

@@ -1,6 +1,6 @@
 """What a type of grader declares about itself. The loader and the runner ask this, and never test its name."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +12,7 @@ from evalrunner.errors import did_you_mean
 from evalrunner.project.user_code import ColumnsRead
 from evalrunner.records import Case, Json, Variant
 from evalrunner.settings import Settings
+from evalrunner.stats import LabelMeasure
 
 T = TypeVar("T")
 
@@ -44,6 +45,14 @@ class Lack(NamedTuple):
     fix: str
 
 
+class Part(NamedTuple):
+    """A metric that a grader reports beside its score. By default it is the mean of `Grade.metrics[name]`."""
+
+    lower_is_better: bool = False
+    # For a metric of the whole data set, which is worked out from the `expected` and `predicted` in grades' details.
+    of_labels: LabelMeasure | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class GraderOptions:
     """A subclass has a field for each of its YAML options, and overrides what is not true of it.
@@ -54,6 +63,7 @@ class GraderOptions:
     type: str = ""
     name: str = ""
     weight: float = 1
+    measure_only: bool = False
 
     is_instant: ClassVar[bool] = True  # whether it fits InstantGrader; if not, it fits SlowGrader
     looks_at: ClassVar[Aspect | None] = None  # what the app must report, beside its output
@@ -101,6 +111,18 @@ class GraderOptions:
     def columns_in_code(self, folder: Path, files: Iterable[Path] | None = None) -> ColumnsRead:
         """The columns that the user's code may read. `files` are all that it may run, if more than it names."""
         return ColumnsRead()
+
+    # What it reports
+
+    @property
+    def parts(self) -> Mapping[str, Part]:
+        """By name, without the grader's own."""
+        return {}
+
+    @property
+    def has_other_parts(self) -> bool:
+        """Whether its grades may hold parts that `parts` does not name. More of those is better."""
+        return False
 
     # What it does
 

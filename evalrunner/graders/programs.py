@@ -1,10 +1,12 @@
 """Graders that the user writes: a Python function, or a command."""
 
+import ast
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, fields
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,16 +15,17 @@ from evalrunner.apps.options import read_function
 from evalrunner.cases.cells import without_answers
 from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
-from evalrunner.errors import GraderError
+from evalrunner.errors import GraderError, did_you_mean
 from evalrunner.graders.base import Job, parse_json, reaches, show, verdict
 from evalrunner.graders.extract import messages_without_thinking, without_thinking
-from evalrunner.graders.options import GraderOptions
+from evalrunner.graders.options import GraderOptions, Part
 from evalrunner.graders.outcome import restored
 from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command, user_environment
 from evalrunner.project.user_code import (
     ColumnsRead,
     command_files,
     function_files,
+    function_source,
     own_files,
     read_by_command,
     read_by_function,
@@ -50,11 +53,21 @@ def _facts(job: Job, verbatim: bool) -> Json:
 class _Program(GraderOptions):
     threshold: float = 1
     verbatim: bool = False
+    args: Json = field(default_factory=dict)
+    lower_is_better: Sequence[str] = ()
 
     is_instant = False
     runs_user_code = True
     reads_workspace = True
     expected_is_optional = True
+
+    @property
+    def parts(self) -> Mapping[str, Part]:
+        return {name: Part(lower_is_better=True) for name in self.lower_is_better}
+
+    @property
+    def has_other_parts(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,13 +92,22 @@ class PythonFunction(_Program):
         if not signature.takes_any and signature.names.isdisjoint({*_OF_TRIAL, "workspace"}):
             raise GraderError(f"{self.function} takes nothing of the trial; name its answer parameter `output`")
         offered = (*_OF_TRIAL, *_OF_CASE, "workspace")
-        if unknown := [name for name in signature.required if name not in offered]:
-            raise GraderError(f"{self.function} needs `{unknown[0]}`; it can have only {', '.join(offered)}")
+        if unknown := [name for name in signature.required if name not in (*offered, *self.args)]:
+            raise GraderError(f"{self.function} needs `{unknown[0]}`; it can have only {', '.join(offered)} and `args`")
+        for name in self.args:
+            if name in offered:
+                raise GraderError(f"`args.{name}` would hide the trial's own `{name}`; give it another name")
+            if name not in signature.names and not signature.takes_any:
+                fix = did_you_mean(name, sorted(signature.names.difference(offered)))
+                raise GraderError(f"{self.function} has no parameter `{name}` for `args`; {fix}")
         if "workspace" in signature.names and not all(context.has_workspace(case) for case in cases):
             raise GraderError(f"{self.function} takes `workspace`, but the eval has none")
 
     async def grade(self, job: Job) -> Grade:
-        return _as_grade(await _paid(job, self._call), self.threshold, self.function)
+        value = await _paid(job, self._call)
+        if value is None and _returns_none(self.function, job.context.folder):
+            value = {"score": None}
+        return _as_grade(value, self, self.function)
 
     async def _call(self, job: Job) -> Any:
         context, function, offered = job.context, self._function(job.context), _facts(job, self.verbatim)
@@ -93,7 +115,7 @@ class PythonFunction(_Program):
         async with AsyncExitStack() as stack:
             if "workspace" in signature.names:
                 offered["workspace"] = str((await stack.enter_async_context(restored(job))).path)
-            kwargs = offered if signature.takes_any else {}
+            kwargs = offered | self.args if signature.takes_any else self.args
             try:
                 returned = await context.workers.call(function, kwargs=kwargs, offered=offered, timeout_s=timeout_s)
             except ProcessError as error:
@@ -114,6 +136,10 @@ class Command(_Program):
     answer_key: bool = False
 
     runs_in_workspace = True
+
+    @property
+    def has_other_parts(self) -> bool:
+        return self.output != "exit"
 
     @classmethod
     def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
@@ -138,7 +164,7 @@ class Command(_Program):
 
     async def grade(self, job: Job) -> Grade:
         if self.output != "exit":
-            return _as_grade(await _paid(job, self._printed_json), self.threshold, "the command")
+            return _as_grade(await _paid(job, self._printed_json), self, "the command")
         # A timeout fails. As an error it would leave the score, and an endless loop would beat a wrong answer.
         finished, ending = await self._finish(job)
         return verdict(finished.code == 0, ending + (_tail(finished) if finished.code != 0 else ""))
@@ -163,7 +189,7 @@ class Command(_Program):
         return finished, f"still running after {timeout_s:g} s" if finished.timed_out else f"exit {finished.code}"
 
     async def _run(self, job: Job, case_file: Path, timeout_s: float) -> Finished:
-        facts = _facts(job, self.verbatim)
+        facts = _facts(job, self.verbatim) | ({"args": self.args} if self.args else {})
         stdin = as_text(facts["output"]).encode(errors="replace")
         env = {"EVALRUNNER_CASE": str(case_file)}
         if not job.context.has_workspace(job.case):
@@ -196,25 +222,59 @@ def _tail(finished: Finished) -> str:
     return "".join(f"\n{'…' if len(text) > room else ''}{text[-room:]}" for text in texts)
 
 
-def _as_grade(value: Any, threshold: float, source: str) -> Grade:
+@lru_cache(maxsize=64)
+def _returns_none(function: str, folder: Path) -> bool:
+    """Whether it has a `return` of None. One that only runs off its end has a bug, which must not hide a failure."""
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(function_source({"function": function}, folder))):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function.rpartition(":")[2]:
+                return any(isinstance(line, ast.Return) and _may_be_none(line.value) for line in ast.walk(node))
+    return False
+
+
+def _may_be_none(value: ast.expr | None) -> bool:
+    if isinstance(value, ast.IfExp):
+        return _may_be_none(value.body) or _may_be_none(value.orelse)
+    return isinstance(value, ast.Constant) and value.value is None
+
+
+def _as_grade(value: Any, grader: _Program, source: str) -> Grade:
+    if value is None:
+        raise GraderError(f"{source} returned nothing; where it does not apply, return a score of None")
     given = value if isinstance(value, dict) else {"score": value}
     if given.get("error"):
         raise GraderError(f"{source}: {given['error']}")
     passed, detail, cost_usd = given.get("passed"), given.get("detail"), given.get("cost_usd", 0.0)
     score: Any = _rounded_in(given.get("score", passed))
+    metrics = _metrics_in(given.get("metrics"), source)
+    abstains = score is None and passed is None and ("score" in given or (grader.measure_only and "metrics" in given))
     is_grade = (
-        given.keys() <= {field.name for field in fields(Grade)}
-        and _is_within(score, 1)
+        given.keys() <= {each.name for each in fields(Grade)}
+        and (abstains or _is_within(score, 1))
         and isinstance(passed, bool | None)
         and isinstance(detail, dict | None)
         and (cost_usd is None or _is_within(cost_usd, LARGEST_AMOUNT))
     )
     if not is_grade:
-        wanted = "a bool, a score from 0 to 1, or a Grade (score, reason, passed)"
+        wanted = "a bool, a score from 0 to 1, or a Grade (score, reason, passed, metrics)"
         raise GraderError(f"{source} returned {show(value, 200)}, not {wanted}")
-    reason = as_text(given.get("reason")) or f"{source} returned {show(score)}"
-    passed = (score if isinstance(score, bool) else reaches(score, threshold)) if passed is None else passed
-    return Grade(float(score), reason, passed, detail=detail and _set_apart(detail))
+    reason, detail = as_text(given.get("reason")), detail and _set_apart(detail)
+    if abstains:
+        return Grade(None, reason, detail=detail, metrics=metrics)
+    passed = (score if isinstance(score, bool) else reaches(score, grader.threshold)) if passed is None else passed
+    return Grade(float(score), reason or f"{source} returned {show(score)}", passed, detail=detail, metrics=metrics)
+
+
+def _metrics_in(given: Any, source: str) -> dict[str, float] | None:
+    """A part of None does not apply to this trial."""
+    if given is None:
+        return None
+    if not isinstance(given, dict):
+        raise GraderError(f"{source} returned the metrics {show(given)}, not an object of names and numbers")
+    for name, value in given.items():
+        if not name or not (value is None or (isinstance(value, int | float) and abs(value) <= LARGEST_AMOUNT)):
+            raise GraderError(f"{source} returned {show(value)} for the metric {show(name)}, which needs a number")
+    return {name: float(_rounded_in(value)) for name, value in given.items() if value is not None}
 
 
 def _rounded_in(score: Any) -> Any:

@@ -14,7 +14,7 @@ from evalrunner.cases import check_attachment, to_anthropic
 from evalrunner.config import Eval
 from evalrunner.context import RunContext
 from evalrunner.errors import AppCrashed, AppError
-from evalrunner.graders.grading import Graders, Grading, combine, second_opinion
+from evalrunner.graders.grading import Graders, Grading, combine, second_opinion, why_unscored
 from evalrunner.llm import Account, Caller, Deadline, Gateway, Payments
 from evalrunner.process import ProcessError, Workers, open_workspace, shortened
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
@@ -167,8 +167,9 @@ def graded(
     cost: float | None = 0.0,
     error: str | None = None,
 ) -> Trial:
-    error = error or next((f"{grade.grader}: {grade.error}" for grade in grades if grade.error is not None), None)
     score, passed = (None, None) if error else combine(grades)
+    if score is None:
+        error = error or why_unscored(grades)
     status: Status = "grader_errored" if error else "graded"
     measures = {"score": score, "passed": passed, "judge_cost_usd": cost}
     return _trial(transcript, status, grades=tuple(grades), second_grades=tuple(second), error=error, **measures)

@@ -48,6 +48,8 @@ class _Grader(TypedDict, total=False):
     tolerance: Amount
     case_sensitive: bool
     negate: bool
+    measure_only: bool
+    lower_is_better: list[str]
     match: str
     column: str
     extract: str
@@ -113,9 +115,9 @@ def _check_grades(trial: Trial) -> None:
     _check_amount("judge_cost_usd", trial.judge_cost_usd)
     _check_score(trial.score)
     for grade in (*trial.grades, *trial.second_grades):
-        if grade.score is None and grade.error is None:
-            raise ValueError("a grade has neither a score nor an error")
         _check_score(grade.score)
+        if grade.metrics and not all(abs(value) <= LARGEST_AMOUNT for value in grade.metrics.values()):
+            raise ValueError("a metric is out of range")
         if grade.detail:
             check_detail(grade.detail)
 
