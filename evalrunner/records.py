@@ -59,6 +59,36 @@ class Usage:
 
 
 @dataclass(slots=True)
+class Step:
+    """One model call of a trial."""
+
+    model: str | None = None  # as served
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    start_s: float = 0.0  # from the start of the trial
+    duration_s: float = 0.0
+    stop_reason: str | None = None
+    error: str | None = None
+    replayed: bool = False  # then the cost and the duration are those of the original call
+    edits: Sequence[str] = ()  # what `swap` changed in the request
+    agent: str = ""  # the first words of its instructions
+    thread: int = 0  # 0 is the main conversation; each sub-agent or side call has its own number
+    tools: Sequence[str] = ()  # the names of those that it called
+    messages: Sequence[Json] = ()  # the text that it added to a thread other than 0
+
+
+@dataclass(slots=True)
+class Share:
+    """A trial's steps with one model and agent, added up."""
+
+    model: str
+    agent: str
+    calls: int
+    cost_usd: float | None
+    seconds: float  # calls that overlap share the time, so the shares add up to the time spent waiting for models
+
+
+@dataclass(slots=True)
 class Reply:
     """What an app did. What is unknown is None, never 0."""
 
@@ -93,6 +123,7 @@ class Transcript(Reply):
     crashed: bool = False  # `error` is a fault in the app's own logic, which counts as a wrong answer
     log: str | None = None  # what the app printed or logged
     checksums: dict[str, str] | None = None  # of the secrets that were hidden in it, by marker
+    steps: Sequence[Step] = ()  # its model calls, in the order in which they started
 
 
 @dataclass(slots=True)
@@ -145,6 +176,7 @@ class Trial:
     cache_saving_usd: float | None = None
     reused: bool = False
     crashed: bool = False  # graded with score 0 and no grades; `error` says how the app crashed
+    shares: Sequence[Share] = ()
 
 
 class Unavailable(Exception):
