@@ -1,4 +1,4 @@
-"""A strict, scriptable fake of the Messages API and of OpenAI's chat completions, on loopback.
+"""A strict, scriptable fake of the Messages API and of OpenAI's chat completions, Responses and embeddings, on loopback.
 
     with FakeApi() as api:                      # or the `api` fixture, which also sets api.environment
         api.reply = lambda body: "4"            # the default for every request; at first, "ok"
@@ -9,12 +9,13 @@
         })
 
 An answer is a str, a dict (sent as JSON text), a list of content blocks, an `Answer`, a `Failure` (returned or
-raised), or a function from the request's body to any of these. The same answers serve both protocols and batches.
+raised), or a function from the request's body to any of these. The same answers serve every protocol and batches.
 Helpers make the usual ones: tool_call, thinking, refusal, truncated, stall, cut, error_event, drop, http_error,
-overloaded, rate_limited. To read a body of either protocol: last_user_text, system_text.
+overloaded, rate_limited. To read a body of any protocol: last_user_text, system_text.
 
 `api.requests` holds the bodies, those in batches too, and `api.headers` their headers. `api.stats` counts requests,
-429s and the peak concurrency. `api.batches` holds the batches. See FakeApi for latency and rate limits.
+429s and the peak concurrency. `api.billed` holds each reply's model and usage, and `api.batches` the batches. See
+FakeApi for latency and rate limits. A function that answers a Responses request finds its whole history in `messages`.
 
 It answers 400 to what the real API rejects, 401 to a wrong key and 404 to an unknown Claude model. Chat completions
 take any model, and calls under `api.keyless_url` need no key. A token is four bytes.

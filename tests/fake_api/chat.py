@@ -8,8 +8,8 @@ from tests.fake_api.rules import require
 
 FIELDS = {"model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "reasoning_effort"}
 FIELDS |= {"tools", "tool_choice", "parallel_tool_calls", "response_format", "temperature", "top_p", "seed", "stop"}
-FIELDS |= {"service_tier"}
-MESSAGE_FIELDS = {"role", "content", "tool_calls", "tool_call_id", "reasoning_content"}
+FIELDS |= {"service_tier", "n", "user", "store", "metadata", "prompt_cache_key"}
+MESSAGE_FIELDS = {"role", "content", "tool_calls", "tool_call_id", "reasoning_content", "name", "refusal"}
 PART_FIELDS = {"text": {"type", "text"}, "image_url": {"type", "image_url"}, "file": {"type", "file"}}
 FINISH_REASONS = {
     "end_turn": "stop",

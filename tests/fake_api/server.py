@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from aiohttp import web
 
-from tests.fake_api import chat, messages, rules
+from tests.fake_api import chat, messages, responses, rules
 from tests.fake_api.answers import Failure, as_answer, last_user_text
 from tests.fake_api.batches import BatchRoutes
 from tests.fake_api.limits import Bucket, admit
@@ -45,7 +45,8 @@ class FakeApi:
         self.requests, self.headers, self.batches = [], [], []
         self.stats, self.cache = Stats(), messages.PromptCache()
         self._script, self._buckets, self._thought_before, self._bugs = {}, {}, set(), []
-        self._slots = None
+        self._slots, self._stored = None, responses.Stored()
+        self.billed = []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
@@ -92,6 +93,8 @@ class FakeApi:
         for prefix in "", "/keyless":
             app.router.add_post(f"{prefix}/v1/messages", self.messages)
             app.router.add_post(f"{prefix}/v1/chat/completions", self._chat)
+            app.router.add_post(f"{prefix}/v1/responses", self._responses)
+            app.router.add_post(f"{prefix}/v1/embeddings", self._embeddings)
             BatchRoutes(self).add_to(app.router, prefix)
         app.router.add_post("/model/{model}/invoke-with-response-stream", self._bedrock)
         vertex = "/v1/projects/{project}/locations/{region}/publishers/anthropic/models/{model}:streamRawPredict"
@@ -107,7 +110,7 @@ class FakeApi:
 
     @web.middleware
     async def _guard(self, request, handler):
-        is_chat = request.path.endswith("/chat/completions")
+        is_chat = request.path.endswith(("/chat/completions", "/responses", "/embeddings"))
         try:
             if not request.path.startswith(("/keyless/", "/stats")):
                 self._check_key(request.headers, OPENAI_KEY if is_chat else KEY)
@@ -151,6 +154,21 @@ class FakeApi:
     async def _chat(self, request):
         return await self._serve(request, await request.json(), chat.as_sse)
 
+    async def _responses(self, request):
+        return await self._serve(request, await request.json(), responses.as_sse)
+
+    async def _embeddings(self, request):
+        self.requests.append(body := await request.json())
+        self.headers.append(request.headers)
+        with self.counting():
+            reply = responses.embeddings_of(body)
+            usage = {"input_tokens": reply["usage"]["prompt_tokens"], "output_tokens": 0}
+            headers = self.admit(body["model"], usage, is_chat=True)
+            await asyncio.sleep(self.latency_s)
+            self.stats.served += 1
+            self.billed.append((body["model"], usage))
+            return web.json_response(reply, headers=headers)
+
     def read_prompt(self, body, is_chat=False):
         try:
             if is_chat:
@@ -187,12 +205,16 @@ class FakeApi:
             self.stats.in_flight -= 1
 
     async def _serve(self, request, body, frame):
-        is_chat = frame is chat.as_sse
+        is_chat = frame in (chat.as_sse, responses.as_sse)
         self.requests.append(body)
         self.headers.append(request.headers)
         self._slots = self._slots or (asyncio.Semaphore(self.slots) if self.slots else nullcontext())
         with self.counting():
-            usage, entries = self.read_prompt(body, is_chat)
+            if frame is responses.as_sse:
+                body = responses.as_chat(body, self._stored)
+                usage, entries = chat.prompt_usage(body), set()
+            else:
+                usage, entries = self.read_prompt(body, is_chat)
             headers = self.admit(body["model"], usage, is_chat)
             async with self._slots:
                 answer, message = self.answer(body, usage)
@@ -201,14 +223,25 @@ class FakeApi:
                 self.stats.served += not answer.fault
                 if answer.fault == "drop":
                     request.transport.abort()
+                elif message["usage"]:
+                    self.billed.append((body["model"], message["usage"]))
+                whole, events = self._in_protocol(message, body, frame)
                 if answer.fault == "drop" or not (body.get("stream") and self.streams):
-                    return web.json_response(chat.completion_of(message) if is_chat else message, headers=headers)
-                events = list(chat.chunks_of(message, body) if is_chat else messages.events_of(message))
-                return await _stream(request, answer, events, frame, headers)
+                    return web.json_response(whole, headers=headers)
+                return await _stream(request, answer, list(events), frame, headers)
+
+    def _in_protocol(self, message, body, frame):
+        """The reply as one object, and as events."""
+        if frame is responses.as_sse:
+            self._stored.keep(body, response := responses.response_of(message, body))
+            return response, responses.events_of(response)
+        if frame is chat.as_sse:
+            return chat.completion_of(message), chat.chunks_of(message, body)
+        return message, messages.events_of(message)
 
 
 async def _stream(request, answer, events, frame, headers):
-    is_chat = frame is chat.as_sse
+    is_chat = frame in (chat.as_sse, responses.as_sse)
     kind = "application/vnd.amazon.eventstream" if frame is messages.as_bedrock_frame else SSE
     headers = headers | {"content-type": kind}
     if not answer.fault and not answer.writing_s:
