@@ -1,4 +1,4 @@
-"""A strict, scriptable fake of the Messages API and of OpenAI's chat completions, Responses and embeddings, on loopback.
+"""A strict, scriptable fake of the Messages API and of OpenAI's chat, Responses and embeddings, on loopback.
 
     with FakeApi() as api:                      # or the `api` fixture, which also sets api.environment
         api.reply = lambda body: "4"            # the default for every request; at first, "ok"
