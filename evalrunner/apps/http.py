@@ -14,7 +14,16 @@ from msgspec import UNSET
 from evalrunner.apps.base import Exchange, Task, without_attachments
 from evalrunner.apps.options import AppOptions, Aspect, Columns, any_column, check_variables, columns_named
 from evalrunner.apps.program import Program
-from evalrunner.apps.replies import as_reply, decode, excerpt, parse_json, select, with_response
+from evalrunner.apps.replies import (
+    REPLY_FIELDS,
+    as_reply,
+    decode,
+    excerpt,
+    parse_json,
+    parse_reply,
+    select,
+    with_response,
+)
 from evalrunner.apps.responses import STOP_KEYS, read_response
 from evalrunner.apps.sending import (
     Template,
@@ -105,6 +114,38 @@ def _response_in(data: Any, path: str | None) -> Json:
     return {"stop_reason": reason} if isinstance(reason := first(data, *STOP_KEYS), str) else {}
 
 
+def with_reported(reply: Reply, headers: Mapping[str, str], body: str, paths: Mapping[str, str]) -> Reply:
+    """`reply`, with the fields that `paths` lead to. A field that the response leaves out stays unknown."""
+    events = read_events(body, headers)
+    # A stream's last value is its total. A path that fits no single event may be a filter over them all.
+    places = [json_in(body)] if events is None else [*reversed(events), events]
+    fields = {name: getattr(reply, name) for name in REPLY_FIELDS}
+    for name, path in paths.items():
+        matches = ([value for value in select(place, path) if value is not None] for place in places)
+        if not (found := next(filter(None, matches), None)):
+            continue
+        try:
+            fields[name] = _field(name, found)
+        except AppError as error:
+            raise AppError(f"cannot read `{name}` at {path}: {error}") from error
+        if name == "usage":  # its price depends on the model
+            named = (place.get("model") for place in [*found, *places] if isinstance(place, dict))
+            fields["model"] = reply.model or next((model for model in named if isinstance(model, str)), None)
+    kind = type(reply) if fields["messages"] is reply.messages else Reply
+    return kind(**fields)
+
+
+def _field(name: str, found: list[Any]) -> Any:
+    """Several matches, such as one for each model call, are added up."""
+    if name == "messages":
+        listed = [message for value in found for message in (value if isinstance(value, list) else [value])]
+        return parse_reply({name: found[0] if isinstance(found[0], str) else listed}).messages
+    values = [getattr(parse_reply({name: value}), name) for value in found]
+    if None in values:
+        raise AppError(f"it holds no counts of tokens: {excerpt(as_text(_one(found)))}")
+    return sum(values[1:], values[0])
+
+
 LARGEST_RESPONSE = 16 * 2**20
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
@@ -149,6 +190,10 @@ class HttpApp(Program):
             reply = read_reply(response.status, response.headers, text, self.options.output)
         except AppError as error:
             reply = Reply(error=str(error))
+        try:  # an answer that failed may still have been paid for
+            reply = with_reported(reply, response.headers, text, paths) if (paths := self.options.paths) else reply
+        except AppError as error:
+            reply.error = reply.error or str(error)
         return replace(reply, latency_s=seconds, attempts=attempts)
 
     def _values(self, given: Any, task: Task, exchange: Exchange) -> Json:
@@ -237,6 +282,9 @@ class HttpOptions(AppOptions):
     headers: dict[str, str] = field(default_factory=dict)
     body: Any = UNSET  # `body: null` sends none
     output: str | None = None
+    usage: str | None = None
+    cost_usd: float | str | None = None  # a JSON path, or what each trial costs
+    messages: str | None = None
 
     why_not_reusable = "a service can change unseen"
     needed = ("url", "http://...")
@@ -245,6 +293,12 @@ class HttpOptions(AppOptions):
 
     def open(self, variant: Variant, context: RunContext) -> HttpApp:
         return HttpApp(self, variant, context)
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """The JSON path of each field of a reply that the service reports."""
+        given = {"usage": self.usage, "cost_usd": self.cost_usd, "messages": self.messages}
+        return {name: path for name, path in given.items() if isinstance(path, str)}
 
     @property
     def has_default_body(self) -> bool:
@@ -267,6 +321,8 @@ class HttpOptions(AppOptions):
         if self.url and not re.match(r"(?i)https?://|\$\{", self.url):
             cursor.at("url").report("the url does not start with http:// or https://", "write the whole address")
         check_json_path(self.output or "$", cursor.at("output"), "$.choices[0].text")
+        for name, path in self.paths.items():
+            check_json_path(path, cursor.at(name), f"$.{name}")
 
     def refuses(self, setting: str, *, in_template: bool) -> tuple[str, str] | None:
         if in_template:
@@ -307,5 +363,6 @@ class HttpOptions(AppOptions):
 
     def how_to_report(self, aspect: Aspect, cases: Sequence[Case]) -> str | None:
         """A service may pass on the tool calls that its model made."""
-        missing = {"end state": "state", "cost": "cost_usd"}.get(aspect)
-        return missing and f"wrap the service in a python app that returns a Reply with `{missing}`"
+        if aspect == "cost" and self.cost_usd is None and not self.usage:
+            return "set `cost_usd` or `usage` to its JSON path in the response, or `cost_usd` to what a trial costs"
+        return "wrap the service in a python app that returns a Reply with `state`" if aspect == "end state" else None

@@ -266,7 +266,7 @@ class _Asides:
         return kept
 
     def _new_part(self, text: str, key: str) -> str:
-        shared = len(os.path.commonprefix([text, self._last_prompt.get(key, "")]))
+        shared = len(os.path.commonprefix([text, self._last_prompt.get(key, "")]))  # noqa: RUF071
         self._last_prompt[key] = text
         if shared >= _WORTH_ELIDING:
             text = f"[{shared:,} characters as in the earlier call]{text[shared:]}"

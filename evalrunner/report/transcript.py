@@ -13,11 +13,13 @@ from markupsafe import Markup
 
 from evalrunner.records import Case, Grade, Json, Transcript, Trial
 from evalrunner.report.text import clip, dollars, html, isolated, percent, seconds, sentence
+from evalrunner.report.timeline import timeline, tokens
 from evalrunner.store import encode
 
 LONG = 400  # characters, from which a tool's result is folded and a system prompt is stored once
 
 _SCREENFUL = 3000  # characters
+_MANY_STEPS = 20
 _STORED = re.compile(r"attachments/\w[\w.-]*")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _ROLES = {"user": "User", "assistant": "Assistant", "system": "System"}
@@ -99,6 +101,8 @@ def _turn(message: Json, results: dict[int, Json | None], context: RenderContext
     body = _content(content, results, context)
     if not body:  # it held only tool results, which are shown with their calls
         return ""
+    if "agent" in message:
+        return f"<div class='turn aside'><h4>Sub-agent <small>{html(str(message['agent']))}</small></h4>{body}</div>"
     return f"<div class='turn{' user' if role == 'user' else ''}'><h4>{_ROLES.get(role) or html(role)}</h4>{body}</div>"
 
 
@@ -234,9 +238,9 @@ def trial_html(
         if trial.second_grades:
             body += _second_opinion(trial)
     if transcript:
-        body += _facts(transcript) + _what_happened(transcript, context)
+        body += _facts(transcript) + _steps(transcript, context) + _what_happened(transcript, context)
         if transcript.log:
-            body += fold("Log", value_box(transcript.log, "code"), is_open=bool(error))
+            body += fold("What the app printed", value_box(transcript.log, "code"), is_open=bool(error))
     return f"<details class='trial' {attributes}><summary>{head}</summary>{body}</details>"
 
 
@@ -297,9 +301,8 @@ def _facts(transcript: Transcript) -> str:
     facts = [html(transcript.model)] if transcript.model else []
     if transcript.latency_s is not None:
         facts.append(html(seconds(transcript.latency_s)))
-    if usage := transcript.usage:
-        sent, cached = usage.prompt_tokens, usage.cache_read_input_tokens
-        facts.append(f"{sent:,} tokens in{f' ({cached:,} cached)' if cached else ''} and {usage.output_tokens:,} out")
+    if transcript.usage:
+        facts.append(tokens(transcript.usage))
     if transcript.cost_usd:
         facts.append(dollars(transcript.cost_usd))
     if transcript.attempts > 1:
@@ -311,6 +314,14 @@ def _facts(transcript: Transcript) -> str:
     if transcript.reused:
         facts.append("reused from an earlier run")
     return f"<p class='facts'>{', '.join(facts)}</p>" if facts else ""
+
+
+def _steps(transcript: Transcript, context: RenderContext) -> str:
+    steps = transcript.steps
+    if not steps or (len(steps) == 1 and not (steps[0].replayed or steps[0].edits or steps[0].agent)):
+        return ""  # the facts say it all
+    title, body = timeline(steps, transcript.latency_s, lambda said: conversation(said, context) if said else "")
+    return fold(title, body, is_open=len(steps) <= _MANY_STEPS)
 
 
 def _what_happened(transcript: Transcript, context: RenderContext) -> str:

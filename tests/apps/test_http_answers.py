@@ -13,7 +13,8 @@ from evalrunner.apps.http import read_reply
 from evalrunner.apps.replies import unpack
 from evalrunner.cases import to_anthropic
 from evalrunner.errors import AppError
-from evalrunner.records import Transcript
+from evalrunner.llm import price
+from evalrunner.records import Transcript, Usage
 from evalrunner.store.checks import check_row
 from tests.apps.samples import CUT_OFF, STREAMS, damaged
 from tests.reading import results, transcripts
@@ -261,3 +262,53 @@ def test_a_damaged_response_gives_a_reply_or_an_app_error_and_never_stops_the_ru
             check_row(Transcript(variant="v", case_id="c", repeat=0, messages=to_anthropic(reply.messages)))
             answered += 1
     assert 500 < answered < len(bodies)
+
+
+LOOKED_UP = [
+    {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "look_up", "arguments": "{}"}}]},
+    {"role": "tool", "tool_call_id": "1", "content": "found"},
+]
+TOKENS = {"prompt_tokens": 1000, "completion_tokens": 100}
+
+
+def test_a_service_reports_its_usage_cost_and_messages_by_json_paths(ask):
+    told = {"tokens": TOKENS, "usd": 0.25, "chat": LOOKED_UP}
+    answers = ask(
+        {
+            "whole": (JSON, {"text": "Done.", "meta": told}),
+            "stream": (SSE, sse({"text": "Do", "meta": {"usd": 0.1}}, {"text": "ne."}, ("usage", {"meta": told}))),
+            "tokens only": (JSON, {"text": "Done.", "model": "claude-haiku-5-5", "meta": told | {"usd": None}}),
+            "silent": (JSON, {"text": "Done."}),
+            "failed": (JSON, {"error": "quota", "meta": told}),
+            "not a cost": (JSON, {"text": "Done.", "meta": {"usd": "cheap"}}),
+            "not tokens": (JSON, {"text": "Done.", "meta": {"tokens": {"total": 3}}}),
+        },
+        graders=[{"type": "tool_calls", "required": ["look_up"]}],
+        output="$.text",
+        usage="$.meta.tokens",
+        cost_usd="$.meta.usd",
+        messages="$.meta.chat",
+    )
+
+    rows = results()
+    for name in "whole", "stream":
+        assert (answers[name], rows[name]["passed"], rows[name]["cost_usd"]) == ("Done.", True, 0.25)
+        assert rows[name]["usage"]["input_tokens"] == 1000
+    assert rows["tokens only"]["cost_usd"] == price("claude-haiku-5-5", Usage(1000, 100), {})
+    assert (rows["silent"]["status"], rows["silent"]["cost_usd"]) == ("grader_errored", None)
+    assert (rows["failed"]["status"], rows["failed"]["cost_usd"]) == ("errored", 0.25)
+    assert "cannot read `cost_usd` at $.meta.usd" in answers["not a cost"]
+    assert "cannot read `usage` at $.meta.tokens" in answers["not tokens"]
+
+
+@pytest.mark.parametrize(("body", "calls"), [("whole", "$.calls[*]"), ("stream", "$[?@.type=='usage']")])
+def test_the_costs_and_tokens_of_several_calls_are_added_up(ask, body, calls):
+    each_call = [{"type": "usage", "usd": usd, "tokens": TOKENS} for usd in (0.25, 0.5)]
+    bodies = {
+        "whole": (JSON, {"text": "Done.", "calls": each_call}),
+        "stream": (SSE, sse({"text": "Done."}, *each_call)),
+    }
+
+    ask({body: bodies[body]}, output="$.text", usage=f"{calls}.tokens", cost_usd=f"{calls}.usd")
+
+    assert (results()[body]["cost_usd"], results()[body]["usage"]["output_tokens"]) == (0.75, 200)
