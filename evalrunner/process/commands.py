@@ -37,6 +37,7 @@ class ProcessError(Exception):
         self.raised = summary is not None  # the user's function raised; the process itself is fine
         self.summary = summary or message
         self.state = state  # the state as it was when the function raised
+        self.unseen = 0  # the function's model calls that went around the relay
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:

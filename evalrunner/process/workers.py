@@ -67,7 +67,8 @@ class Worker:
     async def start(self, launch: Launch) -> None:
         await self._child.start([str(launch.python), str(_SCRIPT)], launch.cwd, launch.env)
         request = {"module": launch.module, "folder": str(launch.folder), "roots": list(map(str, launch.roots))}
-        await self.ask(request, IMPORT_TIMEOUT_S)
+        trusted = [os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ]
+        await self.ask(request | {"trusted": trusted}, IMPORT_TIMEOUT_S)
 
     async def ask(self, request: Json, timeout_s: float) -> Json:
         line = _encode(request).encode() + b"\n"
@@ -90,7 +91,9 @@ class Worker:
         answer["printed"] = printed = self._printed.excerpt()
         if error := answer.get("error"):
             crashed = not answer.get("outside")
-            raise ProcessError(error, answer.get("summary"), answer.get("state"), crashed=crashed, printed=printed)
+            failure = ProcessError(error, answer.get("summary"), answer.get("state"), crashed=crashed, printed=printed)
+            failure.unseen = answer.get("unseen", 0)
+            raise failure
         return answer
 
     async def stop(self) -> None:
@@ -276,6 +279,7 @@ class Returned:
     state: Any  # the offered `state`, after the call
     seconds: float  # the function's own time
     printed: str
+    unseen: int  # model calls that went around the relay
 
 
 class Workers:
@@ -309,6 +313,7 @@ class Workers:
         offered: Mapping[str, Any] = {},
         env: Mapping[str, str] = {},
         cwd: Path | None = None,
+        relay: str | None = None,
         timeout_s: float,
     ) -> Returned:
         """`offered` goes only to parameters that name it and are still free. `env` and `cwd` hold for this call."""
@@ -320,10 +325,11 @@ class Workers:
             "offered": {name: value for name, value in offered.items() if name in signature.names},
             "env": dict(env),
             "cwd": cwd and os.path.abspath(cwd),
+            "relay": relay,
         }
         answer = await pool.ask(request, timeout_s)
         state = answer.get("state", offered.get("state"))
-        return Returned(answer["value"], answer["kind"], state, answer["seconds"], answer["printed"])
+        return Returned(answer["value"], answer["kind"], state, answer["seconds"], answer["printed"], answer["unseen"])
 
     async def _load(self, function: Function) -> tuple[Pool, Signature]:
         if loaded := self._loaded.get(function):

@@ -21,6 +21,7 @@ from functools import cache, reduce
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from .attribution import Job, working_on
 from .protocol import Refusal
 
 if TYPE_CHECKING:
@@ -133,10 +134,12 @@ class Functions:
         function, args, kwargs = self._find(request["call"]), request["args"], request["kwargs"]
         taken = {*function.positions[: len(args)], *kwargs}
         offered = {name: value for name, value in request["offered"].items() if name not in taken}
+        job = Job(request["relay"])
         try:
-            with _env_and_cwd(request["env"], request["cwd"]):
+            with _env_and_cwd(request["env"], request["cwd"]), working_on(job):
                 value, answer["seconds"] = _timed(function.target, args, {**kwargs, **offered})
         finally:
+            answer["unseen"] = job.unseen
             if "state" in offered:
                 answer["state"] = plain(offered["state"], "state")
         answer.update(value=plain(value, "the result"), kind=_kind(value))

@@ -18,6 +18,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, BinaryIO
 
+from . import rerouting
 from .calling import Functions
 from .importing import import_target
 from .protocol import EXIT_UNAVAILABLE, GREETING, MAX_ANSWER_BYTES, Refusal
@@ -121,6 +122,7 @@ def serve() -> None:
         answer: dict[str, Any] = {}
         try:
             if functions is None:
+                rerouting.install(request["trusted"])
                 functions = Functions(import_target(request["module"], request["folder"], request["roots"]))
                 stand_in.is_importing = False
             elif "describe" in request:

@@ -1,0 +1,105 @@
+"""Which call from evalrunner the user's code is working for. It is never guessed.
+
+A context variable follows the work into tasks and thread pools. It does not follow `Thread.start`, since a thread that
+one call starts often goes on to serve others.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+
+class Job:
+    """One call of the user's function."""
+
+    def __init__(self, relay: str | None) -> None:
+        self.relay = relay  # the address of its trial's route
+        self.unseen = 0  # model calls that went around the relay
+        self.task: object = None  # the asyncio task that runs it, in a shared worker
+        self.must_run_alone = False  # what it did beside other jobs cannot be used
+
+
+class Abandoned(BaseException):
+    """Stops a model call that no trial could use. It is not an Exception, so that no SDK retries it."""
+
+
+CURRENT: ContextVar[Job | None] = ContextVar("evalrunner_job", default=None)
+RUNNING: set[Job] = set()
+_lock = threading.Lock()
+
+
+@contextmanager
+def working_on(job: Job) -> Iterator[None]:
+    token = CURRENT.set(job)
+    RUNNING.add(job)
+    try:
+        yield
+    finally:
+        RUNNING.discard(job)
+        CURRENT.reset(token)
+
+
+def route_for_call(can_reroute: bool) -> str | None:
+    """The address to send a model call to. With None it goes where it was going, and is counted as unseen."""
+    job, running = CURRENT.get(), [other for other in list(RUNNING) if other.relay]
+    if job and job.must_run_alone:
+        raise Abandoned
+    if job and not job.relay:
+        return None
+    if job in running:
+        running = [job]
+    elif job:  # left behind by a call that has ended, and perhaps working for a later one
+        can_reroute = False
+    if len(running) > 1:
+        for other in running:
+            other.must_run_alone = True
+        raise ConnectionError("evalrunner cannot tell which trial made this model call, so each will run alone")
+    if running and not can_reroute:
+        with _lock:
+            running[0].unseen += 1
+    return running[0].relay if running and can_reroute else None
+
+
+def follow_thread_pools(module: ModuleType) -> None:
+    submit = module.ThreadPoolExecutor.submit
+
+    def run_for(job: Job | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        token = CURRENT.set(job)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            CURRENT.reset(token)
+
+    @wraps(submit)
+    def submit_with_job(self: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return submit(self, run_for, CURRENT.get(), function, *args, **kwargs)
+
+    module.ThreadPoolExecutor.submit = submit_with_job
+
+
+def watch_queues(asyncio: ModuleType) -> None:
+    """A task that takes other jobs' work from a queue stops counting as part of the job that started it."""
+    put, get = asyncio.Queue.put_nowait, asyncio.Queue.get_nowait
+
+    @wraps(put)
+    def put_nowait(self: Any, item: Any) -> None:
+        job = CURRENT.get()
+        if vars(self).setdefault("_evalrunner_job", job) is not job:
+            self._evalrunner_job = None
+        put(self, item)
+
+    @wraps(get)
+    def get_nowait(self: Any) -> Any:
+        item, job = get(self), CURRENT.get()
+        is_foreign = job and vars(self).get("_evalrunner_job") is not job
+        if job and is_foreign and not (job.task and asyncio._get_running_loop() and asyncio.current_task() is job.task):
+            CURRENT.set(None)
+        return item
+
+    asyncio.Queue.put_nowait, asyncio.Queue.get_nowait = put_nowait, get_nowait
