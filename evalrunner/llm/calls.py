@@ -39,6 +39,7 @@ class Request:
     params: Json = field(default_factory=dict)
     cache: Literal["none", "prefix", "growing"] = "prefix"  # growing: the next call will repeat all of this one
     batch_id: str | None = None  # a name that stays the same on resuming; without one the call is never batched
+    embeds: bool = False  # the messages are texts to compare: see embeddings.py
 
 
 @dataclass(slots=True)

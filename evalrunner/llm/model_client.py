@@ -14,6 +14,7 @@ from evalrunner.llm.chat import Chat
 from evalrunner.llm.claude import Messages
 from evalrunner.llm.connection import Connection
 from evalrunner.llm.deadline import Deadline, waiting
+from evalrunner.llm.embeddings import Embeddings
 from evalrunner.llm.failures import (
     LONGEST_RETRY_AFTER_S,
     Dropped,
@@ -63,9 +64,12 @@ class ModelClient:
         self._pacer = Pacer(limits.concurrency, self._timeout_s)
         self.sizes = Sizes()
 
+    def _protocol_for(self, request: Request) -> Chat | Messages | Embeddings:
+        return Embeddings() if request.embeds else self._protocol
+
     def body(self, call: CallState) -> Json:
         if call.body is None:
-            call.body = self._protocol.body(call.request)
+            call.body = self._protocol_for(call.request).body(call.request)
             if self._cache:
                 call.prefixes = self._cache.mark(call.body, call.request, batch=call.bill.batch)
         return call.body
@@ -97,11 +101,12 @@ class ModelClient:
         """With the `max_tokens` that the bill has reserved for. It keeps the cache markers of `body`."""
         if not bill.is_lowered:
             return body
-        shorter = self._protocol.body(replace(bill.request, max_tokens=bill.max_tokens))
+        shorter = self._protocol_for(bill.request).body(replace(bill.request, max_tokens=bill.max_tokens))
         return body | {key: shorter[key] for key in ("max_tokens", "max_completion_tokens") if key in shorter}
 
     async def _stream(self, call: CallState, body: Json, ticket: Ticket, lead: Lead) -> Json:
-        reader = self._protocol.reader(call.request)
+        protocol = self._protocol_for(call.request)
+        reader, body = protocol.reader(call.request), body if call.request.embeds else body | {"stream": True}
 
         def on_events(events: list[Json]) -> None:
             for event in events:
@@ -117,7 +122,7 @@ class ModelClient:
         try:
             try:
                 async with asyncio.timeout(self._timeout_s):
-                    await self._connection.stream(self._protocol.path, body | {"stream": True}, on_headers, on_events)
+                    await self._connection.stream(protocol.path, body, on_headers, on_events)
             except TimeoutError:
                 if not reader.is_complete:
                     raise TimedOut(f"timed out after {self._timeout_s:g} s") from None
@@ -146,7 +151,7 @@ class ModelClient:
             case Unreachable() if self._is_down(call):
                 fix = "check that the server is running and that the base URL is right, then resume"
                 raise FatalError(str(Problem("", str(failure), fix))) from failure
-            case Rejected() if call.body and self._protocol.adapt(call.body, str(failure)):
+            case Rejected() if call.body and self._protocol_for(call.request).adapt(call.body, str(failure)):
                 rejected, call.body = call.body, None
                 if self.body(call) != rejected:
                     raise Transient(str(failure), 0, free=True) from failure
