@@ -5,7 +5,8 @@ A grader is a `GraderOptions` whose fields are its YAML options. It also fits `I
 
 import json
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Protocol
 
@@ -13,7 +14,7 @@ from evalrunner.cases import json_in
 from evalrunner.cases.cells import alternatives, how_to_supply
 from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
-from evalrunner.errors import GraderError
+from evalrunner.errors import GraderError, Problem
 from evalrunner.graders.options import GraderOptions, Lack, lack_of_column
 from evalrunner.llm import Caller
 from evalrunner.records import Case, Grade, Json, Reply, Transcript, as_text
@@ -109,6 +110,20 @@ class Comparing(GraderOptions):
         if not (values := alternatives(self.needed(case))):
             raise GraderError("the list of right answers is empty")
         return values
+
+
+def case_problems(check: Callable[[Case], object], cases: Sequence[Case]) -> list[Problem]:
+    """One problem for each GraderError that `check` raises, placed at the first case that has it."""
+    by_cause = defaultdict(list)
+    for case in cases:
+        try:
+            check(case)
+        except GraderError as error:
+            by_cause[str(error)].append(case)
+    return [
+        Problem(first.place, cause + (f" (and in {len(rest)} more cases)" if rest else ""), is_about_case=True)
+        for cause, (first, *rest) in by_cause.items()
+    ]
 
 
 class WrongAnswer(Exception):

@@ -7,14 +7,14 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalrunner.apps import APPS, AppOptions
 from evalrunner.cases.spellings import ALIKE
 from evalrunner.errors import GraderError
-from evalrunner.graders.base import Comparing, WrongAnswer, answer_data, show, structure_in
+from evalrunner.graders.base import Comparing, Job, WrongAnswer, answer_data, show, structure_in
 from evalrunner.graders.options import GraderOptions
 from evalrunner.records import Json, as_text
 from evalrunner.user_json import json_path
@@ -282,6 +282,10 @@ class TextGrader(AnswerOptions, Comparing):
         if not (self.extract or self.form.answer or self.verbatim):
             _refuse_object(structure_in(answer) if self.form.from_program or not isinstance(answer, str) else None)
         return as_text(answer)
+
+    def text_of(self, job: Job) -> str:
+        """`text` for a slow grader, whose `form` is not set."""
+        return replace(self, form=OutputForm.of(job.app)).text(job.transcript.output)
 
 
 def _refuse_object(data: Any) -> None:

@@ -95,7 +95,7 @@ def _selected(output: Any, path: str) -> list[str]:
         data = answer_data(output)
         if found := json_path(data, path):
             return list(map(as_text, found))
-        if (plain := _BEFORE_A_WILDCARD.match(path)) and json_path(data, plain[1]) in ([[]], [{}]):
+        if (plain := _BEFORE_A_WILDCARD.match(path)) and json_path(data, plain[1]) in ([[]], [{}], [None]):
             return [f"{plain[1]} is empty"]
     raise GraderError(f"`context` {show(path)} finds nothing in {show(output)}")
 

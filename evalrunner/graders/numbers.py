@@ -52,11 +52,11 @@ class Number(TextGrader):
         if found is None:
             raise WrongAnswer(f"no number in {show(answer)}")
         reason = f"the last number is {found.written}"
-        if any(found.value == right.value and not _doubt(found, right) for right in wanted):
+        if any(found.value == right.value and not doubt(found, right) for right in wanted):
             return verdict(True, reason)
         reason += f", expected {' or '.join(right.written for right in wanted)}"
         reason += f" ± {self.tolerance}" if self.tolerance else ""
-        doubts = [_doubt(found, right) for right in wanted if is_within(right.value, found.value, self.tolerance)]
+        doubts = [doubt(found, right) for right in wanted if is_within(right.value, found.value, self.tolerance)]
         return verdict(not all(doubts), reason + min(doubts, default=""))
 
 
@@ -75,7 +75,7 @@ def _expected(value: Any) -> Quantity:
     return quantity
 
 
-def _doubt(found: Quantity, right: Quantity) -> str:
+def doubt(found: Quantity, right: Quantity) -> str:
     """Why two equal numbers may still be different quantities."""
     units = ((found.units, right.units), (found.per, right.per))
     if any(one and other and one.isdisjoint(other) for one, other in units):

@@ -73,6 +73,11 @@ class GraderOptions:
     reads_rubric: ClassVar[bool] = False  # whether it checks the claims of a case's `rubric`
     expected_is_optional: ClassVar[bool] = False  # it uses a case's `expected`, but also grades a case with none
 
+    @classmethod
+    def of(cls, spec: Json) -> "GraderOptions":
+        """A type whose options decide how it grades gives a subclass."""
+        return cls(**spec)
+
     # Loading, in this order
 
     @classmethod
