@@ -26,6 +26,7 @@ from evalrunner.running import REPORTS, Listener, Options, latest_run, load_for_
 from evalrunner.store import SECRETS, StoredRun, encode, open_run
 from evalrunner.store.runs import MANIFEST
 from evalrunner.store.secrets import secrets_scope
+from evalrunner.wording import count
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -186,6 +187,49 @@ def compare(a: StrPath, b: StrPath, *, out: StrPath | None = None) -> Report:
     folder, steps = _path(out) or comparison_folder(first, second), comparison_steps(first, second, comparison)
     write_comparison(first, second, comparison, folder, steps)
     return Report(summary=_as_json(comparison), exit_code=exit_for(comparison["outcome"]), folder=folder, steps=steps)
+
+
+@_with_own_secrets
+def triage(
+    folder: StrPath,
+    *,
+    model: str | None = None,
+    url: str | None = None,
+    api_key_env: str | None = None,
+    sample: int = 200,
+    budget_usd: float | None = None,
+    dry_run: bool = False,
+    show_held_out: bool = False,
+    listener: Listener | None = None,
+) -> Report:
+    """Have a model sort a run's failures into a few named causes. Calls that were paid for before are replayed."""
+    from evalrunner.climb.split import held_out_in, record_triage
+    from evalrunner.failures.triage import Triage, choose_sorter
+    from evalrunner.report.pages import check_page
+    from evalrunner.report.run import refresh_run_page
+    from evalrunner.report.triage import plan_text, triage_steps
+
+    stored, listener = open_run(Path(folder)), listener or Listener()
+    held_out, sorter = held_out_in(stored), choose_sorter(stored, model, url, api_key_env, budget_usd)
+    job = Triage(stored, sorter, sample, () if show_held_out else held_out)
+    if dry_run:
+        return Report(summary=_as_json(job.plan()), exit_code=Exit.DONE, folder=stored.folder, steps=[])
+    check_page(stored.folder / "index.html", "run.html", "move that file")
+    with job.opened():
+        if used_up := held_out.intersection(job.case_ids):
+            record_triage(stored, sorted(used_up))
+            listener.say(f"warning: no climb can hold out the {count(len(used_up), 'case')} that this shows")
+        if job.case_ids:
+            listener.say(plan_text(job.plan()))
+        found = job.sort(listener.say)
+        refresh_run_page(stored)
+    return Report(
+        summary=_as_json(found),
+        exit_code=Exit.INCOMPLETE if found["stopped"] else Exit.DONE,
+        messages=listener.messages,
+        folder=stored.folder,
+        steps=triage_steps(stored, found),
+    )
 
 
 @_with_own_secrets

@@ -1,19 +1,20 @@
-"""How far a grader agrees with labels on the same answers."""
+"""How far a grader agrees with labels on the same answers, and the pass rate that is corrected by them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from evalrunner.analysis.corrected import FEWEST_OF_EACH, Sample, corrected_rate
 from evalrunner.analysis.labels import AnswerLabel, match_labels
 from evalrunner.analysis.results import SLACK, share, span
-from evalrunner.analysis.summary import case_means
+from evalrunner.analysis.summary import case_means, crash_grades
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.graders import GraderOptions
 from evalrunner.graders.registry import GRADERS
 from evalrunner.records import Grade, Json, Key, Trial, as_text
 from evalrunner.stats import Interval, kappa, score_interval
 from evalrunner.store import FORMAT, StoredRun
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 LEAST_AGREEMENT = 0.9
 _LEAST_KAPPA = 0.6
@@ -73,13 +74,14 @@ def measure_agreement(
     agreement, worst = _agreement(checks), _agreement([*counted, *undone])
     beyond_chance = kappa([check.label.passed for check in checks], [check.grade.passed for check in checks])
     cells = Counter((check.label.passed, check.grade.passed) for check in checks)
+    variants = list(dict.fromkeys(check.key[0] for check in checks))
     verdict, reason = _verdict(checks, agreement, worst, beyond_chance)
     return {
         "format": FORMAT,
         "name": run.manifest.name,
         "run_dir": str(run.folder),
         "grader": grader,
-        "variants": list(dict.fromkeys(check.key[0] for check in checks)),
+        "variants": variants,
         "verdict": verdict,
         "reason": reason,
         "labels": len(checks),
@@ -94,6 +96,7 @@ def measure_agreement(
         "unmatched": noted["strays"] + noted["uncovered"] + noted["crashed"],
         **{name: noted[name] for name in ("unscored", "model_labelled", "revised", "undone")},
         "notes": [_note(number, _NOTES[name]) for name, number in noted.items() if number],
+        **_corrections(run, _sample(run, grader, labelled, own), variants, list(labelled.values())),
         "disagreements": _disagreements(run, [check for check in checks if not check.agrees]),
     }
 
@@ -146,15 +149,72 @@ def grade_of(trial: Trial | None, grader: str | None) -> Grade | None:
     if trial is None or not trial.grades:
         return Grade(None)
     if grader is None:
-        deciding = [grade for grade in trial.grades if grade.passed == trial.passed]
+        deciding = [grade for grade in trial.grades if (grade.counts if trial.passed else grade.is_against)]
         return Grade(trial.score, "; ".join(f"{grade.grader}: {grade.reason}" for grade in deciding), trial.passed)
-    return next((grade for grade in trial.grades if grade.grader == grader), None)
+    own = (grade for grade in trial.grades if grade.grader == grader)
+    return next((grade for grade in own if grade.score is not None or grade.error is not None), None)
 
 
 def labellable(run: StoredRun, grader: str | None) -> list[Key]:
     """The answers on which the grader gave a verdict. A trial in which the app crashed has neither."""
     grades = {key: grade_of(trial, grader) for key, trial in run.trials.items() if trial.status == "graded"}
     return [key for key, grade in grades.items() if grade and grade.score is not None]
+
+
+def _sample(
+    run: StoredRun, grader: str | None, labelled: Mapping[Key, AnswerLabel], given: Sequence[AnswerLabel]
+) -> Sample:
+    """An undone label counts as first given: it was blind, and leaving it out would favour the grader."""
+    grades = {key: grade_of(run.trials[key], grader) for key in labellable(run, grader)}
+    crashed = [
+        key
+        for key, trial in run.trials.items()
+        if trial.crashed and grader in (None, *(grade.grader for grade in crash_grades(run, run.cases_by_id[key[1]])))
+    ]
+    positions = {label.position for label in given if label.position is not None}
+    return Sample(
+        verdicts={key: bool(grade and grade.passed) for key, grade in grades.items()},
+        labels={key: label.passed for key, label in labelled.items() if key in grades},
+        crashed=crashed,
+        skipped=max(positions, default=-1) + 1 - len(positions) if grades.keys() - labelled.keys() else 0,
+        is_by_case=all(label.repeat is None for label in given),
+    )
+
+
+def _corrected(sample: Sample, variants: Sequence[str]) -> Json | None:
+    if (rate := corrected_rate(sample, variants)) is None:
+        return None
+    return {"score": rate.mean, "ci": [rate.low, rate.high], "uncorrected": sample.graded_rate(variants)}
+
+
+def _too_few(sample: Sample, variants: Sequence[str]) -> str:
+    passes, fails = (sample.cases_labelled(variants, passed) for passed in (True, False))
+    advice = "Add cases, and label them" if sample.is_whole(variants) else "Label more answers"
+    return (
+        f"No corrected score: it takes {FEWEST_OF_EACH} cases labelled pass and {FEWEST_OF_EACH} labelled fail, "
+        f"and there are {passes:,} and {fails:,}. {advice}."
+    )
+
+
+def _corrections(run: StoredRun, sample: Sample, variants: Sequence[str], labels: Sequence[AnswerLabel]) -> Json:
+    """A grader's mistakes may differ between variants, so each has a score from its own labels alone."""
+    corrected = _corrected(sample, variants)
+    by_variant = {name: _corrected(sample, [name]) for name in run.variants_by_id if len(run.variants_by_id) > 1}
+    lacking = [name for name, own in by_variant.items() if own is None]
+    trials = [trial for name in variants for case in run.cases for trial in run.trials_of(name, case)]
+    unscored = sum(trial is None or trial.score is None for trial in trials)
+    notes = {
+        "The labels are taken to be a random sample of the answers. If they were chosen, such as for looking wrong, "
+        "the corrected score is biased.": not (sample.is_whole(variants) or all(label.run for label in labels)),
+        f"The interval is wider for {count(sample.skipped, 'answer')} that the labeller skipped, which could go "
+        "either way. Label them to narrow it.": sample.skipped,
+        f"Like the score, it leaves out {count(unscored, 'unscored trial')}.": unscored,
+        "It uses a model's labels, and so shares that model's mistakes.": any(label.by_model for label in labels),
+        f"Too few labels for a corrected score of {listed(lacking)}: a variant needs {FEWEST_OF_EACH} cases labelled "
+        f"pass and {FEWEST_OF_EACH} labelled fail. Label more answers.": lacking,
+    }
+    said = [note for note, holds in notes.items() if holds] if corrected else [_too_few(sample, variants)]
+    return {"corrected": corrected, "corrected_by_variant": by_variant, "corrected_notes": said}
 
 
 def _agreement(checks: Sequence[_GradedLabel]) -> Interval:

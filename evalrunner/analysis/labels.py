@@ -40,6 +40,7 @@ class AnswerLabel:
     run: str = ""  # when the run was created
     labelled_at: str = ""
     grader: str = ""  # if the page checked one of several; the label then says nothing about the others
+    position: int | None = None  # in the page's sample, from 0. A gap shows that an answer was skipped
 
     @property
     def latest(self) -> bool:
@@ -50,6 +51,7 @@ class AnswerLabel:
         line: Json = {"case_id": self.case_id, "variant": self.variant, "repeat": self.repeat}
         line |= {"label": "", "undone": label_word(self.passed)} if self.undone else {"label": label_word(self.latest)}
         line |= {"note": self.note, "labelled_by": "model" if self.by_model else "person", "revised": self.revised}
+        line |= {} if self.position is None else {"position": self.position}
         return line | {name: getattr(self, name) for name in (*_FROM_THE_PAGE, "answer_hash") if getattr(self, name)}
 
     def after(self, earlier: "AnswerLabel | None") -> "AnswerLabel":
@@ -149,6 +151,7 @@ def _label(row: Row, headers: dict[str, str], id_name: str, latest: bool | None)
         revised=revised,
         undone=latest is None,
         answer_hash=cell("answer_hash"),
+        position=int(cell("position")) if stamps and re.fullmatch(r"[0-9]{1,9}", cell("position")) else None,
         **stamps,
     )
 

@@ -28,6 +28,7 @@ COMMANDS = {
     "report": "running",
     "regrade": "running",
     "compare": "analysing",
+    "triage": "analysing",
     "review": "authoring",
     "calibrate": "analysing",
     "cases": "authoring",

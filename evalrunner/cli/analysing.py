@@ -1,8 +1,9 @@
-"""The commands that only read stored results and logs: compare, calibrate and harness."""
+"""The commands that study stored results and logs."""
 
 from datetime import datetime
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -98,6 +99,47 @@ def calibrate(
     else:
         print_calibration(calibration)
     say(f"report: {page}\n{steps_text(steps)}")
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@click.option("--model", help="The model that sorts.  [default: claude-sonnet-5-6]")
+@click.option("--url", help="An OpenAI-compatible server that has the model.")
+@click.option("--api-key-env", metavar="NAME", help="The variable that holds its key, if that is not the usual one.")
+@click.option(
+    "--sample",
+    type=click.IntRange(min=1),
+    default=200,
+    show_default=True,
+    metavar="N",
+    help="With more failures than this, sort a random sample.",
+)
+@click.option(
+    "--budget",
+    "budget_usd",
+    type=float,
+    metavar="USD",
+    help="The most that this triage may cost.  [default: 2, if the model has a price]",
+)
+@click.option("--dry-run", is_flag=True, help="Say what it would send and cost, and call no model.")
+@click.option(
+    "--show-held-out", is_flag=True, help="Also sort cases that a climb holds out. No climb can hold them out again."
+)
+@json_option
+def triage(folder: Path, as_json: bool, **options: Any) -> int:
+    """Have a model sort a run's failures into a few named causes.
+
+    The run's page then shows each cause with its cases. Exits 3 if it stops early; the same command goes on from there.
+    """
+    from evalrunner import api
+    from evalrunner.cli.terminal import Terminal
+    from evalrunner.report.triage import print_plan, print_triage
+
+    report = api.triage(folder, listener=Terminal(), **options)
+    (print_json if as_json else print_plan if options["dry_run"] else print_triage)(report.summary)
+    if not options["dry_run"]:
+        say(f"report: {report.folder / 'index.html'}\n{steps_text(report.steps)}".strip())
+    return report.exit_code
 
 
 def _time(text: str) -> datetime:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from evalrunner.failures.sorting import CaseCause
 from evalrunner.records import Json, Trial
 
 Files = dict[str, str | None]  # text by relative path, with forward slashes; None: there is no such file
 Slot = tuple[str, int]  # case id and repeat: one trial of a candidate
 Results = dict[str, list[Trial]]  # by case id
-Cause = Literal["real_failure", "ambiguous_case", "grader_fault", "harness_fault", "variance"]
 Rejection = Literal["guard", "repeat", "no_proposal", "proposer_failed"]
 
 
@@ -92,13 +92,6 @@ class Round:
     trials: int = 0
     trials_usd: float = 0.0
     proposer_usd: float = 0.0
-
-
-@dataclass(frozen=True)
-class CaseCause:
-    case_id: str
-    cause: Cause
-    note: str = ""
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,13 @@ from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import History, Split
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
-from evalrunner.store import FORMAT, digest, read_json, write_json
+from evalrunner.store import FORMAT, StoredRun, digest, read_json, write_json
 from evalrunner.wording import count
 
 SIDES = ("train", "test", "final")
 SEALED_FROM = 200  # cases
 FEWEST = 2  # on a side: an interval needs that many
+_TRIAGE = "triage"  # the ledger's entry for `triage --show-held-out`
 
 Group = list[Case]  # near-duplicates, which stay together
 
@@ -251,7 +252,8 @@ def resumed_split(plan: Plan, folder: ClimbFolder) -> Split:
         return split
     past = others.past(plan.evaluation.cases)
     if used := past.exposed.intersection(split.test + split.final) | past.judged.intersection(split.final):
-        cause = f"cannot resume, since another climb has meanwhile used {count(len(used), 'case')} that it holds out"
+        who = "a triage or another climb" if _TRIAGE in others.climbs else "another climb"
+        cause = f"cannot resume, since {who} has meanwhile used {count(len(used), 'case')} that it holds out"
         raise InputError(Problem(str(folder.path), cause, "start a new climb with another --out"))
     return _with_earlier_looks(plan, split, others)
 
@@ -267,6 +269,24 @@ def record_use(plan: Plan, folder: ClimbFolder, history: History, *, shows_train
     exposed = split.train if shows_train else []
     entry = LedgerEntry(input_hashes(plan.cases(exposed)), input_hashes(plan.cases(judged)), looks)
     write_entry(plan.evaluation.path, folder.manifest().id, entry)
+
+
+def held_out_in(run: StoredRun) -> set[str]:
+    """The run's cases that a climb holds out, or that the next one could: once an eval is climbed, all but train."""
+    ledger, held = read_ledger(run.eval_file), set()
+    if run.is_in_a_climb:
+        held = run.cases_by_id.keys() - ClimbFolder(run.folder.resolve().parent.parent).split().train
+    elif ledger.climbs:
+        held = set(run.cases_by_id)
+    return held - ledger.past(run.cases).exposed
+
+
+def record_triage(run: StoredRun, case_ids: Iterable[str]) -> None:
+    """For held-out cases that a triage is about to show to a model. No climb can hold them out after that."""
+    if not run.eval_file.is_file():
+        cause = f"the eval is not at {run.manifest.eval_file}, so its ledger cannot record the use of held-out cases"
+        raise InputError(Problem(str(run.folder), cause, "drop --show-held-out"))
+    write_entry(run.eval_file, _TRIAGE, LedgerEntry(input_hashes(run.cases_by_id[case_id] for case_id in case_ids)))
 
 
 def _with_earlier_looks(plan: Plan, split: Split, ledger: Ledger) -> Split:

@@ -8,14 +8,14 @@ from pathlib import Path
 import click
 
 from evalrunner.analysis.calibration import choose_grader, grade_of, labellable
-from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, Trial, key_of
 from evalrunner.report.case_view import CaseDisplay
 from evalrunner.report.next_steps import Step
 from evalrunner.report.pages import check_page, write_page
+from evalrunner.report.run import refresh_run_page
 from evalrunner.report.text import UNKNOWN, clip, percent, percent_range, printable
-from evalrunner.store import SECRETS, StoredRun, write_json
-from evalrunner.store.files import has_keys
+from evalrunner.store import SECRETS, StoredRun
+from evalrunner.store.findings import CALIBRATION
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 from evalrunner.wording import count
 
@@ -25,12 +25,12 @@ _KINDS = {"false_pass": "false pass", "false_fail": "false fail"}
 
 
 def write_calibration(run: StoredRun, calibration: Json, steps: Sequence[Step]) -> Path:
-    page, data = run.folder / "calibration.html", run.folder / "calibration.json"
+    page = run.folder / "calibration.html"
     check_page(page, "calibration.html", fix="move that file")
-    if data.exists() and not has_keys(data, {"format", "verdict", "disagreements"}):
-        raise InputError(Problem(str(data), "a file is already here that is not a calibration", "move that file"))
+    CALIBRATION.check(run)
     keep_out_of_git(run.folder, RUN_FILES, [run.folder])
-    write_json(data, calibration)
+    CALIBRATION.write(run, calibration)
+    refresh_run_page(run)
     shown = calibration["disagreements"][:_SHOWN]
     keys = [(found["variant"], found["case_id"], found["repeat"]) for found in shown]
     transcripts = {key_of(transcript): transcript for transcript in run.transcripts(keys)}
@@ -94,6 +94,13 @@ def _lines(found: Json) -> Iterator[str]:
     yield f"  false passes  {found['false_passes']:,} of {fails:,} labelled fail"
     yield f"  false fails   {found['false_fails']:,} of {passes:,} labelled pass"
     yield from found["notes"]
+    yield ""
+    if found["corrected"]:
+        whose = f" of {', '.join(found['variants'])}" if found["corrected_by_variant"] else ""
+        yield f"Corrected pass rate{whose}: {_corrected(found['corrected'])}"
+        by_variant = found["corrected_by_variant"].items() if found["variants"][1:] else ()
+        yield from (f"  {name}: {_corrected(own)}" for name, own in by_variant if own)
+    yield from found["corrected_notes"]
     if disagreements := found["disagreements"]:
         yield "\nDisagreements to read:"
     for item in disagreements[:_PRINTED]:
@@ -101,6 +108,10 @@ def _lines(found: Json) -> Iterator[str]:
     if len(disagreements) > _PRINTED:
         yield f"  and {len(disagreements) - _PRINTED:,} more"
     yield f"\nVerdict: {found['reason']}."
+
+
+def _corrected(rate: Json) -> str:
+    return f"{percent(rate['score'])} ({percent_range(rate['ci'])}); as graded, {percent(rate['uncorrected'])}"
 
 
 def _subject(grader: str | None) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
-from evalrunner.analysis.summary import crash_grades
+from evalrunner.analysis.summary import crash_grades, summarise
+from evalrunner.errors import InputError
 from evalrunner.records import Json
-from evalrunner.report import wording
+from evalrunner.report import triage, wording
 from evalrunner.report.charts import Chart, Point, Series, frontier
 from evalrunner.report.exports import junit, results_csv
 from evalrunner.report.grid import Column, Grid
@@ -16,6 +17,7 @@ from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import summary_markdown
 from evalrunner.report.text import fragment
 from evalrunner.store import SECRETS, StoredRun, write_file, write_json
+from evalrunner.store.findings import CALIBRATION, TRIAGE
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 
 MOST_LABELS = 150  # that a picture can hold; the lists beside it have no such limit
@@ -205,10 +207,21 @@ def write_run_report(run: StoredRun, summary: Json) -> list[Step]:
     return steps
 
 
+def refresh_run_page(run: StoredRun) -> None:
+    """To show a new calibration or triage. A file that is not the run's page is left alone."""
+    try:
+        check_page(run.folder / "index.html", "run.html")
+    except InputError:
+        return
+    summary = summarise(run)
+    _write_page(run, summary, run_steps(run, summary))
+
+
 def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
     variants, best = summary["variants"], wording.leader(summary)
     columns = [Column(variant["id"] if len(variants) > 1 else "", run, variant["id"]) for variant in variants]
     tables = breakdowns(run, variants)
+    triaged = TRIAGE.read(run)
     write_page(
         run.folder / "index.html",
         "run.html",
@@ -220,6 +233,9 @@ def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
         breakdowns=tables,
         weakest={what: row for what, rows in tables.items() if (row := weakest(rows))},
         steps=steps,
+        calibration=CALIBRATION.read(run),
+        triage=triaged,
+        causes=triage,
         matrices=[matrix for v in sorted(variants, key=lambda v: v is not best) for matrix in matrices(v)],
-        grid=Grid(run.folder, columns, run.cases, case_groups(run, summary), first={}),
+        grid=Grid(run.folder, columns, run.cases, case_groups(run, summary) | triage.cause_groups(triaged), first={}),
     )

@@ -15,6 +15,7 @@ from evalrunner.errors import InputError
 from evalrunner.records import Case
 from evalrunner.store.calls import CALLS
 from evalrunner.store.files import write_file
+from evalrunner.store.findings import TRIAGE_CALLS
 from evalrunner.store.journal import read_lines
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, read_manifest
 
@@ -23,7 +24,7 @@ _PAGE = ("index.html", "summary.md", "report-data/cases-*.js", f"attachments/{'?
 RUN_FILES = (
     *(MANIFEST, CASES, TRANSCRIPTS, RESULTS, CALLS, "batches-*.jsonl", ".lock", *_PAGE),
     *("summary.json", "junit.xml", "results.csv", "harness.html"),
-    *("review.html", "labels.jsonl", "calibration.html", "calibration.json"),
+    *("review.html", "labels.jsonl", "calibration.html", "calibration.json", "triage.json", TRIAGE_CALLS),
 )
 COMPARISON_FILES = ("comparison.json", *_PAGE)
 CLIMB_FILES = (

@@ -7,20 +7,24 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, get_args
+from typing import Literal, Protocol
 
 from evalrunner.analysis.results import SLACK
 from evalrunner.climb.decisions import case_score, failures
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.records import Candidate, CaseCause, Cause, History, Remark, Results
+from evalrunner.climb.records import Candidate, History, Remark, Results
+from evalrunner.failures.excerpts import case_row
+from evalrunner.failures.sorting import CaseCause
 from evalrunner.llm import Caller
 from evalrunner.llm import Gateway as Gateway
-from evalrunner.records import Case, Json, Transcript, Trial, as_text, key_of
+from evalrunner.records import Case as Case
+from evalrunner.records import Json, Trial, key_of
+from evalrunner.records import Transcript as Transcript
+from evalrunner.records import as_text as as_text
 from evalrunner.store import StoredRun, open_run
 
 ProposerTask = Literal["propose", "triage"]
-CAUSES: tuple[Cause, ...] = get_args(Cause)
 MOST_BROKEN = 3
 
 
@@ -80,7 +84,9 @@ def brief(
         audit=audit,
         history=tried,
         train=[
-            _row(case, shown[case.id], worst[case.id], transcripts.get(case.id)) for case in plan.cases(list(shown))
+            case_row(case, shown[case.id], worst[case.id], transcripts.get(case.id))
+            | {"score": case_score(shown[case.id])}
+            for case in plan.cases(list(shown))
         ],
     )
 
@@ -112,50 +118,8 @@ def _broken(plan: Plan, run: StoredRun, before: Mapping[str, Trial]) -> list[Jso
     ]
 
 
-def _row(case: Case, trials: list[Trial], worst: Trial, transcript: Transcript | None) -> Json:
-    return {
-        "case_id": case.id,
-        "input": case.input,
-        "vars": case.vars,
-        "expected": case.expected,
-        "output": transcript and transcript.output,
-        "messages": transcript.messages if transcript else [],
-        "score": case_score(trials),
-        "scores": [trial.score for trial in trials],
-        "status": worst.status,
-        "error": worst.error,
-        "usage": worst.usage,
-        "latency_s": worst.latency_s,
-        "grades": [
-            {
-                "grader": grade.grader,
-                "score": grade.score,
-                "passed": grade.passed,
-                "reason": grade.error or grade.reason,
-            }
-            for grade in worst.grades
-        ],
-    }
-
-
 def failing(briefing: Briefing) -> list[Json]:
     return [row for row in briefing.train if row["score"] < 1 - SLACK]
-
-
-def read_findings(items: Any, briefing: Briefing) -> list[CaseCause]:
-    """Raises ValueError for what is not a triage. A cause may be written loosely: "real", "Grader fault"."""
-    if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
-        raise ValueError("it is not a list of {case_id, cause, note}")
-    known = {row["case_id"] for row in briefing.train}
-    findings = {}
-    for item in items:
-        written = as_text(item.get("cause")).lower()
-        cause = next((cause for cause in CAUSES if written.startswith(cause.partition("_")[0])), None)
-        if cause is None:
-            raise ValueError(f'"{written}" is not one of {", ".join(CAUSES)}')
-        if (case_id := as_text(item.get("case_id"))) in known:
-            findings[case_id] = CaseCause(case_id, cause, as_text(item.get("note")))
-    return list(findings.values())
 
 
 class Proposer(Protocol):

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from evalrunner.apps.command import parse_claude_code
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.proposers import Answer, Briefing, read_findings
+from evalrunner.climb.proposers import Answer, Briefing
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import InputError
+from evalrunner.failures.sorting import read_findings
 from evalrunner.llm import Caller
 from evalrunner.process import Finished, ProcessError, WorkspaceSpec, check_sandbox, run_command, run_sandboxed
 from evalrunner.process.sandbox import scratch_folder
@@ -138,6 +139,6 @@ def _triaged(answer: Answer, briefing: Briefing) -> Answer:
     start = re.search(r"\[\s*[{\]]", answer.text)
     try:
         items = json.JSONDecoder().raw_decode(answer.text, start.start())[0] if start else answer.text or []
-        return replace(answer, findings=read_findings(items, briefing))
+        return replace(answer, findings=read_findings(items, briefing.train))
     except (ValueError, RecursionError) as error:
         return replace(answer, error=f"what it printed is not a triage: {error}")

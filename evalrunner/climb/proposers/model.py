@@ -10,12 +10,14 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from random import Random
+from typing import TypeVar
 
-from evalrunner.cases import message_text, tool_calls
-from evalrunner.climb.proposers import Answer, Briefing, failing, read_findings
-from evalrunner.climb.records import Cause
+from evalrunner.cases import message_text
+from evalrunner.climb.proposers import Answer, Briefing, failing
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import BudgetReached
+from evalrunner.failures.excerpts import SHORTEST_CASE, case_lines, json_line, shared_out, tagged
+from evalrunner.failures.sorting import HOW_TO_SORT, SORTED, Sorting, read_sorted
 from evalrunner.llm import Caller, CallFailed, Completion, Endpoint, Gateway, Request, Unusable
 from evalrunner.llm.structured import decode_reply, schema_of
 from evalrunner.records import Json, as_text
@@ -64,25 +66,15 @@ no patch is likely to help, say why and give no edits.
 """
 
 TRIAGE = f"""{_CONTEXT}
-Progress has stalled, or few failures are left. Before more is spent, sort every failing case that you are shown by \
-its cause:
+Progress has stalled, or few failures are left, so the failures are sorted before more is spent. Only real failures \
+are shown in later rounds. The rest go to the owner to fix, and every case stays in the score.
 
-- real_failure: the case is fair, the grade is right, and the app got it wrong.
-- ambiguous_case: a careful expert could not tell the expected answer from the input, or the expected answer is wrong.
-- grader_fault: the output is right, or acceptable, and a grader failed it.
-- harness_fault: something other than the app's judgement broke, such as an error, a timeout, a cut-off reply or a \
-faulty tool.
-- variance: `scores` shows that the same case passes on other repeats, and nothing systematic explains the miss.
+{HOW_TO_SORT}"""
 
-Only real failures are shown in later rounds. The rest go to the owner to fix, and every case stays in the score, so \
-nothing is gained by excusing the app. A case that is merely hard is a real failure, and so is one that you are unsure \
-about. Give each case a short note with the evidence, which the owner can check against the transcript.
-"""
-
+T = TypeVar("T")
 
 CHARACTERS_A_TOKEN = 3
 SHARES = {"references": 0.3, "history": 0.15, "failures": 0.47, "passes": 0.08}  # of the room
-SHORTEST_CASE, LONGEST_CASE = 1500, 20_000  # characters
 MOST_PASSES = 12
 _GOAL = ("round", "objective", "guardrails", "most_characters", "globs", "setting", "audit")
 
@@ -101,18 +93,18 @@ def compose(
     failed = {row["case_id"] for row in failing(briefing)}
     passes = _varied([row for row in briefing.train if row["case_id"] not in failed], briefing.round)[:MOST_PASSES]
     figures = ("scores", "usage", "latency_s") if "minimize" in briefing.objective else ("scores",)
-    failures = list(_cases(_varied(rows, briefing.round), room["failures"], figures))
+    failures = list(case_lines(_varied(rows, briefing.round), room["failures"], figures))
     if briefing.task == "propose":
         failures = list(_fitting(failures, room["failures"]))
     goal = {key: getattr(briefing, key) for key in _GOAL}
     references = {**references, **_fixed_system_prompt(briefing, files)}
     sections = [
-        *(_tag("reference", text, path=name) for name, text in _shared_out(references, room["references"]).items()),
-        *(_tag("target", text, path=name) for name, text in files.items()),
-        _tag("goal", encode(goal).decode()),
-        _tag("history", "\n".join(_history(briefing.history, room["history"]))),
-        _tag("passing_cases", "\n".join(_fitting(_cases(passes, room["passes"], figures), room["passes"]))),
-        _tag("failing_cases", "\n".join(failures)),
+        *(tagged("reference", text, path=name) for name, text in shared_out(references, room["references"]).items()),
+        *(tagged("target", text, path=name) for name, text in files.items()),
+        tagged("goal", encode(goal).decode()),
+        tagged("history", "\n".join(_history(briefing.history, room["history"]))),
+        tagged("passing_cases", "\n".join(_fitting(case_lines(passes, room["passes"], figures), room["passes"]))),
+        tagged("failing_cases", "\n".join(failures)),
         f"{len(failed)} of {len(briefing.train)} train cases fail, and {len(failures)} of those are shown above.",
     ]
     return "\n\n".join(sections)
@@ -135,48 +127,10 @@ def _varied(rows: list[Json], seed: int) -> list[Json]:
     return [row for layer in zip_longest(*kinds.values()) for row in layer if row]
 
 
-def _cases(rows: list[Json], room: int, figures: tuple[str, ...]) -> Iterator[str]:
-    """A line of JSON each, so that a case's text cannot pass for the message's own."""
-    each = min(LONGEST_CASE, max(SHORTEST_CASE, room // max(len(rows), 1)))
-    for row in rows:
-        present = (key for key in ("input", "vars", "expected", "output", "error") if row[key] not in (None, {}))
-        texts = {key: as_text(row[key]) for key in present}
-        texts["grades"] = "; ".join(f"{grade['grader']} {grade['score']}: {grade['reason']}" for grade in row["grades"])
-        if sum(message["role"] != "system" for message in row["messages"]) > 2:
-            texts["transcript"] = "\n".join(line for message in row["messages"] for line in _lines(message))
-        yield _line({key: row[key] for key in ("case_id", "status", *figures)} | _shared_out(texts, each))
-
-
-def _lines(message: Json) -> Iterator[str]:
-    if message["role"] == "system":  # it is shown once, and not with each case
-        return
-    if text := message_text(message):
-        yield f"{message['role']}: {text}"
-    yield from (f"call {call.get('name')}: {as_text(call.get('input'))}" for call in tool_calls([message]))
-    for block in message["content"] if isinstance(message.get("content"), list) else ():
-        if isinstance(block, dict) and block.get("type") == "tool_result":
-            yield f"result: {_shortened(as_text(block.get('content')), SHORTEST_CASE)}"
-
-
 def _history(rounds: list[Json], room: int) -> Iterator[str]:
     for entry in rounds:
         texts = {key: as_text(entry[key]) for key in entry if key in ("reason", "rationale", "diff", "broke")}
-        yield _line(entry | _shared_out(texts, max(300, room // len(rounds))))
-
-
-def _shared_out(texts: Mapping[str, str], room: int) -> dict[str, str]:
-    """Short texts stay whole, and the long ones share what is left."""
-    fitted = {}
-    for n, name in enumerate(sorted(texts, key=lambda name: len(texts[name]))):
-        fitted[name] = _shortened(texts[name], max(0, room) // (len(texts) - n))
-        room -= len(fitted[name])
-    return {name: fitted[name] for name in texts}
-
-
-def _shortened(text: str, length: int) -> str:
-    """The middle goes: a transcript starts with the task, and ends with what went wrong."""
-    text = SECRETS.hide(text)
-    return text if len(text) <= length else f"{text[: length // 2]}[...]{text[len(text) - length // 2 :]}"
+        yield json_line(entry | shared_out(texts, max(300, room // len(rounds))))
 
 
 def _fitting(lines: Iterable[str], room: int) -> Iterator[str]:
@@ -184,14 +138,6 @@ def _fitting(lines: Iterable[str], room: int) -> Iterator[str]:
         yield line
         if (room := room - len(line)) <= 0:
             return
-
-
-def _line(value: Json) -> str:
-    return encode(value).decode().replace("</", "<\\/")
-
-
-def _tag(name: str, text: str, path: str | None = None) -> str:
-    return f"<{name}{f' path={encode(path).decode()}' if path else ''}>\n{text}\n</{name}>"
 
 
 @dataclass(frozen=True)
@@ -208,18 +154,6 @@ class _Patch:
     edits: list[_Edit]
 
 
-@dataclass(frozen=True)
-class _SortedCase:
-    case_id: str
-    note: str
-    cause: Cause
-
-
-@dataclass(frozen=True)
-class _SortedCases:
-    cases: list[_SortedCase]
-
-
 class ModelProposer:
     def __init__(self, spec: Json, references: dict[str, Path], llm: Gateway) -> None:
         self._spec, self._llm, self._endpoint = spec, llm, Endpoint.of(spec)
@@ -232,26 +166,23 @@ class ModelProposer:
         shown, tokens = {name: SECRETS.hide(text) for name, text in files.items()}, self._spec["context_tokens"]
         if briefing.task == "propose":
             message = compose(briefing, shown, self._references, failing(briefing), tokens)
-            return await self._ask(caller, PROPOSE, message, schema_of(_Patch), partial(_patched, files))
-        parts: list[Answer] = []
-        for rows in triage_batches(briefing, tokens):
-            message = compose(briefing, shown, self._references, rows, tokens)
             try:
-                parts.append(
-                    await self._ask(caller, TRIAGE, message, schema_of(_SortedCases), partial(_triaged, briefing))
-                )
-            except BudgetReached:
-                if not parts:
-                    raise
-                break  # what was bought is kept, and counted
-        return Answer(
-            findings=[finding for part in parts for finding in part.findings],
-            error=next((part.error for part in parts if part.error), None),
-        )
+                return await self._ask(caller, PROPOSE, message, schema_of(_Patch), partial(_patched, files))
+            except CallFailed as failure:
+                return Answer(error=str(failure))
+        sorting = Sorting()
+        try:
+            for rows in triage_batches(briefing, tokens):
+                message = sorting.message(compose(briefing, shown, self._references, rows, tokens))
+                sorting.add(await self._ask(caller, TRIAGE, message, SORTED, partial(read_sorted, rows)))
+        except CallFailed as failure:
+            return Answer(findings=sorting.findings, error=str(failure))
+        except BudgetReached:
+            if not sorting.findings:  # otherwise what was bought is kept, and counted
+                raise
+        return Answer(findings=sorting.findings)
 
-    async def _ask(
-        self, caller: Caller, system: str, message: str, schema: Json, read: Callable[[Completion], Answer]
-    ) -> Answer:
+    async def _ask(self, caller: Caller, system: str, message: str, schema: Json, read: Callable[[Completion], T]) -> T:
         request = Request(
             self._endpoint,
             self._spec["model"],
@@ -263,10 +194,7 @@ class ModelProposer:
             params=self._spec["params"],
             cache="none",  # rounds are further apart than a cache lasts, and each has other failures
         )
-        try:
-            return read(await self._llm.complete(request, read, caller))
-        except CallFailed as failure:
-            return Answer(error=str(failure))
+        return read(await self._llm.complete(request, read, caller))
 
 
 def _patched(files: dict[str, str], completion: Completion) -> Answer:
@@ -279,11 +207,3 @@ def _patched(files: dict[str, str], completion: Completion) -> Answer:
             raise Unusable(f"the text to replace occurs {text.count(old)} times in {edit.path}, and must occur once")
         files[edit.path] = text.replace(old, new) if old else new
     return Answer(files, f"{patch.root_cause.strip()} {patch.change.strip()}".strip())
-
-
-def _triaged(briefing: Briefing, completion: Completion) -> Answer:
-    """Read more loosely than the schema asks, as a command's triage is."""
-    try:
-        return Answer(findings=read_findings(decode_reply(completion, dict).get("cases"), briefing))
-    except ValueError as error:
-        raise Unusable(str(error)) from error

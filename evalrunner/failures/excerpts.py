@@ -1,0 +1,81 @@
+"""Cases as a model is shown them: a line of JSON each, cut to fit, with secrets hidden."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from evalrunner.cases import message_text, tool_calls
+from evalrunner.records import Case, Json, Transcript, Trial, as_text
+from evalrunner.store import SECRETS, encode
+
+SHORTEST_CASE, LONGEST_CASE = 1500, 20_000  # characters
+
+
+def case_row(case: Case, trials: Sequence[Trial], worst: Trial, transcript: Transcript | None) -> Json:
+    return {
+        "case_id": case.id,
+        "input": case.input,
+        "vars": case.vars,
+        "expected": case.expected,
+        "output": transcript and transcript.output,
+        "messages": transcript.messages if transcript else [],
+        "scores": [trial.score for trial in trials],
+        "status": worst.status,
+        "error": worst.error,
+        "usage": worst.usage,
+        "latency_s": worst.latency_s,
+        "grades": [
+            {
+                "grader": grade.grader,
+                "score": grade.score,
+                "passed": grade.passed,
+                "reason": grade.error or grade.reason,
+            }
+            for grade in worst.grades
+            if grade.score is not None or grade.error
+        ],
+    }
+
+
+def shared_out(texts: Mapping[str, str], room: int) -> dict[str, str]:
+    """Short texts stay whole, and the long ones share what is left."""
+    fitted = {}
+    for n, name in enumerate(sorted(texts, key=lambda name: len(texts[name]))):
+        fitted[name] = _shortened(texts[name], max(0, room) // (len(texts) - n))
+        room -= len(fitted[name])
+    return {name: fitted[name] for name in texts}
+
+
+def _shortened(text: str, length: int) -> str:
+    """The middle goes: a transcript starts with the task, and ends with what went wrong."""
+    text = SECRETS.hide(text)
+    return text if len(text) <= length else f"{text[: length // 2]}[...]{text[len(text) - length // 2 :]}"
+
+
+def json_line(value: Json) -> str:
+    return encode(value).decode().replace("</", "<\\/")
+
+
+def tagged(name: str, text: str, path: str | None = None) -> str:
+    return f"<{name}{f' path={encode(path).decode()}' if path else ''}>\n{text}\n</{name}>"
+
+
+def _lines(message: Json) -> Iterator[str]:
+    if message["role"] == "system":  # it is shown once, and not with each case
+        return
+    if text := message_text(message):
+        yield f"{message['role']}: {text}"
+    yield from (f"call {call.get('name')}: {as_text(call.get('input'))}" for call in tool_calls([message]))
+    for block in message["content"] if isinstance(message.get("content"), list) else ():
+        if isinstance(block, dict) and block.get("type") == "tool_result":
+            yield f"result: {_shortened(as_text(block.get('content')), SHORTEST_CASE)}"
+
+
+def case_lines(rows: list[Json], room: int, figures: tuple[str, ...]) -> Iterator[str]:
+    """A line of JSON each, so that a case's text cannot pass for the message's own."""
+    each = min(LONGEST_CASE, max(SHORTEST_CASE, room // max(len(rows), 1)))
+    for row in rows:
+        present = (key for key in ("input", "vars", "expected", "output", "error") if row[key] not in (None, {}))
+        texts = {key: as_text(row[key]) for key in present}
+        texts["grades"] = "; ".join(f"{grade['grader']} {grade['score']}: {grade['reason']}" for grade in row["grades"])
+        if sum(message["role"] != "system" for message in row["messages"]) > 2:
+            texts["transcript"] = "\n".join(line for message in row["messages"] for line in _lines(message))
+        yield json_line({key: row[key] for key in ("case_id", "status", *figures)} | shared_out(texts, each))
