@@ -37,7 +37,6 @@ class ProcessError(Exception):
         self.raised = summary is not None  # the user's function raised; the process itself is fine
         self.summary = summary or message
         self.state = state  # the state as it was when the function raised
-        self.unseen = 0  # the function's model calls that went around the relay
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
@@ -48,6 +47,14 @@ async def uninterrupted(work: Awaitable[T]) -> T:
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise
+
+
+async def ends_in_time(work: asyncio.Future[Any], timeout_s: float, waited: Callable[[], float]) -> bool:
+    """`waited` gives the seconds that its model calls have waited for their turn, which do not count."""
+    ends_at = time.monotonic() + timeout_s - waited()
+    while not work.done() and (left_s := ends_at + waited() - time.monotonic()) > 0:
+        await asyncio.wait([work], timeout=max(left_s, 0.01))
+    return work.done()
 
 
 class Child(asyncio.SubprocessProtocol):
@@ -74,6 +81,10 @@ class Child(asyncio.SubprocessProtocol):
     def stdin(self) -> asyncio.WriteTransport:
         assert self._transport
         return cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+
+    @property
+    def is_listening(self) -> bool:
+        return self._transport is not None and not self.stdin.is_closing()
 
     async def drain(self) -> None:
         """Waits briefly for the last output after the exit. A process that it started may keep the pipes open."""
@@ -188,6 +199,7 @@ async def run_command(
     env: Mapping[str, str],
     stdin: bytes = b"",
     timeout_s: float,
+    waited: Callable[[], float] = float,
     pass_fds: Sequence[int] = (),
 ) -> Finished:
     """Run `argv` with exactly `env`. Whatever it started ends with it. Raises ProcessError if it cannot start."""
@@ -198,10 +210,10 @@ async def run_command(
     try:
         await child.start(argv, cwd, env, pass_fds)
         started = time.perf_counter()
-        if not child.stdin.is_closing():
+        if child.is_listening:
             child.stdin.write(stdin)
             child.stdin.close()
-        exited, _ = await asyncio.wait([child.exited], timeout=timeout_s)
+        exited = await ends_in_time(child.exited, timeout_s, waited)
         seconds = time.perf_counter() - started
         if exited:
             await child.drain()

@@ -18,10 +18,12 @@ from typing import Any
 class Job:
     """One call of the user's function."""
 
-    def __init__(self, relay: str | None) -> None:
+    def __init__(self, relay: str | None, number: int) -> None:
+        self.id = number
         self.relay = relay  # the address of its trial's route
         self.unseen = 0  # model calls that went around the relay
-        self.task: object = None  # the asyncio task that runs it, in a shared worker
+        self.blocked_s = 0.0  # for which it held the event loop
+        self.task: Any = None  # the asyncio task that runs it, in a shared worker
         self.must_run_alone = False  # what it did beside other jobs cannot be used
 
 
@@ -41,7 +43,8 @@ def working_on(job: Job) -> Iterator[None]:
     try:
         yield
     finally:
-        RUNNING.discard(job)
+        if not job.must_run_alone:  # or else its threads may still be at work
+            RUNNING.discard(job)
         CURRENT.reset(token)
 
 
@@ -56,7 +59,7 @@ def route_for_call(can_reroute: bool) -> str | None:
         running = [job]
     elif job:  # left behind by a call that has ended, and perhaps working for a later one
         can_reroute = False
-    if len(running) > 1:
+    if len(running) > 1 or any(other.must_run_alone for other in running):
         for other in running:
             other.must_run_alone = True
         raise ConnectionError("evalrunner cannot tell which trial made this model call, so each will run alone")

@@ -14,10 +14,10 @@ import sys
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Set, ValuesView
+from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +102,7 @@ _Parameter = inspect.Parameter
 class LoadedFunction:
     def __init__(self, target: Any) -> None:
         self.target = target
+        self.is_async = any(map(inspect.iscoroutinefunction, (target, type(target).__call__)))
         parameters = _parameters(target, follow_wrapped=True)
         by_position = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
         by_name = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
@@ -127,22 +128,37 @@ class Functions:
 
     def describe(self, name: str) -> dict[str, Any]:
         function = self._find(name)
-        return {"names": function.names, "takes_any": function.takes_any, "required": function.required}
+        parameters = {"names": function.names, "takes_any": function.takes_any, "required": function.required}
+        # Only on asyncio's own loop can we see a call block the others.
+        can_share = not function.is_async or type(event_loop()).__module__.startswith("asyncio.")
+        return parameters | {"first": function.positions[:1], "is_async": function.is_async, "can_share": can_share}
 
     def call(self, request: dict[str, Any], answer: dict[str, Any]) -> None:
-        """Fill in `answer`, which keeps the state even if the function raises."""
+        job = Job(request["relay"], request["id"])
+        try:
+            with (
+                self.prepared(request, answer) as (_, call),
+                env_and_cwd(request["env"], request["cwd"]),
+                working_on(job),
+            ):
+                value, answer["seconds"] = _timed(call)
+        finally:
+            answer["unseen"] = job.unseen
+        answer.update(result(value))
+
+    @contextmanager
+    def prepared(
+        self, request: dict[str, Any], answer: dict[str, Any]
+    ) -> Iterator[tuple[LoadedFunction, Callable[[], Any]]]:
+        """The function, and the call to make. `answer` gets the state even if the function raises."""
         function, args, kwargs = self._find(request["call"]), request["args"], request["kwargs"]
         taken = {*function.positions[: len(args)], *kwargs}
         offered = {name: value for name, value in request["offered"].items() if name not in taken}
-        job = Job(request["relay"])
         try:
-            with _env_and_cwd(request["env"], request["cwd"]), working_on(job):
-                value, answer["seconds"] = _timed(function.target, args, {**kwargs, **offered})
+            yield function, partial(function.target, *args, **kwargs, **offered)
         finally:
-            answer["unseen"] = job.unseen
             if "state" in offered:
                 answer["state"] = plain(offered["state"], "state")
-        answer.update(value=plain(value, "the result"), kind=_kind(value))
 
     def _find(self, name: str) -> LoadedFunction:
         if name not in self._found:
@@ -152,9 +168,9 @@ class Functions:
                 raise Refusal(f'there is no function "{name}"{self._others()}') from None
             if not callable(target):
                 raise Refusal(f'"{name}" is a {type(target).__name__}, not a function{self._others()}')
-            if inspect.iscoroutinefunction(target):
-                _event_loop()  # now, or importing asyncio would make the first call look slow
             self._found[name] = LoadedFunction(target)
+            if self._found[name].is_async:
+                event_loop()  # now, or importing asyncio would make the first call look slow
         return self._found[name]
 
     def _others(self) -> str:
@@ -163,12 +179,12 @@ class Functions:
         return f"; the module defines {', '.join(names[:12])}" if names else ""
 
 
-def _timed(target: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, float]:
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
     started = time.perf_counter()
-    value = target(*args, **kwargs)
+    value = call()
     seconds = time.perf_counter() - started
     if inspect.isawaitable(value):
-        loop = _event_loop()
+        loop = event_loop()
         started = time.perf_counter()
         value = loop.run_until_complete(value)
         seconds += time.perf_counter() - started
@@ -176,7 +192,7 @@ def _timed(target: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, f
 
 
 @cache
-def _event_loop() -> AbstractEventLoop:
+def event_loop() -> AbstractEventLoop:
     """One loop for all calls, since async clients stay tied to the first. The module may have made it on import."""
     import asyncio
 
@@ -192,13 +208,14 @@ def _event_loop() -> AbstractEventLoop:
     return loop
 
 
-def _kind(value: Any) -> str:
+def result(value: Any) -> dict[str, Any]:
     records = sys.modules["evalrunner.records"]
-    return "Reply" if isinstance(value, records.Reply) else "Grade" if isinstance(value, records.Grade) else "value"
+    kind = "Reply" if isinstance(value, records.Reply) else "Grade" if isinstance(value, records.Grade) else "value"
+    return {"value": plain(value, "the result"), "kind": kind}
 
 
 @contextmanager
-def _env_and_cwd(env: Mapping[str, str], cwd: str | None) -> Iterator[None]:
+def env_and_cwd(env: Mapping[str, str], cwd: str | None) -> Iterator[None]:
     """The folder is put back even if it was the function that left it."""
     home, before = os.getcwd(), {name: os.environ.get(name) for name in env}
     try:

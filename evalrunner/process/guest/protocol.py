@@ -1,13 +1,18 @@
-"""What both ends agree on. After the greeting, each line of JSON that a worker reads gets one line in answer.
+"""What both ends agree on. After the greeting, each line of JSON that a worker reads gets an answer with its "id".
 
-{"module", "folder", "roots"}                             -> {}
-{"describe": name}                                        -> {"names", "takes_any"}
-{"call": name, "args", "kwargs", "offered", "env", "cwd"} -> {"value", "kind", "seconds", "state"?}
+{"module", "folder", "roots", "trusted"}                           -> {}
+{"describe": name}                                                 -> {"names", "takes_any", "is_async", ...}
+{"call": name, "args", "kwargs", "offered", "env", "cwd", "relay"} -> {"value", "kind", "seconds", "unseen", "state"?}
 
 Any answer may instead be {"error"}, with a "summary" if the user's function raised, and "outside" if that was
 because something outside the function failed. It may also have "environ": variables that the user's code has set.
+
+Calls that are "shared" run together, and {"cancel": id} ends one. What such a call prints comes ahead of its answer, as
+{"printed"}. Its answer may say "again" (run it elsewhere), "abandoned" (it may still be running here) and
+"cannot_share" (this function needs workers of its own). Meanwhile the worker sends an empty message each BEAT_S.
 """
 
+BEAT_S = 0.25
 GREETING = b"evalrunner worker"
 EXIT_UNAVAILABLE = 75  # EX_TEMPFAIL in sysexits.h
 MAX_ANSWER_BYTES = 32_000_000

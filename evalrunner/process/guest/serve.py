@@ -12,9 +12,10 @@ import json
 import os
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -112,35 +113,64 @@ _MAX_FRAMES = 10
 _MAX_CAUSES = 3
 
 
-def serve() -> None:
-    requests, answers = _take_over_pipes()
-    answers.write(GREETING + b"\n")
-    stand_in = StandIn()
-    functions, environment = None, dict(os.environ)
-    for line in requests:
-        request = json.loads(line)
-        answer: dict[str, Any] = {}
+class Channel:
+    """The pipes to evalrunner. Any thread may send."""
+
+    def __init__(self) -> None:
+        self._requests, self._answers = _take_over_pipes()
+        self._answers.write(GREETING + b"\n")
+        self._lock = threading.RLock()
+        self._environment = dict(os.environ)
+
+    def read(self) -> dict[str, Any] | None:
+        return json.loads(line) if (line := self._requests.readline()) else None
+
+    def send(self, number: int | None, message: dict[str, Any]) -> None:
+        line = _encode(number, message) + b"\n"
+        with self._lock:
+            self._answers.write(line)
+            self._answers.flush()
+
+    @contextmanager
+    def reporting(self, request: dict[str, Any], answer: dict[str, Any]) -> Iterator[None]:
+        """Adds to `answer` whatever goes wrong, and the variables that the user's code sets."""
         try:
+            yield
+        except Refusal as refusal:
+            answer["error"] = str(refusal)
+        except BaseException as error:  # sys.exit too
+            answer.update(_describe(error))
+        if "error" in answer or "call" not in request or len(os.environ) != len(self._environment):
+            before, self._environment = self._environment, dict(os.environ)
+            answer["environ"] = dict(self._environment.items() - before.items())
+        for stream in (sys.stdout, sys.stderr):  # before the answer, so that an unfinished line stays with this call
+            with suppress(Exception):  # the user's code may have closed or replaced it
+                stream.flush()
+
+
+def serve() -> None:
+    channel, stand_in = Channel(), StandIn()
+    functions = shared = None
+    request = channel.read()
+    while request:
+        if functions and request.get("shared"):
+            from .sharing import SharedCalls  # it imports asyncio, which is slow
+
+            shared = shared or SharedCalls(functions, channel)
+            request = shared.serve(request)
+            continue
+        answer: dict[str, Any] = {}
+        with channel.reporting(request, answer):
             if functions is None:
                 rerouting.install(request["trusted"])
                 functions = Functions(import_target(request["module"], request["folder"], request["roots"]))
                 stand_in.is_importing = False
             elif "describe" in request:
-                answer = functions.describe(request["describe"])
+                answer.update(functions.describe(request["describe"]))
             else:
                 functions.call(request, answer)
-        except Refusal as refusal:
-            answer = {"error": str(refusal)}
-        except BaseException as error:  # sys.exit too
-            answer.update(_describe(error))
-        if "error" in answer or "call" not in request or len(os.environ) != len(environment):
-            before, environment = environment, dict(os.environ)
-            answer["environ"] = dict(environment.items() - before.items())
-        for stream in (sys.stdout, sys.stderr):  # first, so that an unfinished line stays with this call
-            with suppress(Exception):  # the user's code may have closed or replaced it
-                stream.flush()
-        answers.write(_encode(answer) + b"\n")
-        answers.flush()
+        channel.send(request["id"], answer)
+        request = channel.read()
 
 
 def _take_over_pipes() -> tuple[BinaryIO, BinaryIO]:
@@ -156,13 +186,15 @@ def _take_over_pipes() -> tuple[BinaryIO, BinaryIO]:
     return requests, answers
 
 
-def _encode(answer: dict[str, Any]) -> bytes:
+def _encode(number: int | None, answer: dict[str, Any]) -> bytes:
     try:
-        encoded = json.dumps(answer, ensure_ascii=False).encode(errors="surrogatepass")
+        encoded = json.dumps({"id": number, **answer}, ensure_ascii=False).encode(errors="surrogatepass")
     except (ValueError, RecursionError) as error:
-        return _encode({"error": f"the result is not JSON data: {error}"})
+        return _encode(number, {"error": f"the result is not JSON data: {error}"})
     if len(encoded) > MAX_ANSWER_BYTES:
-        return _encode({"error": f"the result is {len(encoded):,} bytes as JSON; the limit is {MAX_ANSWER_BYTES:,}"})
+        return _encode(
+            number, {"error": f"the result is {len(encoded):,} bytes as JSON; the limit is {MAX_ANSWER_BYTES:,}"}
+        )
     return encoded
 
 
@@ -184,4 +216,5 @@ def _summary(error: BaseException) -> str:
 def _is_plumbing(filename: str) -> bool:
     library = os.path.dirname(os.__file__)
     folders = (os.path.dirname(__file__), os.path.join(library, "asyncio"), os.path.join(library, "importlib"))
-    return filename.startswith("<frozen importlib") or os.path.dirname(filename) in folders
+    files = (os.path.join(library, "contextlib.py"), os.path.join(library, "concurrent", "futures", "thread.py"))
+    return filename.startswith(("<frozen importlib", *files)) or os.path.dirname(filename) in folders

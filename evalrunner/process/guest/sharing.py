@@ -1,0 +1,192 @@
+"""Runs many calls at once in one worker: async functions on its event loop, and others on threads.
+
+A call whose result or latency cannot be trusted because of its neighbours is handed back, to run again elsewhere.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import inspect
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from .attribution import CURRENT, Job, working_on
+from .calling import Functions, env_and_cwd, event_loop, result
+from .protocol import BEAT_S
+
+if TYPE_CHECKING:
+    from .serve import Channel
+
+_LONG_WAIT_S = 0.01  # a step of the loop that sleeps for this long blocks it
+_LONG_WORK_S = 0.1  # and so does one that computes for this long
+_TOLERATED = 0.2  # the share of a call's time, or of the loop's, that blocking may take
+_STALL_S = 1
+_THREADS = 1024  # so that no call waits for a thread because of its neighbours
+
+
+def _times_slept() -> float:
+    """It does not grow while a busy machine merely keeps this thread waiting. Only Linux counts that."""
+    if sys.platform != "linux":
+        return time.perf_counter()
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+
+class Blocking:
+    """Times each step of the event loop. Imports and garbage collection do not count: they are not the function's."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.seconds = 0.0
+        self.step: tuple[float, int, Job | None] | None = None  # its start, the modules then loaded, and its job
+        self._count, self._busy_since, self._collecting_s = 0, time.perf_counter(), 0.0
+        run = asyncio.Handle._run
+
+        def run_timed(handle: Any) -> None:
+            if handle._loop is not loop or self.step:
+                return run(handle)
+            job, modules, self._collecting_s = handle._context.get(CURRENT), len(sys.modules), 0.0
+            started, cpu_s, slept = time.perf_counter(), time.thread_time(), _times_slept()
+            self.step = started, modules, job
+            try:
+                return run(handle)
+            finally:
+                self.step, seconds = None, time.perf_counter() - started
+                if seconds > _LONG_WAIT_S and modules == len(sys.modules):
+                    cpu_s = time.thread_time() - cpu_s
+                    has_waited = seconds - cpu_s > _LONG_WAIT_S and _times_slept() > slept and not self._collecting_s
+                    if has_waited or cpu_s - self._collecting_s > _LONG_WORK_S:
+                        self._add(seconds, job)
+
+        asyncio.Handle._run = run_timed  # type: ignore[method-assign, assignment]
+        gc.callbacks.append(self._time_collection)
+
+    @property
+    def is_habit(self) -> bool:
+        return self._count >= 3 and self.seconds > _TOLERATED * (time.perf_counter() - self._busy_since)
+
+    def _add(self, seconds: float, job: Job | None) -> None:
+        self.seconds += seconds
+        self._count += 1
+        if job:
+            job.blocked_s += seconds
+
+    def _time_collection(self, phase: str, _: object) -> None:
+        self._collecting_s += time.perf_counter() * (1 if phase == "stop" else -1)
+
+
+class SharedCalls:
+    def __init__(self, functions: Functions, channel: Channel) -> None:
+        self._functions, self._channel = functions, channel
+        self._loop: Any = event_loop()
+        if not self._loop._default_executor:
+            self._loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+        self._blocking = Blocking(self._loop)
+        self._jobs: dict[int, Job] = {}  # those that are not yet answered
+        self._cannot_share = False
+        self._pid, self._home = os.getpid(), os.getcwd()
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            with suppress(AttributeError):  # the user's code may have replaced it with anything
+                if "write" not in vars(stream) and stream.fileno() in (1, 2):  # type: ignore[union-attr]
+                    stream.write = self._to_own_log(stream.write)  # type: ignore[union-attr, method-assign, assignment]
+
+    def serve(self, first: dict[str, Any]) -> dict[str, Any] | None:
+        """Until a request comes that is not for sharing, which is returned."""
+        following, ended = self._loop.create_future(), threading.Event()
+        with env_and_cwd(first["env"], None):
+            threading.Thread(target=self._read, args=(first, following), daemon=True).start()
+            threading.Thread(target=self._watch, args=(ended,), daemon=True).start()
+            while not following.done():
+                with suppress(SystemExit, KeyboardInterrupt):  # a task's, which also reaches whatever awaits that task
+                    self._loop.run_until_complete(following)
+        ended.set()
+        return following.result()  # type: ignore[no-any-return]
+
+    def _read(self, request: dict[str, Any] | None, following: asyncio.Future[Any]) -> None:
+        while request and ("cancel" in request or request.get("shared")):
+            if "cancel" in request:
+                self._abandon(request["cancel"])
+            else:
+                job = self._jobs[request["id"]] = Job(request["relay"], request["id"])
+                self._loop.call_soon_threadsafe(self._start, request, job)
+            request = self._channel.read()
+        self._loop.call_soon_threadsafe(following.set_result, request)
+
+    def _start(self, request: dict[str, Any], job: Job) -> None:
+        os.environ.update(request["env"])  # it is the same for all that run together
+        CURRENT.set(job)  # for the task to inherit
+        job.task = self._loop.create_task(self._run(request, job))
+
+    async def _run(self, request: dict[str, Any], job: Job) -> None:
+        answer: dict[str, Any] = {"again": True}
+        if not (self._cannot_share or self._blocking.is_habit or job.must_run_alone):
+            answer, started, blocked_s = {}, time.perf_counter(), self._blocking.seconds
+            with self._channel.reporting(request, answer), working_on(job):
+                await self._call(request, answer)
+            held_up_s = self._blocking.seconds - blocked_s - job.blocked_s
+            if held_up_s > max(_LONG_WORK_S, _TOLERATED * (time.perf_counter() - started)):
+                answer["again"] = True
+            answer["unseen"] = job.unseen
+            self._check_folder()
+        if job.must_run_alone:
+            self._hand_back(job.id, cannot_share=True)
+        elif self._jobs.pop(job.id, None):
+            self._channel.send(job.id, answer | {"cannot_share": self._cannot_share or self._blocking.is_habit})
+
+    async def _call(self, request: dict[str, Any], answer: dict[str, Any]) -> None:
+        with self._functions.prepared(request, answer) as (function, call):
+            started = time.perf_counter()
+            value = call() if function.is_async else await asyncio.to_thread(call)
+            value = await value if inspect.isawaitable(value) else value
+            answer["seconds"] = time.perf_counter() - started
+        answer.update(result(value))
+
+    def _check_folder(self) -> None:
+        """A function that changes the working folder has changed it for its neighbours."""
+        with suppress(OSError):
+            if os.getcwd() == self._home:
+                return
+        os.chdir(self._home)
+        self._cannot_share = True
+        if len(self._jobs) > 1:
+            for job in list(self._jobs.values()):
+                job.must_run_alone = True
+
+    def _watch(self, ended: threading.Event) -> None:
+        """Shows that the process is alive, and frees the calls that wait for a stalled loop."""
+        while not ended.wait(BEAT_S):
+            self._channel.send(None, {})
+            started, modules, culprit = self._blocking.step or (time.perf_counter(), 0, None)
+            is_stalled = time.perf_counter() - started > _STALL_S * (1 if modules == len(sys.modules) else 10)
+            for job in list(self._jobs.values()):
+                if job.must_run_alone or (is_stalled and job is not culprit):
+                    self._hand_back(job.id, cannot_share=job.must_run_alone)
+
+    def _hand_back(self, number: int, cannot_share: bool) -> None:
+        if job := self._abandon(number):
+            answer = {"again": True, "abandoned": True, "cannot_share": cannot_share, "unseen": job.unseen}
+            self._channel.send(number, answer)
+
+    def _abandon(self, number: int) -> Job | None:
+        if job := self._jobs.pop(number, None):
+            job.must_run_alone = True
+            self._loop.call_soon_threadsafe(lambda: job.task.cancel())
+        return job
+
+    def _to_own_log(self, write: Callable[[str], int]) -> Callable[[str], int]:
+        def write_to_log(text: str) -> int:
+            job = CURRENT.get()
+            if not (job and job.id in self._jobs and isinstance(text, str) and os.getpid() == self._pid):
+                return write(text)
+            for at in range(0, len(text), 2**20):
+                self._channel.send(job.id, {"printed": text[at : at + 2**20]})
+            return len(text)
+
+        return write_to_log

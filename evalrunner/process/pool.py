@@ -1,0 +1,173 @@
+"""The workers of one module. A pool starts with one, and grows only while calls wait and memory allows.
+
+A call takes a whole worker, or joins other calls that have borrowed one together.
+"""
+
+import asyncio
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from evalrunner.process.commands import ProcessError
+from evalrunner.process.memory import has_spare_memory
+from evalrunner.process.worker import Launch, Worker
+from evalrunner.records import Json
+
+_REVIEW_S = 0.05  # about what it costs to start a worker
+_STARTING_AT_ONCE = max(8, 2 * (os.cpu_count() or 1))  # more would only slow each other's imports
+
+
+@dataclass
+class Loan:
+    """A worker that calls share."""
+
+    worker: asyncio.Task[Worker]
+    calls: int = 0
+
+    @property
+    def is_open(self) -> bool:
+        loan = self.worker
+        return not loan.done() or (not loan.cancelled() and not loan.exception() and loan.result().usable)
+
+
+class Pool:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._ready: set[Worker] = set()
+        self._idle: list[Worker] = []
+        self._waiting: deque[asyncio.Future[Worker]] = deque()
+        self._loans: dict[Hashable, Loan] = {}
+        self._starting: set[asyncio.Task[None]] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._target = 1  # how many workers are wanted
+        self._ceiling = sys.maxsize  # how many can be started
+        self._timer: asyncio.TimerHandle | None = None
+        self._answers = 0  # since the last review
+        self._busy_s = 0.0
+
+    async def ask(self, request: Json, timeout_s: float, waited: Callable[[], float] = float) -> Json:
+        worker = await self._acquire()
+        started, answer = time.perf_counter(), dict[str, Any]()
+        try:
+            answer = await worker.ask(request, timeout_s, waited)
+            return answer
+        finally:
+            self._busy_s += answer.get("seconds", time.perf_counter() - started)  # an error does not say
+            self._answers += 1
+            self._release(worker)
+
+    async def ask_together(self, group: Hashable, request: Json, timeout_s: float, waited: Callable[[], float]) -> Json:
+        """Calls of one `group` share a worker."""
+        if not ((loan := self._loans.get(group)) and loan.is_open):
+            loan = self._loans[group] = Loan(asyncio.create_task(self._acquire()))
+        loan.calls += 1
+        try:
+            worker = loan.worker.result() if loan.worker.done() else await asyncio.shield(loan.worker)
+            return await worker.ask(request | {"shared": True}, timeout_s, waited) | {"worker": worker}
+        finally:
+            loan.calls -= 1
+            if not loan.calls:
+                if self._loans.get(group) is loan:
+                    del self._loans[group]
+                if not loan.worker.cancel() and not loan.worker.cancelled() and not loan.worker.exception():
+                    self._release(loan.worker.result())
+
+    async def close(self) -> None:
+        self._target = 0
+        if self._timer:
+            self._timer.cancel()
+        for waiter in self._waiting:
+            waiter.cancel()
+        for task in self._starting:
+            task.cancel()
+        await asyncio.gather(*self._starting, return_exceptions=True)
+        await asyncio.gather(*self._stopping, *(worker.stop() for worker in self._ready))
+
+    async def _acquire(self) -> Worker:
+        while self._idle:
+            if (worker := self._idle.pop()).usable:
+                return worker
+            self._release(worker)
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        self._waiting.append(waiter)
+        self._grow()
+        try:
+            return await waiter
+        except asyncio.CancelledError:
+            if not waiter.cancelled() and waiter.done() and not waiter.exception():
+                self._release(waiter.result())
+            raise
+
+    def _release(self, worker: Worker) -> None:
+        if not worker.usable:
+            self._ready.discard(worker)
+            _spawn(worker.stop(), self._stopping)
+            self._grow()
+        elif waiter := self._next_waiter():
+            waiter.set_result(worker)
+        else:
+            self._idle.append(worker)
+
+    def _next_waiter(self) -> asyncio.Future[Worker] | None:
+        while self._waiting:
+            if not (waiter := self._waiting.popleft()).cancelled():
+                return waiter
+        return None
+
+    def _grow(self) -> None:
+        room = min(self._target, self._ceiling) - len(self._ready)
+        wanted = min(room, len(self._waiting), _STARTING_AT_ONCE)
+        if wanted > len(self._starting) and self._ready and not has_spare_memory():
+            wanted = 0
+        for _ in range(wanted - len(self._starting)):
+            _spawn(self._start_worker(), self._starting).add_done_callback(lambda _: self._grow())
+        if self._target and self._ready and self._waiting and not self._timer:
+            self._answers, self._busy_s = 0, 0.0
+            self._timer = asyncio.get_running_loop().call_later(_REVIEW_S, self._review_soon)
+
+    def _review_soon(self) -> None:
+        # If it was our own loop that stalled, answers have just come in, and must be counted first.
+        self._timer = asyncio.get_running_loop().call_later(0.005, self._review)
+
+    def _review(self) -> None:
+        """Raises the target if calls wait because the function is slow, and not because of the cost of calling it."""
+        self._timer = None
+        if self._ready and not self._answers:
+            self._target = max(self._target, len(self._ready) + len(self._waiting))
+        elif self._busy_s > _REVIEW_S * len(self._ready) / 2:
+            self._target = max(self._target, 4 * len(self._ready))
+        else:  # whatever was slow, such as a first call, is over
+            self._target = max(1, len(self._ready))
+        self._grow()
+
+    async def _start_worker(self) -> None:
+        worker = Worker()
+        try:
+            await worker.start(self._launch)
+        except ProcessError as error:
+            self._start_failed(error)
+        else:
+            self._ready.add(worker)
+            self._release(worker)
+        finally:
+            if worker not in self._ready:
+                await worker.stop()
+
+    def _start_failed(self, error: ProcessError) -> None:
+        if self._ready:  # a module that takes a port or a lock loads only once, so start no more workers
+            self._ceiling = len(self._ready)
+            return
+        self._target = min(self._target, 1)
+        if len(self._starting) == 1 and (waiter := self._next_waiter()):
+            waiter.set_exception(ProcessError(f"cannot import {self._launch.module}: {error}"))
+
+
+def _spawn(work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> asyncio.Task[None]:
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
+    return task
