@@ -1,7 +1,7 @@
 """The `python` app: a function of the user's, in their own interpreter."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from evalrunner.cases.messages import holds_conversation
 from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import AppCrashed, AppError, Problem
-from evalrunner.process import ProcessError
+from evalrunner.process import ProcessError, Signature
 from evalrunner.project.environment import read_environment
 from evalrunner.project.user_code import ColumnsRead, columns_in_function, read_by_function
 from evalrunner.records import Case, Json, Reply, Variant
@@ -25,8 +25,9 @@ _OFFERED = ("model", "effort", "vars", "repeat", "session", "state", "attachment
 
 
 class PythonApp(Program):
-    def __init__(self, variant: Variant, context: RunContext) -> None:
+    def __init__(self, options: "PythonOptions", variant: Variant, context: RunContext) -> None:
         super().__init__(variant, context)
+        self.options = options
         self.function = context.function(variant.app, variant.app, read_environment(variant.app, context.folder))
         self.names: frozenset[str] = frozenset()
 
@@ -44,11 +45,22 @@ class PythonApp(Program):
             if is_set and name not in self.names
         ]
         causes += [
-            f"{self.function.spec} needs `{name}`; after the input, it can have only {', '.join(_OFFERED)}"
+            f"{self.function.spec} needs `{name}`; after the input, it can have only {', '.join(_OFFERED)} and `args`"
             for name in signature.required[1:]
-            if name not in _OFFERED
+            if name not in (*_OFFERED, *self.options.args)
         ]
-        return [Problem("", cause) for cause in causes]
+        return [Problem("", cause) for cause in (*causes, *self._unfit_args(signature))]
+
+    def _unfit_args(self, signature: Signature) -> Iterator[str]:
+        free = sorted(signature.names - {*_OFFERED, signature.first})
+        for name in self.options.args:
+            if name == signature.first:
+                yield f"`args.{name}` names the parameter of {self.function.spec} that gets the input"
+            elif name in _OFFERED:
+                yield f"`args.{name}` would hide the `{name}` that the eval gives; set it there"
+            elif name not in free and not signature.takes_any:
+                others = f"; it takes {', '.join(free)}" if free else ""
+                yield f"{self.function.spec} has no parameter `{name}` for `args.{name}`{others}"
 
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
         offered = {
@@ -64,9 +76,11 @@ class PythonApp(Program):
             returned = await self.context.workers.call(
                 self.function,
                 args=(given,),
+                kwargs=self.options.args,
                 offered=offered,
                 env=task.environment,
                 cwd=task.workspace.path if task.workspace else None,
+                isolate=True if task.trace else self.options.isolate,  # the trace is named in the environment
                 timeout_s=self.context.timeout_s,
             )
         except ProcessError as error:
@@ -88,12 +102,14 @@ class PythonApp(Program):
 class PythonOptions(ProcessOptions):
     function: str = ""
     python: str | None = None
+    args: Json = field(default_factory=dict)
+    isolate: bool | None = None
 
     is_local_program = True
     needed = ("function", "app.py:answer")
 
     def open(self, variant: Variant, context: RunContext) -> PythonApp:
-        return PythonApp(variant, context)
+        return PythonApp(self, variant, context)
 
     @classmethod
     def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:

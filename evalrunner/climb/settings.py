@@ -30,7 +30,7 @@ def param_keys(name: str) -> Keys:
     """Where a `param` target stands in the app."""
     if name in APP_KEYS:
         return (name,)
-    return tuple(name.split(".", 1)) if name.startswith(("params.", "env.")) else ("params", name)
+    return tuple(name.split(".", 1)) if name.startswith(("params.", "args.", "env.")) else ("params", name)
 
 
 @dataclass(frozen=True)

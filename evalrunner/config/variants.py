@@ -14,7 +14,7 @@ from evalrunner.records import Json, Variant
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
 
-_MERGED_BY_KEY = ("params", "env", "headers")
+_MERGED_BY_KEY = ("params", "args", "env", "headers")
 _NOT_SHARED_BY_PROVIDERS = ("base_url", "api_key_env", "platform", "params")
 
 

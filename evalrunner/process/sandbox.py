@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -160,15 +160,15 @@ async def run_sandboxed(
 
 
 async def run_in(
-    sandbox: Sandbox, view: View, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, timeout_s: float
+    sandbox: Sandbox, view: View, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, timeout_s: float, waited: Callable[[], float] = float
 ) -> Finished:
     """The variables reach the command as an environment, never as arguments, which any user can list."""
     if sandbox == "bubblewrap":
-        return await _run_in_bubblewrap(view, argv, env, stdin, timeout_s)
+        return await _run_in_bubblewrap(view, argv, env, stdin, timeout_s, waited)
     wrapper = [] if sandbox == "none" else _fill_in(sandbox, view, env)
     inherited = {name: os.environ[name] for name in _WINDOWS_NEEDS if name in os.environ}
     whole = _minimal_env(os.pathsep.join(os.get_exec_path()), view.home, view.tmp) | inherited | dict(env)
-    return await run_command([*wrapper, *argv], cwd=view.folder, env=whole, stdin=stdin, timeout_s=timeout_s)
+    return await run_command([*wrapper, *argv], cwd=view.folder, env=whole, stdin=stdin, timeout_s=timeout_s, waited=waited)
 
 
 @asynccontextmanager
@@ -200,7 +200,7 @@ def with_history(private: Iterable[Path]) -> frozenset[Path]:
 
 
 async def _run_in_bubblewrap(
-    view: View, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, timeout_s: float
+    view: View, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, timeout_s: float, waited: Callable[[], float]
 ) -> Finished:
     program = shutil.which("bwrap")  # on our PATH, which `env` cannot change
     if program is None:
@@ -209,7 +209,7 @@ async def _run_in_bubblewrap(
     with tempfile.TemporaryFile(dir=view.scratch) as status:
         wrapped = [program, *arguments(view), "--json-status-fd", str(status.fileno()), "--", *argv]
         finished = await run_command(
-            wrapped, cwd=view.scratch, env=whole, stdin=stdin, timeout_s=timeout_s, pass_fds=[status.fileno()]
+            wrapped, cwd=view.scratch, env=whole, stdin=stdin, timeout_s=timeout_s, waited=waited, pass_fds=[status.fileno()]
         )
         status.seek(0)
         # bubblewrap's own failures also exit with 1, but it reports an exit code only for a command that started.

@@ -50,6 +50,7 @@ class Signature:
     names: frozenset[str]
     takes_any: bool  # it has **kwargs
     required: tuple[str, ...]  # those with no default, in order
+    first: str | None = None  # the one that takes a first argument by position
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,7 +159,7 @@ class Workers:
         if key not in self._pools:
             self._pools[key] = Pool(self._launch(function, module))
         answer = checked(await self._pools[key].ask({"describe": name}, IMPORT_TIMEOUT_S))
-        signature = Signature(frozenset(answer["names"]), answer["takes_any"], tuple(answer["required"]))
+        signature = Signature(frozenset(answer["names"]), answer["takes_any"], tuple(answer["required"]), answer["first"])
         loaded = Loaded(self._pools[key], signature, answer["is_async"], answer["can_share"])
         return self._loaded.setdefault(function, loaded)
 

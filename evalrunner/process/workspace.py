@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -177,6 +177,7 @@ class Workspace:
         writable: Iterable[Path] = (),
         read_only: Iterable[Path] = (),
         timeout_s: float,
+        waited: Callable[[], float] = float,
     ) -> Finished:
         """Run a command here, in the sandbox, with `env` and a minimal PATH, HOME, LANG and TMPDIR."""
         spec = self._spec
@@ -192,7 +193,7 @@ class Workspace:
             if os.path.dirname(argv[0]) and is_inside(argv[0]) and not os.path.lexists(self.path / argv[0]):
                 # The agent did not write it, or deleted it. That is an outcome, and not a fault of ours.
                 return Finished(127, "", f"there is no {argv[0]} in the workspace", 0.0)
-            return await run_in(spec.sandbox, view, argv, env, stdin, timeout_s)
+            return await run_in(spec.sandbox, view, argv, env, stdin, timeout_s, waited)
 
     async def changes(self) -> Json:
         """All that differs from a fresh copy. Raises ProcessError if that is too much to keep."""

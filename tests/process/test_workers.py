@@ -96,7 +96,7 @@ async def test_offered_values_go_only_to_free_parameters_that_name_them(app):
     offered = {"input": "offered", "model": "m", "effort": "low", "state": {"n": 1}}
     async with Workers() as workers:
         names = ("input", "model", "state")
-        assert await workers.parameters(function) == Signature(frozenset(names), True, names)
+        assert await workers.parameters(function) == Signature(frozenset(names), True, names, "input")
         returned = await workers.call(function, args=["given"], kwargs={"x": 1}, offered=offered, timeout_s=30)
     assert (returned.value, returned.state) == (["given", "m", {"x": 1}], {"n": 2})
 
