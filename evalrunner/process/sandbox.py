@@ -160,7 +160,13 @@ async def run_sandboxed(
 
 
 async def run_in(
-    sandbox: Sandbox, view: View, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, timeout_s: float, waited: Callable[[], float] = float
+    sandbox: Sandbox,
+    view: View,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    stdin: bytes,
+    timeout_s: float,
+    waited: Callable[[], float] = float,
 ) -> Finished:
     """The variables reach the command as an environment, never as arguments, which any user can list."""
     if sandbox == "bubblewrap":
@@ -168,7 +174,9 @@ async def run_in(
     wrapper = [] if sandbox == "none" else _fill_in(sandbox, view, env)
     inherited = {name: os.environ[name] for name in _WINDOWS_NEEDS if name in os.environ}
     whole = _minimal_env(os.pathsep.join(os.get_exec_path()), view.home, view.tmp) | inherited | dict(env)
-    return await run_command([*wrapper, *argv], cwd=view.folder, env=whole, stdin=stdin, timeout_s=timeout_s, waited=waited)
+    return await run_command(
+        [*wrapper, *argv], cwd=view.folder, env=whole, stdin=stdin, timeout_s=timeout_s, waited=waited
+    )
 
 
 @asynccontextmanager
@@ -209,7 +217,13 @@ async def _run_in_bubblewrap(
     with tempfile.TemporaryFile(dir=view.scratch) as status:
         wrapped = [program, *arguments(view), "--json-status-fd", str(status.fileno()), "--", *argv]
         finished = await run_command(
-            wrapped, cwd=view.scratch, env=whole, stdin=stdin, timeout_s=timeout_s, waited=waited, pass_fds=[status.fileno()]
+            wrapped,
+            cwd=view.scratch,
+            env=whole,
+            stdin=stdin,
+            timeout_s=timeout_s,
+            waited=waited,
+            pass_fds=[status.fileno()],
         )
         status.seek(0)
         # bubblewrap's own failures also exit with 1, but it reports an exit code only for a command that started.

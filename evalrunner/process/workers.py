@@ -159,7 +159,9 @@ class Workers:
         if key not in self._pools:
             self._pools[key] = Pool(self._launch(function, module))
         answer = checked(await self._pools[key].ask({"describe": name}, IMPORT_TIMEOUT_S))
-        signature = Signature(frozenset(answer["names"]), answer["takes_any"], tuple(answer["required"]), answer["first"])
+        signature = Signature(
+            frozenset(answer["names"]), answer["takes_any"], tuple(answer["required"]), answer["first"]
+        )
         loaded = Loaded(self._pools[key], signature, answer["is_async"], answer["can_share"])
         return self._loaded.setdefault(function, loaded)
 

@@ -131,7 +131,11 @@ class Functions:
         parameters = {"names": function.names, "takes_any": function.takes_any, "required": function.required}
         # Only on asyncio's own loop can we see a call block the others.
         can_share = not function.is_async or type(event_loop()).__module__.startswith("asyncio.")
-        return parameters | {"first": next(iter(function.positions), None), "is_async": function.is_async, "can_share": can_share}
+        return parameters | {
+            "first": next(iter(function.positions), None),
+            "is_async": function.is_async,
+            "can_share": can_share,
+        }
 
     def call(self, request: dict[str, Any], answer: dict[str, Any]) -> None:
         job = Job(request["relay"], request["id"])

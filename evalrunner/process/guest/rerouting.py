@@ -250,7 +250,8 @@ def _watch_http_client(client: ModuleType) -> None:
     @wraps(send)
     def send_and_count(self: Any, data: Any) -> None:
         is_head = isinstance(data, bytes) and data.startswith((b"POST ", b"CONNECT "))
-        if not is_head and (request := vars(self).pop("_evalrunner_request", None)) and _is_model_call(*request, data):
+        method, url = ("", "") if is_head else vars(self).pop("_evalrunner_request", ("", ""))
+        if _is_model_call(method, url, data):
             route_for_call(False)
         send(self, data)
 
@@ -291,7 +292,7 @@ class _WrappingFinder:
         if name in _WRAPPERS:
             for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
                 if (spec := finder.find_spec(name, path, target)) and spec.loader:
-                    spec.loader = _WrappingLoader(spec.loader)
+                    spec.loader = _WrappingLoader(spec.loader)  # type: ignore[assignment]
                     return spec
         return None
 

@@ -85,8 +85,8 @@ class Blocking:
 class SharedCalls:
     def __init__(self, functions: Functions, channel: Channel) -> None:
         self._functions, self._channel = functions, channel
-        self._loop: Any = event_loop()
-        if not self._loop._default_executor:
+        self._loop = event_loop()
+        if not getattr(self._loop, "_default_executor", None):
             self._loop.set_default_executor(ThreadPoolExecutor(_THREADS))
         self._blocking = Blocking(self._loop)
         self._jobs: dict[int, Job] = {}  # those that are not yet answered
@@ -95,7 +95,7 @@ class SharedCalls:
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             with suppress(AttributeError):  # the user's code may have replaced it with anything
                 if "write" not in vars(stream) and stream.fileno() in (1, 2):  # type: ignore[union-attr]
-                    stream.write = self._to_own_log(stream.write)  # type: ignore[union-attr, method-assign, assignment]
+                    stream.write = self._to_own_log(stream.write)  # type: ignore[union-attr, method-assign]
 
     def serve(self, first: dict[str, Any]) -> dict[str, Any] | None:
         """Until a request comes that is not for sharing, which is returned."""
