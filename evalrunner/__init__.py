@@ -18,11 +18,12 @@ __all__ = [
     "log_event",
     "regrade",
     "run",
+    "triage",
 ]
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from evalrunner.api import check, compare, hillclimb, regrade, run
+    from evalrunner.api import check, compare, hillclimb, regrade, run, triage
     from evalrunner.errors import FatalError, InputError
 else:
 

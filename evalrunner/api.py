@@ -203,7 +203,7 @@ def triage(
     listener: Listener | None = None,
 ) -> Report:
     """Have a model sort a run's failures into a few named causes. Calls that were paid for before are replayed."""
-    from evalrunner.climb.split import held_out_in, record_triage
+    from evalrunner.climb.split import awaits_a_climb, held_out_in, record_triage
     from evalrunner.failures.triage import Triage, choose_sorter
     from evalrunner.report.pages import check_page
     from evalrunner.report.run import refresh_run_page
@@ -219,6 +219,8 @@ def triage(
         if used_up := held_out.intersection(job.case_ids):
             record_triage(stored, sorted(used_up))
             listener.say(f"warning: no climb can hold out the {count(len(used_up), 'case')} that this shows")
+        if job.case_ids and awaits_a_climb(stored):
+            listener.say("note: a climb may later hold out some of these cases, so do not give it these causes")
         if job.case_ids:
             listener.say(plan_text(job.plan()))
         found = job.sort(listener.say)

@@ -281,6 +281,12 @@ def held_out_in(run: StoredRun) -> set[str]:
     return held - ledger.past(run.cases).exposed
 
 
+def awaits_a_climb(run: StoredRun) -> bool:
+    """Whether there is a climb's file beside the eval, and no record yet of which cases it holds out."""
+    is_split = run.is_in_a_climb or ledger_path(run.eval_file).exists()
+    return not is_split and any(run.eval_file.parent.glob("hillclimb*.y*ml"))
+
+
 def record_triage(run: StoredRun, case_ids: Iterable[str]) -> None:
     """For held-out cases that a triage is about to show to a model. No climb can hold them out after that."""
     if not run.eval_file.is_file():

@@ -19,10 +19,11 @@ MOST_GROUPS = 8
 HOW_TO_SORT = f"""\
 Your job is to sort every failing case that you are shown.
 
-First name the `groups`: failures that went wrong for the same reason, so that one \
-change could fix them together. Name the reason, not the topic or the symptom: "Quotes the old refund window", not \
-"Refund questions" or "Wrong answer". A name has at most eight words. Its description says in one or two sentences \
-what goes wrong and what to change, and mentions no case id or count. Three to six groups are usually right.
+First name the `groups`: failures that went wrong for the same reason, so that one change could fix them together. \
+Name the reason, not the topic or the symptom: "Quotes the old refund window", not "Refund questions" or "Wrong \
+answer". A name has at most eight words. Its description says in one or two sentences what goes wrong and what to \
+change. It mentions no case id or count, and claims nothing about code that you have not seen. Three to six groups are \
+usually right.
 
 Groups in <known_groups> come from earlier failures of the same app. Use their names exactly wherever they fit, and \
 list only new groups. There may be {MOST_GROUPS} in all, known ones included. Do not make a group for one odd case, \

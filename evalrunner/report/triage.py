@@ -62,10 +62,10 @@ def plan_text(plan: Json) -> str:
 
 def triage_notes(triage: Json) -> Iterator[str]:
     """What was sorted, and what was not."""
-    if triage["failures"]:
+    if triage["sorted"]:
         cost = "" if triage["cost_usd"] is None else f", for {dollars(triage['cost_usd'])}"
         yield f"{triage['model']} sorted {_sample(triage['sorted'], triage['failures'])}{cost}."
-    else:
+    elif not triage["failures"]:
         yield "There is no failure to sort."
     if triage["stopped"]:
         yield f"It stopped early: {triage['stopped'].splitlines()[0].rstrip('.')}."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalrunner import api as package
+import evalrunner as package
 from evalrunner.store.retention import mark_retained
 from tests.fake_api import KEY, http_error, last_user_text
 
@@ -145,6 +145,12 @@ def test_a_run_with_no_failure_needs_no_model(answered, triage, monkeypatch):
     answered(["ok"])
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     assert triage()["causes"] == []
+
+
+def test_the_owner_of_a_climb_that_has_not_split_its_cases_is_warned(answered, write):
+    answered(["late"])
+    write("hillclimb.yaml", {"eval": "eval.yaml"})
+    assert "may later hold out" in package.triage("out").messages[0]
 
 
 def test_mistakes_cost_nothing(answered, evalrunner, api, write):
