@@ -97,10 +97,14 @@ def _for_constant(specs: Sequence[Json], answer: str) -> list[NamedGrader]:
     return [NamedGrader(spec | {"extract": None} if answer and "extract" in spec else spec) for spec in specs]
 
 
+def _needs_only_text(grader: NamedGrader) -> bool:
+    return grader.is_instant and isinstance(grader.options, TextGrader)
+
+
 def _outcome(shared: Sequence[NamedGrader], case: Case, answer: str) -> tuple[float | None, bool | None]:
     """The score of `answer` and whether it passes. Both are unknown if some grader needs more than the text."""
     graders = [*shared, *_for_constant(case.graders, answer)]
-    if any(not isinstance(grader.options, TextGrader) for grader in graders):
+    if not all(map(_needs_only_text, graders)):
         return None, None
     reply = Reply(answer)
     return combine([grader.grade_now(case, reply) for grader in graders])
@@ -134,11 +138,13 @@ def _graders_of_reference(graders: Sequence[NamedGrader]) -> list[NamedGrader]:
     comparing = [grader.spec for grader in texts if uses_expected(grader.spec)]
     if any(spec["type"] in ("regex", "contains") or _takes_it_apart(spec) for spec in comparing):
         return []
+    texts = [grader for grader in texts if grader.is_instant and grader.options.passes_expected]
     return [grader for grader in texts if not (grader.type in _PASSED_BY_EXPECTED and uses_expected(grader.spec))]
 
 
 def _takes_it_apart(spec: Json) -> bool:
-    return bool(spec.get("negate") or spec.get("extract") or spec.get("match") == "any")
+    is_part = spec.get("negate") or spec.get("extract") or spec.get("match") == "any"
+    return bool(is_part) or not grader_of(spec).passes_expected
 
 
 def _failure(graders: Sequence[NamedGrader], case: Case) -> Grade | None:

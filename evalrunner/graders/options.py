@@ -71,6 +71,8 @@ class GraderOptions:
     runs_in_workspace: ClassVar[bool] = False  # its code runs there, if there is one, and not in the project
     reads_workspace: ClassVar[bool] = False
     reads_rubric: ClassVar[bool] = False  # whether it checks the claims of a case's `rubric`
+    passes_expected: ClassVar[bool] = True  # whether the `expected` of a case should pass it, if given as the output
+    checks_retrieval: ClassVar[bool] = False  # a trial that fails it lacked its sources
     expected_is_optional: ClassVar[bool] = False  # it uses a case's `expected`, but also grades a case with none
 
     @classmethod

@@ -6,13 +6,19 @@ from itertools import count
 from evalrunner.cases.rows import quoted
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import InputError, Problem
+from evalrunner.graders.choice import Choice
+from evalrunner.graders.fields import Fields
+from evalrunner.graders.grounded import Grounded
 from evalrunner.graders.judge import Judge
 from evalrunner.graders.label import Label
+from evalrunner.graders.maths import Math
 from evalrunner.graders.numbers import Number
 from evalrunner.graders.options import GraderOptions
 from evalrunner.graders.outcome import Cost, File, Latency, State
 from evalrunner.graders.pairwise import Pairwise
 from evalrunner.graders.programs import Command, PythonFunction
+from evalrunner.graders.retrieval import Retrieval
+from evalrunner.graders.similar import Similar
 from evalrunner.graders.structured import JsonData
 from evalrunner.graders.text import Contains, Exact, Regex
 from evalrunner.graders.tool_calls import ToolCalls
@@ -34,6 +40,12 @@ GRADERS: dict[str, type[GraderOptions]] = {
     "file": File,
     "latency": Latency,
     "cost": Cost,
+    "choice": Choice,
+    "math": Math,
+    "fields": Fields,
+    "similar": Similar,
+    "retrieval": Retrieval,
+    "grounded": Grounded,
 }
 
 # Increase it when a built-in grader starts to give other verdicts. It is stored with a run but is no part of any hash,
@@ -44,7 +56,7 @@ GRADING_RULES = 2
 def grader_of(spec: Json) -> GraderOptions:
     """The typed form of a grader's settings."""
     try:
-        return GRADERS[spec["type"]](**spec)
+        return GRADERS[spec["type"]].of(spec)
     except (KeyError, TypeError) as error:  # the schema has checked all but those of a stored run
         cause = f"the stored grader {quoted(spec.get('name'))} has a type or options that this evalrunner cannot read"
         raise InputError(Problem("", cause, "restore the run's files, or upgrade evalrunner")) from error

@@ -1,0 +1,131 @@
+"""The math grader. It finds the LaTeX to compare, and `symbolic/equivalence.py` compares it."""
+
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from evalrunner.cases.spellings import plain
+from evalrunner.context import RunContext
+from evalrunner.errors import GraderError, InputError
+from evalrunner.graders.base import ONE_OF_SEVERAL, Job, WrongAnswer, case_problems, show, verdict
+from evalrunner.graders.extract import TextGrader
+from evalrunner.graders.quantities.arithmetic import Unreadable
+from evalrunner.process import Function, ProcessError
+from evalrunner.records import Case, Grade, as_text
+
+_FOLDER = Path(__file__).parent / "symbolic"
+_READ = 4000  # characters of an answer, up to the end of its last box
+_AT_ONCE = 50  # expected values in one check
+_DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
+_DEEPEST = 30  # brackets; the parser would only run out of time
+_BOX = re.compile(r"\\(?:boxed|fbox)\b")
+_MARKED = re.compile(r"\\[(\[]|(?<!\\)\$[^$]+\$(?!\d)")
+_CUE = re.compile(r"(?is).*(?:\banswer(?: is:?|:)|^####|\n####) *(?=\S)")
+_PROSE = re.compile(r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp)\b)(?:[A-Za-z]{3}|is\b)|[^\W\d\x00-\u03ff]")
+_IN_BRACES = re.compile(r"\{[^{}]*\}")
+_PLAIN_FORMS = [
+    (re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d+)\b"), r"\1\\times10^{\2}"),
+    (re.compile(r"(?:(?<!\\)sqrt|√) ?(?:\(([^()]*)\)|(\d+))"), r"\\sqrt{\1\2}"),
+    (re.compile(r"(?<![\\A-Za-z])pi\b|π"), r"\\pi "),
+    (re.compile(r"\*\*"), "^"),
+]
+
+
+def _boxed(formula: str) -> str:
+    """The library reads a formula whole only if it is marked as one. Of a bare 2\\sqrt{3} it would take the 2."""
+    formula = formula.strip().rstrip(".").strip("*` ")
+    for pattern, latex in _PLAIN_FORMS:
+        formula = pattern.sub(latex, formula)
+    return rf"\boxed{{{formula}}}"
+
+
+def _latex_in(text: str) -> str | None:
+    """The part that holds the final answer, with its formula marked. None if it is prose with no formula."""
+    text = plain(text).strip()
+    if boxes := list(_BOX.finditer(text)):  # boxes on one line are one answer, such as two roots
+        start = max(text.rfind("\n", 0, boxes[-1].start()) + 1, boxes[-1].start() - _READ // 2)
+        return text[start : start + _READ]
+    text = text[-_READ:]
+    if cue := _CUE.match(text):
+        text = text[cue.end() :].strip("*\n ").partition("\n\n")[0]
+    if _MARKED.search(text):
+        return text
+    return None if _PROSE.search(_IN_BRACES.sub("", text)) else _boxed(text)
+
+
+def _final_answer(text: str) -> str:
+    from evalrunner.graders.quantities.finding import last_quantity
+
+    if latex := _latex_in(text):
+        if max(accumulate(_DEPTH.get(character, 0) for character in latex)) > _DEEPEST:
+            raise WrongAnswer(f"{show(latex)} is nested too deeply to read")
+        return latex
+    try:
+        if quantity := last_quantity(text):
+            return _boxed(str(quantity.value))
+    except Unreadable as unreadable:
+        raise WrongAnswer(f"{show(str(unreadable))} is not one answer; ask for it in \\boxed{{}}") from None
+    raise WrongAnswer(f"no formula or number in {show(text)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Math(TextGrader):
+    """Passes when the final answer is mathematically equal to the value."""
+
+    match: str | None = None
+    timeout_s: float = 10
+
+    is_instant = False
+
+    def _wanted(self, case: Case) -> dict[str, Any]:
+        """Each right answer by its LaTeX."""
+        values = self.acceptable(case, self.match)
+        if any(isinstance(value, dict | list) for value in values):
+            raise GraderError(f"{show(self.needed(case))} is not one formula; {ONE_OF_SEVERAL}")
+        return {_latex_in(as_text(value)) or _boxed(as_text(value)): value for value in values}
+
+    async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
+        if not find_spec("math_verify"):
+            raise GraderError("it needs an extra that is not installed: install evalrunner again, as '.[math]'")
+        seen: dict[str, Any] = {}
+        case_problems(lambda case: seen.update(self._wanted(case)), cases)
+        formulas = [latex for latex, value in seen.items() if not as_text(value).isdecimal()]
+        unreadable: list[str] = []
+        for start in range(0, len(formulas), _AT_ONCE):
+            try:
+                unreadable += await _call(
+                    context, "unreadable", [formulas[start : start + _AT_ONCE]], context.timeout_s
+                )
+            except ProcessError as error:
+                raise GraderError(f"the expected values cannot be read: {error}") from error
+
+        def check_case(case: Case) -> None:
+            for latex, value in self._wanted(case).items():
+                if latex in unreadable:
+                    raise GraderError(f"{show(value)} cannot be read as mathematics: mend it, or check it with `exact`")
+
+        if problems := case_problems(check_case, cases):
+            raise InputError(*problems)
+
+    async def grade(self, job: Job) -> Grade:
+        wanted, answer = self._wanted(job.case), self.text_of(job)
+        try:
+            is_right, read = await _call(job.context, "compare", [list(wanted), _final_answer(answer)], self.timeout_s)
+        except ProcessError as error:
+            if str(error).startswith("timed out"):  # as an error, 9^9^9^9 would do better than a wrong answer
+                raise WrongAnswer(f"the answer could not be worked out in {self.timeout_s:g} s") from None
+            raise GraderError(f"math-verify failed: {error}") from error
+        if read is None:
+            raise WrongAnswer(f"no formula or number in {show(answer)}")
+        expected = "" if is_right else f", expected {' or '.join(map(show, wanted.values()))}"
+        return verdict(is_right, f"the answer is {show(read)}{expected}")
+
+
+async def _call(context: RunContext, name: str, args: list[Any], timeout_s: float) -> Any:
+    function = Function(f"equivalence.py:{name}", _FOLDER, sys.executable)
+    return (await context.workers.call(function, args=args, timeout_s=timeout_s)).value

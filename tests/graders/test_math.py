@@ -1,0 +1,67 @@
+from pathlib import Path
+
+from tests.reading import lines
+
+OUTPUTS = Path(__file__).parents[1] / "data/math/outputs.jsonl"
+ONE_WORKER = {"limits": {"concurrency": 1}}
+RIGHT = [
+    (r"\frac{1}{2}", r"So it is $\boxed{0.5}$."),
+    (r"2\sqrt{3}", r"\sqrt{12}"),
+    (r"2\sqrt{3}", "The answer is 2*sqrt(3)."),
+    ("x^2+2x+1", "**Answer:** (x+1)^2"),
+    (r"Adding gives $\boxed{7}$.", "She has 7 apples left."),
+    ("3 + 4 = 7\n#### 7", "7"),
+    ("1000", "1e3"),
+    ("1, 2", r"The roots are $\boxed{2}$ and $\boxed{1}$."),
+    ("5", "First I got \\boxed{4}.\nThat was a slip: \\boxed{5}"),
+    (r"\text{even}", r"\boxed{\text{even}}"),
+    (r"[0,\infty)", r"The range is \([0, \infty)\)."),
+]
+WRONG = [
+    ("2", r"2\sqrt{3}"),
+    ("1", "x + 1"),
+    ("5", "It is either 3 or 5."),
+    ("5", r"$\boxed{3}$ or $\boxed{5}$"),
+    ("5", "It is $3$ or $5$."),
+    ("4", "First I got \\boxed{4}.\nThat was a slip: \\boxed{5}"),
+    ("4", r"We have $4$, so \boxed{\frac{}"),
+    ("0.0000001", "0.0000002"),
+    ("0", "0.0000002"),
+    ("(1,2)", "(2,1)"),
+    ("5", "I cannot solve this."),
+    ("5", ""),
+    ("5", "{" * 50_000),
+]
+
+
+def cases_of(pairs):
+    return [{"id": f"{n}", "input": f"q{n}", "expected": pair[0], "output": pair[1]} for n, pair in enumerate(pairs)]
+
+
+def test_it_agrees_with_every_flag_of_real_answers(run):
+    file = {"file": str(OUTPUTS), "columns": {"input": "question", "expected": "answer"}}
+
+    result = run([file], {"type": "math"})
+
+    passed = {(row["case_id"], row["repeat"]): row["passed"] for row in lines(result.folder / "results.jsonl")}
+    assert passed == {(row["id"], row["repeat"]): row["correct"] for row in lines(OUTPUTS)}
+    assert (len(passed), sum(passed.values())) == (400, 375)
+
+
+def test_only_an_equal_final_answer_passes_and_an_endless_one_is_wrong(run):
+    pairs = [*RIGHT, *WRONG, ("5", r"\boxed{9^{9^{9^{9}}}}")]
+
+    result = run(cases_of(pairs[:-1]), {"type": "math"}, **ONE_WORKER)
+    endless = run(cases_of(pairs[-1:]), {"type": "math", "timeout_s": 0.3})
+
+    assert [pairs[int(n)] for n, score in result.scores.items() if score != (int(n) < len(RIGHT))] == []
+    assert len(result.scores) == len(pairs) - 1
+    assert (endless.scores["0"], endless.grades["0"]["reason"]) == (0, "the answer could not be worked out in 0.3 s")
+
+
+def test_an_unreadable_expected_value_is_refused_before_the_run(run):
+    result = run(cases_of([(r"\frac{1}{", "1"), (["1", "2"], "1")]), {"type": "math"})
+
+    assert result.exit_code == 2
+    assert "cannot be read as mathematics" in result.stderr
+    assert "match: any" in result.stderr
