@@ -5,14 +5,13 @@ needs at least one case.
 """
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from heapq import heapify, heappop, heappush
 from itertools import product
 from math import comb, exp, fsum, hypot, inf, log, sqrt
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
-
-LabelMeasure = Literal["macro_f1", "balanced_accuracy"]
 
 
 def pass_at_k(trials: int, passed: int, k: int) -> float:
@@ -73,12 +72,12 @@ def proportion_difference(k1: int, n1: int, k2: int, n2: int, confidence: float 
     return Interval(difference, difference - below, difference + above)
 
 
-def paired_interval(differences: Sequence[float], confidence: float = 0.95) -> Interval:
-    """For differences from -1 to 1: Student's t, with half a pseudo-case at each end."""
+def paired_interval(differences: Sequence[float], confidence: float = 0.95, reach: float = 1) -> Interval:
+    """For differences from -`reach` to `reach`: Student's t, with half a pseudo-case at each end."""
     n, mean = len(differences), fmean(differences)
-    centre, variance = padded_moments(differences, -1, 1, weight=0.5)
+    centre, variance = padded_moments(differences, -reach, reach, weight=0.5)
     margin = _t_quantile((1 + confidence) / 2, n) * sqrt(variance / n)
-    return Interval(mean, max(-1.0, min(mean, centre - margin)), min(1.0, max(mean, centre + margin)))
+    return Interval(mean, max(-float(reach), min(mean, centre - margin)), min(float(reach), max(mean, centre + margin)))
 
 
 def paired_bound(differences: Sequence[float], alpha: float) -> float:
@@ -124,6 +123,81 @@ def _t_quantile(probability: float, freedom: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(freedom, probability))
+
+
+LabelMeasure = Literal["macro_f1", "balanced_accuracy"]
+LabelPair = tuple[str, str | None]  # expected and predicted; None is an answer that is no label
+FEWEST_IN_A_CLASS = 10  # cases
+_LABEL_PADDING = 2.5  # pseudo-cases of the rarest class, whose few cases may happen to agree
+
+
+class LabelMetric(NamedTuple):
+    value: float
+    by_case: list[float]  # the value, plus each case's influence on it (the delta method)
+    reach: float  # the influence of a case of the rarest class that turns from wrong to right
+    has_enough: bool  # cases in each class, for an interval
+
+
+def label_metric(measure: LabelMeasure, cases: Sequence[tuple[LabelPair, ...]]) -> LabelMetric:
+    """The mean over the classes of F1, or of recall. The trials of a case share a weight of 1.
+
+    As in scikit-learn, F1 also counts a class that is predicted but never expected, as 0.
+    """
+    kinds, n, of_predicted = Counter(cases), len(cases), 0.5 if measure == "macro_f1" else 0.0
+    hits, support, size = (defaultdict[str | None, float](float) for _ in range(3))
+    for pairs, number in kinds.items():
+        for expected, predicted in pairs:
+            weight = number / len(pairs)
+            hits[expected] += weight * (expected == predicted)
+            support[expected] += weight
+            size[expected] += weight * (1 - of_predicted)
+            if of_predicted and predicted is not None:
+                size[predicted] += weight * of_predicted
+    rates = {label: hits[label] / size[label] for label in size}
+    value = fmean(rates.values())
+    # What a prediction takes from its class. A class that nothing expects is in the mean only because of these.
+    cost = {label: (of_predicted * rates[label] if label in support else value / 2) / size[label] for label in size}
+
+    def influence(expected: str, predicted: str | None) -> float:
+        gained = ((expected == predicted) - (1 - of_predicted) * rates[expected]) / size[expected]
+        return (gained - cost.get(predicted, 0.0)) * n / len(rates)
+
+    influences = {pairs: fmean([influence(*pair) for pair in pairs]) for pairs in kinds}
+    centre = value - fsum(influences[pairs] * number for pairs, number in kinds.items()) / n
+    reach = n / len(rates) / min(size[label] for label in support)
+    has_enough = min(support.get(label, 0.0) for label in rates) >= FEWEST_IN_A_CLASS - 1e-6
+    return LabelMetric(value, [centre + influences[pairs] for pairs in cases], reach, has_enough)
+
+
+def label_interval(metric: LabelMetric, confidence: float = 0.95) -> Interval:
+    value, n = metric.value, len(metric.by_case)
+    squares = fsum([(part - value) ** 2 for part in metric.by_case]) + _LABEL_PADDING * metric.reach**2
+    margin = rough_t_quantile((1 + confidence) / 2, n) * sqrt(squares) / n
+    return Interval(value, max(0.0, value - margin), min(1.0, value + margin))
+
+
+def worst_predictions(expected: Sequence[str], seen: Iterable[LabelPair], labels: Sequence[str]) -> list[str | None]:
+    """For trials that expect these: one after another, the wrong label that lowers macro-F1 most."""
+    hits, size = Counter[str](), Counter(expected)
+    for (right, predicted), number in Counter(seen).items():
+        hits[right] += number * (right == predicted)
+        size[right] += number
+        if predicted is not None:
+            size[predicted] += number
+
+    def entry(label: str) -> tuple[float, str]:
+        return -hits[label] / size[label] / (size[label] + 1) if size[label] else -inf, label
+
+    heap, found = [entry(label) for label in {*size, *labels}], list[str | None]()
+    heapify(heap)
+    for right in expected:
+        top = [heappop(heap)[1] for _ in range(min(2, len(heap)))]
+        found.append(wrong := next((label for label in top if label != right), None))
+        if wrong is not None:
+            size[wrong] += 1
+        for label in top:
+            heappush(heap, entry(label))
+    return found
 
 
 POWER = 0.8

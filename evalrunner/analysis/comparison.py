@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import isfinite
 
+from evalrunner.analysis.metrics import Measurements, change
 from evalrunner.analysis.results import (
     NEGLIGIBLE_S,
     SLACK,
@@ -17,13 +18,15 @@ from evalrunner.analysis.results import (
     mean_amounts,
     mean_latency,
     points,
+    share,
 )
 from evalrunner.analysis.versions import graded_alike, version_notes
 from evalrunner.errors import InputError, Problem
+from evalrunner.graders.metrics import Metric
 from evalrunner.records import Json
 from evalrunner.stats import Interval, paired_interval
 from evalrunner.store import FORMAT
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 Pair = tuple[CaseResult, CaseResult]
 VERDICTS = ("worse", "within_noise", "better")
@@ -48,14 +51,20 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
     by_crashes = is_suspect and _decide(answered, confidence)["verdict"] != "better"
     if by_crashes:
         decision["reason"] += f", but only because the baseline crashed in {count(first['crashed'], 'trial')}"
+    overall = _row(scored, confidence)
+    of_score = {"before": first["score"], "after": second["score"], **overall, "confidence": confidence, **decision}
+    metrics = _compare_metrics(a, b, of_score, among)
+    decision = _with_metrics(decision, metrics)
     return {
         "format": FORMAT,
         "a": first | mean_amounts(costs.before, latencies.before),
         "b": second | mean_amounts(costs.after, latencies.after),
-        **_row(scored, confidence),
+        **overall,
         "confidence": confidence,
         **decision,
-        "better_only_by_crashes": by_crashes,
+        "score_verdict": of_score["verdict"],
+        "metrics": metrics,
+        "better_only_by_crashes": by_crashes and decision["verdict"] == "better",
         "fixed": [x.case.id for x, y in scored if y.passes and not x.passes],
         "broken": [x.case.id for x, y in scored if x.passes and not y.passes],
         "rose": rose,
@@ -67,7 +76,11 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
         **_ratio_fields("cost_ratio", costs.ratio(confidence)),
         **_ratio_fields("latency_ratio", latencies.ratio(confidence)),
         "same_latency": latencies.are_within(NEGLIGIBLE_S),
-        "notes": [*_crash_notes(first, second, answered, confidence), *_notes(a, b, len(pairs), among)],
+        "notes": [
+            *_crash_notes(first, second, answered, confidence),
+            *_metric_notes(a.measurements, scored, metrics),
+            *_notes(a, b, len(pairs), among),
+        ],
     }
 
 
@@ -125,6 +138,68 @@ def _decision(possible: Sequence[str], reason: str) -> Json:
 def _in_words(difference: Interval) -> str:
     found = verdict(difference)
     return f"{points(*difference)} is within noise" if found == "within_noise" else f"{found}: {points(*difference)}"
+
+
+def _compare_metrics(a: VariantResults, b: VariantResults, of_score: Json, among: int) -> dict[str, Json]:
+    """Graders and gated metrics can make the verdict `worse`, so they share one 2.5% chance of doing so by luck."""
+    before, after, the_score = a.measurements, b.measurements, b.catalog.the_score
+    metrics, gates = after.metrics | before.metrics, [side.run.manifest.settings.gates for side in (a, b)]
+    gated = {name for each in gates for limits in (each.min_metric, each.max_metric) for name in limits or ()}
+    deciding = {name for name, each in metrics.items() if each != the_score and (each.part is None or name in gated)}
+    rows = {}
+    for name, metric in metrics.items():
+        if metric == the_score:
+            row = {key: value for key, value in of_score.items() if key not in ("outcome", "reason")}
+        else:
+            row = _compare_metric(metric, before, after, 1 - 0.05 / among / (len(deciding) if name in deciding else 1))
+        kind = {"is_share": before.is_share(metric) and after.is_share(metric), "is_the_score": metric == the_score}
+        rows[name] = row | after.about(metric) | kind | {"decides": name in deciding or metric == the_score}
+    return rows
+
+
+def _compare_metric(metric: Metric, a: Measurements, b: Measurements, confidence: float) -> Json:
+    def rank(interval: Interval) -> int:
+        found = VERDICTS.index(verdict(interval))
+        return 2 - found if metric.lower_is_better else found
+
+    row: Json = {"before": None, "after": None, "cases": 0, "difference": None, "ci": None, "confidence": confidence}
+    ranks = []
+    if seen := change(metric, a, b):
+        interval = seen.interval(confidence)
+        row |= {"before": seen.before, "after": seen.after, "cases": len(seen.by_case), "difference": interval.mean}
+        row["ci"] = [max(-1.0, interval.low), min(1.0, interval.high)] if seen.has_interval else None
+        ranks.append(rank(interval))
+    if a.unknown(metric) or b.unknown(metric):
+        for extreme in (change(metric, a, b, "worst"), change(metric, a, b, "best")):
+            ranks += [rank(extreme.interval(confidence))] if extreme else [0, 2] if seen else []
+    possible = VERDICTS[min(ranks, default=1) : max(ranks, default=1) + 1]
+    return row | {"verdict": possible[0] if len(possible) == 1 else "within_noise", "possible_verdicts": list(possible)}
+
+
+def _with_metrics(decision: Json, metrics: Mapping[str, Json]) -> Json:
+    """A deciding metric can make the score's verdict worse, and never better."""
+    deciding = {name: row for name, row in metrics.items() if row["decides"] and not row["is_the_score"]}
+    if worse := [_moved(name, row) for name, row in deciding.items() if row["verdict"] == "worse"]:
+        return _decision(["worse"], f"worse: {'; '.join(worse)}; for the score, {decision['reason']}")
+    doubtful = [name for name, row in deciding.items() if "worse" in row["possible_verdicts"]]
+    if not doubtful or "worse" in decision["possible_verdicts"]:
+        return decision
+    reason = f"with the unscored trials, {listed(doubtful)} could be worse; resume the runs to settle it"
+    return _decision(VERDICTS[: VERDICTS.index(decision["possible_verdicts"][-1]) + 1], reason)
+
+
+def _moved(name: str, row: Json) -> str:
+    before, after = (share(row[side]) if row["is_share"] else f"{row[side]:.4g}" for side in ("before", "after"))
+    return f"{name} went from {before} to {after}"
+
+
+def _metric_notes(a: Measurements, scored: Sequence[Pair], metrics: Mapping[str, Json]) -> Iterator[str]:
+    """An app that answers less can look no worse on the cases that are left."""
+    for name, metric in a.metrics.items():
+        if metrics[name]["decides"] and metrics[name]["cases"] < len(scored) and not metric.of_labels:
+            before = a.means(metric)
+            if lost := sum(x.case.id in before for x, _ in scored) - metrics[name]["cases"]:
+                yield f"{name} leaves out {count(lost, 'case')} where it applied before the change, but not after it."
 
 
 def _without_crashes_of_a(pairs: Sequence[Pair]) -> list[Pair]:

@@ -23,7 +23,7 @@ from evalrunner.analysis.results import (
     split_folder_and_variant,
 )
 from evalrunner.analysis.versions import check_gradable_alike, is_same_test
-from evalrunner.errors import InputError, Problem, as_argument
+from evalrunner.errors import InputError, Problem, as_argument, did_you_mean
 from evalrunner.records import Json
 from evalrunner.settings import Settings
 from evalrunner.stats import percentile
@@ -41,7 +41,7 @@ def check_baseline(settings: Settings, folder: Path, version: str, variants: Seq
         if not is_same_test(manifest, version, settings):
             regrade = f"evalrunner regrade {as_argument(path)} --out NEW"
             fix = f"run the baseline's app again, or if only graders changed: {regrade}"
-            raise InputError(Problem(str(path), "it is a run of another version of the cases or graders", fix))
+            raise InputError(Problem(str(path), "it is a run of another version of the eval", fix))
         used = {_counterpart(manifest, path, variant, chosen) for variant in ([chosen] if chosen else variants)}
         check_gradable_alike(manifest, path, used, settings)
     except InputError as error:
@@ -119,6 +119,27 @@ def _at_least(subject: str, cases: Sequence[CaseResult], least: float) -> GateRe
     found = f"{low} to {high}, depending on {count(unscored, 'unscored trial')}" if unscored else low
     message = f"{subject} is {found}; the minimum is {minimum}"
     return GateResult(worst >= least - SLACK, best >= least - SLACK, message)
+
+
+def _metric_limits(results: VariantResults, limits: dict[str, float]) -> Iterator[GateResult]:
+    """Minimums, or for metrics where less is better, maximums."""
+    found = results.measurements
+    for name, limit in limits.items():
+        metric = found.catalog.find(name)
+        if metric is None or found.value(metric) is None:
+            reported = [known for known, other in found.metrics.items() if found.value(other) is not None]
+            yield _undecided(f'no scored trial has the metric "{name}"; {did_you_mean(name, reported)}')
+            continue
+        worst, best, is_share = found.value(metric, "worst"), found.value(metric, "best"), found.is_share(metric)
+        assert worst is not None and best is not None
+        shown = [f"{100 * x:.4g}%" if is_share else f"{x:.6g}" for x in (*sorted([worst, best]), limit)]
+        value = shown[0]
+        if unknown := found.unknown(metric):
+            span = f"{shown[0]} to {shown[1]}" if is_share else "unknown"
+            value = f"{span}, depending on {count(unknown, 'unscored trial' if is_share else 'unmeasured trial')}"
+        sign, word = (-1, "maximum") if metric.lower_is_better else (1, "minimum")
+        message = f"{name} is {value}; the {word} is {shown[2]}"
+        yield GateResult(sign * (worst - limit) >= -SLACK, sign * (best - limit) >= -SLACK, message)
 
 
 def _all_pass(results: VariantResults, tags: Sequence[str]) -> Iterator[GateResult]:
@@ -202,6 +223,8 @@ def _no_regression(by_variant: Sequence[VariantResults], named: str) -> list[Gat
 _CHECKS: dict[str, Callable[[VariantResults, Any], Iterator[GateResult]]] = {
     "min_score": _min_score,
     "min_score_by_tag": _min_score_by_tag,
+    "min_metric": _metric_limits,
+    "max_metric": _metric_limits,
     "all_pass": _all_pass,
     "max_cost_usd": _max_cost,
     "max_latency_s": _max_latency,

@@ -13,7 +13,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
 
+from evalrunner.analysis.metrics import Measurements
 from evalrunner.errors import InputError, Problem, did_you_mean
+from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Case, Json, Trial, Usage, total
 from evalrunner.stats import (
     POWER,
@@ -146,6 +148,14 @@ class VariantResults:
     @cached_property
     def estimate(self) -> Json:
         return estimate([result.score for result in self.scored])
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.run.manifest.settings.graders, self.run.cases)
+
+    @cached_property
+    def measurements(self) -> Measurements:
+        return Measurements(self.catalog, ((result.case.id, result.trials, result.planned) for result in self.cases))
 
     @cached_property
     def bounds(self) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""summary.json: each variant's score, its breakdowns by tag, grader, claim and label, and the run's outcome."""
+"""summary.json: each variant's score and metrics, its breakdowns by tag, grader, claim and label, and the run's outcome."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -6,19 +6,19 @@ from statistics import fmean
 
 from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.gates import check_gates
+from evalrunner.analysis.metrics import mean_by_case
 from evalrunner.analysis.results import VariantResults, estimate, group_by_tag, results_by_variant, spending
 from evalrunner.analysis.run_diagnostics import diagnose
-from evalrunner.graders import NamedGrader
-from evalrunner.records import Case, Grade, Json, Variant
+from evalrunner.records import Grade, Json, Variant
 from evalrunner.stats import pass_all_k, pass_at_k
 from evalrunner.store import FORMAT, StoredRun
 
-Graded = Sequence[tuple[str, Grade]]  # with the case's id, one case after another
+Graded = tuple[Sequence[str], Sequence[Grade]]  # each grade's case id, and the grades
 
 
 def breakdowns(results: VariantResults) -> Json:
     """A variant's fields of summary.json."""
-    graders = _grades_by_grader(results)
+    graders, metrics = results.measurements.by_grader, _metrics(results)
     crashed = {name: len(_having("crashed", grades)) for name, grades in graders.items()}
     tags = group_by_tag((result.case, result) for result in results.cases)
     return {
@@ -26,7 +26,12 @@ def breakdowns(results: VariantResults) -> Json:
             tag: {"cases": len(tagged), **estimate([result.score for result in tagged if result.scores])}
             for tag, tagged in tags.items()
         },
-        "by_grader": {name: _row(_scores(grades)) for name, grades in graders.items()},
+        "metrics": metrics,
+        "by_grader": {
+            name: {"cases": row["cases"], "score": row["value"], "ci": row["ci"]}
+            for name, row in metrics.items()
+            if name in graders
+        },
         "by_claim": [
             row | {"crashed": crashed[name]}
             for name, grades in graders.items()
@@ -41,42 +46,24 @@ def breakdowns(results: VariantResults) -> Json:
     }
 
 
-def _grades_by_grader(results: VariantResults) -> dict[str, list[tuple[str, Grade]]]:
-    graders = defaultdict(list)
-    for result in results.scored:
-        for trial in result.trials:
-            if trial.score is not None:
-                for grade in crash_grades(results.run, result.case) if trial.crashed else trial.grades:
-                    graders[grade.grader].append((trial.case_id, grade))
-    return graders
-
-
-def crash_grades(run: StoredRun, case: Case) -> list[Grade]:
-    """No grader sees a crash, but it is a wrong answer for each of them, and so it loses to a baseline too."""
-    graders = map(NamedGrader, (*run.manifest.settings.graders, *case.graders))
-    details: Json = {"pairwise": {"outcome": "loss", "votes": []}}
-    return [
-        Grade(0.0, passed=False, grader=each.name, detail={"crashed": True} | details.get(each.type, {}))
-        for each in graders
-    ]
-
-
-def _scores(grades: Graded) -> Iterable[tuple[str, float]]:
-    return ((case, grade.score) for case, grade in grades if grade.score is not None)
+def _metrics(results: VariantResults) -> dict[str, Json]:
+    found = results.measurements
+    score = {"value": results.estimate["score"], "ci": results.estimate["ci"], "cases": len(results.scored)}
+    return {
+        name: (score | found.about(metric) if is_score else found.estimate(metric)) | {"is_the_score": is_score}
+        for name, metric in found.metrics.items()
+        for is_score in [metric == found.catalog.the_score]
+    }
 
 
 def _having(key: str, grades: Graded) -> list[tuple[str, Json]]:
-    return [(case, grade.detail) for case, grade in grades if grade.detail and key in grade.detail]
+    return [(case, grade.detail) for case, grade in zip(*grades, strict=True) if grade.detail and key in grade.detail]
 
 
 def case_means(values: Iterable[tuple[str, float]]) -> list[float]:
     """One mean for each case id."""
-    sums: dict[str, float] = {}
-    counts: dict[str, int] = {}
-    for case, value in values:
-        sums[case] = sums.get(case, 0.0) + value
-        counts[case] = counts.get(case, 0) + 1
-    return [amount / counts[case] for case, amount in sums.items()]
+    pairs = list(values)
+    return list(mean_by_case([case for case, _ in pairs], [value for _, value in pairs]).values())
 
 
 def _row(values: Iterable[tuple[str, float]]) -> Json:

@@ -15,6 +15,7 @@ from evalrunner.config.variants import LoadedApp
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.graders import GraderOptions, grader_of
+from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Case, Json
 from evalrunner.settings import Settings
 from evalrunner.templates import strings_in
@@ -108,3 +109,23 @@ def check_tags(cases: Sequence[Case], settings: Settings, cursor: ConfigCursor) 
     for tag, at in named:
         if at.is_sound and tag not in known:
             at.report(f"no case has the tag {quoted(tag)}", did_you_mean(tag, known))
+
+
+def check_metrics(cases: Sequence[Case], settings: Settings, cursor: ConfigCursor) -> None:
+    """A gate on a metric that no grader reports could never be decided."""
+    gates = {"min_metric": settings.gates.min_metric or {}, "max_metric": settings.gates.max_metric or {}}
+    if not any(gates.values()):
+        return
+    catalog = Catalog(settings.graders, cases)
+    for gate, limits in gates.items():
+        for name, limit in limits.items():
+            at, metric = cursor.at("gates", gate, name), catalog.find(name)
+            if metric is None:
+                at.report(*catalog.unknown(name))
+            elif metric.lower_is_better and gate == "min_metric":
+                at.report(f"less is better for {quoted(name)}", "give it a `max_metric`")
+            elif not metric.lower_is_better and gate == "max_metric":
+                fix = "give it a `min_metric`, or if it is a code grader's part, list it in `lower_is_better`"
+                at.report(f"more is better for {quoted(name)}", fix)
+            elif fault := catalog.fault_of_limit(metric, limit):
+                at.report(*fault)

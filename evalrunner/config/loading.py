@@ -191,6 +191,8 @@ def _check_cases(
     checks.check_attachments(cases, apps, settings, cursor)
     if cases and not reader.doubtful and cursor.at("cases").is_sound:
         checks.check_tags(cases, settings, cursor)
+        if cursor.at("graders").is_sound and cursor.at("gates").is_sound:
+            checks.check_metrics(cases, settings, cursor)
 
 
 def _columns_in_app_code(cases: Sequence[Case], usage: ColumnUsage, folder: Path) -> list[str]:
