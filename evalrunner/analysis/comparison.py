@@ -1,6 +1,6 @@
 """B minus A, paired by case."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import isfinite
 
@@ -53,7 +53,9 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
         decision["reason"] += f", but only because the baseline crashed in {count(first['crashed'], 'trial')}"
     overall = _row(scored, confidence)
     of_score = {"before": first["score"], "after": second["score"], **overall, "confidence": confidence, **decision}
-    metrics = _compare_metrics(a, b, of_score, among)
+    gates = [side.run.manifest.settings.gates for side in (a, b)]
+    gated = {name for each in gates for limits in (each.min_metric, each.max_metric) for name in limits or ()}
+    metrics = compare_metrics(a.measurements, b.measurements, gated, among, of_score)
     decision = _with_metrics(decision, metrics)
     return {
         "format": FORMAT,
@@ -140,15 +142,15 @@ def _in_words(difference: Interval) -> str:
     return f"{points(*difference)} is within noise" if found == "within_noise" else f"{found}: {points(*difference)}"
 
 
-def _compare_metrics(a: VariantResults, b: VariantResults, of_score: Json, among: int) -> dict[str, Json]:
+def compare_metrics(
+    before: Measurements, after: Measurements, gated: Collection[str], among: int = 1, of_score: Json | None = None
+) -> dict[str, Json]:
     """Graders and gated metrics can make the verdict `worse`, so they share one 2.5% chance of doing so by luck."""
-    before, after, the_score = a.measurements, b.measurements, b.catalog.the_score
-    metrics, gates = after.metrics | before.metrics, [side.run.manifest.settings.gates for side in (a, b)]
-    gated = {name for each in gates for limits in (each.min_metric, each.max_metric) for name in limits or ()}
+    metrics, the_score = after.metrics | before.metrics, after.catalog.the_score
     deciding = {name for name, each in metrics.items() if each != the_score and (each.part is None or name in gated)}
     rows = {}
     for name, metric in metrics.items():
-        if metric == the_score:
+        if metric == the_score and of_score:
             row = {key: value for key, value in of_score.items() if key not in ("outcome", "reason")}
         else:
             row = _compare_metric(metric, before, after, 1 - 0.05 / among / (len(deciding) if name in deciding else 1))
@@ -173,6 +175,8 @@ def _compare_metric(metric: Metric, a: Measurements, b: Measurements, confidence
         for extreme in (change(metric, a, b, "worst"), change(metric, a, b, "best")):
             ranks += [rank(extreme.interval(confidence))] if extreme else [0, 2] if seen else []
     possible = VERDICTS[min(ranks, default=1) : max(ranks, default=1) + 1]
+    if possible == ("worse",) and (cases := change(Metric(metric.grader), a, b) if metric.of_labels else seen):
+        row["fell"] = moved(cases.by_case)[0 if metric.lower_is_better else 1]
     return row | {"verdict": possible[0] if len(possible) == 1 else "within_noise", "possible_verdicts": list(possible)}
 
 

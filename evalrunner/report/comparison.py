@@ -39,7 +39,8 @@ def write_comparison(a: VariantResults, b: VariantResults, comparison: Json, fol
                 write_file(copy, attachment.read_bytes())
     columns = [Column("Before", a.run, a.variant), Column("After", b.run, b.variant)]
     cases = [case for case in b.run.cases if case.id in a.run.cases_by_id]
-    grid = Grid(folder, columns, cases, groups={}, first=wording.changes(comparison))
+    groups = {wording.worse_in(name): row["fell"] for name, row in comparison["metrics"].items() if row.get("fell")}
+    grid = Grid(folder, columns, cases, groups=groups, first=wording.changes(comparison))
     write_page(folder / "index.html", "comparison.html", comparison=comparison, steps=steps, grid=grid)
 
 
@@ -61,8 +62,9 @@ def comparison_steps(a: VariantResults, b: VariantResults, comparison: Json) -> 
     if comparison["outcome"] == "incomplete":
         return _steps_to_finish(a, b)
     advice = {"worse": "Undo or fix the change", "better": "Keep the change", "within_noise": "No gain is shown"}
-    if fell := comparison["fell"][:MOST_CASES]:
-        cases = count(len(fell), "case") + " that fell" + " most" * (len(fell) < len(comparison["fell"]))
+    fallen = next((row["fell"] for row in wording.worse_metrics(comparison).values()), comparison["fell"])
+    if fell := fallen[:MOST_CASES]:
+        cases = count(len(fell), "case") + " that fell" + " most" * (len(fell) < len(fallen))
         then = f"Read the {cases}, and check a fix with"
     elif comparison["verdict"] == "better":
         then = "After the next change, run the eval again and compare with the After run"
@@ -96,6 +98,9 @@ def _report(side: VariantResults) -> list[str | Path]:
 
 def print_comparison(comparison: Json) -> None:
     print_table(*wording.sides_table(comparison))
+    if (metrics := wording.metric_changes_table(comparison["metrics"]))[1]:
+        print_line("")
+        print_table(*metrics)
     words, tone = wording.verdict(comparison)
     print_line(wording.change(comparison), f"\n{words}:", tone)
     for line in (*wording.caveats(comparison), *wording.ratios(comparison)):

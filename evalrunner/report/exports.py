@@ -54,7 +54,9 @@ def results_rows(run: StoredRun) -> list[Json]:
 def _table(run: StoredRun, cell: Callable[[Any], Any]) -> Iterator[list[Any]]:
     """The headers, and then a row for each planned trial. Text from outside goes through `cell`."""
     graders = list({grade.grader: None for trial in run.trials.values() for grade in trial.grades})
-    headers = [*COLUMNS, *(cell(f"score:{grader}") for grader in graders), "crashed"]
+    grades = (grade for trial in run.trials.values() for grade in trial.grades if grade.metrics)
+    parts = list({f"{grade.grader}.{part}": None for grade in grades for part in grade.metrics or ()})
+    headers = [*COLUMNS, *(cell(f"score:{name}") for name in graders), "crashed", *(cell(f"score:{name}") for name in parts)]
     variants = {variant.id: cell(variant.id) for variant in run.manifest.variants}
     repeats = run.manifest.repeats
     keys = ((name, case.id, n) for case in run.cases for name in variants for n in range(repeats_of(case, repeats)))
@@ -67,7 +69,12 @@ def _table(run: StoredRun, cell: Callable[[Any], Any]) -> Iterator[list[Any]]:
                 transcript = transcript_of((variant, case.id, repeat))
                 row = [name, case_id, repeat, *about, cell(transcript and transcript.output)]
                 row += _results(trial, graders, cell) if trial else ["unfinished"]
+                row += map(_parts(trial).get, parts) if trial and parts else ()
                 yield row + [None] * (len(headers) - len(row))
+
+
+def _parts(trial: Trial) -> dict[str, float]:
+    return {f"{grade.grader}.{part}": value for grade in trial.grades for part, value in (grade.metrics or {}).items()}
 
 
 def _results(trial: Trial, graders: list[str], cell: Callable[[Any], Any]) -> list[object]:
@@ -96,8 +103,8 @@ def junit(run: StoredRun, summary: Json) -> Iterator[str]:
     for variant, size in zip(variants, sizes, strict=True):
         suite = xml(f"{summary['name']}.{variant['id']}")
         yield _open("testsuite", suite, *size)
-        if retried := summary["retried_crashed"]:
-            yield f'<properties><property name="retried_crashed" value="{retried}"/></properties>\n'
+        if properties := [f'<property name="{xml(name)}" value="{value}"/>' for name, value in _properties(summary, variant)]:
+            yield f"<properties>{''.join(properties)}</properties>\n"
         yield from _trials(run, variant["id"], suite)
         yield "</testsuite>\n"
     if gates:
@@ -106,6 +113,15 @@ def junit(run: StoredRun, summary: Json) -> Iterator[str]:
         yield from (_gate(gate, suite) for gate in gates)
         yield "</testsuite>\n"
     yield "</testsuites>\n"
+
+
+def _properties(summary: Json, variant: Json) -> Iterator[tuple[str, float]]:
+    if retried := summary["retried_crashed"]:
+        yield "retried_crashed", retried
+    for name, row in wording.shown_metrics([variant["metrics"]]).items():
+        if row["value"] is not None:
+            yield f"metric:{name}", row["value"]
+            yield from zip((f"metric_low:{name}", f"metric_high:{name}"), row["ci"] or (), strict=False)
 
 
 def _open(element: str, name: str, tests: int, failures: int, errors: int) -> str:

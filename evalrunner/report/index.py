@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypedDict
 from urllib.parse import quote
 
 import msgspec
@@ -31,6 +32,14 @@ class _Trials:
     crashed: int = 0
 
 
+class _Metric(TypedDict):
+    value: float | None
+    ci: tuple[float, float] | None
+    grader: str
+    is_share: bool
+    is_the_score: bool
+
+
 @dataclass(frozen=True)
 class _VariantScore:
     id: str
@@ -39,6 +48,7 @@ class _VariantScore:
     score_bounds: tuple[float, float]
     trials: _Trials
     cost_usd: float | None
+    metrics: dict[str, _Metric] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

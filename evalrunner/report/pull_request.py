@@ -27,6 +27,8 @@ def bullets(title: str, items: Iterable[str]) -> str:
 
 
 def table(headers: list[str], rows: list[list[str]]) -> str:
+    if not rows:
+        return ""
     shown = ([clip(cell, 120) for cell in row] for row in rows[:ROWS])
     head, *body = (f"| {' | '.join(map(markdown, row))} |" for row in (headers, *shown))
     return "\n".join([head, "|" + " --- |" * len(headers), *body]) + _more(rows)
@@ -82,6 +84,7 @@ def summary_markdown(summary: Json, steps: Sequence[Step]) -> str:
         f"**Stopped early:** {line(summary['stopped'])}" if summary["stopped"] else "",
         bullets("", (_item(label, "warn", meaning) for label, meaning in wording.marks(summary).items())),
         table(*wording.score_table(variants)),
+        table(*wording.metrics_table(variants)),
         fold("Trials", details) if len(variants) > 2 else details,
         bullets("Differences", against),
         bullets("Harness", (_scorecard(variant) for variant in variants if variant.get("harness"))),
@@ -99,6 +102,7 @@ def comparison_markdown(comparison: Json, steps: Sequence[Step]) -> str:
         f"### {_SIGNS[tone]}{line(comparison['b']['name'])}: {words.lower()}, {wording.change(comparison)}",
         *map(line, wording.caveats(comparison)),
         table(*wording.sides_table(comparison)),
+        table(*wording.metric_changes_table(comparison["metrics"])),
         bullets("", map(line, wording.ratios(comparison))),
         *(_changed_cases(name, ids) for name, ids in wording.changes(comparison).items()),
         fold("By tag, worst first", table(["Tag", "Cases", "Points", "Interval"], by_tag)) if by_tag else "",

@@ -26,6 +26,9 @@ def print_summary(summary: Json) -> None:
     variants = summary["variants"]
     print_table(*wording.score_table(variants), title=f"{summary['name']}: {wording.scope(summary)}")
     print_line("")
+    if (metrics := wording.metrics_table(variants))[1]:
+        print_table(*metrics)
+        print_line("")
     for variant in variants:
         print_line("\n  ".join(wording.remarks(variant)), f"{variant['id']}:" if len(variants) > 1 else "")
         if card := variant.get("harness"):

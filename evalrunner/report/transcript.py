@@ -253,11 +253,17 @@ def _partial(score: float | None) -> str:
 
 
 def _grade(grade: Grade) -> str:
-    outcome = "errored" if grade.score is None else "pass" if grade.passed else "fail"
+    mark = _MARKS["errored" if grade.error is not None else "pass" if grade.passed else "fail"]
     weight = "" if grade.weight == 1 else f" <small>weight {grade.weight:g}</small>"
+    if grade.error is None and not grade.counts:
+        role = "does not apply" if grade.score is None else f"only measured: {percent(grade.score)}"
+        mark, weight = "<b class='mark'>&ndash;</b>", f" <small>{role}</small>"
     detail = _detail(grade.detail) if grade.detail else ""
-    name = f"<b>{isolated(grade.grader)}{_partial(grade.score)}</b>{weight}"
-    return f"<li>{_MARKS[outcome]}<div>{name} <span>{sentence(grade.error or grade.reason)}</span>{detail}</div></li>"
+    if grade.metrics:
+        parts = ", ".join(f"{isolated(part)} {value:.4g}" for part, value in grade.metrics.items())
+        detail = f"<br><small>{parts}</small>{detail}"
+    name = f"<b>{isolated(grade.grader)}{_partial(grade.score) * grade.counts}</b>{weight}"
+    return f"<li>{mark}<div>{name} <span>{sentence(grade.error or grade.reason)}</span>{detail}</div></li>"
 
 
 def _detail(detail: Json) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from evalrunner.records import Json, Trial
 from evalrunner.report.text import UNKNOWN, dollars, number, percent, percent_range, points, points_range, seconds
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 # Words and tone.
 VERDICTS = {"better": ("Better", "good"), "worse": ("Worse", "bad"), "within_noise": ("Within noise", "")}
@@ -123,10 +123,12 @@ def interval_name(comparison: Json) -> str:
 
 
 def change(comparison: Json) -> str:
-    """+3.1 points (95% interval -1.0 to +7.2)."""
+    """+3.1 points (95% interval -1.0 to +7.2). The metrics that make it worse come first."""
     if comparison["difference"] is None:
         return "no case was scored on both sides"
-    return f"{points(comparison['difference'])} points ({interval_name(comparison)} {points_range(comparison['ci'])})"
+    worse = [f"{name} {_metric_change(row)}" for name, row in worse_metrics(comparison).items()]
+    score = f"{points(comparison['difference'])} points ({interval_name(comparison)} {points_range(comparison['ci'])})"
+    return f"{listed(worse, MOST_IN_A_LINE)}; the score {score}" if worse else score
 
 
 def verdict(comparison: Json) -> tuple[str, str]:
@@ -185,6 +187,7 @@ def remarks(variant: Json) -> list[str]:
     """What a table of scores leaves out."""
     found = [
         tally(variant),
+        metrics_line(variant) if len(shown_metrics([variant["metrics"]])) <= MOST_IN_A_LINE else "",
         bounds(variant) if unscored(variant) else "",
         ", ".join(reliability(variant)),
         *(f"{grader}: {pairwise(result)}" for grader, result in variant["pairwise"].items()),
@@ -197,7 +200,7 @@ def why(trial: Trial) -> str:
     """Why it did not pass."""
     if trial.crashed:
         return f"the app crashed: {trial.error}"
-    reasons = [f"{grade.grader}: {grade.error or grade.reason}" for grade in trial.grades if not grade.passed]
+    reasons = [f"{grade.grader}: {grade.error or grade.reason}" for grade in trial.grades if grade.is_against]
     return "\n".join(reasons) or trial.error or ""
 
 
@@ -261,6 +264,103 @@ def _name(side: Json) -> str:
 
 def tags_by_fall(comparison: Json) -> list[tuple[str, Json]]:
     return sorted(comparison["by_tag"].items(), key=lambda item: item[1]["difference"] or 0)
+
+
+MOST_IN_A_LINE = 2  # metrics; more get a table
+
+
+def shown_metrics(sides: Iterable[Json]) -> Json:
+    """From each side's `metrics`. A grader that decides the score alone is shown only beside another grader."""
+    metrics = {name: row for side in sides for name, row in side.items()}
+    is_alone = len({row["grader"] for row in metrics.values()}) == 1
+    return {name: row for name, row in metrics.items() if not (is_alone and row["is_the_score"])}
+
+
+def metric_value(row: Json, value: float | None) -> str:
+    return percent(value) if row["is_share"] or value is None else f"{value:,.4g}" if abs(value) < 1000 else number(value)
+
+
+def metric_difference(row: Json) -> str:
+    difference = row["difference"]
+    return points(difference) if row["is_share"] or not difference else "+" * (difference > 0) + metric_value(row, difference)
+
+
+def _metric_change(row: Json) -> str:
+    interval = f" ({points_range(row['ci'])})" if row["ci"] else ""
+    return metric_difference(row) + " points" * row["is_share"] + interval
+
+
+def _metric_name(name: str, row: Json) -> str:
+    return name + " (less is better)" * row["lower_is_better"]
+
+
+def metric_figure(row: Json) -> str:
+    """46.0% (36.5% to 55.8%)."""
+    return metric_value(row, row["value"]) + (f" ({percent_range(row['ci'])})" if row["ci"] else "")
+
+
+def metrics_line(variant: Json) -> str:
+    return ", ".join(
+        f"{name} {metric_figure(row)}" + f" on {count(row['cases'], 'case')}" * (row["cases"] < variant["cases_scored"])
+        for name, row in shown_metrics([variant["metrics"]]).items()
+        if variant["cases_scored"]
+    )
+
+
+def shortfall(row: Json | None) -> float:
+    """How far a metric is from its best, from 0 to 1. It is 0 where that is not known."""
+    if not row or not row["is_share"] or row["value"] is None:
+        return 0.0
+    return float(row["value"] if row["lower_is_better"] else 1 - row["value"])
+
+
+def why_no_interval(sides: Iterable[Json]) -> str:
+    kinds = {row["is_share"] for side in sides for row in side.values() if row["cases"] and not row["ci"]}
+    reasons = {True: "A metric of labels needs ten cases in each class for an interval.", False: "An amount gets no interval."}
+    return " ".join(reason for is_share, reason in reasons.items() if is_share in kinds)
+
+
+def metrics_table(variants: list[Json]) -> tuple[list[str], list[list[str]]]:
+    """Headers and rows. It has no rows where `remarks` gives the metrics."""
+    names, several = shown_metrics(variant["metrics"] for variant in variants), len(variants) > 1
+    return ["Metric", *["Variant"] * several, "Value", "95% interval", "Cases"], [
+        [
+            *(_metric_name(name, row), *[variant["id"]] * several),
+            *(metric_value(row, row["value"]), percent_range(row["ci"]), number(row["cases"])),
+        ]
+        for name in (names if len(names) > MOST_IN_A_LINE else ())
+        for variant in variants
+        if (row := variant["metrics"].get(name)) and variant["cases_scored"]
+    ]
+
+
+def worse_metrics(comparison: Json) -> Json:
+    """Those that make the comparison worse, apart from the score."""
+    deciding = {name: row for name, row in comparison["metrics"].items() if row["decides"] and not row["is_the_score"]}
+    return {name: row for name, row in deciding.items() if row["verdict"] == "worse"}
+
+
+def worse_in(metric: str) -> str:
+    """The name of its cases in the grid."""
+    return f"worse in {metric}"
+
+
+def metric_verdict(row: Json) -> tuple[str, str]:
+    """Words and tone."""
+    if not row["cases"]:
+        return "Not measured", ""
+    return ("Undecided", "warn") if row["possible_verdicts"][1:] else VERDICTS[row["verdict"]]
+
+
+def metric_changes_table(metrics: Json) -> tuple[list[str], list[list[str]]]:
+    return ["Metric", "Before", "After", "Change", "Interval", "Verdict"], [
+        [
+            *(_metric_name(name, row), metric_value(row, row["before"]), metric_value(row, row["after"])),
+            *(metric_difference(row), points_range(row["ci"])),
+            metric_verdict(row)[0].lower() + ("" if row["decides"] else " (only reported)"),
+        ]
+        for name, row in shown_metrics([metrics]).items()
+    ]
 
 
 # Words and tone.
