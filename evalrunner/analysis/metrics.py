@@ -182,7 +182,7 @@ class Change:
     has_interval: bool = True  # False where `interval` is sound as a test of "no change", but not as an estimate
 
     def interval(self, confidence: float = 0.95) -> Interval:
-        return paired_interval(list(self.by_case.values()), confidence, self.reach)
+        return paired_interval(list(self.by_case.values()) or [0.0], confidence, self.reach)
 
 
 def change(metric: Metric, a: Measurements, b: Measurements, unscored: Unscored = "left_out") -> Change | None:

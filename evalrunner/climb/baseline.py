@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from evalrunner.analysis.results import answered, cost_per_answer, noise_advice
 from evalrunner.analysis.summary import summarise
 from evalrunner.apps import options_of
-from evalrunner.climb.decisions import case_score, flat, only, score, verdict_set_of
+from evalrunner.climb.decisions import flat, only, verdict_set_of
 from evalrunner.climb.evaluator import ProjectEvaluator, stop_at_outage
+from evalrunner.climb.goal import Goal
 from evalrunner.climb.loop import measure, slots_of
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.records import Remark, Results, Split, Stop
+from evalrunner.climb.records import Remark, Results, Rules, Split, Stop
 from evalrunner.climb.scratch import none_was_read
 from evalrunner.climb.targets import is_code
-from evalrunner.errors import InputError, Problem
+from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.llm import cache_minimum, estimate_tokens
 from evalrunner.records import Json, Trial, Usage, as_text
 from evalrunner.report.run import write_run_report
@@ -131,6 +132,7 @@ async def run_baseline(evaluator: ProjectEvaluator) -> Baseline:
     trials = flat(results)
     stop_at_outage(trials, "baseline")
     _refuse_unknown_cost(plan, trials)
+    _refuse_unknown_metrics(plan, results)
     if runs_here and none_was_read(evaluator.runs.scratch):
         evaluator.history.stop = Stop(_UNSEEN)
         evaluator.folder.record(evaluator.history.stop)  # a resumed climb has no baseline left to watch
@@ -140,7 +142,7 @@ async def run_baseline(evaluator: ProjectEvaluator) -> Baseline:
     # The run's own warning of noise is about all of its cases; the verdict has fewer.
     diagnostics = [found for found in summary["diagnostics"] if found["code"] != "too_noisy"]
     return Baseline(
-        results, [*_noise(evaluator, results), *diagnostics], _audit(plan, flat(only(results, evaluator.split.train)))
+        results, [*_noise(evaluator, results), *_unmet(rules, results), *diagnostics], _audit(plan, flat(only(results, evaluator.split.train)))
     )
 
 
@@ -159,12 +161,34 @@ def _refuse_unknown_cost(plan: Plan, trials: list[Trial]) -> None:
         raise InputError(Problem(plan.document.place(key), f"`{key}` needs the app's cost, which is unknown", fix))
 
 
+def _refuse_unknown_metrics(plan: Plan, results: Results) -> None:
+    """Only a run shows which parts a code grader reports, and how large they are."""
+    goal, place = plan.rules.goal, plan.document.place
+    places = {metric: place("guardrails", "metrics", metric.name) for metric in goal.floors}
+    places |= {goal.metric: place("objective", "maximize")} if goal.metric else {}
+    found = goal.measurements(results if places else {})
+    for metric in (metric for metric in places if found.value(metric) is None):
+        fix = did_you_mean(metric.name, [name for name, other in found.metrics.items() if found.value(other) is not None])
+        raise InputError(Problem(places[metric], f'no trial of the baseline has the metric "{metric.name}"', fix))
+    if goal.metric and not found.is_share(goal.metric):
+        cause = f'"{goal.metric.name}" has values outside 0 to 1, so a gain in it could not be tested'
+        raise InputError(Problem(places[goal.metric], cause, "have the grader scale it to between 0 and 1"))
+
+
+def _unmet(rules: Rules, results: Results) -> Iterator[Json]:
+    for reason in rules.goal.unmet(results):
+        message, advice = f"In the baseline, {reason}.", "A candidate is kept only if it meets the guardrail."
+        yield {"code": "guardrail_unmet", "severity": "warning", "message": message, "advice": advice, "cases": []}
+
+
 def _noise(evaluator: ProjectEvaluator, results: Results) -> list[Json]:
     """Sealed cases have not run, so as many of the baseline's cases stand in for the verdict's."""
     rules = evaluator.plan.rules
-    ranked, size = sorted(results.values(), key=case_score), len(verdict_set_of(rules, evaluator.split).cases)
-    sample = [ranked[(2 * n + 1) * len(ranked) // (2 * size)] for n in range(size)]
-    advice = noise_advice([[trial.score or 0.0 for trial in trials] for trials in sample], max(rules.margin, 0.01))
+    means, size = rules.goal.case_scores(results), len(verdict_set_of(rules, evaluator.split).cases)
+    ranked, applying = sorted(means, key=means.__getitem__), max(1, size * len(means) // len(results))
+    sample = [ranked[(2 * n + 1) * len(ranked) // (2 * applying)] for n in range(applying)]
+    scores = [[x for t in results[case] for x in rules.goal.case_scores({case: [t]}).values()] for case in sample]
+    advice = noise_advice(scores, max(rules.margin, 0.01))
     if advice["enough"]:
         return []
     key = "min_gain" if rules.objective == "score" else "tolerance"
@@ -192,14 +216,14 @@ def _audit(plan: Plan, train: list[Trial]) -> list[Remark]:
     return [*audit_cache(app, plan.rules.start.model, train), *audit_prompts(texts)]
 
 
-def about_baseline(baseline: Baseline, split: Split) -> Iterator[str]:
+def about_baseline(baseline: Baseline, split: Split, goal: Goal) -> Iterator[str]:
     results = baseline.results
-    train, test = (percent(score(only(results, side))) for side in (split.train, split.test))
+    train, test = (percent(goal.value(only(results, side))) for side in (split.train, split.test))
     unscored = sum(trial.score is None for trial in flat(results))
     crashed = sum(trial.crashed for trial in flat(results))
     cautious = f" (cautious: {count(unscored, 'unscored trial')} counted as 0)" if unscored else ""
     crashes = f"; {count(crashed, 'trial')} crashed" if crashed else ""
-    yield f"baseline: train {train}, test {test}{cautious}{crashes}"
+    yield f"baseline: {f'{goal.metric.name} on ' if goal.metric else ''}train {train}, test {test}{cautious}{crashes}"
     for found in baseline.diagnostics:
         yield f"{found['severity']} [{found['code']}]: {found['message']} {found['advice']}".rstrip()
     for remark in baseline.audit:

@@ -3,7 +3,7 @@
 A missing trial never helps a change. The verdict uses fresh trials that played no part in choosing the winner.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, sqrt
 from random import Random
@@ -17,38 +17,12 @@ from evalrunner.analysis.results import (
     cost_per_answer,
     mean_latency,
 )
+from evalrunner.climb.goal import is_error
 from evalrunner.climb.records import History, Results, Rules, Slot, Split
 from evalrunner.records import Trial
 from evalrunner.report.text import points
-from evalrunner.stats import Interval, paired_bound, paired_interval
+from evalrunner.stats import Interval
 from evalrunner.wording import count
-
-
-def case_score(trials: Sequence[Trial]) -> float:
-    """A candidate's score on a case: whatever was not scored counts as 0."""
-    return sum([trial.score or 0.0 for trial in trials]) / len(trials)
-
-
-def score_to_beat(trials: Sequence[Trial]) -> float:
-    """The score to beat on a case: errors count as 1. Truncation is the app's own doing, and counts as 0."""
-    return sum([1.0 if is_error(trial) else trial.score or 0.0 for trial in trials]) / len(trials)
-
-
-def is_error(trial: Trial) -> bool:
-    return trial.status in ("errored", "grader_errored")
-
-
-def score(results: Results) -> float:
-    return fmean(map(case_score, results.values()))
-
-
-def failures(results: Results) -> list[str]:
-    return [case_id for case_id, trials in results.items() if case_score(trials) < 1 - SLACK]
-
-
-def gains(new: Results, old: Results) -> list[float]:
-    """For each case of `new`, how much it gains on `old` at the very least."""
-    return [case_score(trials) - score_to_beat(old[case_id]) for case_id, trials in new.items()]
 
 
 def optimistic(differences: Sequence[float]) -> float:
@@ -67,12 +41,6 @@ def paired_amounts(new: Results, old: Results, kind: str) -> PairedAmounts:
 def ratio(new: Results, old: Results, kind: str) -> Interval | None:
     """The cost or latency of `new` as a multiple of `old`'s."""
     return paired_amounts(new, old, kind).ratio()
-
-
-def without(results: Results, is_left_out: Callable[[Trial], bool]) -> Results:
-    """A case goes too, if none of its trials is left."""
-    rest = {case_id: [trial for trial in trials if not is_left_out(trial)] for case_id, trials in results.items()}
-    return {case_id: trials for case_id, trials in rest.items() if trials}
 
 
 def billed(trials: Iterable[Trial]) -> float:
@@ -121,11 +89,11 @@ def race_stages(train: list[str], rules: Rules, round_number: int) -> list[list[
 def drop_early(rules: Rules, so_far: Results, to_beat: ToBeat) -> Ruling | None:
     """Part of the way through train: a ruling once the candidate is very unlikely to be worth keeping."""
     after = f"dropped after {count(len(flat(so_far)), 'train trial')}"
-    gained = gains(so_far, to_beat.incumbent)
+    gained = rules.goal.gains(so_far, to_beat.incumbent)
     no_gain = optimistic(gained) < WORTHWHILE * rules.margin
     if rules.objective == "score":
         return Ruling(False, f"{after} at {points(fmean(gained))} points: no worthwhile gain") if no_gain else None
-    if optimistic(from_baseline := gains(so_far, to_beat.baseline)) < -rules.margin:
+    if optimistic(from_baseline := rules.goal.gains(so_far, to_beat.baseline)) < -rules.margin:
         lost = points(fmean(from_baseline))
         return Ruling(False, f"{after} at {lost} points from the baseline: beyond the tolerance")
     multiple = ratio(so_far, to_beat.incumbent, rules.objective)
@@ -137,7 +105,7 @@ def drop_early(rules: Rules, so_far: Results, to_beat: ToBeat) -> Ruling | None:
 
 def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
     """After all of train: a ruling if the candidate is not good enough to run on the test cases."""
-    gain = fmean(gains(train, to_beat.incumbent))
+    gain = fmean(rules.goal.gains(train, to_beat.incumbent))
     if rules.objective == "score":
         if gain <= SLACK:
             return Ruling(False, f"train did not rise ({points(gain)} points)")
@@ -152,7 +120,7 @@ def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
 
 def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> Ruling:
     """For a candidate that passed on the train cases."""
-    on_train, on_test = fmean(gains(train, to_beat.incumbent)), fmean(gains(test, to_beat.incumbent))
+    on_train, on_test = fmean(rules.goal.gains(train, to_beat.incumbent)), fmean(rules.goal.gains(test, to_beat.incumbent))
     moved = f"train {points(on_train)} and test {points(on_test)} points"
     both_rose = on_train > SLACK and on_test > SLACK
     if ruling := _over_guardrail(rules, train | test, to_beat):
@@ -191,13 +159,15 @@ def _is_negligible(new: Results, old: Results, kind: str) -> bool:
 
 def _beyond_tolerance(rules: Rules, side: str, results: Results, to_beat: ToBeat) -> Ruling | None:
     """Measured from the first baseline, so that small losses cannot add up."""
-    gain = fmean(gains(results, to_beat.baseline))
+    gain = fmean(rules.goal.gains(results, to_beat.baseline))
     if gain >= -rules.margin - SLACK:
         return None
     return Ruling(False, f"{side} is {points(gain)} points from the baseline: beyond the tolerance")
 
 
 def _over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling | None:
+    if unmet := rules.goal.unmet(results):
+        return Ruling(False, "; ".join(unmet))
     for kind, limit in rules.guardrails.items():
         multiple = ratio(results, to_beat.baseline, kind)
         if multiple is None:
@@ -237,11 +207,12 @@ class VerdictSet:
 
 @dataclass(frozen=True)
 class Verdict:
-    reason: Literal["improved", "no_gain", "too_few_cases"]
+    reason: Literal["improved", "no_gain", "too_few_cases", "guardrail"]
     gain: Interval | None = None  # at 95%; None when nothing was kept
     alpha: float | None = None  # one-sided
     bound: float | None = None  # the gain's lower bound at `alpha`
     multiple: Interval | None = None  # of the baseline's cost or latency, when minimizing
+    unmet: Sequence[str] = ()  # why the guardrails on metrics do not hold
 
     @property
     def merge(self) -> bool:
@@ -287,17 +258,15 @@ def _centred(values: list[float]) -> list[float]:
 
 
 def decide(rules: Rules, best: Results, baseline: Results, alpha: float) -> Verdict:
-    differences = gains(best, baseline)
-    gain = paired_interval(differences)
+    alpha = alpha if rules.objective == "score" else 1 - rules.confidence
+    found, multiple, unmet = rules.goal.gain(best, baseline), None, rules.goal.unmet(best)
+    gain, bound = found.interval(), found.interval(1 - 2 * alpha).low
     if rules.objective == "score":
-        bound = paired_bound(differences, alpha)
         reason = _reason(shown=bound > 0, likely=gain.mean >= rules.margin)
-        return Verdict(reason, gain, alpha, bound)
-    alpha = 1 - rules.confidence
-    bound, multiple = paired_bound(differences, alpha), ratio(best, baseline, rules.objective)
-    saves = is_saving(best, baseline, rules.objective)
-    reason = _reason(shown=saves and bound > -rules.margin, likely=saves and gain.mean > -rules.margin)
-    return Verdict(reason, gain, alpha, bound, multiple)
+    else:
+        multiple, saves = ratio(best, baseline, rules.objective), is_saving(best, baseline, rules.objective)
+        reason = _reason(shown=saves and bound > -rules.margin, likely=saves and gain.mean > -rules.margin)
+    return Verdict("guardrail" if unmet else reason, gain, alpha, bound, multiple, unmet)
 
 
 def _reason(*, shown: bool, likely: bool) -> Literal["improved", "no_gain", "too_few_cases"]:

@@ -19,18 +19,14 @@ from evalrunner.climb.decisions import (
     VerdictSet,
     alpha_for,
     billed,
-    case_score,
     decide,
     drop_early,
-    failures,
     flat,
-    gains,
     judge_test,
     judge_train,
     looks_of,
     only,
     race_stages,
-    score,
     trial_notes,
     verdict_set_of,
 )
@@ -112,13 +108,13 @@ LAST_ROUNDS = 3  # reserved for cheaper settings, even if patches are still bein
 def triage_is_due(rules: Rules, history: History, incumbent: Candidate, train: Results) -> bool:
     """Due after a stall, or when fixing every failure would stay within the noise. At most once for each incumbent."""
     done = history.triages and history.triages[-1].after_round >= incumbent.round
-    if not rules.has_proposer or done or not failures(train):
+    if not rules.has_proposer or done or not rules.goal.failures(train):
         return False
     if sum(entry.kind == "patch" for entry in history.rounds[incumbent.round :]) >= STALL:
         return True
     if history.triages or len(history.rounds) >= rules.rounds or next_setting(rules, history, incumbent):
         return False
-    interval = score_interval([case_score(trials) for trials in train.values()])
+    interval = score_interval(list(rules.goal.case_scores(train).values()))
     return 1 - interval.mean < (interval.high - interval.low) / 2
 
 
@@ -133,11 +129,11 @@ def why_no_patch(rules: Rules, history: History, train: Results, test: Results) 
         return f"the proposer failed {STALL} times running"
     if rules.objective != "score":
         return None
-    if not failures(train):
+    if not rules.goal.failures(train):
         return "no train case fails any more"
-    if history.set_aside.issuperset(failures(train)):
+    if history.set_aside.issuperset(rules.goal.failures(train)):
         return "the triage found no real failure left on train"
-    return "test is at 100%, so no patch could raise it" if score(test) > 1 - SLACK else None
+    return "test is at 100%, so no patch could raise it" if rules.goal.value(test) > 1 - SLACK else None
 
 
 def setting_is_due(rules: Rules, history: History) -> bool:
@@ -297,9 +293,9 @@ class _Loop:
             reason=ruling.reason,
             feedback=feedback,
             holds_score=ruling.holds_score,
-            train=score(train) if train else None,
-            train_gain=fmean(gains(train, self.to_beat.incumbent)) if train else None,
-            test=score(test) if test else None,
+            train=self.rules.goal.value(train) if train else None,
+            train_gain=fmean(self.rules.goal.gains(train, self.to_beat.incumbent)) if train else None,
+            test=self.rules.goal.value(test) if test else None,
             cost_usd_per_case=cost_per_answer(trials),
             latency_s=mean_latency(trials),
             trials=len(trials),
@@ -334,9 +330,10 @@ class _Loop:
         after = await measure(self.evaluator, self.incumbent, slots, fresh=True)
         alpha = SEALED_ALPHA
         if verdict_set.name != "final":
-            choosing = gains(only(self.to_beat.incumbent, after), self.to_beat.baseline)
+            choosing = self.rules.goal.gain(only(self.to_beat.incumbent, after), self.to_beat.baseline).by_case
+            fresh = self.rules.goal.gain(after, before).by_case
             looks = self.split.earlier_looks + looks_of(self.history, verdict_set)
-            alpha = alpha_for(looks, choosing, gains(after, before))
+            alpha = alpha_for(looks, *([side.get(case_id, 0.0) for case_id in after] for side in (choosing, fresh)))
         return Outcome(self.incumbent, decide(self.rules, after, before, alpha), verdict_set, before, after)
 
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.apps import options_of
+from evalrunner.climb.goal import Goal
 from evalrunner.climb.records import Candidate, Rules
 from evalrunner.climb.settings import EvalFile, alternatives, read_space, read_start
 from evalrunner.climb.targets import OffLimits, PathSpec, Targets, read_references, read_targets
 from evalrunner.config import Eval, load_eval
 from evalrunner.documents import Document, load_document
 from evalrunner.errors import InputError, Problem
+from evalrunner.graders.metrics import Catalog
 from evalrunner.project import git_root, real
 from evalrunner.records import Case, Json, Variant
 
@@ -66,7 +68,7 @@ def load_plan(path: Path) -> Plan:
         approve=data["approve"],
         eval_file=EvalFile(evaluation.path.name, evaluation.path.read_bytes().decode(), variant.name, start),
         root=real(folder / data["root"] if "root" in data else git_root(evaluation.folder) or evaluation.folder),
-        rules=_rules(data, evaluation, start, has_proposer=bool(files)),
+        rules=_rules(data, evaluation, start, _goal(document, evaluation, problems), has_proposer=bool(files)),
         targets=targets,
         references=read_references(references, folder, targets, problems),
     )
@@ -83,13 +85,34 @@ def _load_eval(document: Document, path: Path) -> Eval:
     return load_eval(Path(os.path.normpath(path)) if is_direct else real(path.parent) / path.name)
 
 
-def _rules(data: Json, evaluation: Eval, start: Candidate, *, has_proposer: bool) -> Rules:
+def _goal(document: Document, evaluation: Eval, problems: list[Problem]) -> Goal:
+    catalog, data = Catalog(evaluation.settings.graders, evaluation.cases), document.data
+    metric, floors = None, {}
+    if (name := data["objective"].get("maximize", "score")) != "score":
+        place = document.place("objective", "maximize")
+        if (metric := catalog.find(name)) is None:
+            problems.append(Problem(place, *catalog.unknown(name)))
+        elif metric.lower_is_better:
+            problems.append(Problem(place, f'less is better for "{name}"', "report 1 minus it too, and maximize that"))
+    for name, limit in data["guardrails"].get("metrics", {}).items():
+        place = document.place("guardrails", "metrics", name)
+        if (guarded := catalog.find(name)) is None:
+            problems.append(Problem(place, *catalog.unknown(name)))
+        elif fault := catalog.fault_of_limit(guarded, limit):
+            problems.append(Problem(place, *fault))
+        else:
+            floors[guarded] = limit
+    return Goal(metric, floors, catalog)
+
+
+def _rules(data: Json, evaluation: Eval, start: Candidate, goal: Goal, *, has_proposer: bool) -> Rules:
     objective, settings = data["objective"], evaluation.settings
     return Rules(
         objective=objective.get("minimize", "score"),
+        goal=goal,
         margin=objective["tolerance" if "minimize" in objective else "min_gain"],
         confidence=objective.get("confidence", Rules.confidence),
-        guardrails={kind: limit for kind, limit in data["guardrails"].items() if kind != "size"},
+        guardrails={kind: limit for kind, limit in data["guardrails"].items() if kind in ("cost", "latency")},
         start=start,
         space=read_space(data["targets"], start, settings.prices),
         has_proposer=has_proposer,

@@ -10,21 +10,12 @@ from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 
-from evalrunner.analysis.comparison import moved
-from evalrunner.analysis.results import cost_per_answer, mean_amounts, mean_latency
+from evalrunner.analysis.comparison import compare_metrics, moved
+from evalrunner.analysis.metrics import Change
+from evalrunner.analysis.results import cost_per_answer, estimate, mean_amounts, mean_latency
 from evalrunner.climb.baseline import Baseline
-from evalrunner.climb.decisions import (
-    case_score,
-    flat,
-    gains,
-    is_error,
-    looks_of,
-    only,
-    paired_amounts,
-    score,
-    score_to_beat,
-    without,
-)
+from evalrunner.climb.decisions import flat, looks_of, only, paired_amounts
+from evalrunner.climb.goal import Goal, is_error, without
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.loop import Outcome
 from evalrunner.climb.patches import Changes, best_patch, file_diff, state_of
@@ -33,6 +24,7 @@ from evalrunner.climb.records import Candidate, History, Results, Round, Rules, 
 from evalrunner.climb.settings import describe_change
 from evalrunner.documents import load_document
 from evalrunner.errors import InputError
+from evalrunner.graders.metrics import Catalog
 from evalrunner.project import git_root
 from evalrunner.records import Json, Trial, total
 from evalrunner.report.climb import eval_file_of, existing, write_climb_report
@@ -41,28 +33,31 @@ from evalrunner.stats import paired_bound, paired_interval, score_interval
 from evalrunner.store import FORMAT, digest, open_run, read_climb_summary, read_manifest, read_trials
 from evalrunner.store.calls import spent_in
 from evalrunner.store.files import relative
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 # Decisions count every error against the change, which gives scores that no run has. A summary shows both kinds.
 
 
-def with_figures(summary: Json, folder: ClimbFolder, before: Results, after: Results) -> Json:
+def with_figures(summary: Json, folder: ClimbFolder, goal: Goal, before: Results, after: Results) -> Json:
     """`summary` holds what was decided. `before` and `after` are the verdict's trials."""
-    was_judged = summary["best"]["round"] > 0
-    old, new = without(before, is_error), without(after, is_error)
-    scored = [case_id for case_id in new if case_id in old]
-    differences = {case_id: case_score(new[case_id]) - case_score(old[case_id]) for case_id in scored}
-    fixed, broken = moved(differences)
+    was_judged, measured, cautious = summary["best"]["round"] > 0, goal.gain(after, before, "left_out"), goal.gain(after, before)
+    old, new = (only(without(side, is_error), measured.by_case) for side in (before, after))
+    was, now = goal.case_scores(old), goal.case_scores(new)
+    fixed, broken = moved({case_id: now[case_id] - was[case_id] for case_id in now})
     gain = summary["gain"] | {"fixed": fixed, "broken": broken}
     gain["errors"] = sum(map(is_error, flat(before) + flat(after) * was_judged))
-    gain["measured"] = _difference(list(differences.values())) if was_judged else None
-    gain |= _crashes(summary, before, after)
+    gain["measured"] = _difference(measured) if was_judged else None
+    gain["ci"] = gain["ci"] if cautious.has_interval else None
+    gain |= _crashes(summary, goal, before, after)
     costs, latencies = (paired_amounts(after, before, kind) for kind in ("cost", "latency"))
-    baseline = _scores(before, [old[case_id] for case_id in scored], score_to_beat if was_judged else case_score)
-    best = _scores(after, [new[case_id] for case_id in scored], case_score)
+    baseline = _scores(goal, before, old, cautious.before if was_judged else goal.value(before))
+    best = _scores(goal, after, new, goal.value(after))
+    named = [metric.name for metric in (*goal.floors, goal.metric) if metric]
+    metrics = compare_metrics(goal.measurements(before), goal.measurements(after), named) if was_judged else {}
     repeats = read_manifest(folder.path / summary["start"]["run"]).repeats
     summary = summary | {
         "gain": gain,
+        "metrics": metrics,
         "baseline": summary["baseline"] | baseline | mean_amounts(costs.before, latencies.before),
         "best": summary["best"] | best | mean_amounts(costs.after, latencies.after),
         "start": summary["start"] | _counts(_trials(folder, summary["start"]["run"])),
@@ -75,35 +70,33 @@ def with_figures(summary: Json, folder: ClimbFolder, before: Results, after: Res
     }
 
 
-def _difference(differences: list[float]) -> Json:
-    if not differences:
+def _difference(found: Change) -> Json:
+    if not found.by_case:
         return {"difference": None, "ci": None, "cases": 0}
-    mean, *ci = paired_interval(differences)
-    return {"difference": mean, "ci": ci, "cases": len(differences)}
+    mean, *ci = found.interval()
+    return {"difference": mean, "ci": ci if found.has_interval else None, "cases": len(found.by_case)}
 
 
-def _crashes(summary: Json, before: Results, after: Results) -> Json:
+def _crashes(summary: Json, goal: Goal, before: Results, after: Results) -> Json:
     """The verdict's test again, without the trials in which the baseline crashed."""
     if not summary["best"]["round"] or not any(trial.crashed for trial in flat(before)):
         return {"without_crashes": None, "better_only_by_crashes": False}
     rest = without(before, attrgetter("crashed"))
-    differences = gains({case_id: after[case_id] for case_id in rest}, rest)
+    found = goal.gain(only(after, rest), rest)
     needed = -summary["objective"]["tolerance"] if "minimize" in summary["objective"] else 0
-    holds = bool(differences) and paired_bound(differences, summary["gain"]["alpha"]) > needed
+    holds = bool(found.by_case) and found.interval(1 - 2 * summary["gain"]["alpha"]).low > needed
     is_merge = summary["verdict"] == "merge"
-    return {"without_crashes": _difference(differences), "better_only_by_crashes": is_merge and not holds}
+    return {"without_crashes": _difference(found), "better_only_by_crashes": is_merge and not holds}
 
 
-def _scores(results: Results, scored: list[list[Trial]], cautious: Callable[[Sequence[Trial]], float]) -> Json:
+def _scores(goal: Goal, results: Results, scored: Results, cautious: float) -> Json:
     """The score is over the cases that both sides scored, so that the two differ by the measured gain."""
-    interval = score_interval(list(map(case_score, scored))) if scored else None
-    return {
-        "score": interval and interval.mean,
-        "ci": interval and interval[1:],
-        "cases": len(scored),
-        "cautious_score": fmean(map(cautious, results.values())),
-        **_counts(flat(results)),
-    }
+    if goal.metric:
+        found = goal.measurements(scored).estimate(goal.metric)
+        figure = {"score": found["value"], "ci": found["ci"]}
+    else:
+        figure = estimate(list(goal.case_scores(scored).values()))
+    return {**figure, "cases": len(scored), "cautious_score": cautious, **_counts(flat(results))}
 
 
 def _counts(trials: list[Trial]) -> Json:
@@ -130,6 +123,8 @@ def _qualifications(summary: Json) -> Iterator[str]:
         if measured["cases"]:
             cases = f"{count(measured['cases'], 'case')} scored on both sides"
             yield f"The measured difference is {points(measured['difference'])} points, on {cases}."
+    if summary["verdict"] == "merge" and (worse := [name for name, row in summary["metrics"].items() if row["decides"] and row["verdict"] == "worse"]):
+        yield f"But {listed(worse)} got worse; `guardrails.metrics` can set a limit."
     if gain["better_only_by_crashes"]:
         trials = count(summary["baseline"]["crashed"], "trial")
         yield f"The verdict holds only because the baseline crashed in {trials}."
@@ -140,8 +135,7 @@ def _caveats_on_figures(summary: Json, before: Results, after: Results) -> Itera
     if crashed := summary["baseline"]["crashed"]:
         found = f"The baseline crashed in {count(crashed, 'trial')}, and a crash scores 0."
         if rest and rest["cases"]:
-            gain = f"{points(rest['difference'])} points (95% interval {points_range(rest['ci'])})"
-            found += f" Without them, the gain is {gain}."
+            found += f" Without them, the gain is {_in_points(rest['difference'], rest['ci'])}."
         yield found
     if was_judged and (crashed := summary["best"]["crashed"]):
         yield f"The best candidate crashed in {count(crashed, 'trial')}. Its cost and latency leave them out."
@@ -152,13 +146,20 @@ def _caveats_on_figures(summary: Json, before: Results, after: Results) -> Itera
 _CASE_NOUNS = {"final": "sealed case", "test": "test case", "all": "case"}
 
 
+def _in_points(difference: float, ci: Sequence[float] | None) -> str:
+    return f"{points(difference)} points" + (f" (95% interval {points_range(ci)})" if ci else "")
+
+
 def headline(rules: Rules, outcome: Outcome, stopped: str) -> str:
     """The verdict in one sentence."""
     verdict, gain = outcome.verdict, outcome.verdict.gain
     if gain is None:
         return f"Do not merge: no candidate was kept, and {stopped}."
     on = count(len(outcome.verdict_set.cases), _CASE_NOUNS[outcome.verdict_set.name])
-    found = f"{points(gain.mean)} points (95% interval {points_range(gain[1:])}) on {on}"
+    ci = gain[1:] if rules.goal.gain(outcome.after, outcome.before).has_interval else None
+    found = f"{_in_points(gain.mean, ci)}{f' of {rules.goal.metric.name}' if rules.goal.metric else ''} on {on}"
+    if verdict.unmet:
+        return f"Do not merge: the change is {found}, where {'; '.join(verdict.unmet)}."
     if rules.objective == "score":
         return {
             "improved": f"Merge: the gain is {found}.",
@@ -204,7 +205,7 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "patch": best_patch(plan, outcome.best),
         "applied": False,
         "conflicts": [],
-        "start": _start(baseline.results, split) | {"run": run(start)},
+        "start": _start(plan.rules.goal, baseline.results, split) | {"run": run(start)},
         "rounds": [
             _round(entry) | {"diff": file_diff(plan, parent, entry.candidate), "run": run(entry.candidate)}
             for entry, parent in history.with_parents(start)
@@ -218,7 +219,7 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "diagnostics": baseline.diagnostics,
         "audit": [asdict(remark) for remark in baseline.audit],
     }
-    return with_figures(decided, folder, outcome.before, outcome.after)
+    return with_figures(decided, folder, plan.rules.goal, outcome.before, outcome.after)
 
 
 def _spending(folder: ClimbFolder, baseline: Baseline) -> Json:
@@ -248,10 +249,10 @@ def _gain(outcome: Outcome) -> Json:
     }
 
 
-def _start(results: Results, split: Split) -> Json:
+def _start(goal: Goal, results: Results, split: Split) -> Json:
     return {
-        "train": score(only(results, split.train)),
-        "test": score(only(results, split.test)),
+        "train": goal.value(only(results, split.train)),
+        "test": goal.value(only(results, split.test)),
         "cost_usd_per_case": cost_per_answer(flat(results)),
         "latency_s": mean_latency(flat(results)),
     }
@@ -306,13 +307,14 @@ def read_summary(folder: ClimbFolder) -> Json:
     """The first release stored only the cautious figures. The others are worked out from its runs."""
     summary = read_climb_summary(folder.path)
     if "measured" in summary["gain"]:
-        return summary
+        return {"metrics": {}} | summary
     before, after = (_verdict_results(folder, summary, side) for side in ("baseline", "best"))
     tie = "test 0.0 points: "
     for entry in summary["rounds"]:
         misnamed = f"{tie}train alone rose, which is overfitting"
         entry["reason"] = entry["reason"].replace(misnamed, f"{tie}test did not confirm the gain")
-    return with_figures(summary, folder, before, after)
+    run = open_run(folder.path / summary["baseline"]["run"])
+    return with_figures(summary, folder, Goal(catalog=Catalog(run.manifest.settings.graders, run.cases)), before, after)
 
 
 def _verdict_results(folder: ClimbFolder, summary: Json, side: str) -> Results:

@@ -13,6 +13,7 @@ from evalrunner.report.next_steps import Step
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.terminal import print_line, print_table
 from evalrunner.report.text import dollars, seconds
+from evalrunner.report.wording import metric_changes_table
 from evalrunner.store import open_run, read_manifest, write_file
 from evalrunner.store.files import relative
 from evalrunner.store.retention import CLIMB_FILES, keep_out_of_git
@@ -25,13 +26,14 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
     start |= {key: summary["baseline"][key] for key in ("model", "effort")}
     steps = [start, *summary["rounds"]]
     note = " (unscored trials count as 0)" * any(step["unscored"] for step in steps)
-    charts = [(f"Train and test by round{note}", _by_round(steps))] if summary["rounds"] else []
+    goal = climb_text.goal(summary)
+    charts = [(f"Train and test{f' {goal}' * (goal != 'score')} by round{note}", _by_round(steps))] if summary["rounds"] else []
     measures: list[tuple[str, str, Callable[[float], str]]] = [("cost_usd_per_case", "Cost a case", dollars)]
     measures += [("latency_s", "Mean latency", seconds)] * (summary["objective"].get("minimize") == "latency")
     for key, title, show in measures:
         measured = [step for step in steps if step["train"] is not None and step[key] is not None]
         if len(measured) > 1 and start[key] is not None:
-            charts.append((f"Train score against {title.lower()}{note}", _path(measured, key, title, show)))
+            charts.append((f"Train {goal} against {title.lower()}{note}", _path(measured, key, title, show)))
     return charts[::-1] if "minimize" in summary["objective"] else charts
 
 
@@ -165,6 +167,9 @@ def print_climb(summary: Json) -> None:
     print_table(*sides_table(summary), title=title)
     if note := sides_note(summary):
         print_line(note)
+    if (metrics := metric_changes_table(summary["metrics"]))[1]:
+        print_line("")
+        print_table(*metrics)
     label, _, rest = summary["headline"].partition(": ")
     print_line(rest, f"\n{label}:", verdict(summary)[1])
     for line in (*summary["caveats"], about_files(summary)):

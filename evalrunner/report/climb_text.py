@@ -6,6 +6,7 @@ from evalrunner.records import Json
 from evalrunner.report.next_steps import Step
 from evalrunner.report.pull_request import bullets, code, document, fold, line, next_steps, table
 from evalrunner.report.text import clip, dollars, number, percent, percent_range, points, seconds
+from evalrunner.report.wording import metric_changes_table
 from evalrunner.wording import count
 
 LONGEST_PATCH = 30_000  # characters, in a pull request
@@ -29,6 +30,11 @@ def verdict(summary: Json) -> tuple[str, str]:
     if summary["verdict"] == "merge":
         return "Merge", "warn" if summary["gain"]["better_only_by_crashes"] else "good"
     return "Do not merge", "warn" if summary["verdict_reason"] == "too_few_cases" else "bad"
+
+
+def goal(summary: Json) -> str:
+    """What the climb's scores and gains are of: "score", or a metric's name."""
+    return str(summary["objective"].get("maximize", "score"))
 
 
 def about_files(summary: Json) -> str:
@@ -85,7 +91,7 @@ def latest_triage(summary: Json) -> list[Json]:
 def sides_table(summary: Json) -> tuple[list[str], list[list[str]]]:
     sides = {"baseline": summary["baseline"]} | ({"best": summary["best"]} if summary["best"]["round"] else {})
     columns = {
-        "Score": [percent(side["score"]) for side in sides.values()],
+        "Score" if goal(summary) == "score" else goal(summary): [percent(side["score"]) for side in sides.values()],
         "95% interval": [percent_range(side["ci"]) for side in sides.values()],
     }
     for title, key in (("Unscored", "unscored"), ("Crashed", "crashed")):
@@ -132,6 +138,7 @@ def climb_markdown(summary: Json, steps: list[Step]) -> str:
         line(summary["headline"]),
         table(*sides_table(summary)),
         line(sides_note(summary)),
+        table(*metric_changes_table(summary["metrics"])),
         line(f"{facts}, on {cases}. It stopped because {summary['stopped']}. {about_files(summary)}"),
         bullets("What was kept", kept),
         bullets("Caveats", map(line, summary["caveats"])),

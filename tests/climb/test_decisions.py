@@ -8,11 +8,11 @@ from evalrunner.climb.decisions import (
     alpha_for,
     decide,
     drop_early,
-    gains,
     judge_test,
     judge_train,
     race_stages,
 )
+from evalrunner.climb.goal import Goal
 from evalrunner.climb.records import Rules
 from evalrunner.records import Trial, Usage
 
@@ -32,7 +32,7 @@ def to_beat(train, test="", **measured):
 
 
 def test_an_unscored_trial_never_helps_a_candidate():
-    assert gains(results("EGT111"), results("111EGT")) == [-1, -1, -1, 0, 0, 1]
+    assert Goal().gains(results("EGT111"), results("111EGT")) == [-1, -1, -1, 0, 0, 1]
 
 
 def test_the_race_grows_from_24_trials_and_visits_every_case_before_repeating_one():

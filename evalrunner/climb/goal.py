@@ -1,0 +1,98 @@
+"""What a climb raises or holds: the score, or a metric. A missing trial never helps a change."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from evalrunner.analysis.metrics import Change, Measurements, Unscored, change
+from evalrunner.analysis.results import SLACK
+from evalrunner.graders.metrics import Catalog, Metric
+from evalrunner.records import Trial
+
+Results = dict[str, list[Trial]]  # by case id
+_NOTHING = Change(0.0, 0.0, {})  # where no case can be compared
+
+
+def case_score(trials: Sequence[Trial]) -> float:
+    """A candidate's score on a case: whatever was not scored counts as 0."""
+    return sum([trial.score or 0.0 for trial in trials]) / len(trials)
+
+
+def score_to_beat(trials: Sequence[Trial]) -> float:
+    """The score to beat on a case: errors count as 1. Truncation is the app's own doing, and counts as 0."""
+    return sum([1.0 if is_error(trial) else trial.score or 0.0 for trial in trials]) / len(trials)
+
+
+def is_error(trial: Trial) -> bool:
+    return trial.status in ("errored", "grader_errored")
+
+
+def without(results: Results, is_left_out: Callable[[Trial], bool]) -> Results:
+    """A case goes too, if none of its trials is left."""
+    rest = {case_id: [trial for trial in trials if not is_left_out(trial)] for case_id, trials in results.items()}
+    return {case_id: trials for case_id, trials in rest.items() if trials}
+
+
+def _as_share(value: float) -> float:
+    """The baseline's values were shares, but a code grader may give a candidate any number."""
+    return min(1.0, max(0.0, value))
+
+
+@dataclass(frozen=True)
+class Goal:
+    metric: Metric | None = None  # None for the score
+    floors: Mapping[Metric, float] = field(default_factory=dict)  # ceilings, where less is better
+    catalog: Catalog = field(default_factory=lambda: Catalog((), ()), compare=False)
+
+    def measurements(self, results: Results) -> Measurements:
+        """A truncated trial counts as a crash does."""
+
+        def counted(trial: Trial) -> Trial:
+            return replace(trial, score=0.0, crashed=True) if trial.status == "truncated" else trial
+
+        return Measurements(self.catalog, ((case, list(map(counted, ts)), len(ts)) for case, ts in results.items()))
+
+    def value(self, results: Results) -> float:
+        """At the very least."""
+        if self.metric is None:
+            return fmean(map(case_score, results.values()))
+        return _as_share(self.measurements(results).value(self.metric, "worst") or 0.0)
+
+    def gain(self, new: Results, old: Results, unscored: Unscored = "worst") -> Change:
+        """On the cases of `new`: how much it gains on `old`, by default at the very least."""
+        if self.metric is None:
+            if unscored == "left_out":
+                old = without(old, is_error)
+                new = {case_id: trials for case_id, trials in without(new, is_error).items() if case_id in old}
+            before = {case_id: score_to_beat(old[case_id]) for case_id in new}
+            after = {case_id: case_score(trials) for case_id, trials in new.items()}
+            parts = {case_id: value - before[case_id] for case_id, value in after.items()}
+            return Change(fmean(before.values()), fmean(after.values()), parts) if parts else _NOTHING
+        sides = self.measurements({case_id: old[case_id] for case_id in new}), self.measurements(new)
+        return change(self.metric, *sides, unscored) or _NOTHING
+
+    def gains(self, new: Results, old: Results) -> list[float]:
+        """One for each case. Their mean is the gain."""
+        return list(self.gain(new, old).by_case.values()) or [0.0]
+
+    def case_scores(self, results: Results) -> dict[str, float]:
+        """By case id, where it applies. A metric of labels has no value for one case, so its grader's stands in."""
+        if self.metric is None:
+            return {case_id: case_score(trials) for case_id, trials in results.items()}
+        metric = Metric(self.metric.grader) if self.metric.of_labels else self.metric
+        return {case: _as_share(x) for case, x in self.measurements(results).means(metric, "worst").items()}
+
+    def failures(self, results: Results) -> list[str]:
+        return [case_id for case_id, value in self.case_scores(results).items() if value < 1 - SLACK]
+
+    def unmet(self, results: Results) -> list[str]:
+        """Why each floor does not hold."""
+        found, reasons = self.measurements(results if self.floors else {}), []
+        for metric, limit in self.floors.items():
+            if (value := found.value(metric, "worst")) is None or found.value(metric) is None:
+                reasons.append(f"no trial has {metric.name}, so its guardrail cannot be shown to hold")
+            elif (value - limit if metric.lower_is_better else limit - value) > SLACK:
+                shown, most = (f"{100 * x:.4g}%" if found.is_share(metric) else f"{x:.6g}" for x in (value, limit))
+                side = "over" if metric.lower_is_better else "under"
+                reasons.append(f"{metric.name} is {shown}, {side} the guardrail of {most}")
+        return reasons
