@@ -80,11 +80,6 @@ def paired_interval(differences: Sequence[float], confidence: float = 0.95, reac
     return Interval(mean, max(-float(reach), min(mean, centre - margin)), min(float(reach), max(mean, centre + margin)))
 
 
-def paired_bound(differences: Sequence[float], alpha: float) -> float:
-    """The one-sided lower bound, which the true difference is under with probability `alpha`."""
-    return paired_interval(differences, 1 - 2 * alpha).low
-
-
 def ratio_interval(a: Sequence[float], b: Sequence[float], confidence: float = 0.95) -> Interval:
     """The mean of `b` over the mean of `a`, paired, for amounts such as cost: the delta method on a log scale."""
     n, mean_a, mean_b = len(a), fmean(a), fmean(b)

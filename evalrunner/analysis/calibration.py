@@ -7,10 +7,11 @@ from typing import NamedTuple
 from evalrunner.analysis.corrected import FEWEST_OF_EACH, Sample, corrected_rate
 from evalrunner.analysis.labels import AnswerLabel, match_labels
 from evalrunner.analysis.results import SLACK, share, span
-from evalrunner.analysis.summary import case_means, crash_grades
+from evalrunner.analysis.summary import case_means
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.graders import GraderOptions
 from evalrunner.graders.registry import GRADERS
+from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Grade, Json, Key, Trial, as_text
 from evalrunner.stats import Interval, kappa, score_interval
 from evalrunner.store import FORMAT, StoredRun
@@ -166,10 +167,11 @@ def _sample(
 ) -> Sample:
     """An undone label counts as first given: it was blind, and leaving it out would favour the grader."""
     grades = {key: grade_of(run.trials[key], grader) for key in labellable(run, grader)}
+    catalog = Catalog(run.manifest.settings.graders, run.cases)
     crashed = [
         key
         for key, trial in run.trials.items()
-        if trial.crashed and grader in (None, *(grade.grader for grade in crash_grades(run, run.cases_by_id[key[1]])))
+        if trial.crashed and (grader is None or catalog.has(key[1], grader))
     ]
     positions = {label.position for label in given if label.position is not None}
     return Sample(

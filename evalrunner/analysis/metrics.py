@@ -184,6 +184,10 @@ class Change:
     def interval(self, confidence: float = 0.95) -> Interval:
         return paired_interval(list(self.by_case.values()) or [0.0], confidence, self.reach)
 
+    def lower_bound(self, alpha: float) -> float:
+        """One-sided: the true difference is under it with probability `alpha`."""
+        return self.interval(1 - 2 * alpha).low
+
 
 def change(metric: Metric, a: Measurements, b: Measurements, unscored: Unscored = "left_out") -> Change | None:
     """B minus A. `unscored` says how it goes for B. None if no case has it on both sides, or if it has no limit."""

@@ -9,6 +9,8 @@ from evalrunner.analysis.gates import check_gates
 from evalrunner.analysis.metrics import mean_by_case
 from evalrunner.analysis.results import VariantResults, estimate, group_by_tag, results_by_variant, spending
 from evalrunner.analysis.run_diagnostics import diagnose
+from evalrunner.analysis.spending import where_it_goes
+from evalrunner.apps import options_of
 from evalrunner.records import Grade, Json, Variant
 from evalrunner.stats import pass_all_k, pass_at_k
 from evalrunner.store import FORMAT, StoredRun
@@ -178,6 +180,7 @@ def _variant(variant: Variant, results: VariantResults) -> Json:
         "pass_at_k": _over_k(results, pass_at_k),
         "pass_all_k": _over_k(results, pass_all_k),
         **spending(results.trials),
+        "spending": where_it_goes(results.trials, is_model=options_of(variant.app).is_model),
         **breakdowns(results),
     }
 

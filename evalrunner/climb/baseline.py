@@ -187,7 +187,7 @@ def _noise(evaluator: ProjectEvaluator, results: Results) -> list[Json]:
     means, size = rules.goal.case_scores(results), len(verdict_set_of(rules, evaluator.split).cases)
     ranked, applying = sorted(means, key=means.__getitem__), max(1, size * len(means) // len(results))
     sample = [ranked[(2 * n + 1) * len(ranked) // (2 * applying)] for n in range(applying)]
-    scores = [[x for t in results[case] for x in rules.goal.case_scores({case: [t]}).values()] for case in sample]
+    scores = [list(map(rules.goal.trial_score, results[case_id])) for case_id in sample]
     advice = noise_advice(scores, max(rules.margin, 0.01))
     if advice["enough"]:
         return []

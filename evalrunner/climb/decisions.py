@@ -260,7 +260,7 @@ def _centred(values: list[float]) -> list[float]:
 def decide(rules: Rules, best: Results, baseline: Results, alpha: float) -> Verdict:
     alpha = alpha if rules.objective == "score" else 1 - rules.confidence
     found, multiple, unmet = rules.goal.gain(best, baseline), None, rules.goal.unmet(best)
-    gain, bound = found.interval(), found.interval(1 - 2 * alpha).low
+    gain, bound = found.interval(), found.lower_bound(alpha)
     if rules.objective == "score":
         reason = _reason(shown=bound > 0, likely=gain.mean >= rules.margin)
     else:

@@ -82,6 +82,10 @@ class Goal:
         metric = Metric(self.metric.grader) if self.metric.of_labels else self.metric
         return {case: _as_share(x) for case, x in self.measurements(results).means(metric, "worst").items()}
 
+    def trial_score(self, trial: Trial) -> float:
+        """It is 1 where the metric does not apply, since there is nothing to gain."""
+        return self.case_scores({trial.case_id: [trial]}).get(trial.case_id, 1.0)
+
     def failures(self, results: Results) -> list[str]:
         return [case_id for case_id, value in self.case_scores(results).items() if value < 1 - SLACK]
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evalrunner.failures.sorting import CaseCause
+from evalrunner.climb.goal import Goal
+from evalrunner.climb.goal import Results as Results
 from evalrunner.records import Json, Trial
 
 Files = dict[str, str | None]  # text by relative path, with forward slashes; None: there is no such file
 Slot = tuple[str, int]  # case id and repeat: one trial of a candidate
-Results = dict[str, list[Trial]]  # by case id
 Rejection = Literal["guard", "repeat", "no_proposal", "proposer_failed"]
 
 
@@ -38,6 +39,7 @@ class Rules:
     """All that the loop needs of hillclimb.yaml."""
 
     objective: Literal["score", "cost", "latency"] = "score"  # the score is maximized, and the others minimized
+    goal: Goal = field(default_factory=Goal)  # may put a metric in the score's place
     margin: float = 0.05  # min_gain when maximizing, tolerance when minimizing
     confidence: float = 0.8
     guardrails: Mapping[str, float] = field(default_factory=dict)  # cost and latency, as multiples of the baseline's

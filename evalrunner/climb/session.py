@@ -140,7 +140,7 @@ async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_chan
 async def _run_and_summarise(evaluator: ProjectEvaluator) -> None:
     plan, folder = evaluator.plan, evaluator.folder
     baseline = await run_baseline(evaluator)
-    for line in about_baseline(baseline, evaluator.split):
+    for line in about_baseline(baseline, evaluator.split, evaluator.plan.rules.goal):
         evaluator.listener.say(line)
     evaluator.audit = baseline.audit
     outcome = await climb(plan.rules, evaluator.split, evaluator, evaluator.history)

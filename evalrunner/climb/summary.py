@@ -84,7 +84,7 @@ def _crashes(summary: Json, goal: Goal, before: Results, after: Results) -> Json
     rest = without(before, attrgetter("crashed"))
     found = goal.gain(only(after, rest), rest)
     needed = -summary["objective"]["tolerance"] if "minimize" in summary["objective"] else 0
-    holds = bool(found.by_case) and found.interval(1 - 2 * summary["gain"]["alpha"]).low > needed
+    holds = bool(found.by_case) and found.lower_bound(summary["gain"]["alpha"]) > needed
     is_merge = summary["verdict"] == "merge"
     return {"without_crashes": _difference(found), "better_only_by_crashes": is_merge and not holds}
 

@@ -99,7 +99,7 @@ class NamedGrader:
 def _with_whole_output(case: Case, transcript: Transcript) -> Transcript:
     """Its secrets are restored only here, so that a hidden header of a response never costs the use of its text."""
     try:
-        return replace(transcript, output=SECRETS.restored(transcript.whole_output, case))
+        return replace(transcript, output=SECRETS.restored(transcript.whole_output, case, transcript.checksums))
     except SecretLost as lost:
         raise GraderError(f"{lost}; start a new run") from None
 

@@ -77,12 +77,6 @@ def test_a_few_cases_that_all_improve_prove_nothing():
     assert stats.paired_interval([1.0] * 3).low < 0 < stats.paired_interval([1.0] * 8).low
 
 
-def test_a_one_sided_bound_is_the_end_of_the_matching_interval():
-    values = [1.0] * 10 + [0.0] * 30
-    assert stats.paired_bound(values, 0.025) == pytest.approx(stats.paired_interval(values).low)
-    assert stats.paired_bound(values, 0.2) > stats.paired_bound(values, 0.025)
-
-
 def test_a_ratio_interval_covers_the_true_ratio():
     rng, covered = random.Random(0), 0
     for _ in range(500):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from evalrunner.analysis.results import SLACK
-from evalrunner.climb.decisions import case_score, failures
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Remark, Results
@@ -62,10 +61,11 @@ def brief(
     audit: list[Remark],
 ) -> Briefing:
     """A case is shown by its worst trial. Failures that a triage set aside are shown only to the next triage."""
-    run = open_run(run_of(incumbent))
-    hidden = history.set_aside.intersection(failures(train)) if task == "propose" else set()
+    run, goal = open_run(run_of(incumbent)), plan.rules.goal
+    scores = goal.case_scores(train)
+    hidden = history.set_aside.intersection(goal.failures(train)) if task == "propose" else set()
     shown = {case_id: trials for case_id, trials in train.items() if case_id not in hidden}
-    worst = {case_id: min(trials, key=lambda trial: trial.score or 0.0) for case_id, trials in shown.items()}
+    worst = {case_id: min(trials, key=goal.trial_score) for case_id, trials in shown.items()}
     transcripts = {transcript.case_id: transcript for transcript in run.transcripts(map(key_of, worst.values()))}
     tried = list(_tried(plan, history))
     # A candidate that a guard caught opening the answer key may have put it in its output.
@@ -85,7 +85,7 @@ def brief(
         history=tried,
         train=[
             case_row(case, shown[case.id], worst[case.id], transcripts.get(case.id))
-            | {"score": case_score(shown[case.id])}
+            | {"score": scores.get(case.id, 1.0)}
             for case in plan.cases(list(shown))
         ],
     )
@@ -105,10 +105,11 @@ def _tried(plan: Plan, history: History) -> Iterator[Json]:
 
 def _broken(plan: Plan, run: StoredRun, before: Mapping[str, Trial]) -> list[Json]:
     """A few train cases that a reverted candidate made worse. Its score alone does not say what went wrong."""
+    score = plan.rules.goal.trial_score
     worse = {
         trial.case_id: trial
         for _, trial in sorted(run.trials.items())
-        if trial.case_id in before and (trial.score or 0.0) < (before[trial.case_id].score or 0.0)
+        if trial.case_id in before and score(trial) < score(before[trial.case_id])
     }
     cases = plan.cases(list(worse)[:MOST_BROKEN])
     outputs = {each.case_id: each.output for each in run.transcripts(key_of(worse[case.id]) for case in cases)}
