@@ -146,7 +146,9 @@ def intervals(runs):
             found.setdefault(f"{kind}: {figure}", []).append((fmean(held), len(held), f"{app}, {n} x {repeats}"))
     for name, rows in found.items():
         worst, given, where = min(rows)
-        print(f"{name:32}{len(rows):3} settings, mean {fmean(row[0] for row in rows):.1%}, worst {worst:.1%} of {given}")
+        print(
+            f"{name:32}{len(rows):3} settings, mean {fmean(row[0] for row in rows):.1%}, worst {worst:.1%} of {given}"
+        )
         yield from [f"{name} holds the truth {worst:.1%} of the time in {where}"] * (worst < 0.92)
 
 
@@ -171,7 +173,14 @@ def compared(n, repeats, classifier, drop=0.0):
         trial.variant = "again"
     variants = [Variant(name, app=config["app"]) for name in ("default", "again")]
     manifest = Manifest(
-        name="", created_at="", eval_file="", eval_version="", config=config, variants=variants, repeats=repeats, total_cases=n
+        name="",
+        created_at="",
+        eval_file="",
+        eval_version="",
+        config=config,
+        variants=variants,
+        repeats=repeats,
+        total_cases=n,
     )
     run = StoredRun(Path(), manifest, [Case(str(k)) for k in range(n)], {key_of(t): t for t in first + second})
     return compare_variants(*(VariantResults(run, variant.id) for variant in variants))["verdict"]
@@ -179,11 +188,15 @@ def compared(n, repeats, classifier, drop=0.0):
 
 def comparisons(runs):
     rates = []
-    for (n, repeats), shares in product(((20, 1), (20, 3), (60, 1), (60, 3), (300, 1)), ((0.5, 0.5), (0.8, 0.1, 0.05, 0.05))):
+    for (n, repeats), shares in product(
+        ((20, 1), (20, 3), (60, 1), (60, 3), (300, 1)), ((0.5, 0.5), (0.8, 0.1, 0.05, 0.05))
+    ):
         app = Classifier(shares, 2, 0.3)
         rates.append(fmean(compared(n, repeats, app) == "worse" for _ in range(runs)))
         caught = fmean(compared(n, repeats, app, drop=2) == "worse" for _ in range(runs // 10))
-        print(f"{n:4} cases x {repeats}, {len(shares)} classes: worse {rates[-1]:.1%} against itself, {caught:.0%} when one grader fell")
+        print(
+            f"{n:4} cases x {repeats}, {len(shares)} classes: worse {rates[-1]:.1%} by luck, {caught:.0%} if one fell"
+        )
     yield from [f"an app is worse than itself {max(rates):.1%} of the time"] * (max(rates) > 0.05)
 
 
@@ -201,17 +214,30 @@ class MetricWorld(World):
         case = int(trial.case_id)
         right, part = self.labels[case], {"part": trial.score} if case % 3 else None
         label = label_grade(right, right if trial.score else (right + 1 + case % 2) % 3)
-        return Trial("default", trial.case_id, trial.repeat, "graded", 0.5, False, [label, Grade(1.0, grader="check", metrics=part)])
+        return Trial(
+            "default",
+            trial.case_id,
+            trial.repeat,
+            "graded",
+            0.5,
+            False,
+            [label, Grade(1.0, grader="check", metrics=part)],
+        )
 
 
 def merges(name, size, mix, runs):
     goal, split = Goal(CATALOG.find(name), catalog=CATALOG), numbered_split(size.cases)
-    climbs = (MetricWorld(seed, size, mix).climb(Rules(goal=goal, repeats=size.repeats, seed=seed), split) for seed in range(runs))
+    climbs = (
+        MetricWorld(seed, size, mix).climb(Rules(goal=goal, repeats=size.repeats, seed=seed), split)
+        for seed in range(runs)
+    )
     return fmean(outcome.verdict.merge for outcome in climbs)
 
 
 def climbs(runs):
-    for name, size in product(("label.macro_f1", "check.part"), (Size(44, 3, 1), Size(100, 1, 0), Size(199, 1, 0), Size(200, 1, 1))):
+    for name, size in product(
+        ("label.macro_f1", "check.part"), (Size(44, 3, 1), Size(100, 1, 0), Size(199, 1, 0), Size(200, 1, 1))
+    ):
         null, real = merges(name, size, NOTHING_HELPS, runs), merges(name, size, SOME_HELP, runs // 10)
         print(f"{name:15}{size}: merges {null:.1%} when nothing helps, {real:.0%} when some patches do", flush=True)
         yield from [f"{name}, {size}: false merges at most 3%"] * (null > 0.03)

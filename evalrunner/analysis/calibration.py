@@ -10,8 +10,8 @@ from evalrunner.analysis.results import SLACK, share, span
 from evalrunner.analysis.summary import case_means
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.graders import GraderOptions
-from evalrunner.graders.registry import GRADERS
 from evalrunner.graders.metrics import Catalog
+from evalrunner.graders.registry import GRADERS
 from evalrunner.records import Grade, Json, Key, Trial, as_text
 from evalrunner.stats import Interval, kappa, score_interval
 from evalrunner.store import FORMAT, StoredRun
@@ -169,9 +169,7 @@ def _sample(
     grades = {key: grade_of(run.trials[key], grader) for key in labellable(run, grader)}
     catalog = Catalog(run.manifest.settings.graders, run.cases)
     crashed = [
-        key
-        for key, trial in run.trials.items()
-        if trial.crashed and (grader is None or catalog.has(key[1], grader))
+        key for key, trial in run.trials.items() if trial.crashed and (grader is None or catalog.has(key[1], grader))
     ]
     positions = {label.position for label in given if label.position is not None}
     return Sample(

@@ -1,4 +1,4 @@
-"""summary.json: each variant's score and metrics, its breakdowns by tag, grader, claim and label, and the run's outcome."""
+"""summary.json: each variant's score, metrics and breakdowns by tag, claim and label, and the run's outcome."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence

@@ -142,7 +142,9 @@ async def run_baseline(evaluator: ProjectEvaluator) -> Baseline:
     # The run's own warning of noise is about all of its cases; the verdict has fewer.
     diagnostics = [found for found in summary["diagnostics"] if found["code"] != "too_noisy"]
     return Baseline(
-        results, [*_noise(evaluator, results), *_unmet(rules, results), *diagnostics], _audit(plan, flat(only(results, evaluator.split.train)))
+        results,
+        [*_noise(evaluator, results), *_unmet(rules, results), *diagnostics],
+        _audit(plan, flat(only(results, evaluator.split.train))),
     )
 
 
@@ -168,7 +170,9 @@ def _refuse_unknown_metrics(plan: Plan, results: Results) -> None:
     places |= {goal.metric: place("objective", "maximize")} if goal.metric else {}
     found = goal.measurements(results if places else {})
     for metric in (metric for metric in places if found.value(metric) is None):
-        fix = did_you_mean(metric.name, [name for name, other in found.metrics.items() if found.value(other) is not None])
+        fix = did_you_mean(
+            metric.name, [name for name, other in found.metrics.items() if found.value(other) is not None]
+        )
         raise InputError(Problem(places[metric], f'no trial of the baseline has the metric "{metric.name}"', fix))
     if goal.metric and not found.is_share(goal.metric):
         cause = f'"{goal.metric.name}" has values outside 0 to 1, so a gain in it could not be tested'

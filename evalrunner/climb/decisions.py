@@ -120,7 +120,10 @@ def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
 
 def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> Ruling:
     """For a candidate that passed on the train cases."""
-    on_train, on_test = fmean(rules.goal.gains(train, to_beat.incumbent)), fmean(rules.goal.gains(test, to_beat.incumbent))
+    on_train, on_test = (
+        fmean(rules.goal.gains(train, to_beat.incumbent)),
+        fmean(rules.goal.gains(test, to_beat.incumbent)),
+    )
     moved = f"train {points(on_train)} and test {points(on_test)} points"
     both_rose = on_train > SLACK and on_test > SLACK
     if ruling := _over_guardrail(rules, train | test, to_beat):

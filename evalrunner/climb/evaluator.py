@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from evalrunner.analysis.versions import are_comparable, regraded_trials
 from evalrunner.climb.decisions import verdict_set_of
-from evalrunner.climb.goal import is_error
 from evalrunner.climb.folder import ClimbFolder
+from evalrunner.climb.goal import is_error
 from evalrunner.climb.guards import CaseTexts, Guards
 from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
 from evalrunner.climb.plan import Plan

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from evalrunner.failures.sorting import CaseCause
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.goal import Results as Results
-from evalrunner.records import Json, Trial
+from evalrunner.failures.sorting import CaseCause
+from evalrunner.records import Json
 
 Files = dict[str, str | None]  # text by relative path, with forward slashes; None: there is no such file
 Slot = tuple[str, int]  # case id and repeat: one trial of a candidate

@@ -3,20 +3,19 @@
 The summary gives what was measured, beside the cautious figures on which the climb decides.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
-from statistics import fmean
 
 from evalrunner.analysis.comparison import compare_metrics, moved
 from evalrunner.analysis.metrics import Change
 from evalrunner.analysis.results import cost_per_answer, estimate, mean_amounts, mean_latency
 from evalrunner.climb.baseline import Baseline
 from evalrunner.climb.decisions import flat, looks_of, only, paired_amounts
-from evalrunner.climb.goal import Goal, is_error, without
 from evalrunner.climb.folder import ClimbFolder
+from evalrunner.climb.goal import Goal, is_error, without
 from evalrunner.climb.loop import Outcome
 from evalrunner.climb.patches import Changes, best_patch, file_diff, state_of
 from evalrunner.climb.plan import Plan
@@ -29,7 +28,6 @@ from evalrunner.project import git_root
 from evalrunner.records import Json, Trial, total
 from evalrunner.report.climb import eval_file_of, existing, write_climb_report
 from evalrunner.report.text import points, points_range
-from evalrunner.stats import paired_bound, paired_interval, score_interval
 from evalrunner.store import FORMAT, digest, open_run, read_climb_summary, read_manifest, read_trials
 from evalrunner.store.calls import spent_in
 from evalrunner.store.files import relative
@@ -40,7 +38,11 @@ from evalrunner.wording import count, listed
 
 def with_figures(summary: Json, folder: ClimbFolder, goal: Goal, before: Results, after: Results) -> Json:
     """`summary` holds what was decided. `before` and `after` are the verdict's trials."""
-    was_judged, measured, cautious = summary["best"]["round"] > 0, goal.gain(after, before, "left_out"), goal.gain(after, before)
+    was_judged, measured, cautious = (
+        summary["best"]["round"] > 0,
+        goal.gain(after, before, "left_out"),
+        goal.gain(after, before),
+    )
     old, new = (only(without(side, is_error), measured.by_case) for side in (before, after))
     was, now = goal.case_scores(old), goal.case_scores(new)
     fixed, broken = moved({case_id: now[case_id] - was[case_id] for case_id in now})
@@ -123,7 +125,9 @@ def _qualifications(summary: Json) -> Iterator[str]:
         if measured["cases"]:
             cases = f"{count(measured['cases'], 'case')} scored on both sides"
             yield f"The measured difference is {points(measured['difference'])} points, on {cases}."
-    if summary["verdict"] == "merge" and (worse := [name for name, row in summary["metrics"].items() if row["decides"] and row["verdict"] == "worse"]):
+    if summary["verdict"] == "merge" and (
+        worse := [name for name, row in summary["metrics"].items() if row["decides"] and row["verdict"] == "worse"]
+    ):
         yield f"But {listed(worse)} got worse; `guardrails.metrics` can set a limit."
     if gain["better_only_by_crashes"]:
         trials = count(summary["baseline"]["crashed"], "trial")

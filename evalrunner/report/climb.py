@@ -27,7 +27,11 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
     steps = [start, *summary["rounds"]]
     note = " (unscored trials count as 0)" * any(step["unscored"] for step in steps)
     goal = climb_text.goal(summary)
-    charts = [(f"Train and test{f' {goal}' * (goal != 'score')} by round{note}", _by_round(steps))] if summary["rounds"] else []
+    charts = (
+        [(f"Train and test{f' {goal}' * (goal != 'score')} by round{note}", _by_round(steps))]
+        if summary["rounds"]
+        else []
+    )
     measures: list[tuple[str, str, Callable[[float], str]]] = [("cost_usd_per_case", "Cost a case", dollars)]
     measures += [("latency_s", "Mean latency", seconds)] * (summary["objective"].get("minimize") == "latency")
     for key, title, show in measures:

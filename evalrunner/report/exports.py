@@ -56,7 +56,12 @@ def _table(run: StoredRun, cell: Callable[[Any], Any]) -> Iterator[list[Any]]:
     graders = list({grade.grader: None for trial in run.trials.values() for grade in trial.grades})
     grades = (grade for trial in run.trials.values() for grade in trial.grades if grade.metrics)
     parts = list({f"{grade.grader}.{part}": None for grade in grades for part in grade.metrics or ()})
-    headers = [*COLUMNS, *(cell(f"score:{name}") for name in graders), "crashed", *(cell(f"score:{name}") for name in parts)]
+    headers = [
+        *COLUMNS,
+        *(cell(f"score:{name}") for name in graders),
+        "crashed",
+        *(cell(f"score:{name}") for name in parts),
+    ]
     variants = {variant.id: cell(variant.id) for variant in run.manifest.variants}
     repeats = run.manifest.repeats
     keys = ((name, case.id, n) for case in run.cases for name in variants for n in range(repeats_of(case, repeats)))
@@ -103,7 +108,9 @@ def junit(run: StoredRun, summary: Json) -> Iterator[str]:
     for variant, size in zip(variants, sizes, strict=True):
         suite = xml(f"{summary['name']}.{variant['id']}")
         yield _open("testsuite", suite, *size)
-        if properties := [f'<property name="{xml(name)}" value="{value}"/>' for name, value in _properties(summary, variant)]:
+        if properties := [
+            f'<property name="{xml(name)}" value="{value}"/>' for name, value in _properties(summary, variant)
+        ]:
             yield f"<properties>{''.join(properties)}</properties>\n"
         yield from _trials(run, variant["id"], suite)
         yield "</testsuite>\n"

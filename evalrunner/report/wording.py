@@ -277,12 +277,18 @@ def shown_metrics(sides: Iterable[Json]) -> Json:
 
 
 def metric_value(row: Json, value: float | None) -> str:
-    return percent(value) if row["is_share"] or value is None else f"{value:,.4g}" if abs(value) < 1000 else number(value)
+    return (
+        percent(value) if row["is_share"] or value is None else f"{value:,.4g}" if abs(value) < 1000 else number(value)
+    )
 
 
 def metric_difference(row: Json) -> str:
     difference = row["difference"]
-    return points(difference) if row["is_share"] or not difference else "+" * (difference > 0) + metric_value(row, difference)
+    return (
+        points(difference)
+        if row["is_share"] or not difference
+        else "+" * (difference > 0) + metric_value(row, difference)
+    )
 
 
 def _metric_change(row: Json) -> str:
@@ -316,7 +322,10 @@ def shortfall(row: Json | None) -> float:
 
 def why_no_interval(sides: Iterable[Json]) -> str:
     kinds = {row["is_share"] for side in sides for row in side.values() if row["cases"] and not row["ci"]}
-    reasons = {True: "A metric of labels needs ten cases in each class for an interval.", False: "An amount gets no interval."}
+    reasons = {
+        True: "A metric of labels needs ten cases in each class for an interval.",
+        False: "An amount gets no interval.",
+    }
     return " ".join(reason for is_share, reason in reasons.items() if is_share in kinds)
 
 
