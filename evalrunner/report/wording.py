@@ -284,20 +284,18 @@ def metric_value(row: Json, value: float | None) -> str:
 
 def metric_difference(row: Json) -> str:
     difference = row["difference"]
-    return (
-        points(difference)
-        if row["is_share"] or not difference
-        else "+" * (difference > 0) + metric_value(row, difference)
-    )
+    if row["is_share"] or not difference:
+        return points(difference)
+    return ("+" if difference > 0 else "") + metric_value(row, difference)
 
 
 def _metric_change(row: Json) -> str:
     interval = f" ({points_range(row['ci'])})" if row["ci"] else ""
-    return metric_difference(row) + " points" * row["is_share"] + interval
+    return metric_difference(row) + (" points" if row["is_share"] else "") + interval
 
 
 def _metric_name(name: str, row: Json) -> str:
-    return name + " (less is better)" * row["lower_is_better"]
+    return name + (" (less is better)" if row["lower_is_better"] else "")
 
 
 def metric_figure(row: Json) -> str:
