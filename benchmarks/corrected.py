@@ -7,6 +7,7 @@ if a promise is broken. An argument sets the number of such runs in each setting
 import json
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -40,10 +41,16 @@ class Setting:
     judge: str  # the share of wrong answers that it catches, and of right ones that it clears
     repeats: int = 1
     variants: int = 1  # the first is measured; the judge passes every answer of the others
+    together: bool = False  # all variants are measured
+    rarity: float = 1.0  # answers of the other variants are this many times less likely to be drawn
     crashes: float = 0.0
     uneven: bool = False  # hard cases have only one scored repeat
     skips: float = 0.0  # the share of the judge's false passes that the labeller skips
     balanced: bool = False  # half of the labels are on the judge's passes, and half on its fails
+
+
+def measured(setting):
+    return list(range(setting.variants if setting.together else 1))
 
 
 def simulated(setting):
@@ -55,8 +62,10 @@ def simulated(setting):
     verdict[:, 1:] = True
     crashed = rng.random(shape) < setting.crashes
     answered = ~crashed & ~(setting.uneven & (ease < 0.5) & (np.arange(setting.repeats) > 0))
-    order = np.where(answered, rng.random(shape), np.inf).reshape(setting.cases, -1)
-    order = (order + order.argsort().argsort()).ravel()  # every case once, before any comes twice
+    turn = rng.random(shape)
+    turn[:, 1:] *= setting.rarity
+    order = np.where(answered, turn, np.inf).reshape(setting.cases, -1)
+    order = (order / setting.rarity + order.argsort().argsort()).ravel()  # every case once, before any comes twice
     drawn = order.argsort()[: setting.labels]
     if setting.balanced:
         sides = (np.where(verdict.ravel() == side, order, np.inf) for side in (True, False))
@@ -64,7 +73,7 @@ def simulated(setting):
     kept = drawn[~((verdict & ~right).ravel()[drawn] & (rng.random(len(drawn)) < setting.skips))]
     labelled = np.zeros(shape, bool)
     labelled.flat[kept] = True
-    if min((labelled & side)[:, 0].any(1).sum() for side in (right, ~right)) < FEWEST_OF_EACH:
+    if min((labelled & side)[:, measured(setting)].any((1, 2)).sum() for side in (right, ~right)) < FEWEST_OF_EACH:
         return None
 
     def by_key(where, values):
@@ -74,15 +83,15 @@ def simulated(setting):
     return Sample(by_key(answered, verdict), by_key(labelled, right), by_key(crashed, right), len(drawn) - len(kept))
 
 
-def measure(draw, truth):
+def measure(draw, truth, variants=(0,)):
     """Coverage and width, of the corrected score, the labels alone and the judge alone; and how often it is given."""
     rows, tries = [], 0
     while len(rows) < RUNS:
         if (tries := tries + 1) > RAREST * (len(rows) + 10):
             return None
-        if (sample := draw()) and (found := corrected_rate(sample, [0])):
+        if (sample := draw()) and (found := corrected_rate(sample, variants)):
             alone = (
-                score_interval(case_means((key[1], value) for key, value in values.items() if key[0] == 0))
+                score_interval(case_means((key[1], value) for key, value in values.items() if key[0] in variants))
                 for values in (sample.labels, {**sample.verdicts, **dict.fromkeys(sample.crashed, False)})
             )
             rows.append([(low <= truth <= high, high - low) for _, low, high in (found, *alone)])
@@ -96,6 +105,9 @@ def simulations():
     changes = {
         "3 repeats": [{"repeats": 3}, {"repeats": 3, "cases": 50}],
         "2 variants, one of which fools the judge": [{"variants": 2}],
+        "both of those together, with even or uneven labels": [
+            {"variants": 2, "together": True, "rarity": rarity} for rarity in (1, 4)
+        ],
         "20% crashes": [{"crashes": 0.2, "repeats": 2}],
         "hard cases have fewer scored repeats": [{"uneven": True, "repeats": 4, "cases": 300}],
         "half of the false passes are skipped": [{"skips": 0.5}],
@@ -103,7 +115,7 @@ def simulations():
     }
     groups = {name: [replace(base, **each) for base, each in product(bases, some)] for name, some in changes.items()}
     for name, settings in {"one answer a case": plain, **groups}.items():
-        yield name, [(each, lambda each=each: simulated(each), each.truth * (1 - each.crashes)) for each in settings]
+        yield name, [(s, partial(simulated, s), s.truth * (1 - s.crashes), measured(s)) for s in settings]
 
 
 def llmbar():
@@ -118,14 +130,14 @@ def llmbar():
 
     for model in ("gpt4", "chatgpt"):
         settings = product((f"{model}_original", f"{model}_swapped"), (40, 100))
-        yield f"LLMBar, {model}", [(each, lambda each=each: draw(*each), fmean(right)) for each in settings]
+        yield f"LLMBar, {model}", [(each, partial(draw, *each), fmean(right)) for each in settings]
 
 
 def main():
     print("| Labels | Settings | Worst | Mean | Width | Labels alone: width | Judge alone: worst |")
     everything = []
     for name, settings in (*simulations(), *llmbar()):
-        found = {setting: row for setting, draw, truth in settings if (row := measure(draw, truth))}
+        found = {setting: row for setting, *how in settings if (row := measure(*how))}
         for setting, (corrected, _, _, given) in found.items():
             if corrected[0] < BAR:
                 print(f"missed: {setting} holds {corrected[0]:.1%}, and is given in {given:.1%}", file=sys.stderr)

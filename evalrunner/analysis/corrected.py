@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import fsum
+from typing import Literal
 
 from evalrunner.records import Key
 from evalrunner.stats import Interval
@@ -42,6 +43,14 @@ class Sample:
         return fsum(share for key, share in self.shares(variants).items() if self.verdicts.get(key))
 
 
+def _sums(amounts: Mapping[Key, float], by: Literal[0, 1]) -> dict[str, float]:
+    """By variant (0) or by case (1)."""
+    sums: dict[str, float] = defaultdict(float)
+    for key, amount in amounts.items():
+        sums[key[by]] += amount
+    return sums
+
+
 def _chances(sample: Sample) -> dict[str, float]:
     """For each labelled case, the chance that any one of its answers had of getting a label.
 
@@ -55,6 +64,14 @@ def _chances(sample: Sample) -> dict[str, float]:
     if not sample.is_by_case and len(labels) < len(answers):
         missed = brentq(lambda q: sum(n * (1 - q**size) for size, n in sizes.items()) - len(labels), 0, 1)
     return {case: (1 - missed ** answers[case]) * n / answers[case] for case, n in labels.items()}
+
+
+def _weights(sample: Sample, shares: Mapping[Key, float]) -> dict[Key, float]:
+    """The part of the pass rate that each label stands for. A variant with more labels does not count for more."""
+    chances = _chances(sample)
+    weights = {key: shares[key] / chances[key[1]] for key in sample.labels if key in shares}
+    answered, labelled = _sums({key: shares[key] for key in sample.verdicts if key in shares}, 0), _sums(weights, 0)
+    return {key: weight * answered[key[0]] / labelled[key[0]] for key, weight in weights.items()}
 
 
 def _interval(rate: float, variance: float, cases: int, answered: float) -> tuple[float, float]:
@@ -80,14 +97,14 @@ def corrected_rate(sample: Sample, variants: Collection[str]) -> Interval | None
     """For these variants together, from their own labels. None with too few labels of either kind."""
     if min(sample.cases_labelled(variants, passed) for passed in (True, False)) < FEWEST_OF_EACH:
         return None
-    shares, chances = sample.shares(variants), _chances(sample)
-    labelled = [key for key in sample.labels if key in shares]
+    shares = sample.shares(variants)
+    labelled = _weights(sample, shares)
     rates: dict[bool | None, float] = {None: 0.0}  # of real passes, by verdict; a crash has no verdict
     sizes, padding, unseen = {}, 0.0, {True: 0.0, False: 0.0}
     errors: dict[str, float] = defaultdict(float)  # each case's part in the estimate's error
     for verdict in (True, False):
         size = sizes[verdict] = fsum(share for key, share in shares.items() if sample.verdicts.get(key) == verdict)
-        weights = {key: shares[key] / chances[key[1]] for key in labelled if sample.verdicts[key] == verdict}
+        weights = {key: weight for key, weight in labelled.items() if sample.verdicts[key] == verdict}
         if not weights:
             rates[verdict], unseen[verdict] = float(verdict), size
             continue
@@ -97,7 +114,8 @@ def corrected_rate(sample: Sample, variants: Collection[str]) -> Interval | None
             errors[key[1]] += size * weight / whole * (sample.labels[key] - rates[verdict])
         # A pseudo-disagreement keeps labels that happen to agree from looking certain.
         unlabelled = size - fsum(shares[key] for key in weights)
-        padding += size * unlabelled / (len({key[1] for key in weights}) + 1) ** 2
+        cases = whole**2 / fsum(weight**2 for weight in _sums(weights, 1).values())  # fewer, if weights are uneven
+        padding += size * unlabelled / (cases + 1) ** 2
     rate = fsum(size * rates[verdict] for verdict, size in sizes.items())
     for key, share in shares.items():
         errors[key[1]] += share * (rates[sample.verdicts.get(key)] - rate)

@@ -40,7 +40,7 @@ def cause_share(triage: Json, cause: Json) -> str:
 
 
 def cause_kinds(cause: Json) -> str:
-    return ", ".join(f"{number:,} {_KINDS[kind]}" for kind, number in cause["kinds"].items())
+    return ", ".join(f"{_KINDS[kind]} ({number:,})" for kind, number in cause["kinds"].items()).capitalize()
 
 
 def _sample(size: int, failures: int) -> str:
@@ -91,8 +91,8 @@ def print_triage(triage: Json) -> None:
     lines = list(triage_notes(triage))
     has_variants = len({variant for cause in triage["causes"] for variant in cause["by_variant"]}) > 1
     for cause in triage["causes"]:
-        variants = ", ".join(f"{name} {number:,}" for name, number in cause["by_variant"].items())
-        details = [cause["description"], cause_kinds(cause) + (f"; {variants}" if has_variants else "")]
+        variants = ", ".join(f"{name} ({number:,})" for name, number in cause["by_variant"].items())
+        details = [cause["description"], cause_kinds(cause) + (f". Variants: {variants}" if has_variants else "")]
         details += [f"- {case['case_id']}: {case['note']}" for case in cause["cases"][:_PRINTED]]
         lines += ["", f"{cause['count']:>5,}  {clip(cause['name'], 100)}  {cause_share(triage, cause)}"]
         lines += [f"       {clip(' '.join(detail.split()), 400)}" for detail in details if detail]

@@ -79,6 +79,12 @@ def test_each_variant_is_corrected_by_its_own_labels(stored, calibrate):
     assert "corrected score of unlabelled" in found["corrected_notes"][-1]
 
 
+def test_a_variant_with_more_labels_does_not_count_for_more_in_the_whole_run(stored, calibrate):
+    stored({"a": "1 " * 200, "b": "1 " * 200})
+    rows = labels(range(90), range(90, 100), variant="a") + labels(range(100, 102), range(102, 120), variant="b")
+    assert calibrate(rows)["corrected"]["score"] == approx((0.9 + 0.1) / 2)
+
+
 def test_crashes_fail_unscored_trials_are_left_out_and_partial_credit_is_no_pass(stored, calibrate):
     def each(trial):
         is_crash = 200 <= int(trial.case_id[1:]) < 240
