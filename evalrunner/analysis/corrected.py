@@ -112,10 +112,10 @@ def corrected_rate(sample: Sample, variants: Collection[str]) -> Interval | None
         rates[verdict] = fsum(weight for key, weight in weights.items() if sample.labels[key]) / whole
         for key, weight in weights.items():
             errors[key[1]] += size * weight / whole * (sample.labels[key] - rates[verdict])
-        # A pseudo-disagreement keeps labels that happen to agree from looking certain.
+        # A pseudo-disagreement on the heaviest case keeps labels that happen to agree from looking certain.
         unlabelled = size - fsum(shares[key] for key in weights)
-        cases = whole**2 / fsum(weight**2 for weight in _sums(weights, 1).values())  # fewer, if weights are uneven
-        padding += size * unlabelled / (cases + 1) ** 2
+        heaviest = max(_sums(weights, 1).values())
+        padding += size * unlabelled * (heaviest / (whole + heaviest)) ** 2
     rate = fsum(size * rates[verdict] for verdict, size in sizes.items())
     for key, share in shares.items():
         errors[key[1]] += share * (rates[sample.verdicts.get(key)] - rate)
