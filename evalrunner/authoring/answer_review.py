@@ -51,7 +51,7 @@ def _write_page(page: Path, run: StoredRun, keys: list[Key], grader: str | None)
     entries, answers = list(_answers(run, keys, grader, root)), answer_hashes(run, keys)
     given = _given_before(run, answers, grader)
     checked = {"grader": grader} if is_one_of_several else {}
-    items = [_answer_item(entry["trial"], answers, given) for entry in entries]
+    items = [_answer_item(entry["trial"], position, answers, given) for position, entry in enumerate(entries)]
     write_page(
         page,
         "review_answers.html",
@@ -70,10 +70,10 @@ def _write_page(page: Path, run: StoredRun, keys: list[Key], grader: str | None)
     )
 
 
-def _answer_item(trial: Trial, answers: Mapping[Key, str], given: Mapping[Key, AnswerLabel]) -> Json:
+def _answer_item(trial: Trial, position: int, answers: Mapping[Key, str], given: Mapping[Key, AnswerLabel]) -> Json:
     key = key_of(trial)
     row = {"case_id": trial.case_id, "variant": trial.variant, "repeat": trial.repeat, "answer_hash": answers[key]}
-    item: Json = {"row": row, "verdict": label_word(bool(trial.passed))}
+    item: Json = {"row": row | {"position": position}, "verdict": label_word(bool(trial.passed))}
     if label := given.get(key):
         latest = "" if label.undone else label_word(label.latest)
         item["given"] = {

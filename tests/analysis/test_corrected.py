@@ -47,6 +47,19 @@ def test_a_lenient_judges_score_is_corrected_on_the_runs_page_until_the_run_chan
     assert "Out of date" in page and "60.0%" not in page
 
 
+def test_a_regraded_copy_is_corrected_by_the_labels_of_its_original(write_eval, write, run, evalrunner):
+    cases = [{"id": f"c{n}", "input": n, "expected": "yes", "output": "yes" if n < 160 else "no"} for n in range(200)]
+    write_eval(cases, app={"type": "recorded"})
+    run()
+    evalrunner("review", "out", "--import", write("given.jsonl", lenient()))
+    write_eval(cases, app={"type": "recorded"}, graders=[{"type": "regex", "value": "no"}])
+    evalrunner("regrade", "out", "--out", "copy")
+
+    corrected = json.loads(evalrunner("calibrate", "copy", "--json").stdout)["corrected"]
+
+    assert (corrected["score"], corrected["uncorrected"]) == approx((0.6, 0.2))
+
+
 def test_labels_that_were_drawn_by_verdict_give_the_same_score(stored, calibrate):
     stored(LENIENT)
     assert calibrate(labels(range(30), [*range(30, 40), *range(160, 200)]))["corrected"]["score"] == approx(0.6)

@@ -89,6 +89,7 @@ def test_labels_are_given_blind_and_every_control_does_its_job(evalrunner, answe
     found = json.loads(evalrunner(*command, "--json").stdout)
 
     assert {line["case_id"]: line["note"] for line in lines_of("out/labels.jsonl")} == notes
+    assert [line["position"] for line in lines_of("out/labels.jsonl")] == [0, 1, 2]
     assert (found["true_passes"], found["false_fails"], found["model_labelled"], found["revised"]) == (2, 1, 0, 0)
     assert json.loads(evalrunner("calibrate", "out", "--labels", exported, "--json").stdout) == found
     assert "cannot be imported" in evalrunner("review", "eval.yaml", "--import", exported).stderr
