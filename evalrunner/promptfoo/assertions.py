@@ -67,6 +67,12 @@ LIMITS = ("latency", "cost")
 LISTS = ("contains-any", "contains-all", "icontains-any", "icontains-all")
 _TEXTS = ("contains", "icontains", "starts-with", "regex", "llm-rubric")
 _JSON = ("is-json", "contains-json")
+# These score in their own way, so promptfoo's thresholds do not carry over.
+_NEAREST = {
+    "similar": "use the `similar` grader with `by: embedding`, and name the model that promptfoo used",
+    "rouge-n": "use the `similar` grader with `rouge: rouge1`, and choose its threshold again",
+    "context-faithfulness": "use the `grounded` grader, and choose its threshold again",
+}
 _KEYS = ("type", "value", "weight", "threshold", "metric", "transform", "provider", "config", "assert", "description")
 _LIST_ITEM = re.compile(r'(?s)[\s,]*(?:"((?:\\["\\]|""|[^"])*)"\s*(?=,|$)|([^",\s][^,]*))')
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"  # promptfoo's
@@ -109,7 +115,8 @@ def _assertion(entry: Entry, values: Json, conversion: Conversion) -> Assertion:
     written = entry["type"].expect(str)
     kind, given = written.removeprefix("not-"), entry["value"]
     if kind not in (*SCRIPTS, *LIMITS, *LISTS, *_TEXTS, *_JSON, "equals") and written != "assert-set":
-        entry.give_up(f"the assertion {quoted(written)} has no counterpart", "write it as a `python` grader or a judge")
+        fix = _NEAREST.get(kind, "write it as a `python` grader or a judge")
+        entry.give_up(f"the assertion {quoted(written)} has no counterpart", fix)
     conversion.findings.leave_out_others(entry.fields(), _KEYS, "an assertion's")
     if (weight := entry["weight"].expect(float, 1)) < 0:
         entry["weight"].give_up("an assertion with a negative weight is not converted")
