@@ -35,10 +35,15 @@ _CUE = re.compile(
     r"|\bI(?:'ll|'d| will| would)? (?:choose|pick|select|go with)|答案[是为為]?|故选|正解は|答えは"
     r"|\b(?:respuesta|réponse|antwort|resposta)(?: correcta| correcte| correta)? ?(?::|es\b|est\b|ist\b|é))"
 )
+_SUPPOSING = re.compile(r"(?i)\b(?:if|whether|suppose|assume|some (?:say|think)|might (?:say|think))\b[^.,:\n]*\Z")
+_DENIAL = re.compile(r"\?|(?:, (?:but|which)(?: that| this| it)?)? is (?:wrong|incorrect|not)\b")
 _SOFT_CUE = re.compile(r"(?i)\b(?:it's|it is|(?:must|should) be|leaves|so|therefore|thus|hence|actually|final)\b,?")
 _PRAISE = re.compile(r"(?i),? is (?:the )?(?:correct|right|best|answer)\b")
 _CORRECTION = re.compile(r"(?i)\b(?:wait|actually|correction|on (?:second thought|reflection)|I mean)\b|\bno,")
-_DOUBT = re.compile(r"(?i)n't\b|\b(?:not|no|never|neither|nor|cannot|wrong|incorrect|false|ruled? out|elimin)|\?|不")
+_DOUBT = re.compile(
+    r"(?i)n't\b|\?|不|\b(?:not?|never|neither|nor|cannot|wrong|incorrect|false|except|anything but"
+    r"|ruled? out|elimin\w+)\b"
+)
 _MARKED_LETTER = re.compile(r"\([A-Z]\)|(?<![A-Za-z0-9'.°-])[A-Z](?![A-Za-z0-9'-])")
 _SEVERAL = "several"
 
@@ -127,15 +132,16 @@ class Options:
         """The last option that the text calls its answer."""
         stated: list[tuple[int, str | None]] = []
         for cue in _CUE.finditer(text):
+            if not cue["firm"] and _SUPPOSING.search(text, max(0, cue.start() - 40), cue.start()):
+                continue
             if found := self.at(text, cue.end()):
-                is_denied = re.match(r"\?| is (?:wrong|incorrect|not)\b", text[found[1] : found[1] + 15])
-                stated.append((found[1], None if is_denied else found[0]))
+                stated.append((found[1], None if _DENIAL.match(text, found[1]) else found[0]))
             elif cue["firm"] or re.match(r":? \(?(?:none|neither|either|[A-Z]\b(?! [a-z]))", text[cue.end() :][:12]):
                 stated.append((cue.end(), None))
         for praise in _PRAISE.finditer(text):
             start = max(text.rfind(mark, 0, praise.start()) for mark in (". ", "\n", ": ", "; ")) + 1
             clause = re.split(r"(?i)\b(?:but|so|therefore|thus|hence)\b", text[start : praise.start()][-300:])[-1]
-            is_plain = not re.search(r"(?i)\b(?:if|whether|might|may)\b", clause) and text[praise.end() :][:1] != "?"
+            is_plain = not _SUPPOSING.search(clause) and text[praise.end() :][:1] != "?"
             if is_plain and (label := self._only_one_in(clause)) and not any(end >= start for end, _ in stated):
                 stated.append((praise.end(), label))
         end, label = max(stated, key=lambda item: item[0], default=(0, None))
@@ -148,6 +154,9 @@ class Options:
 
     def _only_one_in(self, text: str) -> str | None:
         labels, rest = set(), text
+        for contrast in reversed(list(re.finditer(r",(?: and)? not ", text))):  # "It is Paris, not London"
+            if rejected := self.at(rest, contrast.end()):
+                rest = rest[: contrast.start()] + rest[rejected[1] :]
         for label, option in self._longest_first:
             rest, count = re.subn(rf"(?i)(?<![A-Za-z0-9.-]){re.escape(option)}(?![A-Za-z0-9]|[.,/]\d)", " ", rest)
             labels |= {label} if count else set()

@@ -1,6 +1,5 @@
 """Applies an eval's graders to a trial. Each has a name and a weight, and its failure becomes an error grade."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from typing import cast
 from evalrunner.context import RunContext
 from evalrunner.errors import FatalError, GraderError, InputError, Problem
 from evalrunner.event_loop import all_to_their_end
-from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer
+from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer, case_problems
 from evalrunner.graders.extract import OutputForm, TextGrader
 from evalrunner.graders.registry import grader_of
 from evalrunner.graders.whole_output import needs_whole
@@ -181,34 +180,17 @@ class Graders:
         return self._by_case[case.id]
 
     async def _problems(self, grader: NamedGrader, cases: Sequence[Case], place: str) -> list[Problem]:
+        problems: Sequence[Problem] = ()
         try:
             if grader.is_instant:
-                return _case_problems(grader, cases)
-            await grader.slow.check(self._context, cases)
+                problems = case_problems(grader.instant.check, cases)
+            else:
+                await grader.slow.check(self._context, cases)
         except GraderError as error:
-            return [Problem(place, f'grader "{grader.name}": {error}')]
+            problems = [Problem(place, str(error))]
         except InputError as error:
-            return [Problem(p.place or place, f'grader "{grader.name}": {p.cause}', p.fix) for p in error.problems]
-        return []
-
-
-def _case_problems(grader: NamedGrader, cases: Sequence[Case]) -> list[Problem]:
-    """One problem for each cause, placed at the first case that has it."""
-    instant = grader.instant
-    by_cause = defaultdict(list)
-    for case in cases:
-        try:
-            instant.check(case)
-        except GraderError as error:
-            by_cause[str(error)].append(case)
-    return [
-        Problem(
-            first.place,
-            f'grader "{grader.name}": {cause}' + (f" (and in {len(rest)} more cases)" if rest else ""),
-            is_about_case=True,
-        )
-        for cause, (first, *rest) in by_cause.items()
-    ]
+            problems = error.problems
+        return [replace(p, place=p.place or place, cause=f'grader "{grader.name}": {p.cause}') for p in problems]
 
 
 def combine(grades: Sequence[Grade]) -> tuple[float | None, bool | None]:

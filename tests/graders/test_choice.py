@@ -33,6 +33,8 @@ def chosen(answer, options=CITIES):
         "A large city on the Seine: Paris.",
         "I think the capital of France is Paris.",
         "The answer is B. A common wrong answer is A.",
+        "The capital of France is Paris, not London.",
+        "Answer: B\n\nIf you thought the answer is A, look again.",
         "<think>The answer is A</think>B",
     ],
 )
@@ -51,6 +53,8 @@ def test_the_option_that_an_answer_settles_on_is_its_choice(answer):
         "Answer: B) London",
         "It isn't Paris.",
         "B is wrong.",
+        "Anything but Paris",
+        "Some say the answer is B, but that is wrong.",
         "London and Paris are both capitals.",
         "A) London\nB) Paris\nC) New York\nD) York",
         "A) London B) Paris C) New York",
