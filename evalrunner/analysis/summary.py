@@ -10,6 +10,7 @@ from evalrunner.analysis.metrics import mean_by_case
 from evalrunner.analysis.results import VariantResults, estimate, group_by_tag, results_by_variant, spending
 from evalrunner.analysis.run_diagnostics import diagnose
 from evalrunner.analysis.spending import where_it_goes
+from evalrunner.analysis.stages import failures_by_stage
 from evalrunner.apps import options_of
 from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Case, Grade, Json, Variant
@@ -46,6 +47,7 @@ def breakdowns(results: VariantResults) -> Json:
             if (found := _having("predicted", grades))
         },
         "pairwise": {name: _pairwise(found) for name, grades in graders.items() if (found := _having("votes", grades))},
+        **({"failures": failures} if (failures := failures_by_stage(results)) else {}),
     }
 
 

@@ -50,6 +50,10 @@ def row_name(grader: str, expected: object) -> str:
     return f"{grader}: expected {expected}"
 
 
+def stage_name(variant: str, stage: str) -> str:
+    return f"{stage} failures" if variant == "default" else f"{variant}, {stage} failures"
+
+
 def matrices(variant: Json) -> list[Matrix]:
     return [_matrix(variant["id"], grader, labels) for grader, labels in variant["labels"].items()]
 
@@ -135,10 +139,14 @@ def _failures(name: str) -> str:
 
 
 def case_groups(run: StoredRun, summary: Json) -> dict[str, list[str]]:
-    """The cases behind each diagnostic, grader, claim, and row and cell of a confusion matrix."""
+    """The cases behind each diagnostic, stage, grader, claim, and row and cell of a confusion matrix."""
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for item in chain.from_iterable(wording.by_cause(summary["diagnostics"])):
         groups[item["group"]].extend(item.get("cases") or ())
+    for variant in summary["variants"]:
+        for stage, failed in variant.get("failures", {}).items():
+            if failed["cases"]:
+                groups[stage_name(variant["id"], stage)] += failed["cases"]
     labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
     claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}
     judges = {grader for grader, _ in claims}
@@ -147,7 +155,7 @@ def case_groups(run: StoredRun, summary: Json) -> dict[str, list[str]]:
             groups[_failures(grade.grader)].append(trial.case_id)
         for grade in trial.grades if trial.status == "graded" else ():
             detail = grade.detail or {}
-            if not grade.passed:
+            if grade.passed is False:
                 groups[_failures(grade.grader)].append(trial.case_id)
             if grade.grader in labelled.get(trial.variant, ()):
                 cell = cell_name(trial.variant, grade.grader, detail.get("expected"), detail.get("predicted"))
@@ -236,6 +244,7 @@ def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
         calibration=CALIBRATION.read(run),
         triage=triaged,
         causes=triage,
+        stage_name=stage_name,
         matrices=[matrix for v in sorted(variants, key=lambda v: v is not best) for matrix in matrices(v)],
         grid=Grid(run.folder, columns, run.cases, case_groups(run, summary) | triage.cause_groups(triaged), first={}),
     )

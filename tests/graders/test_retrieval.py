@@ -82,3 +82,29 @@ def test_unreadable_relevant_ids_are_refused_before_the_run(run, relevant):
 
     assert result.exit_code == 2
     assert 'grader "retrieval"' in result.stderr
+
+
+RAG = """
+def ask(input):
+    answer, source = input.split()
+    return {"text": answer, "sources": [{"id": source}]}
+"""
+
+
+def test_a_run_says_which_failures_were_retrievals_and_which_the_answers(run, write):
+    write("rag.py", RAG)
+    inputs = {"right": "yes d1", "lucky": "yes d2", "lost": "no d2", "muddled": "no d1", "crash": "no"}
+    cases = [{"id": name, "input": text, "expected": "yes", "gold": "d1"} for name, text in inputs.items()]
+    retrieval = {"type": "retrieval", "extract": "$.sources[*].id", "column": "gold", "measure_only": True}
+    app = {"type": "python", "function": "rag.py:ask", "answer": "$.text"}
+
+    result = run(cases, {"type": "exact"}, retrieval, app=app, repeats=2)
+
+    assert result.summary["failures"] == {
+        "retrieval": {"trials": 2, "cases": ["lost"]},
+        "answer": {"trials": 2, "cases": ["muddled"]},
+        "other": {"trials": 2, "cases": ["crash"]},
+    }
+    assert result.summary["metrics"]["retrieval.recall"]["value"] == pytest.approx(0.4)
+    assert 'href="#group=retrieval%20failures"' in (result.folder / "index.html").read_text(encoding="utf-8")
+    assert "reference_fails" not in (result.folder / "summary.json").read_text(encoding="utf-8")
