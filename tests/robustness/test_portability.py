@@ -83,6 +83,7 @@ def test_every_command_takes_any_script_on_any_console_in_a_path_with_spaces(enc
         ("report", "run 一", "--json"),
         ("regrade", "run 一"),
         ("compare", "run 一", "run 一:орг/модель:8b", "--markdown"),
+        ("triage", "run 一", "--dry-run"),
         ("review", "run 一"),
         ("calibrate", "run 一", "--labels", "метки.csv"),
         ("cases", "retire", "my évals/eval.yaml", "例0", "--reason", "устарело"),
