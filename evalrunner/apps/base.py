@@ -4,15 +4,19 @@ import random
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from evalrunner.cases import has_usual_form, is_conversation, role_of, to_anthropic
 from evalrunner.cases.cells import template_values, without_answers
 from evalrunner.context import RunContext
 from evalrunner.errors import Problem
 from evalrunner.llm import Caller
+from evalrunner.llm.traced import TracedTurn
 from evalrunner.process import Workspace
 from evalrunner.records import Case, Json, Reply, Usage, as_text
+
+if TYPE_CHECKING:
+    from evalrunner.llm.relay.route import Route
 
 
 @dataclass(slots=True)
@@ -30,6 +34,7 @@ class Task:
     workspace: Workspace | None = None
     trace: Path | None = None  # the harness log
     answer_columns: Collection[str] = ()  # those that graders compare with
+    relay: "Route | None" = None  # for the current turn of the user's own code
 
     @property
     def vars(self) -> Json:
@@ -61,6 +66,7 @@ class Exchange:
     stop_reason: str | None = None
     log: str = ""  # what the user's code printed
     steps: list[Reply] = field(default_factory=list)  # a measurement for each call
+    traced: list[TracedTurn] = field(default_factory=list)  # what the relay saw of each turn
 
     def record(self, step: Reply) -> None:
         self.steps.append(step)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.apps.base import Exchange, Task
-from evalrunner.apps.options import Aspect, ProcessOptions
+from evalrunner.apps.options import Aspect, ProgramOptions
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import decode, parse_json, parse_reply
 from evalrunner.apps.sending import Template, placeholders
@@ -84,8 +84,12 @@ class CommandApp(Program):
         self.cwd = context.folder / self.options.cwd
         self.env = read_environment(variant.app, context.folder)
         self.env |= {f"EVALRUNNER_{name.upper()}": value for name, value in setting.items() if value}
+        self.is_relayed = options.relay is not False
 
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
+        if self.options.swap and not any(self._upstreams(self.context.has_workspace(case))[0] for case in cases):
+            cause = "`swap` needs the relay, and nothing says which server the command calls"
+            return [Problem("", cause, "set `relay: true` for the vendors' own, or give its base URL in `env`")]
         program, shared = self.argv[0], self.context.settings.shared_workspace
         if shared is not None or any(case.workspace for case in cases):
             causes = missing_in_sandbox(program, self.env, shared, [c.workspace for c in cases], self.context.folder)
@@ -95,6 +99,21 @@ class CommandApp(Program):
             [] if found else [Problem("", f'the command "{program}" is not a program that can be run from {self.cwd}')]
         )
 
+    def _upstreams(self, in_sandbox: bool) -> tuple[dict[str, str], dict[str, str]]:
+        """The servers that it would call, and the variables that it would have."""
+        from evalrunner.llm.relay.addresses import upstreams_in
+
+        env = self.env if in_sandbox else user_environment(self.env, self.context.extra_env)
+        return upstreams_in(env, or_vendors=bool(self.options.relay)), env
+
+    def _relay_variables(self, task: Task) -> dict[str, str]:
+        if not (route := task.relay):
+            return {}
+        from evalrunner.llm.relay.addresses import variables_for
+
+        route.upstreams, route.env = self._upstreams(task.workspace is not None)
+        return variables_for(route.address, route.upstreams, route.env) if route.upstreams else {}
+
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
         async with _state_file(exchange.state) as state_file:
             finished = await self._run(as_text(given).encode(errors="replace"), task, exchange.session, state_file)
@@ -103,19 +122,31 @@ class CommandApp(Program):
 
     async def _run(self, stdin: bytes, task: Task, session: str, state_file: Path | None) -> Finished:
         env, shown = self.env | task.environment | {"EVALRUNNER_SESSION": session}, list(task.files)
+        env |= self._relay_variables(task)
         if task.files:
             env["EVALRUNNER_ATTACHMENTS"] = json.dumps(list(map(str, task.files)))
         if state_file:
             env["EVALRUNNER_STATE"] = str(state_file)
             shown.append(state_file)
-        timeout_s = self.context.timeout_s
+        timeout_s, route = self.context.timeout_s, task.relay
+
+        def waited() -> float:
+            return route.waited_s if route else 0.0
+
         if task.workspace:
             writable = [task.trace.parent] if task.trace else []
             return await task.workspace.run(
-                self.argv, stdin=stdin, env=env, network=True, read_only=shown, writable=writable, timeout_s=timeout_s
+                self.argv,
+                stdin=stdin,
+                env=env,
+                network=True,
+                read_only=shown,
+                writable=writable,
+                timeout_s=timeout_s,
+                waited=waited,
             )
         env = user_environment(env, self.context.extra_env)
-        return await run_command(self.argv, cwd=self.cwd, env=env, stdin=stdin, timeout_s=timeout_s)
+        return await run_command(self.argv, cwd=self.cwd, env=env, stdin=stdin, timeout_s=timeout_s, waited=waited)
 
     def _reply(self, finished: Finished) -> Reply:
         if finished.timed_out:
@@ -157,11 +188,10 @@ async def _state_file(state: Any) -> AsyncIterator[Path | None]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommandOptions(ProcessOptions):
+class CommandOptions(ProgramOptions):
     run: Sequence[str] = ()
     output: str = "text"
 
-    is_local_program = True
     needed = ("run", "[./my-app]")
     template_keys = ("run",)
     run_values = frozenset({"model", "effort"})
@@ -202,4 +232,5 @@ class CommandOptions(ProcessOptions):
     def how_to_report(self, aspect: Aspect, cases: Sequence[Case]) -> str | None:
         if aspect == "end state" and self.output != "json":
             return "set `output` to json and print `state`, or grade the workspace with `file` or `command`"
-        return "set `output` to json or claude-code" if aspect != "latency" and self.output == "text" else None
+        is_known = aspect == "latency" or self.relay is not False or (aspect == "cost" and self.cost_usd is not None)
+        return None if is_known or self.output != "text" else "set `output` to json or claude-code"

@@ -230,6 +230,22 @@ class ProcessOptions(AppOptions):
         super().check_options(cursor)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ProgramOptions(ProcessOptions):
+    """The options of an app that is the user's own code, and whose model calls the relay can see."""
+
+    relay: bool | None = None
+    swap: str | None = None
+    cost_usd: float | None = None
+
+    is_local_program = True
+
+    def check_options(self, cursor: ConfigCursor) -> None:
+        if self.swap and self.relay is False:
+            cursor.at("swap").report("`swap` needs the relay, and `relay` is false", "remove one of them")
+        super().check_options(cursor)
+
+
 def check_variables(value: object, cursor: ConfigCursor, from_file: dict[str, str] | None = None) -> None:
     """Report each `${NAME}` in an option that is not set."""
     for text in strings_in(value):

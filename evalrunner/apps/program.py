@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from evalrunner.apps.base import Exchange, Task, as_messages, attach, has_attachments, without_attachments
@@ -10,11 +11,13 @@ from evalrunner.cases import has_usual_form, role_of, to_anthropic
 from evalrunner.context import RunContext
 from evalrunner.errors import AppError, Problem
 from evalrunner.llm import price
+from evalrunner.llm.meter import Report
 from evalrunner.records import Case, Json, Reply, Variant
 
 
 class Program(ABC):
     concurrency = 8
+    is_relayed = False
 
     def __init__(self, variant: Variant, context: RunContext) -> None:
         self.variant, self.context = variant, context
@@ -32,9 +35,14 @@ class Program(ABC):
     async def answer(self, task: Task, exchange: Exchange) -> None:
         given = list(map(without_attachments, exchange.messages)) if exchange.continues else task.input
         async with task.caller.paying() as report:
-            reply = unpack(await self.call(given, task, exchange), exchange)
-            report.model, report.usage, report.latency_s = reply.model, reply.usage, reply.latency_s
-            report.cost_usd, report.has_failed = self._cost_of(reply), bool(reply.error)
+            if isinstance(declared := self.variant.app.get("cost_usd"), int | float):
+                report.cost_usd = 0.0 if exchange.steps else declared  # it is for the whole trial
+            turn = partial(self._turn, given, task, exchange, report)
+            if self.is_relayed:
+                from evalrunner.apps.relayed import relayed_turn
+
+                turn = partial(relayed_turn, turn, self.variant, self.context.llm, task, exchange, report)
+            reply = await turn()
         exchange.record(reply)
         if reply.error:
             raise AppError(reply.error)
@@ -43,6 +51,14 @@ class Program(ABC):
         extend_conversation(exchange, reply)
         if task.attachments and not any(map(has_attachments, exchange.messages)):
             _attach_again(task.attachments, exchange.messages)
+
+    async def _turn(self, given: Any, task: Task, exchange: Exchange, report: Report) -> Reply:
+        reply = unpack(await self.call(given, task, exchange), exchange)
+        report.model, report.usage, report.latency_s = reply.model, reply.usage, reply.latency_s
+        report.has_failed = bool(reply.error)
+        if (cost_usd := self._cost_of(reply)) is not None:
+            report.cost_usd = cost_usd
+        return reply
 
     def _cost_of(self, reply: Reply) -> float | None:
         model = reply.model or self.variant.model

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.apps.base import Exchange, Task
-from evalrunner.apps.options import Columns, ProcessOptions, any_column, columns_named, read_function
+from evalrunner.apps.options import Columns, ProgramOptions, any_column, columns_named, read_function
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import as_reply, parse_reply
 from evalrunner.apps.sending import Template
@@ -30,17 +30,19 @@ class PythonApp(Program):
         self.options = options
         self.function = context.function(variant.app, variant.app, read_environment(variant.app, context.folder))
         self.names: frozenset[str] = frozenset()
+        self.is_relayed = variant.app.get("relay") is not False
 
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
         signature = await self.context.workers.parameters(self.function)
         self.names = signature.names
         needed = {
-            "model": self.variant.model,
-            "effort": self.variant.effort,
+            "model": self.variant.model and not self.variant.app.get("swap"),
+            "effort": self.variant.effort and not self.variant.app.get("swap"),
             "attachments": any(case.attachments for case in cases),
         }
         causes = [
             f"{self.function.spec} has no parameter `{name}`, so it would never get the eval's {name}"
+            + ("" if name == "attachments" else "; add one, or set `swap` to the model in its own requests")
             for name, is_set in needed.items()
             if is_set and name not in self.names
         ]
@@ -82,6 +84,7 @@ class PythonApp(Program):
                 cwd=task.workspace.path if task.workspace else None,
                 isolate=True if task.trace else self.options.isolate,  # the trace is named in the environment
                 timeout_s=self.context.timeout_s,
+                route=task.relay,
             )
         except ProcessError as error:
             exchange.log += error.printed
@@ -99,13 +102,12 @@ class PythonApp(Program):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PythonOptions(ProcessOptions):
+class PythonOptions(ProgramOptions):
     function: str = ""
     python: str | None = None
     args: Json = field(default_factory=dict)
     isolate: bool | None = None
 
-    is_local_program = True
     needed = ("function", "app.py:answer")
 
     def open(self, variant: Variant, context: RunContext) -> PythonApp:

@@ -2,17 +2,22 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from evalrunner.llm import Account, Caller, Completion, Endpoint, Gateway, Request
+from evalrunner.llm.deadline import waiting
 from evalrunner.llm.gateway import Accept
 from evalrunner.llm.meter import Report
 from evalrunner.records import Json
 from evalrunner.settings import Limits
-from evalrunner.store.calls import Payer
+from evalrunner.store.calls import Call, Payer
+
+if TYPE_CHECKING:
+    from evalrunner.llm.relay.metering import Attempt, Booked, Metering
+    from evalrunner.llm.relay.protocols import Asked
 
 Message = tuple[Literal["call", "cancel", "return", "raise"], int, Any]  # with the call's number
 
@@ -84,6 +89,15 @@ class _Try:
 
     account: Account
     calls: set[asyncio.Task[Completion]] = field(default_factory=set)
+    relayed: dict[int, "Metering"] = field(default_factory=dict)
+
+
+async def _abandon(calls: Iterable["Metering"]) -> None:
+    """Frees what the relayed calls of a lost node hold. It does nothing to a call that has ended."""
+    for call in calls:
+        from evalrunner.llm.relay.metering import Attempt
+
+        await call.leave(Attempt(error="its node was lost", was_abandoned=True))
 
 
 class CallServer:
@@ -105,6 +119,7 @@ class CallServer:
             finally:
                 del self._tries[try_id]
                 account.release()
+                await _abandon(current.relayed.values())
         except Exception:
             await asyncio.gather(*current.calls, return_exceptions=True)  # they are paid for
             account.replies.rewind()
@@ -126,6 +141,16 @@ class CallServer:
     async def settle(self, try_id: int, payer: Payer, report: Report | None) -> None:
         self._tries[try_id].account.settle(payer, report)
 
+    async def rewind(self, try_id: int) -> None:
+        self._tries[try_id].account.rewind()
+
+    async def open_relayed(self, try_id: int, number: int, asked: "Asked") -> None:
+        current = self._tries[try_id]
+        current.relayed[number] = self._llm.metering(Caller(current.account, "app"), asked)
+
+    async def meter_relayed(self, try_id: int, number: int, method: str, *args: object) -> Any:
+        return await getattr(self._tries[try_id].relayed[number], method)(*args)
+
 
 @dataclass
 class RemoteAccount:
@@ -142,6 +167,37 @@ class RemoteAccount:
     def settle(self, payer: Payer, report: Report | None) -> None:
         self.channel.tell("settle", self.try_id, payer, report)
 
+    def rewind(self) -> None:
+        self.channel.tell("rewind", self.try_id)
+
+
+class RemoteMetering:
+    """On a node, which sends a relayed call itself, since the app's server may be one that only it can reach."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, account: RemoteAccount, asked: "Asked") -> None:
+        self._channel, self._place = account.channel, (account.try_id, next(self._numbers))
+        self._channel.tell("open_relayed", *self._place, asked)
+
+    async def replay(self, keys: Mapping[str, str]) -> Call | None:
+        return cast(Call | None, await self._ask("replay", keys))
+
+    async def enter(self) -> int:
+        return cast(int, await self._ask("enter"))
+
+    async def heard(self, headers: Mapping[str, str], is_accepted: bool) -> None:
+        self._channel.tell("meter_relayed", *self._place, "heard", headers, is_accepted)
+
+    async def rate_limited(self, retry_after: float | None) -> bool:
+        return cast(bool, await self._ask("rate_limited", retry_after))
+
+    async def leave(self, attempt: "Attempt") -> "Booked":
+        return cast("Booked", await self._ask("leave", attempt))
+
+    async def _ask(self, method: str, *args: object) -> Any:
+        return await self._channel.ask("meter_relayed", *self._place, method, *args)
+
 
 class RemoteGateway(Gateway):
     """On a node, in place of the real one."""
@@ -156,5 +212,12 @@ class RemoteGateway(Gateway):
     async def complete(self, request: Request, accept: Accept | None = None, by: Caller | None = None) -> Completion:
         assert by and isinstance(by.account, RemoteAccount)
         account, payer = by.account, (by.role, by.name)
-        completion: Completion = await account.channel.ask("complete", account.try_id, payer, request, accept)
+        with waiting(by.deadline):  # only the driver knows how much of this is waiting, and it times the call itself
+            completion: Completion = await account.channel.ask("complete", account.try_id, payer, request, accept)
+        if by.deadline:
+            by.deadline.pauses.add(-(completion.latency_s or 0.0))
         return completion
+
+    def metering(self, by: Caller, asked: "Asked") -> "Metering":
+        assert isinstance(by.account, RemoteAccount)
+        return RemoteMetering(by.account, asked)

@@ -142,6 +142,7 @@ class _NodeRun:
         llm, self._has_budget = RemoteGateway(spec.batching), spec.budget_usd is not None
         SECRETS.clear()
         SECRETS.add(spec.secrets)
+        await self._resources.enter_async_context(llm)
         try:
             self._local = await self._resources.enter_async_context(open_executor(evaluation, run_folder, llm, options))
             await preflight(evaluation, self._local)

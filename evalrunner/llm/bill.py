@@ -12,7 +12,7 @@ from evalrunner.llm.failures import Transient
 from evalrunner.llm.meter import Account
 from evalrunner.llm.pricing import Tariff
 from evalrunner.records import Json, Usage, total
-from evalrunner.store.calls import Payer
+from evalrunner.store.calls import Call, Payer
 
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _REPLAYED = ("content", "stop_reason", "stop_details", "model")  # the parts of a reply that are stored
@@ -174,16 +174,21 @@ class Bill:
 
     def book(self, reply: Json | None = None, error: str | None = None) -> None:
         """Writes the attempt to the account. Only a usable `reply` is given, since a later try may replay it."""
-        line = self.account.line(self.payer, self._usd)
-        line.model, line.usage, line.request, line.error = self.request.model, self.usage, self.request_hash, error
-        line.cache_saving_usd, line.assumed_usd = self._saved_usd or None, self._assumed_usd
+        line = self.end_attempt(error)
         if reply:
             line.latency_s = self.latency_s
             line.reply = {key: reply[key] for key in _REPLAYED if reply.get(key) is not None}
+        self.account.book(line)
+
+    def end_attempt(self, error: str | None) -> Call:
+        """The line for the account."""
+        line = self.account.line(self.payer, self._usd)
+        line.model, line.usage, line.request, line.error = self.request.model, self.usage, self.request_hash, error
+        line.cache_saving_usd, line.assumed_usd = self._saved_usd or None, self._assumed_usd
         self.cost_usd, self.saving_usd = total([self.cost_usd, self._usd]), total([self.saving_usd, self._saved_usd])
         self._usd = self._saved_usd = self._assumed_usd = 0.0
         self.usage = None
-        self.account.book(line)
+        return line
 
     @property
     def has_unbooked_attempt(self) -> bool:

@@ -56,12 +56,12 @@ class TrialPrices:
     answering: _Costs = field(default_factory=_Costs)
     grading: _Costs = field(default_factory=_Costs)
 
-    def learn(self, trial: Trial) -> None:
+    def learn(self, trial: Trial, replayed_usd: float = 0.0) -> None:
         """An error, a crash or a stop ends a trial early, and so says nothing of a whole trial's cost."""
         if trial.status == "errored" or trial.crashed or (trial.error or "").startswith(CUT_SHORT):
             return
-        if not trial.reused:
-            self.answering.add((trial.cost_usd or 0.0) + (trial.user_cost_usd or 0.0))
+        if not trial.reused and trial.cost_usd is not None:
+            self.answering.add(max(0.0, trial.cost_usd - replayed_usd) + (trial.user_cost_usd or 0.0))
         if trial.status == "graded" or trial.judge_cost_usd:
             self.grading.add(trial.judge_cost_usd or 0.0)
 

@@ -49,10 +49,10 @@ class MessageReader:
             case "content_block_delta":
                 self._add_delta(event["index"], event["delta"])
             case "content_block_start":
-                self._blocks[event["index"]] = event["content_block"]
+                self._blocks[event["index"]] = dict(event["content_block"])
                 self._pieces[event["index"]] = []
             case "message_start":
-                self._message = event["message"]
+                self._message = dict(event["message"])
             case "message_delta":
                 self._message |= event["delta"]
                 # The counts are running totals, and those that are left out stand.

@@ -6,6 +6,7 @@ Requests to this machine never go through a proxy.
 import os
 import re
 import sys
+from collections.abc import Mapping
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,12 +24,23 @@ def is_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def proxy_for(url: str) -> str | None:
-    from urllib.request import getproxies, proxy_bypass
+def proxy_for(url: str, env: Mapping[str, str] | None = None) -> str | None:
+    """For our own requests, or for those of a process that has the variables `env`."""
+    from urllib import request
 
     parts = urlsplit(url)
-    proxy = None if is_loopback(url) else getproxies().get(parts.scheme)
-    if not proxy or proxy_bypass(parts.netloc):
+    if is_loopback(url):
+        return None
+    if env is None:
+        proxy = request.getproxies().get(parts.scheme)
+        is_direct = not proxy or request.proxy_bypass(parts.netloc)
+    else:
+        given = {
+            name: env.get(f"{name}_proxy", env.get(f"{name.upper()}_PROXY")) for name in (parts.scheme, "all", "no")
+        }
+        proxy = given[parts.scheme] or given["all"]
+        is_direct = request.proxy_bypass_environment(parts.netloc, {"no": given["no"] or ""})  # type: ignore[attr-defined]
+    if not proxy or is_direct:
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 

@@ -8,23 +8,40 @@ from types import TracebackType
 from typing import Self
 
 
-class Deadline:
-    """Use it with `async with`. Like `asyncio.timeout`, it raises TimeoutError."""
+class Stopwatch:
+    """The time in which at least one of several things was under way."""
 
-    __slots__ = ("_ends_at", "_paused_at", "_scope", "_timer")
+    __slots__ = ("_since", "_total_s", "count")
 
-    def __init__(self, seconds: float) -> None:
-        self._ends_at = monotonic() + seconds
-        self._paused_at: float | None = None
-        self._scope = asyncio.timeout(None)
+    def __init__(self) -> None:
+        self._total_s = self._since = 0.0
+        self.count = 0  # under way now
+
+    @property
+    def seconds(self) -> float:
+        return self._total_s + (monotonic() - self._since if self.count else 0.0)
+
+    def add(self, seconds: float) -> None:
+        self._total_s += seconds
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
-        self._paused_at = monotonic()
+    def running(self) -> Iterator[None]:
+        self._total_s, self._since, self.count = self.seconds, monotonic(), self.count + 1
         try:
             yield
         finally:
-            self._ends_at, self._paused_at = monotonic() + self._left_s, None
+            self._total_s, self._since, self.count = self.seconds, monotonic(), self.count - 1
+
+
+class Deadline:
+    """Use it with `async with`. Like `asyncio.timeout`, it raises TimeoutError."""
+
+    __slots__ = ("_ends_at", "_scope", "_timer", "pauses")
+
+    def __init__(self, seconds: float) -> None:
+        self._ends_at = monotonic() + seconds
+        self.pauses = Stopwatch()
+        self._scope = asyncio.timeout(None)
 
     @property
     def has_passed(self) -> bool:
@@ -32,7 +49,7 @@ class Deadline:
 
     @property
     def _left_s(self) -> float:
-        return self._ends_at - (self._paused_at or monotonic())
+        return self._ends_at + self.pauses.seconds - monotonic()
 
     async def __aenter__(self) -> Self:
         await self._scope.__aenter__()
@@ -57,4 +74,4 @@ class Deadline:
 
 def waiting(deadline: Deadline | None) -> AbstractContextManager[None]:
     """Surrounds a wait for a turn, which the deadline does not count."""
-    return deadline.paused() if deadline else nullcontext()
+    return deadline.pauses.running() if deadline else nullcontext()

@@ -1,14 +1,16 @@
 """The way in: one Gateway serves the app, the judges and the simulated user, with one budget."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
+from urllib.parse import urlsplit
 
 from evalrunner.errors import cut_short
 from evalrunner.llm.batches import Batches
-from evalrunner.llm.bill import Bill, no_price, refusal_category
+from evalrunner.llm.bill import Bill, Sizes, no_price, refusal_category
 from evalrunner.llm.budget import Budget
 from evalrunner.llm.calls import CallFailed, Completion, Endpoint, Request, Unusable
 from evalrunner.llm.connection import Connection, to_json
@@ -17,11 +19,17 @@ from evalrunner.llm.failures import FatalStop, Retries, Transient
 from evalrunner.llm.meter import Account, Caller, Meter
 from evalrunner.llm.model_client import CallState, ModelClient
 from evalrunner.llm.models import endpoint_problems, setting_problems
-from evalrunner.llm.pricing import tariff_of
+from evalrunner.llm.pacing import Pacer
+from evalrunner.llm.pricing import Tariff, tariff_at, tariff_of
 from evalrunner.records import Json, Usage
 from evalrunner.settings import Limits, Prices
 from evalrunner.store import SECRETS, SecretLost, digest
 from evalrunner.store.calls import Call
+
+if TYPE_CHECKING:
+    from evalrunner.llm.relay.metering import Metering
+    from evalrunner.llm.relay.protocols import Asked
+    from evalrunner.llm.relay.server import Relay
 
 Accept = Callable[[Completion], object]
 
@@ -50,11 +58,16 @@ class Gateway:
         self._connections: dict[Endpoint, Connection] = {}
         self._batches: dict[Endpoint, Batches] = {}
         self._clients: dict[tuple[Endpoint, str], ModelClient] = {}
+        self._pacers: dict[tuple[str, str], Pacer] = {}  # like the next, by host and model
+        self.relayed_sizes: dict[tuple[str, str], Sizes] = defaultdict(Sizes)
+        self._tariff_at = cache(partial(tariff_at, prices))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if "relay" in vars(self):
+            await self.relay.close()
         for batches in self._batches.values():
             await batches.close()
         for connection in self._connections.values():
@@ -115,12 +128,37 @@ class Gateway:
                     bill.book(error=cut_short(stop))
                 raise
 
+    @cached_property
+    def relay(self) -> "Relay":
+        """For the calls that the user's own code makes."""
+        from evalrunner.llm.relay.server import Relay
+
+        return Relay(self)
+
+    def metering(self, by: Caller, asked: "Asked") -> "Metering":
+        from evalrunner.llm.relay.metering import MeteredCall
+
+        assert isinstance(by.account, Account)
+        return MeteredCall(self, by.account, asked)
+
+    def tariff_at(self, url: str, request: Request, model: str) -> Tariff | None:
+        address = urlsplit(url)._replace(query="").geturl()
+        return self._tariff_at(address, model, str(request.params.get("service_tier", ""))) if model else None
+
+    def pacer(self, host: str, model: str) -> Pacer:
+        if (host, model) not in self._pacers:
+            self._pacers[host, model] = Pacer(self._limits.concurrency, self._limits.timeout_s)
+        return self._pacers[host, model]
+
     def _client_for(self, endpoint: Endpoint, model: str) -> ModelClient:
         if found := self._clients.get((endpoint, model)):
             return found
         if endpoint not in self._connections:
             self._connections[endpoint] = Connection(endpoint)
-        client = ModelClient(endpoint, model, self._connections[endpoint], self._fatal_stop, self._limits)
+        connection = self._connections[endpoint]
+        client = ModelClient(
+            endpoint, model, connection, self.pacer(connection.host, model), self._fatal_stop, self._limits
+        )
         return self._clients.setdefault((endpoint, model), client)
 
     def _batches_at(self, endpoint: Endpoint) -> Batches | None:

@@ -10,7 +10,9 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec.structs import replace
 
 from evalrunner.errors import FatalError, Problem
 from evalrunner.llm.budget import Budget, TrialPrices
@@ -19,11 +21,10 @@ from evalrunner.records import Key, Usage
 from evalrunner.store import Journal, encode, write_file
 from evalrunner.store.calls import CALLS, Call, Payer, Role
 
-_UNPRICED = Problem(
-    "warning",
-    "the app reported no cost, so budget_usd cannot limit it",
-    "have it report `cost_usd`, or `usage` and a `model` that has a price",
-)
+if TYPE_CHECKING:
+    from evalrunner.llm.relay.replay import EarlierCalls
+
+APP: Payer = "app", ""
 _FAILED_UNPRICED = Problem("warning", "the app failed before it reported a cost, so budget_usd cannot count that call")
 
 
@@ -36,6 +37,8 @@ class Report:
     usage: Usage | None = None
     latency_s: float | None = None
     has_failed: bool = False
+    is_metered: bool = False  # the relay has booked all of it
+    is_outage: bool = False  # it failed, and not because of the replies that it got
 
 
 class Payments(Protocol):
@@ -44,6 +47,8 @@ class Payments(Protocol):
     async def reserve(self, payer: Payer) -> None: ...
 
     def settle(self, payer: Payer, report: Report | None) -> None: ...
+
+    def rewind(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -76,15 +81,17 @@ class Caller:
 class Replies:
     """A trial's finished calls. A later try replays them, and pays only for the rest."""
 
-    __slots__ = ("_kept", "_unused", "lost")
+    __slots__ = ("_kept", "_unused", "lost", "restarted")
 
     def __init__(self) -> None:
         self._kept: list[Call] = []
         self._unused: list[Call] = []  # those that this try may still replay
         self.lost: set[Payer] = set()  # who lost a call to an outage in this try
+        self.restarted: set[Payer] = set()
 
     def add(self, call: Call) -> None:
         if call.restart:
+            self.restarted.add(call.payer)
             self._kept = [kept for kept in self._kept if kept.payer != call.payer]
         elif call.reply is not None:
             self._kept.append(call)
@@ -116,10 +123,10 @@ class Account:
     - A call to the user's own code goes through `Caller.paying`, which calls `reserve` and then `settle`.
     """
 
-    __slots__ = ("_meter", "_paid", "_promised", "_reserved", "has_new_cost", "key", "replies")
+    __slots__ = ("_paid", "_promised", "_reserved", "has_new_cost", "key", "meter", "replies")
 
     def __init__(self, meter: "Meter", key: Key | None) -> None:
-        self._meter, self.key = meter, key
+        self.meter, self.key = meter, key
         self.replies = Replies()
         self.has_new_cost = False  # in this try
         self._paid: dict[Payer, float | None] = {}  # None if any part is unknown
@@ -139,19 +146,19 @@ class Account:
     async def admit(self, *, to_answer: bool) -> None:
         """Waits until the budget has room for what is left of this trial. Raises BudgetReached if it never will."""
         assert self.key
-        prices = self._meter.prices[self.key[0]]
+        prices = self.meter.prices[self.key[0]]
         paid = self.replies.worth("app", "user", "judge") if to_answer else self.replies.worth("judge")
-        self._promised = await self._meter.budget.admit(lambda: prices.left(paid, to_answer=to_answer))
+        self._promised = await self.meter.budget.admit(lambda: prices.left(paid, to_answer=to_answer))
 
     def close(self) -> None:
         self.release()
         if self._promised is not None:
-            self._meter.budget.dismiss(self._promised)
+            self.meter.budget.dismiss(self._promised)
         self._promised, self.has_new_cost = None, False
 
     def charge(self, usd: float) -> None:
         """Takes it from the budget. That must happen before the call's reservation is released."""
-        budget = self._meter.budget
+        budget = self.meter.budget
         budget.spent += usd
         if self._promised:
             used = min(self._promised, usd)
@@ -167,15 +174,34 @@ class Account:
         """Adds the line to the totals, and writes it to calls.jsonl."""
         self.remember(call)
         self.has_new_cost |= call.cost_usd != 0
-        if self._meter.journal:
-            self._meter.journal.append(call)
+        if self.meter.journal:
+            self.meter.journal.append(call)
+        if call.relayed and call.usage and call.cost_usd is None:
+            self.meter.unpriced.add(call.model or "")
+
+    def book_replayed(self, earlier: Call, *, is_swapped: bool) -> None:
+        """A call of another run. Its reply is stored again, so that this run can be reused in its turn."""
+        line = self.line(APP, 0.0)
+        ours = {name: getattr(line, name) for name in ("variant", "case_id", "repeat", "cost_usd", "ended_at")}
+        saved = {"replayed": True, "replayed_usd": earlier.original_usd, "cache_saving_usd": None}
+        self.book(replace(earlier, swapped=is_swapped, **ours, **saved))
+
+    def rewind(self) -> None:
+        """The user's code starts again within a try, and may replay the calls that it has made."""
+        self.replies.rewind()
 
     def remember(self, call: Call) -> None:
-        """Adds the line to the totals only. A failure of unknown cost is left out, or it would hide the known costs."""
+        """Adds the line to the totals only. A failure of unknown cost is left out, or it would hide the known costs.
+
+        So is a relayed call of unknown cost: the app's report, which follows, may fill the gap.
+        """
         self.replies.add(call)
-        if not (call.restart or (call.reported and call.error and call.cost_usd is None)):
+        usd = call.original_usd
+        if not (call.restart or (usd is None and (call.relayed or (call.reported and call.error)))):
             paid = self._paid.get(call.payer, 0.0)
-            self._paid[call.payer] = None if paid is None or call.cost_usd is None else paid + call.cost_usd
+            self._paid[call.payer] = None if paid is None or usd is None else paid + usd
+        if call.relayed:
+            self.meter.note_relayed(call)
 
     def restart(self, *payers: Payer) -> None:
         """These have ended in an error, so their next try asks afresh: a replay would only repeat the error.
@@ -191,30 +217,32 @@ class Account:
 
     async def reserve(self, payer: Payer) -> None:
         """The user's code cannot be stopped midway, so each call reserves as much as its most expensive so far."""
-        if self._meter.budget.limit is not None:
-            self._reserved[payer] = await self._meter.budget.reserve(self._meter.highest[self._variant, payer])
+        if self.meter.budget.limit is not None and (usd := self.meter.highest[self._variant, payer]):
+            self._reserved[payer] = await self.meter.budget.reserve(usd)
 
     def settle(self, payer: Payer, report: Report | None) -> None:
         """`report` is None if the call is taken to have spent nothing."""
         try:
-            if report:
+            if report and report.is_outage:
+                self.replies.lost.add(payer)
+            if report and not report.is_metered:
                 self._book_reported(payer, report)
         finally:
             if payer in self._reserved:
-                self._meter.budget.release(self._reserved.pop(payer))
+                self.meter.budget.release(self._reserved.pop(payer))
 
     def release(self) -> None:
         """Frees what calls that will never settle have reserved."""
         while self._reserved:
-            self._meter.budget.release(self._reserved.popitem()[1])
+            self.meter.budget.release(self._reserved.popitem()[1])
 
     def _book_reported(self, payer: Payer, report: Report) -> None:
-        meter, line = self._meter, self.line(payer, report.cost_usd)
+        meter, line = self.meter, self.line(payer, report.cost_usd)
         line.model, line.usage, line.latency_s, line.reported = report.model, report.usage, report.latency_s, True
         if report.cost_usd is None:
             line.assumed_usd = meter.highest[self._variant, payer]
-            if payer[0] == "app" and not line.assumed_usd:
-                meter.budget.warn(_FAILED_UNPRICED if report.has_failed else _UNPRICED)
+            if payer == APP and report.has_failed and not line.assumed_usd:
+                meter.budget.warn(_FAILED_UNPRICED)
         if report.has_failed:
             line.error = "it failed"
         self.charge(line.charged_usd)
@@ -236,6 +264,10 @@ class Meter:
         self.budget, self.journal = budget, journal
         self.prices: Mapping[str, TrialPrices] = defaultdict(TrialPrices)  # by variant
         self.highest: dict[tuple[str | None, Payer], float] = defaultdict(float)  # reported cost, by variant and payer
+        self.earlier: EarlierCalls | None = None  # with --reuse
+        self.replayed_usd: dict[Key | None, float] = {}  # the part of each trial's cost that another run paid
+        self.unpriced: set[str] = set()  # models that the app has called
+        self.models_called: dict[str | None, dict[str, bool]] = defaultdict(dict)  # by variant: whether swapped in
         self._kept: dict[Key | None, Account] = {}
 
     def account(self, key: Key | None = None) -> Account:
@@ -252,8 +284,18 @@ class Meter:
         """Takes up earlier calls. It does not charge them to the budget, since a climb opens a run many times."""
         for call in calls:
             self.learn_from(call)
+            if self.earlier:
+                self.earlier.already_took(call)
             if not (call.key and is_finished(call.key)):
                 self._kept.setdefault(call.key, Account(self, call.key)).remember(call)
+            elif call.relayed:
+                self.note_relayed(call)
+
+    def note_relayed(self, call: Call) -> None:
+        called, model = self.models_called[call.variant], call.model or ""
+        called[model] = called.get(model) or call.swapped
+        if call.replayed_usd:
+            self.replayed_usd[call.key] = self.replayed_usd.get(call.key, 0.0) + call.replayed_usd
 
     def learn_from(self, call: Call) -> None:
         if call.reported and call.cost_usd:

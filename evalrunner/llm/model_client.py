@@ -53,7 +53,13 @@ class CallState:
 
 class ModelClient:
     def __init__(
-        self, endpoint: Endpoint, model: str, connection: Connection, fatal_stop: FatalStop, limits: Limits
+        self,
+        endpoint: Endpoint,
+        model: str,
+        connection: Connection,
+        pacer: Pacer,
+        fatal_stop: FatalStop,
+        limits: Limits,
     ) -> None:
         self._connection = connection
         self._fatal_stop = fatal_stop
@@ -61,7 +67,7 @@ class ModelClient:
         self._retries = limits.retries
         self._protocol = Chat(connection.host) if endpoint.provider == "openai" else Messages()
         self._cache = PromptCache(model) if endpoint.provider == "claude" else None
-        self._pacer = Pacer(limits.concurrency, self._timeout_s)
+        self._pacer = pacer
         self.sizes = Sizes()
 
     def _protocol_for(self, request: Request) -> Chat | Messages | Embeddings:

@@ -24,11 +24,12 @@ class Facts:
     cache_minimum: int = 512  # tokens. Where it is unpublished we assume the lowest: marking too little is harmless
     forced_tools: bool = True  # whether tool_choice may be "any" or "tool"
     thinking_budget: bool = False  # whether thinking takes budget_tokens
+    longest_reply: int = 128_000  # the highest max_tokens
 
 
 # Weakest first.
 MODELS = {
-    "claude-haiku-4-5": Facts((), 4096, thinking_budget=True),
+    "claude-haiku-4-5": Facts((), 4096, thinking_budget=True, longest_reply=64_000),
     "claude-haiku-5-5": Facts(),
     "claude-sonnet-4-6": Facts(_NO_XHIGH, 1024, thinking_budget=True),
     "claude-sonnet-5": Facts(cache_minimum=1024),

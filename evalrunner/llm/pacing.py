@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
 from time import monotonic
+from typing import NamedTuple
 
 from evalrunner.records import Usage
 
@@ -206,12 +207,21 @@ class Ticket:
     sent_at: float
     number: int
     ahead: int  # calls that were sent earlier and had not begun
+    is_relayed: bool = False
     begun: bool = False
     found_dry: bool = False  # its headers showed a quota to be used up
 
 
+class _Turn(NamedTuple):
+    since: float
+    ticket: asyncio.Future[Ticket]
+
+
 class Pacer:
-    """Lets calls go in order, within the window, the ceiling, every quota and any spacing."""
+    """Lets calls go in order, within the window, the ceiling, every quota and any spacing.
+
+    The app's own calls skip the window and the ceiling: the number of trials at once limits them.
+    """
 
     def __init__(self, concurrency: int | None, timeout_s: float) -> None:
         self._most = concurrency or MOST_AT_ONCE
@@ -222,16 +232,19 @@ class Pacer:
         self._spacing: AdaptiveRate | None = None
         self._paused_until = -math.inf
         self._refused_since: float | None = None
-        self._sent = self._in_flight = self._not_begun = 0
-        self._queue: deque[asyncio.Future[Ticket]] = deque()
+        self._sent = self._in_flight = self._not_begun = 0  # the last two count only our own calls
+        self._relayed = self._relayed_not_begun = 0
+        self._queue: deque[_Turn] = deque()
+        self._relayed_queue: deque[_Turn] = deque()
+        self.was_shared = False  # whether two calls have ever been in flight together
         self._timer: asyncio.TimerHandle | None = None
 
-    async def enter(self) -> Ticket:
+    async def enter(self, *, is_relayed: bool = False) -> Ticket:
         now = monotonic()
-        if not self._queue and self._has_room() and self._wait_s(now) <= 0:
-            return self._issue(now)
+        if not (self._queue or self._relayed_queue) and (is_relayed or self._has_room()) and self._wait_s(now) <= 0:
+            return self._issue(now, is_relayed)
         turn: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
-        self._queue.append(turn)
+        (self._relayed_queue if is_relayed else self._queue).append(_Turn(now, turn))
         self._admit()
         try:
             return await turn
@@ -256,9 +269,9 @@ class Pacer:
     def begun(self, ticket: Ticket) -> None:
         """The server has started to answer."""
         ticket.begun = True
-        self._not_begun -= 1
+        self._count(ticket, not_begun=-1)
         self._refused_since = None
-        if self._window:
+        if self._window and not ticket.is_relayed:
             self._window.observe(ticket.sent_at, monotonic(), crowded=bool(self._queue))
         self._admit()
 
@@ -270,7 +283,7 @@ class Pacer:
             self._paused_until = max(self._paused_until, now + wait_s)
         if not ticket.found_dry:
             self._spacing = self._spacing or AdaptiveRate()
-            self._spacing.refused(ticket.sent_at, now, wait_s, self._in_flight)
+            self._spacing.refused(ticket.sent_at, now, wait_s, self._in_flight + self._relayed)
         self._refused_since = self._refused_since or now
         return now - self._refused_since
 
@@ -283,9 +296,8 @@ class Pacer:
                 self._window.timed_out(ticket.sent_at, now)
 
     def leave(self, ticket: Ticket, usage: Usage | None) -> None:
-        self._in_flight -= 1
-        self._not_begun -= not ticket.begun
-        if ticket.begun:
+        self._count(ticket, in_flight=-1, not_begun=0 if ticket.begun else -1)
+        if ticket.begun and not ticket.is_relayed:
             self._ceiling = min(self._most, self._ceiling + 1 / self._ceiling + 0.05)
         if usage:
             for quota in self._quotas.values():
@@ -303,31 +315,38 @@ class Pacer:
 
     def _wait_s(self, now: float) -> float:
         # At least one request is always allowed in flight, so that random 429s cannot stall a run.
-        spaced_until = self._spacing.next_at if self._spacing and self._in_flight else now
+        spaced_until = self._spacing.next_at if self._spacing and self._in_flight + self._relayed else now
         return max(
             [self._paused_until - now, spaced_until - now, *(quota.wait_s(now) for quota in self._quotas.values())]
         )
 
-    def _issue(self, now: float) -> Ticket:
+    def _count(self, ticket: Ticket, in_flight: int = 0, not_begun: int = 0) -> None:
+        if ticket.is_relayed:
+            self._relayed, self._relayed_not_begun = self._relayed + in_flight, self._relayed_not_begun + not_begun
+        else:
+            self._in_flight, self._not_begun = self._in_flight + in_flight, self._not_begun + not_begun
+
+    def _issue(self, now: float, is_relayed: bool) -> Ticket:
         self._sent += 1
-        self._in_flight += 1
-        self._not_begun += 1
+        self.was_shared |= self._in_flight + self._relayed > 0
+        ticket = Ticket(now, self._sent, self._not_begun + self._relayed_not_begun, is_relayed)
+        self._count(ticket, in_flight=1, not_begun=1)
         for quota in self._quotas.values():
             quota.take()
         if self._spacing:
             self._spacing.take(now)
-        return Ticket(now, self._sent, ahead=self._not_begun - 1)
+        return ticket
 
     def _admit(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        while self._queue and self._has_room():
-            now = monotonic()
-            if self._queue[0].cancelled():
-                self._queue.popleft()
+        while ready := [queue for queue in (self._relayed_queue, self._has_room() and self._queue) if queue]:
+            now, queue = monotonic(), min(ready, key=lambda queue: queue[0].since)
+            if queue[0].ticket.cancelled():
+                queue.popleft()
             elif (wait_s := self._wait_s(now)) > 0:
                 self._timer = asyncio.get_running_loop().call_later(max(wait_s, 0.001), self._admit)
                 return
             else:
-                self._queue.popleft().set_result(self._issue(now))
+                queue.popleft().ticket.set_result(self._issue(now, queue is self._relayed_queue))

@@ -80,7 +80,13 @@ def tariff_of(prices: Prices, endpoint: Endpoint, model: str, service_tier: str 
         return _listed(model, _SELLERS.get(endpoint.platform or "", "anthropic"))
     if endpoint.base_url:  # a name says nothing of the price on a server of one's own
         return _listed(model, None, endpoint.base_url, service_tier)
-    url = os.environ.get("OPENAI_BASE_URL")
+    return tariff_at(prices, os.environ.get("OPENAI_BASE_URL"), model, service_tier)
+
+
+def tariff_at(prices: Prices, url: str | None, model: str, service_tier: str = "") -> Tariff | None:
+    """A gateway that is not known is taken to charge the maker's price."""
+    if model in prices:
+        return _own(prices[model])
     at_url = _listed(model, None, url, service_tier) if url else None
     return at_url or _listed(model, "openai", None, service_tier) or _listed(model, "anthropic")
 

@@ -33,7 +33,7 @@ class Relayed(Protocol):
     @property
     def waited_s(self) -> float: ...
 
-    def restart(self) -> None: ...
+    async def restart(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Loaded:
                 return checked(answer)
             shares, group = group is None, next(self.reruns) % _GROUPS
             if route:
-                route.restart()
+                await route.restart()
 
 
 class Workers:

@@ -63,8 +63,8 @@ class Identities:
     def _parts_of(self, app: Json) -> Hashes:
         variables = read_environment(app, self._evaluation.folder)
         from_outside = {name: os.environ.get(name, "") for name in options_of(app).variables_read}
-        # `answer` only says how an output is read, so changing it must not run the app again.
-        parts = {f"app.{key}": value for key, value in app.items() if key != "answer"}
+        # `answer` only says how an output is read, so changing it must not run the app again. Nor must `cost_usd`.
+        parts = {f"app.{key}": value for key, value in app.items() if key not in ("answer", "cost_usd")}
         parts["app.env"] = _plainly_named(variables)
         parts |= {key: self._settings.get(key) for key in _SHARED_SETTINGS}
         parts |= {f"${name}": value for name, value in _plainly_named(from_outside).items()}

@@ -1,5 +1,6 @@
 """The checks that need more than the config, made before the first call."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from evalrunner.analysis import check_baseline
@@ -8,6 +9,7 @@ from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import Endpoint, Gateway
 from evalrunner.process import check_sandbox
+from evalrunner.records import Variant
 from evalrunner.running.files import check_watch
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.trial import LocalExecutor, Options, open_executor
@@ -45,6 +47,8 @@ async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
             problems += [replace(found, place=place) for found in await app.check(evaluation.cases)]
         except InputError as error:
             problems += error.problems
+    for variant in (variant for variant in evaluation.variants if variant.id in local.apps):
+        problems += [replace(found, place=place) for found in _relay_problems(variant, local.context.llm)]
     if local.user and local.apps:
         problems += [Problem(place, f"user: {cause}") for cause in local.user.check()]
     problems += [replace(found, place=found.place or place) for found in await local.graders.check(evaluation.cases)]
@@ -57,6 +61,19 @@ async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
         problems += error.problems
     if problems:
         raise InputError(*dict.fromkeys(problems))
+
+
+def _relay_problems(variant: Variant, llm: Gateway) -> Iterator[Problem]:
+    """A swap that cannot work, and a budget for a service, whose calls the relay cannot see."""
+    app = options_of(variant.app)
+    if variant.app.get("swap"):
+        from evalrunner.llm.relay.swap import Swap
+
+        swap = Swap.of(variant)
+        yield from (Problem("", cause) for cause in (swap.problems() if swap else ()))
+    is_service = not (app.is_local_program or app.is_recording)
+    if llm.budget.limit is not None and is_service and (fix := app.how_to_report("cost", ())):
+        yield Problem("", f"the budget cannot be kept, since this {app.type} app reports no cost", fix)
 
 
 def endpoints(evaluation: Eval, local: LocalExecutor) -> set[Endpoint]:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalrunner.analysis.versions import as_stored_today, with_answer
 from evalrunner.apps import options_of
@@ -35,6 +35,9 @@ from evalrunner.store.files import writing
 from evalrunner.store.runs import CASES
 from evalrunner.wording import count, listed
 
+if TYPE_CHECKING:
+    from evalrunner.llm.relay.replay import EarlierCalls
+
 _GRADED = ("output", "messages", "state", "changes")
 
 
@@ -44,6 +47,13 @@ class Reusable:
     def __init__(self, source: Path, evaluation: Eval, identities: Identities, *, retry_crashed: bool) -> None:
         self.run, self._evaluation, self._identities = open_run(source), evaluation, identities
         self._retry_crashed = retry_crashed
+        self.calls: EarlierCalls | None = None  # for code that must run again
+        if any(options_of(variant.app).is_local_program for variant in evaluation.variants):
+            from evalrunner.llm.relay import replay
+
+            self.calls = replay.EarlierCalls(
+                source, {key for key, t in self.run.trials.items() if t.crashed and retry_crashed}
+            )
         self._cases = {case.id: case for case in evaluation.cases}
         self._never = {variant.id: _why_never(variant.app) for variant in evaluation.variants}
         self._unchanged: set[Key] = set()
@@ -89,6 +99,7 @@ class Reusable:
         """How many answers it gave, and why it had none for the other trials."""
         total = self._taken + self._reasons.total()
         lines = [f"  {times:,} not reused: {why}" for why, times in self._reasons.most_common()]
+        lines += self.calls.account() if self.calls else ()
         return "\n".join([f"reused {self._taken:,} of {count(total, 'answer')} from {self.run.folder}", *lines])
 
     def _none(self, why: str) -> Transcript | None:

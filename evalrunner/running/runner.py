@@ -13,6 +13,7 @@ from evalrunner.graders.grading import Grading
 from evalrunner.llm import Account, Gateway, Meter, open_meter
 from evalrunner.records import Case, Key, Transcript, Trial, key_of
 from evalrunner.running import schedule
+from evalrunner.running.blind_spots import BlindSpots
 from evalrunner.running.crashes import BROKEN, CrashStreaks, never_answered
 from evalrunner.running.estimate import first_guesses
 from evalrunner.running.files import check_watch
@@ -66,7 +67,10 @@ class Runner:
         self._sample = schedule.graded_twice(self.evaluation)
         for call in missing_calls(self.folder, self.trials):
             Account(self.meter, call.key).book(call)
+        if isinstance(self.earlier, Reusable):
+            self.meter.earlier = self.earlier.calls
         self.meter.load(read_calls(self.folder), self._is_settled)
+        self._blind_spots = BlindSpots(self.evaluation.variants, self.meter, self.trials.values())
         if self._has_budget:
             self._learn_prices()
 
@@ -79,7 +83,10 @@ class Runner:
             prices = self.meter.prices[variant.id]
             prices.answering.guess, prices.grading.guess = first_guesses(self.evaluation, variant)
         for trial in self.trials.values():
-            self.meter.prices[trial.variant].learn(trial)
+            self._learn_price(trial)
+
+    def _learn_price(self, trial: Trial) -> None:
+        self.meter.prices[trial.variant].learn(trial, self.meter.replayed_usd.get(key_of(trial), 0.0))
 
     def stored(self) -> StoredRun:
         return StoredRun(self.folder, self.manifest, self._stored_cases, self.trials)
@@ -113,6 +120,8 @@ class Runner:
             await self._run_all(pending)
             if stop_if_broken and (crashes := never_answered(schedule.planned(self.evaluation), self.trials)):
                 self._stop_as_broken(crashes, "on every trial")
+            if keys is None:
+                self._blind_spots.check_swaps()
             if self._has_budget:
                 await self._buy_second_opinions()
         except BaseException as error:
@@ -180,6 +189,7 @@ class Runner:
             transcript = self._store(answer, account, failed)
             if not self._finish_at_once(case, transcript):
                 await self._grade(self._grading(case, transcript, None), account)
+            self._blind_spots.note(self.trials[key], is_last=not self._unfinished)
 
     async def _grade(self, grading: Grading, account: Account) -> None:
         key = key_of(grading.transcript)
@@ -270,6 +280,8 @@ class Runner:
     def _reused(self, key: Key, case: Case, request: str) -> Transcript | None:
         if transcript := self._standing(self.earlier.find(key, request), case) if self.earlier else None:
             self.transcripts.append(transcript)
+            for call in self.meter.earlier.of_trial(key) if self.meter.earlier else ():  # for a later --reuse
+                Account(self.meter, key).book_replayed(call, is_swapped=call.swapped)
         return transcript
 
     def _regradable(self, key: Key, case: Case) -> Transcript | None:
@@ -286,7 +298,7 @@ class Runner:
         self.results.append(trial)
         self.trials[key_of(trial)] = trial
         if self._has_budget:
-            self.meter.prices[trial.variant].learn(trial)
+            self._learn_price(trial)
             self._unfinished -= 1
         if self._on_trial:
             self._on_trial(trial)

@@ -14,7 +14,7 @@ from evalrunner.store.runs import RESULTS, TRANSCRIPTS
 
 CALLS = "calls.jsonl"
 
-Role = Literal["app", "user", "judge", "proposer"]
+Role = Literal["app", "user", "judge", "proposer", "triage"]
 Payer = tuple[Role, str]  # a role, and the name of a grader or of the proposer's task
 _ROUNDING_USD = 1e-9
 _Dollars = Annotated[float, msgspec.Meta(ge=0, le=LARGEST_AMOUNT)]
@@ -40,6 +40,12 @@ class Call(msgspec.Struct, omit_defaults=True):
     error: str | None = None
     reported: bool = False
     restart: bool = False
+    relayed: bool = False
+    swapped: bool = False
+    start_s: float = 0.0
+    replayed: bool = False
+    replayed_usd: _Dollars | None = None
+    checksums: dict[str, str] | None = None
 
     @property
     def key(self) -> Key | None:
@@ -50,6 +56,11 @@ class Call(msgspec.Struct, omit_defaults=True):
     @property
     def payer(self) -> Payer:
         return self.role, self.name
+
+    @property
+    def original_usd(self) -> float | None:
+        """What it adds to its trial's cost. A call that is replayed from another run is free only this time."""
+        return self.replayed_usd if self.replayed else self.cost_usd
 
     @property
     def charged_usd(self) -> float:
@@ -76,7 +87,7 @@ def missing_calls(folder: Path, trials: Mapping[Key, Trial]) -> Iterator[Call]:
     """A line for each cost that a result shows and calls.jsonl lacks, as after a full disk or an edit."""
     booked = defaultdict[tuple[Key | None, Role], float](float)
     for call in read_calls(folder):
-        booked[call.key, call.role] += call.cost_usd or 0.0
+        booked[call.key, call.role] += call.original_usd or 0.0
     for key, trial in trials.items():
         costs: dict[Role, float | None] = {} if trial.reused else {"app": trial.cost_usd, "user": trial.user_cost_usd}
         costs["judge"] = trial.judge_cost_usd

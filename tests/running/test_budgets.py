@@ -171,13 +171,6 @@ def test_resuming_a_spent_budget_runs_none_of_the_user_s_code(write, write_eval,
     assert sum(lines("bill.jsonl")) == 2
 
 
-def test_an_app_that_reports_no_cost_is_named(write, write_eval, run):
-    write("app.py", PAID_APP)
-    write_eval({"silent": "ok"}, app=PYTHON, limits={"budget_usd": 2})
-
-    assert "the app reported no cost, so budget_usd cannot limit it" in run().stderr
-
-
 def test_a_call_that_timed_out_counts_as_much_as_the_most_expensive_one(write, write_eval, run):
     write("app.py", PAID_APP)
     write_eval({"fine": "ok", "hang": "ok"}, app=PYTHON, limits={"budget_usd": 3, "timeout_s": 0.3})

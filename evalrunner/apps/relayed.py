@@ -1,0 +1,65 @@
+"""A turn of the user's code with the relay watching. What the relay saw replaces what the app says of itself."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from evalrunner.apps.base import Exchange, Task
+from evalrunner.errors import AppCrashed, AppError
+from evalrunner.llm import Gateway
+from evalrunner.llm.meter import Report
+from evalrunner.llm.relay.route import GRACE_S, Route
+from evalrunner.llm.relay.swap import Swap
+from evalrunner.llm.traced import TracedTurn
+from evalrunner.process import ProcessError
+from evalrunner.records import Reply, Variant
+
+
+async def relayed_turn(
+    turn: Callable[[], Awaitable[Reply]], variant: Variant, llm: Gateway, task: Task, exchange: Exchange, report: Report
+) -> Reply:
+    start_s = sum(step.latency_s or 0.0 for step in exchange.steps)
+    route = task.relay = await llm.relay.open_route(task.caller, Swap.of(variant), start_s)
+    reply, failure, grace_s = Reply(), None, 0.0
+    try:
+        try:
+            reply = await turn()
+        except (AppError, ProcessError) as error:
+            failure = error
+        grace_s = GRACE_S
+    finally:
+        elapsed_s, correction_s, end_s = route.clock.elapsed_s, route.clock.correction_s, route.clock.latest_end_s
+        await route.close(grace_s)
+        calls = [call.traced for call in route.seen]
+        exchange.traced.append(TracedTurn(calls, list(exchange.messages), reply.output, not route.bypassed))
+        _leave_out_metered(report, route)
+    # An error that comes back on replay may be due to the replies. Otherwise they are kept for the next try.
+    is_outside = failure is not None and not isinstance(failure, AppCrashed)
+    is_first = not any(step.replayed for step in route.steps)
+    report.is_outage = any(call.is_outage for call in route.lost) or (is_outside and is_first and bool(calls))
+    route.raise_failure()
+    if failure and (is_outside or not route.truncation):
+        raise failure
+    if not calls:
+        return reply
+    latency_s = reply.latency_s or elapsed_s
+    first_s = min(step.start_s for step in route.steps)
+    early_s = max(0.0, min(elapsed_s - latency_s, first_s - start_s))  # before the app began, as its worker started
+    for step in route.steps:
+        step.start_s -= early_s
+    is_whole = not route.bypassed
+    return replace(
+        reply,
+        usage=route.usage or reply.usage if is_whole else reply.usage,
+        model=route.model or reply.model if is_whole else reply.model,
+        stop_reason=route.truncation or reply.stop_reason,
+        latency_s=max(latency_s + correction_s, end_s - first_s, 0.0),
+    )
+
+
+def _leave_out_metered(report: Report, route: Route) -> None:
+    """Where the relay saw only a part of the cost, the app's own figure gives the rest."""
+    report.is_metered = route.is_metered
+    if route.seen:
+        report.usage = None
+        if report.cost_usd is not None:
+            report.cost_usd = max(0.0, report.cost_usd - sum(step.cost_usd or 0.0 for step in route.steps))

@@ -1,0 +1,165 @@
+"""One turn of an app at the relay: where its calls may go, their time, and what they mean for the trial."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from time import monotonic
+
+from evalrunner.errors import AppError, FatalError
+from evalrunner.llm.deadline import Stopwatch
+from evalrunner.llm.meter import Caller
+from evalrunner.llm.relay.swap import Swap
+from evalrunner.llm.traced import TracedCall
+from evalrunner.records import TRUNCATED, Step, Usage
+
+GRACE_S = 5.0  # for calls that the app did not wait for, and that are paid for all the same
+
+
+class Clock:
+    """A turn's time as it would be outside an eval: no call waits at the relay, and none is replayed at once.
+
+    The app's own time since a call last ended is added to the latest end so far, so parallel calls count once.
+    """
+
+    def __init__(self, start_s: float) -> None:
+        self._start_s = self.latest_end_s = start_s
+        self._opened_at = self._ended_at = monotonic()
+        self._replayed = 0.0, 0.0, 0.0  # the original start and end of the last such call, and its start here
+
+    def now(self) -> float:
+        return self.latest_end_s + monotonic() - self._ended_at
+
+    def ended(self, step: Step) -> None:
+        self.latest_end_s, self._ended_at = max(self.latest_end_s, step.start_s + step.duration_s), monotonic()
+
+    def replayed(self, step: Step, original_start_s: float) -> None:
+        """Calls that overlapped still do, although one may now end before the app has sent the other."""
+        began_s, ended_s, start_s = self._replayed
+        if began_s < original_start_s + step.duration_s and original_start_s < ended_s:
+            step.start_s = min(step.start_s, max(self._start_s, start_s + original_start_s - began_s))
+        self._replayed = original_start_s, original_start_s + step.duration_s, step.start_s
+
+    @property
+    def elapsed_s(self) -> float:
+        return monotonic() - self._opened_at
+
+    @property
+    def correction_s(self) -> float:
+        """What to add to a time that was measured over the whole turn."""
+        return self.latest_end_s - self._start_s - (self._ended_at - self._opened_at)
+
+
+@dataclass(slots=True)
+class SeenCall:
+    """One request of the app's. Each retry by its SDK is another."""
+
+    traced: TracedCall
+    is_swapped: bool = False
+    is_embedding: bool = False
+    is_cut_off: bool = False
+    failure: Exception | None = None  # set only if the app is not to blame
+    is_outage: bool = False
+    began_at: float = field(default_factory=monotonic)
+    ended_at: float = 0.0
+
+    def is_made_good_by(self, other: "SeenCall") -> bool:
+        """Whether the app asked again, or had the model go on, and got a whole reply."""
+        asked, again = self.traced, other.traced
+        if other.began_at < self.ended_at or again.step.error or other.is_cut_off or again.system != asked.system:
+            return False
+        if self.is_cut_off:
+            return again.messages[: len(asked.messages)] == asked.messages or (again.previous_id or "") == asked.id
+        return again.messages == asked.messages
+
+
+class Route:
+    def __init__(
+        self, origin: str, routes: dict[str, "Route"], caller: Caller, swap: Swap | None, start_s: float
+    ) -> None:
+        """It is in `routes`, under its token, until it is closed. `start_s` is the trial's latency so far."""
+        self._origin, self._routes, self.caller, self.swap, self._start_s = origin, routes, caller, swap, start_s
+        # A command's. Each request of a Python worker names its own server and proxy.
+        self.upstreams: Mapping[str, str] | None = None
+        self.env: Mapping[str, str] | None = None
+        self.waiting, self.busy = Stopwatch(), Stopwatch()
+        self.stop: FatalError | None = None  # the app may swallow the refusal, so it is kept here
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._open()
+
+    def _open(self) -> None:
+        self._token, self.clock = secrets.token_hex(16), Clock(self._start_s)
+        self.address, self._routes[self._token] = f"{self._origin}/{self._token}", self
+        self.seen: list[SeenCall] = []
+        self.bypassed = 0  # model calls that went around the relay, or that it could not read
+
+    async def restart(self) -> None:
+        """For a function that runs again from its start. It gets a new address, and replays what it has paid for."""
+        await self.close(GRACE_S)
+        self.caller.account.rewind()
+        self._open()
+
+    @property
+    def waited_s(self) -> float:
+        """The time so far in which a call waited for the budget or a rate limit."""
+        return self.waiting.seconds
+
+    @property
+    def busy_s(self) -> float:
+        """The time so far in which a call was at the relay, waiting or sent."""
+        return self.busy.seconds
+
+    async def close(self, grace_s: float) -> None:
+        self._routes.pop(self._token, None)
+        try:
+            if self.tasks and grace_s:
+                await asyncio.wait(self.tasks, timeout=grace_s)
+        finally:
+            for task in self.tasks:
+                task.cancel()
+            if self.tasks:
+                await asyncio.wait(self.tasks)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [call.traced.step for call in self.seen]
+
+    @property
+    def is_metered(self) -> bool:
+        """Whether the relay knows the turn's whole cost."""
+        return bool(self.seen) and not self.bypassed and all(step.cost_usd is not None for step in self.steps)
+
+    @property
+    def usage(self) -> Usage | None:
+        known = [step.usage for step in self.steps if step.usage]
+        return sum(known[1:], known[0]) if known else None
+
+    @property
+    def model(self) -> str | None:
+        """As served: the one that was swapped in, or else the last to answer."""
+        answered = [call for call in reversed(self.seen) if not call.traced.step.error]
+        main = max(answered, key=lambda call: (call.is_swapped, not call.is_embedding), default=None)
+        return main.traced.step.model if main else None
+
+    @property
+    def truncation(self) -> str | None:
+        """The stop reason of a reply that was cut off, and that the app did nothing about."""
+        reasons = (call.traced.step.stop_reason for call in self.seen if call.is_cut_off and self._stands(call))
+        return next((reason for reason in reasons if reason in TRUNCATED), None)
+
+    @property
+    def lost(self) -> list[SeenCall]:
+        return [call for call in self.seen if call.failure and self._stands(call)]
+
+    def raise_failure(self) -> None:
+        """Whatever the app made of a lost call, its answer says nothing of its quality."""
+        failures = [self.stop, *(call.failure for call in reversed(self.lost))]
+        if fatal := next((failure for failure in failures if isinstance(failure, FatalError)), None):
+            raise fatal
+        if failures[1:]:
+            raise AppError(f"a model call was lost: {failures[1]}")
+        if self.swap and self.bypassed:
+            raise AppError("a model call went around the relay, so `swap` could not change it")
+
+    def _stands(self, call: SeenCall) -> bool:
+        return not any(map(call.is_made_good_by, self.seen))

@@ -1,0 +1,62 @@
+"""The relay's socket and its routes. Until an app connects, that is all there is of it."""
+
+import asyncio
+import sys
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from evalrunner.llm.loading import importing
+from evalrunner.llm.meter import Caller
+from evalrunner.llm.relay.route import Route
+from evalrunner.llm.relay.swap import Swap
+
+if TYPE_CHECKING:
+    from evalrunner.llm.gateway import Gateway
+    from evalrunner.llm.relay.handler import Handler
+
+_OPEN_FILES = 8192  # each call in flight takes two, and the usual limit is 1,024 or less
+
+
+class Relay:
+    def __init__(self, llm: "Gateway") -> None:
+        self._llm = llm
+        self.routes: dict[str, Route] = {}  # by token
+        self._starting = asyncio.Lock()
+        self._server: asyncio.Server | None = None
+        self._handler: Handler | None = None
+
+    async def open_route(self, caller: Caller, swap: Swap | None, start_s: float) -> Route:
+        async with self._starting:
+            if not self._server:
+                self._server = await asyncio.get_running_loop().create_server(
+                    self._accept, "127.0.0.1", 0, backlog=4096
+                )
+                self._origin = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return Route(self._origin, self.routes, caller, swap, start_s)
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        if self._handler:
+            await self._handler.close()
+
+    def _accept(self) -> asyncio.Protocol:
+        if not self._handler:
+            started_at = monotonic()
+            with importing():
+                from evalrunner.llm.relay.handler import Handler
+
+            _allow_open_files()
+            self._handler = Handler(self._llm, self.routes, started_at)
+        return self._handler.server()
+
+
+def _allow_open_files() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES) if hard > 0 else _OPEN_FILES, hard))

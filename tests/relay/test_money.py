@@ -1,0 +1,194 @@
+"""The budget, sweeps and replay, for an app that calls its models itself."""
+
+import itertools
+
+import pytest
+
+from evalrunner.llm import price
+from evalrunner.records import Usage
+from tests.fake_api import Answer, http_error, last_user_text
+from tests.relay.apps import ASKS_ONCE, COMMAND, HAIKU, PLAIN, PYTHON, bill, cases, lines, results, spent
+
+SONNET = "claude-sonnet-5-6"
+
+
+def one_token():
+    return price(HAIKU, Usage(0, 1))
+
+
+def writing(tokens):
+    """A reply of that length, or as much of it as the request allows."""
+
+    def reply(body):
+        wanted = tokens(last_user_text(body))
+        written = min(wanted, body["max_tokens"])
+        return Answer("ok", "max_tokens" if written < wanted else None, usage={"output_tokens": written}, delay_s=0.02)
+
+    return reply
+
+
+def test_the_budget_binds_an_app_that_swallows_errors_and_asks_for_128000_tokens(api, write, write_eval, run):
+    write("app.py", ASKS_ONCE)
+    api.reply = writing(lambda text: 100 if len(api.billed) < 12 else 9000)
+    write_eval(cases(60), app=PYTHON, limits={"budget_usd": 30_000 * one_token()})
+
+    result = run()
+
+    assert result.exit_code == 3
+    assert "budget" in result.stderr
+    assert spent() == pytest.approx(bill(api))
+    assert bill(api) <= 30_000 * one_token()
+    assert api.stats.peak_concurrency > 2
+    assert {row["score"] for row in results() if row["status"] == "graded"} == {1}
+
+
+def test_a_reply_that_reaches_the_budgets_limit_is_asked_for_again_unseen(api, write, write_eval, run):
+    write("app.py", ASKS_ONCE)
+    api.reply = writing(lambda text: 10 if len(api.billed) < 3 else 3000)
+    write_eval(cases(4), app=PYTHON, limits={"budget_usd": 60_000 * one_token(), "concurrency": 1})
+
+    assert run().exit_code == 0
+    assert len(api.requests) == 5
+    assert [row["score"] for row in results()] == [1] * 4
+    assert sum(row["cost_usd"] for row in results()) == pytest.approx(bill(api))
+
+
+def test_a_stopped_trial_resumes_without_paying_again(api, write, write_eval, run):
+    write("app.py", PLAIN + "async def answer(text): return await ask('then ' + await ask(text))")
+    api.script({"then": [http_error(402, "Your credit balance is too low"), "ok"]})
+    write_eval(cases(1), app=PYTHON)
+
+    assert "add credit" in run().stderr
+    assert run().exit_code == 0
+
+    assert [last_user_text(body) for body in api.requests] == ["q0.", "then ok", "then ok"]
+    assert results()[0]["cost_usd"] == pytest.approx(bill(api))
+
+
+def test_a_budget_stops_after_five_trials_with_no_cost_until_one_is_declared(write, write_eval, run):
+    write("app.py", "def answer(text): return 'ok'")
+    write_eval(cases(20), app=PYTHON, limits={"budget_usd": 2})
+
+    stopped = run()
+
+    assert (stopped.exit_code, len(results())) == (3, 5)
+    assert all(way in stopped.stderr for way in ("relay: true", "`usage`", "app.cost_usd"))
+    write_eval(cases(20), app=PYTHON | {"cost_usd": 0.5}, limits={"budget_usd": 2})
+    assert "is reached" in run().stderr
+    assert (len(results()), spent()) == (9, 2)
+
+
+def test_a_service_with_no_cost_is_refused_under_a_budget(write_eval, run):
+    write_eval(cases(1), app={"type": "http", "url": "http://127.0.0.1:0"}, limits={"budget_usd": 2})
+
+    result = run()
+
+    assert result.exit_code == 2
+    assert "reports no cost" in result.stderr
+
+
+def test_a_model_with_no_price_stops_a_budgeted_run_unless_the_app_reports_its_cost(api, write, write_eval, run):
+    body = {"model": "acme", "messages": [{"role": "user", "content": "hi"}]}
+    calls = f"await client.post('{api.keyless_url}/v1/chat/completions', json={body})"
+    write(
+        "app.py",
+        f"{PLAIN}from evalrunner import Reply\nasync def answer(text, usd): {calls}; return Reply('ok', cost_usd=usd)",
+    )
+    write_eval(cases(3), app=PYTHON | {"args": {"usd": None}}, limits={"budget_usd": 2})
+
+    assert "without the price of acme" in run().stderr
+    assert len(api.requests) == 1
+    write_eval(cases(3), app=PYTHON | {"args": {"usd": 0.25}}, limits={"budget_usd": 2})
+    assert run(out="reported").exit_code == 0
+    assert [row["cost_usd"] for row in results("reported")] == [0.25] * 3
+
+
+def test_swap_sweeps_one_model_and_records_each_edit(api, write, write_eval, run):
+    main = "ask(text, model='claude-sonnet-4-6', temperature=1, thinking={'type': 'enabled', 'budget_tokens': 2000})"
+    write("app.py", f"{PLAIN}async def answer(text): await ask('side'); return await {main}")
+    write_eval(cases(1), app=PYTHON | {"swap": "claude-sonnet-4-6"}, models=[SONNET], efforts=["low", "high"])
+
+    assert run().exit_code == 0
+
+    sent = sorted((body["model"], body.get("output_config", {}).get("effort")) for body in api.requests)
+    assert sent == [(HAIKU, None), (HAIKU, None), (SONNET, "high"), (SONNET, "low")]
+    assert {row["model"] for row in results()} == {SONNET}
+    edited = [edit.partition(":")[0] for edit in lines("transcripts")[0]["steps"][1]["edits"]]
+    assert edited == ["output_config.effort", "model", "thinking.type", "thinking.budget_tokens", "temperature"]
+
+
+@pytest.mark.parametrize(
+    ("swap", "model", "more", "code", "said"),
+    [
+        (HAIKU, "gpt-5", "", 2, "same provider"),
+        (HAIKU, SONNET, "tool_choice={'type': 'any'}", 3, "cannot be forced"),
+        ("claude-opus-5", SONNET, "", 3, f"never called claude-opus-5; it called {HAIKU}"),
+    ],
+)
+def test_a_swap_that_cannot_work_is_refused(api, write, write_eval, run, swap, model, more, code, said):
+    write("app.py", f"{PLAIN}async def answer(text): return await ask(text, {more})")
+    write_eval(cases(1), app=PYTHON | {"swap": swap}, models=[model])
+
+    result = run()
+
+    assert (result.exit_code, said in result.stderr) == (code, True)
+    assert model not in [body["model"] for body in api.requests]
+
+
+def test_a_swap_for_a_command_needs_its_server(write, write_eval, run, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    write_eval(cases(1), app=COMMAND | {"swap": HAIKU}, models=[SONNET])
+
+    assert "relay: true" in run().stderr
+
+
+def pipeline(write, last):
+    stages = f"[await ask(stage + text) for stage in ('one', 'two', '{last}')]"
+    write("app.py", f"{PLAIN}async def answer(text): return ' '.join({stages})")
+
+
+def test_after_a_change_to_the_last_of_three_stages_a_rerun_costs_a_third(api, write, write_eval, run):
+    numbers = itertools.count()
+    api.reply, api.latency_s = lambda body: f"{next(numbers):04}", 0.15
+    write_eval(cases(2), app=PYTHON, repeats=2)
+    pipeline(write, "old")
+    run(out="first")
+    pipeline(write, "new")
+
+    said = run("--reuse", "first", out="second").stderr
+    run("--reuse", "second", out="third")
+
+    assert "replayed 8 of 12 model calls" in said
+    assert "4 not replayed: the request has changed" in said
+    assert (spent("second"), spent("third")) == (pytest.approx(spent("first") / 3), 0)
+    first, second, third = (
+        {(row["case_id"], row["repeat"]): row for row in lines("transcripts", name)}
+        for name in ("first", "second", "third")
+    )
+    for key, row in first.items():
+        assert second[key]["output"].split()[:2] == row["output"].split()[:2]
+        assert third[key]["output"] == second[key]["output"] != row["output"]
+        assert third[key]["cost_usd"] == pytest.approx(row["cost_usd"])
+        assert third[key]["latency_s"] >= 0.45
+
+
+def test_answers_that_were_reused_whole_keep_their_calls_for_a_later_change(api, write, write_eval, run):
+    write_eval(cases(1), app=PYTHON | {"watch": ["app.py"]})
+    pipeline(write, "old")
+    run(out="first")
+    run("--reuse", "first", out="second")
+    pipeline(write, "new")
+
+    assert "replayed 2 of 3 model calls" in run("--reuse", "second").stderr
+    assert len(api.requests) == 4
+
+
+def test_a_reply_whose_secret_cannot_be_restored_is_not_replayed(api, write, write_eval, run):
+    write("app.py", ASKS_ONCE)
+    api.reply = "use sk-ant-api03-Zk8qLm2Vx9Rt4Wp7Yb3Nc6Hd1Jf5Gs0AeQuIoPlKjMnBvCxZ"
+    write_eval(cases(1), app=PYTHON)
+    run(out="first")
+
+    assert "1 not replayed: the earlier reply has a hidden secret" in run("--reuse", "first").stderr
+    assert len(api.requests) == 2
