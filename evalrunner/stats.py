@@ -7,7 +7,7 @@ needs at least one case.
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from itertools import product
 from math import comb, exp, fsum, hypot, inf, log, sqrt
 from statistics import NormalDist, fmean
@@ -172,7 +172,7 @@ def label_interval(metric: LabelMetric, confidence: float = 0.95) -> Interval:
 
 
 def worst_predictions(expected: Sequence[str], seen: Iterable[LabelPair], labels: Sequence[str]) -> list[str | None]:
-    """For trials that expect these: one after another, the wrong label that lowers macro-F1 most."""
+    """For trials that expect these: the wrong labels that lower macro-F1 most, beside the `seen` trials."""
     hits, size = Counter[str](), Counter(expected)
     for (right, predicted), number in Counter(seen).items():
         hits[right] += number * (right == predicted)
@@ -183,15 +183,21 @@ def worst_predictions(expected: Sequence[str], seen: Iterable[LabelPair], labels
     def entry(label: str) -> tuple[float, str]:
         return -hits[label] / size[label] / (size[label] + 1) if size[label] else -inf, label
 
-    heap, found = [entry(label) for label in {*size, *labels}], list[str | None]()
-    heapify(heap)
-    for right in expected:
-        top = [heappop(heap)[1] for _ in range(min(2, len(heap)))]
-        found.append(wrong := next((label for label in top if label != right), None))
-        if wrong is not None:
-            size[wrong] += 1
-        for label in top:
+    # Each mistake does less harm than the last one with that label, so taking the worst each time is exact.
+    found: list[str | None] = []
+    own, heap = Counter(expected), sorted(map(entry, {*size, *labels}))
+    room = {label: len(expected) - own[label] for _, label in heap}  # a trial's own label would be right
+    while heap and len(found) < len(expected):
+        if room[label := heappop(heap)[1]]:
+            found.append(label)
+            room[label], size[label] = room[label] - 1, size[label] + 1
             heappush(heap, entry(label))
+    found += [None] * (len(expected) - len(found))
+    for label in own:
+        others = (n for n, right in enumerate(expected) if label not in (right, found[n]))
+        for n in [n for n, right in enumerate(expected) if right == label == found[n]]:
+            other = next(others)
+            found[n], found[other] = found[other], label
     return found
 
 

@@ -53,15 +53,10 @@ def results_rows(run: StoredRun) -> list[Json]:
 
 def _table(run: StoredRun, cell: Callable[[Any], Any]) -> Iterator[list[Any]]:
     """The headers, and then a row for each planned trial. Text from outside goes through `cell`."""
-    graders = list({grade.grader: None for trial in run.trials.values() for grade in trial.grades})
+    graders = {grade.grader: None for trial in run.trials.values() for grade in trial.grades}
     grades = (grade for trial in run.trials.values() for grade in trial.grades if grade.metrics)
-    parts = list({f"{grade.grader}.{part}": None for grade in grades for part in grade.metrics or ()})
-    headers = [
-        *COLUMNS,
-        *(cell(f"score:{name}") for name in graders),
-        "crashed",
-        *(cell(f"score:{name}") for name in parts),
-    ]
+    metrics = list(graders | {f"{grade.grader}.{part}": None for grade in grades for part in grade.metrics or ()})
+    headers = [*COLUMNS, *(cell(f"score:{name}") for name in metrics), "crashed"]
     variants = {variant.id: cell(variant.id) for variant in run.manifest.variants}
     repeats = run.manifest.repeats
     keys = ((name, case.id, n) for case in run.cases for name in variants for n in range(repeats_of(case, repeats)))
@@ -73,22 +68,20 @@ def _table(run: StoredRun, cell: Callable[[Any], Any]) -> Iterator[list[Any]]:
             for repeat, trial in enumerate(run.trials_of(variant, case)):
                 transcript = transcript_of((variant, case.id, repeat))
                 row = [name, case_id, repeat, *about, cell(transcript and transcript.output)]
-                row += _results(trial, graders, cell) if trial else ["unfinished"]
-                row += map(_parts(trial).get, parts) if trial and parts else ()
+                row += _results(trial, metrics, cell) if trial else ["unfinished"]
                 yield row + [None] * (len(headers) - len(row))
 
 
-def _parts(trial: Trial) -> dict[str, float]:
-    return {f"{grade.grader}.{part}": value for grade in trial.grades for part, value in (grade.metrics or {}).items()}
-
-
-def _results(trial: Trial, graders: list[str], cell: Callable[[Any], Any]) -> list[object]:
+def _results(trial: Trial, metrics: list[str], cell: Callable[[Any], Any]) -> list[object]:
     scores = {grade.grader: grade.score for grade in trial.grades}
+    for grade in trial.grades:
+        if grade.metrics:
+            scores = {f"{grade.grader}.{part}": value for part, value in grade.metrics.items()} | scores
     tokens = (trial.usage.prompt_tokens, trial.usage.output_tokens) if trial.usage else (None, None)
     return [
         *(trial.status, trial.score, trial.passed, "" if trial.passed else cell(wording.why(trial))),
         *(trial.latency_s, trial.cost_usd, trial.judge_cost_usd, *tokens),
-        *(trial.attempts, trial.stop_reason and cell(trial.stop_reason), *map(scores.get, graders)),
+        *(trial.attempts, trial.stop_reason and cell(trial.stop_reason), *map(scores.get, metrics)),
         trial.crashed,
     ]
 
