@@ -12,8 +12,7 @@ from evalrunner.analysis.run_diagnostics import diagnose
 from evalrunner.analysis.spending import where_it_goes
 from evalrunner.analysis.stages import failures_by_stage
 from evalrunner.apps import options_of
-from evalrunner.graders.metrics import Catalog
-from evalrunner.records import Case, Grade, Json, Variant
+from evalrunner.records import Grade, Json, Variant
 from evalrunner.stats import pass_all_k, pass_at_k
 from evalrunner.store import FORMAT, StoredRun
 
@@ -59,10 +58,6 @@ def _metrics(results: VariantResults) -> dict[str, Json]:
         for name, metric in found.metrics.items()
         for is_score in [metric == found.catalog.the_score]
     }
-
-
-def crash_grades(run: StoredRun, case: Case) -> list[Grade]:
-    return Catalog(run.manifest.settings.graders, [case]).crash_grades(case.id)
 
 
 def _having(key: str, grades: Graded) -> list[tuple[str, Json]]:

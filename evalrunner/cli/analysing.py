@@ -27,8 +27,8 @@ from evalrunner.report.next_steps import command_line, steps_text
 def compare(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> int:
     """Say whether B is better or worse than A, paired by case.
 
-    A and B are run folders, or DIR:VARIANT for one variant of a run. Exits 1 if B is worse, and 3 if unscored trials
-    leave the verdict open.
+    A and B are run folders, or DIR:VARIANT for one variant of a run. Exits 1 if B is worse in the score, a grader or
+    a gated metric, and 3 if unscored trials leave the verdict open.
     """
     from evalrunner import api
     from evalrunner.report.comparison import print_comparison

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
-from evalrunner.analysis.summary import crash_grades, summarise
+from evalrunner.analysis.summary import summarise
 from evalrunner.errors import InputError
+from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Json
 from evalrunner.report import triage, wording
 from evalrunner.report.charts import Chart, Point, Series, frontier
@@ -150,8 +151,9 @@ def case_groups(run: StoredRun, summary: Json) -> dict[str, list[str]]:
     labelled = {variant["id"]: variant["labels"] for variant in summary["variants"]}
     claims = {(claim["grader"], claim["claim"]) for variant in summary["variants"] for claim in variant["by_claim"]}
     judges = {grader for grader, _ in claims}
+    catalog = Catalog(run.manifest.settings.graders, run.cases)
     for trial in run.trials.values():
-        for grade in crash_grades(run, run.cases_by_id[trial.case_id]) if trial.crashed else ():
+        for grade in catalog.crash_grades(trial.case_id) if trial.crashed else ():
             groups[_failures(grade.grader)].append(trial.case_id)
         for grade in trial.grades if trial.status == "graded" else ():
             detail = grade.detail or {}
@@ -238,7 +240,8 @@ def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
         variants=variants,
         best=best,
         charts=tradeoffs(variants),
-        breakdowns=tables,
+        metrics=wording.shown_metrics(variant["metrics"] for variant in variants),
+        breakdowns={what: rows for what, rows in tables.items() if what != "grader"},  # graders are among the metrics
         weakest={what: row for what, rows in tables.items() if (row := weakest(rows))},
         steps=steps,
         calibration=CALIBRATION.read(run),
