@@ -17,7 +17,7 @@ from evalrunner.config.versioning import helpers_of, shared_hashes
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.graders import GRADING_RULES, NamedGrader, combine
 from evalrunner.graders.base import structure_in
-from evalrunner.graders.extract import OutputForm, messages_without_thinking, without_thinking
+from evalrunner.graders.extract import AnswerOptions, OutputForm, messages_without_thinking, without_thinking
 from evalrunner.graders.grading import why_unscored
 from evalrunner.graders.outcome import File
 from evalrunner.graders.pairwise import RunBaseline
@@ -271,7 +271,7 @@ class _Regrading:
     def _shown_otherwise(self, grader: NamedGrader, case: Case, row: Transcript) -> str | None:
         """Why a judge or a program might give another verdict."""
         is_object = structure_in(row.output) is not None or row.whole_output is not None
-        if grader.options.calls and self.form.answer != self.answer_was and is_object:
+        if isinstance(grader.options, AnswerOptions) and self.form.answer != self.answer_was and is_object:
             return "would read another part of the output"
         kind = self.variant.app["type"]
         read_whole = (self.is_older and row.whole_output is not None) or grader.reads_whole(row, self.answer_was, kind)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ _ROUNDING = 1e-9
 _USUAL_FUZZY = 0.9
 _SPARE_ITEMS = 100  # of an answer's list that are tried, beyond twice the expected number. A model may loop
 _MOST_SHOWN = 5
+_MOST_REPORTED = 100
 _TOTALS = ("precision", "recall")
 
 
@@ -104,13 +106,13 @@ def _expected(value: Any) -> Json | list[Any]:
 
 
 def _names_in(cases: Sequence[Case], column: str | None) -> list[str]:
-    """Every top-level field of the eval's expected objects."""
-    names: dict[str, Any] = {}
+    """The top-level fields of the eval's expected objects. Keys may be data, such as names, so there is a limit."""
+    names = Counter[str]()
     for case in cases:
         with suppress(GraderError):
             if isinstance(data := _expected(case.vars.get(column) if column else case.expected), dict):
-                names |= data
-    return sorted(names)
+                names.update(data.keys())
+    return sorted(name for name, _ in names.most_common(_MOST_REPORTED))
 
 
 def _part_name(field: str) -> str:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import accumulate
@@ -24,14 +25,18 @@ _AT_ONCE = 50  # expected values in one check
 _DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 _DEEPEST = 30  # brackets; the parser would only run out of time
 _BOX = re.compile(r"\\(?:boxed|fbox)\b")
-_MARKED = re.compile(r"\\[(\[]|(?<!\\)\$[^$]+\$(?!\d)")
+_FORMULA = r"\\\(.*?\\\)|\\\[.*?\\\]|(?<!\\)\$\$?[^$]+\$\$?(?!\d)"
+_MARKED = re.compile(_FORMULA, re.DOTALL)
+_DENIED = re.compile(rf"\bnot (?:{_FORMULA})")
+_RETRACTS = re.compile(r"(?is)\b(?:wait|actually|wrong|mistake)\b.*\banswer(?: is|:) *[-\d$\\]")
 _CUE = re.compile(r"(?is).*(?:\banswer(?: is:?|:)|^####|\n####) *(?=\S)")
-_PROSE = re.compile(r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp)\b)(?:[A-Za-z]{3}|is\b)|[^\W\d\x00-\u03ff]")
+_PROSE = re.compile(r"(?<!\S)(?!(?:sqrt|sin|cos|tan|log|exp) )(?:[A-Za-z']{3,}|is)(?![^\s.,:!?])|[^\W\d\x00-\u03ff]")
 _IN_BRACES = re.compile(r"\{[^{}]*\}")
 _PLAIN_FORMS = [
     (re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d+)\b"), r"\1\\times10^{\2}"),
     (re.compile(r"(?:(?<!\\)sqrt|√) ?(?:\(([^()]*)\)|(\d+))"), r"\\sqrt{\1\2}"),
     (re.compile(r"(?<![\\A-Za-z])pi\b|π"), r"\\pi "),
+    (re.compile(r"(?<![\\A-Za-z])(?=(?:sin|cos|tan|log|ln|exp)\b)"), r"\\"),
     (re.compile(r"\*\*"), "^"),
 ]
 
@@ -47,15 +52,36 @@ def _boxed(formula: str) -> str:
 def _latex_in(text: str) -> str | None:
     """The part that holds the final answer, with its formula marked. None if it is prose with no formula."""
     text = plain(text).strip()
-    if boxes := list(_BOX.finditer(text)):  # boxes on one line are one answer, such as two roots
+    if (boxes := list(_BOX.finditer(text))) and not _RETRACTS.search(text, boxes[-1].end(), boxes[-1].end() + _READ):
+        # Boxes on one line are one answer, such as two roots.
         start = max(text.rfind("\n", 0, boxes[-1].start()) + 1, boxes[-1].start() - _READ // 2)
         return text[start : start + _READ]
     text = text[-_READ:]
     if cue := _CUE.match(text):
         text = text[cue.end() :].strip("*\n ").partition("\n\n")[0]
-    if _MARKED.search(text):
-        return text
+    if formulas := list(_MARKED.finditer(text := _DENIED.sub("not", text))):
+        ends_in_a_number = not cue and re.search(r"\d", text[formulas[-1].end() :])
+        return None if ends_in_a_number else text
+    if re.fullmatch(r"[A-Za-z]{3,}\.?", text):  # a name, or a word such as "even"
+        return rf"\boxed{{\text{{{text.removesuffix('.')}}}}}"
     return None if _PROSE.search(_IN_BRACES.sub("", text)) else _boxed(text)
+
+
+def _expected(value: Any) -> str:
+    from evalrunner.graders.quantities.finding import only_quantity
+
+    if isinstance(value, dict | list):
+        raise GraderError(f"{show(value)} is not one formula; {ONE_OF_SEVERAL}")
+    if latex := _latex_in(as_text(value)):
+        return latex
+    with suppress(Unreadable):  # the parser would take words for products of letters
+        if quantity := only_quantity(as_text(value)):
+            return _boxed(str(quantity.value))
+    raise _not_mathematics(value)
+
+
+def _not_mathematics(value: Any) -> GraderError:
+    return GraderError(f"{show(value)} cannot be read as mathematics: write it in LaTeX, or check it with `exact`")
 
 
 def _final_answer(text: str) -> str:
@@ -66,7 +92,7 @@ def _final_answer(text: str) -> str:
             raise WrongAnswer(f"{show(latex)} is nested too deeply to read")
         return latex
     try:
-        if quantity := last_quantity(text):
+        if quantity := last_quantity(_DENIED.sub("not", text[-_READ:])):
             return _boxed(str(quantity.value))
     except Unreadable as unreadable:
         raise WrongAnswer(f"{show(str(unreadable))} is not one answer; ask for it in \\boxed{{}}") from None
@@ -84,10 +110,7 @@ class Math(TextGrader):
 
     def _wanted(self, case: Case) -> dict[str, Any]:
         """Each right answer by its LaTeX."""
-        values = self.acceptable(case, self.match)
-        if any(isinstance(value, dict | list) for value in values):
-            raise GraderError(f"{show(self.needed(case))} is not one formula; {ONE_OF_SEVERAL}")
-        return {_latex_in(as_text(value)) or _boxed(as_text(value)): value for value in values}
+        return {_expected(value): value for value in self.acceptable(case, self.match)}
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         if not find_spec("math_verify"):
@@ -107,7 +130,7 @@ class Math(TextGrader):
         def check_case(case: Case) -> None:
             for latex, value in self._wanted(case).items():
                 if latex in unreadable:
-                    raise GraderError(f"{show(value)} cannot be read as mathematics: mend it, or check it with `exact`")
+                    raise _not_mathematics(value)
 
         if problems := case_problems(check_case, cases):
             raise InputError(*problems)

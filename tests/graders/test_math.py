@@ -5,6 +5,9 @@ from tests.reading import lines
 OUTPUTS = Path(__file__).parents[1] / "data/math/outputs.jsonl"
 ONE_WORKER = {"limits": {"concurrency": 1}}
 RIGHT = [
+    ("7 apples", "7"),
+    ("Evelyn", "The answer is Evelyn."),
+    ("abc+1", "1+abc"),
     (r"\frac{1}{2}", r"So it is $\boxed{0.5}$."),
     (r"2\sqrt{3}", r"\sqrt{12}"),
     (r"2\sqrt{3}", "The answer is 2*sqrt(3)."),
@@ -18,6 +21,9 @@ RIGHT = [
     (r"[0,\infty)", r"The range is \([0, \infty)\)."),
 ]
 WRONG = [
+    ("5", "The answer is not $5$."),
+    ("4", "We have $3$ boxes of $4$, so there are 12 in all."),
+    ("3", "\\boxed{3}\nWait, that is wrong. The answer is 4."),
     ("2", r"2\sqrt{3}"),
     ("1", "x + 1"),
     ("5", "It is either 3 or 5."),
@@ -60,8 +66,8 @@ def test_only_an_equal_final_answer_passes_and_an_endless_one_is_wrong(run):
 
 
 def test_an_unreadable_expected_value_is_refused_before_the_run(run):
-    result = run(cases_of([(r"\frac{1}{", "1"), (["1", "2"], "1")]), {"type": "math"})
+    result = run(cases_of([(r"\frac{1}{", "1"), (["1", "2"], "1"), ("see the notes", "1")]), {"type": "math"})
 
     assert result.exit_code == 2
-    assert "cannot be read as mathematics" in result.stderr
+    assert result.stderr.count("cannot be read as mathematics") == 2
     assert "match: any" in result.stderr
