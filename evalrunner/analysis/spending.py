@@ -27,8 +27,10 @@ def _added(shares: Sequence[Share], model: str, agent: str) -> Share:
     return Share(model, agent, calls, total(share.cost_usd for share in shares), round(seconds, 6))
 
 
-def shares_of(steps: Sequence[Step]) -> list[Share]:
+def shares_of(steps: Sequence[Step], latency_s: float | None = None) -> Sequence[Share]:
     """What a result keeps of its steps, so that a summary never reads transcripts."""
+    if not steps or (len(steps) == 1 and not steps[0].agent and steps[0].duration_s == (latency_s or 0.0)):
+        return ()  # a model app's single call, which the result describes already
     groups = defaultdict(list)
     for step, seconds in zip(steps, _waits(steps), strict=True):
         key, cost = (step.model or "", step.agent), step.cost_usd or 0.0 if step.error else step.cost_usd

@@ -13,7 +13,7 @@ from evalrunner.errors import Problem
 from evalrunner.llm import Caller
 from evalrunner.llm.traced import TracedTurn
 from evalrunner.process import Workspace
-from evalrunner.records import Case, Json, Reply, Usage, as_text
+from evalrunner.records import Case, Json, Reply, Step, Usage, as_text
 
 if TYPE_CHECKING:
     from evalrunner.llm.relay.route import Route
@@ -67,6 +67,7 @@ class Exchange:
     log: str = ""  # what the user's code printed
     steps: list[Reply] = field(default_factory=list)  # a measurement for each call
     traced: list[TracedTurn] = field(default_factory=list)  # what the relay saw of each turn
+    own_calls: list[Step] = field(default_factory=list)  # those that evalrunner made for a model app
 
     def record(self, step: Reply) -> None:
         self.steps.append(step)

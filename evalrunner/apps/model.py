@@ -23,7 +23,7 @@ from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import AppError, Problem
 from evalrunner.llm import CallFailed, Completion, Endpoint, Request, tariff_of
-from evalrunner.records import Case, Json, Reply, Variant, as_text
+from evalrunner.records import Case, Json, Reply, Step, Variant, as_text
 from evalrunner.settings import Settings
 from evalrunner.store import inline_attachments
 from evalrunner.templates import is_plain, render, template_names
@@ -70,13 +70,14 @@ class ModelApp:
             except CallFailed as failure:
                 exchange.record(Reply(attempts=failure.attempts))
                 raise AppError(str(failure)) from failure
+            calls = [block for block in completion.content if block["type"] == "tool_use"]
+            exchange.own_calls.append(_call(completion, calls, exchange))
             exchange.record(_step(completion, output=paused + completion.text))
             if completion.content:
                 exchange.messages.append({"role": "assistant", "content": completion.content})
             if completion.stop_reason == "pause_turn":
                 paused = exchange.output
                 continue
-            calls = [block for block in completion.content if block["type"] == "tool_use"]
             if completion.stop_reason != "tool_use" or not calls:
                 return
             if self.toolbox.is_answer(calls):
@@ -117,6 +118,19 @@ def _split_system(messages: list[Json]) -> tuple[str | None, list[Json]]:
     if messages[0]["role"] == "system":
         return message_text(messages[0]), messages[1:]
     return None, messages[:]
+
+
+def _call(completion: Completion, tool_calls: Sequence[Json], exchange: Exchange) -> Step:
+    """Like the trial's latency, its start leaves out queueing and retries."""
+    return Step(
+        model=completion.model,
+        usage=completion.usage,
+        cost_usd=completion.cost_usd,
+        start_s=sum(step.latency_s or 0.0 for step in exchange.steps),
+        duration_s=completion.latency_s or 0.0,
+        stop_reason=completion.stop_reason,
+        tools=[call["name"] for call in tool_calls],
+    )
 
 
 def _step(completion: Completion, output: str) -> Reply:

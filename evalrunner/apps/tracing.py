@@ -83,6 +83,8 @@ class _Forest:
         self._by_tool_id = defaultdict[str | None, list[_Node]](list)
 
     def add(self, call: TracedCall, turn: _Turn) -> _Node:
+        if call.step.agent == "embeddings":  # they are no part of any conversation
+            call = TracedCall(call.step)
         parent, start = self._parent_of(call)
         new = call.messages[start:]
         question = _last_question(new)[1] or (parent.question if parent else "")
@@ -292,6 +294,8 @@ def _steps(nodes: list[_Node], main: set[_Node]) -> list[Step]:
 
 def rebuild(turns: Sequence[TracedTurn]) -> tuple[list[Step], list[Json] | None]:
     """The trial's steps and its messages. There are no messages unless the calls show all that the app did."""
+    if not any(turn.calls for turn in turns):
+        return [], None
     forest, main, messages = _Forest(), list[_Node](), list[Json]()
     for n, traced in enumerate(turns):
         asked = to_anthropic(traced.conversation[-1:] if n else traced.conversation)

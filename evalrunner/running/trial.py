@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from evalrunner.analysis.spending import shares_of
 from evalrunner.apps import Exchange, SimulatedUser, Task, converse, options_of
+from evalrunner.apps.tracing import rebuild
 from evalrunner.cases import check_attachment, to_anthropic
 from evalrunner.config import Eval
 from evalrunner.context import RunContext
@@ -110,6 +112,7 @@ def _read_trace(path: Path) -> list[str]:
 def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Transcript:
     steps = exchange.steps
     savings = [step.cache_saving_usd for step in steps if step.cache_saving_usd is not None]
+    calls, rebuilt = rebuild(exchange.traced) if exchange.traced else (exchange.own_calls, None)
     return Transcript(
         variant=key[0],
         case_id=key[1],
@@ -117,8 +120,9 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
         request=request,
         output=exchange.output,
         whole_output=exchange.whole_output,
-        messages=to_anthropic(exchange.messages),
-        messages_reported=exchange.messages_reported,
+        messages=rebuilt if rebuilt and not exchange.messages_reported else to_anthropic(exchange.messages),
+        messages_reported=exchange.messages_reported or bool(rebuilt),
+        steps=calls,
         usage=exchange.usage,
         model=next((step.model for step in reversed(steps) if step.model), None),
         stop_reason=exchange.stop_reason,
@@ -190,6 +194,7 @@ def _trial(transcript: Transcript, status: Status, **verdict: Any) -> Trial:
         user_cost_usd=transcript.user_cost_usd,
         cache_saving_usd=transcript.cache_saving_usd,
         reused=transcript.reused,
+        shares=shares_of(transcript.steps, transcript.latency_s),
         **verdict,
     )
 
