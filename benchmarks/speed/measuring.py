@@ -22,7 +22,7 @@ NO_TELEMETRY = {f"PROMPTFOO_DISABLE_{what}": "1" for what in ("TELEMETRY", "UPDA
 class Timing:
     wall_s: float
     cpu_s: float  # with its children
-    memory_mb: float  # the peak of its own process
+    memory_mb: float  # the peak of its own process, or of all its processes together
     exit_code: int
 
 
@@ -50,7 +50,7 @@ def environment(url, home, first_on_path=None):
     return basics | servers | {"ANTHROPIC_API_KEY": "fake", "OPENAI_API_KEY": "fake"} | NO_TELEMETRY
 
 
-def timed(command, folder, env):
+def timed(command, folder, env, with_children=False):
     """Runs `command` in `folder`, where its output goes to console.txt."""
     with (folder / "console.txt").open("wb") as console:
         started = time.perf_counter()
@@ -60,8 +60,9 @@ def timed(command, folder, env):
     # ru_maxrss would start from this process's own peak, so the memory is sampled.
     while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
         with suppress(psutil.Error):
-            peak = max(peak, child.memory_info().rss)
-        time.sleep(0.005)
+            processes = [child, *(child.children(recursive=True) if with_children else ())]
+            peak = max(peak, sum(process.memory_info().rss for process in processes))
+        time.sleep(0.05 if with_children else 0.005)
     _, status, usage = ended
     wall_s = time.perf_counter() - started
     return Timing(wall_s, usage.ru_utime + usage.ru_stime, peak / 2**20, os.waitstatus_to_exitcode(status))

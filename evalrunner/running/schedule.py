@@ -8,11 +8,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from evalrunner.apps import options_of
 from evalrunner.apps.base import App
 from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError
 from evalrunner.llm import Gateway
 from evalrunner.records import Case, Key
+from evalrunner.running.ramp import Ramp
 from evalrunner.store import repeats_of
 
 
@@ -45,6 +47,7 @@ def for_repeat(case: Case, repeat: int) -> Case:
 class Concurrency:
     answering: int
     grading: int
+    ramp: Ramp | None = None  # it may allow more than `answering`
 
 
 def choose_concurrency(evaluation: Eval, apps: Iterable[App], llm: Gateway) -> Concurrency:
@@ -53,7 +56,9 @@ def choose_concurrency(evaluation: Eval, apps: Iterable[App], llm: Gateway) -> C
         return Concurrency(everything, everything)
     limit = evaluation.settings.limits.concurrency
     answering = limit or min((app.concurrency for app in apps), default=1)
-    return Concurrency(answering, grading=limit or _gradings_at_once(evaluation))
+    may_rise = not limit and any(options_of(variant.app).is_local_program for variant in evaluation.variants)
+    ramp = Ramp(answering, llm, evaluation.settings.limits.timeout_s) if may_rise else None
+    return Concurrency(answering, limit or _gradings_at_once(evaluation), ramp)
 
 
 def _gradings_at_once(evaluation: Eval) -> int:
@@ -64,6 +69,7 @@ def _gradings_at_once(evaluation: Eval) -> int:
 
 
 GRACE_S = 5  # for calls in flight, which are paid for, after an error that stops the run
+REVIEW_S = 0.01
 BACKLOG = 1024  # answers that may wait for their grades before answering pauses
 
 
@@ -80,6 +86,8 @@ class Scheduler:
             self._queues.setdefault("" if in_order else key[0], deque()).append(key)
         self._answering: dict[Key, str] = {}  # the queue that each came from
         self._in_flight = dict.fromkeys(self._queues, 0)
+        self._workers = 0
+        self._reviewing: asyncio.Task[None] | None = None
         self.stopped: Exception | None = None
 
     async def run(self, run_trial: Callable[[Key], Awaitable[None]]) -> None:
@@ -87,7 +95,9 @@ class Scheduler:
         try:
             async with asyncio.timeout(None) as self._grace, asyncio.TaskGroup() as self._tasks:
                 for _ in range(min(self._concurrency.answering, sum(map(len, self._queues.values())))):
-                    self._tasks.create_task(self._work())
+                    self._add_worker()
+                if self._concurrency.ramp:
+                    self._reviewing = self._tasks.create_task(self._follow(self._concurrency.ramp))
         except TimeoutError:
             pass
         if self.stopped:
@@ -98,13 +108,29 @@ class Scheduler:
         """A trial gives up its place among those that answer, and waits for one among those that are graded."""
         async with self._backlog:
             self._in_flight[self._answering.pop(key)] -= 1
+            self._workers -= 1
             if self._queues:
-                self._tasks.create_task(self._work())
+                self._add_worker()
             async with self._grading:
                 yield
 
-    async def _work(self) -> None:
+    async def _follow(self, ramp: Ramp) -> None:
         while self._queues and not self.stopped:
+            ramp.review(self._workers)
+            for _ in range(ramp.allowed - self._workers):
+                self._add_worker()
+            await asyncio.sleep(REVIEW_S)
+
+    def _add_worker(self) -> None:
+        self._workers += 1
+        self._tasks.create_task(self._work())
+
+    @property
+    def _allowed(self) -> int:
+        return max(self._concurrency.answering, self._concurrency.ramp.allowed if self._concurrency.ramp else 0)
+
+    async def _work(self) -> None:
+        while self._queues and not self.stopped and self._workers <= self._allowed:
             # The variant with the fewest trials in flight goes next, so a slow model cannot take every slot.
             queue = min(self._queues, key=lambda name: (self._in_flight[name], -len(self._queues[name])))
             key = self._queues[queue].popleft()
@@ -121,6 +147,9 @@ class Scheduler:
             self._in_flight[queue] -= 1
             if not len(self._queues.get(queue, ())) % 64:
                 await asyncio.sleep(0)  # trials that never wait must still let progress and Ctrl-C through
+        self._workers -= 1
+        if self._reviewing and not self._queues:
+            self._reviewing.cancel()
 
     def _stop(self, error: Exception) -> None:
         if self.stopped is None or isinstance(self.stopped, BudgetReached):

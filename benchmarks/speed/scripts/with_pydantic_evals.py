@@ -1,30 +1,22 @@
-"""pydantic-evals calls no model itself, so its task is a call with the SDK's defaults."""
+"""pydantic-evals calls no model itself, so its task is the function in app.py."""
 
 import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import anthropic
+from app import answer
 from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import Evaluator
 from pydantic_evals.reporting import EvaluationReportAdapter
 
-model, max_tokens, at_once = json.loads(sys.argv[1])
-client = anthropic.AsyncAnthropic()
+*_, at_once = json.loads(sys.argv[1])
 
 
 @dataclass
 class HasWord(Evaluator):
     def evaluate(self, ctx):
         return ctx.expected_output in ctx.output
-
-
-async def answer(text):
-    reply = await client.messages.create(
-        model=model, max_tokens=max_tokens, messages=[{"role": "user", "content": text}]
-    )
-    return reply.content[0].text
 
 
 rows = map(json.loads, Path("cases.jsonl").read_bytes().splitlines())

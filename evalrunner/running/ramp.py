@@ -1,0 +1,53 @@
+"""How many trials of the user's code run at once, when the eval does not say.
+
+A few always do. Beyond those, a trial starts only while the others are waiting for a model's reply. One that computes,
+starts up or queues for a rate limit holds one of the few places, so neither the processor nor the queue is overloaded.
+"""
+
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from evalrunner.llm import Gateway
+from evalrunner.llm.pacing import MOST_AT_ONCE, AdaptiveConcurrency
+from evalrunner.process.memory import has_spare_memory
+
+if TYPE_CHECKING:
+    from evalrunner.llm.relay.route import Route
+
+_GROWTH = 8
+_LEAST_SHARE = 0.5  # of trials' time that must go on model calls
+_FADING = 0.9  # of what earlier trials count for, at each new one
+
+
+class Ramp:
+    def __init__(self, least: int, llm: Gateway, timeout_s: float) -> None:
+        self._least, self._llm = least, llm
+        # It steps back if calls take longer, as they do at a server that queues them.
+        self._window = AdaptiveConcurrency(MOST_AT_ONCE, timeout_s, first=least, growth=_GROWTH)
+        self._at_model_s: dict[Route, float] = {}
+        self._model_s = self._all_s = 0.0  # of recent turns
+        self.allowed = least
+
+    def review(self, in_flight: int) -> None:
+        before = self._at_model_s
+        self._at_model_s = {route: _model_s(route) for route in self._llm.relay.routes.values()}
+        for route in before.keys() - self._at_model_s.keys():
+            self._learn(route)
+        at_model = sum(seconds > before.get(route, 0) + 0.001 for route, seconds in self._at_model_s.items())
+        allowed = min(self._window.size, self._least + at_model)
+        if self._model_s <= _LEAST_SHARE * self._all_s:
+            allowed = self._least
+        elif allowed > in_flight and not has_spare_memory():
+            allowed = in_flight - 1
+        self.allowed = max(self._least, allowed)
+
+    def _learn(self, ended: "Route") -> None:
+        model_s, now = _model_s(ended), monotonic()
+        self._model_s = _FADING * self._model_s + model_s
+        self._all_s = _FADING * self._all_s + ended.clock.elapsed_s - ended.waited_s
+        if model_s > 0:
+            self._window.observe(now - model_s, now, crowded=True)
+
+
+def _model_s(route: "Route") -> float:
+    return route.busy_s - route.waited_s

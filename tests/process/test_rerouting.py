@@ -1,0 +1,175 @@
+"""A function's own model calls, as the run books them."""
+
+import os
+
+import pytest
+
+from evalrunner.store import read_trials
+from tests.fake_api import KEY, last_user_text
+
+PRELUDE = f"""
+import asyncio, json, os, threading, urllib.request
+from concurrent.futures import ThreadPoolExecutor
+URL = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
+HEADERS = {{"x-api-key": "{KEY}", "anthropic-version": "2023-06-01", "content-type": "application/json"}}
+def body(text):
+    messages = [{{"role": "user", "content": text}}]
+    return json.dumps({{"model": "claude-haiku-5-5", "max_tokens": 999, "messages": messages}}).encode()
+def text_of(reply):
+    return json.loads(reply)["content"][0]["text"]
+def ask(text, url=URL):
+    return text_of(urllib.request.urlopen(urllib.request.Request(url, body(text), HEADERS)).read())
+"""
+
+
+@pytest.fixture
+def costs(api, write, write_eval, run, tmp_path):
+    """Runs `f` on these inputs against a model that echoes. Gives each trial's cost, once all have passed."""
+
+    def costs(source, inputs, **app):
+        api.reply = last_user_text
+        write("app.py", PRELUDE + source)
+        write_eval({text: text for text in inputs}, app={"type": "python", "function": "app.py:f"} | app)
+        result = run()
+        trials = {key[1]: trial for key, trial in read_trials(tmp_path / "out").items()}
+        assert [trials[text].error or trials[text].passed for text in inputs] == [True] * len(inputs), result.output
+        return [trials[text].cost_usd for text in inputs]
+
+    return costs
+
+
+def test_calls_through_any_library_are_priced_or_leave_the_cost_unknown(costs):
+    source = """
+import aiohttp, httpx2, requests, urllib3
+async def f(way):
+    sent = {"data": body(way), "headers": HEADERS}
+    if way == "httpx":
+        return text_of(await asyncio.to_thread(lambda: httpx2.post(URL, content=body(way), headers=HEADERS).text))
+    if way == "async":
+        response = await httpx2.AsyncClient().post(URL, content=body(way), headers=HEADERS)
+        assert response.url == URL
+        return text_of(response.text)
+    if way == "aiohttp":
+        async with aiohttp.ClientSession() as session, session.post(URL, **sent) as response:
+            return text_of(await response.read())
+    if way == "requests":
+        return text_of((await asyncio.to_thread(requests.post, URL, **sent)).text)
+    await asyncio.to_thread(ask, way)
+    if way == "urllib3":
+        await asyncio.to_thread(urllib3.request, "POST", URL, body=body(way), headers=HEADERS)
+    if way == "signed":
+        await httpx2.AsyncClient().post(URL, content=body(way), headers=HEADERS | {"Authorization": "AWS4-HMAC"})
+    if way == "no model":
+        await httpx2.AsyncClient().post(URL, json={"to": "+15550100", "text": "hello"})
+    return way
+"""
+    *priced, around, signed = costs(
+        source, ["httpx", "async", "aiohttp", "requests", "urllib", "no model", "urllib3", "signed"]
+    )
+    assert all(priced) and around is signed is None
+
+
+def test_a_call_goes_where_the_apps_own_proxy_and_transport_send_it(costs, api):
+    source = """
+import httpx2
+class Redirecting(httpx2.HTTPTransport):
+    def handle_request(self, request):
+        request.url = httpx2.URL(URL)
+        return super().handle_request(request)
+NOWHERE, SERVER = "http://127.0.0.1:0/v1/messages", os.environ["ANTHROPIC_BASE_URL"]
+def f(way):
+    os.environ["HTTP_PROXY"] = SERVER if way == "variable" else "http://127.0.0.1:0"
+    if way == "transport":
+        client = httpx2.Client(transport=Redirecting())
+    elif way == "mock":
+        response = httpx2.Response(200, json={"content": [{"text": way}]})
+        client = httpx2.Client(transport=httpx2.MockTransport(lambda _: response))
+    else:
+        client = httpx2.Client(proxy=SERVER.replace("://", "://me:p%40ss@")) if way == "proxy" else httpx2.Client()
+    return text_of(client.post(NOWHERE, content=body(way), headers=HEADERS).text)
+"""
+    *priced, mocked = costs(source, ["transport", "proxy", "variable", "mock"])
+
+    assert all(priced) and mocked is None
+    assert "Basic bWU6cEBzcw==" in [headers.get("Proxy-Authorization") for headers in api.headers]
+    assert not any(name.startswith("x-evalrunner") for headers in api.headers for name in headers)
+
+
+WAYS = {
+    "a shared thread pool": """
+pool = ThreadPoolExecutor(2)
+async def f(text):
+    return await asyncio.get_running_loop().run_in_executor(pool, ask, text)
+""",
+    "a thread of its own": """
+async def f(text):
+    found = []
+    await asyncio.sleep(0.05)
+    threading.Thread(target=lambda: found.append(ask(text))).start()
+    while not found:
+        await asyncio.sleep(0.01)
+    return found[0]
+""",
+    "a queue that the first trial starts to serve": """
+queue = None
+async def serve():
+    while True:
+        text, answer = await queue.get()
+        answer.set_result(await asyncio.to_thread(ask, text))
+async def f(text):
+    global queue, server
+    if not queue:
+        queue, server = asyncio.Queue(), asyncio.create_task(serve())
+    await queue.put((text, answer := asyncio.Future()))
+    return await answer
+""",
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_call_is_booked_to_the_trial_that_it_is_for(costs, api, way):
+    short, middle, long = costs(WAYS[way], ["a" * 40, "b" * 80, "c" * 120])
+
+    assert 0 < short < middle < long and long - middle == pytest.approx(middle - short)
+    assert len(api.billed) == 3
+
+
+def test_the_neighbours_of_a_trial_that_kills_its_worker_do_not_pay_twice(api, write, write_eval, run, tmp_path):
+    source = """
+async def f(text):
+    answer = await asyncio.to_thread(ask, text)
+    open(f"{text}.asked", "w").close()
+    while text == "bad" and not os.path.exists("good.asked"):
+        await asyncio.sleep(0.01)
+    if text == "bad":
+        open("killed", "w").close()
+        os._exit(9)
+    while not os.path.exists("killed"):
+        await asyncio.sleep(0.01)
+    return answer
+"""
+    write("app.py", PRELUDE + source)
+    write_eval({"good": "ok", "bad": "ok"}, app={"type": "python", "function": "app.py:f"})
+    run()
+
+    trials = {key[1]: trial for key, trial in read_trials(tmp_path / "out").items()}
+    assert trials["good"].passed and trials["good"].cost_usd and "exited with code 9" in trials["bad"].error
+    assert sorted(map(last_user_text, api.requests)) == ["bad", "good"]
+
+
+@pytest.mark.parametrize(("own_s", "model_s", "rises"), [(0, 0.2, True), (0.15, 0.02, False)])
+def test_more_than_eight_trials_run_only_while_their_time_goes_on_model_calls(costs, api, own_s, model_s, rises):
+    source = f"""
+running = set()
+async def f(text):
+    running.add(text)
+    if len(running) > 8:
+        open("rose", "w").close()
+    await asyncio.sleep({own_s})
+    answer = await asyncio.to_thread(ask, text)
+    running.remove(text)
+    return answer
+"""
+    api.latency_s = model_s
+    assert all(costs(source, [f"case {n}" for n in range(48 if rises else 24)]))
+    assert os.path.exists("rose") == rises

@@ -1,0 +1,100 @@
+import asyncio
+
+import pytest
+
+from evalrunner.process import Function, ProcessError, Workers
+
+MEET = """
+import asyncio, logging, os, re, time
+logging.basicConfig(format="%(message)s")
+here = []
+async def meet(count):
+    here.append(1)
+    while len(here) < count:
+        await asyncio.sleep(0.01)
+"""
+
+
+@pytest.fixture
+def call_all(write, tmp_path):
+    """Calls the function `f` once for each input, all at once."""
+
+    async def call_all(source, inputs, each=lambda given: {}, **options):
+        write("app.py", MEET + source)
+        function, options = Function("app.py:f", tmp_path), {"isolate": None, "timeout_s": 30} | options
+        async with Workers() as workers:
+            await workers.parameters(function)
+            calls = (workers.call(function, args=[given], **options | each(given)) for given in inputs)
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    return call_all
+
+
+async def test_async_calls_share_a_worker_and_keep_their_own_log_state_and_repeat(call_all):
+    source = """
+async def f(n, state):
+    print("before", n)
+    await meet(20)
+    await asyncio.to_thread(logging.warning, f"after {n}")
+    state["n"] = n
+    return [os.getpid(), os.environ["REPEAT"], os.popen("echo $REPEAT").read().strip() if n < 2 else str(n % 2)]
+"""
+    results = await call_all(source, range(40), lambda n: {"env": {"REPEAT": str(n % 2)}, "offered": {"state": {}}})
+
+    assert len({result.value[0] for result in results}) <= 2
+    for n, result in enumerate(results):
+        assert result.value[1:] == [str(n % 2)] * 2
+        assert (result.printed, result.state) == (f"before {n}\nafter {n}\n", {"n": n})
+
+
+async def test_a_sync_function_runs_on_threads_if_it_is_not_isolated(call_all):
+    source = "def f(n):\n    asyncio.run(meet(20))\n    print(n)\n    return os.getpid()"
+    results = await call_all(source, range(20), isolate=False)
+
+    assert len({result.value for result in results}) == 1
+    assert [result.printed for result in results] == [f"{n}\n" for n in range(20)]
+
+
+async def test_an_isolated_async_function_has_its_worker_to_itself(call_all):
+    source = "async def f(n):\n    here.append(n)\n    await asyncio.sleep(0.05)\n    return here.pop(), len(here)"
+    assert [result.value for result in await call_all(source, range(3), isolate=True)] == [[0, 0], [1, 0], [2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        ("raise SystemExit(3)", "SystemExit: 3"),
+        ("print('last words'); os._exit(7)", "exited with code 7; it printed:\nlast words"),
+        ("print('last words'); await asyncio.sleep(600)", "timed out after 1.5 s; it printed:\nlast words"),
+        ("time.sleep(600)", "timed out after 1.5 s"),
+    ],
+)
+async def test_a_call_that_dies_or_hangs_costs_its_neighbours_nothing(call_all, mishap, message):
+    source = f"async def f(n):\n    await asyncio.sleep(0.1 if n else 0)\n    if not n:\n        {mishap}\n    return n"
+    failure, *others = await call_all(source, range(3), lambda n: {} if n else {"timeout_s": 1.5})
+
+    assert isinstance(failure, ProcessError) and message in str(failure)
+    assert [other.value for other in others] == [1, 2]
+
+
+async def test_a_function_that_blocks_its_loop_is_not_timed_with_its_neighbours_delay(call_all):
+    source = """
+async def f(n):
+    before = len(here)
+    await asyncio.sleep(0.01)
+    here.append(n)
+    time.sleep(0.15)
+    return len(here) - before
+"""
+    assert [result.value for result in await call_all(source, range(5))] == [1] * 5
+
+
+async def test_a_function_that_changes_its_folder_does_not_change_its_neighbours(call_all, tmp_path):
+    source = """
+async def f(n):
+    os.makedirs(f"{n}", exist_ok=True)
+    os.chdir(f"{n}")
+    await asyncio.sleep(0.05)
+    return os.getcwd()
+"""
+    assert [result.value for result in await call_all(source, "ab")] == [str(tmp_path / name) for name in "ab"]
