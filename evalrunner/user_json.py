@@ -27,6 +27,22 @@ def json_path(value: Any, path: str) -> list[Any]:
         raise ValueError(f"the JSON path {path} is not valid: {error}") from error
 
 
+Location = tuple[str | int, ...]
+
+
+def json_locations(value: Any, path: str) -> list[tuple[Location, Any]]:
+    """All that a valid `path` selects, each with the keys and indexes that lead to it."""
+    if (steps := _plain_steps(path)) is None:
+        return [(node.location, node.value) for node in _compiled(path if path[0] == "$" else f"$.{path}").find(value)]
+    if not _follow(value, steps):
+        return []
+    location: list[str | int] = []
+    for step in steps:
+        location.append(int(step) % len(value) if isinstance(value, list) else step)
+        value = value[location[-1]]
+    return [(tuple(location), value)]
+
+
 class _Cursor(Protocol):
     def report(self, cause: str, fix: str) -> None: ...
 

@@ -12,7 +12,7 @@ from evalrunner.cases.cells import about
 from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import AppError, Problem
-from evalrunner.records import Case, Json, Reply, Variant
+from evalrunner.records import Case, Json, Reply, Variant, as_text
 from evalrunner.settings import Settings
 
 
@@ -32,6 +32,8 @@ class RecordedApp:
     async def answer(self, task: Task, exchange: Exchange) -> None:
         output = task.columns.get(self.column)
         messages = task.columns.get(self.transcript_column) if self.transcript_column else None
+        if output in (None, "") and self.column in task.columns and (error := task.columns.get("error")):
+            raise AppError(f"the recorded request failed: {as_text(error)}")
         if not messages and is_conversation(output):
             output, messages = None, output
         if output is None and not messages:

@@ -136,7 +136,7 @@ def unpack(reply: Reply, exchange: Exchange) -> Reply:
     The output of an SDK's object is its text. The object is kept in `exchange`, for graders with a JSON path into it.
     """
     given, earlier, exchange.whole_output = reply.output, exchange.messages, None
-    if not isinstance(data := json_in(given), dict) and not reply.messages:
+    if not isinstance(data := json_in(given), dict | list) and not reply.messages:
         return reply
     match data:
         # process/guest/calling.py makes this form.
@@ -147,7 +147,7 @@ def unpack(reply: Reply, exchange: Exchange) -> Reply:
                 return reply
             is_only_that = len(data) == 1 and "role" not in messages[-1]
             reply = replace(reply, output=None if is_only_that else given, messages=messages)
-        case dict() if response := read_response(data):
+        case dict() | list() if response := read_response(data):
             reply = with_response(replace(reply, output=None), response)
     if reply.messages and (found := measurements([message for message in reply.messages if message not in earlier])):
         reply = _completed(reply, parse_reply(found))

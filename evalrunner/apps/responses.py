@@ -19,6 +19,19 @@ _STOP_REASONS = {
     **dict.fromkeys(("max_tokens", "max_output_tokens"), "max_tokens"),
 }
 _FAILURES = ("error", "abort", "failed", "cancelled", "queued", "in_progress", "incomplete")
+_TEXT_BLOCKS = ("text", "output_text")
+_TEXT_KEYS = {
+    "type",
+    "text",
+    "citations",
+    "annotations",
+    "logprobs",
+    "parsed",
+    "parsed_output",
+    "index",
+    "id",
+    "extras",
+}
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -42,8 +55,16 @@ def read_response(value: Any) -> Json | None:
             return _fields([], value, "refusal")
         case {"message": dict(message), "done": bool()} if role_of(message):  # Ollama
             return _fields([message], value, value.get("done_reason"))
+        case {"generations": [[dict(generation), *_]]}:  # LangChain's LLMResult, as LangSmith stores it
+            return read_response(generation.get("message")) or _fields(
+                _assistant_text(generation.get("text")), {}, None
+            )
         case {"text": str(text), "finishReason": str(reason)}:  # Vercel's
             return _fields(_assistant_text(text), value, reason)
+        case [dict(), *_] if all(map(_is_content_block, value)) and any(
+            block["type"] in _TEXT_BLOCKS for block in value
+        ):
+            return {"messages": _assistant_text(value)}
         case dict() if role_of(value) == "assistant" and _has_sdk_keys(value):
             return {"messages": [value], **measurements([value])}
     return None
@@ -143,8 +164,20 @@ def _responses_stop_reason(response: Json) -> Any:
     return "end_turn"
 
 
-def _assistant_text(text: str) -> list[Json]:
+def _assistant_text(text: Any) -> list[Json]:
     return [{"role": "assistant", "content": text}]
+
+
+def _is_content_block(block: Any) -> bool:
+    """Strictly, since an app's own list may have items with a `type` and a `text`, such as the parts of a page."""
+    match block:
+        case {"type": str(kind), "text": str()} if kind in _TEXT_BLOCKS:
+            return _TEXT_KEYS.issuperset(block)
+        case {"type": "tool_use" | "server_tool_use", "id": _, "name": _} | {"type": "thinking", "thinking": _}:
+            return True
+        case {"type": str(kind)}:
+            return kind in ("redacted_thinking", "reasoning") or kind.endswith("_tool_result")
+    return False
 
 
 def _is_from_gemini(candidate: Json) -> bool:

@@ -3,121 +3,32 @@
 Every other row keeps its bytes. A file is written only if the eval then reads as intended.
 """
 
-import csv
 import glob
-import io
-import json
+import gzip
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from evalrunner.authoring.files import changed, replace_file
+from evalrunner.authoring.rewriting import NotRewritable, Parts, rewritten
 from evalrunner.cases import Row, json_in, read_rows
-from evalrunner.cases.files import TABLES
+from evalrunner.cases.files import FileOptions, is_packed, is_table, kind_of, unpacked_bytes
+from evalrunner.cases.nested import holder, nested, with_nested
 from evalrunner.cases.rows import Place, column_key, reading_drafts
 from evalrunner.config import Eval, load_eval
 from evalrunner.config.cases import as_list
-from evalrunner.config.columns import FIELDS, ColumnUsage, lay_out, wanted_columns
+from evalrunner.config.columns import FIELDS, ColumnUsage, lay_out, paths_in, wanted_columns
 from evalrunner.documents import read_yaml
-from evalrunner.documents.editing import Splice, spliced, with_case_fields
+from evalrunner.documents.editing import with_case_fields
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
-from evalrunner.store.files import reading
+from evalrunner.user_json import Location, json_locations
 from evalrunner.wording import listed
-
-Changes = Mapping[int, Json]  # for the row at each index, the new value of some columns
-
-_DECODER = json.JSONDecoder()
-_LIST_START = re.compile(r'\s*(?:\{\s*"cases"\s*:\s*)?\[|')
-_GAP = re.compile(r"[\s,:]*")
-
-
-class NotRewritable(Exception):
-    """The file cannot be changed without a risk of losing something. The message says why."""
-
-
-def rewritten(suffix: str, text: str, rows: Sequence[Row], changes: Changes) -> str:
-    if suffix in (".csv", ".tsv"):
-        return _table(text, "\t" if suffix == ".tsv" else ",", rows, changes)
-    return with_case_fields(text, changes) if suffix in (".yaml", ".yml") else _json(text, changes)
-
-
-def _json(text: str, changes: Changes) -> str:
-    splices: list[Splice] = []
-    position = _end_of(_LIST_START, text, 0)
-    for n in range(max(changes) + 1):
-        start = text.index("{", position)
-        _, position = _DECODER.raw_decode(text, start)
-        if n in changes:
-            splices += _json_splices(text, start, changes[n])
-    return spliced(text, splices)
-
-
-def _json_splices(text: str, start: int, fields: Json) -> Iterator[Splice]:
-    missing, end = dict(fields), start + 1
-    while text[position := _end_of(_GAP, text, end)] != "}":
-        key, position = _DECODER.raw_decode(text, position)
-        position = _end_of(_GAP, text, position)
-        _, end = _DECODER.raw_decode(text, position)
-        if key in missing:
-            yield position, end, json.dumps(missing.pop(key), ensure_ascii=False)
-    if missing:
-        yield end, end, ", " + json.dumps(missing, ensure_ascii=False)[1:-1]
-
-
-def _end_of(pattern: re.Pattern[str], text: str, position: int) -> int:
-    found = pattern.match(text, position)
-    return found.end() if found else position
-
-
-def _table(text: str, usual: str, rows: Sequence[Row], changes: Changes) -> str:
-    lines, names = list(io.StringIO(text, newline="")), list(rows[0].values)
-    added = list(dict.fromkeys(name for fields in changes.values() for name in fields if name not in names))
-    delimiter, header_line = _header(lines, usual, names)
-    new_cells = {Place.parse(rows[n].place).line: fields for n, fields in changes.items()}
-    pieces, header = lines[: header_line - 1], None
-    for number, cells, source in _records(lines, delimiter, header_line):
-        header = header or cells
-        body = source.rstrip("\r\n")
-        if number in new_cells:
-            values = dict(zip(names, cells, strict=False)) | new_cells[number]
-            body = _line([values.get(name) for name in names + added], delimiter)
-        elif added and any(map(str.strip, cells)):
-            spare = len(cells) - len(names)  # empty cells beyond the last column
-            body = body.removesuffix(delimiter * spare) + delimiter
-            body += _line(added, delimiter) if cells == header else delimiter * (len(added) - 1)
-        pieces.append(body + source[len(source.rstrip("\r\n")) :])
-    return "".join(pieces)
-
-
-def _header(lines: list[str], usual: str, names: list[str]) -> tuple[str, int]:
-    """The delimiter, and the header's line."""
-    for delimiter in usual + ",;\t|":
-        for number, cells, _ in islice(_records(lines, delimiter, 1), 300):
-            found = [cell.strip() or f"column_{n}" for n, cell in enumerate(cells, 1)]
-            if found[: len(names)] == names:
-                return delimiter, number
-    raise NotRewritable("its header is laid out in a way that cannot be written back")
-
-
-def _records(lines: list[str], delimiter: str, first: int) -> Iterator[tuple[int, list[str], str]]:
-    """From line `first` on: each record's line, its cells and its own text."""
-    reader, done = csv.reader(lines[first - 1 :], delimiter=delimiter), first - 1
-    for cells in reader:
-        start, done = done, first - 1 + reader.line_num
-        yield start + 1, cells, "".join(lines[start:done])
-
-
-def _line(values: Sequence[Any], delimiter: str) -> str:
-    buffer = io.StringIO()
-    csv.writer(buffer, delimiter=delimiter).writerow(map(as_text, values))
-    return buffer.getvalue().removesuffix("\r\n")
 
 
 def as_cell(field: str, value: Any) -> str:
@@ -134,6 +45,17 @@ _Changes = Sequence[tuple[Case, Json]]
 
 NEW_CLAIM: Json = {"weight": 1, "required": False}
 _NO_TEMPLATES = ColumnUsage((), (), ())  # only a case's own fields are looked up, whatever else the eval reads
+_NEVER_REWRITTEN = {  # the cause and the fix
+    ".xlsx": (
+        "rewriting a workbook could lose its formulas and formatting",
+        "make them by hand, or save the sheet as CSV",
+    ),
+    ".parquet": (
+        "rewriting a Parquet file could change its types and metadata",
+        "save its rows as JSONL, and list that",
+    ),
+    "otel": ("a trace is a record of what happened", "make cases of the traces with `build` or `cases promote`"),
+}
 _MOST_TRIES = 60  # for each file, in the search for the edits that cannot be made; each loads the eval
 
 
@@ -185,25 +107,29 @@ def plan_edits(eval_file: Path, evaluation: Eval, edits: Edits) -> PendingEdits:
             by_file[_file_of(case, eval_file)][case.id] = edits[case.id]
     plan = PendingEdits(evaluation)
     for file, own in by_file.items():
-        if file.suffix.lower() == ".xlsx":
-            cause = "rewriting a workbook could lose its formulas and formatting"
-            plan.refused |= _refusal(file, list(own), cause, "make them by hand, or save the sheet as CSV")
+        entry = entry_of(eval_file, file)
+        if why := _NEVER_REWRITTEN.get(entry.get("format") or kind_of(file)):
+            plan.refused |= _refusal(file, list(own), *why)
         else:
-            _plan_file(plan, eval_file, file, own)
+            _plan_file(plan, eval_file, file, entry, own)
     return plan
 
 
-def _plan_file(plan: PendingEdits, eval_file: Path, file: Path, edits: Edits) -> None:
+def _plan_file(plan: PendingEdits, eval_file: Path, file: Path, entry: Json, edits: Edits) -> None:
     """Tries all the edits together, and then smaller groups, so that one bad edit does not stop the others."""
     old = plan.evaluation
     cases = [case for case in _all(old) if _file_of(case, eval_file) == file]
-    rewrite = _inline_rewriter(eval_file) if file == eval_file else _file_rewriter(eval_file, file)
-    with reading(file):
-        before = file.read_bytes()
+    rewrite = _inline_rewriter(eval_file) if file == eval_file else _file_rewriter(file, entry)
+    before, mapping = unpacked_bytes(file), entry.get("columns", {})
+    holders = {column_key(path.column) for path in paths_in(mapping)}
 
     def attempt(some: Edits) -> None:
-        files = plan.files | {file: changed(before, lambda text: rewrite(text, _with_ids_pinned(cases, some)))}
-        plan.evaluation, plan.files = _read_back(eval_file, files, old, some), files
+        try:
+            content = changed(before, lambda text: rewrite(text, _with_ids_pinned(cases, some)), entry.get("encoding"))
+        except UnicodeError as error:
+            raise NotRewritable("the file's encoding cannot hold the text; save it as UTF-8") from error
+        files = plan.files | {file: gzip.compress(content, 6, mtime=0) if is_packed(file) else content}
+        plan.evaluation, plan.files = _read_back(eval_file, files, old, some, holders), files
 
     accepted: list[str] = []
     groups, tries = [list(edits)], 0
@@ -231,23 +157,28 @@ def _refusal(file: Path, ids: list[str], cause: str, fix: str) -> dict[str, Prob
     return dict.fromkeys(ids, Problem(str(file), f"the changes to {listed(ids, 5)} were not made: {cause}", fix))
 
 
-def _read_back(eval_file: Path, files: Mapping[Path, bytes], old: Eval, edits: Edits) -> Eval:
+def _read_back(eval_file: Path, files: Mapping[Path, bytes], old: Eval, edits: Edits, holders: set[str]) -> Eval:
     try:
         with reading_drafts(files):
             new = load_eval(eval_file)
     except InputError as error:
         raise NotRewritable(f"the eval would no longer load ({error.problems[0].cause})") from error
-    meant, found = _contents(old, _with_copies(edits, new)), _contents(new, {})
+    meant, found = _contents(old, _with_copies(edits, new, holders)), _contents(new, {})
     if meant != found:
         raise _Misread({name for name in meant if meant[name] != found.get(name)})
     return new
 
 
-def _with_copies(edits: Edits, new: Eval) -> Edits:
-    """A template may read the input's column by its own name. That var then changes with the input."""
+def _with_copies(edits: Edits, new: Eval, holders: set[str]) -> Edits:
+    """The vars that change with an edit: the input's column under its own name, and `holders` of nested columns."""
     whole = dict(edits)
-    for case in (case for case in new.cases if "input" in edits.get(case.id, {})):
-        copies = {name: value for name, value in case.vars.items() if value == case.input}
+    for case in (case for case in _all(new) if case.id in edits):
+        copies = {
+            name: value
+            for name, value in case.vars.items()
+            if ("input" in edits[case.id] and value == case.input)
+            or (column_key(name) in holders and name not in edits[case.id].get("vars", {}))
+        }
         whole[case.id] = edits[case.id] | {"vars": copies | edits[case.id].get("vars", {})}
     return whole
 
@@ -276,14 +207,16 @@ def _inline_rewriter(eval_file: Path) -> Callable[[str, _Changes], str]:
     return rewrite
 
 
-def _file_rewriter(eval_file: Path, file: Path) -> Callable[[str, _Changes], str]:
+def _file_rewriter(file: Path, entry: Json) -> Callable[[str, _Changes], str]:
     """Finds each case's rows, which are several if it has recorded repeats, and each field's column."""
-    entry, suffix = entry_of(eval_file, file), file.suffix.lower()
     mapping, shared_tags = entry.get("columns", {}), as_list(entry.get("tags", []))
-    rows = read_rows(file, wanted=wanted_columns(mapping, _NO_TEMPLATES))
+    wanted, paths = wanted_columns(mapping, _NO_TEMPLATES), paths_in(mapping)
+    options = FileOptions.of(entry)
+    as_saved = read_rows(file, wanted=wanted, **entry | {"rows": options.path})
+    rows = [with_nested(row, paths) for row in as_saved] if paths else as_saved
     columns = [lay_out(list(row.values), mapping, _NO_TEMPLATES).fields for row in rows]
     by_id, by_place = defaultdict(list), defaultdict(list)
-    for n, row in enumerate(rows):
+    for n, row in ((n, row) for n, row in enumerate(rows) if options.keeps(as_saved[n])):
         by_id[as_text(row.as_typed(columns[n].get("id", ""))).strip()].append(n)
         by_place[row.place].append(n)
 
@@ -291,12 +224,15 @@ def _file_rewriter(eval_file: Path, file: Path) -> Callable[[str, _Changes], str
         if "tags" in new:
             new = new | {"tags": [tag for tag in new["tags"] if tag not in shared_tags]}
         written = {name: rows[n].values[column] for name, column in columns[n].items()}
-        return {
-            columns[n].get(name) or mapping.get(name) or _column(name, rows[n]): (
-                as_cell(name, value) if suffix in TABLES else value
-            )
-            for name, value in _as_written(case, new, written).items()
-        }
+        values: Json = {}
+        for name, value in _as_written(case, new, written).items():
+            column = columns[n].get(name) or mapping.get(name) or _column(name, rows[n])
+            column, location = _located(column, as_saved[n])
+            if location:
+                values[column] = Parts(values.get(column, {}) | {location: value})
+            else:
+                values[column] = as_cell(name, value) if is_table(file) else value
+        return values
 
     def rewrite(text: str, changes: _Changes) -> str:
         found = {
@@ -306,9 +242,20 @@ def _file_rewriter(eval_file: Path, file: Path) -> Callable[[str, _Changes], str
         }
         if not found:
             raise NotRewritable("their rows cannot be told from the others")
-        return rewritten(suffix, text, rows, found)
+        return rewritten(file, text, options, wanted, as_saved, found)
 
     return rewrite
+
+
+def _located(column: str, row: Row) -> tuple[str, Location]:
+    """For a JSON path, the column that it leads into, and the place inside that."""
+    if column in row.values or not (path := nested(column)):
+        return column, ()
+    name = holder(path, row.values) or path.column
+    found = json_locations(json_in(row.values.get(name)), path.inside)
+    if len(found) != 1 or path.is_list:
+        raise NotRewritable(f"{column} does not lead to one value in the row")
+    return name, found[0][0]
 
 
 def _column(name: str, row: Row) -> str:
@@ -368,10 +315,8 @@ def entry_tags(eval_file: Path, evaluation: Eval) -> dict[str, list[str]]:
 
 
 def _file_of(case: Case, eval_file: Path) -> Path:
-    if re.fullmatch(rf"{re.escape(str(eval_file))}:\d+:\d+", case.place):
-        return eval_file
-    workbook = re.match(r"(?i).*?\.xlsx(?![\w./\\-])", case.place)
-    return Path(workbook[0] if workbook else Place.parse(case.place).file)
+    file = Place.parse(case.place).file
+    return eval_file if file == str(eval_file) else Path(file)
 
 
 def _all(evaluation: Eval) -> list[Case]:

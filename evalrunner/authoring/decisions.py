@@ -23,7 +23,7 @@ from evalrunner.authoring.case_review import (
 )
 from evalrunner.authoring.files import keep_export_out_of_git
 from evalrunner.cases import read_rows
-from evalrunner.cases.files import TABLES
+from evalrunner.cases.files import is_table
 from evalrunner.config import Eval, load_eval
 from evalrunner.config.evaluation import Approvals, approvals_file, read_approvals
 from evalrunner.errors import InputError, Problem
@@ -125,10 +125,10 @@ def _result(decision: Decision, case: Case, evaluation: Eval) -> str:
 
 def _read(export: Path, by_model: bool) -> list[tuple[str, Decision]]:
     fix, lines = "import the file that an eval's review page exported", []
-    is_table = export.suffix.lower() in TABLES  # in which a blank cell is no correction
+    has_cells = is_table(export)  # in which a blank cell is no correction
     for row in read_rows(export, wanted=("case_id", "hash", "decision")):
         try:
-            given = {name: value for name, value in row.values.items() if value != "" or not is_table}
+            given = {name: value for name, value in row.values.items() if value != "" or not has_cells}
             words = {name: as_text(given[name]).strip().lower() for name in given.keys() & {"decision", "reviewed_by"}}
             decision = msgspec.convert(given | words, Decision, strict=False)
         except msgspec.ValidationError as error:

@@ -1,6 +1,5 @@
 """The user's files: what `init` writes, cases and settings for people to edit, and changes that can be undone."""
 
-import codecs
 import json
 import os
 import re
@@ -11,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from evalrunner.cases.files import decoded
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 from evalrunner.schema_files import schema_path
@@ -82,9 +82,15 @@ def changing(path: Path, change: Callable[[str], str]) -> Iterator[None]:
         raise
 
 
-def changed(content: bytes, change: Callable[[str], str]) -> bytes:
-    mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
-    return mark + change(content.decode("utf-8-sig")).encode(errors="replace")
+def changed(content: bytes, change: Callable[[str], str], encoding: str | None = None) -> bytes:
+    """In the same encoding, with the same byte order mark. UnicodeError if that would alter any text."""
+    text, used = decoded(content, encoding)
+    encode = used.codec_info.encode
+    errors = "replace" if used.name == "utf-8" else "strict"
+    mark = content.removesuffix(encode(text)[0])
+    if mark == content and text:
+        raise UnicodeError(f"{used.name} does not give its bytes back")
+    return mark + bytes(encode(change(text), errors)[0])
 
 
 def replace_file(path: Path, content: bytes) -> None:

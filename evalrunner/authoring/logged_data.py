@@ -5,12 +5,13 @@ Other columns are left out, since they may hold personal data.
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from evalrunner.apps import options_of
 from evalrunner.cases import is_conversation, json_in, message_text, to_anthropic, tool_calls
+from evalrunner.cases.messages import user_turns
 from evalrunner.cases.rows import column_key
 from evalrunner.records import Json, as_text
 from evalrunner.templates import TemplateError, strings_in, template_names
@@ -24,11 +25,6 @@ def conversation_in(cell: Any) -> list[Json] | None:
     if isinstance(cell, dict):
         cell = cell.get("messages")
     return to_anthropic(cell) if is_conversation(cell) else None
-
-
-def user_turns(messages: list[Json]) -> list[int]:
-    """Where the user says something. A tool's result has their role too, but no text."""
-    return [n for n, message in enumerate(messages) if message["role"] == "user" and message_text(message).strip()]
 
 
 def takes_tools(app: Json) -> bool:
@@ -52,6 +48,15 @@ def history(messages: list[Json], last: int, *, with_system: bool) -> list[Json]
         if content and (with_system or message["role"] != "system"):
             kept.append({"role": message["role"], "content": content})
     return kept
+
+
+def replayed(messages: list[Json], app: Json, pick: Callable[[list[int]], int]) -> list[Json]:
+    """The history that the app is to answer. `pick` chooses among the user's turns that were answered in the log."""
+    if messages[-1]["role"] == "user" and not tool_calls(messages):  # it is a history already
+        last = user_turns(messages)[-1]
+    else:
+        last = pick(reply_points(messages, with_tools=takes_tools(app)))
+    return history(messages, last, with_system=not app.get("system"))
 
 
 def input_text(given: Any) -> str:

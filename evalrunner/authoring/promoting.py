@@ -2,22 +2,18 @@
 
 import json
 from collections.abc import Sequence
+from datetime import date, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalrunner.analysis.results import known_variant
+from evalrunner.apps import options_of
 from evalrunner.authoring.case_edits import entry_of
 from evalrunner.authoring.files import case_lines, changing
-from evalrunner.authoring.logged_data import (
-    conversation_in,
-    history,
-    reply_points,
-    spelled_like,
-    takes_tools,
-    used_columns,
-)
+from evalrunner.authoring.logged_data import conversation_in, replayed, spelled_like, used_columns
 from evalrunner.authoring.redaction import Redactor, without_marker_numbers
-from evalrunner.cases import message_text
+from evalrunner.cases import is_conversation, message_text
+from evalrunner.cases.messages import user_turns
 from evalrunner.config import Eval, load_eval
 from evalrunner.documents.editing import with_case_entry
 from evalrunner.errors import InputError, Problem, did_you_mean
@@ -58,14 +54,18 @@ def promote_cases(
     expected: str | None,
     keep: Sequence[str],
     redactor: Redactor,
+    *,
+    replay: str | None = None,
+    retention: int | None = None,
 ) -> Promoted:
+    """`replay` and `retention`, in days, mean what they do for `build`."""
     target = load_eval(eval_file)
     present = [*target.cases, *target.retired]
     ids, inputs = {case.id for case in present}, {_question(case) for case in present}
     redactor.skip_markers_in([[case.input, case.expected, case.vars, case.turns] for case in present])
     for case in run.cases:
         redactor.people.learn(_columns(case))
-    drafts = [_row(case, trial, run, target) for case, trial in failures]
+    drafts = [_row(case, trial, run, target, replay) for case, trial in failures]
     left_out = _unused(drafts, target, keep)
     labels = {label for grader in target.grader_specs for label in grader.get("labels", ())}
     rows = []
@@ -73,6 +73,7 @@ def promote_cases(
         draft["vars"] = {name: value for name, value in draft["vars"].items() if name not in left_out}
         draft["expected"] = draft["expected"] if expected is None else expected
         row = redactor.redact(draft, _columns(case))
+        row["tags"] = list(map(redactor.redact_label, draft["tags"]))
         if isinstance(draft["expected"], str) and draft["expected"] in labels:
             row["expected"] = draft["expected"]
         asked = _question(Case(row["id"], row["input"], vars=row["vars"], turns=row["turns"]))
@@ -84,14 +85,19 @@ def promote_cases(
             ids.add(row["id"])
     file = eval_file.with_suffix(".promoted.jsonl")
     if rows:
-        if is_retained(run.folder) and not is_retained(file):
+        if (retention or is_retained(run.folder)) and not is_retained(file):
             mark_retained(file.parent, [as_pattern(file.name)])
-        _add(rows, file, eval_file)
+        _add(rows, file, eval_file, retention)
     return Promoted(len(rows), file, left_out, is_retained(file))
 
 
 def _columns(case: Case) -> Json:
-    return case.vars | {"input": case.input, "expected": case.expected, "state": case.state}
+    return case.vars | {
+        "input": case.input,
+        "logged": case.vars.get("input"),
+        "expected": case.expected,
+        "state": case.state,
+    }
 
 
 def _unused(drafts: Sequence[Json], target: Eval, keep: Sequence[str]) -> list[str]:
@@ -115,7 +121,7 @@ def _question(case: Case) -> str:
     return digest(without_marker_numbers(json.dumps(asked, sort_keys=True)))
 
 
-def _row(case: Case, trial: Trial, run: StoredRun, target: Eval) -> Json:
+def _row(case: Case, trial: Trial, run: StoredRun, target: Eval, replay: str | None) -> Json:
     origin = run.eval_file.parent.resolve()
     if origin != target.folder.resolve() and _names_files(case):
         cause = f'the case "{case.id}" names files or code by paths from {origin}'
@@ -123,11 +129,12 @@ def _row(case: Case, trial: Trial, run: StoredRun, target: Eval) -> Json:
     app = run.variants_by_id[trial.variant].app
     answers = [app[key] for key in ("column", "messages") if key in app] if app["type"] == "recorded" else []
     is_live = target.variants[0].app["type"] != "recorded"
-    why = "; ".join(f"{grade.grader}: {grade.reason}" for grade in trial.grades if not grade.passed)
+    why = "; ".join(f"{grade.grader}: {grade.reason}" for grade in trial.grades if grade.is_against)
+    asked, is_same_turn = _replayed(case, answers, target, replay) if answers and is_live else (case.input, True)
     return {
         "id": case.id,
-        "input": _unanswered(case, answers, target) if case.input is None and is_live else case.input,
-        "expected": case.expected,
+        "input": asked,
+        "expected": case.expected if is_same_turn else None,
         "tags": list(dict.fromkeys([*case.tags, "regression"])),
         "source": case.source or ("production" if answers else None),
         "reason": f"Failed in {run.manifest.name} on {run.manifest.created_at[:10]} ({why})",
@@ -140,18 +147,31 @@ def _names_files(case: Case) -> bool:
     return bool(case.workspace or case.attachments or any(spec.keys() & {"function", "run"} for spec in case.graders))
 
 
-def _unanswered(case: Case, columns: Sequence[str], target: Eval) -> list[Json] | str | None:
-    """A recorded conversation, up to the last thing that the user said and the target can be shown."""
+def _replayed(case: Case, answers: Sequence[str], target: Eval, replay: str | None) -> tuple[Any, bool]:
+    """The input that `build` would make of a log for the target's app, and whether it ends with the logged question."""
     app = target.variants[0].app
-    for messages in filter(None, (conversation_in(case.vars.get(column)) for column in columns)):
-        if points := reply_points(messages, with_tools=takes_tools(app)):
-            asked = history(messages, points[-1], with_system=not app.get("system"))
-            return asked if len(asked) > 1 else message_text(asked[0])  # a plain text suits any app
-    return None
+    has_histories = replay == "next-reply" or (not replay and any(is_conversation(one.input) for one in target.cases))
+    takes_history = has_histories or (not replay and options_of(app).takes_messages(()))
+    own = conversation_in(case.input)
+    transcripts = filter(None, (conversation_in(case.vars.get(column)) for column in reversed(answers)))
+    logged = next((messages for messages in transcripts if user_turns(messages)), None)
+    # An input that is not a conversation is what the app was called with.
+    messages = (logged or own) if own or takes_history or case.input is None else None
+    if not messages or not (turns := user_turns(messages)):
+        return case.input, True
+    asked = replayed(messages, app, max) if takes_history else [messages[turns[0]]]
+    is_same_turn = own is None or len(user_turns(asked)) >= len(user_turns(own))
+    is_text = not takes_history or (len(asked) == 1 and isinstance(asked[0]["content"], str) and not has_histories)
+    return message_text(asked[0]) if is_text else asked, is_same_turn
 
 
-def _add(rows: Sequence[Json], file: Path, eval_file: Path) -> None:
+def _add(rows: Sequence[Json], file: Path, eval_file: Path, retention: int | None) -> None:
     def listing(text: str) -> str:
+        if retention:
+            today, line_end = date.today(), "\r\n" if "\r\n" in text else "\n"
+            last_day = today + timedelta(retention)
+            note = f"# Delete the cases added to {file.name} on {today}, and their runs, by {last_day}."
+            text = text if note in text else note + line_end + text
         return text if entry_of(eval_file, file) else with_case_entry(text, {"file": file.name})
 
     with changing(file, lambda text: (text.rstrip() + "\n").lstrip() + case_lines(rows)), changing(eval_file, listing):

@@ -18,6 +18,7 @@ _KEPT = CALLS | {
 _TEXT_KEYS = frozenset({"type", "text", "citations", "cache_control", UNREAD})
 _MEDIA = frozenset(
     {"image", "image_url", "input_image", "file", "input_file", "document", "audio", "input_audio", "video", "media"}
+    | {"blob", "uri"}
 )
 # Parts that hold nothing that was said or done: by `type` or `part_kind`, or by their one key.
 _SILENT = frozenset(
@@ -139,10 +140,14 @@ def _typed(kind: str, part: Json) -> list[Json]:
     match kind, part:
         case "text", {"text": str()} if part.keys() <= _TEXT_KEYS:
             return [part]
+        case "thinking", {"content": said}:
+            return [thinking(said)]
         case "thinking" | "tool_result", _:
             return [part]
         case "text" | "input_text" | "output_text" | "text-plain" | "refusal", _:
-            return [text(first(part, "text", "refusal"))]
+            return [text(first(part, "text", "refusal", "content"))]
+        case "tool_call_response", _:  # OpenTelemetry's
+            return [result(part.get("id"), first(part, "response", "result"))]
         case "tool_use", {"tool_type": _}:  # Inspect's, for a tool that the provider runs
             outcome = result(part.get("id"), first(part, "error", "result"), part.get("error"))
             return [call(part.get("id"), part.get("name"), part.get("arguments")), outcome]
@@ -281,7 +286,9 @@ def _media(part: Json) -> Json:
         return part
     inner = first(part, "image_url", "file")
     fields = inner if isinstance(inner, dict) else part
-    where = first(fields, "url", "image_url", "image", "document", "file_data", "file_url", "data", "base64")
+    where = first(
+        fields, "url", "image_url", "image", "document", "file_data", "file_url", "data", "base64", "uri", "content"
+    )
     media_type = as_text(first(fields, "media_type", "mediaType", "mime_type", "mimeType"))
     source = None
     if isinstance(where, str) and (data := _DATA_URL.match(where)):
@@ -290,7 +297,7 @@ def _media(part: Json) -> Json:
         source = {"type": "url", "url": where}
     elif isinstance(where, str) and media_type:
         source = {"type": "base64", "media_type": media_type, "data": where}
-    named = media_type or as_text(first(part, "type", "kind"))
+    named = media_type or as_text(first(part, "modality", "type", "kind"))
     if source and ("image" in named or named in ("application/pdf", "document-url")):
         return {"type": "image" if "image" in named else "document", "source": source}
     return {"type": "media", "value": part}

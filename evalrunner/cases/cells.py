@@ -5,16 +5,19 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-from evalrunner.cases.json_text import json_rows
-from evalrunner.cases.rows import Row, quoted
+from evalrunner.cases.files import is_table
+from evalrunner.cases.json_text import json_cell
+from evalrunner.cases.rows import Place, quoted
 from evalrunner.cases.spellings import plain
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json
 
 ANSWER_KEY = ("expected", "reason", "graders", "rubric")
+IF_NO_HEADER = "; if the table has no header row, list its column names in `header`"
 _TAG_SEPARATOR = re.compile(r"[,;|\n]")
 
 
@@ -38,9 +41,8 @@ def parse_cell(field: str, cell: str, place: str) -> tuple[Any, Any]:
     if field in ("tags", "turns", "rubric", "attachments") and not (cell.startswith("[") and cell.endswith("]")):
         items = split_tags(cell) if field == "tags" else [line.strip() for line in cell.split("\n") if line.strip()]
         return items, items
-    row = next(json_rows(f'{{"cell": {cell}}}'.replace("\n", " "), ""))
-    if isinstance(row, Row):
-        return row.values["cell"], (row.spelled or row.values)["cell"]
+    if parsed := json_cell(cell):
+        return parsed
     try:
         node, repeated = parse_yaml(cell, "")
         if repeated:
@@ -89,4 +91,5 @@ def about(case: Case, cause: str, fix: str) -> Problem:
 def how_to_supply(field: str, case: Case) -> str:
     """The fix for a case that lacks a field."""
     others = f" (it has {', '.join(list(case.vars)[:8])})" if case.vars else ""
+    others += IF_NO_HEADER * is_table(Path(Place.parse(case.place).file))
     return f"add `{field}`, or name the file's column for it with `columns: {{{field}: NAME}}`{others}"

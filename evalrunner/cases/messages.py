@@ -217,6 +217,11 @@ def message_text(message: Json) -> str:
     return "".join(_text_of(content) for _, content in read_turns(message))
 
 
+def user_turns(messages: list[Json]) -> list[int]:
+    """Where the user says something, in Anthropic's format. A tool's result has their role too, but no text."""
+    return [n for n, message in enumerate(messages) if message["role"] == "user" and message_text(message).strip()]
+
+
 def tool_calls(messages: Iterable[Json]) -> list[Json]:
     """The tool_use blocks, in order, and those of tools that the API runs itself."""
     return [block for block in _blocks(messages) if block["type"] in CALLS]

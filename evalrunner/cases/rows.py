@@ -7,7 +7,7 @@ import json
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -25,7 +25,7 @@ MAX_TEXT_BYTES = 20 * MB  # a prompt, a schema, an env file
 MAX_DEPTH = 64
 MAX_ALIAS_VALUES = 1_000_000  # that aliases add to one document
 MAX_WORKBOOK_BYTES = 500 * MB  # unpacked
-MAX_WORKBOOK_CELLS = 20_000_000  # from A1 to a sheet's farthest cell
+MAX_WORKBOOK_CELLS = 20_000_000  # from A1 to a sheet's farthest cell; also for a Parquet file
 
 SHOWN = 3  # problems of each kind in each file
 
@@ -80,6 +80,10 @@ def condense(problems: Iterable[Problem], config_file: str = "") -> list[Problem
     return sorted(shown, key=lambda problem: Place.parse(problem.place).file != config_file)
 
 
+class LeftOut(Problem):
+    """A warning about something in a file that is not a case. The rest is read."""
+
+
 class Row(NamedTuple):
     place: str  # file:line
     values: Json
@@ -103,7 +107,6 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-_SAVE_AS_UTF8 = 'save it as UTF-8 (in Excel, "CSV UTF-8")'
 _DRAFTS: ContextVar[Mapping[Path, bytes] | None] = ContextVar("drafts", default=None)
 
 
@@ -132,14 +135,19 @@ def read_bytes(path: Path, limit: int) -> bytes:
         raise InputError(Problem(str(path), f"cannot read it: {error.strerror}", "check the path")) from error
 
 
-def read_text(path: Path, limit: int) -> str:
+def plain_text(path: Path, decode: Callable[[], str], fix: str) -> str:
     """The text with plain line ends, so that a checkout on Windows gives the same cases and hashes."""
     try:
-        text = read_bytes(path, limit).decode("utf-8-sig")
+        text = decode()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(Problem(f"{path}:{line}", "this is not UTF-8 text", _SAVE_AS_UTF8)) from error
+        expected = "text in the encoding named" if error.encoding == "charmap" else f"{error.encoding.upper()} text"
+        raise InputError(Problem(f"{path}:{line}", f"this is not {expected}", fix)) from error
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(Problem(f"{path}:{line}", "this is not UTF-8 text: it has a NUL byte", _SAVE_AS_UTF8))
+        raise InputError(Problem(f"{path}:{line}", "this is not UTF-8 text: it has a NUL byte", fix))
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, limit: int) -> str:
+    return plain_text(path, lambda: read_bytes(path, limit).decode("utf-8-sig"), "save it as UTF-8")

@@ -4,56 +4,113 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from itertools import chain, islice
 
-from evalrunner.cases.rows import MAX_FILE_BYTES, Row, column_key, quoted
+from evalrunner.cases.rows import MAX_FILE_BYTES, LeftOut, Row, column_key, quoted
 from evalrunner.errors import Problem
+from evalrunner.records import Json
 
 Line = tuple[int, list[str]]  # its number, and its cells
 
 HEAD = 30  # lines among which the header is looked for
 _LINE = re.compile(r".*\n|.+")
 _SEPARATOR_LINE = re.compile(r'"?sep=([,;\t|])"?\n')  # Excel's way to name the delimiter
+_TOTALS = frozenset(
+    {"total", "totals", "grand total", "subtotal", "sum", "average", "summe", "gesamt", "totale", "合計"}
+)
+_MAY_BE_TOTALS = frozenset(word[:3] for word in _TOTALS)
+_FIGURE = re.compile(r"[-$€£¥ ]*\d[\d.,' \xa0]*[%$€£¥]?")
 
 
-def delimited_rows(text: str, file: str, usual: str, wanted: Collection[str]) -> Iterator[Row | Problem]:
-    """CSV or TSV. The delimiter is the one under which the top of the file looks most like a table."""
+def delimited_rows(
+    text: str, file: str, usual: str, wanted: Collection[str], header: Sequence[str] = ()
+) -> Iterator[Row | Problem]:
+    """CSV or TSV."""
     csv.field_size_limit(MAX_FILE_BYTES)
-    declared = _SEPARATOR_LINE.match(text)
-    if declared:
+    delimiter = delimiter_of(text, usual, wanted, header)
+    if declared := _SEPARATOR_LINE.match(text):
         text = text[declared.end() - 1 :]
-    heads = {mark: _head(text, mark) for mark in (declared[1] if declared else usual + ",;\t|")}
-    delimiter = max(heads, key=lambda mark: fit(heads[mark], wanted))
-    names = heads[delimiter][find_header(heads[delimiter], wanted)][1] if heads[delimiter] else []
+    head = _head(text, delimiter)
+    names = head[0 if header else find_header(head, wanted)][1] if head else []
     padded = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
     problems: list[Problem] = []
     lines = _lines(text, delimiter, padded, file, problems)
     if delimiter == "\t" and _quotes_are_text(text):
         lines = ((number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1))
-    yield from table_rows(lines, file, wanted)
+    yield from table_rows(lines, file, wanted, header)
     yield from problems
 
 
-def table_rows(lines: Iterable[Line], file: str, wanted: Collection[str]) -> Iterator[Row | Problem]:
+def delimiter_of(text: str, usual: str, wanted: Collection[str], header: Sequence[str]) -> str:
+    """The one under which the top of the file looks most like a table."""
+    if declared := _SEPARATOR_LINE.match(text):
+        return declared[1]
+    if header:
+        return max(usual + ",;\t|", key=lambda mark: sum(len(cells) == len(header) for _, cells in _head(text, mark)))
+    return max(usual + ",;\t|", key=lambda mark: fit(_head(text, mark), wanted))
+
+
+def table_rows(
+    lines: Iterable[Line], file: str, wanted: Collection[str], given: Sequence[str] = ()
+) -> Iterator[Row | Problem]:
+    """`given` is the header of a table that has none."""
     filled = (line for line in lines if has_text(line))
     if not (head := list(islice(filled, HEAD))):
         return
-    at = find_header(head, wanted)
-    number, header = head[at]
+    if given:
+        at = 0 if list(map(column_key, head[0][1])) == list(map(column_key, given)) else -1
+        number, header = head[0][0], list(given)
+    else:
+        number, header = head[at := find_header(head, wanted)]
     names = [cell.strip() or f"column_{n}" for n, cell in enumerate(header[: _width(header)], 1)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         yield Problem(f"{file}:{number}", f"two columns are called {quoted(repeated[0])}", "rename one of them")
         return
     unnamed = [name for name, cell in zip(names, header, strict=False) if not cell.strip()]
+    above: list[Json] = []
     for number, cells in chain(head[at + 1 :], filled):
-        if len(cells) != len(names) and (len(cells) < len(names) or _width(cells) > len(names)):
+        if (cells[0] or "".join(cells[:3])).lstrip()[:3].lower() in _MAY_BE_TOTALS and _is_totals(names, cells, above):
+            yield LeftOut(f"{file}:{number}", "this row of totals is not a case, and is left out")
+        elif len(cells) != len(names) and (len(cells) < len(names) or _width(cells) > len(names)):
             yield _ragged(f"{file}:{number}", len(cells), len(names))
         elif cells != header or len(names) == 1:  # files that were joined repeat the header
             values = dict(zip(names, cells, strict=False))
             for name in unnamed:  # an empty column with no name is only a margin
                 if not values[name]:
                     del values[name]
+            above.append(values)
             yield Row(f"{file}:{number}", values)
+
+
+def _is_totals(names: list[str], cells: list[str], above: list[Json]) -> bool:
+    """A word such as Total, and figures that sum up the rows above. A case about the word "total" stays a case."""
+    (_, label), *figures = [(name, cell) for name, cell in zip(names, cells, strict=False) if cell.strip()] or [
+        ("", "")
+    ]
+    if label.strip(" :").lower() not in _TOTALS or len(above) < 2:
+        return False
+    if not all(_FIGURE.fullmatch(cell.strip()) for _, cell in figures):
+        return False
+    row = dict(zip(names, cells, strict=False))
+    lacks_a_column = any(not row.get(name) and all(other.get(name) for other in above) for name in names)
+    adds_up = all(_sums_up(cell, [other.get(name, "") for other in above]) for name, cell in figures)
+    return lacks_a_column or (bool(figures) and adds_up)
+
+
+def _sums_up(figure: str, column: list[str]) -> bool:
+    """Whether it is the column's sum, mean or count, with a point or a comma for decimals."""
+    filled = [cell for cell in column if cell.strip()]
+    for point in ".,":
+        with suppress(ArithmeticError):
+            stated, *numbers = (
+                Decimal(re.sub(rf"[^\d{point}-]", "", cell).replace(",", ".")) for cell in (figure, *filled)
+            )
+            total = sum(numbers, Decimal())
+            if stated in (total.quantize(stated), (total / len(numbers)).quantize(stated)):
+                return True
+    return figure.strip() == str(len(filled))
 
 
 def find_header(head: Sequence[Line], wanted: Collection[str]) -> int:

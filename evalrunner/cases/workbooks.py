@@ -6,7 +6,7 @@ calamine reads the values. The sheets' sizes and the cells' formats come from th
 import io
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from decimal import ROUND_HALF_UP, Context, Decimal
@@ -21,14 +21,12 @@ from zipfile import ZipFile
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from evalrunner.cases.rows import (
-    MAX_FILE_BYTES,
     MAX_WORKBOOK_BYTES,
     MAX_WORKBOOK_CELLS,
     MB,
     Row,
     column_key,
     quoted,
-    read_bytes,
 )
 from evalrunner.cases.tables import HEAD, Line, find_header, fit, has_text, table_rows
 from evalrunner.errors import InputError, Problem, did_you_mean
@@ -179,8 +177,9 @@ def _column_number(letters: str) -> int:
     return sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:4].upper())))
 
 
-def workbook_rows(path: Path, sheet: str | None, wanted: Collection[str]) -> Iterator[Row | Problem]:
-    content = read_bytes(path, MAX_FILE_BYTES)
+def workbook_rows(
+    content: bytes, path: Path, sheet: str | None, wanted: Collection[str], header: Sequence[str]
+) -> Iterator[Row | Problem]:
     try:
         with ZipFile(io.BytesIO(content)) as archive:
             surveys = _survey_sheets(archive, path)
@@ -191,12 +190,12 @@ def workbook_rows(path: Path, sheet: str | None, wanted: Collection[str]) -> Ite
     except BaseException as error:  # a damaged file can raise anything, even a panic from Rust
         fix = "open it in a spreadsheet, and save it as .xlsx with no password"
         raise InputError(Problem(str(path), "this is not a readable xlsx workbook", fix)) from error
-    if name := _choose(sheets, wanted, path):
+    if name := _choose(sheets, wanted, header, path):
         for row in surveys[name].uncalculated_rows:
             fix = "open the workbook in a spreadsheet and save it"
             yield Problem(f"{path}:{row}", "a formula in this row has no saved result", fix)
-        yield from _error_cells(sheets[name], surveys[name], wanted, path)
-        yield from table_rows(sheets[name], str(path), wanted)
+        yield from _error_cells(header or _header(sheets[name], wanted), surveys[name], wanted, path)
+        yield from table_rows(sheets[name], str(path), wanted, header)
 
 
 def _candidates(book: CalamineWorkbook, sheet: str | None, path: Path) -> list[str]:
@@ -229,10 +228,14 @@ def _fill_merged(rows: list[list[str]], ranges: list[tuple[tuple[int, int], tupl
                 cells[column] = rows[top][column]
 
 
-def _error_cells(lines: list[Line], survey: Survey, wanted: Collection[str], path: Path) -> Iterator[Problem]:
+def _header(lines: list[Line], wanted: Collection[str]) -> list[str]:
+    head = _head(lines)
+    return head[find_header(head, wanted)][1]
+
+
+def _error_cells(names: Sequence[str], survey: Survey, wanted: Collection[str], path: Path) -> Iterator[Problem]:
     """Only those in a wanted column matter."""
-    head, keys = _head(lines), set(map(column_key, wanted))
-    header = dict(enumerate(head[find_header(head, wanted)][1], 1))
+    header, keys = dict(enumerate(names, 1)), set(map(column_key, wanted))
     for row, column in sorted(survey.errors):
         if column_key(header.get(column, "")) in keys:
             cause = f"the {quoted(header[column])} cell shows a spreadsheet error, such as #N/A"
@@ -243,10 +246,10 @@ def _head(lines: list[Line]) -> list[Line]:
     return list(islice(filter(has_text, lines), HEAD))
 
 
-def _choose(sheets: dict[str, list[Line]], wanted: Collection[str], path: Path) -> str | None:
+def _choose(sheets: dict[str, list[Line]], wanted: Collection[str], header: Sequence[str], path: Path) -> str | None:
     """The sheet with the most wanted columns. A tie is an error."""
     heads = {name: _head(lines) for name, lines in sheets.items()}
-    hits = {name: fit(head, wanted)[0] for name, head in heads.items() if head}
+    hits = {name: 1 if header else fit(head, wanted)[0] for name, head in heads.items() if head}
     best = [name for name in hits if hits[name] == max(hits.values())]
     if len(best) > 1 and hits[best[0]]:
         cause = f"sheets {quoted(best[0])} and {quoted(best[1])} both look like the cases"

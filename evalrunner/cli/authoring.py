@@ -26,6 +26,9 @@ def init(folder: Path) -> None:
 
 if TYPE_CHECKING:
     from evalrunner.authoring.guided.session import Session
+replay_option = click.option(
+    "--replay", type=click.Choice(["next-reply", "opening"]), help="Of a transcript: a history, or its first message."
+)
 _PAIR = "INPUT EXPECTED"
 
 
@@ -47,7 +50,10 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--written", type=FILE, multiple=True, help="Cases that you wrote.")
 @click.option("--case", nargs=2, multiple=True, metavar=_PAIR, help='One case that you wrote. EXPECTED may be "".')
 @click.option("--no-action", nargs=2, multiple=True, metavar=_PAIR, help="One on which the app should not act.")
-@click.option("--input", multiple=True, metavar="COLUMN", help="The column of inputs or transcripts.")
+@click.option("--rows", metavar="PATH", help="The JSON path to the list of rows in a JSON or YAML file.")
+@click.option("--header", multiple=True, metavar="COLUMN", help="Each column's name, for a table with no header.")
+@click.option("--encoding", metavar="NAME", help="Of files that are not UTF-8, such as windows-1252.")
+@click.option("--input", multiple=True, metavar="COLUMN", help="The column of inputs or transcripts, or a JSON path.")
 @click.option("--expected", multiple=True, metavar="COLUMN", help='The column of right answers, or "-" for none.')
 @click.option("--output", multiple=True, metavar="COLUMN", help="recorded: the column of the app's answers.")
 @click.option("--tags", multiple=True, metavar="COLUMN", help="The column to tag and to stratify by.")
@@ -55,9 +61,7 @@ _PAIR = "INPUT EXPECTED"
 @click.option(
     "--drop", multiple=True, metavar="COLUMN", help='A column to leave out even if it is used, or "-" for none.'
 )
-@click.option(
-    "--replay", type=click.Choice(["next-reply", "opening"]), help="Of a transcript: a history, or its first message."
-)
+@replay_option
 @click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Cases to take from a file.  [default: 100]")
 @click.option("--seed", type=int, help="Of the sample.  [default: 0]")
 @click.option("--retention", metavar="DAYS|unlimited", help="How long production data and tickets may be kept.")
@@ -232,6 +236,8 @@ def cases() -> None:
 @click.option("--case", "ids", multiple=True, metavar="ID", help="Only this failure. May be repeated.")
 @click.option("--variant", metavar="ID", help="Only this variant's failures.")
 @click.option("--expected", metavar="TEXT", help="The right answer, for the one --case.")
+@replay_option
+@click.option("--retention", type=click.IntRange(1, 36_500), metavar="DAYS", help="How long the cases may be kept.")
 @keep_option
 @redact_option
 @region_option
@@ -241,6 +247,8 @@ def promote(
     ids: tuple[str, ...],
     variant: str | None,
     expected: str | None,
+    replay: str | None,
+    retention: int | None,
     keep: tuple[str, ...],
     redact: tuple[str, ...],
     region: tuple[str, ...],
@@ -254,7 +262,9 @@ def promote(
         raise click.UsageError("--expected goes with one --case")
     run, redactor = open_run(folder), Redactor(redact, region)
     failures = failures_of(run, ids, variant)
-    added, file, left_out, is_retained = promote_cases(run, failures, eval_file, expected, keep, redactor)
+    added, file, left_out, is_retained = promote_cases(
+        run, failures, eval_file, expected, keep, redactor, replay=replay, retention=retention
+    )
     say(f"{count(len(failures), 'case')} failed; {len(failures) - added:,} of them the eval has already")
     if added:
         say(f"{added:,} added to {file}, tagged regression\n{redactor.report()}")

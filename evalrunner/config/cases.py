@@ -3,23 +3,26 @@
 import glob
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import Row
-from evalrunner.cases.cells import parse_cell, split_tags
-from evalrunner.cases.files import TABLES, scan_rows
+from evalrunner.cases.cells import IF_NO_HEADER, parse_cell, split_tags
+from evalrunner.cases.files import FileOptions, is_otlp, is_table, scan_rows
 from evalrunner.cases.messages import conversation_in
-from evalrunner.cases.rows import as_typed, column_key, quoted
+from evalrunner.cases.nested import is_path, lists_of_objects, with_nested
+from evalrunner.cases.rows import LeftOut, as_typed, column_key, quoted
 from evalrunner.cases.spellings import unify_tags
 from evalrunner.config.columns import (
     FIELDS,
     ColumnLayout,
     ColumnUsage,
     answer_columns,
+    check_mapping,
     lay_out,
+    paths_in,
     slips_in,
     suspects,
     wanted_columns,
@@ -34,6 +37,7 @@ from evalrunner.project.user_code import code_reads_vars
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema
 from evalrunner.store.runs import MANIFEST
+from evalrunner.user_json import check_json_path
 
 _SCALARS = frozenset({"id", "input", "expected", "reason", "retired", "repeat"})
 _NAMING_FILES = frozenset({"graders", "rubric", "workspace", "attachments"})
@@ -82,7 +86,7 @@ class FieldReader:
                 fields[name] = value if isinstance(value, str) else row.as_typed(column)
             elif name == "source" and value in _SOURCES:
                 fields[name] = value
-            elif name == "source" or (name == "state" and is_table and value.lstrip()[0] not in "{["):
+            elif name == "source" or (name == "state" and is_table and str(value).lstrip()[0] not in "{["):
                 others.setdefault(name, value)  # an ordinary column that happens to have the name
             elif name == "tags" and (tags := _plain_tags(value, is_table)) is not None:
                 fields[name] = tags
@@ -168,8 +172,7 @@ class CaseReader:
             if entry is not None and "file" not in entry:
                 rows.append(self._inline(Row(at.place, entry, spelled[n] if spelled else None), at))
             elif entry is not None and at.is_sound:
-                for path in _matches(entry["file"], at.at("file")):
-                    rows += self._file(path, entry, at)
+                rows += self._entry(entry, at)
         cursor.warnings.extend(unify_tags(rows))
         if self.takes_messages:
             for row in rows:
@@ -197,31 +200,65 @@ class CaseReader:
         cursor.at(key).report(f"unknown key {quoted(key)} in {cursor.name}", fix)
         return True
 
-    def _file(self, path: str, entry: Json, cursor: ConfigCursor) -> list[Json]:
-        mapping, file, usage = entry.get("columns", {}), Path(os.path.normpath(cursor.folder / path)), self.fields.usage
-        in_file, is_table = replace(cursor, base=os.path.dirname(path)), file.suffix.lower() in TABLES
+    def _entry(self, entry: Json, cursor: ConfigCursor) -> list[Json]:
+        paths, options = _matches(entry["file"], cursor.at("file")), FileOptions.of(entry)
+        problems_before = len(cursor.problems)
+        for name, cause, fix in options.misfits(list(map(Path, paths))):
+            cursor.at(name).report(cause, fix)
+        if options.rows:
+            check_json_path(options.rows, cursor.at("rows"), "$.examples")
+        check_mapping(entry.get("columns", {}), cursor.at("columns"))
+        if len(cursor.problems) > problems_before or not paths:
+            return []
+        groups = [paths] if options.format == "otel" else [[path] for path in paths]
+        return [row for group in groups for row in self._files(group, entry, cursor)]
+
+    def _files(self, paths: list[str], entry: Json, cursor: ConfigCursor) -> list[Json]:
+        """One file, or several whose traces are read together."""
+        mapping, usage = entry.get("columns", {}), self.fields.usage
+        files = [Path(os.path.normpath(cursor.folder / path)) for path in paths]
+        in_file, has_cells = replace(cursor, base=os.path.dirname(paths[0])), is_table(files[0])
+        wanted, nested = wanted_columns(mapping, usage), paths_in(mapping)
         layouts: dict[tuple[str, ...], ColumnLayout] = {}
         doubted: dict[tuple[str, ...], dict[str, str]] = {}
-        rows, problems_at_start = [], len(cursor.problems)
-        for row in scan_rows(file, sheet=entry.get("sheet"), wanted=wanted_columns(mapping, usage)):
+        rows: list[Json] = []
+        problems_at_start = len(cursor.problems)
+        for row in scan_rows(files, FileOptions.of(entry), wanted):
             if isinstance(row, Problem):
-                cursor.problems.append(row)
+                (cursor.warnings if isinstance(row, LeftOut) else cursor.problems).append(row)
                 continue
+            if nested:
+                row = with_nested(row, nested)
             if (columns := tuple(row.values)) not in layouts:
                 layouts[columns] = lay_out(columns, mapping, usage)
                 doubted[columns] = suspects(layouts[columns], mapping, usage, cursor.folder)
+                if not rows and (problem := _holds_the_rows(row, wanted)):
+                    cursor.problems.append(problem)
+                    break
             problems_before = len(cursor.problems)
-            rows.append(_with_entry(self.fields.from_file(row, layouts[columns], is_table, in_file), entry))
+            rows.append(_with_entry(self.fields.from_file(row, layouts[columns], has_cells, in_file), entry))
             if doubted[columns]:
                 cursor.problems.extend(slips_in(row, doubted[columns], rows[-1]))
             if len(cursor.problems) > problems_before:
                 self.doubtful.add(row.place)
         self.answer_key.update(*(layout.answer_key for layout in layouts.values()))
         if not rows and len(cursor.problems) == problems_at_start:
-            cursor.at("file").report(f"{file} has no cases", "add cases to it; a table needs them below its header")
-        elif rows and _lacks_columns(mapping, layouts, file, cursor):
+            cursor.at("file").report(f"{files[0]} has no cases", "add cases to it; a table needs them below its header")
+        elif rows and _lacks_columns(mapping, layouts, files[0], cursor):
             self.doubtful.update(row["place"] for row in rows)
         return rows
+
+
+def _holds_the_rows(row: Row, wanted: Collection[str]) -> Problem | None:
+    """A whole document would pass for one case, with all of its rows in a var."""
+    if is_otlp(row):
+        return Problem(row.place, "these are OpenTelemetry spans", "give the file `format: otel`")
+    telling = set(map(column_key, wanted)) - {"id", "tags"}
+    if telling.isdisjoint(map(column_key, row.values)) and row.values.keys().isdisjoint({"turns", "vars", "state"}):
+        for path, items in lists_of_objects(row.values):
+            if not telling.isdisjoint(map(column_key, items[0])):
+                return Problem(row.place, f"the list of cases is under {path}", f"give the file `rows: {path}`")
+    return None
 
 
 def _with_entry(fields: Json, entry: Json) -> Json:
@@ -259,7 +296,12 @@ def _lacks_columns(
         if wanted and column_key(wanted) not in map(column_key, columns)
     }
     for name, wanted in missing.items():
-        cursor.at("columns", name).report(f"{file} has no column {quoted(wanted)}", did_you_mean(wanted, columns))
+        if is_path(wanted):
+            cause = f"no row of {file} has {wanted}"
+            fix = f"correct the path; the columns are {', '.join(name for name in columns if not is_path(name))}"
+        else:
+            cause, fix = f"{file} has no column {quoted(wanted)}", did_you_mean(wanted, columns)
+        cursor.at("columns", name).report(cause, fix + IF_NO_HEADER * (is_table(file) and not fix.endswith("?")))
     return bool(missing)
 
 

@@ -16,11 +16,15 @@ from evalrunner.apps import AppOptions
 from evalrunner.apps.sending import Template, names_in
 from evalrunner.cases import Row
 from evalrunner.cases.cells import ANSWER_KEY, parse_cell
+from evalrunner.cases.nested import Nested, holder, is_path, nested
 from evalrunner.cases.rows import column_key, quoted
+from evalrunner.documents import ConfigCursor
+from evalrunner.documents.validation import slip_for
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders import GRADERS, GraderOptions, grader_of
 from evalrunner.records import Json
 from evalrunner.schema_files import schema
+from evalrunner.user_json import check_json_path
 
 FIELDS: Json = schema("eval")["$defs"]["case"]["properties"]
 
@@ -78,21 +82,52 @@ def lay_out(columns: Sequence[str], mapping: Json, usage: ColumnUsage) -> Column
     def find(name: str) -> str | None:
         return name if name in columns else loosely.get(column_key(name))
 
-    mapped = {field: column for field, name in mapping.items() if name and (column := find(name))}
+    found = {field: column for field, name in mapping.items() if name and (column := find(name))}
+    mapped = {field: column for field, column in found.items() if field in FIELDS}
+    renamed = {name: column for name, column in found.items() if name not in FIELDS}
+    # The rest of a column that holds the answer may give it away, as other accepted answers do.
+    keyed = paths_in({name: mapping.get(name) for name in (*ANSWER_KEY, *(usage.compared - usage.recorded))})
+    secret = {column for path in keyed if (column := holder(path, columns))}
+    taken = {*mapped.values(), *secret}
     unmapped = (field for field in FIELDS if field not in mapping and (field != "repeat" or usage.recorded))
-    by_name = {field: column for field in unmapped if (column := find(field)) and column not in mapped.values()}
+    by_name = {field: column for field in unmapped if (column := find(field)) and column not in taken}
     fields = by_name | mapped
-    secret = {column for field, column in fields.items() if field in ANSWER_KEY}
+    secret |= {column for field, column in fields.items() if field in ANSWER_KEY}
     secret |= {column for column in columns if column_key(column) in ANSWER_KEY and column not in fields.values()}
-    named = {name: column for name in sorted(usage.names - {"input", "vars"}) if (column := find(name))}
+    wanted = sorted(usage.names - {"input", "vars"} - (mapping.keys() - FIELDS.keys()))
+    named = {name: column for name in wanted if (column := find(name))} | renamed
     used = {name: column for name, column in named.items() if column not in secret or name in usage.recorded}
-    spoken_for = {*fields.values(), *secret, *used.values()}
+    spoken_for = {*fields.values(), *secret, *used.values(), *(mapping.keys() - FIELDS.keys())}
     others = {column: column for column in columns if column not in spoken_for}
     return ColumnLayout(fields, others | used, frozenset(map(column_key, secret)))
 
 
+def paths_in(mapping: Json) -> list[Nested]:
+    return [path for name in mapping.values() if name and (path := nested(name))]
+
+
+def check_mapping(mapping: Json, cursor: ConfigCursor) -> None:
+    """Report what is wrong with a file's `columns`, whatever the file holds."""
+    example = "$.inputs.question"
+    for name, column in mapping.items():
+        at = cursor.at(name)
+        if column and is_path(column):
+            if not (path := nested(column)):
+                at.report(f"the path {column} does not start with a column's name", f"write it like {example}")
+            else:
+                check_json_path(path.inside, at, example)
+            inside = (key for key in ANSWER_KEY if (mapping.get(key) or "").startswith((f"{column}.", f"{column}[")))
+            if name not in ANSWER_KEY and (key := next(inside, None)):
+                at.report(f"{column} holds `{key}` too, which the app must not get", "name only the part that it needs")
+        elif name not in FIELDS:
+            meant = slip_for(name, list(FIELDS))
+            fix = f'did you mean "{meant}"?' if meant else f"to make a var of a column, give its path: $.{column}"
+            at.report(f"unknown key {quoted(name)} in {cursor.name}", fix)
+
+
 def wanted_columns(mapping: Json, usage: ColumnUsage) -> Collection[str]:
-    return {"id", "input", "expected", "tags", *filter(None, mapping.values()), *usage.names}
+    holders = (path.column for path in paths_in(mapping))
+    return {"id", "input", "expected", "tags", *filter(None, mapping.values()), *holders, *usage.names}
 
 
 _OTHER_WORDS_FOR_GRADERS = ("assert", "asserts", "assertions", "checks", "scorer", "scorers", "evaluator", "evaluators")
@@ -102,8 +137,8 @@ _EXPECTED_AS_OTHERS_CALL_IT = re.compile(r"expected_?(output|answer|result|respo
 def suspects(layout: ColumnLayout, mapping: Json, usage: ColumnUsage, folder: Path) -> dict[str, str]:
     """The columns that nothing reads and whose names are close to a field's, each with that field."""
     found = {}
-    for column in layout.vars.values():
-        key = column_key(column).strip("_")
+    for name, column in layout.vars.items():
+        key = column_key(name).strip("_")
         if "graders" not in mapping and (_is_close(key, "graders") or key in _OTHER_WORDS_FOR_GRADERS):
             found[column] = "graders"
         elif "expected" not in mapping and "expected" not in layout.fields and _may_be_expected(key, usage):

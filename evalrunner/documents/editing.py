@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
+from functools import reduce
 from typing import Any
 
 import yaml
@@ -34,10 +35,19 @@ def with_value(text: str, keys: Sequence[str], value: Any) -> str:
     return _replaced(text, node, value)
 
 
-def with_case_fields(text: str, changes: Mapping[int, Mapping[str, Any]]) -> str:
-    """`text` with keys set in some of its cases, which are counted from 0. It is parsed once, however many."""
-    node = _cases(text)
-    items = node.value if isinstance(node, SequenceNode) else [node]
+def with_case_fields(
+    text: str, changes: Mapping[int, Mapping[str, Any]], locations: Iterable[Sequence[str | int]] | None = None
+) -> str:
+    """`text` with keys set in some of its cases, which are counted from 0. It is parsed once, however many.
+
+    `locations` has the keys that lead to each case, if they are not in the usual place.
+    """
+    if locations is None:
+        node = _cases(text)
+        items = node.value if isinstance(node, SequenceNode) else [node]
+    else:
+        root = _root(text)
+        items = [reduce(_child, keys, root) for keys in locations]
     cases = [item for item in items if isinstance(item, MappingNode)]
     return spliced(text, (splice for n, fields in changes.items() for splice in _settings(text, cases[n], fields)))
 
@@ -64,6 +74,10 @@ def _root(text: str) -> Node:
     root = yaml.compose(re.sub("^\ufeff", "\n", text), _PARSER)
     assert root, "the document has been read already, and is not empty"
     return root
+
+
+def _child(node: Any, key: str | int) -> Any:
+    return node.value[key] if isinstance(key, int) else next((v for name, v in node.value if name.value == key), node)
 
 
 def _cases(text: str) -> Node:

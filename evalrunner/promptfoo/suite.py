@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import read_rows
-from evalrunner.cases.files import TABLES
+from evalrunner.cases.files import is_table
 from evalrunner.cases.rows import quoted
 from evalrunner.promptfoo.conversion import (
     CODE_FILES,
@@ -167,7 +167,7 @@ def _in_file(
         item.refuse(f"{path} has no tests")
     for entry in map(Entry.of_row, rows):
         with conversion.findings.collecting():
-            test = as_test(entry) if path.suffix.lower() in TABLES else replace(entry, in_tests_file=True)
+            test = as_test(entry) if is_table(path) else replace(entry, in_tests_file=True)
             yield _Written(test, path.parent)
 
 

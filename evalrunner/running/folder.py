@@ -1,6 +1,5 @@
 """Where a run lives, and whether an existing one may be resumed."""
 
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from evalrunner import __version__
 from evalrunner.analysis.versions import is_older, is_same_eval, regraded_trials, shared_changes
+from evalrunner.cases.rows import Place
 from evalrunner.config import Eval, stored_settings, stored_variants
 from evalrunner.config.evaluation import count_reviewed
 from evalrunner.errors import InputError, Problem, as_argument
@@ -87,10 +87,14 @@ def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: 
 
 def stored_cases(evaluation: Eval) -> Iterator[Case]:
     """With places that start from the eval's folder, since a stored run is shared and moved."""
-    from_eval = cache(lambda folder: relative(Path(folder), evaluation.folder))
+
+    @cache
+    def from_eval(file: str) -> str:
+        return f"{relative(Path(file).parent, evaluation.folder)}/{Path(file).name}".removeprefix("./")
+
     for case in evaluation.cases:
-        folder, slash, name = case.place.rpartition(os.sep)
-        place = f"{from_eval(folder + slash)}/{name}".removeprefix("./")
+        file = Place.parse(case.place).file
+        place = from_eval(file) + case.place.removeprefix(file)
         yield case if place == case.place else replace(case, place=place)
 
 

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 
+from evalrunner.cases.rows import Place
 from evalrunner.errors import InputError
 from evalrunner.records import Case
 from evalrunner.store.calls import CALLS
@@ -87,7 +88,7 @@ def _case_files(run: Path) -> Iterator[Path]:
     """Where a run's cases came from."""
     try:
         home = (run.resolve() / read_manifest(run).eval_file).parent
-        names = {case.place.rpartition(":")[0] for _, case in read_lines(run / CASES, Case)}
+        names = {Place.parse(case.place).file for _, case in read_lines(run / CASES, Case)}
     except InputError:  # whoever reads the run says what is wrong with it
         return
     yield from (home / name for name in names)

@@ -23,7 +23,8 @@ class _Stage:
 
 
 _COLUMNS = ("input", "expected", "output", "tags", "drop", "keep")
-_FILE_OPTIONS = ("production", "tickets", "written", *_COLUMNS, "replay", "sample", "seed", "retention", "region")
+_FILES = ("production", "tickets", "written", "rows", "header", "encoding")
+_FILE_OPTIONS = (*_FILES, *_COLUMNS, "replay", "sample", "seed", "retention", "region")
 _APP_OPTIONS = ("about", "app", "call", "model", "system", "tools", "body", "answer_path", "key_env")
 _GRADER_OPTIONS = ("grader", "claim", "docs", "helper", "helper_url", "repeats", "budget")
 # The baseline follows these. The command line runs it, as it runs any eval.

@@ -5,7 +5,7 @@ The most realistic sources come first. Cases from files are redacted before anyt
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from difflib import get_close_matches
 from pathlib import Path
@@ -40,12 +40,17 @@ from evalrunner.authoring.guided.session import (
 )
 from evalrunner.authoring.logged_data import input_text, spelled_like, used_columns
 from evalrunner.authoring.redaction import LIMITS
-from evalrunner.cases import Row, json_in, read_rows
+from evalrunner.cases import Row, is_conversation, json_in
+from evalrunner.cases.files import FileOptions, is_otlp, scan_rows, sound_rows
+from evalrunner.cases.nested import holder, is_path, lists_of_objects, nested, with_nested
+from evalrunner.cases.rows import column_key
+from evalrunner.cases.traces import TRACE_COLUMNS
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json, as_text
 from evalrunner.report.text import clip
 from evalrunner.store import digest
 from evalrunner.store.retention import BUILD_FILES, mark_retained
+from evalrunner.user_json import json_path
 from evalrunner.wording import count
 
 Table = tuple[str, Path, list[Row]]  # with its source
@@ -59,15 +64,39 @@ _ROLES = {"input": "inputs", "expected": "right answers", "output": "app's answe
 _NONE = "-"
 
 
+def _rows(talk: Dialogue, path: Path, wanted: list[str]) -> list[Row]:
+    """With traces put together, and a column for each JSON path that an option names."""
+    paths = list(filter(None, map(nested, wanted)))
+    for given in filter(None, [talk.given("rows"), *(one.inside for one in paths)]):
+        try:
+            json_path({}, given)
+        except ValueError as error:
+            raise refusal(str(error), "write it like $.inputs.question") from error
+    options = FileOptions(header=talk.given("header") or (), rows=talk.given("rows"), encoding=talk.given("encoding"))
+    for name, cause, fix in options.misfits([]):
+        raise InputError(Problem(option(name), cause, fix))
+    first = next(scan_rows([path], replace(options, rows=options.path)), None)
+    is_traces = isinstance(first, Row) and is_otlp(first)
+    options = replace(options, format="otel" if is_traces else None)
+    found = list(scan_rows([path], options, [*wanted, *(one.column for one in paths)]))
+    if not (rows := sound_rows(found)):
+        raise refusal(f"{path} has no rows")
+    for note in (note for note in found if isinstance(note, Problem)):
+        talk.say(str(note))
+    if len(rows) == 1 and not is_traces and set(map(column_key, wanted)).isdisjoint(map(column_key, rows[0].values)):
+        for where, items in lists_of_objects(rows[0].values):
+            if not (is_conversation(items) or paths):
+                raise InputError(Problem(rows[0].place, f"the list of rows is under {where}", f"give --rows '{where}'"))
+    return [with_nested(row, paths) for row in rows] if paths else rows
+
+
 def take_files(session: Session) -> None:
     talk = session.talk
     talk.heading(2, "Cases, the most real first")
     wanted = [name for role in _ROLES for name in (*(talk.given(role) or ()), *USUAL_COLUMNS[role])]
 
     def read(text: str) -> tuple[Path, list[Row]]:
-        if not (rows := read_rows(path := existing(text), wanted=wanted)):
-            raise refusal(f"{path} has no rows")
-        return path, rows
+        return (path := existing(text)), _rows(talk, path, wanted)
 
     tables = [
         (source, path, rows)
@@ -167,14 +196,21 @@ def _source_options(session: Session, source: str, path: Path, rows: list[Row]) 
     talk.say(f"\n{path}: {count(len(rows), 'row')}, with the columns {', '.join(names)}")
     roles = [role for role in _ROLES if role != "output" or app["type"] == "recorded"]
     columns = {role: column for role in roles if (column := _column(session, role, rows, source))}
-    dropped = spelled_like(talk.given("drop"), names)
+    is_traces = tuple(name for name in names if not is_path(name)) == TRACE_COLUMNS
+    dropped = spelled_like(talk.given("drop"), names) + list(filter(is_path, names))
+    dropped += ["input", "output", "messages", "error"] if is_traces else []
+    if (answers := nested(columns.get("expected", ""))) and (column := holder(answers, names)):
+        dropped.append(column)
     others = other_columns(rows, columns, source)
     dropped += spelled_like(talk.given("drop"), others)
     dropped += _unused(session, source, rows, [name for name in others if name not in dropped])
     replay = talk.given("replay") or "next-reply"
-    if not (options_of(app).is_model or options_of(app).is_recording) and holds_transcripts(rows, columns["input"]):
+    has_transcripts = is_traces or holds_transcripts(rows, columns["input"])
+    if not (options_of(app).is_model or options_of(app).is_recording) and has_transcripts:
         question = "Does the app take a list of messages (next-reply), or only a text (opening)?"
         replay = talk.answer("replay", question, "opening", one_of(["next-reply", "opening"]))
+    if is_traces and (replay == "next-reply" or options_of(app).is_recording) and not talk.given("input"):
+        columns["input"] = "messages"  # it also has the system prompt and the tool calls
     return SourceOptions(source, columns, frozenset(dropped), app, replay, talk.given("seed") or 0)
 
 
@@ -206,7 +242,8 @@ def _column(session: Session, role: str, rows: list[Row], source: str) -> str | 
         choices = names if role == "input" else [*names, _NONE]
         guess = talk.ask(question, guess or (None if role == "input" else _NONE), one_of(choices))
     elif role == "input" and guess is None:
-        raise InputError(Problem(rows[0].place, "no column looks like the input", "name it with --input"))
+        fix = "name it with --input; if the table has no header row, give its column names with --header"
+        raise InputError(Problem(rows[0].place, "no column looks like the input", fix))
     return None if guess == _NONE else guess
 
 

@@ -7,9 +7,10 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from evalrunner.authoring.logged_data import conversation_in, history, input_text, reply_points, takes_tools, user_turns
+from evalrunner.authoring.logged_data import conversation_in, input_text, replayed
 from evalrunner.cases import Row, is_conversation, message_text, near_duplicate_groups, stratified_sample, tool_calls
 from evalrunner.cases.cells import ANSWER_KEY, split_tags
+from evalrunner.cases.messages import user_turns
 from evalrunner.cases.rows import column_key
 from evalrunner.cases.sampling import LONGEST_LABEL
 from evalrunner.records import Case, Json, as_text
@@ -72,7 +73,7 @@ def shaped_like(real: Sequence[Json], text: str) -> object:
 USUAL_COLUMNS = {
     "input": ("input", "question", "prompt", "query", "text", "message", "body", "description", "content", "subject"),
     "expected": ("expected", "expected_output", "expected_answer", "label", "category", "intent", "target", "ideal"),
-    "output": ("output", "response", "reply", "completion", "answer"),
+    "output": ("output", "response", "reply", "completion", "answer", "outputs"),
     "tags": ("tags", "tag", "topic", "type"),
 }
 _CASE_FIELDS = ("turns", "state", "rubric", "graders", "retired")  # a file of written cases may set these
@@ -101,7 +102,7 @@ def guess_column(role: str, rows: Sequence[Row], source: str, app: Json) -> str 
     guesses = [names[name] for name in usual if name in names]
     if role == "input" and "input" not in names:
         guesses = [name for name in names.values() if holds_transcripts(rows, name)] + guesses
-    return next(iter(guesses), None)
+    return next(iter(guesses), names.get("inputs") if role == "input" else None)
 
 
 def column_names(rows: Sequence[Row]) -> list[str]:
@@ -123,7 +124,8 @@ def drafts_of(rows: Sequence[Row], options: SourceOptions) -> Iterator[Json]:
         draft: Json = _from_transcript(messages, options) if messages else {"input": cells["input"], "vars": {}}
         if cells.get("output") is not None:
             draft["vars"]["output"] = cells["output"]
-        if draft["input"] is not None and (draft["vars"] or options.app["type"] != "recorded"):
+        has_failed = "output" in cells and cells["output"] is None and row.values.get("error")
+        if draft["input"] is not None and (options.app["type"] != "recorded" or (draft["vars"] and not has_failed)):
             draft |= {"expected": cells.get("expected"), "tags": _tags(cells.get("tags")) or draft.get("tags", [])}
             yield _with_other_columns(draft, row, options) | {"row": about_people(row, options)}
 
@@ -177,13 +179,8 @@ def _from_transcript(messages: list[Json], options: SourceOptions) -> Json:
         return {"input": opening, "tags": tags, "vars": {"messages": messages} if answered else {}}
     if options.replay == "opening":
         return {"input": opening, "vars": {}}
-    if messages[-1]["role"] == "user" and not tool_calls(messages):  # it is a history already
-        last = turns[-1]
-    else:
-        points = reply_points(messages, with_tools=takes_tools(app))
-        last = random.Random(f"{options.seed}:{opening}").choice(points)
-    tags = ["opening" if last == turns[0] else "follow-up"]
-    return {"input": history(messages, last, with_system="system" not in app), "tags": tags, "vars": {}}
+    asked = replayed(messages, app, random.Random(f"{options.seed}:{opening}").choice)
+    return {"input": asked, "tags": ["opening" if len(user_turns(asked)) == 1 else "follow-up"], "vars": {}}
 
 
 def _filled(cell: object) -> object:

@@ -1,0 +1,215 @@
+import codecs
+import datetime
+import gzip
+import json
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from evalrunner.authoring.case_edits import plan_edits
+from evalrunner.cases import read_rows
+from evalrunner.config import load_eval
+from evalrunner.errors import InputError
+
+TABLE = "id,input,expected\r\na,Café,1.10\r\nb,Tea,2\r\n"
+ROWS = '{"id": "a", "input": "Café", "expected": 1.10},\n{"id": "b", "input": "Tea", "expected": 2}'
+NESTED = '{"id": "a", "in": {"q": "Café", "n": 1.50}, "out": [1.10]}\n{"id": "b", "in": {"q": "Tea"}, "out": [2]}\n'
+IN_CELLS = 'id,in,out\na,"{""q"": ""Café"", ""n"": 1.50}",[1.10]\nb,"{""q"": ""Tea""}",[2]\n'
+PATHS = {"columns": {"input": "$.in.q", "expected": "$.out[0]"}}
+YAML = "v: 1\nset:\n  - {id: a, in: {q: Café, n: 1.50}, out: [1.10]}\n  - {id: b, in: {q: Tea}, out: [2]}\n"
+SAVED = {  # the file, its content, its entry, and the line of its second case
+    "gzip": ("c.csv.gz", gzip.compress(TABLE.encode()), {}, 3),
+    "excel": ("c.csv", TABLE.encode("cp1252"), {"encoding": "windows-1252"}, 3),
+    "marked": ("c.tsv", TABLE.replace(",", "\t").encode("utf-16"), {"encoding": "windows-1252"}, 3),
+    "no header": ("c.csv", b"a;Caf\xc3\xa9;1.10;\nb;Tea;2;\n", {"header": ["id", "input", "expected", "retired"]}, 2),
+    "rows": ("c.json", f'{{"note": "[{{",\n"data": {{"set": [{ROWS}]}}, "n": 2}}'.encode(), {"rows": "$.data.set"}, 3),
+    "groups": ("c.json", f'[{{"qas": []}}, {{"qas": [{ROWS}]}}]'.encode(), {"rows": "$[*].qas"}, 2),
+    "pages": ("c.jsonl", ('{"d": [' + ROWS.replace(",\n", ']}\n{"d": [') + "]}").encode(), {"rows": "d"}, 2),
+    "filter": ("c.csv", (TABLE + "a,Milk,3\r\n").encode(), {"rows": "$[?@['input'] != 'Milk']"}, 3),
+    "paths": ("c.jsonl.gz", gzip.compress(NESTED.encode()), PATHS, 2),
+    "paths in cells": ("c.csv", IN_CELLS.encode(), PATHS, 3),
+    "yaml": ("c.yaml", YAML.encode(), PATHS | {"rows": "$.set"}, 4),
+}
+
+
+@pytest.fixture
+def load(write, write_eval):
+    def load(name, content, entry=None, **settings):
+        write(name, content)
+        write_eval([{"file": name, **(entry or {})}], **settings)
+        return load_eval(Path("eval.yaml"))
+
+    return load
+
+
+def refusal(load, *args, **settings):
+    with pytest.raises(InputError) as caught:
+        load(*args, **settings)
+    return str(caught.value)
+
+
+def contents(evaluation):
+    return [(case.id, case.input, case.expected) for case in evaluation.cases]
+
+
+def parquet(columns):
+    import pyarrow.parquet
+
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(pyarrow.table(columns), sink)
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_reads_as_it_was_saved_and_is_corrected_in_the_same_form(load, evalrunner, form):
+    name, content, entry, line = SAVED[form]
+    evaluation = load(name, content, entry)
+    assert contents(evaluation) == [("a", "Café", "1.10"), ("b", "Tea", "2")]
+    assert evaluation.cases[1].place == f"{name}:{line}"
+
+    plan = plan_edits(Path("eval.yaml"), evaluation, {"a": {"input": "Thé, s'il vous plaît"}})
+    plan.write()
+    retired = evalrunner("cases", "retire", "eval.yaml", "b", "--reason", "Old")
+
+    assert (plan.refused, retired.exit_code) == ({}, 0)
+    assert contents(load_eval(Path("eval.yaml"))) == [("a", "Thé, s'il vous plaît", "1.10")]
+    saved = Path(name).read_bytes()
+    assert saved.startswith(codecs.BOM_UTF16) == (form == "marked")
+    assert (b"1.50" in (gzip.decompress(saved) if name.endswith(".gz") else saved)) == ("columns" in entry)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "entry", "edit", "why"),
+    [
+        ("c.csv", TABLE.encode("cp1252"), {"encoding": "cp1252"}, {"input": "茶"}, "encoding cannot hold"),
+        ("c.csv", b"a,Tea,2\n", {"header": ["id", "input", "expected"]}, {"retired": "Old"}, "add it to `header`"),
+        (
+            "c.jsonl",
+            NESTED.encode(),
+            {"columns": {"input": "$.in.q", "expected": "$.out[*]"}},
+            {"expected": "3"},
+            "one",
+        ),
+        ("c.parquet", {"id": ["a"], "input": ["Tea"], "expected": ["2"]}, {}, {"retired": "Old"}, "as JSONL"),
+    ],
+)
+def test_a_change_that_a_file_cannot_take_is_refused_and_nothing_is_lost(load, name, content, entry, edit, why):
+    content = parquet(content) if isinstance(content, dict) else content
+    plan = plan_edits(Path("eval.yaml"), load(name, content, entry), {"a": edit})
+    plan.write()
+
+    assert why in str(plan.refused["a"])
+    assert Path(name).read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "entry", "said"),
+    [
+        ("c.csv", "Fruit?,plum\nMetal?,tin\n", {}, "list its column names in `header`"),
+        ("c.csv", "a,b\nc,d,e\n", {"header": ["input", "expected"]}, "c.csv:2: this row has 3 cells"),
+        ("c.csv", TABLE.encode("cp1252"), {}, "c.csv:2: this is not UTF-8"),
+        ("c.csv", TABLE, {"encoding": "latin-1"}, 'did you mean "latin1"'),
+        ("c.csv", TABLE, {"rows": "$.a"}, "`rows` does not apply to c.csv"),
+        ("c.csv", TABLE, {"columns": {"expcted": "input"}}, 'did you mean "expected"'),
+        ("c.csv.gz", gzip.compress(TABLE.encode())[:-9], {}, "c.csv.gz: this is not a readable gzip file"),
+        ("c.parquet", "version https://git-lfs", {}, "c.parquet: this is not a readable Parquet file"),
+        ("c.json", f'{{"v": 1,\n"data": {{"set": [{ROWS}]}}}}', {}, "give the file `rows: $.data.set`"),
+        ("c.json", f'{{"set": [{ROWS}]}}', {"rows": "$.sat"}, 'nothing at $.sat\n  fix: correct `rows`; it has "set"'),
+        ("c.json", f'{{"set": [{ROWS},\n7]}}', {"rows": "$.set"}, "c.json:3: a case must be an object"),
+        ("c.json", f'{{"set": [{ROWS}\n7]}}', {"rows": "$.set"}, "c.json:3:1: this is not valid JSON"),
+        ("c.jsonl", NESTED, {"columns": {"input": "$.in.question"}}, "no row of c.jsonl has $.in.question"),
+        ("c.jsonl", NESTED, {"columns": {"input": "$.in[", "expected": "$..out"}}, "does not start with a column"),
+        ("c.jsonl", NESTED, {"columns": {"input": "$.in", "expected": "$.in.n"}}, "which the app must not get"),
+        ("c.jsonl", NESTED + '{"id": "c", "in": {}, "out": [1]}', PATHS, 'c.jsonl:3: case "c" has no input'),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_file_that_cannot_be_read_gets_the_place_and_the_way(load, name, content, entry, said):
+    assert said in refusal(load, name, content, entry)
+
+
+def test_the_column_that_holds_the_answer_is_kept_from_the_app(load):
+    row = {"item": {"q": "2+2", "answers": ["4", "four"], "hint": "even"}, "meta": {"gold": "4"}, "notes": {"a": 1}}
+    columns = {"input": "$.item.q", "expected": "$.item.answers[0]", "hint": "$.item.hint", "gold": "$.meta.gold"}
+    graders = [{"type": "exact"}, {"type": "contains", "column": "gold"}]
+
+    (case,) = load("c.jsonl", [row], {"columns": columns}, graders=graders).cases
+
+    assert case.vars == {"notes": {"a": 1}, "hint": "even", "gold": "4"}
+
+
+def test_size_limits_apply_to_what_a_file_unpacks_to(load, monkeypatch):
+    monkeypatch.setattr("evalrunner.cases.files.MAX_YAML_BYTES", 100_000)
+    monkeypatch.setattr("evalrunner.cases.parquet.MAX_FILE_BYTES", 100_000)
+
+    assert "unpacks to more than the limit of 0.1 MB" in refusal(load, "c.yaml.gz", gzip.compress(b" " * 100_001))
+    assert "unpacks to more than the limit" in refusal(load, "c.parquet", parquet({"input": ["x" * 1000] * 200}))
+
+
+def test_parquet_values_are_read_as_json_would_hold_them(write):
+    import pyarrow
+
+    columns = {
+        "short": pyarrow.array([0.1, float("nan")], pyarrow.float32()),
+        "price": [Decimal("1.10"), None],
+        "day": [datetime.date(2026, 1, 2), None],
+        "at": pyarrow.array([1_000_000_001, None], pyarrow.timestamp("ns")),
+        "raw": ["é".encode(), b"\xff"],
+        "answers": [{"text": ["a"], "start": [3]}, None],
+        "map": pyarrow.array([[("k", 1)], []], pyarrow.map_(pyarrow.string(), pyarrow.int8())),
+        "kind": pyarrow.array(["x", "x"]).dictionary_encode(),
+    }
+    first, second = read_rows(Path(write("c.parquet", parquet(columns)).name))
+
+    assert json.dumps(list(first.values.values()), ensure_ascii=False) == (
+        '[0.1, "1.10", "2026-01-02", "1970-01-01 00:00:01", "é", {"text": ["a"], "start": [3]}, {"k": 1}, "x"]'
+    )
+    assert (second.place, list(second.values.values())) == ("c.parquet:2", [*[None] * 4, "/w==", None, {}, "x"])
+
+
+def test_parquet_names_its_extra(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+
+    assert "'.[parquet]'" in refusal(load, "c.parquet", b"PAR1")
+
+
+@pytest.mark.parametrize(
+    ("last", "is_case"),
+    [
+        ("Total,,5.5", False),
+        ("Grand total:,,", False),
+        ("TOTAL,2,5.5", False),
+        (",Average,2.75", False),
+        ("c,Total,7", True),
+        ("total,What is 3+4?,7", True),
+        ("Totally,1,5.5", True),
+    ],
+)
+def test_a_totals_row_is_left_out_with_a_warning_and_a_case_about_a_total_is_not(load, last, is_case):
+    evaluation = load("c.csv", f"id,input,expected\na,one,2\nb,two,3.5\n{last}\n")
+
+    assert len(evaluation.cases) == 2 + is_case
+    assert [warning.place for warning in evaluation.warnings] == ([] if is_case else ["c.csv:4"])
+
+
+def test_build_reads_files_as_they_were_saved(write, evalrunner):
+    write("t.csv.gz", gzip.compress("Café?;yes\nAny tea today?;no\n".encode("cp1252")))
+    write("t.json", {"set": [{"item": {"q": "Milk?", "a": "no"}}]})
+    start = ("--about", "Says yes or no", "--app", "claude", "--model", "claude-haiku-5-5", "--yes", "--until", "cases")
+    nested = ("--written", "t.json", "--input", "$.item.q", "--expected", "$.item.a")
+
+    evalrunner(
+        "build", "a", *start, "--written", "t.csv.gz", "--encoding", "cp1252", "--header", "input", "--header", "label"
+    )
+    without_rows = evalrunner("build", "b", *start, "--written", "t.json")
+    evalrunner("build", "c", *start, *nested, "--rows", "$.set")
+
+    rows = [row.values for name in "ac" for row in read_rows(Path(name, "cases.jsonl"))]
+    assert [(row["input"], row["expected"], row.get("vars")) for row in rows] == [
+        ("Café?", "yes", None),
+        ("Any tea today?", "no", None),
+        ("Milk?", "no", None),
+    ]
+    assert "--rows '$.set'" in without_rows.stderr
