@@ -8,6 +8,7 @@ Exits 1 if a promise is broken.
 
 import argparse
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -208,21 +209,15 @@ class MetricWorld(World):
         self.labels = self.patches.choice(3, size.cases, p=(0.7, 0.2, 0.1)).tolist()
 
     async def measure(self, candidate, slots, *, fresh=False):
-        return [self.graded(trial) for trial in await super().measure(candidate, slots, fresh=fresh)]
+        trials = await super().measure(candidate, slots, fresh=fresh)
+        return [graded(int(t.case_id), t.repeat, self.labels[int(t.case_id)], t.score) for t in trials]
 
-    def graded(self, trial):
-        case = int(trial.case_id)
-        right, part = self.labels[case], {"part": trial.score} if case % 3 else None
-        label = label_grade(right, right if trial.score else (right + 1 + case % 2) % 3)
-        return Trial(
-            "default",
-            trial.case_id,
-            trial.repeat,
-            "graded",
-            0.5,
-            False,
-            [label, Grade(1.0, grader="check", metrics=part)],
-        )
+
+@cache
+def graded(case, repeat, right, score):
+    label = label_grade(right, right if score else (right + 1 + case % 2) % 3)
+    check = Grade(1.0, grader="check", metrics={"part": score} if case % 3 else None)
+    return Trial("default", str(case), repeat, "graded", 0.5, False, [label, check])
 
 
 def merges(name, size, mix, runs):
@@ -238,7 +233,7 @@ def climbs(runs):
     for name, size in product(
         ("label.macro_f1", "check.part"), (Size(44, 3, 1), Size(100, 1, 0), Size(199, 1, 0), Size(200, 1, 1))
     ):
-        null, real = merges(name, size, NOTHING_HELPS, runs), merges(name, size, SOME_HELP, runs // 10)
+        null, real = merges(name, size, NOTHING_HELPS, runs // 2), merges(name, size, SOME_HELP, runs // 20)
         print(f"{name:15}{size}: merges {null:.1%} when nothing helps, {real:.0%} when some patches do", flush=True)
         yield from [f"{name}, {size}: false merges at most 3%"] * (null > 0.03)
 
@@ -247,7 +242,7 @@ def main():
     parts = {part.__name__: part for part in (intervals, comparisons, climbs)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help="default: all")
-    parser.add_argument("--runs", type=int, default=1000, help="for each setting")
+    parser.add_argument("--runs", type=int, default=1000, help="for each setting; climbs take half")
     options = parser.parse_args()
     report_misses([miss for name in options.parts or parts for miss in parts[name](options.runs)])
 

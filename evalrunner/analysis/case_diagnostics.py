@@ -150,7 +150,7 @@ def _takes_it_apart(spec: Json) -> bool:
 def _failure(graders: Sequence[NamedGrader], case: Case) -> Grade | None:
     reply = Reply(case.expected)
     grades = (grader.grade_now(case, reply, OutputForm(answer="$")) for grader in graders)
-    return next((grade for grade in grades if not grade.passed), None)
+    return next((grade for grade in grades if grade.error or grade.passed is False), None)
 
 
 _TEMPLATE_TAG = re.compile(r"\{[{%]([^{}]*)[}%]\}")

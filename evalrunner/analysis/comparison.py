@@ -171,7 +171,7 @@ def _compare_metric(metric: Metric, a: Measurements, b: Measurements, confidence
         row |= {"before": seen.before, "after": seen.after, "cases": len(seen.by_case), "difference": interval.mean}
         row["ci"] = [max(-1.0, interval.low), min(1.0, interval.high)] if seen.has_interval else None
         ranks.append(rank(interval))
-    if a.unknown(metric) or b.unknown(metric):
+    if a.unscored or b.unscored:
         for extreme in (change(metric, a, b, "worst"), change(metric, a, b, "best")):
             ranks += [rank(extreme.interval(confidence))] if extreme else [0, 2] if seen else []
     possible = VERDICTS[min(ranks, default=1) : max(ranks, default=1) + 1]

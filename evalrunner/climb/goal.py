@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import isinf
 from statistics import fmean
 
 from evalrunner.analysis.metrics import Change, Measurements, Unscored, change
@@ -93,8 +94,8 @@ class Goal:
         """Why each floor does not hold."""
         found, reasons = self.measurements(results if self.floors else {}), []
         for metric, limit in self.floors.items():
-            if (value := found.value(metric, "worst")) is None or found.value(metric) is None:
-                reasons.append(f"no trial has {metric.name}, so its guardrail cannot be shown to hold")
+            if (value := found.value(metric, "worst")) is None or isinf(value) or found.value(metric) is None:
+                reasons.append(f"{metric.name} is unknown, so its guardrail cannot be shown to hold")
             elif (value - limit if metric.lower_is_better else limit - value) > SLACK:
                 shown, most = (f"{100 * x:.4g}%" if found.is_share(metric) else f"{x:.6g}" for x in (value, limit))
                 side = "over" if metric.lower_is_better else "under"

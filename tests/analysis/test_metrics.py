@@ -315,6 +315,15 @@ def test_unscored_trials_that_could_hide_a_worse_metric_leave_a_comparison_open(
     assert "code.recall could be worse" in found["reason"]
 
 
+def test_a_crash_does_not_leave_the_comparison_of_an_amount_open_for_ever(stored):
+    def each(trial):
+        return with_parts(toxic=40)(trial) if trial.passed else {"crashed": True, "grades": (), "error": "boom"}
+
+    (side,) = results_by_variant(stored("1 1 1 0", each=each, graders=TWO, gates={"max_metric": {"code.toxic": 50}}))
+
+    assert compare_variants(side, side)["outcome"] == "passed"
+
+
 def test_a_comparison_says_where_a_gated_metric_stopped_applying(stored):
     found = compared(stored, {"recall": 1.0}, {}, min_metric={"code.recall": 0})
 
