@@ -1,4 +1,4 @@
-"""Rebuilds what an app did from the model calls that it made. Pure functions only.
+"""Rebuilds what an app did from the model calls that it made.
 
 A request that holds an earlier reply continues that call, so the calls form trees. In each turn, the path to the call
 that gave the answer is the main conversation. Other calls are side calls, retries or sub-agents. Their tool calls are
@@ -19,6 +19,7 @@ from evalrunner.cases.blocks import CALLS, is_known
 from evalrunner.llm.traced import TracedCall, TracedTurn
 from evalrunner.process import shortened
 from evalrunner.records import Json, Step, as_text
+from evalrunner.store import SECRETS
 
 _LONGEST_NAME = 60
 _LONGEST_ASIDE = 8000  # bytes kept of each prompt outside the main conversation
@@ -148,7 +149,7 @@ def _name(node: _Node) -> str:
         text = label[1] if label and label[1] not in node.turn.question else ""
     if len(node.turn.question) > 3:
         text = text.partition(node.turn.question)[0]
-    name = " ".join(text[: 4 * _LONGEST_NAME].split()).lstrip("# ")
+    name = " ".join(SECRETS.hide(text[:_LONGEST_ASIDE])[: 4 * _LONGEST_NAME].split()).lstrip("# ")
     sentences = re.split(r"(?<=[.!?]) ", name)
     name = " ".join(sentences[: 2 if "helpful" in sentences[0] else 1])  # that opening tells no two agents apart
     return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME].rsplit(" ", 1)[0] + "…"
@@ -268,6 +269,7 @@ class _Asides:
         return kept
 
     def _new_part(self, text: str, key: str) -> str:
+        text = SECRETS.hide(text)  # half of one would not be recognised later
         shared = len(os.path.commonprefix([text, self._last_prompt.get(key, "")]))  # noqa: RUF071
         self._last_prompt[key] = text
         if shared >= _WORTH_ELIDING:

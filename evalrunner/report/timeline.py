@@ -25,8 +25,8 @@ def _badges(step: Step) -> Iterator[str]:
         yield "<b class='badge warn'>truncated</b>"
 
 
-def _row(step: Step, span: float, role: str, chat: Callable[[Sequence[Json]], str]) -> str:
-    name = " ".join(filter(None, (f"<b>{role}</b>", isolated(step.agent), *_badges(step))))
+def _row(step: Step, span: float, label: str, chat: Callable[[Sequence[Json]], str]) -> str:
+    name = " ".join(filter(None, (label, *_badges(step))))
     facts = [html(step.model or "unknown model")]
     facts += [tokens(step.usage)] if step.usage else []
     facts += [dollars(step.cost_usd)] if step.cost_usd or step.usage else []
@@ -46,9 +46,11 @@ def timeline(steps: Sequence[Step], latency_s: float | None, chat: Callable[[Seq
     """A title and a body. `chat` renders what a step said outside the main conversation."""
     span = max(latency_s or 0.0, *(step.start_s + step.duration_s for step in steps)) or 1.0
     acting = {step.thread for step in steps if step.tools}
-    rows = []
+    rows, agents = [], dict[int, str]()
     for step in steps:
         role = f"{'Sub-agent' if step.thread in acting else 'Side call'} {step.thread}" if step.thread else "Main"
-        rows.append(_row(step, span, role, chat))
+        agent = f" {isolated(step.agent)}" if step.agent != agents.get(step.thread, "") else ""  # where it changes
+        agents[step.thread] = step.agent
+        rows.append(_row(step, span, f"<b>{role}</b>{agent}", chat))
     title = f"Steps ({count(len(steps), 'model call')} in {html(seconds(span))})"
     return title, f"<div class='timeline'>{''.join(rows)}</div>"

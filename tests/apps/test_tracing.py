@@ -8,7 +8,8 @@ from evalrunner.cases import message_text, tool_calls, unreadable_part
 from evalrunner.graders.tool_calls import ToolCalls
 from evalrunner.llm.traced import TracedCall, TracedTurn
 from evalrunner.records import Case, Reply, Step, Trial
-from evalrunner.store import encode
+from evalrunner.report.timeline import timeline
+from evalrunner.store import SECRETS, encode
 
 QUESTION = "Where is my order?"
 
@@ -208,3 +209,32 @@ def test_a_summary_keeps_few_rows_and_loses_no_cost():
     rows = where_it_goes([Trial("v", "a", 0, "errored", shares=shares)], is_model=False)["by_agent"]
 
     assert (len(rows), rows[-1]["name"], sum(row["cost_usd"] for row in rows)) == (MOST_ROWS + 1, None, 100)
+
+
+def test_no_part_of_a_secret_is_left_in_a_name_or_in_a_shortened_prompt():
+    SECRETS.add_by_name({"SHOP_TOKEN": (secret := "q7Zk" + "x9Rt" * 20)})
+    prompts = ["." * 600 + secret, "." * 600 + secret[:2], "." * 600 + secret]
+
+    steps, _ = traced([*(call(user(prompt), said("ok"), system=f"Token={secret}") for prompt in prompts), FIRST], None)
+
+    assert b"x9Rt" not in encode(steps[1:3])
+
+
+def test_the_timeline_places_and_marks_each_call_and_keeps_text_as_text():
+    steps = [
+        Step("big", start_s=1, duration_s=1, agent="<i>Plan</i>", replayed=True, edits=["model: <a> -> big"]),
+        Step("small", start_s=2, duration_s=2, thread=1, tools=["<u>"], error="<s>"),
+    ]
+
+    title, body = timeline(steps, 5, lambda said: "")
+
+    assert title == "Steps (2 model calls in 5.0 s)"
+    for part in (
+        "margin-left:20.0%;width:20.0%",
+        "margin-left:40.0%;width:40.0%",
+        "replayed",
+        "swapped",
+        "Sub-agent 1",
+    ):
+        assert part in body
+    assert not any(tag in body for tag in ("<i>Plan", "<a>", "<u>", "<s>"))

@@ -36,3 +36,5 @@ def test_the_unchanged_agent_is_graded_priced_and_swept(example, api, run):
     assert [step["thread"] for step in trial["steps"]] == [0, 0, 1, 0, 0]
     assert "kettle" in json.dumps(trial["messages"][3])
     assert "evalrunner" not in Path("agent.py").read_text(encoding="utf-8")
+    page = Path("out/index.html").read_text(encoding="utf-8")
+    assert all(part in page for part in ("Where the money and the time go", "Side call 1", "swapped"))

@@ -126,7 +126,8 @@ def _check_tools(tools):
     for tool in tools:
         require(NAME.fullmatch(tool.get("name", "")), f"tools.name: must match {NAME.pattern}")
         if tool.get("type", "custom") == "custom":
-            only(tool, ("type", "name", "description", "input_schema", "strict", "cache_control"), "tools.")
+            fields = ("type", "name", "description", "input_schema", "strict", "cache_control", "eager_input_streaming")
+            only(tool, fields, "tools.")
             require(tool.get("input_schema", {}).get("type") == "object", "tools.input_schema.type: must be object")
             if tool.get("strict"):
                 check_schema(tool["input_schema"])
