@@ -29,6 +29,7 @@ def case_row(case: Case, trials: Sequence[Trial], worst: Trial, transcript: Tran
                 "passed": grade.passed,
                 "reason": grade.error or grade.reason,
             }
+            | ({"metrics": grade.metrics} if grade.metrics else {})
             for grade in worst.grades
             if grade.score is not None or grade.error
         ],
@@ -69,13 +70,17 @@ def _lines(message: Json) -> Iterator[str]:
             yield f"result: {_shortened(as_text(block.get('content')), SHORTEST_CASE)}"
 
 
+def _grade(grade: Json) -> str:
+    return f"{grade['grader']} {grade['score']}: {grade['reason']} {as_text(grade.get('metrics'))}".rstrip()
+
+
 def case_lines(rows: list[Json], room: int, figures: tuple[str, ...]) -> Iterator[str]:
     """A line of JSON each, so that a case's text cannot pass for the message's own."""
     each = min(LONGEST_CASE, max(SHORTEST_CASE, room // max(len(rows), 1)))
     for row in rows:
         present = (key for key in ("input", "vars", "expected", "output", "error") if row[key] not in (None, {}))
         texts = {key: as_text(row[key]) for key in present}
-        texts["grades"] = "; ".join(f"{grade['grader']} {grade['score']}: {grade['reason']}" for grade in row["grades"])
+        texts["grades"] = "; ".join(map(_grade, row["grades"]))
         if sum(message["role"] != "system" for message in row["messages"]) > 2:
             texts["transcript"] = "\n".join(line for message in row["messages"] for line in _lines(message))
         yield json_line({key: row[key] for key in ("case_id", "status", *figures)} | shared_out(texts, each))

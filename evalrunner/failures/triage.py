@@ -217,7 +217,7 @@ class Triage:
                 meter, earlier = Meter(llm.budget, journal), self._calls()
                 meter.load(earlier)
                 llm.budget.spent = sum(call.charged_usd for call in earlier)
-                caller = Caller(meter.account(), "proposer", self._name)
+                caller = Caller(meter.account(), "triage", self._name)
                 for rows, material in self._batches:
                     read = partial(_read_whole, rows)
                     self._sorting.add(read(await llm.complete(self._request(material), read, caller)))
