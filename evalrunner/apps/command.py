@@ -232,5 +232,12 @@ class CommandOptions(ProgramOptions):
     def how_to_report(self, aspect: Aspect, cases: Sequence[Case]) -> str | None:
         if aspect == "end state" and self.output != "json":
             return "set `output` to json and print `state`, or grade the workspace with `file` or `command`"
-        is_known = aspect == "latency" or self.relay is not False or (aspect == "cost" and self.cost_usd is not None)
-        return None if is_known or self.output != "text" else "set `output` to json or claude-code"
+        if aspect == "latency" or self.output != "text" or (aspect == "cost" and self.cost_usd is not None):
+            return None
+        from evalrunner.llm.relay.addresses import may_name_a_server
+
+        if self.relay or (
+            self.relay is None and (self.env_file or may_name_a_server([*os.environ, *(self.env or ())]))
+        ):
+            return None
+        return "set `output` to json or claude-code, or `relay: true` if it calls the vendors' own servers"

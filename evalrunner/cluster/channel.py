@@ -183,8 +183,8 @@ class RemoteMetering:
     async def replay(self, keys: Mapping[str, str]) -> Call | None:
         return cast(Call | None, await self._ask("replay", keys))
 
-    async def enter(self) -> int:
-        return cast(int, await self._ask("enter"))
+    async def enter(self, may_lower: bool) -> int:
+        return cast(int, await self._ask("enter", may_lower))
 
     async def heard(self, headers: Mapping[str, str], is_accepted: bool) -> None:
         self._channel.tell("meter_relayed", *self._place, "heard", headers, is_accepted)

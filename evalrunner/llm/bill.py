@@ -89,6 +89,8 @@ class Bill:
     sizes: Sizes
     cost_usd: float | None = 0.0  # of the attempts that have been booked, like the next
     saving_usd: float | None = 0.0
+    unseen_prompt: int = 0  # tokens of a history that the provider keeps
+    needs_whole_limit: bool = False  # as when a lowered max_tokens has cut off a reply
     # Of the current attempt:
     max_tokens: int = 0  # lower than the request's if the budget has no room for that
     usage: Usage | None = None
@@ -100,7 +102,6 @@ class Bill:
     _has_the_rest: bool = False  # of the budget
     # Of earlier attempts:
     _billed_prompt: int = 0  # tokens; a server tool can add more than the request shows
-    _was_cut_off: bool = False  # by a lowered max_tokens
 
     async def reserve(self, *, owed: bool = False) -> None:
         """Reserves the most that an attempt could cost, until `release`.
@@ -113,7 +114,7 @@ class Bill:
             return
         if not tariff:
             raise FatalError(no_price(request.model))
-        prompt = max(self.sizes.most_prompt(request), self._billed_prompt)
+        prompt = max(self.sizes.most_prompt(request) + self.unseen_prompt, self._billed_prompt)
         cost = partial(tariff.most, prompt, params=request.params, batch=self.batch)
         most = cost(request.max_tokens)
         if owed or self.account.key is None:
@@ -121,7 +122,7 @@ class Bill:
             return
 
         def enough() -> float:
-            self.max_tokens = request.max_tokens if self._was_cut_off else self.sizes.ample_reply(request)
+            self.max_tokens = request.max_tokens if self.needs_whole_limit else self.sizes.ample_reply(request)
             return cost(self.max_tokens)
 
         fewest = min(request.max_tokens, self.sizes.usual_reply(request))
@@ -143,7 +144,7 @@ class Bill:
             return self.budget.reached(
                 "a reply needed more tokens than the rest pays for", "raise budget_usd and resume"
             )
-        self._was_cut_off = True
+        self.needs_whole_limit = True
         return Transient(f"the budget limited the reply to {self.max_tokens} tokens, and it needed more", 0, free=True)
 
     def release(self) -> None:

@@ -46,7 +46,7 @@ MISTAKES = {
     "needs `answer`": graded_by("python", function="code_.py:grade"),
     "no tool of the app can change": {"state": {}} | graded_by("state"),
     "reports no end state": {"app": CAT, "state": {}} | graded_by("state"),
-    "reports no cost": {"app": CAT} | graded_by("cost", max_usd=1),
+    "reports no cost": {"app": CAT | {"relay": False}} | graded_by("cost", max_usd=1),
     "needs the price of local": {"app": {"type": "openai"}, "models": ["local"]} | graded_by("cost", max_usd=1),
     "reports no latency": {"app": {"type": "recorded"}, "cases": [{"output": "a"}]} | graded_by("latency", max_s=1),
     'no program "no-such-agent"': {"app": CAT | {"run": ["no-such-agent"]}, "workspace": {}},

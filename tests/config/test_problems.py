@@ -59,7 +59,7 @@ MISTAKES = [
     ({"graders": [JUDGE | {"rubric": [{"claim": "x", "wieght": 2}]}]}, 'did you mean "weight"?'),
     ({"graders": [JUDGE], "models": ["anthropic.claude-fable-5-2"]}, "also a model under test"),
     ({"graders": [JUDGE | {"type": "pairwise", "baseline": "old"}]}, "neither a column nor a folder"),
-    ({"graders": [{"type": "tool_calls"}], "app": {"type": "command", "run": ["a"]}}, "reports no tool calls"),
+    ({"graders": [{"type": "tool_calls"}], "app": {"type": "command", "run": ["a"], "relay": False}}, "no tool calls"),
     ({"app": {"type": "python", "function": "a:b", "env_file": ".env"}}, 'there is no file ".env"'),
     ({"app": {"type": "python", "function": "a:b", "cwd": "gone"}}, 'there is no folder "gone"'),
     (

@@ -53,12 +53,13 @@ def test_a_reply_that_reaches_the_budgets_limit_is_asked_for_again_unseen(api, w
     assert sum(row["cost_usd"] for row in results()) == pytest.approx(bill(api))
 
 
-def test_a_stopped_trial_resumes_without_paying_again(api, write, write_eval, run):
+def test_a_trial_that_lost_a_call_resumes_without_paying_again(api, write, write_eval, run):
     write("app.py", PLAIN + "async def answer(text): return await ask('then ' + await ask(text))")
     api.script({"then": [http_error(402, "Your credit balance is too low"), "ok"]})
     write_eval(cases(1), app=PYTHON)
 
-    assert "add credit" in run().stderr
+    assert run().exit_code == 3
+    assert "add credit" in results()[0]["error"]
     assert run().exit_code == 0
 
     assert [last_user_text(body) for body in api.requests] == ["q0.", "then ok", "then ok"]

@@ -1,7 +1,7 @@
 """The variables that lead a command to the relay, and the way back from a path on the relay to the real address."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 _VENDORS = {"ANTHROPIC_BASE_URL": "https://api.anthropic.com", "OPENAI_BASE_URL": "https://api.openai.com/v1"}
 # LangChain and litellm prefer their own variables, and each may name another server.
@@ -13,6 +13,10 @@ _NAMES = {
     "openai-base": "OPENAI_API_BASE",
 }
 _VERSIONS = re.compile(r"^(/v1(?=/))+")
+
+
+def may_name_a_server(variables: Iterable[str]) -> bool:
+    return not set(_NAMES.values()).isdisjoint(variables)
 
 
 def upstreams_in(env: Mapping[str, str], *, or_vendors: bool) -> dict[str, str]:

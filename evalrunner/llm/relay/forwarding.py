@@ -130,15 +130,16 @@ class Forwarding:
             betas = [wire.request.headers.get(name) for name in ("anthropic-beta", "openai-beta")]
             # Some frameworks draw the cache key at random.
             request_hash = digest([wire.url, betas, body | {"prompt_cache_key": None}])
-            self._asked, self._body = Asked(api, wire.url, request, request_hash, is_swapped), body
+            previous_id = body.get("previous_response_id")
+            unseen_prompt = self._route.tokens_up_to(previous_id) if previous_id else 0
+            self._asked, self._body = Asked(api, wire.url, request, request_hash, is_swapped, unseen_prompt), body
             self._content = to_json(body) if edits else self._content
             self._step.model, self._step.edits = request.model, edits
             tools = [str(tool.get("name") or tool.get("type")) for tool in request.tools]
-            traced = TracedCall(self._step, request.system or "", request.messages, tools)
-            traced.previous_id = body.get("previous_response_id")
+            traced = TracedCall(self._step, request.system or "", request.messages, tools, previous_id=previous_id)
             if api == "embeddings":
-                self._step.agent, traced.messages = "embeddings", [{"role": "user", "content": request_hash}]
-            return SeenCall(traced, is_swapped, is_embedding=api == "embeddings")
+                self._step.agent, traced.messages = "embeddings", ()
+            return SeenCall(traced, request_hash, is_swapped)
         return None
 
     async def _relay(self, call: SeenCall, keys: Mapping[str, str]) -> None:
@@ -200,8 +201,8 @@ class Forwarding:
         self._is_sent = self._is_streaming = False
         try:
             with self._waiting():
-                max_tokens = await meter.enter()
-            is_lowered = self._may_edit and max_tokens < self._asked.request.max_tokens
+                max_tokens = await meter.enter(self._may_edit)
+            is_lowered = max_tokens < self._asked.request.max_tokens
             content = self._edited(max_tokens if is_lowered else None)
             status, headers, held, failure = await self._exchange(content, attempt, is_lowered)
             is_for_resending = False
@@ -306,10 +307,10 @@ class Forwarding:
         self._step.error = str(failure).partition("\n")[0]
         refers_back = self._call.traced.previous_id or b'"item_reference"' in self._content
         may_be_ours = self._step.edits or (refers_back and any(step.replayed for step in self._route.steps))
-        if isinstance(failure, NotFound) and not self._asked.is_swapped:  # the app may be looking for what works
-            self._call.failure = CallFailed(self._step.error)
+        if isinstance(failure, NotFound) and self._asked.is_swapped and not refers_back:
+            self._route.stop = self._route.stop or failure
         elif may_be_ours or not isinstance(failure, Rejected):
-            self._call.failure, self._call.is_outage = failure, not isinstance(failure, Rejected)
+            self._call.failure, self._call.is_outage = failure, not isinstance(failure, Rejected | NotFound)
 
 
 def _error_in(body: bytes) -> object:

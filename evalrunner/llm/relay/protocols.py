@@ -8,9 +8,11 @@ from urllib.parse import urlsplit
 
 from evalrunner.cases import to_anthropic
 from evalrunner.llm.calls import Endpoint, Request
-from evalrunner.llm.chat import ChatReader, usage_from_openai
+from evalrunner.llm.chat import ChatReader
 from evalrunner.llm.claude import MessageReader
 from evalrunner.llm.connection import to_json
+from evalrunner.llm.embeddings import EmbeddingsReader
+from evalrunner.llm.failures import Transient
 from evalrunner.llm.responses import ResponseReader, messages_of
 from evalrunner.records import Json
 
@@ -37,19 +39,17 @@ class Reader(Protocol):
     def usage_so_far(self) -> Json | None: ...
 
 
-class _EmbeddingsReader:
-    _reply: Json
-
-    def add(self, event: Json) -> None:
-        self._reply = event
-
+class _EmbeddingsReader(EmbeddingsReader):
     def message(self) -> Json:
-        usage = self._reply.get("usage") or {}
-        counts = usage_from_openai({"prompt_tokens": usage.get("prompt_tokens", usage.get("total_tokens"))})
-        return {"model": self._reply.get("model"), "content": [], "stop_reason": None, "usage": counts}
-
-    def usage_so_far(self) -> Json | None:
-        return None
+        """The vectors are the app's business."""
+        if not self.is_complete:
+            raise Transient("the reply ended before it was complete")
+        return {
+            "model": self._reply.get("model"),
+            "content": [],
+            "stop_reason": "end_turn",
+            "usage": self.usage_so_far(),
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,7 @@ class Asked:
     request: Request
     hash: str
     is_swapped: bool
+    unseen_prompt: int  # the tokens of the response that it continues
 
     @property
     def host(self) -> str:
@@ -74,7 +75,7 @@ class Asked:
                 return ChatReader(self.request, set())
             case "responses":
                 return ResponseReader(self.request)
-        return _EmbeddingsReader()
+        return _EmbeddingsReader(texts=0)
 
 
 def api_of(url: str, body: Json) -> Api | None:

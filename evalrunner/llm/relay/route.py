@@ -55,8 +55,8 @@ class SeenCall:
     """One request of the app's. Each retry by its SDK is another."""
 
     traced: TracedCall
-    is_swapped: bool = False
-    is_embedding: bool = False
+    request_hash: str
+    is_swapped: bool
     is_cut_off: bool = False
     failure: Exception | None = None  # set only if the app is not to blame
     is_outage: bool = False
@@ -70,7 +70,7 @@ class SeenCall:
             return False
         if self.is_cut_off:
             return again.messages[: len(asked.messages)] == asked.messages or (again.previous_id or "") == asked.id
-        return again.messages == asked.messages
+        return other.request_hash == self.request_hash or again.messages == asked.messages != ()
 
 
 class Route:
@@ -138,7 +138,7 @@ class Route:
     def model(self) -> str | None:
         """As served: the one that was swapped in, or else the last to answer."""
         answered = [call for call in reversed(self.seen) if not call.traced.step.error]
-        main = max(answered, key=lambda call: (call.is_swapped, not call.is_embedding), default=None)
+        main = max(answered, key=lambda call: (call.is_swapped, bool(call.traced.messages)), default=None)
         return main.traced.step.model if main else None
 
     @property
@@ -151,13 +151,16 @@ class Route:
     def lost(self) -> list[SeenCall]:
         return [call for call in self.seen if call.failure and self._stands(call)]
 
+    def tokens_up_to(self, response_id: str) -> int:
+        usages = (call.traced.step.usage for call in self.seen if call.traced.id == response_id)
+        return next((usage.prompt_tokens + usage.output_tokens for usage in usages if usage), 0)
+
     def raise_failure(self) -> None:
         """Whatever the app made of a lost call, its answer says nothing of its quality."""
-        failures = [self.stop, *(call.failure for call in reversed(self.lost))]
-        if fatal := next((failure for failure in failures if isinstance(failure, FatalError)), None):
-            raise fatal
-        if failures[1:]:
-            raise AppError(f"a model call was lost: {failures[1]}")
+        if self.stop:
+            raise self.stop
+        if lost := self.lost:
+            raise AppError(f"a model call was lost: {lost[-1].failure}")
         if self.swap and self.bypassed:
             raise AppError("a model call went around the relay, so `swap` could not change it")
 

@@ -23,7 +23,7 @@ _OF_ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding",
 _NOT_SENT_ON = _OF_ONE_HOP | {"host", "proxy-authorization", "proxy-connection", URL_HEADER, PROXY_HEADER}
 _NOT_SENT_BACK = _OF_ONE_HOP | {"content-encoding"}
 _KEY_HEADER = re.compile(r"(?i)auth|(api|subscription|virtual)[-_]?key|[-_](token|secret)$")
-_PLACEHOLDER = re.compile(r"(?i)[a-z]{1,9}([-_ ][a-z]{1,9}){,3}")  # such as not-needed, for a server that takes any
+_PLACEHOLDER = re.compile(r"(?i)(sk-)?(not?[-_ ]?(key)?[-_ ]?(needed|required|used)|lm-studio|placeholder|anything)")
 _CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
