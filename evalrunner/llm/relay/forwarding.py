@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from time import monotonic
+from time import monotonic, time
 
 import aiohttp
 
@@ -91,6 +91,7 @@ class Forwarding:
     def __init__(self, llm: Gateway, route: Route, wire: Wire, content: bytes, waited_s: float) -> None:
         self._llm, self._route, self._wire, self._content = llm, route, wire, content
         self._step = Step(start_s=max(0.0, route.clock.now() - waited_s), cost_usd=0.0)
+        self._sent_at = time()
         self._call: SeenCall | None = None
         self._is_sent = self._is_streaming = self._has_hung_up = False
 
@@ -190,14 +191,14 @@ class Forwarding:
         step.usage, step.cost_usd, step.duration_s = line.usage, line.original_usd, line.latency_s or 0.0
         step.replayed = True
         self._note_reply(copy.message() or {})
-        self._route.clock.replayed(step, line.start_s)
+        self._route.clock.replayed(step, line.sent_at)
         await asyncio.sleep(_REPLAY_S)
         self._end()
         await self._wire.answer(200, {"content-type": kind}, body)
 
     async def _attempt(self) -> bool:
         """Sends the request once. False if it is to be sent again, which the app does not see."""
-        step, meter, attempt = self._step, self._meter, Attempt(self._step.start_s)
+        step, meter, attempt = self._step, self._meter, Attempt(self._sent_at)
         self._is_sent = self._is_streaming = False
         try:
             with self._waiting():

@@ -31,7 +31,7 @@ _REFUSED_FOR_S = 3.0  # a limit that lets nothing through for longer is not just
 class Attempt:
     """What came of sending a request once."""
 
-    start_s: float = 0.0
+    sent_at: float = 0.0  # by the app
     duration_s: float = 0.0
     message: Json | None = None  # a complete reply, in Anthropic's format
     recording: Json | None = None  # the same as it was sent, if it may be replayed
@@ -133,7 +133,7 @@ class MeteredCall:
             return Booked(0.0, None)
         message, line = attempt.message or {}, bill.end_attempt(attempt.error)
         line.relayed, line.swapped = True, self._asked.is_swapped
-        line.start_s, line.latency_s = round(attempt.start_s, 4), attempt.duration_s
+        line.sent_at, line.latency_s = round(attempt.sent_at, 4), attempt.duration_s
         if message and not message.get("usage"):
             line.cost_usd = None
         stop = bill.cut_off() if bill.is_lowered and message.get("stop_reason") == "max_tokens" else None

@@ -33,12 +33,12 @@ class Clock:
     def ended(self, step: Step) -> None:
         self.latest_end_s, self._ended_at = max(self.latest_end_s, step.start_s + step.duration_s), monotonic()
 
-    def replayed(self, step: Step, original_start_s: float) -> None:
+    def replayed(self, step: Step, sent_at: float) -> None:
         """Calls that overlapped still do, although one may now end before the app has sent the other."""
-        began_s, ended_s, start_s = self._replayed
-        if began_s < original_start_s + step.duration_s and original_start_s < ended_s:
-            step.start_s = min(step.start_s, max(self._start_s, start_s + original_start_s - began_s))
-        self._replayed = original_start_s, original_start_s + step.duration_s, step.start_s
+        began_at, ended_at, start_s = self._replayed
+        if began_at < sent_at + step.duration_s and sent_at < ended_at:
+            step.start_s = min(step.start_s, max(self._start_s, start_s + sent_at - began_at))
+        self._replayed = sent_at, sent_at + step.duration_s, step.start_s
 
     @property
     def elapsed_s(self) -> float:
