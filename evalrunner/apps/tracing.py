@@ -56,9 +56,18 @@ def _blocks(message: Json, *types: str) -> list[Json]:
     return [block for block in content if block["type"] in types] if isinstance(content, list) else []
 
 
+def _id(block: Json) -> str:
+    """Of a tool call, or of the call that a result answers. An app or a server may send anything."""
+    return str(block.get("tool_use_id") or block.get("id"))
+
+
+def _without(blocks: list[Json], message: Json) -> Json:
+    return message | {"content": [block for block in message["content"] if block not in blocks]} if blocks else message
+
+
 def _gist(reply: Json) -> str:
     """What survives when a framework sends a reply back. It may drop thinking, join texts and write new ids."""
-    calls = [(block["name"], block["input"]) for block in _blocks(reply, "tool_use")]
+    calls = [(block.get("name"), block.get("input")) for block in _blocks(reply, "tool_use")]
     return json.dumps(calls, sort_keys=True) if calls else "".join(message_text(reply).split())
 
 
@@ -81,13 +90,15 @@ class _Forest:
         self.nodes: list[_Node] = []
         self._by_id: dict[str | None, _Node] = {}
         self._by_gist = defaultdict[str, list[_Node]](list)
-        self._by_tool_id = defaultdict[str | None, list[_Node]](list)
+        self._by_tool_id = defaultdict[str, list[_Node]](list)
 
     def add(self, call: TracedCall, turn: _Turn) -> _Node:
         if call.step.agent == "embeddings":  # they are no part of any conversation
             call = TracedCall(call.step)
         parent, start = self._parent_of(call)
-        new = call.messages[start:]
+        new = list(call.messages[start:])
+        if parent and new:
+            new[0] = self._without_older_results(new[0], parent)
         question = _last_question(new)[1] or (parent.question if parent else "")
         rounds = parent.rounds + any(_blocks(message, "tool_result") for message in new) if parent else 0
         node = _Node(call, turn, parent, new, question, rounds)
@@ -99,7 +110,7 @@ class _Forest:
             self._by_id[call.id] = node
             self._by_gist[_gist(node.reply)].append(node)
             for block in _blocks(node.reply, "tool_use"):
-                self._by_tool_id[block["id"]].append(node)
+                self._by_tool_id[_id(block)].append(node)
         return node
 
     def _parent_of(self, call: TracedCall) -> tuple[_Node | None, int]:
@@ -112,10 +123,16 @@ class _Forest:
                 if found := self._authors(messages, n):
                     return _likeliest(found, messages, n), n + 1
             elif results := _blocks(messages[n], "tool_result"):  # the call itself may be trimmed, or only referred to
-                found = self._by_tool_id.get(results[0].get("tool_use_id"), [])
+                found = self._by_tool_id.get(_id(results[-1]), [])
                 if found and not (n and self._authors(messages, n - 1)):
                     return _likeliest(found, messages, n - 1), n
         return None, 0
+
+    def _without_older_results(self, message: Json, parent: _Node) -> Json:
+        """Where a request only refers to the calls, the results of all its rounds stand in one message."""
+        results = _blocks(message, "tool_result")
+        older = [block for block in results if parent not in self._by_tool_id.get(_id(block), [parent])]
+        return _without(older, message)
 
     def _authors(self, messages: Sequence[Json], n: int) -> list[_Node]:
         found = self._by_gist.get(_gist(messages[n]), [])
@@ -130,11 +147,11 @@ def _likeliest(nodes: list[_Node], messages: Sequence[Json], n: int) -> _Node:
     """Which of these wrote message `n`. Some servers give every tool call the same id."""
     if len(nodes) == 1 or n < 0:
         return nodes[-1]
-    ids = [block["id"] for block in _blocks(messages[n], "tool_use")]
+    ids = [_id(block) for block in _blocks(messages[n], "tool_use")]
     return max(
         reversed(nodes),
         key=lambda node: (
-            [block["id"] for block in _blocks(node.reply, "tool_use")] == ids,
+            [_id(block) for block in _blocks(node.reply, "tool_use")] == ids,
             node.call.messages[-1:] == messages[n - 1 : n],
         ),
     )
@@ -158,7 +175,7 @@ def _name(node: _Node) -> str:
 def _share_of_answer(node: _Node, output: Any) -> float:
     """1 if its reply is the app's output, less if the app added to it or took a part of it, and otherwise 0."""
     said, answer = message_text(node.reply).strip(), as_text(output).strip()
-    given = [json_in(said), *(block["input"] for block in _blocks(node.reply, "tool_use"))]
+    given = [json_in(said), *(block.get("input") for block in _blocks(node.reply, "tool_use"))]
     if answer and (said == answer or json_in(output) in given):
         return 1.0
     return 0.5 if answer and (answer in said or (said in answer and 2 * len(said) > len(answer))) else 0.0
@@ -193,14 +210,14 @@ def _tool_use_aside(nodes: list[_Node], main: Sequence[_Node]) -> dict[_Node, li
     """For each call outside the main conversation that used tools: its reply, and their results."""
     on_main = set(main)
     acting = [node for node in nodes if any(b["type"] in CALLS or not is_known(b) for b in node.call.content)]
+    used = [node for node in acting if node.children or node in on_main]
     found = {}
     for n, node in enumerate(acting):
-        kept = [other for other in acting[:n] if other.children or other in on_main]
-        if node in on_main or _is_retried(node, [*kept, *acting[n + 1 :]]):
+        if node in on_main or _is_retried(node, [*used, *acting[n + 1 :]]):
             continue
-        ids = {block["id"] for block in _blocks(node.reply, *CALLS)}
+        ids = {_id(block) for block in _blocks(node.reply, *CALLS)}
         sent = (block for child in node.children for message in child.new for block in _blocks(message, "tool_result"))
-        results = {block["tool_use_id"]: block for block in sent if block.get("tool_use_id") in ids}
+        results = {_id(block): block for block in sent if _id(block) in ids}
         found[node] = [node.reply | {"agent": node.agent}]
         found[node] += [{"role": "user", "content": list(results.values())}] if results else []
     return found
@@ -215,19 +232,13 @@ def _opening(node: _Node) -> list[Json]:
     if not asked:
         return seen
     if has_attachments(asked[-1]):  # the run has one copy of each
-        seen = list(map(_without_media, seen))
+        seen = [_without(_blocks(message, *_MEDIA), message) for message in seen]
     for n, text in _questions(seen):
         if node.turn.question in text:
             stored = _blocks(asked[-1], *_MEDIA) if has_attachments(asked[-1]) else []
             seen[n] = attach(stored, seen[n]) if stored else seen[n]
             return [*asked[:-1], *seen]
     return [*asked, *seen]
-
-
-def _without_media(message: Json) -> Json:
-    if not (media := _blocks(message, *_MEDIA)):
-        return message
-    return message | {"content": [block for block in message["content"] if block not in media]}
 
 
 def _conversation(nodes: list[_Node], main: list[_Node]) -> list[Json]:
@@ -288,7 +299,7 @@ def _steps(nodes: list[_Node], main: set[_Node]) -> list[Step]:
             threads[node] = threads[node.parent]
         else:
             threads[node] = count = count + 1
-        tools = [block["name"] for block in _blocks(node.reply, *CALLS)]
+        tools = [str(block.get("name")) for block in _blocks(node.reply, *CALLS)]
         said = asides.messages(node) if threads[node] else ()
         steps.append(replace(node.call.step, agent=node.agent, thread=threads[node], tools=tools, messages=said))
     return steps
@@ -310,7 +321,7 @@ def rebuild(turns: Sequence[TracedTurn]) -> tuple[list[Step], list[Json] | None]
             said = [] if turn.output is None else [{"role": "assistant", "content": as_text(turn.output)}]
             messages += [*turn.asked, *said]
     steps = _steps(forest.nodes, set(main))
-    if not (any(node.call.content for node in main) and all(turn.is_complete for turn in turns)):
+    if all(node.call.step.error for node in main) or not all(turn.is_complete for turn in turns):
         return steps, None
     systems = dict.fromkeys({node.agent: node.call.system for node in main if node.call.system}.values())
     told = [message for message in messages if message["role"] == "system"]
