@@ -123,7 +123,10 @@ def decoded(content: bytes, encoding: str | None) -> tuple[str, webencodings.Enc
 
 def _text(path: Path, options: FileOptions, limit: int = MAX_FILE_BYTES) -> str:
     content = unpacked_bytes(path, limit)
-    return plain_text(path, lambda: decoded(content, options.encoding)[0], _NAME_THE_ENCODING)
+    text = plain_text(path, lambda: decoded(content, options.encoding)[0], _NAME_THE_ENCODING)
+    if text.startswith("```") and text.rstrip().endswith("\n```"):
+        raise InputError(Problem(f"{path}:1", "the file is wrapped in a Markdown fence", "remove both ``` lines"))
+    return text
 
 
 def _yaml_rows(text: str, file: str, path: str | None) -> Iterator[Row | Problem]:

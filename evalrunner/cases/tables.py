@@ -33,8 +33,9 @@ def delimited_rows(
     if declared := _SEPARATOR_LINE.match(text):
         text = text[declared.end() - 1 :]
     head = _head(text, delimiter)
-    names = head[0 if header else find_header(head, wanted)][1] if head else []
-    padded = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+    names = head[find_header(head, wanted)][1] if head else []
+    after_delimiters = [cells[-1] for _, cells in head if _width(cells) > 1] if header else names[1:]
+    padded = bool(after_delimiters) and all(cell.startswith(" ") for cell in after_delimiters)
     problems: list[Problem] = []
     lines = _lines(text, delimiter, padded, file, problems)
     if delimiter == "\t" and _quotes_are_text(text):
@@ -69,9 +70,12 @@ def table_rows(
         yield Problem(f"{file}:{number}", f"two columns are called {quoted(repeated[0])}", "rename one of them")
         return
     unnamed = [name for name, cell in zip(names, header, strict=False) if not cell.strip()]
+    body = head[at + 1 :]
+    while what := _heading(body, len(names), may_be_title=bool(given)):
+        yield LeftOut(f"{file}:{body.pop(0)[0]}", f"this {what} is not a case, and is left out")
     above: list[Json] = []
-    for number, cells in chain(head[at + 1 :], filled):
-        if (cells[0] or "".join(cells[:3])).lstrip()[:3].lower() in _MAY_BE_TOTALS and _is_totals(names, cells, above):
+    for number, cells in chain(body, filled):
+        if (cells[0] or "".join(cells)).lstrip()[:3].lower() in _MAY_BE_TOTALS and _is_totals(names, cells, above):
             yield LeftOut(f"{file}:{number}", "this row of totals is not a case, and is left out")
         elif len(cells) != len(names) and (len(cells) < len(names) or _width(cells) > len(names)):
             yield _ragged(f"{file}:{number}", len(cells), len(names))
@@ -84,16 +88,29 @@ def table_rows(
             yield Row(f"{file}:{number}", values)
 
 
+def _heading(lines: list[Line], width: int, *, may_be_title: bool) -> str | None:
+    """What the first line is, if it describes the table: a title, or units above the columns of figures."""
+    if len(lines) < 3 or width < 2:
+        return None
+    top, *below = (cells for _, cells in lines)
+    if may_be_title and width > 2 and _width(top) == 1 and min(map(_width, below[len(below) // 2 :])) > 2:
+        return "title"
+    columns = [(unit.strip(), cells) for unit, *cells in zip(top, *below, strict=False)]
+    are_units = all(
+        not _FIGURE.fullmatch(unit) and all(map(_FIGURE.fullmatch, cells)) for unit, cells in columns if unit
+    )
+    has_text_column = any(not unit and all(cells) for unit, cells in columns)
+    return "row of units" if are_units and has_text_column and len(columns) >= _width(top) else None
+
+
 def _is_totals(names: list[str], cells: list[str], above: list[Json]) -> bool:
     """A word such as Total, and figures that sum up the rows above. A case about the word "total" stays a case."""
-    (_, label), *figures = [(name, cell) for name, cell in zip(names, cells, strict=False) if cell.strip()] or [
-        ("", "")
-    ]
+    row = dict(zip(names, cells, strict=False))
+    (_, label), *figures = [item for item in row.items() if item[1].strip()] or [("", "")]
     if label.strip(" :").lower() not in _TOTALS or len(above) < 2:
         return False
     if not all(_FIGURE.fullmatch(cell.strip()) for _, cell in figures):
         return False
-    row = dict(zip(names, cells, strict=False))
     lacks_a_column = any(not row.get(name) and all(other.get(name) for other in above) for name in names)
     adds_up = all(_sums_up(cell, [other.get(name, "") for other in above]) for name, cell in figures)
     return lacks_a_column or (bool(figures) and adds_up)

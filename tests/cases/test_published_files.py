@@ -113,6 +113,7 @@ def test_a_change_that_a_file_cannot_take_is_refused_and_nothing_is_lost(load, n
         ("c.csv", TABLE, {"encoding": "latin-1"}, 'did you mean "latin1"'),
         ("c.csv", TABLE, {"rows": "$.a"}, "`rows` does not apply to c.csv"),
         ("c.csv", TABLE, {"columns": {"expcted": "input"}}, 'did you mean "expected"'),
+        ("c.jsonl", f"```json\n{NESTED}```\n", {}, "c.jsonl:1: the file is wrapped in a Markdown fence"),
         ("c.csv.gz", gzip.compress(TABLE.encode())[:-9], {}, "c.csv.gz: this is not a readable gzip file"),
         ("c.parquet", "version https://git-lfs", {}, "c.parquet: this is not a readable Parquet file"),
         ("c.json", f'{{"v": 1,\n"data": {{"set": [{ROWS}]}}}}', {}, "give the file `rows: $.data.set`"),
@@ -124,7 +125,7 @@ def test_a_change_that_a_file_cannot_take_is_refused_and_nothing_is_lost(load, n
         ("c.jsonl", NESTED, {"columns": {"input": "$.in", "expected": "$.in.n"}}, "which the app must not get"),
         ("c.jsonl", NESTED + '{"id": "c", "in": {}, "out": [1]}', PATHS, 'c.jsonl:3: case "c" has no input'),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_a_file_that_cannot_be_read_gets_the_place_and_the_way(load, name, content, entry, said):
     assert said in refusal(load, name, content, entry)
@@ -192,6 +193,16 @@ def test_a_totals_row_is_left_out_with_a_warning_and_a_case_about_a_total_is_not
 
     assert len(evaluation.cases) == 2 + is_case
     assert [warning.place for warning in evaluation.warnings] == ([] if is_case else ["c.csv:4"])
+
+
+@pytest.mark.parametrize(
+    ("top", "entry"),
+    [("id,input,expected\n,,kg\n", {}), ("Weights,,\n,,\n", {"header": ["id", "input", "expected"]})],
+)
+def test_a_row_of_units_and_a_title_are_not_cases(load, top, entry):
+    evaluation = load("c.csv", top + ("a, Tea, 1\nb, Milk, 2\n" if entry else "a,Tea,1\nb,Milk,2\n"), entry)
+
+    assert (contents(evaluation), len(evaluation.warnings)) == ([("a", "Tea", "1"), ("b", "Milk", "2")], 1)
 
 
 def test_build_reads_files_as_they_were_saved(write, evalrunner):
