@@ -30,6 +30,7 @@ class Promoted(NamedTuple):
     file: Path
     left_out: list[str]  # columns
     is_retained: bool
+    cut_short: int  # conversations that lost the turn that failed
 
 
 def failures_of(run: StoredRun, ids: Sequence[str], variant: str | None) -> list[Failure]:
@@ -66,6 +67,11 @@ def promote_cases(
     for case in run.cases:
         redactor.people.learn(_columns(case))
     drafts = [_row(case, trial, run, target, replay) for case, trial in failures]
+    cut_short = sum(not draft.pop("is_same_turn") for draft in drafts)
+    if cut_short and expected is not None and not replay:
+        cause = "the failure is a later turn of a conversation, and the eval's app would get only an earlier one"
+        fix = "give --replay next-reply if the app takes messages, or --replay opening if this answers the first"
+        raise InputError(Problem("--expected", cause, fix))
     left_out = _unused(drafts, target, keep)
     labels = {label for grader in target.grader_specs for label in grader.get("labels", ())}
     rows = []
@@ -88,7 +94,7 @@ def promote_cases(
         if (retention or is_retained(run.folder)) and not is_retained(file):
             mark_retained(file.parent, [as_pattern(file.name)])
         _add(rows, file, eval_file, retention)
-    return Promoted(len(rows), file, left_out, is_retained(file))
+    return Promoted(len(rows), file, left_out, is_retained(file), cut_short)
 
 
 def _columns(case: Case) -> Json:
@@ -134,6 +140,7 @@ def _row(case: Case, trial: Trial, run: StoredRun, target: Eval, replay: str | N
     return {
         "id": case.id,
         "input": asked,
+        "is_same_turn": is_same_turn,
         "expected": case.expected if is_same_turn else None,
         "tags": list(dict.fromkeys([*case.tags, "regression"])),
         "source": case.source or ("production" if answers else None),

@@ -262,12 +262,15 @@ def promote(
         raise click.UsageError("--expected goes with one --case")
     run, redactor = open_run(folder), Redactor(redact, region)
     failures = failures_of(run, ids, variant)
-    added, file, left_out, is_retained = promote_cases(
+    added, file, left_out, is_retained, cut_short = promote_cases(
         run, failures, eval_file, expected, keep, redactor, replay=replay, retention=retention
     )
     say(f"{count(len(failures), 'case')} failed; {len(failures) - added:,} of them the eval has already")
     if added:
         say(f"{added:,} added to {file}, tagged regression\n{redactor.report()}")
+        if cut_short:
+            how = "if the app takes messages and tool calls: --replay next-reply"
+            say(f"{count(cut_short, 'conversation')} cut before the turn that failed ({how})")
         if left_out:
             say(f"Columns left out, since nothing uses them (to keep one: --keep COLUMN): {', '.join(left_out)}")
         if is_retained:

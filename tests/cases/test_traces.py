@@ -253,6 +253,17 @@ def test_promote_shapes_a_failed_trace_as_build_does(graded, write_eval, evalrun
     )
 
 
+def test_promote_never_puts_the_answer_to_a_later_turn_on_the_first(graded, write_eval, evalrunner):
+    follow_up = by_case(graded("genai", {"format": "otel"}), "case_id")[2]
+    write_eval([{"input": "Hello"}], "live/eval.yaml", app={"type": "command", "run": ["cat"]}, graders=SAYS_NINE)
+
+    refused = evalrunner("cases", "promote", "out", "--to", "live/eval.yaml", "--case", follow_up, "--expected", "No")
+    added = evalrunner("cases", "promote", "out", "--to", "live/eval.yaml")
+
+    assert (refused.exit_code, "--replay next-reply" in refused.stderr) == (2, True)
+    assert "1 conversation cut before the turn that failed" in added.stderr
+
+
 def test_a_trace_is_never_rewritten(graded, evalrunner):
     case_id = graded("genai", {"format": "otel"})[0]["case_id"]
 

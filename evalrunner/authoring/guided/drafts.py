@@ -124,7 +124,8 @@ def drafts_of(rows: Sequence[Row], options: SourceOptions) -> Iterator[Json]:
         draft: Json = _from_transcript(messages, options) if messages else {"input": cells["input"], "vars": {}}
         if cells.get("output") is not None:
             draft["vars"]["output"] = cells["output"]
-        has_failed = "output" in cells and cells["output"] is None and row.values.get("error")
+        is_unanswered = bool(messages and messages[-1]["role"] == "user") or row.values.get("error")
+        has_failed = "output" in cells and cells["output"] is None and is_unanswered
         if draft["input"] is not None and (options.app["type"] != "recorded" or (draft["vars"] and not has_failed)):
             draft |= {"expected": cells.get("expected"), "tags": _tags(cells.get("tags")) or draft.get("tags", [])}
             yield _with_other_columns(draft, row, options) | {"row": about_people(row, options)}
