@@ -1,9 +1,12 @@
 """A function's own model calls, as the run books them."""
 
 import os
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from evalrunner.process import Function, Workers
 from evalrunner.store import read_trials
 from tests.fake_api import KEY, last_user_text
 
@@ -173,3 +176,24 @@ async def f(text):
     api.latency_s = model_s
     assert all(costs(source, [f"case {n}" for n in range(48 if rises else 24)]))
     assert os.path.exists("rose") == rises
+
+
+async def test_a_secure_call_is_relayed_unless_its_client_has_tls_settings_of_its_own(api, write, tmp_path):
+    source = """
+import httpx2, ssl
+def f(own):
+    context = ssl.create_default_context()
+    context.load_verify_locations(capath=".")
+    try:
+        verify = {"none": True, "unverified": False, "certificates": context}[own]
+        return httpx2.post(URL.replace("http:", "https:"), content=body(own), verify=verify).status_code
+    except httpx2.ConnectError:
+        return "sent as it is"
+"""
+    write("app.py", PRELUDE + source)
+    # The fake speaks no TLS, and has no such path. It stands in for the relay too.
+    route = SimpleNamespace(address=os.environ["ANTHROPIC_BASE_URL"] + "/token", bypassed=0, waited_s=0)
+    async with Workers() as workers:
+        call = partial(workers.call, Function("app.py:f", tmp_path), route=route, timeout_s=30)
+        results = [(await call(args=[own])).value for own in ("none", "unverified", "certificates")]
+    assert (results, route.bypassed) == ([404, "sent as it is", "sent as it is"], 2)

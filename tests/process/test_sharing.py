@@ -5,7 +5,7 @@ import pytest
 from evalrunner.process import Function, ProcessError, Workers
 
 MEET = """
-import asyncio, logging, os, re, time
+import asyncio, ctypes, logging, os, time
 logging.basicConfig(format="%(message)s")
 here = []
 async def meet(count):
@@ -67,6 +67,7 @@ async def test_an_isolated_async_function_has_its_worker_to_itself(call_all):
         ("print('last words'); os._exit(7)", "exited with code 7; it printed:\nlast words"),
         ("print('last words'); await asyncio.sleep(600)", "timed out after 1.5 s; it printed:\nlast words"),
         ("time.sleep(600)", "timed out after 1.5 s"),
+        ("ctypes.PyDLL(None).sleep(600)", "timed out after 1.5 s"),  # it holds the interpreter's lock
     ],
 )
 async def test_a_call_that_dies_or_hangs_costs_its_neighbours_nothing(call_all, mishap, message):

@@ -41,28 +41,33 @@ def _times_slept() -> float:
 
 
 class Blocking:
-    """Times each step of the event loop. Imports and garbage collection do not count: they are not the function's."""
+    """Times each step of the event loop.
+
+    Imports, garbage collection, starting a thread and waiting for another thread's computing do not count.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.seconds = 0.0
         self.step: tuple[float, int, Job | None] | None = None  # its start, the modules then loaded, and its job
-        self._count, self._busy_since, self._collecting_s = 0, time.perf_counter(), 0.0
+        self._count, self._since, self._collecting_s = 0, time.perf_counter(), 0.0
         run = asyncio.Handle._run
 
         def run_timed(handle: Any) -> None:
             if handle._loop is not loop or self.step:
                 return run(handle)
             job, modules, self._collecting_s = handle._context.get(CURRENT), len(sys.modules), 0.0
-            started, cpu_s, slept = time.perf_counter(), time.thread_time(), _times_slept()
+            started, cpu_s, own_cpu_s = time.perf_counter(), time.process_time(), time.thread_time()
+            slept, threads = _times_slept(), threading.active_count()
             self.step = started, modules, job
             try:
                 return run(handle)
             finally:
                 self.step, seconds = None, time.perf_counter() - started
                 if seconds > _LONG_WAIT_S and modules == len(sys.modules):
-                    cpu_s = time.thread_time() - cpu_s
-                    has_waited = seconds - cpu_s > _LONG_WAIT_S and _times_slept() > slept and not self._collecting_s
-                    if has_waited or cpu_s - self._collecting_s > _LONG_WORK_S:
+                    idle_s = seconds - (time.process_time() - cpu_s)
+                    is_excused = self._collecting_s or (threading.active_count() > threads and idle_s < _LONG_WORK_S)
+                    has_waited = idle_s > _LONG_WAIT_S and _times_slept() > slept and not is_excused
+                    if has_waited or time.thread_time() - own_cpu_s - self._collecting_s > _LONG_WORK_S:
                         self._add(seconds, job)
 
         asyncio.Handle._run = run_timed  # type: ignore[method-assign, assignment]
@@ -70,7 +75,7 @@ class Blocking:
 
     @property
     def is_habit(self) -> bool:
-        return self._count >= 3 and self.seconds > _TOLERATED * (time.perf_counter() - self._busy_since)
+        return self._count >= 3 and self.seconds > _TOLERATED * max(_STALL_S, time.perf_counter() - self._since)
 
     def _add(self, seconds: float, job: Job | None) -> None:
         self.seconds += seconds
