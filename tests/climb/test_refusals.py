@@ -25,6 +25,7 @@ CLAUDE = {"app": {"type": "claude", "system": "Answer."}, "models": ["claude-hai
         ({"eval": CLAUDE, "targets": [{"param": "max_tokens", "values": [0]}]}, "max_tokens"),
         ({"eval": CLAUDE, "targets": [{"models": ["mystery"]}], "objective": {"minimize": "cost"}}, "no known price"),
         ({"targets": [{"efforts": ["low"]}]}, "no parameter `effort`"),
+        ({"targets": [{"param": "args.top_k", "values": [1, 2]}]}, "no parameter `top_k`"),
         ({"max_trials": 100}, "raise `max_trials` to 144"),
         ({"split": {"train": 30, "test": 30}}, "asks for 60 cases"),
         ({"split": {"column": "side"}}, 'column "side"'),

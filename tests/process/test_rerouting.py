@@ -191,9 +191,9 @@ def f(own):
         return "sent as it is"
 """
     write("app.py", PRELUDE + source)
-    # The fake speaks no TLS, and has no such path. It stands in for the relay too.
+    # The fake speaks no TLS, and wants a key. It stands in for the relay too.
     route = SimpleNamespace(address=os.environ["ANTHROPIC_BASE_URL"] + "/token", bypassed=0, waited_s=0)
     async with Workers() as workers:
         call = partial(workers.call, Function("app.py:f", tmp_path), route=route, timeout_s=30)
         results = [(await call(args=[own])).value for own in ("none", "unverified", "certificates")]
-    assert (results, route.bypassed) == ([404, "sent as it is", "sent as it is"], 2)
+    assert (results, route.bypassed) == ([401, "sent as it is", "sent as it is"], 2)
