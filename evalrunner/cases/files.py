@@ -41,7 +41,7 @@ _TAKEN_BY = {
     "encoding": (".csv", ".tsv", ".json", ".yaml"),
 }
 _ONLY_A_FILTER = re.compile(r"\$\[\?(?:[^\[\]]|\[[^\]]*\])*\]")
-_NAME_THE_ENCODING = 'save it as UTF-8 (in Excel, "CSV UTF-8"), or name its `encoding`, such as windows-1252'
+_NAME_THE_ENCODING = 'save it as UTF-8 (in Excel, "CSV UTF-8"), or for cases name its `encoding`, such as windows-1252'
 
 
 def kind_of(path: Path) -> str:

@@ -43,6 +43,7 @@ _SCALARS = frozenset({"id", "input", "expected", "reason", "retired", "repeat"})
 _NAMING_FILES = frozenset({"graders", "rubric", "workspace", "attachments"})
 _ALSO_VARS = ("id", "tags", "source", "state")  # fields that are also vars, if a template or grader names them
 _SOURCES = schema("eval")["$defs"]["source"]["enum"]
+_ADD_FORMAT = "give the file `format: otel`"
 _NOT_RETIRED = ("", "false", "no", "0")
 
 
@@ -222,7 +223,7 @@ class CaseReader:
         layouts: dict[tuple[str, ...], ColumnLayout] = {}
         doubted: dict[tuple[str, ...], dict[str, str]] = {}
         rows: list[Json] = []
-        problems_at_start = len(cursor.problems)
+        problems_at_start, misplaced = len(cursor.problems), None
         for row in scan_rows(files, FileOptions.of(entry), wanted):
             if isinstance(row, Problem):
                 (cursor.warnings if isinstance(row, LeftOut) else cursor.problems).append(row)
@@ -232,15 +233,20 @@ class CaseReader:
             if (columns := tuple(row.values)) not in layouts:
                 layouts[columns] = lay_out(columns, mapping, usage)
                 doubted[columns] = suspects(layouts[columns], mapping, usage, cursor.folder)
-                if not rows and (problem := _holds_the_rows(row, wanted)):
-                    cursor.problems.append(problem)
-                    break
+                if is_otlp(row):
+                    cursor.problems.append(Problem(row.place, "these are OpenTelemetry spans", _ADD_FORMAT))
+                    return []
+                if not rows and "rows" not in entry:
+                    misplaced = _holds_the_rows(row, wanted)
             problems_before = len(cursor.problems)
             rows.append(_with_entry(self.fields.from_file(row, layouts[columns], has_cells, in_file), entry))
             if doubted[columns]:
                 cursor.problems.extend(slips_in(row, doubted[columns], rows[-1]))
             if len(cursor.problems) > problems_before:
                 self.doubtful.add(row.place)
+        if misplaced and len(rows) == 1:
+            cursor.problems.append(misplaced)
+            return []
         self.answer_key.update(*(layout.answer_key for layout in layouts.values()))
         if not rows and len(cursor.problems) == problems_at_start:
             cursor.at("file").report(f"{files[0]} has no cases", "add cases to it; a table needs them below its header")
@@ -251,8 +257,6 @@ class CaseReader:
 
 def _holds_the_rows(row: Row, wanted: Collection[str]) -> Problem | None:
     """A whole document would pass for one case, with all of its rows in a var."""
-    if is_otlp(row):
-        return Problem(row.place, "these are OpenTelemetry spans", "give the file `format: otel`")
     telling = set(map(column_key, wanted)) - {"id", "tags"}
     if telling.isdisjoint(map(column_key, row.values)) and row.values.keys().isdisjoint({"turns", "vars", "state"}):
         for path, items in lists_of_objects(row.values):

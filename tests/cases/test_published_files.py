@@ -141,6 +141,13 @@ def test_the_column_that_holds_the_answer_is_kept_from_the_app(load):
     assert case.vars == {"notes": {"a": 1}, "hint": "even", "gold": "4"}
 
 
+def test_rows_whose_vars_hold_examples_are_still_cases(load):
+    rows = [{"id": name, "train": [{"input": "1"}]} for name in "ab"]
+    app = {"type": "recorded", "column": "id"}
+
+    assert len(load("c.jsonl", rows, graders=[{"type": "exact", "value": "a"}], app=app).cases) == 2
+
+
 def test_size_limits_apply_to_what_a_file_unpacks_to(load, monkeypatch):
     monkeypatch.setattr("evalrunner.cases.files.MAX_YAML_BYTES", 100_000)
     monkeypatch.setattr("evalrunner.cases.parquet.MAX_FILE_BYTES", 100_000)
