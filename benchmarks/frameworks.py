@@ -37,15 +37,15 @@ class Crowded(FakeApi):
 
     def __init__(self, trials):
         super().__init__(frameworks.reply)
-        self.trials, self.waiting, self.all_here, self.were_together = trials, 0, asyncio.Event(), False
+        self.trials, self.waiting, self.all_here, self.most_at_once = trials, 0, asyncio.Event(), 0
 
     async def _serve(self, request, body, frame):
         self.waiting += 1
+        self.most_at_once = max(self.most_at_once, self.waiting)
         try:
             if self.waiting < self.trials:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.all_here.wait(), LONGEST_HOLD_S)
-            self.were_together |= self.waiting >= self.trials
             self.all_here.set()
         finally:
             self.waiting -= 1
@@ -80,7 +80,7 @@ def measure(name, kind, installed, folder, trials):
     faults = (
         [done.stderr[-2000:], done.stdout[-2000:]] if done.returncode else [*frameworks.faults(folder / "out", api)]
     )
-    faults += [] if api.were_together else [f"{trials} trials were never in flight at once"]
+    faults += [] if api.most_at_once >= trials else [f"only {api.most_at_once} trials were in flight at once"]
     verdict = "\n  ".join(["WRONG", *faults[:3]]) if faults else "right"
     print(
         f"{name:14} {kind:10} {len(api.billed):5} calls {time.perf_counter() - started:6.1f} s  {verdict}", flush=True
