@@ -29,7 +29,7 @@ LIBRARIES = {
     "litellm": (["messages", "chat"], ["litellm"]),
     "ai": (PROTOCOLS, ["ai", "@ai-sdk/anthropic", "@ai-sdk/openai", "zod"]),
 }
-LONGEST_HOLD_S = 100
+LONGEST_HOLD_S = 240  # Node gives up at 300
 
 
 class Crowded(FakeApi):

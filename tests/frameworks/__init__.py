@@ -48,7 +48,7 @@ def write_eval(folder, app, kind, trials):
         "prices": {MODELS[kind]: PRICE},
         "cases": [{"id": f"A-{n}", "input": f"Help with A-{n}", "expected": _calls(n, kind)} for n in range(trials)],
         "graders": [{"type": "tool_calls", "ordered": True, "only": True}],
-        "limits": {"concurrency": trials},
+        "limits": {"concurrency": trials, "timeout_s": 600},
     }
     (folder / "eval.yaml").write_text(json.dumps(config), encoding="utf-8")
 
