@@ -78,7 +78,8 @@ def strength(model: str) -> int | None:
 def same_model(asked: str, served: str) -> bool:
     """Whether a reply came from the model that was asked for. An alias is answered under its dated name."""
     dates = {found[0] for name in (asked, served) if (found := _DATE.search(name))}
-    return plain_name(asked) == plain_name(served) and len(dates) < 2
+    names = asked, asked.split(":", 1)[-1]  # a framework takes `provider:model`, and sends only the model
+    return plain_name(served) in map(plain_name, names) and len(dates) < 2
 
 
 _EXTRAS = {"openai": "openai", "bedrock": "botocore", "vertex": "google.auth"}  # and a module that each brings

@@ -186,6 +186,8 @@ def test_models_are_recognised_under_their_other_names():
     assert same_model("claude-haiku-4-5", "claude-haiku-4-5-20251001")
     assert same_model("us.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5@20251001")
     assert same_model("gpt-5", "gpt-5-2025-08-07")
+    assert same_model("openai-chat:gpt-5", "gpt-5-2025-08-07")
+    assert not same_model("llama3:8b", "qwen3:8b")
     assert not same_model("claude-opus-5", "claude-opus-5-6")
     assert not same_model("claude-haiku-4-5-20251001", "claude-haiku-4-5-20260101")
     assert strength("claude-haiku-5-5") < strength("claude-sonnet-5-6") < strength("claude-fable-5-2")
