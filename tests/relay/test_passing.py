@@ -11,6 +11,7 @@ import httpx2
 import openai
 import pytest
 
+from evalrunner.errors import BudgetReached
 from evalrunner.llm import Caller, Gateway, Meter
 from evalrunner.llm.relay.addresses import upstreams_in, url_at
 from evalrunner.settings import Limits
@@ -21,9 +22,9 @@ ASKED = [{"role": "user", "content": "hi"}]
 
 
 @asynccontextmanager
-async def relay(api):
+async def relay(api, budget_usd=None):
     """A command's route, with the real SDKs pointed at it."""
-    async with Gateway(Limits(), {}) as llm:
+    async with Gateway(Limits(budget_usd=budget_usd), {}) as llm:
         route = await llm.relay.open_route(Caller(Meter(llm.budget).account(("v", "c", 0)), "app"), None, 0.0)
         route.upstreams, route.env = upstreams_in(api.environment, or_vendors=False), {}
         async with (
@@ -82,6 +83,35 @@ def test_each_protocol_is_read_billed_exactly_and_replayed_as_it_was(api, call, 
     assert [(step.cost_usd, step.replayed) for step in route.steps] == [(bill(api), False), (bill(api), True)]
     for seen in route.seen if call is not embeddings else ():
         assert [block["input"]["city"] for block in seen.traced.content if "input" in block] == ["Oslo", "Rome"]
+
+
+def test_a_stream_that_the_budgets_limit_cuts_off_is_never_shown_to_the_app(api):
+    api.script({"hi": ["short", Answer("half", "max_tokens"), "whole", Answer("half", "max_tokens")]})
+
+    async def ask():
+        async with relay(api, budget_usd=0.1) as (route, _, gpt):
+            said = [(await chat(None, gpt, True)).choices[0].message.content for _ in range(2)]
+            with pytest.raises(openai.APIStatusError, match=r"402.*budget"):
+                await chat(None, gpt, True)
+            return said, route
+
+    said, route = asyncio.run(ask())
+
+    assert said == ["short", "whole"]
+    assert api.requests[1]["max_completion_tokens"] < api.requests[2]["max_completion_tokens"]
+    assert isinstance(route.stop, BudgetReached)
+
+
+def test_a_server_that_rejects_the_request_for_usage_gets_the_apps_own(api):
+    api.unknown_fields = {"stream_options"}
+
+    async def ask():
+        async with relay(api) as (route, _, gpt):
+            return await chat(None, gpt, True), route
+
+    completion, route = asyncio.run(ask())
+
+    assert (completion.choices[0].message.content, route.is_metered, route.lost) == ("ok", False, [])
 
 
 def test_errors_other_paths_and_broken_streams_reach_the_app_as_they_are(api):

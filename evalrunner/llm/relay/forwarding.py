@@ -202,6 +202,7 @@ class Forwarding:
         self._is_sent = self._is_streaming = False
         try:
             with self._waiting():
+                self._wire.certificates()  # they are slow to load, the first time
                 max_tokens = await meter.enter(self._may_edit)
             is_lowered = max_tokens < self._asked.request.max_tokens
             content = self._edited(max_tokens if is_lowered else None)

@@ -144,6 +144,9 @@ class Recording:
 
     def add(self, event: Json) -> None:
         is_needed = False
+        for choice, call in _calls_in(event):
+            if call.get("id"):  # another call begins. Some servers give them all one index
+                self._open.pop((choice.get("index"), call.get("index")), None)
         pieces = list(_pieces_in(event))
         for text, holder, field in pieces:
             first, name = self._open.setdefault(text, (holder, field))
@@ -171,19 +174,22 @@ def _pieces_in(event: Json) -> Iterator[tuple[object, Json, str]]:
         for name in "content", "refusal", "reasoning_content", "reasoning":
             if delta.get(name) and isinstance(delta[name], str):
                 yield (choice.get("index"), name), delta, name
-        for call in delta.get("tool_calls") or ():
-            function = call.get("function") or {}
-            if isinstance(function.get("arguments"), str) and not (call.get("id") and function["arguments"]):
-                yield (choice.get("index"), call.get("index")), function, "arguments"
+    for choice, call in _calls_in(event):
+        if isinstance((function := call.get("function") or {}).get("arguments"), str):
+            yield (choice.get("index"), call.get("index")), function, "arguments"
+
+
+def _calls_in(event: Json) -> Iterator[tuple[Json, Json]]:
+    """Each piece of a tool call in a chunk of a chat completion, after its choice."""
+    for choice in event.get("choices") or ():
+        yield from ((choice, call) for call in (choice.get("delta") or {}).get("tool_calls") or ())
 
 
 def _says_more(event: Json) -> bool:
     """Whether an event has more than pieces of text."""
-    return bool(event.get("usage") or event.get("logprobs")) or any(
-        choice.get("finish_reason")
-        or choice.get("logprobs")
-        or any(call.get("id") for call in (choice.get("delta") or {}).get("tool_calls") or ())
-        for choice in event.get("choices") or ()
+    parts = [event, *(event.get("choices") or ())]
+    return any(part.get(name) for part in parts for name in ("usage", "logprobs", "finish_reason")) or any(
+        call.get("id") or (call.get("function") or {}).get("name") for _, call in _calls_in(event)
     )
 
 

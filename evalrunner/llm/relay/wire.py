@@ -71,11 +71,14 @@ class Wire:
             return proxy_for(self.url, self._env)
         return proxy if "://" in (proxy := self.request.headers.get(PROXY_HEADER, "")) else None
 
+    def certificates(self) -> ssl.SSLContext | bool:
+        files = ((self._env or {}).get(name, "") for name in _CERTIFICATES)
+        return _trusting(*files) if self.url.startswith("https") else True
+
     def send(self, body: bytes) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         headers = CIMultiDict(item for item in self.request.headers.items() if item[0].lower() not in _NOT_SENT_ON)
         if re.search("br|zstd", headers.get("accept-encoding", "")):  # the copy could not be read
             headers["accept-encoding"] = "gzip, deflate"
-        is_secure = self.url.startswith("https")
         return self._session.request(
             self.request.method,
             URL(self.url, encoded=True),
@@ -83,7 +86,7 @@ class Wire:
             data=body or None,
             allow_redirects=False,
             proxy=self._proxy,
-            ssl=_trusting(*((self._env or {}).get(name, "") for name in _CERTIFICATES)) if is_secure else True,
+            ssl=self.certificates(),
         )
 
     async def begin(self, status: int, headers: Mapping[str, str], length: int | None = None) -> None:
