@@ -224,7 +224,7 @@ def test_max_trials_keeps_back_enough_for_the_verdict(project):
 
 
 def test_a_budget_needs_an_app_that_reports_its_cost(project):
-    assert "set `max_trials`" in project.set_up(FIX_ALL, budget_usd=5).refusal()
+    assert "set `app.cost_usd`" in project.set_up(FIX_ALL, budget_usd=5).refusal()
     assert len(project.calls) == 1
 
 
@@ -247,7 +247,8 @@ def test_a_broken_baseline_stops_the_climb_until_it_works(project, error, said):
 def test_what_claude_code_says_it_spent_is_counted(project):
     result = {"type": "result", "subtype": "success", "result": "Boats were missing.", "total_cost_usd": 0.4}
     step = f"add('boats'); print(json.dumps({result!r}))"
-    project.set_up(step, "add('x')", proposer={"output": "claude-code"}, budget_usd=0.5, max_trials=1000)
+    free = {"app": {"type": "python", "function": "app.py:answer", "cost_usd": 0}}
+    project.set_up(step, "add('x')", eval=free, proposer={"output": "claude-code"}, budget_usd=0.5)
 
     summary = project.climb()
 
