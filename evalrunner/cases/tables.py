@@ -1,6 +1,7 @@
 """Rows from lines of cells: finding the header, and reading delimited text."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -10,7 +11,6 @@ from itertools import chain, islice
 
 from evalrunner.cases.rows import MAX_FILE_BYTES, LeftOut, Row, column_key, quoted
 from evalrunner.errors import Problem
-from evalrunner.records import Json
 
 Line = tuple[int, list[str]]  # its number, and its cells
 
@@ -37,7 +37,7 @@ def delimited_rows(
     after_delimiters = [cells[-1] for _, cells in head if _width(cells) > 1] if header else names[1:]
     padded = bool(after_delimiters) and all(cell.startswith(" ") for cell in after_delimiters)
     problems: list[Problem] = []
-    lines = _lines(text, delimiter, padded, file, problems)
+    lines = _lines(io.StringIO(text), delimiter, padded, file, problems)
     if delimiter == "\t" and _quotes_are_text(text):
         lines = ((number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1))
     yield from table_rows(lines, file, wanted, header)
@@ -57,7 +57,7 @@ def table_rows(
     lines: Iterable[Line], file: str, wanted: Collection[str], given: Sequence[str] = ()
 ) -> Iterator[Row | Problem]:
     """`given` is the header of a table that has none."""
-    filled = (line for line in lines if has_text(line))
+    filled = filter(has_text, lines)
     if not (head := list(islice(filled, HEAD))):
         return
     if given:
@@ -70,21 +70,21 @@ def table_rows(
         yield Problem(f"{file}:{number}", f"two columns are called {quoted(repeated[0])}", "rename one of them")
         return
     unnamed = [name for name, cell in zip(names, header, strict=False) if not cell.strip()]
-    body = head[at + 1 :]
-    while what := _heading(body, len(names), may_be_title=bool(given)):
+    body, width = head[at + 1 :], len(names)
+    while what := _heading(body, width, may_be_title=bool(given)):
         yield LeftOut(f"{file}:{body.pop(0)[0]}", f"this {what} is not a case, and is left out")
-    above: list[Json] = []
+    above: list[str] = []  # every cell so far; one flat list costs far less than a list a row
     for number, cells in chain(body, filled):
-        if (cells[0] or "".join(cells)).lstrip()[:3].lower() in _MAY_BE_TOTALS and _is_totals(names, cells, above):
+        if (cells[0] or "".join(cells)).lstrip()[:3].lower() in _MAY_BE_TOTALS and _is_totals(width, cells, above):
             yield LeftOut(f"{file}:{number}", "this row of totals is not a case, and is left out")
-        elif len(cells) != len(names) and (len(cells) < len(names) or _width(cells) > len(names)):
-            yield _ragged(f"{file}:{number}", len(cells), len(names))
-        elif cells != header or len(names) == 1:  # files that were joined repeat the header
+        elif len(cells) != width and (len(cells) < width or _width(cells) > width):
+            yield _ragged(f"{file}:{number}", len(cells), width)
+        elif cells != header or width == 1:  # files that were joined repeat the header
             values = dict(zip(names, cells, strict=False))
             for name in unnamed:  # an empty column with no name is only a margin
                 if not values[name]:
                     del values[name]
-            above.append(values)
+            above += cells[:width]
             yield Row(f"{file}:{number}", values)
 
 
@@ -103,17 +103,16 @@ def _heading(lines: list[Line], width: int, *, may_be_title: bool) -> str | None
     return "row of units" if are_units and has_text_column and len(columns) >= _width(top) else None
 
 
-def _is_totals(names: list[str], cells: list[str], above: list[Json]) -> bool:
+def _is_totals(width: int, cells: list[str], above: list[str]) -> bool:
     """A word such as Total, and figures that sum up the rows above. A case about the word "total" stays a case."""
-    row = dict(zip(names, cells, strict=False))
-    (_, label), *figures = [item for item in row.items() if item[1].strip()] or [("", "")]
-    if label.strip(" :").lower() not in _TOTALS or len(above) < 2:
+    filled = {n: cell.strip() for n, cell in enumerate(cells) if cell.strip()}
+    label, *figures = filled
+    if filled[label].strip(" :").lower() not in _TOTALS or len(above) < 2 * width:
         return False
-    if not all(_FIGURE.fullmatch(cell.strip()) for _, cell in figures):
+    if not all(n < width and _FIGURE.fullmatch(filled[n]) for n in figures):
         return False
-    lacks_a_column = any(not row.get(name) and all(other.get(name) for other in above) for name in names)
-    adds_up = all(_sums_up(cell, [other.get(name, "") for other in above]) for name, cell in figures)
-    return lacks_a_column or (bool(figures) and adds_up)
+    lacks_a_column = any(n not in filled and all(above[n::width]) for n in range(width))
+    return lacks_a_column or (bool(figures) and all(_sums_up(filled[n], above[n::width]) for n in figures))
 
 
 def _sums_up(figure: str, column: list[str]) -> bool:
@@ -149,7 +148,7 @@ def fit(head: Sequence[Line], wanted: Collection[str]) -> tuple[int, int]:
 
 
 def has_text(line: Line) -> bool:
-    return any(map(str.strip, line[1]))
+    return bool("".join(line[1]).strip())
 
 
 def _hits(cells: list[str], wanted: Collection[str]) -> int:
@@ -161,11 +160,15 @@ def _width(cells: list[str]) -> int:
 
 
 def _head(text: str, delimiter: str) -> list[Line]:
-    return list(islice(filter(has_text, islice(_lines(text, delimiter, False, "", []), 10 * HEAD)), HEAD))
+    return list(islice(filter(has_text, islice(_lines(_lazily(text), delimiter, False, "", []), 10 * HEAD)), HEAD))
 
 
-def _lines(text: str, delimiter: str, padded: bool, file: str, problems: list[Problem]) -> Iterator[Line]:
-    source = (line[0] for line in _LINE.finditer(text))
+def _lazily(text: str) -> Iterator[str]:
+    """Its lines, without a copy of the whole text."""
+    return (line[0] for line in _LINE.finditer(text))
+
+
+def _lines(source: Iterable[str], delimiter: str, padded: bool, file: str, problems: list[Problem]) -> Iterator[Line]:
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=padded, strict=True)
     while True:
         number = reader.line_num + 1
@@ -184,7 +187,7 @@ def _quotes_are_text(tsv: str) -> bool:
     if '"' not in tsv or '""' in tsv:
         return False
     problems: list[Problem] = []
-    return any(problems for _ in _lines(tsv, "\t", False, "", problems))
+    return any(problems for _ in _lines(_lazily(tsv), "\t", False, "", problems))
 
 
 def _ragged(place: str, cells: int, columns: int) -> Problem:

@@ -33,6 +33,7 @@ def project(write, write_eval, evalrunner, api):
     write_eval(cases, subsets={"smoke": {"sample": 2}})
     write_eval(cases, "both.yaml", variants={"current": {"system": "Be kind"}, "terse": {"system": "Be brief"}})
     write("labels.csv", "case_id,label\ndouble-charge,pass\nlost-card,fail\n")
+    shutil.copy(ROOT / "tests/data/traces/genai.jsonl", "traces.jsonl")
     write("app.py", "def route(input): return input.split()[0]")
     write("tickets.csv", "text,category\n" + "".join(f"{text},{text.split()[0]}\n" for text in LONG_TICKETS))
     test = {"vars": {"topic": "cards"}, "assert": [{"type": "equals", "value": "ok"}]}
