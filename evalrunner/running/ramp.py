@@ -8,22 +8,32 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from evalrunner.llm import Gateway
-from evalrunner.llm.pacing import MOST_AT_ONCE, AdaptiveConcurrency
+from evalrunner.llm.pacing import AdaptiveConcurrency
 from evalrunner.process.memory import has_spare_memory
 
 if TYPE_CHECKING:
     from evalrunner.llm.relay.route import Route
 
-_GROWTH = 8
+_MOST_AT_ONCE = 512
+_GROWTH = 64
+_WARY_GROWTH = 2
 _LEAST_SHARE = 0.5  # of trials' time that must go on model calls
 _FADING = 0.9  # of what earlier trials count for, at each new one
+
+
+class _Window(AdaptiveConcurrency):
+    """Calls that end one after another may have been queued, so only calls that took alike allow a large step."""
+
+    def _safe_growth(self) -> float:
+        growth = super()._safe_growth()
+        return growth if max(self._waits) < 3 * min(self._waits) else min(growth, _WARY_GROWTH)
 
 
 class Ramp:
     def __init__(self, least: int, llm: Gateway, timeout_s: float) -> None:
         self._least, self._llm = least, llm
         # It steps back if calls take longer, as they do at a server that queues them.
-        self._window = AdaptiveConcurrency(MOST_AT_ONCE, timeout_s, first=least, growth=_GROWTH)
+        self._window = _Window(_MOST_AT_ONCE, timeout_s, first=least, growth=_GROWTH)
         self._at_model_s: dict[Route, float] = {}
         self._model_s = self._all_s = 0.0  # of recent turns
         self.allowed = least
