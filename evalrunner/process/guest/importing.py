@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.util
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 
 from .protocol import Refusal
 
 _LIBRARY = os.path.dirname(os.__file__) + os.sep
+_RARELY = 200_001  # new objects between collections
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """An SDK's import makes a million objects that live for ever, and spends a fifth of its time looking at them."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == _RARELY:  # or else the app has chosen its own
+            gc.set_threshold(*usual)
+
+
+@_collecting_rarely()
 def import_target(target: str, folder: str, roots: list[str]) -> ModuleType:
     """`target` is a file, from `folder`, or a dotted name. `roots` are the folders that hold the project's packages."""
     _ignore_stale_bytecode()

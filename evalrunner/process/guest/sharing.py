@@ -6,7 +6,6 @@ A call whose result or latency cannot be trusted because of its neighbours is ha
 from __future__ import annotations
 
 import asyncio
-import gc
 import inspect
 import os
 import sys
@@ -18,73 +17,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .attribution import CURRENT, Job, working_on
+from .blocking import Blocking, is_too_long
 from .calling import Functions, env_and_cwd, event_loop, result
 from .protocol import BEAT_S
 
 if TYPE_CHECKING:
     from .serve import Channel
 
-_LONG_WAIT_S = 0.01  # a step of the loop that sleeps for this long blocks it
-_LONG_WORK_S = 0.1  # and so does one that computes for this long
-_TOLERATED = 0.2  # the share of a call's time, or of the loop's, that blocking may take
-_STALL_S = 1
 _THREADS = 1024  # so that no call waits for a thread because of its neighbours
-
-
-def _times_slept() -> float:
-    """It does not grow while a busy machine merely keeps this thread waiting. Only Linux counts that."""
-    if sys.platform != "linux":
-        return time.perf_counter()
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
-
-
-class Blocking:
-    """Times each step of the event loop.
-
-    Imports, garbage collection, starting a thread and waiting for another thread's computing do not count.
-    """
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.seconds = 0.0
-        self.step: tuple[float, int, Job | None] | None = None  # its start, the modules then loaded, and its job
-        self._count, self._since, self._collecting_s = 0, time.perf_counter(), 0.0
-        run = asyncio.Handle._run
-
-        def run_timed(handle: Any) -> None:
-            if handle._loop is not loop or self.step:
-                return run(handle)
-            job, modules, self._collecting_s = handle._context.get(CURRENT), len(sys.modules), 0.0
-            started, cpu_s, own_cpu_s = time.perf_counter(), time.process_time(), time.thread_time()
-            slept, threads = _times_slept(), threading.active_count()
-            self.step = started, modules, job
-            try:
-                return run(handle)
-            finally:
-                self.step, seconds = None, time.perf_counter() - started
-                if seconds > _LONG_WAIT_S and modules == len(sys.modules):
-                    idle_s = seconds - (time.process_time() - cpu_s)
-                    is_excused = self._collecting_s or (threading.active_count() > threads and idle_s < _LONG_WORK_S)
-                    has_waited = idle_s > _LONG_WAIT_S and _times_slept() > slept and not is_excused
-                    if has_waited or time.thread_time() - own_cpu_s - self._collecting_s > _LONG_WORK_S:
-                        self._add(seconds, job)
-
-        asyncio.Handle._run = run_timed  # type: ignore[method-assign, assignment]
-        gc.callbacks.append(self._time_collection)
-
-    @property
-    def is_habit(self) -> bool:
-        return self._count >= 3 and self.seconds > _TOLERATED * max(_STALL_S, time.perf_counter() - self._since)
-
-    def _add(self, seconds: float, job: Job | None) -> None:
-        self.seconds += seconds
-        self._count += 1
-        if job:
-            job.blocked_s += seconds
-
-    def _time_collection(self, phase: str, _: object) -> None:
-        self._collecting_s += time.perf_counter() * (1 if phase == "stop" else -1)
 
 
 class SharedCalls:
@@ -136,7 +76,7 @@ class SharedCalls:
             with self._channel.reporting(request, answer), working_on(job):
                 await self._call(request, answer)
             held_up_s = self._blocking.seconds - blocked_s - job.blocked_s
-            if held_up_s > max(_LONG_WORK_S, _TOLERATED * (time.perf_counter() - started)):
+            if is_too_long(held_up_s, time.perf_counter() - started):
                 answer["again"] = True
             answer["unseen"] = job.unseen
             self._check_folder()
@@ -168,10 +108,9 @@ class SharedCalls:
         """Shows that the process is alive, and frees the calls that wait for a stalled loop."""
         while not ended.wait(BEAT_S):
             self._channel.send(None, {})
-            started, modules, culprit = self._blocking.step or (time.perf_counter(), 0, None)
-            is_stalled = time.perf_counter() - started > _STALL_S * (1 if modules == len(sys.modules) else 10)
+            stalled = self._blocking.stalled()
             for job in list(self._jobs.values()):
-                if job.must_run_alone or (is_stalled and job is not culprit):
+                if job.must_run_alone or (stalled and job is not stalled.job):
                     self._hand_back(job.id, cannot_share=job.must_run_alone)
 
     def _hand_back(self, number: int, cannot_share: bool) -> None:
