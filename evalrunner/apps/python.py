@@ -1,5 +1,6 @@
 """The `python` app: a function of the user's, in their own interpreter."""
 
+import asyncio
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from evalrunner.project.user_code import ColumnsRead, columns_in_function, read_
 from evalrunner.records import Case, Json, Reply, Variant
 from evalrunner.settings import Settings
 
+_SLOW_IMPORT_S = 0.4
 _OFFERED = ("model", "effort", "vars", "repeat", "session", "state", "attachments")
 
 
@@ -33,7 +35,7 @@ class PythonApp(Program):
         self.is_relayed = variant.app.get("relay") is not False
 
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
-        signature = await self.context.workers.parameters(self.function)
+        signature = await self._import()
         self.names = signature.names
         needed = {
             "model": self.variant.model and not self.variant.app.get("swap"),
@@ -52,6 +54,16 @@ class PythonApp(Program):
             if name not in (*_OFFERED, *self.options.args)
         ]
         return [Problem("", cause) for cause in (*causes, *self._unfit_args(signature))]
+
+    async def _import(self) -> Signature:
+        """A module that is slow to import probably has an SDK, so the relay gets ready meanwhile."""
+        loading = asyncio.get_running_loop().call_later(
+            _SLOW_IMPORT_S, lambda: self.is_relayed and self.context.llm.relay.load()
+        )
+        try:
+            return await self.context.workers.parameters(self.function)
+        finally:
+            loading.cancel()
 
     def _unfit_args(self, signature: Signature) -> Iterator[str]:
         free = sorted(signature.names - {*_OFFERED, signature.first})

@@ -19,8 +19,9 @@ IMPORT_TIMEOUT_S = 300
 _EXIT_S = 1  # for the user's exit handlers
 _PRINTED_IN_ERROR = 3000
 _BEATS_TO_SUSPECT = 3
-_BEATS_TO_GIVE_UP = 20
+_BEATS_TO_GIVE_UP = 60
 _OF_UNKNOWN_ORIGIN = b"[from one of the trials that shared this process] "
+_AGAIN = {"again": True, "abandoned": True}
 _SCRIPT = Path(__file__).parent / "guest" / "start.py"
 _encode = json.JSONEncoder(default=msgspec.to_builtins).encode
 
@@ -61,7 +62,9 @@ class Worker:
         self._numbers = count()
         self._asked: dict[int, Asked] = {}
         self._is_spoiled = False  # a call that nobody waits for may still be running
+        self._is_shared = False
         self._missed_beats = 0
+        self._held_by: int | None = None
         self._listening: asyncio.TimerHandle | None = None
 
     @property
@@ -79,19 +82,21 @@ class Worker:
         number = next(self._numbers)
         self._send(request | {"id": number})
         asked = self._asked[number] = Asked(Capture(LOG_BYTES) if number else self._printed_at_start)
-        if request.get("shared") and not self._listening:
+        self._is_shared = "shared" in request
+        if self._is_shared and not self._listening:
             self._missed_beats = 0
             self._listen()
         try:
             is_late = not self._child.exited.done() and not await ends_in_time(asked.answer, timeout_s, waited)
             if is_late and self._missed_beats >= _BEATS_TO_SUSPECT and len(self._asked) > 1:
                 self._give_up()
+            elif is_late and self._held_by not in (None, number):
+                self._abandon(number)
+                asked.answer.set_result(_AGAIN)
         finally:
             del self._asked[number]
             if not asked.answer.done():
-                self._is_spoiled = True
-                if request.get("shared"):
-                    self._send({"cancel": number})
+                self._abandon(number)
         if (answer := asked.answer.result() if asked.answer.done() else None) is None:
             raise ProcessError(await self._why_no_answer(asked, timeout_s), printed=asked.printed.excerpt())
         if variables := answer.get("environ"):  # the user's code may load its keys by itself
@@ -121,6 +126,11 @@ class Worker:
         if self._child.is_listening:
             self._child.stdin.write(line)
 
+    def _abandon(self, number: int) -> None:
+        self._is_spoiled = True
+        if self._is_shared:  # only a shared call can be cancelled
+            self._send({"cancel": number})
+
     def _listen(self) -> None:
         """A shared worker beats. It is silent only if some call holds the interpreter's lock."""
         self._missed_beats += 1
@@ -134,7 +144,7 @@ class Worker:
         self._is_spoiled = True
         waiting = [asked for asked in self._asked.values() if not asked.answer.done()]
         for asked in waiting:
-            asked.answer.set_result({"again": True, "abandoned": True} if is_in_doubt else None)
+            asked.answer.set_result(_AGAIN if is_in_doubt else None)
 
     def _note_printed(self, data: bytes) -> None:
         if not (self._greeted or self._asked):
@@ -155,6 +165,7 @@ class Worker:
                 self._greeted = line.endswith(GREETING)
 
     def _take(self, message: Json) -> None:
+        self._held_by = message.get("held_by", self._held_by)
         if not (asked := self._asked.get(message["id"])):
             return
         if "printed" in message:

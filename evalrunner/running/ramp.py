@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _MOST_AT_ONCE = 512
 _GROWTH = 64
 _WARY_GROWTH = 2
+_PER_EXTRA_PLACE = 8  # trials at the model, for each further trial that may be doing something else
 _LEAST_SHARE = 0.5  # of trials' time that must go on model calls
 _FADING = 0.9  # of what earlier trials count for, at each new one
 
@@ -44,7 +45,7 @@ class Ramp:
         for route in before.keys() - self._at_model_s.keys():
             self._learn(route)
         at_model = sum(seconds > before.get(route, 0) + 0.001 for route, seconds in self._at_model_s.items())
-        allowed = min(self._window.size, self._least + at_model)
+        allowed = min(self._window.size, self._least + at_model + at_model // _PER_EXTRA_PLACE)
         if self._model_s <= _LEAST_SHARE * self._all_s:
             allowed = self._least
         elif allowed > in_flight and not has_spare_memory():

@@ -78,6 +78,19 @@ async def test_a_call_that_dies_or_hangs_costs_its_neighbours_nothing(call_all, 
     assert [other.value for other in others] == [1, 2]
 
 
+async def test_a_call_does_not_time_out_because_a_neighbour_holds_the_loop(call_all):
+    source = """
+async def f(n):
+    await asyncio.sleep(0.1 if n else 0)
+    if not n:
+        import colorsys  # a slow import is not taken for a hang
+        time.sleep(600)
+    return n
+"""
+    failure, other = await call_all(source, range(2), timeout_s=1)
+    assert "timed out" in str(failure) and other.value == 1
+
+
 async def test_a_function_that_blocks_its_loop_is_not_timed_with_its_neighbours_delay(call_all):
     source = """
 async def f(n):

@@ -41,7 +41,8 @@ class Relay:
         if self._handler:
             await self._handler.close()
 
-    def _accept(self) -> asyncio.Protocol:
+    def load(self) -> "Handler":
+        """It is slow the first time, so it waits for the first request or for an idle moment."""
         if not self._handler:
             started_at = monotonic()
             with importing():
@@ -49,7 +50,10 @@ class Relay:
 
             _allow_open_files()
             self._handler = Handler(self._llm, self.routes, started_at)
-        return self._handler.server()
+        return self._handler
+
+    def _accept(self) -> asyncio.Protocol:
+        return self.load().server()
 
 
 def _allow_open_files() -> None:

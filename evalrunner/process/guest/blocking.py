@@ -14,13 +14,14 @@ import time
 from typing import Any, NamedTuple
 
 from .attribution import CURRENT, Job
+from .protocol import BEAT_S
 
 _LONG_WAIT_S = 0.01  # a step that sleeps for this long blocks the loop
 _LONG_WORK_S = 0.1  # and so does one that computes for this long
 _TOLERATED = 0.2  # the share of a call's time, or of the loop's, that blocking may take
 _STALL_S = 1
-_EXCUSED_STALL_S = 10
-_SLOWEST_MACHINE = 30  # at worst, a thread holds the interpreter's lock for this many times its processor time
+_EXCUSED_STALL_S = 30
+_SLOWEST_MACHINE = 30  # on a busy machine, work takes at most this many times its processor time
 
 
 class Step(NamedTuple):
@@ -79,6 +80,11 @@ class Blocking:
     def is_habit(self) -> bool:
         return self._count >= 3 and self.seconds > _TOLERATED * max(_STALL_S, time.perf_counter() - self._since)
 
+    def holder(self) -> Job | None:
+        """The job that has the loop, if it has had it for long, whatever the cause."""
+        step = self._step
+        return step.job if step and time.perf_counter() - step.at > BEAT_S else None
+
     def stalled(self) -> Step | None:
         """The step that has held the loop for too long, as another thread sees it."""
         if not (step := self._step):
@@ -86,7 +92,9 @@ class Blocking:
         seconds = time.perf_counter() - step.at
         is_excused = step.modules != len(sys.modules)
         if self._clock is not None:
-            is_excused |= _was_contended(step, time.clock_gettime(self._clock) - step.own_cpu_s, seconds)
+            cpu_s = time.clock_gettime(self._clock) - step.own_cpu_s
+            is_only_slow = seconds / _SLOWEST_MACHINE < cpu_s < _STALL_S
+            is_excused |= is_only_slow or _was_contended(step, cpu_s, seconds)
         return step if seconds > (_EXCUSED_STALL_S if is_excused else _STALL_S) else None
 
     def _has_blocked(self, step: Step, seconds: float) -> bool:

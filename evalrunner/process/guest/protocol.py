@@ -9,7 +9,8 @@ because something outside the function failed. It may also have "environ": varia
 
 Calls that are "shared" run together, and {"cancel": id} ends one. What such a call prints comes ahead of its answer, as
 {"printed"}. Its answer may say "again" (run it elsewhere), "abandoned" (it may still be running here) and
-"cannot_share" (this function needs workers of its own). Meanwhile the worker sends an empty message each BEAT_S.
+"cannot_share" (this function needs workers of its own). Each BEAT_S, the worker sends {"held_by"}: the id of any
+call that is holding up the event loop.
 """
 
 BEAT_S = 0.25

@@ -107,7 +107,8 @@ class SharedCalls:
     def _watch(self, ended: threading.Event) -> None:
         """Shows that the process is alive, and frees the calls that wait for a stalled loop."""
         while not ended.wait(BEAT_S):
-            self._channel.send(None, {})
+            holder = self._blocking.holder()
+            self._channel.send(None, {"held_by": holder and holder.id})
             stalled = self._blocking.stalled()
             for job in list(self._jobs.values()):
                 if job.must_run_alone or (stalled and job is not stalled.job):
