@@ -123,7 +123,7 @@ def test_every_control_of_the_run_page_works(agent_run, open_page):
         "#headline a:has-text('→')": ["t0"],
         "#diagnostics li:has-text('crashes') a": ["t1"],
         "#breakdown a:text-is('team2')": ["t2", "t18", "t34", "t50"],
-        "#breakdown a:text-is('exact')": ["t1", "t0"],
+        "#metrics a:text-is('exact')": ["t1", "t0"],
         "#labels .matrix a.bad": ["t0"],
         "#labels th a:text-is('queue0')": ["t0", "t11", "t22", "t33", "t44"],
     }.items():
