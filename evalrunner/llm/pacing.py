@@ -151,9 +151,8 @@ class AdaptiveConcurrency:
     longer in proportion, and then the step is taken back and tried again only after a longer and longer rest.
     """
 
-    def __init__(self, most: int, timeout_s: float, first: int = FIRST_SIZE, growth: float = GROWTH) -> None:
+    def __init__(self, most: int, timeout_s: float, first: int = FIRST_SIZE) -> None:
         self.size = min(first, most)
-        self._growth = growth
         self._most = most
         self._timeout_s = timeout_s
         self._since = -math.inf
@@ -192,7 +191,7 @@ class AdaptiveConcurrency:
     def _safe_growth(self) -> float:
         """A step so small that no call times out, even if the server only queues the extra calls."""
         room = self._timeout_s / max(*self._waits, _OWN_DELAY_S)
-        return 1 if room < 3 else min(self._growth, max(SMALL_GROWTH, room / 6))
+        return 1 if room < 3 else min(GROWTH, max(SMALL_GROWTH, room / 6))
 
     def _resize(self, size: int, now: float) -> None:
         self.size, self._since, self._waits = size, now, []

@@ -26,15 +26,17 @@ class _Window(AdaptiveConcurrency):
     """Calls that end one after another may have been queued, so only calls that took alike allow a large step."""
 
     def _safe_growth(self) -> float:
-        growth = super()._safe_growth()
-        return growth if max(self._waits) < 3 * min(self._waits) else min(growth, _WARY_GROWTH)
+        wary, slowest_s = min(_WARY_GROWTH, super()._safe_growth()), max(self._waits)
+        if slowest_s > 3 * min(self._waits):
+            return wary
+        return max(wary, min(_GROWTH, self._timeout_s / 4 / slowest_s))  # if they queue after all, none times out
 
 
 class Ramp:
     def __init__(self, least: int, llm: Gateway, timeout_s: float) -> None:
         self._least, self._llm = least, llm
         # It steps back if calls take longer, as they do at a server that queues them.
-        self._window = _Window(_MOST_AT_ONCE, timeout_s, first=least, growth=_GROWTH)
+        self._window = _Window(_MOST_AT_ONCE, timeout_s, first=least)
         self._at_model_s: dict[Route, float] = {}
         self._model_s = self._all_s = 0.0  # of recent turns
         self.allowed = least

@@ -242,6 +242,12 @@ async def test_slow_calls_all_run_at_once(app, ends):
     assert len(set(pids)) == 6 and all(map(ends, pids))
 
 
+async def test_a_file_that_the_app_never_closes_is_written(app, tmp_path):
+    function = app("held = [open('notes', 'w')]\nheld.append(held)\ndef f():\n    held[0].write('kept')")
+    await call_once(function)
+    assert (tmp_path / "notes").read_text() == "kept"
+
+
 async def test_calls_in_turn_share_one_process(app):
     function = app("from os import getpid as f")
     async with Workers() as workers:

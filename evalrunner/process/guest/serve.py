@@ -5,8 +5,10 @@ Each exception is reported as the app's own fault, or as a failure of something 
 
 from __future__ import annotations
 
+import atexit
 import errno
 import faulthandler
+import gc
 import io
 import json
 import os
@@ -111,6 +113,7 @@ def _attribute(holder: object, name: str) -> object:
 _MAX_MESSAGE = 4000
 _MAX_FRAMES = 10
 _MAX_CAUSES = 3
+_BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class Channel:
@@ -148,7 +151,17 @@ class Channel:
                 stream.flush()
 
 
+def _hasten_exit() -> None:
+    """Collecting an SDK's objects at exit takes a third of a second. Files that it would close are flushed instead."""
+    for found in gc.get_objects():
+        if type(found) in _BUFFERED_FILES:
+            with suppress(Exception):
+                found.flush()
+    gc.freeze()
+
+
 def serve() -> None:
+    atexit.register(_hasten_exit)  # first, so that it runs after the app's own handlers
     channel, stand_in = Channel(), StandIn()
     functions = shared = None
     request = channel.read()
