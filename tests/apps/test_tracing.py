@@ -67,7 +67,9 @@ REWRITTEN = [ASKED, uses("find", "track", id="x"), gave("find", "track")]
     [
         pytest.param([FIRST, SECOND, LAST], id="whole histories"),
         pytest.param([FIRST, SECOND, call(ASKED, *WHOLE[3:])], id="trimmed"),
-        pytest.param([FIRST, call(ASKED, *WHOLE[2:4]), call(ASKED, gave("find", "track", "refund"), DONE)], id="item references"),
+        pytest.param(
+            [FIRST, call(ASKED, *WHOLE[2:4]), call(ASKED, gave("find", "track", "refund"), DONE)], id="item references"
+        ),
         pytest.param([FIRST, call(*REWRITTEN, WHOLE[3]), call(*REWRITTEN, *WHOLE[3:])], id="new ids"),
         pytest.param([FIRST, call(*WHOLE[:3], None), SECOND, LAST], id="a failure"),
         pytest.param([FIRST, call(ASKED, uses("find", "track", id="dropped")), SECOND, LAST], id="a dropped reply"),
