@@ -36,12 +36,14 @@ _CUE = re.compile(
     r"|\b(?:respuesta|réponse|antwort|resposta)(?: correcta| correcte| correta)? ?(?::|es\b|est\b|ist\b|é))"
 )
 _SUPPOSING = re.compile(r"(?i)\b(?:if|whether|suppose|assume|some (?:say|think)|might (?:say|think))\b[^.,:\n]*\Z")
+_UNREAL = re.compile(r"(?i)\b(?:if|had|were)\b[^.\n]*\bwould be\b[^.\n]*\Z")
+_NEXT_QUESTION = re.compile(r"\n(?:Question|Q)(?: \d+)?:")
 _DENIAL = re.compile(r"\?|(?:, (?:but|which)(?: that| this| it)?)? is (?:wrong|incorrect|not)\b")
 _SOFT_CUE = re.compile(r"(?i)\b(?:it's|it is|(?:must|should) be|leaves|so|therefore|thus|hence|actually|final)\b,?")
 _PRAISE = re.compile(r"(?i),? is (?:the )?(?:correct|right|best|answer)\b")
 _CORRECTION = re.compile(r"(?i)\b(?:wait|actually|correction|on (?:second thought|reflection)|I mean)\b|\bno,")
 _DOUBT = re.compile(
-    r"(?i)n't\b|\?|不|\b(?:not?|never|neither|nor|cannot|wrong|incorrect|false|except|anything but"
+    r"(?i)n't\b|\?|不|\b(?:not?|none|never|neither|nor|cannot|wrong|incorrect|false|except|anything but"
     r"|ruled? out|elimin\w+)\b"
 )
 _MARKED_LETTER = re.compile(r"\([A-Z]\)|(?<![A-Za-z0-9'.°-])[A-Z](?![A-Za-z0-9'-])")
@@ -134,6 +136,8 @@ class Options:
         for cue in _CUE.finditer(text):
             if not cue["firm"] and _SUPPOSING.search(text, max(0, cue.start() - 40), cue.start()):
                 continue
+            if (stated or self.at(text, 0)) and _UNREAL.search(text, max(0, cue.start() - 200), cue.end()):
+                continue  # an aside after the answer
             if found := self.at(text, cue.end()):
                 stated.append((found[1], None if _DENIAL.match(text, found[1]) else found[0]))
             elif cue["firm"] or re.match(r":? \(?(?:none|neither|either|[A-Z]\b(?! [a-z]))", text[cue.end() :][:12]):
@@ -158,8 +162,12 @@ class Options:
             if rejected := self.at(rest, contrast.end()):
                 rest = rest[: contrast.start()] + rest[rejected[1] :]
         for label, option in self._longest_first:
-            rest, count = re.subn(rf"(?i)(?<![A-Za-z0-9.-]){re.escape(option)}(?![A-Za-z0-9]|[.,/]\d)", " ", rest)
-            labels |= {label} if count else set()
+            named = re.compile(rf"(?i)(?<![A-Za-z0-9.-])(?<!step ){re.escape(option)}(?![A-Za-z0-9]|[.,/]\d)")
+            *before_it, after_it = named.split(rest)
+            if before_it and option[-1].isdecimal() and re.search(r"\d", after_it):
+                return None  # a number in the working, and not its result
+            labels |= {label} if before_it else set()
+            rest = " ".join([*before_it, after_it])
         for letter in _MARKED_LETTER.finditer(rest):
             name, before = letter[0].strip("()"), rest[: letter.start()][-12:]
             is_a_word = letter[0] in ("A", "I") and _GOES_ON.match(rest, letter.end())
@@ -188,6 +196,11 @@ class Options:
         return self._only_one_in(text), len(text)
 
     def settled_on(self, answer: str) -> str | None:
+        """A base model may go on to make up another question, and answer that."""
+        first, *more = _NEXT_QUESTION.split(answer, maxsplit=1)
+        return (self._settled_on(first) if more else None) or self._settled_on(answer)
+
+    def _settled_on(self, answer: str) -> str | None:
         text = _bare(answer if len(answer) < 2 * _READ else f"{answer[:_READ]}\n{answer[-_READ:]}")
         if label := self.whole(text):
             return label

@@ -27,6 +27,7 @@ from evalrunner.records import Case, Grade, Json, Reply, as_text
 _CURRENCY = rf"(?:[{CURRENCY_SIGNS}%]|{CURRENCY_CODES})"
 # A leading zero marks a code, such as a postcode. A space can only set off thousands, or this would be a phone number.
 _AMOUNT = re.compile(rf"-?(?:{_CURRENCY} ?)?-?(?!0\d)\d(?:[\d.,']| \d{{3}}(?!\d)){{0,30}}(?: ?{_CURRENCY})?")
+_IN_BRACKETS = re.compile(r"\A\((.*[.,]\d\d)\)\Z")  # as accounts write a negative amount
 _DATES = ("%Y %m %d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
 _DATES_BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y", "%d %b %y"), "mdy": ("%m %d %Y", "%m %d %y", "%b %d %y")}
 _BETWEEN_DATE_PARTS = re.compile(r"(?:(?<=\d)(?:st|nd|rd|th)\b(?: of)?|[-/., 年月日])+")
@@ -49,7 +50,7 @@ def _amount(text: str) -> Quantity | None:
 
 def _quantity(value: Any) -> Quantity | None:
     if isinstance(value, str):
-        return _amount(plain(value).strip())
+        return _amount(_IN_BRACKETS.sub(r"-\1", plain(value).strip()))
     return Quantity(Fraction(str(value)), "") if type(value) in (int, float) and abs(value) < math.inf else None
 
 
@@ -60,7 +61,7 @@ def _date(text: str, order: str | None) -> datetime | None:
         return None
     with suppress(ValueError):
         return datetime.fromisoformat(text)
-    words, found = _BETWEEN_DATE_PARTS.sub(" ", text).strip(), set()
+    words, found = _BETWEEN_DATE_PARTS.sub(" ", text.lower()).replace("sept ", "sep ").strip(), set()
     for form in (*_DATES, *(_DATES_BY_ORDER[order] if order else ("%d %m %Y", "%m %d %Y"))):
         with suppress(ValueError):
             found.add(datetime.strptime(words, form))
@@ -179,7 +180,11 @@ class Fields(TextGrader):
     def _describe(self, path: str, wanted: Any, found: Any) -> str:
         if not self._count(found):
             return f"{path} is missing, expected {show(wanted)}"
-        return f"{path} is {show(found)}, expected {show(wanted) if self._count(wanted) else 'nothing'}"
+        said = f"{path} is {show(found)}, expected {show(wanted) if self._count(wanted) else 'nothing'}"
+        for order in () if self.date_order else _DATES_BY_ORDER:
+            if (day := _date(as_text(wanted), order)) and day == _date(as_text(found), order):
+                return f"{said} (the same day with `date_order: {order}`)"
+        return said
 
     def _count(self, value: Any) -> int:
         count, waiting = 0, [value]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrunner.cases.spellings import plain
 from evalrunner.context import RunContext
@@ -16,6 +16,7 @@ from evalrunner.errors import GraderError, InputError
 from evalrunner.graders.base import ONE_OF_SEVERAL, Job, WrongAnswer, case_problems, show, verdict
 from evalrunner.graders.extract import TextGrader
 from evalrunner.graders.quantities.arithmetic import Unreadable
+from evalrunner.graders.quantities.units import leading_scale, leading_unit
 from evalrunner.process import Function, ProcessError
 from evalrunner.records import Case, Grade, as_text
 
@@ -38,7 +39,24 @@ _PLAIN_FORMS = [
     (re.compile(r"(?<![\\A-Za-z])pi\b|π"), r"\\pi "),
     (re.compile(r"(?<![\\A-Za-z])(?=(?:sin|cos|tan|log|ln|exp)\b)"), r"\\"),
     (re.compile(r"\*\*"), "^"),
+    (re.compile(r"\A(-?\d+) (\d+)/(\d+)\Z"), r"\1\\frac{\2}{\3}"),
 ]
+_POWER = r"(?:\^\d|\^\{-?\d\})?"
+_WORDS = rf"(?:[ ~/]|\\[ ,;!]|\\cdot){{0,5}}\\(?:text|textrm|mbox|mathrm)\{{(?![ei]\}})[^{{}}\d]*\}}{_POWER}"
+# Words that end a formula: in \text{} after a value, or bare after a lone number.
+_UNIT = re.compile(
+    rf"(?:(?P<value>[\d}})%]|\\pi|\\circ)(?P<words>(?:{_WORDS}){{1,4}})"
+    rf"|(?P<number>(?:boxed\{{|\$)-?[\d.,]+)(?P<bare>(?: |\\[ ,])[A-Za-z /]+|[A-Za-z]{{2,}}){_POWER})"
+    r"(?=[ .]*(?:[}$]|\\[)\]]))"
+)
+_ORDINAL = re.compile(r"\^\{\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}")
+_BASE = re.compile(r"(?<=\d)_\{?(\d+)")
+_HEDGE = re.compile(r"\b(?:or|not|least|most)\b")
+
+
+class _Formula(NamedTuple):
+    latex: str
+    units: frozenset[str]  # what its unit may be, if that is known
 
 
 def _boxed(formula: str) -> str:
@@ -65,6 +83,23 @@ def _latex_in(text: str) -> str | None:
     if re.fullmatch(r"[A-Za-z]{3,}\.?", text):  # a name, or a word such as "even"
         return rf"\boxed{{\text{{{text.removesuffix('.')}}}}}"
     return None if _PROSE.search(_IN_BRACES.sub("", text)) else _boxed(text)
+
+
+def _split_units(latex: str) -> _Formula:
+    """The parser drops a numeral's base, so that counts as a unit too."""
+    units = {f"base {base}" for base in _BASE.findall(latex)}
+
+    def without(found: re.Match[str]) -> str:
+        words = re.sub(r"\\(?:[a-z]+|.)|[~{}]", " ", found["words"] or found["bare"])
+        scale, rest = leading_scale(f" {words.strip()}")
+        known = leading_unit(rest)[0]
+        is_algebra = found["bare"] and not known and not re.match(r" \w{3}", words)
+        if is_algebra or _HEDGE.search(words):
+            return found[0]
+        units.update(unit.rstrip("²³") for unit in known)
+        return (found["value"] or found["number"]) + (rf"\cdot {scale}" if scale > 1 else "")
+
+    return _Formula(_UNIT.sub(without, _ORDINAL.sub("", latex)), frozenset(units))
 
 
 def _expected(value: Any) -> str:
@@ -108,16 +143,16 @@ class Math(TextGrader):
 
     is_instant = False
 
-    def _wanted(self, case: Case) -> dict[str, Any]:
-        """Each right answer by its LaTeX."""
-        return {_expected(value): value for value in self.acceptable(case, self.match)}
+    def _wanted(self, case: Case) -> dict[_Formula, Any]:
+        """Each right answer by its formula."""
+        return {_split_units(_expected(value)): value for value in self.acceptable(case, self.match)}
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         if not find_spec("math_verify"):
             raise GraderError("it needs an extra that is not installed: install evalrunner again, as '.[math]'")
-        seen: dict[str, Any] = {}
+        seen: dict[_Formula, Any] = {}
         case_problems(lambda case: seen.update(self._wanted(case)), cases)
-        formulas = [latex for latex, value in seen.items() if not as_text(value).isdecimal()]
+        formulas = [latex for (latex, _), value in seen.items() if not as_text(value).isdecimal()]
         unreadable: list[str] = []
         for start in range(0, len(formulas), _AT_ONCE):
             try:
@@ -128,7 +163,7 @@ class Math(TextGrader):
                 raise GraderError(f"the expected values cannot be read: {error}") from error
 
         def check_case(case: Case) -> None:
-            for latex, value in self._wanted(case).items():
+            for (latex, _), value in self._wanted(case).items():
                 if latex in unreadable:
                     raise _not_mathematics(value)
 
@@ -137,8 +172,12 @@ class Math(TextGrader):
 
     async def grade(self, job: Job) -> Grade:
         wanted, answer = self._wanted(job.case), self.text_of(job)
+        found, units = _split_units(_final_answer(answer))
+        values = [each.latex for each in wanted if each.units & units or not (each.units and units)]
+        if not values:
+            raise WrongAnswer(f"{show(answer[-80:])} has another unit or base than {show(next(iter(wanted.values())))}")
         try:
-            is_right, read = await _call(job.context, "compare", [list(wanted), _final_answer(answer)], self.timeout_s)
+            is_right, read = await _call(job.context, "compare", [values, found], self.timeout_s)
         except ProcessError as error:
             if str(error).startswith("timed out"):  # as an error, 9^9^9^9 would do better than a wrong answer
                 raise WrongAnswer(f"the answer could not be worked out in {self.timeout_s:g} s") from None

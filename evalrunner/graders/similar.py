@@ -82,7 +82,9 @@ class Similar(TextGrader):
 
     def _graded(self, measure: str, scores: Sequence[float], references: Sequence[str]) -> Grade:
         score, nearest = max(zip(scores, references, strict=True))
-        return Grade(score, f"{measure} is {score:.2f} against {show(nearest)}", reaches(score, self.threshold))
+        passed = reaches(score, self.threshold)
+        shortfall = "" if passed else f"; `threshold` is {self.threshold:g}"
+        return Grade(score, f"{measure} is {score:.2f} against {show(nearest)}{shortfall}", passed)
 
 
 class _ByWords(Similar):

@@ -27,6 +27,11 @@ def chosen(answer, options=CITIES):
         "B. Paris is the capital, while London is not.",
         "B\n\nLondon is in England.",
         "The answer is A. Wait, no, it's B.",
+        "Answer: B\n\nIf the question asked about England, the answer would be A.",
+        "B\n\nHad it asked about England, the answer would be A.",
+        "If we go by the map, the answer would be B.",
+        "B) Paris\n\nQuestion: And of England?\nA) London\nB) Paris\nAnswer: A",
+        "Let me see.\nQuestion: The capital of France?\nAnswer: B",
         "Answer: A\nOn reflection, the answer is B.",
         "Option A is wrong. Option B is correct. Option C is wrong.",
         "It is not A or C, so it must be B.",
@@ -117,6 +122,13 @@ def test_an_expected_value_that_names_no_option_is_refused_before_the_run(run, e
 
     assert result.exit_code == 2
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    "answer", ["Step 2: we add them, which gives", "It is 12, none of the 4 options.", "We have 6 boxes, so 13 in all."]
+)
+def test_a_number_in_the_working_is_no_choice(answer):
+    assert chosen(answer, ["2", "4", "6", "8"]) == []
 
 
 def test_letters_need_no_options():

@@ -17,6 +17,9 @@ INVOICE = {"vendor": {"name": "Acme"}, "total": 11, "po": None, "items": [TEA, C
         (0.3, 0.1 + 0.2, {}, True),
         ("$5", "€5", {}, False),
         (5, -5, {}, False),
+        (-1045, "($1,045.00)", {}, True),
+        (45, "(45.00)", {}, False),
+        ("2024-09-05", "Sept. 5, 2024", {}, True),
         (12, "12 Main St", {}, False),
         (12345678901, 12345678902, {}, False),
         (12345678.9, 12345678.91, {}, False),
@@ -51,6 +54,10 @@ INVOICE = {"vendor": {"name": "Acme"}, "total": 11, "po": None, "items": [TEA, C
 )
 def test_values_match_when_they_mean_the_same(wanted, found, options, same):
     assert grade("fields", {"x": found}, {"x": wanted}, **options).passed is same
+
+
+def test_a_date_that_needs_its_order_says_so():
+    assert "`date_order: dmy`" in grade("fields", {"on": "05/03/2024"}, {"on": "2024-03-05"}).reason
 
 
 def test_one_wrong_value_among_shuffled_items_costs_only_that_value():

@@ -62,7 +62,8 @@ def test_the_nearest_reference_counts_and_passes_from_the_threshold():
     options = {"by": "f1", "match": "any"}
 
     assert grade("similar", "in Paris", "Lutetia|Paris", threshold=0.6, **options).passed
-    assert not grade("similar", "in Paris", "Lutetia|Paris", **options).passed
+    by_default = grade("similar", "in Paris", "Lutetia|Paris", **options)
+    assert (by_default.passed, by_default.reason) == (False, 'F1 is 0.67 against "Paris"; `threshold` is 1')
 
 
 @pytest.mark.parametrize(

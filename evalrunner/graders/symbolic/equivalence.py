@@ -4,13 +4,16 @@ The library's own time limits are off: they need a Unix main thread. This folder
 does not import evalrunner.
 """
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from math_verify import LatexExtractionConfig, parse, verify  # type: ignore[import-untyped]
 from sympy import Number  # type: ignore[import-untyped]
 
-_LATEX = [LatexExtractionConfig(boxed_match_priority=0)]
+# The grader takes units off. The library would take the h off 3h, and all that follows 3 in "3 \text{ or } 2^{5}".
+_NORMALIZATION = replace(LatexExtractionConfig().normalization_config, units=False)
+_LATEX = [LatexExtractionConfig(boxed_match_priority=0, normalization_config=_NORMALIZATION)]
 _PLACES = 6
 
 
@@ -35,8 +38,9 @@ def compare(values: list[str], answer: str) -> tuple[bool, str | None]:
     """Whether the answer equals one of the values, and the text that was read of it."""
     if not (found := _parsed(answer)):
         return False, None
-    wanted = map(_parsed, values)
     is_right = any(
-        verify(each, found, float_rounding=_places(each[0]), timeout_seconds=None) for each in wanted if each
+        verify(each, found, float_rounding=_places(each[0]), allow_set_relation_comp=True, timeout_seconds=None)
+        for each in map(_parsed, values)
+        if each
     )
     return is_right, found[-1] if isinstance(found[-1], str) else answer
