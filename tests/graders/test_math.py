@@ -62,25 +62,23 @@ def cases_of(pairs):
     return [{"id": f"{n}", "input": f"q{n}", "expected": pair[0], "output": pair[1]} for n, pair in enumerate(pairs)]
 
 
-def test_it_agrees_with_every_flag_of_real_answers(run):
+def test_only_an_equal_final_answer_passes_as_in_every_flag_of_real_answers(run):
+    """One run, since each takes over a second to load SymPy."""
     file = {"file": str(OUTPUTS), "columns": {"input": "question", "expected": "answer"}}
+    pairs, flags = [*RIGHT, *WRONG], {(row["id"], row["repeat"]): row["correct"] for row in lines(OUTPUTS)}
 
-    result = run([file], {"type": "math"})
+    result = run([file, *cases_of(pairs)], {"type": "math"}, **ONE_WORKER)
 
     passed = {(row["case_id"], row["repeat"]): row["passed"] for row in lines(result.folder / "results.jsonl")}
-    assert passed == {(row["id"], row["repeat"]): row["correct"] for row in lines(OUTPUTS)}
-    assert (len(passed), sum(passed.values())) == (400, 375)
+    assert {key: passed[key] for key in flags} == flags
+    assert (len(flags), sum(flags.values())) == (400, 375)
+    assert [pair for n, pair in enumerate(pairs) if passed[f"{n}", 0] is not (n < len(RIGHT))] == []
 
 
-def test_only_an_equal_final_answer_passes_and_an_endless_one_is_wrong(run):
-    pairs = [*RIGHT, *WRONG, ("5", r"\boxed{9^{9^{9^{9}}}}")]
+def test_an_endless_answer_is_wrong(run):
+    result = run(cases_of([("5", r"\boxed{9^{9^{9^{9}}}}")]), {"type": "math", "timeout_s": 0.1})
 
-    result = run(cases_of(pairs[:-1]), {"type": "math"}, **ONE_WORKER)
-    endless = run(cases_of(pairs[-1:]), {"type": "math", "timeout_s": 0.3})
-
-    assert [pairs[int(n)] for n, score in result.scores.items() if score != (int(n) < len(RIGHT))] == []
-    assert len(result.scores) == len(pairs) - 1
-    assert (endless.scores["0"], endless.grades["0"]["reason"]) == (0, "the answer could not be worked out in 0.3 s")
+    assert (result.scores["0"], result.grades["0"]["reason"]) == (0, "the answer could not be worked out in 0.1 s")
 
 
 def test_an_unreadable_expected_value_is_refused_before_the_run(run):
