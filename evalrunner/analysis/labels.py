@@ -10,6 +10,7 @@ from typing import Any
 
 from evalrunner.analysis.results import known_variant
 from evalrunner.cases import Row, read_rows
+from evalrunner.cases.files import Warn
 from evalrunner.cases.rows import column_key
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, Key, as_text, key_of
@@ -72,9 +73,11 @@ def undone_file(path: Path) -> Path:
     return path.with_name(f"{path.stem}.undone.jsonl")
 
 
-def labels_from_file(path: Path, column: str | None = None, passing: str | None = None) -> list[AnswerLabel]:
+def labels_from_file(
+    path: Path, warn: Warn, column: str | None = None, passing: str | None = None
+) -> list[AnswerLabel]:
     """`passing` is the one value that means pass, for labels that are not a kind of yes and no."""
-    rows = read_rows(path, wanted=(*_ID_COLUMNS, *((column,) if column else _LABEL_COLUMNS)))
+    rows = read_rows(path, wanted=(*_ID_COLUMNS, *((column,) if column else _LABEL_COLUMNS)), warn=warn)
     undone = labels_in(read_rows(undone_file(path)), str(path)) if undone_file(path).is_file() else []
     return _checked([*labels_in(rows, str(path), column, passing), *undone], [], str(path))
 

@@ -17,6 +17,7 @@ from evalrunner.analysis.results import (
     share,
     span,
 )
+from evalrunner.apps import options_of
 from evalrunner.graders.extract import NO_ANSWER
 from evalrunner.llm.models import EFFORTS, same_model, strength
 from evalrunner.records import Grade, Json, Trial, Variant
@@ -33,6 +34,7 @@ _REMEDIES = {
     "truncated": "Raise max_tokens: thinking counts against it.",
     "grader_errored": "Fix the grader's errors, then resume or regrade; the answers are kept.",
 }
+_IF_RECORDED = "A recorded answer stays as it is. Correct those rows, or leave them out with a `rows` filter."
 
 
 def unscored_trials(results: VariantResults) -> Iterator[Finding]:
@@ -47,7 +49,9 @@ def unscored_trials(results: VariantResults) -> Iterator[Finding]:
     if errors := Counter(filter(None, map(_error_of, lost))):
         error, times = errors.most_common(1)[0]
         message += f" The most common error ({count(times, 'time')}): {quoted(in_one_line(SECRETS.hide(error)), 200)}"
-    advice = " ".join(_REMEDIES[status] for status in statuses)
+    is_recorded = options_of(results.run.variants_by_id[results.variant].app).is_recording
+    remedies = _REMEDIES | dict.fromkeys(("errored", "truncated") if is_recorded else (), _IF_RECORDED)
+    advice = " ".join(dict.fromkeys(remedies[status] for status in statuses))
     severity: Severity = "error" if len(lost) >= 0.1 * results.planned else "warning"
     yield Finding("plumbing", severity, message, advice, [trial.case_id for trial in lost], results.variant)
 

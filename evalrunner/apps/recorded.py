@@ -15,6 +15,8 @@ from evalrunner.errors import AppError, Problem
 from evalrunner.records import Case, Json, Reply, Variant, as_text
 from evalrunner.settings import Settings
 
+_NO_ERROR = ("", "0", "0.0", "false", "no", "none", "null", "nan", "n/a", "na", "-", "ok")
+
 
 class RecordedApp:
     concurrency = 1  # it never waits
@@ -32,8 +34,9 @@ class RecordedApp:
     async def answer(self, task: Task, exchange: Exchange) -> None:
         output = task.columns.get(self.column)
         messages = task.columns.get(self.transcript_column) if self.transcript_column else None
-        if output in (None, "") and self.column in task.columns and (error := task.columns.get("error")):
-            raise AppError(f"the recorded request failed: {as_text(error)}")
+        error = as_text(task.columns.get("error") or "").strip()
+        if output in (None, "") and self.column in task.columns and error.lower() not in _NO_ERROR:
+            raise AppError(f"the recorded request failed: {error}")
         if not messages and is_conversation(output):
             output, messages = None, output
         if output is None and not messages:

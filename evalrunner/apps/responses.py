@@ -40,6 +40,10 @@ def read_response(value: Any) -> Json | None:
     match value:
         case {"choices": [{"message": dict(message)} as choice, *_]} if role_of(message):  # OpenAI's chat, Inspect
             return _fields([message], value, "refusal" if message.get("refusal") else first(choice, *STOP_KEYS))
+        case {"index": int(), "message": dict(message), "finish_reason": _} if role_of(message):  # one of its choices
+            return read_response({"choices": [value]})
+        case {"error": {"message": str(text), "type": _, "param": _, "code": _}} if len(value) == 1:  # OpenAI's
+            return {"error": f"the request to the model failed: {text}"}
         case {"object": "text_completion", "choices": [{"text": str(text)} as choice, *_]}:
             return _fields(_assistant_text(text), value, choice.get("finish_reason"))
         case {"object": "chat.completion", "choices": []}:

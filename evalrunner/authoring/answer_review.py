@@ -23,6 +23,7 @@ from evalrunner.analysis.labels import (
 )
 from evalrunner.authoring.files import keep_export_out_of_git
 from evalrunner.cases import Row, read_rows
+from evalrunner.cases.files import Warn
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders import GraderOptions
 from evalrunner.graders.registry import GRADERS
@@ -147,10 +148,10 @@ def _given_before(run: StoredRun, answers: Mapping[Key, str], grader: str | None
     return given
 
 
-def import_labels(folder: Path, export: Path, by_model: bool) -> ImportedLabels:
+def import_labels(folder: Path, export: Path, by_model: bool, warn: Warn) -> ImportedLabels:
     """Adds them to the run's own file. A new label replaces an old one, but a model's never replaces a person's."""
     run, rows = open_run(folder), _stored_rows(folder)
-    matched, strays = match_labels(run, labels := labels_from_file(export))
+    matched, strays = match_labels(run, labels := labels_from_file(export, warn))
     if mistyped := [label for label in strays if not label.run]:
         cause = f'this label of "{mistyped[0].case_id}" is for a trial that the run does not have'
         raise InputError(Problem(mistyped[0].place, cause, "use the case ids and variants in the run's results.jsonl"))

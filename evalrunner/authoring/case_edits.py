@@ -212,7 +212,7 @@ def _file_rewriter(file: Path, entry: Json) -> Callable[[str, _Changes], str]:
     mapping, shared_tags = entry.get("columns", {}), as_list(entry.get("tags", []))
     wanted, paths = wanted_columns(mapping, _NO_TEMPLATES), paths_in(mapping)
     options = FileOptions.of(entry)
-    as_saved = read_rows(file, wanted=wanted, **entry | {"rows": options.path})
+    as_saved = read_rows(file, wanted=wanted, warn=None, **entry | {"rows": options.path})
     rows = [with_nested(row, paths) for row in as_saved] if paths else as_saved
     columns = [lay_out(list(row.values), mapping, _NO_TEMPLATES).fields for row in rows]
     by_id, by_place = defaultdict(list), defaultdict(list)

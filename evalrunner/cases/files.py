@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import chain
@@ -187,13 +187,19 @@ def scan_rows(paths: Sequence[Path], options: FileOptions, wanted: Collection[st
     return (row for row in rows if isinstance(row, Problem) or options.keeps(row)) if options.rows else rows
 
 
-def sound_rows(found: Collection[Row | Problem]) -> list[Row]:
-    """The rows, or an InputError with every problem."""
+Warn = Callable[[Problem], object]
+
+
+def sound_rows(found: Collection[Row | Problem], warn: Warn | None = None) -> list[Row]:
+    """The rows, or an InputError with every problem. `warn` gets what was left out."""
     if problems := [item for item in found if isinstance(item, Problem) and not isinstance(item, LeftOut)]:
         raise InputError(*condense(problems))
+    for item in found:
+        if warn and isinstance(item, LeftOut):
+            warn(item)
     return [item for item in found if isinstance(item, Row)]
 
 
-def read_rows(path: Path, /, *, wanted: Collection[str] = (), **options: Any) -> list[Row]:
+def read_rows(path: Path, /, *, wanted: Collection[str] = (), warn: Warn | None = None, **options: Any) -> list[Row]:
     """`wanted` column names help to find the header. The `options` are those of a file's entry."""
-    return sound_rows(list(scan_rows([path], FileOptions.of(options), wanted)))
+    return sound_rows(list(scan_rows([path], FileOptions.of(options), wanted)), warn)

@@ -11,6 +11,7 @@ from evalrunner.user_json import json_path
 
 _FIRST_STEP = re.compile(r"""\$(?:\.([^.\[*]+)|\[(?:'([^']*)'|"([^"]*)")\])(.*)""", re.DOTALL)
 _MAY_MATCH_MANY = re.compile(r"\.[.*]|\[\*\]|\[[-\d]*:")
+_STEP = re.compile(r"\.\.|[^$.\[\]'\"]+")
 
 
 def is_path(name: str) -> bool:
@@ -36,6 +37,19 @@ def holder(path: Nested, columns: Iterable[str]) -> str | None:
     """The column as the file spells it."""
     alike = [column for column in columns if column_key(column) == column_key(path.column)]
     return path.column if path.column in alike else next(iter(alike), None)
+
+
+def holds(outer: str, inner: str) -> bool:
+    """Whether the column or path `outer` gives, among other things, what the path `inner` does."""
+    whole, part = (
+        [column_key(path.column), *_STEP.findall(path.inside)] if (path := nested(name)) else [column_key(name)]
+        for name in (outer, inner)
+    )
+    if ".." in whole:  # it takes a key at any depth
+        at = whole.index("..")
+        return whole[:at] == part[:at] and whole[-1] in ("*", *part[at:])
+    is_start = len(whole) <= len(part) and all(step in ("*", other) for step, other in zip(whole, part, strict=False))
+    return is_start and whole != part
 
 
 def _picked(path: Nested, data: Any) -> list[Any]:

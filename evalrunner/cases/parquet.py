@@ -4,6 +4,7 @@ import base64
 import math
 from collections.abc import Iterator
 from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any
 
 from evalrunner.cases.rows import MAX_FILE_BYTES, MAX_WORKBOOK_CELLS, MB, Row, quoted
@@ -33,6 +34,8 @@ def _as_json(value: Any, has_short_floats: bool) -> Any:
             return _shortest(value) if has_short_floats else value
         case float() if math.isnan(value):  # how pandas writes an empty cell
             return None
+        case Decimal():
+            return f"{value:f}"
         case datetime():
             return value.isoformat(" ")
         case date() | time():

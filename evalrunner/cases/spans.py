@@ -16,6 +16,7 @@ from evalrunner.records import Json, as_text
 _HIDDEN = "__REDACTED__"  # what OpenInference writes when content is switched off
 _ALL_MESSAGES = "pydantic_ai.all_messages"
 _MODEL_CALLS = ("chat", "text_completion", "generate_content", "completion")
+_STEPS = ("EMBEDDING", "RETRIEVER", "RERANKER", "GUARDRAIL", "EVALUATOR", "TOOL")
 _CONTENT = ("input.", "output.", "llm.", "gen_ai.", "traceloop.entity.", "pydantic_ai.", "logfire.", "final_result")
 
 
@@ -145,6 +146,11 @@ class Span:
         if kind := self.attributes.get("openinference.span.kind"):
             return bool(kind == "LLM")
         return first(self.attributes, "gen_ai.operation.name", "llm.request.type") in _MODEL_CALLS
+
+    @property
+    def is_step(self) -> bool:
+        """Its input is not what a user asked, and its output is not an answer."""
+        return self.attributes.get("openinference.span.kind") in _STEPS or bool(self.tool_use)
 
     @property
     def model(self) -> Any:

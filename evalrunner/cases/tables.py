@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from evalrunner.cases.rows import MAX_FILE_BYTES, LeftOut, Row, column_key, quoted
 from evalrunner.errors import Problem
@@ -74,9 +74,11 @@ def table_rows(
     while what := _heading(body, width, may_be_title=bool(given)):
         yield LeftOut(f"{file}:{body.pop(0)[0]}", f"this {what} is not a case, and is left out")
     above: list[str] = []  # every cell so far; one flat list costs far less than a list a row
-    for number, cells in chain(body, filled):
-        if (cells[0] or "".join(cells)).lstrip()[:3].lower() in _MAY_BE_TOTALS and _is_totals(width, cells, above):
-            yield LeftOut(f"{file}:{number}", "this row of totals is not a case, and is left out")
+    for (number, cells), (_, below) in pairwise(chain(body, filled, [(0, [])])):
+        may_be_totals = (cells[0] or "".join(cells)).lstrip()[:3].lower() in _MAY_BE_TOTALS
+        if may_be_totals and _is_totals(names, cells, above, below):
+            fix = "if it is one, give it an id in an `id` column"
+            yield LeftOut(f"{file}:{number}", "this row of totals is not a case, and is left out", fix)
         elif len(cells) != width and (len(cells) < width or _width(cells) > width):
             yield _ragged(f"{file}:{number}", len(cells), width)
         elif cells != header or width == 1:  # files that were joined repeat the header
@@ -103,30 +105,41 @@ def _heading(lines: list[Line], width: int, *, may_be_title: bool) -> str | None
     return "row of units" if are_units and has_text_column and len(columns) >= _width(top) else None
 
 
-def _is_totals(width: int, cells: list[str], above: list[str]) -> bool:
-    """A word such as Total, and figures that sum up the rows above. A case about the word "total" stays a case."""
-    filled = {n: cell.strip() for n, cell in enumerate(cells) if cell.strip()}
+def _word(cell: str) -> str:
+    return cell.strip().strip(" :").lower()
+
+
+def _is_totals(names: list[str], cells: list[str], above: list[str], below: list[str]) -> bool:
+    """A word such as Total, and figures that sum up the rows above. In doubt, the row stays a case."""
+    width, filled = len(names), {n: cell.strip() for n, cell in enumerate(cells) if cell.strip()}
     label, *figures = filled
-    if filled[label].strip(" :").lower() not in _TOTALS or len(above) < 2 * width:
+    if (word := _word(filled[label])) not in _TOTALS or len(above) < 2 * width or max(filled) >= width:
         return False
-    if not all(n < width and _FIGURE.fullmatch(filled[n]) for n in figures):
+    if not all(_FIGURE.fullmatch(filled[n]) for n in figures):
         return False
-    lacks_a_column = any(n not in filled and all(above[n::width]) for n in range(width))
-    return lacks_a_column or (bool(figures) and all(_sums_up(filled[n], above[n::width]) for n in figures))
+    adding_up = (_sums_up(filled[n], above[n::width], is_mean=word == "average") for n in figures)
+    if any(n not in filled and all(above[n::width]) for n in range(width)):  # it lacks what every case has
+        is_in_the_id = column_key(names[label]).rpartition("_")[2] == "id"
+        return word in ("subtotal", "grand total") or is_in_the_id or any(adding_up)
+    is_last = _width(below) < 2 or not _TOTALS.isdisjoint(map(_word, below))
+    # Small whole numbers, such as ratings, often equal their column's mean by chance.
+    may_be_chance = word == "average" and all(filled[n].isdecimal() for n in figures)
+    if not figures or not is_last or may_be_chance:
+        return False
+    return _TOTALS.isdisjoint(map(_word, above[label::width])) and all(adding_up)
 
 
-def _sums_up(figure: str, column: list[str]) -> bool:
-    """Whether it is the column's sum, mean or count, with a point or a comma for decimals."""
+def _sums_up(figure: str, column: list[str], *, is_mean: bool) -> bool:
+    """Whether it is the column's mean, or else its sum or count, with a point or a comma for decimals."""
     filled = [cell for cell in column if cell.strip()]
     for point in ".,":
         with suppress(ArithmeticError):
             stated, *numbers = (
                 Decimal(re.sub(rf"[^\d{point}-]", "", cell).replace(",", ".")) for cell in (figure, *filled)
             )
-            total = sum(numbers, Decimal())
-            if stated in (total.quantize(stated), (total / len(numbers)).quantize(stated)):
+            if stated == (sum(numbers, Decimal()) / (len(numbers) if is_mean else 1)).quantize(stated):
                 return True
-    return figure.strip() == str(len(filled))
+    return not is_mean and figure == str(len(filled))
 
 
 def find_header(head: Sequence[Line], wanted: Collection[str]) -> int:

@@ -34,7 +34,7 @@ def _ancestors(span: Span, spans: dict[str, Span]) -> list[str]:
 def _around(calls: Sequence[Span], spans: dict[str, Span]) -> list[Span]:
     """The spans that hold every model call, outermost first. Only their input and output are the whole request's."""
     if not calls:
-        return [span for span in spans.values() if not span.parent][:1]
+        return [span for span in spans.values() if not span.parent and not span.is_step][:1]
     lines = [_ancestors(call, spans) for call in calls]
     return [spans[name] for name in lines[0] if all(name in line for line in lines)]
 

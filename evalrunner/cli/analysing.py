@@ -82,7 +82,7 @@ def calibrate(
     if not (labels_file or column):
         labels_file = next(filter(Path.is_file, (source / LABELS for source in lineage(run).values())), None)
     if labels_file:
-        labels = labels_from_file(labels_file, column, passing)
+        labels = labels_from_file(labels_file, lambda problem: say(f"warning: {problem}"), column, passing)
     elif column:
         labels = labels_from_column(run.cases, column, passing)
     else:

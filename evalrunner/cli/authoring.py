@@ -193,7 +193,7 @@ def _import_labels(folder: Path, export: Path, by_model: bool) -> Exit:
     from evalrunner.analysis.labels import LABELS
     from evalrunner.authoring.answer_review import import_labels
 
-    done = import_labels(folder, export, by_model)
+    done = import_labels(folder, export, by_model, lambda problem: say(f"warning: {problem}"))
     others = {"undone": done.removed, "imported before": done.unchanged, "for cases not in this run": done.strays}
     notes = "".join(f", {number:,} {what}" for what, number in others.items() if number)
     say(f"{count(done.added, 'label')} added to {folder / LABELS}{notes}")

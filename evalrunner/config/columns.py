@@ -16,7 +16,7 @@ from evalrunner.apps import AppOptions
 from evalrunner.apps.sending import Template, names_in
 from evalrunner.cases import Row
 from evalrunner.cases.cells import ANSWER_KEY, parse_cell
-from evalrunner.cases.nested import Nested, holder, is_path, nested
+from evalrunner.cases.nested import Nested, holder, holds, is_path, nested
 from evalrunner.cases.rows import column_key, quoted
 from evalrunner.documents import ConfigCursor
 from evalrunner.documents.validation import slip_for
@@ -116,13 +116,13 @@ def check_mapping(mapping: Json, cursor: ConfigCursor) -> None:
                 at.report(f"the path {column} does not start with a column's name", f"write it like {example}")
             else:
                 check_json_path(path.inside, at, example)
-            inside = (key for key in ANSWER_KEY if (mapping.get(key) or "").startswith((f"{column}.", f"{column}[")))
-            if name not in ANSWER_KEY and (key := next(inside, None)):
-                at.report(f"{column} holds `{key}` too, which the app must not get", "name only the part that it needs")
         elif name not in FIELDS:
             meant = slip_for(name, list(FIELDS))
             fix = f'did you mean "{meant}"?' if meant else f"to make a var of a column, give its path: $.{column}"
             at.report(f"unknown key {quoted(name)} in {cursor.name}", fix)
+        inside = (key for key in ANSWER_KEY if column and holds(column, mapping.get(key) or ""))
+        if name not in ANSWER_KEY and (key := next(inside, None)):
+            at.report(f"{column} holds `{key}` too, which the app must not get", "name only the part that it needs")
 
 
 def wanted_columns(mapping: Json, usage: ColumnUsage) -> Collection[str]:

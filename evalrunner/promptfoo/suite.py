@@ -163,7 +163,8 @@ def _in_file(
     if path.suffix.lower() in (".yaml", ".yml"):
         yield from _written(replace(item.opened(path), in_tests_file=True), path.parent, columns, conversion)
         return
-    if not (rows := read_rows(path, sheet=sheet, wanted=[*SPECIAL_COLUMNS, *columns])):
+    rows = read_rows(path, sheet=sheet, wanted=[*SPECIAL_COLUMNS, *columns], warn=conversion.findings.notes.append)
+    if not rows:
         item.refuse(f"{path} has no tests")
     for entry in map(Entry.of_row, rows):
         with conversion.findings.collecting():

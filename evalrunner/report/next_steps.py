@@ -126,13 +126,17 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
     def total(*kinds: str) -> int:
         return sum(variant["trials"][kind] for variant in summary["variants"] for kind in kinds)
 
-    if missing := total("unfinished", "errored", "grader_errored"):
-        has_cause = total("errored", "grader_errored") or summary["stopped"] not in (None, "interrupted")
+    is_recorded = all(variant.app["type"] == "recorded" for variant in run.variants_by_id.values())
+    errors = total("grader_errored") if is_recorded else total("errored", "grader_errored")
+    if missing := total("unfinished") + errors:
+        has_cause = errors or summary["stopped"] not in (None, "interrupted")
         fix = "Fix the cause. If that changes the app or a grader, start a new run. If not, finish this one"
         yield Step(
             f"{count(missing, 'trial')} did not finish. {fix if has_cause else 'Finish the run'}", resume_command(run)
         )
-    if total("truncated"):
+    if is_recorded and total("errored", "truncated"):
+        yield Step("Correct or leave out the rows that have no whole answer, and run again", repeat_command(run))
+    elif total("truncated"):
         yield Step("Raise max_tokens, since answers were cut off, and run again", repeat_command(run))
     if total("crashed"):
         yield Step("Read the crashed cases, fix the app, and run again", repeat_command(run))

@@ -231,3 +231,65 @@ def test_build_reads_files_as_they_were_saved(write, evalrunner):
         ("Milk?", "no", None),
     ]
     assert "--rows '$.set'" in without_rows.stderr
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "input,expected\nGreat,5\nAwful,1\nAverage,3\n",
+        "input,expected\ncat,1\ndog,1\nsum,1\n",
+        "input,expected\nHund,dog\nKatze,cat\nSumme,\n",
+        "input,a,b,expected\nsum,1,2,3\nproduct,2,2,4\nsum,3,4,7\n",
+        "input,expected\none,1\ntwo,2\ntotal,3\nfour,4\n",
+        "id,input,expected\na,2+2,4\nb,3+3,6\n,Total,7\n",
+        "input,expected,note\n2+2,4,easy\n3+3,6,easy\nTotal,7,\n",
+    ],
+)
+def test_a_case_that_resembles_a_totals_row_is_kept(load, table):
+    evaluation = load("c.csv", table, graders=[{"type": "contains", "value": "x"}])
+
+    assert (len(evaluation.cases), list(evaluation.warnings)) == (table.count("\n") - 1, [])
+
+
+def test_several_rows_of_totals_are_all_left_out(load):
+    evaluation = load("c.csv", "input,expected\none,1\ntwo,2\nTotal,3\nAverage,1.5\n")
+
+    assert [warning.place for warning in evaluation.warnings] == ["c.csv:4", "c.csv:5"]
+
+
+def test_calibrate_and_the_promptfoo_importer_warn_of_a_totals_row(write, write_eval, run, evalrunner):
+    write_eval([{"id": name, "output": "x", "expected": "x"} for name in "ab"], app={"type": "recorded"})
+    write("labels.csv", "case_id,label\na,1\nb,1\nTotal,2\n")
+    write("tests.csv", "q,n\none,1\ntwo,2\nTotal,3\n")
+    suite = {"prompts": ["{{q}} {{n}}"], "providers": ["openai:gpt-4o"], "tests": "file://tests.csv"}
+    write("pf.yaml", json.dumps(suite | {"defaultTest": {"assert": [{"type": "contains", "value": "x"}]}}))
+    run()
+
+    for command in ("calibrate out --labels labels.csv", "review out --import labels.csv", "import pf.yaml --out x"):
+        assert ".csv:4: this row of totals" in evalrunner(*command.split()).stderr
+
+
+@pytest.mark.parametrize("given", ["item", "Item", "$['item']", "$.item.turns[*].text", "$.item..text"])
+def test_the_input_may_not_hold_the_expected_value(load, given):
+    entry = {"columns": {"input": given, "expected": "$.item.turns[1].text"}}
+
+    with pytest.raises(InputError, match="holds `expected` too"):
+        load("c.jsonl", [{"item": {"turns": [{"text": "Tea?"}, {"text": "No"}]}}], entry)
+
+
+def test_build_refuses_an_input_that_holds_the_expected_value(write, evalrunner):
+    write("t.jsonl", [{"input": {"q": "Milk?", "a": "no"}}])
+    start = ("--about", "Says yes or no", "--app", "claude", "--model", "claude-haiku-5-5", "--yes", "--until", "cases")
+
+    result = evalrunner("build", "a", *start, "--written", "t.jsonl", "--expected", "$.input.a")
+
+    assert (result.exit_code, "holds the right answer too" in result.stderr) == (2, True)
+
+
+def test_a_small_decimal_in_parquet_keeps_its_digits(load):
+    import pyarrow.parquet
+
+    amounts = pyarrow.array([Decimal(0), Decimal("0.00000001")], pyarrow.decimal128(20, 8))
+    pyarrow.parquet.write_table(pyarrow.table({"amount": amounts}), "c.parquet")
+
+    assert [row.values["amount"] for row in read_rows(Path("c.parquet"))] == ["0.00000000", "0.00000001"]

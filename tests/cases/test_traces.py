@@ -271,3 +271,49 @@ def test_a_trace_is_never_rewritten(graded, evalrunner):
 
     assert (result.exit_code, "`cases promote`" in result.stderr) == (2, True)
     assert Path("log.jsonl").read_bytes() == (SAMPLES / "genai.jsonl").read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["EMBEDDING", "RETRIEVER", "RERANKER", "GUARDRAIL", "EVALUATOR", "TOOL"])
+def test_a_trace_of_a_lone_step_is_not_a_request(trace_of, kind):
+    step = span(5, openinference__span__kind=kind, input__value="A page to index") | {"traceId": "other"}
+
+    assert trace_of(step, chat(1, "Open?", "At nine."))["input"] == "Open?"
+
+
+def statuses(write, write_eval, run, rows, **columns):
+    write("log.jsonl", rows)
+    write_eval([{"file": "log.jsonl", "columns": columns}], app={"type": "recorded"}, graders=SAYS_NINE)
+    result = run()
+    trials = map(json.loads, Path("out/results.jsonl").read_text(encoding="utf-8").splitlines())
+    return by_case(trials, "status"), result.stdout + result.stderr
+
+
+def test_openais_failed_batch_requests_are_errors_that_no_retry_mends(write, write_eval, run):
+    refused = {"error": {"message": "Too long", "type": "invalid_request_error", "param": None, "code": None}}
+    rows = [
+        {"custom_id": "a", "response": {"status_code": 400, "body": refused}, "error": None},
+        {"custom_id": "b", "response": None, "error": {"code": "batch_expired", "message": "Too late"}},
+    ]
+
+    found, said = statuses(write, write_eval, run, rows, id="custom_id", output="$.response.body")
+
+    assert found == ["errored", "errored"]
+    assert ("`rows`" in said, "limits.retries" in said, "finish this one" in said) == (True, False, False)
+
+
+def test_a_stored_completion_that_was_cut_off_is_not_graded(write, write_eval, run):
+    message = {"role": "assistant", "content": "At nine"}
+    rows = [
+        {"id": why, "choices": [{"index": 0, "finish_reason": why, "message": message}]} for why in ("stop", "length")
+    ]
+
+    found, said = statuses(write, write_eval, run, rows, output="$.choices[0]")
+
+    assert (found, "Raise max_tokens" in said) == (["graded", "truncated"], False)
+
+
+def test_an_error_column_that_says_no_leaves_an_empty_answer_wrong(write, write_eval, run):
+    rows = [{"id": error, "output": "", "error": error} for error in ("0", "False", "None", "N/A", " ", "timeout")]
+    rows[4]["id"] = "blank"
+
+    assert statuses(write, write_eval, run, rows)[0] == [*["graded"] * 5, "errored"]

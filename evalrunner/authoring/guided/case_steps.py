@@ -42,7 +42,7 @@ from evalrunner.authoring.logged_data import input_text, spelled_like, used_colu
 from evalrunner.authoring.redaction import LIMITS
 from evalrunner.cases import Row, is_conversation, json_in
 from evalrunner.cases.files import FileOptions, is_otlp, scan_rows, sound_rows
-from evalrunner.cases.nested import holder, is_path, lists_of_objects, nested, with_nested
+from evalrunner.cases.nested import holder, holds, is_path, lists_of_objects, nested, with_nested
 from evalrunner.cases.rows import column_key
 from evalrunner.cases.traces import TRACE_COLUMNS
 from evalrunner.errors import InputError, Problem, did_you_mean
@@ -79,10 +79,8 @@ def _rows(talk: Dialogue, path: Path, wanted: list[str]) -> list[Row]:
     is_traces = isinstance(first, Row) and is_otlp(first)
     options = replace(options, format="otel" if is_traces else None)
     found = list(scan_rows([path], options, [*wanted, *(one.column for one in paths)]))
-    if not (rows := sound_rows(found)):
+    if not (rows := sound_rows(found, lambda note: talk.say(str(note)))):
         raise refusal(f"{path} has no rows")
-    for note in (note for note in found if isinstance(note, Problem)):
-        talk.say(str(note))
     if len(rows) == 1 and not is_traces and set(map(column_key, wanted)).isdisjoint(map(column_key, rows[0].values)):
         for where, items in lists_of_objects(rows[0].values):
             if not (is_conversation(items) or paths):
@@ -196,6 +194,9 @@ def _source_options(session: Session, source: str, path: Path, rows: list[Row]) 
     talk.say(f"\n{path}: {count(len(rows), 'row')}, with the columns {', '.join(names)}")
     roles = [role for role in _ROLES if role != "output" or app["type"] == "recorded"]
     columns = {role: column for role in roles if (column := _column(session, role, rows, source))}
+    if holds(columns["input"], columns.get("expected", "")):
+        cause = f"{columns['input']} holds the right answer too, which the app must not get"
+        raise InputError(Problem(option("input"), cause, "give the path of the part that it needs"))
     is_traces = tuple(name for name in names if not is_path(name)) == TRACE_COLUMNS
     dropped = spelled_like(talk.given("drop"), names) + list(filter(is_path, names))
     dropped += ["input", "output", "messages", "error"] if is_traces else []
