@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import isfinite
 
-from evalrunner.analysis.metrics import Measurements, change
+from evalrunner.analysis.metrics import Measurements, change, on_same_graders
 from evalrunner.analysis.results import (
     NEGLIGIBLE_S,
     SLACK,
@@ -23,7 +23,7 @@ from evalrunner.analysis.results import (
 from evalrunner.analysis.versions import graded_alike, version_notes
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders.metrics import Metric
-from evalrunner.records import Json
+from evalrunner.records import Json, Trial
 from evalrunner.stats import Interval, paired_interval
 from evalrunner.store import FORMAT
 from evalrunner.wording import count, listed
@@ -42,6 +42,9 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
     scored = [(x, y) for x, y in pairs if x.scores and y.scores]
     tags = group_by_tag((y.case, (x, y)) for x, y in scored)
     decision = _decide(pairs, confidence)
+    even = _on_same_graders(pairs) if decision["verdict"] == "better" else pairs
+    if by_skipping := even != pairs and _decide(even, confidence)["verdict"] != "better":
+        decision = _decision(["within_noise"], "the score rose only where a grader applies to one side alone")
     rose, fell = moved({x.case.id: y.score - x.score for x, y in scored})
     costs, latencies = paired_amounts(pairs, cost_per_answer), paired_amounts(pairs, mean_latency)
     first = _describe(a, [x for x, _ in pairs], [x for x, _ in scored])
@@ -67,6 +70,7 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
         "score_verdict": of_score["verdict"],
         "metrics": metrics,
         "better_only_by_crashes": by_crashes and decision["verdict"] == "better",
+        "higher_only_by_not_applying": by_skipping and decision["verdict"] == "within_noise",
         "fixed": [x.case.id for x, y in scored if y.passes and not x.passes],
         "broken": [x.case.id for x, y in scored if x.passes and not y.passes],
         "rose": rose,
@@ -206,15 +210,21 @@ def _metric_notes(a: Measurements, scored: Sequence[Pair], metrics: Mapping[str,
                 yield f"{name} leaves out {count(lost, 'case')} where it applied before the change, but not after it."
 
 
+def _on_same_graders(pairs: Sequence[Pair]) -> list[Pair]:
+    sides = ((x, y, *on_same_graders(x.trials, y.trials)) for x, y in pairs)
+    return [(_with_trials(x, old), _with_trials(y, new)) for x, y, old, new in sides]
+
+
+def _with_trials(result: CaseResult, trials: list[Trial]) -> CaseResult:
+    if trials == result.trials:
+        return result
+    scores = [trial.score for trial in trials if trial.score is not None]
+    return replace(result, planned=len(scores) + result.unscored, trials=trials, scores=scores)
+
+
 def _without_crashes_of_a(pairs: Sequence[Pair]) -> list[Pair]:
     """As if A's crashed trials had never been planned. B's stay, since they count against the change."""
-
-    def without(result: CaseResult) -> CaseResult:
-        trials = [trial for trial in result.trials if not trial.crashed]
-        scores = [trial.score for trial in trials if trial.score is not None]
-        return replace(result, planned=len(scores) + result.unscored, trials=trials, scores=scores)
-
-    return [(rest, y) for x, y in pairs if (rest := without(x)).planned]
+    return [(rest, y) for x, y in pairs if (rest := _with_trials(x, [t for t in x.trials if not t.crashed])).planned]
 
 
 def _describe(side: VariantResults, shared: Sequence[CaseResult], scored: Sequence[CaseResult]) -> Json:

@@ -125,10 +125,11 @@ def _metric_limits(results: VariantResults, limits: dict[str, float]) -> Iterato
     """Minimums, or for metrics where less is better, maximums."""
     found = results.measurements
     for name, limit in limits.items():
-        metric = found.catalog.find(name)
+        metric = (named := found.catalog.find(name)) and named.with_limit(limit)
         if metric is None or found.value(metric) is None:
             reported = [known for known, other in found.metrics.items() if found.value(other) is not None]
-            yield _undecided(f'no scored trial has the metric "{name}"; {did_you_mean(name, reported)}')
+            misspelt = f'no scored trial has the metric "{name}"; {did_you_mean(name, reported)}'
+            yield _undecided(f"{name} applies to no scored trial" if name in found.catalog.declared else misspelt)
             continue
         worst, best, is_share = found.value(metric, "worst"), found.value(metric, "best"), found.is_share(metric)
         assert worst is not None and best is not None
@@ -137,6 +138,8 @@ def _metric_limits(results: VariantResults, limits: dict[str, float]) -> Iterato
         if unknown := found.unknown(metric):
             span = f"{shown[0]} to {shown[1]}" if is_share else "unknown"
             value = f"{span}, depending on {count(unknown, 'unscored trial' if is_share else 'unmeasured trial')}"
+        elif (cases := found.estimate(metric)["cases"]) < len(results.cases):
+            value += f" on {cases:,} of {count(len(results.cases), 'case')}"
         sign, word = (-1, "maximum") if metric.lower_is_better else (1, "minimum")
         message = f"{name} is {value}; the {word} is {shown[2]}"
         yield GateResult(sign * (worst - limit) >= -SLACK, sign * (best - limit) >= -SLACK, message)

@@ -2,17 +2,21 @@
 
 A trial to which a metric does not apply is left out of it. A crash is its worst value. An unscored trial is left out
 too, or else counted as `worst` or as `best`, for a decision that must hold however that trial would have gone.
+
+An app can stop a grader from applying where it would fail. So a gain must also hold when both sides are held to the
+same graders: one that applies to any trial of a case, on either side, fails each trial of it where it does not apply.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from math import inf, isfinite
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+from evalrunner.graders.grading import combine
 from evalrunner.graders.label import OTHER
 from evalrunner.graders.metrics import Catalog, Metric
 from evalrunner.records import Grade, Json, Trial
@@ -38,6 +42,25 @@ def mean_by_case(case_ids: Sequence[str], values: Sequence[float]) -> dict[str, 
     return {case_id: amount / counts[case_id] for case_id, amount in sums.items()}
 
 
+def uneven_graders(trials: Sequence[Trial]) -> set[str]:
+    """Of one case's trials: the graders that apply to some of them, and not to others."""
+    skipped = {grade.grader for t in trials for grade in t.grades if grade.score is None and grade.error is None}
+    return skipped and skipped & {grade.grader for t in trials for grade in t.grades if grade.score is not None}
+
+
+def on_same_graders(old: Sequence[Trial], new: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
+    """One case's trials on each side, scored again with a 0 from each uneven grader that did not apply."""
+    uneven = uneven_graders([*old, *new])
+
+    def scored_again(trial: Trial) -> Trial:
+        if not uneven or trial.score is None or trial.crashed:
+            return trial
+        grades = [replace(g, score=0.0) if g.score is None and g.grader in uneven else g for g in trial.grades]
+        return replace(trial, score=combine(grades)[0])
+
+    return list(map(scored_again, old)), list(map(scored_again, new))
+
+
 class _Values(NamedTuple):
     """Of a metric that is a mean."""
 
@@ -45,6 +68,7 @@ class _Values(NamedTuple):
     values: list[float]
     unknown: list[str]  # a case id for each trial whose value is not known
     is_share: bool  # False if any value is outside 0 to 1
+    skipped: Sequence[str] = ()  # a case id for each trial to which it does not apply
 
 
 class Measurements:
@@ -108,9 +132,11 @@ class Measurements:
     def about(self, metric: Metric) -> Json:
         return {"grader": metric.grader, "lower_is_better": metric.lower_is_better, "is_share": self.is_share(metric)}
 
-    def means(self, metric: Metric, unscored: Unscored = "left_out") -> dict[str, float]:
-        """By case id."""
-        case_ids, values, unknown, is_share = self._read(metric)
+    def means(self, metric: Metric, unscored: Unscored = "left_out", owed: Container[str] = ()) -> dict[str, float]:
+        """By case id. In the `owed` cases, a trial to which a share does not apply has the worst value."""
+        case_ids, values, unknown, is_share, skipped = self._read(metric)
+        if failed := [case_id for case_id in skipped if is_share and case_id in owed]:
+            case_ids, values = case_ids + failed, values + [float(metric.lower_is_better)] * len(failed)
         if unscored == "left_out" or not unknown:
             return mean_by_case(case_ids, values)
         is_high = (unscored == "worst") == metric.lower_is_better
@@ -159,16 +185,20 @@ class Measurements:
         else:
             found = [grade.metrics.get(part) if grade.metrics else None for grade in grades]
         values, unknown = [value for value in found if value is not None], self._unscored_of(metric.grader)
-        is_share = not values or (min(values) >= 0 and max(values) <= 1)
+        is_share = not metric.is_amount and (not values or (min(values) >= 0 and max(values) <= 1))
         if len(values) == len(found):
             return _Values(case_ids, values, unknown, is_share)
         known = [case_id for case_id, value in zip(case_ids, found, strict=True) if value is not None]
-        lacking = (row for row, value in zip(zip(case_ids, grades, strict=True), found, strict=True) if value is None)
-        crashed = [case_id for case_id, grade in lacking if grade.detail == {"crashed": True}]
+        crashed: list[str] = []
+        skipped: list[str] = []
+        for case_id, grade, value in zip(case_ids, grades, found, strict=True):
+            if value is None:
+                (crashed if grade.detail == {"crashed": True} else skipped).append(case_id)
         # Crashes alone must not give a value to a part that no grade has: its name may be misspelt.
         if is_share and (values or metric.name in self.catalog.declared):
-            return _Values(known + crashed, values + [float(metric.lower_is_better)] * len(crashed), unknown, True)
-        return _Values(known, values, unknown + crashed, is_share)
+            worst = [float(metric.lower_is_better)] * len(crashed)
+            return _Values(known + crashed, values + worst, unknown, True, skipped)
+        return _Values(known, values, unknown + crashed, is_share, skipped)
 
 
 @dataclass(frozen=True)
@@ -189,7 +219,9 @@ class Change:
         return self.interval(1 - 2 * alpha).low
 
 
-def change(metric: Metric, a: Measurements, b: Measurements, unscored: Unscored = "left_out") -> Change | None:
+def change(
+    metric: Metric, a: Measurements, b: Measurements, unscored: Unscored = "left_out", *, same_graders: bool = False
+) -> Change | None:
     """B minus A. `unscored` says how it goes for B. None if no case has it on both sides, or if it has no limit."""
     for_a: Unscored = "best" if unscored == "worst" else "worst" if unscored == "best" else "left_out"
     if metric.of_labels:
@@ -199,7 +231,8 @@ def change(metric: Metric, a: Measurements, b: Measurements, unscored: Unscored 
         x, y = (label_metric(metric.of_labels, [side[case_id] for case_id in shared]) for side in (old, new))
         parts = {case_id: q - p for case_id, p, q in zip(shared, x.by_case, y.by_case, strict=True)}
         return Change(x.value, y.value, parts, max(x.reach, y.reach, 1), x.has_enough and y.has_enough)
-    before, after = a.means(metric, for_a), b.means(metric, unscored)
+    owed = a.means(metric) | b.means(metric) if same_graders else {}
+    before, after = a.means(metric, for_a, owed), b.means(metric, unscored, owed)
     parts = {case_id: value - before[case_id] for case_id, value in after.items() if case_id in before}
     is_share = a.is_share(metric) and b.is_share(metric)
     if not parts or not (is_share or all(map(isfinite, parts.values()))):

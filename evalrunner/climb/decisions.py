@@ -17,12 +17,12 @@ from evalrunner.analysis.results import (
     cost_per_answer,
     mean_latency,
 )
-from evalrunner.climb.goal import is_error
+from evalrunner.climb.goal import is_error, uneven_in
 from evalrunner.climb.records import History, Results, Rules, Slot, Split
 from evalrunner.records import Trial
 from evalrunner.report.text import points
 from evalrunner.stats import Interval
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 
 def optimistic(differences: Sequence[float]) -> float:
@@ -145,6 +145,8 @@ def trial_notes(results: Results, incumbent: Results) -> str:
     new, old = flat(results), flat(only(incumbent, results))
     errors = sum(map(is_error, new + old))
     notes = [f"cautious: {count(errors, 'error')} counted against it"] if errors else []
+    if uneven := uneven_in(results, incumbent):
+        notes.append(f"no gain is counted where {listed(uneven)} stopped applying")
     for who, trials in (("it", new), ("the best so far", old)):
         if crashes := sum(trial.crashed for trial in trials):
             notes.append(f"{who} crashed in {count(crashes, 'trial')}")
@@ -169,7 +171,7 @@ def _beyond_tolerance(rules: Rules, side: str, results: Results, to_beat: ToBeat
 
 
 def _over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling | None:
-    if unmet := rules.goal.unmet(results):
+    if unmet := rules.goal.unmet(results, to_beat.baseline):
         return Ruling(False, "; ".join(unmet))
     for kind, limit in rules.guardrails.items():
         multiple = ratio(results, to_beat.baseline, kind)
@@ -262,7 +264,7 @@ def _centred(values: list[float]) -> list[float]:
 
 def decide(rules: Rules, best: Results, baseline: Results, alpha: float) -> Verdict:
     alpha = alpha if rules.objective == "score" else 1 - rules.confidence
-    found, multiple, unmet = rules.goal.gain(best, baseline), None, rules.goal.unmet(best)
+    found, multiple, unmet = rules.goal.gain(best, baseline), None, rules.goal.unmet(best, baseline)
     gain, bound = found.interval(), found.lower_bound(alpha)
     if rules.objective == "score":
         reason = _reason(shown=bound > 0, likely=gain.mean >= rules.margin)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import isinf
 from statistics import fmean
 
-from evalrunner.analysis.metrics import Change, Measurements, Unscored, change
+from evalrunner.analysis.metrics import Change, Measurements, Unscored, change, on_same_graders, uneven_graders
 from evalrunner.analysis.results import SLACK
 from evalrunner.graders.metrics import Catalog, Metric
 from evalrunner.records import Trial
@@ -32,6 +32,18 @@ def without(results: Results, is_left_out: Callable[[Trial], bool]) -> Results:
     """A case goes too, if none of its trials is left."""
     rest = {case_id: [trial for trial in trials if not is_left_out(trial)] for case_id, trials in results.items()}
     return {case_id: trials for case_id, trials in rest.items() if trials}
+
+
+def uneven_in(new: Results, old: Results) -> list[str]:
+    """The graders that apply to only some trials of a case."""
+    return sorted({name for case_id, trials in new.items() for name in uneven_graders(old[case_id] + trials)})
+
+
+def _gain_in_score(new: Results, old: Results) -> Change:
+    before = {case_id: score_to_beat(old[case_id]) for case_id in new}
+    after = {case_id: case_score(trials) for case_id, trials in new.items()}
+    parts = {case_id: value - before[case_id] for case_id, value in after.items()}
+    return Change(fmean(before.values()), fmean(after.values()), parts) if parts else _NOTHING
 
 
 def _as_share(value: float) -> float:
@@ -61,16 +73,19 @@ class Goal:
 
     def gain(self, new: Results, old: Results, unscored: Unscored = "worst") -> Change:
         """On the cases of `new`: how much it gains on `old`, by default at the very least."""
-        if self.metric is None:
-            if unscored == "left_out":
-                old = without(old, is_error)
-                new = {case_id: trials for case_id, trials in without(new, is_error).items() if case_id in old}
-            before = {case_id: score_to_beat(old[case_id]) for case_id in new}
-            after = {case_id: case_score(trials) for case_id, trials in new.items()}
-            parts = {case_id: value - before[case_id] for case_id, value in after.items()}
-            return Change(fmean(before.values()), fmean(after.values()), parts) if parts else _NOTHING
-        sides = self.measurements({case_id: old[case_id] for case_id in new}), self.measurements(new)
-        return change(self.metric, *sides, unscored) or _NOTHING
+        if self.metric:
+            sides = self.measurements({case_id: old[case_id] for case_id in new}), self.measurements(new)
+            ways = (False, True) if unscored == "worst" and not self.metric.of_labels else (False,)
+            found = [change(self.metric, *sides, unscored, same_graders=way) or _NOTHING for way in ways]
+        elif unscored == "left_out":
+            old = without(old, is_error)
+            found = [_gain_in_score({case: ts for case, ts in without(new, is_error).items() if case in old}, old)]
+        else:
+            found = [_gain_in_score(new, old)]
+            if uneven_in(new, old):
+                even = {case_id: on_same_graders(old[case_id], trials) for case_id, trials in new.items()}
+                found.append(_gain_in_score(*({case: pair[side] for case, pair in even.items()} for side in (1, 0))))
+        return min(found, key=lambda each: each.after - each.before)
 
     def gains(self, new: Results, old: Results) -> list[float]:
         """One for each case. Their mean is the gain."""
@@ -90,11 +105,18 @@ class Goal:
     def failures(self, results: Results) -> list[str]:
         return [case_id for case_id, value in self.case_scores(results).items() if value < 1 - SLACK]
 
-    def unmet(self, results: Results) -> list[str]:
-        """Why each floor does not hold."""
-        found, reasons = self.measurements(results if self.floors else {}), []
-        for metric, limit in self.floors.items():
-            if (value := found.value(metric, "worst")) is None or isinf(value) or found.value(metric) is None:
+    def unmet(self, results: Results, baseline: Results | None = None) -> list[str]:
+        """Why each floor does not hold. A case where its metric stopped applying keeps the baseline's value."""
+        if not self.floors:
+            return []
+        found, reasons = self.measurements(results), []
+        earlier = self.measurements({case_id: (baseline or results)[case_id] for case_id in results})
+        for named, limit in self.floors.items():
+            metric = named.with_limit(limit)
+            if (value := found.value(metric, "worst")) is not None and not metric.of_labels:
+                worse = max if metric.lower_is_better else min
+                value = worse(value, fmean((earlier.means(metric) | found.means(metric, "worst")).values()))
+            if value is None or isinf(value) or found.value(metric) is None:
                 reasons.append(f"{metric.name} is unknown, so its guardrail cannot be shown to hold")
             elif (value - limit if metric.lower_is_better else limit - value) > SLACK:
                 shown, most = (f"{100 * x:.4g}%" if found.is_share(metric) else f"{x:.6g}" for x in (value, limit))

@@ -15,7 +15,7 @@ from evalrunner.analysis.results import cost_per_answer, estimate, mean_amounts,
 from evalrunner.climb.baseline import Baseline
 from evalrunner.climb.decisions import flat, looks_of, only, paired_amounts
 from evalrunner.climb.folder import ClimbFolder
-from evalrunner.climb.goal import Goal, is_error, without
+from evalrunner.climb.goal import Goal, is_error, uneven_in, without
 from evalrunner.climb.loop import Outcome
 from evalrunner.climb.patches import Changes, best_patch, file_diff, state_of
 from evalrunner.climb.plan import Plan
@@ -143,6 +143,8 @@ def _caveats_on_figures(summary: Json, before: Results, after: Results) -> Itera
         yield found
     if was_judged and (crashed := summary["best"]["crashed"]):
         yield f"The best candidate crashed in {count(crashed, 'trial')}. Its cost and latency leave them out."
+    if was_judged and (uneven := uneven_in(after, before)):
+        yield f"The verdict counts no gain where {listed(uneven)} stopped applying."
     if truncated := sum(trial.status == "truncated" for trial in flat(before) + flat(after) * was_judged):
         yield f"The scores count {count(truncated, 'truncated trial')} as 0."
 

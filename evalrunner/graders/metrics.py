@@ -1,7 +1,7 @@
 """The metrics that an eval's graders declare. Each grader's score is one, and so is each part that it reports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from evalrunner.errors import did_you_mean
@@ -16,10 +16,15 @@ class Metric:
     part: str | None = None  # None for the grader's own score
     lower_is_better: bool = False
     of_labels: LabelMeasure | None = None
+    is_amount: bool = False  # known to be one, even if its values so far are all from 0 to 1
 
     @property
     def name(self) -> str:
         return self.grader if self.part is None else f"{self.grader}.{self.part}"
+
+    def with_limit(self, limit: float) -> "Metric":
+        """A limit outside 0 to 1 shows that it is an amount."""
+        return self if 0 <= limit <= 1 else replace(self, is_amount=True)
 
 
 class Catalog:

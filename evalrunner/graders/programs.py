@@ -224,12 +224,34 @@ def _tail(finished: Finished) -> str:
 
 @lru_cache(maxsize=64)
 def _returns_none(function: str, folder: Path) -> bool:
-    """Whether it has a `return` of None. One that only runs off its end has a bug, which must not hide a failure."""
+    """Whether a None from it was meant. One that can run off its end may have a bug, which must not hide a failure."""
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(function_source({"function": function}, folder))):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function.rpartition(":")[2]:
-                return any(isinstance(line, ast.Return) and _may_be_none(line.value) for line in ast.walk(node))
+                return _always_leaves(node.body) and any(map(_has_return_of_none, node.body))
     return False
+
+
+def _always_leaves(body: Sequence[ast.stmt]) -> bool:
+    """Whether every way through it ends in `return` or `raise`."""
+    match body[-1] if body else None:
+        case ast.If(body=first, orelse=other):
+            return _always_leaves(first) and _always_leaves(other)
+        case ast.Try(body=first, orelse=other, handlers=handlers):
+            return _always_leaves(other or first) and all(_always_leaves(handler.body) for handler in handlers)
+        case ast.With(body=inner) | ast.AsyncWith(body=inner):
+            return _always_leaves(inner)
+        case ast.Match(cases=[*_, ast.match_case(pattern=ast.MatchAs(pattern=None), guard=None)] as cases):
+            return all(_always_leaves(each.body) for each in cases)
+        case last:
+            return isinstance(last, ast.Return | ast.Raise)
+
+
+def _has_return_of_none(node: ast.AST) -> bool:
+    if isinstance(node, ast.Return):
+        return _may_be_none(node.value)
+    is_own = not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    return is_own and any(map(_has_return_of_none, ast.iter_child_nodes(node)))
 
 
 def _may_be_none(value: ast.expr | None) -> bool:
@@ -240,7 +262,10 @@ def _may_be_none(value: ast.expr | None) -> bool:
 
 def _as_grade(value: Any, grader: _Program, source: str) -> Grade:
     if value is None:
-        raise GraderError(f"{source} returned nothing; where it does not apply, return a score of None")
+        raise GraderError(
+            f"{source} returned nothing; end every path with a `return`, and where it does not apply, "
+            'return {"score": None}'
+        )
     given = value if isinstance(value, dict) else {"score": value}
     if given.get("error"):
         raise GraderError(f"{source}: {given['error']}")

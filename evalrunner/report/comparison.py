@@ -57,6 +57,8 @@ def comparison_steps(a: VariantResults, b: VariantResults, comparison: Json) -> 
     """There is always at least one."""
     if comparison["better_only_by_crashes"]:
         return [Step("Keep the change as a fix for the crashes, and read why they happened", _report(a))]
+    if comparison["higher_only_by_not_applying"]:
+        return [Step("No gain is shown. Read why a grader does not apply to the same cases in both runs", _report(b))]
     if not _can_run_again(b):
         return [Step("Read the After run's own report", _report(b))]
     if comparison["outcome"] == "incomplete":

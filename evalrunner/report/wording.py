@@ -135,6 +135,8 @@ def verdict(comparison: Json) -> tuple[str, str]:
     """Words and tone. Where missing trials could hide a regression, "within noise" would mislead."""
     if comparison.get("better_only_by_crashes"):
         return "Better only by crashing less", "warn"
+    if comparison.get("higher_only_by_not_applying"):
+        return "Higher only where a grader does not apply", "warn"
     if comparison["verdict"] == "within_noise" and comparison["outcome"] == "incomplete":
         return "Undecided", "warn"
     return VERDICTS[comparison["verdict"]]

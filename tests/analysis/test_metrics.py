@@ -30,6 +30,26 @@ def maybe(output):
 def forgetful(output):
     if output.get("maybe"):
         return True
+
+def half_forgetful(output):
+    if "maybe" not in output:
+        return None
+    if output["maybe"]:
+        return True
+
+def with_helper(output):
+    def helper():
+        return None
+    return output.get("missing")
+
+def guarded(output):
+    try:
+        if "maybe" in output:
+            return None
+        else:
+            raise KeyError
+    except KeyError:
+        return False
 """
 
 
@@ -195,11 +215,29 @@ def test_a_grader_that_does_not_apply_is_no_error_but_cannot_pass_a_trial(graded
     assert (result.exit_code, result.variant["metrics"]["maybe"]["cases"]) == (3, 1)
 
 
-def test_a_function_that_forgets_to_return_is_an_error(graded):
-    result = graded([{"main": True}], reads("main"), {"type": "python", "function": "checks.py:forgetful"})
+def test_a_function_that_may_have_forgotten_to_return_is_an_error(graded):
+    names = ["forgetful", "half_forgetful", "with_helper", "guarded"]
 
-    assert result.variant["trials"]["grader_errored"] == 1
+    result = graded([{"maybe": False}], *({"type": "python", "name": n, "function": f"checks.py:{n}"} for n in names))
+
+    grades = json.loads(Path("out/results.jsonl").read_text("utf-8"))["grades"]
+    assert [grade["grader"] for grade in grades if grade.get("error")] == names[:3]
     assert "returned nothing" in result.stdout
+
+
+def test_an_app_is_not_better_for_making_a_grader_stop_applying(graded, evalrunner):
+    graders = reads("main"), {"type": "python", "name": "maybe", "function": "checks.py:maybe"}
+    gates = {"min_metric": {"maybe": 0.9}}
+    graded([{"main": True, "maybe": n < 8} for n in range(20)], *graders, out="before")
+    dodged = graded([{"main": True, "maybe": True}] * 8 + [{"main": True}] * 12, *graders, out="dodged", gates=gates)
+    graded([{"main": True, "maybe": True}] * 19 + [{"main": True}], *graders, out="mended")
+
+    result = evalrunner("compare", "before", "dodged")
+
+    assert "Higher only where a grader does not apply: +30.0 points" in result.stdout
+    assert "maybe is 100% on 8 of 20 cases; the minimum is 90%" in dodged.stdout
+    found = [json.loads(evalrunner("compare", "before", run, "--json").stdout) for run in ("dodged", "mended")]
+    assert [each["verdict"] for each in found] == ["within_noise", "better"]
 
 
 def test_a_command_gets_its_args_and_reports_parts(graded, write):
@@ -257,6 +295,22 @@ def test_unscored_trials_count_against_a_gate_on_a_metric(stored, gate, limit, v
     run = stored("11 11 11 E-", each=with_parts(recall=0.8, toxic=0.2), graders=TWO, gates=gates)
 
     assert [found["verdict"] for found in summarise(run)["gates"]] == [verdict]
+
+
+def test_a_limit_above_one_shows_that_a_part_is_an_amount_which_has_no_worst_value(stored):
+    run = stored("1 1 1 E", each=with_parts(toxic=1), graders=TWO, gates={"max_metric": {"code.toxic": 2}})
+
+    (gate,) = summarise(run)["gates"]
+
+    assert (gate["verdict"], gate["message"].endswith("the maximum is 2")) == ("undecided", True)
+
+
+def test_a_gate_on_a_metric_that_applies_to_nothing_does_not_call_it_misspelt(stored):
+    run = stored("1 1", each=with_parts(), graders=TWO, gates={"max_metric": {"code.toxic": 0.1}})
+
+    (gate,) = summarise(run)["gates"]
+
+    assert (gate["verdict"], gate["message"]) == ("undecided", "code.toxic applies to no scored trial")
 
 
 def test_a_crash_is_the_worst_value_of_every_metric(stored):

@@ -5,6 +5,7 @@ import pytest
 from evalrunner.climb.decisions import decide
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.records import Rules
+from evalrunner.graders.grading import combine
 from evalrunner.graders.metrics import Catalog, Metric
 from evalrunner.records import Grade, Trial
 
@@ -53,6 +54,35 @@ def test_a_floor_must_hold_on_the_verdicts_trials_with_errors_against_it():
 
     reasons = [decide(rules, results(1.0, errors), results(0.0, 0), 0.025).reason for errors in (1, 2)]
     assert reasons == ["improved", "guardrail"]
+
+
+def cited(*repeats):
+    """60 cases, each with these scores from the grader `cited`, and a pass from another grader."""
+
+    def trial(case_id, repeat, score):
+        grades = [Grade(1.0, passed=True, grader="exact"), Grade(score, passed=score and True, grader="cited")]
+        return Trial("v", case_id, repeat, "graded", combine(grades)[0], grades=grades)
+
+    return {str(n): [trial(str(n), *each) for each in enumerate(repeats)] for n in range(60)}
+
+
+CITED = Catalog([{"type": "exact", "name": "exact"}, {"type": "python", "name": "cited", "function": "a.py:f"}], ())
+
+
+@pytest.mark.parametrize("metric", [None, Metric("cited")])
+def test_a_candidate_gains_nothing_by_making_a_grader_stop_applying_where_it_failed(metric):
+    rules = Rules(goal=Goal(metric, {}, CITED))
+
+    reasons = [decide(rules, cited(1.0, score), cited(1.0, 0.0), 0.025).reason for score in (None, 1.0)]
+
+    assert reasons == ["no_gain", "improved"]
+
+
+def test_a_floor_is_not_reached_by_making_its_grader_stop_applying():
+    rules = Rules(goal=Goal(None, {Metric("cited"): 0.9}, CITED))
+    baseline, dodged = (cited(score) | {"good": cited(1.0)["0"]} for score in (0.0, None))
+
+    assert decide(rules, dodged, baseline, 0.025).reason == "guardrail"
 
 
 def test_an_unknown_metric_is_refused_before_any_trial(project):
