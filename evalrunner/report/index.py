@@ -35,6 +35,7 @@ class _Trials:
 class _Metric(TypedDict):
     value: float | None
     ci: tuple[float, float] | None
+    cases: int
     grader: str
     is_share: bool
     is_the_score: bool

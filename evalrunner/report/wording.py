@@ -300,17 +300,17 @@ def _metric_name(name: str, row: Json) -> str:
     return name + (" (less is better)" if row["lower_is_better"] else "")
 
 
-def metric_figure(row: Json) -> str:
-    """46.0% (36.5% to 55.8%)."""
-    return metric_value(row, row["value"]) + (f" ({percent_range(row['ci'])})" if row["ci"] else "")
+def metric_figure(name: str, metrics: Json) -> str:
+    """46.0% (36.5% to 55.8%), with its number of cases if another metric has more."""
+    row, most = metrics[name], max(other["cases"] for other in metrics.values())
+    interval = f" ({percent_range(row['ci'])})" if row["ci"] else ""
+    cases = f" on {count(row['cases'], 'case')}" if row["cases"] < most else ""
+    return metric_value(row, row["value"]) + interval + cases
 
 
 def metrics_line(variant: Json) -> str:
-    return ", ".join(
-        f"{name} {metric_figure(row)}" + f" on {count(row['cases'], 'case')}" * (row["cases"] < variant["cases_scored"])
-        for name, row in shown_metrics([variant["metrics"]]).items()
-        if variant["cases_scored"]
-    )
+    names = shown_metrics([variant["metrics"]]) if variant["cases_scored"] else {}
+    return ", ".join(f"{name} {metric_figure(name, variant['metrics'])}" for name in names)
 
 
 def shortfall(row: Json | None) -> float:

@@ -236,6 +236,7 @@ def test_an_app_is_not_better_for_making_a_grader_stop_applying(graded, evalrunn
 
     assert "Higher only where a grader does not apply: +30.0 points" in result.stdout
     assert "maybe is 100% on 8 of 20 cases; the minimum is 90%" in dodged.stdout
+    assert "to 100.0%) on 8 cases" in Path("dodged/index.html").read_text("utf-8")
     found = [json.loads(evalrunner("compare", "before", run, "--json").stdout) for run in ("dodged", "mended")]
     assert [each["verdict"] for each in found] == ["within_noise", "better"]
 
