@@ -13,6 +13,9 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from evalrunner.apps import options_of
+from evalrunner.errors import GraderError
+from evalrunner.graders.base import WrongAnswer
+from evalrunner.graders.extract import OutputForm
 from evalrunner.records import Case, Json, Transcript, Trial, Variant, as_text
 from evalrunner.report.text import clip, html, isolated, percent, sentence
 from evalrunner.report.transcript import (
@@ -184,6 +187,7 @@ class GridCell(NamedTuple):
     trials: Sequence[Trial | None]
     transcripts: Sequence[Transcript | None]
     context: RenderContext
+    form: OutputForm
 
     def first_to_show(self) -> int:
         """The repeat to show first: one that did not pass, if there is one."""
@@ -191,6 +195,14 @@ class GridCell(NamedTuple):
             if not (trial and trial.passed):
                 return repeat
         return 0
+
+
+def _answer(output: Any, form: OutputForm) -> str:
+    """A row has room only for the part that was graded."""
+    try:
+        return as_text(form.answer_in(output))
+    except (WrongAnswer, GraderError):
+        return as_text(output)
 
 
 def row_html(case: Case, anchor: str, cells: Sequence[GridCell], *, with_expected: bool, with_scores: bool) -> str:
@@ -206,7 +218,8 @@ def row_html(case: Case, anchor: str, cells: Sequence[GridCell], *, with_expecte
             row += f"<b class='score'>{percent(sum(scores) / len(scores))}</b>"
         shown = cell.transcripts[cell.first_to_show()]
         if shown:
-            row += f"<p>{html(clip(in_one_line(shown.error) if shown.error else as_text(shown.output), 100))}</p>"
+            text = in_one_line(shown.error) if shown.error else _answer(shown.output, cell.form)
+            row += f"<p>{html(clip(text, 100))}</p>"
     return row
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from evalrunner.errors import InputError, Problem
+from evalrunner.graders.extract import OutputForm
 from evalrunner.records import Case, Json
 from evalrunner.report.case_view import CaseDisplay, GridCell, case_html, row_html
 from evalrunner.report.exports import transcript_reader
@@ -168,10 +169,12 @@ def _cell_reader(column: Column, entries: list[_GridRow], shared: dict[str, int]
     run, variant, label, context = column.run, column.variant, html(column.label), RenderContext(column.root, shared)
     keys = ((variant, e.case.id, n) for e in entries for n in range(repeats_of(e.case, run.manifest.repeats)))
     transcript_of = transcript_reader(run, keys)
+    form = OutputForm.of(next((each.app for each in run.manifest.variants if each.id == variant), {}))
 
     def read(case: Case) -> GridCell:
         trials = run.trials_of(variant, case)
-        return GridCell(label, trials, [transcript_of((variant, case.id, n)) for n in range(len(trials))], context)
+        transcripts = [transcript_of((variant, case.id, n)) for n in range(len(trials))]
+        return GridCell(label, trials, transcripts, context, form)
 
     return read
 

@@ -108,3 +108,14 @@ def test_a_run_says_which_failures_were_retrievals_and_which_the_answers(run, wr
     assert result.summary["metrics"]["retrieval.recall"]["value"] == pytest.approx(0.4)
     assert 'href="#group=retrieval%20failures"' in (result.folder / "index.html").read_text(encoding="utf-8")
     assert "reference_fails" not in (result.folder / "summary.json").read_text(encoding="utf-8")
+
+
+def test_the_pages_rows_show_the_answer_and_not_its_sources(run):
+    outputs = [{"sources": [{"id": "a"}], "text": "Thirty days"}, {"lost": "way"}]
+    cases = [{"input": f"q{n}", "expected": ["a"], "output": output} for n, output in enumerate(outputs)]
+
+    result = run(
+        cases, {"type": "retrieval", "extract": "$.sources[*].id"}, app={"type": "recorded", "answer": "$.text"}
+    )
+
+    assert "<p>Thirty days" in (result.folder / "index.html").read_text()
