@@ -43,10 +43,11 @@ _SOFT_CUE = re.compile(r"(?i)\b(?:it's|it is|(?:must|should) be|leaves|so|theref
 _PRAISE = re.compile(r"(?i),? is (?:the )?(?:correct|right|best|answer)\b")
 _CORRECTION = re.compile(r"(?i)\b(?:wait|actually|correction|on (?:second thought|reflection)|I mean)\b|\bno,")
 _DOUBT = re.compile(
-    r"(?i)n't\b|\?|不|\b(?:not?|none|never|neither|nor|cannot|wrong|incorrect|false|except|anything but"
+    r"(?i)n't\b|\?|不|\b(?:not?|never|neither|nor|cannot|wrong|incorrect|false|except|anything but"
     r"|ruled? out|elimin\w+)\b"
 )
 _MARKED_LETTER = re.compile(r"\([A-Z]\)|(?<![A-Za-z0-9'.°-])[A-Z](?![A-Za-z0-9'-])")
+_NAMED = r"(?i)(?<![A-Za-z0-9.-])(?<!step )(?<!none of the ){}(?![A-Za-z0-9]|[.,/]\d)"
 _SEVERAL = "several"
 
 
@@ -130,13 +131,17 @@ class Options:
         found = self.at(text, 0)
         return found[0] if found and not text[found[1] :].strip(" .!:*_\"'})」") else None
 
+    def _first_line(self, text: str) -> str | None:
+        return self.whole(text.partition("\n")[0])
+
     def _stated(self, text: str) -> tuple[str | None, int] | None:
         """The last option that the text calls its answer."""
         stated: list[tuple[int, str | None]] = []
         for cue in _CUE.finditer(text):
             if not cue["firm"] and _SUPPOSING.search(text, max(0, cue.start() - 40), cue.start()):
                 continue
-            if (stated or self.at(text, 0)) and _UNREAL.search(text, max(0, cue.start() - 200), cue.end()):
+            is_unreal = _UNREAL.search(text, max(0, cue.start() - 200), cue.end())
+            if is_unreal and (stated or self._first_line(text)) and not _CORRECTION.search(text, 0, cue.start()):
                 continue  # an aside after the answer
             if found := self.at(text, cue.end()):
                 stated.append((found[1], None if _DENIAL.match(text, found[1]) else found[0]))
@@ -162,8 +167,7 @@ class Options:
             if rejected := self.at(rest, contrast.end()):
                 rest = rest[: contrast.start()] + rest[rejected[1] :]
         for label, option in self._longest_first:
-            named = re.compile(rf"(?i)(?<![A-Za-z0-9.-])(?<!step ){re.escape(option)}(?![A-Za-z0-9]|[.,/]\d)")
-            *before_it, after_it = named.split(rest)
+            *before_it, after_it = re.split(_NAMED.format(re.escape(option)), rest)
             if before_it and option[-1].isdecimal() and re.search(r"\d", after_it):
                 return None  # a number in the working, and not its result
             labels |= {label} if before_it else set()
@@ -196,12 +200,10 @@ class Options:
         return self._only_one_in(text), len(text)
 
     def settled_on(self, answer: str) -> str | None:
-        """A base model may go on to make up another question, and answer that."""
-        first, *more = _NEXT_QUESTION.split(answer, maxsplit=1)
-        return (self._settled_on(first) if more else None) or self._settled_on(answer)
-
-    def _settled_on(self, answer: str) -> str | None:
         text = _bare(answer if len(answer) < 2 * _READ else f"{answer[:_READ]}\n{answer[-_READ:]}")
+        first = _NEXT_QUESTION.split(text, maxsplit=1)[0]  # a base model may make up another, and answer that
+        if first != text and (self._first_line(first) or self._stated(first)):
+            text = first.strip()
         if label := self.whole(text):
             return label
         label, end = self._stated(text) or self._unstated(text)
