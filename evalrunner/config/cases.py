@@ -299,13 +299,14 @@ def _lacks_columns(
         for name, wanted in mapping.items()
         if wanted and column_key(wanted) not in map(column_key, columns)
     }
+    may_lack_header = is_table(file) and all(name in missing for name, wanted in mapping.items() if wanted)
     for name, wanted in missing.items():
         if is_path(wanted):
             cause = f"no row of {file} has {wanted}"
             fix = f"correct the path; the columns are {', '.join(name for name in columns if not is_path(name))}"
         else:
             cause, fix = f"{file} has no column {quoted(wanted)}", did_you_mean(wanted, columns)
-        cursor.at("columns", name).report(cause, fix + IF_NO_HEADER * (is_table(file) and not fix.endswith("?")))
+        cursor.at("columns", name).report(cause, fix + IF_NO_HEADER * (may_lack_header and not fix.endswith("?")))
     return bool(missing)
 
 

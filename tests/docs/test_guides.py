@@ -9,6 +9,7 @@ import pytest
 
 from tests.docs.pages import PAGES, ROOT, blocks, name_of
 from tests.docs.test_commands import commands_in
+from tests.failures.test_triage import by_answer
 from tests.fake_api import fitting_reply
 from tests.reading import lines
 
@@ -51,9 +52,10 @@ def project(write, write_eval, evalrunner, api):
             if not Path(folder).exists() and f"--out {folder}" not in " ".join(words):
                 sources = {"reports/both": "both.yaml", "reports/my-eval/RUN": "my-eval/eval.yaml"}
                 evalrunner("run", sources.get(folder, "eval.yaml"), "--out", folder)
-        if words == ["calibrate", "reports/my-eval/RUN"]:
-            write("given.jsonl", [row | {"label": "pass"} for row in lines("reports/my-eval/RUN/results.jsonl")])
-            evalrunner("review", "reports/my-eval/RUN", "--import", "given.jsonl")
+        if words[0] == "calibrate" and len(words) == 2:
+            write("given.jsonl", [row | {"label": "pass"} for row in lines(f"{words[1]}/results.jsonl")])
+            evalrunner("review", words[1], "--import", "given.jsonl")
+        api.reply = by_answer if words[0] == "triage" else fitting_reply
 
     return prepare
 
