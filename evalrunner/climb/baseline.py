@@ -158,7 +158,7 @@ def _refuse_unknown_cost(plan: Plan, trials: list[Trial]) -> None:
         "budget_usd": "budget_usd" in data,
     }
     for key in (key for key, needed in needs.items() if needed):
-        other = "set `app.cost_usd`" if key == "budget_usd" else f"take cost out of `{key}`"
+        other = "set `app.cost_usd`, or use only `max_trials`" if key == "budget_usd" else f"take cost out of `{key}`"
         fix = f"have the app report `cost_usd` or `usage` in a Reply, or {other}"
         raise InputError(Problem(plan.document.place(key), f"`{key}` needs the app's cost, which is unknown", fix))
 

@@ -16,7 +16,7 @@ from evalrunner.settings import Limits
 from evalrunner.store.calls import Call, Payer
 
 if TYPE_CHECKING:
-    from evalrunner.llm.relay.metering import Attempt, Booked, Metering
+    from evalrunner.llm.relay.metering import Allowance, Attempt, Booked, Metering
     from evalrunner.llm.relay.protocols import Asked
 
 Message = tuple[Literal["call", "cancel", "return", "raise"], int, Any]  # with the call's number
@@ -183,8 +183,8 @@ class RemoteMetering:
     async def replay(self, keys: Mapping[str, str]) -> Call | None:
         return cast(Call | None, await self._ask("replay", keys))
 
-    async def enter(self, may_lower: bool) -> int:
-        return cast(int, await self._ask("enter", may_lower))
+    async def enter(self, may_lower: bool) -> "Allowance":
+        return cast("Allowance", await self._ask("enter", may_lower))
 
     async def heard(self, headers: Mapping[str, str], is_accepted: bool) -> None:
         self._channel.tell("meter_relayed", *self._place, "heard", headers, is_accepted)

@@ -90,16 +90,17 @@ class Bill:
     cost_usd: float | None = 0.0  # of the attempts that have been booked, like the next
     saving_usd: float | None = 0.0
     unseen_prompt: int = 0  # tokens of a history that the provider keeps
+    is_relayed: bool = False
     needs_whole_limit: bool = False  # as when a lowered max_tokens has cut off a reply
     # Of the current attempt:
     max_tokens: int = 0  # lower than the request's if the budget has no room for that
+    has_the_rest: bool = False  # of the budget, so that no other attempt can follow
     usage: Usage | None = None
     latency_s: float | None = None
     _usd: float | None = 0.0
     _saved_usd: float | None = 0.0
     _reserved: float | None = None
     _assumed_usd: float = 0.0
-    _has_the_rest: bool = False  # of the budget
     # Of earlier attempts:
     _billed_prompt: int = 0  # tokens; a server tool can add more than the request shows
 
@@ -109,7 +110,7 @@ class Bill:
         Under a tight budget, a trial's call lowers its `max_tokens`: to an ample limit, or else to what is left.
         """
         request, tariff = self.request, self.tariff
-        self.max_tokens, self.usage, self._has_the_rest = request.max_tokens, None, False
+        self.max_tokens, self.usage, self.has_the_rest = request.max_tokens, None, False
         if self.budget.limit is None:
             return
         if not tariff:
@@ -128,9 +129,9 @@ class Bill:
         fewest = min(request.max_tokens, self.sizes.usual_reply(request))
         cached = 0 if self.batch else self.sizes.in_cache(request)
         least, for_prompt = cost(fewest, cached=cached), cost(0, cached=cached)
-        self._reserved = await self.budget.reserve(most, least, enough)
-        self._has_the_rest = self._reserved < cost(self.max_tokens)
-        if self._has_the_rest and least > for_prompt:
+        self._reserved = await self.budget.reserve(most, least, enough, is_relayed=self.is_relayed)
+        self.has_the_rest = self._reserved < cost(self.max_tokens)
+        if self.has_the_rest and least > for_prompt:
             affordable = math.floor(fewest * (self._reserved - for_prompt) / (least - for_prompt))
             self.max_tokens = min(request.max_tokens, max(fewest, affordable))
 
@@ -140,7 +141,7 @@ class Bill:
 
     def cut_off(self) -> Exception:
         """What to raise for a reply that reached a lowered `max_tokens`. Such a reply is never scored."""
-        if self._has_the_rest:
+        if self.has_the_rest:
             return self.budget.reached(
                 "a reply needed more tokens than the rest pays for", "raise budget_usd and resume"
             )

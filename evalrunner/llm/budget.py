@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
+from time import monotonic
 from typing import NamedTuple
 
 from evalrunner.errors import CUT_SHORT, BudgetReached, Problem
@@ -12,10 +13,17 @@ from evalrunner.records import Trial
 
 _DOUBT = 8  # after this many trials, the next is allowed twice the highest cost so far
 _FEW_CALLS = 8  # a budget that has no room for this many at once is tight
+_FEW_RELAYED_CALLS = 3  # an app's own requests are edited only as a last resort
+_LONGEST_RELAYED_WAIT_S = 30.0  # and before its client gives up
 _MARGIN_OF_A_GUESS = 10  # a guess that is too low would let a budget start more trials than it can finish
 _ROUNDING_USD = 1e-9
 _SMALLEST_PRICE = 1e-6  # what a trial of unknown price is taken to need, so that a spent budget admits none
 _RAISE_IT = "raise budget_usd and resume"
+_SLOWED = Problem(
+    "warning",
+    "the app's calls wait for the budget, since each sets aside the price of its whole max_tokens",
+    "to run more at once, raise budget_usd or lower max_tokens in the app",
+)
 
 
 class Price(NamedTuple):
@@ -78,6 +86,8 @@ class _Waiter(NamedTuple):
     enough: Callable[[], float]
     least: float
     turn: asyncio.Future[float]
+    is_relayed: bool
+    since: float
 
 
 class Budget:
@@ -95,7 +105,7 @@ class Budget:
         self._calls = 0
         self._reserved = 0.0
         self._waiting: deque[_Waiter] = deque()
-        self._is_tight = False
+        self._is_tight = {False: False, True: False}  # for our own calls, and for relayed ones
 
     def warn(self, warning: Problem) -> None:
         """Says it once, and only under a limit."""
@@ -128,7 +138,13 @@ class Budget:
         self._trial_ended.set()
 
     async def reserve(
-        self, most: float, least: float | None = None, enough: Callable[[], float] | None = None, *, owed: bool = False
+        self,
+        most: float,
+        least: float | None = None,
+        enough: Callable[[], float] | None = None,
+        *,
+        owed: bool = False,
+        is_relayed: bool = False,
     ) -> float:
         """Waits until the call fits, and returns the amount that is reserved until `release`.
 
@@ -136,10 +152,12 @@ class Budget:
         If that can never fit, the call gets all that is left, provided that this is `least` or more. An `owed`
         amount was ordered earlier, so it is reserved at once.
         """
-        if owed or not most or (not self._is_tight and not self._waiting and self.has_room(self._reserved + most)):
+        fits = not (self._is_tight[is_relayed] or self._waiting) and self.has_room(self._reserved + most)
+        if owed or not most or fits:
             return self._take(most)
         turn: asyncio.Future[float] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiter(most, enough or (lambda: most), most if least is None else least, turn))
+        least = most if least is None else least
+        self._waiting.append(_Waiter(most, enough or (lambda: most), least, turn, is_relayed, monotonic()))
         self._serve_waiters()
         try:
             return await turn
@@ -167,13 +185,22 @@ class Budget:
         self._reserved += usd
         return usd
 
+    def _is_tight_for(self, waiter: _Waiter) -> bool:
+        """Once it is, it stays so."""
+        if self._calls < _FEW_CALLS and not self.has_room(self._reserved + waiter.most):
+            may_wait = self._calls >= _FEW_RELAYED_CALLS and monotonic() - waiter.since < _LONGEST_RELAYED_WAIT_S
+            if not (waiter.is_relayed and may_wait):
+                self._is_tight[waiter.is_relayed] = True
+            elif not self._is_tight[True]:
+                self.warn(_SLOWED)
+        return self._is_tight[waiter.is_relayed]
+
     def _serve_waiters(self) -> None:
         while self._waiting:
-            most, enough, least, turn = self._waiting[0]
-            self._is_tight |= self._calls < _FEW_CALLS and not self.has_room(self._reserved + most)
+            most, enough, least, turn, *_ = waiter = self._waiting[0]
             if turn.cancelled():
                 pass
-            elif self.has_room(self._reserved + (usd := enough() if self._is_tight else most)):
+            elif self.has_room(self._reserved + (usd := enough() if self._is_tight_for(waiter) else most)):
                 turn.set_result(self._take(usd))
             elif self._calls:  # a call in flight may cost less than it reserved
                 return

@@ -23,7 +23,9 @@ class BlindSpots:
         apps = {variant.id: options_of(variant.app) for variant in variants if meter.budget.limit is not None}
         self._need_costs = {name for name, app in apps.items() if not (app.is_model or app.is_recording)}
         self._swaps = {v.id: v.app["swap"] for v in variants if v.app.get("swap") and (v.model or v.effort)}
-        self._without_cost = sum(map(self._lacks_cost, earlier)) if self._need_costs else 0
+        earlier = [trial for trial in earlier if trial.variant in self._need_costs] if self._need_costs else []
+        self._with_cost = {trial.variant for trial in earlier if trial.cost_usd is not None}
+        self._without_cost = sum(trial.cost_usd is None for trial in filter(_is_answer, earlier))
         self._answered = Counter[str]()
 
     def note(self, trial: Trial, *, is_last: bool) -> None:
@@ -32,7 +34,19 @@ class BlindSpots:
             self._answered[trial.variant] += 1
             if self._answered[trial.variant] >= MOST_WITHOUT_SWAP:
                 self._check_swap(trial.variant)
-        if is_last or not self._lacks_cost(trial):
+        if trial.cost_usd is not None:
+            self._with_cost.add(trial.variant)
+        elif trial.variant in self._need_costs and not is_last:
+            self._note_no_cost(trial)
+
+    def check_swaps(self) -> None:
+        """At the end of a run."""
+        for variant in self._answered:
+            self._check_swap(variant)
+
+    def _note_no_cost(self, trial: Trial) -> None:
+        """An errored trial has probably spent money too. Once a cost is known, the budget assumes the highest."""
+        if trial.reused or trial.crashed or (trial.status == "errored" and trial.variant in self._with_cost):
             return
         self._without_cost += 1
         if self._meter.unpriced:
@@ -40,15 +54,8 @@ class BlindSpots:
             raise FatalError(str(Problem("", cause, "add it under `prices` (0 for a free model), then resume")))
         if self._without_cost >= MOST_WITHOUT_COST:
             cause = f"the budget cannot be kept, since {count(self._without_cost, 'trial')} had no known cost"
+            cause += f"; the last one failed: {trial.error}" if trial.error else ""
             raise FatalError(str(Problem("", cause, _WAYS)))
-
-    def check_swaps(self) -> None:
-        """At the end of a run."""
-        for variant in self._answered:
-            self._check_swap(variant)
-
-    def _lacks_cost(self, trial: Trial) -> bool:
-        return trial.variant in self._need_costs and trial.cost_usd is None and _is_answer(trial)
 
     def _check_swap(self, variant: str) -> None:
         if not any((called := self._meter.models_called[variant]).values()):

@@ -215,7 +215,8 @@ def test_an_app_that_always_opens_the_case_file_can_still_be_climbed(project):
 
 
 def test_max_trials_keeps_back_enough_for_the_verdict(project):
-    project.set_up("add('boats clocks')", "add('drums')", max_trials=170)
+    # The app reports no cost, so `max_trials` must take the place of the eval's budget.
+    project.set_up("add('boats clocks')", "add('drums')", eval={"limits": {"budget_usd": 1}}, max_trials=170)
 
     summary = project.climb()
 

@@ -45,7 +45,7 @@ class FakeApi:
         self.requests, self.headers, self.batches = [], [], []
         self.stats, self.cache = Stats(), messages.PromptCache()
         self._script, self._buckets, self._thought_before, self._bugs = {}, {}, set(), []
-        self._slots, self._stored = None, responses.Stored()
+        self._slots, self.stored = None, responses.Stored()
         self.billed = []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -211,7 +211,7 @@ class FakeApi:
         self._slots = self._slots or (asyncio.Semaphore(self.slots) if self.slots else nullcontext())
         with self.counting():
             if frame is responses.as_sse:
-                body = responses.as_chat(body, self._stored)
+                body = responses.as_chat(body, self.stored)
                 usage, entries = chat.prompt_usage(body), set()
             else:
                 usage, entries = self.read_prompt(body, is_chat)
@@ -233,7 +233,7 @@ class FakeApi:
     def _in_protocol(self, message, body, frame):
         """The reply as one object, and as events."""
         if frame is responses.as_sse:
-            self._stored.keep(body, response := responses.response_of(message, body))
+            self.stored.keep(body, response := responses.response_of(message, body))
             return response, responses.events_of(response)
         if frame is chat.as_sse:
             return chat.completion_of(message), chat.chunks_of(message, body)

@@ -1,10 +1,12 @@
 """The budget, sweeps and replay, for an app that calls its models itself."""
 
 import itertools
+import re
 
 import pytest
 
 from evalrunner.llm import price
+from evalrunner.llm.relay.swap import Swap
 from evalrunner.records import Usage
 from tests.fake_api import Answer, http_error, last_user_text
 from tests.relay.apps import ASKS_ONCE, COMMAND, HAIKU, PLAIN, PYTHON, bill, cases, lines, results, spent
@@ -53,6 +55,24 @@ def test_a_reply_that_reaches_the_budgets_limit_is_asked_for_again_unseen(api, w
     assert sum(row["cost_usd"] for row in results()) == pytest.approx(bill(api))
 
 
+@pytest.mark.parametrize("are_slow", [False, True])
+def test_an_ordinary_budget_leaves_requests_as_they_are_unless_they_wait_for_long(
+    api, write, write_eval, run, monkeypatch, are_slow
+):
+    if are_slow:
+        monkeypatch.setattr("evalrunner.llm.budget._LONGEST_RELAYED_WAIT_S", 0.01)
+    calls = f"[ask(text, model='{SONNET}') for _ in range(9)]"
+    write("app.py", PLAIN + f"async def answer(text): return max(await asyncio.gather(*{calls}))")
+    api.latency_s = 0.1
+    write_eval(cases(1), app=PYTHON, limits={"budget_usd": 5})
+
+    result = run()
+
+    assert (result.exit_code, api.stats.peak_concurrency > 3) == (0, are_slow)
+    assert any(body["max_tokens"] < 128_000 for body in api.requests) == are_slow
+    assert result.stderr.count("calls wait for the budget") == 1
+
+
 def test_a_trial_that_lost_a_call_resumes_without_paying_again(api, write, write_eval, run):
     write("app.py", PLAIN + "async def answer(text): return await ask('then ' + await ask(text))")
     api.script({"then": [http_error(402, "Your credit balance is too low"), "ok"]})
@@ -77,6 +97,17 @@ def test_a_budget_stops_after_five_trials_with_no_cost_until_one_is_declared(wri
     write_eval(cases(20), app=PYTHON | {"cost_usd": 0.5}, limits={"budget_usd": 2})
     assert "is reached" in run().stderr
     assert (len(results()), spent()) == (9, 2)
+
+
+@pytest.mark.parametrize(("first", "trials"), [("exit 75", 5), ('echo \'{"output": "ok", "cost_usd": 0.1}\'', 12)])
+def test_a_budget_stops_an_app_that_only_ever_fails_with_no_cost(write_eval, run, first, trials):
+    script = f"if mkdir first; then {first}; else exit 75; fi"
+    app = {"type": "command", "run": ["sh", "-c", script], "output": "json"}
+    write_eval(cases(12), app=app, limits={"budget_usd": 2, "retries": 0})
+
+    said = run().stderr
+
+    assert (len(results()), "no known cost" in said) == (trials, trials == 5)
 
 
 def test_a_service_with_no_cost_is_refused_under_a_budget(write_eval, run):
@@ -116,6 +147,39 @@ def test_swap_sweeps_one_model_and_records_each_edit(api, write, write_eval, run
     assert {row["model"] for row in results()} == {SONNET}
     edited = [edit.partition(":")[0] for edit in lines("transcripts")[0]["steps"][1]["edits"]]
     assert edited == ["output_config.effort", "model", "thinking.type", "thinking.budget_tokens", "temperature"]
+
+
+@pytest.mark.parametrize(
+    ("swap", "api", "asked", "sent"),
+    [
+        (
+            Swap("gpt-4o", "gpt-5", "low"),
+            "chat",
+            {"temperature": 0, "presence_penalty": 1, "max_tokens": 50},
+            {"reasoning_effort": "low", "max_completion_tokens": 50},
+        ),
+        (
+            Swap("gpt-4o", "o3", "high"),
+            "responses",
+            {"top_p": 0.5, "max_output_tokens": 50},
+            {"reasoning": {"effort": "high"}, "max_output_tokens": 50},
+        ),
+        (Swap("gpt-5", "gpt-4.1", None), "chat", {"reasoning_effort": "low", "verbosity": "low"}, {}),
+        (
+            Swap("gpt-5", "gpt-4.1", None),
+            "responses",
+            {"reasoning": {"effort": "low"}, "text": {"verbosity": "low"}, "include": ["reasoning.encrypted_content"]},
+            {"text": {}, "include": []},
+        ),
+    ],
+)
+def test_a_swap_at_openai_removes_what_the_model_rejects_and_records_it(swap, api, asked, sent):
+    asked, sent = asked | {"model": swap.old}, sent | {"model": swap.model}
+
+    body, edits = swap.apply(api, asked)
+
+    assert body == sent
+    assert {re.split("[.:]", edit)[0] for edit in edits} == {n for n in asked | sent if asked.get(n) != sent.get(n)}
 
 
 @pytest.mark.parametrize(
@@ -183,6 +247,27 @@ def test_answers_that_were_reused_whole_keep_their_calls_for_a_later_change(api,
 
     assert "replayed 2 of 3 model calls" in run("--reuse", "second").stderr
     assert len(api.requests) == 4
+
+
+def test_a_replayed_response_that_the_provider_has_dropped_is_asked_afresh_on_resuming(api, write, write_eval, run):
+    app = f"""{PLAIN}
+async def answer(text):
+    url, body = "{api.keyless_url}/v1/responses", {{"model": "gpt-5", "input": text}}
+    first = (await client.post(url, json=body)).json()["id"]
+    reply = await client.post(url, json=body | {{"input": "THEN", "previous_response_id": first}})
+    return "ok" if reply.is_success else "sorry"
+"""
+    write_eval(cases(1), app=PYTHON)
+    write("app.py", app)
+    run(out="first")
+    api.stored.conversations.clear()
+    write("app.py", app.replace("THEN", "And then?"))
+
+    assert run("--reuse", "first").exit_code == 3
+    assert "Previous response" in results()[0]["error"]
+    assert run("--reuse", "first").exit_code == 0
+    assert results()[0]["score"] == 1
+    assert [body["input"] for body in api.requests[2:]] == ["And then?", "q0.", "And then?"]
 
 
 def test_a_reply_whose_secret_cannot_be_restored_is_not_replayed(api, write, write_eval, run):

@@ -15,10 +15,11 @@ from evalrunner.errors import BudgetReached
 from evalrunner.llm import Caller, Gateway, Meter
 from evalrunner.llm.relay.addresses import upstreams_in, url_at
 from evalrunner.settings import Limits
-from tests.fake_api import KEY, OPENAI_KEY, Answer, cut, http_error, thinking, tool_call
+from tests.fake_api import KEY, OPENAI_KEY, Answer, Failure, cut, http_error, thinking, tool_call
 from tests.relay.apps import COMMAND, HAIKU, PLAIN, PYTHON, SCRIPT, bill, cases, lines, results, spent
 
 ASKED = [{"role": "user", "content": "hi"}]
+CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
 @asynccontextmanager
@@ -85,12 +86,14 @@ def test_each_protocol_is_read_billed_exactly_and_replayed_as_it_was(api, call, 
         assert [block["input"]["city"] for block in seen.traced.content if "input" in block] == ["Oslo", "Rome"]
 
 
-def test_a_stream_that_the_budgets_limit_cuts_off_is_never_shown_to_the_app(api):
+def test_a_stream_that_the_budgets_limit_cuts_off_is_asked_for_again_while_the_budget_lasts(api):
     api.script({"hi": ["short", Answer("half", "max_tokens"), "whole", Answer("half", "max_tokens")]})
 
     async def ask():
         async with relay(api, budget_usd=0.1) as (route, _, gpt):
             said = [(await chat(None, gpt, True)).choices[0].message.content for _ in range(2)]
+            with pytest.raises(openai.LengthFinishReasonError):
+                await chat(None, gpt, True)
             with pytest.raises(openai.APIStatusError, match=r"402.*budget"):
                 await chat(None, gpt, True)
             return said, route
@@ -100,6 +103,54 @@ def test_a_stream_that_the_budgets_limit_cuts_off_is_never_shown_to_the_app(api)
     assert said == ["short", "whole"]
     assert api.requests[1]["max_completion_tokens"] < api.requests[2]["max_completion_tokens"]
     assert isinstance(route.stop, BudgetReached)
+
+
+def test_a_stream_that_cannot_be_asked_for_again_is_not_held_back(api):
+    api.reply = Answer("ok", writing_s=30)
+
+    async def ask():
+        async with relay(api, budget_usd=0.1) as (_, _, gpt), asyncio.timeout(10):
+            await anext(await gpt.chat.completions.create(model="gpt-5", messages=ASKED, stream=True))
+            return api.stats.in_flight
+
+    assert asyncio.run(ask()) == 1
+    assert "max_completion_tokens" in api.requests[0]
+
+
+def test_a_command_is_redirected_to_where_the_server_sends_it(api):
+    api.script({"hi": [Failure(307, headers={"location": "/keyless/v1/messages"}), "ok"]})
+
+    async def ask():
+        async with relay(api) as (route, claude, _):
+            return await messages(claude, None, False), route
+
+    reply, route = asyncio.run(ask())
+
+    assert (reply.content[0].text, route.lost, route.is_metered) == ("ok", [], False)
+
+
+@pytest.mark.parametrize(
+    ("lost", "then", "is_made_good"),
+    [
+        ({}, {"model": "claude-sonnet-5-6"}, True),
+        ({}, {"messages": [{"role": "user", "content": [{"type": "text", "text": "hi", **CACHED}]}]}, True),
+        ({}, {"model": "gpt-5", "messages": [{"role": "system", "content": "For GPT"}, *ASKED]}, True),
+        ({}, {"model": "gpt-5", "messages": [{"role": "user", "content": "the next stage"}]}, False),
+        ({"system": "A guard"}, {}, False),
+    ],
+)
+def test_a_fallback_makes_up_for_a_lost_call_and_another_stage_does_not(api, lost, then, is_made_good):
+    api.script({"hi": [http_error(529), "ok"]})
+    usual = {"model": HAIKU, "max_tokens": 99, "messages": ASKED}
+
+    async def ask():
+        async with relay(api) as (route, claude, gpt):
+            with pytest.raises(anthropic.APIStatusError):
+                await claude.messages.create(**usual | lost)
+            await (gpt.chat.completions if then.get("model") == "gpt-5" else claude.messages).create(**usual | then)
+            return route
+
+    assert (not asyncio.run(ask()).lost) == is_made_good
 
 
 def test_a_server_that_rejects_the_request_for_usage_gets_the_apps_own(api):

@@ -24,6 +24,7 @@ from evalrunner.store import SECRETS, digest
 from evalrunner.store.calls import Call
 
 _UNREADABLE = LookupError, TypeError, AttributeError, ValueError, RecursionError  # nothing here is validated
+_REDIRECTS = 307, 308  # those that keep a request's body
 _SSE = "text/event-stream"
 _LABEL_TOKENS = 16  # a limit this low asks for a label, so reaching it is no truncation
 _REPLAY_S = 0.02  # so that calls which are sent together are seen to be parallel
@@ -140,7 +141,7 @@ class Forwarding:
             traced = TracedCall(self._step, request.system or "", request.messages, tools, previous_id=previous_id)
             if api == "embeddings":
                 self._step.agent, traced.messages = "embeddings", ()
-            return SeenCall(traced, request_hash, is_swapped)
+            return SeenCall(traced, request_hash, is_swapped, (self._asked.host, request.endpoint.provider))
         return None
 
     async def _relay(self, call: SeenCall, keys: Mapping[str, str]) -> None:
@@ -203,10 +204,9 @@ class Forwarding:
         try:
             with self._waiting():
                 self._wire.certificates()  # they are slow to load, the first time
-                max_tokens = await meter.enter(self._may_edit)
-            is_lowered = max_tokens < self._asked.request.max_tokens
-            content = self._edited(max_tokens if is_lowered else None)
-            status, headers, held, failure = await self._exchange(content, attempt, is_lowered)
+                max_tokens, may_rise = await meter.enter(self._may_edit)
+            content = self._edited(max_tokens if max_tokens < self._asked.request.max_tokens else None)
+            status, headers, held, failure = await self._exchange(content, attempt, may_rise)
             is_for_resending = False
             if isinstance(failure, RateLimited) and status == 429:
                 is_for_resending = await meter.rate_limited(failure.retry_after)
@@ -224,7 +224,7 @@ class Forwarding:
         if attempt.message:
             self._note_reply(attempt.message)
         elif failure:
-            self._note_failure(failure)
+            self._note_failure(failure, status)
         self._end()
         if status and not self._wire.response.prepared:
             await self._wire.begin(status, headers, None if self._is_streaming else len(held))
@@ -246,7 +246,7 @@ class Forwarding:
         return self._content if body is self._body else to_json(body)
 
     async def _exchange(
-        self, content: bytes, attempt: Attempt, is_lowered: bool
+        self, content: bytes, attempt: Attempt, may_rise: bool
     ) -> tuple[int, Mapping[str, str], bytes, Exception | None]:
         """The reply's status and headers, the bytes that the app has yet to get, and the failure, if any."""
         copy, started_at, host = _Copy(self._asked, self._hides_usage), monotonic(), self._asked.host
@@ -259,7 +259,7 @@ class Forwarding:
                 await self._meter.heard(lowered := {name.lower(): value for name, value in headers.items()}, reply.ok)
                 if status < 300 and reply.content_type == _SSE:
                     # A reply that reaches a lowered limit is asked for again, so the app must not have seen it.
-                    await self._stream(reply, copy, held, started_at + LONGEST_WAIT_S if is_lowered else 0.0)
+                    await self._stream(reply, copy, held, started_at + LONGEST_WAIT_S if may_rise else 0.0)
                 elif status < 300:
                     held += await reply.read()
                     copy.of_body(bytes(held))
@@ -303,13 +303,15 @@ class Forwarding:
         traced.id, traced.content = message.get("id"), [b for b in message.get("content", ()) if b.get("text") != ""]
         self._call.is_cut_off = self._is_cut_off(message)
 
-    def _note_failure(self, failure: Exception) -> None:
+    def _note_failure(self, failure: Exception, status: int) -> None:
         """A request that the server rejects is the app's own mistake, unless a swap or a replay may be the cause."""
         assert self._call
         self._step.error = str(failure).partition("\n")[0]
         refers_back = self._call.traced.previous_id or b'"item_reference"' in self._content
         may_be_ours = self._step.edits or (refers_back and any(step.replayed for step in self._route.steps))
-        if isinstance(failure, NotFound) and self._asked.is_swapped and not refers_back:
+        if status in _REDIRECTS and self._route.upstreams is not None:  # a command follows it around the relay
+            self._route.bypassed += 1
+        elif isinstance(failure, NotFound) and self._asked.is_swapped and not refers_back:
             self._route.stop = self._route.stop or failure
         elif may_be_ours or not isinstance(failure, Rejected):
             self._call.failure, self._call.is_outage = failure, not isinstance(failure, Rejected | NotFound)

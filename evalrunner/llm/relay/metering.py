@@ -40,6 +40,11 @@ class Attempt:
     was_abandoned: bool = False  # before any reply. The server goes on, and bills it
 
 
+class Allowance(NamedTuple):
+    max_tokens: int  # that the budget has room for
+    may_rise: bool  # a reply that reaches it is asked for again
+
+
 class Booked(NamedTuple):
     cost_usd: float | None
     usage: Usage | None
@@ -51,7 +56,7 @@ class Metering(Protocol):
 
     async def replay(self, keys: Mapping[str, str]) -> Call | None: ...
 
-    async def enter(self, may_lower: bool) -> int: ...
+    async def enter(self, may_lower: bool) -> Allowance: ...
 
     async def heard(self, headers: Mapping[str, str], is_accepted: bool) -> None: ...
 
@@ -69,7 +74,7 @@ class MeteredCall:
         self._tariff_of = partial(llm.tariff_at, asked.url, request)
         self._pacer, sizes = llm.pacer(asked.host, request.model), llm.relayed_sizes[asked.host, request.model]
         self._bill = Bill(request, asked.hash, None, False, llm.budget, account, APP, sizes)
-        self._bill.unseen_prompt = asked.unseen_prompt
+        self._bill.unseen_prompt, self._bill.is_relayed = asked.unseen_prompt, True
         self._ticket: Ticket | None = None
 
     async def replay(self, keys: Mapping[str, str]) -> Call | None:
@@ -90,8 +95,8 @@ class MeteredCall:
             return replace(line, reply=SECRETS.restored(line.reply, self._asked.request, line.checksums))
         return None
 
-    async def enter(self, may_lower: bool) -> int:
-        """Waits for the budget and the rate limit. Returns the `max_tokens` that the budget has room for."""
+    async def enter(self, may_lower: bool) -> Allowance:
+        """Waits for the budget and the rate limit."""
         bill = self._bill
         bill.tariff, bill.max_tokens = self._tariff_of(bill.request.model), bill.request.max_tokens
         self._account.release()  # the call is counted by itself, and must not wait for its own app to end
@@ -101,7 +106,7 @@ class MeteredCall:
         if not may_lower:  # if that is more than the budget has left, the call is alone
             bill.max_tokens = bill.request.max_tokens
         self._ticket = await self._pacer.enter(is_relayed=True)
-        return bill.max_tokens
+        return Allowance(bill.max_tokens, bill.is_lowered and not bill.has_the_rest)
 
     async def heard(self, headers: Mapping[str, str], is_accepted: bool) -> None:
         assert self._ticket

@@ -2,16 +2,17 @@
 
 import asyncio
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 
+from evalrunner.cases.blocks import read_content
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm.deadline import Stopwatch
 from evalrunner.llm.meter import Caller
 from evalrunner.llm.relay.swap import Swap
 from evalrunner.llm.traced import TracedCall
-from evalrunner.records import TRUNCATED, Step, Usage
+from evalrunner.records import TRUNCATED, Json, Step, Usage
 
 GRACE_S = 5.0  # for calls that the app did not wait for, and that are paid for all the same
 
@@ -50,6 +51,11 @@ class Clock:
         return self.latest_end_s - self._start_s - (self._ended_at - self._opened_at)
 
 
+def _said(messages: Sequence[Json]) -> list[list[Json]]:
+    """Apart from how it is written: a text may be a string or a block, and cache marks move from call to call."""
+    return [[block | {"cache_control": None} for block in read_content(turn["content"])] for turn in messages]
+
+
 @dataclass(slots=True)
 class SeenCall:
     """One request of the app's. Each retry by its SDK is another."""
@@ -57,6 +63,7 @@ class SeenCall:
     traced: TracedCall
     request_hash: str
     is_swapped: bool
+    provider: tuple[str, str]  # its host and its protocol's maker
     is_cut_off: bool = False
     failure: Exception | None = None  # set only if the app is not to blame
     is_outage: bool = False
@@ -64,13 +71,19 @@ class SeenCall:
     ended_at: float = 0.0
 
     def is_made_good_by(self, other: "SeenCall") -> bool:
-        """Whether the app asked again, or had the model go on, and got a whole reply."""
+        """Whether the app asked again, of any model, or had the model go on, and got a whole reply.
+
+        Other instructions mean another stage, unless they go to another provider, for which they may be worded anew.
+        """
         asked, again = self.traced, other.traced
-        if other.began_at < self.ended_at or again.step.error or other.is_cut_off or again.system != asked.system:
+        if other.began_at < self.ended_at or again.step.error or other.is_cut_off:
             return False
+        if again.system != asked.system and other.provider == self.provider:
+            return False
+        said, said_again = _said(asked.messages), _said(again.messages)
         if self.is_cut_off:
-            return again.messages[: len(asked.messages)] == asked.messages or (again.previous_id or "") == asked.id
-        return other.request_hash == self.request_hash or again.messages == asked.messages != ()
+            return said_again[: len(said)] == said or (again.previous_id or "") == asked.id
+        return other.request_hash == self.request_hash or said_again == said != []
 
 
 class Route:

@@ -13,7 +13,7 @@ from evalrunner.llm.models import Facts, facts_of, plain_name, same_model, setti
 from evalrunner.llm.relay.protocols import Api
 from evalrunner.records import Json, Variant, as_text
 
-_SAMPLING = ("temperature", "top_p", "top_k")
+_SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
 _REASONING_MODELS = ("gpt-5", "gpt-6", "o1", "o3", "o4")  # OpenAI's; they take no sampling settings or max_tokens
 _PLAIN_MODELS = ("gpt-4", "gpt-3")  # and these take no effort
 
@@ -69,7 +69,9 @@ class Swap:
         if api == "messages" and (facts := facts_of(self.model)):
             yield from self._for_claude(facts, body)
         elif plain_name(self.model).startswith(_PLAIN_MODELS):
-            yield effort.partition(".")[0], None
+            yield from ((name, None) for name in (effort.partition(".")[0], "verbosity", "text.verbosity"))
+            if included := body.get("include"):
+                yield "include", [name for name in included if not name.startswith("reasoning.")]
         elif plain_name(self.model).startswith(_REASONING_MODELS) and not self.old.startswith(_REASONING_MODELS):
             yield from ((name, None) for name in _SAMPLING)
             if api == "chat" and body.get("max_tokens"):

@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import cache
+from urllib.parse import urljoin
 
 import aiohttp
 from aiohttp import web
@@ -92,6 +93,8 @@ class Wire:
     async def begin(self, status: int, headers: Mapping[str, str], length: int | None = None) -> None:
         self.response.set_status(status)
         self.response.headers.extend([item for item in headers.items() if item[0].lower() not in _NOT_SENT_BACK])
+        if self._env is not None and "location" in self.response.headers:  # a command would look for it on the relay
+            self.response.headers["location"] = urljoin(self.url, self.response.headers["location"])
         self.response.content_length = length
         with suppress(ConnectionError):  # the app has hung up
             await self.response.prepare(self.request)
