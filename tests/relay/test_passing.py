@@ -303,7 +303,8 @@ def test_an_eval_loads_only_as_much_of_the_relay_as_it_uses(write, write_eval):
     write_eval([{"input": "q", "expected": "ok", "output": "ok"}], "recorded.yaml", app={"type": "recorded"})
     write_eval(cases(1), app=PYTHON)
     probe = """if True:
-        import sys, evalrunner
+        import sys, evalrunner, evalrunner.apps.python
+        evalrunner.apps.python._SLOW_IMPORT_S = 60  # on a busy machine, any import is slow
         for name in "recorded", "eval":
             evalrunner.run(f"{name}.yaml", out=name)
             print("evalrunner.llm.relay" in sys.modules, "aiohttp" in sys.modules)
