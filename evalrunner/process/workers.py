@@ -143,6 +143,7 @@ class Workers:
             "offered": {name: value for name, value in offered.items() if name in loaded.signature.names},
             "env": dict(env),
             "cwd": cwd and os.path.abspath(cwd),
+            "is_wary": isolate is None,  # nobody has said that its calls can share their data
         }
         shares = not cwd and (loaded.is_async if isolate is None else not isolate)
         answer = await loaded.call(request, timeout_s, route, shares=shares)

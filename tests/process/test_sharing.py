@@ -5,7 +5,7 @@ import pytest
 from evalrunner.process import Function, ProcessError, Workers
 
 MEET = """
-import asyncio, ctypes, logging, os, time
+import asyncio, contextlib, ctypes, io, logging, os, random, time
 logging.basicConfig(format="%(message)s")
 here = []
 async def meet(count):
@@ -112,3 +112,45 @@ async def f(n):
     return os.getcwd()
 """
     assert [result.value for result in await call_all(source, "ab")] == [str(tmp_path / name) for name in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("keep", "read"),
+    [
+        ("global user; user = n", "user"),
+        ("here.clear(); here.append(n)", "here[0]"),
+        ("bot.memory['user'] = n", "bot.memory['user']"),
+        ("os.environ['WHO'] = n", "os.environ['WHO']"),
+        ("random.seed(n)", "n if random.random() == random.Random(n).random() else None"),
+        ("out = contextlib.redirect_stdout(io.StringIO()).__enter__()", "print(n, end='') or out.getvalue()"),
+    ],
+)
+async def test_a_function_that_overwrites_shared_data_answers_as_it_does_alone(call_all, keep, read):
+    source = f"""
+class Bot:
+    def __init__(self):
+        self.memory = dict()
+bot, user = Bot(), None
+async def f(n):
+    await asyncio.sleep(0.05)
+    {keep}
+    await asyncio.sleep(0.05)
+    return {read}
+"""
+    assert [result.value for result in await call_all(source, "ab")] == ["a", "b"]
+
+
+@pytest.mark.parametrize(("more", "isolate"), [("pass", None), ("cache['last'] = n", False)])
+async def test_caches_counters_and_lazy_clients_do_not_end_sharing_nor_does_anything_if_told(call_all, more, isolate):
+    source = f"""
+client, active, cache = None, 0, dict()
+async def f(n):
+    global client, active
+    client, cache[n] = client or object(), n
+    active += 1
+    {more}
+    await meet(3)
+    active -= 1
+    return os.getpid()
+"""
+    assert len({result.value for result in await call_all(source, "abc", isolate=isolate, timeout_s=5)}) == 1

@@ -11,6 +11,7 @@ import gc
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .attribution import CURRENT, Job
@@ -50,7 +51,7 @@ def _sleeps() -> float:
 
 
 class Blocking:
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, after_step: Callable[[], None]) -> None:
         self.seconds = 0.0
         self._count, self._since, self._collecting_s = 0, time.perf_counter(), 0.0
         self._step: Step | None = None
@@ -72,6 +73,8 @@ class Blocking:
                     self._count += 1
                     if step.job:
                         step.job.blocked_s += seconds
+                if step.job:
+                    after_step()
 
         asyncio.Handle._run = run_timed  # type: ignore[method-assign, assignment]
         gc.callbacks.append(self._time_collection)

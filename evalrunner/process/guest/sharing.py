@@ -16,15 +16,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .attribution import CURRENT, Job, working_on
+from .attribution import CURRENT, RUNNING, Job, working_on
 from .blocking import Blocking, is_too_long
 from .calling import Functions, env_and_cwd, event_loop, result
+from .overwriting import SharedData
 from .protocol import BEAT_S
 
 if TYPE_CHECKING:
     from .serve import Channel
 
 _THREADS = 1024  # so that no call waits for a thread because of its neighbours
+_STEPS_CHECKED = 2000  # for overwritten data; later, only the end of each call is
 
 
 class SharedCalls:
@@ -33,7 +35,9 @@ class SharedCalls:
         self._loop = event_loop()
         if not getattr(self._loop, "_default_executor", None):
             self._loop.set_default_executor(ThreadPoolExecutor(_THREADS))
-        self._blocking = Blocking(self._loop)
+        self._blocking = Blocking(self._loop, self._after_step)
+        self._data: SharedData | None = None
+        self._steps = 0
         self._jobs: dict[int, Job] = {}  # those that are not yet answered
         self._cannot_share = False
         self._pid, self._home = os.getpid(), os.getcwd()
@@ -66,6 +70,8 @@ class SharedCalls:
 
     def _start(self, request: dict[str, Any], job: Job) -> None:
         os.environ.update(request["env"])  # it is the same for all that run together
+        self._data = (self._data or SharedData()) if request["is_wary"] else None
+        self._check_data()
         CURRENT.set(job)  # for the task to inherit
         job.task = self._loop.create_task(self._run(request, job))
 
@@ -74,7 +80,10 @@ class SharedCalls:
         if not (self._cannot_share or self._blocking.is_habit or job.must_run_alone):
             answer, started, blocked_s = {}, time.perf_counter(), self._blocking.seconds
             with self._channel.reporting(request, answer), working_on(job):
-                await self._call(request, answer)
+                try:
+                    await self._call(request, answer)
+                finally:
+                    self._check_data()
             held_up_s = self._blocking.seconds - blocked_s - job.blocked_s
             if is_too_long(held_up_s, time.perf_counter() - started):
                 answer["again"] = True
@@ -99,6 +108,18 @@ class SharedCalls:
             if os.getcwd() == self._home:
                 return
         os.chdir(self._home)
+        self._stop_sharing()
+
+    def _after_step(self) -> None:
+        self._steps += 1
+        if self._steps < _STEPS_CHECKED:
+            self._check_data()
+
+    def _check_data(self) -> None:
+        if self._data and not self._cannot_share and self._data.was_overwritten() and len(RUNNING) > 1:
+            self._stop_sharing()
+
+    def _stop_sharing(self) -> None:
         self._cannot_share = True
         if len(self._jobs) > 1:
             for job in list(self._jobs.values()):
