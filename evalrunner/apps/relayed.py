@@ -58,8 +58,8 @@ async def relayed_turn(
 
 def _leave_out_metered(report: Report, route: Route) -> None:
     """Where the relay saw only a part of the cost, the app's own figure gives the rest."""
-    report.is_metered = route.is_metered
     if route.seen:
         report.usage = None
         if report.cost_usd is not None:
             report.cost_usd = max(0.0, report.cost_usd - sum(step.cost_usd or 0.0 for step in route.steps))
+    report.is_metered = route.is_metered and not (route.has_children and round(report.cost_usd or 0.0, 9))

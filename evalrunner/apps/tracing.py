@@ -153,6 +153,7 @@ def _likeliest(nodes: list[_Node], messages: Sequence[Json], n: int) -> _Node:
         key=lambda node: (
             [_id(block) for block in _blocks(node.reply, "tool_use")] == ids,
             node.call.messages[-1:] == messages[n - 1 : n],
+            not any(child.call.content for child in node.children),  # twins each have their own sequel
         ),
     )
 

@@ -26,6 +26,7 @@ class Relayed(Protocol):
     """A trial's route on the relay."""
 
     bypassed: int
+    has_children: bool
 
     @property
     def address(self) -> str: ...
@@ -86,6 +87,7 @@ class Loaded:
                 answer = await self.pool.ask(request, timeout_s, waited)
             if route:
                 route.bypassed += answer.get("unseen", 0)
+                route.has_children = "has_children" in answer
             if answer.get("abandoned") and group is None:
                 self.lost.add(answer["worker"])
             if answer.get("cannot_share") or len(self.lost) >= _LOSSES_TOLERATED:

@@ -25,6 +25,10 @@ _FADING = 0.9  # of what earlier trials count for, at each new one
 class _Window(AdaptiveConcurrency):
     """Calls that end one after another may have been queued, so only calls that took alike allow a large step."""
 
+    def heed(self, timeout_s: float) -> None:
+        """The app's own client may give up long before its trial would."""
+        self._timeout_s = min(self._timeout_s, timeout_s)
+
     def _safe_growth(self) -> float:
         wary, slowest_s = min(_WARY_GROWTH, super()._safe_growth()), max(self._waits)
         if slowest_s > 3 * min(self._waits):
@@ -59,6 +63,7 @@ class Ramp:
         self._model_s = _FADING * self._model_s + model_s
         self._all_s = _FADING * self._all_s + ended.clock.elapsed_s - ended.waited_s
         if model_s > 0:
+            self._window.heed(ended.timeout_s)
             self._window.observe(now - model_s, now, crowded=True)
 
 

@@ -102,6 +102,11 @@ def test_a_side_call_never_displaces_the_main_conversation(side, output):
     assert steps[3].messages[-1]["content"] == side.content[0]["text"]
 
 
+def test_sub_agents_that_do_the_very_same_each_have_their_call():
+    start, end = loop(user("pay"), uses("pay", id="0"), gave("0"), said("Paid."), system="You pay.")
+    assert names(traced([start, start, end, end, call(ASKED, DONE)])[1]) == ["pay", "pay"]
+
+
 def test_parallel_sub_agents_are_told_apart_and_their_calls_count_once_even_with_equal_ids():
     one, two = (
         loop(user(task), uses("search", id="0"), gave("0", text=task), said("Found."), system="You search.")

@@ -160,9 +160,38 @@ async def f(text):
     assert sorted(map(last_user_text, api.requests)) == ["bad", "good"]
 
 
-@pytest.mark.parametrize(("own_s", "model_s", "rises"), [(0, 0.2, True), (0.15, 0.02, False)])
-def test_more_than_eight_trials_run_only_while_their_time_goes_on_model_calls(costs, api, own_s, model_s, rises):
+@pytest.mark.parametrize("has_child", [True, False])
+def test_an_apps_own_higher_cost_counts_only_if_a_subprocess_may_have_made_calls(costs, has_child):
     source = f"""
+import platform, subprocess, sys
+from evalrunner import Reply
+def f(text):
+    subprocess.run([sys.executable, "-S", "-c", ""]) if {has_child} else platform.platform()
+    return Reply(ask(text), cost_usd=0.5)
+"""
+    assert (costs(source, ["a"]) == [pytest.approx(0.5)]) == has_child
+
+
+def test_the_time_that_a_call_takes_to_reach_the_relay_is_not_the_apps_latency(costs, tmp_path):
+    source = """
+import socket, time
+connect = socket.create_connection
+socket.create_connection = lambda *args: time.sleep(1) or connect(*args)
+f = ask
+"""
+    costs(source, ["a"])
+    assert [trial.latency_s < 1 for trial in read_trials(tmp_path / "out").values()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("own_s", "model_s", "timeout_s", "rises"), [(0, 0.2, 600, True), (0.15, 0.02, 600, False), (0, 0.5, 1.45, False)]
+)
+def test_more_than_eight_trials_run_only_while_their_time_goes_on_model_calls_that_could_take_longer(
+    costs, api, own_s, model_s, timeout_s, rises
+):
+    source = f"""
+open_url = urllib.request.urlopen
+urllib.request.urlopen = lambda request: open_url(request, timeout={timeout_s})
 running = set()
 async def f(text):
     running.add(text)

@@ -3,7 +3,8 @@
 import asyncio
 import sys
 from collections.abc import Mapping
-from time import monotonic
+from contextlib import suppress
+from time import monotonic, time
 from typing import Any
 
 from aiohttp import web
@@ -12,7 +13,7 @@ from evalrunner.llm.gateway import Gateway
 from evalrunner.llm.relay.addresses import url_at
 from evalrunner.llm.relay.forwarding import Forwarding
 from evalrunner.llm.relay.route import Route
-from evalrunner.llm.relay.wire import URL_HEADER, Wire, open_session
+from evalrunner.llm.relay.wire import SENT_HEADER, TIMEOUT_HEADER, URL_HEADER, Wire, open_session
 
 _JUST_AFTER_S = 0.1
 
@@ -55,6 +56,10 @@ class Handler:
             return web.Response(status=403, text="evalrunner: this is not the address of a trial that is running")
         # The first requests have waited for this code to be imported.
         waited_s = self._loading_s if monotonic() - self._loaded_at < _JUST_AFTER_S and not route.seen else 0.0
+        with suppress(KeyError, ValueError):  # a Python worker says more
+            route.timeout_s = min(route.timeout_s, float(request.headers[TIMEOUT_HEADER]))
+            if 0 <= (late_s := time() - float(request.headers[SENT_HEADER])) <= route.clock.elapsed_s:
+                waited_s = late_s
         if request.headers.get("expect") == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body, wire = await request.read(), Wire(request, url, self._session, route.env)

@@ -1,6 +1,7 @@
 """One turn of an app at the relay: where its calls may go, their time, and what they mean for the trial."""
 
 import asyncio
+import math
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -95,6 +96,8 @@ class Route:
         # A command's. Each request of a Python worker names its own server and proxy.
         self.upstreams: Mapping[str, str] | None = None
         self.env: Mapping[str, str] | None = None
+        self.has_children = False  # a Python app has started a process, whose calls are not relayed
+        self.timeout_s = math.inf  # the shortest that its clients wait for a reply, where they say
         self.waiting, self.busy = Stopwatch(), Stopwatch()
         self.stop: FatalError | None = None  # the app may swallow the refusal, so it is kept here
         self.tasks: set[asyncio.Task[None]] = set()

@@ -6,6 +6,7 @@ one call starts often goes on to serve others.
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,6 +34,7 @@ class Abandoned(BaseException):
 
 CURRENT: ContextVar[Job | None] = ContextVar("evalrunner_job", default=None)
 RUNNING: set[Job] = set()
+STARTED_A_PROCESS = threading.Event()  # whose model calls, for this job or for later ones, cannot be seen
 _lock = threading.Lock()
 
 
@@ -84,6 +86,21 @@ def follow_thread_pools(module: ModuleType) -> None:
         return submit(self, run_for, CURRENT.get(), function, *args, **kwargs)
 
     module.ThreadPoolExecutor.submit = submit_with_job
+
+
+def watch_processes(subprocess: ModuleType) -> None:
+    start = subprocess.Popen.__init__
+
+    @wraps(start)
+    def note_and_start(*args: Any, **kwargs: Any) -> None:
+        frame: Any = sys._getframe(1)
+        while frame.f_back and frame.f_globals is vars(subprocess):
+            frame = frame.f_back
+        if frame.f_globals.get("__name__") not in ("platform", "ctypes.util", "uuid"):  # they ask about the machine
+            STARTED_A_PROCESS.set()
+        start(*args, **kwargs)
+
+    subprocess.Popen.__init__ = note_and_start
 
 
 def watch_queues(asyncio: ModuleType) -> None:

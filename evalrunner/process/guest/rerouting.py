@@ -12,13 +12,14 @@ import copy
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, wraps
 from types import ModuleType
 from typing import Any
 
-from .attribution import follow_thread_pools, route_for_call, watch_queues
+from .attribution import follow_thread_pools, route_for_call, watch_processes, watch_queues
 
 _RELAYED = re.compile(r"/(v1/messages|chat/completions|responses|embeddings)$")
 # Other services have paths like these too, so a JSON body must also name a model.
@@ -54,8 +55,10 @@ def _can_relay(url: str, headers: Mapping[str, str], proxy: str | None) -> bool:
     return bool(_RELAYED.search(url.partition("?")[0])) and has_plain_proxy and not is_signed
 
 
-def _for_relay(url: str, proxy: str | None) -> dict[str, str]:
-    return {"x-evalrunner-url": url, "x-evalrunner-proxy": proxy or "none", "Connection": "close"}
+def _for_relay(url: str, proxy: str | None, *timeouts: object) -> dict[str, str]:
+    timeout_s = min((each for each in timeouts if isinstance(each, (int, float)) and each > 0), default="inf")
+    told = {"url": url, "proxy": proxy or "none", "timeout": timeout_s, "sent": time.time()}
+    return {f"x-evalrunner-{name}": str(value) for name, value in told.items()} | {"Connection": "close"}
 
 
 def _with_login(proxy: str, authorization: str | None) -> str:
@@ -130,7 +133,7 @@ def _wrap_httpx(httpx: ModuleType) -> None:
             return None
         moved = copy.copy(request)
         vars(moved).update(vars(request), url=httpx.URL(f"{route}/rerouted"), headers=request.headers.copy())
-        moved.headers.update(_for_relay(url, proxy))
+        moved.headers.update(_for_relay(url, proxy, request.extensions.get("timeout", {}).get("read")))
         return moved
 
     # Each call has a transport of its own: the app's may lead to a proxy, and its pool is not sized for shared use.
@@ -167,7 +170,8 @@ def _wrap_aiohttp(aiohttp: ModuleType) -> None:
                 is_plain and not request.proxy_headers and _can_relay(url, request.headers, proxy)
             ):
                 request.url, request.proxy, request.proxy_auth = type(request.url)(f"{route}/rerouted"), None, None
-                request.headers.update(_for_relay(url, proxy))
+                limits = (getattr(kwargs.get("timeout"), name, None) for name in ("total", "sock_read"))
+                request.headers.update(_for_relay(url, proxy, *limits))
         return await connect(self, request, *args, **kwargs)
 
     aiohttp.BaseConnector.connect = connect_to_relay
@@ -201,7 +205,7 @@ def _wrap_requests(requests: ModuleType) -> None:
         ):
             moved = request.copy()
             moved.url = f"{route}/rerouted"
-            moved.headers.update(_for_relay(url, proxy))
+            moved.headers.update(_for_relay(url, proxy, timeout[-1] if isinstance(timeout, tuple) else timeout))
             response = send(self, moved, stream, timeout)
             response.url, response.request = url, request
             return response
@@ -226,7 +230,8 @@ def _wrap_urllib(urllib: ModuleType) -> None:
             and _can_relay(url, headers, proxy)
             and (route := route_for_call(True))
         ):
-            moved = urllib.Request(f"{route}/rerouted", request.data, headers | _for_relay(url, proxy), method="POST")
+            headers |= _for_relay(url, proxy, request.timeout)
+            moved = urllib.Request(f"{route}/rerouted", request.data, headers, method="POST")
             moved.timeout = request.timeout
             response = do_open(self, client.HTTPConnection, moved)
             response.url = url
@@ -268,6 +273,7 @@ _WRAPPERS: dict[str, Callable[[ModuleType], None]] = {
     "ssl": _watch_tls,
     "concurrent.futures.thread": follow_thread_pools,
     "asyncio": watch_queues,
+    "subprocess": watch_processes,
 }
 
 

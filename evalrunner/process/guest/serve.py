@@ -22,6 +22,7 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from . import rerouting
+from .attribution import STARTED_A_PROCESS
 from .calling import Functions
 from .importing import import_target
 from .protocol import EXIT_UNAVAILABLE, GREETING, MAX_ANSWER_BYTES, Refusal
@@ -136,13 +137,15 @@ class Channel:
 
     @contextmanager
     def reporting(self, request: dict[str, Any], answer: dict[str, Any]) -> Iterator[None]:
-        """Adds to `answer` whatever goes wrong, and the variables that the user's code sets."""
+        """Adds to `answer` whatever goes wrong, the variables that the user's code sets, and if it has children."""
         try:
             yield
         except Refusal as refusal:
             answer["error"] = str(refusal)
         except BaseException as error:  # sys.exit too
             answer.update(_describe(error))
+        if STARTED_A_PROCESS.is_set():
+            answer["has_children"] = True
         if "error" in answer or "call" not in request or len(os.environ) != len(self._environment):
             before, self._environment = self._environment, dict(os.environ)
             answer["environ"] = dict(self._environment.items() - before.items())
