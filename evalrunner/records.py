@@ -124,6 +124,7 @@ class Transcript(Reply):
     log: str | None = None  # what the app printed or logged
     checksums: dict[str, str] | None = None  # of the secrets that were hidden in it, by marker
     steps: Sequence[Step] = ()  # its model calls, in the order in which they started
+    may_cost_more: bool = False  # its cost is what the relay saw, but the app has started other processes
 
 
 @dataclass(slots=True)
@@ -177,6 +178,7 @@ class Trial:
     reused: bool = False
     crashed: bool = False  # graded with score 0 and no grades; `error` says how the app crashed
     shares: Sequence[Share] = ()
+    may_cost_more: bool = False
 
 
 class Unavailable(Exception):

@@ -108,6 +108,13 @@ def model_mismatch(results: VariantResults) -> Iterator[Finding]:
         yield Finding("model_mismatch", "error", message, advice, cases, results.variant)
 
 
+def subprocess_cost(results: VariantResults) -> Iterator[Finding]:
+    if any(trial.may_cost_more for trial in results.trials):
+        message = "The app started other processes. If they call models, those calls are not in the cost or the budget."
+        advice = "In that case, return a `Reply` with the whole `cost_usd`, or run the app as a `command`."
+        yield Finding("subprocess_cost", "note", message, advice, variant=results.variant)
+
+
 def flaky_cases(results: VariantResults) -> Iterator[Finding]:
     """Some cases flip in any eval of a model. It matters when most do, or when they move the score."""
     repeated = [result for result in results.scored if len(result.scores) > 1]
@@ -287,6 +294,7 @@ _OF_A_VARIANT = (
     crashes,
     answer_not_found,
     model_mismatch,
+    subprocess_cost,
     flaky_cases,
     strict_grader,
 )

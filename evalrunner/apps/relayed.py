@@ -30,8 +30,11 @@ async def relayed_turn(
         elapsed_s, correction_s, end_s = route.clock.elapsed_s, route.clock.correction_s, route.clock.latest_end_s
         await route.close(grace_s)
         calls = [call.traced for call in route.seen]
-        exchange.traced.append(TracedTurn(calls, list(exchange.messages), reply.output, not route.bypassed))
         _leave_out_metered(report, route)
+        may_cost_more = report.is_metered and route.has_children and report.cost_usd is None
+        exchange.traced.append(
+            TracedTurn(calls, list(exchange.messages), reply.output, not route.bypassed, may_cost_more)
+        )
     # An error that comes back on replay may be due to the replies. Otherwise they are kept for the next try.
     is_outside = failure is not None and not isinstance(failure, AppCrashed)
     is_first = not any(step.replayed for step in route.steps)

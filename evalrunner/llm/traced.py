@@ -26,3 +26,4 @@ class TracedTurn:
     conversation: Sequence[Json]  # as it was when the app was called
     output: Any = None  # None if the app failed
     is_complete: bool = True  # False if a model call went around the relay
+    may_cost_more: bool = False  # the app has started other processes, and has not said what they cost

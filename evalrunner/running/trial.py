@@ -123,6 +123,7 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
         messages=rebuilt if rebuilt and not exchange.messages_reported else to_anthropic(exchange.messages),
         messages_reported=exchange.messages_reported or bool(rebuilt),
         steps=calls,
+        may_cost_more=any(turn.may_cost_more for turn in exchange.traced),
         usage=exchange.usage,
         model=next((step.model for step in reversed(steps) if step.model), None),
         stop_reason=exchange.stop_reason,
@@ -195,6 +196,7 @@ def _trial(transcript: Transcript, status: Status, **verdict: Any) -> Trial:
         cache_saving_usd=transcript.cache_saving_usd,
         reused=transcript.reused,
         shares=shares_of(transcript.steps, transcript.latency_s),
+        may_cost_more=transcript.may_cost_more,
         **verdict,
     )
 

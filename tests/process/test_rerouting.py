@@ -160,16 +160,19 @@ async def f(text):
     assert sorted(map(last_user_text, api.requests)) == ["bad", "good"]
 
 
-@pytest.mark.parametrize("has_child", [True, False])
-def test_an_apps_own_higher_cost_counts_only_if_a_subprocess_may_have_made_calls(costs, has_child):
+@pytest.mark.parametrize(("has_child", "reported"), [(True, 0.5), (True, None), (False, 0.5)])
+def test_a_subprocess_may_call_models_so_the_apps_own_cost_counts_or_the_run_says_so(
+    costs, tmp_path, has_child, reported
+):
     source = f"""
 import platform, subprocess, sys
 from evalrunner import Reply
 def f(text):
     subprocess.run([sys.executable, "-S", "-c", ""]) if {has_child} else platform.platform()
-    return Reply(ask(text), cost_usd=0.5)
+    return Reply(ask(text), cost_usd={reported})
 """
-    assert (costs(source, ["a"]) == [pytest.approx(0.5)]) == has_child
+    assert (costs(source, ["a"]) == [pytest.approx(0.5)]) == bool(has_child and reported)
+    assert ("subprocess_cost" in (tmp_path / "out/summary.json").read_text()) == (not reported)
 
 
 def test_the_time_that_a_call_takes_to_reach_the_relay_is_not_the_apps_latency(costs, tmp_path):
