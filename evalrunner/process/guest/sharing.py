@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .serve import Channel
 
 _THREADS = 1024  # so that no call waits for a thread because of its neighbours
-_STEPS_CHECKED = 2000  # for overwritten data; later, only the end of each call is
+_CHECKING_S = 0.1  # for checking shared data after each step; later, that is done only as calls start and end
 
 
 class SharedCalls:
@@ -37,7 +37,7 @@ class SharedCalls:
             self._loop.set_default_executor(ThreadPoolExecutor(_THREADS))
         self._blocking = Blocking(self._loop, self._after_step)
         self._data: SharedData | None = None
-        self._steps = 0
+        self._checking_s = 0.0
         self._jobs: dict[int, Job] = {}  # those that are not yet answered
         self._cannot_share = False
         self._pid, self._home = os.getpid(), os.getcwd()
@@ -111,9 +111,10 @@ class SharedCalls:
         self._stop_sharing()
 
     def _after_step(self) -> None:
-        self._steps += 1
-        if self._steps < _STEPS_CHECKED:
+        if self._data and self._checking_s < _CHECKING_S:
+            started_s = time.thread_time()
             self._check_data()
+            self._checking_s += time.thread_time() - started_s
 
     def _check_data(self) -> None:
         if self._data and not self._cannot_share and self._data.was_overwritten() and len(RUNNING) > 1:
