@@ -6,6 +6,8 @@ import yaml
 from tests.docs.pages import ROOT, name_of
 
 SANDBOXED = {"coding-task", "skill-trigger"}
+# Empty modules stand in for these. So `check` would fail if the app loaded or downloaded its model.
+NOT_INSTALLED = {"embedding-router": ("huggingface_hub", "onnxruntime", "tokenizers")}
 
 
 def configs():
@@ -17,10 +19,12 @@ def configs():
 
 
 @pytest.mark.parametrize("config", list(configs()))
-def test_every_example_passes_check_with_no_model_call(config, evalrunner, api):
+def test_every_example_passes_check_with_no_model_call(config, evalrunner, api, write):
     if config.parent.name == "skill-trigger" and not shutil.which("claude"):
         pytest.skip("Claude Code is not installed")
     folder = shutil.copytree(config.parent, config.parent.name)
+    for module in NOT_INSTALLED.get(folder, ()):
+        write(f"{folder}/{module}.py", "")
 
     result = evalrunner("check", f"{folder}/{config.name}")
 

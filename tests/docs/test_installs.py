@@ -20,7 +20,7 @@ from tests.fake_api import fitting_reply
 INSTALLING = {name: value for name, value in os.environ.items() if name not in ("UV_NO_SYNC", "VIRTUAL_ENV")}
 EXAMPLES = "|".join(path.name for path in (ROOT / "evals").iterdir() if path.is_dir())
 NEEDS_A_SERVER = "local.yaml"  # on port 8080, which is not a test's to take; it is only checked
-HAS_OWN_LIBRARIES = "support-agent"  # tests/examples runs it
+HAS_OWN_LIBRARIES = ("support-agent", "embedding-router")  # test_examples.py checks them
 CLAUDE = """#!/bin/sh\necho '{"type": "result", "subtype": "success", "result": "Done.", "total_cost_usd": 0.001}'\n"""
 
 
@@ -37,7 +37,7 @@ def documented_commands():
 
 
 def configs():
-    paths = (path for path in sorted(Path("evals").glob("*/*.yaml")) if path.parent.name != HAS_OWN_LIBRARIES)
+    paths = (path for path in sorted(Path("evals").glob("*/*.yaml")) if path.parent.name not in HAS_OWN_LIBRARIES)
     return [path for path in paths if re.search(rb"(?m)^(app|eval):", path.read_bytes())]
 
 
