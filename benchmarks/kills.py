@@ -58,6 +58,9 @@ START_UP_S = 1.5
 # A call that was cut short is billed too, and a resumed run may find the cache warm.
 VARYING = (
     "latency_s",
+    "seconds",
+    "start_s",
+    "duration_s",
     "attempts",
     "cost_usd",
     "judge_cost_usd",
@@ -161,8 +164,8 @@ def _settled(rows):
 
 def _steady(row):
     """A grade's cost varies too: whichever judge call comes first pays for writing the prompt cache."""
-    grades = {key: list(map(_steady, row[key])) for key in row.keys() & {"grades", "second_grades"}}
-    return {key: value for key, value in (row | grades).items() if key not in VARYING}
+    parts = {key: list(map(_steady, row[key])) for key in row.keys() & {"grades", "second_grades", "shares", "steps"}}
+    return {key: value for key, value in (row | parts).items() if key not in VARYING}
 
 
 def disturb(job, rng, whole_bytes, signals):

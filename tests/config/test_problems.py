@@ -43,7 +43,7 @@ def test_every_problem_comes_at_once_with_its_place_cause_and_fix(write, refused
 
 MISTAKES = [
     ({"graders": [{"type": "contains", "valeu": "x"}]}, 'in graders[0] (type: contains)\n  fix: did you mean "value"?'),
-    ({"graders": [{"type": "exact", "tolerance": 1}]}, "it belongs in graders[] (type: number)"),
+    ({"graders": [{"type": "exact", "tolerance": 1}]}, "it belongs in graders[] (type: number, fields)"),
     ({"graders": [{"type": "exakt"}]}, 'did you mean "exact"?'),
     ({"graders": [{"value": "x"}]}, 'graders[0] has no "type"'),
     ({"graders": ["exact"]}, 'write it like {"type": "exact"}'),

@@ -68,6 +68,7 @@ def as_typed(request, clone, tmp_path, write, monkeypatch):
     assert code == 0, printed
     monkeypatch.setenv("PATH", os.pathsep.join([str(programs), os.defpath]))  # and not this test's own evalrunner
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command compiles the SDK again
     monkeypatch.setenv("UV_NO_SYNC", "1")
     prefix = "uv run " * (request.param == "uv run")
     return lambda command: re.sub(r"^(uv run )?(?=evalrunner )", prefix, command)

@@ -229,9 +229,12 @@ VALUES = st.recursive(
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(VALUES, VALUES, st.none() | TEXT)
 def test_any_answer_and_value_give_a_score_or_an_error(output, expected, extract):
-    for type in (name for name, kind in GRADERS.items() if issubclass(kind, TextGrader)):
+    for type in (name for name, kind in GRADERS.items() if issubclass(kind, TextGrader) and kind.is_instant):
         result = grade(type, output, expected, extract=extract, **({"labels": [expected]} if type == "label" else {}))
-        assert (result.score in (0, 1) and result.reason) or (result.score is None and result.error)
+        if result.score is None:
+            assert result.error or (type == "retrieval" and result.reason)  # it does not apply without relevant ids
+        else:
+            assert 0 <= result.score <= 1 and result.reason
 
 
 @pytest.mark.parametrize(
