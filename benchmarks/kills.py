@@ -131,11 +131,13 @@ class Job:
     def outcome(self):
         """All that must not depend on stops. What was bought again after it had finished would have two lines."""
         summary = json.loads((self.project / OUT / "summary.json").read_bytes())
-        ledgers = [json.loads(path.read_bytes())["climbs"] for path in self.project.glob("*.ledger.json")]
+        ledgers = [json.loads(path.read_bytes())["climbs"] for path in self.project.rglob("*.ledger.json")]
         return self.rows() | {
             "scores": [(variant["score"], variant["ci"], variant["trials"]) for variant in summary.get("variants", ())],
             "verdict": [summary.get(key) for key in ("headline", "gain", "trials", "stopped", "applied", "patch")],
-            "ledger": [list(climbs.values()) for climbs in ledgers],
+            "ledger": [
+                entry | {"verdict_in": bool(entry["verdict_in"])} for some in ledgers for entry in some.values()
+            ],
             "files": [(self.project / name).read_bytes() for name in ("intents.txt", "eval.yaml")],
         }
 

@@ -80,6 +80,27 @@ def paired_interval(differences: Sequence[float], confidence: float = 0.95, reac
     return Interval(mean, max(-float(reach), min(mean, centre - margin)), min(float(reach), max(mean, centre + margin)))
 
 
+def by_group(groups: Sequence[Sequence[float]]) -> list[float]:
+    """One independent value for each group of related cases, to give to an interval. Their mean is that of all cases.
+
+    They are the jackknife's pseudo-values, which for groups of one size are the groups' means.
+    """
+    cases, total, n = sum(map(len, groups)), fsum(map(fsum, groups)), len(groups)
+    if n == 1:
+        return [total / cases]
+    without = [(total - fsum(group)) / (cases - len(group)) for group in groups]
+    centre = fmean(without)
+    return [total / cases + (n - 1) * (centre - mean) for mean in without]
+
+
+def grouped_interval(groups: Sequence[Sequence[float]], confidence: float = 0.95, reach: float = 1) -> Interval:
+    """`paired_interval` for cases that move together. A pseudo-case is as large as the group of a typical case."""
+    sizes = list(map(len, groups))
+    weight = fsum(size * size for size in sizes) * len(sizes) / sum(sizes) ** 2
+    _, low, high = paired_interval(by_group(groups), confidence, reach * weight)
+    return Interval(fsum(map(fsum, groups)) / sum(sizes), max(low, -float(reach)), min(high, float(reach)))
+
+
 def ratio_interval(a: Sequence[float], b: Sequence[float], confidence: float = 0.95) -> Interval:
     """The mean of `b` over the mean of `a`, paired, for amounts such as cost: the delta method on a log scale."""
     n, mean_a, mean_b = len(a), fmean(a), fmean(b)

@@ -8,7 +8,7 @@ same graders: one that applies to any trial of a case, on either side, fails eac
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -23,6 +23,7 @@ from evalrunner.records import Grade, Json, Trial
 from evalrunner.stats import (
     Interval,
     LabelPair,
+    grouped_interval,
     label_interval,
     label_metric,
     paired_interval,
@@ -201,6 +202,15 @@ class Measurements:
         return _Values(known, values, unknown + crashed, is_share, skipped)
 
 
+def in_groups(by_case: Mapping[str, float], groups: Sequence[Sequence[str]]) -> list[list[float]]:
+    """The values of each group's cases. A case that is in no group makes one of its own."""
+    first_of = {case_id: group[0] for group in groups for case_id in group}
+    found: dict[str, list[float]] = {}
+    for case_id, value in by_case.items():
+        found.setdefault(first_of.get(case_id, case_id), []).append(value)
+    return list(found.values())
+
+
 @dataclass(frozen=True)
 class Change:
     """A metric before and after, on the cases where it applies to both sides."""
@@ -210,8 +220,11 @@ class Change:
     by_case: dict[str, float]  # each case's part in the difference, which is their mean
     reach: float = 1  # the most that one case's part could be
     has_interval: bool = True  # False where `interval` is sound as a test of "no change", but not as an estimate
+    groups: Sequence[Sequence[str]] = ()  # the ids of cases that are not independent of each other
 
     def interval(self, confidence: float = 0.95) -> Interval:
+        if len(grouped := in_groups(self.by_case, self.groups)) < len(self.by_case):
+            return grouped_interval(grouped, confidence, self.reach)
         return paired_interval(list(self.by_case.values()) or [0.0], confidence, self.reach)
 
     def lower_bound(self, alpha: float) -> float:

@@ -14,9 +14,10 @@ from evalrunner.cases.messages import (
     unreadable_part,
 )
 from evalrunner.cases.rows import Row
-from evalrunner.cases.sampling import near_duplicate_groups, stratified_sample, stratum
+from evalrunner.cases.sampling import SEED_COLUMN, near_duplicate_groups, stratified_sample, stratum
 
 __all__ = [
+    "SEED_COLUMN",
     "Row",
     "check_attachment",
     "for_a_model",

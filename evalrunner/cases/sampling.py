@@ -10,6 +10,7 @@ from itertools import chain, combinations
 from evalrunner.records import Case
 
 LONGEST_LABEL = 60
+SEED_COLUMN = "seed_case"  # of a synthetic case: the id of the case that it is a variation of
 
 
 def stratum(case: Case) -> str:

@@ -1,7 +1,7 @@
 """The climb's shared types."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from evalrunner.climb.goal import Goal
@@ -52,6 +52,9 @@ class Rules:
     budget_usd: float | None = None
     max_trials: int | None = None
 
+    def on(self, split: "Split") -> "Rules":
+        return replace(self, goal=replace(self.goal, groups=split.groups))
+
 
 @dataclass(frozen=True)
 class Split:
@@ -62,6 +65,7 @@ class Split:
     final: list[str]
     exposed: int = 0  # train cases that could not be held out, since a proposer has seen them or would
     earlier_looks: int = 0  # candidates that these held-out cases judged in earlier climbs
+    groups: list[list[str]] = field(default_factory=list)  # the ids of cases that belong together
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from evalrunner.project.listing import (
     git_origin,
     git_root,
     is_leftover,
+    merged_text,
+    named_in_git,
     project_files,
     real,
 )
@@ -31,6 +33,8 @@ __all__ = [
     "import_path_of",
     "import_roots",
     "is_leftover",
+    "merged_text",
+    "named_in_git",
     "project_files",
     "real",
 ]

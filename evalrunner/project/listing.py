@@ -7,6 +7,7 @@ import stat
 import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 
@@ -71,6 +72,23 @@ def git_origin(file: Path) -> str | None:
     options = ("-1", "--diff-filter=A", "--format=%H", "--name-only", "--no-relative")
     added = _git(file.parent, "log", *options, "--", f":(literal){file.name}")
     return " ".join(added.split()) if added else None
+
+
+def named_in_git(root: Path, pattern: str) -> list[Path]:
+    """The repository's files that match, even those that git ignores. Installed packages are not searched."""
+    skipped = (f"--exclude={name}/" for name in ("node_modules", "site-packages", ".venv"))
+    listed = _git(root, "ls-files", "-z", "--cached", "--others", *skipped, "--", pattern) or ""
+    return [root / name for name in listed.split("\0") if name]
+
+
+def merged_text(base: str, ours: str, theirs: str) -> str | None:
+    """Both sets of edits to `base`. None if they conflict, or if git is not installed."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, text in (("ours", ours), ("base", base), ("theirs", theirs)):
+            (folder / file).write_bytes(text.encode())
+        has_merged = _git(folder, "merge-file", "ours", "base", "theirs") is not None
+        return (folder / "ours").read_bytes().decode() if has_merged else None
 
 
 def project_files(root: Path) -> list[Path]:

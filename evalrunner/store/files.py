@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Files are joined on these: those of a row, then the ids in a run's manifest and in a climb's split.
 _IDENTIFIERS = (
     *("id", "variant", "case_id", "status", "model"),
-    *("case_hashes", "grader_hashes", "train", "test", "final"),
+    *("case_hashes", "grader_hashes", "train", "test", "final", "groups"),
 )
 _CANONICAL = json.JSONEncoder(sort_keys=True, default=msgspec.to_builtins)
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from evalrunner.cli import authoring
+from evalrunner.climb.grouping import groups_of
 from evalrunner.config import load_eval
 from tests.fake_api import http_error, system_text
 
@@ -152,6 +153,20 @@ def test_personal_data_is_neither_written_nor_sent(evalrunner, model, tickets, w
     assert "4" not in cases
     assert [case.source for case in cases.values()] == ["ticket"] * 4 + ["written", "synthetic"]
     assert "cases.jsonl" in Path("e/.gitignore").read_text("utf-8")
+
+
+def test_synthetic_cases_that_share_a_seed_are_one_group_for_a_climb(evalrunner, model):
+    seeds = {"Rob me not": "2", "Why this fee?": "Fees", "What is that charge?": "fees", "Hi": "", "Bye": "parting"}
+    case = {"expected": "billing", "tag": "fees", "reason": "It is new", "should_act": True}
+    model.reply = lambda body: {"cases": [case | {"input": text, "seed": seed} for text, seed in seeds.items()]}
+    real = ("--case", "Refund it", "billing", "--case", "Stop charging", "billing")
+
+    assert evalrunner("build", "e", *CLAUDE, *real, "--synthesise", 5, "-y", "--until", "grader").exit_code == 0
+
+    assert re.search(r'"Stop charging"[^}]*"number": "2"', model.requests[0]["messages"][0]["content"])
+    groups = [{case.input for case in group} for group in groups_of(load_eval(Path("e/eval.yaml")).cases)]
+    together = [group for group in groups if len(group) > 1]
+    assert together == [{"Stop charging", "Rob me not"}, {"Why this fee?", "What is that charge?"}]
 
 
 @pytest.mark.parametrize("redo", [(), ("--redo", "cases", *FROM_TICKETS)])

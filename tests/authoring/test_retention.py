@@ -56,7 +56,7 @@ def test_git_sees_nothing_that_any_command_makes_from_it(project, write, write_e
         assert result.exit_code in (0, 1), result.output
 
     assert Path("reports/index.html").exists()
-    only_ids = {"e/eval.review.json", "e/eval.ledger.json"}
+    only_ids = {"e/eval.review.json", *(path.as_posix() for path in Path("e/climbs.ledger").iterdir())}
     assert {name for name in untracked() - before - only_ids if not name.endswith(".gitignore")} == set()
     assert before <= untracked()
     assert "e/build.yaml" not in before

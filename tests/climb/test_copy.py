@@ -107,7 +107,7 @@ def test_a_sandboxed_proposer_sees_only_targets_references_and_its_briefing(proj
     proposer = {"run": [sys.executable, "look.py"], "sandbox": "bubblewrap", "references": ["docs/"]}
     project.set_up(proposer=proposer | {"read_only": [str(project.logs)]})
     project.write("project/docs/policy.md", "Boats float.\n")
-    private = [project.folder / "cases.jsonl", project.folder / "eval.ledger.json", project.out / "split.json"]
+    private = [project.folder / "cases.jsonl", project.folder / "climbs.ledger", project.out / "split.json"]
     project.write(
         "project/look.py",
         f"""

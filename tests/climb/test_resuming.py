@@ -38,7 +38,7 @@ def start(project):
 def test_kills_change_nothing_and_buy_nothing_twice(project):
     undisturbed = project.set_up(*STEPS).climb(out=project.logs / "undisturbed")
     calls, proposals = sorted(project.calls), len(project.briefings)
-    for path in (project.logs / "calls", project.logs / "briefings", project.folder / "eval.ledger.json"):
+    for path in (project.logs / "calls", project.logs / "briefings", *project.folder.rglob("*.ledger.json")):
         path.unlink()
     project.set_up(*STEPS)
     stop_at(project, [17, 70, 170], "SIGKILL")  # in the baseline, in a race, and in the verdict

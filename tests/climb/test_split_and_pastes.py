@@ -6,7 +6,8 @@ import pytest
 from benchmarks.beside_gepa import banking77
 from evalrunner.cases import near_duplicate_groups
 from evalrunner.climb.guards import CaseTexts
-from evalrunner.climb.split import Ledger, LedgerEntry, Past, input_hashes, split_cases
+from evalrunner.climb.ledger import Ledger, LedgerEntry
+from evalrunner.climb.split import Past, split_cases
 from evalrunner.errors import InputError
 from evalrunner.records import Case
 
@@ -48,10 +49,10 @@ def test_a_split_is_stratified_keeps_near_duplicates_together_and_ignores_the_or
 
 def test_final_is_sealed_only_once_and_renaming_a_case_does_not_hide_its_past():
     first = split_cases(CASES, {}, Past())
-    seen, judged = (input_hashes(c for c in CASES if c.id in ids) for ids in (first.train, first.test + first.final))
+    seen, judged = ([c for c in CASES if c.id in ids] for ids in (first.train, first.test + first.final))
     renamed = [replace(case, id=f"new-{case.id}") for case in CASES]
 
-    second = split_cases(renamed, {"seed": 1}, Ledger(climbs={"a": LedgerEntry(seen, judged, 5)}).past(renamed))
+    second = split_cases(renamed, {"seed": 1}, Ledger.of({"a": LedgerEntry.of(seen, judged, 5)}, renamed).past())
 
     assert (second.train, second.final) == ([f"new-{case_id}" for case_id in first.train], [])
 
@@ -67,6 +68,21 @@ def test_a_column_decides_the_split_but_cannot_hold_out_an_exposed_case():
     split = split_cases(cases, {"column": "side", "test": "heldout"}, Past(exposed=frozenset("1")))
 
     assert split.test == ["3", "5", "7"]
+
+
+def test_cases_that_share_a_group_or_a_seed_stay_together_and_share_their_past():
+    cases = [Case(str(n), f"word{n}", vars={"customer": n % 30 if n < 90 else ""}) for n in range(100)]
+    seeded = [Case(f"s{n}", f"made{n}", vars={"seed_case": cases[n % 2].id}) for n in range(4)]
+
+    split = split_cases(cases + seeded, {"group": "customer"}, Past(exposed=frozenset(["s1"])))
+
+    assert all(
+        sum(not set(side).isdisjoint(group) for side in (split.train, split.test)) == 1 for group in split.groups
+    )
+    assert sorted(map(len, split.groups)) == [3] * 28 + [5, 5]
+    assert {"s3", cases[1].id, cases[61].id} <= set(split.train)
+    with pytest.raises(InputError, match=r'no case has a value in "costumer"(?s:.*)"customer"'):
+        split_cases(cases, {"group": "costumer"}, Past())
 
 
 BOILERPLATE = "Please read the following customer message with care and pick the one queue that suits it best. " * 3
@@ -91,8 +107,10 @@ def test_cases_are_not_copies_for_sharing_a_template(fields):
 
     assert sizes(split) == (25, 16, 0)
     assert ("again" in split.test) == (cases[0].id in split.test)
-    ledger = Ledger(climbs={"a": LedgerEntry(input_hashes(case for case in cases if case.id in split.train))})
-    assert ledger.past(cases).exposed == set(split.train) - {"again"}
+    entry = LedgerEntry.of([case for case in cases if case.id in split.train])
+    new_ids = dict(zip((case.id for case in cases), (case.id for case in reversed(cases)), strict=True))
+    renumbered = [replace(case, id=new_ids[case.id]) for case in cases]
+    assert Ledger.of({"a": entry}, renumbered).past().exposed == {new_ids[old] for old in set(split.train) - {"again"}}
 
 
 SUMS = [Case(f"s{n}", f"{n}+{n}", str(2 * n)) for n in range(100, 106)]

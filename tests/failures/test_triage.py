@@ -181,5 +181,6 @@ def test_a_climbs_held_out_cases_are_shown_only_on_request_and_are_then_used_up(
 
     used = ids(triage("--show-held-out", folder="climb/runs/baseline")) - set(split["train"])
 
-    ledger = json.loads(Path("project/sorting.ledger.json").read_bytes())
-    assert used and ledger["climbs"]["triage"]["exposed"].keys() == used
+    (ledger,) = Path("project/climbs.ledger").glob("triage-*")
+    assert used and [entry["exposed"].keys() for entry in json.loads(ledger.read_bytes())["climbs"].values()] == [used]
+    assert ids(triage(folder="a/b/copy")) >= used

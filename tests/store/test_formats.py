@@ -24,7 +24,7 @@ SCHEMAS = {
     "climb/triage.jsonl": ("climb", "triage"),
     "climb/stop.jsonl": ("climb", "stop"),
     "climb/summary.json": ("climb", "summary"),
-    "project/*.ledger.json": ("climb", "ledger"),
+    "project/**/*.ledger.json": ("climb", "ledger"),
 }
 
 
@@ -116,7 +116,9 @@ def test_an_unfinished_climb_of_format_1_is_finished_and_its_ledger_kept(printed
 
     assert [round_["decision"] for round_ in summary["rounds"]][:2] == ["kept", "reverted"]
     assert Path("climb/rounds.jsonl").read_bytes().startswith(first_round)
-    assert json.loads(ledger.read_bytes())["climbs"] == {name: before | {"looks": before["looks"] + 1}}
+    assert json.loads(ledger.read_bytes())["climbs"] == {name: before}
+    after = json.loads(Path(f"project/climbs.ledger/{name}.ledger.json").read_bytes())["climbs"][name]
+    assert (after["judged"], after["looks"]) == (before["judged"], before["looks"] + 1)
 
 
 def test_an_unfinished_build_of_format_1_is_finished(evalrunner):

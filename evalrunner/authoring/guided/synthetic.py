@@ -10,7 +10,7 @@ from evalrunner.authoring.guided.drafts import NO_ACTION, all_labels, examples_o
 from evalrunner.authoring.guided.session import Session, existing, number_in
 from evalrunner.authoring.helper import sections
 from evalrunner.authoring.logged_data import input_text
-from evalrunner.cases import is_conversation, json_in
+from evalrunner.cases import SEED_COLUMN, is_conversation, json_in
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.errors import InputError
 from evalrunner.project import project_files
@@ -68,7 +68,9 @@ input: what the user sends; JSON text where the real inputs are objects.
 expected: the right answer, in the form of the real ones; one of the labels, if there are any; empty if the real cases \
 have none.
 tag: the topic, reusing a real case's tag where one fits.
-reason: in a sentence, why the case belongs."""
+reason: in a sentence, why the case belongs.
+seed: if the case varies or rewords a listed one, that one's number. If several of your cases ask about the same fact \
+or situation, a short name that they share. Otherwise empty."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class _SyntheticCase:
     tag: str
     reason: str
     should_act: bool
+    seed: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,15 +110,31 @@ def _write_some(session: Session, amount: int, documents: Json) -> None:
     real = [case for case in cases if case.get("source") != "synthetic"] or cases
     labels = all_labels(real, progress.labels) if progress.labels else []
     system = f"{_INSTRUCTIONS}\n\n{sections(app=progress.about, labels=labels, documents=documents)}"
-    written = [clip(input_text(case.get("input")), 200) for case in cases if case.get("source") == "synthetic"]
-    examples = examples_of(real, session.redact)
+    numbers = {case["id"]: str(n) for n, case in enumerate(cases, 1) if "id" in case}
+    written = [
+        {"number": numbers.get(case.get("id")), "input": clip(input_text(case.get("input")), 200)}
+        for case in cases
+        if case.get("source") == "synthetic"
+    ]
+    numbered = [case | {"vars": case.get("vars", {}) | {"number": numbers.get(case.get("id"))}} for case in real]
+    examples = examples_of(numbered, session.redact, ["number"])
     prompt = f"{sections(real_cases=examples, already_written=written)}\n\nWrite {count(amount, 'case')}."
     batch, cost = helper.ask_once(system, prompt, _Batch, session.talk.given("budget"))
     drafts = [_draft(case, real, helper.model) for case in batch.cases[:amount] if case.input.strip()]
     if all("expected" in case for case in real):
         drafts = [draft for draft in drafts if draft["expected"] in labels or (draft["expected"] and not labels)]
-    session.save_cases(with_ids(map(session.redact, drafts), cases))
+    seeds = [draft.pop("seed") for draft in drafts]
+    rows = with_ids(map(session.redact, drafts), cases)
+    _record_seeds(rows[len(cases) :], seeds, {number: case_id for case_id, number in numbers.items()})
+    session.save_cases(rows)
     session.talk.say(f"{helper.model} wrote {count(len(drafts), 'usable case')} for {dollars(cost)}")
+
+
+def _record_seeds(new: Sequence[Json], seeds: Sequence[str], ids: Json) -> None:
+    """A climb keeps a case on the side of its seed. Of the cases that share a new name, the first is the seed."""
+    for row, seed in zip(new, seeds, strict=True):
+        if seed and (seed_id := ids.setdefault(seed, row["id"])) != row["id"]:
+            row["vars"] = {SEED_COLUMN: seed_id}
 
 
 def _draft(case: _SyntheticCase, real: Sequence[Json], model: str) -> Json:
@@ -125,6 +144,7 @@ def _draft(case: _SyntheticCase, real: Sequence[Json], model: str) -> Json:
         "expected": _typed_like(real[0].get("expected"), case.expected.strip()) or None,
         "tags": list(filter(None, [case.tag.strip(), None if case.should_act else NO_ACTION])),
         "source": "synthetic",
+        "seed": case.seed.strip().removeprefix("#").casefold(),
         "reason": f"{case.reason.strip()} (written by {model})",
     }
 
