@@ -1,5 +1,6 @@
 """What a climb raises or holds: the score, or a metric. A missing trial never helps a change."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isinf
@@ -90,6 +91,22 @@ class Goal:
     def gains(self, new: Results, old: Results) -> list[float]:
         """One for each case. Their mean is the gain."""
         return list(self.gain(new, old).by_case.values()) or [0.0]
+
+    def gains_so_far(self, new: Results, train: Results) -> dict[str, float]:
+        """By case id, for some of the `train` cases. A label counts by the size of its class in all of train."""
+        is_of_labels = self.metric and self.metric.of_labels
+        parts = self.gain(train | new if is_of_labels else new, train).by_case
+        return {case_id: parts[case_id] for case_id in new if case_id in parts}
+
+    def room(self, results: Results) -> dict[str, float]:
+        """By case id, where it applies: about the most that it could gain. Every class of labels counts the same."""
+        room = {case_id: 1 - value for case_id, value in self.case_scores(results).items()}
+        if not (self.metric and self.metric.of_labels):
+            return room
+        labels = self.measurements(results).labels(self.metric.grader, "worst")
+        classes = {case_id: labels[case_id][0][0] for case_id in room}
+        sizes = Counter(classes.values())
+        return {case_id: left * len(room) / len(sizes) / sizes[classes[case_id]] for case_id, left in room.items()}
 
     def case_scores(self, results: Results) -> dict[str, float]:
         """By case id, where it applies. A metric of labels has no value for one case, so its grader's stands in."""
