@@ -147,6 +147,7 @@ def _field(name: str, found: list[Any]) -> Any:
 
 
 LARGEST_RESPONSE = 16 * 2**20
+_PROXY_GAVE_UP = (504, 524)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -169,20 +170,21 @@ class HttpApp(Program):
     def session(self) -> "aiohttp.ClientSession":
         import aiohttp
 
+        timeout_s = self.context.timeout_s  # of silence: an answer that is still streaming is not cut off
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),  # trials share nothing
-            timeout=aiohttp.ClientTimeout(total=None),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=timeout_s, sock_read=timeout_s),
         )
         self.context.resources.push_async_callback(session.close)
         return session
 
     async def call(self, given: Any, task: Task, exchange: Exchange) -> Reply:
         request = self._request(self._values(given, task, exchange))
-        retries, timeout_s = self.context.settings.limits.retries, self.context.timeout_s
+        retries = self.context.settings.limits.retries
         try:
             (response, text, seconds), attempts = await with_retries(
-                lambda: self._send(request), retries=retries, timeout_s=timeout_s
+                lambda: self._send(request), retries=retries, timeout_s=None
             )
         except CallFailed as failure:
             return Reply(attempts=failure.attempts, error=str(failure))
@@ -237,6 +239,8 @@ class HttpApp(Program):
             if not self.reached:
                 raise FatalError(f"cannot reach {self.options.url}: {error}") from error
             raise Transient(str(error)) from error
+        except aiohttp.SocketTimeoutError as error:
+            raise self._too_slow(f"timed out after {self.context.timeout_s:g} s (limits.timeout_s)") from error
         except ValueError as error:  # a bad address, or a line break in a header
             cause = "the address is not valid" if isinstance(error, aiohttp.InvalidURL) else error
             raise AppError(f"cannot send the request to {self.options.url}: {cause}") from error
@@ -246,8 +250,13 @@ class HttpApp(Program):
             raise Transient(f"{type(error).__name__}: {error}") from error
         if response.status >= 300:
             said = excerpt(content.decode(errors="backslashreplace"), 500)
-            raise _failure(response, f"{self.options.url} answered {response.status}: {said}")
+            message = f"{self.options.url} answered {response.status}: {said}"
+            raise self._too_slow(message) if response.status in _PROXY_GAVE_UP else _failure(response, message)
         return response, decode(content, "the response"), time.perf_counter() - started
+
+    def _too_slow(self, message: str) -> Exception:
+        """The service has the request and may still be acting on it, so only a GET is safe to send again."""
+        return Transient(message) if self.options.method == "GET" else CallFailed(message)
 
 
 def _as_data(body: Any) -> Any:

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from evalrunner.errors import CUT_SHORT, BudgetReached, Problem
+from evalrunner.llm.waits import waiting_for
 from evalrunner.records import Trial
 
 _DOUBT = 8  # after this many trials, the next is allowed twice the highest cost so far
@@ -19,6 +20,7 @@ _MARGIN_OF_A_GUESS = 10  # a guess that is too low would let a budget start more
 _ROUNDING_USD = 1e-9
 _SMALLEST_PRICE = 1e-6  # what a trial of unknown price is taken to need, so that a spent budget admits none
 _RAISE_IT = "raise budget_usd and resume"
+_ROOM, _WHY_NO_ROOM = "for room in the budget", "it is set aside for the work in flight"
 _SLOWED = Problem(
     "warning",
     "the app's calls wait for the budget, since each sets aside the price of its whole max_tokens",
@@ -121,7 +123,8 @@ class Budget:
         async with self._door:
             while self._trials and not ((price := price_now()) and self.has_room(self.promised + price.highest)):
                 self._trial_ended.clear()
-                await self._trial_ended.wait()
+                with waiting_for(_ROOM, _WHY_NO_ROOM):
+                    await self._trial_ended.wait()
             price = price_now()
             needed = price.mean if price else _SMALLEST_PRICE
             if needed and not self.has_room(needed):
@@ -160,7 +163,8 @@ class Budget:
         self._waiting.append(_Waiter(most, enough or (lambda: most), least, turn, is_relayed, monotonic()))
         self._serve_waiters()
         try:
-            return await turn
+            with waiting_for(_ROOM, _WHY_NO_ROOM):
+                return await turn
         except asyncio.CancelledError:
             if not turn.cancelled() and not turn.exception():  # it was cancelled just as its turn came
                 self.release(turn.result())

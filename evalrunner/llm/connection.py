@@ -5,18 +5,21 @@ SDKs' typed events cost more CPU than all the rest of a trial.
 """
 
 import json
+import os
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from time import monotonic
 from types import ModuleType
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 
 from evalrunner.errors import FatalError, InputError
 from evalrunner.llm.calls import Endpoint
-from evalrunner.llm.credentials import check_credentials, explicit_key, withheld_headers
+from evalrunner.llm.credentials import NO_KEY, check_credentials, explicit_key, withheld_headers
 from evalrunner.llm.failures import Transient, connection_failure, failure_of
 from evalrunner.llm.loading import importing
 from evalrunner.records import Json
@@ -64,6 +67,7 @@ def events_in(lines: list[bytes]) -> list[Json]:
 
 
 CONNECT_TIMEOUT_S = 5.0
+_OWN_PATH = re.compile(r"/(chat/completions|responses|embeddings)/?$")  # Azure's portal shows the whole address
 
 
 def open_client(endpoint: Endpoint) -> tuple[ModuleType, Any]:
@@ -97,7 +101,13 @@ def _openai(endpoint: Endpoint) -> tuple[ModuleType, Any]:
 
         options = _common(openai, endpoint)
     key = explicit_key(endpoint)
-    return openai, openai.AsyncOpenAI(api_key=key, **options, **_own_headers(openai, endpoint, key))
+    options |= _own_headers(openai, endpoint, key)
+    url, key_sent = endpoint.base_url or os.environ.get("OPENAI_BASE_URL", ""), key or os.environ.get("OPENAI_API_KEY")
+    # Azure's older routes take a key in a header of their own. A token from Entra ID is a JWT, and stays a bearer.
+    if ("/openai/deployments/" in url or "api-version=" in url) and key_sent and not key_sent.startswith("eyJ"):
+        azure = {"api-key": key_sent, "Authorization": openai.omit} if key_sent != NO_KEY else {}
+        options["default_headers"] = options.get("default_headers", {}) | azure
+    return openai, openai.AsyncOpenAI(api_key=key, **options)
 
 
 def _own_headers(sdk: ModuleType, endpoint: Endpoint, key: str | None) -> Json:
@@ -141,11 +151,15 @@ class Connection:
         self._endpoint = endpoint
         self._raw_response = httpx2.Response
         self._read_errors = self._sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, ConnectionError
+        # The SDKs would put the path after the query, to which they have added a slash.
+        address, _, query = str(self._client.base_url).partition("?")
+        self._client.base_url = _OWN_PATH.sub("", address)
         base_url = self._client.base_url
         # Joining a path to the base URL is a tenth of the SDK's work on a call. The clouds must see the path itself.
-        self._root = "" if endpoint.platform or base_url.query else str(base_url).rstrip("/")
+        self._root = "" if endpoint.platform else str(base_url).rstrip("/")
         # Spelt out, since the SDK makes a deep copy of the default of each option that is left out.
         self._per_call = {"headers": {}, "params": {}, "max_retries": 0, "timeout": self._client.timeout}
+        self._query = dict(parse_qsl(query.removesuffix("/"), keep_blank_values=True))
         self._token_worked = False
         self.host: str = base_url.netloc.decode()
         self.answered_at: float | None = None
@@ -190,8 +204,12 @@ class Connection:
 
     async def _send(self, method: Any, path: str, on_refusal: OnHeaders | None = None, **options: Any) -> Any:
         cast_to = object if "stream_cls" in options else self._raw_response
+        per_call = self._per_call
+        if self._query:
+            path, _, query = path.partition("?")
+            per_call = per_call | {"params": self._query | dict(parse_qsl(query))}
         try:
-            response = await method(self._root + path, cast_to=cast_to, stream=True, options=self._per_call, **options)
+            response = await method(self._root + path, cast_to=cast_to, stream=True, options=per_call, **options)
         except self._sdk.APIStatusError as error:
             raise self._refusal(error, on_refusal) from error
         except self._sdk.APIConnectionError as error:

@@ -36,12 +36,16 @@ class Stopwatch:
 class Deadline:
     """Use it with `async with`. Like `asyncio.timeout`, it raises TimeoutError."""
 
-    __slots__ = ("_ends_at", "_scope", "_timer", "pauses")
+    __slots__ = ("_ends_at", "_scope", "_seconds", "_timer", "pauses")
 
     def __init__(self, seconds: float) -> None:
-        self._ends_at = monotonic() + seconds
+        self._seconds, self._ends_at = seconds, monotonic() + seconds
         self.pauses = Stopwatch()
         self._scope = asyncio.timeout(None)
+
+    def restart(self) -> None:
+        """Makes it a limit on silence. This is much cheaper than moving a timer."""
+        self._ends_at = monotonic() + self._seconds
 
     @property
     def has_passed(self) -> bool:

@@ -1,9 +1,13 @@
-"""What happens when a call fails: it is tried again, it is lost, or it stops the run.
+"""What happens when a call fails, which depends on who the failure affects.
+
+Every call: a `FatalError` stops the run. This case: `Rejected` is an error, and `Filtered` a refusal. This moment:
+a `Transient` is tried again. `failure_of` decides for our own calls, for batches and for the relay.
 
 After a fatal error, waiting calls fail at once. Calls in flight are paid for, so they may finish.
 """
 
 import asyncio
+import json
 import math
 import random
 import re
@@ -14,6 +18,8 @@ from typing import Any, TypeVar
 
 from evalrunner.errors import BudgetReached, FatalError, Problem
 from evalrunner.llm.calls import CallFailed
+from evalrunner.llm.waits import waiting_for
+from evalrunner.records import Json
 from evalrunner.store import SECRETS
 
 T = TypeVar("T")
@@ -41,6 +47,7 @@ class Retries:
 
     def __init__(self, allowed: int) -> None:
         self._left = allowed
+        self._first_failed_at = 0.0
         self.attempts = 1
 
     async def wait_after(self, failure: Transient) -> None:
@@ -50,7 +57,9 @@ class Retries:
         if self._left < 0 or (failure.retry_after or 0) > LONGEST_RETRY_AFTER_S:
             tried = f" (after {self.attempts} attempts)" if self.attempts > 1 else ""
             raise CallFailed(f"{failure}{tried}") from failure
-        await asyncio.sleep(backoff(self.attempts, failure.retry_after))
+        self._first_failed_at = self._first_failed_at or time.monotonic()
+        with waiting_for("to try again", str(failure)[:300], since=self._first_failed_at):
+            await asyncio.sleep(backoff(self.attempts, failure.retry_after))
         self.attempts += 1
 
 
@@ -96,6 +105,15 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)")
+
+
+def duration_s(text: str) -> float:
+    """As OpenAI and Groq write one: 7m12.5s."""
+    return sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION.findall(text))
+
+
 # An error inside a stream or a batch has no status of its own. The last five are Bedrock's.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -114,11 +132,23 @@ _STATUS_OF_TYPE = {
 }
 _NO_CREDIT = re.compile(
     r"spend_limit_reached|insufficient_quota|billing_hard_limit|You have reached your specified"
-    r"|credit balance is too low"
+    r"|[Cc]redit balance is too low"
 )
+_BAD_KEY = re.compile(r"API_KEY_INVALID|pass a valid API key|API key expired|Incorrect API key")  # with 400
 _NO_ACCESS = re.compile(
     r"organization_on_hold|cmek_key_disabled|inference_geo_required"
-)  # 400s that every call would get
+    r"|must have data retention enabled|data retention mode .{1,40} is not available"
+)
+_FILTER_CODE = re.compile(r"content_filter|content_policy_violation|ResponsibleAIPolicyViolation")
+_FILTER_TEXT = re.compile(
+    r"Your input was flagged|prompt was flagged|blocked by content filtering policy|PROHIBITED_CONTENT"
+    r"|Request blocked: prompt injection"
+)
+_PER_DAY = re.compile(r"per[ -]day|PerDay")
+_TRY_AGAIN = re.compile(r"[Tt]ry again in ([\d.hms]+)")
+_RETRY_IN = re.compile(r"[Rr]etry in ([\d.hms]+)")  # Gemini's. It names seconds even when the day's quota is spent
+_SHORT_WAIT_S = 60.0  # a daily limit that refills this soon still lets a run go on
+_CODE_NAMES = ("code", "error_code", "error_type", "reason", "quotaId")
 _NO_MODEL = re.compile(r"model_not_found|model identifier is invalid|is not a valid model ID")
 _NEVER_FITS = "Request too large for"  # OpenAI's 429 for one request above the limit for a whole minute
 
@@ -139,6 +169,15 @@ class Rejected(CallFailed):
     """The server will not take this request as it is."""
 
 
+class Filtered(Rejected):
+    """A content filter stopped the request or its reply."""
+
+    def as_refusal(self, usage: Json | None = None) -> Json:
+        """The reply that stands for it. `usage` is that of a reply which had begun."""
+        counts = usage or {"input_tokens": 0, "output_tokens": 0}
+        return {"content": [], "stop_reason": "refusal", "usage": counts}
+
+
 class NotFound(FatalError):
     pass
 
@@ -147,36 +186,97 @@ def failure_of(body: Any, who: str, status: int | None = None, headers: Mapping[
     """The exception for an error that the server `who` reported."""
     headers = headers or {}
     kind, code, text = _read(body)
-    status = status or _STATUS_OF_TYPE.get(kind) or (int(code) if re.fullmatch(r"[45]\d\d", code) else 500)
+    status = status or _STATUS_OF_TYPE.get(kind) or _status_in(code)
     said = SECRETS.hide(f"{who} answered {f'{status} {kind}'.strip()}: {text}")[:1000]
     clues = f"{kind} {code} {text}"
 
-    if status == 402 or (status in (400, 429) and _NO_CREDIT.search(clues)) or kind == "insufficient_quota":
-        return FatalError(str(Problem("", said, "add credit or raise the account's spend limit, then resume")))
-    if status in (401, 403):
-        fix = "check the API key (api_key_env names its variable) and that it may use this model, then resume"
+    if status in (400, 403) and (_FILTER_CODE.search(code) or _FILTER_TEXT.search(text)):
+        return Filtered(said)
+    if fix := _fix_for_account(status, clues):
         return FatalError(str(Problem("", said, fix)))
-    if status == 400 and _NO_ACCESS.search(code):
-        return FatalError(str(Problem("", said, "see to the account's settings, then resume")))
     if status in (404, 405) or 300 <= status < 400 or (status == 400 and _NO_MODEL.search(clues)):
         return NotFound(str(Problem("", said, "check the model's name and the base URL")))
     if status == 429 and _NEVER_FITS not in text:
-        return RateLimited(said, retry_after(headers))
+        return _rate_limit(said, clues, retry_after(headers))
     may_pass = status in (408, 409) or status >= 500
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), may_pass):
         return Transient(said, retry_after(headers))
     return Rejected(said)
 
 
+def _status_in(codes: str) -> int:
+    if found := re.match(r"[45]\d\d\b", codes):
+        return int(found[0])
+    if _FILTER_CODE.search(codes) or "invalid_prompt" in codes or "context_length_exceeded" in codes:
+        return 400
+    return 429 if "rate_limit_exceeded" in codes or "insufficient_quota" in codes else 500
+
+
+def _fix_for_account(status: int, clues: str) -> str | None:
+    """If the error is about the account, and so every call would get it."""
+    if status == 402 or (status in (400, 429) and _NO_CREDIT.search(clues)) or clues.startswith("insufficient_quota"):
+        return "add credit or raise the account's spend limit, then resume"
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(clues)):
+        return "check the API key (api_key_env names its variable) and that it may use this model, then resume"
+    if status == 400 and _NO_ACCESS.search(clues):
+        return "change the account's settings, then resume"
+    return None
+
+
+def _rate_limit(said: str, clues: str, wait_s: float | None) -> Exception:
+    if wait_s is None and (stated := _TRY_AGAIN.search(clues)):
+        wait_s = duration_s(stated[1]) or None
+    if _PER_DAY.search(clues) and (wait_s is None or wait_s > _SHORT_WAIT_S):
+        return FatalError(str(Problem("", said, "the quota per day is spent: raise it, or resume when it is reset")))
+    if wait_s is None and (stated := _RETRY_IN.search(clues)):
+        wait_s = duration_s(stated[1]) or None
+    return RateLimited(said, wait_s)
+
+
 def _read(body: Any) -> tuple[str, str, str]:
-    """An error's type, code and message, from the shapes that servers give it."""
+    """An error's type, codes and message, from the shapes that servers give it."""
+    if isinstance(body, str) and body.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            body = json.loads(body)
+    if isinstance(body, list) and body:  # Gemini's
+        body = body[0]
     while isinstance(body, dict) and body.get("error"):
         body = body["error"]
     if not isinstance(body, dict):
         return "", "", " ".join(str(body or "no reason was given").split())
-    details = body.get("details")
-    code = (details.get("error_code") if isinstance(details, dict) else None) or body.get("code")
-    return str(body.get("type") or ""), str(code or ""), str(body.get("message") or body)
+    codes = " ".join(_codes_in(body))
+    return str(body.get("type") or ""), codes, str(body.get("message") or body)
+
+
+def _codes_in(value: Any, depth: int = 5) -> Iterator[str]:
+    """Each server nests its most exact code in a place of its own."""
+    if isinstance(value, dict):
+        yield from (str(value[name]) for name in _CODE_NAMES if value.get(name))
+        value = list(value.values())
+    for inner in value if isinstance(value, list) and depth else ():
+        yield from _codes_in(inner, depth - 1)
+
+
+_REJECTION = re.compile(r"answered (400|415|422)\b.*")
+_ABOUT_THE_CASE = re.compile(
+    r"(?i)too (long|large|many)|context.(length|window|size)|messages|\binput\b|image|document|\bpdf|\bfile"
+)
+_ABOUT_A_SETTING = re.compile(
+    r"(?i)unsupported (parameter|value)|(unknown|unrecognized) (parameter|request argument)"
+    r"|extra inputs are not permitted|(does not|n't) support|not supported (with|for|on|by|in) "
+)
+
+
+def shared_rejection(error: str) -> str | None:
+    """The rejection in a trial's error, without its ids and numbers, unless it is about what that trial sent."""
+    found = _REJECTION.search(error)
+    if not found or _ABOUT_THE_CASE.search(found[0]):
+        return None
+    return re.sub(r"\S*\d\S*", "", found[0])
+
+
+def is_about_a_setting(rejection: str) -> bool:
+    return bool(_ABOUT_A_SETTING.search(rejection))
 
 
 def connection_failure(error: BaseException, who: str) -> Transient:

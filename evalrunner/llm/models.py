@@ -15,6 +15,9 @@ from evalrunner.llm.calls import Endpoint
 from evalrunner.records import Json
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
+USUAL_MAX_TOKENS = 16_000
+_MAX_TOKENS_AT_TOP_EFFORTS = 64_000
+_UP_TO_HIGH = ("low", "medium", "high")
 _NO_XHIGH = ("low", "medium", "high", "max")
 
 
@@ -25,26 +28,29 @@ class Facts:
     forced_tools: bool = True  # whether tool_choice may be "any" or "tool"
     thinking_budget: bool = False  # whether thinking takes budget_tokens
     longest_reply: int = 128_000  # the highest max_tokens
+    no_thinking_at: tuple[str, ...] = ()  # the efforts at which thinking may be disabled
 
 
 # Weakest first.
 MODELS = {
-    "claude-haiku-4-5": Facts((), 4096, thinking_budget=True, longest_reply=64_000),
-    "claude-haiku-5-5": Facts(),
-    "claude-sonnet-4-6": Facts(_NO_XHIGH, 1024, thinking_budget=True),
-    "claude-sonnet-5": Facts(cache_minimum=1024),
+    "claude-haiku-4-5": Facts((), 4096, thinking_budget=True, longest_reply=64_000, no_thinking_at=EFFORTS),
+    "claude-haiku-5-5": Facts(no_thinking_at=_UP_TO_HIGH),
+    "claude-sonnet-4-6": Facts(_NO_XHIGH, 1024, thinking_budget=True, no_thinking_at=EFFORTS),
+    "claude-sonnet-5": Facts(cache_minimum=1024, no_thinking_at=EFFORTS),
     "claude-sonnet-5-5": Facts(forced_tools=False),
     "claude-sonnet-5-6": Facts(forced_tools=False),
-    "claude-opus-4-6": Facts(_NO_XHIGH, 4096, thinking_budget=True),
-    "claude-opus-4-7": Facts(cache_minimum=2048),
-    "claude-opus-4-8": Facts(cache_minimum=1024),
-    "claude-opus-5": Facts(),
+    "claude-opus-4-6": Facts(_NO_XHIGH, 4096, thinking_budget=True, no_thinking_at=EFFORTS),
+    "claude-opus-4-7": Facts(cache_minimum=2048, no_thinking_at=EFFORTS),
+    "claude-opus-4-8": Facts(cache_minimum=1024, no_thinking_at=EFFORTS),
+    "claude-opus-5": Facts(no_thinking_at=_UP_TO_HIGH),
     "claude-opus-5-5": Facts(forced_tools=False),
     "claude-opus-5-6": Facts(forced_tools=False),
     "claude-fable-5": Facts(),
     "claude-fable-5-1": Facts(forced_tools=False),
     "claude-fable-5-2": Facts(forced_tools=False),
 }
+_TIER = re.compile(r"(?:claude-)?(haiku|sonnet|opus|fable)(\[1m])?")
+_AZURE = re.compile(r"^https://[^/]+\.azure\.(com|us|cn)(:\d+)?(/|$)|/openai/deployments/")
 _PLATFORM_PREFIX = re.compile(r"^(.*/)?(([a-z-]+\.)?anthropic\.)?")
 _DATE = re.compile(r"\d{8}|\d{4}-\d\d-\d\d")
 _VERSION_SUFFIX = re.compile(rf"([-@]({_DATE.pattern})|[-:]latest|\.gguf)?(-v\d+:\d+|-v1)?$")
@@ -70,6 +76,16 @@ def cache_minimum(model: str) -> int:
     return (facts_of(model) or Facts()).cache_minimum
 
 
+def default_max_tokens(model: str, effort: str | None, params: Json) -> int:
+    """Thinking counts against the limit, so Anthropic advises a higher one at the top efforts."""
+    effort = effort or params.get("reasoning_effort") or _object(params, "output_config").get("effort")
+    budget = _object(params, "thinking").get("budget_tokens")
+    wanted = _MAX_TOKENS_AT_TOP_EFFORTS if effort in ("xhigh", "max") else USUAL_MAX_TOKENS
+    if isinstance(budget, int) and budget >= wanted:
+        wanted += budget
+    return min(wanted, (facts_of(model) or Facts()).longest_reply)
+
+
 def strength(model: str) -> int | None:
     """A rank by tier (Haiku, Sonnet, Opus, Fable) and then by version; None if the model is not known."""
     return list(MODELS).index(plain_name(model)) if facts_of(model) else None
@@ -82,8 +98,26 @@ def same_model(asked: str, served: str) -> bool:
     return plain_name(served) in map(plain_name, names) and len(dates) < 2
 
 
+def is_alias(asked: str, served: str, url: str = "") -> bool:
+    """Whether `asked` may be another name for `served`: a deployment's, a family's, or one without its snapshot."""
+    name, full = plain_name(asked), plain_name(served)
+    if facts_of(asked):
+        return False
+    if tier := _TIER.fullmatch(name):
+        return tier[1] in full
+    has_no_version = not any(map(str.isdigit, name)) or asked.startswith("arn:")
+    return has_no_version or is_azure(url) or bool(re.fullmatch(rf"{re.escape(name)}-(\d{{3,4}}|\d\d-\d{{4}})", full))
+
+
+def is_azure(url: str) -> bool:
+    """There, a model's name is that of a deployment, which its owner chose."""
+    return bool(_AZURE.search(url))
+
+
 _EXTRAS = {"openai": "openai", "bedrock": "botocore", "vertex": "google.auth"}  # and a module that each brings
 _OURS = ("model", "messages", "system", "tools", "stream", "max_tokens", "max_completion_tokens")
+_NOT_FILLED_IN = "which is not filled in here: write its value, so that the eval says what it measures"
+_KEY_IN_QUERY = re.compile(r"(?i)[?&][\w-]*(key|token|secret)=")
 _SAMPLING = ("temperature", "top_p", "top_k", "seed")
 _CLAUDE_PARAMS = (
     "cache_control",
@@ -106,13 +140,21 @@ def endpoint_problems(endpoint: Endpoint) -> Iterator[str]:
         yield f"{extra} needs an extra that is not installed: install evalrunner again from its clone, as '.[{extra}]'"
     if endpoint.platform and endpoint.provider != "claude":
         yield f"platform: {endpoint.platform} serves only Claude"
-    if endpoint.base_url and not _is_http(endpoint.base_url):
+    if "${" in (endpoint.base_url or ""):
+        yield f"base_url holds a variable, {_NOT_FILLED_IN}"
+    elif endpoint.base_url and not _is_http(endpoint.base_url):
         yield "base_url must be an http:// or https:// address"
     elif endpoint.base_url and "@" in urlsplit(endpoint.base_url).netloc:
         yield "base_url holds a login, which would be stored with the run: name the key's variable in api_key_env"
+    elif endpoint.base_url and _KEY_IN_QUERY.search(endpoint.base_url):
+        yield "base_url holds a key, which would be stored with the run: name the key's variable in api_key_env"
 
 
-def setting_problems(endpoint: Endpoint, model: str, effort: str | None, params: Json) -> Iterator[str]:
+def setting_problems(
+    endpoint: Endpoint, model: str, effort: str | None, params: Json, max_tokens: int | None = None
+) -> Iterator[str]:
+    if "${" in model:
+        yield f'the model "{model}" holds a variable, {_NOT_FILLED_IN}'
     for name in params:
         if name in _OURS:
             yield f'params cannot hold "{name}", which evalrunner sets from its own keys'
@@ -134,6 +176,22 @@ def setting_problems(endpoint: Endpoint, model: str, effort: str | None, params:
         yield f'{model} has no effort "{effort}": it takes {", ".join(efforts)}'
     if facts:
         yield from _claude_param_problems(model, facts, params)
+        yield from _thinking_problems(model, facts, effort, _object(params, "thinking"), max_tokens)
+        if (max_tokens or 0) > facts.longest_reply:
+            yield f"{model} takes a max_tokens of at most {facts.longest_reply}"
+
+
+def _thinking_problems(
+    model: str, facts: Facts, effort: str | None, thinking: Json, max_tokens: int | None
+) -> Iterator[str]:
+    if thinking.get("type") == "disabled" and not facts.no_thinking_at:
+        yield f"{model} cannot have its thinking disabled: remove that from params, and set a low effort"
+    elif thinking.get("type") == "disabled" and effort and effort not in facts.no_thinking_at:
+        yield f'{model} cannot have its thinking disabled at the effort "{effort}": lower the effort'
+    if "budget_tokens" in thinking and not facts.thinking_budget:
+        yield f"{model} rejects thinking.budget_tokens: set an effort instead"
+    elif max_tokens and isinstance(budget := thinking.get("budget_tokens"), int) and budget >= max_tokens:
+        yield "max_tokens must be above thinking.budget_tokens"
 
 
 def _claude_param_problems(model: str, facts: Facts, params: Json) -> Iterator[str]:
@@ -142,8 +200,6 @@ def _claude_param_problems(model: str, facts: Facts, params: Json) -> Iterator[s
             yield f'the Claude API rejects "{name}": remove it from params, and use repeats to measure the variation'
         elif name not in _CLAUDE_PARAMS + _OURS and (close := get_close_matches(name, _CLAUDE_PARAMS + _OURS, 1, 0.8)):
             yield f'the Claude API has no parameter "{name}": did you mean "{close[0]}"?'
-    if "budget_tokens" in _object(params, "thinking") and not facts.thinking_budget:
-        yield f"{model} rejects thinking.budget_tokens: set an effort instead"
     if _object(params, "tool_choice").get("type") in ("any", "tool") and not facts.forced_tools:
         yield f"{model} cannot be forced to use a tool: remove tool_choice from params"
 

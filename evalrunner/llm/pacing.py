@@ -13,11 +13,14 @@ from statistics import median
 from time import monotonic
 from typing import NamedTuple
 
+from evalrunner.llm.failures import duration_s
+from evalrunner.llm.waits import waiting_for
 from evalrunner.records import Usage
 
 # The shares that we use of a limit's rate and of its burst. Calls can arrive closer together than they left.
 SHARE = 0.99
 BURST = 0.7
+_HALF_A_DAY_S = 12 * 3600
 
 
 @dataclass(frozen=True)
@@ -103,8 +106,15 @@ def read_limits(headers: Mapping[str, str]) -> dict[Kind, tuple[float, float]]:
 def _read(kind: Kind, headers: Mapping[str, str]) -> tuple[float, float] | None:
     limit, remaining = headers.get(kind.limit, ""), headers.get(kind.remaining, "")
     if limit.isdecimal() and remaining.isdecimal() and float(limit) > 0:
-        return float(limit), float(remaining)
+        used, full_in_s = float(limit) - float(remaining), duration_s(headers.get(_reset_header(kind), ""))
+        # Groq states its requests for a day under the same name. How slowly the limit refills gives that away.
+        if used <= 0 or full_in_s * float(limit) / used < _HALF_A_DAY_S:
+            return float(limit), float(remaining)
     return None
+
+
+def _reset_header(kind: Kind) -> str:
+    return kind.remaining.replace("x-ratelimit-remaining", "x-ratelimit-reset")
 
 
 MARGIN = 1.1  # over the gap at which the server accepted calls
@@ -223,7 +233,8 @@ class Pacer:
     The app's own calls skip the window and the ceiling: the number of trials at once limits them.
     """
 
-    def __init__(self, concurrency: int | None, timeout_s: float) -> None:
+    def __init__(self, concurrency: int | None, timeout_s: float, name: str = "the model") -> None:
+        self._name = name
         self._most = concurrency or MOST_AT_ONCE
         self._ceiling = float(self._most)  # of calls in flight; it falls when replies time out
         self._lowered_at = -math.inf
@@ -247,7 +258,10 @@ class Pacer:
         (self._relayed_queue if is_relayed else self._queue).append(_Turn(now, turn))
         self._admit()
         try:
-            return await turn
+            if self._wait_s(now) <= 0:  # it waits only for other calls to end
+                return await turn
+            with waiting_for(f"for the rate limit of {self._name}"):
+                return await turn
         except asyncio.CancelledError:
             if not turn.cancelled():  # cancelled just as its turn came
                 self.leave(turn.result(), None)

@@ -12,6 +12,7 @@ from evalrunner.records import Json, Usage
 from evalrunner.settings import Price, Prices
 
 _SELLERS = {"bedrock": "aws", "bedrock-mantle": "aws", "vertex": "google", "foundry": "azure"}
+_STANDARD_TIERS = ("", "auto", "default", "standard", "standard_only", "on_demand")
 _BATCH = 0.5
 _FAST = 2.0
 _US_ONLY = 1.1
@@ -88,7 +89,7 @@ def tariff_at(prices: Prices, url: str | None, model: str, service_tier: str = "
     if model in prices:
         return _own(prices[model])
     at_url = _listed(model, None, url, service_tier) if url else None
-    return at_url or _listed(model, "openai", None, service_tier) or _listed(model, "anthropic")
+    return at_url or _listed(model, "openai", None, service_tier) or _listed(model, "anthropic", None, service_tier)
 
 
 def _own(given: Price) -> Tariff:
@@ -99,6 +100,12 @@ def _own(given: Price) -> Tariff:
 
 @cache
 def _listed(model: str, seller: str | None = None, url: str | None = None, service_tier: str = "") -> Tariff | None:
+    """None for a `service_tier` that has no price of its own, for which the library would give the standard one."""
+    tariff = _looked_up(model, seller, url, service_tier)
+    return None if service_tier not in _STANDARD_TIERS and tariff == _listed(model, seller, url) else tariff
+
+
+def _looked_up(model: str, seller: str | None, url: str | None, service_tier: str) -> Tariff | None:
     with importing():
         import genai_prices
 

@@ -17,6 +17,7 @@ from evalrunner.running.blind_spots import BlindSpots
 from evalrunner.running.crashes import BROKEN, CrashStreaks, never_answered
 from evalrunner.running.estimate import first_guesses
 from evalrunner.running.files import check_watch
+from evalrunner.running.first_trials import ALIKE_WHEN_FREE, MOST_AHEAD, SameRejection, key_to_go_ahead
 from evalrunner.running.folder import begin, describe, refuse_foreign, stored_cases
 from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
@@ -43,6 +44,10 @@ from evalrunner.wording import count
 FINISHED = ("graded", "truncated")
 
 
+def _any_graded(trials: Iterable[Trial]) -> bool:
+    return any(trial.status == "graded" and not trial.crashed for trial in trials)
+
+
 @dataclass
 class Runner:
     """`open_runner` makes one."""
@@ -59,6 +64,7 @@ class Runner:
     results: Journal
     meter: Meter
     retry_crashed: bool = False
+    is_batched: bool = False
 
     def __post_init__(self) -> None:
         self.trials = read_trials(self.folder)
@@ -116,8 +122,12 @@ class Runner:
         pending = self.pending(keys)
         if self.retry_crashed:
             self._mark_retries(pending)
+        if ahead := self._key_to_go_ahead(pending):
+            pending = [ahead, *(key for key in pending if key != ahead)]
+        watched = pending if stop_if_broken else ()
+        self._rejections = SameRejection(watched, self.trials, MOST_AHEAD if ahead else ALIKE_WHEN_FREE)
         try:
-            await self._run_all(pending)
+            await self._run_all(pending, self._has_tried_every_role if ahead else None)
             if stop_if_broken and (crashes := never_answered(schedule.planned(self.evaluation), self.trials)):
                 self._stop_as_broken(crashes, "on every trial")
             if keys is None:
@@ -130,9 +140,22 @@ class Runner:
                 write_json(self.folder / MANIFEST, self.manifest)
             raise
 
-    async def _run_all(self, keys: Sequence[Key]) -> None:
+    def _key_to_go_ahead(self, pending: Sequence[Key]) -> Key | None:
+        """None where that would only lose time: nothing is paid for first, or these settings have worked before."""
+        earlier = self.earlier.run if self.earlier else None
+        if not self._stop_if_broken or self.is_batched or self.identities is None or self._has_tried_every_role():
+            return None
+        has_same_graders = earlier and earlier.manifest.grader_hashes == self.manifest.grader_hashes
+        if earlier and has_same_graders and _any_graded(earlier.trials.values()):
+            return None
+        return key_to_go_ahead(self.evaluation, pending, self._cases)
+
+    def _has_tried_every_role(self) -> bool:
+        return _any_graded(self.trials.values())
+
+    async def _run_all(self, keys: Sequence[Key], may_all_start: Callable[[], bool] | None = None) -> None:
         self._scheduler, self._unfinished = Scheduler(keys, self.concurrency, in_order=self._has_budget), len(keys)
-        await self._scheduler.run(self._run_trial)
+        await self._scheduler.run(self._run_trial, may_all_start)
 
     async def _buy_second_opinions(self) -> None:
         """Those that had to wait, from what the budget has left."""
@@ -164,6 +187,8 @@ class Runner:
             await self._grade_stored(case, transcript)
         else:
             await self._answer_and_grade(key, case, request, stored)
+        if (trial := self.trials.get(key)) and trial is not result:
+            self._rejections.check(trial)
 
     async def _grade_stored(self, case: Case, transcript: Transcript, earlier: Trial | None = None) -> None:
         if self._finish_at_once(case, transcript):
@@ -335,7 +360,7 @@ async def open_runner(
         transcripts, results = (stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS))
         meter = stack.enter_context(open_meter(folder, llm.budget, read_calls(folder)))
         parts = (local.graders, executor, concurrency, identities, earlier, transcripts, results, meter)
-        yield Runner(evaluation, folder, manifest, *parts, retry_crashed=options.retry_crashed)
+        yield Runner(evaluation, folder, manifest, *parts, retry_crashed=options.retry_crashed, is_batched=llm.batching)
 
 
 def _sources_of_answers(

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -13,7 +13,9 @@ from evalrunner.apps.base import App
 from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError
 from evalrunner.llm import Gateway
+from evalrunner.llm.waits import waiting_for
 from evalrunner.records import Case, Key
+from evalrunner.running.first_trials import MOST_AHEAD
 from evalrunner.running.ramp import Ramp
 from evalrunner.store import repeats_of
 
@@ -69,6 +71,7 @@ def _gradings_at_once(evaluation: Eval) -> int:
 
 
 GRACE_S = 5  # for calls in flight, which are paid for, after an error that stops the run
+HEAD_START_S = 20.0  # of the first trial. A slow agent must not hold up the rest for long
 REVIEW_S = 0.01
 BACKLOG = 1024  # answers that may wait for their grades before answering pauses
 
@@ -87,14 +90,20 @@ class Scheduler:
         self._answering: dict[Key, str] = {}  # the queue that each came from
         self._in_flight = dict.fromkeys(self._queues, 0)
         self._workers = 0
+        self._is_holding_back = False
         self._reviewing: asyncio.Task[None] | None = None
         self.stopped: Exception | None = None
 
-    async def run(self, run_trial: Callable[[Key], Awaitable[None]]) -> None:
+    async def run(
+        self, run_trial: Callable[[Key], Awaitable[None]], may_all_start: Callable[[], bool] | None = None
+    ) -> None:
+        """Trials run one at a time until `may_all_start`, or until their head start is over."""
         self._run_trial = run_trial
         try:
             async with asyncio.timeout(None) as self._grace, asyncio.TaskGroup() as self._tasks:
-                for _ in range(min(self._concurrency.answering, sum(map(len, self._queues.values())))):
+                if may_all_start:
+                    await self._go_ahead(may_all_start)
+                for _ in range(min(self._concurrency.answering - self._workers, sum(map(len, self._queues.values())))):
                     self._add_worker()
                 if self._concurrency.ramp:
                     self._reviewing = self._tasks.create_task(self._follow(self._concurrency.ramp))
@@ -109,10 +118,19 @@ class Scheduler:
         async with self._backlog:
             self._in_flight[self._answering.pop(key)] -= 1
             self._workers -= 1
-            if self._queues:
+            if self._queues and not self._is_holding_back:
                 self._add_worker()
             async with self._grading:
                 yield
+
+    async def _go_ahead(self, may_all_start: Callable[[], bool]) -> None:
+        self._is_holding_back = True
+        with suppress(TimeoutError), waiting_for("for the first trial", "it checks every model before the rest start"):
+            async with asyncio.timeout(HEAD_START_S):
+                for _ in range(MOST_AHEAD):
+                    if self._queues and not (self.stopped or may_all_start()):
+                        await asyncio.wait([self._add_worker()])
+        self._is_holding_back = False
 
     async def _follow(self, ramp: Ramp) -> None:
         while self._queues and not self.stopped:
@@ -121,9 +139,9 @@ class Scheduler:
                 self._add_worker()
             await asyncio.sleep(REVIEW_S)
 
-    def _add_worker(self) -> None:
+    def _add_worker(self) -> asyncio.Task[None]:
         self._workers += 1
-        self._tasks.create_task(self._work())
+        return self._tasks.create_task(self._work())
 
     @property
     def _allowed(self) -> int:
@@ -145,6 +163,8 @@ class Scheduler:
             if self._answering.pop(key, None) is None:  # its successor has taken over
                 return
             self._in_flight[queue] -= 1
+            if self._is_holding_back:
+                break
             if not len(self._queues.get(queue, ())) % 64:
                 await asyncio.sleep(0)  # trials that never wait must still let progress and Ctrl-C through
         self._workers -= 1
