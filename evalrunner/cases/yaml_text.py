@@ -15,7 +15,7 @@ import yaml
 from evalrunner.cases.rows import MAX_ALIAS_VALUES, MAX_DEPTH, quoted
 from evalrunner.errors import InputError, Problem
 
-_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NUMBER = re.compile(
     r"-?(?:(?P<whole>0|[1-9][0-9]{0,99})|(?:0|[1-9][0-9]*)?(?:\.[0-9]+)?(?<=[0-9])(?:[eE][-+]?[0-9]+)?)"
 )
@@ -58,7 +58,7 @@ class YamlNode:
 
 def parse_yaml(text: str, file: str) -> tuple[YamlNode, list[Problem]]:
     """The document and its repeated keys. What stops the reading is an InputError."""
-    builder = _Builder(yaml.parse(text, _PARSER), file)
+    builder = _Builder(yaml.parse(text, PARSER), file)
     try:
         return builder.document(), builder.problems
     except yaml.MarkedYAMLError as error:

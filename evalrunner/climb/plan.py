@@ -9,7 +9,7 @@ from evalrunner.apps import options_of
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.records import Candidate, Rules
 from evalrunner.climb.settings import EvalFile, alternatives, read_space, read_start
-from evalrunner.climb.targets import OffLimits, PathSpec, Targets, read_references, read_targets
+from evalrunner.climb.targets import OffLimits, PartSpec, PathSpec, Targets, read_references, read_targets
 from evalrunner.config import Eval, load_eval
 from evalrunner.documents import Document, load_document
 from evalrunner.errors import InputError, Problem
@@ -55,7 +55,7 @@ def load_plan(path: Path) -> Plan:
     data, folder = document.data, real(path.parent)
     evaluation = _load_eval(document, path.parent / data["eval"])
     variant, start = read_start(document, evaluation)
-    files = [PathSpec(t["file"], document.place("targets", n)) for n, t in enumerate(data["targets"]) if "file" in t]
+    files = [_file_target(t, document.place("targets", n)) for n, t in enumerate(data["targets"]) if "file" in t]
     written = enumerate(data.get("proposer", {}).get("references", ()) if files else ())
     references = [PathSpec(text, document.place("proposer", "references", n)) for n, text in written]
     problems: list[Problem] = []
@@ -75,6 +75,11 @@ def load_plan(path: Path) -> Plan:
     if problems := problems or [*_problems(plan, files)]:
         raise InputError(*problems)
     return plan
+
+
+def _file_target(target: Json, place: str) -> PathSpec:
+    option = next((option for option in ("key", "symbol") if option in target), None)
+    return PartSpec(target["file"], place, option, target[option]) if option else PathSpec(target["file"], place)
 
 
 def _load_eval(document: Document, path: Path) -> Eval:
@@ -126,7 +131,7 @@ def _rules(data: Json, evaluation: Eval, start: Candidate, goal: Goal, *, has_pr
 
 def _problems(plan: Plan, files: list[PathSpec]) -> Iterator[Problem]:
     place, app = plan.document.place, options_of(plan.variant.app)
-    paths = [plan.targets.base / name for name in plan.targets.files]
+    paths = plan.targets.paths
     if app.is_recording or (files and not (app.is_model or app.is_local_program)):
         cause = f"the eval's {app.type} app would never see a candidate's changes"
         yield Problem(place("targets"), cause, "climb an eval whose app is claude, openai, python or command")

@@ -4,13 +4,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
+from evalrunner.climb.parts import Part, find_part, option_for, with_parts
+from evalrunner.climb.parts.placeholders import adds_doctest, placeholder_fault
 from evalrunner.climb.records import Files
 from evalrunner.config import Eval
-from evalrunner.errors import Problem
+from evalrunner.errors import InputError, Problem
 from evalrunner.project import Project, project_files, real
 from evalrunner.project.dependencies import Dependencies
 from evalrunner.project.listing import is_in_output
@@ -84,13 +86,28 @@ class PathSpec:
 
 
 @dataclass(frozen=True)
+class PartSpec(PathSpec):
+    option: str  # key or symbol
+    name: str
+
+
+@dataclass(frozen=True)
 class Targets:
+    """A part of a file counts as a text file of its own, under a made-up name. `on_disk` puts it back in its place."""
+
     base: Path  # the names below start here: hillclimb.yaml's folder, or the nearest above it that holds every target
     off_limits: OffLimits
     patterns: list[Path] = field(default_factory=list)
     named: frozenset[str] = frozenset()  # one by one, not through a glob
     files: dict[str, str] = field(default_factory=dict)  # the baseline
     skipped: list[str] = field(default_factory=list)  # matches that are off limits, each with why
+    parts: dict[str, Part] = field(default_factory=dict)  # by their names in `files`
+    hosts: dict[str, str] = field(default_factory=dict)  # the files that hold them, whole. These are not targets
+
+    @property
+    def paths(self) -> list[Path]:
+        """The user's files that are targets, or hold one."""
+        return [self.base / name for name in (self.files | self.hosts) if name not in self.parts]
 
     def allows(self, name: str) -> bool:
         """Whether a patch may write, create or delete `name`."""
@@ -112,6 +129,34 @@ class Targets:
         """Every target of a candidate."""
         return {name: text for name, text in (self.files | changes).items() if text is not None}
 
+    def on_disk(self, changes: Files) -> dict[str, str]:
+        """The files that the app reads, as a candidate has them."""
+        files = self.laid_over(changes)
+        for host, source in self.hosts.items():
+            texts = {part: files.pop(name) for name, part in self.parts.items() if part.file == host}
+            files[host] = with_parts(source, texts)
+        return files
+
+    def fault_in_parts(self, changes: Files) -> str | None:
+        """Why the new text of a part must not be written, if there is a reason."""
+        for name, part in self.parts.items():
+            old, new = self.files[name], changes.get(name)
+            if new is None:
+                continue
+            if fault := placeholder_fault(old, new):
+                return f"in {name}, it {fault}"
+            if option_for(part.file) == "symbol" and adds_doctest(old, new):
+                return f"it adds a doctest to {name}, and that is code"
+            try:
+                with_parts(self.hosts[part.file], {part: new})
+            except InputError:
+                return f"{part.file} cannot hold the new text of {name}"
+        return None
+
+    def needs_approval(self, name: str, text: str | None) -> bool:
+        """A part is a script only if it was one before."""
+        return is_code(name, self.files[name] if name in self.parts else text)
+
     def changes(self, files: dict[str, str]) -> Files:
         """The inverse: what differs from the baseline."""
         return {name: files.get(name) for name in sorted(files | self.files) if files.get(name) != self.files.get(name)}
@@ -126,6 +171,8 @@ def is_code(name: str, text: str | None) -> bool:
 def read_targets(written: Sequence[PathSpec], folder: Path, off_limits: OffLimits, problems: list[Problem]) -> Targets:
     texts: dict[Path, str] = {}
     patterns, named, skipped = [], [], []
+    whole: set[Path] = set()
+    wanted: list[tuple[PartSpec, Path]] = []
     for item in written:
         pattern, paths = _expand(item.text, folder)
         refused = {path: why for path in paths if (why := off_limits.kind_of(path) or why_not_text(path))}
@@ -140,12 +187,61 @@ def read_targets(written: Sequence[PathSpec], folder: Path, off_limits: OffLimit
                 Problem(item.place, f"{notes[0]}, so it cannot be a target", "name the app's own text files")
             )
         skipped += [note for path, note in zip(refused, notes, strict=True) if off_limits.kind_of(path)]
-        patterns += [pattern] if pattern else []
-        named += [] if pattern else paths
+        if not isinstance(item, PartSpec):
+            whole.update(paths)
+            patterns += [pattern] if pattern else []
+            named += [] if pattern else paths
+        elif not pattern:
+            wanted += [(item, path) for path in paths if path not in refused]
+        elif paths:
+            problems.append(Problem(item.place, f"a `{item.option}` needs one file", "name it, with no wildcard"))
     base = Path(os.path.commonpath([folder, *(path.parent for path in texts)]))
-    files = {path.relative_to(base).as_posix(): text for path, text in texts.items()}
+    files = {path.relative_to(base).as_posix(): text for path, text in texts.items() if path in whole}
     names = frozenset(path.relative_to(base).as_posix() for path in named if path in texts)
-    return Targets(base, off_limits, patterns, names, files, skipped)
+    targets = Targets(base, off_limits, patterns, names, files, skipped)
+    for item, path in wanted:
+        try:
+            targets = _with_part(targets, item, path.relative_to(base).as_posix(), texts[path])
+        except InputError as error:
+            problems += error.problems
+    return targets
+
+
+def _with_part(targets: Targets, item: PartSpec, file: str, source: str) -> Targets:
+    if (option := option_for(file)) != item.option:
+        fix = f"use `{option}`" if option else "`key` is for .yaml, .yml, .json and .toml, and `symbol` for .py"
+        raise InputError(Problem(item.place, f"a `{item.option}` cannot name a part of {file}", fix))
+    if file in targets.files:
+        cause = f"all of {file} is a target too, so a patch could change any of it"
+        raise InputError(Problem(item.place, cause, "remove one of the two targets, or narrow the glob"))
+    part = Part(file, item.name)
+    try:
+        spot = find_part(part, source)
+    except InputError as error:
+        raise InputError(*(Problem(item.place, f"{p.place}: {p.cause}", p.fix) for p in error.problems)) from error
+    if re.search("[\0\ud800-\udfff]", spot.text or ""):
+        raise InputError(
+            Problem(item.place, f'"{part.name}" has a character that a text file cannot hold', "remove it")
+        )
+    if any(other.file == file and find_part(other, source).end == spot.end for other in targets.parts.values()):
+        return targets
+    name = _free_name(targets, file + "." + re.sub(r"[^\w-]+", ".", part.name).strip(".")[-60:])
+    return replace(
+        targets,
+        named=targets.named | {name},
+        files=targets.files | {name: spot.text or ""},
+        parts=targets.parts | {name: part},
+        hosts=targets.hosts | {file: source},
+    )
+
+
+def _free_name(targets: Targets, stem: str) -> str:
+    """Some file systems ignore case."""
+    name, number = f"{stem}.txt", 1
+    while name.casefold() in map(str.casefold, targets.files) or os.path.lexists(targets.base / name):
+        number += 1
+        name = f"{stem}.{number}.txt"
+    return name
 
 
 def read_references(

@@ -10,12 +10,11 @@ from typing import Any
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from evalrunner.cases.yaml_text import plain_scalar
+from evalrunner.cases.yaml_text import PARSER, plain_scalar
 
 Splice = tuple[int, int, str]  # a stretch of the text, and what takes its place
 
 REMOVE: Any = object()
-_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # the one that reads our files: it accepts more
 _LINE_END = re.compile(r"\r?\n")
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z_][\w./-]*")
 
@@ -71,7 +70,7 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
 
 def _root(text: str) -> Node:
     # The parser does not count a byte order mark, which would put every position off by one.
-    root = yaml.compose(re.sub("^\ufeff", "\n", text), _PARSER)
+    root = yaml.compose(re.sub("^\ufeff", "\n", text), PARSER)
     assert root, "the document has been read already, and is not empty"
     return root
 
