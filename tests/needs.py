@@ -16,6 +16,8 @@ def works(program):
     if program == "bubblewrap":  # often installed, yet denied the user namespaces that it needs
         trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
         return works("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0
+    if program == "srt" and not (works("bubblewrap") and works("rg")):  # what it needs on Linux
+        return False
     return any(map(shutil.which, {"chromium": CHROMIUM, "firefox": FIREFOX}.get(program, [program])))
 
 

@@ -68,6 +68,7 @@ class Child(asyncio.SubprocessProtocol):
     async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> None:
         """Whether or not this succeeds, `stop` must follow."""
         loop = asyncio.get_running_loop()
+        env = {**env, reaper.MARK: reaper.OUR_MARK}
         launch = loop.subprocess_exec(lambda: self, *argv, cwd=cwd, env=env, pass_fds=pass_fds, **reaper.DETACHED)
         try:
             await uninterrupted(launch)
@@ -202,7 +203,7 @@ async def run_command(
     waited: Callable[[], float] = float,
     pass_fds: Sequence[int] = (),
 ) -> Finished:
-    """Run `argv` with exactly `env`. Whatever it started ends with it. Raises ProcessError if it cannot start."""
+    """Run `argv` with `env` and the reaper's mark. What it started ends with it. Raises ProcessError if it cannot."""
     if sys.platform == "win32" and os.path.dirname(argv[0]):  # Windows would look from our folder, not from `cwd`
         argv = [str(cwd / argv[0]), *argv[1:]]
     stdout, stderr = Capture(MAX_STDOUT_BYTES), Capture(MAX_STDERR_BYTES)

@@ -22,6 +22,10 @@ if sys.platform == "win32":
 else:
     DETACHED = {"start_new_session": True}
 
+# A daemon leaves its parent and its group, but keeps its variables. So it is found by this one.
+MARK = "EVALRUNNER_STARTED_BY"
+OUR_MARK = os.urandom(8).hex()
+
 
 def watch(leftover: int | str) -> None:
     """Have a process (its id) or a folder (its path) cleared up if we end before `forget`."""
@@ -49,6 +53,16 @@ def kill_tree(pid: int) -> None:
                 process.kill()
             kill_group(process.pid)
     kill_group(pid)
+
+
+def kill_marked(name: str, value: str) -> None:
+    """Kill the processes that were started with this variable."""
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(name) == value:
+                process.kill()
 
 
 def remove_tree(path: str) -> None:
@@ -81,7 +95,7 @@ def _tell(leftover: int | str, exists: bool) -> None:
 @cache
 def _reaper() -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-P", __file__],
+        [sys.executable, "-P", __file__, OUR_MARK],
         bufsize=0,
         cwd=os.path.dirname(__file__),
         stdin=subprocess.PIPE,
@@ -91,15 +105,16 @@ def _reaper() -> subprocess.Popen[bytes]:
     )
 
 
-def _reap() -> None:
+def _reap(mark: str) -> None:
     leftovers: set[int | str] = set()
     for leftover, exists in map(json.loads, sys.stdin.buffer):
         (leftovers.add if exists else leftovers.discard)(leftover)
     for pid in [leftover for leftover in leftovers if isinstance(leftover, int)]:
         kill_tree(pid)
+    kill_marked(MARK, mark)
     for folder in [leftover for leftover in leftovers if isinstance(leftover, str)]:
         remove_tree(folder)
 
 
 if __name__ == "__main__":
-    _reap()
+    _reap(sys.argv[1])

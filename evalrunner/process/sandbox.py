@@ -1,143 +1,63 @@
-"""Runs a command under bubblewrap, under the user's own wrapper, or with no sandbox. A `View` says what it may see."""
+"""Runs a command in a built-in sandbox, under the user's own wrapper, or with no sandbox."""
 
 import asyncio
 import os
-import shutil
+import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from evalrunner.errors import FatalError
-from evalrunner.process import reaper
-from evalrunner.process.commands import Finished, ProcessError, run_command, uninterrupted
+from evalrunner.process import bubblewrap, reaper, srt
+from evalrunner.process.commands import Finished, run_command, uninterrupted
+from evalrunner.process.installed import Installed, installed, interpreter_of
+from evalrunner.process.view import View, minimal_env, search_path
 from evalrunner.project.listing import real
 from evalrunner.templates import render, template_names
 
+Sandbox = str | Sequence[str]  # "bubblewrap", "srt", "none", or a wrapper's argv
 
-@dataclass(frozen=True)
-class View:
-    folder: Path  # the working folder, writable
-    scratch: Path  # holds `home` and `tmp`, which last from one command to the next
-    network: bool = False
-    read_only: tuple[Path, ...] = ()
-    writable: tuple[Path, ...] = ()
-    private: frozenset[Path] = frozenset()  # real paths; hidden even inside a path that shows
-
-    @property
-    def home(self) -> Path:
-        return self.scratch / "home"
-
-    @property
-    def tmp(self) -> Path:
-        return self.scratch / "tmp"
-
-
-# A trial's own folders have fixed names inside, so that transcripts and what the agent builds do not depend on chance.
-WORKSPACE = Path("/sandbox/workspace")
-HOME = Path("/sandbox/home")
-TMP = Path("/tmp")
-
-_SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-_SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
-# Not all of /etc: it holds passwords, keys and registry tokens, which root can read.
-_ETC = (
-    *("alternatives", "ld.so.*", "ld-musl-*", "passwd", "group", "nsswitch.conf", "hosts", "os-release", "localtime"),
-    *("locale.alias", "mime.types", "protocols", "services", "fonts", "terminfo", "java*", "perl", "python3*"),
-    *("ssl/openssl.cnf", "crypto-policies"),
-)
-_ETC_FOR_NETWORK = (
-    *("resolv.conf", "host.conf", "gai.conf", "ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ca-certificates"),
-    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem"),
-)
-# Without --cap-drop, root keeps its capabilities, and could unmount what hides a path.
-_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
-
-_Mounts = dict[Path, tuple[str, ...]]  # each mount point, and the arguments of bwrap that come before it
-_EMPTY = ("--tmpfs",)
-
-
-def working_folder(view: View) -> Path:
-    return WORKSPACE if view.folder.parent == view.scratch else view.folder
-
-
-def search_path(read_only: Sequence[Path]) -> str:
-    """The system's programs, after those folders of our own PATH that the config chose to show."""
-    listed = [entry for entry in os.get_exec_path() if any(map(Path(entry).is_relative_to, read_only))]
-    return ":".join([*listed, *_SYSTEM_PATH])
-
-
-def shown_paths(read_only: Sequence[Path]) -> list[Path]:
-    """The system's and the config's paths, by their own names and by their real ones."""
-    return [place for pair in (_system(False) | _real_paths(read_only)).items() for place in pair]
-
-
-def finds(program: str, read_only: Sequence[Path], path: str | None) -> bool:
-    """Whether the sandbox shows the program and what it links to. True if `path` has a folder of the sandbox."""
-    folders = (path or search_path(read_only)).split(":")
-    if any(not os.path.isabs(folder) or folder.startswith("/sandbox/") for folder in folders):
-        return True
-    shown = shown_paths(read_only)
-    found = filter(None, (shutil.which(program, path=folder) for folder in folders))
-    return Path(program).is_relative_to(WORKSPACE) or any(
-        all(any(map(place.is_relative_to, shown)) for place in (Path(file), Path(file).resolve())) for file in found
-    )
-
-
-def arguments(view: View) -> list[str]:
-    mounts = _host_mounts(view)
-    # A mount point inside a lasting /tmp could be swapped for a link between commands, so then /tmp does not last.
-    mounts[TMP] = _EMPTY if any(TMP in path.parents for path in mounts) else ("--bind", str(view.tmp))
-    mounts |= {Path("/proc"): ("--proc",), Path("/dev"): ("--dev",), HOME: ("--bind", str(view.home))}
-    if working_folder(view) == WORKSPACE:
-        mounts[WORKSPACE] = ("--bind", str(view.folder))
-    result = [*_ISOLATION, *(["--share-net"] if view.network else [])]
-    for path in sorted(mounts, key=lambda path: len(path.parts)):
-        result += [*mounts[path], str(path)]
-    return [*result, "--remount-ro", "/", "--chdir", str(working_folder(view))]
-
-
-def _host_mounts(view: View) -> _Mounts:
-    """Host paths show at their real places, so that one mount hides a private path under all of its names."""
-    writable = [*view.writable, *([] if working_folder(view) == WORKSPACE else [view.folder])]
-    named = _system(view.network) | _real_paths([*view.read_only, *writable])
-    mounts: _Mounts = {real: ("--ro-bind", str(real)) for real in named.values()}
-    mounts |= {named[path]: ("--bind", str(named[path])) for path in writable}
-    for path in sorted({*view.private, *_always_private()}, key=lambda path: len(path.parts)):
-        if _shows(path, mounts) and path.exists():
-            mounts[path] = _EMPTY if path.is_dir() else ("--ro-bind", os.devnull)
-    for path in sorted(named, key=lambda path: len(path.parts)):
-        if path != named[path] and not _shows(path, mounts):
-            mounts[path] = ("--symlink", str(named[path]))
-    return mounts
-
-
-def _shows(path: Path, mounts: _Mounts) -> bool:
-    nearest = next((mounts[place] for place in (path, *path.parents) if place in mounts), _EMPTY)
-    return nearest != _EMPTY
-
-
-def _always_private() -> Iterator[Path]:
-    """Home, and the temporary folder, where the other trials are."""
-    for path in (os.path.expanduser("~"), tempfile.gettempdir(), TMP):
-        yield real(path)
-
-
-@cache
-def _system(network: bool) -> dict[Path, Path]:
-    patterns = [*_SYSTEM, *(f"etc/{name}" for name in (_ETC + _ETC_FOR_NETWORK if network else _ETC))]
-    return _real_paths(path for pattern in patterns for path in Path("/").glob(pattern) if path.exists())
-
-
-def _real_paths(paths: Iterable[Path]) -> dict[Path, Path]:
-    return {path: real(path) for path in paths}
-
-
-Sandbox = str | Sequence[str]  # "bubblewrap", "none", or a wrapper's argv
-
+BUILT_IN = ("bubblewrap", "srt")
 _WINDOWS_NEEDS = ("SYSTEMROOT", "COMSPEC", "PATHEXT")
+
+
+def uses_srt(sandbox: Sandbox) -> bool:
+    """macOS has no bubblewrap, so srt stands in for it, and one eval works on both systems."""
+    return sandbox == "srt" or (sandbox == "bubblewrap" and sys.platform == "darwin")
+
+
+def installed_for(
+    program: str, env: Mapping[str, str], read_only: Sequence[Path], project: Path | None
+) -> Installed | None:
+    """The folders that the config chose come first, then those of our own PATH."""
+    chosen = [folder for folder in os.get_exec_path() if any(map(Path(folder).is_relative_to, read_only))]
+    folders = env["PATH"].split(":") if "PATH" in env else [*chosen, *os.get_exec_path(), *search_path(())]
+    return installed(program, tuple(folders), project)
+
+
+def is_found_inside(program: str, env: Mapping[str, str]) -> bool:
+    """Whether it may be one of the trial's own files, which only the sandbox can tell."""
+    places = [program] if os.path.dirname(program) else env.get("PATH", "/").split(":")
+    return any(not os.path.isabs(place) or place.startswith("/sandbox/") for place in places)
+
+
+def _with_program(view: View, argv: Sequence[str], env: Mapping[str, str]) -> tuple[View, list[str], dict[str, str]]:
+    """The view, argv and variables with which the program starts in a built-in sandbox."""
+    program, found = argv[0], None
+    if not is_found_inside(program, env):
+        found = installed_for(program, env, view.read_only, view.project)
+        program = str(found.program) if found and found.paths else program
+    # An agent may have written this script, so it can name a program on PATH, and cannot name a file to be shown.
+    elif (name := interpreter_of(view.folder / program)) and not os.path.dirname(name):
+        found = installed_for(name, env, view.read_only, view.project)
+    folders = env["PATH"].split(":") if "PATH" in env else search_path(view.read_only)
+    if found:
+        view = replace(view, read_only=view.read_only + found.paths)
+        folders = [*(folder for folder in found.search_path if folder not in folders), *folders]
+    return view, [program, *argv[1:]], {**env, "PATH": ":".join(folders)}
 
 
 async def run_sandboxed(
@@ -150,12 +70,16 @@ async def run_sandboxed(
     read_only: Iterable[Path] = (),
     writable: Iterable[Path] = (),
     private: Iterable[Path] = (),
+    project: Path | None = None,
     stdin: bytes = b"",
     timeout_s: float,
 ) -> Finished:
     """Run one command in `folder`. Every path keeps its name inside the sandbox."""
     async with scratch_folder() as scratch:
-        view = View(folder.absolute(), scratch, network, absolute(read_only), absolute(writable), with_history(private))
+        shown = absolute(read_only)
+        if sandbox not in BUILT_IN and (found := installed_for(argv[0], env, shown, project)):
+            shown += found.paths
+        view = View(folder.absolute(), scratch, network, shown, absolute(writable), with_history(private), project)
         return await run_in(sandbox, view, argv, env, stdin, timeout_s)
 
 
@@ -169,21 +93,20 @@ async def run_in(
     waited: Callable[[], float] = float,
 ) -> Finished:
     """The variables reach the command as an environment, never as arguments, which any user can list."""
-    if sandbox == "bubblewrap":
-        return await _run_in_bubblewrap(view, argv, env, stdin, timeout_s, waited)
+    start = partial(run_command, stdin=stdin, timeout_s=timeout_s, waited=waited)
+    if sandbox in BUILT_IN:
+        return await (srt if uses_srt(sandbox) else bubblewrap).run(*_with_program(view, argv, env), start)
     wrapper = [] if sandbox == "none" else _fill_in(sandbox, view, env)
     inherited = {name: os.environ[name] for name in _WINDOWS_NEEDS if name in os.environ}
-    whole = _minimal_env(os.pathsep.join(os.get_exec_path()), view.home, view.tmp) | inherited | dict(env)
-    return await run_command(
-        [*wrapper, *argv], cwd=view.folder, env=whole, stdin=stdin, timeout_s=timeout_s, waited=waited
-    )
+    whole = minimal_env(os.pathsep.join(os.get_exec_path()), view.home, view.tmp) | inherited | dict(env)
+    return await start([*wrapper, *argv], cwd=view.folder, env=whole)
 
 
 @asynccontextmanager
 async def scratch_folder() -> AsyncIterator[Path]:
     """A temporary folder for a View, which goes away even if we are killed."""
     try:
-        scratch = os.path.realpath(tempfile.mkdtemp(prefix="evalrunner-"))
+        scratch = str(real(tempfile.mkdtemp(prefix="evalrunner-")))
         reaper.watch(scratch)
         for name in ("home", "tmp"):
             Path(scratch, name).mkdir()
@@ -205,37 +128,6 @@ def with_history(private: Iterable[Path]) -> frozenset[Path]:
     paths = {real(path) for path in private}
     above = {parent for path in paths for parent in path.parents}
     return frozenset(paths | {folder / ".git" for folder in above if os.path.isdir(folder / ".git")})
-
-
-async def _run_in_bubblewrap(
-    view: View, argv: Sequence[str], env: Mapping[str, str], stdin: bytes, timeout_s: float, waited: Callable[[], float]
-) -> Finished:
-    program = shutil.which("bwrap")  # on our PATH, which `env` cannot change
-    if program is None:
-        raise ProcessError("bubblewrap is not installed")
-    whole = _minimal_env(search_path(view.read_only), HOME, TMP) | dict(env)
-    with tempfile.TemporaryFile(dir=view.scratch) as status:
-        wrapped = [program, *arguments(view), "--json-status-fd", str(status.fileno()), "--", *argv]
-        finished = await run_command(
-            wrapped,
-            cwd=view.scratch,
-            env=whole,
-            stdin=stdin,
-            timeout_s=timeout_s,
-            waited=waited,
-            pass_fds=[status.fileno()],
-        )
-        status.seek(0)
-        # bubblewrap's own failures also exit with 1, but it reports an exit code only for a command that started.
-        if finished.timed_out or b'"exit-code"' in status.read():
-            return finished
-    cause = finished.stderr.strip()
-    hint = "; only the workspace, the system and `read_only` paths show there" if "execvp" in cause else ""
-    raise ProcessError(f"cannot start {argv[0]} in the sandbox: {cause}{hint}")
-
-
-def _minimal_env(path: str, home: Path, tmp: Path) -> dict[str, str]:
-    return {"PATH": path, "HOME": str(home), "LANG": "C.UTF-8", "TMPDIR": str(tmp)}
 
 
 def _fill_in(wrapper: Sequence[str], view: View, env: Mapping[str, str]) -> list[str]:

@@ -88,7 +88,7 @@ def make_room(root: Path, name: str) -> Path:
 
 def copy_into(source: Path, root: Path, name: str, private: frozenset[Path] = frozenset()) -> None:
     """Copy a file, or a folder's content, to `name` under `root`, less any history and the `private` paths in it."""
-    source = source.resolve()
+    source = real(source)
     if not source.is_dir():
         _copy_file(source, make_room(root, name))
         return

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -13,16 +12,18 @@ from typing import Self
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.event_loop import run_to_end
+from evalrunner.process import srt
+from evalrunner.process.bubblewrap import WORKSPACE
 from evalrunner.process.commands import Finished, ProcessError, describe_exit, uninterrupted
 from evalrunner.process.sandbox import (
-    WORKSPACE,
+    BUILT_IN,
     Sandbox,
-    View,
     absolute,
-    finds,
+    installed_for,
+    is_found_inside,
     run_in,
     scratch_folder,
-    shown_paths,
+    uses_srt,
     with_history,
 )
 from evalrunner.process.trees import (
@@ -36,6 +37,7 @@ from evalrunner.process.trees import (
     restore,
     snapshot,
 )
+from evalrunner.process.view import View, shown_paths
 from evalrunner.project.listing import real
 from evalrunner.records import Json
 from evalrunner.templates import TemplateError
@@ -57,6 +59,7 @@ class WorkspaceSpec:
     private: frozenset[Path]  # real paths
     sandbox: Sandbox
     network: bool
+    project: Path
 
     @classmethod
     def of(cls, of_eval: Json | None, of_case: Json | None, folder: Path, private: Iterable[Path]) -> Self | None:
@@ -79,6 +82,7 @@ class WorkspaceSpec:
             private=with_history([folder, *private, *(source for _, source in hidden)]),
             sandbox=sandbox if isinstance(sandbox, str) else tuple(sandbox),
             network=merged.get("network", False),
+            project=folder,
         )
 
 
@@ -91,16 +95,13 @@ def check_sandbox(spec: WorkspaceSpec) -> None:
 def missing_in_sandbox(
     program: str, env: Mapping[str, str], of_eval: Json | None, of_cases: Iterable[Json | None], folder: Path
 ) -> list[str]:
-    """Why bubblewrap would not find the program, if so. A relative path may be a file that the agent writes."""
-    if os.path.dirname(program) and not os.path.isabs(program):
+    """Why a built-in sandbox would not find the program, if so. A relative path may be a file that the agent writes."""
+    if is_found_inside(program, env):
         return []
     for of_case in {str([(w or {}).get(key) for key in ("sandbox", "read_only")]): w for w in of_cases}.values():
         spec = WorkspaceSpec.of(of_eval, of_case, folder, ())
-        if spec and spec.sandbox == "bubblewrap" and not finds(program, spec.read_only, env.get("PATH")):
-            found = shutil.which(program)
-            places = found and dict.fromkeys(map(os.path.dirname, (found, os.path.realpath(found))))
-            fix = f"add {' and '.join(places)} to workspace.read_only" if places else "install it"
-            return [f'the sandbox has no program "{program}": {fix}']
+        if spec and spec.sandbox in BUILT_IN and not installed_for(program, env, spec.read_only, folder):
+            return [f'the sandbox has no program "{program}": install it']
     return []
 
 
@@ -115,7 +116,7 @@ def _path_problems(spec: WorkspaceSpec) -> Iterator[Problem]:
     for path in spec.read_only:
         if not path.exists():
             yield Problem("workspace.read_only", f"there is no file or folder {path}")
-        elif _is_never_shown(path.resolve(), spec):
+        elif _is_never_shown(real(path), spec):
             yield Problem("workspace.read_only", f"{path} is never shown", "name only what the agent needs")
 
 
@@ -124,19 +125,20 @@ def _is_never_shown(path: Path, spec: WorkspaceSpec) -> bool:
     within = next((parent for parent in path.parents if parent in spec.private), None)
     if within is None:
         return path == path.parent
-    is_hidden = any(within == source.resolve() for _, source in spec.hidden)
+    is_hidden = any(within == real(source) for _, source in spec.hidden)
     return is_hidden or within.name == "reports" or (within / "run.json").exists()
 
 
 def _sandbox_problems(sandbox: Sandbox) -> Iterator[Problem]:
     if sandbox == "none":
         return
-    if sandbox == "bubblewrap" and sys.platform != "linux":
-        yield Problem("workspace.sandbox", "bubblewrap runs only on Linux", _OTHER_SANDBOXES)
+    if sandbox in BUILT_IN and sys.platform not in ("linux", "darwin"):
+        yield Problem("workspace.sandbox", "the built-in sandboxes run only on Linux and macOS", _OTHER_SANDBOXES)
     elif failure := _probe(sandbox, os.environ.get("PATH")):
-        fix = (
-            _INSTALL + _OTHER_SANDBOXES if sandbox == "bubblewrap" else "it must run the command that is appended to it"
+        install = (
+            f"install Node.js and run `npm install --global {srt.PACKAGE}`; or " if uses_srt(sandbox) else _INSTALL
         )
+        fix = install + _OTHER_SANDBOXES if sandbox in BUILT_IN else "it must run the command that is appended to it"
         yield Problem("workspace.sandbox", f"the sandbox does not work: {failure}", fix)
 
 
@@ -188,6 +190,7 @@ class Workspace:
             read_only=spec.read_only + absolute(read_only),
             writable=absolute(writable),
             private=spec.private,
+            project=spec.project,
         )
         async with self.lock:
             if os.path.dirname(argv[0]) and is_inside(argv[0]) and not os.path.lexists(self.path / argv[0]):
@@ -266,4 +269,4 @@ def _could_see(target: Path, root: Path, spec: WorkspaceSpec) -> bool:
     if nearest in spec.private:
         return False
     # A link through /proc/self leads elsewhere for each process, so what it leads to for us must be there.
-    return spec.sandbox != "bubblewrap" or (is_under(shown_paths(spec.read_only)) and os.path.exists(target))
+    return spec.sandbox not in BUILT_IN or (is_under(shown_paths(spec.read_only)) and os.path.exists(target))

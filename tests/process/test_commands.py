@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from evalrunner.process import ProcessError, run_command
+from evalrunner.process import ProcessError, reaper, run_command
 
+DAEMON = "(setsid sleep 600 >/dev/null 2>&1 & echo $! > daemon)"
 FAMILY = "sleep 600 & echo $! > pids; setsid sleep 600 & echo $! $$ >> pids; touch ready; wait"
 
 
@@ -22,7 +23,7 @@ def pids():
 
 async def test_arguments_reach_the_program_as_they_are():
     assert (await run("printf", "%s|", "$HOME; `id`", "a b", "*")).stdout == "$HOME; `id`|a b|*|"
-    assert (await run("env")).stdout == f"PATH={os.defpath}\n"
+    assert (await run("env")).stdout == f"PATH={os.defpath}\n{reaper.MARK}={reaper.OUR_MARK}\n"
 
 
 async def test_large_input_flows_whether_or_not_it_is_read():
@@ -70,6 +71,7 @@ def test_nothing_outlives_evalrunner(write, ends, eventually, tmp_path, ending):
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIGINT as ignored
         from evalrunner.process import Function, Workers, run_sandboxed
         async def main(here=pathlib.Path.cwd()):
+            await run_sandboxed(["sh", "-c", {DAEMON!r} + "; sleep 0.1"], folder=here, sandbox="none", timeout_s=600)
             async with Workers() as workers, asyncio.TaskGroup() as tasks:
                 tasks.create_task(workers.call(Function("app.py:f", here), timeout_s=600))
                 tasks.create_task(run_sandboxed(["sh", "-c", {FAMILY!r}], folder=here, sandbox="none", timeout_s=600))
@@ -88,6 +90,7 @@ def test_nothing_outlives_evalrunner(write, ends, eventually, tmp_path, ending):
         os.killpg(main.pid, ending)
         assert began and main.stderr.read() == b""
     assert all(map(ends, [*pids(), next(tmp_path.glob("worker *")).name.split()[1]]))
+    assert ends(Path("daemon").read_text(encoding="utf-8"))
     assert eventually(lambda: not any(temporary.iterdir()))
 
 

@@ -1,8 +1,14 @@
-"""These run in the real bubblewrap."""
+"""These run in the real bubblewrap, and in the real srt."""
 
 import asyncio
+import json
 import os
+import re
+import shlex
+import shutil
 import socket
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,20 +16,31 @@ import psutil
 import pytest
 
 from evalrunner.errors import InputError
-from evalrunner.process import ProcessError, WorkspaceSpec, check_sandbox, open_workspace, run_sandboxed
+from evalrunner.process import ProcessError, WorkspaceSpec, check_sandbox, open_workspace, run_sandboxed, srt
+from evalrunner.process.view import View
 
 pytestmark = pytest.mark.needs("bubblewrap")
 
 
+both = pytest.mark.parametrize("sandbox", ["bubblewrap", pytest.param("srt", marks=pytest.mark.needs("srt"))])
+
+
 @pytest.fixture
-def spec(write, tmp_path):
+def sandbox():
+    return "bubblewrap"
+
+
+@pytest.fixture
+def spec(write, tmp_path, sandbox):
     """Makes the spec of an eval in project/eval, whose private files all hold the word ANSWER."""
     for name in ["eval/eval.yaml", "eval/tools/cases.csv", "reports/run/results.jsonl", ".git/objects/1"]:
         write(f"project/{name}", "ANSWER")
     write("project/eval/tools/tool.txt", "SHOWN")
     write("project/library.txt", "SHOWN")
     private = [tmp_path / "project/eval/tools/cases.csv", tmp_path / "project/reports"]
-    return lambda **settings: WorkspaceSpec.of(settings, None, tmp_path / "project/eval", private)
+    return lambda **settings: WorkspaceSpec.of(
+        {"sandbox": sandbox} | settings, None, tmp_path / "project/eval", private
+    )
 
 
 async def shell(spec, script, **options):
@@ -36,12 +53,14 @@ async def shell(spec, script, **options):
     ("read_only", "shown"),
     [([], 0), (["."], 0), (["tools"], 1), (["tools/cases.csv"], 0), ([".."], 1), (["..", "tools"], 2), (["alias"], 1)],
 )
+@both
 async def test_the_eval_and_its_reports_stay_hidden_whatever_is_shown(spec, tmp_path, read_only, shown):
     (tmp_path / "project/eval/alias").symlink_to(tmp_path / "project")
     found = await shell(spec(read_only=read_only), f"grep -rhoE 'ANSWER|SHOWN' {tmp_path}")
     assert found == "SHOWN\n" * shown
 
 
+@both
 async def test_home_and_other_trials_stay_hidden_inside_a_shown_folder(spec, write, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(write("home/notes", "ANSWER").parent))
     monkeypatch.setattr(tempfile, "tempdir", str(write("temporary/file", "ANSWER").parent))
@@ -49,19 +68,24 @@ async def test_home_and_other_trials_stay_hidden_inside_a_shown_folder(spec, wri
         assert await shell(spec(read_only=[str(tmp_path)]), f"grep -rhoE 'ANSWER|SHOWN' {tmp_path}") == "SHOWN\n"
 
 
+@both
 async def test_a_command_has_no_capabilities_and_sees_only_its_own_processes(spec):
-    script = "grep -E 'Cap(Eff|Prm|Bnd)' /proc/self/status | cut -f2; echo /proc/[0-9]*; ls /tmp /etc/shadow"
-    assert (await shell(spec(), script)).split() == [*["0" * 16] * 3, "/proc/1", "/proc/2", "/tmp:"]
+    script = "grep -E 'Cap(Eff|Prm|Bnd)' /proc/self/status | cut -f2; echo /proc/[0-9]*; ls $TMPDIR/* /etc/shadow"
+    assert (await shell(spec(), script)).split() == [*["0" * 16] * 3, "/proc/1", "/proc/2"]
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "none", ["env"]])
+@pytest.mark.parametrize(
+    "sandbox", ["bubblewrap", pytest.param("srt", marks=pytest.mark.needs("srt")), "none", ["env"]]
+)
 async def test_only_listed_variables_are_passed(spec, monkeypatch, sandbox):
     monkeypatch.setenv("OUR_KEY", "ours")
     async with open_workspace(spec(sandbox=sandbox)) as workspace:
         lines = (await workspace.run(["env"], env={"LISTED": "yes"}, timeout_s=30)).stdout.splitlines()
-    assert {line.partition("=")[0] for line in lines} - {"PWD"} == {"PATH", "HOME", "LANG", "TMPDIR", "LISTED"}
+    ours = {"PWD", "SHLVL", "CLAUDE_CODE_TMPDIR"} if sandbox in ("bubblewrap", "srt") else {"EVALRUNNER_STARTED_BY"}
+    assert {line.partition("=")[0] for line in lines} - ours == {"PATH", "HOME", "LANG", "TMPDIR", "LISTED"}
 
 
+@both
 async def test_a_secret_is_in_no_argv_and_cancelling_ends_even_a_daemon(spec, eventually, ends):
     async with open_workspace(spec()) as workspace:
         script = "(setsid sleep 600 &); touch ready; sleep 600"
@@ -75,6 +99,7 @@ async def test_a_secret_is_in_no_argv_and_cancelling_ends_even_a_daemon(spec, ev
     assert all(ends(process.pid) for process in family)
 
 
+@both
 async def test_the_network_is_off_unless_asked_for(spec):
     with socket.create_server(("127.0.0.1", 0)) as server:
         script = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo reached"
@@ -83,25 +108,117 @@ async def test_the_network_is_off_unless_asked_for(spec):
         assert await shell(spec(), script, network=True) == "reached\n"
 
 
+@both
 async def test_only_the_trials_own_folders_can_be_written_and_they_last(spec):
     async with open_workspace(spec()) as workspace:
-        await workspace.run(["sh", "-c", "echo 1 > a; echo 2 > /tmp/b; echo 3 > ~/c"], timeout_s=30)
-        script = "cat a /tmp/b ~/c; for folder in / /usr /etc; do test -w $folder && echo $folder; done"
+        await workspace.run(["sh", "-c", "echo 1 > a; echo 2 > $TMPDIR/b; echo 3 > ~/c"], timeout_s=30)
+        script = "cat a $TMPDIR/b ~/c; for folder in / /usr /etc/passwd; do test -w $folder && echo $folder; done"
         assert (await workspace.run(["sh", "-c", script], timeout_s=30)).stdout == "1\n2\n3\n"
 
 
+@both
 async def test_a_command_that_cannot_start_is_an_error_and_not_a_failure(spec):
     async with open_workspace(spec()) as workspace:
         with pytest.raises(ProcessError, match="cannot start no-such-program in the sandbox"):
             await workspace.run(["no-such-program"], timeout_s=30)
-        assert (await workspace.run(["false"], timeout_s=30)).code == 1
+        texts = ["$HOME; `id`", 'it\'s "é"\n', "", "-c", "'" * 100_000]
+        script = 'cat; printf "%s|" "$@"; echo oops >&2; kill $$'
+        finished = await workspace.run(["sh", "-c", script, "sh", *texts], stdin=b"in|", timeout_s=30)
+        assert (finished.code, finished.stdout, finished.stderr) == (143, "|".join(["in", *texts, ""]), "oops\n")
 
 
-async def test_a_folder_inside_a_private_one_can_be_worked_in(write, tmp_path):
+@both
+async def test_a_folder_inside_a_private_one_can_be_worked_in(write, tmp_path, sandbox):
     folder, briefing = write("out/scratch/prompt.md", "old").parent, write("out/briefing.json", "brief")
     script = f"cat {briefing} {write('out/split.json', 'ANSWER')} > prompt.md; echo more >> {briefing}"
-    await run_sandboxed(["sh", "-c", script], folder=folder, read_only=[briefing], private=[tmp_path], timeout_s=30)
+    shown = {"read_only": [briefing], "private": [tmp_path]}
+    await run_sandboxed(["sh", "-c", script], folder=folder, sandbox=sandbox, timeout_s=30, **shown)
     assert (folder / "prompt.md").read_bytes() == briefing.read_bytes() == b"brief"
+
+
+@both
+@pytest.mark.needs("node")
+async def test_installed_programs_start_and_show_nothing_else_of_home(spec, write, tmp_path, monkeypatch):
+    """Laid out as pyenv, `uv tool`, nvm and Homebrew do it."""
+    home = write("home/notes", "ANSWER").parent
+    for name in [".local/share/keys", ".nvm/notes", "brew/var/database", "brew/etc/passwords"]:
+        write(f"home/{name}", "ANSWER")
+    look = f"grep -rhsx ANSWER {tmp_path}"
+
+    def program(name, text, link=None):
+        write(f"home/{name}", text).chmod(0o755)
+        if link:
+            (home / link).parent.mkdir(parents=True, exist_ok=True)
+            (home / link).symlink_to(os.path.relpath(home / name, (home / link).parent))
+
+    venv = home / ".local/share/uv/tools/agent"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    write(
+        next(venv.glob("lib/*/site-packages")) / "agent.py", f"import os; print('uv', flush=True); os.system({look!r})"
+    )
+    program(".local/share/uv/tools/agent/bin/by-uv", f"#!{venv}/bin/python\nimport agent", ".local/bin/by-uv")
+    program(".pyenv/shims/by-pyenv", "#!/bin/sh\nexit 1")
+    program(".pyenv/bin/pyenv", '#!/bin/sh\necho "$PYENV_ROOT/versions/$(cat .python-version)/bin/$2"')
+    program(".pyenv/versions/3.12/bin/by-pyenv", f'#!/bin/sh\ncat "${{0%/*}}/../lib/python3.12/name"; {look}')
+    write("home/.pyenv/versions/3.12/lib/python3.12/name", "pyenv\n")
+    write("project/eval/.python-version", "3.12")
+    program(".nvm/v22/bin/node", f'#!/bin/sh\nBY=nvm exec {shutil.which("node")} "$@"')
+    program(".nvm/v22/lib/node_modules/a/cli.js", "#!/usr/bin/env node\nrequire('./b')", ".nvm/v22/bin/by-nvm")
+    write("home/.nvm/v22/lib/node_modules/a/b.js", "console.log(process.env.BY)")
+    program("brew/Cellar/a/1/bin/by-brew", f"#!/bin/sh\ncat {home}/brew/opt/b/name; {look}", "brew/bin/by-brew")
+    write("home/brew/opt/b/name", "brew\n")
+    folders = [str(home / name) for name in (".local/bin", ".pyenv/shims", ".nvm/v22/bin", "brew/bin")]
+    chosen = spec()
+    check_sandbox(chosen)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", ":".join([*folders, os.environ["PATH"]]))
+    own = {"own.js": {"text": "#!/usr/bin/env node\nconsole.log(process.env.BY)", "executable": True}}
+    async with open_workspace(chosen, own) as workspace:
+        names = ["by-uv", "by-pyenv", "by-nvm", "by-brew", "./own.js"]
+        ran = [await workspace.run([name], timeout_s=30) for name in names]
+    assert [each.stdout + each.stderr for each in ran] == ["uv\n", "pyenv\n", "nvm\n", "brew\n", "nvm\n"]
+
+
+@pytest.mark.needs("srt")
+def test_the_seatbelt_profile_that_srt_writes_for_macos(spec, tmp_path, monkeypatch):
+    """srt's own code writes the profile, but no Mac applies it. In a profile, the last rule that matches wins."""
+    monkeypatch.setattr(sys, "platform", "darwin")
+    chosen, trial = spec(read_only=["..", "tools"]), tmp_path / "trial"
+    as_mac = tmp_path / "mac.cjs"
+    as_mac.write_text("Object.defineProperty(process, 'platform', {value: 'darwin'})", encoding="utf-8")
+    views = [View(trial / "workspace", trial, on, chosen.read_only, (), chosen.private) for on in (False, True)]
+    asked = [json.dumps({"script": "true", "shell": "bash", "settings": srt.settings_for(view)}) for view in views]
+    writer = ["node", "-r", as_mac, Path(srt.__file__).with_suffix(".mjs"), srt.library().as_uri()]
+    answers = subprocess.check_output(writer, input="\n".join(asked), text=True).splitlines()
+    closed, opened = (shlex.split(json.loads(answer)["command"]) for answer in answers)
+    assert closed[-6:-4] == ["/usr/bin/sandbox-exec", "-p"] and "PROXY" not in str(opened)
+    assert "(allow network" not in closed[-4] and "(allow network*)" in opened[-4]
+
+    def may(action, path):
+        rules = re.findall(rf"\((allow|deny) file-{action}\*(\)|\n.*?\(with message)", closed[-4], re.DOTALL)
+        places = [(verb, re.findall(r'subpath "(.*?)"', rest) if rest != ")" else ["/"]) for verb, rest in rules]
+        return ["deny", *(verb for verb, tops in places if any(map(path.is_relative_to, tops)))][-1] == "allow"
+
+    files = [path for path in (tmp_path / "project").rglob("*") if path.is_file()]
+    assert {path.name for path in files if may("read", path)} == {"tool.txt", "library.txt"}
+    assert not any(may("read", path) for path in (Path.home(), tmp_path / "other-trial", Path("/tmp/claude")))
+    assert may("read", trial / "workspace/a") and may("write", trial / "workspace/.claude/agents/a.md")
+    assert not any(may("write", path) for path in (*files, Path("/tmp/claude/a"), Path("/private/tmp/claude/a")))
+
+
+@pytest.mark.needs("srt")
+async def test_srt_is_refused_a_path_that_it_would_take_for_a_pattern(spec, write):
+    with pytest.raises(ProcessError, match=r"take .*\[1\] for a pattern"):
+        await shell(spec(sandbox="srt", read_only=[str(write("tools [1]/a", "").parent)]), "true")
+
+
+def test_a_mac_without_srt_is_told_how_to_install_it(spec, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(
+        InputError, match=r"(?s)srt is not installed.*npm install --global @anthropic-ai/sandbox-runtime"
+    ):
+        check_sandbox(spec())
 
 
 async def test_a_wrapper_gets_its_placeholders_filled_in(spec, write, tmp_path):
