@@ -32,7 +32,12 @@ jobs:
           persist-credentials: false
       - uses: astral-sh/setup-uv@v7
       - name: Install evalrunner
-        run: uv tool install "$EVALRUNNER_SOURCE"
+        run: uv tool install "evalrunner[openai] @ $EVALRUNNER_SOURCE"
+      - name: Install the sandbox # for workspaces. Ubuntu's AppArmor denies it the namespaces that it needs
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq bubblewrap
+          sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
 
       - name: Check out the base, with the same cases
         run: |

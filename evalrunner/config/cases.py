@@ -33,6 +33,7 @@ from evalrunner.documents.validation import Validator, home_of, slip_for
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.graders import read_graders
 from evalrunner.graders.rubrics import read_rubric
+from evalrunner.project import is_leftover
 from evalrunner.project.user_code import code_reads_vars
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema
@@ -286,8 +287,9 @@ def _matches(pattern: str, cursor: ConfigCursor) -> list[str]:
 
 
 def _may_hold_cases(path: Path) -> bool:
-    """A wide pattern also finds Excel's lock files, and the copy of the cases in each stored run."""
-    return os.path.isfile(path) and not path.name.startswith("~$") and not os.path.isfile(path.with_name(MANIFEST))
+    """A wide pattern also finds what Excel and Finder leave, and the copy of the cases in each stored run."""
+    is_stray = is_leftover(path.name) or path.parent.name == "__MACOSX"
+    return os.path.isfile(path) and not is_stray and not os.path.isfile(path.with_name(MANIFEST))
 
 
 def _lacks_columns(

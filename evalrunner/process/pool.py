@@ -14,6 +14,7 @@ from typing import Any
 
 from evalrunner.process.commands import ProcessError
 from evalrunner.process.memory import has_spare_memory
+from evalrunner.process.open_files import has_spare_files
 from evalrunner.process.worker import Launch, Worker
 from evalrunner.records import Json
 
@@ -121,7 +122,7 @@ class Pool:
     def _grow(self) -> None:
         room = min(self._target, self._ceiling) - len(self._ready)
         wanted = min(room, len(self._waiting), _STARTING_AT_ONCE)
-        if wanted > len(self._starting) and self._ready and not has_spare_memory():
+        if wanted > len(self._starting) and self._ready and not (has_spare_memory() and has_spare_files()):
             wanted = 0
         for _ in range(wanted - len(self._starting)):
             _spawn(self._start_worker(), self._starting).add_done_callback(lambda _: self._grow())

@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from evalrunner.process.reaper import remove_tree
-from evalrunner.project.listing import CACHES, real
+from evalrunner.project.listing import CACHES, is_of_a_file_manager, real
 from evalrunner.records import Json
 
 MAX_READ_BYTES = 50_000_000
@@ -93,7 +93,11 @@ def copy_into(source: Path, root: Path, name: str, private: frozenset[Path] = fr
         _copy_file(source, make_room(root, name))
         return
     target, left_out = make_folder(root, name), set(map(str, private))
-    for inner, entry in walk(source, lambda entry: entry.name in _HISTORY_AND_CACHES or entry.path in left_out):
+
+    def is_left_out(entry: os.DirEntry[str]) -> bool:
+        return entry.name in _HISTORY_AND_CACHES or is_of_a_file_manager(entry.name) or entry.path in left_out
+
+    for inner, entry in walk(source, is_left_out):
         if entry.is_symlink():
             make_room(target, inner).symlink_to(os.readlink(entry))
         elif entry.is_dir():

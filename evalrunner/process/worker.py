@@ -62,6 +62,7 @@ class Worker:
         self._numbers = count()
         self._asked: dict[int, Asked] = {}
         self._is_spoiled = False  # a call that nobody waits for may still be running
+        self._is_leaking = False  # it would soon run out of files
         self._is_shared = False
         self._missed_beats = 0
         self._held_by: int | None = None
@@ -69,7 +70,7 @@ class Worker:
 
     @property
     def usable(self) -> bool:
-        return not self._is_spoiled and not self._child.exited.done()
+        return not (self._is_spoiled or self._is_leaking or self._child.exited.done())
 
     async def start(self, launch: Launch) -> None:
         await self._child.start([str(launch.python), str(_SCRIPT)], launch.cwd, launch.env)
@@ -105,7 +106,7 @@ class Worker:
 
     async def stop(self) -> None:
         try:
-            if self._greeted and self.usable and not self._asked:
+            if self._greeted and not (self._is_spoiled or self._asked or self._child.exited.done()):
                 self._child.stdin.close()
                 await asyncio.wait([self._child.exited], timeout=_EXIT_S)
         finally:
@@ -172,4 +173,5 @@ class Worker:
             asked.printed.add(message["printed"].encode(errors="backslashreplace"))
         elif not asked.answer.done():
             self._is_spoiled |= "abandoned" in message
+            self._is_leaking |= "is_leaking" in message
             asked.answer.set_result(message)

@@ -5,7 +5,11 @@ import posixpath
 import re
 import stat
 import subprocess
+import sys
+import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,17 +17,50 @@ CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"
 
 # A folder that holds both files of a pair is our own output: a run, a climb or a comparison.
 _OUTPUT_MARKS = {"run.json": "cases.jsonl", "split.json": "rounds.jsonl", "comparison.json": "index.html"}
-_LEFTOVER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\..+\.sw[a-p]|.+~|\.#.+|#.+#|\.~lock\..+#|~\$.+")
+_OF_A_FILE_MANAGER = re.compile(r"\.DS_Store|\._.+|__MACOSX|\.localized|Icon\r|Thumbs\.db|desktop\.ini")
+_OF_AN_EDITOR = re.compile(r"\..+\.sw[a-p]|.+~|\.#.+|#.+#|\.~lock\..+#|~\$.+")
 _LOG = re.compile(r"(?:^|/)(?:nohup\.out|[^/]+\.log(?:\.[\d_-]+)?(?:\.gz)?|(?:[^/]+[._-])?log\.(?:txt|jsonl))$")
 
 
 def real(path: Path | str) -> Path:
-    return Path(os.path.realpath(path))
+    """With no links in it. On macOS also spelt as on the disk, where CASES.csv and cases.csv are one file."""
+    resolved = Path(os.path.realpath(path))
+    return _as_on_disk(resolved) if sys.platform == "darwin" else resolved
+
+
+def _as_on_disk(path: Path) -> Path:
+    if path == path.parent:
+        return path
+    parent = _as_on_disk(path.parent)
+    if os.path.lexists(parent / path.name):
+        with suppress(OSError):
+            names = _names_in(parent, parent.stat().st_mtime_ns)
+            spellings = names.get(folded(path.name), [path.name])
+            return parent / (path.name if path.name in spellings else spellings[0])
+    return parent / path.name
+
+
+@lru_cache(maxsize=1024)
+def _names_in(folder: Path, _changed_at: int) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for name in os.listdir(folder):
+        names.setdefault(folded(name), []).append(name)
+    return names
+
+
+def folded(name: str) -> str:
+    """Names that are the same after this are one file on a Mac's disk."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def is_of_a_file_manager(name: str) -> bool:
+    """Whether Finder or Explorer makes it, when a folder is only looked at, copied or unzipped."""
+    return _OF_A_FILE_MANAGER.fullmatch(name) is not None
 
 
 def is_leftover(name: str) -> bool:
     """Whether a file or folder of this name is left by a tool, such as a cache or an editor's swap file."""
-    return name in CACHES or name == ".git" or _LEFTOVER.fullmatch(name) is not None
+    return name in CACHES or name == ".git" or is_of_a_file_manager(name) or _OF_AN_EDITOR.fullmatch(name) is not None
 
 
 def is_log(path: str) -> bool:
@@ -154,7 +191,8 @@ def _without_output(names: set[str]) -> Iterable[str]:
     return (
         name
         for name in names - listings
-        if not name.endswith((".ledger.json", ".evalrunner-partial", ".pyc"))
+        if not any(map(is_of_a_file_manager, name.split("/")))
+        and not name.endswith((".ledger.json", ".evalrunner-partial", ".pyc"))
         and not (outputs and outputs.intersection(_parents(name)))
     )
 

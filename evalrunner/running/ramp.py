@@ -37,10 +37,10 @@ class _Window(AdaptiveConcurrency):
 
 
 class Ramp:
-    def __init__(self, least: int, llm: Gateway, timeout_s: float) -> None:
+    def __init__(self, least: int, most: int, llm: Gateway, timeout_s: float) -> None:
         self._least, self._llm = least, llm
         # It steps back if calls take longer, as they do at a server that queues them.
-        self._window = _Window(_MOST_AT_ONCE, timeout_s, first=least)
+        self._window = _Window(min(most, _MOST_AT_ONCE), timeout_s, first=least)
         self._at_model_s: dict[Route, float] = {}
         self._model_s = self._all_s = 0.0  # of recent turns
         self.allowed = least

@@ -14,7 +14,9 @@ from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError
 from evalrunner.llm import Gateway
 from evalrunner.llm.waits import waiting_for
+from evalrunner.process.open_files import most_at_once
 from evalrunner.records import Case, Key
+from evalrunner.running.files import workspaces_of
 from evalrunner.running.first_trials import MOST_AHEAD
 from evalrunner.running.ramp import Ramp
 from evalrunner.store import repeats_of
@@ -52,15 +54,25 @@ class Concurrency:
     ramp: Ramp | None = None  # it may allow more than `answering`
 
 
+_FILES_OF_A_CALL = 2  # its connection, and one that is kept open to another server
+_FILES_OF_A_PROGRAM = 8  # its pipes, and both ends of a call through the relay
+
+
 def choose_concurrency(evaluation: Eval, apps: Iterable[App], llm: Gateway) -> Concurrency:
+    app_options, graders = [options_of(variant.app) for variant in evaluation.variants], evaluation.graders
+    runs_programs = any(options.runs_user_code for options in app_options) or bool(workspaces_of(evaluation))
+    most_answering = most_at_once(_FILES_OF_A_PROGRAM if runs_programs else _FILES_OF_A_CALL)
+    grading_files = _FILES_OF_A_CALL * sum(calls.count for grader in graders for calls in grader.calls)
+    grading_files += _FILES_OF_A_PROGRAM * any(grader.runs_user_code for grader in graders)
+    most_grading = most_at_once(max(1, grading_files))
     if llm.batching:  # a batch is made of all the calls that are waiting
         everything = count_trials(evaluation)
         return Concurrency(everything, everything)
     limit = evaluation.settings.limits.concurrency
-    answering = limit or min((app.concurrency for app in apps), default=1)
-    may_rise = not limit and any(options_of(variant.app).is_local_program for variant in evaluation.variants)
-    ramp = Ramp(answering, llm, evaluation.settings.limits.timeout_s) if may_rise else None
-    return Concurrency(answering, limit or _gradings_at_once(evaluation), ramp)
+    answering = min(limit or min((app.concurrency for app in apps), default=1), most_answering)
+    may_rise = not limit and any(options.is_local_program for options in app_options)
+    ramp = Ramp(answering, most_answering, llm, evaluation.settings.limits.timeout_s) if may_rise else None
+    return Concurrency(answering, min(limit or _gradings_at_once(evaluation), most_grading), ramp)
 
 
 def _gradings_at_once(evaluation: Eval) -> int:

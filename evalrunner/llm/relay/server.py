@@ -1,8 +1,6 @@
 """The relay's socket and its routes. Until an app connects, that is all there is of it."""
 
 import asyncio
-import sys
-from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -10,12 +8,11 @@ from evalrunner.llm.loading import importing
 from evalrunner.llm.meter import Caller
 from evalrunner.llm.relay.route import Route
 from evalrunner.llm.relay.swap import Swap
+from evalrunner.process.open_files import allow_open_files
 
 if TYPE_CHECKING:
     from evalrunner.llm.gateway import Gateway
     from evalrunner.llm.relay.handler import Handler
-
-_OPEN_FILES = 8192  # each call in flight takes two, and the usual limit is 1,024 or less
 
 
 class Relay:
@@ -48,19 +45,9 @@ class Relay:
             with importing():
                 from evalrunner.llm.relay.handler import Handler
 
-            _allow_open_files()
+            allow_open_files()  # each call in flight takes two
             self._handler = Handler(self._llm, self.routes, started_at)
         return self._handler
 
     def _accept(self) -> asyncio.Protocol:
         return self.load().server()
-
-
-def _allow_open_files() -> None:
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < _OPEN_FILES:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES) if hard > 0 else _OPEN_FILES, hard))

@@ -117,6 +117,16 @@ _MAX_CAUSES = 3
 _BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
+def _files_left() -> int:
+    """How many more files and connections this process may open."""
+    try:
+        return os.sysconf("SC_OPEN_MAX") - len(os.listdir("/dev/fd"))
+    except (AttributeError, FileNotFoundError):  # the system does not say
+        return sys.maxsize
+    except OSError:
+        return 0
+
+
 class Channel:
     """The pipes to evalrunner. Any thread may send."""
 
@@ -125,6 +135,7 @@ class Channel:
         self._answers.write(GREETING + b"\n")
         self._lock = threading.RLock()
         self._environment = dict(os.environ)
+        self._files_at_start = 0
 
     def read(self) -> dict[str, Any] | None:
         return json.loads(line) if (line := self._requests.readline()) else None
@@ -144,6 +155,10 @@ class Channel:
             answer["error"] = str(refusal)
         except BaseException as error:  # sys.exit too
             answer.update(_describe(error))
+        if "module" in request:
+            self._files_at_start = _files_left()
+        elif _files_left() < self._files_at_start / 2:
+            answer["is_leaking"] = True
         if STARTED_A_PROCESS.is_set():
             answer["has_children"] = True
         if "error" in answer or "call" not in request or len(os.environ) != len(self._environment):
