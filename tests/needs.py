@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from functools import cache
 
 import pytest
@@ -16,8 +17,9 @@ def works(program):
     if program == "bubblewrap":  # often installed, yet denied the user namespaces that it needs
         trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
         return works("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0
-    if program == "srt" and not (works("bubblewrap") and works("rg")):  # what it needs on Linux
-        return False
+    if program == "srt":  # .ci/run installs it beside Python
+        found = shutil.which("srt") or shutil.which("srt", path=os.path.dirname(sys.executable))
+        return bool(found) and works("bubblewrap") and works("rg")
     return any(map(shutil.which, {"chromium": CHROMIUM, "firefox": FIREFOX}.get(program, [program])))
 
 

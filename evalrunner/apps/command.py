@@ -7,13 +7,14 @@ import json
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from evalrunner.apps.base import Exchange, Task
+from evalrunner.apps.claude_code import parse_claude_code, subagent_log
 from evalrunner.apps.options import Aspect, ProgramOptions
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import decode, parse_json, parse_reply
@@ -24,52 +25,11 @@ from evalrunner.errors import AppCrashed, AppError, Problem
 from evalrunner.process import Finished, missing_in_sandbox, run_command, scratch_folder, user_environment
 from evalrunner.process.guest.protocol import EXIT_UNAVAILABLE
 from evalrunner.project.environment import read_environment
-from evalrunner.records import Case, Json, Reply, Variant, as_text
+from evalrunner.records import Case, Reply, Variant, as_text
 from evalrunner.settings import Settings
 from evalrunner.store import SECRETS
 from evalrunner.store.files import writing
 from evalrunner.templates import render
-
-
-def parse_claude_code(stdout: str) -> Reply | None:
-    """None if the stream never reached its result."""
-    messages: list[Json] = []
-    model = result = None
-    for event in _events(stdout):
-        match event:
-            case {"type": "system", "subtype": "init", "model": str(name)}:
-                model = name
-            case {"type": "assistant" | "user" as role, "message": {"content": list(blocks)}}:
-                if messages and messages[-1]["role"] == role:  # each block of a turn is an event of its own
-                    messages[-1]["content"] += blocks
-                elif messages or role == "assistant":
-                    messages.append({"role": role, "content": blocks})
-            case {"type": "result"}:
-                result = event
-    if result is None:
-        return None
-    out_of_turns = result.get("subtype") == "error_max_turns"
-    failed = not out_of_turns and (result.get("is_error") or result.get("subtype") != "success")
-    cause = result.get("result") or result.get("errors") or result.get("subtype")
-    return parse_reply(
-        {
-            "output": result.get("structured_output", result.get("result")),
-            "messages": messages,
-            "usage": result.get("usage"),
-            "cost_usd": result.get("total_cost_usd"),
-            "model": model,
-            "stop_reason": "max_turns" if out_of_turns else result.get("stop_reason"),
-            "error": f"Claude Code failed: {cause}" if failed else None,
-        }
-    )
-
-
-def _events(stdout: str) -> Iterator[Json]:
-    for line in stdout.split("\n"):
-        with suppress(ValueError, RecursionError):  # hooks and wrappers print lines of their own
-            parsed = json.loads(line)
-            yield from parsed if isinstance(parsed, list) else [parsed]
-
 
 # A shell or a sandbox reports a signal as 128 plus its number: here HUP, INT, ABRT, BUS, KILL, SEGV and TERM.
 _OUTSIDE_EXITS = {EXIT_UNAVAILABLE, *(128 + number for number in (1, 2, 6, 7, 9, 11, 15))}
@@ -118,6 +78,8 @@ class CommandApp(Program):
         async with _state_file(exchange.state) as state_file:
             finished = await self._run(as_text(given).encode(errors="replace"), task, exchange.session, state_file)
         exchange.log += finished.stderr
+        if self.options.output == "claude-code":
+            exchange.log += subagent_log(finished.stdout)
         return replace(self._reply(finished), latency_s=finished.seconds)
 
     async def _run(self, stdin: bytes, task: Task, session: str, state_file: Path | None) -> Finished:

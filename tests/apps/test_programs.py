@@ -169,6 +169,35 @@ def test_claude_code_s_stream_becomes_a_transcript(command_app, write, run):
     assert results()["long"]["stop_reason"] == "max_turns"
 
 
+def test_claude_code_s_subagents_count_in_its_usage_and_not_in_its_conversation(command_app, write, run):
+    """As version 2.1.358 prints it when a subagent in the background wakes the main agent."""
+
+    def said(block, parent=None, role="assistant"):
+        return {"type": role, "parent_tool_use_id": parent, "message": {"content": [block]}}
+
+    spent = {"inputTokens": 10, "outputTokens": 7, "cacheReadInputTokens": 5, "cacheCreationInputTokens": 3}
+    result = {"type": "result", "subtype": "success", "usage": {"input_tokens": 1, "output_tokens": 1}}
+    result |= {"modelUsage": {"claude-opus-5-6": spent, "claude-haiku-5-5": spent}, "total_cost_usd": 0.25}
+    events = [
+        said({"type": "tool_use", "id": "t1", "name": "Agent", "input": {}}),
+        said({"type": "tool_result", "tool_use_id": "t1", "content": "launched"}, role="user"),
+        said({"type": "tool_use", "id": "t2", "name": "Skill", "input": {}}, "t1"),
+        said({"type": "tool_result", "tool_use_id": "t2", "content": "ok"}, "t1", "user"),
+        said({"type": "text", "text": "The subagent's."}, "t1"),
+        said({"type": "text", "text": "Done."}),
+    ]
+    write("a.jsonl", [*events, result | {"result": "Waiting."}, result | {"result": "Done."}])
+    graders = [{"type": "tool_calls", "required": ["Agent"], "forbidden": ["Skill"]}]
+    command_app("print(open('a.jsonl').read())", {"a": None}, output="claude-code", graders=graders)
+
+    run()
+
+    stored = transcripts()["a"]
+    assert (results()["a"]["passed"], stored["output"], stored["cost_usd"]) == (True, "Done.", 0.25)
+    assert list(stored["usage"].values()) == [20, 14, 10, 6]
+    assert "subagent's" not in str(stored["messages"]) and "subagent's" in stored["log"]
+
+
 def test_a_missing_program_is_refused_before_the_run(write_eval, run):
     write_eval({"a": "a"}, app={"type": "command", "run": ["no-such-program-here"]})
 

@@ -229,10 +229,12 @@ def test_a_commands_call_goes_through_its_proxy(api, write, write_eval, run):
 
 
 @pytest.mark.needs("bubblewrap")
-def test_a_command_in_the_sandbox_is_metered(api, write, write_eval, run):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", pytest.param("srt", marks=pytest.mark.needs("srt"))])
+def test_a_command_in_the_sandbox_is_metered(api, write, write_eval, run, sandbox):
     write("work/app.py", SCRIPT)
     env = {name: f"${{{name}}}" for name in ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")}
-    write_eval(cases(1), app={"type": "command", "run": ["python3", "app.py"], "env": env}, workspace={"from": "work"})
+    app = {"type": "command", "run": ["python3", "app.py"], "env": env}
+    write_eval(cases(1), app=app, workspace={"from": "work", "sandbox": sandbox})
 
     assert run().exit_code == 0
     assert results()[0]["cost_usd"] == bill(api) > 0

@@ -1,0 +1,90 @@
+"""Reads what `claude -p --output-format stream-json --verbose` prints."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+
+from evalrunner.apps.replies import parse_reply
+from evalrunner.records import Json, Reply, Usage
+
+
+def _events(stdout: str) -> Iterator[Json]:
+    for line in stdout.split("\n"):
+        with suppress(ValueError, RecursionError):  # hooks and wrappers print lines of their own
+            parsed = json.loads(line)
+            yield from (
+                event for event in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(event, dict)
+            )
+
+
+def _results(stdout: str) -> list[Json]:
+    """There are several if a subagent in the background woke the main agent again."""
+    return [event for event in _events(stdout) if event.get("type") == "result"]
+
+
+def _usage(results: list[Json]) -> Json | None:
+    """`modelUsage` covers the whole session, with its subagents. `usage` covers one turn of the main agent."""
+    by_model = results[-1].get("modelUsage")
+    parts = by_model.values() if by_model and isinstance(by_model, dict) else [each.get("usage") for each in results]
+    counts = [usage for part in parts if (usage := parse_reply({"output": "", "usage": part}).usage)]
+    return asdict(sum(counts, Usage())) if counts else None
+
+
+def subagent_log(stdout: str) -> str:
+    """What subagents said and called, which is no part of the main conversation."""
+    lines = []
+    for event in _events(stdout):
+        match event:
+            case {"type": "assistant", "parent_tool_use_id": str(parent), "message": {"content": blocks}}:
+                lines.append(f"[subagent of {parent}] {json.dumps(blocks, ensure_ascii=False)}\n")
+    return "".join(lines)
+
+
+def denied_calls(stdout: str) -> list[tuple[str, str | None]]:
+    """Each tool that Claude Code did not let its model use, and the file that the call named."""
+    denied = []
+    for denial in (denial for result in _results(stdout) for denial in result.get("permission_denials") or ()):
+        match denial:
+            case {"tool_name": str(tool), "tool_input": {"file_path": str(path)}}:
+                denied.append((tool, path))
+            case {"tool_name": str(tool)}:
+                denied.append((tool, None))
+    return list(dict.fromkeys(denied))
+
+
+def parse_claude_code(stdout: str) -> Reply | None:
+    """None if the stream never reached its result."""
+    messages: list[Json] = []
+    results: list[Json] = []
+    model = None
+    for event in _events(stdout):
+        match event:
+            case {"parent_tool_use_id": str()}:
+                pass  # a subagent's
+            case {"type": "system", "subtype": "init", "model": str(name)}:
+                model = name
+            case {"type": "assistant" | "user" as role, "message": {"content": list(blocks)}}:
+                if messages and messages[-1]["role"] == role:  # each block of a turn is an event of its own
+                    messages[-1]["content"] += blocks
+                elif messages or role == "assistant":
+                    messages.append({"role": role, "content": blocks})
+            case {"type": "result"}:
+                results.append(event)
+    if not results:
+        return None
+    result = results[-1]
+    out_of_turns = result.get("subtype") == "error_max_turns"
+    failed = not out_of_turns and (result.get("is_error") or result.get("subtype") != "success")
+    cause = result.get("result") or result.get("errors") or result.get("subtype")
+    return parse_reply(
+        {
+            "output": result.get("structured_output", result.get("result")),
+            "messages": messages,
+            "usage": _usage(results),
+            "cost_usd": result.get("total_cost_usd"),
+            "model": model,
+            "stop_reason": "max_turns" if out_of_turns else result.get("stop_reason"),
+            "error": f"Claude Code failed: {cause}" if failed else None,
+        }
+    )
