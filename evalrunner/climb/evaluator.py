@@ -3,6 +3,7 @@
 Each candidate has an ordinary run, so a trial that is on disk is never paid for again.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from evalrunner.climb.guards import CaseTexts, Guards
 from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Answer, Proposer, ProposerTask, brief
+from evalrunner.climb.proposers.about_app import about_app
 from evalrunner.climb.records import (
     Candidate,
     History,
@@ -29,7 +31,6 @@ from evalrunner.climb.records import (
 )
 from evalrunner.climb.scratch import Scratch
 from evalrunner.climb.split import record_use
-from evalrunner.climb.targets import is_code
 from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
 from evalrunner.llm import Account, Caller, Gateway
@@ -124,6 +125,7 @@ def _columns_shown(app: Json) -> set[str]:
 
 
 LONGEST_RATIONALE = 4000
+MOST_SUSPECTS = 5  # that the terminal names
 
 
 @dataclass
@@ -141,6 +143,7 @@ class ProjectEvaluator:
 
     def __post_init__(self) -> None:
         plan = self.plan
+        self._app = about_app(plan, self.split.train) if self.proposer else {}
         self._guards = Guards(
             plan.targets,
             CaseTexts(plan.cases(self.split.train), plan.evaluation.settings.graders, plan.reference_text()),
@@ -188,11 +191,11 @@ class ProjectEvaluator:
         """The answer, and what it cost."""
         assert self.proposer
         record_use(self.plan, self.folder, self.history, shows_train=True)
-        briefing = brief(task, self.plan, self.history, incumbent, train, self.folder.run_of, self.audit)
+        briefing = brief(task, self.plan, self.history, incumbent, train, self.folder.run_of, self.audit, self._app)
         files = {name: plain_text(text) for name, text in self.plan.targets.laid_over(incumbent.files).items()}
         caller = Caller(self.account, "proposer", f"{task} after round {len(self.history.rounds)}")
         try:
-            answer = await self.proposer.answer(briefing, files, caller)
+            answer = await self.proposer.answer(briefing, files, caller, self._guards.flaw)
         except BudgetReached:
             if not self.account.cost("proposer", caller.name):
                 raise
@@ -217,7 +220,7 @@ class ProjectEvaluator:
             return None
         targets, approve = self.plan.targets, self.plan.approve
         changes = between(targets.laid_over(incumbent.files), targets.laid_over(candidate.files))
-        code = [name for name, (_, text) in changes.items() if is_code(name, text)]
+        code = [name for name, (_, text) in changes.items() if targets.needs_approval(name, text)]
         if approve == "never" or (approve == "code" and not code):
             return None
         if approve == "code" and not self.listener.at_terminal:
@@ -244,6 +247,19 @@ def _without_cases(error: InputError) -> str:
     return clip("; ".join(causes), 2000) or "its template does not fit every case"
 
 
+def _about_check(triage: Triage) -> str:
+    suspects = [finding for finding in triage.findings if finding.cause != "real_failure"]
+    looked_at = count(len(triage.findings), "train failure")
+    if not suspects:
+        return f"triage: of {looked_at}, none seems to be the fault of a case or a grader"
+    causes = Counter(finding.cause.replace("_", " ") for finding in suspects)
+    counts = ", ".join(f"{cause}: {times}" for cause, times in causes.most_common())
+    notes = (clip(" ".join(f"{each.case_id}: {each.note or each.cause}".split()), 200) for each in suspects)
+    advice = "The climb goes on with all of them. If a case or a grader is wrong, stop now (Ctrl-C) and fix it."
+    lines = [f"triage: of {looked_at}, {len(suspects)} may not be the app's fault ({counts})"]
+    return "\n  ".join([*lines, *list(notes)[:MOST_SUSPECTS], advice])
+
+
 def about_event(event: Round | Triage | Stop) -> str:
     match event:
         case Round():
@@ -253,6 +269,8 @@ def about_event(event: Round | Triage | Stop) -> str:
             return f"triage: {error}"
         case Triage(findings=[]):
             return "triage: the proposer sorted no failure, so all count as real"
+        case Triage(is_check=True):
+            return _about_check(event)
         case Triage():
             suspect = sum(finding.cause != "real_failure" for finding in event.findings)
             return f"triage: {count(len(event.findings), 'train failure')} sorted, {suspect} set aside as not real"

@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrunner.climb.records import Files
 from evalrunner.climb.targets import Targets
 from evalrunner.records import Case, Json
+from evalrunner.store import encode
 
 RUN = 8  # words in a row that do not come together by chance
 SHORTEST_WHOLE = 4  # words. Anything shorter could be a keyword
 TABLE_ROWS = 3  # short inputs or answers, each harmless alone, that make a table to look answers up in
 COMMON = 3  # what more cases than this share is a label, or their template
+MOST_NAMED = 20  # pastes, in the reason for a rejection
+LONGEST_QUOTE = 200  # characters
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
@@ -27,6 +30,19 @@ Words = tuple[str, ...]
 
 def words(text: str) -> Words:
     return tuple(_WORD.findall(text.replace("\\n", " ").casefold()))
+
+
+class Paste(NamedTuple):
+    part: str  # input or answer
+    case_id: str
+    words: Words  # the longest stretch that was copied
+
+    def described(self, text: str) -> str:
+        """With the words as they stand in `text`, where the proposer can find them."""
+        found = re.search(r"(?:[\W_]|\\n)*+".join(map(re.escape, self.words)), text, re.IGNORECASE)
+        quote = encode(found[0] if found else " ".join(self.words)).decode()  # which hides secrets, before it is cut
+        quote = quote if len(quote) <= LONGEST_QUOTE else f'{quote[:LONGEST_QUOTE]}..."'
+        return f'the {self.part} of train case "{self.case_id}" ({quote})'
 
 
 class CaseTexts:
@@ -52,8 +68,8 @@ class CaseTexts:
         """The ids of the cases whose input it quotes."""
         return _quoted(self._inputs, _WordIndex(text).has)
 
-    def paste(self, new: str, old: str) -> str | None:
-        """What `new` has copied that `old` had not, if anything."""
+    def pastes(self, new: str, old: str) -> list[Paste]:
+        """What `new` has copied that `old` had not."""
         added, before = _WordIndex(new), _WordIndex(old)
 
         def is_new(piece: Words) -> bool:
@@ -62,11 +78,12 @@ class CaseTexts:
         def is_from_a_case(piece: Words) -> bool:
             return is_new(piece) and not self._references.has(piece)
 
-        if found := _quoted(self._inputs, is_new) or self._table(new, old):
-            return f'the input of train case "{found[0]}"'
-        if found := _quoted(self._answers, is_from_a_case) or self._short_answers(is_from_a_case):
-            return f'the answer of train case "{found[0]}"'
-        return None
+        inputs = _quoted(self._inputs, is_new) or self._table(new, old)
+        answers = _quoted(self._answers, is_from_a_case) or self._short_answers(is_from_a_case)
+        return [
+            *(Paste("input", case_id, _longest_copy(self._inputs[case_id], added)) for case_id in inputs),
+            *(Paste("answer", case_id, _longest_copy(self._answers[case_id], added)) for case_id in answers),
+        ]
 
     def _table(self, new: str, old: str) -> list[str]:
         """Short inputs, each with its own answer on the same line or the next."""
@@ -125,6 +142,18 @@ def _quoted(texts: dict[str, set[Words]], is_copied: Callable[[Words], bool]) ->
     return [case_id for case_id, pieces in found.items() if any(shared_by[piece] <= COMMON for piece in pieces)]
 
 
+def _longest_copy(texts: set[Words], copy: _WordIndex) -> Words:
+    longest: Words = ()
+    for text in sorted(texts):
+        length, start = min(RUN, len(text)), 0
+        for n, piece in enumerate(_runs(text, length)):
+            if not copy.has(piece):
+                start = n + 1
+            elif n + length - start > len(longest):
+                longest = text[start : n + length]
+    return longest
+
+
 def _distinctive_runs(text: Words) -> Iterable[Words]:
     return _runs(text, min(RUN, len(text))) if len(text) >= SHORTEST_WHOLE else ()
 
@@ -161,12 +190,23 @@ class Guards:
             return f"it puts {nested[0]} inside a file"
         if deleted := [name for name, text in changes.items() if text is None and name in self.targets.named]:
             return f"it deletes {deleted[0]}, which the app needs"
+        if flaw := self.flaw(files):
+            return flaw
+        old, new = "\n".join(self.targets.files.values()), "\n".join(files.values())
+        if named := [name for name in sorted(self.case_file_names) if name in new and name not in old]:
+            return f"it points the app at {named[0]}, which holds the answers"
+        return None
+
+    def flaw(self, files: dict[str, str]) -> str | None:
+        """An objection to these targets that an honest patch may meet, and that a few more edits would remove."""
+        if fault := self.targets.fault_in_parts(self.targets.changes(files)):
+            return fault
         size, limit = sum(map(len, files.values())), self.targets.size_limit(self.size)
         if limit is not None and size > limit:
             return f"it outgrows the size guardrail: {size:,} characters, of {limit:,} allowed"
         old, new = "\n".join(self.targets.files.values()), "\n".join(files.values())
-        if paste := self.train.paste(new, old):
-            return f"it pastes {paste}; state the general rule instead"
-        if named := [name for name in sorted(self.case_file_names) if name in new and name not in old]:
-            return f"it points the app at {named[0]}, which holds the answers"
+        if pastes := self.train.pastes(new, old):
+            named = ", ".join(paste.described(new) for paste in pastes[:MOST_NAMED])
+            more = f" and {len(pastes) - MOST_NAMED:,} more" if len(pastes) > MOST_NAMED else ""
+            return f"it pastes {named}{more}; use other words, or state the general rule"
         return None

@@ -107,12 +107,13 @@ LAST_ROUNDS = 3  # reserved for cheaper settings, even if patches are still bein
 
 def triage_is_due(rules: Rules, history: History, incumbent: Candidate, train: Results) -> bool:
     """Due after a stall, or when fixing every failure would stay within the noise. At most once for each incumbent."""
-    done = history.triages and history.triages[-1].after_round >= incumbent.round
-    if not rules.has_proposer or done or not rules.goal.failures(train):
+    done = history.after_stalls and history.after_stalls[-1].after_round >= incumbent.round
+    if not rules.has_proposer or done or history.is_untried or not rules.goal.failures(train):
         return False
     if sum(entry.kind == "patch" for entry in history.rounds[incumbent.round :]) >= STALL:
         return True
-    if history.triages or len(history.rounds) >= rules.rounds or next_setting(rules, history, incumbent):
+    is_sorted = history.after_stalls or any(triage.after_round >= incumbent.round for triage in history.triages)
+    if is_sorted or len(history.rounds) >= rules.rounds or next_setting(rules, history, incumbent):
         return False
     interval = score_interval(list(rules.goal.case_scores(train).values()))
     return 1 - interval.mean < (interval.high - interval.low) / 2
@@ -222,8 +223,7 @@ class _Loop:
         train, test = only(self.to_beat.incumbent, self.split.train), only(self.to_beat.incumbent, self.split.test)
         self.evaluator.keep_back(remaining.reserve())
         if triage_is_due(rules, history, self.incumbent, train):
-            history.triages.append(await self.evaluator.triage(history, self.incumbent, train))
-            self.evaluator.record(history.triages[-1])
+            await self._triage(train)
             return None
         if len(history.rounds) >= rules.rounds:
             return f"round {rules.rounds} was the last allowed"
@@ -233,6 +233,9 @@ class _Loop:
             return no_patch
         if shortfall := remaining.why_not(len(self.to_beat.incumbent) * rules.repeats):
             return shortfall
+        if rules.has_proposer and history.is_untried and not history.triages and rules.goal.failures(train):
+            await self._triage(train)
+            return None
         if setting and (no_patch or setting_is_due(rules, history)):
             entry = await self._try_setting(setting, remaining)
         else:
@@ -242,6 +245,11 @@ class _Loop:
         if entry.decision == "kept":
             await self.promote(entry.candidate)
         return None
+
+    async def _triage(self, train: Results) -> None:
+        triage = await self.evaluator.triage(self.history, self.incumbent, train)
+        self.history.triages.append(replace(triage, is_check=self.history.is_untried))
+        self.evaluator.record(self.history.triages[-1])
 
     async def _try_setting(self, setting: Candidate, remaining: RemainingBudget) -> Round:
         number = len(self.history.rounds) + 1

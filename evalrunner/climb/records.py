@@ -106,6 +106,7 @@ class Triage:
     findings: list[CaseCause]
     cost_usd: float | None = 0.0
     error: str | None = None
+    is_check: bool = False  # it came before round one, and only tells the owner what it suspects
 
 
 @dataclass(frozen=True)
@@ -128,9 +129,18 @@ class History:
         return [entry for entry in self.rounds if entry.decision == "kept"]
 
     @property
+    def is_untried(self) -> bool:
+        """Whether the climb has yet to try a change of its own."""
+        return not any(entry.kind in ("patch", "setting") for entry in self.rounds)
+
+    @property
+    def after_stalls(self) -> list[Triage]:
+        return [triage for triage in self.triages if not triage.is_check]
+
+    @property
     def set_aside(self) -> set[str]:
-        """The cases that their latest triage found not to be real failures."""
-        causes = {finding.case_id: finding.cause for triage in self.triages for finding in triage.findings}
+        """The cases that their latest triage found not to be real failures. The first check may be wrong about many."""
+        causes = {finding.case_id: finding.cause for triage in self.after_stalls for finding in triage.findings}
         return {case_id for case_id, cause in causes.items() if cause != "real_failure"}
 
     def with_parents(self, start: Candidate) -> Iterator[tuple[Round, Candidate]]:

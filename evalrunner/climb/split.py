@@ -13,6 +13,7 @@ from evalrunner.climb.ledger import FOLDER, TRIAGE, Ledger, LedgerEntry, LedgerP
 from evalrunner.climb.ledger import Past as Past
 from evalrunner.climb.ledger import record_triage as record_triage
 from evalrunner.climb.plan import Plan
+from evalrunner.climb.proposers.about_app import app_text
 from evalrunner.climb.records import History, Split
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
@@ -133,14 +134,13 @@ def _ledger(plan: Plan) -> Ledger:
 
 
 def new_split(plan: Plan, reachable: Iterable[str] = ()) -> Split:
-    """A case that a target, a reference or the app's prompts quote will reach the proposer, so it counts as exposed.
+    """A case that a target, a reference or the app's prompts or code quote reaches the proposer, so it is exposed.
 
     So do the cases in `reachable`, which the app can read.
     """
     cases, ledger, exposed = plan.evaluation.cases, _ledger(plan), set(reachable)
     if plan.proposer:
-        prompts = (plan.variant.app.get(key) or "" for key in ("system", "prompt"))
-        shown = "\n".join([*plan.targets.files.values(), *prompts, plan.reference_text()])
+        shown = "\n".join([*plan.targets.files.values(), app_text(plan), plan.reference_text()])
         exposed.update(CaseTexts(cases).inputs_in(shown))
     past = ledger.past()
     past = replace(past, exposed=past.exposed | exposed)

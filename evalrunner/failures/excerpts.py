@@ -1,5 +1,6 @@
 """Cases as a model is shown them: a line of JSON each, cut to fit, with secrets hidden."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from evalrunner.cases import message_text, tool_calls
@@ -7,6 +8,7 @@ from evalrunner.records import Case, Json, Transcript, Trial, as_text
 from evalrunner.store import SECRETS, encode
 
 SHORTEST_CASE, LONGEST_CASE = 1500, 20_000  # characters
+_RESTATING = {"got", "expected", "is"}
 
 
 def case_row(case: Case, trials: Sequence[Trial], worst: Trial, transcript: Transcript | None) -> Json:
@@ -74,13 +76,29 @@ def _grade(grade: Json) -> str:
     return f"{grade['grader']} {grade['score']}: {grade['reason']} {as_text(grade.get('metrics'))}".rstrip()
 
 
+def _only_restates(grade: Json, texts: Mapping[str, str]) -> bool:
+    """Whether the reason says no more than the output and the expected answer do, as `got "a", expected "b"`."""
+    reason = grade["reason"] or ""
+    for key in ("expected", "output"):
+        reason = reason.replace(f'"{texts.get(key, "")}"', "")
+    return not grade.get("metrics") and set(re.findall(r"\w+", reason)) <= _RESTATING
+
+
+def case_texts(row: Json, room: int) -> Json:
+    """What there is to say of a case, in about `room` characters. What goes without saying is left out."""
+    present = (key for key in ("input", "vars", "expected", "output", "error") if row[key] not in (None, {}))
+    texts = {key: as_text(row[key]) for key in present}
+    grades = [grade for grade in row["grades"] if grade["score"] != 1 or not grade["passed"] or grade.get("metrics")]
+    if grades and not (len(row["grades"]) == 1 and _only_restates(grades[0], texts)):
+        texts["grades"] = "; ".join(map(_grade, grades))
+    if sum(message["role"] != "system" for message in row["messages"]) > 2:
+        texts["transcript"] = "\n".join(line for message in row["messages"] for line in _lines(message))
+    status = {} if row["status"] == "graded" else {"status": row["status"]}
+    return status | ({"scores": row["scores"]} if len(row["scores"]) > 1 else {}) | shared_out(texts, room)
+
+
 def case_lines(rows: list[Json], room: int, figures: tuple[str, ...]) -> Iterator[str]:
     """A line of JSON each, so that a case's text cannot pass for the message's own."""
     each = min(LONGEST_CASE, max(SHORTEST_CASE, room // max(len(rows), 1)))
     for row in rows:
-        present = (key for key in ("input", "vars", "expected", "output", "error") if row[key] not in (None, {}))
-        texts = {key: as_text(row[key]) for key in present}
-        texts["grades"] = "; ".join(map(_grade, row["grades"]))
-        if sum(message["role"] != "system" for message in row["messages"]) > 2:
-            texts["transcript"] = "\n".join(line for message in row["messages"] for line in _lines(message))
-        yield json_line({key: row[key] for key in ("case_id", "status", *figures)} | shared_out(texts, each))
+        yield json_line({key: row[key] for key in ("case_id", *figures)} | case_texts(row, each))

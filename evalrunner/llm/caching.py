@@ -15,6 +15,7 @@ from evalrunner.records import Json
 LIFETIME_S = 300.0
 LONGEST_HEAD_START_S = 20.0  # a leader that hangs must not hold up the rest
 ON_TRUST = 4  # prefixes that are marked before a second request has shown them to be shared
+_FOR_AN_HOUR = {"type": "ephemeral", "ttl": "1h"}
 
 
 @dataclass(eq=False, slots=True)
@@ -60,6 +61,11 @@ class PromptCache:
 
     def mark(self, body: Json, request: Request, *, batch: bool) -> list[Prefix]:
         """Puts markers in `body`, leaving the request's own data as it is. Returns the marked prefixes."""
+        if request.cache == "opening":
+            first, *later = body["messages"]
+            content = [*_with_marker(first["content"][:1], _FOR_AN_HOUR), *first["content"][1:]]
+            body["messages"] = [first | {"content": content}, *later]
+            return []  # such requests are sent one at a time, so none waits for another
         growing = request.cache == "growing"
         parts = {
             "tools": to_json(request.tools) if request.tools else b"",
@@ -71,7 +77,7 @@ class PromptCache:
         if b'"cache_control":' in parts["tools"] + to_json([request.params, request.messages]):
             return []  # the user has placed their own
 
-        marker = {"type": "ephemeral", "ttl": "1h"} if batch else {"type": "ephemeral"}
+        marker = _FOR_AN_HOUR if batch else {"type": "ephemeral"}
         marked = []
         for part, key in self._cacheable(parts, body):
             if part == "messages" and growing:

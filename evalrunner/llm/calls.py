@@ -37,7 +37,8 @@ class Request:
     tools: Sequence[Json] = ()
     schema: Json | None = None
     params: Json = field(default_factory=dict)
-    cache: Literal["none", "prefix", "growing"] = "prefix"  # growing: the next call will repeat all of this one
+    # growing: the next call will repeat all of this one. opening: later calls will repeat its first block, but not soon
+    cache: Literal["none", "prefix", "growing", "opening"] = "prefix"
     batch_id: str | None = None  # a name that stays the same on resuming; without one the call is never batched
     embeds: bool = False  # the messages are texts to compare: see embeddings.py
 

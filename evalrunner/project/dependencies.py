@@ -13,7 +13,7 @@ from typing import NamedTuple
 from evalrunner.project.imports import import_roots, module_files
 from evalrunner.project.listing import is_in_output, is_log
 
-_SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".jq", ".awk")
+SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".jq", ".awk")
 _DATA = (".txt", ".md", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".ini", ".csv", ".tsv", ".xml", ".xsd", ".j2")
 _LARGEST_SOURCE = 2_000_000
 _PATH = re.compile(r"[\w./-][\w ./-]{0,200}")
@@ -175,7 +175,7 @@ class Dependencies:
                 self.used[file] = None
                 if file.suffix == ".py":
                     self._add_module(file, script.parent)
-                elif file.suffix in _SCRIPTS or not file.suffix:
+                elif file.suffix in SCRIPTS or not file.suffix:
                     self._add_script(file)
 
     def _is_partly_used(self, file: Path) -> bool:
@@ -236,7 +236,7 @@ class Dependencies:
 
     def _add_named(self, source: Path, paths: set[str]) -> None:
         """A path may be in two parts, as in `HERE / "data" / "words.txt"`."""
-        names = [path for path in paths if path.endswith((*_SCRIPTS, *_DATA)) and not os.path.isabs(path)]
+        names = [path for path in paths if path.endswith((*SCRIPTS, *_DATA)) and not os.path.isabs(path)]
         folders = [source.parent, self._folder, *self._folders_named(source, paths)] if names else []
         for file in {Path(os.path.normpath(folder / name)) for folder in folders for name in names}:
             if file not in self._never and os.path.isfile(file) and not self._is_the_apps(file, source):

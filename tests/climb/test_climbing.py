@@ -134,9 +134,14 @@ print('Here:', json.dumps([{'case_id': row['case_id'], 'cause': 'Grader fault', 
 """
     project.set_up("add('a')", "add('b')", "add('c')", "add('boats')", triage=triage)
 
-    summary = project.climb()
+    result = project.run("--json")
 
-    assert [briefing["task"] for briefing in project.briefings] == ["propose"] * 3 + ["triage", "propose"]
+    summary = json.loads(result.stdout)
+    assert [briefing["task"] for briefing in project.briefings] == ["triage", *["propose"] * 3, "triage", "propose"]
+    # The check before round one warns at once, and hides nothing.
+    assert "may not be the app's fault (grader fault: 6)" in result.stderr.partition("round 1:")[0]
+    doubted = [row for row in project.briefings[1]["train"] if row["expected"] == "drums"]
+    assert [row["triage"]["cause"] for row in doubted] == ["grader_fault"] * 6
     assert {row["expected"] for row in project.briefings[-1]["train"]} == {"apples", "boats", "clocks"}
     assert {finding["cause"] for finding in summary["triage"]} == {"grader_fault"}
     assert summary["rounds"][-1]["train"] == 0.5  # no case left the score
@@ -249,12 +254,13 @@ def test_what_claude_code_says_it_spent_is_counted(project):
     result = {"type": "result", "subtype": "success", "result": "Boats were missing.", "total_cost_usd": 0.4}
     step = f"add('boats'); print(json.dumps({result!r}))"
     free = {"app": {"type": "python", "function": "app.py:answer", "cost_usd": 0}}
-    project.set_up(step, "add('x')", eval=free, proposer={"output": "claude-code"}, budget_usd=0.5)
+    triage = f"print(json.dumps({result | {'result': '[]', 'total_cost_usd': 0.1}!r}))"
+    project.set_up(step, "add('x')", triage=triage, eval=free, proposer={"output": "claude-code"}, budget_usd=0.85)
 
     summary = project.climb()
 
     assert [entry["rationale"] for entry in summary["rounds"]] == ["Boats were missing."]
-    assert (summary["proposer_cost_usd"], "budget_usd" in summary["stopped"]) == (0.4, True)
+    assert (summary["proposer_cost_usd"], "budget_usd" in summary["stopped"]) == (0.5, True)
 
 
 def test_a_failure_s_cost_counts_in_a_climb_as_it_does_in_a_run(project):

@@ -1,8 +1,10 @@
 import json
 from dataclasses import replace
 
-from evalrunner.climb.proposers import Briefing, failing
-from evalrunner.climb.proposers.model import compose, triage_batches
+from evalrunner.climb.plan import load_plan
+from evalrunner.climb.proposers import Briefing
+from evalrunner.climb.proposers.about_app import about_app
+from evalrunner.climb.proposers.message import opening, to_propose, to_triage
 
 
 def row(n):
@@ -35,24 +37,22 @@ def briefing(task):
     return Briefing(round=1, task=task, train=list(map(row, range(100))), **empty)
 
 
-def cases_in(message):
+def failures_in(message):
     assert message.count("</failing_cases>") == 1
-    return [
-        json.loads(line) for line in message.split("<failing_cases>\n")[1].split("\n</failing_cases>")[0].split("\n")
-    ]
+    return message.split("<failing_cases>\n")[1].split("\n</failing_cases>")[0].split("\n")
 
 
 def test_long_transcripts_are_chosen_and_trimmed_but_targets_are_whole():
     target, asked = "A rule. " * 2000, briefing("propose")
 
-    message = compose(asked, {"prompt.md": target}, {"manual.md": "word " * 100_000}, failing(asked), 10_000)
+    message = opening(asked, {"manual.md": "word " * 100_000}, 10_000) + to_propose(asked, {"p.md": target}, 10_000)
 
-    cases = cases_in(message)
+    heading, *lines = failures_in(message)
+    cases = list(map(json.loads, lines))
     assert target in message and len(message) - len(target) < 30_000
-    assert "c7" in [case["case_id"] for case in cases]  # the one mistake of its kind
-    assert all(
-        case["grades"].endswith(f"rule {case['case_id'][1:]}") and "[...]" in case["transcript"] for case in cases
-    )
+    assert heading.startswith('100 failures with {"output":"no"') and not any("output" in case for case in cases)
+    assert "judge 0: missed rule 7" in [case["grades"] for case in cases]  # the one mistake of its kind
+    assert "[...]" in message
 
 
 def test_a_model_sees_an_empty_answer_what_a_case_used_and_a_system_prompt_that_is_no_target():
@@ -60,18 +60,45 @@ def test_a_model_sees_an_empty_answer_what_a_case_used_and_a_system_prompt_that_
     rows = [row(0) | used | {"messages": [{"role": "system", "content": "Book tables."}]}]
     asked = replace(briefing("propose"), train=rows, objective={"minimize": "cost"})
 
-    message = compose(asked, {"tool.md": "Finds a table."}, {}, rows, 10_000)
+    message = to_propose(asked, {"tool.md": "Finds a table."}, 10_000)
 
-    assert {key: cases_in(message)[0][key] for key in used} == used | {"expected": "0"}
+    assert {key: json.loads(failures_in(message)[1])[key] for key in used} == used | {"expected": "0"}
     assert message.count("Book tables.") == 1
-    assert compose(asked, {"prompt.md": "Book tables.\n"}, {}, rows, 10_000).count("Book tables.") == 1
+    assert to_propose(asked, {"prompt.md": "Book tables.\n"}, 10_000).count("Book tables.") == 1
+
+
+def test_what_all_cases_share_is_said_once():
+    template = "Read this message from a customer of ours, and say which of the queues should get it: "
+    rows = [row(n) | {"input": f"{template}{n}", "vars": {"shop": "Oslo", "n": n}, "messages": []} for n in range(5)]
+
+    message = to_propose(replace(briefing("propose"), train=rows), {}, 10_000)
+
+    assert (message.count(template), message.count("Oslo")) == (1, 1)
+    assert sorted(json.loads(line)["input"] for line in failures_in(message)[1:]) == list("01234")
 
 
 def test_a_triage_is_shown_every_failure():
-    asked = briefing("triage")
+    messages = [message for _, message in to_triage(briefing("triage"), {}, 10_000)]
 
-    messages = [compose(asked, {}, {}, rows, 10_000) for rows in triage_batches(asked, 10_000)]
+    shown = [json.loads(line)["case_id"] for message in messages for line in failures_in(message)]
+    assert sorted(shown) == sorted(f"c{n}" for n in range(100))
 
-    assert sorted(case["case_id"] for message in messages for case in cases_in(message)) == sorted(
-        f"c{n}" for n in range(100)
-    )
+
+def test_what_is_said_of_the_app_has_no_secret_grader_or_held_out_case(project):
+    run = ["sh", "main.sh", "old.sh", "both.sh", "settings.json"]
+    graders = [{"type": "contains", "value": "the-answer"}, {"type": "command", "run": ["sh", "both.sh"]}]
+    project.set_up(eval={"app": {"type": "command", "run": run, "env": {"PIN": "hunter-two"}}, "graders": graders})
+    files = {
+        "main.sh": "# apples q0a q0b q0c",
+        "old.sh": "# boats q1a q1b q1c",
+        "both.sh": "true",
+        "settings.json": "1",
+    }
+    for name, text in files.items():
+        project.write(f"project/{name}", text)
+
+    about = about_app(load_plan(project.folder / "hillclimb.yaml"), train=["c0"])
+
+    assert about["code"] == {"main.sh": files["main.sh"], "old.sh": "[left out]"}
+    assert about["settings"]["run"] == run
+    assert "hunter-two" not in json.dumps(about) and "the-answer" not in json.dumps(about)

@@ -70,5 +70,5 @@ def test_after_ctrl_c_it_says_how_to_go_on_and_refuses_a_changed_app_or_eval(pro
     project.write("project/hillclimb.yaml", project.read("hillclimb.yaml").replace("rounds: 3", "rounds: 1"))
 
     summary = project.climb("--allow-changes")
-    assert len(summary["rounds"]) == len(project.briefings) == 1
+    assert len(summary["rounds"]) == sum(briefing["task"] == "propose" for briefing in project.briefings) == 1
     assert any("notes.txt" in caveat for caveat in summary["caveats"])

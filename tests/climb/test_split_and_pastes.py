@@ -146,22 +146,24 @@ ODD = [
     ],
 )
 def test_pastes_are_told_from_labels_and_keywords(added, found):
-    paste = CaseTexts(CASES + SUMS + ODD).paste(f"Route the message.\n{added}", "Route the message.")
+    pastes = CaseTexts(CASES + SUMS + ODD).pastes(f"Route the message.\n{added}", "Route the message.")
 
-    assert paste == (found and f"the {found}")
+    assert next((f'{paste.part} of train case "{paste.case_id}"' for paste in pastes), None) == found
+    assert all(paste.described(added).partition('("')[2][:-2].replace("\\n", "\n") in added for paste in pastes)
 
 
 def test_a_rule_from_the_references_is_no_paste_although_an_answer_repeats_it():
     rule = "Refunds reach the original card within five working days"
     cases = [Case("refund", "Where is my money?", f"Sorry for the wait. {rule}.")]
 
-    assert CaseTexts(cases).paste(rule, "") == 'the answer of train case "refund"'
-    assert CaseTexts(cases, references=f"# Policy\n{rule}.").paste(rule, "") is None
+    (paste,) = CaseTexts(cases).pastes(rule, "")
+    assert paste.described(rule) == f'the answer of train case "refund" ("{rule}")'
+    assert CaseTexts(cases, references=f"# Policy\n{rule}.").pastes(rule, "") == []
 
 
 def test_what_the_prompt_already_quoted_and_the_cases_own_template_are_not_pastes():
     boilerplate = "Please read the following customer message and pick one queue for it"
     cases = [Case(str(n), f"{boilerplate}: {case.input}") for n, case in enumerate(CASES[:20])]
 
-    assert CaseTexts(cases).paste(boilerplate, "") is None
-    assert CaseTexts(CASES).paste(f"{CASES[1].input} More.", CASES[1].input) is None
+    assert CaseTexts(cases).pastes(boilerplate, "") == []
+    assert CaseTexts(CASES).pastes(f"{CASES[1].input} More.", CASES[1].input) == []

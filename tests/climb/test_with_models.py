@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.climb.conftest import toy_cases
 from tests.fake_api import Answer, http_error, last_user_text, refusal, system_text, truncated
 
 HAIKU, SONNET, OPUS = "claude-haiku-5-5", "claude-sonnet-5-6", "claude-opus-5-6"
@@ -70,6 +71,36 @@ def test_a_model_reads_the_train_failures_and_writes_a_patch(project, api, propo
     assert {f"c{n}" for n in range(40) if f"q{n}a" in message} == set(split["train"])
 
 
+def test_a_model_is_told_of_the_app_mends_its_paste_and_reads_the_cache(project, api):
+    key = "sk-ant-api03-" + "aB3dE5gH7j" * 9
+    about = {"description": "Names the topic.", "graders": [{"type": "label"}]}
+    project.set_up(eval=about, proposer=PROPOSER | {"references": ["policy.md"]}, rounds=3)
+    project.write("project/policy.md", "We sell many things. " * 500)
+    quotes = "".join(f"# {case['input']}\n" for case in toy_cases(12))
+    project.write("project/app.py", f"{quotes}KEY = {key!r}\n{project.read('app.py')}")
+    mend = patch("", old="\nBoats q1a, q1b q1c")
+    first, second = patch("boats clocks\nBoats q1a, q1b q1c"), patch("apples boats", old="boats")
+    asked = serve(api, first, second, patch("apples"), app=lambda body: mend)
+
+    summary = project.climb()
+
+    assert [entry["decision"] for entry in summary["rounds"]][:2] == ["kept", "kept"]
+    assert {f"c{n}" for n in range(12)} <= set(project.split()["train"])
+    sent = json.dumps(api.requests)
+    assert key not in sent and not any(f"q{case_id[1:]}a" in sent for case_id in project.split()["test"])
+    assert sum('(\\"Boats q1a, q1b q1c\\")' in last_user_text(body) for body in api.requests) == 1
+    (opening, round_one), (again, round_two) = (
+        [part["text"] for part in b["messages"][0]["content"]] for b in asked[:2]
+    )
+    assert opening == again
+    assert all(text in opening for text in ("Names the topic.", "def answer(input):", "names the right label"))
+    usages = [usage for body, (_, usage) in zip(api.requests, api.billed, strict=True) if body in asked]
+    assert usages[1]["cache_read_input_tokens"] == usages[0]["cache_creation_input_tokens"] > len(opening) / 4
+    assert 'expected "boats", 6 of 6 fail\n 6 got "(other)"' in round_one
+    history = json.loads(round_two.split("<history>")[1].split("</history>")[0])
+    assert (history["fixed"][:3], history["broken"], "diff" in history) == ("12,", "6, such as: 6 apples", False)
+
+
 def test_a_cut_off_or_unusable_reply_is_never_a_candidate(project, api):
     project.set_up(eval=APP, proposer=PROPOSER, split=SMALL, rounds=2)
     whole = json.dumps(patch("apples boats clocks drums"))
@@ -96,7 +127,7 @@ def test_a_fatal_error_from_the_proposer_can_be_resumed_and_a_model_triages(proj
     summary = project.climb()
 
     assert (len(summary["triage"]), summary["stopped"]) == (6, "the triage found no real failure left on train")
-    assert summary["trials"] == len(api.requests) - 5
+    assert summary["trials"] == len(api.requests) - 6
 
 
 def test_a_candidate_gains_nothing_by_being_cut_off_on_hard_cases(project, api):
@@ -130,7 +161,7 @@ def test_an_unusable_proposal_that_uses_up_the_budget_is_counted(project, api):
     project.set_up(eval=APP, proposer=PROPOSER | {"max_tokens": 5000}, split=SMALL, budget_usd=0.15)
     serve(api, Answer("Sure!", usage={"input_tokens": 0, "output_tokens": 5000}))
 
-    assert project.climb()["proposer_cost_usd"] == pytest.approx(0.1)
+    assert project.climb()["proposer_cost_usd"] == pytest.approx(0.1, abs=0.01)  # and the check before round one
 
 
 def test_a_cost_climb_steps_down_climbs_the_prompt_and_tries_cheaper_again(project, api):
@@ -262,10 +293,10 @@ def test_a_climb_is_not_resumed_once_another_has_used_its_held_out_cases(project
 def test_an_outage_during_the_verdict_is_resumed_and_not_taken_for_a_result(project, api):
     project.set_up(eval=APP, proposer=PROPOSER, split=SMALL)
     fix = patch("apples boats clocks drums")
-    serve(api, fix, app=lambda body: http_error(400) if len(api.requests) > 49 else follows_the_prompt(body))
+    serve(api, fix, app=lambda body: http_error(400) if len(api.requests) > 50 else follows_the_prompt(body))
 
     result = project.run()
-    assert (result.exit_code, "32 of the verdict's 32 trials had errors" in result.stderr) == (3, True)
+    assert (result.exit_code, "32 of the verdict's 32 trials had errors" in result.stderr) == (3, True), result.stderr
 
     asked = serve(api, fix)
     assert (project.climb()["verdict"], asked) == ("merge", [])

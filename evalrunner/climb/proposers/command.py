@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evalrunner.apps.command import parse_claude_code
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.proposers import Answer, Briefing
+from evalrunner.climb.proposers import Answer, Briefing, Flaw
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import InputError
 from evalrunner.failures.sorting import read_findings
@@ -59,7 +59,9 @@ class CommandProposer:
             causes += [f"{problem.cause}; {problem.fix}" for problem in error.problems]
         return causes
 
-    async def answer(self, briefing: Briefing, files: dict[str, str], caller: Caller) -> Answer:
+    async def answer(
+        self, briefing: Briefing, files: dict[str, str], caller: Caller, flaw: Flaw | None = None
+    ) -> Answer:
         async with scratch_folder() as scratch:
             work, briefing_file = scratch / "work", scratch / "briefing.json"
             references = {name: path.read_bytes() for name, path in self._plan.references.items()}
@@ -71,9 +73,9 @@ class CommandProposer:
                     report.cost_usd = 0.0  # if it cannot even start
                     answer, report.cost_usd = self._read(await self._run(work, briefing_file))
             except ProcessError as error:
-                return Answer(error=str(error))
+                return Answer(error=str(error), broken=True)
             if answer.error:
-                return answer
+                return replace(answer, broken=True)
             return _triaged(answer, briefing) if briefing.task == "triage" else _collected(answer, work, references)
 
     async def _run(self, work: Path, briefing_file: Path) -> Finished:
