@@ -23,7 +23,7 @@ from evalrunner.llm.models import EFFORTS, same_model, strength
 from evalrunner.records import Grade, Json, Trial, Variant
 from evalrunner.stats import noise_of, too_many_never_pass
 from evalrunner.store import SECRETS
-from evalrunner.wording import count, in_one_line
+from evalrunner.wording import count, in_one_line, listed
 
 _MOST_DRIFT = 0.065  # of the score, between two runs of one app
 _MOST_DISAGREEMENT = 0.35  # between two repeats of one case; coin flips have 0.5
@@ -217,6 +217,19 @@ def _are_beyond_chance(tallies: Counter[tuple[int, int]]) -> bool:
     return few_come_close or too_many_never_pass(passing)
 
 
+def cases_in_app_files(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
+    run = by_variant[0].run
+    files = {name: ids for name, ids in run.manifest.cases_in_app_files.items() if run.cases_by_id.keys() & ids}
+    found = {case_id for ids in files.values() for case_id in ids}
+    if cases := [case.id for case in run.cases if case.id in found]:
+        message = (
+            f"The input of {len(cases):,} of {count(len(run.cases), 'case')} stands in {listed(list(files))}, "
+            "which the app reads."
+        )
+        advice = "It can look these up, so it may do worse on new inputs. Take them out of its files, or add new cases."
+        yield Finding("cases_in_app_files", "warning", message, advice, cases)
+
+
 def grader_flips(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
     checks: dict[str, list[tuple[str, bool]]] = defaultdict(list)
     for trial in (trial for results in by_variant for trial in results.trials if trial.second_grades):
@@ -300,7 +313,7 @@ _OF_A_VARIANT = (
 )
 _OF_A_RUN = (
     *(always_fails, grader_flips, too_noisy, saturated),
-    *(not_monotonic, effort_ignored),
+    *(not_monotonic, effort_ignored, cases_in_app_files),
 )
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from evalrunner.apps import options_of
 from evalrunner.climb.decisions import race_stages, verdict_set_of
+from evalrunner.climb.ledger import ledger_paths
 from evalrunner.climb.loop import RESERVE_MARGIN
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Proposer
 from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch, absolute_paths
 from evalrunner.climb.settings import alternatives
-from evalrunner.climb.split import ledger_path
 from evalrunner.climb.targets import why_not_text
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
@@ -29,7 +29,7 @@ _PROPOSAL_OUTPUT_TOKENS = (1000, 8000)
 def hidden_paths(plan: Plan, *more: Path) -> frozenset[Path]:
     """The originals of what a run keeps private, with the ledger and the reports. No sandbox shows them."""
     evaluation = plan.evaluation
-    records = (ledger_path(evaluation.path), evaluation.folder / REPORTS, plan.root / REPORTS)
+    records = (*ledger_paths(evaluation), evaluation.folder / REPORTS, plan.root / REPORTS)
     return frozenset(map(real, private_paths(evaluation, *records, *more)))
 
 

@@ -1,15 +1,15 @@
 """The copy of the user's project in which candidates run, and the checks that the app really uses that copy.
 
-The copy is made once. Only the targets change between rounds.
+The copy is made once. Before each run, what the last one wrote is undone, and the candidate's targets are put in.
 """
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from evalrunner.climb.plan import Plan
@@ -17,31 +17,34 @@ from evalrunner.climb.records import Candidate
 from evalrunner.climb.targets import text_of
 from evalrunner.config import Eval, load_eval
 from evalrunner.errors import InputError, Problem
-from evalrunner.project import ProjectCopy, find_python, import_path_of, import_roots, real
-from evalrunner.project.dependencies import Dependencies, names_file
+from evalrunner.project import find_python, import_path_of, import_roots, real
+from evalrunner.project.borrowing import Borrowing
+from evalrunner.project.dependencies import Dependencies, names_file, source_of
 from evalrunner.project.environment import read_environment
 from evalrunner.project.imports import project_marks
+from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.project.user_code import code_files
 from evalrunner.records import as_text
-from evalrunner.running.files import project_of
+from evalrunner.running.files import project_of, workspaces_of
 from evalrunner.settings import Gates
 from evalrunner.store import write_file
 from evalrunner.store.files import writing
 
 _LONG_AGO_NS = 10**9
+_PART_OF_PATH = re.compile(r"""["'/]([\w.-]{1,60})(?=["'/])""")
 
 
 class Scratch:
-    def __init__(self, plan: Plan, folder: Path) -> None:
-        self.plan, self.folder, self.copy = plan, folder, ProjectCopy(folder)
+    def __init__(self, plan: Plan, temporary: Path, hidden: frozenset[Path]) -> None:
+        self.plan, self.isolated = plan, IsolatedCopy(temporary, _borrowing(plan, hidden))
+        self.copy, self.folder = self.isolated.copy, self.isolated.copy.folder
         self._project = project_of(plan.evaluation)
-        self._laid: set[str] = set()
         self._withheld = _answer_files(plan)
 
-    def fill(self, never_linked: frozenset[Path]) -> None:
-        """Copy what git does not ignore and whatever else the eval names, and link the rest."""
+    def fill(self) -> None:
+        """Copy what git does not ignore and whatever else the eval names, and borrow the rest."""
         plan, project = self.plan, self._project
-        more = [*project.case_files, *project.env_files, *(plan.targets.base / name for name in plan.targets.files)]
+        more = [*project.case_files, *project.env_files, *plan.targets.paths]
         if plan.runs_code or any(grader.runs_user_code for grader in plan.evaluation.graders):
             # The app must not write through a link to a file outside the project, so that file is copied too.
             more += [path for path in project.sources(plan.root) if path.is_symlink() and path.is_file()]
@@ -49,16 +52,16 @@ class Scratch:
         else:
             snapshot = project.named_only(plan.root, more)
         with writing(self.folder):
-            self.copy.apply(snapshot.update(), never_linked)
-            self._withhold()
+            self.isolated.fill(snapshot, without=self._withheld)
 
     def load(self, candidate: Candidate) -> Eval:
         """Make the copy into `candidate`, and read its eval, with that one variant."""
         plan, setting = self.plan, (self.plan.variant.name, candidate.model, candidate.effort)
-        files = plan.targets.laid_over(candidate.files)
-        for name in (self._laid | plan.targets.files.keys()) - files.keys():
+        files = plan.targets.on_disk(candidate.files)
+        with writing(self.folder):
+            self.isolated.reset()
+        for name in plan.targets.on_disk({}).keys() - files.keys():
             self._remove(plan.targets.base / name)
-        self._laid = set(files)
         for name, text in files.items():
             self._write(plan.targets.base / name, text)
         listed = any((v.name, v.model, v.effort) == setting for v in plan.evaluation.variants)
@@ -99,18 +102,39 @@ class Scratch:
             _mark_unread(place)
 
     def _remove(self, original: Path) -> None:
-        """With the folders that a candidate made for it."""
         with writing(self._own_place(original)):
             self.copy.remove(original)
-        with suppress(OSError):  # one is not empty
-            for folder in takewhile(lambda folder: not folder.is_dir(), original.parents):
-                self.copy.place_of(folder).rmdir()
 
     def _own_place(self, original: Path) -> Path:
         place = self.copy.place_of(original)
         if not real(place.parent).is_relative_to(self.folder):
             raise InputError(Problem(str(original), f"{original.name} is in a folder that the copy only links to"))
         return place
+
+
+def _borrowing(plan: Plan, hidden: frozenset[Path]) -> Borrowing:
+    evaluation, app = plan.evaluation, plan.variant.app
+
+    def listed_under(key: str) -> frozenset[Path]:
+        names = plan.document.data.get("isolation", {}).get(key, ())
+        paths = (Path(os.path.normpath(plan.path.parent / os.path.expanduser(name))) for name in names)
+        return frozenset(real(path.parent) / path.name for path in paths)
+
+    code = Dependencies(evaluation.folder, app_code=(), never=evaluation.case_files)
+    for file in (file for spec in (app, *app.get("tools", ())) for file in code_files(spec, evaluation.folder)):
+        code.add(file)
+    variables = read_environment(app, evaluation.folder)
+    texts = [*map(source_of, code.used), *(f"/{value}/" for value in variables.values())]
+    toolchains = (name for workspace in workspaces_of(evaluation) for name in workspace.get("read_only", ()))
+    return Borrowing(
+        root=plan.root,
+        hidden=hidden,
+        shared=frozenset(real(evaluation.folder / name) for name in toolchains),
+        keep=listed_under("keep") | {*map(real, evaluation.app_files), *plan.targets.paths},
+        empty=listed_under("empty"),
+        names=frozenset(name for text in texts for name in _PART_OF_PATH.findall(text)),
+        own_variables=frozenset(variables),
+    )
 
 
 def _answer_files(plan: Plan) -> dict[Path, bytes]:
@@ -138,11 +162,11 @@ def _answer_files(plan: Plan) -> dict[Path, bytes]:
 def import_environment(scratch: Scratch) -> dict[str, str]:
     """A PYTHONPATH that puts the copy ahead of every place in the project that the app would import from."""
     plan, copy = scratch.plan, scratch.copy
-    if not (plan.runs_code and plan.targets.files):
+    if not plan.runs_code:
         return {}
     env = os.environ | read_environment(plan.variant.app, plan.evaluation.folder)
     packages = dict(_packages_with_targets(plan))
-    parts = {PurePosixPath(part).stem for name in plan.targets.files for part in (plan.targets.base / name).parts}
+    parts = {PurePosixPath(part).stem for path in plan.targets.paths for part in path.parts}
     names, folders = {*parts, *packages}, []
     for python in _interpreters(plan):
         imports = import_path_of(python, env, names)
@@ -169,7 +193,7 @@ def _hides_targets(plan: Plan, place: Path) -> bool:
     that lies around the climb's root, and has no __init__.py, is only a folder.
     """
     is_package = place.parent.is_relative_to(plan.root) or (place / "__init__.py").exists()
-    return is_package and any((plan.targets.base / target).is_relative_to(place) for target in plan.targets.files)
+    return is_package and any(path.is_relative_to(place) for path in plan.targets.paths)
 
 
 def _interpreters(plan: Plan) -> list[Path]:
@@ -184,8 +208,8 @@ def _interpreters(plan: Plan) -> list[Path]:
 
 def _packages_with_targets(plan: Plan) -> Iterator[tuple[str, Path]]:
     """The outermost package around each target."""
-    for name in plan.targets.files:
-        inside = (folder for folder in (plan.targets.base / name).parents if folder.is_relative_to(plan.root))
+    for path in plan.targets.paths:
+        inside = (folder for folder in path.parents if folder.is_relative_to(plan.root))
         yield from [(folder.name, folder) for folder in inside if (folder / "__init__.py").exists()][-1:]
 
 
@@ -195,7 +219,7 @@ def absolute_paths(plan: Plan) -> Iterator[Problem]:
     scripts = [plan.evaluation.folder / item for item in plan.variant.app.get("run", ())]
     code += [text_of(path) or "" for path in scripts if os.path.isfile(path)]
     texts = [plan.eval_file.text, as_text(read_environment(plan.variant.app, plan.evaluation.folder)), *code]
-    for name in plan.targets.files:
+    for name in plan.targets.on_disk({}):
         if any(str(plan.targets.base / name) in text for text in texts):
             cause = f"the app names {name} by its absolute path, so it would never see a candidate's version"
             yield Problem(plan.document.place("targets"), cause, "use a path that is relative to the eval or the code")
@@ -212,7 +236,7 @@ def _is_unread(path: Path) -> bool:
 
 def none_was_read(scratch: Scratch) -> bool:
     """Whether access times show that nothing has opened a target since the copy was last made into a candidate."""
-    paths = [scratch.plan.targets.base / name for name in scratch.plan.targets.files]
+    paths = scratch.plan.targets.paths
     witness = scratch.folder.parent / "witness"
     write_file(witness, "read me")
     _mark_unread(witness)

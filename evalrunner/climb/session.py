@@ -96,10 +96,10 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
     settings = plan.evaluation.settings
     llm = Gateway(settings.limits.derive(budget_usd=plan.rules.budget_usd), settings.prices)
     async with llm, scratch_folder() as temporary:
-        scratch = Scratch(plan, temporary / "copy")
-        scratch.fill(never_linked=private)
+        scratch = Scratch(plan, temporary, private)
+        scratch.fill()
         proposer = _proposer(plan, llm, private)
-        options = Options(extra_env=import_environment(scratch), private=private, copy=scratch.folder)
+        options = Options(extra_env=import_environment(scratch), private=private, isolated=scratch.isolated)
         yield _Ready(scratch, await preflight(scratch, split, proposer, options), llm, options, proposer)
 
 

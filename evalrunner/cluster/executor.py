@@ -62,9 +62,9 @@ class Node:
         await self.channel.close(NodeLost("the run is over"))
         try:
             with suppress(NodeLost, TimeoutError):
-                await asyncio.wait_for(self._actor.call("close"), CLOSE_TIMEOUT_S)
+                lost = await asyncio.wait_for(self._actor.call("close"), CLOSE_TIMEOUT_S)
                 if keep:
-                    _IDLE_ACTORS[self.machine.id] = self._actor, self.files
+                    _IDLE_ACTORS[self.machine.id] = self._actor, self.files.without(lost) if lost else self.files
         finally:
             if self.machine.id not in _IDLE_ACTORS:
                 self._actor.kill()

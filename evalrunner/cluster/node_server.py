@@ -18,7 +18,9 @@ from evalrunner.graders.grading import Grading
 from evalrunner.llm import Gateway
 from evalrunner.process import reaper
 from evalrunner.project import ProjectCopy, Update, real
+from evalrunner.project.borrowing import Borrowing
 from evalrunner.project.environment import read_environment
+from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.records import Case, Grade, Key, Transcript, Variant
 from evalrunner.running.files import private_paths, roots_of
 from evalrunner.running.preflight import preflight
@@ -40,8 +42,9 @@ class RunSpec:
     secrets: dict[str, str]  # the apps' variables that the driver hides; on a node they would pass for settings
     budget_usd: float | None
     batching: bool
+    isolated: tuple[Path, Borrowing] | None  # the folder of the driver's isolated copy, and what that borrows
 
-    def set_up_in(self, copy: ProjectCopy) -> tuple[Eval, Options]:
+    def set_up_in(self, copy: ProjectCopy, isolated: IsolatedCopy | None) -> tuple[Eval, Options]:
         """On a node. It also sets the variables that the user's processes inherit there."""
         ours = os.pathsep.join(self.import_path)
         os.environ.update({_DOLLAR: "$"} | _with_path_in(copy, {"PYTHONPATH": ours}, then=_INHERITED_PATH))
@@ -54,7 +57,7 @@ class RunSpec:
         evaluation = replace(self.evaluation, path=path, variants=variants, import_roots=roots)
         # The originals too, for a node that shares the driver's disk.
         private = self.private | set(map(copy.place_of, self.private))
-        return evaluation, Options(extra_env=_with_path_in(copy, self.extra_env), private=private)
+        return evaluation, Options(extra_env=_with_path_in(copy, self.extra_env), private=private, isolated=isolated)
 
 
 def _with_path_in(copy: ProjectCopy, env: Mapping[str, str], then: str = "") -> dict[str, str]:
@@ -76,12 +79,14 @@ def make_run_spec(
         retired=[],
         import_roots=roots_of(evaluation),
     )
-    import_path = [] if options.copy else imported_from(root, sent)  # a copy comes with its own, in extra_env
+    import_path = [] if options.isolated else imported_from(root, sent)  # a copy comes with its own, in extra_env
     private = options.private | private_paths(evaluation, run_folder, options.reuse, options.regrade)
     private |= set(map(real, private))
     values = (item for variant in variants for item in read_environment(variant.app, evaluation.folder).items())
     secrets = {name: value for name, value in values if SECRETS.hide_known(value) != value}
-    return RunSpec(sent, private, import_path, dict(options.extra_env), secrets, llm.budget.limit, llm.batching)
+    isolated = options.isolated and (options.isolated.copy.folder, options.isolated.borrowing)
+    extra_env = dict(options.extra_env)
+    return RunSpec(sent, private, import_path, extra_env, secrets, llm.budget.limit, llm.batching, isolated)
 
 
 def _with_values(variant: Variant, folder: Path) -> Variant:
@@ -98,6 +103,7 @@ class NodeServer:
         self._folder = real(tempfile.mkdtemp(prefix="evalrunner-"))
         reaper.watch(str(self._folder))  # removed however this process ends
         self._copy = ProjectCopy(self._folder / "copy")
+        self._isolated: IsolatedCopy | None = None
         asyncio.set_event_loop_policy(None)  # Ray may have put in uvloop's, and trials should run as they do locally
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -110,9 +116,22 @@ class NodeServer:
         self._run = _NodeRun(self._copy, self._outbox)
         try:
             self._copy.apply(update)
+            self._isolate(spec)
         except OSError as error:
             raise InputError(Problem("", f"cannot write the project's files: {error}")) from error
-        asyncio.run_coroutine_threadsafe(self._run.open(spec, self._folder / "run"), self._loop).result()
+        opening = self._run.open(spec, self._folder / "run", self._isolated)
+        asyncio.run_coroutine_threadsafe(opening, self._loop).result()
+
+    def _isolate(self, spec: RunSpec) -> None:
+        """What git ignores is borrowed from this machine's disk, once for all the runs of a climb."""
+        if spec.isolated is None:
+            self._isolated = None
+            return
+        copy, borrowing = ProjectCopy(self._copy.place_of(spec.isolated[0])), spec.isolated[1]
+        if self._isolated is None or self._isolated.copy.folder != copy.folder:
+            self._isolated = IsolatedCopy(Path(tempfile.mkdtemp(dir=self._folder)), borrowing, copy)
+            self._isolated.borrow()
+        self._isolated.settle()
 
     def deliver(self, messages: list[Message]) -> None:
         self._loop.call_soon_threadsafe(self._run.channel.receive, messages)
@@ -125,9 +144,12 @@ class NodeServer:
             messages.append(outbox.get())
         return list(filter(None, messages))
 
-    def close(self) -> None:
+    def close(self) -> list[str]:
+        """Returns the driver's paths of the files that the app changed, which must be sent again."""
         asyncio.run_coroutine_threadsafe(self._run.close(), self._loop).result()
         self._outbox.put(None)
+        lost = self._isolated.reset(has_source=False) if self._isolated else []
+        return list(map(self._copy.in_users_terms, lost))
 
 
 class _NodeRun:
@@ -137,8 +159,8 @@ class _NodeRun:
         self.channel = Channel(self, outbox.put)
         self._copy, self._resources = copy, AsyncExitStack()
 
-    async def open(self, spec: RunSpec, run_folder: Path) -> None:
-        evaluation, options = spec.set_up_in(self._copy)
+    async def open(self, spec: RunSpec, run_folder: Path, isolated: IsolatedCopy | None) -> None:
+        evaluation, options = spec.set_up_in(self._copy, isolated)
         llm, self._has_budget = RemoteGateway(spec.batching), spec.budget_usd is not None
         SECRETS.clear()
         SECRETS.add(spec.secrets)

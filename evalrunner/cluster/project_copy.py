@@ -18,9 +18,12 @@ MOST_BYTES_SENT = 512 * 2**20
 def list_project(evaluation: Eval, run_folder: Path, options: Options) -> Snapshot:
     """An `env_file` is not sent: its values go with the app."""
     project = project_of(evaluation)
-    root = real(options.copy or project.root)
-    take = project.snapshot_of_copy if options.copy else project.snapshot
-    snapshot = take(root, linked=_of_the_machine(evaluation, root))
+    if isolated := options.isolated:
+        root = real(isolated.copy.folder)
+        snapshot = isolated.source_only(project.snapshot_of_copy(root, linked=_of_the_machine(evaluation, root)))
+    else:
+        root = real(project.root)
+        snapshot = project.snapshot(root, linked=_of_the_machine(evaluation, root))
     _refuse_too_much(snapshot)
     runs = {str(real(run)) for run in (REPORTS, run_folder, options.reuse, options.regrade) if run}
     return replace(snapshot, linked=[path for path in snapshot.linked if path not in runs])

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,8 @@ from typing import NamedTuple
 
 from evalrunner.errors import InputError
 from evalrunner.project.listing import CACHES, real
+
+_JUNCTION = 0xA0000003  # IO_REPARSE_TAG_MOUNT_POINT
 
 
 class Stamp(NamedTuple):
@@ -47,6 +50,10 @@ class Snapshot:
                 status = os.lstat(path)
                 stamps[path] = Stamp(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino)
         return cls(root, stamps, sorted(map(str, linked)))
+
+    def without(self, paths: Iterable[str]) -> "Snapshot":
+        left_out = set(paths)
+        return replace(self, stamps={path: stamp for path, stamp in self.stamps.items() if path not in left_out})
 
     def update(self, since: "Snapshot | None" = None, *, with_content: bool = False) -> Update:
         """`with_content` is for a copy on another machine."""
@@ -97,6 +104,48 @@ def everything_in(top: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in (*folders, *files))
 
 
+def is_folder(status: os.stat_result) -> bool:
+    """From `lstat`. A junction, which is Windows' link to a folder, is not one."""
+    is_junction = getattr(status, "st_reparse_tag", 0) == _JUNCTION
+    return stat.S_ISDIR(status.st_mode) and not is_junction
+
+
+def make_link(place: Path, end: Path) -> None:
+    """Windows allows symbolic links only in Developer Mode. Anyone may make a junction or a hard link."""
+    target = Path(os.path.normpath(place.parent / end))
+    try:
+        place.symlink_to(end, target.is_dir())
+    except OSError:
+        if sys.platform == "win32" and target.is_dir():
+            import _winapi
+
+            _winapi.CreateJunction(str(target), str(place))
+        elif target.is_dir():
+            raise
+        elif target.exists():
+            try:
+                place.hardlink_to(target)
+            except OSError:  # it is on another drive
+                shutil.copy2(target, place)
+
+
+def clear(place: Path) -> None:
+    """Removes whatever is there, and follows no link."""
+    if not os.path.lexists(place):
+        return
+    if is_folder(place.lstat()):
+        shutil.rmtree(place)
+        return
+    try:
+        place.unlink()
+    except PermissionError:  # Windows does not remove a read-only file
+        place.chmod(stat.S_IWRITE)
+        place.unlink()
+    if place.suffix == ".py":
+        for cached in place.parent.glob(f"__pycache__/{place.stem}.*.pyc"):  # Python can miss a quick edit
+            cached.unlink()
+
+
 @dataclass
 class ProjectCopy:
     folder: Path  # stands for the top of the original's disk, so relative paths lead to the same places
@@ -120,7 +169,7 @@ class ProjectCopy:
             *(replace(p, place=plain(p.place), cause=plain(p.cause), fix=plain(p.fix)) for p in error.problems)
         )
 
-    def apply(self, update: Update, never_linked: frozenset[Path] = frozenset()) -> None:
+    def apply(self, update: Update) -> None:
         """Links are removed first and made last, so that nothing is written through one into the machine's files."""
         while self._links:
             self._links.pop().unlink(missing_ok=True)
@@ -137,7 +186,7 @@ class ProjectCopy:
         for path, (end, is_inside) in update.links.items():
             self._link(self.place_of(path), self.place_of(end) if is_inside and os.path.isabs(end) else Path(end))
         for path in update.linked:
-            self._link_to_own(Path(path), never_linked)
+            self._link_to_own(Path(path))
 
     def write(self, original: Path | str, content: bytes, mode: int | None = None) -> None:
         place = self._cleared(original)
@@ -146,13 +195,7 @@ class ProjectCopy:
             place.chmod(mode)
 
     def remove(self, original: Path | str) -> None:
-        place = self.place_of(original)
-        if place.is_dir() and not place.is_symlink():
-            shutil.rmtree(place)
-        elif os.path.lexists(place):
-            place.unlink()
-            for cached in place.parent.glob(f"__pycache__/{place.stem}.*.pyc"):  # Python can miss a quick edit
-                cached.unlink()
+        clear(self.place_of(original))
 
     def _cleared(self, original: Path | str) -> Path:
         self.remove(original)
@@ -160,18 +203,18 @@ class ProjectCopy:
         place.parent.mkdir(parents=True, exist_ok=True)
         return place
 
-    def _link_to_own(self, path: Path, never_linked: frozenset[Path]) -> None:
+    def _link_to_own(self, path: Path) -> None:
         place = self.place_of(path)
         if not os.path.exists(path) or place.is_symlink() or path.name in CACHES:
             return
         if place.is_dir():  # an ignored folder, of which something had to be copied
             for inner in path.iterdir():
-                self._link_to_own(inner, never_linked)
-        elif not place.exists() and path not in never_linked:
+                self._link_to_own(inner)
+        elif not place.exists():
             self._link(place, path)
 
     def _link(self, place: Path, end: Path) -> None:
         if real(place.parent) == place.parent:
             place.parent.mkdir(parents=True, exist_ok=True)
-            place.symlink_to(end, (place.parent / end).is_dir())
+            make_link(place, end)
             self._links.append(place)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
-from evalrunner.project.dependencies import source_of
+from evalrunner.project.dependencies import _parse, source_of
 from evalrunner.project.imports import import_roots, module_files, project_marks
 from evalrunner.records import Json
 
@@ -19,6 +19,12 @@ _NAMED_COLUMN = re.compile(r"""\bvars(?:["']\])?(?:(?:\[|\.get\()\s*["']([^"'\n]
 _SIGNATURE_OR_COMMENT = re.compile(r"\bdef \w+\([^)]*\)|^[ \t]*#.*", re.MULTILINE)
 _ANY_COLUMN = re.compile(r"\bvars\b|[(,]\s*\*\*\w")  # a loop, a computed name, or a call that passes them on
 _QUOTED_NAME = re.compile(r"""["'{] *(\w[\w -]*?) *(?=["'}])""")
+_SOURCES = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".yaml", ".yml", ".toml", ".ini", ".json")
+_PATH = re.compile(r"[\w./*-][\w ./*-]{0,200}")
+_PATH_IN_SCRIPT = re.compile(
+    r"(?<![\w./*>-])(?<!> )(?<!>\")([\w*-]{0,100}[./][\w./*-]{0,100})"
+)  # with a dot or a slash
+_LISTS_FOLDERS = re.compile(r"glob\(|listdir|iterdir|scandir|walk\(|readdir|Directory")
 _WORD_OF_COMMAND = re.compile(r"[\w./-]+")
 
 
@@ -69,6 +75,40 @@ def own_files(names: Iterable[str], folder: Path) -> list[str]:
     """Those that are files of the project, not of this machine."""
     relative = (name for name in dict.fromkeys(names) if name and not os.path.isabs(name) and ".venv" not in name)
     return [name for name in relative if os.path.isfile(folder / name)]
+
+
+def paths_read_by(source: Path, starts: Sequence[Path]) -> set[Path]:
+    """The files, folders and patterns that some code names, from any of `starts`, and does not write to.
+
+    A path may be in two parts, as in `HERE / "data" / "words.txt"`. Its folder then counts only if the code lists one.
+    """
+    text = source_of(source) if source.suffix in _SOURCES else ""
+    names = _strings_in(text) - _parse(text).written if source.suffix == ".py" else set(_PATH_IN_SCRIPT.findall(text))
+    names = {name.lstrip("/") for name in names if re.search(r"\w", name)}
+    paths = {start / name for start in starts for name in names if "*" in name or os.path.exists(start / name)}
+    folders = set(filter(os.path.isdir, paths))
+    inner = {folder / name for folder in folders for name in names if os.path.exists(folder / name)}
+    on_the_way = set() if _LISTS_FOLDERS.search(text) else {up for path in paths | inner for up in path.parents}
+    return (paths | inner) - on_the_way
+
+
+def _strings_in(source: str) -> set[str]:
+    """Those that could be paths. A key, as in `reply["data"]`, is none, even if a folder has that name."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    keys: set[ast.AST | None] = set()
+    for node in nodes:
+        match node:
+            case ast.Subscript(slice=key) | ast.Call(func=ast.Attribute(attr="get" | "pop"), args=[key, *_]):
+                keys.add(key)
+            case ast.Dict():
+                keys.update(node.keys)
+            case ast.Compare():
+                keys.update([node.left, *node.comparators])
+    values = (node.value for node in nodes if isinstance(node, ast.Constant) and node not in keys)
+    return {value for value in values if isinstance(value, str) and _PATH.fullmatch(value)}
 
 
 def read_by_function(spec: Json, folder: Path) -> ColumnsRead:

@@ -21,6 +21,7 @@ from evalrunner.running.first_trials import ALIKE_WHEN_FREE, MOST_AHEAD, SameRej
 from evalrunner.running.folder import begin, describe, refuse_foreign, stored_cases
 from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
+from evalrunner.running.quoted import cases_in_app_files
 from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, stored_transcript
 from evalrunner.running.schedule import Concurrency, Scheduler, choose_concurrency
 from evalrunner.running.trial import Executor, Options, errored, graded, instant_result, open_executor, result_of
@@ -383,13 +384,17 @@ def _sources_of_answers(
 def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, options: Options) -> Manifest:
     manifest = describe(evaluation, folder, identities.hashes() if identities else {})
     if options.regrade:
-        app_hashes = read_manifest(options.regrade).app_hashes
-        manifest = replace(manifest, app_hashes=app_hashes, regraded_from=relative(options.regrade, folder))
+        earlier = read_manifest(options.regrade)
+        manifest = replace(manifest, app_hashes=earlier.app_hashes, regraded_from=relative(options.regrade, folder))
+        manifest = replace(manifest, cases_in_app_files=earlier.cases_in_app_files)
+    elif not options.isolated:  # a climb looks once, in the user's own files
+        apps = [variant.app for variant in evaluation.variants]
+        manifest = replace(manifest, cases_in_app_files=cases_in_app_files(evaluation, apps))
     if options.reuse:
         manifest = replace(manifest, reused_from=relative(options.reuse, folder))
     if source := options.regrade or options.reuse:  # retries raised the score of these answers too
         manifest = replace(manifest, retried_crashed=read_manifest(source).retried_crashed)
-    if options.copy:  # the copy is temporary, so record the original's path
-        original = Path(folder.absolute().anchor, evaluation.path.relative_to(options.copy))
+    if options.isolated:  # the copy is temporary, so record the original's path
+        original = Path(folder.absolute().anchor, evaluation.path.relative_to(options.isolated.copy.folder))
         manifest = replace(manifest, eval_file=relative(original, folder))
     return manifest

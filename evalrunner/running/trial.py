@@ -19,6 +19,7 @@ from evalrunner.errors import AppCrashed, AppError
 from evalrunner.graders.grading import Graders, Grading, combine, second_opinion, why_unscored
 from evalrunner.llm import Account, Caller, Deadline, Gateway, Payments
 from evalrunner.process import ProcessError, Workers, open_workspace, shortened
+from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
 from evalrunner.running.files import private_paths, roots_of
 from evalrunner.store import digest, keep_attachment
@@ -211,12 +212,13 @@ class Options:
     extra_env: Mapping[str, str] = field(default_factory=dict)  # for the user's processes
     private: frozenset[Path] = frozenset()  # more paths that a sandbox must hide
     ray: str | None = None  # a cluster's address
-    copy: Path | None = None  # the eval is inside this copy of its project, which is what a cluster gets
+    isolated: IsolatedCopy | None = None  # the eval is inside this copy of its project, which is what a cluster gets
 
 
 @asynccontextmanager
 async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[LocalExecutor]:
     folder, extra_env = folder.absolute(), dict(options.extra_env)
+    extra_env |= options.isolated.environment if options.isolated else {}
     async with Workers(extra_env, roots_of(evaluation)) as workers, AsyncExitStack() as resources:
         context = RunContext(
             folder=evaluation.folder,

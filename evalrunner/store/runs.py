@@ -45,6 +45,7 @@ class Manifest:
     regraded_from: str | None = None
     reviewed: int | None = None  # how many of its cases a person had approved; None if that is unknown
     retried_crashed: int = 0  # crashed trials that --retry-crashed ran again, which flatters the score
+    cases_in_app_files: dict[str, list[str]] = field(default_factory=dict)  # ids, by the file that has their input
     stopped: str | None = None  # why the last attempt ended early
 
     @cached_property
