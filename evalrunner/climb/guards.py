@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from evalrunner.climb.records import Files
 from evalrunner.climb.targets import Targets
+from evalrunner.project.listing import folded
 from evalrunner.records import Case, Json
 from evalrunner.store import encode
 
@@ -188,6 +189,9 @@ class Guards:
         files = self.targets.laid_over(changes)
         if nested := [name for name in changes if any(str(up) in files for up in PurePosixPath(name).parents)]:
             return f"it puts {nested[0]} inside a file"
+        spellings = Counter(map(folded, files))
+        if twins := [name for name in files if name not in self.targets.files and spellings[folded(name)] > 1]:
+            return f"it adds {twins[0]}, which on a Mac is the same file as another target"
         if deleted := [name for name, text in changes.items() if text is None and name in self.targets.named]:
             return f"it deletes {deleted[0]}, which the app needs"
         if flaw := self.flaw(files):

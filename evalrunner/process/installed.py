@@ -27,12 +27,14 @@ class Installed:
     search_path: tuple[str, ...]  # to put first on PATH, so that it finds the same interpreter inside
 
 
-def _behind_shim(shim: Path, project: Path | None) -> Path:
+def _behind_shim(shim: Path, project: Path | None) -> Path | None:
     """The shims of pyenv, asdf, mise and the like choose a version by files that the sandbox hides, so ask now."""
+    if shim.parent.name != "shims":
+        return shim
     root = shim.parent.parent
     name = root.name.lstrip(".")
     manager = shutil.which(name, path=root / "bin") or shutil.which(name)
-    if shim.parent.name != "shims" or manager is None:
+    if manager is None:
         return shim
     env = {**os.environ, f"{name.upper()}_ROOT": str(root)}
     env.pop("PYENV_DIR", None)  # a shim that started us left its own folder there
@@ -42,12 +44,12 @@ def _behind_shim(shim: Path, project: Path | None) -> Path:
             asking, cwd=project, env=env, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_ASKING_S
         )
         return Path(os.fsdecode(printed).strip())
-    return shim
+    return None  # the chosen version does not have it
 
 
 def find_program(name: str, folders: Sequence[str], project: Path | None) -> Path | None:
-    found = shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, folders)))
-    return _behind_shim(Path(found), project) if found else None
+    found = filter(None, (shutil.which(name, path=folder) for folder in folders if os.path.isabs(folder)))
+    return next(filter(None, (_behind_shim(Path(file), project) for file in dict.fromkeys(found))), None)
 
 
 def _start_of(file: Path) -> str:

@@ -49,7 +49,7 @@ def _with_program(view: View, argv: Sequence[str], env: Mapping[str, str]) -> tu
     program, found = argv[0], None
     if not is_found_inside(program, env):
         found = installed_for(program, env, view.read_only, view.project)
-        program = str(found.program) if found and found.paths else program
+        program = str(found.program) if found and (found.paths or os.path.isabs(program)) else program
     # An agent may have written this script, so it can name a program on PATH, and cannot name a file to be shown.
     elif (name := interpreter_of(view.folder / program)) and not os.path.dirname(name):
         found = installed_for(name, env, view.read_only, view.project)

@@ -15,6 +15,7 @@ from evalrunner.event_loop import run_to_end
 from evalrunner.process import srt
 from evalrunner.process.bubblewrap import WORKSPACE
 from evalrunner.process.commands import Finished, ProcessError, describe_exit, uninterrupted
+from evalrunner.process.installed import installed
 from evalrunner.process.sandbox import (
     BUILT_IN,
     Sandbox,
@@ -88,6 +89,7 @@ class WorkspaceSpec:
 
 def check_sandbox(spec: WorkspaceSpec) -> None:
     """Refuse a workspace that cannot be made, or whose sandbox does not work here."""
+    installed.cache_clear()  # in a notebook, a program may have been installed since the last run
     if problems := [*_path_problems(spec)] or [*_sandbox_problems(spec.sandbox)]:
         raise InputError(*problems)
 

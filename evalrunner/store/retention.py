@@ -43,7 +43,8 @@ _HEADING = "# evalrunner: these hold production data that must be deleted later,
 def keep_out_of_git(folder: Path, patterns: Sequence[str], sources: Iterable[Path]) -> None:
     """Call it before writing `patterns` in `folder`. It does nothing unless one of `sources` is retained."""
     if any(map(is_retained, sources)):
-        is_new = all(path.name == ".lock" for path in folder.glob("*"))  # elsewhere, the .gitignore is the user's
+        # In a folder that is not new, the .gitignore is the user's.
+        is_new = all(path.name in (".lock", ".DS_Store") for path in folder.glob("*"))
         mark_retained(folder, [*patterns, _IGNORE] if is_new else patterns)
 
 

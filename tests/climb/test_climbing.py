@@ -250,6 +250,21 @@ def test_a_broken_baseline_stops_the_climb_until_it_works(project, error, said):
     assert project.climb()["verdict"] == "merge"
 
 
+def test_an_edit_that_claude_code_denied_and_a_name_that_a_mac_would_confuse_are_shown(project):
+    def ending(tool, **given):
+        denials = [{"tool_name": tool, "tool_input": given}]
+        result = {"type": "result", "subtype": "success", "result": "Done.", "permission_denials": denials}
+        return f"print(json.dumps({result!r}))"
+
+    steps = [ending("Edit", file_path="prompt.md"), "open('PROMPT.md', 'w').write('x'); " + ending("WebFetch")]
+    project.set_up(*steps, targets=[{"file": "*.md"}], proposer={"output": "claude-code"})
+
+    shown = str(project.climb()["rounds"])
+
+    assert "Claude Code denied its own edit of prompt.md" in shown and "denied calls to: WebFetch" in shown
+    assert "it adds PROMPT.md, which on a Mac is the same file" in shown
+
+
 def test_what_claude_code_says_it_spent_is_counted(project):
     result = {"type": "result", "subtype": "success", "result": "Boats were missing.", "total_cost_usd": 0.4}
     step = f"add('boats'); print(json.dumps({result!r}))"

@@ -4,11 +4,10 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from evalrunner.apps.command import parse_claude_code
+from evalrunner.apps.claude_code import denied_calls, parse_claude_code
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Answer, Briefing, Flaw
 from evalrunner.climb.targets import text_of
@@ -71,12 +70,18 @@ class CommandProposer:
             try:
                 async with caller.paying() as report:
                     report.cost_usd = 0.0  # if it cannot even start
-                    answer, report.cost_usd = self._read(await self._run(work, briefing_file))
+                    finished = await self._run(work, briefing_file)
+                    answer, report.cost_usd = self._read(finished)
             except ProcessError as error:
                 return Answer(error=str(error), broken=True)
             if answer.error:
                 return replace(answer, broken=True)
-            return _triaged(answer, briefing) if briefing.task == "triage" else _collected(answer, work, references)
+            if briefing.task == "triage":
+                return _triaged(answer, briefing)
+            answer = _collected(answer, work, references)
+            if self._spec["output"] == "claude-code" and not answer.error:
+                return _with_denials(answer, finished.stdout, work, files)
+            return answer
 
     async def _run(self, work: Path, briefing_file: Path) -> Finished:
         assert self._program
@@ -90,8 +95,9 @@ class CommandProposer:
             sandbox=self._spec["sandbox"],
             network=True,
             env=env,
-            read_only=[briefing_file, *_files_needed_by(self._program), *self._scripts.values(), *self._read_only],
+            read_only=[briefing_file, *self._scripts.values(), *self._read_only],
             private=self._private,
+            project=self._folder,
             timeout_s=timeout_s,
         )
 
@@ -111,14 +117,17 @@ class CommandProposer:
         return answer, cost_usd
 
 
-def _files_needed_by(program: Path) -> Iterator[Path]:
-    """What the sandbox must show for `program` to start. A Python needs its environment and its library."""
-    yield program
-    homes = {path.parent.parent for path in (program, real(program))}
-    for marker in (home / "pyvenv.cfg" for home in list(homes) if (home / "pyvenv.cfg").is_file()):
-        homes |= {Path(found).parent for found in re.findall(r"(?m)^home = (.+)$", text_of(marker) or "")}
-    is_python = program.name.startswith("python")
-    yield from (home for home in homes if is_python and home.name and any(home.glob("lib/python3*")))
+def _with_denials(answer: Answer, stdout: str, work: Path, files: dict[str, str]) -> Answer:
+    """A patch that lacks an edit which Claude Code denied is not the patch that its model meant."""
+    denied = denied_calls(stdout)
+    for tool, path in denied:
+        if path and tool in ("Edit", "Write") and (file := work / path).is_relative_to(work):
+            name = file.relative_to(work).as_posix()
+            if answer.files.get(name) == files.get(name):
+                fix = "approve edits with `--settings`, as the recipe in docs/hillclimb.md does"
+                return Answer(error=f"Claude Code denied its own edit of {name}; {fix}")
+    tools = ", ".join(dict.fromkeys(tool for tool, _ in denied))
+    return replace(answer, text=f"{answer.text} [Claude Code denied calls to: {tools}]") if denied else answer
 
 
 def _collected(answer: Answer, work: Path, references: dict[str, bytes]) -> Answer:
