@@ -203,7 +203,8 @@ def triage(
     listener: Listener | None = None,
 ) -> Report:
     """Have a model sort a run's failures into a few named causes. Calls that were paid for before are replayed."""
-    from evalrunner.climb.split import awaits_a_climb, held_out_in, record_triage
+    from evalrunner.climb.ledger import record_triage
+    from evalrunner.climb.split import awaits_a_climb, held_out_in
     from evalrunner.failures.triage import Triage, choose_sorter
     from evalrunner.report.pages import check_page
     from evalrunner.report.run import refresh_run_page
@@ -239,13 +240,18 @@ def hillclimb(
     file: StrPath,
     *,
     out: StrPath | None = None,
+    from_: StrPath | None = None,
+    rounds: int | None = None,
     approve: bool | None = None,
     apply: bool = False,
     allow_changes: bool = False,
     ray: str | None = None,
     listener: Listener | None = None,
 ) -> Report:
-    """Improve an app a patch at a time. Its files change at the end, if the verdict is to merge or `apply` is set."""
+    """Improve an app a patch at a time. Its files change at the end, if the verdict is to merge or `apply` is set.
+
+    `from_` is an earlier climb's folder, whose best candidate and history this one starts from.
+    """
     from evalrunner.climb.plan import load_plan
     from evalrunner.climb.session import run_climb
 
@@ -259,7 +265,16 @@ def hillclimb(
     listener.warn_about(plan.evaluation)
     folder = _path(out) or new_folder(f"{plan.evaluation.name}-climb")
     try:
-        summary = run_climb(plan, folder, listener, apply_anyway=apply, allow_changes=allow_changes, ray=ray)
+        summary = run_climb(
+            plan,
+            folder,
+            listener,
+            apply_anyway=apply,
+            allow_changes=allow_changes,
+            ray=ray,
+            source=_path(from_),
+            rounds=rounds,
+        )
     except BaseException as error:
         if folder.exists() and not isinstance(error, InputError):
             listener.say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")

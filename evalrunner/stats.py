@@ -86,8 +86,8 @@ def by_group(groups: Sequence[Sequence[float]]) -> list[float]:
     They are the jackknife's pseudo-values, which for groups of one size are the groups' means.
     """
     cases, total, n = sum(map(len, groups)), fsum(map(fsum, groups)), len(groups)
-    if n == 1:
-        return [total / cases]
+    if n in (1, cases) or not groups:
+        return list(map(fmean, groups))
     without = [(total - fsum(group)) / (cases - len(group)) for group in groups]
     centre = fmean(without)
     return [total / cases + (n - 1) * (centre - mean) for mean in without]

@@ -90,6 +90,8 @@ def regrade(source: Path, eval_file: Path | None, out: Path | None, batch: bool,
 @click.command()
 @click.argument("file", type=FILE)
 @out_option
+@click.option("--from", "from_", metavar="DIR", type=FOLDER, help="Go on from this climb's best candidate and history.")
+@click.option("--rounds", type=click.IntRange(0), help="In place of the file's. With --from, 0 only gives a verdict.")
 @click.option("--approve/--no-approve", default=None, help="Show each patch and ask; or never ask, even about code.")
 @click.option("--apply", is_flag=True, help="Write the best candidate to your files whatever the verdict.")
 @click.option("--allow-changes", is_flag=True, help="Resume although the app has changed. The report says so.")
@@ -99,6 +101,7 @@ def hillclimb(file: Path, as_json: bool, **options: Any) -> None:
     """Improve an app a patch at a time, and say whether the result is worth merging.
 
     Your files change once, at the end, and only if the verdict is to merge. The same --out again resumes the climb.
+    After you fix a grader or add cases, --from goes on from an earlier climb, on today's eval.
     """
     from evalrunner import api
     from evalrunner.cli.terminal import Terminal, print_finished_climb

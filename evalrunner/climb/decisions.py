@@ -109,8 +109,8 @@ def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
     if rules.objective == "score":
         if gain <= SLACK:
             return Ruling(False, f"train did not rise ({points(gain)} points)")
-        return _over_guardrail(rules, train, to_beat)
-    if ruling := _beyond_tolerance(rules, "train", train, to_beat) or _over_guardrail(rules, train, to_beat):
+        return over_guardrail(rules, train, to_beat)
+    if ruling := _beyond_tolerance(rules, "train", train, to_beat) or over_guardrail(rules, train, to_beat):
         return ruling
     multiple = ratio(train, to_beat.incumbent, rules.objective)
     if multiple and (multiple.mean <= SAVING or (multiple.mean <= SAME_COST and gain > SLACK)):
@@ -126,7 +126,7 @@ def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> 
     )
     moved = f"train {points(on_train)} and test {points(on_test)} points"
     both_rose = on_train > SLACK and on_test > SLACK
-    if ruling := _over_guardrail(rules, train | test, to_beat):
+    if ruling := over_guardrail(rules, train | test, to_beat):
         return ruling
     if rules.objective == "score":
         found = "test fell, which suggests overfitting" if on_test < -SLACK else "test did not confirm the gain"
@@ -170,7 +170,7 @@ def _beyond_tolerance(rules: Rules, side: str, results: Results, to_beat: ToBeat
     return Ruling(False, f"{side} is {points(gain)} points from the baseline: beyond the tolerance")
 
 
-def _over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling | None:
+def over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling | None:
     if unmet := rules.goal.unmet(results, to_beat.baseline):
         return Ruling(False, "; ".join(unmet))
     for kind, limit in rules.guardrails.items():
@@ -225,6 +225,8 @@ class Verdict:
 
 
 def verdict_set_of(rules: Rules, split: Split) -> VerdictSet:
+    if split.is_pooled:
+        return _with_repeats("test", split.test + split.final, rules)
     if split.final:
         return _with_repeats("final", split.final, rules)
     # Train cases are no evidence once a proposer has read them, in this climb or in an earlier one.

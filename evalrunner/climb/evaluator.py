@@ -30,11 +30,11 @@ from evalrunner.climb.records import (
     Triage,
 )
 from evalrunner.climb.scratch import Scratch
-from evalrunner.climb.split import record_use
+from evalrunner.climb.split import earlier_verdicts, record_use
 from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
 from evalrunner.llm import Account, Caller, Gateway
-from evalrunner.records import Json, Trial
+from evalrunner.records import Case, Json, Trial
 from evalrunner.report.text import clip
 from evalrunner.running import Listener, Options, Runner, open_runner
 from evalrunner.store import read_manifest, read_trials
@@ -124,6 +124,17 @@ def _columns_shown(app: Json) -> set[str]:
     return {name for key in ("system", "prompt") for name in template_names(app.get(key) or "")} - {"input"}
 
 
+def _not_in_carried(plan: Plan, case_ids: list[str]) -> list[Case]:
+    """A case that was added or fixed since may match the earlier climb's text. That does not make it a paste."""
+    cases = plan.cases(case_ids)
+    if not (carried := plan.rules.carried):
+        return cases
+    new, old = ("\n".join(plan.targets.laid_over(files).values()) for files in (carried.files, {}))
+    while pastes := CaseTexts(cases, plan.evaluation.settings.graders, plan.reference_text()).pastes(new, old):
+        cases = [case for case in cases if all(paste.case_id != case.id for paste in pastes)]
+    return cases
+
+
 LONGEST_RATIONALE = 4000
 MOST_SUSPECTS = 5  # that the terminal names
 
@@ -146,7 +157,7 @@ class ProjectEvaluator:
         self._app = about_app(plan, self.split.train) if self.proposer else {}
         self._guards = Guards(
             plan.targets,
-            CaseTexts(plan.cases(self.split.train), plan.evaluation.settings.graders, plan.reference_text()),
+            CaseTexts(_not_in_carried(plan, self.split.train), plan.evaluation.settings.graders, plan.reference_text()),
             plan.document.data["guardrails"].get("size"),
             frozenset(path.name for path in plan.evaluation.case_files),
         )
@@ -230,6 +241,8 @@ class ProjectEvaluator:
 
     def record(self, event: Round | Triage | Stop) -> None:
         record_use(self.plan, self.folder, self.history)
+        if isinstance(event, Stop):  # after this one is in the ledger, so that climbs side by side count each other
+            self.history.earlier_verdicts = earlier_verdicts(self.plan, self.folder)
         self.folder.record(event)
         self.listener.say(about_event(event))
 

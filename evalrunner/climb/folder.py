@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.records import Candidate, History, Proposal, Round, Split, Stop, Triage
+from evalrunner.climb.records import Candidate, Earlier, History, Proposal, Round, Split, Stop, Triage
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import app_changes, changed_hashes
 from evalrunner.running.identity import Identities
@@ -24,7 +24,7 @@ from evalrunner.wording import listed
 T = TypeVar("T")
 
 _JOURNALS = {Round: "rounds.jsonl", Proposal: "proposals.jsonl", Triage: "triage.jsonl", Stop: "stop.jsonl"}
-_STORED_TEXTS = ("baseline", "changes", "candidate-*", "proposal-*")
+_STORED_TEXTS = ("baseline", "changes", "earlier", "candidate-*", "proposal-*")
 _SHARED = "the simulated user, the starting state or a file that a grader uses"  # a climb of 0.1.0 has no hash of these
 _FREE_TO_CHANGE = ("rounds", "budget_usd", "max_trials", "approve", "proposer")
 
@@ -48,7 +48,8 @@ def describe(plan: Plan, folder: Path) -> ClimbManifest:
     assert version and version.base
     of_plan |= {"the eval's cases or graders": version.base, _SHARED: digest(version.shared)}
     of_plan["the eval's repeats"] = str(plan.rules.repeats)
-    of_plan |= {f"`proposer.{key}`": digest(plan.proposer.get(key)) for key in ("sandbox", "references")}
+    proposer = data["proposer"] if plan.targets.files else {}  # even with --rounds 0, which starts none
+    of_plan |= {f"`proposer.{key}`": digest(proposer.get(key)) for key in ("sandbox", "references")}
     if answer := plan.variant.app.get("answer"):  # it changes the grades, and is not part of the app's identity
         of_plan["the app's `answer`"] = answer
     of_app = Identities(replace(evaluation, variants=[plan.variant]), folder).hashes()
@@ -83,11 +84,12 @@ class ClimbFolder:
             cause = f"this is not a climb, and has its own {taken[0]}"
             raise InputError(Problem(str(self.path), cause, "choose another --out"))
 
-    def begin(self, manifest: ClimbManifest, split: Split, files: dict[str, str]) -> None:
+    def begin(self, manifest: ClimbManifest, split: Split, files: dict[str, str], earlier: Earlier | None) -> None:
         write_json(self.path / "climb.json", manifest)
         write_file(self.path / _JOURNALS[Round], "")
         self.save_split(split)
         self.save_exact("baseline", files)
+        self.save_exact("earlier", earlier)
 
     def resume(self, now: ClimbManifest, eval_folder: Path, *, allow_changes: bool) -> None:
         old = self.manifest()
@@ -112,6 +114,10 @@ class ClimbFolder:
             cause = f"this climb has format {found}, and this evalrunner reads format {FORMAT}"
             raise InputError(Problem(str(self.path), cause, "upgrade evalrunner"))
         return read_json(self.path / "climb.json", ClimbManifest)
+
+    def earlier(self) -> Earlier | None:
+        path = self.path / "files" / "earlier.json"
+        return read_json(path, cast(type[Earlier], Earlier | None)) if path.exists() else None
 
     def split(self) -> Split:
         return read_json(self.path / "split.json", Split)

@@ -57,6 +57,7 @@ class Goal:
     metric: Metric | None = None  # None for the score
     floors: Mapping[Metric, float] = field(default_factory=dict)  # ceilings, where less is better
     catalog: Catalog = field(default_factory=lambda: Catalog((), ()), compare=False)
+    groups: Sequence[Sequence[str]] = ()  # of the split: each is one piece of evidence
 
     def measurements(self, results: Results) -> Measurements:
         """A truncated trial counts as a crash does."""
@@ -86,7 +87,7 @@ class Goal:
             if uneven_in(new, old):
                 even = {case_id: on_same_graders(old[case_id], trials) for case_id, trials in new.items()}
                 found.append(_gain_in_score(*({case: pair[side] for case, pair in even.items()} for side in (1, 0))))
-        return min(found, key=lambda each: each.after - each.before)
+        return replace(min(found, key=lambda each: each.after - each.before), groups=self.groups)
 
     def gains(self, new: Results, old: Results) -> list[float]:
         """One for each case. Their mean is the gain."""

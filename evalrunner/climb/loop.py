@@ -26,6 +26,7 @@ from evalrunner.climb.decisions import (
     judge_train,
     looks_of,
     only,
+    over_guardrail,
     race_stages,
     trial_notes,
     verdict_set_of,
@@ -44,12 +45,16 @@ from evalrunner.climb.records import (
     Triage,
 )
 from evalrunner.climb.settings import describe_change, next_setting
+from evalrunner.climb.verdicts import gains_by_group, stricter
 from evalrunner.errors import BudgetReached
 from evalrunner.records import Trial
+from evalrunner.report.text import points
 from evalrunner.stats import score_interval
 
 RESERVE_MARGIN = 1.25  # the verdict's trials may cost more than those that priced them
 OUT_OF_BUDGET = "the budget ran out before it could be judged"
+CARRIED = "The best candidate of the earlier climb."
+ONLY_A_VERDICT = "only a verdict was asked for"
 NO_MONEY = "budget_usd leaves no room for another round and the verdict"
 
 
@@ -175,7 +180,7 @@ class Outcome:
 async def climb(rules: Rules, split: Split, evaluator: Evaluator, history: History) -> Outcome:
     """Go on from `history`, adding to it, to the verdict."""
     baseline = await measure(evaluator, rules.start, slots_of(split.train + split.test, rules.repeats))
-    loop = _Loop(rules, split, evaluator, history, rules.start, ToBeat(baseline, baseline))
+    loop = _Loop(rules.on(split), split, evaluator, history, rules.start, ToBeat(baseline, baseline))
     if history.kept:
         await loop.promote(history.kept[-1].candidate)
     while history.stop is None:
@@ -222,11 +227,17 @@ class _Loop:
         rules, history, remaining = self.rules, self.history, self.remaining()
         train, test = only(self.to_beat.incumbent, self.split.train), only(self.to_beat.incumbent, self.split.test)
         self.evaluator.keep_back(remaining.reserve())
+        if rules.carried and not history.rounds:
+            entry = Round(
+                round=1, kind="earlier", candidate=rules.carried, rationale=CARRIED, decision="rejected", reason=""
+            )
+            await self._settle(await self._try(entry, remaining))
+            return None
         if triage_is_due(rules, history, self.incumbent, train):
             await self._triage(train)
             return None
         if len(history.rounds) >= rules.rounds:
-            return f"round {rules.rounds} was the last allowed"
+            return ONLY_A_VERDICT if history.is_untried else f"round {rules.rounds} was the last allowed"
         setting = next_setting(rules, history, self.incumbent)
         no_patch = why_no_patch(rules, history, train, test)
         if no_patch and not setting:
@@ -240,11 +251,14 @@ class _Loop:
             entry = await self._try_setting(setting, remaining)
         else:
             entry = await self._try_patch(await self.evaluator.propose(history, self.incumbent, train), remaining)
-        history.rounds.append(entry)
+        await self._settle(entry)
+        return None
+
+    async def _settle(self, entry: Round) -> None:
+        self.history.rounds.append(entry)
         self.evaluator.record(entry)
         if entry.decision == "kept":
             await self.promote(entry.candidate)
-        return None
 
     async def _triage(self, train: Results) -> None:
         triage = await self.evaluator.triage(self.history, self.incumbent, train)
@@ -286,7 +300,10 @@ class _Loop:
         train: Results = {}
         test: Results = {}
         try:
-            ruling = await self._race(entry.candidate, remaining, train, test)
+            if entry.kind == "earlier":
+                ruling = await self._carry(entry.candidate, train, test)
+            else:
+                ruling = await self._race(entry.candidate, remaining, train, test)
         except BudgetReached:
             ruling = Ruling(False, OUT_OF_BUDGET)
         feedback = ruling.reason
@@ -327,6 +344,14 @@ class _Loop:
         test |= await measure(self.evaluator, candidate, slots)
         return judge_test(self.rules, train, test, self.to_beat)
 
+    async def _carry(self, candidate: Candidate, train: Results, test: Results) -> Ruling:
+        """The earlier climb's best is not raced: it is where this one starts, unless it breaks today's guardrails."""
+        train |= await measure(self.evaluator, candidate, slots_of(self.split.train, self.rules.repeats))
+        test |= await measure(self.evaluator, candidate, slots_of(self.split.test, self.rules.repeats))
+        gains = [points(fmean(self.rules.goal.gains(side, self.to_beat.baseline))) for side in (train, test)]
+        kept = Ruling(True, f"train {gains[0]} and test {gains[1]} points", holds_score=True)
+        return over_guardrail(self.rules, train | test, self.to_beat) or kept
+
     async def conclude(self) -> Outcome:
         verdict_set = verdict_set_of(self.rules, self.split)
         if not self.history.kept:
@@ -338,11 +363,12 @@ class _Loop:
         after = await measure(self.evaluator, self.incumbent, slots, fresh=True)
         alpha = SEALED_ALPHA
         if verdict_set.name != "final":
-            choosing = self.rules.goal.gain(only(self.to_beat.incumbent, after), self.to_beat.baseline).by_case
-            fresh = self.rules.goal.gain(after, before).by_case
+            goal, chose = self.rules.goal, [case_id for case_id in after if case_id in self.to_beat.incumbent]
+            choosing = gains_by_group(goal, self.to_beat.incumbent, self.to_beat.baseline, chose)
             looks = self.split.earlier_looks + looks_of(self.history, verdict_set)
-            alpha = alpha_for(looks, *([side.get(case_id, 0.0) for case_id in after] for side in (choosing, fresh)))
-        return Outcome(self.incumbent, decide(self.rules, after, before, alpha), verdict_set, before, after)
+            alpha = alpha_for(looks, choosing, gains_by_group(goal, after, before, chose))
+        rules, alpha = stricter(self.rules, alpha, self.history.earlier_verdicts)
+        return Outcome(self.incumbent, decide(rules, after, before, alpha), verdict_set, before, after)
 
 
 def _rejected(entry: Round, rejection: Rejection, reason: str) -> Round:

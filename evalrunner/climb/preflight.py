@@ -38,7 +38,7 @@ async def preflight(scratch: Scratch, split: Split, proposer: Proposer | None, o
     plan = scratch.plan
     problems = [*absolute_paths(plan), *_too_few_trials(plan, split)]
     problems += [Problem(plan.document.place("proposer"), cause) for cause in (proposer.check() if proposer else ())]
-    for candidate in (*alternatives(plan.rules), plan.rules.start):
+    for candidate in filter(None, (*alternatives(plan.rules), plan.rules.carried, plan.rules.start)):
         try:
             evaluation = scratch.load(candidate)
             if candidate is not plan.rules.start:  # which is checked as it starts

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.goal import Results as Results
 from evalrunner.failures.sorting import CaseCause
-from evalrunner.records import Json
+from evalrunner.records import Case, Json
 
 Files = dict[str, str | None]  # text by relative path, with forward slashes; None: there is no such file
 Slot = tuple[str, int]  # case id and repeat: one trial of a candidate
@@ -35,6 +35,28 @@ class Space:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Earlier:
+    """files/earlier.json: what `--from` took over. The ids are today's."""
+
+    id: str = ""
+    path: str = ""  # from this climb's folder
+    chain: str = ""  # shared by the climbs that try to prove one change, however they branch
+    verdicts: list[str] = field(default_factory=list)  # the climbs of the chain that are known to have given one
+    best: Candidate | None = None  # on today's files. It takes round 1
+    rounds_asked: int | None = None  # by --rounds
+    is_in_files: bool = False  # its change is today's baseline
+    rounds: list[Json] = field(default_factory=list)  # for the proposer
+    was_unsandboxed: bool = False
+    train: list[str] = field(default_factory=list)
+    seen: list[str] = field(default_factory=list)  # by a proposer, or related to a case that was
+    gone: list[Case] = field(default_factory=list)  # seen, and no longer in the eval
+    held_out: list[str] = field(default_factory=list)  # and no longer sealed
+    left_out: list[str] = field(default_factory=list)  # by its split
+    has_sealed: bool = False  # cases that it never ran
+    looks: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Rules:
     """All that the loop needs of hillclimb.yaml."""
 
@@ -51,6 +73,11 @@ class Rules:
     seed: int = 0
     budget_usd: float | None = None
     max_trials: int | None = None
+    earlier: Earlier | None = None
+
+    @property
+    def carried(self) -> Candidate | None:
+        return self.earlier.best if self.earlier else None
 
     def on(self, split: "Split") -> "Rules":
         return replace(self, goal=replace(self.goal, groups=split.groups))
@@ -66,6 +93,7 @@ class Split:
     exposed: int = 0  # train cases that could not be held out, since a proposer has seen them or would
     earlier_looks: int = 0  # candidates that these held-out cases judged in earlier climbs
     groups: list[list[str]] = field(default_factory=list)  # the ids of cases that belong together
+    is_pooled: bool = False  # too few are sealed to give a verdict alone, so it is on test and final together
 
 
 @dataclass(frozen=True)
@@ -82,7 +110,7 @@ class Round:
     """A line of rounds.jsonl. Only `feedback` and the train figures may reach a proposer."""
 
     round: int
-    kind: Literal["patch", "setting"]
+    kind: Literal["patch", "setting", "earlier"]
     candidate: Candidate
     rationale: str = ""
     decision: Literal["kept", "reverted", "rejected"]
@@ -123,6 +151,7 @@ class History:
     rounds: list[Round] = field(default_factory=list)
     triages: list[Triage] = field(default_factory=list)
     stop: Stop | None = None
+    earlier_verdicts: int = 0  # in its chain of climbs
 
     @property
     def kept(self) -> list[Round]:

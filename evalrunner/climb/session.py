@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalrunner.climb.baseline import about_baseline, run_baseline
+from evalrunner.climb.earlier import going_on
 from evalrunner.climb.evaluator import ProjectEvaluator, Runs
 from evalrunner.climb.folder import ClimbFolder, describe
 from evalrunner.climb.loop import climb
@@ -17,7 +18,7 @@ from evalrunner.climb.proposers.command import CommandProposer
 from evalrunner.climb.proposers.model import ModelProposer
 from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch, import_environment
-from evalrunner.climb.split import new_split, resumed_split
+from evalrunner.climb.split import earlier_verdicts, new_split, resumed_split
 from evalrunner.climb.summary import places, read_summary, summarise_climb, with_state_of_files
 from evalrunner.climb.targets import is_code
 from evalrunner.config import Eval
@@ -76,11 +77,14 @@ def run_climb(
     apply_anyway: bool = False,
     allow_changes: bool = False,
     ray: str | None = None,
+    source: Path | None = None,
+    rounds: int | None = None,
 ) -> Json:
-    """Start, resume or finish the climb in `out`. Returns its summary."""
+    """Start, resume or finish the climb in `out`. Returns its summary. `source` is the climb to go on from."""
     folder = ClimbFolder(out)
     folder.refuse_foreign(plan)
     check_page(out / "index.html", "climb.html")
+    plan = going_on(plan, folder, source, rounds)
     if not folder.is_finished:
         run_to_end(_climb(plan, folder, listener, allow_changes, ray))
     else:
@@ -126,7 +130,7 @@ async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_chan
             if folder.is_begun:
                 folder.save_split(split)
             else:
-                folder.begin(manifest, split, plan.targets.files)
+                folder.begin(manifest, split, plan.targets.files, plan.rules.earlier)
             options = replace(ready.options, ray=ray, allow_changes=bool(folder.manifest().allowed_changes))
             runs = Runs(ready.scratch, folder, split, ready.llm, options, listener)
             with open_meter(folder.path, budget := ready.llm.budget, folder.proposer_calls()) as meter:
@@ -138,7 +142,8 @@ async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_chan
 
 
 async def _run_and_summarise(evaluator: ProjectEvaluator) -> None:
-    plan, folder = evaluator.plan, evaluator.folder
+    plan, folder = replace(evaluator.plan, rules=evaluator.plan.rules.on(evaluator.split)), evaluator.folder
+    evaluator.history.earlier_verdicts = earlier_verdicts(plan, folder)
     baseline = await run_baseline(evaluator)
     for line in about_baseline(baseline, evaluator.split, evaluator.plan.rules.goal):
         evaluator.listener.say(line)

@@ -104,7 +104,7 @@ def read_start(document: Document, evaluation: Eval) -> tuple[Variant, Candidate
             Problem(document.place("start"), cause, "name its `model`, `effort` or `variant` under `start`")
         )
     _, model, effort = choices.pop()
-    params = {name: _current(variants[0].app, name) for name in _params(document.data["targets"])}
+    params = {name: current_value(variants[0].app, name) for name in _params(document.data["targets"])}
     return variants[0], Candidate(model=model, effort=effort, params=params)
 
 
@@ -126,7 +126,7 @@ def _params(targets: Sequence[Json]) -> dict[str, list[Any]]:
     return {target["param"]: target["values"] for target in targets if "param" in target}
 
 
-def _current(app: Json, name: str) -> Any:
+def current_value(app: Json, name: str) -> Any:
     *section, key = param_keys(name)
     return (app.get(section[0], {}) if section else app).get(key)
 
@@ -146,10 +146,10 @@ Cell = tuple[str | None, str | None]  # model and effort
 
 def next_setting(rules: Rules, history: History, incumbent: Candidate) -> Candidate | None:
     """When minimizing, each kept patch starts the search again: a better prompt may carry a weaker model."""
-    patches = [entry.candidate for entry in history.kept if entry.kind == "patch"]
+    patches = [entry.candidate for entry in history.kept if entry.kind != "setting"]
     origin = patches[-1] if patches and rules.objective != "score" else rules.start
     since = [entry for entry in history.rounds[origin.round :] if entry.kind == "setting"]
-    tried = [origin, *(entry.candidate for entry in since)]
+    tried = [origin, *filter(None, [rules.carried]), *(entry.candidate for entry in since)]
     if rules.objective == "score":
         cell = next(_untried_cells(rules.space, incumbent, tried), None)
     else:

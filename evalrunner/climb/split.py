@@ -2,19 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from evalrunner.cases import stratum
 from evalrunner.climb.decisions import looks_of, verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.grouping import Group, groups_of
 from evalrunner.climb.guards import CaseTexts
-from evalrunner.climb.ledger import FOLDER, TRIAGE, Ledger, LedgerEntry, LedgerPlace
+from evalrunner.climb.ledger import TRIAGE, Ledger, LedgerEntry, LedgerPlace
 from evalrunner.climb.ledger import Past as Past
-from evalrunner.climb.ledger import record_triage as record_triage
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers.about_app import app_text
-from evalrunner.climb.records import History, Split
+from evalrunner.climb.records import Earlier, History, Split
+from evalrunner.climb.verdicts import ENOUGH_SEALED
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
 from evalrunner.store import StoredRun, digest
@@ -30,6 +29,28 @@ def split_cases(cases: Sequence[Case], spec: Json, past: Past, place: str = "") 
     groups = groups_of(cases, _group_column(cases, spec, place))
     side_of = _by_column(groups, spec, past, place) if "column" in spec else _at_random(groups, spec, past, place)
     return _checked(cases, groups, side_of, past, place)
+
+
+def continued_split(cases: Sequence[Case], spec: Json, past: Past, earlier: Earlier, place: str = "") -> Split:
+    """For `--from`: a case keeps its side, and a new one is sealed, unless its group is on a more open side."""
+    groups = groups_of(cases, _group_column(cases, spec, place))
+    left_out, known = set(earlier.left_out), {*earlier.train, *earlier.held_out, *past.judged}
+    promoted = {case.id for case in cases if case.id not in known and _is_promoted(case)}
+    past = Past(past.exposed.union(earlier.seen, promoted), past.judged.union(earlier.held_out))
+    marked = _by_column(groups, spec, past, place) if "column" in spec else {}
+    train = past.exposed.union(earlier.train, (case_id for case_id, side in marked.items() if side == "train"))
+    side_of: dict[str, str] = {}
+    for ids in ({case.id for case in group} for group in groups):
+        if not ids <= left_out - known:
+            side_of |= dict.fromkeys(ids, "train" if ids & train else "test" if ids & past.judged else "final")
+    split = _checked(cases, groups, side_of, past, place)
+    is_pooled = 0 < len(split.final) < min(len(split.test), ENOUGH_SEALED) and not earlier.has_sealed
+    return replace(split, is_pooled=is_pooled, earlier_looks=earlier.looks if is_pooled or not split.final else 0)
+
+
+def _is_promoted(case: Case) -> bool:
+    """It was chosen because the app failed it, so any other version of the app would seem to gain on it."""
+    return ".promoted.jsonl" in case.place or ("regression" in case.tags and str(case.reason).startswith("Failed in "))
 
 
 def _group_column(cases: Sequence[Case], spec: Json, place: str) -> str | None:
@@ -139,12 +160,15 @@ def new_split(plan: Plan, reachable: Iterable[str] = ()) -> Split:
     So do the cases in `reachable`, which the app can read.
     """
     cases, ledger, exposed = plan.evaluation.cases, _ledger(plan), set(reachable)
-    if plan.proposer:
+    if plan.targets.files:
         shown = "\n".join([*plan.targets.files.values(), app_text(plan), plan.reference_text()])
         exposed.update(CaseTexts(cases).inputs_in(shown))
+    if carried := plan.rules.carried:
+        exposed.update(CaseTexts(cases).inputs_in("\n".join(filter(None, carried.files.values()))))
     past = ledger.past()
     past = replace(past, exposed=past.exposed | exposed)
-    split = split_cases(cases, plan.document.data["split"], past, plan.document.place("split"))
+    spec, place, earlier = plan.document.data["split"], plan.document.place("split"), plan.rules.earlier
+    split = continued_split(cases, spec, past, earlier, place) if earlier else split_cases(cases, spec, past, place)
     return _with_earlier_looks(plan, split, ledger)
 
 
@@ -168,11 +192,23 @@ def record_use(plan: Plan, folder: ClimbFolder, history: History, *, shows_train
     verdict_set = verdict_set_of(plan.rules, split)
     looks = looks_of(history, verdict_set)
     judged = (verdict_set.cases if verdict_set.name == "all" else split.test) if looks else []
+    chain = None
     if history.stop and history.kept:
-        judged, looks = judged + split.final, looks + 1
+        judged, looks, chain = judged + split.final, looks + 1, _chain(plan, folder)
     exposed = split.train if shows_train else []
     entry = LedgerEntry.of(plan.cases(exposed), plan.cases(judged), looks)
-    LedgerPlace.of(plan.evaluation).write(folder.manifest().id, entry)
+    LedgerPlace.of(plan.evaluation).write(folder.manifest().id, replace(entry, verdict_in=chain))
+
+
+def earlier_verdicts(plan: Plan, folder: ClimbFolder) -> int:
+    """Of the other climbs in its chain. The ledger also knows those that went on from the same climb as this one."""
+    chain, others = _chain(plan, folder), _ledger(plan).without(folder.manifest().id)
+    recorded = {name for name, use in others.uses.items() if use.verdict_in == chain}
+    return len(recorded.union(plan.rules.earlier.verdicts if plan.rules.earlier else ()))
+
+
+def _chain(plan: Plan, folder: ClimbFolder) -> str:
+    return plan.rules.earlier.chain if plan.rules.earlier else folder.manifest().id
 
 
 def held_out_in(run: StoredRun) -> set[str]:
@@ -200,7 +236,3 @@ def _is_climbed(ledger: Ledger) -> bool:
 def _with_earlier_looks(plan: Plan, split: Split, ledger: Ledger) -> Split:
     looks = ledger.looks_at(verdict_set_of(plan.rules, split).cases)
     return replace(split, earlier_looks=max(split.earlier_looks, looks))
-
-
-def ledger_path(eval_file: Path) -> Path:
-    return eval_file.with_name(FOLDER)

@@ -10,7 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from evalrunner.analysis.comparison import compare_metrics, moved
-from evalrunner.analysis.metrics import Change
+from evalrunner.analysis.metrics import Change, in_groups
 from evalrunner.analysis.results import cost_per_answer, estimate, mean_amounts, mean_latency
 from evalrunner.climb.baseline import Baseline
 from evalrunner.climb.decisions import flat, looks_of, only, paired_amounts
@@ -21,6 +21,7 @@ from evalrunner.climb.patches import Changes, best_patch, file_diff, state_of
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Results, Round, Rules, Split
 from evalrunner.climb.settings import describe_change
+from evalrunner.climb.verdicts import cases_to_add
 from evalrunner.documents import load_document
 from evalrunner.errors import InputError
 from evalrunner.graders.metrics import Catalog
@@ -28,6 +29,7 @@ from evalrunner.project import git_root
 from evalrunner.records import Json, Trial, total
 from evalrunner.report.climb import eval_file_of, existing, write_climb_report
 from evalrunner.report.text import points, points_range
+from evalrunner.stats import by_group
 from evalrunner.store import FORMAT, digest, open_run, read_climb_summary, read_manifest, read_trials
 from evalrunner.store.calls import spent_in
 from evalrunner.store.files import relative
@@ -59,6 +61,7 @@ def with_figures(summary: Json, folder: ClimbFolder, goal: Goal, before: Results
     repeats = read_manifest(folder.path / summary["start"]["run"]).repeats
     summary = summary | {
         "gain": gain,
+        "cases_to_add": _cases_to_add(summary, goal, before, after, repeats),
         "metrics": metrics,
         "baseline": summary["baseline"] | baseline | mean_amounts(costs.before, latencies.before),
         "best": summary["best"] | best | mean_amounts(costs.after, latencies.after),
@@ -70,6 +73,20 @@ def with_figures(summary: Json, folder: ClimbFolder, goal: Goal, before: Results
         "headline": headline,
         "caveats": [*summary["caveats"], *_caveats_on_figures(summary, before, after)],
     }
+
+
+def _cases_to_add(summary: Json, goal: Goal, before: Results, after: Results, repeats: int) -> int | None:
+    if summary["verdict_reason"] != "too_few_cases":
+        return None
+    objective = summary["objective"]
+    rules = Rules(
+        objective=objective.get("minimize", "score"),
+        goal=goal,
+        margin=objective["tolerance" if "minimize" in objective else "min_gain"],
+        confidence=objective.get("confidence", Rules.confidence),
+        repeats=repeats,
+    )
+    return cases_to_add(rules, after, before, summary["gain"].get("earlier_verdicts", 0) + 1)
 
 
 def _difference(found: Change) -> Json:
@@ -97,7 +114,7 @@ def _scores(goal: Goal, results: Results, scored: Results, cautious: float) -> J
         found = goal.measurements(scored).estimate(goal.metric)
         figure = {"score": found["value"], "ci": found["ci"]}
     else:
-        figure = estimate(list(goal.case_scores(scored).values()))
+        figure = estimate(by_group(in_groups(goal.case_scores(scored), goal.groups)))
     return {**figure, "cases": len(scored), "cautious_score": cautious, **_counts(flat(results))}
 
 
@@ -129,6 +146,8 @@ def _qualifications(summary: Json) -> Iterator[str]:
         worse := [name for name, row in summary["metrics"].items() if row["decides"] and row["verdict"] == "worse"]
     ):
         yield f"But {listed(worse)} got worse; `guardrails.metrics` can set a limit."
+    if summary["cases_to_add"]:
+        yield f"About {count(summary['cases_to_add'], 'new case')} would give a good chance of settling it."
     if gain["better_only_by_crashes"]:
         trials = count(summary["baseline"]["crashed"], "trial")
         yield f"The verdict holds only because the baseline crashed in {trials}."
@@ -173,9 +192,10 @@ def headline(rules: Rules, outcome: Outcome, stopped: str) -> str:
             "no_gain": f"Do not merge: {found} is {'a loss' if gain.high < 0 else 'within noise'}.",
         }[verdict.reason]
     multiple = f"{verdict.multiple.mean:.2f}x the {rules.objective}" if verdict.multiple else "no known saving"
+    confidence = f"{100 * (1 - (verdict.alpha or 0)):.4g}%"
     tolerance = f"the tolerance of {100 * rules.margin:g} points"
     return {
-        "improved": f"Merge: {multiple} at {found}, within {tolerance} with {rules.confidence:.0%} confidence.",
+        "improved": f"Merge: {multiple} at {found}, within {tolerance} with {confidence} confidence.",
         "too_few_cases": f"Do not merge yet: {multiple} at {found}, on too few cases to show it within {tolerance}.",
         "no_gain": f"Do not merge: {multiple} at {found} is not a real saving within {tolerance}.",
     }[verdict.reason]
@@ -205,7 +225,8 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "split": {"train": len(split.train), "test": len(split.test), "final": len(split.final)},
         "baseline": _candidate(start) | {"run": run(start, was_judged)},
         "best": _candidate(outcome.best) | {"run": run(outcome.best, was_judged)},
-        "gain": _gain(outcome),
+        "gain": _gain(outcome) | {"earlier_verdicts": history.earlier_verdicts},
+        "from": plan.rules.earlier and plan.rules.earlier.path,
         "ratio": verdict.multiple and {"value": verdict.multiple.mean, "ci": verdict.multiple[1:]},
         "setting_change": describe_change(start, outcome.best),
         "patch": best_patch(plan, outcome.best),
@@ -270,6 +291,18 @@ def _round(entry: Round) -> Json:
     return {name: getattr(entry, name) for name in (*shown, "cost_usd_per_case", "latency_s")} | setting
 
 
+def _about_earlier(rules: Rules, split: Split, history: History, outcome: Outcome) -> Iterator[str]:
+    if rules.earlier and rules.earlier.is_in_files:
+        yield "The earlier climb's change was in your files, so it is part of the baseline and not of the gain."
+    if not outcome.verdict.gain:
+        return
+    if split.is_pooled:
+        yield f"Only {count(len(split.final), 'case')} were sealed, so the verdict counts them among the test cases."
+    if history.earlier_verdicts:
+        bar = f"the one-sided level is {100 * (outcome.verdict.alpha or 0):.2g}%"
+        yield f"It follows {count(history.earlier_verdicts, 'earlier verdict')}, so its bar is higher: {bar}."
+
+
 def _caveats(plan: Plan, folder: ClimbFolder, history: History, outcome: Outcome) -> Iterator[str]:
     split, verdict = folder.split(), outcome.verdict
     if verdict.gain and outcome.verdict_set.name != "final":
@@ -278,7 +311,12 @@ def _caveats(plan: Plan, folder: ClimbFolder, history: History, outcome: Outcome
         yield f"The verdict's trials are fresh, but the same cases also chose the winner from {looks}{earlier}."
     if verdict.gain and (errors := sum(map(is_error, flat(outcome.before) + flat(outcome.after)))):
         yield f"{count(errors, 'trial')} behind the verdict had no score, and counted against the change."
-    if plan.proposer.get("sandbox") == "none":
+    yield from _about_earlier(plan.rules, split, history, outcome)
+    if verdict.gain and (groups := len(in_groups(dict.fromkeys(outcome.after, 0.0), split.groups))) < len(
+        outcome.after
+    ):
+        yield f"Related cases count once, so the verdict's {len(outcome.after):,} cases are {count(groups, 'group')}."
+    if plan.proposer.get("sandbox") == "none" or (plan.rules.earlier and plan.rules.earlier.was_unsandboxed):
         yield "The proposer ran with no sandbox (sandbox: none), so nothing stopped it from reading held-out cases."
     if plan.rules.budget_usd is not None and None in folder.proposer_costs():
         yield "The proposer did not say what it spent, so that is in neither the cost nor the budget."
@@ -313,7 +351,7 @@ def read_summary(folder: ClimbFolder) -> Json:
     """The first release stored only the cautious figures. The others are worked out from its runs."""
     summary = read_climb_summary(folder.path)
     if "measured" in summary["gain"]:
-        return {"metrics": {}} | summary
+        return {"metrics": {}, "cases_to_add": None} | summary
     before, after = (_verdict_results(folder, summary, side) for side in ("baseline", "best"))
     tie = "test 0.0 points: "
     for entry in summary["rounds"]:

@@ -112,9 +112,13 @@ def climb_steps(summary: Json, folder: Path) -> list[Step]:
     elif summary["verdict"] == "merge":
         steps = apply("Write the change to your files")
     elif summary["verdict_reason"] == "too_few_cases":
-        steps = climb("Add cases to the eval, and climb again") + apply("To take the change without that proof")
+        more = f"about {count(summary['cases_to_add'], 'new case')}" if summary["cases_to_add"] else "new cases"
+        purpose = f"Add {more} to the eval (not rewordings or promoted failures), then get a verdict on them"
+        steps = climb(purpose, "--from", folder, "--rounds", "0") + apply("To take the change without that proof")
     else:
         steps = [_comparison(summary, folder), *climb("Change the targets or the proposer, and climb again")]
+    if summary["verdict"] != "merge" and any(f["cause"] != "real_failure" for f in latest_triage(summary)):
+        steps += climb("If you fix the cases or graders that the triage doubts, go on from here", "--from", folder)
     return steps or [_comparison(summary, folder) if summary["best"]["round"] else _baseline_report(summary, folder)]
 
 

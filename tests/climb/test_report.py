@@ -116,7 +116,7 @@ def test_a_climb_of_the_first_release_finds_its_project_and_offers_the_unproven_
     climb_again, take_it = in_terminal(evalrunner("report", "climb"))
 
     assert (first_release / "summary.json").read_bytes() == summary
-    assert climb_again == "evalrunner hillclimb project/hillclimb.yaml"
+    assert climb_again == "evalrunner hillclimb project/hillclimb.yaml --from climb --rounds 0"
     assert paste(take_it) == 0
     assert "boats clocks" in Path("project/prompt.md").read_text(encoding="utf-8")
     assert paste(in_markdown("climb/summary.md")[0]) == 0

@@ -108,7 +108,7 @@ def brief(
         is_check=task == "triage" and history.is_untried,
         app=app | {"trace": _trace(open_run(run_of(plan.rules.start)), train)},
         audit=audit,
-        history=tried,
+        history=[*(plan.rules.earlier.rounds if plan.rules.earlier else ()), *tried],
         train=rows,
         **_of_plan(plan, incumbent),
     )
