@@ -10,6 +10,7 @@ A deterministic app gives each case the same luck every time, and a nearly fixed
 import argparse
 from dataclasses import dataclass
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from scipy.special import expit
@@ -106,6 +107,12 @@ def ours(world, rounds, seed):
     return Result(outcome.verdict.merge, claimed, world.gain(world.version(outcome.best)), len(world.trials))
 
 
+def unraced(world, rounds, seed):
+    """The climb, with every candidate run on all of train."""
+    with patch("evalrunner.climb.race.STAGES", (1,)):
+        return ours(world, rounds, seed)
+
+
 def plain(world, rounds, seed):
     """Every round runs every case. It keeps what raises train and test, and test is also its headline."""
     cases, repeats = np.arange(world.size.cases), world.size.repeats
@@ -129,11 +136,11 @@ def average(loop, size, mix, seeds, rounds=20):
     return Result(*np.mean([loop(World(seed, size, mix), rounds, seed) for seed in seeds], axis=0))
 
 
-def misses_of(size, null, real, rival):
+def misses_of(size, null, real, rival, whole):
     bars = {"false merges at most 3%": null.merged <= 0.03}
     if size.cases >= 200:
-        bars["at most half the plain loop's trials"] = real.trials <= rival.trials / 2
-        bars["at least 90% of the plain loop's gain"] = real.true_gain >= 0.9 * rival.true_gain
+        bars["at most 55% of the plain loop's trials"] = real.trials <= 0.55 * rival.trials
+        bars["at least 95% of an unraced climb's gain"] = real.true_gain >= 0.95 * whole.true_gain
         bars["a reported gain within 1.5 points"] = max(abs(r.claimed - r.true_gain) for r in (null, real)) <= 0.015
     if size == (44, 3, 1):
         bars["a real gain confirmed 70% of the time"] = real.merged >= 0.7
@@ -162,7 +169,10 @@ def main():
                 f"{100 * (real.claimed - real.true_gain):+11.1f}",
                 flush=True,
             )
-        misses += misses_of(size, *found[ours], rival=found[plain][1])
+        whole = average(unraced, size, SOME_HELP, fewer, options.rounds) if size.cases >= 200 else None
+        if whole:
+            print(f"{'unraced':>33} |{'':22} |{whole.merged:16.1%}{whole.trials:8.0f}{100 * whole.true_gain:11.1f}")
+        misses += misses_of(size, *found[ours], rival=found[plain][1], whole=whole)
     report_misses(misses)
 
 

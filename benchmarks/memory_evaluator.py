@@ -27,15 +27,17 @@ class MemoryEvaluator:
     def cost(self, candidate):
         return None
 
+    def trial(self, candidate, case_id, repeat, score):
+        return _trial(case_id, repeat, score, self.cost(candidate))
+
     def climb(self, rules, split):
         return asyncio.run(climb(rules, split, self, self.history))
 
     async def measure(self, candidate, slots, *, fresh=False):
         keys = [(candidate.round, fresh, *slot) for slot in slots]
         new = [key for key in keys if key not in self.trials]
-        cost = self.cost(candidate)
         for key, score in zip(new, self.run(candidate, [key[2] for key in new]), strict=True):
-            self.trials[key] = _trial(key[2], key[3], score, cost)
+            self.trials[key] = self.trial(candidate, key[2], key[3], score)
         return [self.trials[key] for key in keys]
 
     async def propose(self, history, incumbent, train):
@@ -46,6 +48,9 @@ class MemoryEvaluator:
 
     async def objection(self, candidate, incumbent, rationale):
         return None
+
+    def replayed_usd(self, candidate):
+        return 0.0
 
     def keep_back(self, usd):
         pass

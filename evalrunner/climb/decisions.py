@@ -6,7 +6,6 @@ A missing trial never helps a change. The verdict uses fresh trials that played 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, sqrt
-from random import Random
 from statistics import fmean
 from typing import Literal
 
@@ -17,19 +16,13 @@ from evalrunner.analysis.results import (
     cost_per_answer,
     mean_latency,
 )
-from evalrunner.climb.goal import is_error, uneven_in
-from evalrunner.climb.records import History, Results, Rules, Slot, Split
+from evalrunner.climb.goal import Goal, is_error, uneven_in
+from evalrunner.climb.race import Strata, worthwhile
+from evalrunner.climb.records import History, Results, Rules, Split
 from evalrunner.records import Trial
 from evalrunner.report.text import points
 from evalrunner.stats import Interval
 from evalrunner.wording import count, listed
-
-
-def optimistic(differences: Sequence[float]) -> float:
-    """The mean plus one standard error. The padding keeps a few cases that happen not to move from looking certain."""
-    n, mean = len(differences), fmean(differences)
-    squares = sum([(difference - mean) ** 2 for difference in differences]) + 0.5
-    return mean + sqrt(squares / max(n - 1, 1) / n)
 
 
 def paired_amounts(new: Results, old: Results, kind: str) -> PairedAmounts:
@@ -56,9 +49,10 @@ def only(results: Results, case_ids: Iterable[str]) -> Results:
     return {case_id: results[case_id] for case_id in case_ids}
 
 
-STAGES = (1 / 8, 1 / 4, 1 / 2, 1)  # shares of the train trials
-FEWEST_TRIALS = 24
-WORTHWHILE = 0.6  # of min_gain: several such gains add up to one that the verdict can see
+DOUBT = 1.75  # standard errors in the candidate's favour, at each stage; benchmarks/race.py measures the result
+AHEAD = 1 / 3  # of a worthwhile gain. Several such gains add up to one that the verdict can see
+FEW_CHANGES, FEW_TRIALS = 3, 32  # with fewer of both, nothing is dropped for its score
+FLOOR_MARGIN = 0.05  # so that a candidate which only just meets a floor is seldom dropped
 SAVING = 0.95  # a smaller saving could be the drift of a server's speed, or the luck of a cache
 SAME_COST = 1.1  # a patch that adds a rule adds a few tokens
 
@@ -78,29 +72,62 @@ class ToBeat:
     baseline: Results
 
 
-def race_stages(train: list[str], rules: Rules, round_number: int) -> list[list[Slot]]:
-    """Growing sets of train trials. Every case has a first trial before any has a second."""
-    cases = Random(f"{rules.seed}/{round_number}").sample(train, len(train))
-    slots = [(case_id, repeat) for repeat in range(rules.repeats) for case_id in cases]
-    sizes = {min(len(slots), max(FEWEST_TRIALS, ceil(share * len(slots)))) for share in STAGES}
-    return [slots[:size] for size in sorted(sizes)]
-
-
-def drop_early(rules: Rules, so_far: Results, to_beat: ToBeat) -> Ruling | None:
+def drop_early(rules: Rules, so_far: Results, to_beat: ToBeat, strata: Strata) -> Ruling | None:
     """Part of the way through train: a ruling once the candidate is very unlikely to be worth keeping."""
-    after = f"dropped after {count(len(flat(so_far)), 'train trial')}"
-    gained = rules.goal.gains(so_far, to_beat.incumbent)
-    no_gain = optimistic(gained) < WORTHWHILE * rules.margin
+    after, goal = f"dropped after {count(len(flat(so_far)), 'train trial')}", rules.goal
+    gain, wanted = strata.estimate(goal.gains_so_far(so_far, strata.results)).mean, worthwhile(rules, strata)
+    no_gain = gain <= AHEAD * wanted and _falls_short(goal, so_far, strata, wanted)
+    if no_gain and rules.objective == "score":
+        return Ruling(False, f"{after} at {points(gain)} points: no worthwhile gain")
+    if metric := _floor_out_of_reach(goal, so_far, strata.results):
+        return Ruling(False, f"{after}: {metric} is well under its guardrail")
     if rules.objective == "score":
-        return Ruling(False, f"{after} at {points(fmean(gained))} points: no worthwhile gain") if no_gain else None
-    if optimistic(from_baseline := rules.goal.gains(so_far, to_beat.baseline)) < -rules.margin:
-        lost = points(fmean(from_baseline))
+        return None
+    baseline = Strata.of(goal, only(to_beat.baseline, strata.results))
+    if _falls_short(goal, so_far, baseline, -rules.margin):
+        lost = points(baseline.estimate(goal.gains_so_far(so_far, baseline.results)).mean)
         return Ruling(False, f"{after} at {lost} points from the baseline: beyond the tolerance")
     multiple = ratio(so_far, to_beat.incumbent, rules.objective)
     if multiple and multiple.low > (SAVING if no_gain else SAME_COST):
-        reason = f"{after}: {_multiple(rules, multiple)}, at {points(fmean(gained))} points"
-        return Ruling(False, reason, holds_score=True)
+        return Ruling(False, f"{after}: {_multiple(rules, multiple)}, at {points(gain)} points", holds_score=True)
     return None
+
+
+def _falls_short(goal: Goal, so_far: Results, strata: Strata, needed: float) -> bool:
+    """Whether the gain on `strata` is clearly under `needed`. One case that got worse is no evidence."""
+    gains = goal.gains_so_far(so_far, strata.results)
+    before, now = goal.case_scores(only(strata.results, so_far)), goal.case_scores(so_far)
+    changed = [case_id for case_id in gains if abs(now.get(case_id, 0.0) - before.get(case_id, 0.0)) > SLACK]
+    if len(changed) < FEW_CHANGES and len(flat(so_far)) < FEW_TRIALS:
+        return False
+    if len(worse := [case_id for case_id in changed if gains[case_id] < 0]) == 1:
+        gains[worse[0]] = 0.0
+    missing = needed - strata.estimate(gains).mean
+    found = strata.estimate(gains, unseen_gain=max(0.0, min(missing, abs(needed))))
+    return found.mean + DOUBT * sqrt(found.variance) <= needed
+
+
+def _floor_out_of_reach(goal: Goal, so_far: Results, incumbent: Results) -> str | None:
+    """The name of such a metric. Ceilings and amounts wait for all of train."""
+    for metric, limit in goal.floors.items():
+        held = Goal(metric.with_limit(limit), catalog=goal.catalog)
+        assert held.metric
+        if metric.lower_is_better or not held.measurements(incumbent | so_far).is_share(held.metric):
+            continue
+        needed = limit - held.gain(incumbent, incumbent).before - FLOOR_MARGIN
+        if _falls_short(held, so_far, Strata.of(held, incumbent), needed):
+            return metric.name
+    return None
+
+
+def figures(goal: Goal, so_far: Results, strata: Strata) -> tuple[float, float]:
+    """The score and the gain on train or test. Until every case has run, they are estimates for all of it."""
+    if len(so_far) == len(strata.results):
+        return goal.value(so_far), fmean(goal.gains(so_far, strata.results))
+    gain = strata.estimate(goal.gains_so_far(so_far, strata.results)).mean
+    if goal.metric and goal.metric.of_labels:
+        return min(1.0, max(0.0, goal.value(strata.results) + gain)), gain
+    return strata.estimate(goal.case_scores(so_far)).mean, gain
 
 
 def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
@@ -118,6 +145,20 @@ def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
     return Ruling(False, f"{_multiple(rules, multiple)}, at {points(gain)} points on train", holds_score=True)
 
 
+def stop_test(rules: Rules, train: Results, so_far: Results, to_beat: ToBeat, strata: Strata) -> Ruling | None:
+    """A ruling once test cannot rise. The incumbent has a full score on the cases that are left."""
+    if fmean(rules.goal.gains(strata.results | so_far, strata.results)) > SLACK:
+        return None
+    on_train, (_, on_test) = fmean(rules.goal.gains(train, to_beat.incumbent)), figures(rules.goal, so_far, strata)
+    part = f"estimated from {len(so_far):,} of {count(len(strata.results), 'case')}, as the rest could not raise it"
+    moved = f"train {points(on_train)} and test {points(on_test)} points ({part})"
+    return Ruling(False, f"{moved}: {_not_confirmed(on_test)}")
+
+
+def _not_confirmed(on_test: float) -> str:
+    return "test fell, which suggests overfitting" if on_test < -SLACK else "test did not confirm the gain"
+
+
 def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> Ruling:
     """For a candidate that passed on the train cases."""
     on_train, on_test = (
@@ -129,8 +170,7 @@ def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> 
     if ruling := over_guardrail(rules, train | test, to_beat):
         return ruling
     if rules.objective == "score":
-        found = "test fell, which suggests overfitting" if on_test < -SLACK else "test did not confirm the gain"
-        return Ruling(both_rose, moved if both_rose else f"{moved}: {found}")
+        return Ruling(both_rose, moved if both_rose else f"{moved}: {_not_confirmed(on_test)}")
     if ruling := _beyond_tolerance(rules, "test", test, to_beat):
         return ruling
     multiple = ratio(train | test, to_beat.incumbent, rules.objective)

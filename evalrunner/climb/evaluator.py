@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from evalrunner.analysis.versions import are_comparable, regraded_trials
 from evalrunner.climb.decisions import verdict_set_of
@@ -38,6 +39,7 @@ from evalrunner.records import Case, Json, Trial
 from evalrunner.report.text import clip
 from evalrunner.running import Listener, Options, Runner, open_runner
 from evalrunner.store import read_manifest, read_trials
+from evalrunner.store.calls import read_calls
 from evalrunner.templates import template_names
 from evalrunner.wording import count
 
@@ -66,7 +68,8 @@ class Runs:
         if self._runner is None or self._runner.folder != path:
             await self.aclose()
             try:
-                opening = open_runner(self._evaluation(candidate, fresh), path, self.llm, self.options)
+                options = replace(self.options, replay=None if fresh else self._run_to_beat(candidate))
+                opening = open_runner(self._evaluation(candidate, fresh), path, self.llm, options)
                 self._runner = await self._resources.enter_async_context(opening)
             except InputError as error:
                 raise self.scratch.copy.error_in_users_terms(error) from error
@@ -95,6 +98,14 @@ class Runs:
         # New candidates are graded by today's rules, so those that they must beat are too.
         trials |= {(t.case_id, t.repeat): t for t in regraded_trials(folder, read_manifest(folder).variants)}
         return [trials[slot] for slot in slots]
+
+    def _run_to_beat(self, candidate: Candidate) -> Path | None:
+        """The incumbent's run, whose unchanged calls a candidate replays. It is the same after resuming."""
+        if not candidate.round:
+            return None
+        kept = [entry.candidate for entry in self.folder.events(Round) if entry.decision == "kept"]
+        kept = [each for each in kept if each.round < candidate.round]
+        return self.folder.run_of(kept[-1] if kept else Candidate())
 
     def _evaluation(self, candidate: Candidate, fresh: bool) -> Eval:
         plan, evaluation = self.scratch.plan, self.scratch.load(candidate)
@@ -173,6 +184,9 @@ class ProjectEvaluator:
         if fresh:
             stop_at_outage(trials, "verdict")
         return trials
+
+    def replayed_usd(self, candidate: Candidate) -> float:
+        return sum(call.replayed_usd or 0.0 for call in read_calls(self.folder.run_of(candidate)))
 
     def keep_back(self, usd: float) -> None:
         self._reserve = usd

@@ -10,7 +10,7 @@ from math import inf
 from statistics import fmean
 from typing import Protocol
 
-from evalrunner.analysis.results import SLACK, cost_per_answer, mean_latency
+from evalrunner.analysis.results import SLACK, Measure, cost_per_answer, mean_latency
 from evalrunner.climb.decisions import (
     SEALED_ALPHA,
     Ruling,
@@ -21,16 +21,18 @@ from evalrunner.climb.decisions import (
     billed,
     decide,
     drop_early,
+    figures,
     flat,
     judge_test,
     judge_train,
     looks_of,
     only,
     over_guardrail,
-    race_stages,
+    stop_test,
     trial_notes,
     verdict_set_of,
 )
+from evalrunner.climb.race import Strata, confirming_stages, race_stages
 from evalrunner.climb.records import (
     Candidate,
     History,
@@ -162,6 +164,9 @@ class Evaluator(Protocol):
     async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
         """Why it must not run, in words that are fit for the proposer."""
 
+    def replayed_usd(self, candidate: Candidate) -> float:
+        """The part of its trials' cost that was not paid, since those calls were the same as the incumbent's."""
+
     def keep_back(self, usd: float) -> None:
         """From now on, raise BudgetReached rather than spend the last `usd` of the budget."""
 
@@ -216,6 +221,9 @@ class _Loop:
 
     def remaining(self) -> RemainingBudget:
         return RemainingBudget.left(self.rules, self.history, self.to_beat, verdict_set_of(self.rules, self.split))
+
+    def _strata(self, cases: list[str]) -> Strata:
+        return Strata.of(self.rules.goal, only(self.to_beat.incumbent, cases))
 
     async def promote(self, candidate: Candidate) -> None:
         slots = slots_of(self.split.train + self.split.test, self.rules.repeats)
@@ -299,11 +307,12 @@ class _Loop:
             return _rejected(entry, "guard", objection)
         train: Results = {}
         test: Results = {}
+        strata = self._strata(self.split.train)
         try:
             if entry.kind == "earlier":
                 ruling = await self._carry(entry.candidate, train, test)
             else:
-                ruling = await self._race(entry.candidate, remaining, train, test)
+                ruling = await self._race(entry.candidate, strata, remaining, train, test)
         except BudgetReached:
             ruling = Ruling(False, OUT_OF_BUDGET)
         feedback = ruling.reason
@@ -312,35 +321,43 @@ class _Loop:
         if test:
             feedback = "kept" if ruling.keep else "it came through train, but was not kept"
         trials = flat(train | test)
+        on_train, train_gain = figures(self.rules.goal, train, strata) if train else (None, None)
         return replace(
             entry,
             decision="kept" if ruling.keep else "reverted",
             reason=ruling.reason,
             feedback=feedback,
             holds_score=ruling.holds_score,
-            train=self.rules.goal.value(train) if train else None,
-            train_gain=fmean(self.rules.goal.gains(train, self.to_beat.incumbent)) if train else None,
-            test=self.rules.goal.value(test) if test else None,
-            cost_usd_per_case=cost_per_answer(trials),
-            latency_s=mean_latency(trials),
+            train=on_train,
+            train_gain=train_gain,
+            test=figures(self.rules.goal, test, self._strata(self.split.test))[0] if test else None,
+            cost_usd_per_case=_amount(cost_per_answer, train | test, strata),
+            latency_s=_amount(mean_latency, train | test, strata),
             trials=len(trials),
-            trials_usd=billed(trials),
+            trials_usd=max(0.0, billed(trials) - self.evaluator.replayed_usd(entry.candidate)),
         )
 
-    async def _race(self, candidate: Candidate, remaining: RemainingBudget, train: Results, test: Results) -> Ruling:
+    async def _race(
+        self, candidate: Candidate, strata: Strata, remaining: RemainingBudget, train: Results, test: Results
+    ) -> Ruling:
         """It fills `train` and `test` as it goes, so that they are there when the budget cuts it short."""
-        *early, whole = race_stages(self.split.train, self.rules, candidate.round)
+        *early, whole = race_stages(strata, self.rules, candidate.round)
         for slots in early:
             train |= await measure(self.evaluator, candidate, slots)
-            if ruling := drop_early(self.rules, train, self.to_beat):
+            if ruling := drop_early(self.rules, train, self.to_beat, strata):
                 return ruling
         train |= await measure(self.evaluator, candidate, whole)
         if ruling := judge_train(self.rules, train, self.to_beat):
             return ruling
-        slots = slots_of(self.split.test, self.rules.repeats)
+        *early, slots = confirming_stages(strata := self._strata(self.split.test), self.rules, candidate.round)
+        remaining = remaining.less(-self.evaluator.replayed_usd(candidate))
         # A more expensive candidate makes the verdict more expensive too.
         if not replace(remaining, price=price_of(train)).covers(len(whole) + len(slots)):
             return Ruling(False, OUT_OF_BUDGET)
+        for part in early:
+            test |= await measure(self.evaluator, candidate, part)
+            if ruling := stop_test(self.rules, train, test, self.to_beat, strata):
+                return ruling
         test |= await measure(self.evaluator, candidate, slots)
         return judge_test(self.rules, train, test, self.to_beat)
 
@@ -369,6 +386,15 @@ class _Loop:
             alpha = alpha_for(looks, choosing, gains_by_group(goal, after, before, chose))
         rules, alpha = stricter(self.rules, alpha, self.history.earlier_verdicts)
         return Outcome(self.incumbent, decide(rules, after, before, alpha), verdict_set, before, after)
+
+
+def _amount(measure: Measure, results: Results, strata: Strata) -> float | None:
+    """A round's cost or latency. A part of train is weighted back, since failing cases may take more."""
+    if (whole := measure(flat(results))) is None or len(results) >= len(strata.results):
+        return whole
+    amounts = {case_id: measure(trials) for case_id, trials in results.items()}
+    known = {case_id: amount for case_id, amount in amounts.items() if amount is not None}
+    return whole * strata.estimate(known).mean / fmean(known.values()) if any(known.values()) else whole
 
 
 def _rejected(entry: Round, rejection: Rejection, reason: str) -> Round:

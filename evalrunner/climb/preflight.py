@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evalrunner.apps import options_of
-from evalrunner.climb.decisions import race_stages, verdict_set_of
+from evalrunner.climb.decisions import verdict_set_of
 from evalrunner.climb.ledger import ledger_paths
 from evalrunner.climb.loop import RESERVE_MARGIN
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Proposer
+from evalrunner.climb.race import stage_sizes
 from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch, absolute_paths
 from evalrunner.climb.settings import alternatives
@@ -62,7 +63,8 @@ def _unpriced(plan: Plan, evaluation: Eval) -> Iterator[Problem]:
 def _trials(plan: Plan, split: Split) -> tuple[int, int, int]:
     """Of a whole round (and of the baseline), of the shortest round, and of the verdict."""
     whole = (len(split.train) + len(split.test)) * plan.rules.repeats
-    return whole, len(race_stages(split.train, plan.rules, 1)[0]), 2 * verdict_set_of(plan.rules, split).trials
+    shortest = stage_sizes(len(split.train) * plan.rules.repeats)[0]
+    return whole, shortest, 2 * verdict_set_of(plan.rules, split).trials
 
 
 def _too_few_trials(plan: Plan, split: Split) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""Which train trials a candidate runs first, and what a part of them says about the whole.
+"""Which trials a candidate runs first, and what a part of them says about the whole.
 
 Cases are put in strata by how much the incumbent left to gain on them. The strata that tell most are run first, and
 each is weighted back to its share of train. The weights also undo regression to the mean: a noisy app passes some of
@@ -15,7 +15,7 @@ from statistics import fmean
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.records import Results, Rules, Slot
 
-STAGES = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # shares of the train trials
+STAGES = tuple(eighths / 8 for eighths in range(1, 9))  # shares of the trials
 FEWEST_TRIALS = 24
 BOUNDS = (0.25, 0.75, 2, 4)  # of a stratum's room. It is over 1 only for a rare class in a metric of labels
 CHURN = 0.06  # the variance that a patch is assumed to add to any case, by breaking it or by noise
@@ -29,7 +29,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Strata:
-    """The train cases, by the results that a candidate is compared with."""
+    """The cases of train or of test, by the results that a candidate is compared with."""
 
     results: Results
     room: Mapping[str, float]  # what each case would add to the mean gain, if it were fixed
@@ -99,3 +99,14 @@ def race_stages(strata: Strata, rules: Rules, round_number: int) -> list[list[Sl
     cases = sorted(turns, key=turns.__getitem__)
     slots = [(case_id, repeat) for repeat in range(rules.repeats) for case_id in cases]
     return [slots[:size] for size in stage_sizes(len(slots))]
+
+
+def confirming_stages(strata: Strata, rules: Rules, round_number: int) -> list[list[Slot]]:
+    """Growing sets of test trials. The first has every case on which a candidate could gain, and some of the rest."""
+    cases = Random(f"{rules.seed}/{round_number}").sample(sorted(strata.results), len(strata.results))
+    failing = [case_id for case_id in cases if strata.room.get(case_id, 1.0) > 0]
+    passing = [case_id for case_id in cases if strata.room.get(case_id, 1.0) <= 0]
+    fewest = ceil(FEWEST_TRIALS / rules.repeats) - len(failing)
+    shares = STAGES if rules.objective == "score" else (1,)
+    sizes = sorted({min(len(passing), max(fewest, ceil(share * len(passing)))) for share in shares})
+    return [[(case, repeat) for repeat in range(rules.repeats) for case in failing + passing[:size]] for size in sizes]

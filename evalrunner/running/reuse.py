@@ -4,7 +4,7 @@ import os
 import posixpath
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,19 +41,23 @@ if TYPE_CHECKING:
 _GRADED = ("output", "messages", "state", "changes")
 
 
+def earlier_calls(source: Path, evaluation: Eval, skipped: Collection[Key] = ()) -> "EarlierCalls | None":
+    """The relayed calls of the run in `source`, if this eval has an app that could make them again."""
+    if not any(options_of(variant.app).is_local_program for variant in evaluation.variants):
+        return None
+    from evalrunner.llm.relay import replay
+
+    return replay.EarlierCalls(source, skipped)
+
+
 class Reusable:
     """For `run --reuse`: the answers to the very same requests. It keeps count of why it had none for a trial."""
 
     def __init__(self, source: Path, evaluation: Eval, identities: Identities, *, retry_crashed: bool) -> None:
         self.run, self._evaluation, self._identities = open_run(source), evaluation, identities
         self._retry_crashed = retry_crashed
-        self.calls: EarlierCalls | None = None  # for code that must run again
-        if any(options_of(variant.app).is_local_program for variant in evaluation.variants):
-            from evalrunner.llm.relay import replay
-
-            self.calls = replay.EarlierCalls(
-                source, {key for key, t in self.run.trials.items() if t.crashed and retry_crashed}
-            )
+        skipped = {key for key, trial in self.run.trials.items() if trial.crashed and retry_crashed}
+        self.calls = earlier_calls(source, evaluation, skipped)  # for code that must run again
         self._cases = {case.id: case for case in evaluation.cases}
         self._never = {variant.id: _why_never(variant.app) for variant in evaluation.variants}
         self._unchanged: set[Key] = set()

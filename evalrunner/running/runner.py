@@ -22,7 +22,7 @@ from evalrunner.running.folder import begin, describe, refuse_foreign, stored_ca
 from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
 from evalrunner.running.quoted import cases_in_app_files
-from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, stored_transcript
+from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, earlier_calls, stored_transcript
 from evalrunner.running.schedule import Concurrency, Scheduler, choose_concurrency
 from evalrunner.running.trial import Executor, Options, errored, graded, instant_result, open_executor, result_of
 from evalrunner.store import (
@@ -360,6 +360,8 @@ async def open_runner(
             copy_attachments(earlier.run.folder, folder)
         transcripts, results = (stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS))
         meter = stack.enter_context(open_meter(folder, llm.budget, read_calls(folder)))
+        if options.replay:
+            meter.earlier = earlier_calls(options.replay, evaluation)
         parts = (local.graders, executor, concurrency, identities, earlier, transcripts, results, meter)
         yield Runner(evaluation, folder, manifest, *parts, retry_crashed=options.retry_crashed, is_batched=llm.batching)
 

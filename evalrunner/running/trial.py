@@ -205,6 +205,7 @@ def _trial(transcript: Transcript, status: Status, **verdict: Any) -> Trial:
 @dataclass(frozen=True)
 class Options:
     reuse: Path | None = None
+    replay: Path | None = None  # like `reuse`, but the app always runs, and only its unchanged calls are taken
     regrade: Path | None = None  # take every answer from this run, and call no app
     allow_changes: bool = False
     retry_crashed: bool = False

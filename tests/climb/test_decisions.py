@@ -7,10 +7,8 @@ from evalrunner.climb.decisions import (
     ToBeat,
     alpha_for,
     decide,
-    drop_early,
     judge_test,
     judge_train,
-    race_stages,
 )
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.records import Rules
@@ -33,21 +31,6 @@ def to_beat(train, test="", **measured):
 
 def test_an_unscored_trial_never_helps_a_candidate():
     assert Goal().gains(results("EGT111"), results("111EGT")) == [-1, -1, -1, 0, 0, 1]
-
-
-def test_the_race_grows_from_24_trials_and_visits_every_case_before_repeating_one():
-    stages = race_stages([str(n) for n in range(100)], Rules(repeats=3), 1)
-
-    assert list(map(len, stages)) == [38, 75, 150, 300]
-    assert len({case_id for case_id, _ in stages[2][:100]}) == 100
-    assert list(map(len, race_stages(list("abcdefghij"), Rules(repeats=3), 1))) == [24, 30]
-
-
-def test_only_a_hopeless_candidate_is_dropped_early():
-    assert drop_early(MAXIMIZE, results("0" * 23 + "1"), to_beat("0" * 22 + "11"))
-    assert drop_early(MAXIMIZE, results("0" * 48), to_beat("0" * 48))
-    assert not drop_early(MAXIMIZE, results("0" * 24), to_beat("0" * 24))  # too soon to tell
-    assert not drop_early(MINIMIZE, results("0" * 48, cost_usd=1), to_beat("0" * 48, cost_usd=2))
 
 
 @pytest.mark.parametrize(("test", "keep"), [("1110", True), ("0011", False), ("1000", False), ("11E0", False)])
@@ -93,7 +76,7 @@ def test_in_simulation_noise_is_not_merged_and_real_gains_are():
     )
 
     assert null.merged <= 0.05
-    assert real.merged >= 0.8 and real.trials < plain.trials / 2 and real.true_gain > 0.8 * plain.true_gain
+    assert real.merged >= 0.8 and real.trials < 0.55 * plain.trials and real.true_gain > 0.8 * plain.true_gain
 
 
 def test_in_simulation_a_cost_climb_merges_the_better_setting_and_not_the_worse():

@@ -44,7 +44,7 @@ def test_every_control_works_from_the_verdict_to_the_cases_and_the_undo(project,
         point.click()
         expect(page.locator(f"#round-{number} > div")).to_be_in_viewport()
     assert MARKUP in page.inner_text("#round-1 .said") and page.inner_text("#round-1 .diff ins") == f"+{MARKUP}"
-    assert "Train 25.0% (partial: 36 trials, on 36 of 72 cases)" in page.inner_text("#round-1 > div")
+    assert "Train 25.0% (partial: 63 trials, on 63 of 72 cases)" in page.inner_text("#round-1 > div")
     page.click("#round-4 summary")
     expect(page.locator("#round-4 > div")).to_be_hidden()
     point.click()  # the address stays the same
