@@ -88,6 +88,7 @@ class UserSettings(Record, frozen=True, kw_only=True):
     base_url: str | None = None
     api_key_env: str | None = None
     platform: str | None = None
+    api: str | None = None
 
 
 class WorkspaceSettings(Record, frozen=True, kw_only=True):

@@ -68,6 +68,7 @@ class Exchange:
     steps: list[Reply] = field(default_factory=list)  # a measurement for each call
     traced: list[TracedTurn] = field(default_factory=list)  # what the relay saw of each turn
     own_calls: list[Step] = field(default_factory=list)  # those that evalrunner made for a model app
+    opaque: dict[int, Json] = field(default_factory=dict)  # what the model's server wants back, by place in `messages`
 
     def record(self, step: Reply) -> None:
         self.steps.append(step)

@@ -74,6 +74,8 @@ class ModelApp:
             exchange.own_calls.append(_call(completion, calls, exchange))
             exchange.record(_step(completion, output=paused + completion.text))
             if completion.content:
+                if completion.opaque:
+                    exchange.opaque[len(exchange.messages)] = completion.opaque
                 exchange.messages.append({"role": "assistant", "content": completion.content})
             if completion.stop_reason == "pause_turn":
                 paused = exchange.output
@@ -88,7 +90,10 @@ class ModelApp:
         exchange.stop_reason = "max_turns"
 
     def _request(self, task: Task, exchange: Exchange) -> Request:
-        system, messages = _split_system(exchange.messages)
+        turns = exchange.messages[:]
+        for place, opaque in exchange.opaque.items():
+            turns[place] = turns[place] | {"opaque": opaque}
+        system, messages = _split_system(turns)
         grows = exchange.continues or self.toolbox.loops
         return Request(
             endpoint=self.endpoint,
@@ -117,7 +122,7 @@ def _fault_in_history(case: Case, settings: Settings) -> str | None:
 def _split_system(messages: list[Json]) -> tuple[str | None, list[Json]]:
     if messages[0]["role"] == "system":
         return message_text(messages[0]), messages[1:]
-    return None, messages[:]
+    return None, messages
 
 
 def _call(completion: Completion, tool_calls: Sequence[Json], exchange: Exchange) -> Step:
@@ -158,6 +163,7 @@ class ModelOptions(ProcessOptions):
     base_url: str | None = None
     api_key_env: str | None = None
     platform: str | None = None
+    api: str | None = None
 
     is_model = True
     template_keys = ("system", "prompt")
@@ -167,7 +173,7 @@ class ModelOptions(ProcessOptions):
 
     @property
     def endpoint(self) -> Endpoint:
-        return Endpoint(self.type, self.base_url, self.api_key_env, self.platform)
+        return Endpoint.of(vars(self))
 
     def is_history(self, given: object) -> bool:
         return is_sent_as_messages(given, self.prompt)

@@ -271,7 +271,7 @@ def _reply(response: Json) -> Reply:
 
 
 def _chat(events: list[Json]) -> Reply:
-    reader = ChatReader(Request(Endpoint(), "", ()), set())
+    reader = ChatReader(Request(Endpoint(), "", ()))
     choices = [choice for event in events for choice in event.get("choices") or ()]
     for choice in choices:
         if "text" in choice:  # the older completions

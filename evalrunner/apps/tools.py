@@ -106,7 +106,7 @@ class Toolbox:
             outcomes = await asyncio.gather(*(self._run(call, task, exchange) for call in calls))
         exchange.steps.append(Reply(latency_s=time.perf_counter() - started))
         return [
-            {"type": "tool_result", "tool_use_id": call["id"], "content": text or "(no output)"}
+            {"type": "tool_result", "tool_use_id": call["id"], "content": text if text.strip() else "(no output)"}
             | ({"is_error": True} if is_error else {})
             for call, (text, is_error) in zip(calls, outcomes, strict=True)
         ]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import CallFailed, Endpoint, Gateway, Request
+from evalrunner.llm.apis import BY_OPENAI
 from evalrunner.llm.structured import decode_reply, schema_of
 from evalrunner.records import Json, as_text
 from evalrunner.settings import Limits
@@ -22,7 +23,9 @@ class Helper:
     @property
     def spec(self) -> Json:
         """As a judge's keys."""
-        return {"model": self.model} | ({"provider": "openai", "base_url": self.url} if self.url else {})
+        if self.url:
+            return {"model": self.model, "provider": "openai", "base_url": self.url}
+        return {"model": self.model} | ({"provider": "openai"} if BY_OPENAI.match(self.model) else {})
 
     def require(self, llm: Gateway) -> None:
         """Raises InputError if it cannot be called."""

@@ -244,11 +244,14 @@ def unreadable_part(messages: Sequence[Json]) -> Any:
 
 
 def for_a_model(messages: Sequence[Json]) -> list[Json]:
-    """A history as an API takes it: without unknown keys, or thinking that another provider's model wrote."""
+    """A history as an API takes it: without unknown keys or thinking.
+
+    Signed thinking is valid only after the very system prompt and tools that it was written under.
+    """
     turns = to_anthropic(messages)
     for turn in turns:
         if isinstance(turn["content"], list):
-            kept = (block for block in turn["content"] if block["type"] != "thinking" or "signature" in block)
+            kept = (block for block in turn["content"] if block["type"] not in ("thinking", "redacted_thinking"))
             turn["content"] = list(map(_without_extras, kept))
     return [turn for turn in turns if turn["content"] != []]
 

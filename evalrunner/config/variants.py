@@ -15,7 +15,7 @@ from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
 
 _MERGED_BY_KEY = ("params", "args", "env", "headers")
-_NOT_SHARED_BY_PROVIDERS = ("base_url", "api_key_env", "platform", "params")
+_NOT_SHARED_BY_PROVIDERS = ("base_url", "api_key_env", "platform", "api", "params")
 
 
 @dataclass(frozen=True)

@@ -171,6 +171,7 @@ class Asking(AnswerOptions):
     base_url: str | None = None
     api_key_env: str | None = None
     platform: str | None = None
+    api: str | None = None
 
     is_instant = False
     reads_rubric = True

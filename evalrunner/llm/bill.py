@@ -15,7 +15,7 @@ from evalrunner.records import Json, Usage, total
 from evalrunner.store.calls import Call, Payer
 
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
-_REPLAYED = ("content", "stop_reason", "stop_details", "model")  # the parts of a reply that are stored
+_REPLAYED = ("content", "stop_reason", "stop_details", "model", "opaque")  # the parts of a reply that are stored
 _SHORTEST_REPLY = 16  # tokens
 _SHORTEST_LIMIT = 1024  # tokens; a budget lowers max_tokens below this only for its last calls
 _MOST_PREFIXES = 256

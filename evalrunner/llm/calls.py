@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec import UNSET, UnsetType
+
 from evalrunner.records import Json, Usage
 
 
@@ -16,12 +18,15 @@ class Endpoint:
     base_url: str | None = None
     api_key_env: str | None = None
     platform: str | None = None
+    # `responses` or `chat`: see apis.py. UNSET is not encoded, so the hashes that name stored calls and batches hold.
+    api: str | UnsetType = UNSET
 
     @classmethod
     def of(cls, spec: Json) -> "Endpoint":
         """The endpoint of an app, judge, simulated user or proposer."""
         provider = spec.get("provider") or ("openai" if spec.get("type") == "openai" else "claude")
-        return cls(provider, spec.get("base_url"), spec.get("api_key_env"), spec.get("platform"))
+        place = spec.get("base_url"), spec.get("api_key_env"), spec.get("platform")
+        return cls(provider, *place, spec.get("api") or UNSET)
 
 
 @dataclass(slots=True)
@@ -55,6 +60,7 @@ class Completion:
     cache_saving_usd: float | None = None  # net of what writing to the cache cost
     attempts: int = 1
     refusal_category: str | None = None
+    opaque: Json | None = None  # to be sent back with this turn: see opaque.py
 
 
 class CallFailed(Exception):

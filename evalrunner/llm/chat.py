@@ -3,12 +3,15 @@
 import json
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import reduce
 from typing import Any
 
+from evalrunner.errors import FatalError, Problem
 from evalrunner.llm.calls import CallFailed, Request, estimate_tokens, guess_usage
 from evalrunner.llm.claude import tool_input
 from evalrunner.llm.failures import Transient
+from evalrunner.llm.opaque import merged, opaque_of
 from evalrunner.records import Json, as_text
 
 OPENAI_STOP_REASONS = {  # by finish_reason
@@ -21,19 +24,26 @@ OPENAI_STOP_REASONS = {  # by finish_reason
     "content_filter": "refusal",
 }
 _BROKEN_OFF = (None, "error", "abort", "insufficient_system_resource")
+# Gemini's own reasons, bare or as in "content_filter: PROHIBITED_CONTENT".
+_FILTERED = re.compile(r"(?i)content_filter|(image_)?(safety|prohibited_content|recitation)|blocklist|spii")
+# What the protocol itself defines of a reply and of a tool call. Any other field is the server's own, and goes back.
+_STANDARD = frozenset(
+    {"role", "content", "refusal", "tool_calls", "function_call", "annotations", "audio", "index", "tool_call_id"}
+)
+_STANDARD_IN_CALL = ("index", "id", "type", "function")
+_ABOUT_A_NAME = re.compile(r"(?i)unsupported|not supported|unknown|unrecog|extra|not allowed|remove")
 _OPENS_THINKING = re.compile(r"\s*<think>")
 
 
 class ChatReader:
-    def __init__(self, request: Request, reasoning_fields: set[str]) -> None:
+    def __init__(self, request: Request) -> None:
         self._request = request
-        self._reasoning_fields = reasoning_fields
         self._model: str | None = None
         self._finish: str | None = None
         self._usage: Json | None = None
         self._timings: Json = {}
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
+        self._parts: list[Json] = []
+        self._own_fields: Json = {}
         self._refusal: list[str] = []
         self._calls: list[Json] = []
 
@@ -48,19 +58,17 @@ class ChatReader:
 
     def _add_delta(self, delta: Json) -> None:
         if content := delta.get("content"):
-            parts = [{"text": content}] if isinstance(content, str) else content
-            self._text += [part.get("text", "") for part in parts]
+            self._parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
         if refusal := delta.get("refusal"):
             self._refusal.append(refusal)
-        for field in "reasoning_content", "reasoning":
-            if reasoning := delta.get(field):
-                self._reasoning.append(reasoning)
-                self._reasoning_fields.add(field)
-                break
+        if not _STANDARD.issuperset(delta):
+            self._own_fields = merged(self._own_fields, _without(delta, _STANDARD))
         for piece in delta.get("tool_calls") or ():
             call, function = self._call_for(piece), piece.get("function") or {}
             call["name"] = function.get("name") or call["name"]
             call["arguments"].append(as_text(function.get("arguments")))  # some servers send an object
+            call["own"] = merged(call["own"], _without(piece, _STANDARD_IN_CALL))
+            call["own_in_function"] = merged(call["own_in_function"], _without(function, ("name", "arguments")))
 
     def _call_for(self, piece: Json) -> Json:
         """The call that a piece continues, or a new one. Some servers give no index, and some no id."""
@@ -69,7 +77,8 @@ class ChatReader:
         for call in reversed(self._calls):
             if call["index"] == index and (not id or id == call["id"]) and not starts_another:
                 return call
-        self._calls.append({"index": index, "id": id or f"call_{uuid.uuid4().hex[:24]}", "name": "", "arguments": []})
+        id = id or f"call_{uuid.uuid4().hex[:24]}"
+        self._calls.append({"index": index, "id": id, "name": "", "arguments": [], "own": {}, "own_in_function": {}})
         return self._calls[-1]
 
     @property
@@ -81,18 +90,31 @@ class ChatReader:
         if self._finish in _BROKEN_OFF:
             raise Transient("the reply ended before it was complete")
         stop_reason = OPENAI_STOP_REASONS.get(self._finish or "", self._finish)
-        if self._refusal or stop_reason == "refusal":
+        if self._refusal or _FILTERED.match(self._finish or ""):
             return self._reply([{"type": "text", "text": "".join(self._refusal)}], "refusal")
         if stop_reason in ("end_turn", "tool_use"):  # servers mix these up
             stop_reason = "tool_use" if self._calls else "end_turn"
-        inline, text = _split_thinking("".join(self._text))
-        thinking = "".join(self._reasoning) + inline
+        inline, text = split_thinking(_text_in(self._parts))
+        thinking = self._reasoning() + inline
         content: list[Json] = [{"type": "thinking", "thinking": thinking, "signature": ""}] if thinking else []
         content.append({"type": "text", "text": text})
         for call in self._calls:
             arguments = tool_input("".join(call["arguments"]))
             content.append({"type": "tool_use", "id": call["id"], "name": call["name"], "input": arguments})
-        return self._reply(content, stop_reason)
+        return self._reply(content, stop_reason) | self._opaque()
+
+    def _reasoning(self) -> str:
+        """A server may send the same reasoning in more than one field."""
+        fields = (self._own_fields.get(name) for name in ("reasoning_content", "reasoning", "reasoning_details"))
+        in_parts = [part.get("thinking") for part in self._parts]
+        return next(filter(None, map(_text_in, (*fields, in_parts))), "")
+
+    def _opaque(self) -> Json:
+        fields = dict(self._own_fields)
+        if any(part.get("type", "text") != "text" for part in self._parts):
+            fields["content"] = reduce(merged, ([part] for part in self._parts))
+        calls = [[call["own"], call["own_in_function"]] for call in self._calls]
+        return {"opaque": {"chat": {"fields": fields, "calls": calls}}} if fields or any(map(any, calls)) else {}
 
     def _reply(self, content: list[Json], stop_reason: str | None) -> Json:
         reply: Json = {"model": self._model, "content": content, "stop_reason": stop_reason}
@@ -104,11 +126,24 @@ class ChatReader:
         """What a reply that broke off has cost. The counts come only at the end, so we estimate them."""
         if self._usage or not self._model:
             return usage_from_openai(self._usage)
-        written = estimate_tokens("".join(self._text + self._reasoning))
+        written = estimate_tokens(_text_in(self._parts) + self._reasoning())
         return {"input_tokens": guess_usage(self._request).input_tokens, "output_tokens": written}
 
 
-def _split_thinking(text: str) -> tuple[str, str]:
+def _without(fields: Json, names: Collection[str]) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def _text_in(value: Any) -> str:
+    """Of a text, a part that holds one, or a list of these."""
+    if isinstance(value, list):
+        return "".join(map(_text_in, value))
+    if isinstance(value, dict):
+        return _text_in(value.get("text") or value.get("summary"))
+    return value if isinstance(value, str) else ""
+
+
+def split_thinking(text: str) -> tuple[str, str]:
     """Thinking that a model wrote into its text, and the answer. The prompt's template may have opened the tag."""
     if opened := _OPENS_THINKING.match(text):
         thinking, _, answer = text[opened.end() :].partition("</think>")
@@ -145,7 +180,8 @@ class Chat:
         is_openai = host.endswith((".openai.com", ".azure.com"))
         self._limit_names = ["max_completion_tokens", "max_tokens"][:: 1 if is_openai else -1]
         self._asks_for_usage = True
-        self._reasoning_fields: set[str] = set()  # those in which this server has sent its reasoning
+        self._unwanted: set[str] = set()  # fields that this server sends, but will not take back
+        self._needs_reasoning = False
 
     def body(self, request: Request) -> Json:
         messages = [{"role": "system", "content": request.system}] if request.system else []
@@ -155,49 +191,66 @@ class Chat:
         if self._asks_for_usage:
             body["stream_options"] = {"include_usage": True}
         if request.tools:
-            body["tools"] = [_tool(tool) for tool in request.tools]
+            body["tools"] = [chat_tool(tool) for tool in request.tools]
         if request.effort:
             body["reasoning_effort"] = request.effort
         if request.schema:
-            schema = {"name": "answer", "schema": request.schema, "strict": _is_strict(request.schema)}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": named_schema(request.schema)}
         return body | request.params
 
     def reader(self, request: Request) -> ChatReader:
-        return ChatReader(request, self._reasoning_fields)
+        return ChatReader(request)
 
     def adapt(self, body: Json, complaint: str) -> bool:
         """Whether the next body will differ from the rejected one. Each change is made once."""
-        about_a_name = any(word in complaint.lower() for word in ("unsupported", "unknown", "unrecog", "extra"))
+        if "/v1/responses" in complaint:
+            fix = "set `api: responses`, and remove from `params` what only chat completions take"
+            raise FatalError(str(Problem("", complaint, fix)))
+        about_a_name = _ABOUT_A_NAME.search(complaint)
         limit = self._limit_names[0]
         if about_a_name and limit in body and limit in complaint and len(self._limit_names) > 1:
             del self._limit_names[0]
         if "stream_options" in complaint and self._asks_for_usage:
             self._asks_for_usage = False
         stale_usage = body.get("stream_options") == {"include_usage": True} and not self._asks_for_usage
-        return self._limit_names[0] not in body or stale_usage
+        return self._adapt_turns(body, complaint) or self._limit_names[0] not in body or stale_usage
+
+    def _adapt_turns(self, body: Json, complaint: str) -> bool:
+        turns = [message for message in body["messages"] if message["role"] == "assistant"]
+        if "reasoning_content" in complaint and re.search(r"passed back|[Mm]issing", complaint):
+            self._needs_reasoning = True  # DeepSeek wants the field even in a turn that it did not write
+            return any("reasoning_content" not in turn for turn in turns)
+        sent = {name for turn in turns for name in turn.keys() - _STANDARD}
+        sent |= {name for turn in turns for call in turn.get("tool_calls", ()) for name in call} - {*_STANDARD_IN_CALL}
+        refused = sent.intersection(re.findall(r"\w+", complaint)) if _ABOUT_A_NAME.search(complaint) else set()
+        self._unwanted |= refused
+        return bool(refused)
 
     def _translate(self, message: Json) -> Iterator[Json]:
         content = message["content"]
-        if isinstance(content, str):
+        if message["role"] == "assistant":
+            yield self._assistant(content, opaque_of(message, "chat") or {})
+        elif isinstance(content, str):
             yield {"role": message["role"], "content": content}
-        elif message["role"] == "assistant":
-            yield self._assistant(content)
         else:
             yield from _user(content)
 
-    def _assistant(self, blocks: list[Json]) -> Json:
-        calls = [_tool_call(block) for block in blocks if block["type"] == "tool_use"]
-        if not calls:
-            return {"role": "assistant", "content": _joined(blocks, "text")}
-        # Some servers want their reasoning back while a tool loop lasts.
-        reasoning = dict.fromkeys(self._reasoning_fields, _joined(blocks, "thinking"))
-        return {"role": "assistant", "content": _joined(blocks, "text") or None, "tool_calls": calls, **reasoning}
+    def _assistant(self, content: str | list[Json], opaque: Json) -> Json:
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        turn: Json = {"role": "assistant", "content": _joined(blocks, "text")}
+        if calls := [block for block in blocks if block["type"] == "tool_use"]:
+            turn["content"], turn["tool_calls"] = turn["content"] or None, []
+            for block, (own, in_function) in zip(calls, opaque.get("calls") or [({}, {})] * len(calls), strict=True):
+                call = {"id": block["id"], "type": "function", "function": function_of(block) | in_function}
+                turn["tool_calls"].append(call | _without(own, self._unwanted))
+        if self._needs_reasoning:
+            turn["reasoning_content"] = _joined(blocks, "thinking")
+        return turn | _without(opaque.get("fields", {}), self._unwanted)
 
 
-def _user(blocks: list[Json]) -> Iterator[Json]:
-    """Each tool result is a message of its own, and holds only text. The rest follows as one user message."""
-    rest = []
+def split_results(blocks: list[Json]) -> tuple[list[tuple[str, str]], list[Json]]:
+    """The id and text of each tool result in a user's turn, and its other blocks. A result can hold only text."""
+    results, rest = [], []
     for block in blocks:
         if block["type"] != "tool_result":
             rest.append(block)
@@ -206,15 +259,21 @@ def _user(blocks: list[Json]) -> Iterator[Json]:
         if not isinstance(result, str):
             rest += [part for part in result if part["type"] != "text"]
             result = _joined(result, "text", "\n")
-        text = f"Error: {result}" if block.get("is_error") else result
-        yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": text}
+        results.append((block["tool_use_id"], f"Error: {result}" if block.get("is_error") else result))
+    return results, rest
+
+
+def _user(blocks: list[Json]) -> Iterator[Json]:
+    results, rest = split_results(blocks)
+    for id, text in results:
+        yield {"role": "tool", "tool_call_id": id, "content": text}
     if rest:
-        parts = [_part(block) for block in rest]
+        parts = [chat_part(block) for block in rest]
         all_text = all(part["type"] == "text" for part in parts)  # not every server takes a list
         yield {"role": "user", "content": _joined(parts, "text", "\n\n") if all_text else parts}
 
 
-def _part(block: Json) -> Json:
+def chat_part(block: Json) -> Json:
     match block:
         case {"type": "text", "text": text} | {"type": "document", "source": {"type": "text", "data": text}}:
             return {"type": "text", "text": text}
@@ -235,16 +294,19 @@ def _joined(blocks: list[Json], kind: str, between: str = "") -> str:
     return between.join(block[kind] for block in blocks if block["type"] == kind)
 
 
-def _tool_call(block: Json) -> Json:
-    function = {"name": block["name"], "arguments": json.dumps(block["input"], ensure_ascii=False)}
-    return {"id": block["id"], "type": "function", "function": function}
+def function_of(call: Json) -> Json:
+    return {"name": call["name"], "arguments": json.dumps(call["input"], ensure_ascii=False)}
 
 
-def _tool(tool: Json) -> Json:
+def chat_tool(tool: Json) -> Json:
     if "input_schema" not in tool:  # a server tool, defined in the server's own terms
         return tool
     function = {name: tool[name] for name in ("name", "description", "strict") if name in tool}
     return {"type": "function", "function": function | {"parameters": tool["input_schema"]}}
+
+
+def named_schema(schema: Json) -> Json:
+    return {"name": "answer", "schema": schema, "strict": _is_strict(schema)}
 
 
 def _is_strict(schema: Any) -> bool:

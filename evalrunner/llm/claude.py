@@ -1,22 +1,47 @@
 """The Messages protocol: the request's body, and the reply put together from its events."""
 
 import json
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
 from evalrunner.llm.calls import Request, estimate_tokens
 from evalrunner.llm.failures import Transient
+from evalrunner.llm.opaque import opaque_of
 from evalrunner.records import Json
 
 _PIECES = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _THINKING_TOKENS_A_SECOND = 100  # an assumption, on the high side, for thinking whose text is not shown
 
 
+def _sendable(messages: Sequence[Json]) -> list[Json]:
+    """The API rejects a text of only white space, even one that it wrote itself."""
+    turns: list[Json] = []
+    for message in messages:
+        content = message["content"]
+        if isinstance(content, str):
+            kept: str | list[Json] = content if content.strip() else ""
+        else:
+            kept = [block for block in content if block.get("type") != "text" or block["text"].strip()]
+        if kept or message["role"] != "assistant" or not turns:
+            turns.append({"role": message["role"], "content": kept or content})
+    return turns
+
+
+def _container(request: Request) -> str | Json | None:
+    """The one in which the conversation's server tools last ran. Their pending calls cannot go on without it."""
+    latest = next(filter(None, (opaque_of(turn, "messages") for turn in reversed(request.messages))), None)
+    if not latest:
+        return None
+    given = request.params.get("container")
+    return given | {"id": latest["container"]} if isinstance(given, dict) else str(latest["container"])
+
+
 class Messages:
     path = "/v1/messages"
 
     def body(self, request: Request) -> Json:
-        body = {"model": request.model, "max_tokens": request.max_tokens, "messages": request.messages}
+        body = {"model": request.model, "max_tokens": request.max_tokens, "messages": _sendable(request.messages)}
         if request.system and not request.system.isspace():
             body["system"] = request.system
         if request.tools:
@@ -27,6 +52,8 @@ class Messages:
         body |= request.params
         if output:
             body["output_config"] = request.params.get("output_config", {}) | output
+        if container := _container(request):
+            body["container"] = container
         return body
 
     def reader(self, request: Request) -> "MessageReader":
@@ -54,7 +81,7 @@ class MessageReader:
             case "message_start":
                 self._message = dict(event["message"])
             case "message_delta":
-                self._message |= event["delta"]
+                self._message |= {name: value for name, value in event["delta"].items() if value is not None}
                 # The counts are running totals, and those that are left out stand.
                 counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
                 self._message["usage"] = (self._message.get("usage") or {}) | counts
@@ -78,7 +105,10 @@ class MessageReader:
         if not self.is_complete:
             raise Transient("the reply ended before it was complete")
         blocks = [_filled(block, "".join(self._pieces[index])) for index, block in self._blocks.items()]
-        return self._message | {"content": [*(self._message.get("content") or ()), *blocks]}
+        message = self._message | {"content": [*(self._message.get("content") or ()), *blocks]}
+        if container := (message.get("container") or {}).get("id"):
+            message["opaque"] = {"messages": {"container": container}}
+        return message
 
     def usage_so_far(self) -> Json | None:
         """What a reply that broke off has cost. The count of its output comes only at the end, so we estimate it."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from evalrunner.errors import cut_short
+from evalrunner.llm.apis import api_problems
 from evalrunner.llm.batches import Batches
 from evalrunner.llm.bill import Bill, Sizes, no_price, refusal_category
 from evalrunner.llm.budget import Budget
@@ -76,6 +77,7 @@ class Gateway:
     def check(self, endpoint: Endpoint, model: str, effort: str | None, params: Json | None = None) -> list[str]:
         """Why calls with these settings would fail, as far as that is known without making one."""
         causes = [*endpoint_problems(endpoint), *setting_problems(endpoint, model, effort, params or {})]
+        causes += api_problems(endpoint, model, effort, params or {})
         if self.budget.limit is not None and not self._tariff(endpoint, model):
             causes.append(no_price(model))
         if self.batching and not _has_batches(endpoint):
@@ -100,7 +102,7 @@ class Gateway:
         tariff = self._tariff(request.endpoint, request.model, str(request.params.get("service_tier", "")))
         batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
         # The client times each attempt itself, so that waiting for a turn does not count.
-        retries, unusable = Retries(self._limits.retries), list[str]()
+        retries, unusable = Retries(self._limits.retries), list[Completion]()
         async with self._fatal_stop.guard():
             client = self._client_for(request.endpoint, request.model)
             bill = Bill(request, request_hash, tariff, batch, self.budget, by.account, payer, client.sizes)
@@ -114,6 +116,8 @@ class Gateway:
                                 return _accepted(message, call, accept, unusable)
                         return _accepted(await client.attempt(call), call, accept, unusable)
                     except Transient as failure:
+                        if isinstance(failure.__cause__, Unusable):
+                            client.schemas.learn_from_reply(request, unusable[-1])
                         if bill.has_unbooked_attempt:
                             bill.book(error=str(failure))
                         await retries.wait_after(failure)
@@ -121,7 +125,7 @@ class Gateway:
                 bill.book(error=str(failure))
                 if isinstance(failure.__cause__, Transient):
                     by.account.replies.lost.add(payer)
-                failure.attempts, failure.raw = call.attempts, unusable[-1] if unusable else None
+                failure.attempts, failure.raw = call.attempts, unusable[-1].text if unusable else None
                 raise
             except BaseException as stop:
                 if bill.has_unbooked_attempt:
@@ -195,7 +199,7 @@ def _replayed(call: Call, request: Request, accept: Accept | None) -> Completion
     return None
 
 
-def _accepted(message: Json, call: CallState, accept: Accept | None, unusable: list[str]) -> Completion:
+def _accepted(message: Json, call: CallState, accept: Accept | None, unusable: list[Completion]) -> Completion:
     """Books the reply, if the caller can use it."""
     bill = call.bill
     completion = _completion(message, call.request, bill.usage, bill.latency_s)
@@ -209,7 +213,7 @@ def _accepted(message: Json, call: CallState, accept: Accept | None, unusable: l
         if accept:
             accept(completion)
     except Unusable as flaw:
-        unusable.append(completion.text)
+        unusable.append(completion)
         if len(unusable) > RESENDS:
             raise CallFailed(f"{flaw} (in {len(unusable)} replies)") from flaw
         raise Transient(str(flaw), 0, free=True) from flaw
@@ -231,4 +235,5 @@ def _completion(message: Json, request: Request, usage: Usage | None, latency_s:
         usage=usage,
         latency_s=latency_s,
         refusal_category=refusal_category(message),
+        opaque=None if withdrawn else message.get("opaque"),
     )

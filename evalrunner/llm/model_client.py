@@ -7,6 +7,7 @@ from functools import partial
 from time import monotonic
 
 from evalrunner.errors import FatalError, Problem
+from evalrunner.llm.apis import LIMIT_NAMES, api_for
 from evalrunner.llm.bill import Bill, Sizes
 from evalrunner.llm.caching import Lead, Prefix, PromptCache
 from evalrunner.llm.calls import Endpoint, Request, guess_usage
@@ -28,8 +29,12 @@ from evalrunner.llm.failures import (
     failure_of,
 )
 from evalrunner.llm.pacing import Pacer, Ticket
+from evalrunner.llm.responses import Responses
+from evalrunner.llm.structured import SchemaSupport
 from evalrunner.records import Json
 from evalrunner.settings import Limits
+
+Protocol = Messages | Chat | Responses | Embeddings
 
 RATE_LIMIT_PERIOD_S = 60.0  # a limit that has let nothing through for longer than this is not just pacing us
 TRIES_TO_REACH = 3  # a server that has never answered
@@ -48,6 +53,7 @@ class CallState:
     refusals: int = 0
     drops: int = 0
     body: Json | None = None
+    schema_state: str = ""  # what was known of the server when the body was built
     prefixes: Sequence[Prefix] = ()
 
 
@@ -65,31 +71,39 @@ class ModelClient:
         self._fatal_stop = fatal_stop
         self._timeout_s = limits.timeout_s
         self._retries = limits.retries
-        self._protocol = Chat(connection.host) if endpoint.provider == "openai" else Messages()
+        self._protocols: dict[str, Protocol] = {
+            "messages": Messages(),
+            "chat": Chat(connection.host),
+            "responses": Responses(connection.host),
+            "embeddings": Embeddings(),
+        }
+        self.schemas = SchemaSupport()
         self._cache = PromptCache(model) if endpoint.provider == "claude" else None
         self._pacer = pacer
         self.sizes = Sizes()
 
-    def _protocol_for(self, request: Request) -> Chat | Messages | Embeddings:
-        return Embeddings() if request.embeds else self._protocol
+    def _protocol_for(self, request: Request) -> Protocol:
+        return self._protocols[api_for(request)]
 
     def body(self, call: CallState) -> Json:
-        if call.body is None:
-            call.body = self._protocol_for(call.request).body(call.request)
+        if call.body is None or call.schema_state != self.schemas.state:
+            request, call.schema_state = self.schemas.fitted(call.request), self.schemas.state
+            call.body = self._protocol_for(request).body(request)
             if self._cache:
-                call.prefixes = self._cache.mark(call.body, call.request, batch=call.bill.batch)
+                call.prefixes = self._cache.mark(call.body, request, batch=call.bill.batch)
         return call.body
 
     async def attempt(self, call: CallState) -> Json:
         """Waits for the cache, the budget and the pacer, and then streams one reply."""
-        body, lead, bill = self.body(call), Lead(), call.bill
+        self.body(call)  # which finds its prefixes
+        lead, bill = Lead(), call.bill
         try:
             with waiting(call.deadline):
                 await lead.take_or_follow(call.prefixes)
                 await bill.reserve()
-                body = self.within_budget(body, bill)
                 ticket = await self._pacer.enter()
             try:
+                body = self.within_budget(self.body(call), bill)  # with what was learnt during the wait
                 with self._fatal_stop.in_flight():
                     return await self._stream(call, body, ticket, lead)
             except (LookupError, TypeError, AttributeError) as error:  # events are read without validation
@@ -108,11 +122,12 @@ class ModelClient:
         if not bill.is_lowered:
             return body
         shorter = self._protocol_for(bill.request).body(replace(bill.request, max_tokens=bill.max_tokens))
-        return body | {key: shorter[key] for key in ("max_tokens", "max_completion_tokens") if key in shorter}
+        return body | {key: shorter[key] for key in LIMIT_NAMES if key in shorter}
 
     async def _stream(self, call: CallState, body: Json, ticket: Ticket, lead: Lead) -> Json:
         protocol = self._protocol_for(call.request)
-        reader, body = protocol.reader(call.request), body if call.request.embeds else body | {"stream": True}
+        reader = protocol.reader(replace(call.request, max_tokens=call.bill.max_tokens))
+        body = body if call.request.embeds else body | {"stream": True}
 
         def on_events(events: list[Json]) -> None:
             for event in events:
@@ -157,10 +172,13 @@ class ModelClient:
             case Unreachable() if self._is_down(call):
                 fix = "check that the server is running and that the base URL is right, then resume"
                 raise FatalError(str(Problem("", str(failure), fix))) from failure
-            case Rejected() if call.body and self._protocol_for(call.request).adapt(call.body, str(failure)):
+            case Rejected() if call.body and self._adapt(call.request, call.body, str(failure)):
                 rejected, call.body = call.body, None
                 if self.body(call) != rejected:
                     raise Transient(str(failure), 0, free=True) from failure
+
+    def _adapt(self, request: Request, body: Json, complaint: str) -> bool:
+        return self._protocol_for(request).adapt(body, complaint) or self.schemas.learn_from_error(request, complaint)
 
     def _slow_down(self, failure: RateLimited, call: CallState, ticket: Ticket) -> None:
         call.refusals += 1

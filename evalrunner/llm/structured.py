@@ -1,14 +1,21 @@
 """Asking a model for JSON. One dataclass gives both the request's schema and the type of the reply."""
 
-from dataclasses import is_dataclass
+import json
+import re
+from dataclasses import is_dataclass, replace
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from evalrunner.llm import Completion, Unusable
+from evalrunner.llm.calls import Completion, Request, Unusable
 from evalrunner.records import Json
 
 T = TypeVar("T")
+
+_INSTRUCTION = "Reply with one JSON object and nothing else. It must be an instance of this JSON Schema:"
+_ABOUT_THE_SCHEMA = re.compile(
+    r"(?i)schema|grammar|response_format|structured.output|output.format|text\.format|output_config(?!\.effort)"
+)
 
 
 def object_schema(properties: Json) -> Json:
@@ -36,3 +43,39 @@ def decode_reply(reply: Completion, kind: type[T]) -> T:
         return msgspec.json.decode(text[text.find("{") : text.rfind("}") + 1].encode(errors="replace"), type=kind)
     except (ValueError, RecursionError) as error:
         raise Unusable(f"the reply is not the JSON that was asked for: {error}") from error
+
+
+class SchemaSupport:
+    """What one model's server has been seen to do with a schema. If it does not enforce one, the prompt gives it."""
+
+    def __init__(self) -> None:
+        self.state: Literal["enforced", "ignored", "rejected"] = "enforced"
+
+    def fitted(self, request: Request) -> Request:
+        if not request.schema or self.state == "enforced":
+            return request
+        parts = request.system, f"{_INSTRUCTION}\n{json.dumps(request.schema, ensure_ascii=False)}"
+        schema = None if self.state == "rejected" else request.schema
+        return replace(request, system="\n\n".join(filter(None, parts)), schema=schema)
+
+    def learn_from_error(self, request: Request, complaint: str) -> bool:
+        """Whether the schema is why the server rejected the request."""
+        if is_cause := bool(request.schema and _ABOUT_THE_SCHEMA.search(complaint)):
+            self.state = "rejected"
+        return is_cause
+
+    def learn_from_reply(self, request: Request, unusable: Completion) -> None:
+        if request.schema and self.state == "enforced" and _breaks(request.schema, unusable):
+            self.state = "ignored"
+
+
+def _breaks(schema: Json, reply: Completion) -> bool:
+    """Whether the reply is one that a server which enforces the schema could not have written."""
+    from jsonschema import Draft202012Validator
+
+    if reply.stop_reason == "max_tokens":
+        return reply.text.lstrip()[:1] not in ("", "{")
+    try:
+        return reply.stop_reason == "end_turn" and not Draft202012Validator(schema).is_valid(json.loads(reply.text))
+    except (ValueError, RecursionError):
+        return True

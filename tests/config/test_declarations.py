@@ -58,6 +58,7 @@ def kinds_and_schemas():
 def test_fields_and_defaults_are_those_of_the_schema(kind, described):
     defaults, keys = defaults_of(kind), described["properties"]
     not_options = DERIVED | {"form"} | ({"platform"} if described is DEFINITIONS["app_openai"] else set())
+    not_options |= {"api"} if described is DEFINITIONS["app_claude"] else set()
 
     assert defaults.keys() - not_options == keys.keys() - {"cases"}
     for name in (name for name in keys if "default" in keys[name]):

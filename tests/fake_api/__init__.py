@@ -18,7 +18,8 @@ overloaded, rate_limited. To read a body of any protocol: last_user_text, system
 FakeApi for latency and rate limits. A function that answers a Responses request finds its whole history in `messages`.
 
 It answers 400 to what the real API rejects, 401 to a wrong key and 404 to an unknown Claude model. Chat completions
-take any model, and calls under `api.keyless_url` need no key. A token is four bytes.
+take any model (vendors.py has those with rules of their own), and
+calls under `api.keyless_url` need no key. A token is four bytes.
 """
 
 from tests.fake_api.answers import (

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.fake_api import vendors
 from tests.fake_api.answers import count_tokens, text_of
 from tests.fake_api.messages import arguments_text, halves, words
 from tests.fake_api.rules import require
@@ -30,7 +31,7 @@ def check_request(body, unknown_fields):
     if body.get("response_format", {}).get("type") == "json_schema":
         require({"name", "schema"} <= set(body["response_format"]["json_schema"]), "json_schema needs name and schema")
     unanswered = set()
-    for message in body["messages"]:
+    for message in vendors.check_request(body):
         require(set(message) <= MESSAGE_FIELDS, f"Unknown fields in a message: {sorted(message)}")
         require(message["role"] in ("system", "developer", "user", "assistant", "tool"), "Invalid role")
         require(message.get("content") is not None or message.get("tool_calls"), "content is required")
@@ -67,6 +68,7 @@ def _parts(message):
         for block in message["content"]
         if block["type"] == "tool_use"
     ]
+    calls = vendors.signed(message["model"], calls)
     return joined("thinking"), joined("text"), calls, FINISH_REASONS.get(message["stop_reason"], message["stop_reason"])
 
 
@@ -83,7 +85,7 @@ def chunks_of(message, body):
     reasoning, text, calls, finish = _parts(message)
     head = {"id": message["id"], "object": "chat.completion.chunk", "created": 0, "model": message["model"]}
     deltas = [{"role": "assistant", "content": ""}]
-    deltas += [{"reasoning_content": word} for word in words(reasoning)]
+    deltas += vendors.reasoning_deltas(message["model"], reasoning)
     deltas += [{"content": word} for word in words(text)]
     for index, call in enumerate(calls):
         deltas.append({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})

@@ -8,7 +8,7 @@ import struct
 import zlib
 
 from tests.fake_api.answers import count_tokens, new_id
-from tests.fake_api.rules import MODELS, bare, family, prompt_blocks, signature
+from tests.fake_api.rules import CONTAINER, MODELS, bare, family, prompt_blocks, runs_code, signature
 
 LOOK_BACK = 20
 MEDIA_TOKENS = 1500
@@ -61,6 +61,7 @@ def message_of(answer, body, prompt_usage):
         "content": content,
         "stop_reason": stop_reason,
         "stop_sequence": None,
+        "container": {"id": CONTAINER} if any(map(runs_code, content)) else None,
         "stop_details": {"type": "refusal", "category": answer.category} if stop_reason == "refusal" else None,
         "usage": None if answer.usage is None else prompt_usage | output | answer.usage,
     }
@@ -81,7 +82,7 @@ def halves(text):
 
 
 def events_of(message):
-    ending = {name: message[name] for name in ("stop_reason", "stop_sequence", "stop_details")}
+    ending = {name: message[name] for name in ("stop_reason", "stop_sequence", "stop_details", "container")}
     usage = message["usage"]
     opening = dict.fromkeys(ending) | {"content": [], "usage": usage and usage | {"output_tokens": 1}}
     yield {"type": "message_start", "message": message | opening}

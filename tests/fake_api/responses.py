@@ -21,7 +21,7 @@ class Stored:
     """What the server remembers of its responses."""
 
     def __init__(self):
-        self.conversations, self.items = {}, {}
+        self.conversations, self.items, self.reasoning_of = {}, {}, {}
 
     def whole_input(self, body):
         given, previous = body.get("input", []), body.get("previous_response_id")
@@ -38,9 +38,27 @@ class Stored:
         return self.items[item["id"]]
 
     def keep(self, body, response):
+        for before, item in itertools.pairwise(response["output"]):
+            if before["type"] == "reasoning":
+                self.reasoning_of[item["id"]] = before["id"]
         if body.get("store") is not False:
             self.conversations[response["id"]] = [*self.whole_input(body), *response["output"]]
             self.items |= {item["id"]: item for item in response["output"]}
+
+
+def _encrypted(id):
+    return hashlib.sha256(str(id).encode()).hexdigest()
+
+
+def _check_options(body):
+    asks_for_reasoning = "reasoning.encrypted_content" in (body.get("include") or ())
+    require(
+        not asks_for_reasoning or body["model"] != "gpt-4-turbo", "Encrypted content is not supported with this model."
+    )
+    form = (body.get("text") or {}).get("format") or {}
+    require(form.get("type") != "json_schema" or {"name", "schema"} <= set(form), "Missing 'text.format.name'.")
+    choice = body.get("tool_choice")
+    require(not isinstance(choice, dict) or "function" not in choice, "Unknown parameter: 'tool_choice.function'.")
 
 
 def as_chat(body, stored):
@@ -51,8 +69,9 @@ def as_chat(body, stored):
     require((body.get("max_output_tokens") or 16) >= 16, "Invalid 'max_output_tokens': expected a value >= 16")
     for tool in body.get("tools") or ():
         require(tool["type"] != "function" or "name" in tool, "Missing required parameter: 'tools[0].name'.")
+    _check_options(body)
     messages = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
-    unanswered = set()
+    unanswered, seen = set(), set()
     for item in stored.whole_input(body):
         match item.get("type", "message"):
             case "message":
@@ -64,12 +83,20 @@ def as_chat(body, stored):
             case "function_call":
                 require(isinstance(item["arguments"], str), "arguments must be a string")
                 unanswered.add(item["call_id"])
+                needed = stored.reasoning_of.get(item.get("id"))
+                require(not needed or needed in seen, f"{item.get('id')} was provided without its 'reasoning' item")
             case "function_call_output":
                 require(item["call_id"] in unanswered, f"No tool call found for call_id {item['call_id']}.")
                 unanswered.remove(item["call_id"])
                 messages.append({"role": "tool", "content": item["output"]})
+            case "reasoning":
+                seen.add(item.get("id"))
+                if body.get("store") is False and item.get("encrypted_content") != _encrypted(item.get("id")):
+                    raise Failure(
+                        404, f"Item '{item.get('id')}' not found. Items are not persisted when `store` is false."
+                    )
             case kind:
-                require(kind == "reasoning", f"Invalid value: '{kind}'.")
+                require(kind == "web_search_call", f"Invalid value: '{kind}'.")
     require(not unanswered, f"No tool output found for function call {min(unanswered, default='')}.")
     require(messages, "Missing required parameter: 'input'.")
     return body | {"messages": messages}
@@ -78,7 +105,14 @@ def as_chat(body, stored):
 def _item(block, is_refusal):
     if block["type"] == "thinking":
         summary = [{"type": "summary_text", "text": block["thinking"]}]
-        return {"id": new_id("rs"), "type": "reasoning", "summary": summary}
+        return {
+            "id": (id := new_id("rs")),
+            "type": "reasoning",
+            "summary": summary,
+            "encrypted_content": _encrypted(id),
+        }
+    if block["type"] == "server_tool_use":
+        return {"id": new_id("ws"), "type": "web_search_call", "status": "completed", "action": block["input"]}
     if block["type"] == "tool_use":
         call = {"call_id": block["id"], "name": block["name"], "arguments": arguments_text(block)}
         return {"id": new_id("fc"), "type": "function_call", "status": "completed"} | call

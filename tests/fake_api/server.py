@@ -143,7 +143,10 @@ class FakeApi:
         return await self._serve(request, body | {"stream": True}, messages.as_bedrock_frame)
 
     async def _vertex(self, request):
-        return await self._serve(request, await self._cloud_body(request), messages.as_sse)
+        body = await self._cloud_body(request)
+        policy = "Organization Policy constraint constraints/vertexai.allowedPartnerModelFeatures violated"
+        rules.require("format" not in body.get("output_config", {}), f"{policy}: disallowed feature structured_outputs")
+        return await self._serve(request, body, messages.as_sse)
 
     async def _cloud_body(self, request):
         body = await request.json()

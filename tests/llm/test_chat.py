@@ -76,7 +76,7 @@ def test_cached_tokens_are_not_counted_twice(api, ask, question):
 
 @pytest.mark.parametrize("marks", [[{}, {}], [{"index": 0, "id": "a"}, {"index": 0, "id": "b"}]])
 def test_tool_calls_stay_apart_on_a_server_that_does_not_number_them(question, marks):
-    reader = ChatReader(question(), set())
+    reader = ChatReader(question())
     calls = [mark | {"function": {"name": "add", "arguments": f'{{"n": {n}}}'}} for n, mark in enumerate(marks)]
 
     reader.add({"choices": [{"delta": {"tool_calls": calls}, "finish_reason": "stop"}]})
@@ -102,7 +102,7 @@ def test_a_service_tier_has_its_own_price(api, ask_all, question, tier, scale):
 
 
 def test_cache_writes_and_a_server_s_own_timing_are_read(question):
-    reader = ChatReader(question(), set())
+    reader = ChatReader(question())
     details = {"cached_tokens": 30, "cache_write_tokens": 50}
     usage = {"prompt_tokens": 100, "completion_tokens": 5, "prompt_tokens_details": details}
 

@@ -34,8 +34,8 @@ _LAST_EVENTS_S = 0.5  # an app may hang up at the last word, just before the usa
 class _Copy:
     """Reads one reply as it passes."""
 
-    def __init__(self, asked: Asked, hides_usage: bool) -> None:
-        self.reader = asked.reader()
+    def __init__(self, asked: Asked, hides_usage: bool, max_tokens: int) -> None:
+        self.reader = asked.reader(max_tokens)
         self.failure: Exception | None = None
         self.recording: Json = {}
         self._host, self._hides_usage = asked.host, hides_usage
@@ -183,7 +183,7 @@ class Forwarding:
     async def _replay(self, line: Call) -> None:
         assert line.reply
         step, api = self._step, self._asked.api
-        copy = _Copy(self._asked, protocols.lacks_usage(api, self._body))
+        copy = _Copy(self._asked, protocols.lacks_usage(api, self._body), self._asked.request.max_tokens)
         if "events" in line.reply:
             kind, body = _SSE, copy.of_stream(protocols.as_stream(api, line.reply["events"]))
         else:
@@ -206,7 +206,7 @@ class Forwarding:
                 self._wire.certificates()  # they are slow to load, the first time
                 max_tokens, may_rise = await meter.enter(self._may_edit)
             content = self._edited(max_tokens if max_tokens < self._asked.request.max_tokens else None)
-            status, headers, held, failure = await self._exchange(content, attempt, may_rise)
+            status, headers, held, failure = await self._exchange(content, attempt, max_tokens, may_rise)
             is_for_resending = False
             if isinstance(failure, RateLimited) and status == 429:
                 is_for_resending = await meter.rate_limited(failure.retry_after)
@@ -246,10 +246,10 @@ class Forwarding:
         return self._content if body is self._body else to_json(body)
 
     async def _exchange(
-        self, content: bytes, attempt: Attempt, may_rise: bool
+        self, content: bytes, attempt: Attempt, max_tokens: int, may_rise: bool
     ) -> tuple[int, Mapping[str, str], bytes, Exception | None]:
         """The reply's status and headers, the bytes that the app has yet to get, and the failure, if any."""
-        copy, started_at, host = _Copy(self._asked, self._hides_usage), monotonic(), self._asked.host
+        copy, started_at, host = _Copy(self._asked, self._hides_usage, max_tokens), monotonic(), self._asked.host
         status, held = 0, bytearray()
         headers: Mapping[str, str] = {}
         self._is_sent, self._is_broken = True, False

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
 from evalrunner.cases import to_anthropic
+from evalrunner.llm.apis import BY_OPENAI, LIMIT_NAMES
 from evalrunner.llm.calls import Endpoint, Request
 from evalrunner.llm.chat import ChatReader
 from evalrunner.llm.claude import MessageReader
@@ -25,10 +26,9 @@ _PATHS: dict[str, Api] = {
     "/embeddings": "embeddings",
 }
 _OTHER_PAID_PATHS = re.compile(r"/(completions|responses(/compact)?|embeddings|batches|videos|(images|audio)/\w+)$")
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _LONGEST_REPLY = 128_000  # tokens; assumed of a request that sets no limit
 _PRICED_PARAMS = ("thinking", "speed", "inference_geo", "service_tier")
-_BY_OPENAI = re.compile(r"gpt-\d|o\d")
+_TEXTS_IN_CHAT = ("content", "refusal", "reasoning_content", "reasoning")
 
 
 class Reader(Protocol):
@@ -67,14 +67,15 @@ class Asked:
     def host(self) -> str:
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
-    def reader(self) -> Reader:
+    def reader(self, max_tokens: int) -> Reader:
+        """`max_tokens` is the limit that was sent, which a budget may have lowered."""
         match self.api:
             case "messages":
-                return MessageReader(self.request.max_tokens)
+                return MessageReader(max_tokens)
             case "chat":
-                return ChatReader(self.request, set())
+                return ChatReader(self.request)
             case "responses":
-                return ResponseReader(self.request)
+                return ResponseReader(replace(self.request, max_tokens=max_tokens))
         return _EmbeddingsReader(texts=0)
 
 
@@ -105,7 +106,7 @@ def read_request(api: Api, body: Json) -> Request:
     texts = [system] if isinstance(system, str) else [block["text"] for block in system]
     if messages and messages[0]["role"] == "system":
         texts.append(messages.pop(0)["content"])
-    limit = next((body[name] for name in _LIMITS if body.get(name)), _LONGEST_REPLY)
+    limit = next((body[name] for name in LIMIT_NAMES if body.get(name)), _LONGEST_REPLY)
     return Request(
         Endpoint("claude" if api == "messages" else "openai"),
         str(body.get("model") or ""),
@@ -121,8 +122,8 @@ def read_request(api: Api, body: Json) -> Request:
 
 def with_limit(api: Api, body: Json, max_tokens: int) -> Json:
     """The limit goes in the field that the app used, or else in the one that the model is likely to take."""
-    of_chat = "max_completion_tokens" if _BY_OPENAI.match(body.get("model", "")) else "max_tokens"
-    names = [name for name in _LIMITS if body.get(name)] or ["max_output_tokens" if api == "responses" else of_chat]
+    of_chat = "max_completion_tokens" if BY_OPENAI.match(body.get("model", "")) else "max_tokens"
+    names = [name for name in LIMIT_NAMES if body.get(name)] or ["max_output_tokens" if api == "responses" else of_chat]
     return body | dict.fromkeys(names, max(1, max_tokens // (body.get("n") or 1)))
 
 
@@ -171,7 +172,7 @@ def _pieces_in(event: Json) -> Iterator[tuple[object, Json, str]]:
         )
     for choice in event.get("choices") or ():
         delta = choice.get("delta") or {}
-        for name in "content", "refusal", "reasoning_content", "reasoning":
+        for name in _TEXTS_IN_CHAT:
             if delta.get(name) and isinstance(delta[name], str):
                 yield (choice.get("index"), name), delta, name
     for choice, call in _calls_in(event):
@@ -187,9 +188,17 @@ def _calls_in(event: Json) -> Iterator[tuple[Json, Json]]:
 
 def _says_more(event: Json) -> bool:
     """Whether an event has more than pieces of text."""
-    parts = [event, *(event.get("choices") or ())]
-    return any(part.get(name) for part in parts for name in ("usage", "logprobs", "finish_reason")) or any(
-        call.get("id") or (call.get("function") or {}).get("name") for _, call in _calls_in(event)
+    choices = event.get("choices") or ()
+    if any(part.get(name) for part in (event, *choices) for name in ("usage", "logprobs", "finish_reason")):
+        return True
+    for choice in choices:  # such as a signature, which the app must send back
+        for name, value in (choice.get("delta") or {}).items():
+            if value and name not in ("role", "tool_calls") and not (name in _TEXTS_IN_CHAT and isinstance(value, str)):
+                return True
+    return any(
+        value and name not in ("index", "type", "function", "arguments")
+        for _, call in _calls_in(event)
+        for name, value in (call | (call.get("function") or {})).items()
     )
 
 
