@@ -78,6 +78,8 @@ def load_plan(path: Path) -> Plan:
 
 
 def _file_target(target: Json, place: str) -> PathSpec:
+    if "key" in target and "symbol" in target:
+        raise InputError(Problem(place, "a target has both `key` and `symbol`", "give each part a target of its own"))
     option = next((option for option in ("key", "symbol") if option in target), None)
     return PartSpec(target["file"], place, option, target[option]) if option else PathSpec(target["file"], place)
 
