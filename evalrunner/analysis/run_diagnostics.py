@@ -222,12 +222,16 @@ def cases_in_app_files(by_variant: Sequence[VariantResults]) -> Iterator[Finding
     files = {name: ids for name, ids in run.manifest.cases_in_app_files.items() if run.cases_by_id.keys() & ids}
     found = {case_id for ids in files.values() for case_id in ids}
     if cases := [case.id for case in run.cases if case.id in found]:
-        message = (
-            f"The input of {len(cases):,} of {count(len(run.cases), 'case')} stands in {listed(list(files))}, "
-            "which the app reads."
-        )
-        advice = "It can look these up, so it may do worse on new inputs. Take them out of its files, or add new cases."
-        yield Finding("cases_in_app_files", "warning", message, advice, cases)
+        yield in_app_files(list(files), cases)
+
+
+def in_app_files(files: Sequence[str], cases: Sequence[str]) -> Finding:
+    message = f"The input of {count(len(cases), 'case')} stands in {listed(files)}, which the app reads."
+    advice = (
+        "The app can look these up, so it may do worse on new inputs, and a climb cannot hold them out. "
+        "Take them out of its files, or add new cases."
+    )
+    return Finding("cases_in_app_files", "warning", message, advice, cases)
 
 
 def grader_flips(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:

@@ -7,9 +7,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from evalrunner.analysis.case_diagnostics import worst_first
 from evalrunner.analysis.results import answered, cost_per_answer, noise_advice
+from evalrunner.analysis.run_diagnostics import in_app_files
 from evalrunner.analysis.summary import summarise
 from evalrunner.apps import options_of
+from evalrunner.climb.belief import MOST_SILENT, made_a_call
 from evalrunner.climb.decisions import flat, only, verdict_set_of
 from evalrunner.climb.evaluator import ProjectEvaluator, stop_at_outage
 from evalrunner.climb.goal import Goal
@@ -111,6 +114,17 @@ def audit_cache(app: Json, model: str | None, trials: Sequence[Trial]) -> Iterat
 
 
 _UNSEEN = "the baseline never opened the copy of any target, so no patch could reach the app"
+_SHARED = "it is too large to copy, and it changed during the climb, so one candidate could see what another wrote"
+_WARM = (
+    "it has data from before the climb, and the app adds to it and does not always call a model. "
+    "If it is a cache, old answers could pass for a cheaper candidate's"
+)
+# These end a climb for good. The reason of their `Stop` starts with the file that they are about, if there is one.
+_FIXES = {
+    _UNSEEN: "have the app read its targets by paths relative to its code or the eval",
+    _SHARED: "list it under `isolation.empty` if it is a cache, or under `isolation.keep` to have it copied",
+    _WARM: "list it under `isolation.empty` if it is a cache, or else under `isolation.keep`",
+}
 
 
 @dataclass(frozen=True)
@@ -120,12 +134,14 @@ class Baseline:
     audit: list[Remark]
 
 
-async def run_baseline(evaluator: ProjectEvaluator) -> Baseline:
+async def run_baseline(evaluator: ProjectEvaluator, in_reach: Mapping[str, Sequence[str]]) -> Baseline:
     plan, rules, folder = evaluator.plan, evaluator.plan.rules, evaluator.folder.run_of(evaluator.plan.rules.start)
     slots = slots_of(evaluator.split.train + evaluator.split.test, rules.repeats)
+    _refuse_if_unsound(evaluator)
     runs_here = not folder.exists() and not evaluator.runs.options.ray
     if not options_of(plan.variant.app).is_model:  # only a reply says whether its cost is known
         _refuse_unknown_cost(plan, await evaluator.measure(rules.start, slots[:1]))
+        refuse_shared_writes(evaluator)
     results = await measure(evaluator, rules.start, slots)
     run = open_run(folder)
     write_run_report(run, summary := summarise(run))
@@ -134,18 +150,49 @@ async def run_baseline(evaluator: ProjectEvaluator) -> Baseline:
     _refuse_unknown_cost(plan, trials)
     _refuse_unknown_metrics(plan, results)
     if runs_here and none_was_read(evaluator.runs.scratch):
-        evaluator.history.stop = Stop(_UNSEEN)
-        evaluator.folder.record(evaluator.history.stop)  # a resumed climb has no baseline left to watch
-    if evaluator.history.stop == Stop(_UNSEEN):
-        fix = "have the app read its targets by paths relative to its code or the eval, and start a new climb"
-        raise InputError(Problem(plan.document.place("targets"), _UNSEEN, fix))
+        _end(evaluator, _UNSEEN)
+    refuse_shared_writes(evaluator)
+    _refuse_warm_cache(evaluator, results)
     # The run's own warning of noise is about all of its cases; the verdict has fewer.
     diagnostics = [found for found in summary["diagnostics"] if found["code"] != "too_noisy"]
     return Baseline(
         results,
-        [*_noise(evaluator, results), *_unmet(rules, results), *diagnostics],
+        [*_noise(evaluator, results), *_unmet(rules, results), *_looked_up(in_reach), *diagnostics],
         _audit(plan, flat(only(results, evaluator.split.train))),
     )
+
+
+def refuse_shared_writes(evaluator: ProjectEvaluator) -> None:
+    scratch = evaluator.runs.scratch
+    if path := scratch.isolated.written_through():
+        _end(evaluator, f"{scratch.name_of(path)}: {_SHARED}")
+
+
+def _refuse_warm_cache(evaluator: ProjectEvaluator, results: Results) -> None:
+    """For a cache with a name that does not give it away. It can hide a loss, but cannot make a score rise."""
+    scratch, silent = evaluator.runs.scratch, sum(not made_a_call(trials) for trials in results.values())
+    is_in_doubt = evaluator.plan.rules.objective != "score" and silent > max(1, MOST_SILENT * len(results))
+    if is_in_doubt and (paths := scratch.isolated.added_to()):
+        _end(evaluator, f"{scratch.name_of(paths[0])}: {_WARM}")
+
+
+def _end(evaluator: ProjectEvaluator, reason: str) -> None:
+    """It is recorded, since a resumed climb has no baseline left to watch."""
+    evaluator.folder.record(Stop(reason))
+    _refuse_if_unsound(evaluator)
+
+
+def _refuse_if_unsound(evaluator: ProjectEvaluator) -> None:
+    for stop in evaluator.folder.events(Stop):
+        for cause in filter(stop.reason.endswith, _FIXES):
+            place = evaluator.plan.document.place("targets") if cause == _UNSEEN else evaluator.plan.path.name
+            raise InputError(Problem(place, stop.reason, f"{_FIXES[cause]}, and start a new climb"))
+
+
+def _looked_up(in_reach: Mapping[str, Sequence[str]]) -> Iterator[Json]:
+    if in_reach:
+        cases = sorted({case_id for ids in in_reach.values() for case_id in ids})
+        yield from worst_first([in_app_files(list(in_reach), cases)])
 
 
 def _refuse_unknown_cost(plan: Plan, trials: list[Trial]) -> None:

@@ -14,9 +14,10 @@ from evalrunner.climb.decisions import verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.goal import is_error
 from evalrunner.climb.guards import CaseTexts, Guards
+from evalrunner.climb.loop import STALL
 from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.proposers import Answer, Proposer, ProposerTask, brief
+from evalrunner.climb.proposers import Answer, Proposer, ProposerTask, brief, empty_briefing
 from evalrunner.climb.proposers.about_app import about_app
 from evalrunner.climb.records import (
     Candidate,
@@ -217,15 +218,50 @@ class ProjectEvaluator:
         assert self.proposer
         record_use(self.plan, self.folder, self.history, shows_train=True)
         briefing = brief(task, self.plan, self.history, incumbent, train, self.folder.run_of, self.audit, self._app)
-        files = {name: plain_text(text) for name, text in self.plan.targets.laid_over(incumbent.files).items()}
-        caller = Caller(self.account, "proposer", f"{task} after round {len(self.history.rounds)}")
+        files, caller = self._texts_of(incumbent), self._caller(task)
         try:
             answer = await self.proposer.answer(briefing, files, caller, self._guards.flaw)
         except BudgetReached:
             if not self.account.cost("proposer", caller.name):
                 raise
             answer = Answer(error="its reply was unusable, and the budget allows no other")
+            return answer, self.account.cost("proposer", caller.name)
+        if answer.error and await self._has_stopped_working(task, answer, caller):
+            self.account.restart(("proposer", caller.name))
+            cause = f"the proposer is not working: {answer.error}"
+            raise FatalError(str(Problem("", cause, "fix it or choose another, and resume with the same --out")))
         return answer, self.account.cost("proposer", caller.name)
+
+    async def _has_stopped_working(self, task: ProposerTask, answer: Answer, caller: Caller) -> bool:
+        """One failure costs only its round. But failures must not end the rounds, as if there were nothing to gain."""
+        rounds = self.history.rounds
+        failed = [entry.rejection == "proposer_failed" for entry in rounds if entry.kind == "patch"]
+        is_last = len(rounds) + 1 >= self.plan.rules.rounds
+        is_stalled = failed[1 - STALL :] == [True] * (STALL - 1)
+        if task == "propose" and (is_stalled or (is_last and (answer.broken or all(failed)))):
+            return True
+        return answer.broken and (await self._try_proposer(caller)).broken
+
+    async def check_proposer(self) -> None:
+        """Before the baseline is paid for. What it costs counts as part of the triage before the first round."""
+        if self.proposer is None:
+            return
+        if (answer := await self._try_proposer(self._caller("triage"))).broken:
+            cause = f"the proposer does not work: on a triage with no cases, {answer.error}"
+            raise InputError(Problem(self.plan.document.place("proposer"), cause, "fix it, and run this again"))
+
+    async def _try_proposer(self, caller: Caller) -> Answer:
+        assert self.proposer
+        files = self._texts_of(self.plan.rules.start)
+        answer = await self.proposer.answer(empty_briefing(self.plan), files, caller, self._guards.flaw)
+        self.account.restart(("proposer", caller.name))  # a replayed reply would not show that it still works
+        return answer
+
+    def _texts_of(self, candidate: Candidate) -> dict[str, str]:
+        return {name: plain_text(text) for name, text in self.plan.targets.laid_over(candidate.files).items()}
+
+    def _caller(self, task: ProposerTask) -> Caller:
+        return Caller(self.account, "proposer", f"{task} after round {len(self.history.rounds)}")
 
     async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
         if candidate.files != incumbent.files:

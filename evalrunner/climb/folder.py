@@ -41,6 +41,10 @@ class ClimbManifest:
     allowed_changes: list[str] = field(default_factory=list)
 
 
+def reference_hashes(plan: Plan) -> dict[str, str]:
+    return {f"reference {name}": digest(path.read_bytes()) for name, path in plan.references.items()}
+
+
 def describe(plan: Plan, folder: Path) -> ClimbManifest:
     evaluation, data = plan.evaluation, plan.document.data
     of_plan = {f"`{key}`": digest(value) for key, value in data.items() if key not in _FREE_TO_CHANGE}
@@ -55,7 +59,7 @@ def describe(plan: Plan, folder: Path) -> ClimbManifest:
     of_app = Identities(replace(evaluation, variants=[plan.variant]), folder).hashes()
     of_app.pop(relative(plan.path, evaluation.folder), None)
     of_app |= {f"target {name}": digest(text) for name, text in plan.targets.files.items()}
-    of_app |= {f"reference {name}": digest(path.read_bytes()) for name, path in plan.references.items()}
+    of_app |= reference_hashes(plan)
     return ClimbManifest(plan_hashes=of_plan, app_hashes=of_app | {"the baseline's setting": digest(plan.rules.start)})
 
 

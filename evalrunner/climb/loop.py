@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Protocol
 
 from evalrunner.analysis.results import SLACK, Measure, cost_per_answer, mean_latency
+from evalrunner.climb.belief import why_not_believed
 from evalrunner.climb.decisions import (
     SEALED_ALPHA,
     Ruling,
@@ -315,6 +316,8 @@ class _Loop:
                 ruling = await self._race(entry.candidate, strata, remaining, train, test)
         except BudgetReached:
             ruling = Ruling(False, OUT_OF_BUDGET)
+        if doubt := why_not_believed(entry.candidate, train | test, self.rules.start, self.to_beat.baseline):
+            ruling = ruling if ruling.reason == OUT_OF_BUDGET else Ruling(False, doubt)
         feedback = ruling.reason
         if ruling.reason != OUT_OF_BUDGET:
             ruling = replace(ruling, reason=ruling.reason + trial_notes(train | test, self.to_beat.incumbent))
@@ -376,8 +379,9 @@ class _Loop:
             return Outcome(self.incumbent, Verdict("no_gain"), verdict_set, on_test, on_test)
         self.evaluator.keep_back(0)
         slots = slots_of(verdict_set.cases, verdict_set.repeats)
-        before = await measure(self.evaluator, self.rules.start, slots, fresh=True)
+        # The candidate goes first, so that a cache on some server can only help the baseline.
         after = await measure(self.evaluator, self.incumbent, slots, fresh=True)
+        before = await measure(self.evaluator, self.rules.start, slots, fresh=True)
         alpha = SEALED_ALPHA
         if verdict_set.name != "final":
             goal, chose = self.rules.goal, [case_id for case_id in after if case_id in self.to_beat.incumbent]
@@ -385,7 +389,10 @@ class _Loop:
             looks = self.split.earlier_looks + looks_of(self.history, verdict_set)
             alpha = alpha_for(looks, choosing, gains_by_group(goal, after, before, chose))
         rules, alpha = stricter(self.rules, alpha, self.history.earlier_verdicts)
-        return Outcome(self.incumbent, decide(rules, after, before, alpha), verdict_set, before, after)
+        verdict = decide(rules, after, before, alpha)
+        if doubt := why_not_believed(self.incumbent, after, rules.start, before):
+            verdict = replace(verdict, reason="guardrail", unmet=[*verdict.unmet, doubt])
+        return Outcome(self.incumbent, verdict, verdict_set, before, after)
 
 
 def _amount(measure: Measure, results: Results, strata: Strata) -> float | None:

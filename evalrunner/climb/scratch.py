@@ -26,9 +26,11 @@ from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.project.user_code import code_files
 from evalrunner.records import as_text
 from evalrunner.running.files import project_of, workspaces_of
+from evalrunner.running.quoted import cases_in_app_files
 from evalrunner.settings import Gates
 from evalrunner.store import write_file
-from evalrunner.store.files import writing
+from evalrunner.store.files import relative, writing
+from evalrunner.wording import listed
 
 _LONG_AGO_NS = 10**9
 _PART_OF_PATH = re.compile(r"""["'/]([\w.-]{1,60})(?=["'/])""")
@@ -54,6 +56,14 @@ class Scratch:
         with writing(self.folder):
             self.isolated.fill(snapshot, without=self._withheld)
 
+    def about_caches(self) -> Iterator[str]:
+        if names := [self.name_of(path) for path in self.isolated.left_out if path.is_relative_to(self.plan.root)]:
+            yield f"caches that start empty for each candidate: {listed(names)} (`isolation.keep` keeps one)"
+
+    def name_of(self, original: Path) -> str:
+        """As hillclimb.yaml would name it."""
+        return relative(original, self.plan.path.parent) if original.is_relative_to(self.plan.root) else str(original)
+
     def load(self, candidate: Candidate) -> Eval:
         """Make the copy into `candidate`, and read its eval, with that one variant."""
         plan, setting = self.plan, (self.plan.variant.name, candidate.model, candidate.effort)
@@ -64,8 +74,8 @@ class Scratch:
             self._remove(plan.targets.base / name)
         for name, text in files.items():
             self._write(plan.targets.base / name, text)
-        listed = any((v.name, v.model, v.effort) == setting for v in plan.evaluation.variants)
-        as_it_is = listed and candidate.params == plan.rules.start.params
+        is_listed = any((v.name, v.model, v.effort) == setting for v in plan.evaluation.variants)
+        as_it_is = is_listed and candidate.params == plan.rules.start.params
         with self._as_the_original():
             self._write(plan.evaluation.path, plan.eval_file.text if as_it_is else plan.eval_file.text_for(candidate))
             evaluation = load_eval(self.copy.place_of(plan.evaluation.path))
@@ -135,6 +145,20 @@ def _borrowing(plan: Plan, hidden: frozenset[Path]) -> Borrowing:
         names=frozenset(name for text in texts for name in _PART_OF_PATH.findall(text)),
         own_variables=frozenset(variables),
     )
+
+
+def cases_in_reach(plan: Plan) -> dict[str, list[str]]:
+    """The cases that a candidate could look up, by the file that has them. A cache that starts empty has none."""
+    evaluation = plan.evaluation
+    if not (found := cases_in_app_files(evaluation, [plan.variant.app])):
+        return {}
+    borrowing, sources = _borrowing(plan, frozenset()), project_of(evaluation).sources(plan.root)
+
+    def is_left_out(file: Path) -> bool:
+        is_cache = bool(borrowing.caches_among([str(file)])) if file in sources else borrowing.leaves_out(file)
+        return is_cache or any(map(file.is_relative_to, borrowing.empty))
+
+    return {name: ids for name, ids in found.items() if not is_left_out(real(evaluation.folder / name))}
 
 
 def _answer_files(plan: Plan) -> dict[Path, bytes]:

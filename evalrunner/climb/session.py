@@ -5,10 +5,10 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evalrunner.climb.baseline import about_baseline, run_baseline
+from evalrunner.climb.baseline import about_baseline, refuse_shared_writes, run_baseline
 from evalrunner.climb.earlier import going_on
 from evalrunner.climb.evaluator import ProjectEvaluator, Runs
-from evalrunner.climb.folder import ClimbFolder, describe
+from evalrunner.climb.folder import ClimbFolder, describe, reference_hashes
 from evalrunner.climb.loop import climb
 from evalrunner.climb.patches import Changes, apply, best_patch, changes_of
 from evalrunner.climb.plan import Plan, load_plan
@@ -17,7 +17,8 @@ from evalrunner.climb.proposers import Proposer
 from evalrunner.climb.proposers.command import CommandProposer
 from evalrunner.climb.proposers.model import ModelProposer
 from evalrunner.climb.records import Split
-from evalrunner.climb.scratch import Scratch, import_environment
+from evalrunner.climb.references import freeze_references, with_frozen_references
+from evalrunner.climb.scratch import Scratch, cases_in_reach, import_environment
 from evalrunner.climb.split import earlier_verdicts, new_split, resumed_split
 from evalrunner.climb.summary import places, read_summary, summarise_climb, with_state_of_files
 from evalrunner.climb.targets import is_code
@@ -34,6 +35,7 @@ from evalrunner.running import Listener, Options, check_runnable
 from evalrunner.store import locked, write_file, write_json
 from evalrunner.store.calls import charged_in, read_calls
 from evalrunner.store.retention import CLIMB_FILES, keep_out_of_git
+from evalrunner.wording import count, listed
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,12 @@ class _Ready:
     baseline: Eval
     llm: Gateway
     options: Options
-    proposer: Proposer | None
 
 
 def check_climb(path: Path) -> list[str]:
     """Raises InputError with what would stop the climb, and else says what its budget buys. It calls no model."""
     plan = load_plan(path)
-    split = new_split(plan)
+    split = _new_split(plan, in_reach := cases_in_reach(plan))
 
     async def check() -> list[str]:
         async with _prepared(plan, split, hidden_paths(plan)) as ready:
@@ -61,9 +62,10 @@ def check_climb(path: Path) -> list[str]:
             except InputError as error:
                 missing += error.problems
             stops = [f"warning: hillclimb would stop here: {problem}" for problem in dict.fromkeys(missing)]
-            return [*stops, *forecast(plan, split, ready.baseline)]
+            return [*stops, *forecast(plan, split, ready.baseline), *ready.scratch.about_caches()]
 
     warnings = [f"warning: {warning}" for warning in plan.evaluation.warnings]
+    warnings += [f"warning: {_about_reach(in_reach)}"] if in_reach else []
     if (code := _code_target(plan)) and plan.approve == "code":
         warnings.append(f"{code} is code, so hillclimb needs a terminal to approve its patches, or --no-approve")
     return warnings + run_to_end(check())
@@ -85,6 +87,7 @@ def run_climb(
     folder.refuse_foreign(plan)
     check_page(out / "index.html", "climb.html")
     plan = going_on(plan, folder, source, rounds)
+    plan = with_frozen_references(plan, folder) if folder.is_begun else plan
     if not folder.is_finished:
         run_to_end(_climb(plan, folder, listener, allow_changes, ray))
     else:
@@ -93,6 +96,23 @@ def run_climb(
     with locked(out):
         keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
         return _finish(plan, folder, apply_anyway)
+
+
+def _about_reach(in_reach: dict[str, list[str]]) -> str:
+    cases = count(len(set().union(*in_reach.values())), "case")
+    return f"the app reads {listed(list(in_reach))}, where the input of {cases} stands, so those cannot be held out"
+
+
+def _new_split(plan: Plan, in_reach: dict[str, list[str]]) -> Split:
+    try:
+        return new_split(plan, set().union(*in_reach.values()))
+    except InputError as error:
+        if not in_reach:
+            raise
+        new_split(plan)  # whose own error comes first
+        cause = f"{_about_reach(in_reach)}, and too few others are left"
+        fix = "take the cases out of the app's files, or add new cases; list a cache under `isolation.empty`"
+        raise InputError(Problem(plan.document.place("split"), cause, fix)) from error
 
 
 @asynccontextmanager
@@ -104,7 +124,7 @@ async def _prepared(plan: Plan, split: Split, private: frozenset[Path]) -> Async
         scratch.fill()
         proposer = _proposer(plan, llm, private)
         options = Options(extra_env=import_environment(scratch), private=private, isolated=scratch.isolated)
-        yield _Ready(scratch, await preflight(scratch, split, proposer, options), llm, options, proposer)
+        yield _Ready(scratch, await preflight(scratch, split, proposer, options), llm, options)
 
 
 def _proposer(plan: Plan, llm: Gateway, private: frozenset[Path]) -> Proposer | None:
@@ -120,36 +140,42 @@ async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_chan
         with locked(folder.path):
             folder.resume(manifest, plan.evaluation.folder, allow_changes=allow_changes)
         plan = replace(plan, targets=replace(plan.targets, files=folder.exact("baseline", dict[str, str])))
-    split = resumed_split(plan, folder) if folder.is_begun else new_split(plan)
-    async with _prepared(plan, split, hidden_paths(plan, real(folder.path))) as ready:
+    in_reach = cases_in_reach(plan)
+    split = resumed_split(plan, folder) if folder.is_begun else _new_split(plan, in_reach)
+    async with _prepared(plan, split, private := hidden_paths(plan, real(folder.path))) as ready:
         _check_proposers_credentials(plan, ready.llm)
         with locked(folder.path):
             keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
-            listener.say("\n".join(forecast(plan, split, ready.baseline)))
+            listener.say("\n".join([*forecast(plan, split, ready.baseline), *ready.scratch.about_caches()]))
             listener.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
+            plan = freeze_references(plan, folder, split)
             if folder.is_begun:
                 folder.save_split(split)
             else:
+                manifest = replace(manifest, app_hashes=manifest.app_hashes | reference_hashes(plan))
                 folder.begin(manifest, split, plan.targets.files, plan.rules.earlier)
             options = replace(ready.options, ray=ray, allow_changes=bool(folder.manifest().allowed_changes))
             runs = Runs(ready.scratch, folder, split, ready.llm, options, listener)
             with open_meter(folder.path, budget := ready.llm.budget, folder.proposer_calls()) as meter:
                 meter.load(read_calls(folder.path))
                 budget.spent, budget.say = sum(map(charged_in, [folder.path, *folder.runs()])), listener.say
-                parts = folder.history(), runs, ready.proposer, meter.account(), listener
+                parts = folder.history(), runs, _proposer(plan, ready.llm, private), meter.account(), listener
                 async with aclosing(runs):
-                    await _run_and_summarise(ProjectEvaluator(plan, folder, split, *parts))
+                    await _run_and_summarise(ProjectEvaluator(plan, folder, split, *parts), in_reach)
 
 
-async def _run_and_summarise(evaluator: ProjectEvaluator) -> None:
+async def _run_and_summarise(evaluator: ProjectEvaluator, in_reach: dict[str, list[str]]) -> None:
     plan, folder = replace(evaluator.plan, rules=evaluator.plan.rules.on(evaluator.split)), evaluator.folder
     evaluator.history.earlier_verdicts = earlier_verdicts(plan, folder)
-    baseline = await run_baseline(evaluator)
+    if not folder.is_begun:
+        await evaluator.check_proposer()
+    baseline = await run_baseline(evaluator, in_reach)
     for line in about_baseline(baseline, evaluator.split, evaluator.plan.rules.goal):
         evaluator.listener.say(line)
     evaluator.audit = baseline.audit
     outcome = await climb(plan.rules, evaluator.split, evaluator, evaluator.history)
     await evaluator.runs.aclose()
+    refuse_shared_writes(evaluator)
     folder.save_exact("changes", changes_of(plan, outcome.best))
     write_file(folder.path / "best.patch", best_patch(plan, outcome.best))
     write_json(folder.path / "summary.json", summarise_climb(plan, folder, evaluator.history, baseline, outcome))

@@ -9,7 +9,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -152,6 +152,17 @@ class Borrowing:
             if (is_entry or _CACHE_FILE.fullmatch(path.name)) and not any(map(path.is_relative_to, self.keep)):
                 found[str(path)] = folders[-1] if folders else path
         return found
+
+    def leaves_out(self, file: Path) -> bool:
+        """Whether a file that git ignores is part of a cache, and so will not be in the copy."""
+        if any(map(file.is_relative_to, self.keep)):
+            return False
+        in_cache = False
+        for folder, entry in pairwise([*(up for up in reversed(file.parents) if self.root in up.parents), file]):
+            in_cache = in_cache or self._is_cache(folder)
+            if in_cache and entry not in _needed_in_cache(_entries(folder)):
+                return True
+        return self._is_cache(file)
 
     def _leads_to_kept(self, path: Path) -> bool:
         return any(kept.is_relative_to(path) for kept in self.keep)

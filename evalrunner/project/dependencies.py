@@ -143,6 +143,10 @@ def _needed_for(names: set[str], statements: list[_Statement]) -> list[_Statemen
         wanted |= more
 
 
+def paths_written_by(python: str) -> set[str]:
+    return _parse(python).written
+
+
 def names_file(source: Path, name: str) -> bool:
     """Whether the code has a path that ends in this file name. In Python, comments do not count."""
     if name not in (text := source_of(source)):

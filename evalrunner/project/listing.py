@@ -139,10 +139,20 @@ def ignored_paths(root: Path) -> list[Path]:
     root = root.absolute()
     if git_root(root):
         names = {name.rstrip("/") for name in _listed(root, "--others", "--ignored", "--directory")}
+        names |= {
+            path.relative_to(root).as_posix() for inner in _repositories_in(root) for path in ignored_paths(inner)
+        }
     else:
         names = {name for name, is_source in _walk(str(root)) if not is_source}
     topmost = (name for name in names if names.isdisjoint(_parents(name)))
     return [root / name for name in sorted(topmost) if not is_leftover(posixpath.basename(name))]
+
+
+def _repositories_in(root: Path) -> list[Path]:
+    """Submodules, and other repositories inside this one. Each has its own list of what to ignore."""
+    submodules = [line.partition("\t")[2] for line in _listed(root, "--stage") if line.startswith("160000 ")]
+    others = [name for name in _listed(root, "--others") if name.endswith("/")]
+    return [root / name for name in (*submodules, *others) if (root / name / ".git").exists()]
 
 
 def _source_names(root: Path) -> Iterator[str]:

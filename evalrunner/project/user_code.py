@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
-from evalrunner.project.dependencies import _parse, source_of
+from evalrunner.project.dependencies import paths_written_by, source_of
 from evalrunner.project.imports import import_roots, module_files, project_marks
 from evalrunner.records import Json
 
@@ -83,7 +83,8 @@ def paths_read_by(source: Path, starts: Sequence[Path]) -> set[Path]:
     A path may be in two parts, as in `HERE / "data" / "words.txt"`. Its folder then counts only if the code lists one.
     """
     text = source_of(source) if source.suffix in _SOURCES else ""
-    names = _strings_in(text) - _parse(text).written if source.suffix == ".py" else set(_PATH_IN_SCRIPT.findall(text))
+    is_python = source.suffix == ".py"
+    names = _strings_in(text) - paths_written_by(text) if is_python else set(_PATH_IN_SCRIPT.findall(text))
     names = {name.lstrip("/") for name in names if re.search(r"\w", name)}
     paths = {start / name for start in starts for name in names if "*" in name or os.path.exists(start / name)}
     folders = set(filter(os.path.isdir, paths))

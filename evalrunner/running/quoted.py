@@ -64,12 +64,11 @@ def _matching(pattern: Path, evaluation: Eval) -> list[str]:
     return [] if is_bare or "*" in str(pattern.parent) else glob.glob(str(pattern))
 
 
-def cases_in_app_files(evaluation: Eval, apps: Sequence[Json], caches: Sequence[Path] = ()) -> dict[str, list[str]]:
-    """Case ids, by the file's path from the eval's folder. `caches` are passed over, as the app will not see them."""
+def cases_in_app_files(evaluation: Eval, apps: Sequence[Json]) -> dict[str, list[str]]:
+    """Case ids, by the file's path from the eval's folder."""
     programs = {as_text(app): app for app in apps if options_of(app).runs_user_code}
     read = {file for app in programs.values() for file in _files_read(evaluation, app)}
     files = [file for file in sorted(read) if not (file.name.endswith(_NOT_TEXT) or is_log(file.name))]
-    files = [file for file in files if not any(map(real(file).is_relative_to, caches))]
     found = CaseFinder(evaluation.cases).cases_in(files) if files else {}
     ours = (".ledger.json", ".review.json")
     return {

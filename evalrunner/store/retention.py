@@ -31,7 +31,7 @@ COMPARISON_FILES = ("comparison.json", *_PAGE)
 CLIMB_FILES = (
     *("climb.json", "split.json", "rounds.jsonl", "proposals.jsonl", "triage.jsonl", "stop.jsonl", "batches-*.jsonl"),
     *(CALLS, "summary.json", "best.patch", "files/*.json", ".lock", *_PAGE),
-    *("runs/baseline/", "runs/round-*/", "runs/verdict-*/"),
+    *("runs/baseline/", "runs/round-*/", "runs/verdict-*/", "files/reference-*"),
 )
 BUILD_FILES = (CASES, "*.promoted.jsonl", "build.yaml")
 DELETE_BY = "hold production data, to be deleted by"  # in the heading of a built eval.yaml

@@ -101,7 +101,8 @@ class Project:
 
     @property
     def briefings(self):
-        return list(map(json.loads, self._log("briefings")))
+        """Without the empty ones, which only check that the proposer starts."""
+        return [briefing for briefing in map(json.loads, self._log("briefings")) if briefing["round"]]
 
 
 @pytest.fixture

@@ -1,0 +1,136 @@
+"""Ordinary repositories that could fool a climb: caches, request logs, a corpus with the cases, a broken proposer."""
+
+import json
+import subprocess
+
+import pytest
+
+from evalrunner.climb.belief import why_not_believed
+from evalrunner.climb.records import Candidate
+from evalrunner.records import Share, Trial
+
+CACHING_APP = """
+import hashlib, os, tempfile
+from pathlib import Path
+from evalrunner import Reply
+
+def answer(input, model):
+    name = hashlib.md5(input.encode()).hexdigest()
+    places = [Path(os.path.expanduser(folder), name) for folder in {folders}]
+    for place in filter(Path.exists, places):
+        return Reply(place.read_text(), cost_usd=0.0)
+    text = input.split()[0] if model == "big" else "garbage"
+    for place in places:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_text(text)
+    return Reply(text, cost_usd=0.01 if model == "big" else 0.001)
+"""
+
+
+def cost_climb(project, folders, **more):
+    objective = {"minimize": "cost", "tolerance": 0.2}
+    project.set_up(eval={"models": ["big"]}, targets=[{"models": ["big", "tiny"]}], objective=objective, **more)
+    project.write("project/app.py", CACHING_APP.format(folders=folders))
+    project.write("project/.gitignore", ".cache/\nmemo/\n")
+    subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
+
+
+def files_under(*folders):
+    return {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
+
+
+def test_no_cache_carries_answers_to_a_candidate_or_gains_any(project, tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    home.mkdir(exist_ok=True)
+    monkeypatch.setenv("HOME", str(home))
+    cost_climb(project, "['.cache', 'new', '~/.cache/shop', '~/.shop-cache', os.environ.get('TMPDIR', 'new')]")
+    monkeypatch.setenv("TMPDIR", str(home / "tmp"))
+    project.evalrunner("run", project.folder / "eval.yaml", "--sample", "38", "--out", tmp_path / "earlier")
+    subprocess.run(["git", "clean", "-fdq", "new"], cwd=project.folder, check=True)
+    before = files_under(home, project.folder / ".cache")
+
+    summary = project.climb()
+
+    assert len(before) >= 4 * 38
+    assert (summary["verdict_reason"], summary["rounds"][0]["train"]) == ("no_gain", 0.0)
+    assert files_under(home, project.folder / ".cache") == before
+    assert not (project.folder / "new").exists()
+
+
+def test_a_warm_cache_with_another_name_stops_a_cost_climb_until_it_is_named(project, tmp_path):
+    cost_climb(project, "['memo']")
+    project.evalrunner("run", project.folder / "eval.yaml", "--sample", "38", "--out", tmp_path / "earlier")
+
+    assert "memo: it has data from before the climb" in project.refusal()
+    assert "isolation.empty" in project.refusal()  # resuming does not get around it
+
+    cost_climb(project, "['memo']", isolation={"empty": ["memo"]})
+    assert project.climb(out=tmp_path / "again")["rounds"][0]["train"] == 0.0
+
+
+def test_answers_from_a_cache_that_no_copy_can_hide_are_not_believed(project, tmp_path):
+    cost_climb(project, [str(tmp_path / "like a server")])
+
+    summary = project.climb()
+
+    assert summary["verdict"] != "merge"
+    assert "without the model call that the baseline made" in summary["rounds"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("model", "calls", "is_believed"),
+    [("big", ["big"], True), ("big", [], False), ("tiny", ["embed", "tiny"], True), ("tiny", ["embed"], False)],
+)
+def test_a_candidate_may_drop_a_step_but_not_the_last_one_nor_its_own_models(model, calls, is_believed):
+    def results(models):
+        shares = [Share(name, "", 1, 0.0, 1.0) for name in models]
+        return {f"c{n}": [Trial("v", f"c{n}", 0, "graded", 1.0, shares=shares)] for n in range(10)}
+
+    doubt = why_not_believed(Candidate(model=model), results(calls), Candidate(model="big"), results(["embed", "big"]))
+
+    assert (doubt is None) == is_believed
+
+
+def test_a_broken_proposer_costs_nothing_and_a_resumed_climb_keeps_its_references(project):
+    step = "assert not os.path.exists({!r}), 'logged out'; add('boats clocks drums'); print(open('calls').read())"
+    project.set_up(step.format(str(project.logs / "out")), triage="import no_such", proposer={"references": ["calls"]})
+    project.write("project/calls", "an earlier request")
+    project.write("project/.gitignore", "calls\n")
+    project.write("project/app.py", project.read("app.py").replace(str(project.logs), str(project.folder)))
+    subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
+
+    assert "No module named 'no_such'" in project.refusal()
+    assert project.read("calls") == "an earlier request"
+
+    project.write("project/propose.py", project.read("propose.py").replace("import no_such", ""))
+    (project.logs / "out").touch()
+    stopped = project.run()
+    assert (stopped.exit_code, "logged out" in stopped.stderr) == (3, True)
+    assert not (project.out / "summary.json").exists()
+
+    (project.logs / "out").unlink()
+    summary = project.climb()
+
+    assert (summary["verdict"], len(summary["rounds"])) == ("merge", 1)
+    assert "q1a" in project.read("calls")
+    assert summary["rounds"][0]["rationale"].splitlines()[1:] == ["an earlier request"]
+
+
+def test_cases_in_a_corpus_are_diagnosed_and_never_held_out(project, tmp_path):
+    project.set_up()
+    cases = [
+        {"id": f"c{n}", "input": f"boats question{n}a question{n}b question{n}c", "expected": "boats"}
+        for n in range(40)
+    ]
+    project.write("project/cases.jsonl", cases)
+    project.write("project/kb/faq.md", "\n".join(f"## {case['input'].title()}?" for case in cases[:20]))
+    project.write("project/data/export.jsonl", cases)  # the app never reads it
+    project.write("project/app.py", project.read("app.py") + "DOCS = {'data': list(Path('kb').glob('*.md'))}['data']\n")
+
+    run = project.evalrunner("run", project.folder / "eval.yaml", "--json", "--out", tmp_path / "run")
+    summary = project.climb()
+
+    for diagnostics in (json.loads(run.stdout)["diagnostics"], summary["diagnostics"]):
+        [found] = [found for found in diagnostics if found["code"] == "cases_in_app_files"]
+        assert "20 cases stands in kb/faq.md," in found["message"]
+    assert {f"c{n}" for n in range(20)} <= set(project.split()["train"])
