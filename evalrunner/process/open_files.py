@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import suppress
 
-_WANTED = 10_240  # macOS refuses more
+_WANTED = (65_536, 10_240)  # macOS may refuse more than the second
 _OUR_OWN = 48  # journals, the event loop and the like
 
 
@@ -15,7 +15,7 @@ def allow_open_files() -> int:
     import resource
 
     soft, hard = (sys.maxsize if each < 0 else each for each in resource.getrlimit(resource.RLIMIT_NOFILE))
-    if soft < (wanted := min(hard, _WANTED)):
+    for wanted in (min(hard, each) for each in _WANTED if soft < min(hard, each)):
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
             return wanted

@@ -24,6 +24,8 @@ _STALL_S = 1
 _EXCUSED_STALL_S = 30
 _SLOWEST_MACHINE = 30  # on a busy machine, work takes at most this many times its processor time
 
+thread_time = getattr(time, "thread_time", time.process_time)  # not every Python on macOS has it
+
 
 class Step(NamedTuple):
     """As things stood when it began."""
@@ -61,7 +63,7 @@ class Blocking:
         def run_timed(handle: Any) -> None:
             if handle._loop is not loop or self._step:
                 return run(handle)
-            clocks = time.perf_counter(), time.thread_time(), time.process_time(), _sleeps()
+            clocks = time.perf_counter(), thread_time(), time.process_time(), _sleeps()
             step = Step(handle._context.get(CURRENT), *clocks, len(sys.modules), threading.active_count())
             self._step, self._collecting_s = step, 0.0
             try:
@@ -101,7 +103,7 @@ class Blocking:
         return step if seconds > (_EXCUSED_STALL_S if is_excused else _STALL_S) else None
 
     def _has_blocked(self, step: Step, seconds: float) -> bool:
-        cpu_s = time.thread_time() - step.own_cpu_s
+        cpu_s = thread_time() - step.own_cpu_s
         if step.modules != len(sys.modules):
             return False
         if cpu_s - self._collecting_s > _LONG_WORK_S:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .attribution import CURRENT, RUNNING, Job, working_on
-from .blocking import Blocking, is_too_long
+from .blocking import Blocking, is_too_long, thread_time
 from .calling import Functions, env_and_cwd, event_loop, result
 from .overwriting import SharedData
 from .protocol import BEAT_S
@@ -112,9 +112,9 @@ class SharedCalls:
 
     def _after_step(self) -> None:
         if self._data and self._checking_s < _CHECKING_S:
-            started_s = time.thread_time()
+            started_s = thread_time()
             self._check_data()
-            self._checking_s += time.thread_time() - started_s
+            self._checking_s += thread_time() - started_s
 
     def _check_data(self) -> None:
         if self._data and not self._cannot_share and self._data.was_overwritten() and len(RUNNING) > 1:
