@@ -58,7 +58,7 @@ def describe(plan: Plan, folder: Path) -> ClimbManifest:
         of_plan["the app's `answer`"] = answer
     of_app = Identities(replace(evaluation, variants=[plan.variant]), folder).hashes()
     of_app.pop(relative(plan.path, evaluation.folder), None)
-    of_app |= {f"target {name}": digest(text) for name, text in plan.targets.files.items()}
+    of_app |= {f"target {name}": digest(text) for name, text in (plan.targets.files | plan.targets.hosts).items()}
     of_app |= reference_hashes(plan)
     return ClimbManifest(plan_hashes=of_plan, app_hashes=of_app | {"the baseline's setting": digest(plan.rules.start)})
 

@@ -10,7 +10,7 @@ from evalrunner.climb.earlier import going_on
 from evalrunner.climb.evaluator import ProjectEvaluator, Runs
 from evalrunner.climb.folder import ClimbFolder, describe, reference_hashes
 from evalrunner.climb.loop import climb
-from evalrunner.climb.patches import Changes, apply, best_patch, changes_of
+from evalrunner.climb.patches import Changes, apply, best_patch, changes_of, patch_from_top, rebased
 from evalrunner.climb.plan import Plan, load_plan
 from evalrunner.climb.preflight import forecast, hidden_paths, preflight
 from evalrunner.climb.proposers import Proposer
@@ -184,7 +184,11 @@ async def _run_and_summarise(evaluator: ProjectEvaluator, in_reach: dict[str, li
 def _finish(plan: Plan, folder: ClimbFolder, apply_anyway: bool) -> Json:
     """The only step that touches the user's files. A merge is written once: undoing it must not bring it back."""
     summary = read_summary(folder) | {"run_dir": str(folder.path)} | places(folder, plan.path, plan.root)
-    changes = folder.exact("changes", Changes)
+    changes = rebased(stored := folder.exact("changes", Changes), plan.root)
+    if changes != stored:  # so that the patch can still be undone, after an edit beside a part
+        summary["patch"] = patch_from_top(changes, plan.root)
+        write_file(folder.path / "best.patch", summary["patch"])
+        folder.save_exact("changes", changes)
     if changes and (apply_anyway or (summary["verdict"] == "merge" and not summary["applied"])):
         conflicts = apply(changes, plan.root)
         summary |= {"applied": not conflicts, "conflicts": conflicts}
