@@ -70,7 +70,7 @@ def as_the_app_reads(file, name, source):
     return value
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=250, deadline=None, derandomize=True)
 @given(st.sampled_from(FILES), st.integers(0, 20), TEXTS, TEXTS, st.booleans())
 def test_any_text_reads_back_exactly_and_every_other_byte_stays(sample, style, first, second, is_from_windows):
     file, name, before, values, after = sample

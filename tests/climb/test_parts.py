@@ -35,6 +35,7 @@ TARGETS = [
     {"file": "app.py", "symbol": "MORE"},
     {"file": "app.py", "symbol": "answer"},
 ]
+SECRET = "sk-ant-api03-" + "x7Qp2Lm9" * 11
 BOATS = f"add('\\nboats', {RULES!r})"
 
 
@@ -94,10 +95,12 @@ Path({config!r}).write_bytes(Path({config!r}).read_bytes().replace(b'50', b'60')
     assert (project.read("config.yaml"), project.read("app.py")) == (theirs.replace("apples", "pears"), APP)
 
     edit(project, "pears", "apples")
-    edit(project, "60", "70")
-    assert project.climb("--apply")["change_in_files"] == "written"
+    edit(project, "60", f"70  # {SECRET}")
+    summary = project.climb("--apply")
+    assert summary["change_in_files"] == "written"
+    assert SECRET not in str(summary) + (project.out / "index.html").read_text(encoding="utf-8")
     undo()
-    assert project.read("config.yaml") == theirs.replace("60", "70")
+    assert project.read("config.yaml") == theirs.replace("60", f"70  # {SECRET}")
 
 
 def test_claude_is_shown_the_parts_and_not_the_settings_around_them(project, api):

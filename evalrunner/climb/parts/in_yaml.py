@@ -20,7 +20,7 @@ _NARROWEST = 60
 
 def _is_text_unquoted(text: str) -> bool:
     """In both YAML 1.1 and 1.2, since the app may read either."""
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))
     return tag == _TEXT_TAG and isinstance(plain_scalar(text), str)
 
 
