@@ -19,13 +19,14 @@ T = TypeVar("T")
 class Helper:
     model: str
     url: str | None = None  # of an OpenAI-compatible server
+    api: str | None = None
 
     @property
     def spec(self) -> Json:
         """As a judge's keys."""
-        if self.url:
-            return {"model": self.model, "provider": "openai", "base_url": self.url}
-        return {"model": self.model} | ({"provider": "openai"} if BY_OPENAI.match(self.model) else {})
+        provider = "openai" if self.url or self.api or BY_OPENAI.match(self.model) else None
+        keys = {"model": self.model, "provider": provider, "base_url": self.url, "api": self.api}
+        return {key: value for key, value in keys.items() if value}
 
     def require(self, llm: Gateway) -> None:
         """Raises InputError if it cannot be called."""

@@ -105,6 +105,11 @@ def calibrate(
 @click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
 @click.option("--model", help="The model that sorts.  [default: claude-sonnet-5-6]")
 @click.option("--url", help="An OpenAI-compatible server that has the model.")
+@click.option(
+    "--api",
+    type=click.Choice(["responses", "chat"]),
+    help="Which of OpenAI's protocols to speak.  [default: responses at OpenAI, else chat]",
+)
 @click.option("--api-key-env", metavar="NAME", help="The variable that holds its key, if that is not the usual one.")
 @click.option(
     "--sample",

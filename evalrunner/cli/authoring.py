@@ -82,6 +82,11 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--claim", multiple=True, metavar="TEXT", help="What the judge checks.  [default: drafted by a model]")
 @click.option("--helper", metavar="MODEL", help="The model that synthesises, drafts and judges.")
 @click.option("--helper-url", metavar="URL", help="An OpenAI-compatible server that has the --helper.")
+@click.option(
+    "--helper-api",
+    type=click.Choice(["responses", "chat"]),
+    help="Which of OpenAI's protocols it speaks.  [default: responses at OpenAI, else chat]",
+)
 @click.option("--repeats", type=click.IntRange(min=1), metavar="N", help="Trials of each case.  [default: 1]")
 @click.option("--budget", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="The most a run may cost.")
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing, and go on at each pause. The cases stay unreviewed.")

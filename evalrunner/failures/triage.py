@@ -56,7 +56,12 @@ class Sorter:
 
 
 def choose_sorter(
-    run: StoredRun, model: str | None, url: str | None, api_key_env: str | None, budget_usd: float | None
+    run: StoredRun,
+    model: str | None,
+    url: str | None,
+    api: str | None,
+    api_key_env: str | None,
+    budget_usd: float | None,
 ) -> Sorter:
     """Raises InputError if it cannot be called. A stored run may be anyone's, so it never decides where a key goes."""
     settings = run.manifest.settings
@@ -68,7 +73,8 @@ def choose_sorter(
         model = _DEFAULT_MODEL
     if budget_usd is not None and not budget_usd > 0:
         raise InputError(Problem("--budget", "it must be above 0"))
-    endpoint = Endpoint("claude" if model.startswith("claude") and not url else "openai", url, api_key_env)
+    provider = "claude" if model.startswith("claude") and not url else "openai"
+    endpoint = Endpoint.of({"provider": provider, "base_url": url, "api": api, "api_key_env": api_key_env})
     if budget_usd is None and tariff_of(settings.prices, endpoint, model):
         budget_usd = _DEFAULT_BUDGET_USD
     if causes := Gateway(Limits(budget_usd=budget_usd), settings.prices).check(endpoint, model, None):

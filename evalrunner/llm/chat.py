@@ -31,6 +31,7 @@ _STANDARD = frozenset(
     {"role", "content", "refusal", "tool_calls", "function_call", "annotations", "audio", "index", "tool_call_id"}
 )
 _STANDARD_IN_CALL = ("index", "id", "type", "function")
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # for a call from a logged history
 _ABOUT_A_NAME = re.compile(r"(?i)unsupported|not supported|unknown|unrecog|extra|not allowed|remove")
 _OPENS_THINKING = re.compile(r"\s*<think>")
 
@@ -181,7 +182,7 @@ class Chat:
         self._limit_names = ["max_completion_tokens", "max_tokens"][:: 1 if is_openai else -1]
         self._asks_for_usage = True
         self._unwanted: set[str] = set()  # fields that this server sends, but will not take back
-        self._needs_reasoning = False
+        self._needs_reasoning = self._needs_signatures = False  # even in turns that this server did not write
 
     def body(self, request: Request) -> Json:
         messages = [{"role": "system", "content": request.system}] if request.system else []
@@ -218,8 +219,11 @@ class Chat:
     def _adapt_turns(self, body: Json, complaint: str) -> bool:
         turns = [message for message in body["messages"] if message["role"] == "assistant"]
         if "reasoning_content" in complaint and re.search(r"passed back|[Mm]issing", complaint):
-            self._needs_reasoning = True  # DeepSeek wants the field even in a turn that it did not write
+            self._needs_reasoning = True
             return any("reasoning_content" not in turn for turn in turns)
+        if "missing a thought_signature" in complaint:
+            self._needs_signatures = True
+            return True
         sent = {name for turn in turns for name in turn.keys() - _STANDARD}
         sent |= {name for turn in turns for call in turn.get("tool_calls", ()) for name in call} - {*_STANDARD_IN_CALL}
         refused = sent.intersection(re.findall(r"\w+", complaint)) if _ABOUT_A_NAME.search(complaint) else set()
@@ -243,6 +247,8 @@ class Chat:
             for block, (own, in_function) in zip(calls, opaque.get("calls") or [({}, {})] * len(calls), strict=True):
                 call = {"id": block["id"], "type": "function", "function": function_of(block) | in_function}
                 turn["tool_calls"].append(call | _without(own, self._unwanted))
+            if self._needs_signatures:
+                turn["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
         if self._needs_reasoning:
             turn["reasoning_content"] = _joined(blocks, "thinking")
         return turn | _without(opaque.get("fields", {}), self._unwanted)

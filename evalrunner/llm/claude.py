@@ -105,8 +105,8 @@ class MessageReader:
         if not self.is_complete:
             raise Transient("the reply ended before it was complete")
         blocks = [_filled(block, "".join(self._pieces[index])) for index, block in self._blocks.items()]
-        message = self._message | {"content": [*(self._message.get("content") or ()), *blocks]}
-        if container := (message.get("container") or {}).get("id"):
+        message: Json = self._message | {"content": [*(self._message.get("content") or ()), *blocks]}
+        if container := (self._message.get("container") or {}).get("id"):
             message["opaque"] = {"messages": {"container": container}}
         return message
 

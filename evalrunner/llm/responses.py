@@ -101,7 +101,10 @@ class ResponseReader:
         }
         # The output includes the reasoning tokens.
         output = {"completion_tokens": usage.get("output_tokens"), "total_tokens": usage.get("total_tokens")}
-        return usage_from_openai(prompt | output)
+        counts = usage_from_openai(prompt | output)
+        actions = [item.get("action") or {} for item in self._output if item.get("type") == "web_search_call"]
+        searches = sum(action.get("type", "search") == "search" for action in actions)  # opening a page is not one
+        return counts | {"server_tool_use": {"web_search_requests": searches}} if counts and searches else counts
 
 
 def _awaits_result(items: Sequence[Json]) -> bool:

@@ -165,9 +165,9 @@ def model_app(identifier: Entry, config: Entry, conversion: Conversion) -> Json 
     if "{{" in model:
         identifier.give_up("the model's name is a template", "write the name itself")
     kind = "claude" if service == "anthropic" else "openai"
-    if ":responses:" in identifier.value:
-        conversion.findings.note(identifier, "this model is called through chat completions, not the Responses API")
     app: Json = {"type": kind, "model": model} | _endpoint(service, config, conversion)
+    if kind == "openai" and ":responses:" in identifier.value:
+        app["api"] = "responses"
     for key, entry in config.fields().items():
         if key in _MAX_TOKENS:
             app["max_tokens"] = entry.expect(int)

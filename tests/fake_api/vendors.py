@@ -32,7 +32,11 @@ def check_request(body):
         require(body.get("reasoning_effort") == "none", f"{cause} To use function tools, use /v1/responses.")
     elif model.startswith("gemini-3"):
         for call in (turn["tool_calls"][0] for turn in turns if turn.get("tool_calls")):
-            require(call.get("extra_content") == _google(call), "Function call is missing a thought_signature")
+            from_elsewhere = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+            require(
+                call.get("extra_content") in (_google(call), from_elsewhere),
+                "Function call is missing a thought_signature",
+            )
     elif model.startswith("anthropic/"):
         for turn in turns:
             turn.pop("reasoning", None)

@@ -17,7 +17,18 @@ from evalrunner.llm.responses import Responses
 from evalrunner.llm.structured import decode_reply, object_schema
 from evalrunner.records import Usage
 from evalrunner.store import digest
-from tests.fake_api import KEY, Answer, error_event, http_error, refusal, system_text, thinking, tool_call, truncated
+from tests.fake_api import (
+    KEY,
+    Answer,
+    error_event,
+    fitting_reply,
+    http_error,
+    refusal,
+    system_text,
+    thinking,
+    tool_call,
+    truncated,
+)
 from tests.reading import results, transcripts
 
 RESPONSES = Endpoint("openai", api="responses")
@@ -44,7 +55,14 @@ def test_what_a_server_returns_goes_back_to_it_even_after_resuming(api, write, r
     app = {"type": "openai", "tools": [LOOKUP]}
     write(
         "eval.yaml",
-        {"name": "t", "cases": cases, "app": app, "variants": SIGNERS, "graders": [{"type": "exact"}]},
+        {
+            "name": "t",
+            "cases": cases,
+            "app": app,
+            "variants": SIGNERS,
+            "graders": [{"type": "exact"}],
+            "limits": {"retries": 0},
+        },
     )
     api.script({"Find it": first_turn, "Found": thinking("Got it.", "It is 42."), "Sure?": http_error(500)})
     assert run().exit_code == 3
@@ -93,8 +111,10 @@ def test_a_logged_history_is_fit_to_send_under_a_new_system_prompt(api, write, r
     thought = {"type": "thinking", "thinking": "Hm.", "signature": "of the old system prompt"}
     said = {"role": "assistant", "content": [thought, {"type": "text", "text": " "}, {"type": "text", "text": "Hi."}]}
     history = [{"role": "user", "content": "Hello"}, said, {"role": "user", "content": "Well?"}]
+    history.append({"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "lookup", "input": {}}]})
+    history.append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "42"}]})
     strict = LOOKUP | {"strict": True, "input_schema": SCHEMA}
-    variants = {name: SIGNERS[name] for name in ("claude", "deepseek", "responses")}
+    variants = {name: SIGNERS[name] for name in ("claude", "deepseek", "gemini", "responses")}
     app = {"type": "openai", "system": "New.", "tools": [strict]}
     cases = [{"input": history, "expected": "ok"}]
     write("eval.yaml", {"name": "t", "cases": cases, "app": app, "variants": variants, "graders": [{"type": "exact"}]})
@@ -176,6 +196,7 @@ def test_each_way_that_a_response_ends(api, ask_all, question):
     assert (cut.stop_reason, at_limit.stop_reason) == ("max_tokens", "max_tokens")
     assert (refused.stop_reason, refused.text) == ("refusal", "No.")
     assert (searched.stop_reason, searched.content[0]["type"]) == ("end_turn", "server_tool_use")
+    assert searched.cost_usd > 0.01 > priced.cost_usd  # a search costs a cent
     assert (broken.stop_reason, broken.content[0]["input"]) == ("tool_use", {"INVALID_JSON": "{"})
     assert (priced.usage, priced.attempts) == (Usage(2, 9, 8), 2)
 
@@ -194,7 +215,7 @@ def test_a_model_that_takes_tools_only_on_responses_stops_the_run_with_the_fix(a
         ask(question("hi", "openai", model="gpt-5.6", tools=[{"name": "lookup", "input_schema": SCHEMA}]))
 
 
-def test_the_judge_and_the_simulated_user_speak_responses(api, write_eval, run):
+def test_the_judge_the_simulated_user_and_triage_speak_responses(api, write_eval, run, evalrunner):
     role = {"provider": "openai", "api": "responses", "model": "gpt-5.6"}
     judge = {"type": "judge", "rubric": ["It is 42"]} | role
     write_eval({"Find it": "42"}, graders=[judge], user={"goal": "Leave"} | role, grade_twice=0)
@@ -205,6 +226,14 @@ def test_the_judge_and_the_simulated_user_speak_responses(api, write_eval, run):
     assert (results()["Find it"]["score"], transcripts()["Find it"]["output"]) == (1, "42")
     assert ["input" in body for body in api.requests] == [False, True, True]
     assert api.requests[-1]["text"]["format"]["strict"] is True
+
+    api.reply = "41"
+    write_eval({"Find it": "42"})
+    run(out="failing")
+    api.reply = lambda body: fitting_reply({"output_config": body["text"]})
+    evalrunner("triage", "failing", "--model", "gpt-5", "--api", "responses")
+
+    assert "input" in api.requests[-1]
 
 
 @pytest.mark.parametrize("server", ["deepseek", "vertex", "one that ignores it"])
