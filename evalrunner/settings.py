@@ -83,6 +83,7 @@ class UserSettings(Record, frozen=True, kw_only=True):
     model: str
     goal: str
     max_turns: int = 8
+    max_tokens: int | None = None
     effort: str | None = None
     provider: str = "claude"
     base_url: str | None = None

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from evalrunner.apps.replies import parse_reply
+from evalrunner.errors import FatalError
+from evalrunner.llm.failures import failure_of
 from evalrunner.records import Json, Reply, Usage
 
 
@@ -77,6 +79,8 @@ def parse_claude_code(stdout: str) -> Reply | None:
     out_of_turns = result.get("subtype") == "error_max_turns"
     failed = not out_of_turns and (result.get("is_error") or result.get("subtype") != "success")
     cause = result.get("result") or result.get("errors") or result.get("subtype")
+    if failed and type(stop := failure_of(cause, "Claude Code", result.get("api_error_status") or 400)) is FatalError:
+        raise stop  # such as spent credit, which every trial would meet
     return parse_reply(
         {
             "output": result.get("structured_output", result.get("result")),

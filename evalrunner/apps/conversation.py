@@ -37,7 +37,7 @@ class SimulatedUser:
         self.max_turns = options.max_turns
 
     def check(self) -> list[str]:
-        return self.llm.check(self.endpoint, self.options.model, self.options.effort)
+        return self.llm.check(self.endpoint, self.options.model, self.options.effort, {}, self.options.max_tokens)
 
     async def speak(self, task: Task, exchange: Exchange) -> tuple[str, bool]:
         """What the user says next, and whether they then leave."""
@@ -47,6 +47,7 @@ class SimulatedUser:
             effort=self.options.effort,
             system=INSTRUCTIONS + render(self.options.goal, task.values),
             messages=_from_the_other_side(exchange.messages),
+            max_tokens=self.options.max_tokens or 0,
             cache="growing",
         )
         try:

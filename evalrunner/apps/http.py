@@ -207,7 +207,7 @@ class HttpApp(Program):
             "messages": list(map(without_attachments, exchange.messages)),
             "message": message_text(exchange.messages[-1]) if exchange.messages else "",
             "session": exchange.session,
-            "attachments": [block["source"] for block in attached],
+            "attachments": [block["source"] | {"data": str(block["source"]["data"])} for block in attached],
         }
 
     def _request(self, values: Json) -> Json:

@@ -38,7 +38,8 @@ class ModelApp:
         self.concurrency = 32 if self.options.tools else 256
 
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
-        causes = self.context.llm.check(self.endpoint, self.model, self.variant.effort, self.options.params)
+        params, max_tokens = self.options.params, self.options.max_tokens
+        causes = self.context.llm.check(self.endpoint, self.model, self.variant.effort, params, max_tokens)
         settings = self.context.settings
         faults = ((case, _fault_in_history(case, settings)) for case in cases if self.options.is_history(case.input))
         of_cases = (f'the history of case "{case.id}" {fault}' for case, fault in faults if fault)
@@ -101,7 +102,7 @@ class ModelApp:
             effort=self.variant.effort,
             system=system,
             messages=inline_attachments(messages, self.context.run_folder) if task.attachments else messages,
-            max_tokens=self.options.max_tokens,
+            max_tokens=self.options.max_tokens or 0,
             tools=self.toolbox.definitions,
             params=self.options.params,
             cache="none" if not self.options.cache else "growing" if grows else "prefix",
@@ -155,7 +156,7 @@ def _step(completion: Completion, output: str) -> Reply:
 class ModelOptions(ProcessOptions):
     system: str | None = None
     prompt: str = "{{ input }}"
-    max_tokens: int = 16000
+    max_tokens: int | None = None
     params: Json = field(default_factory=dict)
     tools: Sequence[Json] = ()
     max_turns: int = 20

@@ -137,6 +137,6 @@ def _proposal_cost(plan: Plan) -> tuple[float, float]:
     if "model" not in spec:
         return 0.0, 0.0
     targets = estimate_tokens("".join(plan.targets.files.values()))
-    least, most = (min(tokens, spec["max_tokens"]) for tokens in _PROPOSAL_OUTPUT_TOKENS)
+    least, most = (min(tokens, spec.get("max_tokens", tokens)) for tokens in _PROPOSAL_OUTPUT_TOKENS)
     low = price(spec["model"], Usage(targets + spec["context_tokens"] // 10, least), prices)
     return low or 0.0, price(spec["model"], Usage(targets + spec["context_tokens"], most), prices) or 0.0

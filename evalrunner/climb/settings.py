@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from evalrunner.apps import options_of
 from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.climb.records import Candidate, History, Rules, Space
 from evalrunner.config import Eval
@@ -18,6 +19,7 @@ from evalrunner.documents import Document
 from evalrunner.documents.editing import REMOVE, with_value
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import EFFORTS, efforts_of, price
+from evalrunner.llm.models import with_usual_limit
 from evalrunner.records import Json, Usage, Variant
 from evalrunner.settings import Prices
 
@@ -128,7 +130,7 @@ def _params(targets: Sequence[Json]) -> dict[str, list[Any]]:
 
 def current_value(app: Json, name: str) -> Any:
     *section, key = param_keys(name)
-    return (app.get(section[0], {}) if section else app).get(key)
+    return (app.get(section[0], {}) if section else with_usual_limit(app, options_of(app))).get(key)
 
 
 def _most_expensive_first(models: list[str | None], prices: Prices) -> list[str | None]:

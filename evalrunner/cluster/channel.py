@@ -206,7 +206,14 @@ class RemoteGateway(Gateway):
         super().__init__(Limits(), {})
         self.batching = batching
 
-    def check(self, endpoint: Endpoint, model: str, effort: str | None, params: Json | None = None) -> list[str]:
+    def check(
+        self,
+        endpoint: Endpoint,
+        model: str,
+        effort: str | None,
+        params: Json | None = None,
+        max_tokens: int | None = None,
+    ) -> list[str]:
         return []  # the driver makes the calls, and has checked them
 
     async def complete(self, request: Request, accept: Accept | None = None, by: Caller | None = None) -> Completion:

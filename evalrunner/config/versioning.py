@@ -13,6 +13,7 @@ from evalrunner.cases.rows import column_key
 from evalrunner.config.columns import ColumnUsage
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders import GRADERS, GraderOptions, grader_of
+from evalrunner.llm.models import with_usual_limit
 from evalrunner.project import files_in
 from evalrunner.project.dependencies import Dependencies
 from evalrunner.project.user_code import (
@@ -131,7 +132,8 @@ class _Hasher:
         return hash_of([case.id, case.input, case.expected, case.state, present])
 
     def grader(self, spec: Json) -> str:
-        options = {key: value for key, value in spec.items() if key not in _ABOUT_THE_MACHINE}
+        whole = with_usual_limit(spec, grader_of(spec))
+        options = {key: value for key, value in whole.items() if key not in _ABOUT_THE_MACHINE}
         return hash_of([options, list(map(self._content, self._files_of(spec)))])
 
     def helpers(self, graders: Sequence[Json], apps: Sequence[Json], not_graders: Collection[Path]) -> dict[str, str]:

@@ -165,7 +165,7 @@ class Asking(AnswerOptions):
     rubric: Sequence[Json] = ()
     context: Sequence[Json] = ()
     allow_self: bool = False
-    max_tokens: int = 16000
+    max_tokens: int | None = None
     params: Json = field(default_factory=dict)
     provider: str = "claude"
     base_url: str | None = None
@@ -215,7 +215,7 @@ class Asking(AnswerOptions):
         return as_text(self.read(output, form))
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
-        if causes := context.llm.check(self.endpoint, self.model, self.effort, self.params):
+        if causes := context.llm.check(self.endpoint, self.model, self.effort, self.params, self.max_tokens):
             raise InputError(*(Problem("", cause) for cause in causes))
 
     async def ask(
@@ -225,6 +225,7 @@ class Asking(AnswerOptions):
 
         `question` tells apart the calls of one grading, which may otherwise be identical.
         """
+        named_by = [key_of(job.transcript), job.grader, job.again, question, system, message]
         request = Request(
             endpoint=self.endpoint,
             model=self.model,
@@ -232,9 +233,9 @@ class Asking(AnswerOptions):
             system=system,
             messages=[message],
             schema=schema,
-            max_tokens=self.max_tokens,
+            max_tokens=self.max_tokens or 0,
             params=self.params,
-            batch_id=f"grade-{digest([key_of(job.transcript), job.grader, job.again, question, system, message])}",
+            batch_id=f"grade-{digest(named_by)}" if job.context.llm.batching else None,
         )
         try:
             completion = await job.context.llm.complete(request, lambda reply: read(_reply_data(reply)), job.caller)

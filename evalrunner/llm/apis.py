@@ -36,9 +36,8 @@ def api_for(request: Request) -> str:
         return "messages"
     if endpoint.api:
         return endpoint.api
-    needs_chat = (
-        request.params.keys() & _ONLY_IN_CHAT or request.max_tokens < _LOWEST_LIMIT or _CHAT_MODEL.search(request.model)
-    )
+    is_too_short = 0 < request.max_tokens < _LOWEST_LIMIT
+    needs_chat = request.params.keys() & _ONLY_IN_CHAT or is_too_short or _CHAT_MODEL.search(request.model)
     return "responses" if _is_at_openai(endpoint) and not needs_chat else "chat"
 
 

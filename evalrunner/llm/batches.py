@@ -16,9 +16,10 @@ from urllib.parse import quote
 
 from evalrunner.errors import FatalError, Problem
 from evalrunner.llm.bill import Bill
-from evalrunner.llm.calls import CallFailed, Request
+from evalrunner.llm.calls import CallFailed
 from evalrunner.llm.connection import Connection, to_json
 from evalrunner.llm.failures import (
+    Filtered,
     NotFound,
     RateLimited,
     Rejected,
@@ -28,6 +29,8 @@ from evalrunner.llm.failures import (
     with_retries,
     within,
 )
+from evalrunner.llm.models import USUAL_MAX_TOKENS
+from evalrunner.llm.waits import waiting_for
 from evalrunner.records import Json
 from evalrunner.store import Journal, digest, read_lines
 from evalrunner.store.files import writing
@@ -38,7 +41,7 @@ Results = dict[str, Json]  # by custom_id
 ROUTE = "/v1/messages/batches"
 FIRST_POLL_S = 0.2
 SLOWEST_POLL_S = 60.0
-TRANSFER_TIMEOUT_S = 900.0  # a batch may be 256 MB
+TRANSFER_TIMEOUT_S = 900.0
 RETRIES = 10
 
 
@@ -46,8 +49,8 @@ class BatchApi:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    async def create(self, requests: list[bytes]) -> str:
-        content = b'{"requests":[%b]}' % b",".join(requests)
+    async def create(self, requests: list[Json]) -> str:
+        content = to_json({"requests": requests})
         batch = await within(TRANSFER_TIMEOUT_S, self._connection.call(ROUTE, content))
         if "id" not in batch:
             raise Transient("the reply names no batch")
@@ -58,11 +61,12 @@ class BatchApi:
 
     async def results(self, batch_id: str) -> Results:
         """Each request's result, once the batch has ended."""
-        for wait_s in polls():
-            batch = await self.status(batch_id)
-            if batch["processing_status"] == "ended":
-                break
-            await asyncio.sleep(wait_s)
+        with waiting_for("for a batch", "most end within an hour. You can stop now, and resume later"):
+            for wait_s in polls():
+                batch = await self.status(batch_id)
+                if batch["processing_status"] == "ended":
+                    break
+                await asyncio.sleep(wait_s)
         if batch.get("archived_at"):  # its results are no longer kept
             return {}
         lines = await _patiently(lambda: self._connection.json_lines(f"{ROUTE}/{quote(batch_id, safe='')}/results"))
@@ -203,8 +207,13 @@ async def _look(submission: Submission, api: BatchApi, others: set[str | None]) 
 
 
 MOST_REQUESTS = 100_000
-MOST_BYTES = 250_000_000  # the API takes 256 MB
+MOST_BYTES = 64_000_000  # the API takes 256 MB, but a batch is in memory while it is sent
 QUIET_S = 0.25  # a batch is sent when no call has joined it for this long
+# These, in this order, must stay as they are, or a batch that an earlier version submitted is paid for again.
+_NAMED_BY = (
+    *("endpoint", "model", "messages", "system", "effort", "max_tokens"),
+    *("tools", "schema", "params", "cache", "batch_id"),
+)
 _NEVER_ARRIVED = {"type": "never arrived"}
 
 
@@ -218,8 +227,9 @@ class Batches:
         self._retries = retries
         self._asked: set[str] = set()
         self._limits: dict[str, int] = {}  # the max_tokens that a budget lowered
-        self._gathered: dict[str, tuple[bytes, asyncio.Future[asyncio.Task[Results]]]] = {}
+        self._gathered: dict[str, tuple[Json, asyncio.Future[asyncio.Task[Results]]]] = {}
         self._results: dict[Submission, asyncio.Task[Results]] = {}
+        self._sending = asyncio.Lock()  # one batch at a time is in memory
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
@@ -231,7 +241,7 @@ class Batches:
     @asynccontextmanager
     async def reply(self, body_for: Callable[[Bill], Json], bill: Bill) -> AsyncIterator[Json]:
         """The reply to one request. A failed one, or one that the block finds unusable, is never replayed."""
-        custom_id, result = self._name(bill.request), None
+        custom_id, result = self._name(bill), None
         try:
             submitted = self._journal.submission_of.get(custom_id)
             await bill.reserve(owed=submitted is not None)
@@ -254,9 +264,12 @@ class Batches:
                 failure.retry_after = 0  # the batch was wait enough, and this way the retries share the next one
             raise
 
-    def _name(self, request: Request) -> str:
+    def _name(self, bill: Bill) -> str:
         # Not by its body: which requests carry cache markers depends on their order, which changes on resuming.
-        name, copy = digest(to_json(request)), 0
+        asked = {name: getattr(bill.request, name) for name in _NAMED_BY}
+        if bill.has_default_limit:
+            asked["max_tokens"] = USUAL_MAX_TOKENS
+        name, copy = digest(to_json(asked)), 0
         while f"{name}-{copy}" in self._asked:
             copy += 1
         self._asked.add(f"{name}-{copy}")
@@ -270,14 +283,16 @@ class Batches:
         if not self._gathered:
             self._start(self._send_when_quiet())
         sent: asyncio.Future[asyncio.Task[Results]] = asyncio.get_running_loop().create_future()
-        self._gathered[custom_id] = to_json({"custom_id": custom_id, "params": body}), sent
+        self._gathered[custom_id] = {"custom_id": custom_id, "params": body}, sent
         return (await _outcome(await sent)).pop(custom_id, {"type": "missing"})
 
     def _message(self, result: Json) -> Json:
         if result is _NEVER_ARRIVED:
             raise Transient("an earlier run's batch is gone", free=True)
         if result["type"] == "errored":
-            raise failure_of(result.get("error"), self._host)
+            if isinstance(failure := failure_of(result.get("error"), self._host), Filtered):
+                return failure.as_refusal()
+            raise failure
         if result["type"] == "canceled":
             raise CallFailed("its batch was canceled")
         if result["type"] != "succeeded" or not result["message"].get("stop_reason"):
@@ -302,7 +317,7 @@ class Batches:
             for custom_id in requests:
                 gathered[custom_id][1].set_result(task)
 
-    async def _submit(self, requests: dict[str, bytes]) -> Results:
+    async def _submit(self, requests: dict[str, Json]) -> Results:
         try:
             results, _ = await with_retries(lambda: self._try(requests), retries=self._retries, timeout_s=None)
         except CallFailed as failure:
@@ -312,12 +327,12 @@ class Batches:
             raise FatalError(str(Problem("", cause, "check the base URL, or drop --batch"))) from failure
         return results
 
-    async def _try(self, requests: dict[str, bytes]) -> Results:
-        submission = self._journal.intend(
-            list(requests), {id_: n for id_, n in self._limits.items() if id_ in requests}
-        )
+    async def _try(self, requests: dict[str, Json]) -> Results:
+        limits = {id_: n for id_, n in self._limits.items() if id_ in requests}
         try:
-            batch_id = await self._api.create(list(requests.values()))
+            async with self._sending:
+                submission = self._journal.intend(list(requests), limits)
+                batch_id = await self._api.create(list(requests.values()))
         except (RateLimited, Unreachable, Rejected, FatalError):  # surely no batch was made
             self._journal.void(submission, submission.ids)
             raise
@@ -336,16 +351,17 @@ class Batches:
         return {}
 
 
-def split(requests: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
+def split(requests: dict[str, Json]) -> Iterator[dict[str, Json]]:
     """The requests, in as few batches as the API's limits allow."""
-    batch: dict[str, bytes] = {}
+    batch: dict[str, Json] = {}
     size = 0
     for custom_id, line in requests.items():
-        if batch and (len(batch) == MOST_REQUESTS or size + len(line) > MOST_BYTES):
+        length = len(to_json(line))
+        if batch and (len(batch) == MOST_REQUESTS or size + length > MOST_BYTES):
             yield batch
             batch, size = {}, 0
         batch[custom_id] = line
-        size += len(line) + 1
+        size += length + 1
     if batch:
         yield batch
 

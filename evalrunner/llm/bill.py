@@ -91,6 +91,7 @@ class Bill:
     saving_usd: float | None = 0.0
     unseen_prompt: int = 0  # tokens of a history that the provider keeps
     is_relayed: bool = False
+    has_default_limit: bool = False  # the user set no max_tokens
     needs_whole_limit: bool = False  # as when a lowered max_tokens has cut off a reply
     # Of the current attempt:
     max_tokens: int = 0  # lower than the request's if the budget has no room for that

@@ -38,7 +38,7 @@ class Request:
     messages: Sequence[Json]
     system: str | None = None
     effort: str | None = None
-    max_tokens: int = 16000
+    max_tokens: int = 0  # 0 leaves it to the gateway, which goes by the server and the effort
     tools: Sequence[Json] = ()
     schema: Json | None = None
     params: Json = field(default_factory=dict)
@@ -107,7 +107,7 @@ def most_tokens(value: Any) -> float:
         case {"type": "image", "source": _}:
             return _IMAGE_TOKENS
         case {"type": "document", "source": {"type": "base64" | "url" | "file"} as source}:
-            return _PAGE_TOKENS * _pages(source.get("data", ""))
+            return _PAGE_TOKENS * _pages(str(source.get("data", "")))
         case dict():
             return most_tokens([*value, *value.values()])
         case list() | tuple():

@@ -5,7 +5,6 @@ SDKs' typed events cost more CPU than all the rest of a trial.
 """
 
 import json
-import os
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -23,14 +22,14 @@ from evalrunner.llm.credentials import NO_KEY, check_credentials, explicit_key, 
 from evalrunner.llm.failures import Transient, connection_failure, failure_of
 from evalrunner.llm.loading import importing
 from evalrunner.records import Json
-from evalrunner.store import SECRETS
+from evalrunner.store import SECRETS, stored_as_text
 
 
 def to_json(value: Any) -> bytes:
     try:
-        return msgspec.json.encode(value)
+        return msgspec.json.encode(value, enc_hook=stored_as_text)
     except UnicodeEncodeError:  # half an emoji, which msgspec refuses
-        return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
+        return json.dumps(msgspec.to_builtins(value, enc_hook=stored_as_text), separators=(",", ":")).encode()
 
 
 def from_json(data: bytes) -> Json:
@@ -101,13 +100,15 @@ def _openai(endpoint: Endpoint) -> tuple[ModuleType, Any]:
 
         options = _common(openai, endpoint)
     key = explicit_key(endpoint)
-    options |= _own_headers(openai, endpoint, key)
-    url, key_sent = endpoint.base_url or os.environ.get("OPENAI_BASE_URL", ""), key or os.environ.get("OPENAI_API_KEY")
-    # Azure's older routes take a key in a header of their own. A token from Entra ID is a JWT, and stays a bearer.
-    if ("/openai/deployments/" in url or "api-version=" in url) and key_sent and not key_sent.startswith("eyJ"):
-        azure = {"api-key": key_sent, "Authorization": openai.omit} if key_sent != NO_KEY else {}
-        options["default_headers"] = options.get("default_headers", {}) | azure
-    return openai, openai.AsyncOpenAI(api_key=key, **options)
+    return openai, openai.AsyncOpenAI(api_key=key, **options, **_own_headers(openai, endpoint, key))
+
+
+def _azure_headers(sdk: ModuleType, url: str, key: str) -> Json:
+    """Azure's older routes take a key in a header of their own. A token from Entra ID is a JWT, and stays a bearer."""
+    is_older_route = "/openai/deployments/" in url or "api-version=" in url
+    if not is_older_route or key == NO_KEY or key.startswith("eyJ"):
+        return {}
+    return {"api-key": key, "Authorization": sdk.omit}
 
 
 def _own_headers(sdk: ModuleType, endpoint: Endpoint, key: str | None) -> Json:
@@ -159,6 +160,8 @@ class Connection:
         self._root = "" if endpoint.platform else str(base_url).rstrip("/")
         # Spelt out, since the SDK makes a deep copy of the default of each option that is left out.
         self._per_call = {"headers": {}, "params": {}, "max_retries": 0, "timeout": self._client.timeout}
+        if endpoint.provider == "openai":
+            self._per_call["headers"] = _azure_headers(self._sdk, f"{address}?{query}", self._client.api_key)
         self._query = dict(parse_qsl(query.removesuffix("/"), keep_blank_values=True))
         self._token_worked = False
         self.host: str = base_url.netloc.decode()
@@ -169,6 +172,8 @@ class Connection:
 
     async def stream(self, path: str, body: Json, on_headers: OnHeaders, on_events: OnEvents) -> None:
         """Posts `body` and hands over the reply's events as they come. A reply that is not streamed is one event."""
+        if self._endpoint.platform in ("bedrock", "vertex"):  # their SDKs encode the body, and know no StoredData
+            body = msgspec.to_builtins(body, enc_hook=stored_as_text)
         if self._endpoint.platform == "bedrock":
             await self._stream_from_bedrock(path, body, on_events)
             return

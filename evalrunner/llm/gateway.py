@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -17,11 +18,13 @@ from evalrunner.llm.calls import CallFailed, Completion, Endpoint, Request, Unus
 from evalrunner.llm.connection import Connection, to_json
 from evalrunner.llm.credentials import check_credentials
 from evalrunner.llm.failures import FatalStop, Retries, Transient
+from evalrunner.llm.memory import BytesInFlight
 from evalrunner.llm.meter import Account, Caller, Meter
 from evalrunner.llm.model_client import CallState, ModelClient
-from evalrunner.llm.models import endpoint_problems, setting_problems
+from evalrunner.llm.models import USUAL_MAX_TOKENS, default_max_tokens, endpoint_problems, setting_problems
 from evalrunner.llm.pacing import Pacer
 from evalrunner.llm.pricing import Tariff, tariff_at, tariff_of
+from evalrunner.llm.waits import WAITS, Waits
 from evalrunner.records import Json, Usage
 from evalrunner.settings import Limits, Prices
 from evalrunner.store import SECRETS, SecretLost, digest
@@ -56,6 +59,7 @@ class Gateway:
         self.batching = batch_folder is not None
         self._batch_folder = batch_folder
         self._fatal_stop = FatalStop()
+        self._memory = BytesInFlight()
         self._connections: dict[Endpoint, Connection] = {}
         self._batches: dict[Endpoint, Batches] = {}
         self._clients: dict[tuple[Endpoint, str], ModelClient] = {}
@@ -64,6 +68,7 @@ class Gateway:
         self._tariff_at = cache(partial(tariff_at, prices))
 
     async def __aenter__(self) -> Self:
+        WAITS.set(Waits(lambda message: self.budget.say(message)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -74,12 +79,19 @@ class Gateway:
         for connection in self._connections.values():
             await connection.close()
 
-    def check(self, endpoint: Endpoint, model: str, effort: str | None, params: Json | None = None) -> list[str]:
+    def check(
+        self,
+        endpoint: Endpoint,
+        model: str,
+        effort: str | None,
+        params: Json | None = None,
+        max_tokens: int | None = None,
+    ) -> list[str]:
         """Why calls with these settings would fail, as far as that is known without making one."""
-        causes = [*endpoint_problems(endpoint), *setting_problems(endpoint, model, effort, params or {})]
+        causes = [*endpoint_problems(endpoint), *setting_problems(endpoint, model, effort, params or {}, max_tokens)]
         causes += api_problems(endpoint, model, effort, params or {})
-        if self.budget.limit is not None and not self._tariff(endpoint, model):
-            causes.append(no_price(model))
+        if self.budget.limit is not None and not self._tariff(endpoint, model, tier := _tier(params or {})):
+            causes.append(no_price(model) + (tier and f', as it is for the service_tier "{tier}"'))
         if self.batching and not _has_batches(endpoint):
             causes.append(f"{endpoint.platform or 'an OpenAI-compatible server'} has no Message Batches: drop --batch")
         return causes
@@ -95,17 +107,20 @@ class Gateway:
         by = by or Caller(Meter(self.budget).account(), "app")
         assert isinstance(by.account, Account)
         payer, request_hash = (by.role, by.name), _hash_of(request)
+        if has_default_limit := not request.max_tokens:
+            request = replace(request, max_tokens=default_max_tokens(request.model, request.effort, request.params))
         if (earlier := by.account.replies.take(payer, request_hash)) and (
             completion := _replayed(earlier, request, accept)
         ):
             return completion
-        tariff = self._tariff(request.endpoint, request.model, str(request.params.get("service_tier", "")))
+        tariff = self._tariff(request.endpoint, request.model, _tier(request.params))
         batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
         # The client times each attempt itself, so that waiting for a turn does not count.
         retries, unusable = Retries(self._limits.retries), list[Completion]()
         async with self._fatal_stop.guard():
             client = self._client_for(request.endpoint, request.model)
             bill = Bill(request, request_hash, tariff, batch, self.budget, by.account, payer, client.sizes)
+            bill.has_default_limit = has_default_limit
             call = CallState(request, bill, by.deadline)
             try:
                 while True:
@@ -147,11 +162,11 @@ class Gateway:
 
     def tariff_at(self, url: str, request: Request, model: str) -> Tariff | None:
         address = urlsplit(url)._replace(query="").geturl()
-        return self._tariff_at(address, model, str(request.params.get("service_tier", ""))) if model else None
+        return self._tariff_at(address, model, _tier(request.params)) if model else None
 
     def pacer(self, host: str, model: str) -> Pacer:
         if (host, model) not in self._pacers:
-            self._pacers[host, model] = Pacer(self._limits.concurrency, self._limits.timeout_s)
+            self._pacers[host, model] = Pacer(self._limits.concurrency, self._limits.timeout_s, model)
         return self._pacers[host, model]
 
     def _client_for(self, endpoint: Endpoint, model: str) -> ModelClient:
@@ -161,7 +176,13 @@ class Gateway:
             self._connections[endpoint] = Connection(endpoint)
         connection = self._connections[endpoint]
         client = ModelClient(
-            endpoint, model, connection, self.pacer(connection.host, model), self._fatal_stop, self._limits
+            endpoint,
+            model,
+            connection,
+            self.pacer(connection.host, model),
+            self._fatal_stop,
+            self._memory,
+            self._limits,
         )
         return self._clients.setdefault((endpoint, model), client)
 
@@ -177,6 +198,10 @@ def holds_batches(folder: Path) -> bool:
     return any(folder.glob("batches-*.jsonl"))
 
 
+def _tier(params: Json) -> str:
+    return str(params.get("service_tier") or "")
+
+
 def _has_batches(endpoint: Endpoint) -> bool:
     return endpoint.provider == "claude" and not endpoint.platform
 
@@ -184,7 +209,8 @@ def _has_batches(endpoint: Endpoint) -> bool:
 def _hash_of(request: Request) -> str:
     """It leaves out how the request is cached or batched, which may change on resuming."""
     asked = request.system, request.messages, request.tools, request.schema
-    return digest(to_json([request.endpoint, request.model, request.effort, request.max_tokens, request.params, asked]))
+    max_tokens = request.max_tokens or USUAL_MAX_TOKENS
+    return digest(to_json([request.endpoint, request.model, request.effort, max_tokens, request.params, asked]))
 
 
 def _replayed(call: Call, request: Request, accept: Accept | None) -> Completion | None:

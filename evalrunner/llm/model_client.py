@@ -1,7 +1,8 @@
 """One attempt at a call to one model."""
 
-import asyncio
+import re
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
@@ -10,7 +11,7 @@ from evalrunner.errors import FatalError, Problem
 from evalrunner.llm.apis import LIMIT_NAMES, api_for
 from evalrunner.llm.bill import Bill, Sizes
 from evalrunner.llm.caching import Lead, Prefix, PromptCache
-from evalrunner.llm.calls import Endpoint, Request, guess_usage
+from evalrunner.llm.calls import CallFailed, Endpoint, Request, guess_usage
 from evalrunner.llm.chat import Chat
 from evalrunner.llm.claude import Messages
 from evalrunner.llm.connection import Connection
@@ -20,6 +21,7 @@ from evalrunner.llm.failures import (
     LONGEST_RETRY_AFTER_S,
     Dropped,
     FatalStop,
+    Filtered,
     RateLimited,
     Rejected,
     TimedOut,
@@ -28,9 +30,11 @@ from evalrunner.llm.failures import (
     backoff,
     failure_of,
 )
+from evalrunner.llm.memory import BytesInFlight, attached_bytes
 from evalrunner.llm.pacing import Pacer, Ticket
 from evalrunner.llm.responses import Responses
 from evalrunner.llm.structured import SchemaSupport
+from evalrunner.llm.waits import waiting_for
 from evalrunner.records import Json
 from evalrunner.settings import Limits
 
@@ -39,6 +43,9 @@ Protocol = Messages | Chat | Responses | Embeddings
 RATE_LIMIT_PERIOD_S = 60.0  # a limit that has let nothing through for longer than this is not just pacing us
 TRIES_TO_REACH = 3  # a server that has never answered
 FREE_RECONNECTS = 2
+SLOW_REPLY_S = 30.0
+_LOWEST_DEFAULT_LIMIT = 500  # tokens
+_LIMIT_TOO_HIGH = re.compile(r"max_(completion_|output_)?tokens|maximum context length")
 
 
 @dataclass(slots=True)
@@ -65,11 +72,14 @@ class ModelClient:
         connection: Connection,
         pacer: Pacer,
         fatal_stop: FatalStop,
+        memory: BytesInFlight,
         limits: Limits,
     ) -> None:
         self._connection = connection
         self._fatal_stop = fatal_stop
-        self._timeout_s = limits.timeout_s
+        self._memory = memory
+        self._timeout_s = limits.timeout_s  # of silence
+        self._longest_s = max(limits.deadline_s, limits.timeout_s)
         self._retries = limits.retries
         self._protocols: dict[str, Protocol] = {
             "messages": Messages(),
@@ -94,6 +104,22 @@ class ModelClient:
         return call.body
 
     async def attempt(self, call: CallState) -> Json:
+        """A call with attachments first waits for room in memory, and keeps no copy of them between attempts."""
+        if not (size := attached_bytes(call.request.messages)):
+            return await self._attempt(call)
+        async with AsyncExitStack() as stack:
+            with waiting(call.deadline):
+                await stack.enter_async_context(self._memory.holding(size))
+            try:
+                return await self._attempt(call)
+            except Transient as failure:
+                failure.__cause__ = failure.__context__ = None  # like its frames, these hold the request
+                raise failure.with_traceback(None) from None
+            finally:
+                if not self._cache:  # Claude's body still refers to the files, and must keep its cache markers
+                    call.body = None
+
+    async def _attempt(self, call: CallState) -> Json:
         """Waits for the cache, the budget and the pacer, and then streams one reply."""
         self.body(call)  # which finds its prefixes
         lead, bill = Lead(), call.bill
@@ -119,6 +145,9 @@ class ModelClient:
 
     def within_budget(self, body: Json, bill: Bill) -> Json:
         """With the `max_tokens` that the bill has reserved for. It keeps the cache markers of `body`."""
+        if bill.has_default_limit and bill.budget.limit is None and bill.request.endpoint.provider == "openai":
+            # Only the server knows what fits. vLLM refuses a limit beyond its context, and Azure counts it as used.
+            return {key: value for key, value in body.items() if key not in LIMIT_NAMES}
         if not bill.is_lowered:
             return body
         shorter = self._protocol_for(bill.request).body(replace(bill.request, max_tokens=bill.max_tokens))
@@ -130,6 +159,7 @@ class ModelClient:
         body = body if call.request.embeds else body | {"stream": True}
 
         def on_events(events: list[Json]) -> None:
+            silence.restart()
             for event in events:
                 if event.get("error"):
                     raise failure_of(event, self._connection.host)
@@ -137,20 +167,25 @@ class ModelClient:
                     self._pacer.begun(ticket)
                     lead.end(cached=True)
                 reader.add(event)
+            if monotonic() - started_at > self._longest_s and not reader.is_complete:
+                raise CallFailed(f"the reply was still going on after {self._longest_s:g} s (limits.deadline_s)")
 
         on_headers = partial(self._pacer.heard, ticket, guess=lambda: guess_usage(call.request))
-        started_at = monotonic()
+        started_at, silence = monotonic(), Deadline(self._timeout_s)
         try:
             try:
-                async with asyncio.timeout(self._timeout_s):
-                    await self._connection.stream(protocol.path, body, on_headers, on_events)
+                async with silence:
+                    with waiting_for(f"for a reply from {call.request.model}", long_s=SLOW_REPLY_S):
+                        await self._connection.stream(protocol.path, body, on_headers, on_events)
             except TimeoutError:
                 if not reader.is_complete:
-                    raise TimedOut(f"timed out after {self._timeout_s:g} s") from None
+                    raise TimedOut(f"timed out after {self._timeout_s:g} s of silence") from None
             except Transient:
                 if not reader.is_complete:  # a whole reply is paid for, whatever then becomes of its connection
                     raise
             message = reader.message()
+        except Filtered as filtered:
+            message = filtered.as_refusal(reader.usage_so_far())
         except BaseException:
             if usage := reader.usage_so_far():
                 call.bill.add_usage(usage)
@@ -176,6 +211,18 @@ class ModelClient:
                 rejected, call.body = call.body, None
                 if self.body(call) != rejected:
                     raise Transient(str(failure), 0, free=True) from failure
+            case Rejected() if self._lower_default_limit(call, str(failure)):
+                raise Transient(str(failure), 0, free=True) from failure
+
+    def _lower_default_limit(self, call: CallState, complaint: str) -> bool:
+        """Where a limit must be sent and ours is too high for the server, half of it may fit."""
+        bill, halved = call.bill, call.bill.max_tokens // 2
+        is_sent = bill.budget.limit is not None or call.request.endpoint.provider == "claude"
+        if bill.has_default_limit and is_sent and halved >= _LOWEST_DEFAULT_LIMIT and _LIMIT_TOO_HIGH.search(complaint):
+            call.request = bill.request = replace(call.request, max_tokens=halved)
+            call.body = None
+            return True
+        return False
 
     def _adapt(self, request: Request, body: Json, complaint: str) -> bool:
         return self._protocol_for(request).adapt(body, complaint) or self.schemas.learn_from_error(request, complaint)

@@ -86,6 +86,11 @@ def default_max_tokens(model: str, effort: str | None, params: Json) -> int:
     return min(wanted, (facts_of(model) or Facts()).longest_reply)
 
 
+def with_usual_limit(spec: Json, options: object) -> Json:
+    """For hashing. 0.1.0 wrote this `max_tokens` into each app and grader that took one, and its runs must match."""
+    return {"max_tokens": USUAL_MAX_TOKENS} | spec if hasattr(options, "max_tokens") else spec
+
+
 def strength(model: str) -> int | None:
     """A rank by tier (Haiku, Sonnet, Opus, Fable) and then by version; None if the model is not known."""
     return list(MODELS).index(plain_name(model)) if facts_of(model) else None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evalrunner.apps import options_of
 from evalrunner.config import Eval
+from evalrunner.llm.models import with_usual_limit
 from evalrunner.project.environment import read_environment, read_own_env_files, variable_names
 from evalrunner.project.project import DOTENV, Hashes
 from evalrunner.records import Case, Json, Key, Variant
@@ -61,6 +62,7 @@ class Identities:
         return {name: value for name, value in hashes.items() if name not in outputs} | as_begun
 
     def _parts_of(self, app: Json) -> Hashes:
+        app = with_usual_limit(app, options_of(app))
         variables = read_environment(app, self._evaluation.folder)
         from_outside = {name: os.environ.get(name, "") for name in options_of(app).variables_read}
         # `answer` only says how an output is read, so changing it must not run the app again. Nor must `cost_usd`.

@@ -3,6 +3,7 @@
 from evalrunner.settings import LARGEST_AMOUNT
 from evalrunner.store.checks import check_amounts, check_detail
 from evalrunner.store.files import (
+    StoredData,
     digest,
     encode,
     encode_exactly,
@@ -10,6 +11,7 @@ from evalrunner.store.files import (
     keep_attachment,
     read_json,
     safe_name,
+    stored_as_text,
     write_file,
     write_json,
 )
@@ -33,6 +35,7 @@ __all__ = [
     "Journal",
     "Manifest",
     "SecretLost",
+    "StoredData",
     "StoredRun",
     "check_amounts",
     "check_detail",
@@ -51,6 +54,7 @@ __all__ = [
     "read_trials",
     "repeats_of",
     "safe_name",
+    "stored_as_text",
     "write_file",
     "write_json",
 ]

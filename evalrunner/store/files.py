@@ -25,7 +25,7 @@ _IDENTIFIERS = (
     *("id", "variant", "case_id", "status", "model"),
     *("case_hashes", "grader_hashes", "train", "test", "final", "groups"),
 )
-_CANONICAL = json.JSONEncoder(sort_keys=True, default=msgspec.to_builtins)
+_CANONICAL = json.JSONEncoder(sort_keys=True, default=lambda value: msgspec.to_builtins(value, enc_hook=stored_as_text))
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
@@ -139,8 +139,34 @@ def keep_attachment(source: Path, media_type: str, run_folder: Path) -> Json:
     return {"type": kind, "source": {"type": "stored", "media_type": media_type, "path": name}}
 
 
+class StoredData:
+    """A file as base64. It is read only when it is turned into text, so a request that waits holds none of it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with reading(path):
+            self._size = path.stat().st_size
+
+    def __len__(self) -> int:
+        return (self._size + 2) // 3 * 4
+
+    def __str__(self) -> str:
+        with reading(self._path):
+            return base64.b64encode(self._path.read_bytes()).decode()
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)  # another machine does not have the file
+
+
+def stored_as_text(value: Any) -> str:
+    """The `enc_hook` for JSON that may hold StoredData."""
+    if not isinstance(value, StoredData):
+        raise TypeError(f"{type(value).__name__} is not JSON")
+    return str(value)
+
+
 def inline_attachments(messages: Sequence[Json], run_folder: Path) -> list[Json]:
-    """`messages` as the API takes them."""
+    """`messages` as the API takes them, with StoredData for each file."""
     return [
         message
         if isinstance(message["content"], str)
@@ -155,6 +181,4 @@ def _inline(block: Json, run_folder: Path) -> Json:
         return block
     # Only the name counts, so a block that came from a case or an app cannot point anywhere else.
     path = run_folder / "attachments" / Path(str(source.get("path"))).name
-    with reading(path):
-        data = base64.b64encode(path.read_bytes()).decode()
-    return block | {"source": {"type": "base64", "media_type": source.get("media_type"), "data": data}}
+    return block | {"source": {"type": "base64", "media_type": source.get("media_type"), "data": StoredData(path)}}

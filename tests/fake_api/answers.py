@@ -22,13 +22,16 @@ _ids = itertools.count(1)
 
 
 class Failure(Exception):
-    """An HTTP error. In a batch it is an errored result."""
+    """An HTTP error. In a batch it is an errored result. `whole` is a body in some other server's shape."""
 
-    def __init__(self, status, message="it failed", *, code=None, headers=None):
+    def __init__(self, status, message="it failed", *, code=None, headers=None, whole=None):
         super().__init__(message)
         self.status, self.message, self.code, self.headers = status, message, code, headers or {}
+        self.whole = whole
 
     def body(self, chat=False):
+        if self.whole:
+            return self.whole
         error = {"type": ERROR_TYPES.get(self.status, "api_error"), "message": self.message}
         if chat:
             return {"error": error | {"code": self.code, "param": None}}
@@ -44,6 +47,7 @@ class Answer:
     category: str | None = None  # of a refusal
     delay_s: float = 0  # before the first event
     writing_s: float = 0  # between the first events and the rest
+    pause_s: float = 0  # between each event and the next
     # After the first events: "end", "reset" or an error event. After the last: "late reset".
     fault: str | Failure | None = None  # Before any: "empty" or "drop". In a batch: "expire"
 

@@ -36,6 +36,7 @@ class FakeApi:
     states_limits: whether headers tell them.  slots: calls served at once, while the rest queue.
     batch_s: how long a batch takes.  batch_faults: for each next creation, a Failure, or "drop" to lose its reply.
     unknown_fields: what chat completions refuse, as an older server would.  streams: False ignores `stream`.
+    context_tokens: what a prompt and its limit must fit in together, as in vLLM.
     """
 
     def __init__(self, reply="ok", *, latency_s=0, rps=None, tokens_per_s=None, states_limits=True, slots=None):
@@ -46,7 +47,7 @@ class FakeApi:
         self.stats, self.cache = Stats(), messages.PromptCache()
         self._script, self._buckets, self._thought_before, self._bugs = {}, {}, set(), []
         self._slots, self.stored = None, responses.Stored()
-        self.billed = []
+        self.billed, self.context_tokens = [], None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
@@ -96,6 +97,7 @@ class FakeApi:
             app.router.add_post(f"{prefix}/v1/responses", self._responses)
             app.router.add_post(f"{prefix}/v1/embeddings", self._embeddings)
             BatchRoutes(self).add_to(app.router, prefix)
+        app.router.add_post("/openai/deployments/{name}/chat/completions", self._azure)
         app.router.add_post("/model/{model}/invoke-with-response-stream", self._bedrock)
         vertex = "/v1/projects/{project}/locations/{region}/publishers/anthropic/models/{model}:streamRawPredict"
         app.router.add_post(vertex, self._vertex)
@@ -112,7 +114,7 @@ class FakeApi:
     async def _guard(self, request, handler):
         is_chat = request.path.endswith(("/chat/completions", "/responses", "/embeddings"))
         try:
-            if not request.path.startswith(("/keyless/", "/stats")):
+            if not request.path.startswith(("/keyless/", "/stats", "/openai/deployments/")):
                 self._check_key(request.headers, OPENAI_KEY if is_chat else KEY)
             return await handler(request)
         except Failure as failure:
@@ -156,6 +158,13 @@ class FakeApi:
 
     async def _chat(self, request):
         return await self._serve(request, await request.json(), chat.as_sse)
+
+    async def _azure(self, request):
+        if request.query.get("api-version") != "2024-10-21":
+            raise Failure(404, "Resource not found")
+        if request.headers.get("api-key") != OPENAI_KEY:
+            raise Failure(401, "Access denied due to invalid subscription key or wrong API endpoint.")
+        return await self._chat(request)
 
     async def _responses(self, request):
         return await self._serve(request, await request.json(), responses.as_sse)
@@ -218,6 +227,9 @@ class FakeApi:
                 usage, entries = chat.prompt_usage(body), set()
             else:
                 usage, entries = self.read_prompt(body, is_chat)
+            if most := self.context_tokens:
+                wanted = usage["input_tokens"] + (body.get("max_tokens") or body.get("max_completion_tokens") or 0)
+                rules.require(wanted <= most, f"This model's maximum context length is {most} tokens.")
             headers = self.admit(body["model"], usage, is_chat)
             async with self._slots:
                 answer, message = self.answer(body, usage)
@@ -247,7 +259,7 @@ async def _stream(request, answer, events, frame, headers):
     is_chat = frame in (chat.as_sse, responses.as_sse)
     kind = "application/vnd.amazon.eventstream" if frame is messages.as_bedrock_frame else SSE
     headers = headers | {"content-type": kind}
-    if not answer.fault and not answer.writing_s:
+    if not answer.fault and not answer.writing_s and not answer.pause_s:
         return web.Response(body=b"".join(map(frame, events)), headers=headers)
     usual = min(2 if is_chat else FIRST_EVENTS, len(events) - 2)
     first = {"empty": 0, "late reset": len(events)}.get(answer.fault, usual)
@@ -259,6 +271,10 @@ async def _stream(request, answer, events, frame, headers):
         await response.write(frame(answer.fault.body(is_chat)))
     elif answer.fault in ("reset", "late reset"):
         request.transport.abort()
+    elif answer.pause_s:
+        for event in events[first:]:
+            await asyncio.sleep(answer.pause_s)
+            await response.write(frame(event))
     elif not answer.fault:
         await response.write(b"".join(map(frame, events[first:])))
     return response

@@ -42,8 +42,8 @@ def test_attachments_effort_and_schema_are_translated(api, ask, question):
 
 
 def test_openai_gets_the_new_name_for_the_limit_and_other_servers_the_old(question):
-    assert Chat("api.openai.com").body(question())["max_completion_tokens"] == 16000
-    assert Chat("localhost:11434").body(question())["max_tokens"] == 16000
+    assert Chat("api.openai.com").body(question(max_tokens=16000))["max_completion_tokens"] == 16000
+    assert Chat("localhost:11434").body(question(max_tokens=16000))["max_tokens"] == 16000
 
 
 def test_a_server_that_refuses_a_field_is_asked_in_its_own_way(api, ask_all, question):
@@ -58,7 +58,7 @@ def test_a_server_that_refuses_a_field_is_asked_in_its_own_way(api, ask_all, que
 def test_a_limit_or_an_effort_is_never_dropped_to_please_a_server(api, ask, question):
     api.unknown_fields = {"max_tokens", "max_completion_tokens"}
     with pytest.raises(CallFailed, match="max_completion_tokens"):
-        ask(question("hi", "openai"))
+        ask(question("hi", "openai", max_tokens=9))
 
     api.unknown_fields = {"reasoning_effort"}
     with pytest.raises(CallFailed, match="reasoning_effort"):

@@ -92,7 +92,10 @@ class ModelProposer:
         self._references = {name: text for name, path in references.items() if (text := text_of(path))}
 
     def check(self) -> list[str]:
-        return self._llm.check(self._endpoint, self._spec["model"], self._spec.get("effort"), self._spec["params"])
+        spec = self._spec
+        return self._llm.check(
+            self._endpoint, spec["model"], spec.get("effort"), spec["params"], spec.get("max_tokens")
+        )
 
     async def answer(
         self, briefing: Briefing, files: dict[str, str], caller: Caller, flaw: Flaw | None = None
@@ -144,7 +147,7 @@ class ModelProposer:
             [{"role": "user", "content": [{"type": "text", "text": text} for text in (opening, material)]}],
             system=TRIAGE if is_triage else PROPOSE + TO_MINIMIZE * ("minimize" in briefing.objective),
             effort=self._spec.get("effort"),
-            max_tokens=self._spec["max_tokens"],
+            max_tokens=self._spec.get("max_tokens", 0),
             schema=SORTED if is_triage else schema_of(_Patch),
             params=self._spec["params"],
             cache="opening" if is_reused else "none",

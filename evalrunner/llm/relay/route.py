@@ -10,6 +10,7 @@ from time import monotonic
 from evalrunner.cases.blocks import read_content
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm.deadline import Stopwatch
+from evalrunner.llm.failures import NotFound
 from evalrunner.llm.meter import Caller
 from evalrunner.llm.relay.swap import Swap
 from evalrunner.llm.traced import TracedCall
@@ -176,6 +177,10 @@ class Route:
         if self.stop:
             raise self.stop
         if lost := self.lost:
+            for failure in (call.failure for call in lost):
+                # The account's, as for our own calls. An unknown model may be one that only this case asks for.
+                if isinstance(failure, FatalError) and not isinstance(failure, NotFound):
+                    raise failure
             raise AppError(f"a model call was lost: {lost[-1].failure}")
         if self.swap and self.bypassed:
             raise AppError("a model call went around the relay, so `swap` could not change it")
