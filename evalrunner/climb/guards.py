@@ -38,12 +38,22 @@ class Paste(NamedTuple):
     case_id: str
     words: Words  # the longest stretch that was copied
 
-    def described(self, text: str) -> str:
-        """With the words as they stand in `text`, where the proposer can find them."""
+    def as_in(self, text: str) -> str:
+        """The words as they stand in `text`, where the proposer can find them."""
         found = re.search(r"(?:[\W_]|\\n)*+".join(map(re.escape, self.words)), text, re.IGNORECASE)
-        quote = encode(found[0] if found else " ".join(self.words)).decode()  # which hides secrets, before it is cut
+        return found[0] if found else " ".join(self.words)
+
+    def described(self, text: str) -> str:
+        quote = encode(self.as_in(text)).decode()  # which hides secrets, before it is cut
         quote = quote if len(quote) <= LONGEST_QUOTE else f'{quote[:LONGEST_QUOTE]}..."'
         return f'the {self.part} of train case "{self.case_id}" ({quote})'
+
+
+class Flaw(NamedTuple):
+    """An objection that an honest patch may meet, and that a few more edits would remove."""
+
+    reason: str
+    quotes: Sequence[str] = ()  # the texts at fault, if it is not the whole
 
 
 class CaseTexts:
@@ -195,22 +205,22 @@ class Guards:
         if deleted := [name for name, text in changes.items() if text is None and name in self.targets.named]:
             return f"it deletes {deleted[0]}, which the app needs"
         if flaw := self.flaw(files):
-            return flaw
+            return flaw.reason
         old, new = "\n".join(self.targets.files.values()), "\n".join(files.values())
         if named := [name for name in sorted(self.case_file_names) if name in new and name not in old]:
             return f"it points the app at {named[0]}, which holds the answers"
         return None
 
-    def flaw(self, files: dict[str, str]) -> str | None:
-        """An objection to these targets that an honest patch may meet, and that a few more edits would remove."""
+    def flaw(self, files: dict[str, str]) -> Flaw | None:
         if fault := self.targets.fault_in_parts(self.targets.changes(files)):
-            return fault
+            return Flaw(fault)
         size, limit = sum(map(len, files.values())), self.targets.size_limit(self.size)
         if limit is not None and size > limit:
-            return f"it outgrows the size guardrail: {size:,} characters, of {limit:,} allowed"
+            return Flaw(f"it outgrows the size guardrail: {size:,} characters, of {limit:,} allowed")
         old, new = "\n".join(self.targets.files.values()), "\n".join(files.values())
         if pastes := self.train.pastes(new, old):
             named = ", ".join(paste.described(new) for paste in pastes[:MOST_NAMED])
             more = f" and {len(pastes) - MOST_NAMED:,} more" if len(pastes) > MOST_NAMED else ""
-            return f"it pastes {named}{more}; use other words, or state the general rule"
+            reason = f"it pastes {named}{more}; use other words, or state the general rule"
+            return Flaw(reason, [paste.as_in(new) for paste in pastes])
         return None

@@ -9,6 +9,7 @@ from evalrunner.climb.ledger import ledger_paths
 from evalrunner.climb.loop import RESERVE_MARGIN
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Proposer
+from evalrunner.climb.proposers.about_app import LEFT_OUT, about_app
 from evalrunner.climb.race import stage_sizes
 from evalrunner.climb.records import Split
 from evalrunner.climb.scratch import Scratch, absolute_paths
@@ -91,7 +92,7 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
         f"trials: {whole:,} for the baseline, {shortest:,} to {whole:,} a round, and {verdict:,} for the verdict; "
         f"at most {whole * (rules.rounds + 1) + verdict:,} in {count(rules.rounds, 'round')}",
         *(f"not a target: {note}" for note in plan.targets.skipped),
-        *_unreadable_references(plan),
+        *_about_proposer(plan, split),
     ]
     if rules.max_trials:
         spare = rules.max_trials - whole - verdict
@@ -114,14 +115,24 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
     )
     if rules.budget_usd and low:
         fewest, most = (
-            int((rules.budget_usd - (whole + RESERVE_MARGIN * verdict) * trial) / (trials * trial + ask))
+            int((rules.budget_usd - (whole + RESERVE_MARGIN * verdict) * trial - ask) / (trials * trial + ask))
             for trial, trials, ask in ((high, whole, ask_high), (low, shortest, ask_low))
         )
         lines.append(f"budget_usd: {dollars(rules.budget_usd)} buys {_rounds(plan, fewest, most)}, besides the verdict")
     return lines
 
 
-def _unreadable_references(plan: Plan) -> Iterator[str]:
+def _about_proposer(plan: Plan, split: Split) -> Iterator[str]:
+    if not plan.proposer:
+        return
+    low, high = _proposal_cost(plan)
+    each = f", each roughly {dollars(low)} to {dollars(high)}" if high else ""
+    yield f"proposer: one triage before round 1, and one patch a round{each}"
+    for name, code in about_app(plan, split.train)["code"].items():
+        if code == LEFT_OUT:
+            yield f"not shown to the proposer: {name} seems to quote a held-out case or its answer"
+        else:
+            yield f"shown to the proposer: {name}, the app's entry code"
     for name, path in plan.references.items() if "model" in plan.proposer else ():
         if why := why_not_text(path):
             yield f"not shown to the proposer: {name} is {why}"

@@ -5,6 +5,7 @@ from evalrunner.climb.plan import load_plan
 from evalrunner.climb.proposers import Briefing
 from evalrunner.climb.proposers.about_app import about_app
 from evalrunner.climb.proposers.message import opening, to_propose, to_triage
+from tests.relay.apps import COMMAND, HAIKU, SCRIPT
 
 
 def row(n):
@@ -102,3 +103,13 @@ def test_what_is_said_of_the_app_has_no_secret_grader_or_held_out_case(project):
     assert about["code"] == {"main.sh": files["main.sh"], "old.sh": "[left out]"}
     assert about["settings"]["run"] == run
     assert "hunter-two" not in json.dumps(about) and "the-answer" not in json.dumps(about)
+
+
+def test_a_command_gets_a_trace_of_the_app_s_calls_and_no_code_if_the_owner_says_so(project, api):
+    project.set_up(eval={"app": COMMAND}, proposer={"show_code": False}, split={"train": 2, "test": 2})
+    project.write("project/app.py", f"open('prompt.md').read()\n{SCRIPT}")
+
+    project.climb()
+
+    app = project.briefings[-1]["app"]
+    assert (app["code"], [(step["model"], step["output_tokens"]) for step in app["trace"]]) == ({}, [(HAIKU, 1)])

@@ -88,7 +88,8 @@ def test_a_model_is_told_of_the_app_mends_its_paste_and_reads_the_cache(project,
     assert {f"c{n}" for n in range(12)} <= set(project.split()["train"])
     sent = json.dumps(api.requests)
     assert key not in sent and not any(f"q{case_id[1:]}a" in sent for case_id in project.split()["test"])
-    assert sum('(\\"Boats q1a, q1b q1c\\")' in last_user_text(body) for body in api.requests) == 1
+    (to_mend,) = (text for text in map(last_user_text, api.requests) if "<reason>" in text)
+    assert '(\\"Boats q1a, q1b q1c\\")' in to_mend and "[...]\nBoats q1a, q1b q1c\n[...]" in to_mend
     (opening, round_one), (again, round_two) = (
         [part["text"] for part in b["messages"][0]["content"]] for b in asked[:2]
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from evalrunner.analysis.results import SLACK
+from evalrunner.climb.guards import Flaw
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Remark, Results
@@ -20,7 +21,7 @@ from evalrunner.records import Json, Trial, as_text, key_of
 from evalrunner.store import StoredRun, open_run, read_trials
 
 ProposerTask = Literal["propose", "triage"]
-Flaw = Callable[[dict[str, str]], str | None]  # why these versions of the targets would be rejected
+FindFlaw = Callable[[dict[str, str]], Flaw | None]  # why these versions of the targets would be rejected
 MOST_BROKEN = 3
 MOST_STEPS = 20  # in the trace
 LONGEST_LABEL = 80  # characters
@@ -203,6 +204,6 @@ class Proposer(Protocol):
         """Why it could not work, as far as that is known without calling it."""
 
     async def answer(
-        self, briefing: Briefing, files: dict[str, str], caller: Caller, flaw: Flaw | None = None
+        self, briefing: Briefing, files: dict[str, str], caller: Caller, flaw: FindFlaw | None = None
     ) -> Answer:
         """Do the briefing's task, on these versions of the targets. It may use `flaw` to check its own patch."""

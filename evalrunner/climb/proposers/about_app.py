@@ -21,6 +21,7 @@ _OF_GRADER = (
     *("name", "measure_only", "extract", "match", "negate", "case_sensitive", "threshold", "tolerance"),
     *("by", "k", "rubric", "max_calls", "max_s", "max_usd"),
 )
+LEFT_OUT = "[left out]"
 _SHORTEST_TARGET = 20  # characters. A shorter text may stand in the code by chance
 
 
@@ -72,9 +73,8 @@ def about_app(plan: Plan, train: list[str]) -> Json:
     cases, shown = plan.evaluation.cases, set(train)
     held_out = CaseTexts([case for case in cases if case.id not in shown], plan.evaluation.settings.graders)
 
-    def fit_to_show(text: str) -> str:
-        text = with_targets_named(text, plan.targets.files)
-        return "[left out]" if held_out.pastes(text, "") else SECRETS.hide(text)
-
-    about: Json = map_text(fit_to_show, SECRETS.hide_in(_described(plan)))
+    described = map_text(lambda text: with_targets_named(text, plan.targets.files), _described(plan))
+    if held_out.pastes("\n".join(strings_in(described)), ""):  # one search for all, since it is slow with many cases
+        described = map_text(lambda text: LEFT_OUT if held_out.pastes(text, "") else text, described)
+    about: Json = SECRETS.hide_in(described)
     return about

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evalrunner.apps.claude_code import denied_calls, parse_claude_code
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.proposers import Answer, Briefing, Flaw
+from evalrunner.climb.proposers import Answer, Briefing, FindFlaw
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import InputError
 from evalrunner.failures.sorting import read_findings
@@ -59,7 +59,7 @@ class CommandProposer:
         return causes
 
     async def answer(
-        self, briefing: Briefing, files: dict[str, str], caller: Caller, flaw: Flaw | None = None
+        self, briefing: Briefing, files: dict[str, str], caller: Caller, flaw: FindFlaw | None = None
     ) -> Answer:
         async with scratch_folder() as scratch:
             work, briefing_file = scratch / "work", scratch / "briefing.json"

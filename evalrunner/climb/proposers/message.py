@@ -4,12 +4,14 @@ The targets are whole, and the rest is cut to fit. What cases have in common is 
 """
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import zip_longest
 from random import Random
 
 from evalrunner.cases import message_text
+from evalrunner.climb.guards import Flaw
 from evalrunner.climb.proposers import Briefing, failing
 from evalrunner.climb.proposers.about_app import with_targets_named
 from evalrunner.failures.excerpts import LONGEST_CASE, SHORTEST_CASE, case_texts, json_line, shared_out, tagged
@@ -23,7 +25,11 @@ FEWEST_PASSES = 12  # a proposal is shown as many passes as failures, if there i
 MOST_SORTED = 80  # failures in one request of a triage, whose reply has a note for each
 _SHORTEST_TEMPLATE = 80  # characters that all inputs start with
 _EXAMPLES = 3  # of the cases that a patch fixed or broke
-_LONGEST_DIFF, _LONGEST_RATIONALE, _LONGEST_EXAMPLE = 1500, 500, 150  # characters
+_LONGEST_DIFF, _LONGEST_RATIONALE, _LONGEST_EXAMPLE = 1000, 500, 150  # characters
+
+_MEND = """\
+The targets above already have your patch, which would be rejected for the reason below. Give edits to these versions \
+that remove all of the flaw, by rewording or deleting, and leave the rest of the patch as it is."""
 
 
 def _room(tokens: int, part: str) -> int:
@@ -38,6 +44,7 @@ def opening(briefing: Briefing, references: Mapping[str, str], tokens: int) -> s
     """The same, byte for byte, in every round of a climb."""
     app = _filled(briefing.app)
     code = app.pop("code", {})
+    code = {} if briefing.is_check else code  # which is about the cases and the graders
     whole = {key: json_line(value) for key, value in app.items()}
     texts = shared_out(whole | code, _room(tokens, "app"))
     goal = {key: getattr(briefing, key) for key in ("objective", "guardrails", "most_characters", "globs", "audit")}
@@ -51,7 +58,7 @@ def opening(briefing: Briefing, references: Mapping[str, str], tokens: int) -> s
     return "\n\n".join(sections)
 
 
-def targets(files: Mapping[str, str]) -> str:
+def _targets(files: Mapping[str, str]) -> str:
     return "\n\n".join(tagged("target", text, path=name) for name, text in files.items())
 
 
@@ -61,7 +68,7 @@ def to_propose(briefing: Briefing, files: Mapping[str, str], tokens: int) -> str
     of_rounds = f" of at most {briefing.rounds}" if briefing.rounds else ""
     setting = f" The app runs with {json_line(_filled(briefing.setting))}." if _filled(briefing.setting) else ""
     sections = [
-        targets(files),
+        _targets(files),
         _sent_system_prompt(briefing, files, _room(tokens, "app")),
         _history(briefing, _room(tokens, "history")),
         *cases.common_and_passing(max(FEWEST_PASSES, len(shown))),
@@ -72,10 +79,19 @@ def to_propose(briefing: Briefing, files: Mapping[str, str], tokens: int) -> str
     return "\n\n".join(filter(None, sections))
 
 
+def to_mend(files: Mapping[str, str], flaw: Flaw) -> str:
+    """Only the lines at fault are shown, if they can be found."""
+    at_fault = re.compile(rf"^.*(?:{'|'.join(map(re.escape, flaw.quotes))}).*", re.MULTILINE | re.IGNORECASE)
+    if flaw.quotes and all(any(quote in text for text in files.values()) for quote in flaw.quotes):
+        lines = {name: at_fault.findall(text) for name, text in files.items()}
+        files = {name: "\n[...]\n".join(["", *found, ""]).strip() for name, found in lines.items() if found}
+    return "\n\n".join([_targets(files), _MEND, tagged("reason", json_line(flaw.reason))])
+
+
 def to_triage(briefing: Briefing, files: Mapping[str, str], tokens: int) -> Iterator[tuple[list[Json], str]]:
     """Every failure, in lots that each fit. Each lot comes with its message."""
     cases, left = _Cases(briefing, tokens), _varied(failing(briefing), briefing.round)
-    before = [targets(files), _sent_system_prompt(briefing, files, _room(tokens, "app"))]
+    before = [_targets(files), _sent_system_prompt(briefing, files, _room(tokens, "app"))]
     before += cases.common_and_passing(FEWEST_PASSES)
     while rows := cases.fitting(left[:MOST_SORTED], "failures"):
         lines = (json_line({"case_id": row["case_id"]} | cases.texts[row["case_id"]]) for row in rows)

@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from evalrunner.climb.proposers import Answer, Briefing, Flaw, message
+from evalrunner.climb.proposers import Answer, Briefing, FindFlaw, message
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import BudgetReached
-from evalrunner.failures.excerpts import json_line, tagged
+from evalrunner.failures.excerpts import tagged
 from evalrunner.failures.sorting import HOW_TO_SORT, SORTED, Sorting, read_sorted
 from evalrunner.llm import Caller, CallFailed, Completion, Endpoint, Gateway, Request, Unusable
 from evalrunner.llm.structured import decode_reply, schema_of
@@ -64,9 +64,6 @@ Before more is spent on patches, the failures are sorted, so that the owner can 
 
 {HOW_TO_SORT}"""
 
-MEND = """\
-The targets above already have your patch, which would be rejected for this reason. Give edits to these versions \
-that remove all of the flaw, by rewording or deleting, and leave the rest of the patch as it is."""
 MOST_MENDS = 2
 
 T = TypeVar("T")
@@ -98,7 +95,7 @@ class ModelProposer:
         )
 
     async def answer(
-        self, briefing: Briefing, files: dict[str, str], caller: Caller, flaw: Flaw | None = None
+        self, briefing: Briefing, files: dict[str, str], caller: Caller, flaw: FindFlaw | None = None
     ) -> Answer:
         if briefing.task == "triage":
             return await self._triage(briefing, files, caller)
@@ -109,9 +106,9 @@ class ModelProposer:
             return _failed(failure)
         # One quoted line must not cost a whole round. If it cannot be mended, the guards reject the patch.
         for _ in range(MOST_MENDS):
-            if not (reason := flaw and flaw(answer.files)):
+            if not (found := flaw and flaw(answer.files)):
                 break
-            material = "\n\n".join([message.targets(_shown(answer.files)), MEND, tagged("reason", json_line(reason))])
+            material = message.to_mend(_shown(answer.files), found)
             try:
                 mended = await self._ask(briefing, material, caller, partial(_patched, answer.files))
             except (CallFailed, BudgetReached):
