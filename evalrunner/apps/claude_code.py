@@ -45,7 +45,7 @@ def subagent_log(stdout: str) -> str:
 
 def denied_calls(stdout: str) -> list[tuple[str, str | None]]:
     """Each tool that Claude Code did not let its model use, and the file that the call named."""
-    denied = []
+    denied: list[tuple[str, str | None]] = []
     for denial in (denial for result in _results(stdout) for denial in result.get("permission_denials") or ()):
         match denial:
             case {"tool_name": str(tool), "tool_input": {"file_path": str(path)}}:

@@ -95,7 +95,8 @@ async def run_in(
     """The variables reach the command as an environment, never as arguments, which any user can list."""
     start = partial(run_command, stdin=stdin, timeout_s=timeout_s, waited=waited)
     if sandbox in BUILT_IN:
-        return await (srt if uses_srt(sandbox) else bubblewrap).run(*_with_program(view, argv, env), start)
+        run = srt.run if uses_srt(sandbox) else bubblewrap.run
+        return await run(*_with_program(view, argv, env), start)
     wrapper = [] if sandbox == "none" else _fill_in(sandbox, view, env)
     inherited = {name: os.environ[name] for name in _WINDOWS_NEEDS if name in os.environ}
     whole = minimal_env(os.pathsep.join(os.get_exec_path()), view.home, view.tmp) | inherited | dict(env)

@@ -109,7 +109,7 @@ def layout(view: View, also_shown: Iterable[Path] = ()) -> tuple[dict[Path, Acce
     places: dict[Path, Access] = {**system, **dict.fromkeys(map(real, [*also_shown, *view.read_only]), "read")}
     places |= dict.fromkeys(map(real, view.writable), "write")
     # The temporary folder is where the other trials are.
-    always_private = map(real, (os.path.expanduser("~"), tempfile.gettempdir(), TMP))
+    always_private = map(real, (os.path.expanduser("~"), tempfile.gettempdir(), str(TMP)))
     for path in by_depth({*view.private, *always_private}):
         if shows(path, places):
             places[path] = "hidden"
