@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from evalrunner.climb.folder import ClimbFolder
+from evalrunner.climb.folder import ClimbFolder, describe
 from evalrunner.climb.grouping import case_hash, groups_of
 from evalrunner.climb.guards import CaseTexts, Guards
 from evalrunner.climb.ledger import Known, LedgerEntry
@@ -34,7 +34,7 @@ def going_on(plan: Plan, folder: ClimbFolder, source: Path | None, rounds: int |
     carried = earlier.best if earlier else None
     if rounds is not None and rounds < 0:
         raise InputError(Problem("--rounds", f"{rounds} is less than 0", "give 0 or more"))
-    if rounds == 0 and not carried:
+    if rounds == 0 and (not carried or (earlier and earlier.missed_a_floor)):
         raise InputError(Problem("--rounds 0", *_why_no_verdict(earlier)))
     rules = replace(
         plan.rules,
@@ -48,6 +48,8 @@ def going_on(plan: Plan, folder: ClimbFolder, source: Path | None, rounds: int |
 def _why_no_verdict(earlier: Earlier | None) -> tuple[str, str]:
     if not earlier:
         return "there is no candidate to give a verdict on", "name an earlier climb with --from"
+    if earlier.missed_a_floor:
+        return "that candidate missed a guardrail in its verdict, and nothing has changed since", "allow some rounds"
     if earlier.is_in_files:
         fix = "undo it first, with `git apply -R` on that climb's best.patch; or allow some rounds"
         return "the earlier climb's change is in your files already, so the baseline is that candidate", fix
@@ -94,6 +96,7 @@ def _read(plan: Plan, source: ClimbFolder, folder: ClimbFolder) -> Earlier:
         chain=chain,
         verdicts=verdicts,
         best=None if is_in_files else best,
+        missed_a_floor=summary.get("verdict_reason") == "guardrail" and _is_unchanged(plan, source),
         is_in_files=is_in_files,
         rounds=[*(before.rounds if before else ()), *_rounds(history, baseline)],
         was_unsandboxed=(was_read and manifest.plan_hashes.get("`proposer.sandbox`") == digest("none"))
@@ -106,6 +109,11 @@ def _read(plan: Plan, source: ClimbFolder, folder: ClimbFolder) -> Earlier:
         has_sealed=bool(split.final) and verdict_run not in source.runs(),
         looks=split.earlier_looks + sum(entry.test is not None for entry in history.rounds),
     )
+
+
+def _is_unchanged(plan: Plan, source: ClimbFolder) -> bool:
+    then, now = source.manifest(), describe(plan, source.path)
+    return (then.plan_hashes, then.app_hashes) == (now.plan_hashes, now.app_hashes)
 
 
 def _gone(plan: Plan, seen: list[Case]) -> list[Case]:

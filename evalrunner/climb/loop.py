@@ -390,6 +390,9 @@ class _Loop:
             alpha = alpha_for(looks, choosing, gains_by_group(goal, after, before, chose))
         rules, alpha = stricter(self.rules, alpha, self.history.earlier_verdicts)
         verdict = decide(rules, after, before, alpha)
+        # A floor has no level to make stricter, so the same candidate gets no second try at it.
+        if rules.earlier and rules.earlier.missed_a_floor and self.incumbent == rules.carried and not verdict.unmet:
+            verdict = replace(verdict, reason="guardrail", unmet=["it missed a guardrail in the earlier verdict"])
         if doubt := why_not_believed(self.incumbent, after, rules.start, before):
             verdict = replace(verdict, reason="guardrail", unmet=[*verdict.unmet, doubt])
         return Outcome(self.incumbent, verdict, verdict_set, before, after)

@@ -44,6 +44,7 @@ class Earlier:
     verdicts: list[str] = field(default_factory=list)  # the climbs of the chain that are known to have given one
     best: Candidate | None = None  # on today's files. It takes round 1
     rounds_asked: int | None = None  # by --rounds
+    missed_a_floor: bool = False  # in its verdict, and nothing has changed since
     is_in_files: bool = False  # its change is today's baseline
     rounds: list[Json] = field(default_factory=list)  # for the proposer
     was_unsandboxed: bool = False

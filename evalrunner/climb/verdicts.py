@@ -12,8 +12,8 @@ from evalrunner.stats import by_group, noise_of
 
 LATER_SHARE = 0.2  # of the first verdict's chance of a false merge, for all later ones together: 2.5% and 0.5%
 ENOUGH_SEALED = 50  # new cases. Fewer give a verdict alone only if they are as many as the test cases
-_POWER = 0.85
-_DOUBT = 0.4  # standard errors by which the gain is taken to be smaller than it looked
+_POWER = 0.8
+_DOUBT = 0.2  # standard errors by which the gain is taken to be smaller than it looked
 
 
 def share_of_alpha(earlier_verdicts: int) -> float:
@@ -49,7 +49,7 @@ def cases_to_add(rules: Rules, after: Results, before: Results, verdicts: int) -
     scores = ([list(map(rules.goal.trial_score, trials)) for trials in side.values()] for side in (after, before))
     added = sum(noise_of(side).within for side in scores) * max(0.0, 1 / rules.repeats - 1 / repeats)
     gains = list(found.by_case.values()) or [0.0]
-    variance = pvariance(gains) + added + 0.5 * found.reach**2 / len(gains)
+    variance = pvariance(gains) + added + 0.25 * found.reach**2 / len(gains)
     z_alpha, z_power = (NormalDist().inv_cdf(p) for p in (1 - alpha * share_of_alpha(verdicts), _POWER))
 
     def is_enough(cases: int) -> bool:

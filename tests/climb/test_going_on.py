@@ -103,6 +103,23 @@ def test_each_verdict_raises_the_bar_whichever_climb_it_goes_on_from_and_a_stop_
     assert len(project.calls) == calls and not Path("no").exists()
 
 
+def test_a_candidate_that_missed_a_floor_gets_no_second_try_at_it(project):
+    project.set_up("add('boats clocks drums')", guardrails={"metrics": {"exact": 0.99}})
+    project.write("project/cases.jsonl", toy_cases(20))
+    unlucky = project.logs / "unlucky"
+    unlucky.touch()
+    is_first_try = f"open({str(project.logs / 'calls')!r}).read().count('4 ' + input) < 2"
+    lucky = f"not os.path.exists({str(unlucky)!r}) or {is_first_try}"
+    app = project.read("app.py").replace("if topic in RULES", f"if topic in RULES and ({lucky})")
+    project.write("project/app.py", f"import os\n{app}")
+    assert project.climb()["verdict_reason"] == "guardrail"
+    unlucky.unlink()
+
+    assert "nothing has changed since" in project.run("--from", project.out, "--rounds", 0, out="no").stderr
+    again = project.climb("--from", project.out, out="again")
+    assert (again["best"]["score"], again["verdict_reason"]) == (1, "guardrail")
+
+
 def test_it_goes_on_from_a_released_climb_whose_ledger_still_counts_after_a_rename(tmp_path, evalrunner, api):
     api.reply = samples.reply
     shutil.copytree(samples.FORMAT_1, tmp_path, dirs_exist_ok=True)
