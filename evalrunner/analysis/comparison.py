@@ -147,7 +147,12 @@ def _in_words(difference: Interval) -> str:
 
 
 def compare_metrics(
-    before: Measurements, after: Measurements, gated: Collection[str], among: int = 1, of_score: Json | None = None
+    before: Measurements,
+    after: Measurements,
+    gated: Collection[str],
+    among: int = 1,
+    of_score: Json | None = None,
+    groups: Sequence[Sequence[str]] = (),
 ) -> dict[str, Json]:
     """Graders and gated metrics can make the verdict `worse`, so they share one 2.5% chance of doing so by luck."""
     metrics, the_score = after.metrics | before.metrics, after.catalog.the_score
@@ -157,13 +162,16 @@ def compare_metrics(
         if metric == the_score and of_score:
             row = {key: value for key, value in of_score.items() if key not in ("outcome", "reason")}
         else:
-            row = _compare_metric(metric, before, after, 1 - 0.05 / among / (len(deciding) if name in deciding else 1))
+            confidence = 1 - 0.05 / among / (len(deciding) if name in deciding else 1)
+            row = _compare_metric(metric, before, after, confidence, groups)
         kind = {"is_share": before.is_share(metric) and after.is_share(metric), "is_the_score": metric == the_score}
         rows[name] = row | after.about(metric) | kind | {"decides": name in deciding or metric == the_score}
     return rows
 
 
-def _compare_metric(metric: Metric, a: Measurements, b: Measurements, confidence: float) -> Json:
+def _compare_metric(
+    metric: Metric, a: Measurements, b: Measurements, confidence: float, groups: Sequence[Sequence[str]]
+) -> Json:
     def rank(interval: Interval) -> int:
         found = VERDICTS.index(verdict(interval))
         return 2 - found if metric.lower_is_better else found
@@ -171,13 +179,13 @@ def _compare_metric(metric: Metric, a: Measurements, b: Measurements, confidence
     row: Json = {"before": None, "after": None, "cases": 0, "difference": None, "ci": None, "confidence": confidence}
     ranks = []
     if seen := change(metric, a, b):
-        interval = seen.interval(confidence)
+        interval = replace(seen, groups=groups).interval(confidence)
         row |= {"before": seen.before, "after": seen.after, "cases": len(seen.by_case), "difference": interval.mean}
         row["ci"] = [max(-1.0, interval.low), min(1.0, interval.high)] if seen.has_interval else None
         ranks.append(rank(interval))
     if a.unscored or b.unscored:
         for extreme in (change(metric, a, b, "worst"), change(metric, a, b, "best")):
-            ranks += [rank(extreme.interval(confidence))] if extreme else [0, 2] if seen else []
+            ranks += [rank(replace(extreme, groups=groups).interval(confidence))] if extreme else [0, 2] if seen else []
     possible = VERDICTS[min(ranks, default=1) : max(ranks, default=1) + 1]
     if possible == ("worse",) and (cases := change(Metric(metric.grader), a, b) if metric.of_labels else seen):
         row["fell"] = moved(cases.by_case)[0 if metric.lower_is_better else 1]

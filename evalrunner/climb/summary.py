@@ -57,7 +57,8 @@ def with_figures(summary: Json, folder: ClimbFolder, goal: Goal, before: Results
     baseline = _scores(goal, before, old, cautious.before if was_judged else goal.value(before))
     best = _scores(goal, after, new, goal.value(after))
     named = [metric.name for metric in (*goal.floors, goal.metric) if metric]
-    metrics = compare_metrics(goal.measurements(before), goal.measurements(after), named) if was_judged else {}
+    sides = goal.measurements(before), goal.measurements(after)
+    metrics = compare_metrics(*sides, named, groups=goal.groups) if was_judged else {}
     repeats = read_manifest(folder.path / summary["start"]["run"]).repeats
     summary = summary | {
         "gain": gain,

@@ -169,5 +169,6 @@ def test_rewordings_of_two_questions_do_not_make_a_merge(project):
     assert len(summary["gain"]["fixed"]) == 12 and paired_interval([1] * 12 + [0] * 36).low > 0.1
     assert summary["verdict_reason"] == "too_few_cases"
     assert summary["gain"]["ci"] == pytest.approx(paired_interval([1] * 2 + [0] * 6)[1:])
+    assert summary["metrics"]["exact"]["ci"] == pytest.approx(summary["gain"]["ci"])
     assert "48 cases are 8 groups" in " ".join(summary["caveats"])
     assert grouped_interval([[1] * 25] * 2 + [[0]] * 50).low < 0  # nor do two large groups among single cases
