@@ -19,7 +19,7 @@ from evalrunner.analysis.results import (
 )
 from evalrunner.apps import options_of
 from evalrunner.graders.extract import NO_ANSWER
-from evalrunner.llm.models import EFFORTS, same_model, strength
+from evalrunner.llm.models import EFFORTS, facts_of, is_alias, same_model, strength
 from evalrunner.records import Grade, Json, Trial, Variant
 from evalrunner.stats import noise_of, too_many_never_pass
 from evalrunner.store import SECRETS
@@ -99,9 +99,12 @@ def answer_not_found(results: VariantResults) -> Iterator[Finding]:
 
 
 def model_mismatch(results: VariantResults) -> Iterator[Finding]:
-    asked = results.run.variants_by_id[results.variant].model
-    served = {trial.model for trial in results.trials}
-    if asked and (others := {model for model in served if model and not same_model(asked, model)}):
+    variant = results.run.variants_by_id[results.variant]
+    asked, served = variant.model, {trial.model for trial in results.trials if trial.model}
+    url, has_deployments = variant.app.get("base_url") or "", variant.app.get("platform") == "foundry"
+    if asked and len(served) == 1 and (is_alias(asked, min(served), url) or (has_deployments and not facts_of(asked))):
+        return  # an alias that led to several models is still reported
+    if asked and (others := {model for model in served if not same_model(asked, model)}):
         cases = [trial.case_id for trial in results.trials if trial.model in others]
         message = f"{count(len(cases), 'trial')} asked for {asked} and got {', '.join(sorted(others))}."
         advice = "The score is not that model's. Look for a gateway, a fallback or a model name fixed in the app."
