@@ -197,6 +197,7 @@ def triage(
     url: str | None = None,
     api: str | None = None,
     api_key_env: str | None = None,
+    max_tokens: int | None = None,
     sample: int = 200,
     budget_usd: float | None = None,
     dry_run: bool = False,
@@ -212,7 +213,7 @@ def triage(
     from evalrunner.report.triage import plan_text, triage_steps
 
     stored, listener = open_run(Path(folder)), listener or Listener()
-    held_out, sorter = held_out_in(stored), choose_sorter(stored, model, url, api, api_key_env, budget_usd)
+    held_out, sorter = held_out_in(stored), choose_sorter(stored, model, url, api, api_key_env, budget_usd, max_tokens)
     job = Triage(stored, sorter, sample, () if show_held_out else held_out)
     if dry_run:
         return Report(summary=_as_json(job.plan()), exit_code=Exit.DONE, folder=stored.folder, steps=[])

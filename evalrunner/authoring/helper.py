@@ -20,17 +20,18 @@ class Helper:
     model: str
     url: str | None = None  # of an OpenAI-compatible server
     api: str | None = None
+    max_tokens: int | None = None
 
     @property
     def spec(self) -> Json:
         """As a judge's keys."""
         provider = "openai" if self.url or self.api or BY_OPENAI.match(self.model) else None
         keys = {"model": self.model, "provider": provider, "base_url": self.url, "api": self.api}
-        return {key: value for key, value in keys.items() if value}
+        return {key: value for key, value in (keys | {"max_tokens": self.max_tokens}).items() if value}
 
     def require(self, llm: Gateway) -> None:
         """Raises InputError if it cannot be called."""
-        if causes := llm.check(Endpoint.of(self.spec), self.model, None):
+        if causes := llm.check(Endpoint.of(self.spec), self.model, None, {}, self.max_tokens):
             raise InputError(*(Problem("", cause) for cause in causes))
         llm.check_credentials(Endpoint.of(self.spec))
 
@@ -45,8 +46,9 @@ class Helper:
         """The reply as the dataclass `kind`, and its cost. Raises CallFailed."""
         read = partial(decode_reply, kind=kind)
         messages = [{"role": "user", "content": prompt}]
-        schema = schema_of(kind)
-        reply = await llm.complete(Request(Endpoint.of(self.spec), self.model, messages, system, schema=schema), read)
+        endpoint, limit = Endpoint.of(self.spec), self.max_tokens or 0
+        request = Request(endpoint, self.model, messages, system, max_tokens=limit, schema=schema_of(kind))
+        reply = await llm.complete(request, read)
         return read(reply), reply.cost_usd
 
     def ask_once(self, system: str, prompt: str, kind: type[T], budget_usd: float | None) -> tuple[T, float | None]:

@@ -111,6 +111,7 @@ def calibrate(
     help="Which of OpenAI's protocols to speak.  [default: responses at OpenAI, else chat]",
 )
 @click.option("--api-key-env", metavar="NAME", help="The variable that holds its key, if that is not the usual one.")
+@click.option("--max-tokens", type=int, metavar="N", help="The most tokens in one reply.")
 @click.option(
     "--sample",
     type=click.IntRange(min=1),

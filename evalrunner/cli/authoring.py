@@ -87,6 +87,7 @@ _PAIR = "INPUT EXPECTED"
     type=click.Choice(["responses", "chat"]),
     help="Which of OpenAI's protocols it speaks.  [default: responses at OpenAI, else chat]",
 )
+@click.option("--helper-max-tokens", type=click.IntRange(min=1), metavar="N", help="The most tokens in its replies.")
 @click.option("--repeats", type=click.IntRange(min=1), metavar="N", help="Trials of each case.  [default: 1]")
 @click.option("--budget", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="The most a run may cost.")
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing, and go on at each pause. The cases stay unreviewed.")

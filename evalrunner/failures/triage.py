@@ -53,6 +53,7 @@ class Sorter:
     model: str
     endpoint: Endpoint
     budget_usd: float | None
+    max_tokens: int | None = None
 
 
 def choose_sorter(
@@ -62,6 +63,7 @@ def choose_sorter(
     api: str | None,
     api_key_env: str | None,
     budget_usd: float | None,
+    max_tokens: int | None = None,
 ) -> Sorter:
     """Raises InputError if it cannot be called. A stored run may be anyone's, so it never decides where a key goes."""
     settings = run.manifest.settings
@@ -73,14 +75,16 @@ def choose_sorter(
         model = _DEFAULT_MODEL
     if budget_usd is not None and not budget_usd > 0:
         raise InputError(Problem("--budget", "it must be above 0"))
+    if max_tokens is not None and max_tokens < 1:
+        raise InputError(Problem("--max-tokens", "it must be above 0"))
     provider = "claude" if model.startswith("claude") and not url else "openai"
     endpoint = Endpoint.of({"provider": provider, "base_url": url, "api": api, "api_key_env": api_key_env})
     if budget_usd is None and tariff_of(settings.prices, endpoint, model):
         budget_usd = _DEFAULT_BUDGET_USD
-    if causes := Gateway(Limits(budget_usd=budget_usd), settings.prices).check(endpoint, model, None):
+    if causes := Gateway(Limits(budget_usd=budget_usd), settings.prices).check(endpoint, model, None, {}, max_tokens):
         raise InputError(*(Problem("", cause) for cause in causes))
     hide_credentials(endpoint)
-    return Sorter(model, endpoint, budget_usd)
+    return Sorter(model, endpoint, budget_usd, max_tokens)
 
 
 def _failures(run: StoredRun) -> list[_Failure]:
@@ -167,7 +171,8 @@ class Triage:
 
     def _request(self, material: str) -> Request:
         messages = [{"role": "user", "content": self._sorting.message(material)}]
-        return Request(self._sorter.endpoint, self._sorter.model, messages, _SYSTEM, schema=SORTED, cache="none")
+        sorter, limit = self._sorter, self._sorter.max_tokens or 0
+        return Request(sorter.endpoint, sorter.model, messages, _SYSTEM, max_tokens=limit, schema=SORTED, cache="none")
 
     def _calls(self) -> list[Call]:
         return [call for _, call in read_lines(self._run.folder / TRIAGE_CALLS, Call) if call.name == self._name]
@@ -219,6 +224,7 @@ class Triage:
 
     async def _sort(self, say: Callable[[str], None]) -> None:
         async with Gateway(Limits(budget_usd=self._sorter.budget_usd), self._run.manifest.settings.prices) as llm:
+            llm.budget.say = say
             with closing(Journal(self._run.folder / TRIAGE_CALLS)) as journal:
                 meter, earlier = Meter(llm.budget, journal), self._calls()
                 meter.load(earlier)

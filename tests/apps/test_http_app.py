@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -17,10 +18,16 @@ class Echo(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         got = {"body": body, "query": parse_qs(urlsplit(self.path).query), "auth": self.headers["authorization"]}
         self.server.got.append(got)
+        if body == {"input": "silent"}:
+            self.rfile.read()  # until the client hangs up
+            return
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
         self.send_header("retry-after", "0")
         self.send_header("location", "/elsewhere")
         self.end_headers()
+        for _ in range(24 if body == {"input": "slow"} else 0):
+            self.wfile.write(b" ")
+            time.sleep(0.05)
         self.wfile.write(json.dumps(got).encode())
 
     def log_message(self, *_):
@@ -61,7 +68,8 @@ def test_a_variable_is_sent_and_never_stored(service, run):
 
 
 @pytest.mark.parametrize(
-    ("statuses", "status", "attempts"), [([503, 429], "graded", 3), ([400], "errored", 1), ([302], "errored", 1)]
+    ("statuses", "status", "attempts"),
+    [([503, 429], "graded", 3), ([400], "errored", 1), ([302], "errored", 1), ([504], "errored", 1)],
 )
 def test_only_passing_failures_are_retried(statuses, status, attempts, service, run):
     service.evaluate({"a": "a"})
@@ -70,6 +78,16 @@ def test_only_passing_failures_are_retried(statuses, status, attempts, service, 
     run()
 
     assert (results()["a"]["status"], results()["a"]["attempts"], len(service.got)) == (status, attempts, attempts)
+
+
+def test_only_silence_times_out_and_a_post_that_arrived_is_not_sent_again(service, write_eval, run):
+    app = {"type": "http", "url": "${SERVICE}/ask", "output": "$.body.input"}
+    write_eval({"slow": "slow", "silent": "silent"}, app=app, limits={"timeout_s": 0.9})
+
+    run()
+
+    assert (results()["slow"]["passed"], len(service.got)) == (True, 2)
+    assert "timed out after 0.9 s" in results()["silent"]["error"]
 
 
 def test_a_refused_login_stops_the_run(service, run):

@@ -145,7 +145,8 @@ def test_claude_code_s_stream_becomes_a_transcript(command_app, write, run):
     result = {"type": "result", "total_cost_usd": 0.25, "usage": {"input_tokens": 5, "server_tool_use": {}}}
     write("good.jsonl", [*events, result | {"subtype": "success", "result": "Done."}])
     write("long.jsonl", [*events, result | {"subtype": "error_max_turns", "is_error": True}])
-    write("bad.jsonl", [result | {"subtype": "success", "is_error": True, "result": "Credit balance is too low"}])
+    write("bad.jsonl", [result | {"subtype": "success", "is_error": True, "result": "API Error: 529"}])
+    write("broke.jsonl", [result | {"subtype": "success", "is_error": True, "result": "Credit balance is too low"}])
     write("cut.jsonl", events)
     graders = [{"type": "tool_calls", "required": ["Skill"]}]
     source = "print(open(input() + '.jsonl').read())"
@@ -167,6 +168,9 @@ def test_claude_code_s_stream_becomes_a_transcript(command_app, write, run):
         4,
     )
     assert results()["long"]["stop_reason"] == "max_turns"
+
+    command_app(source, {"broke": None}, output="claude-code", graders=graders)
+    assert "fix: add credit" in run(out="other").stderr
 
 
 def test_claude_code_s_subagents_count_in_its_usage_and_not_in_its_conversation(command_app, write, run):

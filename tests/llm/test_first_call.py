@@ -153,11 +153,21 @@ def test_the_default_limit_fits_the_server_and_the_effort(api, ask, question):
         ask(question(**local, max_tokens=16000))
 
 
-def test_the_simulated_user_has_a_limit_of_its_own(api, write_eval, run):
+def test_the_simulated_user_and_triage_have_limits_of_their_own(api, write_eval, run, evalrunner):
     api.reply = lambda body: "[END]" if body["model"] == JUDGE else "ok"
-    write_eval({"hi": "ok"}, user={"model": JUDGE, "goal": "Leave", "max_tokens": 77})
+    write_eval({"hi": "no"}, user={"model": JUDGE, "goal": "Leave", "max_tokens": 77})
 
     assert (run().exit_code, api.requests[-1]["max_tokens"]) == (0, 77)
+
+    evalrunner("triage", "out", "--max-tokens", 88)
+    assert api.requests[-1]["max_tokens"] == 88
+
+
+def test_a_batched_request_keeps_the_name_that_the_first_release_gave_it(api, ask, question, tmp_path):
+    ask(question(effort="max", batch_id="a"), batch_folder=tmp_path)
+
+    [journal] = tmp_path.glob("batches-*.jsonl")
+    assert '"3e96103cfc76e277-0"' in journal.read_text(encoding="utf-8")
 
 
 def test_only_silence_times_out(api, ask, question):
@@ -188,6 +198,15 @@ def test_an_alias_is_told_from_another_model():
     others = [("haiku", JUDGE), ("gpt-4o", "gpt-4o-mini"), ("claude-opus-5", JUDGE), ("smol-1.7B", "smol-135M")]
 
     assert [is_alias(*names) for names in aliases + others] == [True] * 4 + [False] * 4
+
+
+def test_a_run_that_asks_for_an_alias_has_no_mismatch(api, write_eval, run):
+    api.reply = Answer(model="gpt-3.5-turbo-0125")
+    write_eval(CASES, app={"type": "openai"}, models=["gpt-3.5-turbo"])
+    assert "asked for" not in run().output
+
+    write_eval(CASES, app={"type": "openai"}, models=["gpt-4o"])
+    assert "asked for gpt-4o" in run(out="other").output
 
 
 def test_check_refuses_what_the_server_would(write_eval, evalrunner):

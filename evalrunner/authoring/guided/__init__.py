@@ -26,7 +26,8 @@ _COLUMNS = ("input", "expected", "output", "tags", "drop", "keep")
 _FILES = ("production", "tickets", "written", "rows", "header", "encoding")
 _FILE_OPTIONS = (*_FILES, *_COLUMNS, "replay", "sample", "seed", "retention", "region")
 _APP_OPTIONS = ("about", "app", "call", "model", "system", "tools", "body", "answer_path", "key_env")
-_GRADER_OPTIONS = ("grader", "claim", "docs", "helper", "helper_url", "helper_api", "repeats", "budget")
+_HELPER_OPTIONS = ("helper", "helper_url", "helper_api", "helper_max_tokens")
+_GRADER_OPTIONS = ("grader", "claim", "docs", *_HELPER_OPTIONS, "repeats", "budget")
 # The baseline follows these. The command line runs it, as it runs any eval.
 _STAGES = (
     _Stage("app", "app", app_step.describe_app, _APP_OPTIONS),
@@ -41,7 +42,7 @@ BASELINE = "baseline"
 _UNTIL = {"cases": "synthetic", "grader": "grader"}  # the last stage for each --until
 
 # These say what is hidden, where data goes and what may be spent, so not even --redo forgets them.
-_ALWAYS_REMEMBERED = ("drop", "keep", "region", "helper", "helper_url", "helper_api", "budget")
+_ALWAYS_REMEMBERED = ("drop", "keep", "region", *_HELPER_OPTIONS, "budget")
 _REMEMBERED = (*_ALWAYS_REMEMBERED, "synthesise", "docs", "grader", "claim", "repeats")
 
 

@@ -189,9 +189,8 @@ class Session:
     def helper(self) -> Helper:
         """By default, a strong model that is not under test."""
         impartial = next((model for model in _HELPERS if model not in self.progress.models), _HELPERS[0])
-        return Helper(
-            self.talk.given("helper") or impartial, self.talk.given("helper_url"), self.talk.given("helper_api")
-        )
+        options = map(self.talk.given, ("helper_url", "helper_api", "helper_max_tokens"))
+        return Helper(self.talk.given("helper") or impartial, *options)
 
     def redact(self, value: Any, row: Json | None = None) -> Any:
         self.require_earlier_patterns()
