@@ -147,12 +147,12 @@ def judge_train(rules: Rules, train: Results, to_beat: ToBeat) -> Ruling | None:
 
 def stop_test(rules: Rules, train: Results, so_far: Results, to_beat: ToBeat, strata: Strata) -> Ruling | None:
     """A ruling once test cannot rise. The incumbent has a full score on the cases that are left."""
-    if fmean(rules.goal.gains(strata.results | so_far, strata.results)) > SLACK:
+    if (at_most := fmean(rules.goal.gains(strata.results | so_far, strata.results))) > SLACK:
         return None
     on_train, (_, on_test) = fmean(rules.goal.gains(train, to_beat.incumbent)), figures(rules.goal, so_far, strata)
     part = f"estimated from {len(so_far):,} of {count(len(strata.results), 'case')}, as the rest could not raise it"
     moved = f"train {points(on_train)} and test {points(on_test)} points ({part})"
-    return Ruling(False, f"{moved}: {_not_confirmed(on_test)}")
+    return Ruling(False, f"{moved}: {_not_confirmed(at_most)}")
 
 
 def _not_confirmed(on_test: float) -> str:

@@ -6,6 +6,7 @@ its failures by luck, and fails as many of its passes.
 """
 
 from bisect import bisect
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil, sqrt
@@ -33,28 +34,30 @@ class Strata:
 
     results: Results
     room: Mapping[str, float]  # what each case would add to the mean gain, if it were fixed
-    groups: list[list[str]]
+    members: list[list[str]]  # of each stratum
+    group_of: Mapping[str, int]  # for cases that the split keeps together
 
     @classmethod
     def of(cls, goal: Goal, results: Results) -> "Strata":
-        room, groups = goal.room(results), dict[int, list[str]]()
+        room, members = goal.room(results), dict[int, list[str]]()
         for case_id in results:
-            groups.setdefault(bisect(BOUNDS, room[case_id]) if case_id in room else -1, []).append(case_id)
-        return cls(results, room, [groups[key] for key in sorted(groups)])
+            members.setdefault(bisect(BOUNDS, room[case_id]) if case_id in room else -1, []).append(case_id)
+        group_of = {case_id: n for n, group in enumerate(goal.groups) for case_id in group}
+        return cls(results, room, [members[key] for key in sorted(members)], group_of)
 
     @property
     def headroom(self) -> float:
         return fmean(self.room.values()) if self.room else 0.0
 
-    def _step(self, group: list[str]) -> float:
-        """About how much one fixed case gains in this group."""
-        rooms = [self.room.get(case_id, 0.0) for case_id in group]
+    def _step(self, stratum: list[str]) -> float:
+        """About how much one fixed case gains in this stratum."""
+        rooms = [self.room.get(case_id, 0.0) for case_id in stratum]
         return sum([room**2 for room in rooms]) / sum(rooms) if any(rooms) else 0.0
 
-    def spread(self, group: list[str], gain: float) -> float:
-        """The standard deviation to expect of a case's gain in this group, if a patch fixes cases at random."""
+    def spread(self, stratum: list[str], gain: float) -> float:
+        """The standard deviation to expect of a case's gain in this stratum, if a patch fixes cases at random."""
         chance = gain / self.headroom if gain else 0.0
-        return sqrt(CHURN + chance * fmean([self.room.get(case_id, 0.0) ** 2 for case_id in group]))
+        return sqrt(CHURN + chance * fmean([self.room.get(case_id, 0.0) ** 2 for case_id in stratum]))
 
     def estimate(self, values: Mapping[str, float], unseen_gain: float = 0.0) -> Estimate:
         """The mean over all of train, from the cases that have a value.
@@ -62,18 +65,20 @@ class Strata:
         The variance treats train as a sample too, and so includes the incumbent's luck. It allows for fixes worth
         `unseen_gain` that the sample may have missed, in the stratum where they would be hardest to see.
         """
-        samples = [(group, [values[case_id] for case_id in group if case_id in values]) for group in self.groups]
-        samples = [(group, sample, fmean(sample)) for group, sample in samples if sample]
-        if not (total := sum(len(group) for group, _, _ in samples)):
+        samples = [(stratum, [values[case_id] for case_id in stratum if case_id in values]) for stratum in self.members]
+        samples = [(stratum, sample, fmean(sample)) for stratum, sample in samples if sample]
+        if not (total := sum(len(stratum) for stratum, _, _ in samples)):
             return Estimate(0.0, 0.0)
-        overall, variance = sum(len(group) * mean for group, _, mean in samples) / total, 0.0
-        for group, sample, mean in samples:
-            share, n = len(group) / total, len(sample)
+        overall, variance = sum(len(stratum) * mean for stratum, _, mean in samples) / total, 0.0
+        for stratum, sample, mean in samples:
+            share, n = len(stratum) / total, len(sample)
             spread = sum([(value - mean) ** 2 for value in sample]) / (n - 1) if n > 1 else mean**2
             variance += share**2 * spread / n
             variance += share * (mean - overall) ** 2 / total
-        unseen = max(len(group) / total * self._step(group) / len(sample) for group, sample, _ in samples)
-        return Estimate(overall, variance + unseen_gain * unseen)
+        unseen = max(len(stratum) / total * self._step(stratum) / len(sample) for stratum, sample, _ in samples)
+        # The cases of a group may all move together, and are then worth no more than one.
+        sizes = Counter(self.group_of.get(case_id, case_id) for case_id in values).values()
+        return Estimate(overall, (variance + unseen_gain * unseen) * sum([size**2 for size in sizes]) / len(values))
 
 
 def worthwhile(rules: Rules, strata: Strata) -> float:
@@ -93,9 +98,9 @@ def race_stages(strata: Strata, rules: Rules, round_number: int) -> list[list[Sl
     """
     random, turns = Random(f"{rules.seed}/{round_number}"), dict[str, float]()
     gain = worthwhile(rules, strata) if rules.objective == "score" else 0.0
-    for group in strata.groups:
-        pace = len(group) * strata.spread(group, gain)
-        turns |= {case_id: n / pace for n, case_id in enumerate(random.sample(sorted(group), len(group)))}
+    for stratum in strata.members:
+        pace = len(stratum) * strata.spread(stratum, gain)
+        turns |= {case_id: n / pace for n, case_id in enumerate(random.sample(sorted(stratum), len(stratum)))}
     cases = sorted(turns, key=turns.__getitem__)
     slots = [(case_id, repeat) for repeat in range(rules.repeats) for case_id in cases]
     return [slots[:size] for size in stage_sizes(len(slots))]

@@ -85,7 +85,8 @@ def sizes(total: int, spec: Json, place: str = "") -> tuple[int, int, int]:
     given = {side: spec[side] for side in SIDES if side in spec}
     if words := [side for side, value in given.items() if isinstance(value, str)]:
         raise InputError(Problem(place, f"`{words[0]}` is a name, with no `column`", "give a share or a count"))
-    given = given or ({"test": 0.3, "final": 0.25} if total >= SEALED_FROM else {})
+    if not given and total >= SEALED_FROM:  # a proposer gains more from further cases than the held-out sides do
+        given = {"test": max(60, total / 4), "final": max(50, total / 5)}
     exact = {side: value * total if value < 1 else value for side, value in given.items()}
     if sum(exact.values()) > total + 1e-6:
         cause = f"the split asks for {sum(exact.values()):.0f} cases, and the eval has {total}"

@@ -9,5 +9,6 @@ proposer:
   type: command
   run: [python3, keyword_proposer.py]
   sandbox: none   # it is our own script, and reads only its briefing
+split: {test: 120, final: 100}   # more than the default, for a narrower interval
 rounds: 8
 max_trials: 3000

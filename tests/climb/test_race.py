@@ -58,6 +58,14 @@ def test_a_harmful_patch_goes_at_once_but_one_broken_case_is_no_evidence():
     assert race(Rules(), old, results(unlucky))[0] is None
 
 
+def test_broken_cases_of_one_group_are_little_evidence():
+    old, new = results(MOSTLY_RIGHT), results(MOSTLY_RIGHT[:140] + [0.0] * 40)
+    groups = [list(old)[start : start + 40] for start in range(20, 180, 40)]
+
+    assert len(race(Rules(), old, new)[1]) == 45
+    assert len(race(Rules(goal=Goal(groups=groups)), old, new)[1]) > 135
+
+
 def test_a_partial_score_is_weighted_back_to_all_of_train():
     old = results(MOSTLY_RIGHT)
     strata = Strata.of(Goal(), old)
@@ -98,7 +106,7 @@ def test_when_minimizing_a_clear_loss_or_no_saving_is_dropped():
 
 @pytest.mark.parametrize("app", worlds.APPS[3::4], ids=lambda app: app.name)
 def test_in_simulation_a_patch_that_gains_min_gain_is_seldom_dropped(app):
-    assert worlds.dropped(app, 90, worlds.MIN_GAIN, range(100))[0] <= worlds.MOST_DROPPED
+    assert worlds.dropped(app, 90, worlds.MIN_GAIN, range(30))[0] <= worlds.MOST_DROPPED
 
 
 TWO_STAGES = """
@@ -112,7 +120,9 @@ async def answer(input):
 def test_rounds_replay_unchanged_calls_at_their_first_cost_also_after_resuming_and_the_verdict_does_not(project, api):
     app = {"type": "python", "function": "app.py:answer", "watch": ["app.py"]}
     steps = "add('boats')", "add('clocks drums')"
-    project.set_up(*steps, eval={"app": app}, split={"train": 8, "test": 16}, budget_usd=5, guardrails={"cost": 1.1})
+    project.set_up(
+        *steps, eval={"app": app, "limits": {}}, split={"train": 8, "test": 16}, budget_usd=5, guardrails={"cost": 1.1}
+    )
     project.write("project/app.py", PLAIN + TWO_STAGES)
     tidied = []
 

@@ -21,7 +21,7 @@ def sizes(split):
 @pytest.mark.parametrize(
     ("count", "spec", "expected"),
     [
-        (400, {}, (180, 120, 100)),
+        (400, {}, (220, 100, 80)),
         (200, {}, (90, 60, 50)),
         (199, {}, (119, 80, 0)),
         (44, {"train": 30, "test": 14}, (30, 14, 0)),
@@ -42,7 +42,7 @@ def test_a_split_is_stratified_keeps_near_duplicates_together_and_ignores_the_or
     groups = near_duplicate_groups([case.input for case in cases])
     assert len(side_of) == len(cases)
     assert all(len({side_of[cases[index].id] for index in group}) == 1 for group in groups)
-    assert all(9 <= count <= 13 for count in Counter(c.expected for c in cases if side_of[c.id] == 2).values())
+    assert all(7 <= count <= 11 for count in Counter(c.expected for c in cases if side_of[c.id] == 2).values())
     assert set(split_cases(cases[::-1], {"seed": 3}, Past()).test) == set(split.test)
     assert split_cases(cases, {"seed": 4}, Past()).test != split.test
 
