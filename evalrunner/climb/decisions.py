@@ -51,7 +51,7 @@ def only(results: Results, case_ids: Iterable[str]) -> Results:
 
 DOUBT = 1.75  # standard errors in the candidate's favour, at each stage; benchmarks/race.py measures the result
 AHEAD = 1 / 3  # of a worthwhile gain. Several such gains add up to one that the verdict can see
-FEW_CHANGES, FEW_TRIALS = 3, 32  # with fewer of both, nothing is dropped for its score
+FEW_LOSSES, FEW_TRIALS = 4, 32  # with fewer of both, nothing is dropped for its score
 FLOOR_MARGIN = 0.05  # so that a candidate which only just meets a floor is seldom dropped
 SAVING = 0.95  # a smaller saving could be the drift of a server's speed, or the luck of a cache
 SAME_COST = 1.1  # a patch that adds a rule adds a few tokens
@@ -97,10 +97,10 @@ def _falls_short(goal: Goal, so_far: Results, strata: Strata, needed: float) -> 
     """Whether the gain on `strata` is clearly under `needed`. One case that got worse is no evidence."""
     gains = goal.gains_so_far(so_far, strata.results)
     before, now = goal.case_scores(only(strata.results, so_far)), goal.case_scores(so_far)
-    changed = [case_id for case_id in gains if abs(now.get(case_id, 0.0) - before.get(case_id, 0.0)) > SLACK]
-    if len(changed) < FEW_CHANGES and len(flat(so_far)) < FEW_TRIALS:
+    worse = [case_id for case_id in gains if now.get(case_id, 0.0) < before.get(case_id, 0.0) - SLACK]
+    if len(worse) < FEW_LOSSES and len(flat(so_far)) < FEW_TRIALS:
         return False
-    if len(worse := [case_id for case_id in changed if gains[case_id] < 0]) == 1:
+    if len(worse) == 1:
         gains[worse[0]] = 0.0
     missing = needed - strata.estimate(gains).mean
     found = strata.estimate(gains, unseen_gain=max(0.0, min(missing, abs(needed))))
