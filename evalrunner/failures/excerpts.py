@@ -53,7 +53,7 @@ def _shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length // 2]}[...]{text[len(text) - length // 2 :]}"
 
 
-def json_line(value: Json) -> str:
+def json_line(value: object) -> str:
     return encode(value).decode().replace("</", "<\\/")
 
 

@@ -90,7 +90,7 @@ def brief(
     shown = {case_id: trials for case_id, trials in train.items() if case_id not in hidden}
     worst = {case_id: min(trials, key=goal.trial_score) for case_id, trials in shown.items()}
     transcripts = {transcript.case_id: transcript for transcript in run.transcripts(map(key_of, worst.values()))}
-    rows = [
+    rows: list[Json] = [
         case_row(case, shown[case.id], worst[case.id], transcripts.get(case.id)) | {"score": scores.get(case.id, 1.0)}
         for case in plan.cases(list(shown))
     ]
@@ -162,7 +162,7 @@ def _results(run: Path, train: Results) -> Results:
 
 def _tried(plan: Plan, history: History, results_of: Callable[[Candidate], Results]) -> Iterator[Json]:
     for entry, parent in history.with_parents(plan.rules.start):
-        tried = {
+        tried: Json = {
             "round": entry.round,
             "decision": entry.decision,
             "reason": entry.feedback,

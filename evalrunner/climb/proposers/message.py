@@ -163,7 +163,7 @@ class _Cases:
         self.texts |= {row["case_id"]: self._texts(row, SHORTEST_CASE) for row in self._passes}
 
     def _texts(self, row: Json, room: int) -> Json:
-        own = {"vars": _without(row["vars"], self._vars)}
+        own: Json = {"vars": _without(row["vars"], self._vars)}
         own |= {"input": SECRETS.hide(as_text(row["input"])).removeprefix(self._start)} if self._start else {}
         more = {key: row[key] for key in ("usage", "latency_s") if "minimize" in self._briefing.objective}
         if (cause := row.get("triage", {}).get("cause", "real_failure")) != "real_failure":
@@ -233,7 +233,7 @@ def _history(briefing: Briefing, room: int) -> str:
         }
         if entry is briefing.history[-1] and entry["decision"] != "kept":
             texts |= shared_out({"diff": "\n".join(changed)}, _LONGEST_DIFF)
-        shown = {key: entry[key] for key in ("earlier", "round", "decision") if key in entry}
+        shown: Json = {key: entry[key] for key in ("earlier", "round", "decision") if key in entry}
         shown |= shared_out(_filled(texts), max(300, room // len(briefing.history)))
         if "cases_run" in entry:
             shown["train cases run"] = entry["cases_run"]
