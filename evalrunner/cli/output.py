@@ -17,7 +17,8 @@ from evalrunner.store import SECRETS, encode
 
 
 def say(message: str) -> None:
-    click.echo(printable(SECRETS.hide(message)), err=True)
+    # Not `err=True`, with which click would write around the progress bar, into its last line.
+    click.echo(printable(SECRETS.hide(message)), file=sys.stderr)
 
 
 def print_json(value: Any) -> None:

@@ -21,6 +21,7 @@ from evalrunner.llm.calls import Endpoint
 from evalrunner.llm.credentials import NO_KEY, check_credentials, explicit_key, withheld_headers
 from evalrunner.llm.failures import Transient, connection_failure, failure_of
 from evalrunner.llm.loading import importing
+from evalrunner.llm.models import is_legacy_on_bedrock
 from evalrunner.records import Json
 from evalrunner.store import SECRETS, stored_as_text
 
@@ -191,6 +192,8 @@ class Connection:
 
     async def _stream_from_bedrock(self, path: str, body: Json, on_events: OnEvents) -> None:
         """Bedrock frames its events in a binary format, which only the SDK's own stream can read."""
+        if is_legacy_on_bedrock(body["model"]):
+            body = {"anthropic_version": "bedrock-2023-05-31"} | body
         events = await self._send(self._client.post, path, body=body, stream_cls=self._sdk.AsyncStream[object])
         async with self._reading(events.response):
             async for event in events:

@@ -49,6 +49,7 @@ MODELS = {
     "claude-fable-5-1": Facts(forced_tools=False),
     "claude-fable-5-2": Facts(forced_tools=False),
 }
+_UP_TO_4_6 = re.compile(r"claude-(3-|\w+-4(-[0-6])?$)")
 _TIER = re.compile(r"(?:claude-)?(haiku|sonnet|opus|fable)(\[1m])?")
 _AZURE = re.compile(r"^https://[^/]+\.azure\.(com|us|cn)(:\d+)?(/|$)|/openai/deployments/")
 _PLATFORM_PREFIX = re.compile(r"^(.*/)?(([a-z-]+\.)?anthropic\.)?")
@@ -112,6 +113,11 @@ def is_alias(asked: str, served: str, url: str = "") -> bool:
         return tier[1] in full
     has_no_version = not any(map(str.isdigit, name)) or asked.startswith("arn:")
     return has_no_version or is_azure(url) or bool(re.fullmatch(rf"{re.escape(name)}-(\d{{3,4}}|\d\d-\d{{4}})", full))
+
+
+def is_legacy_on_bedrock(model: str) -> bool:
+    """Up to Opus 4.6, a model there refuses the SDK's API version. An inference profile's ARN may hide such a one."""
+    return "claude" not in model or bool(_UP_TO_4_6.match(plain_name(model)))
 
 
 def is_azure(url: str) -> bool:

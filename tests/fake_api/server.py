@@ -140,6 +140,9 @@ class FakeApi:
         return await self._serve(request, await request.json(), messages.as_sse)
 
     async def _bedrock(self, request):
+        if any(name in request.match_info["model"] for name in ("-4-5", "-4-6")):
+            version = (await request.json()).get("anthropic_version")
+            rules.require(version == "bedrock-2023-05-31", f"Invalid API version: {version}")
         body = await self._cloud_body(request)
         rules.require("stream" not in body, "stream: Extra inputs are not permitted")
         return await self._serve(request, body | {"stream": True}, messages.as_bedrock_frame)

@@ -34,6 +34,7 @@ def clouds(monkeypatch):
     [
         ("bedrock", "", "CLOUD_KEY", "global.anthropic.claude-opus-5-6", 4),
         ("bedrock", "", None, "us.anthropic.claude-opus-5-6", 4.4),
+        ("bedrock", "", None, "global.anthropic.claude-sonnet-4-6", 3),
         ("bedrock-mantle", "", None, "anthropic.claude-haiku-5-5", 0.11),
         ("vertex", "/v1", "CLOUD_KEY", "claude-haiku-4-5@20251001", 1),
         ("foundry", "", "CLOUD_KEY", "claude-opus-5-6", 4),
