@@ -65,8 +65,8 @@ class Strata:
         The variance treats train as a sample too, and so includes the incumbent's luck. It allows for fixes worth
         `unseen_gain` that the sample may have missed, in the stratum where they would be hardest to see.
         """
-        samples = [(stratum, [values[case_id] for case_id in stratum if case_id in values]) for stratum in self.members]
-        samples = [(stratum, sample, fmean(sample)) for stratum, sample in samples if sample]
+        seen = [(stratum, [values[case_id] for case_id in stratum if case_id in values]) for stratum in self.members]
+        samples = [(stratum, sample, fmean(sample)) for stratum, sample in seen if sample]
         if not (total := sum(len(stratum) for stratum, _, _ in samples)):
             return Estimate(0.0, 0.0)
         overall, variance = sum(len(stratum) * mean for stratum, _, mean in samples) / total, 0.0
