@@ -13,10 +13,10 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from evalrunner.project.listing import is_in_output, is_leftover, real
+from evalrunner.project.listing import is_in_output, is_leftover, is_log, real
 
 # Of each file or folder that git ignores, this much is copied. What is left is linked, and watched for writes.
-MOST_FILES, MOST_BYTES = 5_000, 2**30
+MOST_FILES, MOST_BYTES = 5_000, 2**28
 LARGE_BYTES = 16 * 2**20  # weights and indexes from this size on are linked
 
 WEIGHTS = (".safetensors", ".gguf", ".ggml", ".onnx", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".tflite", ".model")
@@ -113,7 +113,7 @@ class Borrowing:
                 yield Step("inner", end, place)
             elif not path.is_dir():
                 length = path.stat().st_size
-                if not is_kept and self._is_cache(path):
+                if not is_kept and (self._is_cache(path) or (is_log(path.name) and length >= LARGE_BYTES)):
                     yield Step("leave", path, place)
                 elif not path.is_file():  # such as a socket
                     yield Step("link", path, place)

@@ -24,6 +24,7 @@ _PATH = re.compile(r"[\w./*-][\w ./*-]{0,200}")
 _PATH_IN_SCRIPT = re.compile(
     r"(?<![\w./*>-])(?<!> )(?<!>\")([\w*-]{0,100}[./][\w./*-]{0,100})"
 )  # with a dot or a slash
+_MAIN_BLOCK = re.compile(r"(?m)^if __name__ == .__main__.:.*(\n([ \t].*)?$)*")
 _LISTS_FOLDERS = re.compile(r"glob\(|listdir|iterdir|scandir|walk\(|readdir|Directory")
 _WORD_OF_COMMAND = re.compile(r"[\w./-]+")
 
@@ -91,6 +92,13 @@ def paths_read_by(source: Path, starts: Sequence[Path]) -> set[Path]:
     inner = {folder / name for folder in folders for name in names if os.path.exists(folder / name)}
     on_the_way = set() if _LISTS_FOLDERS.search(text) else {up for path in paths | inner for up in path.parents}
     return (paths | inner) - on_the_way
+
+
+def is_named_on_import(name: str, source: Path, function: str | None) -> bool:
+    """Whether a module names a file outside its `__main__` block. With `function`, in what that function reaches."""
+    text = _MAIN_BLOCK.sub("", source_of(source))
+    strings = _strings_in(_reached_from(function, text) if function else text)
+    return any(os.path.basename(path) == name for path in strings)
 
 
 def _strings_in(source: str) -> set[str]:

@@ -15,7 +15,7 @@ from evalrunner.project.corpus import CaseFinder
 from evalrunner.project.dependencies import Dependencies
 from evalrunner.project.environment import read_environment
 from evalrunner.project.listing import is_in_output, is_log
-from evalrunner.project.user_code import code_files, paths_read_by
+from evalrunner.project.user_code import code_files, is_named_on_import, paths_read_by
 from evalrunner.records import Json, as_text
 from evalrunner.running.files import project_of
 from evalrunner.store.files import relative
@@ -53,8 +53,13 @@ def _files_read(evaluation: Eval, app: Json) -> set[Path]:
     paths |= {Path(found) for path in paths if "*" in path.name for found in _matching(path, evaluation)}
     files = {Path(os.path.normpath(file)) for path in paths for file in _files_at(path, evaluation)}
     files |= {file for pattern in app.get("watch") or () for file in project.matching(pattern)} - _of_eval(evaluation)
-    if not evaluation.grader_files.isdisjoint(code.used):  # in a file with both, it is the grader that reads cases
-        files -= _of_eval(evaluation)
+    if "run" not in app:  # a grader or a demo in the app's file may read the cases, though the app does not
+        functions = {
+            file: spec.get("function", "").rpartition(":")[2] for spec in specs for file in code_files(spec, folder)
+        }
+        for file in (file for file in _of_eval(evaluation) if file.name not in settings):
+            if not any(is_named_on_import(file.name, source, functions.get(source)) for source in code.used):
+                files.discard(file)
     return files | set(code.used)
 
 

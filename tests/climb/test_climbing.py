@@ -212,11 +212,11 @@ def test_a_patch_cannot_look_the_answers_up(project):
     assert "FileNotFoundError" in summary["rounds"][1]["reason"]
 
 
-def test_an_app_that_always_opens_the_case_file_can_still_be_climbed(project):
+def test_an_app_that_always_opens_the_case_file_leaves_no_case_to_hold_out(project):
     project.set_up(FIX_ALL)
     project.write("project/app.py", project.read("app.py") + "Path(__file__).with_name('cases.jsonl').read_text()\n")
 
-    assert project.climb()["verdict"] == "merge"
+    assert "the app reads cases.jsonl, where the input of 40 cases stands" in project.refusal()
 
 
 def test_max_trials_keeps_back_enough_for_the_verdict(project):
@@ -257,7 +257,7 @@ def test_an_edit_that_claude_code_denied_and_a_name_that_a_mac_would_confuse_are
         return f"print(json.dumps({result!r}))"
 
     steps = [ending("Edit", file_path="prompt.md"), "open('PROMPT.md', 'w').write('x'); " + ending("WebFetch")]
-    project.set_up(*steps, targets=[{"file": "*.md"}], proposer={"output": "claude-code"})
+    project.set_up(*steps, triage=ending("WebFetch"), targets=[{"file": "*.md"}], proposer={"output": "claude-code"})
 
     shown = str(project.climb()["rounds"])
 
@@ -275,7 +275,7 @@ def test_what_claude_code_says_it_spent_is_counted(project):
     summary = project.climb()
 
     assert [entry["rationale"] for entry in summary["rounds"]] == ["Boats were missing."]
-    assert (summary["proposer_cost_usd"], "budget_usd" in summary["stopped"]) == (0.5, True)
+    assert (summary["proposer_cost_usd"], "budget_usd" in summary["stopped"]) == (pytest.approx(0.6), True)
 
 
 def test_a_failure_s_cost_counts_in_a_climb_as_it_does_in_a_run(project):

@@ -25,6 +25,10 @@ def answer(input, model):
         place.write_text(text)
     return Reply(text, cost_usd=0.01 if model == "big" else 0.001)
 """
+DEMO = """
+if __name__ == "__main__":
+    print(open("cases.jsonl").read())
+"""
 
 
 def cost_climb(project, folders, **more):
@@ -125,7 +129,9 @@ def test_cases_in_a_corpus_are_diagnosed_and_never_held_out(project, tmp_path):
     project.write("project/cases.jsonl", cases)
     project.write("project/kb/faq.md", "\n".join(f"## {case['input'].title()}?" for case in cases[:20]))
     project.write("project/data/export.jsonl", cases)  # the app never reads it
-    project.write("project/app.py", project.read("app.py") + "DOCS = {'data': list(Path('kb').glob('*.md'))}['data']\n")
+    project.write(
+        "project/app.py", project.read("app.py") + "DOCS = {'data': list(Path('kb').glob('*.md'))}['data']\n" + DEMO
+    )
 
     run = project.evalrunner("run", project.folder / "eval.yaml", "--json", "--out", tmp_path / "run")
     summary = project.climb()

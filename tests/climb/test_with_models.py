@@ -128,7 +128,7 @@ def test_a_fatal_error_from_the_proposer_can_be_resumed_and_a_model_triages(proj
     summary = project.climb()
 
     assert (len(summary["triage"]), summary["stopped"]) == (6, "the triage found no real failure left on train")
-    assert summary["trials"] == len(api.requests) - 6
+    assert summary["trials"] == len(api.requests) - 7
 
 
 def test_a_candidate_gains_nothing_by_being_cut_off_on_hard_cases(project, api):
@@ -294,7 +294,7 @@ def test_a_climb_is_not_resumed_once_another_has_used_its_held_out_cases(project
 def test_an_outage_during_the_verdict_is_resumed_and_not_taken_for_a_result(project, api):
     project.set_up(eval=APP, proposer=PROPOSER, split=SMALL)
     fix = patch("apples boats clocks drums")
-    serve(api, fix, app=lambda body: http_error(413) if len(api.requests) > 50 else follows_the_prompt(body))
+    serve(api, fix, app=lambda body: http_error(413) if len(api.requests) > 51 else follows_the_prompt(body))
 
     result = project.run()
     assert (result.exit_code, "32 of the verdict's 32 trials had errors" in result.stderr) == (3, True), result.stderr

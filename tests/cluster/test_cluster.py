@@ -232,3 +232,29 @@ def test_a_node_without_evalrunner_is_named_before_anything_runs(write, write_ev
     assert "on the node 127.0.0.1" in stderr
     assert "evalrunner cannot be loaded" in stderr
     assert not Path("out").exists()
+
+
+def test_a_climbs_candidates_see_nothing_that_an_earlier_one_wrote_on_a_node(write, write_eval, start):
+    subprocess.run(["git", "init", "-q"], check=True)
+    write(".gitignore", "index/\nout/\n")
+    write("index/notes", "")
+    write("tracked", "")
+    write("app.py", """
+        import os, tempfile
+
+        def answer(input, model):
+            seen = set()
+            for path in ("tracked", "index/notes", "new", os.path.join(tempfile.gettempdir(), "new")):
+                with open(path, "a+") as file:
+                    print(model, file=file, flush=True)
+                    file.seek(0)
+                    seen.update(file.read().split())
+            return "ok" if seen == {"b"} else "wrong"
+    """)  # fmt: skip
+    write_eval({f"case{n}": "ok" for n in range(16)}, app={"type": "python", "function": "app.py:answer"}, models=["a"])
+    write("hillclimb.yaml", {"eval": "eval.yaml", "targets": [{"models": ["a", "b"]}], "max_trials": 500})
+
+    summary, _ = finish(start("hillclimb", "hillclimb.yaml"))
+
+    assert (summary["verdict"], summary["best"]["score"]) == ("merge", 1.0)
+    assert Path("index/notes").read_text(encoding="utf-8") == ""

@@ -112,7 +112,7 @@ class Role:
         self.write_eval(cases, app={"type": "claude", "system": {"file": "prompt.md"}}, limits={"retries": 1})
         proposer = {"type": self.provider, "model": MODEL}
         climb = {"eval": "eval.yaml", "targets": [{"file": "prompt.md"}], "proposer": proposer}
-        self.write("hillclimb.yaml", climb | {"rounds": 2 * len(self.scripts) - 1})
+        self.write("hillclimb.yaml", climb | {"rounds": 2 * len(self.scripts)})
         return self.evalrunner("hillclimb", "hillclimb.yaml", "--out", "out", "--json")
 
     def outcomes(self, result):
