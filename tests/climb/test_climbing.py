@@ -33,7 +33,7 @@ def test_the_other_examples_are_valid_and_say_what_their_budget_buys(evalrunner,
 
     assert "max_trials: 3,000 buys" in evalrunner("check", example / "hillclimb-claude.yaml").stdout
     assert "budget_usd: $15.00 buys" in evalrunner("check", example / "hillclimb-cost.yaml").stdout
-    assert not list(example.glob("*.ledger.json"))
+    assert not list(example.rglob("*.ledger.json"))
 
 
 def test_the_forecast_counts_cases_left_out_and_blames_an_unknown_cost_on_the_price(project, evalrunner):
