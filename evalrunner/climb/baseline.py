@@ -169,7 +169,7 @@ def refuse_shared_writes(evaluator: ProjectEvaluator) -> None:
 
 
 def _refuse_warm_cache(evaluator: ProjectEvaluator, results: Results) -> None:
-    """For a cache with a name that does not give it away. It can hide a loss, but cannot make a score rise."""
+    """For a cache with a name that does not give it away. The danger is that it hides a cheaper candidate's loss."""
     scratch, silent = evaluator.runs.scratch, sum(not made_a_call(trials) for trials in results.values())
     is_in_doubt = evaluator.plan.rules.objective != "score" and silent > max(1, MOST_SILENT * len(results))
     if is_in_doubt and (paths := scratch.isolated.added_to()):

@@ -130,6 +130,10 @@ def _borrowing(plan: Plan, hidden: frozenset[Path]) -> Borrowing:
         paths = (Path(os.path.normpath(plan.path.parent / os.path.expanduser(name))) for name in names)
         return frozenset(real(path.parent) / path.name for path in paths)
 
+    for needed in (evaluation.path, *plan.targets.paths):
+        if any(map(needed.is_relative_to, listed_under("empty"))):
+            cause = f"`empty` covers {needed.name}, which every candidate needs"
+            raise InputError(Problem(plan.document.place("isolation", "empty"), cause, "name only the caches"))
     code = Dependencies(evaluation.folder, app_code=(), never=evaluation.case_files)
     for file in (file for spec in (app, *app.get("tools", ())) for file in code_files(spec, evaluation.folder)):
         code.add(file)

@@ -84,7 +84,7 @@ def make_run_spec(
     private |= set(map(real, private))
     values = (item for variant in variants for item in read_environment(variant.app, evaluation.folder).items())
     secrets = {name: value for name, value in values if SECRETS.hide_known(value) != value}
-    isolated = options.isolated and (options.isolated.copy.folder, options.isolated.borrowing)
+    isolated = (options.isolated.copy.folder, options.isolated.borrowing) if options.isolated else None
     extra_env = dict(options.extra_env)
     return RunSpec(sent, private, import_path, extra_env, secrets, llm.budget.limit, llm.batching, isolated)
 

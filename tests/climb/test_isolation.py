@@ -68,6 +68,8 @@ def test_a_warm_cache_with_another_name_stops_a_cost_climb_until_it_is_named(pro
     assert "memo: it has data from before the climb" in project.refusal()
     assert "isolation.empty" in project.refusal()  # resuming does not get around it
 
+    cost_climb(project, "['memo']", isolation={"empty": ["."]})
+    assert "`empty` covers eval.yaml" in project.run(out=tmp_path / "again").stderr
     cost_climb(project, "['memo']", isolation={"empty": ["memo"]})
     assert project.climb(out=tmp_path / "again")["rounds"][0]["train"] == 0.0
 
