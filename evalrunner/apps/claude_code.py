@@ -34,7 +34,7 @@ def _usage(results: list[Json]) -> Json | None:
 
 
 def subagent_log(stdout: str) -> str:
-    """What subagents said and called, which is no part of the main conversation."""
+    """All that subagents wrote. The conversation has only their tool calls."""
     lines = []
     for event in _events(stdout):
         match event:
@@ -55,26 +55,43 @@ def denied_calls(stdout: str) -> list[tuple[str, str | None]]:
     return list(dict.fromkeys(denied))
 
 
-def parse_claude_code(stdout: str) -> Reply | None:
-    """None if the stream never reached its result."""
+def _is_about_tools(block: object) -> bool:
+    """A block of an unknown kind may be a call, so graders must see it."""
+    return not (isinstance(block, dict) and block.get("type") in ("text", "thinking", "redacted_thinking"))
+
+
+def _subagent_types(blocks: list[Json]) -> Iterator[tuple[str, str]]:
+    """The id of each call that starts a subagent, and that subagent's type."""
+    for block in blocks:
+        match block:
+            case {"id": str(call), "input": {"subagent_type": str(name)}}:
+                yield call, name
+
+
+def _conversation(stdout: str) -> list[Json]:
+    """As with the relay, a subagent adds its tool calls and their results, and does not speak for the app."""
     messages: list[Json] = []
-    results: list[Json] = []
-    model = None
+    types: dict[str, str] = {}
     for event in _events(stdout):
         match event:
-            case {"parent_tool_use_id": str()}:
-                pass  # a subagent's
-            case {"type": "system", "subtype": "init", "model": str(name)}:
-                model = name
             case {"type": "assistant" | "user" as role, "message": {"content": list(blocks)}}:
-                if messages and messages[-1]["role"] == role:  # each block of a turn is an event of its own
-                    messages[-1]["content"] += blocks
-                elif messages or role == "assistant":
-                    messages.append({"role": role, "content": blocks})
-            case {"type": "result"}:
-                results.append(event)
-    if not results:
+                speaker = {"role": role}
+                types.update(_subagent_types(blocks))
+                if parent := event.get("parent_tool_use_id"):
+                    blocks = list(filter(_is_about_tools, blocks))
+                    speaker |= {"agent": types.get(str(parent), "general-purpose")} if role == "assistant" else {}
+                if messages and (messages[-1]["role"], messages[-1].get("agent")) == (role, speaker.get("agent")):
+                    messages[-1]["content"] += blocks  # each block of a turn is an event of its own
+                elif blocks and (messages or role == "assistant"):
+                    messages.append(speaker | {"content": blocks})
+    return messages
+
+
+def parse_claude_code(stdout: str) -> Reply | None:
+    """None if the stream never reached its result."""
+    if not (results := _results(stdout)):
         return None
+    models = (event.get("model") for event in _events(stdout) if event.get("subtype") == "init")
     result = results[-1]
     out_of_turns = result.get("subtype") == "error_max_turns"
     failed = not out_of_turns and (result.get("is_error") or result.get("subtype") != "success")
@@ -84,10 +101,10 @@ def parse_claude_code(stdout: str) -> Reply | None:
     return parse_reply(
         {
             "output": result.get("structured_output", result.get("result")),
-            "messages": messages,
+            "messages": _conversation(stdout),
             "usage": _usage(results),
             "cost_usd": result.get("total_cost_usd"),
-            "model": model,
+            "model": next(models, None),
             "stop_reason": "max_turns" if out_of_turns else result.get("stop_reason"),
             "error": f"Claude Code failed: {cause}" if failed else None,
         }

@@ -22,7 +22,7 @@ from evalrunner.apps.sending import Template, placeholders
 from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import AppCrashed, AppError, Problem
-from evalrunner.process import Finished, missing_in_sandbox, run_command, scratch_folder, user_environment
+from evalrunner.process import Finished, hint_for, missing_in_sandbox, run_command, scratch_folder, user_environment
 from evalrunner.process.guest.protocol import EXIT_UNAVAILABLE
 from evalrunner.project.environment import read_environment
 from evalrunner.records import Case, Reply, Variant, as_text
@@ -80,7 +80,7 @@ class CommandApp(Program):
         exchange.log += finished.stderr
         if self.options.output == "claude-code":
             exchange.log += subagent_log(finished.stdout)
-        return replace(self._reply(finished), latency_s=finished.seconds)
+        return replace(self._reply(finished, task), latency_s=finished.seconds)
 
     async def _run(self, stdin: bytes, task: Task, session: str, state_file: Path | None) -> Finished:
         env, shown = self.env | task.environment | {"EVALRUNNER_SESSION": session}, list(task.files)
@@ -110,7 +110,7 @@ class CommandApp(Program):
         env = user_environment(env, self.context.extra_env)
         return await run_command(self.argv, cwd=self.cwd, env=env, stdin=stdin, timeout_s=timeout_s, waited=waited)
 
-    def _reply(self, finished: Finished) -> Reply:
+    def _reply(self, finished: Finished, task: Task) -> Reply:
         if finished.timed_out:
             raise AppError(f"the command was still running after {self.context.timeout_s:g} s (limits.timeout_s)")
         if finished.capped:
@@ -122,7 +122,8 @@ class CommandApp(Program):
             printed = SECRETS.hide(finished.stderr or finished.stdout)  # before the cut, which could halve a secret
             is_outside = finished.code < 0 or finished.code in _OUTSIDE_EXITS
             failure = AppError if is_outside else AppCrashed
-            raise failure(f"the command exited with {finished.code}: {printed[-2000:].strip()}")
+            hint = hint_for(printed, task.workspace.sandbox) if task.workspace else ""
+            raise failure(f"the command exited with {finished.code}: {printed[-2000:].strip()}{hint}")
         if self.options.output == "claude-code":
             raise AppError("the command printed no result; give it `--output-format stream-json --verbose`")
         try:

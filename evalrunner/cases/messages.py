@@ -186,7 +186,7 @@ def has_usual_form(messages: Iterable[Json]) -> bool:
     return all(turn.get("role") in _USUAL_ROLES and ("content" in turn or "tool_calls" in turn) for turn in messages)
 
 
-def to_anthropic(messages: Sequence[Json]) -> list[Json]:
+def to_anthropic(messages: Sequence[Json], *, with_agents: bool = False) -> list[Json]:
     """The same conversation in Anthropic's format, with all system text in a first message of role `system`."""
     system: list[str] = []
     turns: list[Json] = []
@@ -203,6 +203,8 @@ def to_anthropic(messages: Sequence[Json]) -> list[Json]:
                 turns[-1]["content"] += read_content(content)
             else:
                 turns.append({"role": "user" if role == "tool" else role, "content": content})
+                if with_agents and role == "assistant" and isinstance(message.get("agent"), str):
+                    turns[-1]["agent"] = message["agent"]  # it marks a sub-agent's turn, and no API takes it
             # The results of parallel calls share a turn, and so do the items of one reply of the Responses API.
             stays_open = role == "tool" or (role == "assistant" and (is_item(message) or not role_of(message)))
             open_role = role if stays_open else None

@@ -1,7 +1,7 @@
 """The only code that starts a process: workers for Python functions, commands, the sandbox and workspaces."""
 
 from evalrunner.process.commands import Finished, ProcessError, run_command, shortened, user_environment
-from evalrunner.process.sandbox import run_sandboxed, scratch_folder
+from evalrunner.process.sandbox import hint_for, run_sandboxed, scratch_folder
 from evalrunner.process.tools import BUILTIN_TOOLS, Builtin
 from evalrunner.process.workers import Function, Returned, Signature, Workers
 from evalrunner.process.workspace import Workspace, WorkspaceSpec, check_sandbox, missing_in_sandbox, open_workspace
@@ -18,6 +18,7 @@ __all__ = [
     "Workspace",
     "WorkspaceSpec",
     "check_sandbox",
+    "hint_for",
     "missing_in_sandbox",
     "open_workspace",
     "run_command",

@@ -15,7 +15,17 @@ from evalrunner.project.listing import real
 
 _MARKS = ("pyvenv.cfg", "conda-meta", "lib/python3*", "lib/node_modules", "lib/ruby")
 # Never the whole folder: it may be ~/.local, or a project that is its own virtual environment.
-_PARTS = ("pyvenv.cfg", "bin", "lib", "lib64", "libexec", "include", "ssl")
+_PARTS = (
+    "pyvenv.cfg",
+    "bin",
+    "lib",
+    "lib64",
+    "libexec",
+    "include",
+    "ssl/cacert.pem",
+    "ssl/cert.pem",
+    "ssl/openssl.cnf",
+)
 _ASKING_S = 30
 _MOST_INTERPRETERS = 4  # a script's interpreter may be a script
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ Sandbox = str | Sequence[str]  # "bubblewrap", "srt", "none", or a wrapper's arg
 
 BUILT_IN = ("bubblewrap", "srt")
 _WINDOWS_NEEDS = ("SYSTEMROOT", "COMSPEC", "PATHEXT")
+_NO_MODULE = re.compile("No module named|No package metadata|Cannot find (module|package)")  # Python's and Node's words
 
 
 def uses_srt(sandbox: Sandbox) -> bool:
@@ -42,6 +44,16 @@ def is_found_inside(program: str, env: Mapping[str, str]) -> bool:
     """Whether it may be one of the trial's own files, which only the sandbox can tell."""
     places = [program] if os.path.dirname(program) else env.get("PATH", "/").split(":")
     return any(not os.path.isabs(place) or place.startswith("/sandbox/") for place in places)
+
+
+def hint_for(printed: str, sandbox: Sandbox) -> str:
+    """What to add to the error of a command that may have failed because the sandbox hid one of its packages."""
+    if sandbox not in BUILT_IN or not _NO_MODULE.search(printed):
+        return ""
+    return (
+        "\nIf that package is installed, the sandbox hides it. Add its folder to `read_only`: the source of an "
+        "editable install or of `npm link`, or the folder of `pip install --user`, with PYTHONUSERBASE in `env`."
+    )
 
 
 def _with_program(view: View, argv: Sequence[str], env: Mapping[str, str]) -> tuple[View, list[str], dict[str, str]]:

@@ -1,6 +1,9 @@
 // For each line of settings, prints the command line with which sandbox-runtime would apply them. See srt.py.
 import { createInterface } from "node:readline";
 
+// srt would let a command write to ~/.claude/debug and ~/.npm/_logs, even where they are shown as read-only.
+process.env.HOME = "/nonexistent";
+
 const { SandboxManager } = await import(process.argv[2]);
 
 for await (const line of createInterface({ input: process.stdin })) {

@@ -30,9 +30,13 @@ PACKAGE = "@anthropic-ai/sandbox-runtime@0.0.78"
 _ROOT = Path("/")
 _KERNEL = ("/dev", "/proc", "/sys")
 _MACOS = ("/System", "/Library", "/Applications", "/private/etc", "/private/var")
-_MACOS_PRIVATE = ("/System/Volumes/Data", "/private/var/folders", "/private/var/tmp", "/private/var/root")
+_MACOS_PRIVATE = (
+    *("/System/Volumes/Data", "/private/var/folders", "/private/var/tmp", "/private/var/root"),
+    "/usr/local/var",  # Homebrew's, on Intel
+)
 _SHARED = ("/tmp/claude", "/private/tmp/claude")  # srt lets every command write there, unless it is told not to
 _NAME_SERVICES = ("com.apple.SystemConfiguration.configd", "com.apple.SystemConfiguration.DNSConfiguration")
+_NAME_SOCKET = "/private/var/run/mDNSResponder"
 _SHELL = "/bin/bash"
 _STARTED = "[the sandbox has started]\n"
 # The command comes as arguments, so no shell reads it. srt's own variables are replaced or removed.
@@ -40,7 +44,7 @@ _SCRIPT = f"""
 cd "$1" || exit
 export TMPDIR="$2"
 shift 2
-unset OLDPWD SANDBOX_RUNTIME {reaper.MARK}
+unset OLDPWD SANDBOX_RUNTIME
 test -x "$(type -P -- "$1")" || {{ echo "it is not a program that shows there" >&2; exit 1; }}
 printf %s '{_STARTED}' >&2
 exec -- "$@"
@@ -104,18 +108,33 @@ def _is_all_shown(path: Path, places: Layout) -> bool:
     return shows(path, places) and not any(path in place.parents and places[place] == "hidden" for place in places)
 
 
-def settings_for(view: View) -> Json:
+def _settings(view: View) -> Json:
     # With no list of domains, srt leaves the network alone. With an empty list and no proxy, it allows none.
     network: Json = {"allowMachLookup": _NAME_SERVICES} if view.network else {"allowedDomains": []}
     return {
         "filesystem": _file_rules(view),
-        # On Linux, a hidden folder's sockets are hidden with it. On macOS they are not.
+        # On Linux, a hidden folder's sockets are hidden with it. For macOS, see `_socket_rules`.
         "network": network | {"deniedDomains": [], "allowAllUnixSockets": sys.platform == "linux"},
         "enableWeakerNetworkIsolation": view.network,  # lets programs ask macOS to check a certificate
     }
 
 
-def library() -> Path:
+def _socket_rules(view: View) -> list[str]:
+    """On macOS, srt's open network includes every Unix socket. A service behind one could read hidden files."""
+    own = [str(real(folder)) for folder in (view.folder, view.home, view.tmp)]
+    rules = ["(allow system-socket (socket-domain AF_UNIX))", "(deny network-outbound (remote unix-socket))"]
+    for path in own:
+        rules.append(f"(allow network-bind network-inbound (local unix-socket {_subpath(path)}))")
+    for path in [*own, _NAME_SOCKET] if view.network else own:
+        rules.append(f"(allow network-outbound (remote unix-socket {_subpath(path)}))")
+    return rules
+
+
+def _subpath(path: str) -> str:
+    return f"(subpath {json.dumps(path, ensure_ascii=False)})"
+
+
+def _library() -> Path:
     program = find_program("srt", os.get_exec_path(), None)
     if program is None or not (path := real(program).with_name("index.js")).is_file():
         raise ProcessError("srt is not installed")
@@ -125,7 +144,7 @@ def library() -> Path:
 @cache
 def _writer(_search_path: str | None) -> subprocess.Popen[bytes]:
     """One Node.js process serves all commands, since it is slow to start. It ends when we do."""
-    script, module = Path(__file__).with_name("srt.mjs"), library()
+    script, module = Path(__file__).with_name("srt.mjs"), _library()
     try:
         return subprocess.Popen(
             ["node", str(script), module.as_uri()],
@@ -139,8 +158,8 @@ def _writer(_search_path: str | None) -> subprocess.Popen[bytes]:
         raise ProcessError(f"srt needs Node.js, which cannot start: {error.strerror}") from error
 
 
-def _wrapper(view: View) -> list[str]:
-    request = json.dumps({"script": _SCRIPT, "shell": _SHELL, "settings": settings_for(view)})
+def wrapper_for(view: View) -> list[str]:
+    request = json.dumps({"script": _SCRIPT, "shell": _SHELL, "settings": _settings(view)})
     with _ASKING:
         writer = _writer(os.environ.get("PATH"))
         assert writer.stdin and writer.stdout
@@ -154,15 +173,18 @@ def _wrapper(view: View) -> list[str]:
     if "error" in answer:
         raise ProcessError(f"srt failed: {answer['error']}")
     program, *arguments = shlex.split(answer["command"])
-    if arguments[-3:] != [_SHELL, "-c", _SCRIPT]:
+    is_mac = sys.platform == "darwin"
+    if arguments[-3:] != [_SHELL, "-c", _SCRIPT] or (is_mac and arguments[-5] != "-p"):
         raise ProcessError(f"srt wrote a command line of an unknown form; {PACKAGE} is known to work")
+    if is_mac:  # srt has no setting for these. In the profile, the last rule that matches wins
+        arguments[-4] = "\n".join([arguments[-4], *_socket_rules(view)])
     return [shutil.which(program) or program, *arguments]
 
 
 async def run(
     view: View, argv: Sequence[str], env: Mapping[str, str], start: Callable[..., Awaitable[Finished]]
 ) -> Finished:
-    wrapper = await asyncio.to_thread(_wrapper, view)
+    wrapper = await asyncio.to_thread(wrapper_for, view)
     # Claude Code ignores TMPDIR, and here /tmp is not the trial's own.
     whole = minimal_env(env["PATH"], view.home, view.tmp) | {"CLAUDE_CODE_TMPDIR": str(view.tmp)} | dict(env)
     try:

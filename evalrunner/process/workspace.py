@@ -167,6 +167,7 @@ async def _try_echo(sandbox: Sandbox) -> str | None:
 class Workspace:
     def __init__(self, spec: WorkspaceSpec, path: Path, before: dict[str, Fingerprint]) -> None:
         self.path = path
+        self.sandbox = spec.sandbox
         self.lock = asyncio.Lock()  # held to use the files, so that no command swaps a checked path for a link
         self._spec = spec
         self._before = before

@@ -114,6 +114,7 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
     steps = exchange.steps
     savings = [step.cache_saving_usd for step in steps if step.cache_saving_usd is not None]
     calls, rebuilt = rebuild(exchange.traced) if exchange.traced else (exchange.own_calls, None)
+    traced = None if exchange.messages_reported else rebuilt
     return Transcript(
         variant=key[0],
         case_id=key[1],
@@ -121,7 +122,7 @@ def _transcript(key: Key, request: str, exchange: Exchange, kept: Json) -> Trans
         request=request,
         output=exchange.output,
         whole_output=exchange.whole_output,
-        messages=rebuilt if rebuilt and not exchange.messages_reported else to_anthropic(exchange.messages),
+        messages=traced or to_anthropic(exchange.messages, with_agents=True),
         messages_reported=exchange.messages_reported or bool(rebuilt),
         steps=calls,
         may_cost_more=any(turn.may_cost_more for turn in exchange.traced),

@@ -1,5 +1,8 @@
 import json
+import os
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -173,7 +176,7 @@ def test_claude_code_s_stream_becomes_a_transcript(command_app, write, run):
     assert "fix: add credit" in run(out="other").stderr
 
 
-def test_claude_code_s_subagents_count_in_its_usage_and_not_in_its_conversation(command_app, write, run):
+def test_claude_code_s_subagents_count_in_its_usage_and_its_calls_but_do_not_speak_for_it(command_app, write, run):
     """As version 2.1.358 prints it when a subagent in the background wakes the main agent."""
 
     def said(block, parent=None, role="assistant"):
@@ -183,23 +186,42 @@ def test_claude_code_s_subagents_count_in_its_usage_and_not_in_its_conversation(
     result = {"type": "result", "subtype": "success", "usage": {"input_tokens": 1, "output_tokens": 1}}
     result |= {"modelUsage": {"claude-opus-5-6": spent, "claude-haiku-5-5": spent}, "total_cost_usd": 0.25}
     events = [
-        said({"type": "tool_use", "id": "t1", "name": "Agent", "input": {}}),
-        said({"type": "tool_result", "tool_use_id": "t1", "content": "launched"}, role="user"),
+        said({"type": "tool_use", "id": "t1", "name": "Agent", "input": {"subagent_type": "Explore"}}),
+        said({"type": "text", "text": "The subagent's task."}, "t1", "user"),
         said({"type": "tool_use", "id": "t2", "name": "Skill", "input": {}}, "t1"),
         said({"type": "tool_result", "tool_use_id": "t2", "content": "ok"}, "t1", "user"),
-        said({"type": "text", "text": "The subagent's."}, "t1"),
+        said({"type": "tool_result", "tool_use_id": "t1", "content": "launched"}, role="user"),
+        said({"type": "tool_use", "id": "t3", "name": "Bash", "input": {}}, "t1"),
         said({"type": "text", "text": "Done."}),
+        said({"type": "text", "text": "The subagent's."}, "t1"),
     ]
     write("a.jsonl", [*events, result | {"result": "Waiting."}, result | {"result": "Done."}])
-    graders = [{"type": "tool_calls", "required": ["Agent"], "forbidden": ["Skill"]}]
+    graders = [{"type": "tool_calls", "forbidden": ["Skill"]}]
     command_app("print(open('a.jsonl').read())", {"a": None}, output="claude-code", graders=graders)
 
     run()
 
     stored = transcripts()["a"]
-    assert (results()["a"]["passed"], stored["output"], stored["cost_usd"]) == (True, "Done.", 0.25)
+    assert (results()["a"]["passed"], stored["output"], stored["cost_usd"]) == (False, "Done.", 0.25)
+    speakers = [message.get("agent", message["role"]) for message in stored["messages"]]
+    assert speakers == ["user", "assistant", "Explore", "user", "Explore", "assistant"]
     assert list(stored["usage"].values()) == [20, 14, 10, 6]
     assert "subagent's" not in str(stored["messages"]) and "subagent's" in stored["log"]
+
+
+@pytest.mark.needs("bubblewrap")
+def test_a_package_that_the_sandbox_does_not_show_is_an_error_with_its_fix(write, write_eval, run, tmp_path):
+    """As `pip install --user` leaves it."""
+    base = tmp_path / "user"
+    write(Path(sysconfig.get_path("purelib", "posix_user", {"userbase": base}), "mine.py"), "print('a')")
+    app = {"type": "command", "run": [os.path.realpath(sys.executable), "-m", "mine"]}
+    app |= {"env": {"PYTHONUSERBASE": str(base)}}
+    write_eval({"a": "a"}, app=app, workspace={"read_only": []})
+    run()
+    assert "`read_only`" in results()["a"]["error"]
+
+    write_eval({"a": "a"}, app=app, workspace={"read_only": ["user"]})
+    assert run(out="other").exit_code == 0
 
 
 def test_a_missing_program_is_refused_before_the_run(write_eval, run):

@@ -1,10 +1,8 @@
 """These run in the real bubblewrap, and in the real srt."""
 
 import asyncio
-import json
 import os
 import re
-import shlex
 import shutil
 import socket
 import subprocess
@@ -81,8 +79,9 @@ async def test_only_listed_variables_are_passed(spec, monkeypatch, sandbox):
     monkeypatch.setenv("OUR_KEY", "ours")
     async with open_workspace(spec(sandbox=sandbox)) as workspace:
         lines = (await workspace.run(["env"], env={"LISTED": "yes"}, timeout_s=30)).stdout.splitlines()
-    ours = {"PWD", "SHLVL", "CLAUDE_CODE_TMPDIR"} if sandbox in ("bubblewrap", "srt") else {"EVALRUNNER_STARTED_BY"}
-    assert {line.partition("=")[0] for line in lines} - ours == {"PATH", "HOME", "LANG", "TMPDIR", "LISTED"}
+    ours = {"PWD", "SHLVL", "CLAUDE_CODE_TMPDIR"} if sandbox in ("bubblewrap", "srt") else set()
+    mark = [] if sandbox == "bubblewrap" else ["EVALRUNNER_STARTED_BY"]  # on macOS, only that finds a daemon
+    assert {line.partition("=")[0] for line in lines} - ours == {"PATH", "HOME", "LANG", "TMPDIR", "LISTED", *mark}
 
 
 @both
@@ -106,6 +105,22 @@ async def test_the_network_is_off_unless_asked_for(spec):
         assert await shell(spec(), script) == ""
         assert await shell(spec(network=True), script) == "reached\n"
         assert await shell(spec(), script, network=True) == "reached\n"
+
+
+@both
+async def test_a_socket_in_a_hidden_folder_is_out_of_reach_with_the_network_on(spec, write):
+    client = [
+        "python3",
+        "-Sc",
+        "import os, socket as s, sys; os.chdir(sys.argv[1]); s.socket(s.AF_UNIX).connect('socket')",
+    ]
+    folder = write("service/notes", "").parent
+    with socket.create_server("service/socket", family=socket.AF_UNIX):  # relative, since its path must be short
+        async with open_workspace(spec(network=True)) as workspace:
+            ran = [
+                await workspace.run([*client, str(folder)], read_only=shown, timeout_s=30) for shown in ([], [folder])
+            ]
+    assert [each.code for each in ran] == [1, 0]
 
 
 @both
@@ -141,7 +156,13 @@ async def test_a_folder_inside_a_private_one_can_be_worked_in(write, tmp_path, s
 async def test_installed_programs_start_and_show_nothing_else_of_home(spec, write, tmp_path, monkeypatch):
     """Laid out as pyenv, `uv tool`, nvm and Homebrew do it."""
     home = write("home/notes", "ANSWER").parent
-    for name in [".local/share/keys", ".nvm/notes", "brew/var/database", "brew/etc/passwords"]:
+    for name in [
+        ".local/share/keys",
+        ".nvm/notes",
+        ".pyenv/versions/3.12/ssl/key.pem",
+        "brew/var/database",
+        "brew/etc/passwords",
+    ]:
         write(f"home/{name}", "ANSWER")
     look = f"grep -rhsx ANSWER {tmp_path}"
 
@@ -183,16 +204,24 @@ async def test_installed_programs_start_and_show_nothing_else_of_home(spec, writ
 def test_the_seatbelt_profile_that_srt_writes_for_macos(spec, tmp_path, monkeypatch):
     """srt's own code writes the profile, but no Mac applies it. In a profile, the last rule that matches wins."""
     monkeypatch.setattr(sys, "platform", "darwin")
-    chosen, trial = spec(read_only=["..", "tools"]), tmp_path / "trial"
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    chosen, trial = spec(read_only=["..", "tools", "~/.claude"]), tmp_path / "trial"
     as_mac = tmp_path / "mac.cjs"
     as_mac.write_text("Object.defineProperty(process, 'platform', {value: 'darwin'})", encoding="utf-8")
+    monkeypatch.setenv("NODE_OPTIONS", f"--require {as_mac}")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path}")  # which starts srt anew
     views = [View(trial / "workspace", trial, on, chosen.read_only, (), chosen.private) for on in (False, True)]
-    asked = [json.dumps({"script": "true", "shell": "bash", "settings": srt.settings_for(view)}) for view in views]
-    writer = ["node", "-r", as_mac, Path(srt.__file__).with_suffix(".mjs"), srt.library().as_uri()]
-    answers = subprocess.check_output(writer, input="\n".join(asked), text=True).splitlines()
-    closed, opened = (shlex.split(json.loads(answer)["command"]) for answer in answers)
+    closed, opened = map(srt.wrapper_for, views)
     assert closed[-6:-4] == ["/usr/bin/sandbox-exec", "-p"] and "PROXY" not in str(opened)
-    assert "(allow network" not in closed[-4] and "(allow network*)" in opened[-4]
+
+    own = [
+        f'(allow network-outbound (remote unix-socket (subpath "{trial / name}")))'
+        for name in ("workspace", "home", "tmp")
+    ]
+    rules_off, rules_on = (re.findall(r"(?m)^\(\w+ network(?:\*|-outbound).*", each[-4]) for each in (closed, opened))
+    names = '(allow network-outbound (remote unix-socket (subpath "/private/var/run/mDNSResponder")))'
+    assert rules_off == ["(deny network-outbound (remote unix-socket))", *own]
+    assert rules_on == ["(allow network*)", *rules_off, names]
 
     def may(action, path):
         rules = re.findall(rf"\((allow|deny) file-{action}\*(\)|\n.*?\(with message)", closed[-4], re.DOTALL)
@@ -202,8 +231,10 @@ def test_the_seatbelt_profile_that_srt_writes_for_macos(spec, tmp_path, monkeypa
     files = [path for path in (tmp_path / "project").rglob("*") if path.is_file()]
     assert {path.name for path in files if may("read", path)} == {"tool.txt", "library.txt"}
     assert not any(may("read", path) for path in (Path.home(), tmp_path / "other-trial", Path("/tmp/claude")))
+    assert may("read", Path("/usr/local/bin/node")) and not may("read", Path("/usr/local/var/postgres"))
     assert may("read", trial / "workspace/a") and may("write", trial / "workspace/.claude/agents/a.md")
     assert not any(may("write", path) for path in (*files, Path("/tmp/claude/a"), Path("/private/tmp/claude/a")))
+    assert not may("write", tmp_path / "home/.claude/debug/a")
 
 
 @pytest.mark.needs("srt")

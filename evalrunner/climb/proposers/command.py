@@ -14,7 +14,15 @@ from evalrunner.climb.targets import text_of
 from evalrunner.errors import InputError
 from evalrunner.failures.sorting import read_findings
 from evalrunner.llm import Caller
-from evalrunner.process import Finished, ProcessError, WorkspaceSpec, check_sandbox, run_command, run_sandboxed
+from evalrunner.process import (
+    Finished,
+    ProcessError,
+    WorkspaceSpec,
+    check_sandbox,
+    hint_for,
+    run_command,
+    run_sandboxed,
+)
 from evalrunner.process.sandbox import scratch_folder
 from evalrunner.process.trees import walk
 from evalrunner.project import find_python, is_leftover, real
@@ -112,7 +120,7 @@ class CommandProposer:
             else:
                 answer = replace(answer, error="it printed no result; give it `--output-format stream-json --verbose`")
         if finished.code:
-            said = (finished.stderr.strip() or answer.text)[-1000:]
+            said = (finished.stderr.strip() or answer.text)[-1000:] + hint_for(finished.stderr, self._spec["sandbox"])
             answer = replace(answer, error=f"the command exited with {finished.code}: {said}")
         return answer, cost_usd
 
