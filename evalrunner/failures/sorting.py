@@ -25,9 +25,8 @@ answer". A name has at most eight words. Its description says in one or two sent
 change. It mentions no case id or count, and claims nothing about code that you have not seen. Three to six groups are \
 usually right.
 
-Groups in <known_groups> come from earlier failures of the same app. Use their names exactly wherever they fit, and \
-list only new groups. There may be {MOST_GROUPS} in all, known ones included. Do not make a group for one odd case, \
-and do not force a case into a group: leave its `group` empty.
+There may be {MOST_GROUPS} groups in all. Do not make a group for one odd case, and do not force a case into a group: \
+leave its `group` empty.
 
 Then give each case a `note` of one short sentence with the evidence, which the owner can check against the \
 transcript; its `group`; and its `cause`, which says whose fault it is:
@@ -37,11 +36,12 @@ transcript; its `group`; and its `cause`, which says whose fault it is:
 - grader_fault: the output is right, or acceptable, and a grader failed it.
 - harness_fault: something other than the app's judgement broke, such as an outage, a timeout, a cut-off reply or a \
 faulty tool.
-- variance: `scores` shows that the same case passes on other repeats, and nothing systematic explains the miss.
+- variance: the case was repeated, its `scores` show that it also passes, and nothing systematic explains the miss.
 
 Nothing is gained by excusing the app. A case that is merely hard is a real failure, and so is one that you are unsure \
 about. Keep faults of the cases or the graders in groups of their own, since they need another kind of fix.
 """
+_KNOWN = "These groups come from earlier failures. Use their names exactly wherever they fit, and list only new groups."
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Sorting:
     def message(self, material: str) -> str:
         """For the next batch. `material` has its <failing_cases>."""
         known = (json_line({"name": name, "description": text}) for name, text in self.groups.items())
-        return material + ("\n\n" + tagged("known_groups", "\n".join(known)) if self.groups else "")
+        return "\n\n".join([material, tagged("known_groups", "\n".join(known)), _KNOWN]) if self.groups else material
 
     def add(self, batch: Batch) -> None:
         """A new group is kept if it has a case and there is room, the largest first."""

@@ -113,3 +113,12 @@ def test_a_command_gets_a_trace_of_the_app_s_calls_and_no_code_if_the_owner_says
 
     app = project.briefings[-1]["app"]
     assert (app["code"], [(step["model"], step["output_tokens"]) for step in app["trace"]]) == ({}, [(HAIKU, 1)])
+
+
+def test_the_check_before_round_one_is_one_small_request():
+    asked = replace(briefing("triage"), is_check=True)
+
+    ((rows, message),) = to_triage(asked, {}, 1_000_000)
+
+    assert len(rows) == len(failures_in(message)) == 20
+    assert "c7" in [row["case_id"] for row in rows]  # the one mistake of its kind

@@ -78,9 +78,10 @@ def test_a_model_is_told_of_the_app_mends_its_paste_and_reads_the_cache(project,
     project.write("project/policy.md", "We sell many things. " * 500)
     quotes = "".join(f"# {case['input']}\n" for case in toy_cases(12))
     project.write("project/app.py", f"{quotes}KEY = {key!r}\n{project.read('app.py')}")
-    mend = patch("", old="\nBoats q1a, q1b q1c")
-    first, second = patch("boats clocks\nBoats q1a, q1b q1c"), patch("apples boats", old="boats")
-    asked = serve(api, first, second, patch("apples"), app=lambda body: mend)
+    mend = {"passages": [{"id": "p1", "new": "Ships"}]}
+    first = patch("boats clocks\nBoats q1a, q1b q1c\nBoats q1a, q1b q1c")
+    second = patch("apples", old="[end of file]")
+    asked = serve(api, first, second, patch("drums"), app=lambda body: mend)
 
     summary = project.climb()
 
@@ -89,11 +90,12 @@ def test_a_model_is_told_of_the_app_mends_its_paste_and_reads_the_cache(project,
     sent = json.dumps(api.requests)
     assert key not in sent and not any(f"q{case_id[1:]}a" in sent for case_id in project.split()["test"])
     (to_mend,) = (text for text in map(last_user_text, api.requests) if "<reason>" in text)
-    assert '(\\"Boats q1a, q1b q1c\\")' in to_mend and "[...]\nBoats q1a, q1b q1c\n[...]" in to_mend
+    assert '(\\"Boats q1a, q1b q1c\\")' in to_mend and '"text":"Boats q1a, q1b q1c"' in to_mend and len(to_mend) < 300
     (opening, round_one), (again, round_two) = (
         [part["text"] for part in b["messages"][0]["content"]] for b in asked[:2]
     )
-    assert opening == again
+    assert opening == again and "boats clocks\nShips\nShips\n" in round_two
+    assert "Ships\napples" in last_user_text(asked[2]) and "globs" not in system_text(asked[0])
     assert all(text in opening for text in ("Names the topic.", "def answer(input):", "names the right label"))
     usages = [usage for body, (_, usage) in zip(api.requests, api.billed, strict=True) if body in asked]
     assert usages[1]["cache_read_input_tokens"] == usages[0]["cache_creation_input_tokens"] > len(opening) / 4

@@ -21,15 +21,18 @@ from evalrunner.wording import count
 
 CHARACTERS_A_TOKEN = 3
 SHARES = {"app": 0.1, "references": 0.27, "history": 0.08, "failures": 0.47, "passes": 0.08}  # of the room
-FEWEST_PASSES = 12  # a proposal is shown as many passes as failures, if there is room, and at least these
+FEWEST_PASSES = 12  # the first proposal is shown a pass for every two failures, if that is more
 MOST_SORTED = 80  # failures in one request of a triage, whose reply has a note for each
+MOST_CHECKED = 20  # failures before round one. A fault that many share shows in so few
 _SHORTEST_TEMPLATE = 80  # characters that all inputs start with
 _EXAMPLES = 3  # of the cases that a patch fixed or broke
-_LONGEST_DIFF, _LONGEST_RATIONALE, _LONGEST_EXAMPLE = 1000, 500, 150  # characters
+_LONGEST_DIFF, _LONGEST_RATIONALE, _LONGEST_EXAMPLE = 600, 500, 150  # characters
 
 _MEND = """\
 The targets above already have your patch, which would be rejected for the reason below. Give edits to these versions \
 that remove all of the flaw, by rewording or deleting, and leave the rest of the patch as it is."""
+_DOUBT = "A `doubt` is a guess that the case or its grade is at fault, so do not bend the app for that case alone."
+_NOT_KEPT = "A patch that was not kept is no longer in the files: keep its good part, or try other means."
 
 
 def _room(tokens: int, part: str) -> int:
@@ -67,12 +70,15 @@ def to_propose(briefing: Briefing, files: Mapping[str, str], tokens: int) -> str
     shown = cases.fitting(_varied(failures, briefing.round), "failures")
     of_rounds = f" of at most {briefing.rounds}" if briefing.rounds else ""
     setting = f" The app runs with {json_line(_filled(briefing.setting))}." if _filled(briefing.setting) else ""
+    has_doubts = any("doubt" in cases.texts[row["case_id"]] for row in shown)
     sections = [
         _targets(files),
         _sent_system_prompt(briefing, files, _room(tokens, "app")),
         _history(briefing, _room(tokens, "history")),
-        *cases.common_and_passing(max(FEWEST_PASSES, len(shown))),
+        *cases.common_and_passing(max(FEWEST_PASSES, 0 if briefing.history else len(shown) // 2)),
         tagged("failing_cases", "\n".join(cases.by_confusion(shown) if cases.are_labels else cases.by_kind(shown))),
+        _DOUBT * has_doubts,
+        _NOT_KEPT * any(entry["decision"] != "kept" for entry in briefing.history),
         f"This is round {briefing.round}{of_rounds}.{setting} {len(failures)} of {len(briefing.train)} train cases "
         f"fail, and {'all' if len(shown) == len(failures) else len(shown)} of those are shown.",
     ]
@@ -80,23 +86,32 @@ def to_propose(briefing: Briefing, files: Mapping[str, str], tokens: int) -> str
 
 
 def to_mend(files: Mapping[str, str], flaw: Flaw) -> str:
-    """Only the lines at fault are shown, if they can be found."""
-    at_fault = re.compile(rf"^.*(?:{'|'.join(map(re.escape, flaw.quotes))}).*", re.MULTILINE | re.IGNORECASE)
-    if flaw.quotes and all(any(quote in text for text in files.values()) for quote in flaw.quotes):
-        lines = {name: at_fault.findall(text) for name, text in files.items()}
-        files = {name: "\n[...]\n".join(["", *found, ""]).strip() for name, found in lines.items() if found}
     return "\n\n".join([_targets(files), _MEND, tagged("reason", json_line(flaw.reason))])
 
 
+def passages_at_fault(files: Mapping[str, str], flaw: Flaw) -> dict[str, str]:
+    """The whole lines that hold the flaw's quotes, if all can be found. Each gets an id."""
+    if not flaw.quotes or not all(any(quote in text for text in files.values()) for quote in flaw.quotes):
+        return {}
+    at_fault = re.compile(rf"^.*(?:{'|'.join(map(re.escape, flaw.quotes))}).*", re.MULTILINE | re.IGNORECASE)
+    found = dict.fromkeys(passage for text in files.values() for passage in at_fault.findall(text))
+    return {f"p{n}": passage for n, passage in enumerate(found, 1)}
+
+
+def to_reword(passages: Mapping[str, str], flaw: Flaw) -> str:
+    lines = (json_line({"id": name, "text": text}) for name, text in passages.items())
+    return "\n\n".join([tagged("passages", "\n".join(lines)), tagged("reason", json_line(flaw.reason))])
+
+
 def to_triage(briefing: Briefing, files: Mapping[str, str], tokens: int) -> Iterator[tuple[list[Json], str]]:
-    """Every failure, in lots that each fit. Each lot comes with its message."""
+    """The failures, in lots that each fit, with their messages. The check before round one is a single small lot."""
     cases, left = _Cases(briefing, tokens), _varied(failing(briefing), briefing.round)
     before = [_targets(files), _sent_system_prompt(briefing, files, _room(tokens, "app"))]
-    before += cases.common_and_passing(FEWEST_PASSES)
-    while rows := cases.fitting(left[:MOST_SORTED], "failures"):
+    before += cases.common_and_passing(0)
+    while rows := cases.fitting(left[: MOST_CHECKED if briefing.is_check else MOST_SORTED], "failures"):
         lines = (json_line({"case_id": row["case_id"]} | cases.texts[row["case_id"]]) for row in rows)
         yield rows, "\n\n".join(filter(None, [*before, tagged("failing_cases", "\n".join(lines))]))
-        left = left[len(rows) :]
+        left = [] if briefing.is_check else left[len(rows) :]
 
 
 def _sent_system_prompt(briefing: Briefing, files: Mapping[str, str], room: int) -> str:
@@ -195,7 +210,8 @@ class _Cases:
             lines = [f"{json_line(_label(each[0]))}: {', '.join(map(self._beside_labels, each))}" for each in groups]
         else:
             lines = [_item(self.texts[row["case_id"]]) for row in rows]
-        yield tagged("passing_cases", "\n".join(lines))
+        if lines:
+            yield tagged("passing_cases", "\n".join(lines))
 
     def by_confusion(self, shown: list[Json]) -> Iterator[str]:
         """The counts are of all failures, shown or not."""
