@@ -100,7 +100,7 @@ class _Audit:
     unread: dict[str, str] = field(default_factory=dict)  # why, by case id
     costs: list[float | None] = field(default_factory=list)
 
-    async def read_all(self) -> None:
+    async def read_all(self, listener: Listener) -> None:
         settings, waiting = self.evaluation.settings, iter(self.evaluation.cases)
         app = self.evaluation.variants[0].app
         shared = sections(
@@ -114,6 +114,7 @@ class _Audit:
                 await self._read(llm, f"{_INSTRUCTIONS}\n\n{shared}", case)
 
         async with Gateway(settings.limits, settings.prices) as llm:
+            llm.budget.say = listener.say
             self.helper.require(llm)
             await asyncio.gather(*(read_in_turn(llm) for _ in range(_AT_ONCE)))
 
@@ -136,7 +137,7 @@ class _Audit:
 def audit_by_model(evaluation: Eval, model: str, url: str | None, listener: Listener) -> Json:
     listener.say(f"{model} is reading {count(len(evaluation.cases), 'case')}")
     audit = _Audit(evaluation, Helper(model, url))
-    run_to_end(audit.read_all())
+    run_to_end(audit.read_all(listener))
     findings = [
         {"case_id": case.id, "code": code, "evidence": doubt.evidence}
         for case in evaluation.cases

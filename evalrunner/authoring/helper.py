@@ -1,5 +1,6 @@
 """The model that helps to make an eval: it synthesises cases, drafts claims and audits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -51,9 +52,12 @@ class Helper:
         reply = await llm.complete(request, read)
         return read(reply), reply.cost_usd
 
-    def ask_once(self, system: str, prompt: str, kind: type[T], budget_usd: float | None) -> tuple[T, float | None]:
+    def ask_once(
+        self, system: str, prompt: str, kind: type[T], budget_usd: float | None, say: Callable[[str], None]
+    ) -> tuple[T, float | None]:
         async def call() -> tuple[T, float | None]:
             async with Gateway(Limits(budget_usd=budget_usd), {}) as llm:
+                llm.budget.say = say
                 self.require(llm)
                 return await self.ask(llm, system, prompt, kind)
 

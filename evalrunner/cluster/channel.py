@@ -5,6 +5,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from evalrunner.llm import Account, Caller, Completion, Endpoint, Gateway, Request
@@ -13,6 +14,7 @@ from evalrunner.llm.gateway import Accept
 from evalrunner.llm.meter import Report
 from evalrunner.records import Json
 from evalrunner.settings import Limits
+from evalrunner.store import inline_attachments
 from evalrunner.store.calls import Call, Payer
 
 if TYPE_CHECKING:
@@ -103,8 +105,8 @@ async def _abandon(calls: Iterable["Metering"]) -> None:
 class CallServer:
     """On the driver. Nodes call its methods over their channels."""
 
-    def __init__(self, llm: Gateway) -> None:
-        self._llm = llm
+    def __init__(self, llm: Gateway, run_folder: Path) -> None:
+        self._llm, self._run_folder = llm, run_folder
         self._tries: dict[int, _Try] = {}
         self._try_ids = itertools.count()
 
@@ -131,6 +133,7 @@ class CallServer:
 
     async def complete(self, try_id: int, payer: Payer, request: Request, accept: Accept | None) -> Completion:
         current = self._tries[try_id]
+        request.messages = inline_attachments(request.messages, self._run_folder)  # a node sends only their names
         call = asyncio.create_task(self._llm.complete(request, accept, Caller(current.account, *payer)))
         current.calls.add(call)
         return await asyncio.shield(call)  # losing the node must not stop it

@@ -235,7 +235,7 @@ async def open_cluster(
         answering = math.ceil(concurrency.answering * cpus / LOCAL_CPUS) if variants else concurrency.answering
         grading = math.ceil(concurrency.grading * cpus / LOCAL_CPUS) if grades_there else concurrency.grading
         concurrency = replace(concurrency, answering=answering, grading=grading)
-    listing, calls = list_project(evaluation, folder, options), CallServer(llm)
+    listing, calls = list_project(evaluation, folder, options), CallServer(llm, folder)
     spec = make_run_spec(evaluation, variants, folder, listing.root, options, llm)
 
     def new_node(machine: Machine) -> Node:

@@ -36,6 +36,8 @@ def api_for(request: Request) -> str:
         return "messages"
     if endpoint.api:
         return endpoint.api
+    if (endpoint.base_url or "").partition("?")[0].rstrip("/").endswith("/responses"):  # as Azure's portal shows it
+        return "responses"
     is_too_short = 0 < request.max_tokens < _LOWEST_LIMIT
     needs_chat = request.params.keys() & _ONLY_IN_CHAT or is_too_short or _CHAT_MODEL.search(request.model)
     return "responses" if _is_at_openai(endpoint) and not needs_chat else "chat"

@@ -137,7 +137,7 @@ _NO_CREDIT = re.compile(
 _BAD_KEY = re.compile(r"API_KEY_INVALID|pass a valid API key|API key expired|Incorrect API key")  # with 400
 _NO_ACCESS = re.compile(
     r"organization_on_hold|cmek_key_disabled|inference_geo_required"
-    r"|must have data retention enabled|data retention mode .{1,40} is not available"
+    r"|organization must be verified|must have data retention enabled|data retention mode .{1,40} is not available"
 )
 _FILTER_CODE = re.compile(r"content_filter|content_policy_violation|ResponsibleAIPolicyViolation")
 _FILTER_TEXT = re.compile(
@@ -149,7 +149,8 @@ _TRY_AGAIN = re.compile(r"[Tt]ry again in ([\d.hms]+)")
 _RETRY_IN = re.compile(r"[Rr]etry in ([\d.hms]+)")  # Gemini's. It names seconds even when the day's quota is spent
 _SHORT_WAIT_S = 60.0  # a daily limit that refills this soon still lets a run go on
 _CODE_NAMES = ("code", "error_code", "error_type", "reason", "quotaId")
-_NO_MODEL = re.compile(r"model_not_found|model identifier is invalid|is not a valid model ID")
+_NO_MODEL = re.compile(r"model_not_found|model identifier is invalid|is not a valid model ID|on-demand throughput")
+_BAD_REQUEST_CODE = re.compile(r"invalid|image|policy|mismatch|context_length")
 _NEVER_FITS = "Request too large for"  # OpenAI's 429 for one request above the limit for a whole minute
 
 
@@ -207,9 +208,9 @@ def failure_of(body: Any, who: str, status: int | None = None, headers: Mapping[
 def _status_in(codes: str) -> int:
     if found := re.match(r"[45]\d\d\b", codes):
         return int(found[0])
-    if _FILTER_CODE.search(codes) or "invalid_prompt" in codes or "context_length_exceeded" in codes:
+    if _FILTER_CODE.search(codes) or _BAD_REQUEST_CODE.search(codes):
         return 400
-    return 429 if "rate_limit_exceeded" in codes or "insufficient_quota" in codes else 500
+    return 429 if "rate_limit" in codes or "insufficient_quota" in codes else 500
 
 
 def _fix_for_account(status: int, clues: str) -> str | None:
@@ -244,8 +245,10 @@ def _read(body: Any) -> tuple[str, str, str]:
         body = body["error"]
     if not isinstance(body, dict):
         return "", "", " ".join(str(body or "no reason was given").split())
-    codes = " ".join(_codes_in(body))
-    return str(body.get("type") or ""), codes, str(body.get("message") or body)
+    text = str(body.get("message") or body)
+    if isinstance(metadata := body.get("metadata"), dict) and metadata.get("raw"):  # where OpenRouter puts the cause
+        text = " ".join(f"{text}: {metadata['raw']}".split())
+    return str(body.get("type") or ""), " ".join(_codes_in(body)), text
 
 
 def _codes_in(value: Any, depth: int = 5) -> Iterator[str]:
@@ -259,7 +262,8 @@ def _codes_in(value: Any, depth: int = 5) -> Iterator[str]:
 
 _REJECTION = re.compile(r"answered (400|415|422)\b.*")
 _ABOUT_THE_CASE = re.compile(
-    r"(?i)too (long|large|many)|context.(length|window|size)|messages|\binput\b|image|document|\bpdf|\bfile"
+    r"(?i)(?<!_tokens is )too (long|large|many)|context.(length|window|size)|messages|\binput\b(?! request)"
+    r"|image|documents?\b|\bpdf|\bfile"
 )
 _ABOUT_A_SETTING = re.compile(
     r"(?i)unsupported (parameter|value)|(unknown|unrecognized) (parameter|request argument)"

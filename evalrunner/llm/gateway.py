@@ -127,7 +127,7 @@ class Gateway:
                     call.attempts = retries.attempts
                     try:
                         if batch and (batches := self._batches_at(request.endpoint)):
-                            async with batches.reply(partial(client.within_budget, client.body(call)), bill) as message:
+                            async with client.attempt_in(batches, call) as message:
                                 return _accepted(message, call, accept, unusable)
                         return _accepted(await client.attempt(call), call, accept, unusable)
                     except Transient as failure:

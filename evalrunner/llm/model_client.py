@@ -1,14 +1,15 @@
 """One attempt at a call to one model."""
 
 import re
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
 
 from evalrunner.errors import FatalError, Problem
 from evalrunner.llm.apis import LIMIT_NAMES, api_for
+from evalrunner.llm.batches import Batches
 from evalrunner.llm.bill import Bill, Sizes
 from evalrunner.llm.caching import Lead, Prefix, PromptCache
 from evalrunner.llm.calls import CallFailed, Endpoint, Request, guess_usage
@@ -31,6 +32,7 @@ from evalrunner.llm.failures import (
     failure_of,
 )
 from evalrunner.llm.memory import BytesInFlight, attached_bytes
+from evalrunner.llm.models import sends_default_limit
 from evalrunner.llm.pacing import Pacer, Ticket
 from evalrunner.llm.responses import Responses
 from evalrunner.llm.structured import SchemaSupport
@@ -45,7 +47,7 @@ TRIES_TO_REACH = 3  # a server that has never answered
 FREE_RECONNECTS = 2
 SLOW_REPLY_S = 30.0
 _LOWEST_DEFAULT_LIMIT = 500  # tokens
-_LIMIT_TOO_HIGH = re.compile(r"max_(completion_|output_)?tokens|maximum context length")
+_LIMIT_TOO_HIGH = re.compile(r"max_(completion_|output_)?tokens|maximum (context length|tokens you requested)")
 
 
 @dataclass(slots=True)
@@ -119,6 +121,15 @@ class ModelClient:
                 if not self._cache:  # Claude's body still refers to the files, and must keep its cache markers
                     call.body = None
 
+    @asynccontextmanager
+    async def attempt_in(self, batches: Batches, call: CallState) -> AsyncIterator[Json]:
+        try:
+            async with batches.reply(partial(self._within_budget, self.body(call)), call.bill) as message:
+                yield message
+        except Rejected as failure:
+            self._retry_if_mended(failure, call)
+            raise
+
     async def _attempt(self, call: CallState) -> Json:
         """Waits for the cache, the budget and the pacer, and then streams one reply."""
         self.body(call)  # which finds its prefixes
@@ -129,7 +140,7 @@ class ModelClient:
                 await bill.reserve()
                 ticket = await self._pacer.enter()
             try:
-                body = self.within_budget(self.body(call), bill)  # with what was learnt during the wait
+                body = self._within_budget(self.body(call), bill)  # with what was learnt during the wait
                 with self._fatal_stop.in_flight():
                     return await self._stream(call, body, ticket, lead)
             except (LookupError, TypeError, AttributeError) as error:  # events are read without validation
@@ -143,10 +154,9 @@ class ModelClient:
             bill.release()
             lead.end(cached=False)
 
-    def within_budget(self, body: Json, bill: Bill) -> Json:
+    def _within_budget(self, body: Json, bill: Bill) -> Json:
         """With the `max_tokens` that the bill has reserved for. It keeps the cache markers of `body`."""
-        if bill.has_default_limit and bill.budget.limit is None and bill.request.endpoint.provider == "openai":
-            # Only the server knows what fits. vLLM refuses a limit beyond its context, and Azure counts it as used.
+        if bill.has_default_limit and not sends_default_limit(bill.request.endpoint, bill.budget.limit):
             return {key: value for key, value in body.items() if key not in LIMIT_NAMES}
         if not bill.is_lowered:
             return body
@@ -207,17 +217,23 @@ class ModelClient:
             case Unreachable() if self._is_down(call):
                 fix = "check that the server is running and that the base URL is right, then resume"
                 raise FatalError(str(Problem("", str(failure), fix))) from failure
-            case Rejected() if call.body and self._adapt(call.request, call.body, str(failure)):
-                rejected, call.body = call.body, None
-                if self.body(call) != rejected:
-                    raise Transient(str(failure), 0, free=True) from failure
-            case Rejected() if self._lower_default_limit(call, str(failure)):
-                raise Transient(str(failure), 0, free=True) from failure
+            case Rejected():
+                self._retry_if_mended(failure, call)
+
+    def _retry_if_mended(self, failure: Rejected, call: CallState) -> None:
+        """Raises Transient if the call can be sent in a form that the server may take."""
+        if call.body and self._adapt(call.request, call.body, str(failure)):
+            rejected, call.body = call.body, None
+            is_mended = self.body(call) != rejected
+        else:
+            is_mended = self._lower_default_limit(call, str(failure))
+        if is_mended:
+            raise Transient(str(failure), 0, free=True) from failure
 
     def _lower_default_limit(self, call: CallState, complaint: str) -> bool:
         """Where a limit must be sent and ours is too high for the server, half of it may fit."""
         bill, halved = call.bill, call.bill.max_tokens // 2
-        is_sent = bill.budget.limit is not None or call.request.endpoint.provider == "claude"
+        is_sent = sends_default_limit(call.request.endpoint, bill.budget.limit)
         if bill.has_default_limit and is_sent and halved >= _LOWEST_DEFAULT_LIMIT and _LIMIT_TOO_HIGH.search(complaint):
             call.request = bill.request = replace(call.request, max_tokens=halved)
             call.body = None

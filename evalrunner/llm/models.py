@@ -87,6 +87,11 @@ def default_max_tokens(model: str, effort: str | None, params: Json) -> int:
     return min(wanted, (facts_of(model) or Facts()).longest_reply)
 
 
+def sends_default_limit(endpoint: Endpoint, budget_usd: float | None) -> bool:
+    """Only where one is needed. vLLM refuses a limit beyond its context, and Azure counts it as used."""
+    return endpoint.provider == "claude" or budget_usd is not None
+
+
 def with_usual_limit(spec: Json, options: object) -> Json:
     """For hashing. 0.1.0 wrote this `max_tokens` into each app and grader that took one, and its runs must match."""
     return {"max_tokens": USUAL_MAX_TOKENS} | spec if hasattr(options, "max_tokens") else spec

@@ -25,7 +25,6 @@ from evalrunner.llm.opaque import opaque_of
 from evalrunner.records import Json
 
 _ENCRYPTED = "reasoning.encrypted_content"
-_BAD_REQUEST = re.compile(r"invalid|image|policy|mismatch|context_length|insufficient_quota")  # in an error's code
 
 
 def messages_of(items: Sequence[Json]) -> list[Json]:
@@ -122,9 +121,7 @@ class _OwnReader(ResponseReader):
 
     def message(self) -> Json:
         if error := self._response.get("error"):
-            code = str(error.get("code"))
-            status = 429 if "rate_limit" in code else 400 if _BAD_REQUEST.search(code) else 500
-            raise failure_of(error, self._host, status)
+            raise failure_of(error, self._host)
         message = super().message()
         if (self._response.get("incomplete_details") or {}).get("reason") == "content_filter":
             return message | {"content": []}  # what was written before the filter stopped it is not an answer

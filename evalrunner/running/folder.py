@@ -16,6 +16,7 @@ from evalrunner.config.evaluation import count_reviewed
 from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.project import app_changes, changed_hashes, git_commit
 from evalrunner.records import Case
+from evalrunner.running.reply_limit import ReplyLimits
 from evalrunner.store import Journal, Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
 from evalrunner.store.calls import CALLS
 from evalrunner.store.files import relative
@@ -116,6 +117,9 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, evaluation: Eval, allow
         raise _refusal(folder, "the eval", of_eval, afresh)
     if changes := [what for what, differs in of_plan.items() if differs]:
         raise _refusal(folder, "the plan", changes, f"give the same options as before, or {afresh}")
+    limits = ReplyLimits(old, evaluation)
+    if not any(name.startswith("app.max_tokens") for name in of_app) and limits.would_change_any(folder):
+        of_app = [*of_app, "the max_tokens that is sent"]
     if of_app and not allow_changes:
         fix = "start a new run; or, if that cannot affect the answers, pass --allow-changes (and narrow app.watch)"
         raise _refusal(folder, "the app", of_app, fix)

@@ -20,6 +20,7 @@ from evalrunner.project.project import is_stray
 from evalrunner.records import Case, Json, Key, Transcript, Variant, key_of
 from evalrunner.running.files import Files, is_unwatched_code
 from evalrunner.running.identity import Identities, mark_changed_variables
+from evalrunner.running.reply_limit import ReplyLimits
 from evalrunner.store import (
     SECRETS,
     Manifest,
@@ -60,6 +61,7 @@ class Reusable:
         self.calls = earlier_calls(source, evaluation, skipped)  # for code that must run again
         self._cases = {case.id: case for case in evaluation.cases}
         self._never = {variant.id: _why_never(variant.app) for variant in evaluation.variants}
+        self._limits = ReplyLimits(self.run.manifest, evaluation)
         self._unchanged: set[Key] = set()
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
         self._passed_over: dict[Key, str] = {}
@@ -88,10 +90,12 @@ class Reusable:
             return self._none(why)
         # Each answer serves once, or two trials would look like independent evidence.
         same = [key] if key in self._unchanged else self._by_request.get(request)
-        if not (same and (found := take(self.run, same.pop(), key))):
+        if not (same and (found := take(self.run, old := same.pop(), key))):
             return self._none(self._passed_over.get(key) or "the earlier run has no such trial")
         if found.crashed and self._retry_crashed:
             return self._none("the earlier trial crashed")
+        if self._limits.would_change(found, old[0]):
+            return self._none("the earlier answer was cut off at another max_tokens, or is too long for this one")
         try:
             as_given(found, self._cases[key[1]], self._evaluation)
         except SecretLost:

@@ -143,7 +143,7 @@ class StoredData:
     """A file as base64. It is read only when it is turned into text, so a request that waits holds none of it."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         with reading(path):
             self._size = path.stat().st_size
 
@@ -151,11 +151,8 @@ class StoredData:
         return (self._size + 2) // 3 * 4
 
     def __str__(self) -> str:
-        with reading(self._path):
-            return base64.b64encode(self._path.read_bytes()).decode()
-
-    def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        return str, (str(self),)  # another machine does not have the file
+        with reading(self.path):
+            return base64.b64encode(self.path.read_bytes()).decode()
 
 
 def stored_as_text(value: Any) -> str:
@@ -166,7 +163,7 @@ def stored_as_text(value: Any) -> str:
 
 
 def inline_attachments(messages: Sequence[Json], run_folder: Path) -> list[Json]:
-    """`messages` as the API takes them, with StoredData for each file."""
+    """`messages` as the API takes them, with StoredData for each file. Another machine's is pointed at our copy."""
     return [
         message
         if isinstance(message["content"], str)
@@ -177,7 +174,11 @@ def inline_attachments(messages: Sequence[Json], run_folder: Path) -> list[Json]
 
 def _inline(block: Json, run_folder: Path) -> Json:
     source = block.get("source")
-    if not isinstance(source, dict) or source.get("type") != "stored":
+    if not isinstance(source, dict):
+        return block
+    if isinstance(data := source.get("data"), StoredData):
+        source = source | {"type": "stored", "path": data.path}
+    if source.get("type") != "stored":
         return block
     # Only the name counts, so a block that came from a case or an app cannot point anywhere else.
     path = run_folder / "attachments" / Path(str(source.get("path"))).name

@@ -1,5 +1,8 @@
 """What a first run meets on a real provider. The errors are worded as the providers word them."""
 
+import pickle
+import shutil
+
 import pytest
 
 from benchmarks.speed.attachments import noise
@@ -8,7 +11,8 @@ from evalrunner.llm import CallFailed, Endpoint, batches, memory, waits
 from evalrunner.llm.models import is_alias
 from evalrunner.llm.pacing import read_limits
 from evalrunner.running import schedule
-from tests.fake_api import OPENAI_KEY, Answer, Failure, fitting_reply, http_error, rate_limited, stall
+from evalrunner.store import inline_attachments, keep_attachment
+from tests.fake_api import OPENAI_KEY, Answer, Failure, fitting_reply, http_error, rate_limited, stall, truncated
 from tests.reading import results
 
 CASES = {f"q{n}": "ok" for n in range(12)}
@@ -23,6 +27,8 @@ def gemini(status, message, **detail):
 FOR_EVERY_CALL = [
     http_error(400, "In order to access this model, your organization or workspace must have data retention enabled."),
     http_error(400, "data retention mode 'default' is not available for this model"),
+    http_error(400, "Your organization must be verified to stream this model."),
+    http_error(400, "Invocation of model ID m with on-demand throughput isn't supported."),
     gemini(400, "API key not valid.", reason="API_KEY_INVALID"),
     gemini(429, "Please retry in 33s.", violations=[{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]),
     Failure(429, "Limit of 200 requests per day (RPD) reached. Try again in 7h12m."),
@@ -68,7 +74,11 @@ def test_a_limit_for_a_day_is_not_read_as_one_for_a_minute():
 
 @pytest.mark.parametrize(
     ("complaint", "answers"),
-    [("Unsupported parameter: 'effort'", 1), ("must have data retention enabled", 1), ("Something new", 3)],
+    [
+        ("Unsupported parameter: 'effort'", 1),
+        ("must have data retention enabled", 1),
+        ("Malformed input request: max_tokens is too large. See the documentation", 3),
+    ],
 )
 def test_a_judge_that_can_never_work_costs_few_answers_and_they_are_kept(api, write_eval, run, complaint, answers):
     api.reply = lambda body: http_error(400, complaint) if body["model"] == JUDGE else "ok"
@@ -118,6 +128,19 @@ def test_a_slow_first_trial_does_not_hold_up_the_rest_and_waits_are_explained(ap
     assert "waiting to try again" in result.stderr
 
 
+def test_build_and_the_audit_explain_their_waits(api, evalrunner, write_eval, monkeypatch):
+    monkeypatch.setattr(waits, "LONG_S", 0.001)
+    monkeypatch.setattr(waits, "LOOK_EVERY_S", 0.001)
+    write_eval({"hi": "ok"})
+    app = "--about", "Greets", "--app", "claude", "--model", APP
+    build = "build", "e", *app, "--case", "hi", "", "--grader", "judge", "-y"
+
+    for command in (*build, "--until", "grader"), ("check", "eval.yaml", "--audit", JUDGE):
+        api.script({"": [http_error(529, "Overloaded", retry_after=0.05), fitting_reply]})
+        result = evalrunner(*command)
+        assert "waiting to try again" in result.output, result.output
+
+
 def test_spent_credit_in_the_apps_own_call_stops_the_run(api, write, write_eval, run):
     api.reply = http_error(400, "Your credit balance is too low to access the API")
     code = f"""
@@ -145,12 +168,36 @@ def test_the_default_limit_fits_the_server_and_the_effort(api, ask, question):
     assert [limit_sent(question(effort=effort)) for effort in ("high", "xhigh", "max")] == [16000, 64000, 64000]
     assert limit_sent(question(effort="max", max_tokens=16000)) == 16000
 
-    api.context_tokens = 4096
+    on_bedrock = http_error(400, "The maximum tokens you requested exceed the model limit of 4096.")
+    api.reply = lambda body: on_bedrock if body.get("max_tokens", 0) > 4096 else "ok"
+    assert limit_sent(question()) == 4000
+
+    api.reply, api.context_tokens = "ok", 4096
     local = {"model": "m", "endpoint": Endpoint("openai", f"{api.keyless_url}/v1")}
     assert limit_sent(question(**local)) is None
     assert limit_sent(question(**local), budget_usd=1, prices={"m": {"input": 1, "output": 1}}) == 4000
     with pytest.raises(CallFailed, match="maximum context length"):
         ask(question(**local, max_tokens=16000))
+
+
+def test_an_answer_that_another_limit_would_change_is_not_reused_or_resumed(api, write_eval, run):
+    def reply(body):
+        is_long = "long" in str(body["messages"])
+        if is_long and body.get("max_tokens"):
+            return truncated("o")
+        return Answer(usage={"output_tokens": 20_000 if is_long else 1})
+
+    def run_with(limit, *options, out):
+        api.reply, api.requests = reply, []
+        write_eval({"short": "ok", "long": "ok"}, app={"type": "openai"} | limit)
+        return run(*options, out=out)
+
+    run_with({"max_tokens": 16000}, out="limited")
+    assert "the max_tokens that is sent" in run_with({}, out="limited").stderr
+
+    assert (run_with({}, "--reuse", "limited", out="free").exit_code, len(api.requests)) == (0, 1)
+    assert "1 not reused" in run_with({"max_tokens": 16000}, "--reuse", "free", out="limited again").stderr
+    assert "reused 2 of 2" in run_with({"max_tokens": 16000}, "--reuse", "limited", out="the same").stderr
 
 
 def test_the_simulated_user_and_triage_have_limits_of_their_own(api, write_eval, run, evalrunner):
@@ -237,3 +284,13 @@ def test_attachments_in_flight_are_bounded_by_their_bytes(api, write, write_eval
     sent = {body["messages"][0]["content"][0]["source"]["data"] for body in api.requests}
     assert [len(data) for data in sent] == [40_224] * 6
     assert len(api.batches) >= 6 if options else api.stats.peak_concurrency <= 2
+
+
+def test_a_call_from_a_ray_node_names_its_attachments_and_the_driver_reads_its_own_copy(write, tmp_path):
+    block = keep_attachment(write("a.png", noise(side=100)), "image/png", tmp_path / "node")
+    sent = pickle.dumps(inline_attachments([{"role": "user", "content": [block]}], tmp_path / "node"))
+    shutil.move(tmp_path / "node", tmp_path / "driver")
+
+    [message] = inline_attachments(pickle.loads(sent), tmp_path / "driver")
+
+    assert len(sent) < 2000 < len(str(message["content"][0]["source"]["data"]))

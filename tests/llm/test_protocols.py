@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from evalrunner.errors import FatalError
-from evalrunner.llm import CallFailed, Endpoint, Request
+from evalrunner.llm import CallFailed, Endpoint, Request, connection
 from evalrunner.llm.apis import api_for, api_problems
 from evalrunner.llm.chat import Chat, ChatReader
 from evalrunner.llm.connection import to_json
@@ -20,6 +20,7 @@ from evalrunner.store import digest
 from tests.fake_api import (
     KEY,
     Answer,
+    Failure,
     error_event,
     fitting_reply,
     http_error,
@@ -143,6 +144,42 @@ def test_responses_is_the_default_at_openai_unless_only_chat_can_do_it(monkeypat
     assert api_for(request) == "chat"
 
 
+def test_an_app_and_a_proposer_at_openais_own_address_speak_responses(api, write, write_eval, evalrunner, monkeypatch):
+    def open_at_the_fake(endpoint, open_client=connection.open_client):
+        sdk, client = open_client(endpoint)
+        client.base_url = f"{api.url}/v1"
+        return sdk, client
+
+    def reply(body):
+        if "text" not in body:
+            return "ok" if "Say ok" in body["instructions"] else "no"
+        edit = {"path": "prompt.md", "old": "Answer.", "new": "Say ok."}
+        is_sorting = "cases" in body["text"]["format"]["schema"]["properties"]
+        return {"cases": []} if is_sorting else {"root_cause": "Vague", "change": "Be clear", "edits": [edit]}
+
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    monkeypatch.setattr(connection, "open_client", open_at_the_fake)
+    api.reply = reply
+    write("prompt.md", "Answer.")
+    cases = dict.fromkeys(["lamp", "sofa", "clock", "desk", "vase", "radio", "tent", "drum", "kite", "oven"], "ok")
+    write_eval(cases, app={"type": "openai", "system": {"file": "prompt.md"}}, models=["gpt-5-mini"])
+    proposer = {"type": "openai", "model": "gpt-5.6"}
+    write(
+        "hillclimb.yaml", {"eval": "eval.yaml", "targets": [{"file": "prompt.md"}], "proposer": proposer, "rounds": 1}
+    )
+
+    result = evalrunner("hillclimb", "hillclimb.yaml", "--out", "out")
+
+    assert all("input" in body for body in api.requests)
+    assert any(body["instructions"] == "Say ok." for body in api.requests), result.output
+
+
+def test_an_address_that_names_responses_gets_it(api, ask, question):
+    ask(question(model="gpt-5", endpoint=Endpoint("openai", f"{api.keyless_url}/v1/responses?preview=1")))
+
+    assert "input" in api.requests[0]
+
+
 def test_an_unset_api_leaves_the_names_of_stored_calls_and_batches_alone():
     released = {"provider": "claude", "base_url": None, "api_key_env": None, "platform": None}
 
@@ -253,3 +290,17 @@ def test_a_server_without_schemas_is_found_out_once_and_then_gets_them_in_the_pr
 
     assert [completion.text for completion in completions] == ['{"holds": true}'] * 6
     assert sum(completion.attempts for completion in completions) == 7
+
+
+@pytest.mark.parametrize("where", ["openrouter", "a batch"])
+def test_a_rejected_schema_is_seen_wherever_the_error_is_wrapped(api, ask, question, tmp_path, where):
+    wrapped = {"code": 400, "message": "Provider returned error", "metadata": {"raw": "json_schema is not supported"}}
+    provider, failure, folder = {
+        "openrouter": ("openai", Failure(400, whole={"error": wrapped}), None),
+        "a batch": ("claude", http_error(400, "The compiled grammar is too large"), tmp_path),
+    }[where]
+    api.reply = lambda body: {"holds": True} if json.dumps(SCHEMA) in system_text(body) else failure
+
+    completion = ask(question("hi", provider, schema=SCHEMA, batch_id="a"), batch_folder=folder, retries=0)
+
+    assert (completion.text, len(api.requests), len(api.batches)) == ('{"holds": true}', 2, 2 if folder else 0)

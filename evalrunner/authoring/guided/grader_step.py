@@ -157,7 +157,7 @@ def _claims(session: Session, cases: Sequence[Json], material: dict[str, str], c
         logged = "" if _INSTRUCTIONS in material else session.redact(next(iter(_logged_prompts(cases)), ""))
         examples = examples_of(cases, session.redact, columns)
         prompt = sections(context=material, instructions_of_one_case=logged, cases=examples)
-        rubric, cost = helper.ask_once(_DRAFTING, prompt, _Rubric, talk.given("budget"))
+        rubric, cost = helper.ask_once(_DRAFTING, prompt, _Rubric, talk.given("budget"), talk.say)
         drafted = [claim.strip() for claim in rubric.claims if claim.strip()]
         talk.say("\n  - ".join([f"{helper.model} drafted these claims, for {dollars(cost)}:", *drafted]))
     if talk.can_ask and not (drafted and talk.confirm("Keep them?")):

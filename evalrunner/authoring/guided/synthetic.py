@@ -119,7 +119,7 @@ def _write_some(session: Session, amount: int, documents: Json) -> None:
     numbered = [case | {"vars": case.get("vars", {}) | {"number": numbers.get(case.get("id"))}} for case in real]
     examples = examples_of(numbered, session.redact, ["number"])
     prompt = f"{sections(real_cases=examples, already_written=written)}\n\nWrite {count(amount, 'case')}."
-    batch, cost = helper.ask_once(system, prompt, _Batch, session.talk.given("budget"))
+    batch, cost = helper.ask_once(system, prompt, _Batch, session.talk.given("budget"), session.talk.say)
     drafts = [_draft(case, real, helper.model) for case in batch.cases[:amount] if case.input.strip()]
     if all("expected" in case for case in real):
         drafts = [draft for draft in drafts if draft["expected"] in labels or (draft["expected"] and not labels)]
