@@ -255,6 +255,9 @@ class Batches:
             finally:
                 self._limits.pop(custom_id, None)
                 bill.release()
+            if submitted and bill.has_default_limit and bill.usage and bill.usage.output_tokens == USUAL_MAX_TOKENS:
+                # A request with that limit has the same name. If it cut off the reply, ours may not.
+                bill.max_tokens = min(bill.max_tokens, USUAL_MAX_TOKENS)
             yield message
         except BaseException as failure:
             self._asked.discard(custom_id)

@@ -217,6 +217,14 @@ def test_a_batched_request_keeps_the_name_that_the_first_release_gave_it(api, as
     assert '"3e96103cfc76e277-0"' in journal.read_text(encoding="utf-8")
 
 
+def test_a_batched_reply_that_a_lower_limit_cut_off_is_asked_for_again(api, ask, question, tmp_path):
+    api.script({"hi": [Answer("o", "max_tokens", usage={"output_tokens": 16000}), "ok"]})
+    ask(question(effort="max", batch_id="a", max_tokens=16000), batch_folder=tmp_path)
+
+    assert ask(question(effort="max", batch_id="a"), batch_folder=tmp_path).text == "ok"
+    assert [body["max_tokens"] for body in api.requests] == [16000, 64000]
+
+
 def test_only_silence_times_out(api, ask, question):
     api.reply = Answer("word " * 30, pause_s=0.04)
     assert ask(question(), timeout_s=0.8).attempts == 1
