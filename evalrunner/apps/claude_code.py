@@ -6,9 +6,13 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from evalrunner.apps.replies import parse_reply
+from evalrunner.cases.blocks import unread
 from evalrunner.errors import FatalError
 from evalrunner.llm.failures import failure_of
 from evalrunner.records import Json, Reply, Usage
+
+# Without it, the calls of a subagent that another one started are not printed.
+CLAUDE_CODE_ENV = {"CLAUDE_CODE_FORWARD_SUBAGENT_TEXT": "1"}
 
 
 def _events(stdout: str) -> Iterator[Json]:
@@ -68,6 +72,23 @@ def _subagent_types(blocks: list[Json]) -> Iterator[tuple[str, str]]:
                 yield call, name
 
 
+def _unseen_subagents(stdout: str) -> list[Json]:
+    """A message that keeps `tool_calls` from passing, if a subagent started another of which nothing was printed."""
+    started, settled = set[str](), set[str]()
+    for event in _events(stdout):
+        match event:
+            case {"parent_tool_use_id": str(parent), "message": {"content": list(blocks)}}:
+                settled.add(parent)
+                for block in blocks:
+                    match block:
+                        case {"name": "Agent" | "Task", "id": str(call)}:
+                            started.add(call)
+                        case {"tool_use_id": str(call), "is_error": True}:
+                            settled.add(call)
+    note = unread("a subagent's own subagent was not printed; run Claude Code with --forward-subagent-text")
+    return [{"role": "user", "content": [note]}] if started - settled else []
+
+
 def _conversation(stdout: str) -> list[Json]:
     """As with the relay, a subagent adds its tool calls and their results, and does not speak for the app."""
     messages: list[Json] = []
@@ -101,7 +122,7 @@ def parse_claude_code(stdout: str) -> Reply | None:
     return parse_reply(
         {
             "output": result.get("structured_output", result.get("result")),
-            "messages": _conversation(stdout),
+            "messages": _conversation(stdout) + _unseen_subagents(stdout),
             "usage": _usage(results),
             "cost_usd": result.get("total_cost_usd"),
             "model": next(models, None),

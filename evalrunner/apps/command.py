@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.apps.base import Exchange, Task
-from evalrunner.apps.claude_code import parse_claude_code, subagent_log
+from evalrunner.apps.claude_code import CLAUDE_CODE_ENV, parse_claude_code, subagent_log
 from evalrunner.apps.options import Aspect, ProgramOptions
 from evalrunner.apps.program import Program
 from evalrunner.apps.replies import decode, parse_json, parse_reply
@@ -43,6 +43,8 @@ class CommandApp(Program):
         self.argv = [render(part, setting) for part in self.options.run]
         self.cwd = context.folder / self.options.cwd
         self.env = read_environment(variant.app, context.folder)
+        if options.output == "claude-code":
+            self.env = CLAUDE_CODE_ENV | self.env
         self.env |= {f"EVALRUNNER_{name.upper()}": value for name, value in setting.items() if value}
         self.is_relayed = options.relay is not False
 

@@ -26,6 +26,8 @@ _PARTS = (
     "ssl/cert.pem",
     "ssl/openssl.cnf",
 )
+# A project's own bin and lib may also hold its graders and their data.
+_PARTS_IN_A_PROJECT = ("pyvenv.cfg", "bin/python*", "lib*/python3*", "lib/node_modules", "lib/ruby", "lib/lib*.so*")
 _ASKING_S = 30
 _MOST_INTERPRETERS = 4  # a script's interpreter may be a script
 
@@ -76,7 +78,7 @@ def interpreter_of(script: Path) -> str | None:
     return match[1] if match else None
 
 
-def _files_around(file: Path) -> Iterator[Path]:
+def _files_around(file: Path, project: Path | None) -> Iterator[Path]:
     """The installation that a file is a part of."""
     for folder in reversed(file.parents):
         if folder.name in ("Cellar", "Caskroom"):
@@ -86,7 +88,8 @@ def _files_around(file: Path) -> Iterator[Path]:
             break
     prefix = file.parent.parent
     if file.parent.name == "bin" and matching(prefix, _MARKS):
-        yield from matching(prefix, _PARTS)
+        is_project = (prefix / ".git").exists() or (project and real(project).is_relative_to(real(prefix)))
+        yield from matching(prefix, _PARTS_IN_A_PROJECT if is_project else _PARTS)
 
 
 def _base_pythons(file: Path) -> Iterator[Path]:
@@ -119,7 +122,8 @@ def installed(name: str, folders: tuple[str, ...], project: Path | None) -> Inst
         return [path for path in dict.fromkeys(paths) if not any(map(path.is_relative_to, system))]
 
     needed = [*programs, *(python for file in _names_of(programs) for python in _base_pythons(file))]
-    paths = [*needed, *map(real, needed), *(path for file in _names_of(needed) for path in _files_around(file))]
+    around = (path for file in _names_of(needed) for path in _files_around(file, project))
+    paths = [*needed, *map(real, needed), *around]
     # A script finds its modules from its real place. Another program may go by the name that it was called by.
     first = real(programs[0]) if len(programs) > 1 and beyond_system(programs[:1]) else programs[0]
     return Installed(first, tuple(beyond_system(paths)), tuple(map(str, beyond_system(searched))))

@@ -196,13 +196,19 @@ def test_claude_code_s_subagents_count_in_its_usage_and_its_calls_but_do_not_spe
         said({"type": "text", "text": "The subagent's."}, "t1"),
     ]
     write("a.jsonl", [*events, result | {"result": "Waiting."}, result | {"result": "Done."}])
+    nested = said({"type": "tool_use", "id": "t4", "name": "Agent", "input": {}}, "t1")
+    write("unseen.jsonl", [events[0], nested, result | {"result": "Done."}])
+    write("seen.jsonl", [events[0], nested, said({"type": "text", "text": "Hi."}, "t4"), result | {"result": "Done."}])
     graders = [{"type": "tool_calls", "forbidden": ["Skill"]}]
-    command_app("print(open('a.jsonl').read())", {"a": None}, output="claude-code", graders=graders)
+    source = "import os; os.environ['CLAUDE_CODE_FORWARD_SUBAGENT_TEXT']; print(open(input() + '.jsonl').read())"
+    command_app(source, dict.fromkeys(["a", "seen", "unseen"]), output="claude-code", graders=graders)
 
     run()
 
     stored = transcripts()["a"]
     assert (results()["a"]["passed"], stored["output"], stored["cost_usd"]) == (False, "Done.", 0.25)
+    assert (results()["seen"]["passed"], results()["unseen"]["passed"]) == (True, None)
+    assert "a subagent" in str(results()["unseen"])
     speakers = [message.get("agent", message["role"]) for message in stored["messages"]]
     assert speakers == ["user", "assistant", "Explore", "user", "Explore", "assistant"]
     assert list(stored["usage"].values()) == [20, 14, 10, 6]

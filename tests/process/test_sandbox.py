@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
+import venv
 from pathlib import Path
 
 import psutil
@@ -172,12 +172,11 @@ async def test_installed_programs_start_and_show_nothing_else_of_home(spec, writ
             (home / link).parent.mkdir(parents=True, exist_ok=True)
             (home / link).symlink_to(os.path.relpath(home / name, (home / link).parent))
 
-    venv = home / ".local/share/uv/tools/agent"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    venv.create(tool := home / ".local/share/uv/tools/agent", symlinks=True)
     write(
-        next(venv.glob("lib/*/site-packages")) / "agent.py", f"import os; print('uv', flush=True); os.system({look!r})"
+        next(tool.glob("lib/*/site-packages")) / "agent.py", f"import os; print('uv', flush=True); os.system({look!r})"
     )
-    program(".local/share/uv/tools/agent/bin/by-uv", f"#!{venv}/bin/python\nimport agent", ".local/bin/by-uv")
+    program(".local/share/uv/tools/agent/bin/by-uv", f"#!{tool}/bin/python\nimport agent", ".local/bin/by-uv")
     program(".pyenv/shims/by-pyenv", "#!/bin/sh\nexit 1")
     program(".pyenv/bin/pyenv", '#!/bin/sh\necho "$PYENV_ROOT/versions/$(cat .python-version)/bin/$2"')
     program(".pyenv/versions/3.12/bin/by-pyenv", f'#!/bin/sh\ncat "${{0%/*}}/../lib/python3.12/name"; {look}')
@@ -198,6 +197,18 @@ async def test_installed_programs_start_and_show_nothing_else_of_home(spec, writ
         names = ["by-uv", "by-pyenv", "by-nvm", "by-brew", "./own.js"]
         ran = [await workspace.run([name], timeout_s=30) for name in names]
     assert [each.stdout + each.stderr for each in ran] == ["uv\n", "pyenv\n", "nvm\n", "brew\n", "nvm\n"]
+
+
+async def test_a_project_that_is_its_own_virtual_environment_shows_only_its_python(spec, write, tmp_path):
+    venv.create(project := tmp_path / "project", symlinks=True)
+    write("project/bin/grade.sh", "ANSWER")
+    write("project/lib/answers.txt", "ANSWER")
+    write(next(project.glob("lib/*/site-packages")) / "agent.py", "print('ready', flush=True)")
+    script = f"#!{project}/bin/python\nimport agent, os; os.system('grep -rhsx ANSWER {project}')"
+    write("project/bin/agent", script).chmod(0o755)
+    async with open_workspace(spec()) as workspace:
+        finished = await workspace.run([f"{project}/bin/agent"], timeout_s=30)
+    assert finished.stdout + finished.stderr == "ready\n"
 
 
 @pytest.mark.needs("srt")
