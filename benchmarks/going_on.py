@@ -1,9 +1,10 @@
 """False merges over a chain of `--from` and with grouped rewordings, and whether `cases_to_add` is enough.
 
-    python -m benchmarks.going_on [--runs 1000] [--seed 0] [--only chains groups advice]
+    python -m benchmarks.going_on [--runs 1000] [--seed 0] [--only chains groups advice cost]
 
 The worlds are those of benchmarks/climb.py. A chain is a climb of 8 rounds and then four of `--from`, or fewer if one
-merges. Rewordings of a question share its ease and, in a deterministic app, its luck.
+merges. Rewordings of a question share its ease and, in a deterministic app, its luck. The cost climbs are those of
+benchmarks/cost_climb.py, with a setting that is five times cheaper.
 """
 
 import argparse
@@ -14,9 +15,10 @@ from statistics import fmean, median
 
 import numpy as np
 
+from benchmarks import cost_climb
 from benchmarks.climb import APPS, NOTHING_HELPS, SOME_HELP, Size, World
 from benchmarks.memory_evaluator import numbered_split, report_misses
-from evalrunner.climb.records import Earlier, History, Rules
+from evalrunner.climb.records import Candidate, Earlier, History, Rules, Space
 from evalrunner.climb.split import Past, continued_split, split_cases
 from evalrunner.climb.verdicts import cases_to_add
 from evalrunner.records import Case
@@ -134,12 +136,41 @@ def advice(seeds):
             yield f"{_name(size)}: the advised cases give a merge 70% of the time"
 
 
+def begun_on_cost(seed, change, room):
+    grid = {("dear", None): (0.75, 5.0), ("cheap", None): (0.75 + change, 1.0)}
+    start, space = Candidate(model="dear"), Space({"dear": [None], "cheap": [None]})
+    rules = Rules(objective="cost", start=start, space=space, has_proposer=False, repeats=3, seed=seed)
+    return Chain(cost_climb.World(seed, grid, 44 + room), rules, numbered_split(44))
+
+
+def cost(seeds):
+    print(f"cost, 44 x 3, merges: {'the first climb':>17}{'10 new':>18}{'60 new':>18}")
+    for change in (-0.05, -0.10):
+        firsts = (begun_on_cost(seed, change, 60 * LINKS) for seed in seeds)
+        rows = [[one.outcome.verdict.merge, *(ends_in_a_merge(one, n, 0) for n in (10, 60))] for one in firsts]
+        shares = np.mean(rows, axis=0)
+        print(f"{100 * change:+4.0f} points{'':10}" + "".join(f"{share:18.1%}" for share in shares), flush=True)
+        if change == -0.10 and max(shares) > 0.03:
+            yield "a setting well beyond the tolerance merges at most 3% of the time over a chain"
+    rows = []
+    for seed in seeds[: len(seeds) // 2]:
+        chain = begun_on_cost(seed, 0, MOST_ADDED)
+        if (outcome := chain.outcome).verdict.reason == "too_few_cases":
+            added = cases_to_add(chain.rules, outcome.after, outcome.before, chain.verdicts)
+            chain.go_on(min(added, MOST_ADDED), 0)
+            rows.append((added, chain.outcome.verdict.merge))
+    added, merged = zip(*rows, strict=True)
+    print(f"the same score, after too_few_cases: {len(rows)} climbs add {median(added):.0f}, {fmean(merged):.1%} merge")
+    if fmean(merged) < 0.7:
+        yield "cost: the advised cases give a merge 70% of the time"
+
+
 def _name(size):
     return f"{size.cases} x {size.repeats} {APPS[size.noise]}"
 
 
 def main():
-    parts = {part.__name__: part for part in (chains, groups, advice)}
+    parts = {part.__name__: part for part in (chains, groups, advice, cost)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=1000, help="for each figure that has a bar; half for the advice")
     parser.add_argument("--seed", type=int, default=0, help="the first climb's")

@@ -9,6 +9,7 @@ from math import ceil, sqrt
 from statistics import fmean
 from typing import Literal
 
+from evalrunner.analysis.metrics import in_groups
 from evalrunner.analysis.results import (
     NEGLIGIBLE_S,
     SLACK,
@@ -21,19 +22,24 @@ from evalrunner.climb.race import Strata, worthwhile
 from evalrunner.climb.records import History, Results, Rules, Split
 from evalrunner.records import Trial
 from evalrunner.report.text import points
-from evalrunner.stats import Interval
+from evalrunner.stats import Interval, by_group
 from evalrunner.wording import count, listed
+
+_MEASURES = {"cost": cost_per_answer, "latency": mean_latency}
 
 
 def paired_amounts(new: Results, old: Results, kind: str) -> PairedAmounts:
-    """`kind` is cost or latency."""
     pairs = ((old[case_id], trials) for case_id, trials in new.items())
-    return PairedAmounts.of(pairs, cost_per_answer if kind == "cost" else mean_latency)
+    return PairedAmounts.of(pairs, _MEASURES[kind])
 
 
-def ratio(new: Results, old: Results, kind: str) -> Interval | None:
-    """The cost or latency of `new` as a multiple of `old`'s."""
-    return paired_amounts(new, old, kind).ratio()
+def ratio(new: Results, old: Results, kind: str, groups: Sequence[Sequence[str]] = ()) -> Interval | None:
+    """The cost or latency of `new` as a multiple of `old`'s. Its interval counts each of the `groups` once."""
+    measure = _MEASURES[kind]
+    before, after = ({case_id: measure(side[case_id]) for case_id in new} for side in (old, new))
+    known = [case_id for case_id in new if before[case_id] is not None and after[case_id] is not None]
+    sides = ({case_id: side[case_id] or 0.0 for case_id in known} for side in (before, after))
+    return PairedAmounts(*(by_group(in_groups(side, groups)) for side in sides)).ratio()
 
 
 def billed(trials: Iterable[Trial]) -> float:
@@ -87,7 +93,7 @@ def drop_early(rules: Rules, so_far: Results, to_beat: ToBeat, strata: Strata) -
     if _falls_short(goal, so_far, baseline, -rules.margin):
         lost = points(baseline.estimate(goal.gains_so_far(so_far, baseline.results)).mean)
         return Ruling(False, f"{after} at {lost} points from the baseline: beyond the tolerance")
-    multiple = ratio(so_far, to_beat.incumbent, rules.objective)
+    multiple = ratio(so_far, to_beat.incumbent, rules.objective, goal.groups)
     if multiple and multiple.low > (SAVING if no_gain else SAME_COST):
         return Ruling(False, f"{after}: {_multiple(rules, multiple)}, at {points(gain)} points", holds_score=True)
     return None
@@ -175,7 +181,7 @@ def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> 
         return ruling
     multiple = ratio(train | test, to_beat.incumbent, rules.objective)
     costs_the_same = multiple is not None and multiple.mean <= SAME_COST
-    keep = is_saving(train | test, to_beat.incumbent, rules.objective) or (both_rose and costs_the_same)
+    keep = is_saving(rules, train | test, to_beat.incumbent) or (both_rose and costs_the_same)
     found = f"{_multiple(rules, multiple)}, with {moved}"
     return Ruling(keep, found if keep else f"{found}: neither a measurable saving nor a rise on both", holds_score=True)
 
@@ -193,8 +199,8 @@ def trial_notes(results: Results, incumbent: Results) -> str:
     return f" ({'; '.join(notes)})" if notes else ""
 
 
-def is_saving(new: Results, old: Results, kind: str) -> bool:
-    multiple = ratio(new, old, kind)
+def is_saving(rules: Rules, new: Results, old: Results) -> bool:
+    multiple = ratio(new, old, kind := rules.objective, rules.goal.groups)
     return multiple is not None and multiple.high < 1 and multiple.mean <= SAVING and not _is_negligible(new, old, kind)
 
 
@@ -311,7 +317,7 @@ def decide(rules: Rules, best: Results, baseline: Results, alpha: float) -> Verd
     if rules.objective == "score":
         reason = _reason(shown=bound > 0, likely=gain.mean >= rules.margin)
     else:
-        multiple, saves = ratio(best, baseline, rules.objective), is_saving(best, baseline, rules.objective)
+        multiple, saves = ratio(best, baseline, rules.objective, rules.goal.groups), is_saving(rules, best, baseline)
         reason = _reason(shown=saves and bound > -rules.margin, likely=saves and gain.mean > -rules.margin)
     return Verdict("guardrail" if unmet else reason, gain, alpha, bound, multiple, unmet)
 

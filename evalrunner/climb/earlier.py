@@ -17,6 +17,7 @@ from evalrunner.project import merged_text
 from evalrunner.records import Case, Json
 from evalrunner.store import digest, locked, open_run, read_climb_summary, read_manifest
 from evalrunner.store.files import relative
+from evalrunner.wording import count
 
 _START_OVER = "or start a new climb without --from"
 
@@ -31,6 +32,8 @@ def going_on(plan: Plan, folder: ClimbFolder, source: Path | None, rounds: int |
             raise InputError(Problem(str(folder.path), cause, "choose another --out"))
     else:
         earlier = replace(_read(plan, _climb_in(source), folder), rounds_asked=rounds) if source else None
+        if source and rounds == 0:
+            _refuse_the_same_verdict(plan, ClimbFolder(source))
     carried = earlier.best if earlier else None
     if rounds is not None and rounds < 0:
         raise InputError(Problem("--rounds", f"{rounds} is less than 0", "give 0 or more"))
@@ -43,6 +46,16 @@ def going_on(plan: Plan, folder: ClimbFolder, source: Path | None, rounds: int |
         earlier=earlier,
     )
     return replace(plan, rules=rules)
+
+
+def _refuse_the_same_verdict(plan: Plan, source: ClimbFolder) -> None:
+    """It would settle nothing, and would raise the bar for the verdict on the new cases."""
+    summary = read_climb_summary(source.path) if source.is_finished else {}
+    is_open = summary.get("verdict_reason") == "too_few_cases" and not summary["gain"].get("errors")
+    if is_open and _is_unchanged(plan, source):
+        more = f"about {count(wanted, 'new case')}" if (wanted := summary.get("cases_to_add")) else "new cases"
+        cause = "these same cases were too few for the earlier verdict, and nothing has changed since"
+        raise InputError(Problem("--rounds 0", cause, f"add {more} to {plan.evaluation.path.name} first"))
 
 
 def _why_no_verdict(earlier: Earlier | None) -> tuple[str, str]:

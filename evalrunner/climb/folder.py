@@ -99,7 +99,7 @@ class ClimbFolder:
         old = self.manifest()
         is_older = _SHARED not in old.plan_hashes
         if changed := changed_hashes({_SHARED: now.plan_hashes[_SHARED]} | old.plan_hashes, now.plan_hashes):
-            raise self._refusal(changed, "undo that, or start a new climb with another --out")
+            raise self._refusal(changed, f"undo that, or go on with `--from {self.path}` and another --out")
         changed = app_changes(old.app_hashes, now.app_hashes, eval_folder, is_older=is_older)
         if self.is_finished or not changed:
             return

@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 from evalrunner import hillclimb
+from evalrunner.climb.decisions import decide
+from evalrunner.climb.goal import Goal
+from evalrunner.climb.records import Rules
 from evalrunner.climb.verdicts import share_of_alpha
+from evalrunner.records import Trial
 from evalrunner.stats import grouped_interval, paired_interval
 from tests.climb.conftest import toy_cases
 from tests.store import samples
@@ -30,6 +34,10 @@ def test_too_few_cases_says_how_to_go_on_and_that_gives_a_verdict_on_the_new_cas
     for text in (printed.output, *((project.out / name).read_text("utf-8") for name in ("index.html", "summary.md"))):
         assert f"about {wanted} new cases" in text and "--rounds 0" in text
     command = shlex.split(next(line for line in printed.output.splitlines() if "--from" in line))
+
+    calls = len(project.calls)
+    too_soon = evalrunner(*command[command.index("hillclimb") :])
+    assert (too_soon.exit_code, len(project.calls)) == (2, calls) and f"about {wanted} new cases" in too_soon.stderr
 
     by_id = {case["id"]: case for case in cases}
     seen, deleted, tested = by_id[before["train"][0]], by_id[before["train"][-1]], by_id[before["test"][0]]
@@ -87,6 +95,7 @@ def test_each_verdict_raises_the_bar_whichever_climb_it_goes_on_from_and_a_stop_
     assert (len(project.calls), len(third["rounds"])) == (calls, 1)
 
     shutil.rmtree(project.folder / "climbs.ledger")
+    project.write("project/app.py", project.read("app.py") + "# fixed\n")
     fourth = project.climb("--from", "second", "--rounds", 0, out="fourth")
     assert [each["gain"]["earlier_verdicts"] for each in (second, third, fourth)] == [1, 2, 2]
     assert third["gain"]["alpha"] <= 0.025 / 30 and fourth["split"]["final"] == 0
@@ -158,6 +167,21 @@ def test_the_ledger_follows_the_cases_to_another_eval(project, in_git):
     split = project.split(Path("other"))
     assert set(split["train"]) == {f"c{11 - int(name[1:])}" for name in project.split()["train"]}
     assert (split["exposed"], Path("data/climbs.ledger").exists()) == (7, not in_git)
+
+
+def test_a_saving_on_the_rewordings_of_two_questions_does_not_make_a_merge():
+    def costing(cost_of):
+        return {str(n): [Trial("default", str(n), 0, "graded", 1.0, cost_usd=cost_of(n))] for n in range(400)}
+
+    before, after = costing(lambda n: 1.0), costing(lambda n: 0.1 if n < 30 else 1.0)
+    groups = [[str(n) for n in range(start, start + 15)] for start in (0, 15)]
+
+    alone, grouped = (
+        decide(Rules(objective="cost", goal=Goal(groups=each)), after, before, 0) for each in ([], groups)
+    )
+
+    assert (alone.reason, grouped.reason) == ("improved", "no_gain")
+    assert grouped.multiple.mean == pytest.approx(alone.multiple.mean) and grouped.multiple.high > 1
 
 
 def test_rewordings_of_two_questions_do_not_make_a_merge(project):
