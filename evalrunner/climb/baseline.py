@@ -12,9 +12,9 @@ from evalrunner.analysis.results import answered, cost_per_answer, noise_advice
 from evalrunner.analysis.run_diagnostics import in_app_files
 from evalrunner.analysis.summary import summarise
 from evalrunner.apps import options_of
-from evalrunner.climb.belief import MOST_SILENT, made_a_call
+from evalrunner.climb.belief import often_skips_its_model
 from evalrunner.climb.decisions import flat, only, verdict_set_of
-from evalrunner.climb.evaluator import ProjectEvaluator, stop_at_outage
+from evalrunner.climb.evaluator import CACHE_ADVICE, ProjectEvaluator, stop_at_outage
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.loop import measure, slots_of
 from evalrunner.climb.plan import Plan
@@ -170,9 +170,9 @@ def refuse_shared_writes(evaluator: ProjectEvaluator) -> None:
 
 def _refuse_warm_cache(evaluator: ProjectEvaluator, results: Results) -> None:
     """For a cache with a name that does not give it away. The danger is that it hides a cheaper candidate's loss."""
-    scratch, silent = evaluator.runs.scratch, sum(not made_a_call(trials) for trials in results.values())
-    is_in_doubt = evaluator.plan.rules.objective != "score" and silent > max(1, MOST_SILENT * len(results))
-    if is_in_doubt and (paths := scratch.isolated.added_to()):
+    scratch = evaluator.runs.scratch
+    is_in_doubt = evaluator.plan.rules.objective != "score" and often_skips_its_model(results)
+    if is_in_doubt and (paths := scratch.isolated.written_to()):
         _end(evaluator, f"{scratch.name_of(paths[0])}: {_WARM}")
 
 
@@ -206,7 +206,7 @@ def _refuse_unknown_cost(plan: Plan, trials: list[Trial]) -> None:
     }
     for key in (key for key, needed in needs.items() if needed):
         other = "set `app.cost_usd`, or use only `max_trials`" if key == "budget_usd" else f"take cost out of `{key}`"
-        fix = f"have the app report `cost_usd` or `usage` in a Reply, or {other}"
+        fix = f"have the app report `cost_usd` or `usage` in a Reply, or {other}; {CACHE_ADVICE}"
         raise InputError(Problem(plan.document.place(key), f"`{key}` needs the app's cost, which is unknown", fix))
 
 

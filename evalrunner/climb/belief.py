@@ -1,9 +1,10 @@
-"""Whether a candidate's answers can be its own. One that asks no model may be reading the baseline's from a cache.
+"""Whether a candidate's gain can be its own. Where only one side asks a model, the other may be reading a cache.
 
-The rule is about cases, and not about the number of calls: a candidate may drop a step, but not the last one.
+The rules are about cases, and not about the number of calls: a candidate may drop a step, but not the last one.
 """
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from evalrunner.climb.records import Candidate, Results
 from evalrunner.llm.models import same_model
@@ -13,9 +14,36 @@ from evalrunner.wording import count
 MOST_SILENT = 0.02  # of the cases, or one case: an app's own choice to skip its model can vary by chance
 
 
-def made_a_call(trials: Sequence[Trial]) -> bool:
-    """The relay saw a call, even a replayed one, or the app reported tokens or a cost."""
-    return any(trial.shares or trial.cost_usd or (trial.usage and trial.usage.prompt_tokens) for trial in trials)
+def _are_many(cases: int, results: Results) -> bool:
+    return cases > max(1, MOST_SILENT * len(results))
+
+
+def _evidence_of_a_call(trials: Sequence[Trial]) -> int:
+    """What the relay saw counts for more than tokens or a cost, which an app may report for a cached answer too."""
+    if any(trial.shares for trial in trials):
+        return 2
+    return int(any(trial.cost_usd or (trial.usage and trial.usage.prompt_tokens) for trial in trials))
+
+
+def _is_silent_beside(trials: Sequence[Trial], others: Sequence[Trial]) -> bool:
+    return _evidence_of_a_call(trials) < _evidence_of_a_call(others) and not all(trial.error for trial in trials)
+
+
+def often_skips_its_model(results: Results) -> bool:
+    evidence = [_evidence_of_a_call(trials) for trials in results.values()]
+    usual = max(1, *evidence)
+    return _are_many(sum(each < usual for each in evidence), results)
+
+
+def _mean(trials: Sequence[Trial]) -> float:
+    return fmean(trial.score or 0.0 for trial in trials)
+
+
+def gains_on_silent_cases(results: Results, baseline: Results) -> bool:
+    """Whether it did better where only the baseline made no call. A new prompt misses a cache of old answers."""
+    pairs = [(trials, baseline[case_id]) for case_id, trials in results.items()]
+    better = sum(_is_silent_beside(old, new) and _mean(new) > _mean(old) for new, old in pairs)
+    return _are_many(better - sum(_is_silent_beside(new, old) for new, old in pairs), results)
 
 
 def _called(model: str | None, trials: Sequence[Trial]) -> bool:
@@ -30,7 +58,7 @@ def why_not_believed(candidate: Candidate, results: Results, start: Candidate, b
     """`start` is the baseline's candidate."""
 
     def lacks_a_call(new: Sequence[Trial], old: Sequence[Trial]) -> bool:
-        if made_a_call(old) and not made_a_call(new):
+        if _is_silent_beside(new, old):
             return True
         # A server may give the new model another name, so any model that the baseline did not call will do.
         is_swapped = candidate.model != start.model and _called(start.model, old) and bool(_models_in(new))
@@ -39,10 +67,7 @@ def why_not_believed(candidate: Candidate, results: Results, start: Candidate, b
     pairs = [(trials, baseline[case_id]) for case_id, trials in results.items()]
     silent = sum(lacks_a_call(new, old) and any(trial.score for trial in new) for new, old in pairs)
     # Of two cases that an app's own cache takes for one, either may run first.
-    the_other_way = sum(
-        made_a_call(new) and not made_a_call(old) and not any(t.error for t in old) for new, old in pairs
-    )
-    if silent - the_other_way <= max(1, MOST_SILENT * len(pairs)):
+    if not _are_many(silent - sum(_is_silent_beside(old, new) for new, old in pairs), results):
         return None
     return (
         f"it scored on {count(silent, 'case')} without the model call that the baseline made there, "

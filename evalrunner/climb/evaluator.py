@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evalrunner.analysis.versions import are_comparable, regraded_trials
+from evalrunner.climb.belief import gains_on_silent_cases
 from evalrunner.climb.decisions import verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.goal import is_error
@@ -42,7 +43,7 @@ from evalrunner.running import Listener, Options, Runner, open_runner
 from evalrunner.store import read_manifest, read_trials
 from evalrunner.store.calls import read_calls
 from evalrunner.templates import template_names
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 
 class EvalChanged(FatalError):
@@ -148,6 +149,7 @@ def _not_in_carried(plan: Plan, case_ids: list[str]) -> list[Case]:
 
 
 LONGEST_RATIONALE = 4000
+CACHE_ADVICE = "if the app has a cache, turn it off or list it under `isolation.empty`"
 MOST_SUSPECTS = 5  # that the terminal names
 
 
@@ -162,6 +164,7 @@ class ProjectEvaluator:
     account: Account  # the proposer's
     listener: Listener
     audit: list[Remark] = field(default_factory=list)
+    baseline: Results = field(default_factory=dict)  # once it has run
     _reserve: float = 0.0
 
     def __post_init__(self) -> None:
@@ -289,8 +292,27 @@ class ProjectEvaluator:
         self.listener.say(f"\nround {candidate.round}: {rationale}\n\n{file_diff(self.plan, incumbent, candidate)}")
         return None if self.listener.confirm("Run this patch?") else "the owner declined it"
 
+    def _refuse_old_answers(self, candidate: Candidate) -> None:
+        """It is the baseline that is in doubt, so another round would not help."""
+        if self.folder.manifest().is_older:  # no relay saw its baseline's calls
+            return
+        results: Results = {}
+        for trial in read_trials(self.folder.run_of(candidate)).values():
+            results.setdefault(trial.case_id, []).append(trial)
+        if gains_on_silent_cases(results, self.baseline):
+            scratch = self.runs.scratch
+            cause = (
+                f"round {candidate.round} did better on cases where only the baseline made no model call, "
+                "so the baseline's answers may be old ones"
+            )
+            if written := [scratch.name_of(path) for path in scratch.isolated.written_to()]:
+                cause += f"; the app writes to {listed(written)}"
+            raise InputError(Problem(self.plan.path.name, cause, f"{CACHE_ADVICE}, and start a new climb"))
+
     def record(self, event: Round | Triage | Stop) -> None:
         record_use(self.plan, self.folder, self.history)
+        if isinstance(event, Round) and event.decision == "kept":
+            self._refuse_old_answers(event.candidate)
         if isinstance(event, Stop):  # after this one is in the ledger, so that climbs side by side count each other
             self.history.earlier_verdicts = earlier_verdicts(self.plan, self.folder)
         self.folder.record(event)

@@ -40,6 +40,11 @@ class ClimbManifest:
     app_hashes: dict[str, str]
     allowed_changes: list[str] = field(default_factory=list)
 
+    @property
+    def is_older(self) -> bool:
+        """Whether 0.1.0 began it."""
+        return _SHARED not in self.plan_hashes
+
 
 def reference_hashes(plan: Plan) -> dict[str, str]:
     return {f"reference {name}": digest(path.read_bytes()) for name, path in plan.references.items()}
@@ -97,10 +102,9 @@ class ClimbFolder:
 
     def resume(self, now: ClimbManifest, eval_folder: Path, *, allow_changes: bool) -> None:
         old = self.manifest()
-        is_older = _SHARED not in old.plan_hashes
         if changed := changed_hashes({_SHARED: now.plan_hashes[_SHARED]} | old.plan_hashes, now.plan_hashes):
             raise self._refusal(changed, f"undo that, or go on with `--from {self.path}` and another --out")
-        changed = app_changes(old.app_hashes, now.app_hashes, eval_folder, is_older=is_older)
+        changed = app_changes(old.app_hashes, now.app_hashes, eval_folder, is_older=old.is_older)
         if self.is_finished or not changed:
             return
         if not allow_changes or "the baseline's setting" in changed:

@@ -11,7 +11,7 @@ from evalrunner.climb.parts import Part, read_part, with_parts
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate
 from evalrunner.errors import InputError
-from evalrunner.project import git_root
+from evalrunner.project import git_root, real
 from evalrunner.store import write_file
 from evalrunner.store.files import writing
 
@@ -45,7 +45,8 @@ def changes_of(plan: Plan, best: Candidate) -> Changes:
         for name, (old, new) in between(targets.on_disk({}), targets.on_disk(best.files)).items()
     }
     if (best.model, best.effort, best.params) != (start.model, start.effort, start.params):
-        changes[plan.evaluation.path] = Change(plan.eval_file.text, plan.eval_file.text_for(best))
+        changes.pop(real(plan.evaluation.path), None)  # its prompts are written together with its settings
+        changes[plan.evaluation.path] = Change(plan.eval_file.text, plan.with_parts_of(best).text_for(best))
     by_name = {path.relative_to(plan.root).as_posix(): change for path, change in changes.items()}
     return rebased({name: change for name, change in by_name.items() if change.old != change.new}, plan.root)
 

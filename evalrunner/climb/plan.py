@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalrunner.apps import options_of
 from evalrunner.climb.goal import Goal
+from evalrunner.climb.parts import find_part
 from evalrunner.climb.records import Candidate, Rules
 from evalrunner.climb.settings import EvalFile, alternatives, read_space, read_start
 from evalrunner.climb.targets import OffLimits, PartSpec, PathSpec, Targets, read_references, read_targets
@@ -40,6 +41,15 @@ class Plan:
     def runs_code(self) -> bool:
         """Whether the app is the user's own program, or calls it, and so may read any file."""
         return options_of(self.variant.app).runs_user_code
+
+    def with_parts_of(self, candidate: Candidate) -> EvalFile:
+        """The eval's file with the candidate's prompts in it, and still the baseline's settings."""
+        for name in filter(self.is_eval, self.targets.hosts):
+            return replace(self.eval_file, text=self.targets.on_disk(candidate.files)[name])
+        return self.eval_file
+
+    def is_eval(self, name: str) -> bool:
+        return self.targets.base / name == real(self.evaluation.path)
 
     def reference_text(self) -> str:
         """Whatever can be read in the references, however large they are: a command proposer gets them all."""
@@ -133,11 +143,16 @@ def _rules(data: Json, evaluation: Eval, start: Candidate, goal: Goal, *, has_pr
 
 def _problems(plan: Plan, files: list[PathSpec]) -> Iterator[Problem]:
     place, app = plan.document.place, options_of(plan.variant.app)
-    paths = plan.targets.paths
+    paths, read_by_app = plan.targets.paths, set(map(real, [*plan.evaluation.app_files, plan.evaluation.path]))
+    for part in (part for part in plan.targets.parts.values() if plan.is_eval(part.file)):
+        if not plan.eval_file.is_apps_text(find_part(part, plan.eval_file.text).steps):
+            cause = f'"{part.name}" of {part.file} is not a text that the climbed app is given'
+            fix = "name its `system`, its `prompt`, one of its `args` or a tool's `description`"
+            yield Problem(place("targets"), cause, f"{fix}, under the variant if that sets its own")
     if app.is_recording or (files and not (app.is_model or app.is_local_program)):
         cause = f"the eval's {app.type} app would never see a candidate's changes"
         yield Problem(place("targets"), cause, "climb an eval whose app is claude, openai, python or command")
-    elif files and not plan.runs_code and set(map(real, plan.evaluation.app_files)).isdisjoint(paths):
+    elif files and not plan.runs_code and read_by_app.isdisjoint(paths):
         fix = f"use it in the eval, as in `system: {{file: {files[0].text}}}`"
         yield Problem(files[0].place, "the app reads none of the target files, so a patch could change nothing", fix)
     if files and "proposer" not in plan.document.data:

@@ -19,11 +19,11 @@ from evalrunner.config import Eval, load_eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import find_python, import_path_of, import_roots, real
 from evalrunner.project.borrowing import Borrowing
-from evalrunner.project.dependencies import Dependencies, names_file, source_of
+from evalrunner.project.dependencies import names_file, source_of
 from evalrunner.project.environment import read_environment
 from evalrunner.project.imports import project_marks
 from evalrunner.project.isolation import IsolatedCopy
-from evalrunner.project.user_code import code_files
+from evalrunner.project.user_code import code_files, code_used_by
 from evalrunner.records import as_text
 from evalrunner.running.files import project_of, workspaces_of
 from evalrunner.running.quoted import cases_in_app_files
@@ -76,8 +76,9 @@ class Scratch:
             self._write(plan.targets.base / name, text)
         is_listed = any((v.name, v.model, v.effort) == setting for v in plan.evaluation.variants)
         as_it_is = is_listed and candidate.params == plan.rules.start.params
+        eval_file = plan.with_parts_of(candidate)
         with self._as_the_original():
-            self._write(plan.evaluation.path, plan.eval_file.text if as_it_is else plan.eval_file.text_for(candidate))
+            self._write(plan.evaluation.path, eval_file.text if as_it_is else eval_file.text_for(candidate))
             evaluation = load_eval(self.copy.place_of(plan.evaluation.path))
         variant = next(v for v in evaluation.variants if (v.name, v.model, v.effort) == setting)
         # The climb checks the whole project once; hashing it again for each candidate would be most of a round.
@@ -134,11 +135,9 @@ def _borrowing(plan: Plan, hidden: frozenset[Path]) -> Borrowing:
         if any(map(needed.is_relative_to, listed_under("empty"))):
             cause = f"`empty` covers {needed.name}, which every candidate needs"
             raise InputError(Problem(plan.document.place("isolation", "empty"), cause, "name only the caches"))
-    code = Dependencies(evaluation.folder, app_code=(), never=evaluation.case_files)
-    for file in (file for spec in (app, *app.get("tools", ())) for file in code_files(spec, evaluation.folder)):
-        code.add(file)
+    code = code_used_by([app, *app.get("tools", ())], evaluation.folder, never=evaluation.case_files)
     variables = read_environment(app, evaluation.folder)
-    texts = [*map(source_of, code.used), *(f"/{value}/" for value in variables.values())]
+    texts = [*map(source_of, code), *(f"/{value}/" for value in variables.values())]
     toolchains = (name for workspace in workspaces_of(evaluation) for name in workspace.get("read_only", ()))
     return Borrowing(
         root=plan.root,
@@ -174,13 +173,11 @@ def _answer_files(plan: Plan) -> dict[Path, bytes]:
     specs = [plan.variant.app, *evaluation.grader_specs]
     specs += plan.variant.app.get("tools", ())
     scripts = [file for spec in specs for file in code_files(spec, evaluation.folder)]
-    code = Dependencies(evaluation.folder, app_code=(), never=evaluation.case_files)
-    for file in scripts:
-        code.add(file)
+    code = code_used_by(specs, evaluation.folder, never=evaluation.case_files)
     settings = as_text([{key: spec.get(key) for key in ("watch", "run", "env")} for spec in specs])
 
     def is_named(file: Path) -> bool:
-        sources = (source for source in code.used if source.suffix == ".py" or source in scripts)
+        sources = (source for source in code if source.suffix == ".py" or source in scripts)
         return file.name in settings or any(names_file(source, file.name) for source in sources)
 
     files = {file for file in (evaluation.path, *evaluation.case_files) if not is_named(file)}

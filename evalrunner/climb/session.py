@@ -172,7 +172,7 @@ async def _run_and_summarise(evaluator: ProjectEvaluator, in_reach: dict[str, li
     baseline = await run_baseline(evaluator, in_reach)
     for line in about_baseline(baseline, evaluator.split, evaluator.plan.rules.goal):
         evaluator.listener.say(line)
-    evaluator.audit = baseline.audit
+    evaluator.audit, evaluator.baseline = baseline.audit, baseline.results
     outcome = await climb(plan.rules, evaluator.split, evaluator, evaluator.history)
     await evaluator.runs.aclose()
     refuse_shared_writes(evaluator)

@@ -42,6 +42,24 @@ class EvalFile:
     variant: str | None  # the name under `variants` that is being climbed
     start: Candidate
 
+    def is_apps_text(self, keys: Keys) -> bool:
+        """Whether the variant that is climbed has a prompt, an argument or a tool's description under these keys."""
+        if keys[:2] == ("variants", self.variant):
+            keys = keys[2:]
+        elif keys[0] == "app":
+            keys = keys[1:]
+            own = (self._data(self.text)["variants"][self.variant] or {}) if self.variant else {}
+            if keys[1] in own.get("args", {}) if keys[0] == "args" else keys[0] in own:
+                return False
+        else:
+            return False
+        match keys:
+            case ("system" | "prompt",) | ("args", *_):
+                return True
+            case ("tools", _, "description") | ("tools", _, "input_schema", *_, "description"):
+                return True
+        return False
+
     def text_for(self, candidate: Candidate) -> str:
         text, expected = self.text, self._data(self.text)
         for keys, value in list(self._edits(expected, candidate)):

@@ -19,6 +19,8 @@ from evalrunner.project.listing import is_in_output
 from evalrunner.records import Json
 from evalrunner.running.files import project_of
 
+_EVAL = "the eval's config"
+
 
 @dataclass(frozen=True)
 class OffLimits:
@@ -35,7 +37,7 @@ class OffLimits:
             "part of a case": _case_paths(evaluation),
             "part of a grader": evaluation.grader_files,
             "a case file": evaluation.case_files,
-            "the eval's config": [evaluation.path],
+            _EVAL: [evaluation.path],
             "the climb's config": [climb_file],
         }
         return cls({real(path): kind for kind, paths in groups.items() for path in paths})
@@ -176,6 +178,8 @@ def read_targets(written: Sequence[PathSpec], folder: Path, off_limits: OffLimit
     for item in written:
         pattern, paths = _expand(item.text, folder)
         refused = {path: why for path in paths if (why := off_limits.kind_of(path) or why_not_text(path))}
+        if isinstance(item, PartSpec):  # the plan checks which of the eval's texts are the app's own
+            refused = {path: why for path, why in refused.items() if why != _EVAL}
         texts |= {path: path.read_bytes().decode() for path in paths if path not in refused}
         notes = [f"{os.path.relpath(path, folder)} is {why}" for path, why in refused.items()]
         if not paths:
@@ -188,7 +192,7 @@ def read_targets(written: Sequence[PathSpec], folder: Path, off_limits: OffLimit
             )
         skipped += [note for path, note in zip(refused, notes, strict=True) if off_limits.kind_of(path)]
         if not isinstance(item, PartSpec):
-            whole.update(paths)
+            whole.update(path for path in paths if path not in refused)
             patterns += [pattern] if pattern else []
             named += [] if pattern else paths
         elif not pattern:

@@ -191,15 +191,16 @@ class IsolatedCopy:
                     return source
         return None
 
-    def added_to(self) -> list[Path]:
-        """The user's files and folders, other than logs, to which the app has added since `reset`, as to a cache."""
+    def written_to(self) -> list[Path]:
+        """The user's files and folders, other than logs, that the app has written to since `reset`, as to a cache."""
 
         def kind(place: str) -> tuple[str, int, str]:
             return os.path.dirname(place), len(place), os.path.splitext(place)[1]
 
         files = {place: stamp for place, stamp in self._look().items() if stamp != _FOLDER and not is_log(place)}
         kinds = {kind(place) for place, stamp in self._stamps.items() if stat.S_ISREG(stamp.mode)}
-        grown = {place for place, old in self._stamps.items() if 0 < old.size < files.get(place, old).size}
-        grown |= {os.path.dirname(place) for place in files.keys() - self._stamps.keys() if kind(place) in kinds}
-        found = sorted(map(self.original_of, grown))
+        # Not by size: a database takes new rows without growing.
+        changed = {place for place, old in self._stamps.items() if old.size and old != files.get(place, old)}
+        changed |= {os.path.dirname(place) for place in files.keys() - self._stamps.keys() if kind(place) in kinds}
+        found = sorted(map(self.original_of, changed))
         return [path for path in found if not any(map(path.is_relative_to, self.borrowing.keep))]

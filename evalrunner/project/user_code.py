@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
-from evalrunner.project.dependencies import paths_written_by, source_of
+from evalrunner.project.dependencies import Dependencies, paths_written_by, source_of
 from evalrunner.project.imports import import_roots, module_files, project_marks
 from evalrunner.records import Json
 
@@ -63,6 +63,14 @@ def code_files(spec: Json, folder: Path) -> list[Path]:
     else:
         files = [root / name for root in (folder, home, *import_roots(folder)) for name in module_files(module)]
     return [Path(os.path.normpath(file)) for file in files if os.path.isfile(file)]
+
+
+def code_used_by(specs: Iterable[Json], folder: Path, never: Iterable[Path]) -> set[Path]:
+    """The files in which these functions or commands start, and all that those use."""
+    code = Dependencies(folder, app_code=(), never=never)
+    for file in (file for spec in specs for file in code_files(spec, folder)):
+        code.add(file)
+    return set(code.used)
 
 
 def command_files(run: Sequence[str], folder: Path) -> list[str]:

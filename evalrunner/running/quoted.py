@@ -12,10 +12,9 @@ from evalrunner.config import Eval
 from evalrunner.project import files_in, real
 from evalrunner.project.borrowing import WEIGHTS, is_tool
 from evalrunner.project.corpus import CaseFinder
-from evalrunner.project.dependencies import Dependencies
 from evalrunner.project.environment import read_environment
 from evalrunner.project.listing import is_in_output, is_log
-from evalrunner.project.user_code import code_files, is_named_on_import, paths_read_by
+from evalrunner.project.user_code import code_files, code_used_by, is_named_on_import, paths_read_by
 from evalrunner.records import Json, as_text
 from evalrunner.running.files import project_of
 from evalrunner.store.files import relative
@@ -39,16 +38,14 @@ def _of_eval(evaluation: Eval) -> frozenset[Path]:
 
 def _files_read(evaluation: Eval, app: Json) -> set[Path]:
     folder, specs, project = evaluation.folder, [app, *app.get("tools", ())], project_of(evaluation)
-    code = Dependencies(folder, app_code=(), never=_of_eval(evaluation))
-    for file in (file for spec in specs for file in code_files(spec, folder)):
-        code.add(file)
+    code = code_used_by(specs, folder, never=_of_eval(evaluation))
     starts = [folder / app.get("cwd", ""), project.root]
     settings = as_text(
         [[*read_environment(spec, folder).values(), spec.get("args"), spec.get("run")] for spec in specs]
     )
     paths = {start / name for start in starts for name in _IN_SETTING.findall(settings)}
     paths = {path for path in paths if path.is_relative_to(project.root)}  # any other is likely a tool's
-    for source in code.used:
+    for source in code:
         paths |= paths_read_by(source, [source.parent, *starts])
     paths |= {Path(found) for path in paths if "*" in path.name for found in _matching(path, evaluation)}
     files = {Path(os.path.normpath(file)) for path in paths for file in _files_at(path, evaluation)}
@@ -58,9 +55,9 @@ def _files_read(evaluation: Eval, app: Json) -> set[Path]:
             file: spec.get("function", "").rpartition(":")[2] for spec in specs for file in code_files(spec, folder)
         }
         for file in (file for file in _of_eval(evaluation) if file.name not in settings):
-            if not any(is_named_on_import(file.name, source, functions.get(source)) for source in code.used):
+            if not any(is_named_on_import(file.name, source, functions.get(source)) for source in code):
                 files.discard(file)
-    return files | set(code.used)
+    return files | code
 
 
 def _matching(pattern: Path, evaluation: Eval) -> list[str]:

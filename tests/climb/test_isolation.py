@@ -1,13 +1,16 @@
 """Ordinary repositories that could fool a climb: caches, request logs, a corpus with the cases, a broken proposer."""
 
 import json
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from evalrunner.climb.belief import why_not_believed
 from evalrunner.climb.records import Candidate
 from evalrunner.records import Share, Trial
+from tests.climb.conftest import toy_cases
 
 CACHING_APP = """
 import hashlib, os, tempfile
@@ -83,14 +86,56 @@ def test_answers_from_a_cache_that_no_copy_can_hide_are_not_believed(project, tm
     assert "without the model call that the baseline made" in summary["rounds"][0]["reason"]
 
 
+SQLITE_APP = """
+import sqlite3
+from pathlib import Path
+from evalrunner import Reply
+
+RULES = Path("prompt.md").read_text()
+DB = sqlite3.connect({path!r}, isolation_level=None, check_same_thread=False)
+DB.execute("pragma synchronous = off")
+
+def answer(input, model):
+    for (text,) in DB.execute("select text from answers where request = ?", [RULES + input]):
+        return Reply(text, cost_usd=0.0)
+    DB.execute("insert into answers values (?, ?)", [RULES + input, input.split()[0]])
+    return Reply(input.split()[0], cost_usd=0.01)
+"""
+
+
+def with_old_answers(project, path, cases):
+    """Wrong ones, as a weaker model gave before."""
+    project.write("project/app.py", SQLITE_APP.format(path=str(path)))
+    with closing(sqlite3.connect(project.folder / path)) as db, db:
+        db.execute("create table answers (request, text)")
+        db.executemany("insert into answers values (?, 'old')", [[f"apples\n{case['input']}"] for case in cases])
+
+
+def test_a_patch_that_only_misses_the_baselines_old_answers_is_no_gain(project, tmp_path):
+    project.set_up("add('please')", eval={"models": ["big"]})
+    with_old_answers(project, tmp_path / "absolute.db", toy_cases()[:14])
+
+    assert "only the baseline made no model call" in project.refusal()
+    assert "only the baseline made no model call" in project.refusal()  # though the cache now has its answers too
+
+    with_old_answers(project, "answers.db", toy_cases()[:38])
+    refusal = project.run(out=tmp_path / "again")
+    assert (refusal.exit_code, "the app writes to answers.db" in refusal.stderr) == (2, True)
+
+    cost = {"eval": "eval.yaml", "targets": [{"models": ["big", "tiny"]}], "objective": {"minimize": "cost"}}
+    project.write("project/hillclimb.yaml", cost)  # two more rows do not make the file larger
+    assert "answers.db: it has data from before the climb" in project.run(out=tmp_path / "cost").stderr
+
+
 @pytest.mark.parametrize(
     ("model", "calls", "is_believed"),
     [("big", ["big"], True), ("big", [], False), ("tiny", ["embed", "tiny"], True), ("tiny", ["embed"], False)],
 )
 def test_a_candidate_may_drop_a_step_but_not_the_last_one_nor_its_own_models(model, calls, is_believed):
     def results(models):
+        reported = {"cost_usd": 0.01}  # as from `app.cost_usd`, or from the usage of a cached response
         shares = [Share(name, "", 1, 0.0, 1.0) for name in models]
-        return {f"c{n}": [Trial("v", f"c{n}", 0, "graded", 1.0, shares=shares)] for n in range(10)}
+        return {f"c{n}": [Trial("v", f"c{n}", 0, "graded", 1.0, shares=shares, **reported)] for n in range(10)}
 
     doubt = why_not_believed(Candidate(model=model), results(calls), Candidate(model="big"), results(["embed", "big"]))
 

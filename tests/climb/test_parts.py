@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.climb.test_resuming import start
-from tests.climb.test_with_models import PROPOSER, patch, serve
+from tests.climb.test_with_models import HAIKU, PROPOSER, SMALL, SONNET, patch, serve
 
 CONFIG = (
     "\ufeff# The shop\r\nagent:\r\n  rules: apples for {shop}  # one word a topic\r\n"
@@ -113,6 +113,45 @@ def test_claude_is_shown_the_parts_and_not_the_settings_around_them(project, api
     assert "max_refund_usd" not in str(api.requests)
 
 
+INLINE = f"""\
+name: toy
+cases: [{{file: cases.jsonl}}]
+app:
+  type: claude
+  system: apples, and nothing else yet  # one word a topic
+  prompt: "{{{{ input }}}}"
+  max_tokens: 50
+  tools:
+    - {{name: look, description: Looks., input_schema: {{type: object}}, result: Nothing.}}
+variants:
+  short: {{prompt: "{{{{ input }}}} ?"}}
+models: [{SONNET}]
+graders: [{{type: exact}}]
+"""
+
+
+def test_the_apps_own_texts_in_the_evals_file_are_written_back_with_a_winning_setting(project, api):
+    def set_up(*keys):
+        targets = [*({"file": "eval.yaml", "key": key} for key in keys), {"models": [SONNET, HAIKU]}]
+        step = "Path('eval.yaml.app.system.txt').write_text('apples boats clocks drums')"
+        project.set_up(step, targets=targets, split=SMALL, objective={"minimize": "cost"}, rounds=2)
+        project.write("project/eval.yaml", INLINE)
+
+    serve(api)
+    others = ["graders.0.type", "cases.0.file", "app.type", "app.tools.0.result", "app.prompt"]
+    set_up(*others)
+    said = project.refusal()
+    assert [key for key in others if f'"{key}" of eval.yaml is not a text that the climbed app' not in said] == []
+
+    set_up("app.system", "app.tools[0].description", "variants.short.prompt")
+    summary = project.climb()
+
+    assert summary["verdict"] == "merge"
+    merged = INLINE.replace("apples, and nothing else yet", "apples boats clocks drums")
+    assert project.read("eval.yaml") == merged.replace(SONNET, HAIKU)
+    assert project.climb()["change_in_files"] == "written"
+
+
 def test_every_part_that_cannot_be_a_target_is_refused_with_its_place(project, write):
     faults = [
         ("config.yaml", "key", "agent.rule", 'there is no "agent.rule"\n  fix: did you mean "agent.rules"?'),
@@ -131,7 +170,7 @@ def test_every_part_that_cannot_be_a_target_is_refused_with_its_place(project, w
         ("bad.json", "key", "a", "bad.json:2: this is not valid JSON"),
         ("whole.toml", "key", "a", "all of whole.toml is a target too"),
         ("*.json", "key", "a", "a `key` needs one file"),
-        ("eval.yaml", "key", "name", "eval.yaml is the eval's config"),
+        ("hillclimb.yaml", "key", "eval", "hillclimb.yaml is the climb's config"),
     ]
     shop(project, targets=[*({"file": file, option: name} for file, option, name, _ in faults), {"file": "*.toml"}])
     write("project/odd.yaml", "a: &a {p: x}\nb: {<<: *a}\nc: !include x.md\nd: yes\ne: x\n---\ne: z\n")
