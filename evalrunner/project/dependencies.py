@@ -18,7 +18,7 @@ _DATA = (".txt", ".md", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".ini", ".c
 _LARGEST_SOURCE = 2_000_000
 _PATH = re.compile(r"[\w./-][\w ./-]{0,200}")
 _WORD_OF_SCRIPT = re.compile(r"(>+ *[\"']?)?([\w./-]{1,200})")
-_WRITING = {"write_text", "write_bytes", "touch", "unlink", "to_csv", "to_json", "FileHandler"}
+_WRITING = {"write_text", "write_bytes", "touch", "unlink", "to_csv", "to_json"}
 _WRITING_MODE = re.compile(r"[wax][bt+]*")
 
 
@@ -80,6 +80,8 @@ def _written_by(call: ast.Call) -> list[ast.AST]:
     opens_to_write = called == "open" and any(
         map(_WRITING_MODE.fullmatch, _Code.of([*call.args, *call.keywords]).paths)
     )
+    if called.endswith("FileHandler") or called == "basicConfig":  # of `logging`
+        return [*call.args[:1], *(keyword.value for keyword in call.keywords if keyword.arg == "filename")]
     if called not in _WRITING and not opens_to_write:
         return []
     return [call.func] if called.startswith("write_") else [call.func, *call.args[:1]]

@@ -24,6 +24,7 @@ _PATH = re.compile(r"[\w./*-][\w ./*-]{0,200}")
 _PATH_IN_SCRIPT = re.compile(
     r"(?<![\w./*>-])(?<!> )(?<!>\")([\w*-]{0,100}[./][\w./*-]{0,100})"
 )  # with a dot or a slash
+_LOG_SETTING = re.compile(r"""(?i)(?<![a-z])log(?:s|_?file|_?path|_?dir)?["']? *[:=] *["']?[\w./*-]+""")
 _MAIN_BLOCK = re.compile(r"(?m)^if __name__ == .__main__.:.*(\n([ \t].*)?$)*")
 _LISTS_FOLDERS = re.compile(r"glob\(|listdir|iterdir|scandir|walk\(|readdir|Directory")
 _WORD_OF_COMMAND = re.compile(r"[\w./-]+")
@@ -92,8 +93,10 @@ def paths_read_by(source: Path, starts: Sequence[Path]) -> set[Path]:
     A path may be in two parts, as in `HERE / "data" / "words.txt"`. Its folder then counts only if the code lists one.
     """
     text = source_of(source) if source.suffix in _SOURCES else ""
-    is_python = source.suffix == ".py"
-    names = _strings_in(text) - paths_written_by(text) if is_python else set(_PATH_IN_SCRIPT.findall(text))
+    if source.suffix == ".py":
+        names = _strings_in(text) - paths_written_by(text)
+    else:
+        names = set(_PATH_IN_SCRIPT.findall(_LOG_SETTING.sub("", text)))
     names = {name.lstrip("/") for name in names if re.search(r"\w", name)}
     paths = {start / name for start in starts for name in names if "*" in name or os.path.exists(start / name)}
     folders = set(filter(os.path.isdir, paths))

@@ -60,8 +60,12 @@ def editable_project(project, style):
 
 
 @pytest.mark.parametrize("style", ["path", "finder"])
-def test_it_climbs_a_prompt_inside_an_editable_package(project, style):
+def test_it_climbs_a_prompt_inside_an_editable_package_with_a_grader_that_imports_from_the_top(project, style):
     root = editable_project(project, style)
+    settings = project.read("eval.yaml").replace("type: exact", "{type: python, function: 'checks.py:same'}")
+    project.write("project/evals/routing/eval.yaml", settings)
+    project.write("project/evals/routing/checks.py", "from scoring import same")
+    project.write("project/scoring.py", "def same(output, expected): return output == expected")
 
     summary = project.climb()
 
@@ -181,13 +185,3 @@ def test_a_patch_that_crashes_the_app_is_dropped_and_the_climb_goes_on(project):
     summary = project.climb()
 
     assert ([each["decision"] == "kept" for each in summary["rounds"]], summary["verdict"]) == ([False, True], "merge")
-
-
-def test_a_grader_that_imports_from_the_top_of_the_repository_is_the_same_in_the_copy(project):
-    editable_project(project, "path")
-    settings = project.read("eval.yaml").replace("type: exact", "{type: python, function: 'checks.py:same'}")
-    project.write("project/evals/routing/eval.yaml", settings)
-    project.write("project/evals/routing/checks.py", "from scoring import same")
-    project.write("project/scoring.py", "def same(output, expected): return output == expected")
-
-    assert project.climb()["gain"]["difference"] == 0.75

@@ -28,6 +28,13 @@ def answer(input, model):
         place.write_text(text)
     return Reply(text, cost_usd=0.01 if model == "big" else 0.001)
 """
+READS_AND_LOGS = """
+DOCS = {"data": Path("config.yaml").read_text()}["data"]
+
+import logging.handlers
+logging.basicConfig(filename="basic.txt")
+logging.handlers.RotatingFileHandler("rotated.jsonl", delay=True)
+"""
 DEMO = """
 if __name__ == "__main__":
     print(open("cases.jsonl").read())
@@ -176,9 +183,10 @@ def test_cases_in_a_corpus_are_diagnosed_and_never_held_out(project, tmp_path):
     project.write("project/cases.jsonl", cases)
     project.write("project/kb/faq.md", "\n".join(f"## {case['input'].title()}?" for case in cases[:20]))
     project.write("project/data/export.jsonl", cases)  # the app never reads it
-    project.write(
-        "project/app.py", project.read("app.py") + "DOCS = {'data': list(Path('kb').glob('*.md'))}['data']\n" + DEMO
-    )
+    for log in ("rotated.jsonl", "basic.txt", "asked.jsonl"):  # and it only writes these
+        project.write(f"project/{log}", cases)
+    project.write("project/config.yaml", "catalog: kb/\nrequest_log: asked.jsonl\n")
+    project.write("project/app.py", project.read("app.py") + READS_AND_LOGS + DEMO)
 
     run = project.evalrunner("run", project.folder / "eval.yaml", "--json", "--out", tmp_path / "run")
     summary = project.climb()
