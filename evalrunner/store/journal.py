@@ -32,7 +32,9 @@ class Journal:
         while start and b"\n" not in tail:
             start = self._file.seek(max(0, start - max(len(tail), 4096)))
             tail = self._file.readall()
-        if _is_torn(last := tail.rpartition(b"\n")[2]):
+        if not (last := tail.rpartition(b"\n")[2]):
+            return  # even a truncation that cuts nothing changes the file's time, which resuming relies on
+        if _is_torn(last):
             self._file.truncate(end - len(last))
         else:
             self._file.write(b"\n")

@@ -34,6 +34,13 @@ def read():
     return [row for _, row in read_lines(PATH, dict)]
 
 
+def test_opening_a_whole_journal_leaves_its_time_alone():
+    append([{"output": 1}])
+    os.utime(PATH, (1000, 1000))
+    append([])
+    assert PATH.stat().st_mtime == 1000
+
+
 @quickly
 @given(ROWS, ROWS, st.floats(0, 1), st.sampled_from([b"", b"\0" * 5000]))
 def test_a_journal_cut_anywhere_keeps_its_whole_records_and_takes_more(rows, more, share, after_power_loss):
