@@ -152,17 +152,19 @@ def cost(seeds):
         print(f"{100 * change:+4.0f} points{'':10}" + "".join(f"{share:18.1%}" for share in shares), flush=True)
         if change == -0.10 and max(shares) > 0.03:
             yield "a setting well beyond the tolerance merges at most 3% of the time over a chain"
-    rows = []
-    for seed in seeds[: len(seeds) // 2]:
-        chain = begun_on_cost(seed, 0, MOST_ADDED)
-        if (outcome := chain.outcome).verdict.reason == "too_few_cases":
-            added = cases_to_add(chain.rules, outcome.after, outcome.before, chain.verdicts)
-            chain.go_on(min(added, MOST_ADDED), 0)
-            rows.append((added, chain.outcome.verdict.merge))
-    added, merged = zip(*rows, strict=True)
-    print(f"the same score, after too_few_cases: {len(rows)} climbs add {median(added):.0f}, {fmean(merged):.1%} merge")
-    if fmean(merged) < 0.7:
-        yield "cost: the advised cases give a merge 70% of the time"
+    print("after too_few_cases: climbs, cases to add, merges")
+    for change in (0, -0.01):
+        rows = []
+        for seed in seeds:
+            chain = begun_on_cost(seed, change, MOST_ADDED)
+            if (outcome := chain.outcome).verdict.reason == "too_few_cases":
+                added = cases_to_add(chain.rules, outcome.after, outcome.before, chain.verdicts)
+                chain.go_on(min(added, MOST_ADDED), 0)
+                rows.append((added, chain.outcome.verdict.merge))
+        added, merged = zip(*rows, strict=True)
+        print(f"{100 * change:+4.0f} points{len(rows):10}{median(added):8.0f}{fmean(merged):8.1%}", flush=True)
+        if fmean(merged) < 0.7:
+            yield "cost: the advised cases give a merge 70% of the time"
 
 
 def _name(size):

@@ -14,6 +14,8 @@ LATER_SHARE = 0.2  # of the first verdict's chance of a false merge, for all lat
 ENOUGH_SEALED = 50  # new cases. Fewer give a verdict alone only if they are as many as the test cases
 _POWER = 0.8
 _DOUBT = 0.2  # standard errors by which the gain is taken to be smaller than it looked
+# Of the tolerance: what a cheaper candidate is taken to lose. The loss seen is no guide, since bad luck led here.
+_LOSS = 0.25
 
 
 def share_of_alpha(earlier_verdicts: int) -> float:
@@ -38,12 +40,11 @@ def cases_to_add(rules: Rules, after: Results, before: Results, verdicts: int) -
     `verdicts` counts this one too. benchmarks/going_on.py measures that chance.
     """
     found = rules.goal.gain(after, before)
-    mean, low, high = found.interval()
-    doubted = mean - _DOUBT * (high - low) / 4
     if rules.objective == "score":
-        alpha, distance = SEALED_ALPHA, max(doubted, rules.margin, 0.01)
+        mean, low, high = found.interval()
+        alpha, distance = SEALED_ALPHA, max(mean - _DOUBT * (high - low) / 4, rules.margin, 0.01)
     else:
-        alpha, distance = 1 - rules.confidence, max(rules.margin + min(doubted, 0), rules.margin / 2, 0.01)
+        alpha, distance = 1 - rules.confidence, max((1 - _LOSS) * rules.margin, 0.01)
     # A verdict on few cases has more repeats, which the next one may not get.
     repeats = fmean(map(len, after.values()))
     scores = ([list(map(rules.goal.trial_score, trials)) for trials in side.values()] for side in (after, before))

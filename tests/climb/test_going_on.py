@@ -12,7 +12,7 @@ from evalrunner import hillclimb
 from evalrunner.climb.decisions import decide
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.records import Rules
-from evalrunner.climb.verdicts import share_of_alpha
+from evalrunner.climb.verdicts import cases_to_add, share_of_alpha
 from evalrunner.records import Trial
 from evalrunner.stats import grouped_interval, paired_interval
 from tests.climb.conftest import toy_cases
@@ -182,6 +182,17 @@ def test_a_saving_on_the_rewordings_of_two_questions_does_not_make_a_merge():
 
     assert (alone.reason, grouped.reason) == ("improved", "no_gain")
     assert grouped.multiple.mean == pytest.approx(alone.multiple.mean) and grouped.multiple.high > 1
+
+
+def test_an_unlucky_verdict_on_a_saving_asks_for_no_more_cases_than_a_lucky_one():
+    def failing(cases):
+        return {str(n): [Trial("default", str(n), 0, "graded", float(n not in cases))] for n in range(50)}
+
+    rules, before = Rules(objective="cost"), failing(range(3))
+
+    unlucky = cases_to_add(rules, failing(range(3, 8)), before, 1)
+
+    assert unlucky == cases_to_add(rules, before, failing(range(3, 8)), 1)
 
 
 def test_rewordings_of_two_questions_do_not_make_a_merge(project):
