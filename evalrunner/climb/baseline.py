@@ -235,6 +235,8 @@ def _unmet(rules: Rules, results: Results) -> Iterator[Json]:
 def _noise(evaluator: ProjectEvaluator, results: Results) -> list[Json]:
     """Sealed cases have not run, so as many of the baseline's cases stand in for the verdict's."""
     rules = evaluator.plan.rules
+    if rules.carried and rules.rounds == 1:  # only a verdict, on a gain for which the earlier climb advised its cases
+        return []
     means, size = rules.goal.case_scores(results), len(verdict_set_of(rules, evaluator.split).cases)
     ranked, applying = sorted(means, key=means.__getitem__), max(1, size * len(means) // len(results))
     sample = [ranked[(2 * n + 1) * len(ranked) // (2 * applying)] for n in range(applying)]

@@ -60,6 +60,7 @@ def test_too_few_cases_says_how_to_go_on_and_that_gives_a_verdict_on_the_new_cas
     assert split["test"] == [*before["test"], "mate"]
     assert (second["verdict"], second["gain"]["on"], len(project.briefings)) == ("merge", "final", asked)
     assert second["gain"]["alpha"] == pytest.approx(0.0025)
+    assert "too_noisy" in printed.output and "too_noisy" not in result.output  # it would contradict the advice
     assert project.read("prompt.md") == "# Topics\n\napples\nboats\n"
 
     calls = len(project.calls)
