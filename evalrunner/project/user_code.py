@@ -66,7 +66,7 @@ def code_files(spec: Json, folder: Path) -> list[Path]:
     return [Path(os.path.normpath(file)) for file in files if os.path.isfile(file)]
 
 
-def code_used_by(specs: Iterable[Json], folder: Path, never: Iterable[Path]) -> set[Path]:
+def code_used_by(specs: Iterable[Json], folder: Path, never: Collection[Path]) -> set[Path]:
     """The files in which these functions or commands start, and all that those use."""
     code = Dependencies(folder, app_code=(), never=never)
     for file in (file for spec in specs for file in code_files(spec, folder)):
