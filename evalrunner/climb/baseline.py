@@ -28,7 +28,7 @@ from evalrunner.report.run import write_run_report
 from evalrunner.report.text import percent
 from evalrunner.store import open_run
 from evalrunner.templates import template_names
-from evalrunner.wording import count
+from evalrunner.wording import count, listed
 
 MOST_LINES = 5  # named for one pattern
 GOOD_HIT_RATE = 0.5
@@ -116,14 +116,14 @@ def audit_cache(app: Json, model: str | None, trials: Sequence[Trial]) -> Iterat
 _UNSEEN = "the baseline never opened the copy of any target, so no patch could reach the app"
 _SHARED = "it is too large to copy, and it changed during the climb, so one candidate could see what another wrote"
 _WARM = (
-    "it has data from before the climb, and the app adds to it and does not always call a model. "
-    "If it is a cache, old answers could pass for a cheaper candidate's"
+    "the app writes there, on top of data from before the climb, and does not always call a model. "
+    "In a cache, old answers could pass for a cheaper candidate's"
 )
 # These end a climb for good. The reason of their `Stop` starts with the file that they are about, if there is one.
 _FIXES = {
     _UNSEEN: "have the app read its targets by paths relative to its code or the eval",
     _SHARED: "list it under `isolation.empty` if it is a cache, or under `isolation.keep` to have it copied",
-    _WARM: "list it under `isolation.empty` if it is a cache, or else under `isolation.keep`",
+    _WARM: "list a cache under `isolation.empty`, and anything else under `isolation.keep`",
 }
 
 
@@ -173,7 +173,7 @@ def _refuse_warm_cache(evaluator: ProjectEvaluator, results: Results) -> None:
     scratch = evaluator.runs.scratch
     is_in_doubt = evaluator.plan.rules.objective != "score" and often_skips_its_model(results)
     if is_in_doubt and (paths := scratch.isolated.written_to()):
-        _end(evaluator, f"{scratch.name_of(paths[0])}: {_WARM}")
+        _end(evaluator, f"{listed(list(map(scratch.name_of, paths)))}: {_WARM}")
 
 
 def _end(evaluator: ProjectEvaluator, reason: str) -> None:

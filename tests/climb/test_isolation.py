@@ -75,7 +75,7 @@ def test_a_warm_cache_with_another_name_stops_a_cost_climb_until_it_is_named(pro
     cost_climb(project, "['memo']")
     project.evalrunner("run", project.folder / "eval.yaml", "--sample", "38", "--out", tmp_path / "earlier")
 
-    assert "memo: it has data from before the climb" in project.refusal()
+    assert "memo: the app writes there" in project.refusal()
     assert "isolation.empty" in project.refusal()  # resuming does not get around it
 
     cost_climb(project, "['memo']", isolation={"empty": ["."]})
@@ -103,6 +103,8 @@ DB = sqlite3.connect({path!r}, isolation_level=None, check_same_thread=False)
 DB.execute("pragma synchronous = off")
 
 def answer(input, model):
+    with open("access.jsonl", "a") as log:
+        print("{{}}", file=log)
     for (text,) in DB.execute("select text from answers where request = ?", [RULES + input]):
         return Reply(text, cost_usd=0.0)
     DB.execute("insert into answers values (?, ?)", [RULES + input, input.split()[0]])
@@ -112,6 +114,7 @@ def answer(input, model):
 
 def with_old_answers(project, path, cases):
     """Wrong ones, as a weaker model gave before."""
+    project.write("project/access.jsonl", "{}\n")
     project.write("project/app.py", SQLITE_APP.format(path=str(path)))
     with closing(sqlite3.connect(project.folder / path)) as db, db:
         db.execute("create table answers (request, text)")
@@ -127,11 +130,11 @@ def test_a_patch_that_only_misses_the_baselines_old_answers_is_no_gain(project, 
 
     with_old_answers(project, "answers.db", toy_cases()[:38])
     refusal = project.run(out=tmp_path / "again")
-    assert (refusal.exit_code, "the app writes to answers.db" in refusal.stderr) == (2, True)
+    assert (refusal.exit_code, "the app writes to access.jsonl, answers.db" in refusal.stderr) == (2, True)
 
     cost = {"eval": "eval.yaml", "targets": [{"models": ["big", "tiny"]}], "objective": {"minimize": "cost"}}
     project.write("project/hillclimb.yaml", cost)  # two more rows do not make the file larger
-    assert "answers.db: it has data from before the climb" in project.run(out=tmp_path / "cost").stderr
+    assert "access.jsonl, answers.db: the app writes there" in project.run(out=tmp_path / "cost").stderr
 
 
 @pytest.mark.parametrize(
