@@ -63,12 +63,11 @@ def _own_part(group: Group) -> Callable[[Case], str]:
 def _ties(case: Case, column: str | None) -> Iterator[Hashable]:
     """Cases with one of these in common belong together. An empty value ties a case to no other."""
     yield "id", case.id
-    if seed := as_text(case.vars.get(SEED_COLUMN)):
-        yield "id", seed
-    value = case.vars.get(column) if column else None
-    for text in map(as_text, value if isinstance(value, list) else [value]):
-        if text.strip():
-            yield "column", text.strip()
+    for kind, name in (("id", SEED_COLUMN), ("column", column)):
+        value = case.vars.get(name) if name else None
+        for text in map(as_text, value if isinstance(value, list) else [value]):
+            if text.strip():
+                yield kind, text.strip()
 
 
 def groups_of(cases: Sequence[Case], column: str | None = None) -> list[Group]:

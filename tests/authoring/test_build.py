@@ -9,7 +9,9 @@ import yaml
 from evalrunner.cli import authoring
 from evalrunner.climb.grouping import groups_of
 from evalrunner.config import load_eval
-from tests.fake_api import http_error, system_text
+from evalrunner.store import digest
+from tests.fake_api import http_error, last_user_text, system_text
+from tests.reading import lines
 
 DATA = Path(__file__).parents[1] / "data"
 BANKING, AIRLINE = DATA / "banking77/test.csv", DATA / "tau-bench/gpt-4o-airline-transcripts.jsonl"
@@ -41,7 +43,7 @@ def helpful(body):
         case ["claims"]:
             return {"claims": ["Asks who the customer is"]}
         case ["cases"]:
-            case = {"tag": "fees", "reason": "No case has a fee", "should_act": True}
+            case = {"tag": "fees", "reason": "No case has a fee", "kind": "boundary", "facts": ["Sends it to billing"]}
             return {
                 "cases": [
                     case | {"input": "Why this fee?", "expected": "billing"},
@@ -157,7 +159,7 @@ def test_personal_data_is_neither_written_nor_sent(evalrunner, model, tickets, w
 
 def test_synthetic_cases_that_share_a_seed_are_one_group_for_a_climb(evalrunner, model):
     seeds = {"Rob me not": "2", "Why this fee?": "Fees", "What is that charge?": "fees", "Hi": "", "Bye": "parting"}
-    case = {"expected": "billing", "tag": "fees", "reason": "It is new", "should_act": True}
+    case = {"expected": "billing", "tag": "fees", "reason": "It is new", "kind": "ordinary", "facts": []}
     model.reply = lambda body: {"cases": [case | {"input": text, "seed": seed} for text, seed in seeds.items()]}
     real = ("--case", "Refund it", "billing", "--case", "Stop charging", "billing")
 
@@ -167,6 +169,46 @@ def test_synthetic_cases_that_share_a_seed_are_one_group_for_a_climb(evalrunner,
     groups = [{case.input for case in group} for group in groups_of(load_eval(Path("e/eval.yaml")).cases)]
     together = [group for group in groups if len(group) > 1]
     assert together == [{"Stop charging", "Rob me not"}, {"Why this fee?", "What is that charge?"}]
+
+
+def as_ordered(body):
+    """Writes each case that is ordered, with a fact that names its passage."""
+    if not (found := re.search(r"<orders>\n(.*)\n</orders>", last_user_text(body), re.DOTALL)):
+        return helpful(body)
+    return {
+        "cases": [
+            {"kind": order["kind"], "passage": order["passage"], "tag": "rules", "reason": "It is hard"}
+            | {"input": (text := digest([n, found[1]])), "expected": f"No: {text}"}
+            | {"facts": [f"Cites rule {order['passage']}"]}
+            for n, order in enumerate(json.loads(found[1]))
+        ]
+    }
+
+
+@pytest.mark.parametrize("sentences", [5, 900])
+def test_documents_alone_give_hard_cases_whose_facts_reach_only_the_judge(evalrunner, model, write, sentences):
+    rule = "## Rule {0}\n\nMail boss@example.com. " + "Section {0} has a limit, and one exception. " * sentences
+    write("policy.md", "\n\n".join(map(rule.format, range(6))))
+    write("app.py", "def f(input, vars): return repr([input, vars])")
+    model.reply = as_ordered
+    options = ("build", "e", "--about", "Helps", "--app", "python", "--call", "app.py:f", "--docs", "policy.md", "-y")
+
+    assert "--synthesise: this is needed" in evalrunner(*options).stderr
+    assert evalrunner(*options, "--synthesise", 12).exit_code == 0
+
+    cases = load_eval(Path("e/eval.yaml")).cases
+    assert Counter(case.tags[1] for case in cases) == {"boundary": 4, "multi-issue": 3, "no-action": 2, "ordinary": 3}
+    assert Counter(re.search(r"Rule \d", case.reason)[0] for case in cases) == {f"Rule {n}": 2 for n in range(6)}
+    facts = [{case.rubric[0]["claim"] for case in group} for group in groups_of(cases)]
+    assert sorted(facts, key=min) == [{fact} for fact in sorted({case.rubric[0]["claim"] for case in cases})]
+    assert len(facts) == (6 if sentences == 5 else 12)
+    sent = list(map(json.dumps, model.requests))
+    assert max(map(len, sent)) < 200_000
+    assert "@example.com" not in "".join(sent)
+    judged = [body for body in sent if "Claims for this case" in body]
+    assert all("Cites rule" in body and ("one exception" in body) == (sentences == 5) for body in judged)
+    answers = [row["output"] for path in Path("reports").glob("*/*/transcripts.jsonl") for row in lines(path)]
+    assert (len(judged) >= 12, len(answers) >= 12, "Cites" in "".join(answers)) == (True, True, False)
 
 
 @pytest.mark.parametrize("redo", [(), ("--redo", "cases", *FROM_TICKETS)])

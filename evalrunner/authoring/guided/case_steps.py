@@ -18,6 +18,7 @@ from evalrunner.authoring.guided.drafts import (
     about_people,
     column_names,
     drafts_of,
+    facts_of,
     guess_column,
     holds_transcripts,
     labels_among,
@@ -102,9 +103,9 @@ def take_files(session: Session) -> None:
         for path, rows in talk.answers(flag, question, read)
     ]
     _refuse_unknown_columns(talk, tables)
-    may_type = talk.can_ask or talk.given("case") or talk.given("no_action")
+    may_type = talk.can_ask or any(map(talk.given, ("case", "no_action", "docs")))
     if not tables and (session.progress.app["type"] == "recorded" or not may_type):
-        raise refusal("there are no cases to build from", "give --production, --tickets, --written or --case")
+        raise refusal("there are no cases to build from", "give --production, --tickets, --written, --case or --docs")
     session.progress.labels, session.progress.delete_by = [], None
     if any(source != "written" for source, *_ in tables):
         _ask_about_privacy(session)
@@ -297,7 +298,8 @@ def take_typed(session: Session) -> None:
             talk.say(f"\n{kind.invitation}")
             while text := talk.ask("Input (Enter: no more)", ""):
                 _add(session, text, _ask_expected(session), kind.tag, talk.ask("  Why it belongs", kind.reason))
-    if not session.cases():
+    may_synthesise = talk.given("docs") or (talk.can_ask and not session.helper.why_unavailable())
+    if not (session.cases() or may_synthesise):
         raise refusal("there are no cases to build from", "write some, or start again with --redo cases")
 
 
@@ -366,12 +368,14 @@ def one_line(text: str) -> str:
 def _line(case: Json) -> str:
     mark = "[synthetic] " if case.get("source") == "synthetic" else ""
     expected = f"  ->  {one_line(as_text(case['expected']))}" if "expected" in case else ""
-    return f"{mark}{one_line(input_text(case.get('input')))}{expected}"
+    facts = "".join(f"\n        - {one_line(fact)}" for fact in facts_of(case))
+    return f"{mark}{one_line(input_text(case.get('input')))}{expected}{facts}"
 
 
 def _is_shown_in_full(case: Json) -> bool:
-    texts = [as_text(case.get(key)) for key in ("input", "expected")]
-    has_more = "messages" in case.get("vars", {}) or not case.keys().isdisjoint(("turns", "state", "rubric", "graders"))
+    texts = [as_text(case.get(key)) for key in ("input", "expected")] + facts_of(case)
+    unshown = ("turns", "state", "graders", *(() if facts_of(case) else ("rubric",)))
+    has_more = "messages" in case.get("vars", {}) or not case.keys().isdisjoint(unshown)
     is_whole = input_text(case.get("input")) == texts[0] and not has_more
     return is_whole and max(map(len, texts)) <= _LONGEST
 

@@ -56,10 +56,17 @@ def all_labels(cases: Sequence[Json], known: Sequence[str]) -> list[str]:
     return sorted({*known, *(as_text(case.get("expected")).strip() for case in cases)} - {""})
 
 
+def facts_of(case: Json) -> list[str]:
+    """What a synthetic case says must be true of a right answer."""
+    rubric = case.get("rubric") if case.get("source") == "synthetic" else None
+    return rubric if isinstance(rubric, list) and all(isinstance(claim, str) for claim in rubric) else []
+
+
 def examples_of(cases: Sequence[Json], redact: Callable[[Json], Json], columns: Sequence[str] = ()) -> list[Json]:
     """Some cases in brief, to show a model what the eval is like. Redacted again: the file may have been edited."""
     return [
         {"input": clip(input_text(case.get("input")), 1500), "expected": case.get("expected"), "tags": case.get("tags")}
+        | ({"own_claims": facts_of(case)} if facts_of(case) else {})
         | {name: clip(as_text(case.get("vars", {}).get(name)), 1500) for name in columns}
         for case in map(redact, random.Random(len(cases)).sample(cases, min(_EXAMPLES, len(cases))))
     ]
