@@ -17,21 +17,27 @@ from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.results import open_variant
 from evalrunner.analysis.summary import summarise
 from evalrunner.analysis.versions import graded_alike
-from evalrunner.config import Eval, load_eval, select
+from evalrunner.config import Eval
 from evalrunner.documents import read_yaml
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
 from evalrunner.records import Json
 from evalrunner.report.next_steps import Step, resume_command
-from evalrunner.running import REPORTS, Listener, Options, latest_run, load_for_regrading, new_folder, run_eval
+from evalrunner.running import REPORTS, Job, Listener, Options, load_for_regrading, new_folder, run_evals
+from evalrunner.running.session import Ended, problems_of
+from evalrunner.running.suite import Plan, load_one, load_suite, plan_runs, run_of
 from evalrunner.store import SECRETS, StoredRun, encode, open_run
 from evalrunner.store.runs import MANIFEST
 from evalrunner.store.secrets import secrets_scope
+from evalrunner.store.suites import SuiteManifest, is_suite, read_suite
 from evalrunner.wording import count
 
 P = ParamSpec("P")
 T = TypeVar("T")
+R = TypeVar("R", "RunReport", "SuiteReport")
 StrPath = str | PathLike[str]
 EvalSource = StrPath | Mapping[str, Any]  # eval.yaml, or its content
+Evals = EvalSource | Sequence[StrPath]  # a folder or a sequence is a suite
+_BY_SEVERITY: Sequence[int] = (Exit.DONE, Exit.INCOMPLETE, Exit.FAILED, Exit.INTERRUPTED)
 
 
 class Selection(TypedDict, total=False):
@@ -73,10 +79,19 @@ class RunReport(Report):
         return results_rows(open_run(self.folder))
 
 
+@dataclass(frozen=True, kw_only=True)
+class SuiteReport(Report):
+    runs: Sequence[RunReport] = field(repr=False)
+
+    def rows(self) -> list[Json]:
+        """Those of every run, each with its eval's name under `eval`."""
+        return [{"eval": run.summary["name"]} | row for run in self.runs for row in run.rows()]
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. What finished has been reported."""
 
-    def __init__(self, report: RunReport) -> None:
+    def __init__(self, report: RunReport | SuiteReport) -> None:
         super().__init__()
         self.report = report
 
@@ -90,9 +105,7 @@ def _with_own_secrets(function: Callable[P, T]) -> Callable[P, T]:
             try:
                 return function(*args, **kwargs)
             except InputError as error:
-                hide = SECRETS.hide
-                hidden = (Problem(hide(p.place), hide(p.cause), hide(p.fix)) for p in error.problems)
-                raise InputError(*hidden) from None
+                raise InputError(*problems_of(error, "")) from None
             except FatalError as error:
                 raise FatalError(SECRETS.hide(str(error))) from None
 
@@ -101,25 +114,29 @@ def _with_own_secrets(function: Callable[P, T]) -> Callable[P, T]:
 
 @_with_own_secrets
 def run(
-    eval: EvalSource,
+    eval: Evals,
     *,
     out: StrPath | None = None,
     resume: bool = False,
     allow_changes: bool = False,
     retry_crashed: bool = False,
     reuse: StrPath | None = None,
+    budget_usd: float | None = None,
     batch: bool = False,
     ray: str | None = None,
     listener: Listener | None = None,
     **selection: Unpack[Selection],
-) -> RunReport:
-    """Run an eval, grade it and write its report. The same `out` again runs only what is unfinished or errored."""
-    evaluation = _load(eval, selection)
-    folder = _path(out) or (latest_run(evaluation.name) if resume else new_folder(evaluation.name))
+) -> RunReport | SuiteReport:
+    """Run an eval, grade it and write its report. The same `out` again runs only what is unfinished or errored.
+
+    A folder, or a sequence of paths, runs as a suite.
+    """
     options = Options(
         reuse=_path(reuse), allow_changes=allow_changes, retry_crashed=retry_crashed, batch=batch, ray=ray
     )
-    return _run(evaluation, folder, options, listener or Listener())
+    plan = plan_runs(_given(eval), selection, options, out=_path(out), resume=resume, budget_usd=budget_usd)
+    listener = listener or Listener()
+    return _finished(plan, _run_jobs(plan, listener), listener)
 
 
 @_with_own_secrets
@@ -138,12 +155,13 @@ def regrade(
         why = "they are gone, or what the app gets for them has changed"
         listener.say(f"{left_out:,} of the stored cases are left out: {why}")
     folder = _path(out) or new_folder(evaluation.name)
-    return _run(evaluation, folder, Options(regrade=Path(source), batch=batch), listener)
+    plan = Plan([Job(evaluation, folder, Options(regrade=Path(source), batch=batch))])
+    return _unless_interrupted(_run_jobs(plan, listener)[0])
 
 
 @_with_own_secrets
 def check(
-    eval: EvalSource,
+    eval: Evals,
     *,
     since: StrPath | None = None,
     audit: str | None = None,
@@ -152,22 +170,58 @@ def check(
     **selection: Unpack[Selection],
 ) -> Result:
     """Validate an eval or a hillclimb.yaml, and say what a run would take. Only `audit` calls a model."""
-    from evalrunner.authoring.checking import audit_by_model, changes_since, check_eval
+    from evalrunner.authoring.checking import check_eval
 
-    listener = listener or Listener()
+    listener, given = listener or Listener(), _given(eval)
     if audit_url and not audit:
         raise InputError(Problem("", "--audit-url goes with --audit"))
-    if not isinstance(eval, Mapping) and _is_climb(Path(eval)):
+    if isinstance(given, Sequence):
+        return _check_suite(given, selection, _path(since), audit, audit_url, listener)
+    if isinstance(given, Path) and _is_climb(given):
         from evalrunner.climb.session import check_climb
 
         if since or audit or any(selection.values()):
             cause = "--since, --audit and the options that choose cases or variants take an eval.yaml"
-            raise InputError(Problem(fspath(eval), cause))
-        return Result(summary=_as_json({"climb": check_climb(Path(eval))}), exit_code=Exit.DONE)
-    evaluation = _load(eval, selection)
-    found = check_eval(evaluation, listener)
+            raise InputError(Problem(fspath(given), cause))
+        return Result(summary=_as_json({"climb": check_climb(given)}), exit_code=Exit.DONE)
+    evaluation = load_one(given, selection)
+    return _checked(evaluation, check_eval(evaluation, listener), _path(since), audit, audit_url, listener)
+
+
+def _check_suite(
+    paths: Sequence[Path],
+    selection: Selection,
+    since: Path | None,
+    audit: str | None,
+    url: str | None,
+    listener: Listener,
+) -> Result:
+    from evalrunner.authoring.checking import check_eval
+
+    loaded, found = load_suite(paths, selection), []
+    for label, evaluation, context in loaded.members:
+        try:
+            found.append(context.run(check_eval, evaluation, listener))
+        except InputError as error:
+            loaded.problems += context.run(problems_of, error, label)
+    if loaded.problems:
+        raise InputError(*loaded.problems)
+    _say_left_out(loaded.left_out, listener)
+    results = [
+        context.run(_checked, evaluation, each, since and run_of(evaluation.name, since), audit, url, listener)
+        for (_, evaluation, context), each in zip(loaded.members, found, strict=True)
+    ]
+    summary = {"evals": [result.summary for result in results], "left_out": loaded.left_out}
+    return Result(summary=summary, exit_code=max(result.exit_code for result in results), messages=listener.messages)
+
+
+def _checked(
+    evaluation: Eval, found: Json, since: Path | None, audit: str | None, audit_url: str | None, listener: Listener
+) -> Result:
+    from evalrunner.authoring.checking import audit_by_model, changes_since
+
     if since:
-        found["since"] = changes_since(evaluation, Path(since))
+        found["since"] = changes_since(evaluation, since)
     if audit:
         found["audit"] = audit_by_model(evaluation, audit, audit_url, listener)
     exit_code = Exit.INCOMPLETE if audit and found["audit"]["unread"] else Exit.DONE
@@ -286,7 +340,10 @@ def hillclimb(
 
 @_with_own_secrets
 def report(folder: Path) -> Report:
-    """Write the pages of a run or a climb again, from its stored lines."""
+    """Write the pages of a run, a suite or a climb again, from its stored lines."""
+    if is_suite(folder):
+        suite = read_suite(folder)
+        return _suite_report(folder, suite, [_run_report(open_run(folder / name)) for name in suite.runs])
     if not (folder / "climb.json").exists():
         return _run_report(open_run(folder))
     from evalrunner.climb.summary import report_climb
@@ -294,34 +351,72 @@ def report(folder: Path) -> Report:
     return _climb_report(folder, report_climb(folder))
 
 
-def _run(evaluation: Eval, folder: Path, options: Options, listener: Listener) -> RunReport:
+def _run_jobs(plan: Plan, listener: Listener) -> list[RunReport]:
+    """Runs them together, and writes the report of each."""
     from evalrunner.report.pages import check_page
 
-    listener.warn_about(evaluation)
-    check_page(folder / "index.html", "run.html")
-    stored, stopped_by = run_eval(evaluation, folder, options, listener)
-    if stopped_by is None:
-        return replace(_run_report(stored), messages=listener.messages)
-    is_fatal = isinstance(stopped_by, FatalError)
-    listener.say(f"stopped: {stopped_by}" if is_fatal else "interrupted")  # first: a full disk stops the report too
-    stopped = replace(
-        _run_report(stored),
-        exit_code=Exit.INCOMPLETE if is_fatal else Exit.INTERRUPTED,
-        messages=listener.messages,
-        steps=[Step("What finished is kept. To go on", resume_command(stored))],
+    if plan.folder and plan.suite:
+        check_page(plan.folder / "index.html", "suite.html")
+        _say_left_out(plan.suite.left_out, listener)
+    for job in plan.jobs:
+        job.context.run(listener.warn_about, job.evaluation)
+        check_page(job.folder / "index.html", "run.html")
+    ended = run_evals(plan.jobs, listener, plan.budget, problems=plan.problems, on_begin=plan.begin)
+    for message in dict.fromkeys(_why_stopped(each.stopped_by) for each in ended if each.stopped_by):
+        listener.say(message)  # first: a full disk stops the report too
+    return [job.context.run(_ended_report, job, each, listener) for job, each in zip(plan.jobs, ended, strict=True)]
+
+
+def _why_stopped(stop: BaseException) -> str:
+    return f"stopped: {stop}" if isinstance(stop, FatalError) else "interrupted"
+
+
+def _ended_report(job: Job, ended: Ended, listener: Listener) -> RunReport:
+    report = replace(_run_report(ended.run, updates_index=not job.label), messages=listener.messages)
+    if ended.stopped_by is None:
+        return report
+    return replace(
+        report,
+        exit_code=Exit.INCOMPLETE if isinstance(ended.stopped_by, FatalError) else Exit.INTERRUPTED,
+        steps=[Step("What finished is kept. To go on", resume_command(ended.run))],
         is_stopped=True,
     )
-    if not is_fatal:
-        raise Interrupted(stopped)
-    return stopped
 
 
-def _run_report(stored: StoredRun) -> RunReport:
+def _finished(plan: Plan, runs: list[RunReport], listener: Listener) -> RunReport | SuiteReport:
+    if not (plan.folder and plan.suite):
+        return _unless_interrupted(runs[0])
+    return _unless_interrupted(replace(_suite_report(plan.folder, plan.suite, runs), messages=listener.messages))
+
+
+def _unless_interrupted(report: R) -> R:
+    if report.exit_code == Exit.INTERRUPTED:
+        raise Interrupted(report)
+    return report
+
+
+def _say_left_out(left_out: Mapping[str, str], listener: Listener) -> None:
+    for name, why in left_out.items():
+        listener.say(f"{name} is left out: {why}")
+
+
+def _suite_report(folder: Path, suite: SuiteManifest, runs: list[RunReport]) -> SuiteReport:
+    from evalrunner.report.suite import suite_summary, write_suite_report
+
+    summary = suite_summary(suite, [run.summary for run in runs])
+    steps = write_suite_report(folder, suite, summary)
+    _update_index(folder)
+    exit_code = max((run.exit_code for run in runs), key=_BY_SEVERITY.index)
+    return SuiteReport(summary=summary, exit_code=exit_code, folder=folder, steps=steps, runs=runs)
+
+
+def _run_report(stored: StoredRun, *, updates_index: bool = True) -> RunReport:
     from evalrunner.report.run import write_run_report
 
     summary = summarise(stored)
     steps = write_run_report(stored, summary)
-    _update_index(stored.folder)
+    if updates_index:
+        _update_index(stored.folder)
     exit_code = exit_for(summary["outcome"])
     return RunReport(summary=_as_json(summary), exit_code=exit_code, folder=stored.folder, steps=steps)
 
@@ -341,15 +436,13 @@ def _update_index(folder: Path) -> None:
         write_index(REPORTS)
 
 
-def _load(eval: EvalSource, selection: Selection) -> Eval:
-    choice: Json = dict(selection)
-    for name in ("tags", "ids", "models", "efforts"):
-        names = choice.get(name) or []
-        choice[name] = [names] if isinstance(names, str) else list(names)
-    overrides = {
-        name: value for name in ("models", "efforts", "repeats") if (value := choice.pop(name, None)) not in (None, [])
-    }
-    return replace(select(load_eval(_source(eval), **overrides), **choice), overrides=overrides)
+def _given(evals: Evals) -> Path | Mapping[str, Any] | list[Path]:
+    """A list is a suite."""
+    if isinstance(evals, Mapping):
+        return evals
+    if isinstance(evals, str | PathLike):
+        return [Path(evals)] if Path(evals).is_dir() else Path(evals)
+    return list(map(Path, evals))
 
 
 def _is_climb(file: Path) -> bool:

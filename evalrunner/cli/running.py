@@ -8,9 +8,18 @@ import click
 from evalrunner.cli.options import FILE, FOLDER, batch_option, json_option, out_option, selection_options
 from evalrunner.cli.output import print_json
 
+_paths_argument = click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
+)
+
+
+def _given(paths: tuple[Path, ...]) -> Path | tuple[Path, ...]:
+    """As the API takes them, to which any sequence is a suite."""
+    return paths[0] if len(paths) == 1 else paths
+
 
 @click.command()
-@click.argument("file", type=FILE)
+@_paths_argument
 @selection_options
 @click.option("--since", type=FOLDER, metavar="RUN", help="List the cases added, changed and retired since this run.")
 @click.option(
@@ -21,33 +30,44 @@ from evalrunner.cli.output import print_json
 )
 @click.option("--audit-url", metavar="URL", help="An OpenAI-compatible server that has the --audit model.")
 @json_option
-def check(file: Path, as_json: bool, **options: Any) -> int:
+def check(paths: tuple[Path, ...], as_json: bool, **options: Any) -> int:
     """Validate an eval.yaml or a hillclimb.yaml, look over the cases, and say what a run would take.
 
-    No model is called, unless you ask for --audit.
+    It takes several evals, or a folder of them, as `run` does. No model is called, unless you ask for --audit.
     """
     from evalrunner import api
     from evalrunner.cli.terminal import Terminal
     from evalrunner.report.terminal import print_check
 
-    result = api.check(file, **options, listener=Terminal())
+    result = api.check(_given(paths), **options, listener=Terminal())
     (print_json if as_json else print_check)(result.summary)
     return result.exit_code
 
 
 @click.command()
-@click.argument("eval_file", metavar="EVAL", type=FILE)
+@_paths_argument
 @out_option
-@click.option("--resume", is_flag=True, help="Go on with the eval's latest run under reports/.")
+@click.option("--resume", is_flag=True, help="Go on with the latest run of these paths under reports/.")
 @click.option("--allow-changes", is_flag=True, help="Resume although the app has changed. The run records it.")
 @click.option("--retry-crashed", is_flag=True, help="Run crashed trials again. The run records it.")
-@click.option("--reuse", type=FOLDER, metavar="DIR", help="Take this run's answers to the very same requests.")
+@click.option(
+    "--reuse", type=FOLDER, metavar="DIR", help="Take this run's or suite's answers to the very same requests."
+)
+@click.option(
+    "--budget",
+    "budget_usd",
+    type=float,
+    metavar="USD",
+    help="The most to spend in all. For one eval it replaces `limits.budget_usd`; in a suite each eval's holds too.",
+)
 @selection_options
 @batch_option
 @click.option("--ray", metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
 @json_option
-def run(eval_file: Path, **options: Any) -> int:
+def run(paths: tuple[Path, ...], **options: Any) -> int:
     """Run an eval, grade it and write its report.
+
+    Several files, or a folder, run as a suite: with one pace, one budget, one page and the worst exit code.
 
     The same --out again, or --resume, runs only the trials that are unfinished or errored. A trial in which
     the app crashed is a wrong answer, and is not run again.
@@ -55,19 +75,19 @@ def run(eval_file: Path, **options: Any) -> int:
     from evalrunner import api
     from evalrunner.cli.terminal import run_and_print
 
-    return run_and_print(api.run, eval_file, **options)
+    return run_and_print(api.run, _given(paths), **options)
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @json_option
 def report(folder: Path, as_json: bool) -> None:
-    """Rebuild the pages of a run or a climb from its stored lines."""
+    """Rebuild the pages of a run, a suite or a climb from its stored lines."""
     from evalrunner import api
     from evalrunner.cli.terminal import print_finished_climb, print_run
 
     report = api.report(folder)
-    if isinstance(report, api.RunReport):
+    if isinstance(report, api.RunReport | api.SuiteReport):
         print_run(report, as_json=as_json)
     else:
         print_finished_climb(report, as_json=as_json)

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from evalrunner.api import Interrupted, Report, RunReport
+from evalrunner.api import Interrupted, Report, RunReport, SuiteReport
 from evalrunner.cli.output import print_json, say
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
@@ -38,7 +38,7 @@ class Progress:
     def add(self, trial: Trial) -> None:
         scored = "crashed" if trial.crashed else "passed" if trial.passed else "failed"
         self.counts["unscored" if trial.score is None else scored] += 1
-        self.last_error = trial.error or self.last_error
+        self.last_error = SECRETS.hide(trial.error) if trial.error else self.last_error  # by its own eval's secrets
 
     def __str__(self) -> str:
         done = self.counts.total()
@@ -55,7 +55,7 @@ class Progress:
     @property
     def trouble(self) -> str:
         """Said early, so that a run that is going wrong can be stopped."""
-        return self.last_error and "last error: " + clip(in_one_line(SECRETS.hide(self.last_error)), 200)
+        return self.last_error and "last error: " + clip(in_one_line(self.last_error), 200)
 
 
 async def _plain(progress: Progress) -> None:
@@ -106,7 +106,9 @@ class Terminal(Listener):
             await asyncio.wait([task])
 
 
-def run_and_print(call: Callable[..., RunReport], *args: Any, as_json: bool = False, **options: Any) -> int:
+def run_and_print(
+    call: Callable[..., RunReport | SuiteReport], *args: Any, as_json: bool = False, **options: Any
+) -> int:
     """`call` is the API's `run` or `regrade`. Returns the exit code."""
     try:
         report = call(*args, **options, listener=Terminal())
@@ -116,7 +118,18 @@ def run_and_print(call: Callable[..., RunReport], *args: Any, as_json: bool = Fa
     return report.exit_code
 
 
-def print_run(report: RunReport, *, as_json: bool) -> None:
+def _print_suite(report: SuiteReport, *, as_json: bool) -> None:
+    from evalrunner.report.suite import print_suite
+
+    (print_json if as_json else print_suite)(report.summary)
+    say(f"\nreport: {report.folder / 'index.html'}")
+    say(steps_text(report.steps[:1]))
+
+
+def print_run(report: RunReport | SuiteReport, *, as_json: bool) -> None:
+    if isinstance(report, SuiteReport):
+        _print_suite(report, as_json=as_json)
+        return
     # With nothing scored, a table of blanks would only bury the message.
     quiet = report.is_stopped and not any(variant["trials"]["graded"] for variant in report.summary["variants"])
     if as_json:

@@ -13,7 +13,7 @@ from evalrunner.llm.chat import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.llm.credentials import proxy_for
 from evalrunner.llm.deadline import Deadline
 from evalrunner.llm.failures import Transient, retry_after, with_retries
-from evalrunner.llm.gateway import Gateway, holds_batches
+from evalrunner.llm.gateway import Gateway, Pace, holds_batches
 from evalrunner.llm.meter import Account, Caller, Meter, Payments, open_meter
 from evalrunner.llm.models import EFFORTS, cache_minimum, efforts_of, same_model, strength
 from evalrunner.llm.pricing import price, tariff_of
@@ -30,6 +30,7 @@ __all__ = [
     "Endpoint",
     "Gateway",
     "Meter",
+    "Pace",
     "Payments",
     "Request",
     "Transient",

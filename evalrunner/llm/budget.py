@@ -95,8 +95,9 @@ class _Waiter(NamedTuple):
 class Budget:
     """Trials and calls that do not fit wait for others to end, in order. With no `limit`, it only counts."""
 
-    def __init__(self, limit: float | None = None) -> None:
+    def __init__(self, limit: float | None = None, name: str = "budget_usd") -> None:
         self.limit = limit
+        self._name = name  # of the setting or option that gave the limit
         self.spent = 0.0
         self.promised = 0.0  # what the admitted trials are still expected to spend
         self.say: Callable[[str], None] = lambda message: None
@@ -108,6 +109,15 @@ class Budget:
         self._reserved = 0.0
         self._waiting: deque[_Waiter] = deque()
         self._is_tight = {False: False, True: False}  # for our own calls, and for relayed ones
+
+    def share(self, limit: float | None) -> "Budget":
+        """For one of several runs, with its own limit. That may be None only if this one has none."""
+        return self if limit is None else _Share(limit, self._name if limit == self.limit else "budget_usd", self)
+
+    def charge(self, usd: float, promised: float = 0.0) -> None:
+        """`promised` is the part of it that was promised to an admitted trial."""
+        self.spent += usd
+        self.promised -= promised
 
     def warn(self, warning: Problem) -> None:
         """Says it once, and only under a limit."""
@@ -177,9 +187,8 @@ class Budget:
 
     def reached(self, why: str, fix: str) -> BudgetReached:
         state = f"the budget of ${self.limit:g} is reached: ${self.spent:.4f} is spent"
-        if not self.has_room(_SMALLEST_PRICE):
-            return BudgetReached(f"{state}\n  fix: {_RAISE_IT}")
-        return BudgetReached(f"{state}, and {why}\n  fix: {fix}")
+        state, fix = (f"{state}, and {why}", fix) if self.has_room(_SMALLEST_PRICE) else (state, _RAISE_IT)
+        return BudgetReached(f"{state}\n  fix: {fix.replace('budget_usd', self._name)}")
 
     def has_room(self, usd: float) -> bool:
         return self.limit is None or self.spent + usd <= self.limit + _ROUNDING_USD
@@ -215,3 +224,59 @@ class Budget:
                 why = f"the next call could cost up to ${most:.4f}"
                 turn.set_exception(self.reached(why, fix if least == most else _RAISE_IT))
             self._waiting.popleft()
+
+
+class _Share(Budget):
+    """A trial or a call must fit this budget first, and then the whole one. It holds the same amount in both."""
+
+    def __init__(self, limit: float, name: str, whole: Budget) -> None:
+        super().__init__(limit, name)
+        self._whole, self.say = whole, whole.say
+        self._turn = asyncio.Lock()  # only one of its trials waits for the whole at a time, so that runs take turns
+
+    def charge(self, usd: float, promised: float = 0.0) -> None:
+        super().charge(usd, promised)
+        self._whole.charge(usd, promised if self._whole.limit is not None else 0.0)
+
+    async def admit(self, price_now: Callable[[], Price | None]) -> float:
+        own = await super().admit(price_now)
+        if self._whole.limit is None:
+            return own
+        try:
+            async with self._turn:
+                promise = await self._whole.admit(price_now)
+        except BaseException:
+            super().dismiss(own)
+            raise
+        self.promised += promise - own
+        return promise
+
+    def dismiss(self, unspent: float) -> None:
+        super().dismiss(unspent)
+        if self._whole.limit is not None:
+            self._whole.dismiss(unspent)
+
+    async def reserve(
+        self,
+        most: float,
+        least: float | None = None,
+        enough: Callable[[], float] | None = None,
+        *,
+        owed: bool = False,
+        is_relayed: bool = False,
+    ) -> float:
+        own = await super().reserve(most, least, enough, owed=owed, is_relayed=is_relayed)
+        least = own if least is None else min(least, own)
+        try:
+            usd = await self._whole.reserve(
+                own, least, lambda: min(own, enough() if enough else own), owed=owed, is_relayed=is_relayed
+            )
+        except BaseException:
+            super().release(own)
+            raise
+        self._reserved += usd - own
+        return usd
+
+    def release(self, usd: float) -> None:
+        super().release(usd)
+        self._whole.release(usd)

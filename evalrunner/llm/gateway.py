@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -49,22 +49,38 @@ _STOP_REASONS = (
 )
 
 
+@dataclass(frozen=True)
+class Pace:
+    """What the gateways of a suite share. Each keeps its own prices, limits, credentials and fatal errors."""
+
+    pacers: dict[tuple[str, str], Pacer] = field(default_factory=dict)  # by host and model
+    memory: BytesInFlight = field(default_factory=BytesInFlight)
+
+
 class Gateway:
     """Use it with `async with`. An SDK is imported only when the first call needs it."""
 
-    def __init__(self, limits: Limits, prices: Prices, *, batch_folder: Path | None = None) -> None:
-        self.budget = Budget(limits.budget_usd)
+    def __init__(
+        self,
+        limits: Limits,
+        prices: Prices,
+        *,
+        batch_folder: Path | None = None,
+        budget: Budget | None = None,
+        pace: Pace | None = None,
+    ) -> None:
+        self.budget, pace = budget or Budget(limits.budget_usd), pace or Pace()
         self._limits = limits
         self._tariff = cache(partial(tariff_of, prices))
         self.batching = batch_folder is not None
         self._batch_folder = batch_folder
         self._fatal_stop = FatalStop()
-        self._memory = BytesInFlight()
+        self._memory = pace.memory
         self._connections: dict[Endpoint, Connection] = {}
         self._batches: dict[Endpoint, Batches] = {}
         self._clients: dict[tuple[Endpoint, str], ModelClient] = {}
-        self._pacers: dict[tuple[str, str], Pacer] = {}  # like the next, by host and model
-        self.relayed_sizes: dict[tuple[str, str], Sizes] = defaultdict(Sizes)
+        self._pacers = pace.pacers
+        self.relayed_sizes: dict[tuple[str, str], Sizes] = defaultdict(Sizes)  # by host and model
         self._tariff_at = cache(partial(tariff_at, prices))
 
     async def __aenter__(self) -> Self:
@@ -167,6 +183,7 @@ class Gateway:
     def pacer(self, host: str, model: str) -> Pacer:
         if (host, model) not in self._pacers:
             self._pacers[host, model] = Pacer(self._limits.concurrency, self._limits.timeout_s, model)
+        self._pacers[host, model].keep_to(self._limits.concurrency)
         return self._pacers[host, model]
 
     def _client_for(self, endpoint: Endpoint, model: str) -> ModelClient:

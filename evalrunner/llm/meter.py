@@ -158,12 +158,10 @@ class Account:
 
     def charge(self, usd: float) -> None:
         """Takes it from the budget. That must happen before the call's reservation is released."""
-        budget = self.meter.budget
-        budget.spent += usd
+        used = min(self._promised or 0.0, usd)
         if self._promised:
-            used = min(self._promised, usd)
             self._promised -= used
-            budget.promised -= used
+        self.meter.budget.charge(usd, used)
 
     def line(self, payer: Payer, cost_usd: float | None) -> Call:
         """A line of this account, for `book`."""

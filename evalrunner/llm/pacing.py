@@ -250,6 +250,11 @@ class Pacer:
         self.was_shared = False  # whether two calls have ever been in flight together
         self._timer: asyncio.TimerHandle | None = None
 
+    def keep_to(self, concurrency: int | None) -> None:
+        """Of the evals that share a pacer, the one with the lowest `concurrency` decides."""
+        if concurrency and concurrency < self._most:
+            self._most, self._ceiling, self._window = concurrency, float(concurrency), None
+
     async def enter(self, *, is_relayed: bool = False) -> Ticket:
         now = monotonic()
         if not (self._queue or self._relayed_queue) and (is_relayed or self._has_room()) and self._wait_s(now) <= 0:

@@ -15,8 +15,13 @@ from tempfile import TemporaryDirectory
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 
-# A folder that holds both files of a pair is our own output: a run, a climb or a comparison.
-_OUTPUT_MARKS = {"run.json": "cases.jsonl", "split.json": "rounds.jsonl", "comparison.json": "index.html"}
+# A folder that holds both files of a pair is our own output: a run, a suite, a climb or a comparison.
+_OUTPUT_MARKS = {
+    "suite-run.json": "summary.md",
+    "run.json": "cases.jsonl",
+    "split.json": "rounds.jsonl",
+    "comparison.json": "index.html",
+}
 _OF_A_FILE_MANAGER = re.compile(r"\.DS_Store|\._.+|__MACOSX|\.localized|Icon\r|Thumbs\.db|desktop\.ini")
 _OF_AN_EDITOR = re.compile(r"\..+\.sw[a-p]|.+~|\.#.+|#.+#|\.~lock\..+#|~\$.+")
 _LOG = re.compile(r"(?:^|/)(?:nohup\.out|[^/]+\.log(?:\.[\d_-]+)?(?:\.gz)?|(?:[^/]+[._-])?log\.(?:txt|jsonl))$")

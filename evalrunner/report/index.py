@@ -20,6 +20,7 @@ from evalrunner.report.text import moment
 from evalrunner.store import read_json
 from evalrunner.store.retention import keep_file_out_of_git
 from evalrunner.store.runs import MANIFEST
+from evalrunner.store.suites import SUITE
 
 CHARTED = 30  # latest runs
 
@@ -140,7 +141,8 @@ def write_index(reports_folder: Path) -> None:
         check_page(path, "index.html")
     except InputError:
         return
-    summaries = sorted([*reports_folder.glob("*/summary.json"), *reports_folder.glob("*/*/summary.json")])
+    in_suites = (path for suite in reports_folder.glob(f"*/*/{SUITE}") for path in suite.parent.glob("*/summary.json"))
+    summaries = sorted([*reports_folder.glob("*/summary.json"), *reports_folder.glob("*/*/summary.json"), *in_suites])
     found = list(_entries(reports_folder, summaries))
     evals = _by_eval(entry for entry in found if isinstance(entry, _Run))
     latest_first = sorted(evals.items(), key=lambda item: max(run.created_at for run in item[1]), reverse=True)

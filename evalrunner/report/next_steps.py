@@ -12,6 +12,7 @@ from evalrunner.graders import grader_of
 from evalrunner.records import Json
 from evalrunner.store import StoredRun
 from evalrunner.store.files import relative
+from evalrunner.store.suites import SuiteManifest
 from evalrunner.wording import count
 
 Command = list[str | Path]
@@ -91,7 +92,7 @@ def _from(folder: Path, path: Path) -> str:
 
 
 _SELECTING = {"subset": "--subset", "tags": "--tag", "ids": "--case", "sample": "--sample", "seed": "--seed"}
-_OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}
+_OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats", "budget_usd": "--budget"}
 
 
 def run_steps(run: StoredRun, summary: Json) -> list[Step]:
@@ -120,6 +121,12 @@ def repeat_command(run: StoredRun, case_ids: Sequence[str] = ()) -> Command:
     """Starts a new run of the same variants, on the same cases or on `case_ids`."""
     selection = {"ids": list(case_ids)} if case_ids else run.manifest.selection
     return [*_on_every_case(run), *_options(selection, _SELECTING)]
+
+
+def suite_command(folder: Path, suite: SuiteManifest) -> Command:
+    """Starts a new run of the suite that is in `folder`."""
+    paths = (folder / path for path in suite.paths)
+    return ["evalrunner", "run", *paths, *_options(suite.options, _SELECTING | _OVERRIDING)]
 
 
 def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:

@@ -63,7 +63,7 @@ def document(*parts: str) -> str:
     return text if len(text) <= LONGEST else text[: text.rindex("\n", 0, LONGEST)] + "\n\nThe report has the rest.\n"
 
 
-_SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
+SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
 
 
 def summary_markdown(summary: Json, steps: Sequence[Step]) -> str:
@@ -73,7 +73,7 @@ def summary_markdown(summary: Json, steps: Sequence[Step]) -> str:
     if len(variants) > 1:
         about = f"Highest of {len(variants)} variants: {best['id']}. {about}"
     against = (
-        _item(*wording.verdict(each), f"{each['b']['variant']} against {each['a']['variant']}, {wording.change(each)}")
+        item(*wording.verdict(each), f"{each['b']['variant']} against {each['a']['variant']}, {wording.change(each)}")
         for each in summary["comparisons"]
     )
     remarks = ({"variant": variant["id"], "message": "; ".join(wording.remarks(variant))} for variant in variants)
@@ -82,7 +82,7 @@ def summary_markdown(summary: Json, steps: Sequence[Step]) -> str:
         f"### {line(summary['name'])}: {score}",
         line(about),
         f"**Stopped early:** {line(summary['stopped'])}" if summary["stopped"] else "",
-        bullets("", (_item(label, "warn", meaning) for label, meaning in wording.marks(summary).items())),
+        bullets("", (item(label, "warn", meaning) for label, meaning in wording.marks(summary).items())),
         table(*wording.score_table(variants)),
         table(*wording.metrics_table(variants)),
         fold("Trials", details) if len(variants) > 2 else details,
@@ -99,7 +99,7 @@ def comparison_markdown(comparison: Json, steps: Sequence[Step]) -> str:
     tags = wording.tags_by_fall(comparison)
     by_tag = [[tag, str(row["cases"]), points(row["difference"]), points_range(row["ci"])] for tag, row in tags]
     return document(
-        f"### {_SIGNS[tone]}{line(comparison['b']['name'])}: {words.lower()}, {wording.change(comparison)}",
+        f"### {SIGNS[tone]}{line(comparison['b']['name'])}: {words.lower()}, {wording.change(comparison)}",
         *map(line, wording.caveats(comparison)),
         table(*wording.sides_table(comparison)),
         table(*wording.metric_changes_table(comparison["metrics"])),
@@ -112,7 +112,7 @@ def comparison_markdown(comparison: Json, steps: Sequence[Step]) -> str:
 
 def _scorecard(variant: Json) -> str:
     found = {"variant": variant["id"], "message": wording.headline(variant["harness"])}
-    return _item(*wording.status(variant["harness"]), wording.about_variant(found))
+    return item(*wording.status(variant["harness"]), wording.about_variant(found))
 
 
 def _changed_cases(name: str, ids: list[str]) -> str:
@@ -121,14 +121,14 @@ def _changed_cases(name: str, ids: list[str]) -> str:
 
 
 def _gate(gate: Json) -> str:
-    return _item(*wording.GATE_VERDICTS[gate["verdict"]], wording.about_variant(gate))
+    return item(*wording.GATE_VERDICTS[gate["verdict"]], wording.about_variant(gate))
 
 
 def _diagnostic(items: list[Json]) -> str:
     first, others = items[0], f"({len(items) - 1} more like it.) " if items[1:] else ""
     text = f"{wording.about_variant(first)} {others}{first.get('advice') or ''}"
-    return _item(first["code"], wording.SEVERITY_TONES[first["severity"]], text)
+    return item(first["code"], wording.SEVERITY_TONES[first["severity"]], text)
 
 
-def _item(label: str, tone: str, text: str) -> str:
-    return f"{_SIGNS[tone]}**{label}:** {line(text)}"
+def item(label: str, tone: str, text: str) -> str:
+    return f"{SIGNS[tone]}**{label}:** {line(text)}"

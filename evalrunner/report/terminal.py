@@ -61,6 +61,13 @@ def print_diagnostics(diagnostics: Iterable[Json]) -> None:
 
 
 def print_check(result: Json) -> None:
+    if "evals" in result:
+        for each in result["evals"]:
+            print_check(each)
+            print_line("")
+        trials = count(sum(each["trials"] for each in result["evals"]), "trial")
+        print_line(f"{count(len(result['evals']), 'valid eval')}, {trials}", "In all:")
+        return
     if "climb" in result:
         print_line("\n".join(result["climb"]))
         return

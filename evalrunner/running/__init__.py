@@ -5,12 +5,13 @@ from evalrunner.running.folder import REPORTS, latest_run, new_folder
 from evalrunner.running.preflight import check_runnable, refuse_bad_baseline
 from evalrunner.running.reuse import load_for_regrading
 from evalrunner.running.runner import Runner, open_runner
-from evalrunner.running.session import Listener, run_eval
+from evalrunner.running.session import Job, Listener, run_eval, run_evals
 from evalrunner.running.trial import Options
 
 __all__ = [
     "REPORTS",
     "Estimate",
+    "Job",
     "Listener",
     "Options",
     "Runner",
@@ -22,4 +23,5 @@ __all__ = [
     "open_runner",
     "refuse_bad_baseline",
     "run_eval",
+    "run_evals",
 ]

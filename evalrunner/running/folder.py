@@ -24,6 +24,7 @@ from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
 from evalrunner.wording import listed
 
 REPORTS = Path("reports")
+SUITES = "suite"  # the folder under it that has the suites
 
 
 def new_folder(name: str) -> Path:
@@ -33,9 +34,11 @@ def new_folder(name: str) -> Path:
 
 
 def latest_run(name: str) -> Path:
-    """The eval's newest run under `reports/`."""
-    if runs := [path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")]:
-        return max(runs)
+    """The eval's newest run under `reports/`, alone or in a suite."""
+    runs = {path.parent.parent.name: path.parent for path in (REPORTS / SUITES).glob(f"*/{safe_name(name)}/{MANIFEST}")}
+    runs |= {path.parent.name: path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")}
+    if runs:
+        return runs[max(runs)]
     raise InputError(Problem(str(REPORTS / safe_name(name)), "there is no run here yet", "name its folder with --out"))
 
 
@@ -68,6 +71,12 @@ def refuse_foreign(folder: Path) -> None:
     ours = (CALLS, CASES, TRANSCRIPTS, RESULTS, *derived)
     if not (folder / MANIFEST).exists() and (taken := [name for name in ours if (folder / name).exists()]):
         raise InputError(Problem(str(folder), f"this is not a run, and has its own {taken[0]}", "choose another --out"))
+
+
+def check_resumable(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> None:
+    """Raises what `begin` would, and writes nothing."""
+    if (folder / MANIFEST).exists():
+        _resumed(folder, read_manifest(folder), manifest, evaluation, allow_changes)
 
 
 def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> Manifest:

@@ -1,7 +1,7 @@
 """Runs an eval's unfinished trials into its folder. `open_runner` checks everything first, and locks the folder."""
 
 from asyncio import CancelledError
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from evalrunner.running.crashes import BROKEN, CrashStreaks, never_answered
 from evalrunner.running.estimate import first_guesses
 from evalrunner.running.files import check_watch
 from evalrunner.running.first_trials import ALIKE_WHEN_FREE, MOST_AHEAD, SameRejection, key_to_go_ahead
-from evalrunner.running.folder import begin, describe, refuse_foreign, stored_cases
+from evalrunner.running.folder import begin, check_resumable, describe, refuse_foreign, stored_cases
 from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
 from evalrunner.running.quoted import cases_in_app_files
@@ -66,6 +66,7 @@ class Runner:
     meter: Meter
     retry_crashed: bool = False
     is_batched: bool = False
+    shares_budget: bool = False  # with other runs, whose trials come before its second opinions
 
     def __post_init__(self) -> None:
         self.trials = read_trials(self.folder)
@@ -133,8 +134,8 @@ class Runner:
                 self._stop_as_broken(crashes, "on every trial")
             if keys is None:
                 self._blind_spots.check_swaps()
-            if self._has_budget:
-                await self._buy_second_opinions()
+            if self._has_budget and not self.shares_budget:
+                await self.buy_second_opinions()
         except BaseException as error:
             self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
             with suppress(FatalError):  # a full disk may be why
@@ -158,7 +159,7 @@ class Runner:
         self._scheduler, self._unfinished = Scheduler(keys, self.concurrency, in_order=self._has_budget), len(keys)
         await self._scheduler.run(self._run_trial, may_all_start)
 
-    async def _buy_second_opinions(self) -> None:
+    async def buy_second_opinions(self) -> None:
         """Those that had to wait, from what the budget has left."""
         ended = (self.trials[key] for key in sorted(self._sample & self.trials.keys()))
         lacking = [key_of(t) for t in ended if t.status == "graded" and not t.crashed and not t.second_grades]
@@ -275,7 +276,9 @@ class Runner:
     def _has_money_to_spare(self) -> bool:
         """A second opinion must not take the place of a trial. If it might, it waits for the end of the run."""
         each = (prices.answering.generous + 2 * prices.grading.generous for prices in self.meter.prices.values())
-        return not self._has_budget or self.meter.budget.has_room(self._unfinished * max(each))
+        return not self._has_budget or (
+            not self.shares_budget and self.meter.budget.has_room(self._unfinished * max(each))
+        )
 
     def _standing(self, stored: Transcript | None, case: Case) -> Transcript | None:
         """A stored answer, if it is usable. A crash is usable: with enough retries, any app would pass."""
@@ -332,9 +335,13 @@ class Runner:
 
 @asynccontextmanager
 async def open_runner(
-    evaluation: Eval, folder: Path, llm: Gateway, options: Options | None = None
+    evaluation: Eval,
+    folder: Path,
+    llm: Gateway,
+    options: Options | None = None,
+    checked: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncIterator[Runner]:
-    """Raises InputError, with nothing spent, if the run cannot start."""
+    """Raises InputError, with nothing spent, if the run cannot start. `checked` is awaited before it writes a file."""
     options = options or Options()
     refuse_foreign(folder)
     identities, earlier = _sources_of_answers(evaluation, folder, options)
@@ -353,6 +360,9 @@ async def open_runner(
 
             cluster = open_cluster(evaluation, folder, local, concurrency, options)
             executor, concurrency = await stack.enter_async_context(cluster)
+        if checked:
+            check_resumable(folder, manifest, evaluation, allow_changes=options.allow_changes)
+            await checked()
         stack.enter_context(locked(folder))
         keep_out_of_git(folder, RUN_FILES, [*evaluation.case_files, *([earlier.run.folder] if earlier else [])])
         manifest = begin(folder, manifest, evaluation, allow_changes=options.allow_changes)

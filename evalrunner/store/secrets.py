@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from itertools import count
 from typing import Any, cast
@@ -342,3 +342,11 @@ def secrets_scope(*, whole_process: bool = False) -> Iterator[None]:
         yield
     finally:
         _OF_CALL.reset(token)
+
+
+def with_own_secrets() -> Context:
+    """For one eval of a suite. Another's secret may be an ordinary word to it, which must not be hidden."""
+    secrets, context = Secrets(), copy_context()
+    secrets.add_by_name(os.environ)
+    context.run(_OF_CALL.set, secrets)
+    return context
