@@ -17,13 +17,15 @@ __all__ = [
     "hillclimb",
     "log_event",
     "regrade",
+    "rows",
     "run",
+    "show",
     "triage",
 ]
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from evalrunner.api import check, compare, hillclimb, regrade, run, triage
+    from evalrunner.api import check, compare, hillclimb, regrade, rows, run, show, triage
     from evalrunner.errors import FatalError, InputError
 else:
 

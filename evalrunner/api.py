@@ -74,9 +74,7 @@ class RunReport(Report):
 
     def rows(self) -> list[Json]:
         """A flat dict for each planned trial, with the columns of results.csv."""
-        from evalrunner.report.exports import results_rows
-
-        return results_rows(open_run(self.folder))
+        return rows(self.folder)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +83,7 @@ class SuiteReport(Report):
 
     def rows(self) -> list[Json]:
         """Those of every run, each with its eval's name under `eval`."""
-        return [{"eval": run.summary["name"]} | row for run in self.runs for row in run.rows()]
+        return rows(self.folder)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -241,6 +239,51 @@ def compare(a: StrPath, b: StrPath, *, out: StrPath | None = None) -> Report:
     folder, steps = _path(out) or comparison_folder(first, second), comparison_steps(first, second, comparison)
     write_comparison(first, second, comparison, folder, steps)
     return Report(summary=_as_json(comparison), exit_code=exit_for(comparison["outcome"]), folder=folder, steps=steps)
+
+
+@_with_own_secrets
+def rows(folder: StrPath) -> list[Json]:
+    """A flat dict for each planned trial of a stored run or suite, with the columns of results.csv. Nothing is run."""
+    from evalrunner.report.exports import results_rows
+
+    if not is_suite(path := Path(folder)):
+        return results_rows(open_run(path))
+    runs = (open_run(path / name) for name in read_suite(path).runs)
+    return [{"eval": run.manifest.name} | row for run in runs for row in results_rows(run)]
+
+
+@_with_own_secrets
+def show(
+    folder: StrPath,
+    *,
+    ids: Sequence[str] = (),
+    failing: bool = False,
+    variant: str | None = None,
+    limit: int = 10,
+    skip: int = 0,
+    full: bool = False,
+    show_held_out: bool = False,
+    listener: Listener | None = None,
+) -> Report:
+    """Some of a run's trials, with their reasons and steps. Long texts are shortened unless `full` is set."""
+    from evalrunner.climb.ledger import record_triage
+    from evalrunner.climb.split import held_out_in
+    from evalrunner.report.trials import Choice, chosen_trials, ways_to_see_more
+
+    if is_suite(path := Path(folder)):
+        runs = ", ".join(as_argument(path / name) for name in read_suite(path).runs)
+        raise InputError(Problem(fspath(folder), "this is a suite", f"name one of its runs: {runs}"))
+    stored, listener = open_run(path), listener or Listener()
+    choice = Choice([ids] if isinstance(ids, str) else ids, failing, variant, limit, skip, full)
+    held_out = held_out_in(stored)
+    found = chosen_trials(stored, choice, () if show_held_out else held_out)
+    if used_up := held_out.intersection(row["case_id"] for row in found["trials"]):
+        record_triage(stored, sorted(used_up))
+        listener.say(f"warning: no climb can hold out the {count(len(used_up), 'case')} that this shows")
+    steps = ways_to_see_more(stored, choice, found, show_held_out=show_held_out)
+    return Report(
+        summary=_as_json(found), exit_code=Exit.DONE, messages=listener.messages, folder=stored.folder, steps=steps
+    )
 
 
 @_with_own_secrets

@@ -8,14 +8,15 @@ import signal
 import sys
 import threading
 from importlib import import_module
+from itertools import takewhile
 from types import FrameType
 from typing import Any, Self
 
 import click
 
 from evalrunner import __version__
-from evalrunner.cli.output import protect_streams, say
-from evalrunner.errors import Exit, FatalError, InputError
+from evalrunner.cli.output import WANTS_JSON, print_refusal, protect_streams, say
+from evalrunner.errors import Exit, FatalError, InputError, Problem
 from evalrunner.store.secrets import secrets_scope
 
 # Each command's module, in the order of --help.
@@ -25,6 +26,7 @@ COMMANDS = {
     "import": "authoring",
     "check": "running",
     "run": "running",
+    "show": "analysing",
     "report": "running",
     "regrade": "running",
     "compare": "analysing",
@@ -75,19 +77,38 @@ class _Commands(click.Group):
         defined = vars(import_module(f"evalrunner.cli.{COMMANDS[cmd_name]}")).values()
         return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Read from the words themselves, since a command whose usage is wrong never gets its options.
+        ctx.meta[WANTS_JSON] = "--json" in takewhile("--".__ne__, args)
         try:
-            with _Sigterm() as sigterm, secrets_scope(whole_process=True):
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            print_refusal(ctx, "usage", Exit.BAD_INPUT, _usage_problem(error))
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        sigterm = _Sigterm()
+        try:
+            with sigterm, secrets_scope(whole_process=True):
                 code = super().invoke(ctx)
         except InputError as error:
             say(str(error))
-            code = Exit.BAD_INPUT
+            print_refusal(ctx, "input", code := Exit.BAD_INPUT, *error.problems)
         except (FatalError, OSError) as error:
             say(f"stopped: {error}")
-            code = Exit.INCOMPLETE
+            print_refusal(ctx, "stopped", code := Exit.INCOMPLETE, Problem("", str(error)))
         except (KeyboardInterrupt, click.Abort):
             say("interrupted")
-            code = Exit.INTERRUPTED
+            code = Exit.TERMINATED if sigterm.received else Exit.INTERRUPTED
+            print_refusal(ctx, "interrupted", code, Problem("", "interrupted"))
+        except click.exceptions.Exit:  # as after --help
+            raise
+        except click.ClickException as error:
+            print_refusal(ctx, "usage", error.exit_code, _usage_problem(error))
+            raise
+        except Exception as error:
+            print_refusal(ctx, "unexpected", Exit.INCOMPLETE, _unexpected_problem(error))
+            raise
         if code == Exit.INTERRUPTED and sigterm.received:
             code = Exit.TERMINATED
         ctx.exit(int(code or Exit.DONE))
@@ -120,6 +141,16 @@ def _unexpected(error: BaseException) -> str:
 
     if sys.flags.dev_mode:
         return "".join(traceback.format_exception(error))
+    return str(_unexpected_problem(error))
+
+
+def _unexpected_problem(error: BaseException) -> Problem:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
-    return f"stopped by an unexpected {type(error).__name__}: {error}\n  fix: report it; PYTHONDEVMODE=1 shows where"
+    cause = f"stopped by an unexpected {type(error).__name__}: {error}"
+    return Problem("", cause, "report it; PYTHONDEVMODE=1 shows where")
+
+
+def _usage_problem(error: click.ClickException) -> Problem:
+    command = error.ctx.command_path if isinstance(error, click.UsageError) and error.ctx else ""
+    return Problem(command, error.format_message(), command and f"see `{command} --help`")

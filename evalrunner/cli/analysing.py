@@ -148,6 +148,30 @@ def triage(folder: Path, as_json: bool, **options: Any) -> int:
     return report.exit_code
 
 
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--case", "ids", multiple=True, metavar="ID", help="Only this case, in more detail. May be repeated.")
+@click.option("--failing", is_flag=True, help="Only trials that failed, crashed, errored or were cut off.")
+@click.option("--variant", metavar="NAME", help="Only this variant.")
+@click.option("--limit", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="The most trials.")
+@click.option("--skip", type=click.IntRange(0), default=0, metavar="N", help="Start after this many trials.")
+@click.option("--full", is_flag=True, help="Shorten no text.")
+@click.option(
+    "--show-held-out", is_flag=True, help="Also show cases that a climb holds out. No climb can hold them out again."
+)
+@json_option
+def show(folder: Path, as_json: bool, **options: Any) -> None:
+    """Print a run's trials: the input, the answer, the graders' reasons, the steps and any error."""
+    from evalrunner import api
+    from evalrunner.cli.terminal import Terminal
+    from evalrunner.report.trials import print_trials
+
+    report = api.show(folder, listener=Terminal(), **options)
+    (print_json if as_json else print_trials)(report.summary)
+    if report.steps:
+        say(steps_text(report.steps))
+
+
 def _time(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text)

@@ -11,9 +11,11 @@ from typing import Any, TextIO
 
 import click
 
-from evalrunner.errors import FatalError
+from evalrunner.errors import FatalError, Problem
 from evalrunner.report.text import printable
 from evalrunner.store import SECRETS, encode
+
+WANTS_JSON = "evalrunner.wants_json"  # in click's `meta`, until the one JSON value is printed
 
 
 def say(message: str) -> None:
@@ -23,7 +25,18 @@ def say(message: str) -> None:
 
 def print_json(value: Any) -> None:
     # ASCII escapes keep it valid JSON on any console.
-    click.echo(json.dumps(json.loads(encode(value)), indent=2))
+    text = json.dumps(json.loads(encode(value)), indent=2)
+    if context := click.get_current_context(silent=True):
+        context.meta[WANTS_JSON] = False
+    click.echo(text)
+
+
+def print_refusal(context: click.Context, kind: str, exit_code: int, *problems: Problem) -> None:
+    """With --json, a command that ends with no result prints why in its place."""
+    if context.meta.get(WANTS_JSON):
+        listed = [{"place": each.place, "cause": each.cause, "fix": each.fix} for each in problems]
+        message = "\n".join(map(str, problems))
+        print_json({"error": {"kind": kind, "exit_code": int(exit_code), "message": message, "problems": listed}})
 
 
 class _Redirected(io.FileIO):

@@ -6,14 +6,14 @@ import signal
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import click
 
-from evalrunner.api import Interrupted, Report, RunReport, SuiteReport
+from evalrunner.api import Interrupted, Report, RunReport, SuiteReport, show
 from evalrunner.cli.output import print_json, say
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
@@ -25,6 +25,7 @@ from evalrunner.store import SECRETS
 from evalrunner.wording import in_one_line
 
 LIVE_EVERY_S, PLAIN_EVERY_S = 0.2, 10
+_ABOUT_A_WHOLE_EVAL = ("too_noisy", "saturated")  # diagnostics
 
 
 @dataclass
@@ -114,8 +115,21 @@ def run_and_print(
         report = call(*args, **options, listener=Terminal())
     except Interrupted as interrupted:
         report = interrupted.report
+    if options.get("ids") and isinstance(report, RunReport) and not (as_json or report.is_stopped):
+        report = with_cases_printed(report, options["ids"])
     print_run(report, as_json=as_json)
     return report.exit_code
+
+
+def with_cases_printed(report: RunReport, ids: Sequence[str]) -> RunReport:
+    """Prints the trials of a run of named cases. What it returns has no advice on measuring, which is not their aim."""
+    from evalrunner.report.trials import print_trials
+
+    shown = show(report.folder, ids=ids)
+    print_trials(shown.summary)
+    diagnostics = [found for found in report.summary["diagnostics"] if found["code"] not in _ABOUT_A_WHOLE_EVAL]
+    steps = [*shown.steps, *(step for step in report.steps if step.command[1:2] != ["show"])]
+    return replace(report, summary=report.summary | {"diagnostics": diagnostics}, steps=steps)
 
 
 def _print_suite(report: SuiteReport, *, as_json: bool) -> None:

@@ -42,12 +42,12 @@ def shared_out(texts: Mapping[str, str], room: int) -> dict[str, str]:
     """Short texts stay whole, and the long ones share what is left."""
     fitted = {}
     for n, name in enumerate(sorted(texts, key=lambda name: len(texts[name]))):
-        fitted[name] = _shortened(texts[name], max(0, room) // (len(texts) - n))
+        fitted[name] = without_middle(texts[name], max(0, room) // (len(texts) - n))
         room -= len(fitted[name])
     return {name: fitted[name] for name in texts}
 
 
-def _shortened(text: str, length: int) -> str:
+def without_middle(text: str, length: int) -> str:
     """The middle goes: a transcript starts with the task, and ends with what went wrong."""
     text = SECRETS.hide(text)
     return text if len(text) <= length else f"{text[: length // 2]}[...]{text[len(text) - length // 2 :]}"
@@ -61,7 +61,7 @@ def tagged(name: str, text: str, path: str | None = None) -> str:
     return f"<{name}{f' path={encode(path).decode()}' if path else ''}>\n{text}\n</{name}>"
 
 
-def _lines(message: Json) -> Iterator[str]:
+def message_lines(message: Json, longest_result: int | None = SHORTEST_CASE) -> Iterator[str]:
     if message["role"] == "system":  # it is shown once, and not with each case
         return
     if text := message_text(message):
@@ -69,7 +69,8 @@ def _lines(message: Json) -> Iterator[str]:
     yield from (f"call {call.get('name')}: {as_text(call.get('input'))}" for call in tool_calls([message]))
     for block in message["content"] if isinstance(message.get("content"), list) else ():
         if isinstance(block, dict) and block.get("type") == "tool_result":
-            yield f"result: {_shortened(as_text(block.get('content')), SHORTEST_CASE)}"
+            result = as_text(block.get("content"))
+            yield f"result: {without_middle(result, longest_result) if longest_result else result}"
 
 
 def _grade(grade: Json) -> str:
@@ -92,7 +93,7 @@ def case_texts(row: Json, room: int) -> Json:
     if grades and not (len(row["grades"]) == 1 and _only_restates(grades[0], texts)):
         texts["grades"] = "; ".join(map(_grade, grades))
     if sum(message["role"] != "system" for message in row["messages"]) > 2:
-        texts["transcript"] = "\n".join(line for message in row["messages"] for line in _lines(message))
+        texts["transcript"] = "\n".join(line for message in row["messages"] for line in message_lines(message))
     status = {} if row["status"] == "graded" else {"status": row["status"]}
     return status | ({"scores": row["scores"]} if len(row["scores"]) > 1 else {}) | shared_out(texts, room)
 

@@ -105,7 +105,9 @@ class PythonFunction(_Program):
 
     async def grade(self, job: Job) -> Grade:
         value = await _paid(job, self._call)
-        if value is None and _returns_none(self.function, job.context.folder):
+        if value is None and _returns_none(
+            self.function, function_source({"function": self.function}, job.context.folder)
+        ):
             value = {"score": None}
         return _as_grade(value, self, self.function)
 
@@ -223,10 +225,10 @@ def _tail(finished: Finished) -> str:
 
 
 @lru_cache(maxsize=64)
-def _returns_none(function: str, folder: Path) -> bool:
+def _returns_none(function: str, source: str) -> bool:
     """Whether a None from it was meant. One that can run off its end may have a bug, which must not hide a failure."""
     with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(function_source({"function": function}, folder))):
+        for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function.rpartition(":")[2]:
                 return _always_leaves(node.body) and any(map(_has_return_of_none, node.body))
     return False

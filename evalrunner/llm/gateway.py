@@ -28,7 +28,7 @@ from evalrunner.llm.waits import WAITS, Waits
 from evalrunner.records import Json, Usage
 from evalrunner.settings import Limits, Prices
 from evalrunner.store import SECRETS, SecretLost, digest
-from evalrunner.store.calls import Call
+from evalrunner.store.calls import Call, Payer
 
 if TYPE_CHECKING:
     from evalrunner.llm.relay.metering import Metering
@@ -125,9 +125,7 @@ class Gateway:
         payer, request_hash = (by.role, by.name), _hash_of(request)
         if has_default_limit := not request.max_tokens:
             request = replace(request, max_tokens=default_max_tokens(request.model, request.effort, request.params))
-        if (earlier := by.account.replies.take(payer, request_hash)) and (
-            completion := _replayed(earlier, request, accept)
-        ):
+        if completion := _from_earlier(by.account, payer, request_hash, partial(_replayed, request, accept)):
             return completion
         tariff = self._tariff(request.endpoint, request.model, _tier(request.params))
         batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
@@ -230,12 +228,29 @@ def _hash_of(request: Request) -> str:
     return digest(to_json([request.endpoint, request.model, request.effort, max_tokens, request.params, asked]))
 
 
-def _replayed(call: Call, request: Request, accept: Accept | None) -> Completion | None:
+def _from_earlier(
+    account: Account, payer: Payer, request_hash: str, replayed: Callable[[Call], Completion | None]
+) -> Completion | None:
+    """The reply to this very request, from an earlier try of the trial or from an earlier run."""
+    if (call := account.replies.take(payer, request_hash)) and (completion := replayed(call)):
+        return completion
+    if not (account.key and (earlier := account.meter.earlier) and earlier.with_own):
+        return None
+
+    def booked(call: Call) -> Completion | None:
+        if completion := replayed(call):
+            account.book_replayed(call, is_swapped=False)
+        return completion
+
+    return earlier.take(account.key, payer, request_hash, booked, is_afresh=payer in account.replies.restarted)
+
+
+def _replayed(request: Request, accept: Accept | None, call: Call) -> Completion | None:
     """None if the stored reply is of no use, as when a secret in it was hidden and cannot be put back."""
     with suppress(SecretLost, Unusable, LookupError, TypeError):
         completion = _completion(SECRETS.restored(call.reply, request), request, call.usage, call.latency_s)
-        completion.cost_usd = call.cost_usd
-        completion.cache_saving_usd = None if call.cost_usd is None else call.cache_saving_usd or 0.0
+        completion.cost_usd = call.original_usd
+        completion.cache_saving_usd = None if call.original_usd is None else call.cache_saving_usd or 0.0
         if accept:
             accept(completion)
         return completion

@@ -2,6 +2,7 @@
 
 from evalrunner.process.commands import Finished, ProcessError, run_command, shortened, user_environment
 from evalrunner.process.sandbox import hint_for, run_sandboxed, scratch_folder
+from evalrunner.process.spares import Spares
 from evalrunner.process.tools import BUILTIN_TOOLS, Builtin
 from evalrunner.process.workers import Function, Returned, Signature, Workers
 from evalrunner.process.workspace import Workspace, WorkspaceSpec, check_sandbox, missing_in_sandbox, open_workspace
@@ -14,6 +15,7 @@ __all__ = [
     "ProcessError",
     "Returned",
     "Signature",
+    "Spares",
     "Workers",
     "Workspace",
     "WorkspaceSpec",

@@ -15,6 +15,7 @@ from typing import Any
 from evalrunner.process.commands import ProcessError
 from evalrunner.process.memory import has_spare_memory
 from evalrunner.process.open_files import has_spare_files
+from evalrunner.process.spares import Spares
 from evalrunner.process.worker import Launch, Worker
 from evalrunner.records import Json
 
@@ -36,8 +37,8 @@ class Loan:
 
 
 class Pool:
-    def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+    def __init__(self, launch: Launch, spares: Spares) -> None:
+        self._launch, self._spares = launch, spares
         self._ready: set[Worker] = set()
         self._idle: list[Worker] = []
         self._waiting: deque[asyncio.Future[Worker]] = deque()
@@ -146,17 +147,13 @@ class Pool:
         self._grow()
 
     async def _start_worker(self) -> None:
-        worker = Worker()
         try:
-            await worker.start(self._launch)
+            worker = await self._spares.start_worker(self._launch)
         except ProcessError as error:
             self._start_failed(error)
         else:
             self._ready.add(worker)
             self._release(worker)
-        finally:
-            if worker not in self._ready:
-                await worker.stop()
 
     def _start_failed(self, error: ProcessError) -> None:
         if self._ready:  # a module that takes a port or a lock loads only once, so start no more workers

@@ -72,11 +72,21 @@ class Worker:
     def usable(self) -> bool:
         return not (self._is_spoiled or self._is_leaking or self._child.exited.done())
 
-    async def start(self, launch: Launch) -> None:
-        await self._child.start([str(launch.python), str(_SCRIPT)], launch.cwd, launch.env)
+    async def start(self, launch: Launch) -> Json:
+        """Imports the user's module, and returns what the worker says of that."""
         request = {"module": launch.module, "folder": str(launch.folder), "roots": list(map(str, launch.roots))}
+        if self._greeted:
+            return checked(await self.ask(request, IMPORT_TIMEOUT_S))
+        return await self._begin(launch, request)
+
+    async def preload(self, launch: Launch, sdks: Sequence[str]) -> None:
+        """Imports these libraries and nothing of the user's, so that a later `start` is quick."""
+        await self._begin(launch, {"preload": sdks})
+
+    async def _begin(self, launch: Launch, request: Json) -> Json:
+        await self._child.start([str(launch.python), str(_SCRIPT)], launch.cwd, launch.env)
         trusted = [os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ]
-        checked(await self.ask(request | {"trusted": trusted}, IMPORT_TIMEOUT_S))
+        return checked(await self.ask(request | {"trusted": trusted}, IMPORT_TIMEOUT_S))
 
     async def ask(self, request: Json, timeout_s: float, waited: Callable[[], float] = float) -> Json:
         """Raises ProcessError if no answer comes. Only requests that are "shared" may be asked together."""

@@ -14,6 +14,7 @@ from typing import Any, Literal, Protocol, Self
 from evalrunner.errors import InputError, Problem
 from evalrunner.process.commands import ProcessError, user_environment
 from evalrunner.process.pool import Pool
+from evalrunner.process.spares import Spares
 from evalrunner.process.worker import IMPORT_TIMEOUT_S, Launch, Worker, checked
 from evalrunner.project import find_python
 from evalrunner.records import Json
@@ -102,8 +103,10 @@ class Loaded:
 class Workers:
     """Functions of one module share processes, if their interpreter, folders and environment are the same."""
 
-    def __init__(self, extra_env: Mapping[str, str] = {}, roots: Sequence[Path] = ()) -> None:
-        self._extra_env, self._roots = extra_env, roots
+    def __init__(
+        self, extra_env: Mapping[str, str] = {}, roots: Sequence[Path] = (), spares: Spares | None = None
+    ) -> None:
+        self._extra_env, self._roots, self._spares = extra_env, roots, spares or Spares()
         self._pools: dict[tuple[object, ...], Pool] = {}
         self._loaded: dict[Function, Loaded] = {}
 
@@ -160,7 +163,7 @@ class Workers:
             raise ProcessError("a function is named as FILE.py:NAME or PACKAGE.MODULE:NAME")
         key = (module, function.folder, function.python, function.cwd, function.env)
         if key not in self._pools:
-            self._pools[key] = Pool(self._launch(function, module))
+            self._pools[key] = Pool(self._launch(function, module), self._spares)
         answer = checked(await self._pools[key].ask({"describe": name}, IMPORT_TIMEOUT_S))
         signature = Signature(
             frozenset(answer["names"]), answer["takes_any"], tuple(answer["required"]), answer["first"]

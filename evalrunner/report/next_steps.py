@@ -145,10 +145,10 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
         yield Step("Correct or leave out the rows that have no whole answer, and run again", repeat_command(run))
     elif total("truncated"):
         yield Step("Raise max_tokens, since answers were cut off, and run again", repeat_command(run))
-    if total("crashed"):
-        yield Step("Read the crashed cases, fix the app, and run again", repeat_command(run))
-    elif total("failed"):
-        yield Step("Read the failing cases, change the app, and run again", repeat_command(run))
+    if total("failed"):
+        failing: Command = ["evalrunner", "show", run.folder, "--failing"]
+        yield Step(f"Read the {'crashed' if total('crashed') else 'failing'} cases", failing)
+        yield Step(f"{'Fix' if total('crashed') else 'Change'} the app, and run again", repeat_command(run))
     if summary["cases"] < summary["total_cases"]:
         yield Step("Run every case before you rely on this score", _on_every_case(run))
     if total("graded") and any(grader_of(spec).calls for spec in run.manifest.settings.graders):

@@ -4,8 +4,9 @@ import os
 import posixpath
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ from evalrunner.store import (
     read_lines,
     read_manifest,
 )
+from evalrunner.store.calls import Call
 from evalrunner.store.files import writing
 from evalrunner.store.runs import CASES
 from evalrunner.wording import count, listed
@@ -42,23 +44,29 @@ if TYPE_CHECKING:
 _GRADED = ("output", "messages", "state", "changes")
 
 
-def earlier_calls(source: Path, evaluation: Eval, skipped: Collection[Key] = ()) -> "EarlierCalls | None":
-    """The relayed calls of the run in `source`, if this eval has an app that could make them again."""
-    if not any(options_of(variant.app).is_local_program for variant in evaluation.variants):
+def earlier_calls(
+    sources: Sequence[Path], evaluation: Eval, skipped: Collection[Key] = (), *, with_own: bool = False
+) -> "EarlierCalls | None":
+    """The calls of the runs in `sources`, if this eval could make them again."""
+    if not with_own and not any(options_of(variant.app).is_local_program for variant in evaluation.variants):
         return None
     from evalrunner.llm.relay import replay
 
-    return replay.EarlierCalls(source, skipped)
+    return replay.EarlierCalls(sources, skipped, with_own=with_own)
 
 
 class Reusable:
     """For `run --reuse`: the answers to the very same requests. It keeps count of why it had none for a trial."""
 
-    def __init__(self, source: Path, evaluation: Eval, identities: Identities, *, retry_crashed: bool) -> None:
-        self.run, self._evaluation, self._identities = open_run(source), evaluation, identities
-        self._retry_crashed = retry_crashed
+    def __init__(
+        self, sources: Sequence[Path], evaluation: Eval, identities: Identities, *, retry_crashed: bool, with_own: bool
+    ) -> None:
+        """The first source is preferred. `with_own` also replays the gateway's own calls, such as the judges'."""
+        self.run, self._evaluation, self._identities = open_run(sources[0]), evaluation, identities
+        self._older_sources, self._retry_crashed, self._with_own = sources[1:], retry_crashed, with_own
         skipped = {key for key, trial in self.run.trials.items() if trial.crashed and retry_crashed}
-        self.calls = earlier_calls(source, evaluation, skipped)  # for code that must run again
+        self.calls = earlier_calls(sources, evaluation, skipped, with_own=with_own)  # for what must run again
+        self._origins: dict[Key, tuple[EarlierCalls | None, Key]] = {}  # of each answer that it gave
         self._cases = {case.id: case for case in evaluation.cases}
         self._never = {variant.id: _why_never(variant.app) for variant in evaluation.variants}
         self._limits = ReplyLimits(self.run.manifest, evaluation)
@@ -86,22 +94,48 @@ class Reusable:
 
     def find(self, key: Key, request: str) -> Transcript | None:
         """As it is stored. `as_given` puts its secrets back."""
-        if why := self._never[key[0]]:
-            return self._none(why)
+        if isinstance(found := self._never[key[0]] or self._look_up(key, request, self._origins), str):
+            self._reasons[found] += 1
+            return None
+        self._taken += 1
+        return found
+
+    def calls_of(self, key: Key) -> Iterator[Call]:
+        """The model calls behind the answer that `find` has just given."""
+        calls, old = self._origins.pop(key)
+        return calls.of_answer(old) if calls else iter(())
+
+    def _look_up(
+        self, key: Key, request: str, origins: "dict[Key, tuple[EarlierCalls | None, Key]]"
+    ) -> Transcript | str:
+        """Or why there is none."""
         # Each answer serves once, or two trials would look like independent evidence.
         same = [key] if key in self._unchanged else self._by_request.get(request)
         if not (same and (found := take(self.run, old := same.pop(), key))):
-            return self._none(self._passed_over.get(key) or "the earlier run has no such trial")
+            if self._older and isinstance(older := self._older._look_up(key, request, origins), Transcript):
+                return older
+            return self._passed_over.get(key) or "the earlier run has no such trial"
         if found.crashed and self._retry_crashed:
-            return self._none("the earlier trial crashed")
+            return "the earlier trial crashed"
         if self._limits.would_change(found, old[0]):
-            return self._none("the earlier answer was cut off at another max_tokens, or is too long for this one")
+            return "the earlier answer was cut off at another max_tokens, or is too long for this one"
         try:
             as_given(found, self._cases[key[1]], self._evaluation)
         except SecretLost:
-            return self._none("the earlier answer has a hidden secret that cannot be restored")
-        self._taken += 1
+            return "the earlier answer has a hidden secret that cannot be restored"
+        origins[key] = self.calls, old
         return found
+
+    @cached_property
+    def _older(self) -> "Reusable | None":
+        """They are read only when an answer is missing here, and only if they ran one of today's apps."""
+        apps = [self._identities.of_variant(variant).items() for variant in self._evaluation.variants]
+        for n, source in enumerate(self._older_sources):
+            stored = read_manifest(source).app_hashes.items()
+            if any(app <= stored for app in apps):
+                options = {"retry_crashed": self._retry_crashed, "with_own": self._with_own}
+                return Reusable(self._older_sources[n:], self._evaluation, self._identities, **options)
+        return None
 
     def account(self) -> str:
         """How many answers it gave, and why it had none for the other trials."""
@@ -109,10 +143,6 @@ class Reusable:
         lines = [f"  {times:,} not reused: {why}" for why, times in self._reasons.most_common()]
         lines += self.calls.account() if self.calls else ()
         return "\n".join([f"reused {self._taken:,} of {count(total, 'answer')} from {self.run.folder}", *lines])
-
-    def _none(self, why: str) -> Transcript | None:
-        self._reasons[why] += 1
-        return None
 
     def _change_to(self, variant: Variant) -> str:
         """Why a stored answer of this variant is to another request than today's."""

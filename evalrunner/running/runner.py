@@ -142,6 +142,10 @@ class Runner:
                 write_json(self.folder / MANIFEST, self.manifest)
             raise
 
+    def wind_down(self, why: FatalError) -> None:
+        """For a run that is under way. No call that has been sent is lost."""
+        self._scheduler.wind_down(why)
+
     def _key_to_go_ahead(self, pending: Sequence[Key]) -> Key | None:
         """None where that would only lose time: nothing is paid for first, or these settings have worked before."""
         earlier = self.earlier.run if self.earlier else None
@@ -309,7 +313,7 @@ class Runner:
     def _reused(self, key: Key, case: Case, request: str) -> Transcript | None:
         if transcript := self._standing(self.earlier.find(key, request), case) if self.earlier else None:
             self.transcripts.append(transcript)
-            for call in self.meter.earlier.of_trial(key) if self.meter.earlier else ():  # for a later --reuse
+            for call in self.earlier.calls_of(key) if isinstance(self.earlier, Reusable) else ():  # for a later reuse
                 Account(self.meter, key).book_replayed(call, is_swapped=call.swapped)
         return transcript
 
@@ -364,14 +368,16 @@ async def open_runner(
             check_resumable(folder, manifest, evaluation, allow_changes=options.allow_changes)
             await checked()
         stack.enter_context(locked(folder))
-        keep_out_of_git(folder, RUN_FILES, [*evaluation.case_files, *([earlier.run.folder] if earlier else [])])
+        keep_out_of_git(
+            folder, RUN_FILES, [*evaluation.case_files, *([earlier.run.folder] if earlier else []), *options.earlier]
+        )
         manifest = begin(folder, manifest, evaluation, allow_changes=options.allow_changes)
-        if earlier:
-            copy_attachments(earlier.run.folder, folder)
+        for source in [options.regrade] if options.regrade else options.reused:
+            copy_attachments(source, folder)
         transcripts, results = (stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS))
         meter = stack.enter_context(open_meter(folder, llm.budget, read_calls(folder)))
         if options.replay:
-            meter.earlier = earlier_calls(options.replay, evaluation)
+            meter.earlier = earlier_calls([options.replay], evaluation)
         parts = (local.graders, executor, concurrency, identities, earlier, transcripts, results, meter)
         yield Runner(evaluation, folder, manifest, *parts, retry_crashed=options.retry_crashed, is_batched=llm.batching)
 
@@ -388,9 +394,10 @@ def _sources_of_answers(
         return None, Regradable(options.regrade, evaluation)
     check_watch(evaluation)
     identities = Identities(evaluation, folder)
-    if not options.reuse:
+    if not options.reused:
         return identities, None
-    return identities, Reusable(options.reuse, evaluation, identities, retry_crashed=options.retry_crashed)
+    retry_crashed, with_own = options.retry_crashed, bool(options.earlier)
+    return identities, Reusable(options.reused, evaluation, identities, retry_crashed=retry_crashed, with_own=with_own)
 
 
 def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, options: Options) -> Manifest:
@@ -404,7 +411,7 @@ def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, opt
         manifest = replace(manifest, cases_in_app_files=cases_in_app_files(evaluation, apps))
     if options.reuse:
         manifest = replace(manifest, reused_from=relative(options.reuse, folder))
-    if source := options.regrade or options.reuse:  # retries raised the score of these answers too
+    if source := options.regrade or next(iter(options.reused), None):  # retries raised the score of these answers too
         manifest = replace(manifest, retried_crashed=read_manifest(source).retried_crashed)
     if options.isolated:  # the copy is temporary, so record the original's path
         original = Path(folder.absolute().anchor, evaluation.path.relative_to(options.isolated.copy.folder))

@@ -183,6 +183,10 @@ class Scheduler:
         if self._reviewing and not self._queues:
             self._reviewing.cancel()
 
+    def wind_down(self, why: FatalError) -> None:
+        """Starts no more trials. Those under way run to their end, and then `run` raises `why`."""
+        self.stopped = self.stopped or why
+
     def _stop(self, error: Exception) -> None:
         if self.stopped is None or isinstance(self.stopped, BudgetReached):
             self.stopped = error

@@ -18,7 +18,7 @@ from evalrunner.context import RunContext
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.graders.grading import Graders, Grading, combine, second_opinion, why_unscored
 from evalrunner.llm import Account, Caller, Deadline, Gateway, Payments
-from evalrunner.process import ProcessError, Workers, open_workspace, shortened
+from evalrunner.process import ProcessError, Spares, Workers, open_workspace, shortened
 from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
 from evalrunner.running.files import private_paths, roots_of
@@ -206,6 +206,7 @@ def _trial(transcript: Transcript, status: Status, **verdict: Any) -> Trial:
 @dataclass(frozen=True)
 class Options:
     reuse: Path | None = None
+    earlier: Sequence[Path] = ()  # more runs to reuse, the best first. With any, judges' calls are replayed too
     replay: Path | None = None  # like `reuse`, but the app always runs, and only its unchanged calls are taken
     regrade: Path | None = None  # take every answer from this run, and call no app
     allow_changes: bool = False
@@ -215,13 +216,18 @@ class Options:
     private: frozenset[Path] = frozenset()  # more paths that a sandbox must hide
     ray: str | None = None  # a cluster's address
     isolated: IsolatedCopy | None = None  # the eval is inside this copy of its project, which is what a cluster gets
+    spares: Spares | None = None  # Python workers that were started ahead
+
+    @property
+    def reused(self) -> list[Path]:
+        return [*([self.reuse] if self.reuse else []), *self.earlier]
 
 
 @asynccontextmanager
 async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[LocalExecutor]:
     folder, extra_env = folder.absolute(), dict(options.extra_env)
     extra_env |= options.isolated.environment if options.isolated else {}
-    async with Workers(extra_env, roots_of(evaluation)) as workers, AsyncExitStack() as resources:
+    async with Workers(extra_env, roots_of(evaluation), options.spares) as workers, AsyncExitStack() as resources:
         context = RunContext(
             folder=evaluation.folder,
             run_folder=folder,
@@ -230,7 +236,7 @@ async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: O
             llm=llm,
             workers=workers,
             extra_env=extra_env,
-            private=options.private | private_paths(evaluation, folder, options.reuse, options.regrade),
+            private=options.private | private_paths(evaluation, folder, *options.reused, options.regrade),
             resources=resources,
         )
         yield LocalExecutor(context, [] if options.regrade else evaluation.variants)

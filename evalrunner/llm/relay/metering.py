@@ -86,7 +86,8 @@ class MeteredCall:
         if not (earlier := account.meter.earlier):
             return None
         assert account.key
-        if found := earlier.take(account.key, asked.hash, self._restored, is_afresh=APP in account.replies.restarted):
+        is_afresh = APP in account.replies.restarted
+        if found := earlier.take(account.key, APP, asked.hash, self._restored, is_afresh=is_afresh):
             account.book_replayed(found, is_swapped=asked.is_swapped)
         return found
 

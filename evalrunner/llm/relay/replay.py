@@ -1,20 +1,24 @@
-"""For `--reuse`: the relayed calls of an earlier run. Each serves once, and only its own case and repeat."""
+"""The model calls of earlier runs, to replay. Each serves once, and only its own case and repeat."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from evalrunner.records import Key
 from evalrunner.store import read_lines
-from evalrunner.store.calls import CALLS, Call
+from evalrunner.store.calls import CALLS, Call, Payer
 from evalrunner.store.files import reading
 from evalrunner.wording import count
 
+T = TypeVar("T")
+
 
 class _Place(NamedTuple):
+    payer: Payer
     request: str
     offset: int | None  # None if the call has no reply that may be replayed
 
@@ -22,51 +26,72 @@ class _Place(NamedTuple):
 class EarlierCalls:
     """It holds only where each reply is. It keeps count of why a call was not replayed."""
 
-    def __init__(self, folder: Path, skipped: Collection[Key]) -> None:
-        """`skipped` are the trials that are to be asked afresh."""
-        self._path, self._skipped = folder / CALLS, skipped
+    def __init__(self, folders: Sequence[Path], skipped: Collection[Key] = (), *, with_own: bool = False) -> None:
+        """The first folder is preferred. `skipped` are the trials that are to be asked afresh.
+
+        Relayed calls always count. `with_own` adds the gateway's: of a model app, the simulated user and the judges.
+        """
+        self._path, self._older_folders, self._skipped = folders[0] / CALLS, folders[1:], skipped
+        self.with_own = with_own
         self._trials: dict[tuple[str, int], dict[str, list[_Place]]] = defaultdict(dict)  # and then by variant
         self._used: set[tuple[str, int]] = set()  # offsets, with the variant that took each
         self._replayed, self._saved_usd, self._reasons = 0, 0.0, Counter[str]()
-        restarted = set[Key]()
+        restarted, relayed = set[Key](), set[Key]()
         for offset, call in read_lines(self._path, Call):
-            if not (key := call.key) or call.role != "app":
+            if not (key := call.key) or not (call.restart or call.relayed or (with_own and call.request)):
                 continue
-            if call.restart:  # the replies before it stand until others take their place: a fixed crash is free
-                restarted.add(key)
-            elif call.relayed:
-                places = self._trials[key[1:]].setdefault(key[0], [])
-                if key in restarted:
-                    restarted.remove(key)
-                    places.clear()
-                places.append(_Place(call.request, None if call.reply is None else offset))
+            places = self._trials[key[1:]].setdefault(key[0], [])
+            if call.restart and call.role == "app" and key in relayed:
+                restarted.add(key)  # the replies before it stand until others take their place: a fixed crash is free
+                continue
+            if call.restart or (call.relayed and key in restarted):
+                places[:] = [place for place in places if place.payer != call.payer]
+            if call.relayed:
+                relayed.add(key)
+                restarted.discard(key)
+            if not call.restart:
+                places.append(_Place(call.payer, call.request, None if call.reply is None else offset))
 
-    def take(self, key: Key, request: str, restored: Callable[[Call], Call | None], *, is_afresh: bool) -> Call | None:
+    @cached_property
+    def _older(self) -> "EarlierCalls | None":
+        """They are read only when a call is missing here."""
+        return EarlierCalls(self._older_folders, with_own=self.with_own) if self._older_folders else None
+
+    def take(
+        self, key: Key, payer: Payer, request: str, restored: Callable[[Call], T | None], *, is_afresh: bool
+    ) -> T | None:
         if is_afresh or key in self._skipped:
             return self._none("the trial failed, and is asked afresh")
-        if not (places := self._places(key)):
-            return self._none("the earlier run has no relayed call for this case and repeat")
-        if not (same := [place.offset for place in places if place.request == request]):
-            return self._none("the request has changed, or its address")
-        if not (whole := [offset for offset in same if offset is not None]):
-            return self._none("the earlier call failed or was cut off")
-        if (offset := next((offset for offset in whole if (key[0], offset) not in self._used), None)) is None:
-            return self._none("the earlier trial made this request fewer times")
-        self._used.add((key[0], offset))
-        if not (call := restored(self._read(offset))):
+        if isinstance(found := self._next(key, payer, request), str):
+            return self._none(found)
+        if not (reply := restored(found)):
             return self._none("the earlier reply has a hidden secret that cannot be restored")
-        self._replayed, self._saved_usd = self._replayed + 1, self._saved_usd + (call.original_usd or 0.0)
-        return call
+        self._replayed, self._saved_usd = self._replayed + 1, self._saved_usd + (found.original_usd or 0.0)
+        return reply
+
+    def _next(self, key: Key, payer: Payer, request: str) -> Call | str:
+        """Or why there is none. All of a request's replies come from one run, since a later one stores them again."""
+        places = [place for place in self._places(key) if place.payer == payer]
+        same = [place.offset for place in places if place.request == request]
+        if whole := [offset for offset in same if offset is not None]:
+            if (offset := next((offset for offset in whole if (key[0], offset) not in self._used), None)) is None:
+                return "the earlier trial made this request fewer times"
+            self._used.add((key[0], offset))
+            return self._read(offset)
+        if self._older and isinstance(found := self._older._next(key, payer, request), Call):
+            return found
+        if not places:
+            return f"the earlier run has no {'such' if self.with_own else 'relayed'} call for this case and repeat"
+        return "the earlier call failed or was cut off" if same else "the request has changed, or its address"
 
     def already_took(self, call: Call) -> None:
         """For a resumed run, where a reply that was replayed before must not serve again."""
         if (key := call.key) and call.replayed:
-            same = (place.offset for place in self._places(key) if place.request == call.request)
-            if unused := [offset for offset in same if offset is not None and (key[0], offset) not in self._used]:
-                self._used.add((key[0], unused[0]))
+            self._next(key, call.payer, call.request)
 
-    def of_trial(self, key: Key) -> Iterator[Call]:
-        places = self._trials.get(key[1:], {}).get(key[0], ())
+    def of_answer(self, key: Key) -> Iterator[Call]:
+        """The calls that made this trial's answer, in the first run."""
+        places = (place for place in self._trials.get(key[1:], {}).get(key[0], ()) if place.payer[0] != "judge")
         return (self._read(place.offset) for place in places if place.offset is not None)
 
     def account(self) -> list[str]:
@@ -87,6 +112,6 @@ class EarlierCalls:
             file.seek(offset)
             return msgspec.json.decode(file.readline(), type=Call)
 
-    def _none(self, why: str) -> Call | None:
+    def _none(self, why: str) -> Any:
         self._reasons[why] += 1
         return None

@@ -12,11 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
+from typing import Any
 
 from .protocol import Refusal
 
 _LIBRARY = os.path.dirname(os.__file__) + os.sep
 _RARELY = 200_001  # new objects between collections
+_SDKS = {"anthropic": "anthropic.resources", "openai": "openai.resources"}  # with the part that a first call imports
 
 
 @contextmanager
@@ -143,3 +145,37 @@ def _has_newer_cache(path: str) -> bool:
         return os.stat(importlib.util.cache_from_source(path)).st_mtime > max(source.st_mtime, source.st_ctime)
     except OSError:
         return False
+
+
+def loaded_sdks() -> list[str]:
+    """Those that the user's code has imported from an installed package."""
+    files = {name: getattr(sys.modules.get(name), "__file__", None) or "" for name in _SDKS}
+    return [name for name, file in files.items() if "site-packages" in file or "dist-packages" in file]
+
+
+class Preloaded:
+    """Imports SDKs ahead of the user's module, and notes the variables that they read meanwhile."""
+
+    def __init__(self, sdks: list[str]) -> None:
+        self._read: dict[str, str | None] = {}
+        kind, before = type(os.environ), dict(os.environ)
+        usual = kind.__getitem__
+
+        def noting(environment: Any, name: str) -> Any:
+            if isinstance(name, str):
+                self._read[name] = before.get(name)
+            return usual(environment, name)
+
+        kind.__getitem__ = noting  # type: ignore[method-assign, assignment]
+        try:
+            with _collecting_rarely():
+                for name in sdks:
+                    importlib.import_module(name)
+                    importlib.import_module(_SDKS[name])
+            gc.freeze()
+        finally:
+            kind.__getitem__ = usual  # type: ignore[method-assign]
+
+    def is_misled(self) -> bool:
+        """Whether the user's module has since set one of them, which it may have meant to do before the import."""
+        return any(os.environ.get(name) != value for name, value in self._read.items())

@@ -24,7 +24,7 @@ from typing import Any, BinaryIO
 from . import rerouting
 from .attribution import STARTED_A_PROCESS
 from .calling import Functions
-from .importing import import_target
+from .importing import Preloaded, import_target, loaded_sdks
 from .protocol import EXIT_UNAVAILABLE, GREETING, MAX_ANSWER_BYTES, Refusal
 from .stand_in import StandIn
 
@@ -181,7 +181,7 @@ def _hasten_exit() -> None:
 def serve() -> None:
     atexit.register(_hasten_exit)  # first, so that it runs after the app's own handlers
     channel, stand_in = Channel(), StandIn()
-    functions = shared = None
+    functions = shared = preloaded = None
     request = channel.read()
     while request:
         if functions and request.get("shared"):
@@ -192,10 +192,14 @@ def serve() -> None:
             continue
         answer: dict[str, Any] = {}
         with channel.reporting(request, answer):
-            if functions is None:
+            if "trusted" in request:
                 rerouting.install(request["trusted"])
+            if "preload" in request:
+                preloaded = Preloaded(request["preload"])
+            elif functions is None:
                 functions = Functions(import_target(request["module"], request["folder"], request["roots"]))
                 stand_in.is_importing = False
+                answer.update(sdks=loaded_sdks(), is_misled=bool(preloaded and preloaded.is_misled()))
             elif "describe" in request:
                 answer.update(functions.describe(request["describe"]))
             else:

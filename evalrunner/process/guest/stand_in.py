@@ -21,7 +21,7 @@ from .protocol import Refusal
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _FROM_RECORDS = ("Grade", "Reply", "Unavailable", "Usage")
 _FROM_ERRORS = ("FatalError", "InputError")
-_FROM_API = ("check", "compare", "hillclimb", "regrade", "run", "triage")
+_FROM_API = ("check", "compare", "hillclimb", "regrade", "rows", "run", "show", "triage")
 _dataclass = dataclasses.dataclass
 
 
