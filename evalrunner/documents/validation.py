@@ -19,6 +19,9 @@ from evalrunner.records import Json
 
 Keys = tuple[str | int, ...]
 
+TODO = "TODO"  # `{TODO: why}` stands in for a value that the user has yet to write. No setting accepts it
+STILL_TO_WRITE = "is still to be written"
+
 _TYPES: dict[type, set[str]] = {
     dict: {"object"},
     list: {"array"},
@@ -255,7 +258,7 @@ class Validator:
 
     def conform(self, value: Any, spelled: Any, schema: Json, keys: Keys = ()) -> Any:
         value = self._walk(value, spelled, schema, keys)
-        for at, cause, fix in self._explained(value, schema, keys):
+        for at, cause, fix in map(self._as_marked, self._explained(value, schema, keys)):
             path = {at[:length] for length in range(len(at) + 1)}
             if at not in self._invalid and path.isdisjoint(self._respelled):
                 self.problems.append(Problem(self.place(*at), cause, fix))
@@ -315,6 +318,16 @@ class Validator:
             else:
                 has_wrong_type = keyword == "anyOf" or not _has_type(found, rules)
                 yield at, *_bad_value("type" if has_wrong_type else keyword, found, rules, at)
+
+    def _as_marked(self, error: tuple[Keys, str, str]) -> tuple[Keys, str, str]:
+        """An error at or in a `{TODO: why}` is reported as that, and not as a value of the wrong form."""
+        keys = error[0]
+        holder = self._read[keys[:-1]].value if keys and keys[:-1] in self._read else None
+        for at, value in ((keys, holder.get(keys[-1])), (keys[:-1], holder)) if isinstance(holder, dict) else ():
+            if isinstance(value, dict) and TODO in value:
+                fix = f"write it in place of the {TODO}, or remove the variant or grader that has it"
+                return at, f"{name_of(at)} {STILL_TO_WRITE}: {value[TODO]}", fix
+        return error
 
     def _valid_part(self, value: Any, keys: Keys) -> Any:
         if keys in self._invalid:

@@ -65,13 +65,22 @@ def _respelled(token: str) -> str:
 SCRIPTS = ("javascript", "python")
 LIMITS = ("latency", "cost")
 LISTS = ("contains-any", "contains-all", "icontains-any", "icontains-all")
-_TEXTS = ("contains", "icontains", "starts-with", "regex", "llm-rubric")
+CLAIMS = {  # what a judge is asked in place of each of these
+    "llm-rubric": "{}",
+    "model-graded-closedqa": "{}",
+    **dict.fromkeys(
+        ("factuality", "model-graded-factuality"),
+        "Disagrees on no fact with this expert answer, though it may say less or more: {}",
+    ),
+}
+BY_MODEL = (*CLAIMS, "context-faithfulness", "similar")
+_TEXTS = ("contains", "icontains", "starts-with", "regex", *BY_MODEL)
 _JSON = ("is-json", "contains-json")
 # These score in their own way, so promptfoo's thresholds do not carry over.
 _NEAREST = {
-    "similar": "use the `similar` grader with `by: embedding`, and name the model that promptfoo used",
     "rouge-n": "use the `similar` grader with `rouge: rouge1`, and choose its threshold again",
-    "context-faithfulness": "use the `grounded` grader, and choose its threshold again",
+    "rouge-l": "use the `similar` grader, and choose its threshold again",
+    "tool-call-f1": "use the `tool_calls` grader",
 }
 _KEYS = ("type", "value", "weight", "threshold", "metric", "transform", "provider", "config", "assert", "description")
 _LIST_ITEM = re.compile(r'(?s)[\s,]*(?:"((?:\\["\\]|""|[^"])*)"\s*(?=,|$)|([^",\s][^,]*))')
@@ -92,8 +101,8 @@ class Assertion:
 
     @property
     def fits_a_shim(self) -> bool:
-        """A set's score needs all of its members, and a shim cannot ask a judge."""
-        return self.kind != "llm-rubric" and not self.lacks_members and all(m.fits_a_shim for m in self.members)
+        """A set's score needs all of its members, and a shim cannot ask a model."""
+        return self.kind not in BY_MODEL and not self.lacks_members and all(m.fits_a_shim for m in self.members)
 
     @property
     def type(self) -> str:
@@ -118,6 +127,9 @@ def _assertion(entry: Entry, values: Json, conversion: Conversion) -> Assertion:
         fix = _NEAREST.get(kind, "write it as a `python` grader or a judge")
         entry.give_up(f"the assertion {quoted(written)} has no counterpart", fix)
     conversion.findings.leave_out_others(entry.fields(), _KEYS, "an assertion's")
+    conversion.findings.pass_over(entry.fields(), ("description",))
+    if kind in BY_MODEL and kind not in CLAIMS and (written != kind or entry["contextTransform"].is_set):
+        entry.give_up(f"a {kind} assertion that is negated, or has a `contextTransform`, has no counterpart")
     if (weight := entry["weight"].expect(float, 1)) < 0:
         entry["weight"].give_up("an assertion with a negative weight is not converted")
     threshold = entry["threshold"].expect(float) if entry["threshold"].is_set else None
@@ -132,6 +144,9 @@ def _assertion(entry: Entry, values: Json, conversion: Conversion) -> Assertion:
     found: Json = {}
     if kind in SCRIPTS and given.is_file and (script := given.script(conversion.folder))[0].suffix in CODE_FILES:
         found["script"] = script
+    elif kind == "context-faithfulness":
+        if not values.get("context"):
+            entry.give_up("this test has no `context` variable to hold the answer to")
     elif kind not in LIMITS:
         found["value"] = _shaped(kind, given.holding(_value(given, values, conversion.folder)), conversion)
     return Assertion(entry, kind, written != kind, weight=weight, threshold=threshold, **found)
@@ -161,9 +176,13 @@ def _shaped(kind: str, entry: Entry, conversion: Conversion) -> Any:
         return value if isinstance(value, dict | list) else js_text(value)
     if value in (None, "", []):
         entry.give_up(f"this {kind} assertion has no value to check")
-    if kind in LISTS:
-        return _split(entry) if isinstance(value, str) else list(map(js_text, entry.expect(list)))
-    return js_text(value) if kind.endswith("contains") and type(value) in (int, float) else entry.expect(str)
+    if isinstance(value, list) and kind in (*LISTS, "similar"):
+        return list(map(js_text, value))
+    if kind in ("contains", "icontains") and type(value) in (int, float):
+        return js_text(value)
+    if not isinstance(value, str):
+        entry.give_up(f"this {kind} assertion is converted only with text as its value")
+    return _split(entry) if kind in LISTS else value
 
 
 def _split(entry: Entry) -> list[str]:

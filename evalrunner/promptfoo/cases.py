@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evalrunner.errors import did_you_mean
-from evalrunner.promptfoo.conversion import Conversion, non_empty, slug, unused
+from evalrunner.promptfoo.conversion import Conversion, Entry, Unconvertible, non_empty, slug, unused
 from evalrunner.promptfoo.grading import Grading
 from evalrunner.promptfoo.prompts import Prompt, fill, js_text, with_affixes
 from evalrunner.promptfoo.providers import Provider
@@ -21,6 +21,10 @@ _OPTIONS = (
     *("disableVarExpansion", "disableDefaultAsserts", "runSerially"),
 )
 _OPTIONS_OF_JUDGES = ("rubricPrompt", "factuality")  # the test is still the same test without these
+# Without one of these, the case would ask something else or be decided in another way.
+_ESSENTIAL_KEYS = ("provider", "providers", "prompts", "providerOutput", "assertScoringFunction", "storeOutputAs")
+_ESSENTIAL_OPTIONS = ("transformVars",)
+_LONGEST_TAG = 60
 _NOT_EMPTY = {"type": "regex", "name": "not-empty", "value": r"\S"}
 INCOMPLETE = "partly-imported"
 
@@ -36,17 +40,18 @@ class Sample:
 def make_case(sample: Sample, given: Json, grading: Grading, conversion: Conversion) -> Json:
     """`given` holds the case's `input` and `vars`."""
     test, findings = sample.test, conversion.findings
-    before = len(findings.unconverted)
     findings.leave_out_others(test.fields, _KEYS, "a test's")
     findings.leave_out_others(test.options, _OPTIONS + _OPTIONS_OF_JUDGES, "the option")
-    lost_settings = len(findings.unconverted) > before
+    findings.pass_over(test.options, ("runSerially",))
+    lost_settings = test.fields.keys() & _ESSENTIAL_KEYS or test.options.keys() & _ESSENTIAL_OPTIONS
+    before = len(findings.unconverted)
     for key in _OPTIONS_OF_JUDGES:
         if key in test.options:
             findings.leave_out(test.options[key], f"the option `{key}` has no counterpart")
     graders = grading.graders(test, sample.values)
-    is_whole = len(findings.unconverted) == before
+    is_whole = len(findings.unconverted) == before and not lost_settings
     is_scored = any(grader.get("weight", 1) for grader in graders)
-    case = _name_and_tags(test, is_whole)
+    case = _name_and_tags(test, is_whole, conversion)
     if lost_settings:
         case["retired"] = "promptfoo ran it with settings that were not imported"
     elif not is_scored and not is_whole:
@@ -54,13 +59,16 @@ def make_case(sample: Sample, given: Json, grading: Grading, conversion: Convers
     elif not is_scored:
         findings.note(None, "tests with no assertion that counts pass on any answer but a blank")
         graders.append(_NOT_EMPTY)
+    if any(grader["type"] == "grounded" for grader in graders):  # a judge's `context` names a column
+        given = given | {"vars": given.get("vars", {}) | {"context": sample.values["context"]}}
     return case | given | {"graders": graders}
 
 
-def _name_and_tags(test: Test, is_whole: bool) -> Json:
+def _name_and_tags(test: Test, is_whole: bool, conversion: Conversion) -> Json:
     description = js_text(test.fields["description"].value).strip() if "description" in test.fields else ""
     reason = description if description != slug(description) else ""
-    return non_empty(id=slug(description), reason=reason, tags=_tags(test) + ([] if is_whole else [INCOMPLETE]))
+    tags = as_tags(test.metadata, conversion) + ([] if is_whole else [INCOMPLETE])
+    return non_empty(id=slug(description), reason=reason, tags=tags)
 
 
 def number_repeated_ids(cases: Sequence[Json]) -> None:
@@ -100,10 +108,14 @@ def _named(graders: Sequence[Json], taken: set[str]) -> list[Json]:
     return named
 
 
-def _tags(test: Test) -> list[str]:
-    pairs = ((key, item.value) for key, entry in test.metadata.items() for item in entry.items())
-    texts = ((key, js_text(value)) for key, value in pairs if not isinstance(value, dict | list))
-    return list(dict.fromkeys(text if key == "tags" else f"{key}:{text}" for key, text in texts if 0 < len(text) <= 60))
+def as_tags(metadata: dict[str, Entry], conversion: Conversion) -> list[str]:
+    tags = []
+    for key, item in ((key, item) for key, entry in metadata.items() for item in entry.items()):
+        if isinstance(item.value, dict | list) or len(text := js_text(item.value)) > _LONGEST_TAG:
+            conversion.findings.note(None, f"`{key}` is not copied where it is too long to be a tag, or is not text")
+        elif text:
+            tags.append(text if key == "tags" else f"{key}:{text}")
+    return list(dict.fromkeys(tags))
 
 
 class WholeInput(Prompt):
@@ -123,23 +135,28 @@ class Inputs:
     def _names(self) -> frozenset[str]:
         return frozenset().union(*[p.variables for p in self.prompts], *[p.variables for p in self.providers])
 
+    @cached_property
+    def _may_read_any(self) -> bool:
+        """Code is given every variable, and there is no telling which it reads."""
+        has_no_app = all(provider.is_marked for provider in self.providers)
+        return has_no_app or any(p.is_script for p in self.providers) or any(p.mark for p in self.prompts)
+
     def of(self, sample: Sample, conversion: Conversion) -> Json:
         values = sample.values
         if isinstance(self.prompts[0], WholeInput):
             return {"input": self.prompts[0].filled(values)} | non_empty(vars=values)
-        sees_all = any(provider.is_script for provider in self.providers)
-        given = {name: value for name, value in values.items() if sees_all or name in self._names}
+        given = {name: value for name, value in values.items() if self._may_read_any or name in self._names}
         others = {name: value for name, value in values.items() if name not in given}
         missing = self._names - given.keys()
         if missing and (any(p.variables & missing for p in self.providers) or not self._renders(given)):
             given |= dict.fromkeys(sorted(missing), "")  # as promptfoo prints them
-        for prompt in self.prompts:
+        for prompt in (prompt for prompt in self.prompts if not prompt.mark):
             _compare(prompt, given, conversion)
         return {"input": given} | non_empty(vars=others)
 
     def _renders(self, given: Json) -> bool:
         try:
-            for text in strings_in([prompt.template for prompt in self.prompts]):
+            for text in strings_in([prompt.template for prompt in self.prompts if not prompt.mark]):
                 render(text, {"input": given})
         except TemplateError:
             return False
@@ -151,12 +168,16 @@ def plan_inputs(
 ) -> Inputs:
     prefix, suffix = (_affix(key, samples) for key in ("prefix", "suffix"))
     usable: list[Prompt] = []
+    is_alone = len(prompts) == 1 and not any(provider.variables for provider in providers)
     for prompt in prompts:
-        with conversion.findings.collecting():
-            is_alone = len(prompts) == 1 and not any(provider.variables for provider in providers)
-            usable.append(_usable(with_affixes(prompt, prefix, suffix), is_alone, samples))
+        try:
+            usable.append(prompt if prompt.mark else _usable(with_affixes(prompt, prefix, suffix), is_alone, samples))
+        except Unconvertible as error:
+            usable.append(prompt.marked(error, conversion))
+        if usable[-1].mark and (prefix or suffix):
+            conversion.findings.leave_out(prompt.entry, "the tests' `prefix` and `suffix` must be added to this prompt")
     present = {name: None for sample in samples for name in sample.values}
-    for prompt in usable:
+    for prompt in usable if samples else ():
         for name in sorted(prompt.variables - present.keys()):
             conversion.findings.note(
                 prompt.entry, f"no test sets `{name}`, so it is empty", did_you_mean(name, present)
@@ -168,8 +189,8 @@ def _affix(key: str, samples: Sequence[Sample]) -> str:
     """The template that all tests put before or after the prompt. If they differ, it is a variable of each."""
     entries = [sample.test.options.get(key) for sample in samples]
     texts = {entry.expect(str) if entry else "" for entry in entries}
-    if len(texts) == 1:
-        return str(texts.pop())
+    if len(texts) <= 1:
+        return "".join(texts)
     for sample, entry in zip(samples, entries, strict=True):
         sample.values[f"prompt_{key}"] = fill(entry, sample.values) if entry else ""
     return f"{{{{ prompt_{key} }}}}"

@@ -17,7 +17,9 @@ from typing import Any, NoReturn
 from evalrunner.cases import Row
 from evalrunner.cases.rows import MAX_TEXT_BYTES, quoted, read_text
 from evalrunner.documents import read_yaml
+from evalrunner.documents.validation import TODO
 from evalrunner.errors import InputError, Problem
+from evalrunner.records import Json
 
 DATA_FILES = (".yaml", ".yml", ".json")
 JAVASCRIPT_FILES = (".js", ".cjs", ".mjs")
@@ -185,6 +187,15 @@ class Findings:
         for key, entry in fields.items():
             if key not in known:
                 self.leave_out(entry, f"{owner} `{key}` has no counterpart")
+
+    def pass_over(self, fields: dict[str, Entry], harmless: Collection[str]) -> None:
+        for key in fields.keys() & harmless:
+            self.note(fields[key], f"`{key}` is not copied, and changes no verdict")
+
+    def mark(self, problem: Problem) -> Json:
+        """Lists the problem, and returns a stand-in for the value. An eval that has one does not load."""
+        self.unconverted.append(problem)
+        return {TODO: f"{os.path.basename(problem.place)}: " + "; ".join(filter(None, [problem.cause, problem.fix]))}
 
     @contextmanager
     def collecting(self) -> Iterator[None]:

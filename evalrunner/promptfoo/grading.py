@@ -1,7 +1,7 @@
 """A test's assertions as graders.
 
-`llm-rubric` becomes a judge with one claim. An assertion with no built-in equal runs as a `command` grader, through a
-shim that follows promptfoo's rules.
+One that asks a model becomes a judge with one claim, `grounded` or `similar`. Any other with no built-in equal runs
+as a `command` grader, through a shim that follows promptfoo's rules.
 """
 
 import json
@@ -9,8 +9,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from evalrunner.errors import Problem
 from evalrunner.llm.models import plain_name
-from evalrunner.promptfoo.assertions import LIMITS, SCRIPTS, Assertion, builtin_grader, read_set
+from evalrunner.promptfoo.assertions import BY_MODEL, CLAIMS, LIMITS, SCRIPTS, Assertion, builtin_grader, read_set
 from evalrunner.promptfoo.conversion import (
     JAVASCRIPT_FILES,
     NODE_SHIM,
@@ -27,6 +28,8 @@ from evalrunner.records import Json
 
 _CLAUDE_JUDGES = ("claude-sonnet-5-6", "claude-opus-5-6", "claude-fable-5-2")
 _OPENAI_JUDGES = ("gpt-6-sol",)  # promptfoo's own choice
+_EMBEDDER = "text-embedding-3-large"  # and its choice where it has OpenAI's key
+_OTHER_KINDS = ("embedding", "classification", "moderation")  # of provider, beside `text`
 
 
 def judge(assertion: Assertion, usual: Entry | None, providers: Sequence[Provider], conversion: Conversion) -> Json:
@@ -34,28 +37,63 @@ def judge(assertion: Assertion, usual: Entry | None, providers: Sequence[Provide
     entry, findings = assertion.entry, conversion.findings
     tested = {plain_name(provider.app["model"]) for provider in providers if provider.is_model}
     named = entry["provider"] if entry["provider"].is_set else usual
+    named = named and _of_kind(named, "text")
     spec = _named(named, conversion) if named else _default(providers, tested)
     if not named:
-        cause = f"the config names no judge for llm-rubric, so it is {spec['model']}"
+        cause = f"the config names no judge for {assertion.kind}, so it is {spec['model']}"
         findings.note(None, cause, "change the judge's `model` if you prefer another")
-    if plain_name(spec["model"]) in tested:
+    if isinstance(spec["model"], str) and plain_name(spec["model"]) in tested:
         findings.note(named or entry, f"{spec['model']} judges its own answers, which models favour")
         spec["allow_self"] = True
-    if assertion.threshold is not None:
+    if assertion.kind == "context-faithfulness":
+        cause = "context-faithfulness became `grounded`, which is a near equivalent: it does not apply to a refusal"
+        findings.note(None, cause, "read a few grades before you trust its threshold")
+        return {"type": "grounded"} | spec | {"context": "context", "threshold": _threshold(assertion, 0.5)}
+    if assertion.kind != "llm-rubric":
+        findings.note(None, f"{assertion.kind} became a judge's claim, which is a near equivalent")
+    elif assertion.threshold is not None:
         findings.leave_out(
             entry["threshold"], "`threshold` is not applied: a judge says if a claim holds, not how well"
         )
-    claim = assertion.value.strip()
+    claim = CLAIMS[assertion.kind].format(assertion.value.strip())
     spec["rubric"] = [f"The output does not meet this: {claim}" if assertion.negate else claim]
     return {"type": "judge"} | spec | ({} if assertion.weight else {"threshold": 0})
 
 
-def _named(entry: Entry, conversion: Conversion) -> Json:
-    if isinstance(entry.value, dict) and "text" in entry.value:
-        entry = entry["text"]
-    provider = read_provider(next(iter(entry.loaded(conversion.folder)), entry), conversion)
-    if not provider.is_model:
-        entry.give_up("only a model can be a judge, so the llm-rubric assertions that use this provider are left out")
+def similar(assertion: Assertion, usual: Entry | None, conversion: Conversion) -> Json:
+    """With the same model, the cosine and so the verdict are promptfoo's."""
+    named = assertion.entry["provider"] if assertion.entry["provider"].is_set else usual
+    named = named and _of_kind(named, "embedding")
+    if named and re.search(r"embed|similarity|feature-extraction|file://", repr(named.value)):  # else it is a judge
+        spec = {key: value for key, value in _named(named, conversion, embeds=True).items() if key != "provider"}
+    else:
+        spec = {"model": _EMBEDDER}
+        cause = f"the config names no embedding model for similar, so it is OpenAI's {_EMBEDDER}"
+        conversion.findings.note(None, cause, "if promptfoo ran without OpenAI's key, name the model that it used")
+    value = {"value": assertion.value if isinstance(assertion.value, list) else [assertion.value], "match": "any"}
+    threshold = _threshold(assertion, 0.75)
+    return {"type": "similar", "by": "embedding"} | spec | value | {"threshold": threshold, "verbatim": True}
+
+
+def _threshold(assertion: Assertion, usual: float) -> float:
+    """An assertion of weight 0 always passes."""
+    return 0 if not assertion.weight else usual if assertion.threshold is None else assertion.threshold
+
+
+def _of_kind(entry: Entry, kind: str) -> Entry | None:
+    """A grading provider may be given for each kind of model, as in {text: ..., embedding: ...}."""
+    if not isinstance(entry.value, dict) or entry.value.keys().isdisjoint(("text", *_OTHER_KINDS)):
+        return entry
+    return entry.fields().get(kind)
+
+
+def _named(entry: Entry, conversion: Conversion, embeds: bool = False) -> Json:
+    provider = read_provider(next(iter(entry.loaded(conversion.folder)), entry), conversion, embeds)
+    if provider.is_marked:
+        return {"model": provider.app["type"]}
+    if not provider.is_model or "system" in provider.app:
+        cause = "only a plain model can grade, and not a service or a script"
+        return {"model": conversion.findings.mark(Problem(entry.place, cause, "name one"))}
     spec = dict(provider.app)
     if spec.pop("type") == "openai":
         spec["provider"] = "openai"
@@ -73,6 +111,7 @@ def _default(providers: Sequence[Provider], tested: set[str]) -> Json:
 _FROM_CONTEXT = re.compile(r"""\bcontext(?:\??\.get\(['"]|\??\.|\[['"])(\w+)""")
 _UNPACKED = re.compile(r"\{([\w\s,:]*)\}\s*=\s*context\b(?![.?\[])")  # const {vars, test} = context
 _FROM_VARS = re.compile(r"""\bvars['"]?[\])]?(?:\??\.get\(['"]|\??\.|\[['"])(\w+)""")
+_FIELD = re.compile(r"output((?:\.(?!length\b)[A-Za-z_]\w*|\[\d+\])+)")
 _NOT_GIVEN = ("test", "provider", "providerResponse", "logProbs", "trace", "metadata")
 
 
@@ -96,7 +135,7 @@ class Grading:
         if group.threshold is not None and group.fits_a_shim:
             return self._of(group, test, transforms, share=1)
         if group.threshold is not None:
-            cause = "`threshold` is not applied, since it spans a judge or an assertion that was left out"
+            cause = "`threshold` is not applied, since it spans a model's grade or an assertion that was left out"
             self.conversion.findings.leave_out(group.entry, cause, "each of its other assertions must now pass")
         graders = []
         for member in group.members:
@@ -117,14 +156,25 @@ class Grading:
 
     def _spec(self, assertion: Assertion, test: Test, transforms: Sequence[Entry]) -> Json:
         every_transform = [*transforms, *assertion.entry["transform"].items()]
-        if assertion.kind == "llm-rubric":
-            if every_transform:
-                cause = "this transform is not applied for llm-rubric: the judge reads the whole output"
-                self.conversion.findings.leave_out(every_transform[0], cause)
-            return judge(assertion, test.options.get("provider"), self.providers, self.conversion)
+        if assertion.kind in BY_MODEL:
+            usual, part = test.options.get("provider"), self._part(every_transform, assertion.kind)
+            if assertion.kind == "similar":
+                return similar(assertion, usual, self.conversion) | part
+            return judge(assertion, usual, self.providers, self.conversion) | part
         # A grader of weight 0 must still pass, which an assertion need not.
         is_plain = assertion.weight > 0 and (not every_transform or assertion.kind in LIMITS)
         return (builtin_grader(assertion) if is_plain else None) or self._shim_grader(assertion, transforms)
+
+    def _part(self, transforms: Sequence[Entry], kind: str) -> Json:
+        """A transform that only picks a field of a JSON output is an `extract`. A model's grader can have no other."""
+        if not transforms:
+            return {}
+        path = _FIELD.fullmatch(transforms[0].expect(str).strip())
+        if path and len(transforms) == 1 and all(p.gives_data or p.app.get("output") == "$" for p in self.providers):
+            return {"extract": f"${path[1]}"}
+        cause = f"this transform is not applied for {kind}, which reads the whole output"
+        self.conversion.findings.leave_out(transforms[0], cause, "give the grader an `extract`")
+        return {}
 
     def _shim_grader(self, assertion: Assertion, transforms: Sequence[Entry]) -> Json:
         """Code is an argument of its own, to stay readable. So is a file, so that the eval's version covers it."""

@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NoReturn
 
 from evalrunner.authoring.files import case_lines, settings_text, yaml_text
 from evalrunner.cases.rows import Place
 from evalrunner.config import load_eval
+from evalrunner.documents.validation import STILL_TO_WRITE, TODO
 from evalrunner.errors import InputError, Problem
-from evalrunner.promptfoo.cases import Sample, lift_shared_graders, make_case, number_repeated_ids, plan_inputs
+from evalrunner.promptfoo.cases import Sample, as_tags, lift_shared_graders, make_case, number_repeated_ids, plan_inputs
 from evalrunner.promptfoo.conversion import CODE_FILES, Conversion, Entry, non_empty, slug
 from evalrunner.promptfoo.grading import Grading
 from evalrunner.promptfoo.prompts import Prompt, read_prompts
@@ -22,16 +24,16 @@ from evalrunner.store.key_forms import SHORTEST
 
 
 def graded_alike(providers: Sequence[Provider], conversion: Conversion) -> list[Provider]:
-    """Graders cannot tell variants apart, so all must transform their output as the first does."""
-
-    def codes(provider: Provider) -> list[object]:
-        return [transform.value for transform in provider.transforms]
-
-    for provider in providers:
-        if codes(provider) != codes(providers[0]):
-            cause = "this provider is left out: its output is not transformed as the first provider's is"
-            conversion.findings.leave_out(provider.entry, cause, "import it from a config of its own")
-    return [provider for provider in providers if codes(provider) == codes(providers[0])]
+    """Graders cannot tell variants apart, so all must transform their output as the first converted one does."""
+    first, *others = sorted(providers, key=lambda provider: provider.is_marked)
+    alike = [first]
+    for provider in others:
+        if [step.value for step in provider.transforms] != [step.value for step in first.transforms]:
+            cause = "this provider's output is not transformed as the first provider's is"
+            mark = conversion.findings.mark(Problem(provider.entry.place, cause, "import it from a config of its own"))
+            provider = replace(provider, app={"type": mark})
+        alike.append(provider)
+    return alike
 
 
 def app_settings(prompts: Sequence[Prompt], providers: Sequence[Provider], conversion: Conversion) -> Json:
@@ -77,44 +79,57 @@ def _factored(apps: dict[str, Json]) -> Json:
 
 
 _CONVERTED = (
-    *("description", "prompts", "providers", "targets", "tests"),
-    *("defaultTest", "scenarios", "evaluateOptions", "env"),
+    *("description", "prompts", "providers", "targets", "tests", "defaultTest", "scenarios"),
+    *("evaluateOptions", "env", "tags", "$schema", "assertionTemplates", "definitions"),
 )
-_WITHOUT_EFFECT = (  # on any verdict
-    *("$schema", "outputPath", "sharing", "writeLatestResults"),
-    *("tags", "metadata", "assertionTemplates", "definitions"),
-)
+_HARMLESS = ("outputPath", "sharing", "writeLatestResults", "metadata")
 _MOST_CASES_IN_YAML = 1000  # nobody edits more by hand, and JSONL is much quicker to write and to load
 
 
 def convert(config: Entry, conversion: Conversion) -> tuple[Json, list[Json]]:
     findings = conversion.findings
-    findings.leave_out_others(config.fields(), _CONVERTED + _WITHOUT_EFFECT, "the key")
+    if not config["tests"].value and not config["scenarios"].value:
+        _decline(config)
+    findings.leave_out_others(config.fields(), _CONVERTED + _HARMLESS, "the key")
+    findings.pass_over(config.fields(), _HARMLESS)
     for name, entry in config["env"].fields().items():
         findings.leave_out(entry, f"the value of {name} is not copied", f"set {name} in the environment")
-    providers = graded_alike(read_providers(config, conversion), conversion)
+    providers = read_providers(config, conversion)
     prompts = read_prompts(config, conversion)
     samples = []
     for test in read_tests(config, {name for prompt in prompts for name in prompt.variables}, conversion):
         with findings.collecting():
             samples += [Sample(test, values) for values in combinations(test, conversion)]
     _require(providers, config["providers"], "provider")
-    _require(samples, config["tests"], "test")
+    _require(prompts, config["prompts"], "prompt")
+    providers = graded_alike(providers, conversion)
     inputs = plan_inputs(prompts, providers, samples, conversion)
-    _require(inputs.prompts, config["prompts"], "prompt")
     _require(app := app_settings(inputs.prompts, providers, conversion), config["providers"], "provider")
-    grading, cases = Grading(providers, conversion), []
+    grading, cases = Grading([p for p in providers if not p.is_marked] or providers, conversion), []
     for sample in samples:
         with findings.collecting():
             cases.append(make_case(sample, inputs.of(sample, conversion), grading, conversion))
-    _require(cases, config["tests"], "test")
+    if tags := as_tags(config["tags"].fields(), conversion):
+        cases = [case | {"tags": list(dict.fromkeys(tags + case.get("tags", [])))} for case in cases]
     number_repeated_ids(cases)
     graders = lift_shared_graders(cases)
-    body = {"cases": [{"file": _case_file(cases, conversion)}]} | app | {"graders": graders}
+    body = {"cases": [{"file": _case_file(cases, config, conversion)}]} | app | {"graders": graders}
     return _heading(config, conversion) | body | _run_settings(config["evaluateOptions"], conversion), cases
 
 
-def _case_file(cases: list[Json], conversion: Conversion) -> str:
+def _decline(config: Entry) -> NoReturn:
+    if config["redteam"].is_set:
+        config.refuse("the config has no `tests`", "import the redteam.yaml that `promptfoo redteam generate` writes")
+    if config["providers"].value or config["targets"].value:
+        config.refuse("the config has no `tests`", "add them, or `tests: file://PATH` if you pass promptfoo --tests")
+    config.refuse("the config has no `providers` or `tests`", "name a promptfoo config, such as promptfooconfig.yaml")
+
+
+def _case_file(cases: list[Json], config: Entry, conversion: Conversion) -> str | Json:
+    if not cases:
+        cause = "no test could be converted, and so neither were their assertions or `defaultTest`"
+        fix = "save the tests as YAML, and import again"
+        return conversion.findings.mark(Problem(config["tests"].place, cause, fix))
     if len(cases) > _MOST_CASES_IN_YAML:
         conversion.files["cases.jsonl"] = case_lines(cases)
         return "cases.jsonl"
@@ -134,8 +149,9 @@ def _heading(config: Entry, conversion: Conversion) -> Json:
 
 
 def _run_settings(options: Entry, conversion: Conversion) -> Json:
-    known = ("repeat", "maxConcurrency", "timeoutMs", "cache", "showProgressBar")
-    conversion.findings.leave_out_others(options.fields(), known, "the option")
+    known, harmless = ("repeat", "maxConcurrency", "timeoutMs"), ("cache", "showProgressBar")
+    conversion.findings.leave_out_others(options.fields(), known + harmless, "the option")
+    conversion.findings.pass_over(options.fields(), harmless)
     concurrency, timeout_ms = options["maxConcurrency"].expect(int, 0), options["timeoutMs"].expect(float, 0)
     limits = non_empty(concurrency=concurrency, timeout_s=timeout_ms / 1000)
     return non_empty(repeats=options["repeat"].expect(int, 0), limits=limits)
@@ -206,5 +222,9 @@ def _try_loading(conversion: Conversion) -> None:
         load_eval(conversion.out / EVAL_FILE)
     except InputError as error:
         for problem in error.problems:
+            if STILL_TO_WRITE in problem.cause:  # its cause is listed already
+                problem = Problem(problem.place, f"the eval cannot run until this {TODO} is replaced")
+                conversion.findings.notes.append(problem)
+                continue
             is_a_reminder = _UNSET_VARIABLE.fullmatch(problem.cause)
             (conversion.findings.notes if is_a_reminder else conversion.findings.unconverted).append(problem)

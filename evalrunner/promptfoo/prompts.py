@@ -23,6 +23,7 @@ from evalrunner.promptfoo.conversion import (
     DATA_FILES,
     Conversion,
     Entry,
+    Unconvertible,
     give_up_on_keys,
     slug,
     text_of,
@@ -134,6 +135,7 @@ class Prompt:
     name: str
     entry: Entry  # holds the text, or a list of messages
     label: str = ""  # as a provider's `prompts` would name it
+    mark: Json | None = None  # stands in for a prompt that could not be converted
 
     @cached_property
     def variables(self) -> frozenset[str]:
@@ -141,6 +143,8 @@ class Prompt:
 
     @cached_property
     def template(self) -> Any:
+        if self.mark:
+            return "{{ prompt }}"  # a name that no case has
         return map_text(lambda text: as_template(self.entry.holding(text)), self.entry.value)
 
     @property
@@ -156,6 +160,9 @@ class Prompt:
         filled = map_text(lambda text: fill(self.entry.holding(text), values), self.entry.value)
         return _messages(filled) or filled if isinstance(filled, str) else filled
 
+    def marked(self, error: Unconvertible, conversion: Conversion) -> "Prompt":
+        return replace(self, entry=self.entry.holding(""), mark=conversion.findings.mark(error.problems[0]))
+
 
 def read_prompts(config: Entry, conversion: Conversion) -> list[Prompt]:
     given = config["prompts"]
@@ -166,11 +173,26 @@ def read_prompts(config: Entry, conversion: Conversion) -> list[Prompt]:
     prompts: list[Prompt] = []
     for entry, label in written or [(given.holding("{{prompt}}"), given.holding(None))]:
         with conversion.findings.collecting():
-            for name, text in _texts(entry, conversion.folder):
-                name = unused(slug(label.expect(str, name)) or "prompt", [prompt.name for prompt in prompts])
-                prompt = Prompt(name, entry.holding(_messages(text) or text), label.expect(str, entry.value))
-                _ = prompt.template  # one that cannot be read is left out now
-                prompts.append(prompt)
+            for prompt in _prompts(entry, label, conversion):
+                name = unused(slug(prompt.name) or "prompt", [other.name for other in prompts])
+                prompts.append(replace(prompt, name=name))
+    return prompts
+
+
+def _prompts(entry: Entry, label: Entry, conversion: Conversion) -> list[Prompt]:
+    whole = Prompt(label.expect(str, "prompt"), entry, label.expect(str, entry.expect(str)))
+    try:
+        texts = list(_texts(entry, conversion.folder))
+    except Unconvertible as error:
+        return [whole.marked(error, conversion)]
+    prompts = []
+    for name, text in texts:
+        prompt = replace(whole, name=label.expect(str, name), entry=entry.holding(_messages(text) or text))
+        try:
+            _ = prompt.template
+        except Unconvertible as error:
+            prompt = prompt.marked(error, conversion)
+        prompts.append(prompt)
     return prompts
 
 
@@ -204,7 +226,7 @@ def _texts(entry: Entry, folder: Path) -> Iterator[tuple[str, str]]:
 
 def _in_file(entry: Entry, path: Path, folder: Path) -> list[str]:
     if path.suffix not in (".txt", ".md", ".j2", ".jsonl", *DATA_FILES):
-        entry.give_up(f"prompts are not read from {path.name}", "save it as a text, JSON or YAML file")
+        entry.give_up(f"prompts are not read from {path.name}", "write it as a template, such as {{ input.question }}")
     text = text_of(path)
     if path.suffix == ".txt":
         return [part.strip() for part in _SEPARATOR.split(text) if part.strip()]

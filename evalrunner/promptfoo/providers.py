@@ -9,6 +9,8 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from evalrunner.cases.rows import quoted
+from evalrunner.documents.validation import TODO
+from evalrunner.errors import Problem
 from evalrunner.llm import Endpoint
 from evalrunner.llm.models import setting_problems
 from evalrunner.promptfoo.conversion import (
@@ -19,6 +21,7 @@ from evalrunner.promptfoo.conversion import (
     PYTHON_SHIM,
     Conversion,
     Entry,
+    Unconvertible,
     non_empty,
     slug,
     unused,
@@ -44,6 +47,7 @@ def http_app(identifier: Entry, config: Entry, conversion: Conversion) -> tuple[
         if config[key].is_set:
             config[key].give_up(f"an HTTP provider with `{key}` is not converted", "call it from a `python` app")
     conversion.findings.leave_out_others(config.fields(), _SETTINGS, "the provider's setting")
+    conversion.findings.pass_over(config.fields(), ("maxRetries",))
     url = config["url"] if config["url"].is_set or "://" not in identifier.value else identifier
     if not url.expect(str):
         url.refuse("`url` is empty")
@@ -132,17 +136,23 @@ def _as_transform(reader: Entry) -> Entry:
 
 
 _SERVICES = {  # that speak OpenAI's protocol: their address, and the variable that holds their key
+    "azure": ("", "AZURE_API_KEY"),
+    "cerebras": ("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
     "deepseek": ("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
+    "google": ("https://generativelanguage.googleapis.com/v1beta/openai", "GOOGLE_API_KEY"),
     "groq": ("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    "mistral": ("https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
     "ollama": ("http://localhost:11434/v1", ""),
     "openrouter": ("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
     "togetherai": ("https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+    "xai": ("https://api.x.ai/v1", "XAI_API_KEY"),
 }
 _ID = re.compile(
-    rf"(anthropic|openai|{'|'.join(_SERVICES)}):(?:(?:messages|chat|responses)(?::|$))?"
-    r"(?!(?:embeddings?|image|audio|video|assistant|realtime|moderation|transcription|completion|agents"
-    r"|codex[\w-]*|claude-agent-sdk|claude-code)(?::|$))(.*)"
+    rf"(anthropic|openai|{'|'.join(_SERVICES)})(?:(?<=azure)openai)?:(?:(messages|chat|responses|embeddings?)(?::|$))?+"
+    r"(?!(?:image|audio|video|assistant|realtime|live|voice|moderation|transcription|completion|decisions|chatkit"
+    r"|agents[\w-]*|foundry-agent|codex[\w-]*|claude-agent-sdk|claude-code)(?::|$))(.*)"
 )
+_AZURE_CHAT_VERSION, _AZURE_RESPONSES_VERSION = "2024-12-01-preview", "preview"  # promptfoo's
 _PARAMS = {
     "claude": ("temperature", "top_p", "top_k", "stop_sequences", "thinking", "metadata", "service_tier"),
     "openai": (
@@ -150,31 +160,39 @@ _PARAMS = {
         *("verbosity", "service_tier", "metadata", "user"),
     ),
 }
-_MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 _EFFORT = ("effort", "reasoning_effort")
-_OTHERS = ("model", "apiKey", "apiKeyEnvar", "apiKeyRequired", "apiBaseUrl", "apiHost", "showThinking", "stream")
+_OTHERS = ("model", "apiKey", "apiKeyEnvar", "apiKeyRequired", "apiBaseUrl", "apiHost", "apiVersion")
+_HARMLESS = ("showThinking", "stream", "isReasoningModel", "o1")
 _BODIES = ("passthrough", "extra_body")
 _LOCAL = ("localhost", "127.0.0.1", "::1")
 
 
-def model_app(identifier: Entry, config: Entry, conversion: Conversion) -> Json | None:
-    """The app without its prompt, if the provider is a model."""
-    if not (found := _ID.fullmatch(identifier.expect(str))):
+def model_app(identifier: Entry, config: Entry, conversion: Conversion, embeds: bool = False) -> Json | None:
+    """The app without its prompt, if the provider is a model that chats or, with `embeds`, one that embeds."""
+    found = _ID.fullmatch(identifier.expect(str))
+    if not found or (api := found[2] or "").startswith("embedding") != embeds:
         return None
-    service, model = found[1], found[2] or config["model"].expect(str)
-    if "{{" in model:
-        identifier.give_up("the model's name is a template", "write the name itself")
+    service, model = found[1], found[3] or config["model"].expect(str, "")
+    if not model or "{{" in model:
+        identifier.give_up("the model's name is missing or is a template", "write the name itself")
     kind = "claude" if service == "anthropic" else "openai"
-    app: Json = {"type": kind, "model": model} | _endpoint(service, config, conversion)
-    if kind == "openai" and ":responses:" in identifier.value:
-        app["api"] = "responses"
-    for key, entry in config.fields().items():
+    app: Json = {"type": kind, "model": model} | _endpoint(service, api, model, config, conversion)
+    if kind == "openai" and (api == "responses" or (api == "chat" and "base_url" not in app)):
+        app["api"] = api
+    settings = config.fields()
+    if isinstance(config["reasoning"].value, dict):
+        settings |= {f"reasoning_{key}": entry for key, entry in settings.pop("reasoning").fields().items()}
+    if api == "responses" and "instructions" in settings:
+        app["system"] = _without_tags(settings.pop("instructions"))
+    for key, entry in settings.items():
         if key in _MAX_TOKENS:
             app["max_tokens"] = entry.expect(int)
         elif key in _EFFORT:
             app["effort"] = entry.expect(str)
-    known = (*_PARAMS[kind], *_MAX_TOKENS, *_EFFORT, *_OTHERS, *_BODIES)
-    conversion.findings.leave_out_others(config.fields(), known, "the provider's setting")
+    known = (*_PARAMS[kind], *_MAX_TOKENS, *_EFFORT, *_OTHERS, *_HARMLESS, *_BODIES)
+    conversion.findings.leave_out_others(settings, known, "the provider's setting")
+    conversion.findings.pass_over(settings, _HARMLESS)
     return app | non_empty(params=dict(_params(kind, model, config, conversion)))
 
 
@@ -190,17 +208,38 @@ def _params(kind: str, model: str, config: Entry, conversion: Conversion) -> Ite
             conversion.findings.leave_out(entry, f"`{key}` is not sent: the Claude API now rejects it")
         elif causes:
             conversion.findings.leave_out(entry, f"`{key}` is not sent: {causes[0]}")
-        elif key == "response_format" or (value := without_secrets(entry, conversion, key)) == entry.data():
-            yield key, entry.data() if key == "response_format" else value
+        elif key == "response_format":
+            yield key, _answer_format(entry.data())
+        elif without_secrets(entry, conversion, key) == entry.data():
+            yield key, entry.data()
         else:
             conversion.findings.leave_out(
                 entry, f"`{key}` is not sent: `params` cannot take a value from the environment"
             )
 
 
-def _endpoint(service: str, config: Entry, conversion: Conversion) -> Json:
+def _without_tags(entry: Entry) -> str:
+    if entry.is_file or re.search(r"\{[{%#]", entry.expect(str)):
+        entry.give_up("`instructions` are converted only as plain text", "write them as the app's `system`")
+    return str(entry.value)
+
+
+def _answer_format(given: Any) -> Any:
+    """For the Responses API, promptfoo also takes a schema that is not wrapped in `json_schema`."""
+    if not isinstance(given, dict) or "schema" not in given:
+        return given
+    schema = {"name": given.get("name", "response_schema"), "schema": given["schema"], "strict": True}
+    return {"type": "json_schema", "json_schema": schema}
+
+
+def _endpoint(service: str, api: str, model: str, config: Entry, conversion: Conversion) -> Json:
+    url: str | Json
     url, variable = _SERVICES.get(service, ("", ""))
-    own_url = _own_url(service, config, conversion)
+    try:
+        own_url = _own_url(config, "" if service == "azure" else "/v1", conversion)
+        url = _azure_url(own_url, api, model, config) if service == "azure" else own_url or url
+    except Unconvertible as error:
+        own_url, url = "https://app", conversion.findings.mark(error.problems[0])  # some other server
     usual_variable = variable or f"{service.upper()}_API_KEY"
     if own_url and urlsplit(own_url).hostname not in _LOCAL and config["apiKeyRequired"].value is not False:
         variable = usual_variable  # promptfoo sends it there too
@@ -210,17 +249,31 @@ def _endpoint(service: str, config: Entry, conversion: Conversion) -> Json:
         name = f"{urlsplit(own_url).hostname}_API_KEY" if own_url else usual_variable
         named = FROM_ENVIRONMENT.fullmatch(key)
         variable = named[1] or named[2] if named else variable_for(key, name, config["apiKey"], conversion)
-    return non_empty(base_url=own_url or url, api_key_env=variable)
+    return non_empty(base_url=url, api_key_env=variable)
 
 
-def _own_url(service: str, config: Entry, conversion: Conversion) -> str:
-    host = config["apiHost"].expect(str, "")
-    entry = config["apiHost"].holding(f"https://{host}/v1") if host else config["apiBaseUrl"]
+def _azure_url(root: str, api: str, deployment: str, config: Entry) -> str:
+    version = config["apiVersion"].expect(str, _AZURE_RESPONSES_VERSION if api == "responses" else _AZURE_CHAT_VERSION)
+    if api == "responses":
+        path = f"/openai/v1/responses?api-version={quote(version)}"
+    else:
+        path = (
+            "/openai/v1" if version == "v1" else f"/openai/deployments/{quote(deployment)}?api-version={quote(version)}"
+        )
+    if not root or "{{" in version:
+        fix = f"it looks like https://NAME.openai.azure.com{path}"
+        config.give_up("promptfoo takes this Azure address from the environment, which is never copied", fix)
+    return root.rstrip("/") + path
+
+
+def _own_url(config: Entry, path: str, conversion: Conversion) -> str:
+    host = config["apiHost"].expect(str, "").removeprefix("https://").rstrip("/")
+    entry = config["apiHost"].holding(f"https://{host}{path}") if host else config["apiBaseUrl"]
     url: str = entry.expect(str, "")
-    if without_secrets(entry, conversion) != entry.value:
+    if "{{" in url or without_secrets(entry, conversion) != entry.value:
         entry.give_up("this address holds a key or reads the environment, which `base_url` cannot", "write a plain one")
     if url and not re.fullmatch(r"https?://(?:[\w.-]+|\[::1\])(?::\d{1,5})?(?:/\S*)?", url):
-        entry.refuse("this is not an http:// or https:// address")
+        entry.give_up("this is not an http:// or https:// address")
     return url
 
 
@@ -247,6 +300,11 @@ class Provider:
         return bool(self.app["type"] == "script")
 
     @property
+    def is_marked(self) -> bool:
+        """Whether it could not be converted, so that a mark stands in for its type."""
+        return isinstance(self.app["type"], dict)
+
+    @property
     def variables(self) -> frozenset[str]:
         return variables_of(self.app, self.entry) if self.app["type"] == "http" else frozenset()
 
@@ -259,8 +317,9 @@ class Provider:
 
 def read_providers(config: Entry, conversion: Conversion) -> list[Provider]:
     given = config["targets"] if config["targets"].is_set else config["providers"]
-    if not given.value:
-        given.refuse("the config has no `providers`", "name a promptfoo config, such as promptfooconfig.yaml")
+    if not given.value:  # promptfoo can take them on its command line
+        mark = conversion.findings.mark(Problem(given.place, "the config has no `providers`"))
+        return [Provider("app", given.holding({}), {"type": mark})]
     providers: list[Provider] = []
     for entry in given.loaded(conversion.folder):
         with conversion.findings.collecting():
@@ -269,7 +328,7 @@ def read_providers(config: Entry, conversion: Conversion) -> list[Provider]:
     return providers
 
 
-def read_provider(entry: Entry, conversion: Conversion) -> Provider:
+def read_provider(entry: Entry, conversion: Conversion, embeds: bool = False) -> Provider:
     if isinstance(entry.value, str):
         identifier, entry = entry, entry.holding({})
     elif len(entry.expect(dict)) == 1 and "id" not in entry.value:  # {openai:gpt-5: {config: ...}}
@@ -278,7 +337,12 @@ def read_provider(entry: Entry, conversion: Conversion) -> Provider:
     else:
         identifier = entry["id"]
     conversion.findings.leave_out_others(entry.fields(), _KEYS, "a provider's")
-    provider = _provider(identifier, entry, conversion)
+    try:
+        provider = _provider(identifier, entry, conversion, embeds)
+        _ = provider.variables
+    except Unconvertible as error:
+        name = slug(re.split(r"[:/]", identifier.value.partition("?")[0].removeprefix("file://"))[0]) or "app"
+        provider = Provider(name, entry, {"type": conversion.findings.mark(error.problems[0])})
     return replace(
         provider,
         name=slug(entry["label"].expect(str, "")) or provider.name,
@@ -287,11 +351,23 @@ def read_provider(entry: Entry, conversion: Conversion) -> Provider:
 
 
 def app_for(provider: Provider, prompt: Prompt, name: str, conversion: Conversion) -> Json:
+    try:
+        app = _app(provider, prompt, name, conversion)
+    except Unconvertible as error:
+        return {"type": conversion.findings.mark(error.problems[0])}
+    if prompt.mark and (provider.is_script or app["type"] == "http"):  # these have no `prompt` of their own
+        place = f"in providers/{slug(name)}.json" if provider.is_script else "in place of {{ prompt }}"
+        return app | {"prompt": {TODO: f"{prompt.mark[TODO]}; it goes {place}, and this key must then be removed"}}
+    return app | non_empty(prompt=prompt.mark)
+
+
+def _app(provider: Provider, prompt: Prompt, name: str, conversion: Conversion) -> Json:
     if provider.app["type"] == "http":
         return with_prompt(provider.app, provider.entry, prompt)
     if provider.is_script:
         file = f"providers/{slug(name)}.json"
-        settings = {key: value for key, value in provider.app.items() if key != "type"} | {"prompt": prompt.template}
+        settings = {key: value for key, value in provider.app.items() if key != "type"}
+        settings["prompt"] = prompt.mark or prompt.template
         conversion.files[file] = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
         conversion.shim(PYTHON_SHIM)  # the provider's shim imports it
         return {"type": "command", "run": [conversion.python, conversion.shim(PROVIDER_SHIM), file], "output": "json"}
@@ -301,6 +377,8 @@ def app_for(provider: Provider, prompt: Prompt, name: str, conversion: Conversio
             conversion.findings.leave_out(prompt.entry, cause, "move the system prompt to the app's `system`")
         return provider.app | {"prompt": _text(prompt.template, prompt.name, conversion)}
     *system, user = (message["content"] for message in prompt.template)
+    if system and "system" in provider.app:
+        provider.entry.give_up("`instructions` beside a system message are not converted", "join the two")
     opening = {"system": _text(system[0], f"{prompt.name}.system", conversion)} if system else {}
     return provider.app | opening | {"prompt": _text(user, prompt.name, conversion)}
 
@@ -312,11 +390,11 @@ def _text(template: str, name: str, conversion: Conversion) -> str | Json:
     return {"file": f"prompts/{name}.md"}
 
 
-def _provider(identifier: Entry, entry: Entry, conversion: Conversion) -> Provider:
+def _provider(identifier: Entry, entry: Entry, conversion: Conversion, embeds: bool) -> Provider:
     config = entry["config"]
     if config.is_file:
         config = config.opened_from(conversion.folder)
-    if app := model_app(identifier, config, conversion):
+    if app := model_app(identifier, config, conversion, embeds):
         answer_format = app.get("params", {}).get("response_format")
         has_schema = isinstance(answer_format, dict) and answer_format.get("type") == "json_schema"
         return Provider(app["model"], entry, app, gives_data=has_schema)
@@ -333,8 +411,9 @@ def _script(identifier: Entry, entry: Entry, config: Entry, conversion: Conversi
     if identifier.value == "echo":
         return Provider("echo", entry, script)
     if kind != "exec" and not (kind in ("python", "file") and re.search(r"\.py(:\w+)?$", rest)):
-        shown = quoted(identifier.value.partition("?")[0])
-        identifier.give_up(f"the provider {shown} has no counterpart", "call it from a `python` or `command` app")
+        shown = quoted(without_secrets(identifier.holding(identifier.value.partition("?")[0]), conversion))
+        fix = "use a `claude` or `openai` app for a model, and a `python` or `command` app for code"
+        identifier.give_up(f"the provider {shown} has no counterpart", fix)
     script["config"] = without_secrets(config, conversion) or {}
     if kind == "exec":
         return Provider("script", entry, script | {"command": _command(identifier.holding(rest), conversion)})

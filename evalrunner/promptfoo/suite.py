@@ -38,7 +38,7 @@ _TYPES = """agent-rubric answer-relevance bleu classifier contains contains-all 
     trajectory:tool-used trace-error-spans trace-span-count trace-span-duration search-rubric webhook word-count"""
 _TYPED = re.compile(rf"(?s)((?:not-)?(?:{'|'.join(_TYPES.split())}))(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?")
 _ALIASES = {"fn": "javascript", "eval": "javascript", "grade": "llm-rubric"}
-_USUAL_THRESHOLD = 0.75  # promptfoo's, for `latency` and `cost` too
+_USUAL_THRESHOLDS = {"latency": 0.75, "cost": 0.75, "context-faithfulness": 0.75, "similar": 0.8}  # promptfoo's
 _THRESHOLD_COLUMN = re.compile(r"__config:__expected([1-9]\d*)?:threshold")
 
 
@@ -81,7 +81,7 @@ def _assertion(cell: str) -> Json:
     if not (typed := _TYPED.fullmatch(cell)):
         return {"type": "equals", "value": cell}
     kind, threshold, value = typed.groups()
-    usual = _USUAL_THRESHOLD if kind.endswith(("latency", "cost")) else None
+    usual = _USUAL_THRESHOLDS.get(kind.removeprefix("not-"))
     return {"type": kind, "value": value and value.strip(), "threshold": float(threshold) if threshold else usual}
 
 
@@ -130,15 +130,25 @@ def read_tests(config: Entry, columns: Collection[str], conversion: Conversion) 
         if not scenario["config"].value:
             conversion.findings.leave_out(scenario, "a scenario with no `config` has no tests", "add `config: [{}]`")
         own = list(_written(scenario["tests"], conversion.folder, columns, conversion))
+        named = _Written(scenario.holding({"metadata": {"scenario": scenario["description"].value}}), conversion.folder)
         for shared in _written(scenario["config"], conversion.folder, columns, conversion):
-            written += [[shared, test] for test in own] or [[shared]]
-    if not config["tests"].value and not config["scenarios"].value:  # promptfoo then runs the prompts once
-        written = [[_Written(config.holding({}), conversion.folder)]]
+            written += [[named, shared, test] for test in own] or [[named, shared]]
     tests = []
     for layers in written:
         with conversion.findings.collecting():
             tests.append(_with_defaults(_test(layers, conversion), default))
+    stored: dict[str, Entry] = {}
+    for test in tests:  # cases share nothing, so one that needs an earlier output is listed and retired
+        for entry in (entry for name, entry in stored.items() if _may_read(test, name, columns)):
+            test.fields["storeOutputAs"] = entry
+        if store := test.options.get("storeOutputAs"):
+            stored[store.expect(str)] = store
     return tests
+
+
+def _may_read(test: Test, name: str, in_prompts: Collection[str]) -> bool:
+    text = repr([entry.value for entry in (*test.variables.values(), *test.assertions)])
+    return name in in_prompts or bool(re.search(rf"(?:\{{[{{%][^}}]*|vars\W+)\b{re.escape(name)}\b", text))
 
 
 def _written(tests: Entry, folder: Path, columns: Collection[str], conversion: Conversion) -> Iterator[_Written]:

@@ -7,10 +7,12 @@ import yaml
 
 from evalrunner.config import load_eval
 from evalrunner.promptfoo import importing
+from tests.fake_api import OPENAI_KEY
 
 HAIKU = "anthropic:messages:claude-haiku-5-5"
-CONTAINS = {"type": "contains", "value": "Paris", "verbatim": True}
-CONFIG = {"prompts": ["About {{q}}"], "providers": [HAIKU], "tests": [{"vars": {"q": "France"}, "assert": [CONTAINS]}]}
+PARIS = {"type": "contains", "value": "Paris"}
+CONTAINS = PARIS | {"verbatim": True}
+CONFIG = {"prompts": ["About {{q}}"], "providers": [HAIKU], "tests": [{"vars": {"q": "France"}, "assert": [PARIS]}]}
 
 
 @pytest.fixture
@@ -73,12 +75,12 @@ def test_whatever_is_left_out_is_listed_with_its_line(convert, evalrunner):
         providers:
           - id: anthropic:messages:claude-haiku-5-5
             config: {temperature: 0, max_tokens: 500}
-          - vertex:gemini-pro
+          - {id: "openai:gpt-4o", delay: 100}
         tests:
           - vars: {q: a}
             assert:
               - {type: contains, value: a}
-              - {type: similar, value: a}
+              - {type: bleu, value: a}
           - vars: {q: b}
             assert: [{type: javascript, value: context.providerResponse.cached}]
           - vars: {q: c}
@@ -92,23 +94,144 @@ def test_whatever_is_left_out_is_listed_with_its_line(convert, evalrunner):
 
     assert result.exit_code == 3
     listed = result.stderr.partition("Not converted:")[2].splitlines()
-    causes = {4: "temperature", 5: "vertex", 10: "similar", 12: "providerResponse", 14: "providerOutput"}
+    causes = {4: "temperature", 5: "delay", 10: "bleu", 12: "providerResponse", 14: "providerOutput"}
     for line, cause in (causes | {17: "threshold", 19: "extensions"}).items():
         assert any(f"pf.yaml:{line}:" in text and cause in text for text in listed)
         assert cause in Path("out/eval.yaml").read_text(encoding="utf-8").partition("name:")[0]
-    assert written("eval.yaml")["app"] == {"type": "claude", "max_tokens": 500, "prompt": "About {{input.q}}"}
+    assert written("eval.yaml")["variants"]["claude-haiku-5-5"] == {"model": "claude-haiku-5-5", "max_tokens": 500}
     assert [case["tags"] for case in written("cases.yaml")] == [["partly-imported"]] * 4
     assert ["retired" in case for case in written("cases.yaml")] == [False, True, True, False]
     assert evalrunner("check", "out/eval.yaml").exit_code == 0
 
 
+HTTP = {"id": "https://app.test", "config": {"body": {"q": "{{prompt}}"}}}
+JUDGED = {"vars": {"q": "a"}, "assert": [PARIS, {"type": "llm-rubric", "value": "Kind", "provider": "vertex:pro"}]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "marked"),
+    [
+        ({"prompts": ["file://code.js"]}, "app.prompt"),
+        ({"prompts": ["{{q}}", "{% broken %}"]}, "variants.prompt-2.prompt"),
+        ({"prompts": ["file://code.js"], "providers": [HTTP]}, "app.prompt"),
+        ({"prompts": ["file://code.js"], "providers": ["echo"]}, "app.prompt"),
+        ({"providers": ["file://code.js"]}, "app.type"),
+        ({"providers": ["vertex:pro", HAIKU]}, "variants.vertex.type"),
+        ({"providers": ["azure:chat:prod"]}, "app.base_url"),
+        ({"providers": []}, "app.type"),
+        ({"tests": "file://code.js"}, "cases[0].file"),
+        ({"tests": [JUDGED]}, "graders[1].model"),
+    ],
+)
+def test_what_cannot_be_converted_is_marked_and_never_runs(convert, evalrunner, write, api, keys, marked):
+    write("code.js", "module.exports = () => 'hi';")
+
+    assert convert(**keys).exit_code == 3
+
+    lines = Path("out/eval.yaml").read_text(encoding="utf-8").splitlines()
+    line = next(n for n, text in enumerate(lines) if "TODO: " in text)
+    for command in ("check", "run"):
+        result = evalrunner(command, "out/eval.yaml")
+        (problem,) = (text for text in result.stderr.splitlines() if "still to be written" in text)
+        assert result.exit_code == 2
+        assert f"eval.yaml:{line}:" in problem
+        assert f"{marked} is still to be written: pf.yaml:" in problem
+    assert not api.requests
+
+
+def test_an_eval_runs_once_its_mark_is_replaced(convert, evalrunner, write, api):
+    write("code.py", "def prompt(context): ...")
+    api.reply = lambda body: "Paris" if "Capital of France" in str(body) else "no"
+    convert(prompts=["file://code.py:prompt"])
+    settings = written("eval.yaml")
+    settings["app"]["prompt"] = "Capital of {{ input.q }}"
+
+    result = evalrunner("run", write("out/eval.yaml", settings), "--json")
+
+    assert json.loads(result.stdout)["variants"][0]["trials"]["passed"] == 1
+
+
+def test_azure_and_the_responses_api_are_called_as_promptfoo_calls_them(convert, evalrunner, api, monkeypatch):
+    monkeypatch.setenv("AZURE_API_KEY", OPENAI_KEY)
+    api.reply = lambda body: "Paris"
+    azure = {"id": "azure:chat:prod", "config": {"apiBaseUrl": api.url, "apiVersion": "2024-10-21"}}
+    settings = {"instructions": "Be brief", "reasoning": {"effort": "low"}, "max_output_tokens": 50}
+    assert convert(providers=[azure, {"id": "openai:responses:gpt-6-sol", "config": settings}]).exit_code == 0
+
+    result = evalrunner("run", "out/eval.yaml", "--json")
+
+    assert [variant["trials"]["passed"] for variant in json.loads(result.stdout)["variants"]] == [1, 1]
+    (sent,) = (body for body in api.requests if body["model"] == "gpt-6-sol")
+    assert "Be brief" in str(sent)
+    assert (sent["reasoning"]["effort"], sent["max_output_tokens"]) == ("low", 50)
+
+
+def test_azures_other_addresses(convert):
+    host = {"apiHost": "shop.openai.azure.com"}
+    providers = [
+        {"id": "azureopenai:chat:a", "config": host},
+        {"id": "azure:responses:b", "config": host},
+        {"id": "azure:chat:c", "config": host | {"apiVersion": "v1"}},
+    ]
+
+    assert convert(providers=providers).exit_code == 0
+
+    assert [variant["base_url"] for variant in written("eval.yaml")["variants"].values()] == [
+        "https://shop.openai.azure.com/openai/deployments/a?api-version=2024-12-01-preview",
+        "https://shop.openai.azure.com/openai/v1/responses?api-version=preview",
+        "https://shop.openai.azure.com/openai/v1",
+    ]
+
+
+def test_only_a_setting_that_changes_the_test_retires_its_case(convert):
+    result = convert("""
+        tags: {suite: nightly}
+        outputPath: results.json
+        prompts: ["{{q}}"]
+        providers: [echo]
+        defaultTest: {options: {timeout: 60000}}
+        tests:
+          - {vars: {q: a}, name: plain, metadata: {rows: {a: 1}}, options: {storeOutputAs: first}}
+          - {vars: {q: "{{first}}"}}
+          - {vars: {q: b}, options: {transformVars: vars}}
+          - {vars: {q: c}, assert: [{type: llm-rubric, value: {an: object}}]}
+    """)
+
+    cases = written("cases.yaml")
+    assert ["retired" in case for case in cases] == [False, True, True, True]
+    assert cases[0]["tags"] == ["suite:nightly"]
+    for said in ("`timeout`", "`name`", "`rows`", "`outputPath`", "`storeOutputAs`", "`transformVars`", "llm-rubric"):
+        assert said in result.stderr
+
+
+def test_assertions_that_ask_a_model_say_which_are_only_near(convert, evalrunner):
+    checks = [{"type": "context-faithfulness"}, {"type": "factuality", "value": "Paris"}]
+
+    result = convert(prompts=["{{context}}"], tests=[{"vars": {"context": "It is Paris"}, "assert": checks}])
+
+    grounded, judge = written("eval.yaml")["graders"]
+    assert (grounded["type"], grounded["context"], grounded["threshold"]) == ("grounded", "context", 0.5)
+    assert judge["rubric"][0].endswith(": Paris")
+    assert (result.exit_code, result.stderr.count("near equivalent")) == (0, 2)
+    assert evalrunner("check", "out/eval.yaml").exit_code == 0
+
+
+@pytest.mark.parametrize(("provider", "extract", "code"), [(HTTP, "$.answer", 0), (HAIKU, None, 3)])
+def test_a_judge_reads_the_field_that_a_transform_picks_from_data(convert, provider, extract, code):
+    check = {"type": "llm-rubric", "value": "Is kind", "transform": "output.answer"}
+
+    result = convert(providers=[provider], tests=[{"vars": {"q": "a"}, "assert": [check]}])
+
+    assert (written("eval.yaml")["graders"][0].get("extract"), result.exit_code) == (extract, code)
+
+
 def test_a_row_that_is_left_out_is_listed_with_its_line(convert, write):
-    write("tests.csv", "q,__expected\na,contains: a\nb,similar(0.8): b\n")
+    write("tests.csv", "q,__expected\na,contains: a\nb,bleu(0.8): b\n")
 
     result = convert(tests="file://tests.csv")
 
     assert result.exit_code == 3
-    assert 'tests.csv:3: the assertion "similar"' in result.stderr
+    assert 'tests.csv:3: the assertion "bleu"' in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -122,7 +245,7 @@ def test_a_row_that_is_left_out_is_listed_with_its_line(convert, write):
     ],
 )
 def test_a_check_that_would_pass_for_lack_of_its_data_is_listed(convert, check, cause):
-    result = convert(tests=[{"vars": {"q": "a", "apiKey": "hush-hush-1"}, "assert": [CONTAINS, check]}])
+    result = convert(tests=[{"vars": {"q": "a", "apiKey": "hush-hush-1"}, "assert": [PARIS, check]}])
 
     assert result.exit_code == 3
     assert cause in result.stderr.partition("Not converted:")[2]
@@ -239,7 +362,8 @@ def test_code_that_cannot_be_loaded_is_no_verdict(convert, evalrunner, api, kind
         ("providers: [echo]\ntests: [{assert: [{type: cost, threshold: low}]}]", "`threshold` must be a number"),
         ("providers: [echo]\ntests: [{assert: [{type: contains-any, value: '\"a'}]}]", "is not a list"),
         ("providers: [echo]\ntests: [$ref: '#/tests/0']", "circle"),
-        ("providers: [vertex:gemini]", "no provider could be converted"),
+        ("targets: [echo]\nredteam: {purpose: A shop}", "no `tests`"),
+        ("providers: [echo]\ntests: []\ndefaultTest: {assert: [{type: is-json}]}", "no `tests`"),
     ],
 )
 def test_a_malformed_config_gets_a_message_and_writes_nothing(convert, text, message):

@@ -41,6 +41,8 @@ def main() -> None:
 
 
 def prompt_of(template: Any, given: str) -> tuple[str, dict[str, Any]]:
+    if isinstance(template, dict):
+        sys.exit(f"the prompt in {sys.argv[1]} is still to be written")
     if template == "{{ input }}":  # the case holds its own messages
         return given, {}
     variables = json.loads(given)
