@@ -20,7 +20,7 @@ from evalrunner.analysis.results import (
     points,
     share,
 )
-from evalrunner.analysis.versions import graded_alike, version_notes
+from evalrunner.analysis.versions import cases_left_out, graded_alike, version_notes
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders.metrics import Metric
 from evalrunner.records import Json, Trial
@@ -35,7 +35,9 @@ VERDICTS = ("worse", "within_noise", "better")
 def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
     """`among` is how many comparisons are made at once: they share one 5% chance of a false finding."""
     a, b = graded_alike(a, b)
-    if not (pairs := shared_cases(a, b)):
+    left_out = cases_left_out(a.run, b.run)
+    edited = set(left_out["changed"])
+    if not (pairs := [(x, y) for x, y in shared_cases(a, b) if x.case.id not in edited]):
         fix = "run both on the same cases: the same --tag, --case or --sample"
         raise InputError(Problem(f"{a.run.folder} and {b.run.folder}", "these runs have no case in common", fix))
     confidence = 1 - 0.05 / among
@@ -78,6 +80,7 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
         "unscored": first["unscored"] + second["unscored"],
         "only_in_a": len(a.cases) - len(pairs),
         "only_in_b": len(b.cases) - len(pairs),
+        "left_out": left_out,
         "by_tag": {tag: _row(group, confidence) for tag, group in tags.items()},
         **_ratio_fields("cost_ratio", costs.ratio(confidence)),
         **_ratio_fields("latency_ratio", latencies.ratio(confidence)),
@@ -85,7 +88,8 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
         "notes": [
             *_crash_notes(first, second, answered, confidence),
             *_metric_notes(a.measurements, scored, metrics),
-            *_notes(a, b, len(pairs), among),
+            *_case_notes(a, b, len(pairs), left_out),
+            *_notes(a, b, among),
         ],
     }
 
@@ -268,14 +272,25 @@ def _crash_notes(a: Json, b: Json, answered: Sequence[Pair], confidence: float) 
         yield f"The changed app crashed in {count(b['crashed'], 'trial')}, and a crash scores 0."
 
 
-def _notes(a: VariantResults, b: VariantResults, shared: int, among: int) -> list[str]:
+def _case_notes(a: VariantResults, b: VariantResults, shared: int, left_out: Json) -> Iterator[str]:
+    """Retiring or editing the cases that a change broke would hide the harm, so those that passed are named."""
+    words = {"added": "added", "changed": "edited", "removed": "retired or removed"}
+    if changes := [f"{len(ids):,} {words[kind]}" for kind, ids in left_out.items() if ids]:
+        yield f"The cases have changed ({', '.join(changes)}); only the {shared:,} unchanged are compared."
+    elif not len(a.cases) == len(b.cases) == shared:
+        sizes = f"A has {len(a.cases):,} and B has {len(b.cases):,}"
+        yield f"The runs selected different cases ({sizes}); only the {shared:,} in both are compared."
+    passing = {result.case.id for result in a.scored if result.passes}
+    for kind in ("removed", "changed"):
+        if ids := [name for name in left_out[kind] if name in passing]:
+            yield f"This leaves out {count(len(ids), 'case')} that passed before, now {words[kind]}: {listed(ids)}."
+
+
+def _notes(a: VariantResults, b: VariantResults, among: int) -> list[str]:
     notes = version_notes(a.run.manifest, b.run.manifest)
     for folder, retried in {side.run.folder: side.run.manifest.retried_crashed for side in (a, b)}.items():
         if retried:
             notes.append(f"{folder.name} ran {count(retried, 'crashed trial')} again, which flatters its score.")
-    if not len(a.cases) == len(b.cases) == shared:
-        sizes = f"A has {len(a.cases):,} and B has {len(b.cases):,}"
-        notes.append(f"The runs selected different cases ({sizes}); only the {shared:,} in both are compared.")
     if among > 1:
         notes.append(f"The intervals are widened to allow for {among} comparisons.")
     return notes

@@ -22,23 +22,24 @@ from evalrunner.analysis.results import (
     results_by_variant,
     split_folder_and_variant,
 )
-from evalrunner.analysis.versions import check_gradable_alike, is_same_test
+from evalrunner.analysis.versions import check_gradable_alike, has_same_graders, is_same_test
+from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem, as_argument, did_you_mean
 from evalrunner.records import Json
-from evalrunner.settings import Settings
 from evalrunner.stats import percentile
 from evalrunner.store import Manifest, StoredRun, open_run, read_manifest
 from evalrunner.wording import count
 
 
-def check_baseline(settings: Settings, folder: Path, version: str, variants: Sequence[str] = ()) -> list[Problem]:
-    """Why the gate could not be decided for these variants, before anything is spent. `folder` is the eval's."""
+def check_baseline(evaluation: Eval) -> list[Problem]:
+    """Why the gate could not be decided, before anything is spent."""
+    settings, variants = evaluation.settings, [variant.id for variant in evaluation.variants]
     if not (named := settings.gates.no_regression):
         return []
-    path, chosen = split_folder_and_variant(named, folder)
+    path, chosen = split_folder_and_variant(named, evaluation.folder)
     try:
         manifest = read_manifest(path)
-        if not is_same_test(manifest, version, settings):
+        if not (is_same_test(manifest, evaluation.version, settings) or _shares_cases(manifest, evaluation)):
             regrade = f"evalrunner regrade {as_argument(path)} --out NEW"
             fix = f"run the baseline's app again, or if only graders changed: {regrade}"
             raise InputError(Problem(str(path), "it is a run of another version of the eval", fix))
@@ -49,6 +50,18 @@ def check_baseline(settings: Settings, folder: Path, version: str, variants: Seq
             Problem(found.place, f"the no_regression baseline: {found.cause}", found.fix) for found in error.problems
         ]
     return []
+
+
+def _shares_cases(baseline: Manifest, evaluation: Eval) -> bool:
+    """Whether only the cases differ, and not all of them."""
+    if not has_same_graders(baseline, evaluation.grader_hashes, evaluation.settings):
+        return False
+    old, new = (
+        parts and parts.columns.keys() for parts in (baseline.settings.version_parts, evaluation.settings.version_parts)
+    )
+    if old != new:  # then a case's hash may change although the case has not
+        return not baseline.case_hashes.keys().isdisjoint(evaluation.case_hashes)
+    return not baseline.case_hashes.items().isdisjoint(evaluation.case_hashes.items())
 
 
 def _baselines_of(run: StoredRun, named: str) -> dict[str, VariantResults]:

@@ -1,7 +1,8 @@
 """Whether two runs' scores can be compared.
 
-Scores of different eval versions are never compared; the error says what differs and what to do. Answers that were
-graded by older rules are graded again, so that a change in the grading is never counted as a change in the app.
+Only cases that are the same, and are graded in the same way, are compared; the error says what differs and what to do.
+Answers that were graded by older rules are graded again, so that a change in the grading is never counted as a change
+in the app.
 """
 
 import re
@@ -25,7 +26,7 @@ from evalrunner.project import changed_hashes
 from evalrunner.project.user_code import command_source, function_source
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, key_of
 from evalrunner.settings import Settings
-from evalrunner.store import SECRETS, Manifest, StoredRun, open_run, read_manifest
+from evalrunner.store import SECRETS, Manifest, StoredRun, digest, open_run, read_manifest
 from evalrunner.store.secrets import SecretLost
 from evalrunner.templates import template_names
 from evalrunner.user_json import json_path
@@ -85,6 +86,35 @@ def is_same_test(run: Manifest, version: str, settings: Settings) -> bool:
     return is_same or are_comparable(run.settings, settings)
 
 
+def has_same_graders(run: Manifest, grader_hashes: Mapping[str, str], settings: Settings) -> bool:
+    """Whether a stored run can be compared with one of these graders and settings, on the cases that are unchanged."""
+    return bool(run.case_hashes) and run.grader_hashes == grader_hashes and not shared_changes(run.settings, settings)
+
+
+def cases_left_out(a: StoredRun, b: StoredRun) -> Json:
+    """The ids of the cases that were added, changed and removed from A's eval to B's."""
+    if a is b or is_same_test(a.manifest, b.manifest.eval_version, b.manifest.settings):
+        return _changes({}, {})
+    changes = case_changes(a.manifest, b.manifest.case_hashes)
+    first, second = (side.manifest.settings.version_parts for side in (a, b))
+    if first and second and first.columns.keys() != second.columns.keys():  # which by itself changes a case's hash
+        pairs = ((name, a.cases_by_id.get(name), b.cases_by_id.get(name)) for name in changes["changed"])
+        changes["changed"] = [name for name, old, new in pairs if old and new and not _is_same_case(old, new)]
+    return changes
+
+
+def _is_same_case(old: Case, new: Case) -> bool:
+    """A case that has files may have changed unseen, since only their paths are stored."""
+    has_files = old.attachments or old.workspace or old.graders
+    return not has_files and sets_same_task(old, new) and all(old.vars.get(k, v) == v for k, v in new.vars.items())
+
+
+def sets_same_task(old: Case, new: Case) -> bool:
+    """Apart from their columns."""
+    parts = ("input", "expected", "graders", "rubric", "turns", "state", "workspace", "attachments")
+    return all(digest(getattr(old, part)) == digest(getattr(new, part)) for part in parts)
+
+
 def version_notes(a: Manifest, b: Manifest) -> list[str]:
     """For two runs that can be compared."""
     notes = list(filter(None, [a.settings.graded_again, b.settings.graded_again]))
@@ -92,7 +122,7 @@ def version_notes(a: Manifest, b: Manifest) -> list[str]:
     if a.eval_version == b.eval_version or not (first and second):
         return notes
     if columns := sorted(first.columns.keys() ^ second.columns.keys()):
-        notes.append(f"The cases and graders are the same, but only one run reads: {', '.join(columns)}.")
+        notes.append(f"The compared cases and the graders are the same, but only one run reads: {', '.join(columns)}.")
     if is_older(a.settings) != is_older(b.settings) and (helpers := helpers_of(a.settings) or helpers_of(b.settings)):
         notes.append(
             f"The older run did not record the files that its graders use ({listed(helpers)}). "
@@ -104,6 +134,10 @@ def version_notes(a: Manifest, b: Manifest) -> list[str]:
 def require_same_version(a: StoredRun, b: StoredRun) -> None:
     first, second = a.manifest, b.manifest
     if is_same_test(first, second.eval_version, second.settings):
+        return
+    if has_same_graders(first, second.grader_hashes, second.settings) and (
+        (a.cases_by_id.keys() & b.cases_by_id.keys()).difference(cases_left_out(a, b)["changed"])
+    ):
         return
     shared = shared_changes(first.settings, second.settings)
     cases = _listed("case", _changes(first.case_hashes, second.case_hashes))

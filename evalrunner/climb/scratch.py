@@ -4,8 +4,6 @@ The copy is made once. Before each run, what the last one wrote is undone, and t
 """
 
 import os
-import re
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,15 +15,16 @@ from evalrunner.climb.records import Candidate
 from evalrunner.climb.targets import text_of
 from evalrunner.config import Eval, load_eval
 from evalrunner.errors import InputError, Problem
-from evalrunner.project import find_python, import_path_of, import_roots, real
+from evalrunner.project import import_roots, real
 from evalrunner.project.borrowing import Borrowing
-from evalrunner.project.dependencies import names_file, source_of
+from evalrunner.project.dependencies import names_file
 from evalrunner.project.environment import read_environment
 from evalrunner.project.imports import project_marks
 from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.project.user_code import code_files, code_used_by
 from evalrunner.records import as_text
-from evalrunner.running.files import project_of, workspaces_of
+from evalrunner.running.files import project_of
+from evalrunner.running.isolated import borrowing_for, interpreters, redirect_imports
 from evalrunner.running.quoted import cases_in_app_files
 from evalrunner.settings import Gates
 from evalrunner.store import write_file
@@ -33,7 +32,6 @@ from evalrunner.store.files import relative, writing
 from evalrunner.wording import listed
 
 _LONG_AGO_NS = 10**9
-_PART_OF_PATH = re.compile(r"""["'/]([\w.-]{1,60})(?=["'/])""")
 
 
 class Scratch:
@@ -135,19 +133,9 @@ def _borrowing(plan: Plan, hidden: frozenset[Path]) -> Borrowing:
         if any(map(needed.is_relative_to, listed_under("empty"))):
             cause = f"`empty` covers {needed.name}, which every candidate needs"
             raise InputError(Problem(plan.document.place("isolation", "empty"), cause, "name only the caches"))
-    code = code_used_by([app, *app.get("tools", ())], evaluation.folder, never=evaluation.case_files)
-    variables = read_environment(app, evaluation.folder)
-    texts = [*map(source_of, code), *(f"/{value}/" for value in variables.values())]
-    toolchains = (name for workspace in workspaces_of(evaluation) for name in workspace.get("read_only", ()))
-    return Borrowing(
-        root=plan.root,
-        hidden=hidden,
-        shared=frozenset(real(evaluation.folder / name) for name in toolchains),
-        keep=listed_under("keep") | {*map(real, evaluation.app_files), *plan.targets.paths},
-        empty=listed_under("empty"),
-        names=frozenset(name for text in texts for name in _PART_OF_PATH.findall(text)),
-        own_variables=frozenset(variables),
-    )
+    borrowing = borrowing_for(evaluation, [app], plan.root)
+    keep = borrowing.keep | listed_under("keep") | {*plan.targets.paths}
+    return replace(borrowing, hidden=hidden, keep=keep, empty=listed_under("empty"))
 
 
 def cases_in_reach(plan: Plan) -> dict[str, list[str]]:
@@ -192,22 +180,15 @@ def import_environment(scratch: Scratch) -> dict[str, str]:
     env = os.environ | read_environment(plan.variant.app, plan.evaluation.folder)
     packages = dict(_packages_with_targets(plan))
     parts = {PurePosixPath(part).stem for path in plan.targets.paths for part in path.parts}
-    names, folders = {*parts, *packages}, []
-    for python in _interpreters(plan):
-        imports = import_path_of(python, env, names)
-        folders += imports.folders
-        folders += [packages[name].parent for name in packages if name in imports.found]  # installed, not as editable
-    inside = (folder for folder in folders if folder.is_relative_to(plan.root) and copy.has(folder))
-    copies = dict.fromkeys(str(copy.place_of(folder)) for folder in inside)
-    extra = {"PYTHONPATH": os.pathsep.join(filter(None, [*copies, env.get("PYTHONPATH")]))} if copies else {}
-    for python in _interpreters(plan):
-        for name, place in import_path_of(python, env | extra, names).found.items():
-            if _hides_targets(plan, place):
-                cause = f"{python} would import {name} from {place}, and so never see a candidate's targets"
-                fix = f"install it in a way that PYTHONPATH can override, from a folder called {name}"
-                if not place.parent.is_relative_to(plan.root):
-                    fix = f"set `root` to {place.parent}, so that the whole package is copied"
-                raise InputError(Problem(plan.document.place("targets"), cause, fix))
+    pythons = interpreters(plan.evaluation, plan.variant.app)
+    extra, imports = redirect_imports(copy, plan.root, pythons, env, packages, parts)
+    for python, name, place in imports:
+        if _hides_targets(plan, place):
+            cause = f"{python} would import {name} from {place}, and so never see a candidate's targets"
+            fix = f"install it in a way that PYTHONPATH can override, from a folder called {name}"
+            if not place.parent.is_relative_to(plan.root):
+                fix = f"set `root` to {place.parent}, so that the whole package is copied"
+            raise InputError(Problem(plan.document.place("targets"), cause, fix))
     return extra
 
 
@@ -219,16 +200,6 @@ def _hides_targets(plan: Plan, place: Path) -> bool:
     """
     is_package = place.parent.is_relative_to(plan.root) or (place / "__init__.py").exists()
     return is_package and any(path.is_relative_to(place) for path in plan.targets.paths)
-
-
-def _interpreters(plan: Plan) -> list[Path]:
-    app, folder, default = plan.variant.app, plan.evaluation.folder, plan.evaluation.settings.python
-    found = [find_python(folder, spec.get("python", default)) for spec in (app, *app.get("tools", ()))]
-    program = app.get("run", [""])[0]
-    if os.path.basename(program).startswith("python"):
-        path = shutil.which(folder / app.get("cwd", ".") / program if os.path.dirname(program) else program)
-        found = [Path(os.path.abspath(path))] if path else found
-    return list(dict.fromkeys(found))
 
 
 def _packages_with_targets(plan: Plan) -> Iterator[tuple[str, Path]]:

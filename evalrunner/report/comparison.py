@@ -107,5 +107,10 @@ def print_comparison(comparison: Json) -> None:
     print_line(wording.change(comparison), f"\n{words}:", tone)
     for line in (*wording.caveats(comparison), *wording.ratios(comparison)):
         print_line(line)
+    print_changes(comparison)
+
+
+def print_changes(comparison: Json) -> None:
+    """The cases that were broken and fixed."""
     for name, ids in wording.changes(comparison).items():
         print_line(some_ids(ids), f"{len(ids):,} {wording.CHANGES[name]}:")

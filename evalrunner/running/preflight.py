@@ -33,8 +33,7 @@ async def check_runnable(evaluation: Eval, options: Options | None = None) -> li
 
 
 def refuse_bad_baseline(evaluation: Eval) -> None:
-    variants = [variant.id for variant in evaluation.variants]
-    if problems := check_baseline(evaluation.settings, evaluation.folder, evaluation.version, variants):
+    if problems := check_baseline(evaluation):
         raise InputError(*problems)
 
 

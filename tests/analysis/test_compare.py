@@ -104,6 +104,25 @@ def test_different_eval_versions_are_refused_with_what_differs(evalrunner, write
     assert named in result.stderr and fix in result.stderr
 
 
+@pytest.mark.parametrize("prompt", ["{{ input }}", "{{ input }} {{ hint }}"])
+def test_when_the_cases_change_the_unchanged_are_paired_and_the_lost_passes_are_named(
+    evalrunner, write_eval, api, prompt
+):
+    cases = [{"id": name, "input": name, "expected": "ok", "vars": {"hint": "h"}} for name in "abcd"]
+    evalrunner("run", write_eval(cases), "--out", "old")
+    cases[0]["retired"], cases[1]["expected"] = "the change broke it", "other"
+    cases.append({"id": "e", "input": "e", "expected": "ok", "vars": {"hint": "h"}})
+    file = write_eval(cases, app={"type": "claude", "prompt": prompt}, gates={"no_regression": "old"})
+
+    gated, compared = evalrunner("run", file, "--out", "new"), evalrunner("compare", "old", "new")
+
+    for result in (gated, compared):
+        assert result.exit_code == 0, result.stderr
+        assert "(1 added, 1 edited, 1 retired or removed); only the 2 unchanged" in result.stdout
+        assert "1 case that passed before, now retired or removed: a." in result.stdout
+        assert "1 case that passed before, now edited: b." in result.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -1,10 +1,11 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from evalrunner.analysis.gates import check_baseline
 from evalrunner.analysis.summary import summarise
-from evalrunner.settings import Settings
+from evalrunner.config import load_eval
 
 
 def verdicts(run):
@@ -95,14 +96,22 @@ def test_a_report_without_the_baseline_is_undecided(stored, evalrunner):
         ("main:c", "v1", '"c"'),
     ],
 )
-def test_an_unusable_baseline_is_found_before_the_run(stored, tmp_path, named, version, cause):
+def test_an_unusable_baseline_is_found_before_the_run(stored, write_eval, named, version, cause):
     stored({"a": "1", "b": "1"}, "main")
 
-    [problem] = check_baseline(Settings.of({"gates": {"no_regression": named}}), tmp_path, version, ["default"])
+    def problems(named, version, variant):
+        file = write_eval(
+            [{"input": "q", "expected": "a", "output": "a"}],
+            app={"type": "recorded"},
+            variants={variant: {}},
+            gates={"no_regression": named},
+        )
+        return check_baseline(replace(load_eval(file), version=version))
+
+    [problem] = problems(named, version, "other")
 
     assert cause in problem.cause and problem.fix
-    settings = {"app": {"type": "claude"}, "gates": {"no_regression": "main"}}
-    assert check_baseline(Settings.of(settings), tmp_path, "v1", ["b"]) == []
+    assert problems("main", "v1", "b") == []
 
 
 def test_a_pull_request_that_regresses_fails_its_run(evalrunner, write_eval):
