@@ -237,6 +237,7 @@ def _multiple(rules: Rules, multiple: Interval | None) -> str:
 
 
 SEALED_ALPHA = 0.025
+UNSEALED_ALPHA = 0.02  # at most: some luck of the choice is left even where the trials are too noisy to show it
 LOOK_WEIGHT = 5  # a candidate judged on the cases counts as several, since kept patches build on each other's luck
 PADDING = 2  # shrinks the correlation where few cases move; there the interval's pseudo-cases are protection enough
 # With fewer trials a side, the verdict takes more repeats, up to twice the eval's.
@@ -302,7 +303,7 @@ def alpha_for(looks: int, choosing: list[float], fresh: list[float]) -> float:
     xs, ys = _centred(choosing), _centred(fresh)
     spread = sqrt((sum(x * x for x in xs) + PADDING) * (sum(y * y for y in ys) + PADDING))
     alike = max(0.0, sum(x * y for x, y in zip(xs, ys, strict=True)) / spread)
-    return min(SEALED_ALPHA, 0.05 / float((LOOK_WEIGHT * max(looks, 1)) ** alike))
+    return min(UNSEALED_ALPHA, 0.05 / float((LOOK_WEIGHT * max(looks, 1)) ** alike))
 
 
 def _centred(values: list[float]) -> list[float]:

@@ -65,7 +65,7 @@ def test_a_deterministic_app_pays_for_its_looks_and_a_noisy_one_does_not():
     choosing, other = [1, 0, 0, -1] * 20, [0, 1, -1, 0] * 20
 
     assert alpha_for(20, choosing, choosing) < alpha_for(4, choosing, choosing) < 0.005
-    assert alpha_for(20, choosing, other) == 0.025
+    assert alpha_for(20, choosing, other) == 0.02
 
 
 def test_in_simulation_noise_is_not_merged_and_real_gains_are():
