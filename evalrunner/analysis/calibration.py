@@ -28,6 +28,7 @@ _NOTES = {
     "crashed": "on trials in which the app crashed, so there is no answer to label",
     "strays": "for trials that this run does not have",
     "uncovered": "on cases that this grader does not cover",
+    "unsigned": "of unknown origin, and may be model-labelled. A `labelled_by` column says person or model",
 }
 
 
@@ -71,6 +72,7 @@ def measure_agreement(
         "crashed": len(crashed),
         "strays": len(strays),
         "uncovered": len(graded) - len(applicable),
+        "unsigned": sum(not check.label.labelled_by for check in checks),
     }
     agreement, worst = _agreement(checks), _agreement([*counted, *undone])
     beyond_chance = kappa([check.label.passed for check in checks], [check.grade.passed for check in checks])
@@ -257,7 +259,7 @@ def _disagreements(run: StoredRun, checks: Sequence[_GradedLabel]) -> list[Json]
             "output": outputs.get(key),
             "reason": grade.reason,
             "note": label.note,
-            "labelled_by": "model" if label.by_model else "person",
+            "labelled_by": label.labelled_by or "unknown",
             "revised": label.revised,
         }
         for key, label, grade in checks

@@ -33,7 +33,8 @@ class AnswerLabel:
     variant: str | None = None  # None: whichever is being calibrated
     repeat: int | None = None  # None: every repeat
     note: str = ""
-    by_model: bool = False
+    labelled_by: str = ""  # person or model; empty if the file does not say
+    labeller: str = ""  # the person's name
     revised: bool = False  # it now says the opposite
     undone: bool = False  # it was taken back
     answer_hash: str = ""
@@ -44,6 +45,10 @@ class AnswerLabel:
     position: int | None = None  # in the page's sample, from 0. A gap shows that an answer was skipped
 
     @property
+    def by_model(self) -> bool:
+        return self.labelled_by == "model"
+
+    @property
     def latest(self) -> bool:
         return self.passed != self.revised
 
@@ -51,9 +56,10 @@ class AnswerLabel:
         """As a line of a label file. Where the label is undone, `label` is blank."""
         line: Json = {"case_id": self.case_id, "variant": self.variant, "repeat": self.repeat}
         line |= {"label": "", "undone": label_word(self.passed)} if self.undone else {"label": label_word(self.latest)}
-        line |= {"note": self.note, "labelled_by": "model" if self.by_model else "person", "revised": self.revised}
+        line |= {"note": self.note, "labelled_by": self.labelled_by, "revised": self.revised}
         line |= {} if self.position is None else {"position": self.position}
-        return line | {name: getattr(self, name) for name in (*_FROM_THE_PAGE, "answer_hash") if getattr(self, name)}
+        optional = (*_FROM_THE_PAGE, "answer_hash", "labeller")
+        return line | {name: getattr(self, name) for name in optional if getattr(self, name)}
 
     def after(self, earlier: "AnswerLabel | None") -> "AnswerLabel":
         """The label that counts when this one follows another on the same answer. An older export changes nothing."""
@@ -112,8 +118,8 @@ def labels_from_column(cases: Iterable[Case], column: str, passing: str | None =
             by_key = {"expected": case.expected} | {column_key(name): cell for name, cell in cells.items()}
             try:
                 if (passed := _verdict(by_key.get(column_key(column)), passing, case.place)) is not None:
-                    by_model = _by_model(by_key.get("labelled_by"), case.place)
-                    labels.append(AnswerLabel(case.id, passed, case.place, repeat=repeat, by_model=by_model))
+                    by = _labelled_by(by_key.get("labelled_by"), case.place)
+                    labels.append(AnswerLabel(case.id, passed, case.place, repeat=repeat, labelled_by=by))
             except InputError as error:
                 problems += error.problems
     if column_key(column) not in map(column_key, names):
@@ -150,7 +156,8 @@ def _label(row: Row, headers: dict[str, str], id_name: str, latest: bool | None)
         variant=cell("variant") or None,
         repeat=int(repeat) if repeat else None,
         note=cell("note"),
-        by_model=_by_model(cell("labelled_by"), row.place),
+        labelled_by=_labelled_by(cell("labelled_by"), row.place),
+        labeller=cell("labeller"),
         revised=revised,
         undone=latest is None,
         answer_hash=cell("answer_hash"),
@@ -171,10 +178,10 @@ def _verdict(cell: Any, passing: str | None, place: str) -> bool | None:
     return word in _PASS
 
 
-def _by_model(cell: Any, place: str) -> bool:
+def _labelled_by(cell: Any, place: str) -> str:
     if (word := as_text(cell).strip().casefold()) not in ("", "person", "human", "model"):
         raise InputError(Problem(place, f'labelled_by is "{word[:40]}"', 'write "person" or "model"'))
-    return word == "model"
+    return "person" if word == "human" else word
 
 
 def _checked(labels: list[AnswerLabel], problems: list[Problem], source: str) -> list[AnswerLabel]:

@@ -1,6 +1,6 @@
 """Making an eval and keeping it current.
 
-init    files
+init    files, skill
 build   guided/
 review  case_review, decisions, approvals; answer_review
 cases   promoting, case_edits

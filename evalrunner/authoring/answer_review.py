@@ -21,6 +21,7 @@ from evalrunner.analysis.labels import (
     match_labels,
     undone_file,
 )
+from evalrunner.authoring.approvals import Reviewer
 from evalrunner.authoring.files import keep_export_out_of_git
 from evalrunner.cases import Row, read_rows
 from evalrunner.cases.files import Warn
@@ -40,6 +41,7 @@ _Slot = tuple[Key, str, bool]  # an answer has one label for each grader from a 
 
 class ImportedLabels(NamedTuple):
     added: int
+    by_model: int  # of those added
     removed: int
     unchanged: int  # imported before, or older than the label that the run has
     strays: int  # for cases that this run does not have
@@ -148,7 +150,7 @@ def _given_before(run: StoredRun, answers: Mapping[Key, str], grader: str | None
     return given
 
 
-def import_labels(folder: Path, export: Path, by_model: bool, warn: Warn) -> ImportedLabels:
+def import_labels(folder: Path, export: Path, reviewer: Reviewer, warn: Warn) -> ImportedLabels:
     """Adds them to the run's own file. A new label replaces an old one, but a model's never replaces a person's."""
     run, rows = open_run(folder), _stored_rows(folder)
     matched, strays = match_labels(run, labels := labels_from_file(export, warn))
@@ -158,10 +160,7 @@ def import_labels(folder: Path, export: Path, by_model: bool, warn: Warn) -> Imp
     stored = locate_labels(run, labels_in(rows, str(folder / LABELS)))[0]
     before = _merged({}, stored)
     answers = answer_hashes(run, [key for key, _ in matched])
-    new = [
-        (key, replace(label, by_model=by_model or label.by_model, answer_hash=answers.get(key, "")))
-        for key, label in matched
-    ]
+    new = [(key, replace(_signed(label, reviewer), answer_hash=answers.get(key, ""))) for key, label in matched]
     after = _merged(before, new)
     changed = [label for slot, label in after.items() if slot not in before or label.line() != before[slot].line()]
     keep_export_out_of_git(export, [folder])
@@ -171,9 +170,14 @@ def import_labels(folder: Path, export: Path, by_model: bool, warn: Warn) -> Imp
     lines += [("undone" in values, values) for place, values in written.items() if place not in places]
     _store(folder, [line for undone, line in lines if not undone], [line for undone, line in lines if undone])
     removed = sum(label.undone for label in changed)
-    return ImportedLabels(
-        len(changed) - removed, removed, max(len(new) - len(changed), 0), len(strays), grader_of(run, labels)
-    )
+    by_model, unchanged = sum(label.by_model and not label.undone for label in changed), max(len(new) - len(changed), 0)
+    return ImportedLabels(len(changed) - removed, by_model, removed, unchanged, len(strays), grader_of(run, labels))
+
+
+def _signed(label: AnswerLabel, reviewer: Reviewer) -> AnswerLabel:
+    if reviewer.counts_as_model(label.labelled_by):
+        return replace(label, labelled_by="model")
+    return replace(label, labelled_by="person", labeller=label.labeller or reviewer.name)
 
 
 def _merged(earlier: dict[_Slot, AnswerLabel], labels: Iterable[tuple[Key, AnswerLabel]]) -> dict[_Slot, AnswerLabel]:

@@ -3,7 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from evalrunner.config import Eval
 from evalrunner.config.evaluation import Approvals, approvals_file, has_conflict, read_approvals
@@ -11,6 +11,19 @@ from evalrunner.errors import FatalError
 from evalrunner.project import git_origin
 from evalrunner.records import Json
 from evalrunner.store import digest, write_json
+
+
+@dataclass(frozen=True)
+class Reviewer:
+    """Who a command speaks for. A line that says who made it needs nobody to speak for it."""
+
+    name: str = ""  # --by
+    is_model: bool = False  # --by-model, which overrules the lines
+    is_at_terminal: bool = False
+
+    def counts_as_model(self, marked: str) -> bool:
+        """A caller with no terminal may be a coding agent, so it must name the person."""
+        return self.is_model or (marked == "model" if marked else not (self.name or self.is_at_terminal))
 
 
 def eval_id(evaluation: Eval) -> str:
@@ -40,10 +53,11 @@ def note_importing(evaluation: Eval, results: Mapping[str, str]) -> None:
 
 def approve(
     evaluation: Eval,
-    by_person: Iterable[str],
+    by_person: Collection[str],
     by_model: Iterable[str] = (),
     decisions: Mapping[str, str] = {},
     cleared: Collection[str] = (),
+    reviewer: str = "",
 ) -> None:
     """Approves these cases as they are now, and forgets the `cleared` ones and those that the eval no longer runs.
 
@@ -56,11 +70,13 @@ def approve(
         return {name: both[name] for name in sorted(both) if name in hashes and name not in cleared}
 
     person, model = merged(old.approved, by_person), merged(old.approved_by_model, by_model)
+    reviewers = old.reviewers | dict.fromkeys(by_person, reviewer)
     new = replace(
         old,
         graders=evaluation.grader_hashes,
         approved=person,
         approved_by_model={name: value for name, value in model.items() if person.get(name) != hashes[name]},
+        reviewers={name: reviewers[name] for name in person if reviewers.get(name)},
         imported={
             name: old.imported.get(name) or decisions.get(name, "") for name in sorted({*old.imported, *decisions})
         },

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from evalrunner.authoring.approvals import approve, eval_id, note_importing, review_status
+from evalrunner.authoring.approvals import Reviewer, approve, eval_id, note_importing, review_status
 from evalrunner.authoring.case_edits import PendingEdits, is_reason, plan_edits
 from evalrunner.authoring.case_review import (
     COLUMN,
@@ -24,7 +24,7 @@ from evalrunner.authoring.case_review import (
 from evalrunner.authoring.files import keep_export_out_of_git
 from evalrunner.cases import read_rows
 from evalrunner.cases.files import is_table
-from evalrunner.config import Eval, load_eval
+from evalrunner.config import Eval, load_eval, select
 from evalrunner.config.evaluation import Approvals, approvals_file, read_approvals
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json, as_text
@@ -39,7 +39,7 @@ class Decision:
     hash: str
     decision: Literal["approve", "reject", "clear"]  # `clear` takes back the decisions in `replaces`
     reason: str = ""
-    reviewed_by: Literal["person", "model"] = "person"
+    reviewed_by: Literal["person", "model", ""] = ""
     # These only where they were changed:
     tags: list[str] | None = None
     tags_before: list[str] | None = None
@@ -66,13 +66,14 @@ class ReviewOutcome:
     retired: int = 0
     cleared: int = 0
     repeated: int = 0  # imported before
+    by_model: int = 0  # of the decisions that were applied
     unreviewed: int = 0
     unapplied: list[Problem] = field(default_factory=list)
 
 
-def import_decisions(eval_file: Path, export: Path, by_model: bool) -> ReviewOutcome:
+def import_decisions(eval_file: Path, export: Path, reviewer: Reviewer) -> ReviewOutcome:
     evaluation, outcome = load_eval(eval_file), ReviewOutcome()
-    lines = _read(export, by_model)
+    lines = _read(export, reviewer)
     _refuse_another_evals(lines, evaluation)
     keep_export_out_of_git(export, evaluation.case_files)
     editor = _Editor(eval_file, evaluation)
@@ -93,15 +94,27 @@ def import_decisions(eval_file: Path, export: Path, by_model: bool) -> ReviewOut
     changed = [decision for decision in kept if edits[decision.case_id] or editor.was_begun(decision)]
     cleared = [decision.case_id for decision in kept if decision.decision == "clear" and editor.follows(decision)]
     if made:
-        _commit(plan, made, changed, cleared)
+        _commit(plan, made, changed, cleared, reviewer.name)
     outcome.approved = sum(decision.decision == "approve" for decision in kept)
     outcome.edited = sum(decision.decision == "approve" for decision in changed)
     outcome.retired, outcome.cleared = len(made) - len(kept), len(cleared)
+    outcome.by_model = sum(decision.reviewed_by == "model" for decision in made)
     outcome.unreviewed = review_status(plan.evaluation)["unreviewed"]
     return outcome
 
 
-def _commit(plan: PendingEdits, made: Sequence[Decision], changed: Sequence[Decision], cleared: Sequence[str]) -> None:
+def approve_cases(eval_file: Path, ids: Sequence[str], reviewer: Reviewer) -> ReviewOutcome:
+    """Approves these cases, or all, as they are now."""
+    evaluation = load_eval(eval_file)
+    chosen, by_model = [case.id for case in select(evaluation, ids=ids).cases], reviewer.counts_as_model("")
+    approve(evaluation, [] if by_model else chosen, chosen if by_model else [], reviewer=reviewer.name)
+    unreviewed = review_status(evaluation)["unreviewed"]
+    return ReviewOutcome(approved=len(chosen), by_model=len(chosen) * by_model, unreviewed=unreviewed)
+
+
+def _commit(
+    plan: PendingEdits, made: Sequence[Decision], changed: Sequence[Decision], cleared: Sequence[str], reviewer: str
+) -> None:
     evaluation = plan.evaluation
     cases = {case.id: case for case in evaluation.cases}
     results = {
@@ -115,7 +128,7 @@ def _commit(plan: PendingEdits, made: Sequence[Decision], changed: Sequence[Deci
         approved[decision.reviewed_by].append(decision.case_id)
     replaced = {earlier.decision_id: "" for decision in made for earlier in decision.replaces}
     imported = {name: result for name, result in (replaced | results).items() if name}
-    approve(evaluation, approved["person"], approved["model"], imported, cleared)
+    approve(evaluation, approved["person"], approved["model"], imported, cleared, reviewer)
 
 
 def _result(decision: Decision, case: Case, evaluation: Eval) -> str:
@@ -123,7 +136,7 @@ def _result(decision: Decision, case: Case, evaluation: Eval) -> str:
     return digest([evaluation.case_hashes[case.id], [field_value(case, name) for name in decision.corrections]])
 
 
-def _read(export: Path, by_model: bool) -> list[tuple[str, Decision]]:
+def _read(export: Path, reviewer: Reviewer) -> list[tuple[str, Decision]]:
     fix, lines = "import the file that an eval's review page exported", []
     has_cells = is_table(export)  # in which a blank cell is no correction
     for row in read_rows(export, wanted=("case_id", "hash", "decision")):
@@ -133,12 +146,12 @@ def _read(export: Path, by_model: bool) -> list[tuple[str, Decision]]:
             decision = msgspec.convert(given | words, Decision, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(Problem(row.place, f"this line cannot be imported: {error}", fix)) from error
-        if by_model:
-            decision = replace(decision, reviewed_by="model")
+        by_model = reviewer.counts_as_model(decision.reviewed_by)
+        decision = replace(decision, reviewed_by="model" if by_model else "person")
         # A line with no id is known by its content. A plain approval needs none, as repeating it does no harm.
         is_plain = decision == Decision(decision.case_id, decision.hash, "approve", reviewed_by=decision.reviewed_by)
         if not (decision.decision_id or is_plain):
-            decision = replace(decision, decision_id=digest([given, by_model]))
+            decision = replace(decision, decision_id=digest([given, reviewer.is_model]))
         lines.append((row.place, decision))
     if not lines:
         raise InputError(Problem(str(export), "it is empty", fix))

@@ -12,20 +12,34 @@ from evalrunner.errors import Exit
 from evalrunner.report.next_steps import Step, command_line, steps_text
 from evalrunner.wording import count
 
+if TYPE_CHECKING:
+    from evalrunner.authoring.approvals import Reviewer
+    from evalrunner.authoring.decisions import ReviewOutcome
+    from evalrunner.authoring.guided.session import Session
+
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-def init(folder: Path) -> None:
-    """Write a small eval that runs as it is, with no key, to make your own. Nothing is overwritten."""
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--skill", is_flag=True, help="Write a skill for coding agents instead, into the project DIR.  [default DIR: .]"
+)
+def init(folder: Path | None, skill: bool) -> None:
+    """Write a small eval that runs as it is, with no key, to make your own. Nothing of yours is overwritten."""
     from evalrunner.authoring.files import write_scaffold
+    from evalrunner.authoring.skill import write_skill
 
+    if skill:
+        written = write_skill(folder or Path())
+        say("\n".join(f"wrote {path}" for path in written) or "The skill is up to date.")
+        say('\nNext: start your coding agent in this project, and ask it to "build an eval for this app".')
+        return
+    if folder is None:
+        raise click.UsageError("name a folder for the eval, or give --skill")
     for path in write_scaffold(folder):
         say(f"wrote {path}")
     say(f"\nNext: {command_line('run', folder / 'eval.yaml')}")
 
 
-if TYPE_CHECKING:
-    from evalrunner.authoring.guided.session import Session
 replay_option = click.option(
     "--replay", type=click.Choice(["next-reply", "opening"]), help="Of a transcript: a history, or its first message."
 )
@@ -67,12 +81,14 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--retention", metavar="DAYS|unlimited", help="How long production data and tickets may be kept.")
 @redact_option
 @region_option
-@click.option("--synthesise", type=click.IntRange(0, 200), metavar="N", help="Have a model write N more cases.")
+@click.option(
+    "--synthesise", type=click.IntRange(0, 200), metavar="N", help="Have a model write N cases, most of them hard."
+)
 @click.option(
     "--docs",
     type=click.Path(exists=True, path_type=Path),
     multiple=True,
-    help="Code or docs to synthesise from, and for a judge to read.",
+    help="Code or docs to synthesise from, even with no other cases, and for a judge to read.",
 )
 @click.option(
     "--grader",
@@ -171,47 +187,75 @@ def import_(config: Path, out: Path) -> Exit | None:
 @click.command()
 @click.argument("target", metavar="EVAL|RUN", type=click.Path(exists=True, path_type=Path))
 @click.option("--import", "export", type=FILE, help="Apply the file that the page exported.")
-@click.option("--by-model", is_flag=True, help="With --import: a model made these decisions, not a person.")
+@click.option("--approve", is_flag=True, help="Approve the eval's cases as they are now, without the page.")
+@click.option("--case", "ids", multiple=True, metavar="ID", help="With --approve: only this case. May be repeated.")
+@click.option("--by", "name", metavar="NAME", help="The person who made these decisions or labels.")
+@click.option("--by-model", is_flag=True, help="A model made them, not a person.")
 @click.option(
     "--sample", type=click.IntRange(min=1), default=40, show_default=True, help="How many of a run's answers to label."
 )
 @click.option("--grader", metavar="NAME", help="The grader to check on a run's page.  [default: as for calibrate]")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The page to write.")
 def review(
-    target: Path, export: Path | None, by_model: bool, sample: int, grader: str | None, out: Path | None
+    target: Path,
+    export: Path | None,
+    approve: bool,
+    ids: tuple[str, ...],
+    name: str | None,
+    by_model: bool,
+    sample: int,
+    grader: str | None,
+    out: Path | None,
 ) -> Exit | None:
-    """Write a page on which to approve an eval's cases, or to label a run's answers; or apply its export."""
-    from evalrunner.authoring.answer_review import write_labelling
-    from evalrunner.authoring.case_review import write_review
+    """Write a page on which to approve an eval's cases, or to label a run's answers; or apply its export.
 
-    if grader and (export or not target.is_dir()):
-        raise click.UsageError("--grader goes with a run's folder, and without --import")
+    With no terminal, whatever does not come from the page is recorded as a model's, unless --by names a person.
+    """
+    from evalrunner.authoring.answer_review import write_labelling
+    from evalrunner.authoring.approvals import Reviewer
+    from evalrunner.authoring.case_review import write_review
+    from evalrunner.authoring.decisions import approve_cases, import_decisions
+
+    reviewer = Reviewer((name or "").strip(), by_model, on_terminal())
+    misuses = {
+        "--grader goes with a run's folder, and without --import": grader and (export or not target.is_dir()),
+        "--approve goes with an eval's file, and without --import": approve and (export or target.is_dir()),
+        "--case goes with --approve": ids and not approve,
+        "--by and --by-model go with --import or --approve": (name or by_model) and not (export or approve),
+        "--by takes a person's name, and does not go with --by-model": name is not None
+        and (by_model or not reviewer.name),
+    }
+    if misuse := next((message for message, applies in misuses.items() if applies), None):
+        raise click.UsageError(misuse)
+    if approve:
+        return _say_outcome(target, approve_cases(target, ids, reviewer))
+    if export and target.is_dir():
+        return _import_labels(target, export, reviewer)
     if export:
-        return (_import_labels if target.is_dir() else _import_decisions)(target, export, by_model)
-    if by_model:
-        raise click.UsageError("--by-model goes with --import")
+        return _say_outcome(target, import_decisions(target, export, reviewer))
     page = write_labelling(target, sample, grader, out) if target.is_dir() else write_review(target, out)
     say(f"Open {page}\nWhen you export your work, the page gives the command that imports it.")
     return None
 
 
-def _import_labels(folder: Path, export: Path, by_model: bool) -> Exit:
+def _import_labels(folder: Path, export: Path, reviewer: "Reviewer") -> Exit:
     from evalrunner.analysis.labels import LABELS
     from evalrunner.authoring.answer_review import import_labels
 
-    done = import_labels(folder, export, by_model, lambda problem: say(f"warning: {problem}"))
+    done = import_labels(folder, export, reviewer, lambda problem: say(f"warning: {problem}"))
     others = {"undone": done.removed, "imported before": done.unchanged, "for cases not in this run": done.strays}
     notes = "".join(f", {number:,} {what}" for what, number in others.items() if number)
     say(f"{count(done.added, 'label')} added to {folder / LABELS}{notes}")
+    if done.by_model:
+        say(f"{done.by_model:,} recorded as model-labelled. If a person gave them, import them with --by NAME.")
     _say_next("Check the grader against them", "calibrate", folder, *(["--grader", done.grader] if done.grader else []))
     return Exit.DONE
 
 
-def _import_decisions(eval_file: Path, export: Path, by_model: bool) -> Exit:
-    from evalrunner.authoring.decisions import import_decisions
-
-    outcome = import_decisions(eval_file, export, by_model)
+def _say_outcome(eval_file: Path, outcome: "ReviewOutcome") -> Exit:
     say(f"{outcome.approved:,} approved, {outcome.edited:,} corrected or retagged, {outcome.retired:,} retired")
+    if outcome.by_model:
+        say(f"{outcome.by_model:,} recorded as a model's, which is no review. For a person's: --approve --by NAME")
     if outcome.cleared:
         say(f"{count(outcome.cleared, 'decision')} taken back")
     if outcome.repeated:

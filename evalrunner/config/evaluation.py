@@ -142,6 +142,7 @@ class Approvals:
     graders: dict[str, str] = field(default_factory=dict)
     approved: dict[str, str] = field(default_factory=dict)
     approved_by_model: dict[str, str] = field(default_factory=dict)
+    reviewers: dict[str, str] = field(default_factory=dict)
     imported: dict[str, str] = field(default_factory=dict)
     importing: dict[str, str] = field(default_factory=dict)
 
@@ -183,6 +184,7 @@ def _joined(evaluation: Eval, ours: Approvals, theirs: Approvals) -> Approvals:
         graders=ours.graders or theirs.graders,
         approved=both(ours.approved, theirs.approved, evaluation.case_hashes),
         approved_by_model=both(ours.approved_by_model, theirs.approved_by_model, evaluation.case_hashes),
+        reviewers=both(ours.reviewers, theirs.reviewers, {}),
         imported=both(ours.imported, theirs.imported, {}),
         importing=both(ours.importing, theirs.importing, {}),
     )

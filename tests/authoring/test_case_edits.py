@@ -49,7 +49,7 @@ def decide(evalrunner, write):
             {"case_id": ids[text], "hash": evaluation.case_hashes[ids[text]], "decision": "approve"} | decision
             for text, decision in by_input.items()
         ]
-        return evalrunner("review", "eval.yaml", "--import", write("export.jsonl", rows), *options)
+        return evalrunner("review", "eval.yaml", "--import", write("export.jsonl", rows), *options or ("--by", "Ada"))
 
     return decide
 
@@ -98,6 +98,22 @@ def test_a_models_approval_stays_marked_and_does_not_count(write_eval, decide, r
     decide(two={"reviewed_by": "model"})
 
     assert (review()["approved_by_model"], review()["unreviewed"]) == (2, 2)
+
+
+def test_a_caller_with_no_terminal_is_a_model_until_it_names_the_person(evalrunner, write_eval, decide, review):
+    write_eval([{"id": name, "input": name, "expected": "1"} for name in ("one", "two", "three")])
+    decide("--sample", 1, one={})  # any option in place of --by
+    assert (review()["approved"], review()["approved_by_model"]) == (0, 1)
+
+    assert "3 recorded as a model's" in evalrunner("review", "eval.yaml", "--approve").stderr
+    assert evalrunner("review", "eval.yaml", "--approve", "--case", "tow", "--by", "Bo").exit_code == 2
+    assert evalrunner("review", "eval.yaml", "--approve", "--by", " ").exit_code == 2
+    assert (review()["approved"], review()["approved_by_model"]) == (0, 3)
+
+    evalrunner("review", "eval.yaml", "--approve", "--case", "two", "--by", "Bo")
+    decide(one={})
+    assert (review()["approved"], review()["approved_by_model"]) == (2, 1)
+    assert json.loads(Path("eval.review.json").read_bytes())["reviewers"] == {"one": "Ada", "two": "Bo"}
 
 
 def test_a_workbook_is_never_rewritten_but_its_approvals_count(write_eval, decide, review):

@@ -34,7 +34,7 @@ def decisions(write):
     def decisions(**by_id):
         hashes = load_eval(Path("eval.yaml")).case_hashes
         lines = [{"case_id": name, "hash": hashes[name], "decision": "approve"} | x for name, x in by_id.items()]
-        return write("export.jsonl", lines)
+        return write("export.jsonl", [{"reviewed_by": "person"} | line for line in lines])
 
     return decisions
 

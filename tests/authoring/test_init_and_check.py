@@ -2,7 +2,9 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
+from evalrunner.authoring import skill
 from tests.fake_api import http_error, last_user_text, system_text
 
 
@@ -71,3 +73,25 @@ def test_only_an_audit_calls_a_model_and_a_case_it_could_not_read_is_not_called_
     assert "1 not read: lost" in result.stdout
     assert result.exit_code == 3
     assert all("Do sums." in system_text(body) and "<expected>" in last_user_text(body) for body in api.requests)
+
+
+def test_the_skill_is_written_where_agents_look_and_updated_unless_it_was_edited(evalrunner, monkeypatch):
+    ours, shared = (Path(top, "skills/evalrunner/SKILL.md") for top in (".claude", ".agents"))
+    with monkeypatch.context() as patch:
+        patch.setattr(skill, "_SOURCE", Path("old/evalrunner"))
+        Path("old/evalrunner").mkdir(parents=True)
+        Path("old/evalrunner/SKILL.md").write_text("An older version\n", encoding="utf-8")
+        evalrunner("init", "--skill")
+
+    assert evalrunner("init", "--skill").exit_code == 0
+    text = ours.read_text("utf-8")
+    front = yaml.safe_load(text.split("---\n")[1])
+    assert (front["name"], len(front["description"]) <= 1024, shared.read_text("utf-8")) == ("evalrunner", True, text)
+    assert (ours.parent / "references/configs.md").is_file()
+    ours.write_bytes(text.replace("\n", "\r\n").encode())
+    assert "up to date" in evalrunner("init", "--skill").stderr
+
+    shared.write_text(text + "Our own rule\n", encoding="utf-8")
+    refused = evalrunner("init", "--skill")
+    assert (refused.exit_code, str(shared) in refused.stderr) == (2, True)
+    assert shared.read_text("utf-8").endswith("Our own rule\n")

@@ -241,9 +241,11 @@ def test_a_crashed_trial_has_no_answer_to_label(evalrunner, write, answered, cal
 def test_a_models_labels_stay_marked_and_never_replace_a_persons(evalrunner, write, answered, calibrated):
     answered("right", "right")
 
-    evalrunner("review", "out", "--import", write("mine.csv", "id,label,run,grader\nc0,pass,7,Team A\n"))
-    evalrunner("review", "out", "--import", write("its.csv", "id,label\nc0,fail\nc1,fail\n"), "--by-model")
+    evalrunner("review", "out", "--import", write("mine.csv", "id,label,run,grader\nc0,pass,7,Team A\n"), "--by", "Ada")
+    evalrunner("review", "out", "--import", write("its.csv", "id,label\nc0,fail\nc1,fail\n"))  # with no terminal
 
+    assert [line.get("labeller") for line in lines_of("out/labels.jsonl")] == ["Ada", None, None]
+    assert "unknown origin" in evalrunner("calibrate", "out", "--labels", "its.csv").stdout
     found = calibrated()
     assert (found["true_passes"], found["false_passes"], found["model_labelled"]) == (1, 1, 1)
 

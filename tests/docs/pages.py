@@ -7,9 +7,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted(
-    page for pattern in ("*.md", "docs/**/*.md", "evals/README.md", "evals/*/README.md") for page in ROOT.glob(pattern)
-)
+PATTERNS = ("*.md", "docs/**/*.md", "evals/README.md", "evals/*/README.md", "evalrunner/authoring/scaffold/**/*.md")
+PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 
 
 def name_of(path):
