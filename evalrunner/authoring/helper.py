@@ -1,7 +1,7 @@
 """The model that helps to make an eval: it synthesises cases, drafts claims and audits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,9 +9,10 @@ from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import CallFailed, Endpoint, Gateway, Request
 from evalrunner.llm.apis import BY_OPENAI
+from evalrunner.llm.bill import no_price
 from evalrunner.llm.structured import decode_reply, schema_of
 from evalrunner.records import Json, as_text
-from evalrunner.settings import Limits
+from evalrunner.settings import Limits, Prices
 
 T = TypeVar("T")
 
@@ -22,6 +23,7 @@ class Helper:
     url: str | None = None  # of an OpenAI-compatible server
     api: str | None = None
     max_tokens: int | None = None
+    prices: Prices = field(default_factory=dict)
 
     @property
     def spec(self) -> Json:
@@ -33,7 +35,8 @@ class Helper:
     def require(self, llm: Gateway) -> None:
         """Raises InputError if it cannot be called."""
         if causes := llm.check(Endpoint.of(self.spec), self.model, None, {}, self.max_tokens):
-            raise InputError(*(Problem("", cause) for cause in causes))
+            fixes = {no_price(self.model): f"for `build`, add --price {self.model} INPUT OUTPUT"}
+            raise InputError(*(Problem("", cause, fixes.get(cause, "")) for cause in causes))
         llm.check_credentials(Endpoint.of(self.spec))
 
     def why_unavailable(self) -> str | None:
@@ -56,7 +59,7 @@ class Helper:
         self, system: str, prompt: str, kind: type[T], budget_usd: float | None, say: Callable[[str], None]
     ) -> tuple[T, float | None]:
         async def call() -> tuple[T, float | None]:
-            async with Gateway(Limits(budget_usd=budget_usd), {}) as llm:
+            async with Gateway(Limits(budget_usd=budget_usd), self.prices) as llm:
                 llm.budget.say = say
                 self.require(llm)
                 return await self.ask(llm, system, prompt, kind)

@@ -106,6 +106,13 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--helper-max-tokens", type=click.IntRange(min=1), metavar="N", help="The most tokens in its replies.")
 @click.option("--repeats", type=click.IntRange(min=1), metavar="N", help="Trials of each case.  [default: 1]")
 @click.option("--budget", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="The most a run may cost.")
+@click.option(
+    "--price",
+    type=(str, click.FloatRange(min=0), click.FloatRange(min=0)),
+    multiple=True,
+    metavar="MODEL INPUT OUTPUT",
+    help="Dollars for a million tokens, of a model with no known price.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing, and go on at each pause. The cases stay unreviewed.")
 @click.option("--until", type=click.Choice(["cases", "grader"]), help="Stop after this step.")
 @click.option(

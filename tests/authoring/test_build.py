@@ -250,6 +250,18 @@ def test_a_build_that_goes_on_keeps_its_region_and_its_own_helper(evalrunner, mo
     assert (judge["model"], judge["base_url"], judge["rubric"]) == ("mine", url, ["Names [PHONE_2]"])
 
 
+def test_a_helper_with_no_known_price_is_given_one_for_its_budget(evalrunner, model):
+    model.reply = {"claims": ["Is polite"]}
+    own = ("--helper", "mine", "--helper-url", model.environment["OPENAI_BASE_URL"], "--budget", 1)
+    unpriced = evalrunner("build", "e", *CLAUDE, "--case", "Hi", "", *own, "-y", "--until", "grader")
+    assert (unpriced.exit_code, "add --price mine" in unpriced.stderr, model.requests) == (2, True, [])
+
+    assert evalrunner("build", "e", "--price", "mine", 3, 12, "-y", "--until", "grader").exit_code == 0
+    assert evalrunner("build", "e", "--redo", "grader", "-y", "--until", "grader").exit_code == 0
+
+    assert yaml.safe_load(Path("e/eval.yaml").read_bytes())["prices"] == {"mine": {"input": 3, "output": 12}}
+
+
 def test_columns_that_nothing_uses_are_left_out_and_their_people_are_redacted_everywhere(evalrunner, model, write):
     write("tickets.csv", HELP_DESK)
     write("faq.md", "Ask Ada Quill about refunds")

@@ -26,7 +26,7 @@ _COLUMNS = ("input", "expected", "output", "tags", "drop", "keep")
 _FILES = ("production", "tickets", "written", "rows", "header", "encoding")
 _FILE_OPTIONS = (*_FILES, *_COLUMNS, "replay", "sample", "seed", "retention", "region")
 _APP_OPTIONS = ("about", "app", "call", "model", "system", "tools", "body", "answer_path", "key_env")
-_HELPER_OPTIONS = ("helper", "helper_url", "helper_api", "helper_max_tokens")
+_HELPER_OPTIONS = ("helper", "helper_url", "helper_api", "helper_max_tokens", "price")
 _GRADER_OPTIONS = ("grader", "claim", "docs", *_HELPER_OPTIONS, "repeats", "budget")
 # The baseline follows these. The command line runs it, as it runs any eval.
 _STAGES = (

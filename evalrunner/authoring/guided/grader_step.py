@@ -235,6 +235,7 @@ def _eval_text(session: Session, app: Json, grader: Json) -> str:
         "models": progress.models,
         "repeats": talk.given("repeats"),
         "limits": talk.given("budget") and {"budget_usd": talk.given("budget")},
+        "prices": session.prices,
     }
     heading = "# yaml-language-server: $schema=.schemas/eval.schema.json\n"
     if progress.delete_by:

@@ -23,6 +23,7 @@ from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Json
 from evalrunner.report.text import printable
+from evalrunner.settings import Prices
 from evalrunner.store import digest, write_file
 from evalrunner.wording import count
 
@@ -189,8 +190,15 @@ class Session:
     def helper(self) -> Helper:
         """By default, a strong model that is not under test."""
         impartial = next((model for model in _HELPERS if model not in self.progress.models), _HELPERS[0])
-        options = map(self.talk.given, ("helper_url", "helper_api", "helper_max_tokens"))
-        return Helper(self.talk.given("helper") or impartial, *options)
+        url, api, max_tokens = map(self.talk.given, ("helper_url", "helper_api", "helper_max_tokens"))
+        return Helper(
+            self.talk.given("helper") or impartial, url, api, max_tokens, msgspec.convert(self.prices, Prices)
+        )
+
+    @property
+    def prices(self) -> Json:
+        given = self.talk.given("price") or ()
+        return {model: {"input": read, "output": written} for model, read, written in given}
 
     def redact(self, value: Any, row: Json | None = None) -> Any:
         self.require_earlier_patterns()
