@@ -256,7 +256,8 @@ def test_a_helper_with_no_known_price_is_given_one_for_its_budget(evalrunner, mo
     unpriced = evalrunner("build", "e", *CLAUDE, "--case", "Hi", "", *own, "-y", "--until", "grader")
     assert (unpriced.exit_code, "add --price mine" in unpriced.stderr, model.requests) == (2, True, [])
 
-    assert evalrunner("build", "e", "--price", "mine", 3, 12, "-y", "--until", "grader").exit_code == 0
+    priced = evalrunner("build", "e", "--price", "mine", 3, 12, "-y", "--until", "grader")
+    assert priced.exit_code == 0, priced.stderr
     assert evalrunner("build", "e", "--redo", "grader", "-y", "--until", "grader").exit_code == 0
 
     assert yaml.safe_load(Path("e/eval.yaml").read_bytes())["prices"] == {"mine": {"input": 3, "output": 12}}
