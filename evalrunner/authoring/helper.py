@@ -23,6 +23,7 @@ class Helper:
     url: str | None = None  # of an OpenAI-compatible server
     api: str | None = None
     max_tokens: int | None = None
+    key_env: str | None = None
     prices: Prices = field(default_factory=dict)
 
     @property
@@ -30,7 +31,8 @@ class Helper:
         """As a judge's keys."""
         provider = "openai" if self.url or self.api or BY_OPENAI.match(self.model) else None
         keys = {"model": self.model, "provider": provider, "base_url": self.url, "api": self.api}
-        return {key: value for key, value in (keys | {"max_tokens": self.max_tokens}).items() if value}
+        more = {"api_key_env": self.key_env, "max_tokens": self.max_tokens}
+        return {key: value for key, value in (keys | more).items() if value}
 
     def require(self, llm: Gateway) -> None:
         """Raises InputError if it cannot be called."""

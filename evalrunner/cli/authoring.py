@@ -98,6 +98,7 @@ _PAIR = "INPUT EXPECTED"
 @click.option("--claim", multiple=True, metavar="TEXT", help="What the judge checks.  [default: drafted by a model]")
 @click.option("--helper", metavar="MODEL", help="The model that synthesises, drafts and judges.")
 @click.option("--helper-url", metavar="URL", help="An OpenAI-compatible server that has the --helper.")
+@click.option("--helper-key-env", metavar="NAME", help="The environment variable that holds that server's key.")
 @click.option(
     "--helper-api",
     type=click.Choice(["responses", "chat"]),

@@ -253,6 +253,7 @@ def test_a_build_that_goes_on_keeps_its_region_and_its_own_helper(evalrunner, mo
 def test_a_helper_with_no_known_price_is_given_one_for_its_budget(evalrunner, model):
     model.reply = {"claims": ["Is polite"]}
     own = ("--helper", "mine", "--helper-url", model.environment["OPENAI_BASE_URL"], "--budget", 1)
+    own += ("--helper-key-env", "OPENAI_API_KEY")
     unpriced = evalrunner("build", "e", *CLAUDE, "--case", "Hi", "", *own, "-y", "--until", "grader")
     assert (unpriced.exit_code, "add --price mine" in unpriced.stderr, model.requests) == (2, True, [])
 

@@ -26,7 +26,7 @@ _COLUMNS = ("input", "expected", "output", "tags", "drop", "keep")
 _FILES = ("production", "tickets", "written", "rows", "header", "encoding")
 _FILE_OPTIONS = (*_FILES, *_COLUMNS, "replay", "sample", "seed", "retention", "region")
 _APP_OPTIONS = ("about", "app", "call", "model", "system", "tools", "body", "answer_path", "key_env")
-_HELPER_OPTIONS = ("helper", "helper_url", "helper_api", "helper_max_tokens", "price")
+_HELPER_OPTIONS = ("helper", "helper_url", "helper_api", "helper_max_tokens", "helper_key_env", "price")
 _GRADER_OPTIONS = ("grader", "claim", "docs", *_HELPER_OPTIONS, "repeats", "budget")
 # The baseline follows these. The command line runs it, as it runs any eval.
 _STAGES = (
@@ -56,6 +56,8 @@ def open_session(folder: Path, talk: Dialogue, redo: str | None) -> Session:
     if progress.delete_by:
         mark_retained(folder, BUILD_FILES)
     given = {flag: value for flag in talk.flags if (value := talk.given(flag)) is not None}
+    if "helper_key_env" in given:
+        app_step.key_variable(given["helper_key_env"])
     talk = replace(talk, flags=progress.options | given)
     session = Session(folder, talk, progress, Redactor(talk.given("redact") or (), talk.given("region") or ()))
     session.redactor.skip_markers_in([progress.about, session.cases() if "files" in progress.done else []])

@@ -66,25 +66,26 @@ def _service(talk: Dialogue) -> Json:
     }
     if output := talk.answer("answer_path", "The JSON path of the answer (Enter: the whole response)", ""):
         app["output"] = output
-    if variable := _key_variable(talk):
+    if variable := _ask_key_variable(talk):
         app["headers"] = {"Authorization": f"Bearer ${{{variable}}}"}
     return app
 
 
-def _key_variable(talk: Dialogue) -> str:
-    def parse(name: str) -> str:
-        if name and name not in os.environ:  # which also keeps a pasted key out of the files
-            raise refusal("no environment variable has that name", "give the variable's name, not the key, and set it")
-        return name
+def key_variable(name: str) -> str:
+    if name and name not in os.environ:  # which also keeps a pasted key out of the files
+        raise refusal("no environment variable has that name", "give the variable's name, not the key, and set it")
+    return name
 
-    return str(talk.answer("key_env", "The environment variable with its key (Enter: it needs none)", "", parse))
+
+def _ask_key_variable(talk: Dialogue) -> str:
+    return str(talk.answer("key_env", "The environment variable with its key (Enter: it needs none)", "", key_variable))
 
 
 def _prompted(session: Session, kind: str) -> Json:
     talk, app = session.talk, {}
     if kind == "openai" and (url := talk.answer("call", "The server's base URL (Enter: OpenAI's)", "", _optional_url)):
         app["base_url"] = url
-    if (app or talk.given("key_env")) and (variable := _key_variable(talk)):
+    if (app or talk.given("key_env")) and (variable := _ask_key_variable(talk)):
         app["api_key_env"] = variable
     question = "The file with its system prompt (Enter: none yet)"
     if system := talk.answer("system", question, "", lambda text: text and existing(text)):

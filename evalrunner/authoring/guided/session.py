@@ -190,9 +190,11 @@ class Session:
     def helper(self) -> Helper:
         """By default, a strong model that is not under test."""
         impartial = next((model for model in _HELPERS if model not in self.progress.models), _HELPERS[0])
-        url, api, max_tokens = map(self.talk.given, ("helper_url", "helper_api", "helper_max_tokens"))
+        url, api, max_tokens, key_env = (
+            self.talk.given(f"helper_{name}") for name in ("url", "api", "max_tokens", "key_env")
+        )
         return Helper(
-            self.talk.given("helper") or impartial, url, api, max_tokens, msgspec.convert(self.prices, Prices)
+            self.talk.given("helper") or impartial, url, api, max_tokens, key_env, msgspec.convert(self.prices, Prices)
         )
 
     @property

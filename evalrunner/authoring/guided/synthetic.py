@@ -174,7 +174,7 @@ def _place(passage: Passage) -> str:
 
 def _in_brief(case: Json, numbers: Json) -> Json:
     texts = {"input": clip(input_text(case.get("input")), 200), "expected": clip(as_text(case.get("expected")), 80)}
-    return {"number": numbers.get(case.get("id")), **texts, "tags": case.get("tags")}
+    return {"number": numbers.get(case.get("id", "")), **texts, "tags": case.get("tags")}
 
 
 def _can_be_graded(draft: Json, real: Sequence[Json], labels: Sequence[str]) -> bool:
