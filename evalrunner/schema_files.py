@@ -17,4 +17,15 @@ def schema_path(name: str) -> Path:
 def schema(name: str) -> Json:
     """The schema called `name`. It is shared: do not change it."""
     loaded: Json = json.loads(schema_path(name).read_bytes())
-    return loaded
+    return _of_a_whole_eval(loaded) if name == "eval" else loaded
+
+
+def _of_a_whole_eval(for_editors: Json) -> Json:
+    """An editor sees one file, which may leave things to a base. We check the eval with its bases applied."""
+    del for_editors["if"]
+    whole = for_editors.pop("then")
+    for_editors["required"] = whole["required"]
+    for_editors["$defs"]["app"]["required"] = whole["properties"]["app"]["required"]
+    for name in ("cases", "graders"):
+        for_editors["properties"][name]["items"] = for_editors["properties"][name]["items"]["anyOf"][0]
+    return for_editors

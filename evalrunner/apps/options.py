@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -10,7 +11,7 @@ from evalrunner.cases.cells import without_answers
 from evalrunner.documents import ConfigCursor
 from evalrunner.llm import Endpoint
 from evalrunner.project.environment import expand_variables, read_env_file
-from evalrunner.project.user_code import ColumnsRead, function_files, read_by_code
+from evalrunner.project.user_code import ColumnsRead, files_from, function_files, read_by_code
 from evalrunner.records import Case, Json, Variant
 from evalrunner.settings import Settings
 from evalrunner.templates import strings_in, template_names
@@ -220,6 +221,11 @@ class ProcessOptions(AppOptions):
                 del spec["env_file"]
         if "cwd" in spec:
             spec["cwd"] = cursor.at("cwd").collecting(set()).path(spec["cwd"], "folder") or "."
+        elif (key := _key_of_code(spec)) and (home := cursor.at(key).home):  # code runs beside the file that names it
+            spec["cwd"] = home
+        if "watch" in spec and (at := cursor.at("watch")).home:
+            spec["watch"] = [pattern and at.rebased(pattern) for pattern in spec["watch"]]
+        cursor.rebase_interpreter(spec)
 
     def check_options(self, cursor: ConfigCursor) -> None:
         from_file: dict[str, str] = {}
@@ -246,6 +252,12 @@ class ProgramOptions(ProcessOptions):
         super().check_options(cursor)
 
 
+def _key_of_code(spec: Json) -> str | None:
+    if any(tool and "function" in tool for tool in spec.get("tools", ())):
+        return "tools"
+    return next((key for key in ("function", "run") if key in spec), None)
+
+
 def check_variables(value: object, cursor: ConfigCursor, from_file: dict[str, str] | None = None) -> None:
     """Report each `${NAME}` in an option that is not set."""
     for text in strings_in(value):
@@ -259,4 +271,4 @@ def read_function(spec: Json, cursor: ConfigCursor) -> None:
     if source.endswith(".py"):
         spec["function"] = f"{cursor.at('function').path(source) or source}:{name}"
     else:
-        cursor.files.update(function_files(spec, cursor.folder))
+        cursor.files.update(files_from(cursor.at("function").home, cursor.folder, partial(function_files, spec)))

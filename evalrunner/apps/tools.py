@@ -167,5 +167,6 @@ def read_tool(spec: Json, cursor: ConfigCursor) -> None:
     cursor.read_data(spec, "input_schema")
     if "function" in spec:
         read_function(spec, cursor)
+        cursor.rebase_interpreter(spec)
         if "result" in spec:
             cursor.at("result").report("a tool has both `function` and `result`", "keep one of them")

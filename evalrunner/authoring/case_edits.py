@@ -25,6 +25,7 @@ from evalrunner.config.cases import as_list
 from evalrunner.config.columns import FIELDS, ColumnUsage, lay_out, paths_in, wanted_columns
 from evalrunner.documents import read_yaml
 from evalrunner.documents.editing import with_case_fields
+from evalrunner.documents.layers import INHERITED, read_layers
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
 from evalrunner.user_json import Location, json_locations
@@ -119,7 +120,8 @@ def _plan_file(plan: PendingEdits, eval_file: Path, file: Path, entry: Json, edi
     """Tries all the edits together, and then smaller groups, so that one bad edit does not stop the others."""
     old = plan.evaluation
     cases = [case for case in _all(old) if _file_of(case, eval_file) == file]
-    rewrite = _inline_rewriter(eval_file) if file == eval_file else _file_rewriter(file, entry)
+    is_config = Path(os.path.abspath(file)) in old.config_files
+    rewrite = _inline_rewriter(file) if is_config else _file_rewriter(file, entry)
     before, mapping = unpacked_bytes(file), entry.get("columns", {})
     holders = {column_key(path.column) for path in paths_in(mapping)}
 
@@ -197,8 +199,8 @@ def _content(case: Case) -> str:
 
 def _inline_rewriter(eval_file: Path) -> Callable[[str, _Changes], str]:
     document = read_yaml(eval_file)
-    entries = document.data["cases"]
-    index = {document.place("cases", n): n for n in range(len(entries))}
+    written = {document.place("cases", n): item for n, item in enumerate(document.data["cases"]) if item != INHERITED}
+    entries, index = list(written.values()), {place: n for n, place in enumerate(written)}
 
     def rewrite(text: str, changes: _Changes) -> str:
         rows = ((index[case.place], case, new) for case, new in changes)
@@ -300,9 +302,10 @@ def _on_line(indexes: list[int], rows: Sequence[Row], columns: Sequence[dict[str
 
 def entry_of(eval_file: Path, file: Path) -> Json:
     """The item of `cases` that names the file, by itself or through a pattern."""
-    entries: list[Json] = [entry for entry in read_yaml(eval_file).data["cases"] if "file" in entry]
-    for entry in entries:
-        pattern = os.path.join(eval_file.parent, entry["file"])
+    document = read_layers(eval_file)[0]
+    entries: list[Json] = document.data["cases"]
+    for n, entry in ((n, entry) for n, entry in enumerate(entries) if "file" in entry):
+        pattern = os.path.join(document.file_of("cases", n).parent, entry["file"])
         if os.path.normpath(file) in map(os.path.normpath, [pattern, *glob.glob(pattern, recursive=True)]):
             return entry
     return {}

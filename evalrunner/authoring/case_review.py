@@ -15,7 +15,7 @@ from evalrunner.authoring.case_edits import NEW_CLAIM, edited, entry_tags
 from evalrunner.cases import is_conversation, json_in, to_anthropic
 from evalrunner.config import Eval, load_eval
 from evalrunner.config.evaluation import read_approvals
-from evalrunner.documents import read_yaml
+from evalrunner.documents.layers import read_layers
 from evalrunner.errors import GraderError
 from evalrunner.graders.grading import NamedGrader
 from evalrunner.graders.registry import GRADERS
@@ -80,7 +80,7 @@ class Corrector:
     def __init__(self, eval_file: Path, evaluation: Eval) -> None:
         self.entry_tags = entry_tags(eval_file, evaluation)
         self._graders: list[Json] = evaluation.settings.graders
-        written = read_yaml(eval_file).data.get("graders") or ()
+        written = read_layers(eval_file)[0].data.get("graders") or ()
         self.takes_new_labels = not any(isinstance(spec, dict) and "labels" in spec for spec in written)
 
     def fields(self, case: Case) -> dict[str, Json]:

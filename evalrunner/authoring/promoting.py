@@ -15,7 +15,9 @@ from evalrunner.authoring.redaction import Redactor, without_marker_numbers
 from evalrunner.cases import is_conversation, message_text
 from evalrunner.cases.messages import user_turns
 from evalrunner.config import Eval, load_eval
-from evalrunner.documents.editing import with_case_entry
+from evalrunner.documents import read_yaml
+from evalrunner.documents.editing import with_case_entry, with_value
+from evalrunner.documents.layers import INHERITED
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, Trial
 from evalrunner.running.schedule import for_repeat
@@ -179,7 +181,11 @@ def _add(rows: Sequence[Json], file: Path, eval_file: Path, retention: int | Non
             last_day = today + timedelta(retention)
             note = f"# Delete the cases added to {file.name} on {today}, and their runs, by {last_day}."
             text = text if note in text else note + line_end + text
-        return text if entry_of(eval_file, file) else with_case_entry(text, {"file": file.name})
+        if entry_of(eval_file, file):
+            return text
+        if read_yaml(eval_file).data.get("cases"):
+            return with_case_entry(text, {"file": file.name})
+        return with_value(text, ["cases"], [INHERITED, {"file": file.name}])  # other evals may share the base
 
     with changing(file, lambda text: (text.rstrip() + "\n").lstrip() + case_lines(rows)), changing(eval_file, listing):
         try:

@@ -76,8 +76,10 @@ def load_plan(path: Path) -> Plan:
         evaluation=evaluation,
         variant=variant,
         approve=data["approve"],
-        eval_file=EvalFile(evaluation.path.name, evaluation.path.read_bytes().decode(), variant.name, start),
-        root=real(folder / data["root"] if "root" in data else git_root(evaluation.folder) or evaluation.folder),
+        eval_file=EvalFile.of(evaluation, variant.name, start),
+        root=real(
+            folder / data["root"] if "root" in data else git_root(evaluation.folder) or _common_folder(evaluation)
+        ),
         rules=_rules(data, evaluation, start, _goal(document, evaluation, problems), has_proposer=bool(files)),
         targets=targets,
         references=read_references(references, folder, targets, problems),
@@ -85,6 +87,10 @@ def load_plan(path: Path) -> Plan:
     if problems := problems or [*_problems(plan, files)]:
         raise InputError(*problems)
     return plan
+
+
+def _common_folder(evaluation: Eval) -> str:
+    return os.path.commonpath([file.parent for file in evaluation.config_files])
 
 
 def _file_target(target: Json, place: str) -> PathSpec:
@@ -161,5 +167,5 @@ def _problems(plan: Plan, files: list[PathSpec]) -> Iterator[Problem]:
         yield Problem(place("targets"), "the targets offer nothing but the baseline", "add other values, or a file")
     if not plan.root.is_dir():
         yield Problem(place("root"), f"there is no folder {plan.root}", "name the project's top folder")
-    for path in [path for path in (plan.evaluation.path, *paths) if not path.is_relative_to(plan.root)][:1]:
+    for path in [path for path in (*plan.evaluation.config_files, *paths) if not path.is_relative_to(plan.root)][:1]:
         yield Problem(place("root"), f"{path} is outside the root, {plan.root}", "set `root` to a folder that holds it")

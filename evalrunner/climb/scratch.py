@@ -129,7 +129,7 @@ def _borrowing(plan: Plan, hidden: frozenset[Path]) -> Borrowing:
         paths = (Path(os.path.normpath(plan.path.parent / os.path.expanduser(name))) for name in names)
         return frozenset(real(path.parent) / path.name for path in paths)
 
-    for needed in (evaluation.path, *plan.targets.paths):
+    for needed in (*evaluation.config_files, *plan.targets.paths):
         if any(map(needed.is_relative_to, listed_under("empty"))):
             cause = f"`empty` covers {needed.name}, which every candidate needs"
             raise InputError(Problem(plan.document.place("isolation", "empty"), cause, "name only the caches"))
@@ -168,7 +168,7 @@ def _answer_files(plan: Plan) -> dict[Path, bytes]:
         sources = (source for source in code if source.suffix == ".py" or source in scripts)
         return file.name in settings or any(names_file(source, file.name) for source in sources)
 
-    files = {file for file in (evaluation.path, *evaluation.case_files) if not is_named(file)}
+    files = {file for file in (*evaluation.config_files, *evaluation.case_files) if not is_named(file)}
     return {place: file.read_bytes() for file in files for place in (real(file), real(file.parent) / file.name)}
 
 

@@ -1,22 +1,24 @@
 """The models, efforts and parameters that a climb may try, and which to try next without running the whole grid.
 
-A candidate's settings are written into eval.yaml, so the text that runs is the text that is merged.
+A candidate's settings are written into eval.yaml, so the text that runs is the text that is merged. They are
+never written into a file that it extends, which other evals may share.
 """
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from evalrunner.apps import options_of
-from evalrunner.cases.yaml_text import parse_yaml
 from evalrunner.climb.records import Candidate, History, Rules, Space
 from evalrunner.config import Eval
-from evalrunner.documents import Document
+from evalrunner.documents import Document, parse_text
 from evalrunner.documents.editing import REMOVE, with_value
+from evalrunner.documents.layers import laid_over, merges_with, read_layers
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import EFFORTS, efforts_of, price
 from evalrunner.llm.models import with_usual_limit
@@ -41,6 +43,12 @@ class EvalFile:
     text: str
     variant: str | None  # the name under `variants` that is being climbed
     start: Candidate
+    base: Document | None = None  # all that it extends
+
+    @classmethod
+    def of(cls, evaluation: Eval, variant: str | None, start: Candidate) -> "EvalFile":
+        base = read_layers(evaluation.base_files[0])[0] if evaluation.base_files else None
+        return cls(evaluation.path.name, evaluation.path.read_bytes().decode(), variant, start, base)
 
     def is_apps_text(self, keys: Keys) -> bool:
         """Whether the variant that is climbed has a prompt, an argument or a tool's description under these keys."""
@@ -63,9 +71,10 @@ class EvalFile:
     def text_for(self, candidate: Candidate) -> str:
         text, expected = self.text, self._data(self.text)
         for keys, value in list(self._edits(expected, candidate)):
-            _set(expected, keys, value)
+            inherited = _get(self.base.data, keys) if self.base else REMOVE
+            _set(expected, keys, REMOVE if value is None and inherited is not REMOVE else value)
             try:
-                text = with_value(text, keys, value)
+                text = with_value(text, keys, _in_place_of(inherited, value))
                 is_exact = self._data(text) == expected
             except (InputError, yaml.YAMLError):
                 is_exact = False
@@ -88,8 +97,23 @@ class EvalFile:
                 yield (*home, *param_keys(name)), value
 
     def _data(self, text: str) -> Json:
-        data: Json = parse_yaml(text.removeprefix("\ufeff"), self.name)[0].data()
+        own = parse_text(text.removeprefix("\ufeff"), Path(self.name))[0]
+        data: Json = (laid_over(self.base, own) if self.base else own).data
         return data
+
+
+def _get(data: Any, keys: Keys) -> Any:
+    """REMOVE if there is nothing at `keys`."""
+    return reduce(lambda found, key: found.get(key, REMOVE) if isinstance(found, dict) else REMOVE, keys, data)
+
+
+def _in_place_of(inherited: Any, value: Any) -> Any:
+    """What to write so that the result is `value`, with nothing left of what the base has there."""
+    if value is REMOVE and inherited is not REMOVE:
+        return None
+    if not merges_with(inherited, value):
+        return value
+    return {key: _in_place_of(inherited.get(key, REMOVE), value.get(key, REMOVE)) for key in value | inherited}
 
 
 def _set(data: Json, keys: Keys, value: Any) -> None:

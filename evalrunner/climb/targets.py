@@ -37,6 +37,7 @@ class OffLimits:
             "part of a case": _case_paths(evaluation),
             "part of a grader": evaluation.grader_files,
             "a case file": evaluation.case_files,
+            "a base of the eval, which other evals may share": evaluation.base_files,
             _EVAL: [evaluation.path],
             "the climb's config": [climb_file],
         }

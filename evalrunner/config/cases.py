@@ -58,7 +58,9 @@ def read_workspace(workspace: Json, cursor: ConfigCursor, hidden_files: set[str]
             workspace[key][destination] = at.at(key, destination).path(source, "file or folder") or ""
     if "read_only" in workspace:
         paths = filter(None, workspace["read_only"])
-        workspace["read_only"] = [path if path.startswith("~") else cursor.rebased(path) for path in paths]
+        workspace["read_only"] = [
+            path if path.startswith("~") else cursor.at("read_only").rebased(path) for path in paths
+        ]
 
 
 @dataclass(frozen=True)
@@ -219,7 +221,7 @@ class CaseReader:
         """One file, or several whose traces are read together."""
         mapping, usage = entry.get("columns", {}), self.fields.usage
         files = [Path(os.path.normpath(cursor.folder / path)) for path in paths]
-        in_file, has_cells = replace(cursor, base=os.path.dirname(paths[0])), is_table(files[0])
+        in_file, has_cells = replace(cursor, case_folder=os.path.dirname(paths[0])), is_table(files[0])
         wanted, nested = wanted_columns(mapping, usage), paths_in(mapping)
         layouts: dict[tuple[str, ...], ColumnLayout] = {}
         doubted: dict[tuple[str, ...], dict[str, str]] = {}
@@ -280,7 +282,11 @@ def _matches(pattern: str, cursor: ConfigCursor) -> list[str]:
     if "\0" in path or os.path.isfile(cursor.folder / path) or not any(mark in pattern for mark in "*?["):
         return list(filter(None, [cursor.path(pattern)]))
     found = glob.glob(path, root_dir=cursor.folder, recursive=True)
-    if not (paths := sorted(cursor.rebased(name) for name in found if _may_hold_cases(cursor.folder / name))):
+    if not (
+        paths := sorted(
+            Path(os.path.normpath(name)).as_posix() for name in found if _may_hold_cases(cursor.folder / name)
+        )
+    ):
         cursor.report(f"no file matches {quoted(pattern)}", "patterns start from the folder of this file")
     cursor.files.update(paths)
     return paths

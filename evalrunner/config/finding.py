@@ -5,16 +5,19 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from evalrunner.cases.rows import MAX_YAML_BYTES, read_text
-from evalrunner.documents import parse_document
+from evalrunner.cases.rows import MAX_YAML_BYTES
+from evalrunner.documents import Document, parse_document
+from evalrunner.documents.layers import EXTENDS, read_layers
 from evalrunner.documents.validation import slip_for
 from evalrunner.errors import InputError, Problem
 from evalrunner.project.listing import project_files, real
+from evalrunner.records import Json
+from evalrunner.schema_files import schema
 
-_OF_AN_EVAL = ("cases", "app", "graders", "extends")
+_OF_AN_EVAL = frozenset({"cases", "app", "graders", EXTENDS})
 _OF_A_CLIMB = ("eval", "targets")
 _EVAL_NAME = re.compile(r"(?i)(.*\.)?eval\.ya?ml")
-_TOP_KEY = re.compile(r"""^["']?([\w-]+)["']?\s*:""", re.MULTILINE)
+_TOP_KEY = re.compile(r"""^["']?([\w-]+)["']? *:(.*)""", re.MULTILINE)
 _NOT_SEARCHED = frozenset({"reports", "node_modules", "site-packages"})
 
 
@@ -34,15 +37,36 @@ def find_evals(paths: Iterable[Path]) -> list[Path]:
 
 
 def evals_under(folder: Path) -> list[Path]:
-    return [file for file in _yaml_files(folder) if is_eval(file)]
+    """A file that another extends is an eval only if it is a whole one."""
+    layers = {file: _layers(file) for file in _yaml_files(folder) if _looks_like_an_eval(file)}
+    bases = {real(base) for document in layers.values() if document for base in document.bases}
+    return [file for file, document in layers.items() if real(file) not in bases or _is_whole(document)]
 
 
-def is_eval(file: Path) -> bool:
-    keys = _top_keys(file)
-    if "cases" not in keys and not keys.isdisjoint(_OF_A_CLIMB):
+def _layers(file: Path) -> Document | None:
+    try:
+        return read_layers(file)[0]
+    except InputError:
+        return None
+
+
+def _is_whole(document: Document | None) -> bool:
+    return document is not None and all(key in document.data for key in schema("eval")["required"])
+
+
+def _looks_like_an_eval(file: Path) -> bool:
+    """Other tools have `app`, `cases` or `extends` too, but among keys of their own."""
+    try:
+        top = _top_level(file)
+    except OSError:  # nothing says that it is not one
+        return True
+    if top.keys() & _OF_A_CLIMB and top.keys().isdisjoint({"cases", EXTENDS}):
         return False
-    ours = {slip_for(key, _OF_AN_EVAL) for key in keys} - {None}
-    return bool(_EVAL_NAME.fullmatch(file.name)) or len(ours) > 1
+    known = [meant for key in top if (meant := slip_for(key, schema("eval")["properties"]))]
+    if _EVAL_NAME.fullmatch(file.name) or len(_OF_AN_EVAL.intersection(known)) > 1:
+        return True
+    extends_yaml = any(slip_for(key, [EXTENDS]) and re.search(r"\.ya?ml\b", str(top[key])) for key in top)
+    return (extends_yaml or "graders" in known) and 2 * len(known) > len(top)
 
 
 def _yaml_files(folder: Path) -> Iterator[Path]:
@@ -57,13 +81,11 @@ def _is_skipped(folder: Path) -> bool:
     return folder.name in _NOT_SEARCHED or any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
 
 
-def _top_keys(file: Path) -> set[str]:
-    """Of a file that is not valid YAML, those that start a line."""
+def _top_level(file: Path) -> Json:
+    """Of a file that is not valid YAML, each key that starts a line, with the rest of that line."""
     try:
         data = parse_document(file)[0].data
     except InputError:
-        try:
-            return set(_TOP_KEY.findall(read_text(file, MAX_YAML_BYTES)))
-        except InputError:
-            return set()
-    return set(data) if isinstance(data, dict) else set()
+        with file.open(encoding="utf-8-sig", errors="replace") as text:
+            return dict(_TOP_KEY.findall(text.read(MAX_YAML_BYTES)))
+    return data if isinstance(data, dict) else {}

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,8 @@ from evalrunner.config.columns import ColumnUsage
 from evalrunner.config.evaluation import Eval
 from evalrunner.config.variants import LoadedApp, load_apps, make_variants, read_app_files
 from evalrunner.config.versioning import hash_eval
-from evalrunner.documents import IN_MEMORY, ConfigCursor, Document, document_of, parse_document
+from evalrunner.documents import IN_MEMORY, ConfigCursor, Document
+from evalrunner.documents.layers import read_layers
 from evalrunner.documents.validation import Validator
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders import GRADERS, GRADING_RULES, GraderOptions, grader_of, read_graders
@@ -41,7 +44,7 @@ def load_eval(
     """
     path = IN_MEMORY if isinstance(source, Mapping) else Path(source)
     shown = str(path)
-    document, problems = (document_of(source), []) if isinstance(source, Mapping) else parse_document(path)
+    document, problems = read_layers(source if isinstance(source, Mapping) else path)
     replaced = {"models": list(dict.fromkeys(models)), "efforts": list(dict.fromkeys(efforts)), "repeats": repeats}
     data, spelled, cursor = _validated(document, problems, path.parent, replaced)
     entries = data.pop("cases", [])
@@ -70,7 +73,11 @@ def load_eval(
 
     path = Path(os.path.abspath(path))
     of_cases, of_app = _absolute(case_files, path.parent), _absolute(app_files, path.parent)
-    hashes = hash_eval(cases, settings, variants, usage, path.parent, not_graders={path, *of_cases, *of_app})
+    bases = tuple(Path(os.path.abspath(base)) for base in document.bases)
+    inline = (document.file_of("cases", n) for n, entry in enumerate(entries) if bases and "file" not in entry)
+    of_cases |= {Path(os.path.abspath(file)) for file in set(inline)} - {path}  # other evals may have these cases too
+    not_graders = {path, *bases, *of_cases, *of_app}
+    hashes = hash_eval(cases, settings, variants, usage, path.parent, not_graders)
     settings = settings.derive(
         grading_rules=GRADING_RULES,
         version_parts=hashes.parts,
@@ -78,6 +85,7 @@ def load_eval(
     )
     return Eval(
         path=path,
+        base_files=bases,
         settings=settings,
         cases=cases,
         retired=retired,
@@ -104,6 +112,10 @@ def _validated(
     def locate(*keys: str | int) -> str:
         return _FLAGS[keys[0]] if keys and keys[0] in replaced else document.place(*keys)
 
+    @cache
+    def from_eval(file: Path) -> str:
+        return "" if file.parent == folder else Path(os.path.relpath(file.parent, folder)).as_posix()
+
     if isinstance(data, dict):
         data, spelled = data | replaced, spelled | replaced
     validator = Validator(schema("eval"), locate)
@@ -113,17 +125,21 @@ def _validated(
     for key in ("model", "effort"):
         if f"{key}s" in replaced:
             data.get("app", {}).pop(key, None)
-    return data, spelled, ConfigCursor(locate, folder, faulty=validator.faulty, problems=problems + validator.problems)
+    cursor = ConfigCursor(locate, folder, faulty=validator.faulty, problems=problems + validator.problems)
+    if document.bases:
+        cursor = replace(cursor, home_at=lambda *keys: from_eval(document.file_of(*keys)))
+    return data, spelled, cursor
 
 
 def _read_setting_files(data: Json, cursor: ConfigCursor, grader_files: set[str]) -> None:
     cursor.collecting(set()).read_text(data, "description")
+    cursor.rebase_interpreter(data)
     if "user" in data:
         cursor.at("user").read_text(data["user"], "goal")
     if "workspace" in data:
         read_workspace(data["workspace"], cursor.at("workspace"), grader_files)
     if baseline := data["gates"].get("no_regression"):
-        data["gates"]["no_regression"] = cursor.rebased(baseline)
+        data["gates"]["no_regression"] = cursor.at("gates", "no_regression").rebased(baseline)
 
 
 def _typed(data: Json, graders: list[Json], cursor: ConfigCursor) -> Settings:
@@ -167,7 +183,9 @@ def _check_graders(
     of_eval = [completed(spec, at) for spec, at in shared]
     graders, can_check = list(of_eval), cursor.at("graders").is_sound and cursor.at("workspace").is_sound
     for case in draft.cases:
-        own = [completed(spec, cursor.on_row(case.place)) for spec in case.graders] if case.graders else []
+        own = (
+            [completed(spec, cursor.at("cases", 0).on_row(case.place)) for spec in case.graders] if case.graders else []
+        )
         graders += own
         if can_check and case.place not in doubtful:
             cursor.problems.extend(checks.grading_problems(case, of_eval + own, draft.settings))

@@ -33,11 +33,17 @@ def read_app_files(data: Json, overrides: Json, cursor: ConfigCursor) -> None:
     """Read the files that `app` and `variants` name, and apply `overrides` to `app`."""
     if "app" not in data:
         return
+    has_own_cwd = "cwd" in data["app"]
     APPS[data["app"]["type"]].read_files(data["app"], cursor.at("app"))
     if overrides:
         data["app"] = _overridden(data["app"], overrides)
     for name, override in data.get("variants", {}).items():
+        had_cwd = "cwd" in override
         APPS[override.get("type", data["app"]["type"])].read_files(override, cursor.at("variants", name))
+        if has_own_cwd and not had_cwd and override.get("type") in (None, data["app"]["type"]):
+            override.pop("cwd", None)
+        elif not has_own_cwd and "cwd" in data["app"] and override.keys() & {"run", "function"}:
+            override.setdefault("cwd", ".")  # the app's code is named in a base, and this variant's is not
         _check_params_carry_over(data["app"], override, cursor.at("variants", name))
 
 

@@ -26,7 +26,7 @@ from evalrunner.store import digest
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
-_ABOUT_THE_MACHINE = ("python", "api_key_env", "base_url", "api")
+_ABOUT_THE_MACHINE = ("python", "api_key_env", "base_url", "api", "cwd")
 _USER, _STATE = "the simulated user", "the starting state"
 _LARGEST_TEXT = 1 << 20
 

@@ -23,6 +23,9 @@ class Document:
     data: Any
     place: Callable[..., str]  # place("graders", 0, "value") is "eval.yaml:14:5", or the nearest place that exists
     spelled: Any = None  # `data` with each scalar as the text that was typed
+    file_of: Callable[..., Path] = lambda *keys: IN_MEMORY  # the file that holds the value at some keys
+    is_blank: Callable[..., bool] = lambda *keys: False  # whether a key has nothing after it, not even `null`
+    bases: tuple[Path, ...] = ()  # the files that it extends, nearest first
 
 
 def read_yaml(path: Path) -> Document:
@@ -40,17 +43,25 @@ def load_document(path: Path, schema_name: str) -> Document:
     data = validator.conform(document.data, document.spelled, root)
     if problems := problems + validator.problems:
         raise InputError(*condense(problems, str(path)))
-    return Document(data, document.place, document.spelled)
+    return replace(document, data=data)
 
 
 def parse_document(path: Path) -> tuple[Document, list[Problem]]:
-    root, problems = parse_yaml(read_text(Path(path), MAX_YAML_BYTES), str(path))
+    return parse_text(read_text(Path(path), MAX_YAML_BYTES), path)
+
+
+def parse_text(text: str, path: Path) -> tuple[Document, list[Problem]]:
+    root, problems = parse_yaml(text, str(path))
+
+    def is_blank(*keys: str | int) -> bool:
+        node: YamlNode = root.nearest(*keys)
+        return node.content is None and not node.text
 
     def place(*keys: str | int) -> str:
         node: YamlNode = root.nearest(*keys)
         return f"{path}:{node.line}:{node.column}"
 
-    return Document(root.data(), place, root.data(spelled=True)), problems
+    return Document(root.data(), place, root.data(spelled=True), lambda *_: path, is_blank), problems
 
 
 def document_of(given: Mapping[str, Any]) -> Document:
@@ -91,7 +102,10 @@ _MOST_SUGGESTIONS = 20  # each compares a name with a whole folder
 class ConfigCursor:
     locate: Callable[..., str]
     folder: Path  # the eval's, as the user named it
-    base: str = ""  # the folder of the file that this spot is in, from the eval's
+    home_at: Callable[..., str] = lambda *keys: (
+        ""
+    )  # the folder of the config file that holds some keys, from the eval's
+    case_folder: str | None = None  # the same for the case file that this spot is in, if it is in one
     keys: Keys = ()
     faulty: set[Keys] = field(default_factory=set)  # where the schema found problems
     problems: list[Problem] = field(default_factory=list)
@@ -100,11 +114,14 @@ class ConfigCursor:
 
     def at(self, *keys: str | int) -> "ConfigCursor":
         shared = self.faulty, self.problems, self.warnings, self.files
-        return ConfigCursor(self.locate, self.folder, self.base, (*self.keys, *keys), *shared)  # `replace` is slow
+        return ConfigCursor(
+            self.locate, self.folder, self.home_at, self.case_folder, (*self.keys, *keys), *shared
+        )  # `replace` is slow
 
     def on_row(self, place: str) -> "ConfigCursor":
         """A row of a case file, in which nothing has a more exact place."""
-        return replace(self, locate=lambda *_: place, keys=(), faulty=set())
+        home = self.home
+        return replace(self, locate=lambda *_: place, home_at=lambda *_: home, keys=(), faulty=set())
 
     def collecting(self, files: set[str]) -> "ConfigCursor":
         return replace(self, files=files)
@@ -112,6 +129,16 @@ class ConfigCursor:
     @property
     def place(self) -> str:
         return self.locate(*self.keys)
+
+    @property
+    def home(self) -> str:
+        """Empty, unless this spot is in a base that is in another folder."""
+        return self.home_at(*self.keys)
+
+    @property
+    def base(self) -> str:
+        """Where the paths that are written here start, from the eval's folder."""
+        return self.home if self.case_folder is None else self.case_folder
 
     @property
     def name(self) -> str:
@@ -139,6 +166,12 @@ class ConfigCursor:
     def rebased(self, written: str) -> str:
         """The path from the eval's folder, with forward slashes."""
         return Path(os.path.normpath(Path(self.base, written.replace("\\", "/")))).as_posix()
+
+    def rebase_interpreter(self, spec: Json) -> None:
+        """A `python` with no folder in it is looked for on PATH."""
+        at = self.at("python")
+        if at.base and "/" in spec.get("python", "") and not spec["python"].startswith("~"):
+            spec["python"] = at.rebased(spec["python"])
 
     def path(self, written: str, kind: Literal["file", "folder", "file or folder"] = "file") -> str | None:
         """The rebased path of something that must exist. If it does not, that is reported, and this is None."""

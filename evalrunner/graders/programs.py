@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -24,6 +24,7 @@ from evalrunner.process import Finished, Function, ProcessError, missing_in_sand
 from evalrunner.project.user_code import (
     ColumnsRead,
     command_files,
+    files_from,
     function_files,
     function_source,
     own_files,
@@ -54,12 +55,20 @@ class _Program(GraderOptions):
     threshold: float = 1
     verbatim: bool = False
     args: Json = field(default_factory=dict)
+    cwd: str = ""
     lower_is_better: Sequence[str] = ()
 
     is_instant = False
     runs_user_code = True
     reads_workspace = True
     expected_is_optional = True
+
+    @classmethod
+    def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        if "cwd" in spec:
+            spec["cwd"] = cursor.at("cwd").collecting(set()).path(spec["cwd"], "folder") or "."
+        elif cursor.home:  # code runs beside the base that names it
+            spec["cwd"] = cursor.home
 
     @property
     def parts(self) -> Mapping[str, Part]:
@@ -77,15 +86,20 @@ class PythonFunction(_Program):
 
     @classmethod
     def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
+        super().read_files(spec, cursor)
         read_function(spec, cursor)
-        if cursor.base and "/" in spec.get("python", ""):
-            spec["python"] = cursor.rebased(spec["python"])
+        cursor.rebase_interpreter(spec)
 
     def files(self, folder: Path, settings: Settings) -> list[str]:
-        return function_files({"function": self.function}, folder)
+        return files_from(self._home, folder, partial(function_files, {"function": self.function}))
+
+    @property
+    def _home(self) -> str:
+        """Where `function` starts from. The path of a file has been rebased already."""
+        return "" if ".py:" in self.function else self.cwd
 
     def columns_in_code(self, folder: Path, files: Iterable[Path] | None = None) -> ColumnsRead:
-        return read_by_function({"function": self.function}, folder)
+        return read_by_function({"function": self.function}, folder / self._home)
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         signature = await context.workers.parameters(self._function(context))
@@ -106,7 +120,7 @@ class PythonFunction(_Program):
     async def grade(self, job: Job) -> Grade:
         value = await _paid(job, self._call)
         if value is None and _returns_none(
-            self.function, function_source({"function": self.function}, job.context.folder)
+            self.function, function_source({"function": self.function}, job.context.folder / self._home)
         ):
             value = {"score": None}
         return _as_grade(value, self, self.function)
@@ -125,7 +139,12 @@ class PythonFunction(_Program):
         return returned.value
 
     def _function(self, context: RunContext) -> Function:
-        return Function(self.function, context.folder, self.python or context.settings.python)
+        return Function(
+            self.function,
+            context.folder,
+            self.python or context.settings.python,
+            context.folder / self.cwd if self.cwd else None,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,14 +164,17 @@ class Command(_Program):
 
     @classmethod
     def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
-        cursor.files.update(own_files(spec["run"], cursor.folder))
+        super().read_files(spec, cursor)
+        cursor.files.update(files_from(spec.get("cwd", ""), cursor.folder, partial(own_files, spec["run"])))
 
     def files(self, folder: Path, settings: Settings) -> list[str]:
         """In a workspace, the words of a script name the workspace's files, and not the project's."""
-        return command_files(self.run, folder) if settings.workspace is None else own_files(self.run, folder)
+        return files_from(
+            self.cwd, folder, partial(command_files if settings.workspace is None else own_files, self.run)
+        )
 
     def columns_in_code(self, folder: Path, files: Iterable[Path] | None = None) -> ColumnsRead:
-        run = list(filter(None, self.run))
+        run, folder = list(filter(None, self.run)), folder / self.cwd
         return read_by_command(run, (folder / name for name in command_files(run, folder)) if files is None else files)
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
@@ -161,8 +183,9 @@ class Command(_Program):
             raise GraderError(causes[0])
         if all(context.has_workspace(case) for case in cases):
             return
-        if not shutil.which(context.folder / program if os.path.dirname(program) else program):
-            raise GraderError(f"{show(program)} is not a program that can be run from {context.folder}")
+        cwd = context.folder / self.cwd
+        if not shutil.which(cwd / program if os.path.dirname(program) else program):
+            raise GraderError(f"{show(program)} is not a program that can be run from {cwd}")
 
     async def grade(self, job: Job) -> Grade:
         if self.output != "exit":
@@ -197,7 +220,9 @@ class Command(_Program):
         if not job.context.has_workspace(job.case):
             write_file(case_file, encode_exactly(facts | {"workspace": None}))
             env = user_environment(env, job.context.extra_env)
-            return await run_command(self.run, cwd=job.context.folder, env=env, stdin=stdin, timeout_s=timeout_s)
+            return await run_command(
+                self.run, cwd=job.context.folder / self.cwd, env=env, stdin=stdin, timeout_s=timeout_s
+            )
         facts["workspace"] = "."
         if not self.answer_key:  # a test suite runs the model's code, which can read this file too
             del facts["expected"]

@@ -22,6 +22,7 @@ class Project:
     """All paths are absolute."""
 
     eval_file: Path
+    base_files: tuple[Path, ...] = ()
     case_files: frozenset[Path]
     grader_files: frozenset[Path]  # those that the graders name
     grader_helpers: frozenset[Path]  # the modules and data that their code uses
@@ -43,13 +44,15 @@ class Project:
     @property
     def private(self) -> frozenset[Path]:
         """What no sandbox shows and no workspace copies: the answer key and secrets."""
-        return frozenset({self.folder, self.eval_file, *self.case_files, *self.grader_files, *self.env_files})
+        return frozenset(
+            {self.folder, self.eval_file, *self.base_files, *self.case_files, *self.grader_files, *self.env_files}
+        )
 
     @cached_property
     def not_the_app(self) -> frozenset[Path]:
         """Editing cases or limits, or reviewing them, does not change the app."""
         beside = (f"{self.eval_file.stem}.review.json", "build.yaml", "hillclimb.yaml")
-        return frozenset({self.eval_file, *self.case_files, *(self.folder / name for name in beside)})
+        return frozenset({self.eval_file, *self.base_files, *self.case_files, *(self.folder / name for name in beside)})
 
     def sources(self, root: Path) -> list[Path]:
         """The files under `root` that may be part of an app."""
@@ -105,7 +108,7 @@ class Project:
 
     def _named(self, more: Iterable[Path]) -> set[Path]:
         env_files = set(map(real, self.env_files))
-        named = {self.eval_file, *self.grader_files, *self.grader_helpers, *self.inputs, *more}
+        named = {self.eval_file, *self.base_files, *self.grader_files, *self.grader_helpers, *self.inputs, *more}
         named |= {path for path in self.app_files if real(path) not in env_files}
         return {step for path in named for step in with_links_to(path)}
 

@@ -4,7 +4,7 @@ import ast
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -79,6 +79,11 @@ def command_files(run: Sequence[str], folder: Path) -> list[str]:
     words = _WORD_OF_COMMAND.findall(" ".join(run))
     modules = [path for flag, name in pairwise(words) if flag == "-m" for path in module_files(name)]
     return own_files([*run, *words, *modules], folder)
+
+
+def files_from(cwd: str, folder: Path, find: Callable[[Path], list[str]]) -> list[str]:
+    """What `find` finds from the working folder `cwd`, as paths from the eval's `folder`."""
+    return [posixpath.normpath(posixpath.join(cwd, name)) for name in find(folder / cwd)] if cwd else find(folder)
 
 
 def own_files(names: Iterable[str], folder: Path) -> list[str]:

@@ -40,6 +40,7 @@ def project_of(evaluation: Eval) -> Project:
 
     return Project(
         eval_file=evaluation.path,
+        base_files=evaluation.base_files,
         case_files=evaluation.case_files,
         grader_files=evaluation.grader_files,
         grader_helpers=absolute(helpers_of(evaluation.settings)),

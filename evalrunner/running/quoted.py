@@ -33,7 +33,7 @@ def _files_at(path: Path, evaluation: Eval) -> Iterator[Path]:
 
 
 def _of_eval(evaluation: Eval) -> frozenset[Path]:
-    return evaluation.case_files | {evaluation.path}
+    return evaluation.case_files | set(evaluation.config_files)
 
 
 def _files_read(evaluation: Eval, app: Json) -> set[Path]:

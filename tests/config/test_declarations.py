@@ -60,7 +60,7 @@ def test_fields_and_defaults_are_those_of_the_schema(kind, described):
     not_options = DERIVED | {"form"} | ({"platform"} if described is DEFINITIONS["app_openai"] else set())
     not_options |= {"api"} if described is DEFINITIONS["app_claude"] else set()
 
-    assert defaults.keys() - not_options == keys.keys() - {"cases"}
+    assert defaults.keys() - not_options == keys.keys() - {"cases", "extends"}
     for name in (name for name in keys if "default" in keys[name]):
         if isinstance(defaults[name], settings.Record):
             assert defaults[name] == type(defaults[name]).of(keys[name]["default"])
