@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import socket
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ from evalrunner import __version__
 from evalrunner.errors import InputError, Problem
 
 CONNECT_TIMEOUT_S = 5
+_JOINING = threading.Lock()
 _START = "give the HOST:PORT that `ray start --head` printed, or `auto`"
 # Ray reads these as it is imported.
 _RAY_SETTINGS = {
@@ -115,8 +117,13 @@ def machines() -> list[Machine]:
     ]
 
 
-@cache
 def connect(address: str) -> None:
+    with _JOINING:  # each eval of a suite asks, from a thread of its own
+        _join(address)
+
+
+@cache
+def _join(address: str) -> None:
     place = f"--ray {address}"
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or address

@@ -65,6 +65,19 @@ def finish(driver, code=0):
     return json.loads(stdout or "null"), stderr
 
 
+def test_a_suite_whose_evals_extend_a_base_runs_on_the_nodes(start, write):
+    subprocess.run(["git", "init", "-q"], check=True)
+    write("shared/word.txt", "ok")
+    write("shared/base.yaml", {"app": {"type": "command", "run": ["cat", "word.txt"]}, "graders": [{"type": "exact"}]})
+    for name in "ab":
+        cases = [{"input": name, "expected": "ok"}]
+        write(f"evals/{name}.yaml", {"extends": "../shared/base.yaml", "name": name, "cases": cases})
+
+    summary, _ = finish(start("run", "evals"))
+
+    assert [each["variants"][0]["score"] for each in summary["evals"]] == [1, 1]
+
+
 def test_an_apps_own_calls_on_nodes_are_booked_and_capped_by_the_driver(api, write, write_eval, start):
     write("app.py", ASKS_ONCE)
     api.reply = Answer("ok", usage={"output_tokens": 1000})

@@ -62,6 +62,7 @@ def test_a_folder_runs_with_one_report_and_is_resumed_reused_and_compared(api, n
     assert evalrunner("report", "again", "--json").stdout == again.stdout
     assert evalrunner("compare", folder / "good", "again/good").exit_code == 0
     assert evalrunner("regrade", "again/good").exit_code == 0
+    assert "name one of the runs in it: down, good" in evalrunner("regrade", "again").stderr
     assert evalrunner("run", "evals", "--out", "alone").exit_code == 2
 
 
@@ -142,6 +143,7 @@ def test_evals_overlap_within_one_limit(api, named, evalrunner):
 
 
 def test_each_eval_has_its_own_folder_variables_and_secrets(write, write_eval, evalrunner):
+    subprocess.run(["git", "init", "-q"], check=True)
     secret = "Zq8-private-7Hk2m"
     for name, value in (("a", secret), ("b", "Other-value-9Xw4p")):
         write(f"{name}/.env", f"SHOP_TOKEN={value}")
@@ -153,5 +155,6 @@ def test_each_eval_has_its_own_folder_variables_and_secrets(write, write_eval, e
     result = evalrunner("run", "a", "b", "--out", "out", "--json")
 
     assert [each["variants"][0]["score"] for each in json.loads(result.stdout)["evals"]] == [0.5, 0.5]
+    assert evalrunner("run", "a", "b", "--out", "out").exit_code == 0  # the suite's own files are no change to an app
     assert "[hidden SHOP_TOKEN]" in Path("out/b/transcripts.jsonl").read_text(encoding="utf-8")
     assert not any(secret in file.read_text(encoding="utf-8") for file in Path("out").rglob("*") if file.is_file())
