@@ -490,7 +490,11 @@ def _given(evals: Evals) -> Path | Mapping[str, Any] | list[Path]:
 
 def _is_climb(file: Path) -> bool:
     data = read_yaml(file).data
-    return isinstance(data, dict) and not data.keys().isdisjoint({"eval", "targets"}) and "cases" not in data
+    return (
+        isinstance(data, dict)
+        and not data.keys().isdisjoint({"eval", "targets"})
+        and data.keys().isdisjoint({"cases", "extends"})
+    )
 
 
 def _source(eval: EvalSource) -> Path | Mapping[str, Any]:

@@ -45,11 +45,7 @@ def _run(file: Path) -> Json:
 def _why_not(gate: str, summary: Json) -> list[str]:
     """Empty if the test passes."""
     results = [each for each in summary["gates"] if each["gate"] == gate]
-    lines = [
-        wording.about_variant(each)
-        for each in results
-        if each["verdict"] != "pass"
-    ]
+    lines = [wording.about_variant(each) for each in results if each["verdict"] != "pass"]
     if summary["stopped"]:
         lines.append(f"Stopped early: {summary['stopped']}")
     if unscored := wording.marks(summary).get("Incomplete"):

@@ -26,6 +26,7 @@ from evalrunner.store.files import reading
 @dataclass(frozen=True, kw_only=True)
 class Eval:
     path: Path  # absolute, like the files below; paths in `settings` and `cases` start from its folder
+    base_files: tuple[Path, ...] = ()  # those that it extends, nearest first
     settings: Settings
     cases: list[Case]  # those to run, after any selection
     retired: list[Case]
@@ -45,6 +46,10 @@ class Eval:
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+    @property
+    def config_files(self) -> tuple[Path, ...]:
+        return self.path, *self.base_files
 
     @property
     def name(self) -> str:
