@@ -67,11 +67,11 @@ def finish(driver, code=0):
 
 def test_a_suite_whose_evals_extend_a_base_runs_on_the_nodes(start, write):
     subprocess.run(["git", "init", "-q"], check=True)
-    write("shared/word.txt", "ok")
-    write("shared/base.yaml", {"app": {"type": "command", "run": ["cat", "word.txt"]}, "graders": [{"type": "exact"}]})
+    write("common/word.txt", "ok")
+    write("common/base.yaml", {"app": {"type": "command", "run": ["cat", "word.txt"]}, "graders": [{"type": "exact"}]})
     for name in "ab":
         cases = [{"input": name, "expected": "ok"}]
-        write(f"evals/{name}.yaml", {"extends": "../shared/base.yaml", "name": name, "cases": cases})
+        write(f"evals/{name}.yaml", {"extends": "../common/base.yaml", "name": name, "cases": cases})
 
     summary, _ = finish(start("run", "evals"))
 

@@ -77,23 +77,23 @@ def test_each_problem_is_located_in_the_file_that_holds_it(child, write, evalrun
 
 
 def test_code_that_a_base_names_runs_beside_the_base(write, evalrunner):
-    write("shared/word.txt", "ok")
-    write("shared/app.sh", "cat word.txt")
-    write("shared/shop.py", "def answer(input): return open('word.txt').read()")
-    write("shared/checks.py", "def same(output): return output == open('word.txt').read()")
+    write("common/word.txt", "ok")
+    write("common/app.sh", "cat word.txt")
+    write("common/shop.py", "def answer(input): return open('word.txt').read()")
+    write("common/checks.py", "def same(output): return output == open('word.txt').read()")
     write("evals/own.sh", "printf ok")
     graders = [{"type": "python", "function": "checks:same"}, {"type": "command", "run": ["grep", "-qf", "word.txt"]}]
     app = {"type": "command", "run": ["sh", "app.sh"], "watch": ["*.sh"]}
     variants = {"base": {}, "module": {"type": "python", "function": "shop:answer"}}
-    write("shared/base.yaml", {"app": app, "variants": variants, "graders": graders, "gates": {"min_score": 1}})
+    write("common/base.yaml", {"app": app, "variants": variants, "graders": graders, "gates": {"min_score": 1}})
     own = {"cases": [{"input": "a"}], "variants": {"own": {"run": ["sh", "own.sh"]}}}
-    file = write("evals/eval.yaml", {"extends": "../shared/base.yaml", "name": "a"} | own)
+    file = write("evals/eval.yaml", {"extends": "../common/base.yaml", "name": "a"} | own)
 
     result = evalrunner("run", ".", "--json")
     (summary,) = json.loads(result.stdout)["evals"]
 
     assert {each["id"]: each["score"] for each in summary["variants"]} == {"base": 1, "module": 1, "own": 1}
-    write("shared/checks.py", "def same(output): return True")
+    write("common/checks.py", "def same(output): return True")
     assert load_eval(file).version != summary["eval_version"]
 
 
