@@ -8,7 +8,7 @@ imported inside them, to keep the others quick to start.
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import partial, wraps
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
@@ -20,6 +20,7 @@ from evalrunner.analysis.versions import graded_alike
 from evalrunner.config import Eval
 from evalrunner.documents import read_yaml
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
+from evalrunner.event_loop import run_to_end
 from evalrunner.records import Json
 from evalrunner.report.next_steps import Step, resume_command
 from evalrunner.running import REPORTS, Job, Listener, Options, load_for_regrading, new_folder, run_evals
@@ -86,6 +87,14 @@ class SuiteReport(Report):
         return rows(self.folder)
 
 
+@dataclass(frozen=True, kw_only=True)
+class WatchReport(RunReport):
+    since_last: Mapping[str, Json]  # by variant: its scores, and the cases that changed
+    paid: int  # model calls, like the next
+    replayed: int
+    spent_usd: float  # since watching began
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. What finished has been reported."""
 
@@ -135,6 +144,38 @@ def run(
     plan = plan_runs(_given(eval), selection, options, out=_path(out), resume=resume, budget_usd=budget_usd)
     listener = listener or Listener()
     return _finished(plan, _run_jobs(plan, listener), listener)
+
+
+@_with_own_secrets
+def watch(
+    eval: StrPath,
+    on_result: Callable[[WatchReport], None],
+    *,
+    reuse: StrPath | None = None,
+    budget_usd: float | None = None,
+    listener: Listener | None = None,
+    **selection: Unpack[Selection],
+) -> None:
+    """Run an eval again after each save, until Ctrl-C. Bad input is told to the listener, and waits for a save."""
+    from evalrunner.analysis.comparison import changes_between
+    from evalrunner.running.watching import Round, Watch
+
+    def show(ended: Round) -> None:
+        if ended.stopped_by:
+            told.say(_why_stopped(ended.stopped_by))
+        since = changes_between(ended.previous, ended.run) if ended.previous and not ended.stopped_by else {}
+        money = {"paid": ended.paid, "replayed": ended.replayed, "spent_usd": ended.spent_usd}
+        report = vars(_run_report(ended.run)) | money | {"is_stopped": ended.stopped_by is not None}
+        on_result(WatchReport(**report, since_last=since))
+
+    told, options = listener or Listener(), Options(reuse=_path(reuse))
+    session = Watch(Path(eval), partial(plan_runs, Path(eval), selection, options, budget_usd=budget_usd), show, told)
+    try:
+        run_to_end(session.for_ever())
+    except KeyboardInterrupt:
+        if last := session.finish():
+            _update_index(last)
+            told.say(f"\nstopped watching. To go on without paying again, add --reuse {as_argument(last)}")
 
 
 @_with_own_secrets

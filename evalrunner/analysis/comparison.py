@@ -25,7 +25,7 @@ from evalrunner.errors import InputError, Problem
 from evalrunner.graders.metrics import Metric
 from evalrunner.records import Json, Trial
 from evalrunner.stats import Interval, paired_interval
-from evalrunner.store import FORMAT
+from evalrunner.store import FORMAT, StoredRun
 from evalrunner.wording import count, listed
 
 Pair = tuple[CaseResult, CaseResult]
@@ -47,7 +47,6 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
     even = _on_same_graders(pairs) if decision["verdict"] == "better" else pairs
     if by_skipping := even != pairs and _decide(even, confidence)["verdict"] != "better":
         decision = _decision(["within_noise"], "the score rose only where a grader applies to one side alone")
-    rose, fell = moved({x.case.id: y.score - x.score for x, y in scored})
     costs, latencies = paired_amounts(pairs, cost_per_answer), paired_amounts(pairs, mean_latency)
     first = _describe(a, [x for x, _ in pairs], [x for x, _ in scored])
     second = _describe(b, [y for _, y in pairs], [y for _, y in scored])
@@ -73,10 +72,7 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
         "metrics": metrics,
         "better_only_by_crashes": by_crashes and decision["verdict"] == "better",
         "higher_only_by_not_applying": by_skipping and decision["verdict"] == "within_noise",
-        "fixed": [x.case.id for x, y in scored if y.passes and not x.passes],
-        "broken": [x.case.id for x, y in scored if x.passes and not y.passes],
-        "rose": rose,
-        "fell": fell,
+        **_changed_cases(scored),
         "unscored": first["unscored"] + second["unscored"],
         "only_in_a": len(a.cases) - len(pairs),
         "only_in_b": len(b.cases) - len(pairs),
@@ -92,6 +88,30 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
             *_notes(a, b, among),
         ],
     }
+
+
+def _changed_cases(scored: Sequence[Pair]) -> Json:
+    rose, fell = moved({x.case.id: y.score - x.score for x, y in scored})
+    return {
+        "fixed": [x.case.id for x, y in scored if y.passes and not x.passes],
+        "broken": [x.case.id for x, y in scored if x.passes and not y.passes],
+        "rose": rose,
+        "fell": fell,
+    }
+
+
+def changes_between(old: StoredRun, new: StoredRun) -> dict[str, Json]:
+    """By variant, what an edit did to the scores. It gives no verdict, so the edit may be to cases or graders too."""
+    names = {name: name for name in new.variants_by_id if name in old.variants_by_id}
+    if len(old.variants_by_id) == len(new.variants_by_id) == 1:  # its model may have changed
+        names = dict(zip(new.variants_by_id, old.variants_by_id, strict=True))
+    found = {}
+    for name, old_name in names.items():
+        a, b = VariantResults(old, old_name), VariantResults(new, name)
+        before = {result.case.id: result for result in a.scored}
+        scored = [(before[result.case.id], result) for result in b.scored if result.case.id in before]
+        found[name] = {"before": a.estimate["score"], "after": b.estimate["score"], **_changed_cases(scored)}
+    return found
 
 
 def shared_cases(a: VariantResults, b: VariantResults) -> list[Pair]:

@@ -63,8 +63,9 @@ def check(paths: tuple[Path, ...], as_json: bool, **options: Any) -> int:
 @selection_options
 @batch_option
 @click.option("--ray", metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
+@click.option("--watch", is_flag=True, help="Run again on each save, and pay only for the calls that changed.")
 @json_option
-def run(paths: tuple[Path, ...], **options: Any) -> int:
+def run(paths: tuple[Path, ...], watch: bool, **options: Any) -> int:
     """Run an eval, grade it and write its report.
 
     Several files, or a folder, run as a suite: with one pace, one budget, one page and the worst exit code.
@@ -75,6 +76,10 @@ def run(paths: tuple[Path, ...], **options: Any) -> int:
     from evalrunner import api
     from evalrunner.cli.terminal import run_and_print
 
+    if watch:
+        from evalrunner.cli.watching import watch_and_print
+
+        return watch_and_print(paths, options)
     return run_and_print(api.run, _given(paths), **options)
 
 

@@ -122,14 +122,18 @@ def run_and_print(
 
 
 def with_cases_printed(report: RunReport, ids: Sequence[str]) -> RunReport:
-    """Prints the trials of a run of named cases. What it returns has no advice on measuring, which is not their aim."""
+    """Prints the trials of a run of named cases, and returns what is left to say of it."""
     from evalrunner.report.trials import print_trials
 
     shown = show(report.folder, ids=ids)
     print_trials(shown.summary)
-    diagnostics = [found for found in report.summary["diagnostics"] if found["code"] not in _ABOUT_A_WHOLE_EVAL]
     steps = [*shown.steps, *(step for step in report.steps if step.command[1:2] != ["show"])]
-    return replace(report, summary=report.summary | {"diagnostics": diagnostics}, steps=steps)
+    return replace(without_advice_on_measuring(report), steps=steps)
+
+
+def without_advice_on_measuring(report: RunReport) -> RunReport:
+    diagnostics = [found for found in report.summary["diagnostics"] if found["code"] not in _ABOUT_A_WHOLE_EVAL]
+    return replace(report, summary=report.summary | {"diagnostics": diagnostics})
 
 
 def _print_suite(report: SuiteReport, *, as_json: bool) -> None:

@@ -27,12 +27,12 @@ def read_environment(spec: Json, folder: Path) -> dict[str, str]:
 
 
 def read_own_env_files(spec: Json, folder: Path) -> Iterator[dict[str, str]]:
-    for path in _own_env_files(spec, folder):
+    for path in own_env_files(spec, folder):
         with suppress(InputError):  # nobody asked for this file, so it need not be readable
             yield _stated_in(read_text(path, MAX_TEXT_BYTES))
 
 
-def _own_env_files(spec: Json, folder: Path) -> list[Path]:
+def own_env_files(spec: Json, folder: Path) -> list[Path]:
     """Those that the user's code may load by itself: dotenv looks beside it, and then in each folder above."""
     if not spec.keys() & {"function", "run"}:
         return []

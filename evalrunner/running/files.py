@@ -20,7 +20,7 @@ from evalrunner.store import Manifest, read_trials
 from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 
 _RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
-_DATABASES = (".db", ".sqlite", ".sqlite3", "-wal", "-shm")
+DATABASES = (".db", ".sqlite", ".sqlite3", "-wal", "-shm")
 _SLACK_S = 0.2  # between a trial's end and its line
 _EXIT_S = 2  # for the app's process to end, after the run's last line
 
@@ -109,15 +109,18 @@ class Files:
         return self._hashes([*watched, *own]) | self._of_paths([*modules, *script])
 
     def around_app(self, app: Json) -> Hashes:
+        return self._hashes(self.files_around(app))
+
+    def files_around(self, app: Json) -> set[Path]:
         """For code with no `watch`: every file of the eval's project, and of the project that the code is in."""
         if not is_unwatched_code(app):
-            return {}
+            return set()
         project = self._project
         files = set(project.sources(project.root))
         code = [(self._folder / name).parent for name in [*_modules_of(app), *self._script_of(app)]]
         for folder in dict.fromkeys([*code, self._folder / app.get("cwd", "")]):
             files.update(project.sources_around(folder.resolve(), is_code=folder in code))
-        return self._hashes(files)
+        return files
 
     def of_workspace(self, workspace: Json | None) -> Hashes:
         if not workspace:
@@ -183,6 +186,6 @@ def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run
         if name not in run.app_hashes:
             return began <= written <= end
         is_record = Path(name).suffix in _RECORDS and has_only_grown(folder / name, run.app_hashes[name])
-        return max(began, last_answer - one_trial) <= written <= end and (is_record or name.endswith(_DATABASES))
+        return max(began, last_answer - one_trial) <= written <= end and (is_record or name.endswith(DATABASES))
 
     return {name for name in changed if is_the_apps(name) and Path(os.path.normpath(folder / name)) not in read.used}
