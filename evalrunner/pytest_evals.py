@@ -34,6 +34,8 @@ def _run(file: Path) -> Json:
         report = api.run(file)
     except (InputError, FatalError) as error:
         return {"error": str(error)}
+    except Exception as error:  # the next gate must not run it again. The message may hold a secret
+        return {"error": f"stopped by an unexpected {type(error).__name__}; `evalrunner run` says more"}
     failing: dict[str, str] = {}
     for row in sorted(report.rows(), key=lambda row: row["score"] is not None):  # errors first
         if row["reason"]:
@@ -102,9 +104,11 @@ class EvalFile(pytest.File):
 class Evals:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        if config.args_source == config.ArgsSource.TESTPATHS:  # those say where the Python tests are, not the evals
+            config.args += map(str, sorted(set(evals_under(config.rootpath)) - self._files_under_paths()))
+        self._files = self._files_under_paths()
 
-    @cached_property
-    def _files(self) -> set[Path]:
+    def _files_under_paths(self) -> set[Path]:
         """Those that `evalrunner run` would take from the same paths."""
         start = self._config.invocation_params.dir
         paths = [Path(os.path.abspath(start / argument.partition("::")[0])) for argument in self._config.args]

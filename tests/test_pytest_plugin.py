@@ -20,6 +20,8 @@ def test_each_gate_is_a_test_and_each_eval_runs_once(api, write, write_eval):
     write("evals/broken/eval.yaml", "name: [")
     write("evals/base.yaml", "graders: [{type: exact}]")
     write("evals/unchosen.yaml", "extends: base.yaml\nname: unchosen")
+    write("pytest.ini", "[pytest]\ntestpaths = tests")
+    write("tests/test_none.py", "")
     api.script({"lost": http_error(400, "too long")})
 
     output = pytest_with("--evals", "-n", "2", "-k", "not unchosen")

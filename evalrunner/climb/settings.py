@@ -71,9 +71,9 @@ class EvalFile:
     def text_for(self, candidate: Candidate) -> str:
         text, expected = self.text, self._data(self.text)
         for keys, value in list(self._edits(expected, candidate)):
-            inherited = _get(self.base.data, keys) if self.base else REMOVE
-            _set(expected, keys, REMOVE if value is None and inherited is not REMOVE else value)
             try:
+                inherited = _get(self._data(with_value(text, keys, REMOVE)), keys) if self.base else REMOVE
+                _set(expected, keys, REMOVE if value is None and inherited is not REMOVE else value)
                 text = with_value(text, keys, _in_place_of(inherited, value))
                 is_exact = self._data(text) == expected
             except (InputError, yaml.YAMLError):

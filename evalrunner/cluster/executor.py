@@ -222,6 +222,7 @@ async def open_cluster(
     evaluation: Eval, folder: Path, local: LocalExecutor, concurrency: Concurrency, options: Options
 ) -> AsyncIterator[tuple[Executor, Concurrency]]:
     """An executor on the cluster's nodes, and how much it takes at once. `concurrency` is that of a local run."""
+    assert options.ray
     await asyncio.to_thread(connect, options.ray)
     if not (alive := machines()):
         raise InputError(Problem(f"--ray {options.ray}", "no node of the cluster has a CPU", "start one that has"))

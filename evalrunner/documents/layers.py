@@ -11,6 +11,7 @@ from evalrunner.cases.rows import quoted
 from evalrunner.documents import IN_MEMORY, Document, document_of, parse_document
 from evalrunner.documents.validation import Keys
 from evalrunner.errors import InputError, Problem
+from evalrunner.records import Json
 
 EXTENDS = "extends"
 INHERITED = "inherited"  # an item of the lists below, which stands for the base's items
@@ -70,12 +71,12 @@ def laid_over(base: Document, own: Document) -> Document:
             return [None] * len(items)
         if keys and not merges_with(old, new):
             return None
-        shape = {}
+        shape: Json = {}
         for key in (key for key in old | new if (*keys, key) != (EXTENDS,)):
             at = (*keys, key)
             if key in old and (key not in new or own.is_blank(*at)):
                 origins[at], shape[key] = (base, at), None
-            elif new[key] is not None or key not in old:
+            elif new[key] is not None or (key not in old and _may_be_null(at)):
                 shape[key] = merged(old.get(key), new[key], at)
         return shape
 
@@ -101,6 +102,11 @@ def laid_over(base: Document, own: Document) -> Document:
     shape = merged(base.data, own.data, ())
     data, spelled = filled(shape, (), "data"), filled(shape, (), "spelled")
     return replace(own, data=data, spelled=spelled, place=place, file_of=file_of, bases=(base.file_of(), *base.bases))
+
+
+def _may_be_null(keys: Keys) -> bool:
+    """Whether `null` may be meant as a value, as in `args`. Elsewhere it removes a key, even one that is not there."""
+    return len(keys) > 2 or (len(keys) == 2 and keys[0] in ("state", "variants"))
 
 
 def merges_with(old: Any, new: Any) -> bool:

@@ -183,7 +183,7 @@ def _plan_suite(
     suite = SuiteManifest(
         paths=_as_stored(paths, folder),
         options=choice | overrides | ({} if budget.limit is None else {"budget_usd": budget.limit}),
-        reused_from=options.reuse and relative(options.reuse, folder),
+        reused_from=relative(options.reuse, folder) if options.reuse else None,
         runs=runs,
         left_out=loaded.left_out,
     )

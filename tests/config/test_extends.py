@@ -7,6 +7,8 @@ import jsonschema_rs
 import pytest
 import yaml
 
+from evalrunner.climb.records import Candidate
+from evalrunner.climb.settings import EvalFile
 from evalrunner.config import load_eval
 from evalrunner.schema_files import schema_path
 from tests.fake_api import system_text
@@ -42,6 +44,7 @@ app: {params: {stop_sequences: null, top_p: 0.5}}
 models: [claude-opus-5-6]
 gates: {max_latency_s: null}
 limits:
+efforts: null
 graders: [inherited, {type: contains, value: 007}]
 cases: [inherited, {id: own, input: c, expected: 1.10}]
 """
@@ -146,6 +149,19 @@ def test_a_climb_writes_its_settings_to_the_eval_and_never_to_the_base(api, chil
     assert json.loads(result.stdout)["verdict"] == "merge"
     assert load_eval(Path(EVAL)).settings.app["params"] == {"metadata": {"user_id": "u"}, "stop_sequences": ["STOP"]}
     assert Path("evals/base.yaml").read_bytes() == before
+
+
+@pytest.mark.parametrize("own", ["", "app: {max_tokens: 9}\n", "app: {type: openai}\n"])
+def test_a_winning_setting_leaves_nothing_of_the_inherited_one(child, write, own):
+    app = {"type": "claude", "effort": "low", "params": {"metadata": {"user_id": "u"}}}
+    write("evals/base.yaml", yaml.safe_load(BASE) | {"app": app})
+    start = Candidate(model="claude-haiku-5-5", effort=None, params={"metadata": None})
+    winner = Candidate(model="claude-opus-5-6", effort=None, params={"metadata": {"team": "t"}})
+
+    write(EVAL, EvalFile.of(load_eval(child(own)), None, start).text_for(winner))
+
+    (variant,) = load_eval(Path(EVAL)).variants
+    assert (variant.model, variant.effort, variant.app["params"]) == (winner.model, None, winner.params)
 
 
 def test_an_editor_accepts_each_file_by_itself():
