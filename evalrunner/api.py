@@ -128,6 +128,7 @@ def run(
     allow_changes: bool = False,
     retry_crashed: bool = False,
     reuse: StrPath | None = None,
+    against: str | None = None,
     budget_usd: float | None = None,
     batch: bool = False,
     ray: str | None = None,
@@ -136,10 +137,10 @@ def run(
 ) -> RunReport | SuiteReport:
     """Run an eval, grade it and write its report. The same `out` again runs only what is unfinished or errored.
 
-    A folder, or a sequence of paths, runs as a suite.
+    A folder, or a sequence of paths, runs as a suite. `against` is a git ref, whose app is run too and compared.
     """
     options = Options(
-        reuse=_path(reuse), allow_changes=allow_changes, retry_crashed=retry_crashed, batch=batch, ray=ray
+        reuse=_path(reuse), against=against, allow_changes=allow_changes, retry_crashed=retry_crashed, batch=batch, ray=ray
     )
     plan = plan_runs(_given(eval), selection, options, out=_path(out), resume=resume, budget_usd=budget_usd)
     listener = listener or Listener()

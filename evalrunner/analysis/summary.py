@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
+from evalrunner.analysis.against import with_comparison
 from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.gates import check_gates
 from evalrunner.analysis.metrics import mean_by_case
@@ -158,7 +159,7 @@ def summarise(run: StoredRun) -> Json:
         ],
         "diagnostics": diagnose(by_variant),
     }
-    return _with_harness(summary, run) if manifest.settings.harness else summary
+    return with_comparison(_with_harness(summary, run) if manifest.settings.harness else summary, run)
 
 
 def _outcome(gates: Sequence[Json], variants: Sequence[Json]) -> str:

@@ -53,6 +53,7 @@ def check(paths: tuple[Path, ...], as_json: bool, **options: Any) -> int:
 @click.option(
     "--reuse", type=FOLDER, metavar="DIR", help="Take this run's or suite's answers to the very same requests."
 )
+@click.option("--against", metavar="REF", help="Also run the app as it is at this git ref, and compare the two.")
 @click.option(
     "--budget",
     "budget_usd",

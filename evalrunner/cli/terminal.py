@@ -17,6 +17,7 @@ from evalrunner.api import Interrupted, Report, RunReport, SuiteReport, show
 from evalrunner.cli.output import print_json, say
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
+from evalrunner.report.against import print_against
 from evalrunner.report.next_steps import steps_text
 from evalrunner.report.terminal import print_summary
 from evalrunner.report.text import clip, dollars, printable, seconds
@@ -154,6 +155,7 @@ def print_run(report: RunReport | SuiteReport, *, as_json: bool) -> None:
         print_json(report.summary)
     elif not quiet:
         print_summary(report.summary)
+        print_against(report.summary)
     if not quiet:
         say(f"\nreport: {report.folder / 'index.html'}")
     say(steps_text(report.steps[:1]))

@@ -145,6 +145,10 @@ class IsolatedCopy:
         tops = {str(self.copy.folder), *self.environment.values()}
         return {place: stamp for top in sorted(tops) for place, stamp in _stamps_under(top)}
 
+    def borrowed(self) -> dict[Path, Step]:
+        """By place: what the copy of the project has from this machine, and not from its source."""
+        return {step.place: step for step in self._borrowed.values() if step.place.is_relative_to(self.copy.folder)}
+
     def original_of(self, place: str) -> Path:
         """For a file that was copied."""
         if step := self._borrowed.get(place):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from evalrunner.analysis.against import sides_of
 from evalrunner.analysis.results import VariantResults
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
@@ -11,7 +12,7 @@ from evalrunner.report.next_steps import Step, repeat_command, resume_command
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import comparison_markdown
 from evalrunner.report.terminal import print_line, print_table, some_ids
-from evalrunner.store import digest, safe_name, write_file, write_json
+from evalrunner.store import StoredRun, digest, safe_name, write_file, write_json
 from evalrunner.store.files import has_keys
 from evalrunner.store.retention import COMPARISON_FILES, keep_out_of_git
 from evalrunner.wording import count
@@ -42,6 +43,24 @@ def write_comparison(a: VariantResults, b: VariantResults, comparison: Json, fol
     groups = {wording.worse_in(name): row["fell"] for name, row in comparison["metrics"].items() if row.get("fell")}
     grid = Grid(folder, columns, cases, groups=groups, first=wording.changes(comparison))
     write_page(folder / "index.html", "comparison.html", comparison=comparison, steps=steps, grid=grid)
+
+
+def page_of(n: int) -> str:
+    """The folder of the nth comparison, from the run's."""
+    return "comparison" if n == 0 else f"comparison-{n + 1}"
+
+
+def write_comparisons(run: StoredRun, summary: Json) -> list[Step]:
+    """For `run --against`. Returns the next steps of the comparison that decides."""
+    deciding: list[Step] = []
+    if summary.get("comparison"):
+        for n, ((old, new), comparison) in enumerate(zip(sides_of(run), summary["against"]["comparisons"], strict=True)):
+            steps = comparison_steps(old, new, comparison)
+            if comparison["outcome"] == "incomplete":
+                steps = [Step("Some trials have no score. Fix the cause, and finish both sides", resume_command(run))]
+            write_comparison(old, new, comparison, run.folder / page_of(n), steps)
+            deciding = steps if comparison is summary["comparison"] else deciding
+    return deciding
 
 
 def _refuse_foreign(folder: Path) -> None:

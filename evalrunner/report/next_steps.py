@@ -92,7 +92,7 @@ def _from(folder: Path, path: Path) -> str:
 
 
 _SELECTING = {"subset": "--subset", "tags": "--tag", "ids": "--case", "sample": "--sample", "seed": "--seed"}
-_OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats", "budget_usd": "--budget"}
+_OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats", "budget_usd": "--budget", "against": "--against"}
 
 
 def run_steps(run: StoredRun, summary: Json) -> list[Step]:
@@ -163,6 +163,8 @@ def _on_every_case(run: StoredRun) -> Command:
     chosen = run.manifest.overrides
     if chosen is None:  # the run did not record which of them an option chose, so the command names them all
         chosen = run.manifest.settings.derive(repeats=run.manifest.repeats).as_json()
+    if run.manifest.against:
+        chosen = chosen | {"against": run.manifest.against.ref}
     return ["evalrunner", "run", run.eval_file, *_options(chosen, _OVERRIDING)]
 
 

@@ -66,7 +66,8 @@ def document(*parts: str) -> str:
 SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
 
 
-def summary_markdown(summary: Json, steps: Sequence[Step]) -> str:
+def summary_markdown(summary: Json, steps: Sequence[Step], findings: Sequence[tuple[str, str, str]] = ()) -> str:
+    """`findings` come first. Each has a label, a tone and a text."""
     variants, best = summary["variants"], wording.leader(summary)
     score = "no score" if best["score"] is None else f"{percent(best['score'])} ({percent_range(best['ci'])})"
     about = f"{wording.scope(summary)}, eval version {summary['eval_version'][:8]}."
@@ -80,6 +81,7 @@ def summary_markdown(summary: Json, steps: Sequence[Step]) -> str:
     details = bullets("", (line(wording.about_variant(remark)) for remark in remarks))
     return document(
         f"### {line(summary['name'])}: {score}",
+        bullets("", (item(*finding) for finding in findings)),
         line(about),
         f"**Stopped early:** {line(summary['stopped'])}" if summary["stopped"] else "",
         bullets("", (item(label, "warn", meaning) for label, meaning in wording.marks(summary).items())),

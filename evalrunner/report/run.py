@@ -10,6 +10,8 @@ from evalrunner.errors import InputError
 from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Json
 from evalrunner.report import triage, wording
+from evalrunner.report.against import against_findings
+from evalrunner.report.comparison import page_of, write_comparisons
 from evalrunner.report.charts import Chart, Point, Series, frontier
 from evalrunner.report.exports import junit, results_csv
 from evalrunner.report.grid import Column, Grid
@@ -205,8 +207,9 @@ def write_run_report(run: StoredRun, summary: Json) -> list[Step]:
     steps = run_steps(run, summary)
     check_page(run.folder / "index.html", "run.html", "move that file, then run evalrunner report on this folder")
     keep_out_of_git(run.folder, RUN_FILES, [run.folder])
+    steps = [*write_comparisons(run, summary), *steps]
     write_json(run.folder / "summary.json", summary)
-    write_file(run.folder / "summary.md", summary_markdown(summary, steps))
+    write_file(run.folder / "summary.md", summary_markdown(summary, steps, against_findings(summary)))
     write_file(run.folder / "junit.xml", junit(run, summary))
     write_file(run.folder / "results.csv", results_csv(run))
     if run.manifest.settings.harness:
@@ -237,6 +240,8 @@ def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
         "run.html",
         summary=summary,
         manifest=run.manifest,
+        against=against_findings(summary),
+        comparison_pages=[(each["b"]["variant"], page_of(n)) for n, each in enumerate(summary.get("against", {}).get("comparisons", ()))],
         variants=variants,
         best=best,
         charts=tradeoffs(variants),

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 from evalrunner.records import Json
 from evalrunner.report import pull_request, wording
+from evalrunner.report.against import against_findings
 from evalrunner.report.next_steps import Step, suite_command
 from evalrunner.report.pages import write_page
 from evalrunner.report.terminal import print_line, print_table
@@ -36,7 +37,8 @@ class Row(NamedTuple):
     @property
     def status(self) -> tuple[str, str]:
         """Words and tone. An eval with no gate has passed nothing."""
-        return ("No gate", "") if self.outcome == "passed" and not self.summary["gates"] else OUTCOMES[self.outcome]
+        is_checked = self.summary["gates"] or self.summary.get("comparison")
+        return ("No gate", "") if self.outcome == "passed" and not is_checked else OUTCOMES[self.outcome]
 
     @property
     def cost_usd(self) -> float | None:
@@ -46,7 +48,7 @@ class Row(NamedTuple):
 
     @property
     def findings(self) -> list[tuple[str, str, str]]:
-        """The label, tone and text of all that keeps it from a plain pass."""
+        """The label, tone and text of all that keeps it from a plain pass, and of a comparison with a ref."""
         summary = self.summary
         found = [("Stopped early", "warn", in_one_line(summary["stopped"]))] if summary["stopped"] else []
         for gate in (gate for gate in summary["gates"] if gate["verdict"] != "pass"):
@@ -54,7 +56,8 @@ class Row(NamedTuple):
             found.append((f"Gate {gate['gate']} {words.lower()}", tone, wording.about_variant(gate)))
         found += [(label, "warn", meaning) for label, meaning in wording.marks(summary).items()]
         errors = (items[0] for items in wording.by_cause(summary["diagnostics"]) if items[0]["severity"] == "error")
-        return found + [(item["code"], "bad", wording.about_variant(item)) for item in errors]
+        found += [(item["code"], "bad", wording.about_variant(item)) for item in errors]
+        return found + against_findings(summary)
 
 
 def suite_summary(suite: SuiteManifest, summaries: list[Json]) -> Json:

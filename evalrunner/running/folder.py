@@ -134,6 +134,7 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, evaluation: Eval, allow
         raise _refusal(folder, "the app", of_app, fix)
     allowed = list(dict.fromkeys([*old.allowed_changes, *of_app]))
     kept = replace(new, created_at=old.created_at, regraded_from=old.regraded_from, allowed_changes=allowed)
+    kept = replace(kept, against=old.against)
     retried_crashed = max(old.retried_crashed, new.retried_crashed)
     return replace(kept, retried_crashed=retried_crashed, reused_from=new.reused_from or old.reused_from)
 

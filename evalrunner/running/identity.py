@@ -21,7 +21,8 @@ _SHARED_SETTINGS = ("python", "state", "user", "workspace", "harness")
 class Identities:
     def __init__(self, evaluation: Eval, run_folder: Path) -> None:
         self._evaluation, self._run_folder, self._files = evaluation, run_folder, Files(evaluation, run_folder)
-        self._settings = evaluation.settings.as_json()
+        self._app_files = Files(evaluation.app_side, run_folder) if evaluation.app_side else self._files
+        self._settings = evaluation.of_app.settings.as_json()
         self._around: Hashes = {}  # the files that count because an app has no `watch`
         self._declared: set[str] = set()
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
@@ -55,7 +56,7 @@ class Identities:
         if not (self._run_folder / MANIFEST).exists():
             return hashes
         begun = read_manifest(self._run_folder)
-        mark_changed_variables(self._evaluation, begun)
+        mark_changed_variables(self._evaluation.of_app, begun)
         changed = [name for name, value in self._around.items() if value != begun.app_hashes.get(name)]
         outputs = written_by_app(set(changed) - self._declared, self._evaluation.folder, self._run_folder, begun)
         as_begun = {name: begun.app_hashes[name] for name in outputs if name in begun.app_hashes}
@@ -63,7 +64,8 @@ class Identities:
 
     def _parts_of(self, app: Json) -> Hashes:
         app = with_usual_limit(app, options_of(app))
-        variables = read_environment(app, self._evaluation.folder)
+        of_app, app_files = self._evaluation.of_app, self._app_files
+        variables = read_environment(app, of_app.folder)
         from_outside = {name: os.environ.get(name, "") for name in options_of(app).variables_read}
         # `answer` only says how an output is read, so changing it must not run the app again. Nor must `cost_usd`.
         parts = {f"app.{key}": value for key, value in app.items() if key not in ("answer", "cost_usd")}
@@ -72,10 +74,11 @@ class Identities:
         parts |= {f"${name}": value for name, value in _plainly_named(from_outside).items()}
         parts |= {f"app.env.{name}": value for name, value in _named_like_secrets(from_outside | variables).items()}
         if is_unwatched_code(app):  # git often ignores these files, so `around` lacks them
-            stated = read_own_env_files(app, self._evaluation.folder)
+            stated = read_own_env_files(app, of_app.folder)
             parts[DOTENV] = [found for each in stated if (found := _plainly_named(each) | _named_like_secrets(each))]
-        declared = self._files.of_workspace(self._evaluation.settings.shared_workspace) | self._files.of_app(app)
-        around = self._files.around_app(app)
+        parts["the ref's code"] = of_app.code_hash
+        declared = app_files.of_workspace(of_app.settings.shared_workspace) | app_files.of_app(app)
+        around = app_files.around_app(app)
         self._around |= around
         self._declared.update(declared)
         files = around | declared

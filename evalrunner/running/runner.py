@@ -39,7 +39,7 @@ from evalrunner.store import (
 from evalrunner.store.calls import missing_calls, read_calls
 from evalrunner.store.files import relative
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
-from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
+from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS, Against
 from evalrunner.wording import count
 
 FINISHED = ("graded", "truncated")
@@ -137,10 +137,27 @@ class Runner:
             if self._has_budget and not self.shares_budget:
                 await self.buy_second_opinions()
         except BaseException as error:
-            self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
-            with suppress(FatalError):  # a full disk may be why
-                write_json(self.folder / MANIFEST, self.manifest)
+            self.record_stop(error)
             raise
+
+    def record_stop(self, error: BaseException) -> None:
+        self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
+        with suppress(FatalError):  # a full disk may be why
+            write_json(self.folder / MANIFEST, self.manifest)
+
+    def record_against(self, against: Against) -> None:
+        self.manifest = replace(self.manifest, against=against)
+        write_json(self.folder / MANIFEST, self.manifest)
+
+    def draw_on(self, sources: Sequence[Path]) -> None:
+        """Like `Options.earlier`, for runs that have ended since this one was opened."""
+        assert self.identities
+        self.earlier = Reusable(sources, self.evaluation, self.identities, retry_crashed=self.retry_crashed, with_own=True)
+        copy_attachments(sources[0], self.folder)
+        self.meter.earlier = calls = self.earlier.calls
+        assert calls
+        for call in read_calls(self.folder):
+            calls.already_took(call)
 
     def wind_down(self, why: FatalError) -> None:
         """For a run that is under way. No call that has been sent is lost."""
@@ -392,7 +409,7 @@ def _sources_of_answers(
         raise InputError(Problem(str(folder), cause, "choose another --out"))
     if options.regrade:
         return None, Regradable(options.regrade, evaluation)
-    check_watch(evaluation)
+    check_watch(evaluation.of_app)
     identities = Identities(evaluation, folder)
     if not options.reused:
         return identities, None
@@ -406,7 +423,7 @@ def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, opt
         earlier = read_manifest(options.regrade)
         manifest = replace(manifest, app_hashes=earlier.app_hashes, regraded_from=relative(options.regrade, folder))
         manifest = replace(manifest, cases_in_app_files=earlier.cases_in_app_files)
-    elif not options.isolated:  # a climb looks once, in the user's own files
+    elif not (options.isolated or evaluation.app_side):  # only the user's own files are searched
         apps = [variant.app for variant in evaluation.variants]
         manifest = replace(manifest, cases_in_app_files=cases_in_app_files(evaluation, apps))
     if options.reuse:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +12,9 @@ from evalrunner.config import Eval
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Budget, Gateway, Pace, holds_batches
+from evalrunner.project.refs import find_ref
 from evalrunner.records import Trial
+from evalrunner.running.against import RefSide
 from evalrunner.running.preflight import refuse_bad_baseline
 from evalrunner.running.reuse import Reusable
 from evalrunner.running.runner import Runner, open_runner
@@ -100,6 +102,7 @@ class _Session:
         self._room = asyncio.Semaphore(len(jobs) if any(job.options.batch for job in jobs) else MOST_AT_ONCE)
         self._on_trial: Callable[[Trial], None] | None = None
         self.runners: dict[int, Runner] = {}
+        self._refs: dict[int, RefSide] = {}
         self.errors: dict[int, BaseException] = {}
         self.has_begun = False
 
@@ -113,7 +116,8 @@ class _Session:
             self._refuse(problems)
             on_begin()
             self.has_begun = True
-            pending = sum(len(runner.pending()) for runner in self.runners.values())
+            runners = [*self.runners.values(), *(side.runner for side in self._refs.values() if side.runner)]
+            pending = sum(len(runner.pending()) for runner in runners)
             async with self._listener.watching(pending, self._budget) as self._on_trial:
                 self._opened.may_go_on.set()
                 await self._answered.is_full.wait()
@@ -154,17 +158,22 @@ class _Session:
         job, say = self._jobs[n], self._listener.say
         evaluation, folder, options, limits = job.evaluation, job.folder, job.options, job.evaluation.settings.limits
         refuse_bad_baseline(evaluation)
+        ref = None if options.against is None else find_ref(evaluation.folder, options.against)
         batch = options.batch or holds_batches(folder)  # what was submitted is paid for, so it must be picked up
         is_all = len(self._jobs) == 1 and limits.budget_usd == self._budget.limit
         budget = self._budget if is_all else self._budget.share(limits.budget_usd)
         prices, batch_folder = evaluation.settings.prices, folder if batch else None
         llm = Gateway(limits, prices, batch_folder=batch_folder, budget=budget, pace=self._pace)
-        async with llm, open_runner(evaluation, folder, llm, options, lambda: self._checked.reach(n)) as runner:
+        async with llm, open_runner(evaluation, folder, llm, options, lambda: self._checked.reach(n)) as runner, AsyncExitStack() as stack:
             self.runners[n] = runner
             runner.shares_budget = len(self._jobs) > 1 and self._budget.limit is not None
             budget.charge(charged_in(folder))  # the budget is for the whole run, however often it is resumed
+            if ref:
+                self._refs[n] = await stack.enter_async_context(RefSide(ref, runner, options, say).opened(self._pace))
             await self._opened.reach(n)
             async with self._room:
+                if ref:
+                    await self._refs[n].run(self._on_trial)
                 doing = "regrading" if options.regrade else "resuming" if runner.trials else "running"
                 say(f"{doing} {count(len(runner.pending()), 'trial')} in {folder}")
                 await runner.run(on_trial=self._on_trial)

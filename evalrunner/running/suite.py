@@ -182,7 +182,7 @@ def _plan_suite(
     choice, overrides = _split(selection)
     suite = SuiteManifest(
         paths=_as_stored(paths, folder),
-        options=choice | overrides | ({} if budget.limit is None else {"budget_usd": budget.limit}),
+        options=choice | overrides | {name: value for name, value in others.items() if value is not None},
         reused_from=relative(options.reuse, folder) if options.reuse else None,
         runs=runs,
         left_out=loaded.left_out,

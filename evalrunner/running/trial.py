@@ -22,6 +22,7 @@ from evalrunner.process import ProcessError, Spares, Workers, open_workspace, sh
 from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
 from evalrunner.running.files import private_paths, roots_of
+from evalrunner.settings import Settings
 from evalrunner.store import digest, keep_attachment
 from evalrunner.templates import TemplateError
 
@@ -38,10 +39,10 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    def __init__(self, context: RunContext, variants: Sequence[Variant]) -> None:
-        """`variants` are those that it answers for."""
+    def __init__(self, context: RunContext, variants: Sequence[Variant], of_app: RunContext | None = None) -> None:
+        """`variants` are those that it answers for. `of_app` is for an app in another place than the graders."""
         self.context, settings = context, context.settings
-        self.apps = {variant.id: options_of(variant.app).open(variant, context) for variant in variants}
+        self.apps = {variant.id: options_of(variant.app).open(variant, of_app or context) for variant in variants}
         self.user = SimulatedUser(settings.user, context.llm) if settings.user else None
         self.graders = Graders(context)
         self._deadline_s = BATCH_DEADLINE_S if context.llm.batching else settings.limits.deadline_s
@@ -208,6 +209,7 @@ class Options:
     reuse: Path | None = None
     earlier: Sequence[Path] = ()  # more runs to reuse, the best first. With any, judges' calls are replayed too
     replay: Path | None = None  # like `reuse`, but the app always runs, and only its unchanged calls are taken
+    against: str | None = None  # a git ref, whose app runs too
     regrade: Path | None = None  # take every answer from this run, and call no app
     allow_changes: bool = False
     retry_crashed: bool = False
@@ -223,11 +225,21 @@ class Options:
         return [*([self.reuse] if self.reuse else []), *self.earlier]
 
 
+def _with_workspace_of(app_side: Eval, settings: Settings) -> Settings:
+    """The files that every trial starts with are part of the app, so they come from its folder."""
+    if not (workspace := settings.workspace):
+        return settings
+    files = {name: str(app_side.folder / path) for name, path in workspace.files.items()}
+    source = workspace.source and str(app_side.folder / workspace.source)
+    return settings.derive(workspace=workspace.derive(source=source, files=files))
+
+
 @asynccontextmanager
 async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[LocalExecutor]:
     folder, extra_env = folder.absolute(), dict(options.extra_env)
     extra_env |= options.isolated.environment if options.isolated else {}
-    async with Workers(extra_env, roots_of(evaluation), options.spares) as workers, AsyncExitStack() as resources:
+    own_env = {} if evaluation.app_side else extra_env
+    async with Workers(own_env, roots_of(evaluation), options.spares) as workers, AsyncExitStack() as resources:
         context = RunContext(
             folder=evaluation.folder,
             run_folder=folder,
@@ -235,8 +247,15 @@ async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: O
             variants=evaluation.variants,
             llm=llm,
             workers=workers,
-            extra_env=extra_env,
+            extra_env=own_env,
             private=options.private | private_paths(evaluation, folder, *options.reused, options.regrade),
             resources=resources,
         )
-        yield LocalExecutor(context, [] if options.regrade else evaluation.variants)
+        if not (side := evaluation.app_side):
+            yield LocalExecutor(context, [] if options.regrade else evaluation.variants)
+            return
+        private = context.private | private_paths(side)
+        context = replace(context, settings=_with_workspace_of(side, context.settings), private=private)
+        its_workers = await resources.enter_async_context(Workers(extra_env, roots_of(side)))
+        of_app = replace(context, folder=side.folder, settings=side.settings, workers=its_workers, extra_env=extra_env)
+        yield LocalExecutor(context, evaluation.variants, of_app)

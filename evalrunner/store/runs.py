@@ -21,6 +21,20 @@ MANIFEST, CASES, TRANSCRIPTS, RESULTS = "run.json", "cases.jsonl", "transcripts.
 
 
 @dataclass(frozen=True, kw_only=True)
+class Against:
+    """The git ref that a run is compared with. The fields are described in run.schema.json."""
+
+    ref: str
+    commit: str
+    run: str | None = None
+    variants: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    problem: str | None = None
+    is_required: bool = True
+    charged_before: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     """run.json: what was run."""
 
@@ -46,6 +60,7 @@ class Manifest:
     reviewed: int | None = None  # how many of its cases a person had approved; None if that is unknown
     retried_crashed: int = 0  # crashed trials that --retry-crashed ran again, which flatters the score
     cases_in_app_files: dict[str, list[str]] = field(default_factory=dict)  # ids, by the file that has their input
+    against: Against | None = None
     stopped: str | None = None  # why the last attempt ended early
 
     @cached_property

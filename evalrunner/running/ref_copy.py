@@ -1,0 +1,211 @@
+"""The app as it is at a git ref: a copy of the project at that commit, and today's eval with that app in it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from evalrunner.analysis.versions import sets_same_task
+from evalrunner.apps import options_of
+from evalrunner.config import Eval, load_eval
+from evalrunner.config.loading import load_app
+from evalrunner.documents import IN_MEMORY, read_yaml
+from evalrunner.errors import InputError, Problem
+from evalrunner.project import changed_hashes, import_path_of, import_roots, project_files, real
+from evalrunner.project.dependencies import source_of
+from evalrunner.project.environment import read_environment
+from evalrunner.project.isolation import IsolatedCopy
+from evalrunner.project.listing import is_log
+from evalrunner.project.refs import Ref, check_out, names_at
+from evalrunner.project.user_code import code_files
+from evalrunner.records import Case, as_text
+from evalrunner.running.files import project_of
+from evalrunner.running.folder import REPORTS
+from evalrunner.running.isolated import borrowing_for, code_of, interpreters, redirect_imports
+from evalrunner.settings import Gates, Settings
+from evalrunner.store import digest
+from evalrunner.store.files import writing
+from evalrunner.store.secrets import SECRET_NAME
+from evalrunner.wording import count, listed
+
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]+\b")
+
+
+class RefCopy:
+    """Paths called `original` are in the working tree, or would be. Those called `place` are in the copy."""
+
+    def __init__(self, today: Eval, ref: Ref, temporary: Path) -> None:
+        self._today, self._ref = today, ref
+        self._overrides = {name: value for name, value in today.overrides.items() if name in ("models", "efforts")}
+        project, sources = project_of(today), project_files(ref.root)
+        # What no commit has comes from this machine: .venv, .env, data that git ignores, and files outside the project.
+        paths = [*map(Path, project.snapshot(ref.root).linked), *map(real, project.env_files)]
+        paths += [path for path in sources if path.name.startswith(".env")]
+        paths += [folder / ".env" for folder in ref.root.parents]
+        paths += [path for path in map(real, today.app_files) if not path.is_relative_to(ref.root)]
+        borrowing = borrowing_for(today, [variant.app for variant in today.variants], ref.root)
+        self.isolated = IsolatedCopy(temporary, replace(borrowing, paths=paths, hidden=frozenset({real(REPORTS)})))
+        self._copy = self.isolated.copy
+        with writing(temporary):
+            check_out(ref.root, ref.commit, self._copy.place_of(ref.root))
+            self._committed = project_files(self._copy.place_of(ref.root))
+            self.isolated.borrow()
+        self._file = self._find_eval()
+        self.is_new = self._file is None  # the ref has no such eval
+        self._as_it_was: Eval | None = None
+        if self._file:
+            with suppress(InputError):  # its own cases and graders need not work
+                self._as_it_was = load_eval(self._file, **self._overrides)
+
+    def _place_of(self, original: Path) -> Path:
+        return self._copy.place_of(real(original.parent) / original.name)
+
+    def _find_eval(self) -> Path | None:
+        """At the same path; or moved since, as git or the eval's name shows."""
+        original = real(self._today.folder) / self._today.path.name
+        for place in map(self._copy.place_of, (original, *names_at(self._ref, original))):
+            if place.is_file():
+                return place
+        for place in (place for place in self._committed if place.suffix in (".yaml", ".yml")):
+            if not self.isolated.original_of(str(place)).exists():
+                with suppress(InputError):
+                    data = read_yaml(place).data
+                    if isinstance(data, dict) and data.get("name") == self._today.name and "cases" in data:
+                        return place
+        return None
+
+    def load(self) -> Eval:
+        """Today's cases and graders, with the ref's app. Raises InputError if that app cannot be had."""
+        today, file = self._today, self._file or self._with_todays_settings()
+        old, variants, files = load_app(file, self._overrides)
+        settings = _with_app_of(old, today.settings)
+        evaluation = replace(today, settings=settings, variants=variants, warnings=[])
+        if any(options_of(variant.app).is_recording for variant in variants):
+            evaluation = replace(evaluation, cases=list(self._with_old_outputs(evaluation)))
+        in_copy = replace(
+            evaluation,
+            path=file,
+            settings=settings.derive(python=old.python),
+            cases=[],
+            app_files=files,
+            case_files=frozenset(map(self._place_of, today.case_files)),
+            grader_files=frozenset(map(self._place_of, today.grader_files)),
+        )
+        if problems := list(self._ways_to_the_working_tree(in_copy)):
+            raise InputError(*problems)
+        return replace(evaluation, app_side=in_copy)
+
+    def _with_todays_settings(self) -> Path:
+        """A new eval may be of an app whose prompts and code the ref has already."""
+        today = self._today
+        if today.path.name == IN_MEMORY.name or not (today.app_files or _runs_code(today)):
+            raise InputError(Problem("", "it has neither this eval nor any file of its app"))
+        for original in (path for path in today.config_files if not self._place_of(path).exists()):
+            self._copy.write(real(original.parent) / original.name, original.read_bytes())
+        return self._place_of(today.path)
+
+    def _with_old_outputs(self, evaluation: Eval) -> Iterator[Case]:
+        """A recorded app is the outputs in the ref's case files, so it has no answer to a case that is new."""
+        old = {case.id: case for case in (self._as_it_was.cases if self._as_it_was else ())}
+        shared = [
+            (old[c.id], c) for c in evaluation.cases if c.id in old and digest(old[c.id].input) == digest(c.input)
+        ]
+        if not shared:
+            raise InputError(Problem("", "it has no recorded output for any of today's cases"))
+        columns = {"error"}.union(*(options_of(variant.app).output_columns for variant in evaluation.variants))
+        for was, case in shared:
+            rest = {name: value for name, value in case.vars.items() if name not in columns}
+            rows = [rest | {name: row[name] for name in columns & row.keys()} for row in was.recordings or [was.vars]]
+            yield replace(case, vars=rows[0], recordings=rows if was.recordings else ())
+
+    def _ways_to_the_working_tree(self, in_copy: Eval) -> Iterator[Problem]:
+        """Either would compare the working tree with itself, and find no change."""
+        borrowed, root = self.isolated.borrowed(), self._ref.root
+        for app in (variant.app for variant in in_copy.variants):
+            scripts = [file for spec in (app, *app.get("tools", ())) for file in code_files(spec, in_copy.folder)]
+            for file in (file for file in scripts if file in borrowed and borrowed[file].source.is_relative_to(root)):
+                fix = "have the app's command build it, or run the source"
+                yield Problem(str(file), "git ignores this file of the app, so the ref has no version of its own", fix)
+            paths = as_text({key: app.get(key) for key in ("function", "run", "cwd", "env", "tools")})
+            text = "\n".join([paths, *map(source_of, code_of(in_copy, [app]))])
+            named = [Path(path) for path in re.findall(rf"{re.escape(str(root))}(?![\w.-])[\w./-]*", text)]
+            named += [file for file in in_copy.app_files if file.is_relative_to(root)]
+            for path in (path for path in named if self._is_committed(path)):
+                yield Problem(str(path), "the app names this by its absolute path", "use a relative one")
+
+    def _is_committed(self, original: Path) -> bool:
+        place = self._copy.place_of(original)
+        return any(file.is_relative_to(place) for file in self._committed)
+
+    def environment(self, in_copy: Eval) -> dict[str, str]:
+        """The variables that keep the ref's code from importing the working tree, as an editable install would."""
+        if not _runs_code(in_copy):
+            return {}
+        env = os.environ | read_environment(in_copy.variants[0].app, in_copy.folder)
+        marks = (mark for top in import_roots(in_copy.folder)[::-1] for mark in top.glob("*/__init__.py"))
+        packages = {mark.parent.name: self.isolated.original_of(str(mark.parent)) for mark in marks}
+        extra, imports = redirect_imports(self._copy, self._ref.root, _pythons(in_copy), env, packages)
+        names = {
+            file.parent.name if file.name == "__init__.py" else file.stem
+            for file in self._committed
+            if file.suffix == ".py"
+        }
+        for python, name, place in imports:
+            if name in names and place.is_relative_to(self._ref.root) and "site-packages" not in place.parts:
+                fix = f"install it in a way that PYTHONPATH can override, from a folder called {name}"
+                raise InputError(Problem(str(place), f"{python} would import {name} from the working tree", fix))
+        return extra | {"UV_NO_SYNC": "1"}  # `uv run` would point the user's own .venv at the copy
+
+    def surroundings(self, in_copy: Eval) -> str:
+        """A hash of what code may depend on besides the commit: ignored files, packages, and variables that it names."""
+        steps = self.isolated.borrowed()
+        files = [place for place, step in steps.items() if step.action == "copy" and place not in in_copy.case_files]
+        files = [place for place in files if not (is_log(place.name) or place.name.startswith(".env"))]
+        large = [step.source.stat() for step in steps.values() if step.action == "watch"]
+        folders = (folder for python in _pythons(in_copy) for folder in import_path_of(python, os.environ).entries)
+        packages = sorted(path.name for folder in folders for path in folder.glob("*.dist-info"))
+        code = code_of(in_copy, [variant.app for variant in in_copy.variants])
+        names = {name for file in code for name in _VARIABLE.findall(source_of(file)) if not SECRET_NAME.search(name)}
+        variables = {name: os.environ[name] for name in names & os.environ.keys()}
+        stamps = [(status.st_size, status.st_mtime_ns) for status in large]
+        return digest([project_of(in_copy).hashes(files), stamps, packages, variables])
+
+    def notes(self) -> Iterator[str]:
+        """Both sides meet today's cases and graders, so a change that weakens those would go unseen."""
+        today, old, name = self._today, self._as_it_was, self._ref.name
+        if self.is_new:
+            yield f"{name} does not have this eval, so its files ran with today's settings of the app."
+        elif old is None:
+            yield f"The cases and graders at {name} cannot be read, so changes to them are not listed."
+        if old is None:
+            return
+        if gone := [case.id for case in old.cases if case.id not in today.case_hashes]:
+            yield f"Retired or removed since {name}, and so not compared: {count(len(gone), 'case')} ({listed(gone)})."
+        now = {case.id: case for case in today.cases}
+        if edited := [case.id for case in old.cases if case.id in now and not sets_same_task(case, now[case.id])]:
+            yield f"Edited since {name}, and run as they are today: {count(len(edited), 'case')} ({listed(edited)})."
+        if graders := changed_hashes(old.grader_hashes, today.grader_hashes):
+            yield f"The graders have changed since {name} ({listed(graders)}). Today's graded both sides."
+
+
+def _with_app_of(old: Settings, today: Settings) -> Settings:
+    """The files that an agent starts with belong to the app, and the hidden ones to the graders."""
+    workspace = old.workspace or today.workspace
+    if old.workspace:
+        workspace = (today.workspace or old.workspace.derive(hidden={})).derive(
+            source=old.workspace.source, files=old.workspace.files
+        )
+    elif workspace:
+        workspace = workspace.derive(source=None, files={})
+    of_app = {name: getattr(old, name) for name in ("app", "variants", "models", "efforts", "harness")}
+    return today.derive(**of_app, workspace=workspace, prices=old.prices | today.prices, gates=Gates())
+
+
+def _runs_code(evaluation: Eval) -> bool:
+    return any(options_of(variant.app).runs_user_code for variant in evaluation.variants)
+
+
+def _pythons(evaluation: Eval) -> list[Path]:
+    return list({python: None for variant in evaluation.variants for python in interpreters(evaluation, variant.app)})
