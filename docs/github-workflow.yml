@@ -1,21 +1,20 @@
-# Copy this to .github/workflows/eval.yml and fill in the three values under `env`.
+# Copy this to .github/workflows/eval.yml and fill in EVALRUNNER_SOURCE.
 name: eval
 
 on:
   pull_request:
+  push:
+    branches: [main] # makes the runs that pull requests are compared with
 
 env:
   # Your copy of evalrunner's repository, pinned to a tag or commit.
   EVALRUNNER_SOURCE: git+https://github.com/OWNER/evalrunner@REF
-  EVAL: evals/inbox-routing/eval.yaml
-  # Case files and graders' code, never the app's own files. The base is run on the pull request's copies of these.
-  EVAL_FILES: evals/inbox-routing/cases.csv
 
 permissions: {}
 
 concurrency:
-  group: eval-${{ github.event.pull_request.number }}
-  cancel-in-progress: true
+  group: eval-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
   # This job runs the pull request's code, so its token can only read.
@@ -27,7 +26,7 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          path: head
+          path: repo # beside reports/, so that a pull request cannot bring runs of its own
           fetch-depth: 2 # the merge commit, and the base that it was made from
           persist-credentials: false
       - uses: astral-sh/setup-uv@v7
@@ -39,36 +38,35 @@ jobs:
           sudo apt-get install -y -qq bubblewrap
           sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
 
-      - name: Check out the base, with the same cases
-        run: |
-          git -C head worktree add --detach ../base HEAD^1
-          read -ra files <<< "$EVAL_FILES"
-          git -C base checkout "$(git -C head rev-parse HEAD)" -- "${files[@]}"
+      # If your app has dependencies, install them here, in repo/.
 
-      # If your app has dependencies, install them here, in both head/ and base/.
-
-      - name: Run both and compare
+      - uses: actions/cache/restore@v5
+        with:
+          path: reports/.refs
+          key: evalrunner-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: evalrunner-
+      - name: Run and compare
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+          BASE: ${{ github.event_name == 'pull_request' && 'HEAD^1' || 'HEAD' }}
         run: |
-          gates=0 change=0
-          evalrunner run "head/$EVAL" --out reports/head || gates=$?
-          if [ ! -f reports/head/summary.md ]; then exit "$gates"; fi
-          if [ -f "base/$EVAL" ]; then
-            evalrunner run "base/$EVAL" --out reports/base || true # the base's own gates decide nothing
-            evalrunner compare reports/base reports/head --out reports/comparison || change=$?
-            cat reports/comparison/summary.md > reports/comment.md ||
-              echo "**No comparison with the base could be made.** The job's log says why." > reports/comment.md
-          fi
-          { echo; cat reports/head/summary.md; } >> reports/comment.md
-          cat reports/comment.md >> "$GITHUB_STEP_SUMMARY"
-          exit $(( gates ? gates : change ))
+          status=0
+          evalrunner run repo --against "$BASE" --budget 20 --out reports/evals || status=$?
+          if [ ! -f reports/evals/summary.md ]; then exit "$status"; fi
+          cat reports/evals/summary.md >> "$GITHUB_STEP_SUMMARY"
+          find reports -maxdepth 3 -path 'reports/.refs/*/*' -mtime +30 -exec rm -r {} +
+          exit "$status"
+      - uses: actions/cache/save@v5 # never from a pull request, whose code could have changed the runs
+        if: ${{ !cancelled() && github.event_name == 'push' }}
+        with:
+          path: reports/.refs
+          key: evalrunner-${{ github.run_id }}-${{ github.run_attempt }}
 
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: eval-reports
-          path: reports
+          path: reports/evals
 
   # This job may write to the pull request, so it runs none of its code. A fork's token cannot comment.
   comment:
@@ -89,5 +87,5 @@ jobs:
           PULL_REQUEST: ${{ github.event.pull_request.number }}
           RUN_URL: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}
         run: |
-          { head -c 64000 reports/comment.md; printf '\n[Download the reports](%s)\n' "$RUN_URL"; } > comment.md
+          { head -c 64000 reports/summary.md; printf '\n[Download the reports](%s)\n' "$RUN_URL"; } > comment.md
           gh pr comment "$PULL_REQUEST" --body-file comment.md --edit-last --create-if-none

@@ -140,7 +140,12 @@ def run(
     A folder, or a sequence of paths, runs as a suite. `against` is a git ref, whose app is run too and compared.
     """
     options = Options(
-        reuse=_path(reuse), against=against, allow_changes=allow_changes, retry_crashed=retry_crashed, batch=batch, ray=ray
+        reuse=_path(reuse),
+        against=against,
+        allow_changes=allow_changes,
+        retry_crashed=retry_crashed,
+        batch=batch,
+        ray=ray,
     )
     plan = plan_runs(_given(eval), selection, options, out=_path(out), resume=resume, budget_usd=budget_usd)
     listener = listener or Listener()

@@ -42,6 +42,13 @@ class Eval:
     selection: Json = field(default_factory=dict)
     overrides: Json = field(default_factory=dict)  # the `models`, `efforts` and `repeats` that options replaced
     import_roots: Sequence[Path] | None = None  # only for an eval in a copy of its project, where they cannot be found
+    app_side: "Eval | None" = None  # for a git ref's app: the eval at its place in the ref's copy, without the cases
+    code_hash: str | None = None  # of that copy
+
+    @property
+    def of_app(self) -> "Eval":
+        """The eval from whose folder the app's own paths start."""
+        return self.app_side or self
 
     @property
     def folder(self) -> Path:

@@ -61,7 +61,12 @@ def against_findings(summary: Json) -> list[tuple[str, str, str]]:
     found = []
     for comparison in against["comparisons"]:
         words, tone, evidence = _answer(comparison)
-        found.append(("Did it help", tone, f"{_variant(comparison, summary)}{words} against {_ref(against)}: {evidence}"))
-        found += [(f"{len(ids):,} {wording.CHANGES[name]}", "", some_ids(ids)) for name, ids in wording.changes(comparison).items()]
+        found.append(
+            ("Did it help", tone, f"{_variant(comparison, summary)}{words} against {_ref(against)}: {evidence}")
+        )
+        found += [
+            (f"{len(ids):,} {wording.CHANGES[name]}", "", some_ids(ids))
+            for name, ids in wording.changes(comparison).items()
+        ]
     notes = dict.fromkeys(note for each in against["comparisons"] for note in wording.caveats(each))
     return found + [("Note", "warn", note) for note in notes]

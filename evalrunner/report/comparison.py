@@ -54,7 +54,9 @@ def write_comparisons(run: StoredRun, summary: Json) -> list[Step]:
     """For `run --against`. Returns the next steps of the comparison that decides."""
     deciding: list[Step] = []
     if summary.get("comparison"):
-        for n, ((old, new), comparison) in enumerate(zip(sides_of(run), summary["against"]["comparisons"], strict=True)):
+        for n, ((old, new), comparison) in enumerate(
+            zip(sides_of(run), summary["against"]["comparisons"], strict=True)
+        ):
             steps = comparison_steps(old, new, comparison)
             if comparison["outcome"] == "incomplete":
                 steps = [Step("Some trials have no score. Fix the cause, and finish both sides", resume_command(run))]

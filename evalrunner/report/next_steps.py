@@ -92,7 +92,13 @@ def _from(folder: Path, path: Path) -> str:
 
 
 _SELECTING = {"subset": "--subset", "tags": "--tag", "ids": "--case", "sample": "--sample", "seed": "--seed"}
-_OVERRIDING = {"models": "--model", "efforts": "--effort", "repeats": "--repeats", "budget_usd": "--budget", "against": "--against"}
+_OVERRIDING = {
+    "models": "--model",
+    "efforts": "--effort",
+    "repeats": "--repeats",
+    "budget_usd": "--budget",
+    "against": "--against",
+}
 
 
 def run_steps(run: StoredRun, summary: Json) -> list[Step]:

@@ -241,7 +241,10 @@ def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
         summary=summary,
         manifest=run.manifest,
         against=against_findings(summary),
-        comparison_pages=[(each["b"]["variant"], page_of(n)) for n, each in enumerate(summary.get("against", {}).get("comparisons", ()))],
+        comparison_pages=[
+            (each["b"]["variant"], page_of(n))
+            for n, each in enumerate(summary.get("against", {}).get("comparisons", ()))
+        ],
         variants=variants,
         best=best,
         charts=tradeoffs(variants),

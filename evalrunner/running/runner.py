@@ -152,7 +152,9 @@ class Runner:
     def draw_on(self, sources: Sequence[Path]) -> None:
         """Like `Options.earlier`, for runs that have ended since this one was opened."""
         assert self.identities
-        self.earlier = Reusable(sources, self.evaluation, self.identities, retry_crashed=self.retry_crashed, with_own=True)
+        self.earlier = Reusable(
+            sources, self.evaluation, self.identities, retry_crashed=self.retry_crashed, with_own=True
+        )
         copy_attachments(sources[0], self.folder)
         self.meter.earlier = calls = self.earlier.calls
         assert calls

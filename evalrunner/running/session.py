@@ -164,7 +164,11 @@ class _Session:
         budget = self._budget if is_all else self._budget.share(limits.budget_usd)
         prices, batch_folder = evaluation.settings.prices, folder if batch else None
         llm = Gateway(limits, prices, batch_folder=batch_folder, budget=budget, pace=self._pace)
-        async with llm, open_runner(evaluation, folder, llm, options, lambda: self._checked.reach(n)) as runner, AsyncExitStack() as stack:
+        async with (
+            llm,
+            open_runner(evaluation, folder, llm, options, lambda: self._checked.reach(n)) as runner,
+            AsyncExitStack() as stack,
+        ):
             self.runners[n] = runner
             runner.shares_budget = len(self._jobs) > 1 and self._budget.limit is not None
             budget.charge(charged_in(folder))  # the budget is for the whole run, however often it is resumed

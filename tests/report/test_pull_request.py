@@ -3,12 +3,12 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.fake_api import system_text
 from tests.next_steps import in_markdown, paste
 
 WORKFLOW = yaml.safe_load((Path(__file__).parents[2] / "docs/github-workflow.yml").read_bytes())
@@ -20,28 +20,44 @@ def test_no_expression_is_put_into_a_shell_command():
     assert scripts and not any("${{" in script for script in scripts)
 
 
+def test_a_pull_requests_code_has_no_token_that_writes_and_saves_no_runs():
+    job = WORKFLOW["jobs"]["eval"]
+    uses = {step["uses"].partition("@")[0]: step for step in job["steps"] if "uses" in step}
+
+    assert job["permissions"] == {"contents": "read"} and not uses["actions/checkout"]["with"]["persist-credentials"]
+    assert "actions/cache" not in uses and "event_name == 'push'" in uses["actions/cache/save"]["if"]
+
+
 @pytest.mark.skipif(not shutil.which("bash"), reason="the workflow runs on Linux")
-def test_the_workflow_catches_a_regression_on_cases_that_the_pull_request_adds(write, write_eval, tmp_path):
-    def commit(app, cases):
-        write("head/app.py", f"def answer(input):\n    return {app}\n")
-        write("head/cases.jsonl", [{"id": f"c{n}", "input": f"q{n}", "expected": f"Q{n}"} for n in range(cases)])
+def test_the_workflow_catches_a_regression_on_cases_that_the_pull_request_adds(api, write, write_eval, tmp_path):
+    def commit(prompt, cases):
+        write("repo/evals/prompt.md", prompt)
+        write("repo/evals/cases.jsonl", [{"id": f"c{n}", "input": f"q{n}", "expected": "ok"} for n in range(cases)])
         for arguments in (["init"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "."]):
-            subprocess.run(["git", "-C", "head", *arguments], check=True, capture_output=True)
+            subprocess.run(["git", "-C", "repo", *arguments], check=True, capture_output=True)
 
-    write_eval([{"file": "cases.jsonl"}], "head/eval.yaml", app={"type": "python", "function": "app.py:answer"})
-    commit("input.upper()", cases=5)
-    commit("input", cases=12)
+    def job(base):
+        """Only what the cache holds is left of the job before."""
+        shutil.rmtree("reports/evals", ignore_errors=True)
+        api.requests.clear()
+        env = os.environ | {"BASE": base, "GITHUB_STEP_SUMMARY": f"{base}.md"}
+        return subprocess.run(["bash", "-ec", steps["Run and compare"]], env=env, capture_output=True)
+
     steps = {step.get("name"): step.get("run") for step in WORKFLOW["jobs"]["eval"]["steps"]}
-    script = steps["Check out the base, with the same cases"] + steps["Run both and compare"]
-    variables = {"EVAL": "eval.yaml", "EVAL_FILES": "cases.jsonl", "GITHUB_STEP_SUMMARY": "step.md"}
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    api.reply = lambda body: "no" if "rude" in system_text(body) else "ok"
+    app = {"type": "claude", "system": {"file": "prompt.md"}}
+    write_eval([{"file": "cases.jsonl"}], "repo/evals/eval.yaml", app=app)
+    write_eval({"a": "ok"}, "repo/other/eval.yaml", name="other")
+    commit("Be kind.", cases=5)
+    assert (job("HEAD").returncode, len(api.requests)) == (0, 5 + 1)
+    commit("Be rude.", cases=12)
 
-    done = subprocess.run(["bash", "-ec", script], env=os.environ | variables | {"PATH": path}, capture_output=True)
+    done = job("HEAD^1")
 
-    assert done.returncode == 1, done.stderr
-    comment = (tmp_path / "reports/comment.md").read_text(encoding="utf-8")
-    assert "worse, -100.0 points" in comment and "12 cases broken" in comment
-    assert (tmp_path / "step.md").read_text(encoding="utf-8") == comment
+    assert (done.returncode, len(api.requests)) == (1, 7 + 12), done.stderr
+    comment = (tmp_path / "reports/evals/summary.md").read_text(encoding="utf-8")
+    assert "2 evals: 1 failed, 1 passed" in comment and "-100.0 points" in comment and "12 broken" in comment
+    assert (tmp_path / "HEAD^1.md").read_text(encoding="utf-8") == comment
 
 
 def test_a_failed_gate_shows_the_crashes_and_retries_and_ends_with_commands_that_run(run, write, write_eval):

@@ -1,0 +1,281 @@
+"""`run --against`, on real git repositories. What a side costs is read from the fake server's own count."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+import evalrunner as library
+from tests.fake_api import fitting_reply, last_user_text
+
+CASES = [{"id": f"c{n}", "input": f"q{n}", "expected": "ok"} for n in range(10)]
+PYTHON = {"type": "python", "function": "app.py:answer"}
+APP = """
+import http.client, json, os, sys
+
+def answer(input):
+    text = open("prompt.txt").read() if input == "q0" else ""
+    body = {"model": "claude-haiku-5-5", "max_tokens": 9, "messages": [{"role": "user", "content": input + text}]}
+    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
+    return send(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)["content"][0]["text"]
+"""
+SENDING = {
+    "python": """
+def send(url, body, headers):
+    import httpx
+    return httpx.post(url, json=body, headers=headers).json()
+""",
+    "command": """
+def send(url, body, headers):
+    _, _, host, path = url.split("/", 3)
+    connection = http.client.HTTPConnection(host)
+    connection.request("POST", "/" + path, json.dumps(body), headers | {"content-type": "application/json"})
+    return json.load(connection.getresponse())
+
+print(answer(sys.argv[1]))
+""",
+}
+
+
+def git(*arguments, at="."):
+    settings = ["-c", "user.name=a", "-c", "user.email=a@b", "-c", "protocol.file.allow=always"]
+    return subprocess.run(["git", "-C", at, *settings, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def commit(at="."):
+    if not Path(at, ".git").exists():
+        git("init", "-b", "main", at=at)
+        Path(at, ".gitignore").write_text("reports/\n.venv/\n.env\n__pycache__/\ncache/\ndist/\n", encoding="utf-8")
+    git("add", ".", at=at)
+    git("commit", "-m", ".", at=at)
+    return git("rev-parse", "HEAD", at=at).strip()
+
+
+def against(ref="main", file="eval.yaml", **options):
+    return library.run(file, against=ref, **options)
+
+
+def scores(report):
+    return [report.summary["comparison"][side]["score"] for side in "ab"]
+
+
+def paid(api):
+    """The app's calls and the judge's, since it was last asked."""
+    models = [body["model"] for body in api.requests]
+    api.requests.clear()
+    return models.count("claude-haiku-5-5"), models.count("claude-opus-5-6")
+
+
+@pytest.mark.parametrize("kind", ["claude", "python", "command"])
+def test_a_change_pays_only_for_the_requests_that_it_changes(api, write, write_eval, kind):
+    app = {
+        "claude": {"type": "claude", "prompt": {"file": "prompt.j2"}},
+        "python": PYTHON | {"isolate": False},
+        "command": {"type": "command", "run": [sys.executable, "-IS", "app.py", "{{ input }}"]},
+    }[kind]
+
+    def edit(text, comment):
+        write("prompt.txt", text)
+        write("prompt.j2", f"{{# {comment} #}}{{{{ input }}}}{{% if input == 'q0' %}}{text}{{% endif %}}")
+        write("app.py", f"{APP}{SENDING.get(kind, '')}# {comment}\n")
+
+    graders = [{"type": "exact"}, {"type": "judge", "model": "claude-opus-5-6", "rubric": ["It is polite."]}]
+    api.reply = lambda body: (
+        fitting_reply(body) if "opus" in body["model"] else "no" if "rudely" in last_user_text(body) else "ok"
+    )
+    write_eval(CASES, app=app, graders=graders, grade_twice=0)
+    edit(" please", "first")
+    commit()
+    against()
+    assert paid(api) == (10, 10)  # for both sides
+
+    git("switch", "-c", "change")
+    edit(" please", "tidied")
+    assert against().summary["comparison"]["difference"] == 0
+    assert paid(api) == (0, 0)
+
+    edit(" rudely", "tidied")
+    assert against().summary["comparison"]["broken"] == ["c0"]
+    assert paid(api) == (1, 1)
+
+
+def test_the_refs_run_is_kept_and_topped_up_until_something_that_it_depends_on_changes(
+    write, write_eval, evalrunner, tmp_path_factory, monkeypatch
+):
+    log = tmp_path_factory.mktemp("outside") / "asked"
+    code = f"import os\ndef answer(input):\n    print('{{}}', file=open({str(log)!r}, 'a'))\n    return {{}}\n"
+
+    def runs_of_ref(*options):
+        log.write_bytes(b"")
+        result = evalrunner("run", "eval.yaml", "--against", "main", *options)
+        return log.read_text(encoding="utf-8").count("old"), result
+
+    write("app.py", code.format("old", "os.environ.get('MOOD', 'no')"))
+    write_eval(CASES[:8], app=PYTHON | {"isolate": False})
+    commit()
+    write("app.py", code.format("new", "'ok'"))
+    assert runs_of_ref()[0] == 8
+
+    write_eval(CASES[1:], app=PYTHON | {"isolate": False})
+    times, result = runs_of_ref()
+    assert (times, result.exit_code) == (2, 0)
+    assert "Retired or removed since main, and so not compared: 1 case (c0)." in result.stdout
+    verdict, fixed = result.stdout.splitlines()[-2:]
+    assert verdict.startswith("Yes, better: 0.0% to 100.0%") and fixed.startswith("9 fixed: ")
+    assert runs_of_ref()[0] == 0
+
+    monkeypatch.setenv("MOOD", "ok")
+    times, result = runs_of_ref("--json")
+    assert (times, json.loads(result.stdout)["comparison"]["a"]["score"]) == (9, 1)
+
+
+def test_the_ref_gets_its_own_code_and_submodules_and_todays_graders_and_git_is_left_alone(write, write_eval, tmp_path):
+    write("library/word.txt", "o")
+    commit("library")
+    write("repo/python/shop/__init__.py", "LETTER = 'k'\n")
+    code = """
+        import os, pathlib, shop
+        def answer(input):
+            cached = pathlib.Path("../cache/answer")
+            pathlib.Path("written").write_text("by " + shop.LETTER)
+            return cached.read_text() if cached.exists() else open("../library/word.txt").read() + shop.LETTER + os.environ["END"]
+        """
+    write("repo/evals/app.py", code)
+    write("repo/evals/check.py", "def grade(output):\n    return False\n")
+    settings = {"app": PYTHON | {"env_file": "../.env"}, "graders": [{"type": "python", "function": "check.py:grade"}]}
+    write_eval(CASES[:1], "repo/evals/eval.yaml", **settings)
+    commit("repo")
+    git("submodule", "add", str(tmp_path / "library"), at="repo")
+    commit("repo")
+    venv.create("repo/.venv")
+    packages = sysconfig.get_path("purelib", "venv", {"base": "repo/.venv"})
+    write(f"{packages}/editable.pth", f"{tmp_path / 'repo/python'}\n")
+    write("repo/.env", "END=!\n")
+    write("repo/cache/answer", "stale")
+    write("repo/python/shop/__init__.py", "LETTER = 'x'\n")
+    write("repo/library/word.txt", "x")
+    write("repo/evals/check.py", "def grade(output):\n    return output == 'ok!'\n")
+    git("add", "python", at="repo")
+    before = {path: path.read_bytes() for path in Path("repo/.git").rglob("*") if path.is_file()}
+
+    report = against(file="repo/evals/eval.yaml")
+
+    assert scores(report) == [1, 0]
+    assert "The graders have changed since main (python)" in report.summary["comparison"]["notes"][0]
+    assert Path("repo/evals/written").read_text(encoding="utf-8") == "by x"
+    assert before == {path: path.read_bytes() for path in Path("repo/.git").rglob("*") if path.is_file()}
+    assert not any("evalrunner-ref-" in path.read_text(encoding="utf-8") for path in Path("reports").rglob("*.json*"))
+
+
+def test_a_branch_means_where_the_work_left_it_and_a_shallow_clone_has_its_remote(api, write, write_eval, tmp_path):
+    write_eval(CASES[:1], "origin/eval.yaml")
+    fork = commit("origin")
+    git("branch", "change", at="origin")
+    write("origin/later", "by someone else")
+    tip = commit("origin")
+    git("switch", "change", at="origin")
+    write("origin/mine", "by me")
+    commit("origin")
+    git("clone", "--depth=1", "--no-single-branch", (tmp_path / "origin").as_uri(), "clone")
+
+    tries = [("main", "origin"), ("main~0", "origin"), ("main", "clone")]
+    found = [against(ref, f"{folder}/eval.yaml").summary["against"]["commit"] for ref, folder in tries]
+
+    assert found == [fork, tip, tip]
+    assert paid(api) == (1, 0)
+
+
+@pytest.mark.parametrize(("ref", "fix"), [("mian", 'did you mean "main"'), ("--output=x", "fetch"), ("", "fetch")])
+def test_a_wrong_ref_costs_nothing(api, write_eval, run, ref, fix):
+    write_eval(CASES)
+    assert "not in a git repository" in run("--against", "main").stderr
+    commit()
+
+    result = run(f"--against={ref}")
+
+    assert result.exit_code == 2 and fix in result.stderr
+    assert not api.requests and git("status", "--porcelain") == ""
+
+
+def test_a_moved_eval_has_the_refs_base_and_variants_and_a_new_one_is_left_to_its_gates(api, write, write_eval):
+    api.reply = lambda body: "no" if body.get("system") and "bad" in str(body["system"]) else "ok"
+    own = {"extends": "../base.yaml", "name": "moved", "cases": CASES, "graders": [{"type": "exact"}]}
+    write("base.yaml", {"app": {"type": "claude", "system": "good"}, "models": ["claude-haiku-5-5"]})
+    write("old/eval.yaml", own | {"variants": {"plain": {}, "fixed": {"system": "good too"}, "gone": {"system": "x"}}})
+    commit()
+    Path("old").rename("evals")
+    write("base.yaml", {"app": {"type": "claude", "system": "bad"}, "models": ["claude-haiku-5-5"]})
+    write(
+        "evals/eval.yaml", own | {"variants": {"plain": {}, "fixed": {"system": "good too"}, "added": {"system": "y"}}}
+    )
+    write_eval(CASES[:1], "evals/new/eval.yaml", name="new")
+
+    suite = against(file="evals")
+
+    moved, new = (each.summary for each in suite.runs)
+    assert [each["verdict"] for each in moved["against"]["comparisons"]] == ["worse", "within_noise"]
+    assert (new["comparison"], new["outcome"], suite.exit_code) == (None, "passed", 1)
+    assert paid(api) == (20 + 20 + 1, 0)
+    comment = (suite.folder / "summary.md").read_text(encoding="utf-8")
+    assert all(
+        text in comment for text in ("No, worse", "10 broken", "no variant to compare with: added", "Not compared")
+    )
+
+
+@pytest.mark.parametrize(
+    ("app", "code", "cause"),
+    [
+        (PYTHON, "import missing\n", "missing"),
+        (PYTHON, "def answer(input):\n    1 / 0\n", "ZeroDivisionError"),
+        (PYTHON, "def answer(input):\n    return open('HERE/word.txt').read()\n", "absolute path"),
+        ({"type": "python", "function": "dist/app.py:answer"}, "", "git ignores this file"),
+        ({"type": "claude", "model": "claude-retired-1"}, "", "claude-retired-1"),
+    ],
+)
+def test_if_the_refs_app_cannot_run_todays_still_does_and_nothing_passes_unseen(
+    api, write, write_eval, run, tmp_path, app, code, cause
+):
+    write("app.py", code.replace("HERE", tmp_path.as_posix()))
+    write("dist/app.py", "def answer(input):\n    return 'ok'\n")
+    write("word.txt", "ok")
+    write("eval.yaml", {"name": "t", "cases": CASES[:2], "app": app, "graders": [{"type": "exact"}]})
+    commit()
+    write_eval(CASES[:2])
+
+    result = run("--against", "main")
+
+    assert result.exit_code == 3 and "100.0%" in result.stdout
+    assert cause in result.stdout.partition("Not compared with main")[2] and "evalrunner-ref-" not in result.stdout
+
+
+def test_a_recorded_app_is_the_refs_outputs_and_an_unchanged_service_is_not_compared(api, write_eval):
+    write_eval([case | {"output": "ok"} for case in CASES[:9]], app={"type": "recorded"})
+    service = {"type": "http", "url": f"{api.keyless_url}/chat/completions", "output": "$.choices[0].message.content"}
+    service["body"] = {"model": "any", "messages": [{"role": "user", "content": "{{ input }}"}]}
+    write_eval(CASES[:1], "service.yaml", app=service)
+    commit()
+    write_eval([case | {"output": "no"} for case in CASES], app={"type": "recorded"})
+
+    recorded, served = against(), against(file="service.yaml")
+
+    assert (scores(recorded), recorded.summary["comparison"]["cases"], recorded.exit_code) == ([1, 0], 9, 1)
+    assert "same service" in served.summary["against"]["problem"]
+    assert (served.exit_code, len(api.requests)) == (0, 1)
+
+
+def test_one_budget_covers_both_sides_however_often_it_is_resumed_and_nothing_is_bought_twice(api, write_eval, run):
+    write_eval(CASES, app={"type": "claude", "system": "old", "max_tokens": 1})
+    commit()
+    prices = {"claude-haiku-5-5": {"input": 0, "output": 1_000_000}}  # a dollar a call
+    write_eval(CASES, app={"type": "claude", "system": "new", "max_tokens": 1}, prices=prices)
+
+    for budget in (6, 6, 14, 14):
+        assert run("--against", "main", "--budget", budget).exit_code == 3
+        assert budget - 1 <= len(api.requests) <= budget
+
+    assert run("--against", "main", "--budget", 30).exit_code == 0
+    assert len(api.requests) == 20
