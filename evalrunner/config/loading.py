@@ -23,11 +23,13 @@ from evalrunner.graders import GRADERS, GRADING_RULES, GraderOptions, grader_of,
 from evalrunner.graders.options import Draft
 from evalrunner.project import files_in
 from evalrunner.project.user_code import ColumnsRead
-from evalrunner.records import Case, Json
+from evalrunner.records import Case, Json, Variant
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
 
 _FLAGS: dict[str | int, str] = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}
+_OF_THE_APP = ("app", "variants", "models", "efforts", "python", "harness", "workspace", "prices")
+_STAND_INS = {"name": "app", "cases": [{"input": "any"}], "graders": [{"type": "exact"}]}  # the schema requires them
 
 
 def load_eval(
@@ -99,6 +101,27 @@ def load_eval(
         version=hashes.version,
         warnings=condense(cursor.warnings, shown),
     )
+
+
+def load_app(path: Path, replaced: Json) -> tuple[Settings, list[Variant], frozenset[Path]]:
+    """Only the app of an eval file, with its variants and its files. The cases and graders there need not be valid."""
+    document, problems = read_layers(path)
+    if isinstance(document.data, dict):
+        data, spelled = (
+            {key: value for key, value in whole.items() if key in _OF_THE_APP} | _STAND_INS
+            for whole in (document.data, document.spelled)
+        )
+        document = replace(document, data=data, spelled=spelled)
+    data, _, cursor = _validated(document, problems, path.parent, replaced)
+    del data["cases"]
+    files = set[str]()
+    _read_setting_files(data, cursor.collecting(files), set())
+    read_app_files(data, {}, cursor.collecting(files))
+    settings = _typed(data, [], cursor)
+    variants = make_variants(load_apps(settings, {}, cursor.collecting(files)), settings, cursor)
+    if cursor.problems:
+        raise InputError(*condense(cursor.problems, str(path)))
+    return settings, variants, _absolute(files, path.parent)
 
 
 def _validated(

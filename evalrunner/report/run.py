@@ -11,8 +11,8 @@ from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Json
 from evalrunner.report import triage, wording
 from evalrunner.report.against import against_findings
-from evalrunner.report.comparison import page_of, write_comparisons
 from evalrunner.report.charts import Chart, Point, Series, frontier
+from evalrunner.report.comparison import page_of, write_comparisons
 from evalrunner.report.exports import junit, results_csv
 from evalrunner.report.grid import Column, Grid
 from evalrunner.report.next_steps import Step, run_steps

@@ -159,7 +159,7 @@ class RefCopy:
         return extra | {"UV_NO_SYNC": "1"}  # `uv run` would point the user's own .venv at the copy
 
     def surroundings(self, in_copy: Eval) -> str:
-        """A hash of what code may depend on besides the commit: ignored files, packages, and variables that it names."""
+        """A hash of what else the code may depend on: ignored files, packages, and the variables that it names."""
         steps = self.isolated.borrowed()
         files = [place for place, step in steps.items() if step.action == "copy" and place not in in_copy.case_files]
         files = [place for place in files if not (is_log(place.name) or place.name.startswith(".env"))]

@@ -154,7 +154,7 @@ def test_check_refuses_a_missing_or_mismatched_baseline_as_run_does(baseline, ch
     check(rows[:1], app)
     run(out="old")
 
-    checked, ran = check(rows, app, gates={"no_regression": baseline}), run()
+    checked, ran = check(rows[1:], app, gates={"no_regression": baseline}), run()
 
     assert (checked.exit_code, ran.exit_code, checked.stderr) == (2, 2, ran.stderr)
     assert "no_regression baseline" in checked.stderr

@@ -15,30 +15,20 @@ from tests.fake_api import fitting_reply, last_user_text
 CASES = [{"id": f"c{n}", "input": f"q{n}", "expected": "ok"} for n in range(10)]
 PYTHON = {"type": "python", "function": "app.py:answer"}
 APP = """
-import http.client, json, os, sys
+import json, os, sys, urllib.request
 
 def answer(input):
     text = open("prompt.txt").read() if input == "q0" else ""
     body = {"model": "claude-haiku-5-5", "max_tokens": 9, "messages": [{"role": "user", "content": input + text}]}
     headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
-    return send(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)["content"][0]["text"]
-"""
-SENDING = {
-    "python": """
-def send(url, body, headers):
-    import httpx
-    return httpx.post(url, json=body, headers=headers).json()
-""",
-    "command": """
-def send(url, body, headers):
-    _, _, host, path = url.split("/", 3)
-    connection = http.client.HTTPConnection(host)
-    connection.request("POST", "/" + path, json.dumps(body), headers | {"content-type": "application/json"})
-    return json.load(connection.getresponse())
+    headers["content-type"] = "application/json"
+    url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
+    reply = urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+    return json.load(reply)["content"][0]["text"]
 
-print(answer(sys.argv[1]))
-""",
-}
+if __name__ == "__main__":
+    print(answer(sys.stdin.read().strip()))
+"""
 
 
 def git(*arguments, at="."):
@@ -75,13 +65,13 @@ def test_a_change_pays_only_for_the_requests_that_it_changes(api, write, write_e
     app = {
         "claude": {"type": "claude", "prompt": {"file": "prompt.j2"}},
         "python": PYTHON | {"isolate": False},
-        "command": {"type": "command", "run": [sys.executable, "-IS", "app.py", "{{ input }}"]},
+        "command": {"type": "command", "run": [sys.executable, "-IS", "app.py"]},
     }[kind]
 
     def edit(text, comment):
         write("prompt.txt", text)
         write("prompt.j2", f"{{# {comment} #}}{{{{ input }}}}{{% if input == 'q0' %}}{text}{{% endif %}}")
-        write("app.py", f"{APP}{SENDING.get(kind, '')}# {comment}\n")
+        write("app.py", f"{APP}# {comment}\n")
 
     graders = [{"type": "exact"}, {"type": "judge", "model": "claude-opus-5-6", "rubric": ["It is polite."]}]
     api.reply = lambda body: (
@@ -142,7 +132,8 @@ def test_the_ref_gets_its_own_code_and_submodules_and_todays_graders_and_git_is_
         def answer(input):
             cached = pathlib.Path("../cache/answer")
             pathlib.Path("written").write_text("by " + shop.LETTER)
-            return cached.read_text() if cached.exists() else open("../library/word.txt").read() + shop.LETTER + os.environ["END"]
+            word = open("../library/word.txt").read() + shop.LETTER + os.environ["END"]
+            return cached.read_text() if cached.exists() else word
         """
     write("repo/evals/app.py", code)
     write("repo/evals/check.py", "def grade(output):\n    return False\n")
@@ -254,7 +245,11 @@ def test_if_the_refs_app_cannot_run_todays_still_does_and_nothing_passes_unseen(
 
 def test_a_recorded_app_is_the_refs_outputs_and_an_unchanged_service_is_not_compared(api, write_eval):
     write_eval([case | {"output": "ok"} for case in CASES[:9]], app={"type": "recorded"})
-    service = {"type": "http", "url": f"{api.keyless_url}/chat/completions", "output": "$.choices[0].message.content"}
+    service = {
+        "type": "http",
+        "url": f"{api.keyless_url}/v1/chat/completions",
+        "output": "$.choices[0].message.content",
+    }
     service["body"] = {"model": "any", "messages": [{"role": "user", "content": "{{ input }}"}]}
     write_eval(CASES[:1], "service.yaml", app=service)
     commit()
