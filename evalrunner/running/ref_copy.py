@@ -130,7 +130,7 @@ class RefCopy:
                 yield Problem(str(file), "git ignores this file of the app, so the ref has no version of its own", fix)
             paths = as_text({key: app.get(key) for key in ("function", "run", "cwd", "env", "tools")})
             text = "\n".join([paths, *map(source_of, code_of(in_copy, [app]))])
-            named = [Path(path) for path in re.findall(rf"{re.escape(str(root))}(?![\w.-])[\w./-]*", text)]
+            named = [Path(path) for path in re.findall(rf"(?<![\w./-]){re.escape(str(root))}(?![\w.-])[\w./-]*", text)]
             named += [file for file in in_copy.app_files if file.is_relative_to(root)]
             for path in (path for path in named if self._is_committed(path)):
                 yield Problem(str(path), "the app names this by its absolute path", "use a relative one")
