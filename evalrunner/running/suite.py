@@ -180,9 +180,10 @@ def _plan_suite(
     # What was spent on an eval that has left the suite since is still spent.
     budget.charge(sum(charged_in(run.parent) for run in folder.glob(f"*/{MANIFEST}") if run.parent.name not in runs))
     choice, overrides = _split(selection)
+    of_the_run = {"budget_usd": budget.limit, "against": options.against}
     suite = SuiteManifest(
         paths=_as_stored(paths, folder),
-        options=choice | overrides | {name: value for name, value in others.items() if value is not None},
+        options=choice | overrides | {name: value for name, value in of_the_run.items() if value is not None},
         reused_from=relative(options.reuse, folder) if options.reuse else None,
         runs=runs,
         left_out=loaded.left_out,
