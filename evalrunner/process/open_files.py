@@ -10,10 +10,10 @@ _OUR_OWN = 48  # journals, the event loop and the like
 
 def allow_open_files() -> int:
     """Raises the limit as far as is needed and allowed, and returns it."""
-    if sys.platform == "win32":
+    try:
+        import resource
+    except ImportError:  # Windows has no such limit
         return sys.maxsize
-    import resource
-
     soft, hard = (sys.maxsize if each < 0 else each for each in resource.getrlimit(resource.RLIMIT_NOFILE))
     for wanted in (min(hard, each) for each in _WANTED if soft < min(hard, each)):
         with suppress(ValueError, OSError):

@@ -13,7 +13,7 @@ def test_ctrl_c_and_a_kill_change_nothing_and_buy_nothing_twice(kind, kills, tmp
     lines = (project / "cases.csv").read_bytes().splitlines(keepends=True)
     (project / "cases.csv").write_bytes(b"".join(lines[::5]))
     config = project / "hillclimb.yaml"
-    config.write_bytes(config.read_bytes().replace(b"rounds: 8", b"rounds: 2"))
+    config.write_bytes(config.read_bytes().replace(b"rounds: 8", b"rounds: 2").replace(b"\nsplit:", b"\n# split:"))
 
     _, faults = measure(kind, kills, Random(0), project)
 

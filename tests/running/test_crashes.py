@@ -23,9 +23,9 @@ def answer(input):
 
 @pytest.fixture
 def python_app(write, write_eval):
-    def python_app(source, inputs, **settings):
+    def python_app(source, inputs, app=None, **settings):
         write("app.py", source)
-        app = {"type": "python", "function": "app.py:answer", "watch": ["app.py"]}
+        app = {"type": "python", "function": "app.py:answer", "watch": ["app.py"]} | (app or {})
         write_eval(dict.fromkeys(map(str, inputs), "ok"), app=app, **settings)
 
     return python_app
@@ -145,7 +145,8 @@ def test_an_sdks_errors_are_sorted_by_whose_fault_they_are(call, python_app, run
     """
     failures = {str(status): http_error(status) for status in (400, 401, 429, 500, 529)}
     api.script(failures | {"credit": http_error(400, "Your credit balance is too low")})
-    python_app(source, [*failures, "credit", "fine"], limits={"concurrency": 1})
+    # With the relay, a bad key or spent credit would stop the run.
+    python_app(source, [*failures, "credit", "fine"], {"relay": False}, limits={"concurrency": 1})
 
     run()
 
