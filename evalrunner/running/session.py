@@ -214,7 +214,7 @@ def run_evals(
     ended = []
     for n in range(len(jobs)):
         error = session.errors.get(n)
-        if error and not isinstance(error, FatalError | KeyboardInterrupt):
+        if error is not None and not isinstance(error, FatalError | KeyboardInterrupt):
             raise error
         ended.append(Ended(session.runners[n].stored(), error))
     return ended

@@ -15,6 +15,8 @@ from evalrunner.settings import Settings
 from evalrunner.store.checks import check_row, check_specs
 from evalrunner.store.files import read_json
 from evalrunner.store.journal import read_lines
+from evalrunner.store.suites import is_suite, read_suite
+from evalrunner.wording import listed
 
 FORMAT = 1
 MANIFEST, CASES, TRANSCRIPTS, RESULTS = "run.json", "cases.jsonl", "transcripts.jsonl", "results.jsonl"
@@ -133,6 +135,9 @@ class StoredRun:
 
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
+    if not path.is_file() and is_suite(folder):
+        fix = f"name one of the runs in it: {listed(read_suite(folder).runs)}"
+        raise InputError(Problem(str(folder), "this is a suite, not one run", fix))
     if not path.is_file():
         raise InputError(Problem(str(folder), f"this is not a run: it has no {MANIFEST}", "name a run's own folder"))
     if (found := read_json(path, dict).get("format")) != FORMAT:

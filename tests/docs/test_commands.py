@@ -64,7 +64,9 @@ def test_the_workflows_commands_parse():
     assert list(filter(None, map(fault_in, lines))) == []
 
 
-@pytest.mark.parametrize("line", ["rnu e.yaml", "run", "run a b", "run a --smaple 5", "run a --sample x", "cases drop"])
+@pytest.mark.parametrize(
+    "line", ["rnu e.yaml", "run", "report a b", "run a --smaple 5", "run a --sample x", "cases drop"]
+)
 def test_a_wrong_command_would_be_caught(line):
     [found] = commands_in(f"uv run --extra openai evalrunner {line}  # a comment")
     assert fault_in(found)
