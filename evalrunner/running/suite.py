@@ -165,8 +165,8 @@ def _plan_suite(
 ) -> Plan:
     loaded, jobs = load_suite(paths, selection), []
     _refuse_foreign(folder)
-    others = {path.absolute() for path in (folder, options.reuse) if path}  # their runs have answer keys too
-    options = replace(options, private=options.private | others)
+    other_runs = {path.absolute() for path in (folder, options.reuse) if path}  # they have answer keys too
+    options = replace(options, private=options.private | other_runs)
     for label, evaluation, context in loaded.members:
         if budget.limit is not None:  # an eval's own budget holds too
             own = evaluation.settings.limits.budget_usd or budget.limit
