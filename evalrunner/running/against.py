@@ -15,10 +15,11 @@ from evalrunner import __version__
 from evalrunner.analysis.against import counterparts
 from evalrunner.apps import options_of
 from evalrunner.config import Eval, stored_settings
+from evalrunner.documents import IN_MEMORY
 from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
 from evalrunner.llm import Gateway, Pace, holds_batches
 from evalrunner.project import real
-from evalrunner.project.refs import Ref
+from evalrunner.project.refs import Ref, find_ref
 from evalrunner.records import Trial
 from evalrunner.running.files import is_unwatched_code
 from evalrunner.running.folder import REPORTS
@@ -36,6 +37,12 @@ from evalrunner.wording import count, listed
 KEPT = REPORTS / ".refs"
 MOST_EARLIER = 8  # kept runs that a new one draws on
 _SERVERS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL")
+
+
+def ref_for(evaluation: Eval, name: str) -> Ref:
+    if evaluation.path.name == IN_MEMORY.name:
+        raise InputError(Problem("--against", "git has no version of an eval that is a dict", "write it to a file"))
+    return find_ref(evaluation.folder, name)
 
 
 def _is_service(evaluation: Eval) -> bool:
@@ -142,6 +149,8 @@ class RefSide:
 
     def _give_up(self, why: str) -> None:
         plain = self._copy.isolated.copy.in_users_terms(why) if self._copy else why
+        if self._copy and self._copy.is_new:
+            plain = f"this eval is new, and its app did not run there: {plain}"
         self._record = replace(self._record, problem=plain.replace(f"{self._ref.root}{os.sep}", ""))
 
     async def run(self, on_trial: Callable[[Trial], None] | None) -> None:

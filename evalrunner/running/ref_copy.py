@@ -11,7 +11,7 @@ from evalrunner.analysis.versions import sets_same_task
 from evalrunner.apps import options_of
 from evalrunner.config import Eval, load_eval
 from evalrunner.config.loading import load_app
-from evalrunner.documents import IN_MEMORY, read_yaml
+from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import changed_hashes, import_path_of, import_roots, project_files, real
 from evalrunner.project.dependencies import source_of
@@ -100,8 +100,8 @@ class RefCopy:
     def _with_todays_settings(self) -> Path:
         """A new eval may be of an app whose prompts and code the ref has already."""
         today = self._today
-        if today.path.name == IN_MEMORY.name or not (today.app_files or _runs_code(today)):
-            raise InputError(Problem("", "it has neither this eval nor any file of its app"))
+        if not (today.app_files or _runs_code(today)):
+            raise InputError(Problem("", "all of the app is in the eval's own file"))
         for original in (path for path in today.config_files if not self._place_of(path).exists()):
             self._copy.write(real(original.parent) / original.name, original.read_bytes())
         return self._place_of(today.path)

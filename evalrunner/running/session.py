@@ -12,9 +12,8 @@ from evalrunner.config import Eval
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Budget, Gateway, Pace, holds_batches
-from evalrunner.project.refs import find_ref
 from evalrunner.records import Trial
-from evalrunner.running.against import RefSide
+from evalrunner.running.against import RefSide, ref_for
 from evalrunner.running.preflight import refuse_bad_baseline
 from evalrunner.running.reuse import Reusable
 from evalrunner.running.runner import Runner, open_runner
@@ -158,7 +157,7 @@ class _Session:
         job, say = self._jobs[n], self._listener.say
         evaluation, folder, options, limits = job.evaluation, job.folder, job.options, job.evaluation.settings.limits
         refuse_bad_baseline(evaluation)
-        ref = None if options.against is None else find_ref(evaluation.folder, options.against)
+        ref = None if options.against is None else ref_for(evaluation, options.against)
         batch = options.batch or holds_batches(folder)  # what was submitted is paid for, so it must be picked up
         is_all = len(self._jobs) == 1 and limits.budget_usd == self._budget.limit
         budget = self._budget if is_all else self._budget.share(limits.budget_usd)

@@ -162,6 +162,23 @@ def test_the_ref_gets_its_own_code_and_submodules_and_todays_graders_and_git_is_
     assert not any("evalrunner-ref-" in path.read_text(encoding="utf-8") for path in Path("reports").rglob("*.json*"))
 
 
+def test_a_new_eval_runs_the_refs_workspace_files_and_todays_hidden_ones(write, write_eval):
+    write("start/word", "old")
+    write("rules.md", "er")
+    commit()
+    write("start/word", "new")
+    write("rules.md", "est")
+    write("key", "older")
+    workspace = {"from": "start", "files": {"RULES": "rules.md"}, "hidden": {"key": "key"}, "sandbox": "none"}
+    app = {"type": "command", "run": ["sh", "-c", "cat word RULES | tee made"]}
+    write_eval(CASES[:1], app=app, workspace=workspace, graders=[{"type": "command", "run": ["cmp", "made", "key"]}])
+
+    report = against()
+
+    assert scores(report) == [1, 0]
+    assert "main does not have this eval" in report.summary["comparison"]["notes"][0]
+
+
 def test_a_branch_means_where_the_work_left_it_and_a_shallow_clone_has_its_remote(api, write, write_eval, tmp_path):
     write_eval(CASES[:1], "origin/eval.yaml")
     fork = commit("origin")
