@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -60,14 +60,14 @@ class EarlierCalls:
     def take(
         self, key: Key, payer: Payer, request: str, restored: Callable[[Call], T | None], *, is_afresh: bool
     ) -> T | None:
-        if is_afresh or key in self._skipped:
-            return self._none("the trial failed, and is asked afresh")
-        if isinstance(found := self._next(key, payer, request), str):
-            return self._none(found)
-        if not (reply := restored(found)):
-            return self._none("the earlier reply has a hidden secret that cannot be restored")
-        self._replayed, self._saved_usd = self._replayed + 1, self._saved_usd + (found.original_usd or 0.0)
-        return reply
+        is_afresh = is_afresh or key in self._skipped
+        found = "the trial failed, and is asked afresh" if is_afresh else self._next(key, payer, request)
+        if isinstance(found, Call) and (reply := restored(found)):
+            self._replayed, self._saved_usd = self._replayed + 1, self._saved_usd + (found.original_usd or 0.0)
+            return reply
+        lost = "the earlier reply has a hidden secret that cannot be restored"
+        self._reasons[lost if isinstance(found, Call) else found] += 1
+        return None
 
     def _next(self, key: Key, payer: Payer, request: str) -> Call | str:
         """Or why there is none. All of a request's replies come from one run, since a later one stores them again."""
@@ -111,7 +111,3 @@ class EarlierCalls:
         with reading(self._path), self._path.open("rb") as file:
             file.seek(offset)
             return msgspec.json.decode(file.readline(), type=Call)
-
-    def _none(self, why: str) -> Any:
-        self._reasons[why] += 1
-        return None

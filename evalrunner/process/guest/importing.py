@@ -166,7 +166,7 @@ class Preloaded:
                 self._read[name] = before.get(name)
             return usual(environment, name)
 
-        kind.__getitem__ = noting  # type: ignore[method-assign, assignment]
+        kind.__getitem__ = noting  # type: ignore[method-assign]
         try:
             with _collecting_rarely():
                 for name in sdks:
