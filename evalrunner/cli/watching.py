@@ -1,5 +1,7 @@
 """What `run --watch` prints after each save."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from evalrunner import api
 from evalrunner.cli.output import say
 from evalrunner.cli.terminal import Terminal, with_cases_printed, without_advice_on_measuring
 from evalrunner.errors import Exit
+from evalrunner.records import Json
 from evalrunner.report.comparison import print_changes
 from evalrunner.report.next_steps import steps_text
 from evalrunner.report.terminal import print_line, print_summary
@@ -19,12 +22,16 @@ from evalrunner.wording import count
 _FLAGS = {"as_json": "--json"}
 
 
-def _print_result(result: api.WatchReport, ids: tuple[str, ...]) -> None:
-    report: api.RunReport = result
+def _print_result(result: api.WatchReport, ids: tuple[str, ...], said: list[Json]) -> None:
+    """`said` holds the last result's diagnostics. Of those, only errors are repeated."""
+    found = result.summary["diagnostics"]
+    news = [each for each in found if each["severity"] == "error" or each not in said]
+    report: api.RunReport = replace(result, summary=result.summary | {"diagnostics": news})
+    said[:] = said if result.is_stopped else found
     if ids and not result.is_stopped:
-        report = with_cases_printed(result, ids)
+        report = with_cases_printed(report, ids)
     elif result.since_last:
-        report = without_advice_on_measuring(result)
+        report = without_advice_on_measuring(report)
     if not result.is_stopped:
         print_summary(report.summary)
     for variant, since in result.since_last.items():
@@ -50,5 +57,5 @@ def watch_and_print(paths: tuple[Path, ...], options: dict[str, Any]) -> int:
     if others := [name for name, value in options.items() if value and name not in taken]:
         raise click.UsageError(f"--watch does not go with {_FLAGS.get(others[0], '--' + others[0].replace('_', '-'))}")
     chosen = {name: value for name, value in options.items() if name in taken}
-    api.watch(paths[0], lambda result: _print_result(result, options["ids"]), listener=Terminal(), **chosen)
+    api.watch(paths[0], partial(_print_result, ids=options["ids"], said=[]), listener=Terminal(), **chosen)
     return Exit.INTERRUPTED

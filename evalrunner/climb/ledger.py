@@ -7,11 +7,11 @@ git merges without a conflict. The first release wrote one file for an eval, and
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from glob import escape, glob
 from os import W_OK, access
 from pathlib import Path
 from uuid import uuid4
 
+from evalrunner.cases.rows import Place
 from evalrunner.climb.grouping import case_hash, is_template
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
@@ -146,12 +146,9 @@ class LedgerPlace:
 
     @classmethod
     def of_run(cls, run: StoredRun) -> "LedgerPlace":
-        eval_file, entries = real(run.eval_file), run.manifest.config.get("cases")
-        named = [entry["file"] for entry in entries or () if isinstance(entry, dict) and "file" in entry]
-        found = (
-            path for name in named for text in (name, escape(name)) for path in glob(text, root_dir=eval_file.parent)
-        )
-        return cls(eval_file, sorted({real(eval_file.parent / path) for path in found}))
+        eval_file, names = real(run.eval_file), {Place.parse(case.place).file for case in run.cases}
+        found = {real(eval_file.parent / name) for name in names} - {eval_file}
+        return cls(eval_file, sorted(filter(Path.is_file, found)))
 
     @property
     def files(self) -> list[Path]:

@@ -20,6 +20,7 @@ from evalrunner.process.worker import Launch, Worker
 from evalrunner.records import Json
 
 _REVIEW_S = 0.05  # about what it costs to start a worker
+_REPLAY_REVIEW_S, _LONGEST_REPLAY_S = 0.3, 0.05  # longer than an SDK's first call, and than its later ones
 _STARTING_AT_ONCE = max(8, 2 * (os.cpu_count() or 1))  # more would only slow each other's imports
 
 
@@ -39,6 +40,8 @@ class Loan:
 class Pool:
     def __init__(self, launch: Launch, spares: Spares) -> None:
         self._launch, self._spares = launch, spares
+        self._may_replay = spares.has_sdks_ready(launch)  # then one warm worker beats several that must import them
+        self._review_s = _REPLAY_REVIEW_S if self._may_replay else _REVIEW_S
         self._ready: set[Worker] = set()
         self._idle: list[Worker] = []
         self._waiting: deque[asyncio.Future[Worker]] = deque()
@@ -129,7 +132,7 @@ class Pool:
             _spawn(self._start_worker(), self._starting).add_done_callback(lambda _: self._grow())
         if self._target and self._ready and self._waiting and not self._timer:
             self._answers, self._busy_s = 0, 0.0
-            self._timer = asyncio.get_running_loop().call_later(_REVIEW_S, self._review_soon)
+            self._timer = asyncio.get_running_loop().call_later(self._review_s, self._review_soon)
 
     def _review_soon(self) -> None:
         # If it was our own loop that stalled, answers have just come in, and must be counted first.
@@ -138,9 +141,10 @@ class Pool:
     def _review(self) -> None:
         """Raises the target if calls wait because the function is slow, and not because of the cost of calling it."""
         self._timer = None
+        is_replaying = self._may_replay and self._busy_s < _LONGEST_REPLAY_S * self._answers
         if self._ready and not self._answers:
             self._target = max(self._target, len(self._ready) + len(self._waiting))
-        elif self._busy_s > _REVIEW_S * len(self._ready) / 2:
+        elif not is_replaying and self._busy_s > self._review_s * len(self._ready) / 2:
             self._target = max(self._target, 4 * len(self._ready))
         else:  # whatever was slow, such as a first call, is over
             self._target = max(1, len(self._ready))

@@ -42,6 +42,10 @@ class Spares:
         self._ready: dict[_Kind, asyncio.Task[Worker]] = {}
         self._unfit: set[_Kind] = set()
 
+    def has_sdks_ready(self, launch: Launch) -> bool:
+        kind = _kind_of(launch)
+        return kind in self._ready and bool(self._sdks.get(kind))
+
     async def start_worker(self, launch: Launch) -> Worker:
         """With the user's module imported. Raises ProcessError if that fails."""
         kind, spare = _kind_of(launch), None

@@ -38,10 +38,10 @@ def test_show_prints_what_went_wrong_and_each_command_that_it_suggests_shows_mor
     shown = follow(run())
 
     assert "fine" not in shown.stdout and "Shown: 1 to 10 of 12 trials." in shown.stdout
-    assert "Crashed: crash" in shown.stdout and "error: ValueError: no such order" in shown.stdout
+    assert "Crashed: crash" in shown.stdout and "error:\n    | ValueError: no such order" in shown.stdout
     assert 'input: q0\n  expected: x\n  answer: q0\n  exact failed: got "q0"' in shown.stdout
     assert "printed: looking up q0" in shown.stdout
-    assert "answer: \\x1b[2J[bold]x[/bold]\n    | Passed: forged " in shown.stdout
+    assert "answer:\n    | \\x1b[2J[bold]x[/bold]\n    | Passed: forged " in shown.stdout
     assert "\x1b" not in shown.stdout and SECRET not in shown.stdout and len(shown.stdout) < 3500
     assert "evalrunner show out --failing --skip 10\n" in shown.stderr
     assert "middle" not in (case := follow(shown)).stdout and "middle" in follow(case).stdout
@@ -101,3 +101,17 @@ def test_with_json_a_refusal_is_json(write_eval, evalrunner, api, command, kind,
     (problem,) = error["problems"]
     assert place in problem["place"] and cause in problem["cause"] and fix in problem["fix"]
     assert not plain.stdout
+
+
+def test_cases_are_held_out_by_the_climb_of_another_eval_that_shares_their_file(write, write_eval, evalrunner, api):
+    from evalrunner.climb.ledger import LedgerEntry, LedgerPlace
+    from evalrunner.config import load_eval
+
+    write("data/cases.jsonl", [{"id": name, "input": f"about {name}", "expected": "x"} for name in ("seen", "held")])
+    for name in ("one", "two"):
+        write_eval([{"file": "../data/cases.jsonl"}], file=f"{name}/eval.yaml")
+    climbed = load_eval(Path("one/eval.yaml"))
+    LedgerPlace.of(climbed).write("climb", LedgerEntry.of(climbed.cases[:1], climbed.cases[1:]))
+    evalrunner("run", "two/eval.yaml", "--out", "out")
+
+    assert [row["case_id"] for row in library.show("out").summary["trials"]] == ["seen"]
