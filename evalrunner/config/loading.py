@@ -114,6 +114,7 @@ def load_app(path: Path, replaced: Json) -> tuple[Settings, list[Variant], froze
         document = replace(document, data=data, spelled=spelled)
     data, _, cursor = _validated(document, problems, path.parent, replaced)
     del data["cases"]
+    data.get("workspace", {}).pop("hidden", None)  # those files are the graders'
     files = set[str]()
     _read_setting_files(data, cursor.collecting(files), set())
     read_app_files(data, {}, cursor.collecting(files))

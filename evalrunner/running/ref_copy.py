@@ -194,9 +194,7 @@ def _with_app_of(old: Settings, today: Settings) -> Settings:
     """The files that an agent starts with belong to the app, and the hidden ones to the graders."""
     workspace = old.workspace or today.workspace
     if old.workspace:
-        workspace = (today.workspace or old.workspace.derive(hidden={})).derive(
-            source=old.workspace.source, files=old.workspace.files
-        )
+        workspace = (today.workspace or old.workspace).derive(source=old.workspace.source, files=old.workspace.files)
     elif workspace:
         workspace = workspace.derive(source=None, files={})
     of_app = {name: getattr(old, name) for name in ("app", "variants", "models", "efforts", "harness")}
