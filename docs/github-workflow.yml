@@ -51,7 +51,7 @@ jobs:
           BASE: ${{ github.event_name == 'pull_request' && 'HEAD^1' || 'HEAD' }}
         run: |
           status=0
-          evalrunner run repo --against "$BASE" --budget 20 --out reports/evals || status=$?
+          evalrunner run repo --against "$BASE" --out reports/evals || status=$?
           if [ ! -f reports/evals/summary.md ]; then exit "$status"; fi
           cat reports/evals/summary.md >> "$GITHUB_STEP_SUMMARY"
           find reports -maxdepth 3 -path 'reports/.refs/*/*' -mtime +30 -exec rm -r {} +

@@ -207,7 +207,9 @@ def write_run_report(run: StoredRun, summary: Json) -> list[Step]:
     steps = run_steps(run, summary)
     check_page(run.folder / "index.html", "run.html", "move that file, then run evalrunner report on this folder")
     keep_out_of_git(run.folder, RUN_FILES, [run.folder])
-    steps = [*write_comparisons(run, summary), *steps]
+    of_comparison = write_comparisons(run, summary)
+    if summary.get("comparison") and summary["comparison"]["outcome"] == summary["outcome"]:  # or a gate comes first
+        steps = [*of_comparison, *steps]
     write_json(run.folder / "summary.json", summary)
     write_file(run.folder / "summary.md", summary_markdown(summary, steps, against_findings(summary)))
     write_file(run.folder / "junit.xml", junit(run, summary))

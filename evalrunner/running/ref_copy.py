@@ -84,14 +84,15 @@ class RefCopy:
         evaluation = replace(today, settings=settings, variants=variants, warnings=[])
         if any(options_of(variant.app).is_recording for variant in variants):
             evaluation = replace(evaluation, cases=list(self._with_old_outputs(evaluation)))
+        was = self._as_it_was  # its answer key may be in other files than today's
         in_copy = replace(
             evaluation,
             path=file,
             settings=settings.derive(python=old.python),
             cases=[],
             app_files=files,
-            case_files=frozenset(map(self._place_of, today.case_files)),
-            grader_files=frozenset(map(self._place_of, today.grader_files)),
+            case_files=frozenset(map(self._place_of, today.case_files)).union(was.case_files if was else ()),
+            grader_files=frozenset(map(self._place_of, today.grader_files)).union(was.grader_files if was else ()),
         )
         if problems := list(self._ways_to_the_working_tree(in_copy)):
             raise InputError(*problems)

@@ -279,6 +279,18 @@ def test_a_recorded_app_is_the_refs_outputs_and_an_unchanged_service_is_not_comp
     assert (served.exit_code, len(api.requests)) == (0, 1)
 
 
+def test_a_failed_gate_decides_although_the_change_helped(api, write_eval, run):
+    api.reply = lambda body: "ok" if body.get("system") and last_user_text(body) != "q0" else "no"
+    write_eval(CASES)
+    commit()
+    write_eval(CASES, app={"type": "claude", "system": "Say ok."}, gates={"min_score": 1})
+
+    result = run("--against", "main")
+
+    assert result.exit_code == 1 and "Yes, better" in result.stdout
+    assert "Keep the change" not in result.stderr
+
+
 def test_one_budget_covers_both_sides_however_often_it_is_resumed_and_nothing_is_bought_twice(api, write_eval, run):
     write_eval(CASES, app={"type": "claude", "system": "old", "max_tokens": 1})
     commit()
