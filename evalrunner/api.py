@@ -171,7 +171,7 @@ def watch(
             told.say(_why_stopped(ended.stopped_by))
         since = changes_between(ended.previous, ended.run) if ended.previous and not ended.stopped_by else {}
         money = {"paid": ended.paid, "replayed": ended.replayed, "spent_usd": ended.spent_usd}
-        report = vars(_run_report(ended.run)) | money | {"is_stopped": ended.stopped_by is not None}
+        report: Json = vars(_run_report(ended.run)) | money | {"is_stopped": ended.stopped_by is not None}
         on_result(WatchReport(**report, since_last=since))
 
     told, options = listener or Listener(), Options(reuse=_path(reuse))

@@ -75,9 +75,9 @@ def _grade(grade: Grade, cut: _Cutter) -> Json:
 
 def _call(step: Step) -> str:
     facts = [step.model, step.agent and f'"{step.agent}"', seconds(step.duration_s)]
-    facts += [step.cost_usd is not None and dollars(step.cost_usd), step.replayed and "replayed", step.error]
+    facts += ["" if step.cost_usd is None else dollars(step.cost_usd), "replayed" * step.replayed, step.error]
     facts += [f"calls {name}" for name in step.tools]
-    return in_one_line(", ".join(fact for fact in facts if isinstance(fact, str) and fact))
+    return in_one_line(", ".join(filter(None, facts)))
 
 
 def _what_happened(transcript: Transcript) -> Json:

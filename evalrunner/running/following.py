@@ -189,7 +189,7 @@ class Followed:
     def _runs_user_code(self) -> bool:
         assert self._evaluation
         apps = (options_of(variant.app) for variant in self._evaluation.variants)
-        return any(each.runs_user_code for each in (*apps, *self._evaluation.graders))
+        return any(app.runs_user_code for app in apps) or any(each.runs_user_code for each in self._evaluation.graders)
 
     def _is_output(self, file: Path) -> bool:
         is_known = file in self._outputs or (file.parent in self._outputs and file.suffix not in SCRIPTS)
@@ -218,10 +218,14 @@ class Followed:
         homes = {file.parent for file in files} | self._new_folders
         above = {folder for home in homes for folder in home.parents if folder.is_relative_to(self._eval_file.parent)}
         folders = {next(filter(os.path.isdir, (folder, *folder.parents))) for folder in homes | above}
-        timing = {"step": _QUIET_MS, "debounce": _LONGEST_BURST_MS}
         with suppress(FileNotFoundError):  # a folder has just gone, which is a change too
             async for events in awatch(
-                *folders, watch_filter=self._may_matter, recursive=False, ignore_permission_denied=True, **timing
+                *folders,
+                watch_filter=self._may_matter,
+                recursive=False,
+                ignore_permission_denied=True,
+                step=_QUIET_MS,
+                debounce=_LONGEST_BURST_MS,
             ):
                 self._new_folders.update(Path(path) for _, path in events if os.path.isdir(path))
                 return

@@ -18,7 +18,7 @@ def scores(result, component):
 def test_a_log_with_no_event_gets_a_message_and_no_score(harness, content, cause):
     result = harness(content, "--json")
 
-    assert (result.exit_code, result.stdout) == (2, "")
+    assert (result.exit_code, list(json.loads(result.stdout))) == (2, ["error"])
     assert cause in result.stderr
 
 

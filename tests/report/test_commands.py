@@ -21,7 +21,7 @@ def test_under_uv_run_commands_go_through_uv_and_name_the_project_from_elsewhere
 
     result = run_answers(answers(2, wrong=[0]))
 
-    assert result.stderr.endswith("\n  uv run evalrunner run eval.yaml\n")
+    assert result.stderr.endswith("\n  uv run evalrunner show run --failing\n")
     assert "\nuv run evalrunner run eval.yaml\n" in Path("run/summary.md").read_text(encoding="utf-8")
     assert "uv run --project .. evalrunner run ../eval.yaml" in Path("run/index.html").read_text(encoding="utf-8")
     assert "Next: uv run evalrunner run new/eval.yaml" in evalrunner("init", "new").stderr
@@ -36,5 +36,5 @@ def test_from_an_environment_that_is_not_activated_the_command_still_runs(run_an
 
     command = run_answers(answers(2, wrong=[0])).stderr.splitlines()[-1]
 
-    assert "1 passed, 1 failed" in subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout
+    assert "Failed: c0" in subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout
     assert "\nevalrunner run eval.yaml\n" in Path("run/summary.md").read_text(encoding="utf-8")  # it may be shared

@@ -122,7 +122,7 @@ def test_a_crash_loses_to_the_baselines_answer(api, write, write_eval, run):
 
 
 def test_a_report_ends_with_the_same_step_as_its_run(crashing, run, evalrunner):
-    assert next_command(run()) == next_command(evalrunner("report", "out")) == ["run", "eval.yaml"]
+    assert next_command(run()) == next_command(evalrunner("report", "out")) == ["show", "out", "--failing"]
 
 
 def test_a_run_whose_crashes_were_retried_says_so(crashing, run):

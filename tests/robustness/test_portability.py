@@ -80,6 +80,7 @@ def test_every_command_takes_any_script_on_any_console_in_a_path_with_spaces(enc
         ("import", "promptfoo.yaml", "--out", "из promptfoo"),
         ("check", "my évals/eval.yaml"),
         ("run", "my évals/eval.yaml", "--out", "run 一"),
+        ("show", "run 一"),
         ("report", "run 一", "--json"),
         ("regrade", "run 一"),
         ("compare", "run 一", "run 一:орг/модель:8b", "--markdown"),

@@ -17,7 +17,7 @@ from evalrunner.llm.relay import protocols
 from evalrunner.llm.relay.metering import LONGEST_WAIT_S, Attempt
 from evalrunner.llm.relay.protocols import Asked, Recording
 from evalrunner.llm.relay.route import Route, SeenCall
-from evalrunner.llm.relay.wire import BROKEN, Wire
+from evalrunner.llm.relay.wire import ALONE_HEADER, BROKEN, Wire
 from evalrunner.llm.traced import TracedCall
 from evalrunner.records import TRUNCATED, Json, Step
 from evalrunner.store import SECRETS, digest
@@ -193,7 +193,8 @@ class Forwarding:
         step.replayed = True
         self._note_reply(copy.message() or {})
         self._route.clock.replayed(step, line.sent_at)
-        await asyncio.sleep(_REPLAY_S)
+        if ALONE_HEADER not in self._wire.request.headers:
+            await asyncio.sleep(_REPLAY_S)
         self._end()
         await self._wire.answer(200, {"content-type": kind}, body)
 

@@ -19,11 +19,12 @@ from evalrunner.store.key_forms import is_ordinary
 
 URL_HEADER = "x-evalrunner-url"
 SENT_HEADER, TIMEOUT_HEADER = "x-evalrunner-sent", "x-evalrunner-timeout"
+ALONE_HEADER = "x-evalrunner-alone"  # the app has one thread, and it waits for this call
 PROXY_HEADER = "x-evalrunner-proxy"  # the one that a Python app's own client would have used, or "none"
 BROKEN = aiohttp.ClientError, OSError
 _OF_ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length", "expect"}
 _NOT_SENT_ON = _OF_ONE_HOP | {"host", "proxy-authorization", "proxy-connection", URL_HEADER, PROXY_HEADER}
-_NOT_SENT_ON |= {SENT_HEADER, TIMEOUT_HEADER}
+_NOT_SENT_ON |= {SENT_HEADER, TIMEOUT_HEADER, ALONE_HEADER}
 _NOT_SENT_BACK = _OF_ONE_HOP | {"content-encoding"}
 _KEY_HEADER = re.compile(r"(?i)auth|(api|subscription|virtual)[-_]?key|[-_](token|secret)$")
 _PLACEHOLDER = re.compile(r"(?i)(sk-)?(not?[-_ ]?(key)?[-_ ]?(needed|required|used)|lm-studio|placeholder|anything)")

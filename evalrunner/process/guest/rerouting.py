@@ -12,6 +12,7 @@ import copy
 import os
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ from typing import Any
 
 from .attribution import follow_thread_pools, route_for_call, watch_processes, watch_queues
 
+_WORKER = os.getpid()
 _RELAYED = re.compile(r"/(v1/messages|chat/completions|responses|embeddings)$")
 # Other services have paths like these too, so a JSON body must also name a model.
 _IF_IT_NAMES_A_MODEL = re.compile(
@@ -141,6 +143,8 @@ def _wrap_httpx(httpx: ModuleType) -> None:
     @wraps(send)
     def handle_request(self: Any, request: Any) -> Any:
         if moved := rerouted(self, request):
+            if threading.active_count() == 1 and os.getpid() == _WORKER:  # so no other call can be sent beside it
+                moved.headers["x-evalrunner-alone"] = "1"
             return send(httpx.HTTPTransport(verify=_unused_tls()), moved)
         return send(self, request)
 
