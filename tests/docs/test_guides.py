@@ -13,8 +13,8 @@ from tests.failures.test_triage import by_answer
 from tests.fake_api import fitting_reply
 from tests.reading import lines
 
-# Other tests run these: on the examples, in a browser and on a cluster.
-ELSEWHERE = re.compile(r"evals/(?!support(/|$))|^harness|--import|--ray")
+# Other tests run these: on the examples, in a browser, on a cluster and until Ctrl-C.
+ELSEWHERE = re.compile(r"evals/(?!support(/|$))|^harness|--import|--ray|--watch")
 QUESTIONS = {"double-charge": "billing", "lost-card": "cards", "late-parcel": "shipping"}
 LONG_TICKETS = [f"{topic} problem number {n} with item {n * 7919}" for topic in ("billing", "cards") for n in range(9)]
 
