@@ -116,8 +116,11 @@ _PAIR = "INPUT EXPECTED"
 )
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing, and go on at each pause. The cases stay unreviewed.")
 @click.option("--until", type=click.Choice(["cases", "grader"]), help="Stop after this step.")
+@click.option("--add", is_flag=True, help="Add these cases to the build. Its other cases and its graders stay.")
 @click.option(
-    "--redo", type=click.Choice(["app", "cases", "grader", "baseline"]), help="Start again from here, replacing files."
+    "--redo",
+    type=click.Choice(["app", "cases", "grader", "baseline"]),
+    help="Start again from here. Cases are replaced only if their source is given again.",
 )
 def build(folder: Path, yes: bool, until: str | None, redo: str | None, **flags: Any) -> int:
     """Build an eval from real material, and run its baseline. DIR defaults to eval.
@@ -128,6 +131,8 @@ def build(folder: Path, yes: bool, until: str | None, redo: str | None, **flags:
     from evalrunner.authoring.guided import open_session, prepare
     from evalrunner.authoring.guided.session import Dialogue, Paused
 
+    if redo and flags["add"]:
+        raise click.UsageError("--add does not go with --redo")
     session = open_session(folder, Dialogue(flags, say, can_ask=on_terminal() and not yes, agrees=yes), redo)
     try:
         return _baseline(session) if prepare(session, until) else Exit.DONE

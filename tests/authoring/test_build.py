@@ -379,6 +379,39 @@ def test_an_option_for_a_finished_step_is_refused_until_the_step_is_redone(evalr
     assert "contact" not in Path("e/cases.jsonl").read_text("utf-8")
 
 
+def test_no_case_and_no_edit_is_lost_when_more_cases_come_after_the_log_is_gone(evalrunner, model, write):
+    rows = [{"text": f"{digest(n)} from HF-{n}", "label": "ab"[n % 2], "team": "x"} for n in range(30)]
+    write("log.jsonl", rows)
+    write("mine.jsonl", [{"input": "Mine", "expected": "a", "source": "synthetic", "reason": "Hard"}])
+
+    def build(*options):
+        result = evalrunner("build", "e", *options, "-y", "--until", "grader")
+        assert result.exit_code == 0, result.stderr
+        return result.stderr, Counter(case["source"] for case in lines(Path("e/cases.jsonl")))
+
+    said, _ = build(*CLAUDE, "--production", "log.jsonl", "--retention", 30, "--keep", "team")
+    assert (said.count("  ->  "), "no-action" in said) == (10, False)
+    Path("log.jsonl").unlink()
+    hide, config = ("--redact", r"HF-\d+"), Path("e/eval.yaml")
+    gate = "gates: {min_score: 0.5}\n"
+    write(config, config.read_text("utf-8") + gate)
+
+    said, sources = build("--written", "mine.jsonl", *hide, "--redo", "cases")
+    assert (sources, "Columns left out" in said) == ({"production": 30, "synthetic": 1}, False)
+    assert "HF-" not in everything_written()
+    assert (gate in Path("e/eval.yaml.1.bak").read_text("utf-8"), "deleted by" in config.read_text("utf-8")) == (1, 1)
+
+    write("mine.jsonl", [{"input": "Corrected", "expected": "b"}])
+    assert build("--written", "mine.jsonl", *hide, "--redo", "cases")[1] == {"production": 30, "written": 1}
+
+    write(config, config.read_text("utf-8") + gate)
+    assert "--add" in evalrunner("build", "e", "--case", "More", "billing", *hide).stderr
+    _, sources = build("--add", "--case", "More", "billing", "--synthesise", 1, *hide)
+    assert sources == {"production": 30, "written": 2, "synthetic": 1}
+    assert (load_eval(config).settings.gates.min_score, "billing" in config.read_text("utf-8")) == (0.5, True)
+    assert build("--add", "--written", "mine.jsonl", *hide)[1] == sources
+
+
 def test_a_baseline_cut_short_goes_on_without_buying_anything_twice(evalrunner, model):
     cases = [word for n in range(8) for word in ("--case", f"question{n}", "billing")]
     model.reply = lambda body: "billing" if len(model.requests) <= 5 else http_error(400)

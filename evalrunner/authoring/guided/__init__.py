@@ -51,8 +51,12 @@ def open_session(folder: Path, talk: Dialogue, redo: str | None) -> Session:
     if progress.done != [*(stage.name for stage in _STAGES), BASELINE][: len(progress.done)]:
         raise unusable(folder, "it does not say which steps are done")
     if redo:
+        progress.keeps_eval = False
         _go_back(progress, redo)
-    _refuse_late_options(talk, progress)
+    if talk.given("add"):
+        _reopen_cases(talk, progress)
+    else:
+        _refuse_late_options(talk, progress)
     if progress.delete_by:
         mark_retained(folder, BUILD_FILES)
     given = {flag: value for flag in talk.flags if (value := talk.given(flag)) is not None}
@@ -104,6 +108,16 @@ def _go_back(progress: BuildState, step: str) -> None:
         progress.used.pop(flag, None)
 
 
+def _reopen_cases(talk: Dialogue, progress: BuildState) -> None:
+    """For --add. The app and the grader stay as they are."""
+    of_cases = _options_of([stage for stage in _STAGES if stage.step == "cases"])
+    others = talk.flags.keys() - {*of_cases, *_HELPER_OPTIONS, "redact"}
+    _refuse_late_options(replace(talk, flags={flag: talk.flags[flag] for flag in others}), progress)
+    progress.keeps_eval |= "grader" in progress.done
+    progress.done, progress.baseline = progress.done[:1], None
+    progress.options.pop("synthesise", None)
+
+
 def _options_of(stages: Sequence[_Stage]) -> set[str]:
     return {flag for stage in stages for flag in stage.options}
 
@@ -122,5 +136,11 @@ def _refuse_late_options(talk: Dialogue, progress: BuildState) -> None:
     if "files" in progress.done and set(map(checksum, talk.given("redact") or ())) - set(progress.patterns):
         late["redact"] = "cases"
     if late:
-        cause, fix = "the step that reads this is done", "add --redo {}, with all of that step's options"
-        raise InputError(*(Problem(option(flag), cause, fix.format(step)) for flag, step in late.items()))
+        cause = "the step that reads this is done"
+        raise InputError(*(Problem(option(flag), cause, _late_fix(flag, step)) for flag, step in late.items()))
+
+
+def _late_fix(flag: str, step: str) -> str:
+    if flag in ("production", "tickets", "written", "case", "no_action", "synthesise"):
+        return "add --add for more cases, or --redo cases to take a source again"
+    return f"add --redo {step}, with all of that step's options"

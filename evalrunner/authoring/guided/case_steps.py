@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from difflib import get_close_matches
+from math import ceil
 from pathlib import Path
 
 from evalrunner.apps import options_of
@@ -28,11 +29,13 @@ from evalrunner.authoring.guided.drafts import (
     with_ids,
     without_near_duplicates,
 )
+from evalrunner.authoring.guided.earlier_cases import cases_to_keep, origin_of, redacted_case, save_with_earlier
 from evalrunner.authoring.guided.session import (
     CASES,
     Dialogue,
     Paused,
     Session,
+    checksum,
     existing,
     number_in,
     one_of,
@@ -102,11 +105,14 @@ def take_files(session: Session) -> None:
         for flag, (source, question) in _SOURCES.items()
         for path, rows in talk.answers(flag, question, read)
     ]
-    _refuse_unknown_columns(talk, tables)
+    earlier = cases_to_keep(session, [origin_of(source, path) for source, path, _ in tables])
+    _refuse_unknown_columns(session, tables, earlier)
     may_type = talk.can_ask or any(map(talk.given, ("case", "no_action", "docs")))
-    if not tables and (session.progress.app["type"] == "recorded" or not may_type):
+    if not (tables or earlier) and (session.progress.app["type"] == "recorded" or not may_type):
         raise refusal("there are no cases to build from", "give --production, --tickets, --written, --case or --docs")
-    session.progress.labels, session.progress.delete_by = [], None
+    session.redactor.skip_markers_in(earlier)
+    if not earlier:
+        session.progress.labels, session.progress.delete_by = [], None
     if any(source != "written" for source, *_ in tables):
         _ask_about_privacy(session)
     if session.progress.delete_by:
@@ -118,11 +124,11 @@ def take_files(session: Session) -> None:
             session.redactor.people.learn(about_people(row, options))
     _redact_again(session)
     drafts = [
-        draft
-        for (_, path, rows), options in zip(tables, all_options, strict=True)
+        (origin_of(source, path), draft)
+        for (source, path, rows), options in zip(tables, all_options, strict=True)
         for draft in _take(session, path, rows, options)
     ]
-    session.save_cases(with_ids(drafts))
+    save_with_earlier(session, earlier, drafts)
     if tables:
         talk.say(session.redactor.report())
 
@@ -134,7 +140,8 @@ def _ask_about_privacy(session: Session) -> None:
     if (days := talk.answer("retention", question, parse=_days)) == 0:
         raise refusal("these records may not be kept, so nothing was taken", "write cases like them: --case, --written")
     if days:
-        session.progress.delete_by = (date.today() + timedelta(days)).isoformat()
+        day = (date.today() + timedelta(days)).isoformat()
+        session.progress.delete_by = min(day, session.progress.delete_by or day)  # earlier cases get no more time
         talk.say(f"Delete {CASES} and this eval's runs by {session.progress.delete_by}. Git is told to ignore them.")
     session.require_earlier_patterns()
     if talk.can_ask and not talk.given("redact"):
@@ -175,14 +182,8 @@ def _take(session: Session, path: Path, rows: list[Row], options: SourceOptions)
     talk.say(f"Took {len(chosen):,} from {path.name} ({roles}; left out: {skipped})")
     how = "One of the" if len(chosen) == len(distinct) else f"In a stratified sample of {len(chosen):,} from"
     reason = f"{how} {len(distinct):,} {source} records in {path.name}"
-    return [_redacted(session, _with_tag_and_reason(draft, reason, bool(labels)), bool(labels)) for draft in chosen]
-
-
-def _redacted(session: Session, draft: Json, has_labels: bool) -> Json:
-    row, label = draft.pop("row"), session.redactor.redact_label
-    case: Json = session.redact(draft, row)
-    case["tags"] = list(map(label, draft["tags"]))
-    return case | {"expected": label(draft["expected"])} if has_labels and draft["expected"] else case
+    drafts = [_with_tag_and_reason(draft, reason, bool(labels)) for draft in chosen]
+    return [redacted_case(session, draft, draft.pop("row"), bool(labels)) for draft in drafts]
 
 
 def _with_tag_and_reason(draft: Json, reason: str, has_labels: bool) -> Json:
@@ -254,11 +255,14 @@ def _column_fix(flag: str, wanted: str, names: Sequence[str]) -> str:
     return did_you_mean(wanted, names) + (remembered if flag in ("drop", "keep") else "")
 
 
-def _refuse_unknown_columns(talk: Dialogue, tables: Sequence[Table]) -> None:
+def _refuse_unknown_columns(session: Session, tables: Sequence[Table], earlier: Sequence[Json]) -> None:
+    talk = session.talk
     names = [name for *_, rows in tables for name in (*column_names(rows), *other_columns(rows, {}, ""))]
+    names += {name: None for case in earlier for name in case.get("vars", {})}
     problems = [
         Problem(option(flag), f'no file has the column "{wanted}"', _column_fix(flag, wanted, names))
         for flag in (*_ROLES, "drop", "keep")
+        if not (earlier and session.progress.used.get(flag) == checksum(talk.given(flag)))  # it was for their files
         for wanted in talk.given(flag) or ()
         if wanted != _NONE and not spelled_like([wanted], names)
     ]
@@ -321,9 +325,12 @@ def _add(session: Session, text: str, expected: str, tag: str, reason: str) -> N
         raise refusal("a case has an empty input")
     cases = session.cases()
     draft = {"input": shaped_like(cases, text), "expected": expected or None, "tags": [tag], "source": "written"}
-    session.save_cases(with_ids([session.redact(draft | {"reason": reason})], cases))
+    draft = session.redact(draft | {"reason": reason})
+    others = [case for case in cases if (case.get("source"), case.get("input")) != ("written", draft["input"])]
+    session.save_cases(with_ids([draft], others))
 
 
+_EXAMPLES = 10
 _LONGEST = 400  # characters of an input or an answer
 
 
@@ -331,12 +338,16 @@ def approve_inputs(session: Session) -> None:
     talk, found = session.talk, session.cases()
     talk.heading(4, "The inputs")
     session.save_cases(cases := without_near_duplicates(found))
-    for number, case in enumerate(cases, 1):
+    step = 1 if talk.can_ask else ceil(len(cases) / _EXAMPLES)  # only a person at a terminal approves from this list
+    for number, case in list(enumerate(cases, 1))[::step]:
         talk.say(f"{number:>4}. {_line(case)}")
+    if step > 1:
+        talk.say("These are examples. `evalrunner review` shows every case.")
     mix = ", ".join(f"{amount:,} {source}" for source, amount in Counter(case.get("source") for case in cases).items())
     twins = f"; {count(len(found) - len(cases), 'more near-duplicate')} dropped" if len(found) > len(cases) else ""
     talk.say(f"\n{count(len(cases), 'case')} ({mix}){twins}")
-    if not any(NO_ACTION in case.get("tags", ()) for case in cases):
+    is_classifier = session.progress.labels or labels_among([case.get("expected") for case in cases])
+    if not (is_classifier or any(NO_ACTION in case.get("tags", ()) for case in cases)):
         talk.say(f"None is tagged {NO_ACTION}. Without such cases, an app that always acts can score well.")
     waiting = f"The cases are in {session.folder / CASES}, and wait for approval. You may edit that file."
     if not talk.can_ask:

@@ -22,11 +22,15 @@ _MOST_LABELS = 500
 _EXAMPLES = 30
 
 
+def default_id(draft: Json) -> str:
+    return digest(draft.get("input"))[:8]
+
+
 def with_ids(drafts: Iterable[Json], earlier: Sequence[Json] = ()) -> list[Json]:
     """`earlier`, then the drafts, each with an id of its own. Call it after redaction: a hash can give a value away."""
     rows, taken = list(earlier), {row.get("id") for row in earlier}
     for draft in drafts:
-        name = draft.get("id") or digest(draft["input"])[:8]
+        name = draft.get("id") or default_id(draft)
         while name in taken:
             name = digest([name, len(rows)])[:8]
         taken.add(name)
@@ -155,7 +159,7 @@ def _with_other_columns(draft: Json, row: Row, options: SourceOptions) -> Json:
 
 def other_columns(rows: Sequence[Row], columns: dict[str, str], source: str) -> list[str]:
     """Those that would become a case's `vars`."""
-    fields = ("id", *ANSWER_KEY, *(_CASE_FIELDS if source == "written" else ()))
+    fields = ("id", "reason", "source", *ANSWER_KEY, *(_CASE_FIELDS if source == "written" else ()))
     nested = {name: None for row in rows if isinstance(row.values.get("vars"), dict) for name in row.values["vars"]}
     names = [name for name in column_names(rows) if not (nested and name == "vars")]
     return [name for name in names if name not in columns.values() and column_key(name) not in fields] + list(nested)

@@ -1,5 +1,6 @@
 """Step 5: choose the cheapest grader that fits, write eval.yaml, and let the user check a few grades."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from evalrunner.authoring.logged_data import conversation_in, input_text
 from evalrunner.cases import json_in, message_text
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.config import Eval, load_eval, select
+from evalrunner.documents import read_yaml
 from evalrunner.documents.editing import with_value
 from evalrunner.records import Json, as_text, key_of
 from evalrunner.report.text import dollars
@@ -86,6 +88,9 @@ class _Rubric:
 def choose_grader(session: Session) -> None:
     talk, progress, cases = session.talk, session.progress, session.cases()
     talk.heading(5, "The grader")
+    if progress.keeps_eval and session.eval_file.exists():
+        _fit_to_eval(session)
+        return
     app = progress.app | _recorded_columns(progress.app, cases)
     kind, why = ("judge", "you gave claims") if talk.given("claim") else propose(cases, progress.labels, app)
     talk.say(f"Proposed: {kind}, since {why}.")
@@ -95,9 +100,44 @@ def choose_grader(session: Session) -> None:
     grader = grader_spec(session, kind, talk.given("claim") or ())
     if options_of(app).is_model and "system" not in app:
         app |= _first_prompt(session, cases, grader)
-    write_file(session.eval_file, _eval_text(session, app, grader))
+    _write_eval(session, _eval_text(session, app, grader))
     copy_schema(session.folder, "eval")
     talk.say(f"Wrote {session.eval_file}")
+
+
+def _write_eval(session: Session, text: str) -> None:
+    path, progress = session.eval_file, session.progress
+    if path.exists() and digest(old := read_text(path, MAX_TEXT_BYTES)) not in (progress.wrote, digest(text)):
+        copy = next(name for n in itertools.count(1) if not (name := path.with_name(f"{path.name}.{n}.bak")).exists())
+        write_file(copy, old)
+        session.talk.say(f"{path} is written again. Your edits are in {copy}: copy them back, and delete that file.")
+    write_file(path, text)
+    progress.wrote = digest(text)
+
+
+def _fit_to_eval(session: Session) -> None:
+    """After --add. The file may have been edited, so it gets only the new labels and the date for deletion."""
+    path, progress = session.eval_file, session.progress
+    text = old = read_text(path, MAX_TEXT_BYTES)
+    graders = read_yaml(path).data.get("graders", [])
+    if any(grader.get("type") == "judge" for grader in graders):
+        _columns_for_judge(session, session.cases())
+    else:
+        _rewrite_cases(session, list(map(_with_facts_as_reason, session.cases())))
+    for n, grader in enumerate(graders):
+        if grader.get("type") == "label" and isinstance(known := grader.get("labels"), list):
+            new = [label for label in all_labels(session.cases(), ()) if label not in map(as_text, known)]
+            text = with_value(text, ["graders", n, "labels"], [*known, *new]) if new else text
+            session.talk.say(f"New labels: {', '.join(new) or 'none'}")
+    if progress.delete_by and (line := _deletion_line(progress.delete_by)) not in text:
+        text = line + "".join(other for other in text.splitlines(keepends=True) if DELETE_BY not in other)
+    write_file(path, text)
+    progress.wrote = digest(text) if progress.wrote == digest(old) else progress.wrote
+    session.talk.say(f"{path} keeps its app and its graders")
+
+
+def _deletion_line(day: str) -> str:
+    return f"# {CASES} and this eval's runs {DELETE_BY} {day}.\n"
 
 
 def grader_spec(session: Session, kind: str, claims: Sequence[str] = ()) -> Json:
@@ -239,7 +279,7 @@ def _eval_text(session: Session, app: Json, grader: Json) -> str:
     }
     heading = "# yaml-language-server: $schema=.schemas/eval.schema.json\n"
     if progress.delete_by:
-        heading += f"# {CASES} and this eval's runs {DELETE_BY} {progress.delete_by}.\n"
+        heading += _deletion_line(progress.delete_by)
     filled = {key: value for key, value in settings.items() if value}
     return heading + settings_text(filled)
 

@@ -135,6 +135,9 @@ class BuildState:
     models: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # all that the files had, whether or not they were sampled
     delete_by: str | None = None
+    taken: dict[str, list[str]] = field(default_factory=dict)  # the ids from each file, and from synthesis
+    keeps_eval: bool = False  # cases are being added to an eval.yaml that is written already
+    wrote: str | None = None  # a hash of eval.yaml, to tell whether it has been edited
     approved: str | None = None  # a hash of the cases that a person approved
     handful: str | None = None  # the folders of these two runs, from the eval's folder
     baseline: str | None = None

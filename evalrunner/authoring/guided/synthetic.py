@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from evalrunner.authoring.guided.documents import Passage, passages_of, read_documents, spread, to_show
 from evalrunner.authoring.guided.drafts import NO_ACTION, all_labels, examples_of, shaped_like, with_ids
+from evalrunner.authoring.guided.earlier_cases import SYNTHESIS
 from evalrunner.authoring.guided.session import Session, number_in, refusal
 from evalrunner.authoring.helper import sections
 from evalrunner.authoring.logged_data import input_text
@@ -121,7 +122,7 @@ def synthesise(session: Session) -> None:
     if not (cases or passages):
         raise refusal("there are no cases and no documents to build from", "name some text with --docs")
     orders, sources = _orders(wanted), spread(passages, wanted)
-    for start in range(sum(case.get("source") == "synthetic" for case in cases), wanted, _CASES_A_CALL):
+    for start in range(len(session.progress.taken.get(SYNTHESIS, ())), wanted, _CASES_A_CALL):
         part = slice(start, start + _CASES_A_CALL)
         _write_some(session, orders[part], sources[part], to_show(passages, sources[part]))
     if not session.cases():
@@ -165,6 +166,8 @@ def _write_some(session: Session, orders: list[Json], sources: Sequence[Passage]
     rows = with_ids(map(session.redact, drafts), cases)
     _record_seeds(rows[len(cases) :], ties, {number: case_id for case_id, number in numbers.items()})
     session.save_cases(rows)
+    progress.taken.setdefault(SYNTHESIS, []).extend(row["id"] for row in rows[len(cases) :])
+    session.save()
     session.talk.say(f"{helper.model} wrote {count(len(drafts), 'usable case')} for {dollars(cost)}")
 
 
