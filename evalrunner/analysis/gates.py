@@ -13,6 +13,7 @@ from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.results import (
     SLACK,
     CaseResult,
+    CaseResults,
     VariantResults,
     answered,
     bounds,
@@ -96,16 +97,15 @@ def _undecided(message: str) -> GateResult:
     return GateResult(False, True, message)
 
 
+def check_limits(results: CaseResults, gates: Json) -> list[tuple[str, GateResult]]:
+    """Each gate with its name, except no_regression, which needs another run."""
+    return [(name, found) for name, check in _CHECKS.items() if name in gates for found in check(results, gates[name])]
+
+
 def check_gates(by_variant: Sequence[VariantResults]) -> list[Json]:
     """Every gate, for every variant of one run."""
     gates = by_variant[0].run.manifest.settings.gates.as_json()
-    outcomes = [
-        (name, results, outcome)
-        for results in by_variant
-        for name, check in _CHECKS.items()
-        if name in gates
-        for outcome in check(results, gates[name])
-    ]
+    outcomes = [(name, results, outcome) for results in by_variant for name, outcome in check_limits(results, gates)]
     if "no_regression" in gates:
         found = _no_regression(by_variant, gates["no_regression"])
         outcomes += [("no_regression", results, outcome) for results, outcome in zip(by_variant, found, strict=True)]
@@ -115,11 +115,11 @@ def check_gates(by_variant: Sequence[VariantResults]) -> list[Json]:
     ]
 
 
-def _min_score(results: VariantResults, least: float) -> Iterator[GateResult]:
+def _min_score(results: CaseResults, least: float) -> Iterator[GateResult]:
     yield _at_least("the score", results.cases, least)
 
 
-def _min_score_by_tag(results: VariantResults, minimums: dict[str, float]) -> Iterator[GateResult]:
+def _min_score_by_tag(results: CaseResults, minimums: dict[str, float]) -> Iterator[GateResult]:
     for tag, least in minimums.items():
         cases = _tagged(results, tag)
         yield _at_least(f'the score of "{tag}"', cases, least) if cases else _no_such_tag(tag)
@@ -134,7 +134,7 @@ def _at_least(subject: str, cases: Sequence[CaseResult], least: float) -> GateRe
     return GateResult(worst >= least - SLACK, best >= least - SLACK, message)
 
 
-def _metric_limits(results: VariantResults, limits: dict[str, float]) -> Iterator[GateResult]:
+def _metric_limits(results: CaseResults, limits: dict[str, float]) -> Iterator[GateResult]:
     """Minimums, or for metrics where less is better, maximums."""
     found = results.measurements
     for name, limit in limits.items():
@@ -158,7 +158,7 @@ def _metric_limits(results: VariantResults, limits: dict[str, float]) -> Iterato
         yield GateResult(sign * (worst - limit) >= -SLACK, sign * (best - limit) >= -SLACK, message)
 
 
-def _all_pass(results: VariantResults, tags: Sequence[str]) -> Iterator[GateResult]:
+def _all_pass(results: CaseResults, tags: Sequence[str]) -> Iterator[GateResult]:
     for tag in tags:
         cases = _tagged(results, tag)
         failed = [result.case.id for result in cases if result.passed < len(result.scores)]
@@ -175,7 +175,7 @@ def _all_pass(results: VariantResults, tags: Sequence[str]) -> Iterator[GateResu
             yield GateResult(True, True, f'every case of "{tag}" passed ({len(cases):,})')
 
 
-def _tagged(results: VariantResults, tag: str) -> list[CaseResult]:
+def _tagged(results: CaseResults, tag: str) -> list[CaseResult]:
     return [result for result in results.cases if tag in result.case.tags]
 
 
@@ -183,7 +183,7 @@ def _no_such_tag(tag: str) -> GateResult:
     return _undecided(f'no case in this run has the tag "{tag}"')
 
 
-def _max_cost(results: VariantResults, most: float) -> Iterator[GateResult]:
+def _max_cost(results: CaseResults, most: float) -> Iterator[GateResult]:
     spent, answers, limit = known_cost(results.trials), answered(results.trials), f"the limit is ${most:g}"
     if spent > most + SLACK:
         yield GateResult(False, False, f"the app cost ${spent:.6g}; {limit}")
@@ -200,7 +200,7 @@ def _max_cost(results: VariantResults, most: float) -> Iterator[GateResult]:
         yield GateResult(True, True, f"the app cost ${spent:.6g}; {limit}")
 
 
-def _max_latency(results: VariantResults, most: float) -> Iterator[GateResult]:
+def _max_latency(results: CaseResults, most: float) -> Iterator[GateResult]:
     seconds = latencies(results.trials)
     if not seconds:
         yield _undecided(f"the latency is unknown; the limit is {most:g} s")
@@ -212,7 +212,7 @@ def _max_latency(results: VariantResults, most: float) -> Iterator[GateResult]:
     yield GateResult(worst <= most + SLACK, best <= most + SLACK, message)
 
 
-def _missing(results: VariantResults, trials: int, kind: str) -> str:
+def _missing(results: CaseResults, trials: int, kind: str) -> str:
     """Resuming does not run a crashed trial again, so the reader must know which they are."""
     crashed = sum(trial.crashed for trial in results.trials)
     return count(trials, f"{kind} trial") + (f" ({crashed:,} crashed)" if crashed else "")
@@ -236,7 +236,7 @@ def _no_regression(by_variant: Sequence[VariantResults], named: str) -> list[Gat
     ]
 
 
-_CHECKS: dict[str, Callable[[VariantResults, Any], Iterator[GateResult]]] = {
+_CHECKS: dict[str, Callable[[CaseResults, Any], Iterator[GateResult]]] = {
     "min_score": _min_score,
     "min_score_by_tag": _min_score_by_tag,
     "min_metric": _metric_limits,

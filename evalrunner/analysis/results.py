@@ -124,18 +124,11 @@ class CaseResult:
         return 2 * self.passed > len(self.scores)
 
 
-@dataclass(frozen=True)
-class VariantResults:
-    run: StoredRun
-    variant: str  # its id
+class CaseResults:
+    """Some cases with their trials, which may come from several runs."""
 
-    @cached_property
-    def cases(self) -> list[CaseResult]:
-        return [_result(case, self.run.trials_of(self.variant, case)) for case in self.run.cases]
-
-    @cached_property
-    def scored(self) -> list[CaseResult]:
-        return [result for result in self.cases if result.scores]
+    def __init__(self, cases: list[CaseResult], catalog: Catalog) -> None:
+        self.cases, self.catalog = cases, catalog
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -146,16 +139,30 @@ class VariantResults:
         return sum(result.planned for result in self.cases)
 
     @cached_property
+    def measurements(self) -> Measurements:
+        return Measurements(self.catalog, ((result.case.id, result.trials, result.planned) for result in self.cases))
+
+
+@dataclass(frozen=True)
+class VariantResults(CaseResults):
+    run: StoredRun
+    variant: str  # its id
+
+    @cached_property
+    def cases(self) -> list[CaseResult]:  # type: ignore[override]
+        return [case_result(case, self.run.trials_of(self.variant, case)) for case in self.run.cases]
+
+    @cached_property
+    def scored(self) -> list[CaseResult]:
+        return [result for result in self.cases if result.scores]
+
+    @cached_property
     def estimate(self) -> Json:
         return estimate([result.score for result in self.scored])
 
     @cached_property
-    def catalog(self) -> Catalog:
+    def catalog(self) -> Catalog:  # type: ignore[override]
         return Catalog(self.run.manifest.settings.graders, self.run.cases)
-
-    @cached_property
-    def measurements(self) -> Measurements:
-        return Measurements(self.catalog, ((result.case.id, result.trials, result.planned) for result in self.cases))
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -167,7 +174,7 @@ class VariantResults:
         return noise_advice([result.scores for result in self.scored], USEFUL_CHANGE)
 
 
-def _result(case: Case, planned: Sequence[Trial | None]) -> CaseResult:
+def case_result(case: Case, planned: Sequence[Trial | None]) -> CaseResult:
     trials, scores, passed = [], [], 0
     for trial in planned:
         if trial is None:

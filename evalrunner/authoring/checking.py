@@ -6,7 +6,6 @@ asked for.
 
 import asyncio
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,12 +14,12 @@ from evalrunner.analysis.versions import case_changes
 from evalrunner.authoring.approvals import review_status
 from evalrunner.authoring.helper import Helper, sections
 from evalrunner.config import Eval
-from evalrunner.errors import FatalError, InputError
+from evalrunner.errors import FatalError
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import CallFailed, Gateway
 from evalrunner.records import Case, Json, total
-from evalrunner.running import Listener, check_runnable, estimate, latest_run, refuse_bad_baseline
-from evalrunner.store import StoredRun, open_run, read_manifest
+from evalrunner.running import Listener, check_runnable, estimate, last_run, refuse_bad_baseline
+from evalrunner.store import read_manifest
 from evalrunner.templates import strings_in, template_names
 from evalrunner.wording import count
 
@@ -30,7 +29,7 @@ def check_eval(evaluation: Eval, listener: Listener) -> Json:
     refuse_bad_baseline(evaluation)
     for missing in run_to_end(check_runnable(evaluation)):  # a check needs no credentials, so it also works in CI
         listener.say(f"warning: a run would stop here: {missing}")
-    cases, expected = evaluation.cases, estimate(evaluation, _last_run(evaluation))
+    cases, expected = evaluation.cases, estimate(evaluation, last_run(evaluation))
     return {
         "name": evaluation.name,
         "eval_version": evaluation.version,
@@ -154,9 +153,3 @@ def _seen_by_app(case: Case, evaluation: Eval) -> Json:
     templates = strings_in([app.get(key) for key in ("system", "prompt", "body")])
     names = {name for template in templates for name in template_names(template)}
     return {name: value for name, value in case.vars.items() if name in names or "vars" in names}
-
-
-def _last_run(evaluation: Eval) -> StoredRun | None:
-    with suppress(InputError):
-        return open_run(latest_run(evaluation.name))
-    return None

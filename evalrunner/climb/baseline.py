@@ -26,6 +26,7 @@ from evalrunner.llm import cache_minimum, estimate_tokens
 from evalrunner.records import Json, Trial, Usage, as_text
 from evalrunner.report.run import write_run_report
 from evalrunner.report.text import percent
+from evalrunner.running import last_run
 from evalrunner.store import open_run
 from evalrunner.templates import template_names
 from evalrunner.wording import count, listed
@@ -157,7 +158,7 @@ async def run_baseline(evaluator: ProjectEvaluator, in_reach: Mapping[str, Seque
     diagnostics = [found for found in summary["diagnostics"] if found["code"] != "too_noisy"]
     return Baseline(
         results,
-        [*_noise(evaluator, results), *_unmet(rules, results), *_looked_up(in_reach), *diagnostics],
+        [*_noise(plan, evaluator.split, results), *_unmet(rules, results), *_looked_up(in_reach), *diagnostics],
         _audit(plan, flat(only(results, evaluator.split.train))),
     )
 
@@ -232,12 +233,30 @@ def _unmet(rules: Rules, results: Results) -> Iterator[Json]:
         yield {"code": "guardrail_unmet", "severity": "warning", "message": message, "advice": advice, "cases": []}
 
 
-def _noise(evaluator: ProjectEvaluator, results: Results) -> list[Json]:
+def foreseen(plan: Plan, split: Split) -> list[str]:
+    """For `check`: the baseline's warnings of noise and floors, from the eval's last run if that had today's cases."""
+    run, wanted = last_run(plan.evaluation), split.train + split.test
+    results: Results = {}
+    for trial in run.trials.values() if run and run.manifest.eval_version == plan.evaluation.version else ():
+        if trial.variant == plan.variant.id:
+            results.setdefault(trial.case_id, []).append(trial)
+    if not results.keys() >= set(wanted):
+        return ["noise: run the whole eval first, and check will say whether the verdict can show the gain you ask for"]
+    results = only(results, wanted)
+    is_measured = plan.rules.goal.case_scores(results)
+    return list(map(_line, [*_noise(plan, split, results), *_unmet(plan.rules, results)] if is_measured else ()))
+
+
+def _line(found: Json) -> str:
+    return f"{found['severity']} [{found['code']}]: {found['message']} {found['advice']}".rstrip()
+
+
+def _noise(plan: Plan, split: Split, results: Results) -> list[Json]:
     """Sealed cases have not run, so as many of the baseline's cases stand in for the verdict's."""
-    rules = evaluator.plan.rules
+    rules = plan.rules
     if rules.carried and rules.rounds == 1:  # only a verdict, on a gain for which the earlier climb advised its cases
         return []
-    means, size = rules.goal.case_scores(results), len(verdict_set_of(rules, evaluator.split).cases)
+    means, size = rules.goal.case_scores(results), len(verdict_set_of(rules, split).cases)
     ranked, applying = sorted(means, key=means.__getitem__), max(1, size * len(means) // len(results))
     sample = [ranked[(2 * n + 1) * len(ranked) // (2 * applying)] for n in range(applying)]
     scores = [list(map(rules.goal.trial_score, results[case_id])) for case_id in sample]
@@ -246,7 +265,7 @@ def _noise(evaluator: ProjectEvaluator, results: Results) -> list[Json]:
         return []
     key = "min_gain" if rules.objective == "score" else "tolerance"
     message = f"The noise exceeds {key} ({100 * rules.margin:g} points): the verdict's {advice['message']}"
-    total = len(evaluator.plan.evaluation.cases)
+    total = len(plan.evaluation.cases)
     share = f" That counts only the verdict's cases, which are {size:,} of the eval's {total:,}."
     return [
         {
@@ -277,7 +296,6 @@ def about_baseline(baseline: Baseline, split: Split, goal: Goal) -> Iterator[str
     cautious = f" (cautious: {count(unscored, 'unscored trial')} counted as 0)" if unscored else ""
     crashes = f"; {count(crashed, 'trial')} crashed" if crashed else ""
     yield f"baseline: {f'{goal.metric.name} on ' if goal.metric else ''}train {train}, test {test}{cautious}{crashes}"
-    for found in baseline.diagnostics:
-        yield f"{found['severity']} [{found['code']}]: {found['message']} {found['advice']}".rstrip()
+    yield from map(_line, baseline.diagnostics)
     for remark in baseline.audit:
         yield f"audit: {remark.place}: {remark.pattern}; {remark.why}"

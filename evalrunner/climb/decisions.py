@@ -173,7 +173,7 @@ def judge_test(rules: Rules, train: Results, test: Results, to_beat: ToBeat) -> 
     )
     moved = f"train {points(on_train)} and test {points(on_test)} points"
     both_rose = on_train > SLACK and on_test > SLACK
-    if ruling := over_guardrail(rules, train | test, to_beat):
+    if ruling := over_guardrail(rules, train | test, to_beat) or breaks_a_gate(rules, train | test, to_beat):
         return ruling
     if rules.objective == "score":
         return Ruling(both_rose, moved if both_rose else f"{moved}: {_not_confirmed(on_test)}")
@@ -232,6 +232,12 @@ def over_guardrail(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling | 
     return None
 
 
+def breaks_a_gate(rules: Rules, results: Results, to_beat: ToBeat) -> Ruling | None:
+    """Only on train and test together, since a gate is about the whole eval."""
+    broken = rules.gates.broken(results, to_beat.baseline)
+    return Ruling(False, "; ".join(broken)) if broken else None
+
+
 def _multiple(rules: Rules, multiple: Interval | None) -> str:
     return f"{multiple.mean:.2f}x the {rules.objective}" if multiple else f"an unknown {rules.objective}"
 
@@ -264,7 +270,7 @@ class Verdict:
     alpha: float | None = None  # one-sided
     bound: float | None = None  # the gain's lower bound at `alpha`
     multiple: Interval | None = None  # of the baseline's cost or latency, when minimizing
-    unmet: Sequence[str] = ()  # why the guardrails on metrics do not hold
+    unmet: Sequence[str] = ()  # why the guardrails on metrics, or the gates, do not hold
 
     @property
     def merge(self) -> bool:

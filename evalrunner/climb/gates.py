@@ -27,7 +27,9 @@ class EvalGates:
 
     def failing(self, results: Results) -> list[Json]:
         return [
-            {"gate": name, "message": found.message} for name, found in self._outcomes(results) if not found.holds_at_best
+            {"gate": name, "message": found.message}
+            for name, found in self._outcomes(results)
+            if not found.holds_at_best
         ]
 
     def _outcomes(self, results: Results) -> Iterator[tuple[str, GateResult]]:

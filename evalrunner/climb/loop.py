@@ -20,6 +20,7 @@ from evalrunner.climb.decisions import (
     VerdictSet,
     alpha_for,
     billed,
+    breaks_a_gate,
     decide,
     drop_early,
     figures,
@@ -50,7 +51,7 @@ from evalrunner.climb.records import (
 from evalrunner.climb.settings import describe_change, next_setting
 from evalrunner.climb.verdicts import gains_by_group, stricter
 from evalrunner.errors import BudgetReached
-from evalrunner.records import Trial
+from evalrunner.records import Json, Trial
 from evalrunner.report.text import points
 from evalrunner.stats import score_interval
 
@@ -181,6 +182,7 @@ class Outcome:
     verdict_set: VerdictSet
     before: Results  # the verdict's trials; with nothing kept, the baseline's on test
     after: Results
+    failing_gates: Sequence[Json] = ()  # of the eval, with the best candidate on every case that ran
 
 
 async def climb(rules: Rules, split: Split, evaluator: Evaluator, history: History) -> Outcome:
@@ -370,7 +372,8 @@ class _Loop:
         test |= await measure(self.evaluator, candidate, slots_of(self.split.test, self.rules.repeats))
         gains = [points(fmean(self.rules.goal.gains(side, self.to_beat.baseline))) for side in (train, test)]
         kept = Ruling(True, f"train {gains[0]} and test {gains[1]} points", holds_score=True)
-        return over_guardrail(self.rules, train | test, self.to_beat) or kept
+        judged = self.rules, train | test, self.to_beat
+        return over_guardrail(*judged) or breaks_a_gate(*judged) or kept
 
     async def conclude(self) -> Outcome:
         verdict_set = verdict_set_of(self.rules, self.split)
@@ -395,7 +398,10 @@ class _Loop:
             verdict = replace(verdict, reason="guardrail", unmet=["it missed a guardrail in the earlier verdict"])
         if doubt := why_not_believed(self.incumbent, after, rules.start, before):
             verdict = replace(verdict, reason="guardrail", unmet=[*verdict.unmet, doubt])
-        return Outcome(self.incumbent, verdict, verdict_set, before, after)
+        whole = self.to_beat.incumbent | after
+        if broken := rules.gates.broken(whole, self.to_beat.baseline | before):
+            verdict = replace(verdict, reason="guardrail", unmet=[*verdict.unmet, *broken])
+        return Outcome(self.incumbent, verdict, verdict_set, before, after, rules.gates.failing(whole))
 
 
 def _amount(measure: Measure, results: Results, strata: Strata) -> float | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalrunner.apps import options_of
+from evalrunner.climb.gates import EvalGates
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.parts import find_part
 from evalrunner.climb.records import Candidate, Rules
@@ -136,6 +137,7 @@ def _rules(data: Json, evaluation: Eval, start: Candidate, goal: Goal, *, has_pr
         margin=objective["tolerance" if "minimize" in objective else "min_gain"],
         confidence=objective.get("confidence", Rules.confidence),
         guardrails={kind: limit for kind, limit in data["guardrails"].items() if kind in ("cost", "latency")},
+        gates=EvalGates(settings.gates.as_json(), evaluation.cases, goal.catalog, settings.repeats),
         start=start,
         space=read_space(data["targets"], start, settings.prices),
         has_proposer=has_proposer,

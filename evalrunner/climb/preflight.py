@@ -21,7 +21,7 @@ from evalrunner.llm import estimate_tokens, price
 from evalrunner.project import real
 from evalrunner.records import Usage
 from evalrunner.report.text import dollars
-from evalrunner.running import REPORTS, Options, check_runnable, estimate
+from evalrunner.running import REPORTS, Options, check_runnable, estimate, last_run
 from evalrunner.running.files import private_paths
 from evalrunner.wording import count, listed
 
@@ -84,7 +84,7 @@ def about_split(split: Split) -> str:
 
 
 def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
-    """What the budget buys."""
+    """What the budget buys, going by the eval's last run if it has one."""
     rules, (whole, shortest, verdict) = plan.rules, _trials(plan, split)
     unused = len(plan.evaluation.cases) - len(split.train) - len(split.test) - len(split.final)
     lines = [
@@ -99,7 +99,7 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
         lines.append(
             f"max_trials: {rules.max_trials:,} buys {_rounds(plan, spare // whole, (spare - whole) // shortest + 1)}"
         )
-    expected = estimate(baseline)
+    expected = estimate(baseline, last_run(plan.evaluation))
     if expected.cost_usd is None:
         if options_of(baseline.variants[0].app).is_model:
             return [
@@ -107,7 +107,7 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
                 f"cost: unknown, since there is no price for {listed(expected.unpriced)}; add it to `prices`",
             ]
         counted = ", and budget_usd counts what it reports" * bool(rules.budget_usd)
-        return [*lines, f"cost: only the app knows it{counted}"]
+        return [*lines, f"cost: only the app knows it{counted}; a run of the eval may show it"]
     (low, high), (ask_low, ask_high) = (usd / expected.trials for usd in expected.cost_usd), _proposal_cost(plan)
     lines.append(
         f"cost, roughly: {dollars(whole * low)} to {dollars(whole * high)} for the baseline, and "

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from evalrunner.climb.gates import EvalGates
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.goal import Results as Results
 from evalrunner.failures.sorting import CaseCause
@@ -66,6 +67,7 @@ class Rules:
     margin: float = 0.05  # min_gain when maximizing, tolerance when minimizing
     confidence: float = 0.8
     guardrails: Mapping[str, float] = field(default_factory=dict)  # cost and latency, as multiples of the baseline's
+    gates: EvalGates = field(default_factory=EvalGates)
     start: Candidate = field(default_factory=Candidate)
     space: Space = field(default_factory=Space)
     has_proposer: bool = True

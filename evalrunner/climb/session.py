@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evalrunner.climb.baseline import about_baseline, refuse_shared_writes, run_baseline
+from evalrunner.climb.baseline import about_baseline, foreseen, refuse_shared_writes, run_baseline
 from evalrunner.climb.earlier import going_on
 from evalrunner.climb.evaluator import ProjectEvaluator, Runs
 from evalrunner.climb.folder import ClimbFolder, describe, reference_hashes
@@ -62,7 +62,8 @@ def check_climb(path: Path) -> list[str]:
             except InputError as error:
                 missing += error.problems
             stops = [f"warning: hillclimb would stop here: {problem}" for problem in dict.fromkeys(missing)]
-            return [*stops, *forecast(plan, split, ready.baseline), *ready.scratch.about_caches()]
+            costs = forecast(plan, split, ready.baseline)
+            return [*stops, *costs, *foreseen(plan, split), *ready.scratch.about_caches()]
 
     warnings = [f"warning: {warning}" for warning in plan.evaluation.warnings]
     warnings += [f"warning: {_about_reach(in_reach)}"] if in_reach else []

@@ -147,6 +147,8 @@ def _qualifications(summary: Json) -> Iterator[str]:
         worse := [name for name, row in summary["metrics"].items() if row["decides"] and row["verdict"] == "worse"]
     ):
         yield f"But {listed(worse)} got worse; `guardrails.metrics` can set a limit."
+    for gate in summary.get("failing_gates", ()) if summary["verdict"] == "merge" else ():
+        yield f"The eval's gate {gate['gate']} still fails: {gate['message']}."
     if summary["cases_to_add"]:
         yield f"About {count(summary['cases_to_add'], 'new case')} would give a good chance of settling it."
     if gain["better_only_by_crashes"]:
@@ -163,6 +165,11 @@ def _caveats_on_figures(summary: Json, before: Results, after: Results) -> Itera
         yield found
     if was_judged and (crashed := summary["best"]["crashed"]):
         yield f"The best candidate crashed in {count(crashed, 'trial')}. Its cost and latency leave them out."
+    for level in {row["confidence"] for row in summary["metrics"].values() if row["ci"] and row["confidence"] > 0.95}:
+        yield (
+            f"Graders and guarded metrics have {100 * level:.3g}% intervals, which are wider than the verdict's 95%: "
+            "several are tested at once, and they share one chance of a false alarm."
+        )
     if was_judged and (uneven := uneven_in(after, before)):
         yield f"The verdict counts no gain where {listed(uneven)} stopped applying."
     if truncated := sum(trial.status == "truncated" for trial in flat(before) + flat(after) * was_judged):
@@ -221,6 +228,7 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "verdict": "merge" if verdict.merge else "do_not_merge",
         "verdict_reason": verdict.reason,
         "headline": headline(plan.rules, outcome, history.stop.reason),
+        "failing_gates": outcome.failing_gates,
         "stopped": history.stop.reason,
         **_spending(folder, baseline),
         "split": {"train": len(split.train), "test": len(split.test), "final": len(split.final)},

@@ -17,7 +17,7 @@ from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError, did_you_mean
 from evalrunner.graders.base import Job, parse_json, reaches, show, verdict
-from evalrunner.graders.extract import messages_without_thinking, without_thinking
+from evalrunner.graders.extract import OutputForm, messages_without_thinking, without_thinking
 from evalrunner.graders.options import GraderOptions, Part
 from evalrunner.graders.outcome import restored
 from evalrunner.process import Finished, Function, ProcessError, missing_in_sandbox, run_command, user_environment
@@ -103,11 +103,16 @@ class PythonFunction(_Program):
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         signature = await context.workers.parameters(self._function(context))
-        if not signature.takes_any and signature.names.isdisjoint({*_OF_TRIAL, "workspace"}):
+        if (
+            not signature.takes_any
+            and signature.names.isdisjoint({*_OF_TRIAL, "workspace"})
+            and "answer" not in signature.required
+        ):
             raise GraderError(f"{self.function} takes nothing of the trial; name its answer parameter `output`")
         offered = (*_OF_TRIAL, *_OF_CASE, "workspace")
-        if unknown := [name for name in signature.required if name not in (*offered, *self.args)]:
-            raise GraderError(f"{self.function} needs `{unknown[0]}`; it can have only {', '.join(offered)} and `args`")
+        if unknown := [name for name in signature.required if name not in (*offered, "answer", *self.args)]:
+            known = ", ".join(("answer", *offered))
+            raise GraderError(f"{self.function} needs `{unknown[0]}`; it can have only {known} and `args`")
         for name in self.args:
             if name in offered:
                 raise GraderError(f"`args.{name}` would hide the trial's own `{name}`; give it another name")
@@ -128,6 +133,9 @@ class PythonFunction(_Program):
     async def _call(self, job: Job) -> Any:
         context, function, offered = job.context, self._function(job.context), _facts(job, self.verbatim)
         signature, timeout_s = await context.workers.parameters(function), context.timeout_s
+        form = OutputForm.of(job.app)
+        if "answer" in signature.required and "answer" not in self.args:  # one with a default is the function's own
+            offered["answer"] = form.answer_in(offered["output"])
         async with AsyncExitStack() as stack:
             if "workspace" in signature.names:
                 offered["workspace"] = str((await stack.enter_async_context(restored(job))).path)
@@ -135,7 +143,9 @@ class PythonFunction(_Program):
             try:
                 returned = await context.workers.call(function, kwargs=kwargs, offered=offered, timeout_s=timeout_s)
             except ProcessError as error:
-                raise GraderError(f"{self.function}: {error}") from error
+                may_want_answer = form.answer and "output" in signature.names and "answer" not in offered
+                hint = f"\n`output` is the whole output. For the part at {form.answer}, name the parameter `answer`."
+                raise GraderError(f"{self.function}: {error}{hint if may_want_answer else ''}") from error
         return returned.value
 
     def _function(self, context: RunContext) -> Function:

@@ -106,7 +106,11 @@ def climb_steps(summary: Json, folder: Path) -> list[Step]:
         steps = run("Read the failing cases, to see what the app lacks")
         steps += climb("Change the targets, the proposer or the limits, and climb again")
     elif state == "written":
-        steps = run("Run the whole eval on the changed app, then commit the change with the eval's ledger")
+        steps = run(
+            "The change is an improvement, but the app still fails a gate. Run the whole eval to see where"
+            if summary.get("failing_gates")
+            else "Run the whole eval on the changed app, then commit the change with the eval's ledger"
+        )
         undo = git_apply("To undo the change", "-R")
         steps = steps + undo if summary["verdict"] == "merge" else undo + run("Or run the whole eval on it")
     elif summary["verdict"] == "merge":

@@ -141,7 +141,14 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
 
     is_recorded = all(variant.app["type"] == "recorded" for variant in run.variants_by_id.values())
     errors = total("grader_errored") if is_recorded else total("errored", "grader_errored")
-    if missing := total("unfinished") + errors:
+    missing = total("unfinished") + errors
+    if missing and missing == total("grader_errored"):
+        yield Step(
+            f"{count(missing, 'answer')} could not be graded. If you change a grader, grade the stored answers again",
+            ["evalrunner", "regrade", run.folder],
+        )
+        yield Step("If the cause was elsewhere, fix it and finish this run", resume_command(run))
+    elif missing:
         has_cause = errors or summary["stopped"] not in (None, "interrupted")
         fix = "Fix the cause. If that changes the app or a grader, start a new run. If not, finish this one"
         yield Step(

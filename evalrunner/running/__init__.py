@@ -1,7 +1,7 @@
 """Plans, schedules and runs trials. It never renders."""
 
 from evalrunner.running.estimate import Estimate, estimate
-from evalrunner.running.folder import REPORTS, latest_run, new_folder
+from evalrunner.running.folder import REPORTS, last_run, new_folder
 from evalrunner.running.preflight import check_runnable, refuse_bad_baseline
 from evalrunner.running.reuse import load_for_regrading
 from evalrunner.running.runner import Runner, open_runner
@@ -17,7 +17,7 @@ __all__ = [
     "Runner",
     "check_runnable",
     "estimate",
-    "latest_run",
+    "last_run",
     "load_for_regrading",
     "new_folder",
     "open_runner",

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
@@ -17,7 +17,18 @@ from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.project import app_changes, changed_hashes, git_commit
 from evalrunner.records import Case
 from evalrunner.running.reply_limit import ReplyLimits
-from evalrunner.store import Journal, Manifest, encode, read_lines, read_manifest, safe_name, write_file, write_json
+from evalrunner.store import (
+    Journal,
+    Manifest,
+    StoredRun,
+    encode,
+    open_run,
+    read_lines,
+    read_manifest,
+    safe_name,
+    write_file,
+    write_json,
+)
 from evalrunner.store.calls import CALLS
 from evalrunner.store.files import relative
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
@@ -33,11 +44,23 @@ def new_folder(name: str) -> Path:
     return REPORTS / safe_name(name) / stamp
 
 
-def latest_run(name: str) -> Path:
-    """The eval's newest run under `reports/`, alone or in a suite."""
+def runs_of(name: str) -> dict[str, Path]:
+    """The eval's runs under `reports/`, alone or in a suite, by the name of the run or the suite."""
     runs = {path.parent.parent.name: path.parent for path in (REPORTS / SUITES).glob(f"*/{safe_name(name)}/{MANIFEST}")}
-    runs |= {path.parent.name: path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")}
-    if runs:
+    return runs | {path.parent.name: path.parent for path in (REPORTS / safe_name(name)).glob(f"*/{MANIFEST}")}
+
+
+def last_run(evaluation: Eval) -> StoredRun | None:
+    """The one to go by in an estimate: the last that has results, whatever its folder is called."""
+    with_results = [folder for folder in runs_of(evaluation.name).values() if (folder / RESULTS).exists()]
+    with suppress(InputError):
+        if with_results:
+            return open_run(max(with_results, key=lambda folder: ((folder / RESULTS).stat().st_mtime_ns, folder.name)))
+    return None
+
+
+def latest_run(name: str) -> Path:
+    if runs := runs_of(name):
         return runs[max(runs)]
     raise InputError(Problem(str(REPORTS / safe_name(name)), "there is no run here yet", "name its folder with --out"))
 

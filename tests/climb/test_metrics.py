@@ -45,6 +45,39 @@ def test_a_candidate_under_a_floor_is_reverted_whatever_it_gains(project):
     assert second["decision"] == "kept"
 
 
+def test_a_gate_that_held_is_never_broken_and_one_that_still_fails_is_named(project, evalrunner):
+    gates = {"min_metric": {"humble": 0.2}, "min_score": 0.9}
+    app = {"type": "python", "function": "app.py:answer", "cost_usd": 0.01}
+    graders = [{"type": "exact"}, HUMBLE, SURE | {"measure_only": True}]
+    project.set_up(FIX_ALL, "add('boats clocks')", eval={"graders": graders, "gates": gates, "app": app})
+    evalrunner("run", project.folder / "eval.yaml", "--out", "reports/toy/baseline")
+
+    checked = evalrunner("check", project.folder / "hillclimb.yaml").output
+    summary = project.climb()
+
+    assert ("[too_noisy]" in checked, "$0.32 to $0.52 for the baseline" in checked) == (True, True)
+    assert [entry["decision"] for entry in summary["rounds"]] == ["reverted", "kept"]
+    assert "breaks the eval's gate min_metric (humble is 0%" in summary["rounds"][0]["reason"]
+    assert (summary["verdict"], [gate["gate"] for gate in summary["failing_gates"]]) == ("merge", ["min_score"])
+    report = (project.out / "summary.md").read_text("utf-8")
+    assert ("still fails: the score is 75%" in report, "commit" in report) == (True, False)
+    assert "97.5% intervals" in report
+
+
+def test_a_gate_that_breaks_only_on_the_verdicts_trials_stops_the_merge(project):
+    project.set_up(
+        FIX_ALL, eval={"graders": [{"type": "exact"}, SURE | {"value": "rude"}], "gates": {"min_metric": {"sure": 1}}}
+    )
+    times_asked = f"open({str(project.logs / 'calls')!r}).read().count(f'4 {{input}}')"
+    late = f"    if {times_asked} > 2:\n        return 'rude'\n"
+    project.write("project/app.py", project.read("app.py").replace("    topic =", late + "    topic ="))
+
+    summary = project.climb()
+
+    assert (summary["rounds"][0]["decision"], summary["verdict_reason"]) == ("kept", "guardrail")
+    assert ("breaks the eval's gate" in summary["headline"], project.read("prompt.md")) == (True, "apples\n")
+
+
 def test_a_floor_must_hold_on_the_verdicts_trials_with_errors_against_it():
     def results(score, errors):
         graded = [Trial("v", str(n), 0, "graded", score, grades=[Grade(1.0, grader="safe")]) for n in range(errors, 50)]

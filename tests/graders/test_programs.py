@@ -38,6 +38,19 @@ def test_a_python_grader_gives_a_verdict_or_an_error(run, write):
     assert result.exit_code == 3
 
 
+def test_a_python_grader_may_ask_for_the_answer_and_its_bug_leads_to_a_regrade(write, write_eval, evalrunner):
+    write("checks.py", "def part(answer): return answer == 'yes'\ndef whole(output): return output.strip() == 'yes'")
+    cases, app = recorded({"a": {"decision": "yes"}}), {"type": "recorded", "answer": "$.decision"}
+    write_eval(cases, app=app, graders=[{"type": "python", "function": "checks.py:whole"}])
+
+    said = evalrunner("run", "eval.yaml", "--out", "out").output
+    assert "evalrunner regrade out" in said
+    assert "name the parameter `answer`" in " ".join(said.split())
+
+    write_eval(cases, app=app, graders=[{"type": "python", "function": "checks.py:part"}], gates={"min_score": 1})
+    assert evalrunner("regrade", "out").exit_code == 0
+
+
 def test_a_python_grader_gets_what_it_names(run, write, api):
     write(
         "checks.py",

@@ -1,5 +1,6 @@
-"""The cases that a build has already, when its step 2 runs again. Their files may be gone, so they are never dropped
-unless their own source is given again.
+"""The cases that a build has already, when its step 2 runs again.
+
+Their files may be gone, so they are never dropped unless their own source is given again.
 """
 
 from collections.abc import Collection, Sequence
@@ -55,6 +56,8 @@ def save_with_earlier(session: Session, earlier: Sequence[Json], drafts: Sequenc
     kept = [(case.get("id"), _hidden_again(session, case)) for case in earlier]
     if session.talk.given("add"):
         known = {default_id(case) for _, case in kept}
+        if repeated := sum(default_id(draft) in known for _, draft in drafts):
+            session.talk.say(f"{repeated:,} not added, since {CASES} has the same input")
         drafts = [(origin, draft) for origin, draft in drafts if default_id(draft) not in known]
     else:
         new = {default_id(draft) for _, draft in drafts}

@@ -19,7 +19,7 @@ from evalrunner.cases import json_in, message_text
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.config import Eval, load_eval, select
 from evalrunner.documents import read_yaml
-from evalrunner.documents.editing import with_value
+from evalrunner.documents.editing import with_case_fields, with_value
 from evalrunner.records import Json, as_text, key_of
 from evalrunner.report.text import dollars
 from evalrunner.running import Listener, Options, estimate, new_folder, run_eval
@@ -127,8 +127,9 @@ def _fit_to_eval(session: Session) -> None:
     for n, grader in enumerate(graders):
         if grader.get("type") == "label" and isinstance(known := grader.get("labels"), list):
             new = [label for label in all_labels(session.cases(), ()) if label not in map(as_text, known)]
-            text = with_value(text, ["graders", n, "labels"], [*known, *new]) if new else text
-            session.talk.say(f"New labels: {', '.join(new) or 'none'}")
+            if new:
+                text = with_case_fields(text, {0: {"labels": [*known, *new]}}, [("graders", n)])
+                session.talk.say(f"New labels: {', '.join(new)}")
     if progress.delete_by and (line := _deletion_line(progress.delete_by)) not in text:
         text = line + "".join(other for other in text.splitlines(keepends=True) if DELETE_BY not in other)
     write_file(path, text)
