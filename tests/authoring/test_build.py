@@ -10,7 +10,7 @@ from evalrunner.cli import authoring
 from evalrunner.climb.grouping import groups_of
 from evalrunner.config import load_eval
 from evalrunner.store import digest
-from tests.fake_api import http_error, last_user_text, system_text
+from tests.fake_api import Answer, http_error, last_user_text, system_text
 from tests.reading import lines
 
 DATA = Path(__file__).parents[1] / "data"
@@ -398,7 +398,7 @@ def test_no_case_and_no_edit_is_lost_when_more_cases_come_after_the_log_is_gone(
 
     said, sources = build("--written", "mine.jsonl", *hide, "--redo", "cases")
     assert (sources, "Columns left out" in said) == ({"production": 30, "synthetic": 1}, False)
-    assert "HF-" not in everything_written()
+    assert ("HF-" in everything_written(), "vars" in lines(Path("e/cases.jsonl"))[-1]) == (False, False)
     assert (gate in Path("e/eval.yaml.1.bak").read_text("utf-8"), "deleted by" in config.read_text("utf-8")) == (1, 1)
 
     write("mine.jsonl", [{"input": "Corrected", "expected": "b"}])
@@ -410,6 +410,15 @@ def test_no_case_and_no_edit_is_lost_when_more_cases_come_after_the_log_is_gone(
     assert sources == {"production": 30, "written": 2, "synthetic": 1}
     assert (load_eval(config).settings.gates.min_score, "billing" in config.read_text("utf-8")) == (0.5, True)
     assert build("--add", "--written", "mine.jsonl", *hide)[1] == sources
+
+
+def test_all_calls_of_a_synthesis_share_one_budget(evalrunner, model):
+    model.reply = lambda body: Answer(json.dumps(helpful(body)), usage={"output_tokens": 10_000})
+    own = ("--helper", "claude-haiku-5-5", "--helper-max-tokens", 10_000, "--price", "claude-haiku-5-5", 0, 100)
+
+    result = evalrunner("build", "e", *CLAUDE, "--case", "Hi", "", *own, "--synthesise", 50, "--budget", 2.5, "-y")
+
+    assert (result.exit_code != 0, "budget" in result.stderr, len(model.requests)) == (True, True, 2)
 
 
 def test_a_baseline_cut_short_goes_on_without_buying_anything_twice(evalrunner, model):

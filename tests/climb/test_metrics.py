@@ -69,7 +69,7 @@ def test_a_gate_that_breaks_only_on_the_verdicts_trials_stops_the_merge(project)
         FIX_ALL, eval={"graders": [{"type": "exact"}, SURE | {"value": "rude"}], "gates": {"min_metric": {"sure": 1}}}
     )
     times_asked = f"open({str(project.logs / 'calls')!r}).read().count(f'4 {{input}}')"
-    late = f"    if {times_asked} > 2:\n        return 'rude'\n"
+    late = f"    if len(RULES) > 1 and {times_asked} > 2:\n        return 'rude'\n"
     project.write("project/app.py", project.read("app.py").replace("    topic =", late + "    topic ="))
 
     summary = project.climb()

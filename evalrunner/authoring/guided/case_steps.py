@@ -222,7 +222,8 @@ def _unused(session: Session, source: str, rows: list[Row], columns: list[str]) 
     own_graders = [json_in(row.values.get("graders")) for row in rows] if source == "written" else []
     graders = [spec for specs in own_graders if isinstance(specs, list) for spec in specs if isinstance(spec, dict)]
     kept = session.wanted_columns(columns) + used_columns(columns, [], session.folder, graders)
-    if unused := [name for name in columns if name not in kept]:
+    marks = ["source"] if any(row.values.get("source") == "synthetic" for row in rows) else []  # read, though no `vars`
+    if unused := [name for name in columns if name not in (*kept, *marks)]:
         how = "" if talk.can_ask else " (to keep one: --keep COLUMN)"
         talk.say(f"Columns left out, since nothing uses them{how}: {', '.join(unused)}")
         if talk.can_ask and source != "written":

@@ -159,7 +159,7 @@ def _with_other_columns(draft: Json, row: Row, options: SourceOptions) -> Json:
 
 def other_columns(rows: Sequence[Row], columns: dict[str, str], source: str) -> list[str]:
     """Those that would become a case's `vars`."""
-    fields = ("id", "reason", "source", *ANSWER_KEY, *(_CASE_FIELDS if source == "written" else ()))
+    fields = ("id", *ANSWER_KEY, *(_CASE_FIELDS if source == "written" else ()))
     nested = {name: None for row in rows if isinstance(row.values.get("vars"), dict) for name in row.values["vars"]}
     names = [name for name in column_names(rows) if not (nested and name == "vars")]
     return [name for name in names if name not in columns.values() and column_key(name) not in fields] + list(nested)

@@ -110,7 +110,7 @@ def _write_eval(session: Session, text: str) -> None:
     if path.exists() and digest(old := read_text(path, MAX_TEXT_BYTES)) not in (progress.wrote, digest(text)):
         copy = next(name for n in itertools.count(1) if not (name := path.with_name(f"{path.name}.{n}.bak")).exists())
         write_file(copy, old)
-        session.talk.say(f"{path} is written again. Your edits are in {copy}: copy them back, and delete that file.")
+        session.talk.say(f"{path} is written again. The earlier one is now {copy}: copy back any edits, such as gates.")
     write_file(path, text)
     progress.wrote = digest(text)
 

@@ -122,9 +122,13 @@ def synthesise(session: Session) -> None:
     if not (cases or passages):
         raise refusal("there are no cases and no documents to build from", "name some text with --docs")
     orders, sources = _orders(wanted), spread(passages, wanted)
+    budget, spent = talk.given("budget"), 0.0
     for start in range(len(session.progress.taken.get(SYNTHESIS, ())), wanted, _CASES_A_CALL):
         part = slice(start, start + _CASES_A_CALL)
-        _write_some(session, orders[part], sources[part], to_show(passages, sources[part]))
+        if budget and spent >= budget:
+            raise refusal(f"the budget of {dollars(budget)} is spent", "run this again to go on, or raise --budget")
+        shown = to_show(passages, sources[part])
+        spent += _write_some(session, orders[part], sources[part], shown, budget and budget - spent) or 0.0
     if not session.cases():
         raise refusal(f"{helper.model} wrote no usable case", "run this again, or name another model with --helper")
 
@@ -139,7 +143,10 @@ def _orders(amount: int) -> list[Json]:
     return orders
 
 
-def _write_some(session: Session, orders: list[Json], sources: Sequence[Passage], shown: Sequence[Passage]) -> None:
+def _write_some(
+    session: Session, orders: list[Json], sources: Sequence[Passage], shown: Sequence[Passage], budget_usd: float | None
+) -> float | None:
+    """Returns what it cost."""
     cases, progress, helper = session.cases(), session.progress, session.helper
     real = [case for case in cases if case.get("source") != "synthetic"]
     labels = all_labels(real or cases, progress.labels) if progress.labels else []
@@ -154,7 +161,7 @@ def _write_some(session: Session, orders: list[Json], sources: Sequence[Passage]
         orders = [order | {"passage": source.number} for order, source in zip(orders, sources, strict=True)]
     lists = sections(real_cases=examples, already_written=session.redact(written), orders=orders)
     system, prompt = f"{_INSTRUCTIONS}\n\n{material}", f"{lists}\n\nWrite {count(len(orders), 'case')}."
-    batch, cost = helper.ask_once(system, prompt, _Batch, session.talk.given("budget"), session.talk.say)
+    batch, cost = helper.ask_once(system, prompt, _Batch, budget_usd, session.talk.say)
     by_number = {passage.number: passage for passage in shown}
     drafts = [
         _draft(case, real or cases, helper.model, by_number.get(case.passage.strip(), sources[n] if sources else None))
@@ -169,6 +176,7 @@ def _write_some(session: Session, orders: list[Json], sources: Sequence[Passage]
     progress.taken.setdefault(SYNTHESIS, []).extend(row["id"] for row in rows[len(cases) :])
     session.save()
     session.talk.say(f"{helper.model} wrote {count(len(drafts), 'usable case')} for {dollars(cost)}")
+    return cost
 
 
 def _place(passage: Passage) -> str:
