@@ -37,10 +37,19 @@ def find_evals(paths: Iterable[Path]) -> list[Path]:
 
 
 def evals_under(folder: Path) -> list[Path]:
-    """A file that another extends is an eval only if it is a whole one."""
+    """A file that is not a whole eval is a base if another extends it, or if it has no `name`."""
     layers = {file: _layers(file) for file in _yaml_files(folder) if _looks_like_an_eval(file)}
     bases = {real(base) for document in layers.values() if document for base in document.bases}
+    bases |= {real(file) for file, document in layers.items() if document and _has_no_name(file, document)}
     return [file for file, document in layers.items() if real(file) not in bases or _is_whole(document)]
+
+
+def _has_no_name(file: Path, document: Document) -> bool:
+    """With cases, an app and graders, it is more likely an eval whose `name` was forgotten."""
+    if _EVAL_NAME.fullmatch(file.name) or not isinstance(document.data, dict):
+        return False
+    keys = {slip_for(key, schema("eval")["properties"]) for key in document.data}
+    return "name" not in keys and not keys >= {"cases", "app", "graders"}
 
 
 def _layers(file: Path) -> Document | None:

@@ -190,6 +190,10 @@ class Budget:
         state, fix = (f"{state}, and {why}", fix) if self.has_room(_SMALLEST_PRICE) else (state, _RAISE_IT)
         return BudgetReached(f"{state}\n  fix: {fix.replace('budget_usd', self._name)}")
 
+    @property
+    def left(self) -> float:
+        return inf if self.limit is None else max(0.0, self.limit - self.spent)
+
     def has_room(self, usd: float) -> bool:
         return self.limit is None or self.spent + usd <= self.limit + _ROUNDING_USD
 
@@ -233,6 +237,10 @@ class _Share(Budget):
         super().__init__(limit, name)
         self._whole, self.say = whole, whole.say
         self._turn = asyncio.Lock()  # only one of its trials waits for the whole at a time, so that runs take turns
+
+    @property
+    def left(self) -> float:
+        return min(super().left, self._whole.left)
 
     def charge(self, usd: float, promised: float = 0.0) -> None:
         super().charge(usd, promised)

@@ -19,7 +19,7 @@ def _answer(comparison: Json) -> tuple[str, str, str]:
     if comparison["outcome"] == "incomplete" or comparison["difference"] is None:
         return "Cannot tell yet", "warn", wording.change(comparison)
     before, after = (percent(comparison[side]["score"]) for side in "ab")
-    if comparison["verdict"] == "within_noise" and not (comparison["rose"] or comparison["fell"]):
+    if comparison["verdict"] == "within_noise" and not any(comparison[key] for key in ("rose", "fell", "unscored")):
         return "No change", "", f"every case scored the same, {after} in all"
     answer = _ANSWERS.get(words, "Not shown")
     return f"{answer}, {words.lower()}", tone, f"{before} to {after}, {wording.change(comparison)}"
@@ -62,7 +62,7 @@ def against_findings(summary: Json) -> list[tuple[str, str, str]]:
     for comparison in against["comparisons"]:
         words, tone, evidence = _answer(comparison)
         found.append(
-            ("Did it help", tone, f"{_variant(comparison, summary)}{words} against {_ref(against)}: {evidence}")
+            (f"Did it help, against {_ref(against)}", tone, f"{_variant(comparison, summary)}{words}: {evidence}")
         )
         found += [
             (f"{len(ids):,} {wording.CHANGES[name]}", "", some_ids(ids))

@@ -92,7 +92,7 @@ _LOG_END = 4000  # characters
 
 
 def junit(run: StoredRun, summary: Json) -> Iterator[str]:
-    variants, gates = summary["variants"], summary["gates"]
+    variants, gates = summary["variants"], [*summary["gates"], *_against_as_gates(summary)]
     verdicts = [gate["verdict"] for gate in gates]
     sizes = [(v["trials"]["planned"], v["trials"]["failed"], wording.unscored(v)) for v in variants]
     gate_size = len(gates), verdicts.count("fail"), verdicts.count("undecided")
@@ -113,6 +113,17 @@ def junit(run: StoredRun, summary: Json) -> Iterator[str]:
         yield from (_gate(gate, suite) for gate in gates)
         yield "</testsuite>\n"
     yield "</testsuites>\n"
+
+
+def _against_as_gates(summary: Json) -> Iterator[Json]:
+    if not (against := summary.get("against")):
+        return
+    checks = [(each["b"]["variant"], each["outcome"], each["reason"]) for each in against["comparisons"]]
+    if not checks and against["outcome"] != "passed":
+        checks = [("not compared", against["outcome"], against["problem"])]
+    for variant, outcome, message in checks:
+        verdict = {"passed": "pass", "failed": "fail", "incomplete": "undecided"}[outcome]
+        yield {"gate": "against", "variant": variant, "verdict": verdict, "message": message}
 
 
 def _properties(summary: Json, variant: Json) -> Iterator[tuple[str, float]]:

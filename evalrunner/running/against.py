@@ -5,10 +5,13 @@ which takes from the others every answer and every model call that still applies
 """
 
 import os
+import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 
 from evalrunner import __version__
@@ -20,22 +23,23 @@ from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
 from evalrunner.llm import Gateway, Pace, holds_batches
 from evalrunner.project import real
 from evalrunner.project.refs import Ref, find_ref
-from evalrunner.records import Trial
-from evalrunner.running.files import is_unwatched_code
+from evalrunner.records import Trial, Variant
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.identity import Identities
 from evalrunner.running.ref_copy import RefCopy
 from evalrunner.running.reuse import Reusable
 from evalrunner.running.runner import Runner, open_runner
 from evalrunner.running.trial import Options
-from evalrunner.store import digest, open_run, safe_name
-from evalrunner.store.calls import charged_in
+from evalrunner.store import digest, locked, open_run, safe_name
+from evalrunner.store.calls import charged_in, read_calls
 from evalrunner.store.files import relative
 from evalrunner.store.runs import MANIFEST, Against
 from evalrunner.wording import count, listed
 
 KEPT = REPORTS / ".refs"
 MOST_EARLIER = 8  # kept runs that a new one draws on
+KEPT_DAYS = 7  # after its last use, for a run that is not one of those
+_COPY = "evalrunner-ref-"
 _SERVERS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL")
 
 
@@ -50,14 +54,17 @@ def _is_service(evaluation: Eval) -> bool:
     return any(app.why_not_reusable and not app.is_recording for app in apps)
 
 
-def _pinned(evaluation: Eval, copy: RefCopy) -> Eval:
-    """A commit's code cannot change, so its whole answers may be reused even if it has no `watch`."""
-    in_copy = evaluation.of_app
-    if not any(is_unwatched_code(variant.app) for variant in evaluation.variants):
+def _pinned(evaluation: Eval, copy: RefCopy, commit: str) -> Eval:
+    """The commit says what the code is, so its whole answers may be reused. A `watch` could miss a file."""
+
+    def watching(files: list[str] | None) -> list[Variant]:
+        return [replace(v, app=v.app | {"watch": files}) if v in with_code else v for v in evaluation.variants]
+
+    if not (with_code := [variant for variant in evaluation.variants if options_of(variant.app).runs_user_code]):
         return evaluation
-    identities = Identities(evaluation, KEPT)
-    code_hash = digest([list(map(identities.of_variant, evaluation.variants)), copy.surroundings(in_copy)])
-    variants = [replace(v, app=v.app | {"watch": []}) if is_unwatched_code(v.app) else v for v in evaluation.variants]
+    in_copy, unwatched, variants = evaluation.of_app, watching(None), watching([])
+    identities = Identities(replace(evaluation, variants=unwatched), KEPT)
+    code_hash = digest([commit, list(map(identities.of_variant, unwatched)), copy.surroundings(in_copy)])
     return replace(evaluation, variants=variants, app_side=replace(in_copy, variants=variants, code_hash=code_hash))
 
 
@@ -84,11 +91,32 @@ def _earlier_than(folder: Path) -> list[Path]:
     return found
 
 
+def _prune(runs: Path) -> None:
+    """Each use of a kept run writes its manifest again."""
+    with suppress(OSError):
+        used = sorted(((file.stat().st_mtime, file.parent) for file in runs.glob(f"*/{MANIFEST}")), reverse=True)
+        for when, folder in used[MOST_EARLIER:]:
+            if when < time.time() - KEPT_DAYS * 24 * 3600:
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def _folder_for_a_copy() -> Iterator[Path]:
+    """It is locked while in use, so a copy with no lock was left by a run that was killed."""
+    for copy in Path(tempfile.gettempdir()).glob(f"{_COPY}*/copy"):
+        with suppress(InputError, FatalError, OSError), locked(copy.parent):
+            shutil.rmtree(copy.parent)
+    with tempfile.TemporaryDirectory(prefix=_COPY) as name, locked(folder := real(name)):
+        yield folder
+
+
 class RefSide:
     """Whatever keeps the ref's app from running is recorded in today's run, which then goes on without a comparison."""
 
-    def __init__(self, ref: Ref, today: Runner, options: Options, say: Callable[[str], None]) -> None:
-        self._ref, self._today, self._options, self._say = ref, today, options, say
+    def __init__(self, ref: Ref, today: Runner, options: Options, say: Callable[[str], None], evals: int) -> None:
+        """`evals` is how many draw on today's budget."""
+        self._ref, self._today, self._options, self._say, self._evals = ref, today, options, say, evals
+        self._budget = today.meter.budget.share(None if today.meter.budget.limit is None else inf)
         self._record = Against(ref=ref.name, commit=ref.commit, notes=[ref.note] if ref.note else [])
         self._copy: RefCopy | None = None
         self._stack = AsyncExitStack()
@@ -105,11 +133,10 @@ class RefSide:
             yield self
 
     async def _open(self, pace: Pace) -> None:
-        today, budget = self._today, self._today.meter.budget
-        temporary = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="evalrunner-ref-"))
-        self._copy = copy = RefCopy(today.evaluation, self._ref, real(temporary))
+        today, budget = self._today, self._budget
+        self._copy = copy = RefCopy(today.evaluation, self._ref, self._stack.enter_context(_folder_for_a_copy()))
         self._record = replace(self._record, is_required=not copy.is_new)
-        evaluation = _pinned(self._paired(copy.load(), list(copy.notes())), copy)
+        evaluation = _pinned(self._paired(copy.load(), list(copy.notes())), copy, self._ref.commit)
         folder = _kept_folder(evaluation, today.manifest.created_at)
         options = Options(
             earlier=_earlier_than(folder),
@@ -128,6 +155,8 @@ class RefSide:
         charged_before = before.charged_before if before and before.run == run else charged
         budget.charge(max(0.0, charged - charged_before))
         self._record = replace(self._record, run=run, charged_before=charged_before)
+        if not self.runner.pending():  # so that a suite does not hold a copy for each of its evals
+            await self._stack.aclose()
 
     def _paired(self, evaluation: Eval, notes: list[str]) -> Eval:
         """With only the variants that one of today's is compared with."""
@@ -151,6 +180,9 @@ class RefSide:
         plain = self._copy.isolated.copy.in_users_terms(why) if self._copy else why
         if self._copy and self._copy.is_new:
             plain = f"this eval is new, and its app did not run there: {plain}"
+        if self._copy and self._copy.builds:
+            plain += f"\ngit ignores {listed(self._copy.builds)}, which is built from today's code, so the ref has none"
+            plain += "\n  fix: have the app's command build it, or run the source"
         self._record = replace(self._record, problem=plain.replace(f"{self._ref.root}{os.sep}", ""))
 
     async def run(self, on_trial: Callable[[Trial], None] | None) -> None:
@@ -158,22 +190,57 @@ class RefSide:
         if not (runner := self.runner):
             return
         at = f"{self._ref.name} ({self._ref.commit[:8]})"
+        if pending := len(runner.pending()):
+            self._say(f"running {count(pending, 'trial')} of {at} in {runner.folder}")
+            while not await self._take_turn(runner, on_trial):
+                await self._let_today_catch_up(runner, on_trial)
+            if isinstance(runner.earlier, Reusable):
+                self._say(f"{at}: {runner.earlier.account()}")
+        else:
+            self._say(f"{at} has run before, in {runner.folder}")
+        await self._stack.aclose()
+        self._lend_to_today(runner)
+        _prune(runner.folder.parent)
+        is_program = any(options_of(variant.app).is_local_program for variant in runner.evaluation.variants)
+        if is_program and not (self._record.problem or any(call.relayed for call in read_calls(runner.folder))):
+            self._say(
+                f"{runner.evaluation.name}: the relay saw no model call of the app, so none can be replayed. "
+                "If it makes any, both sides pay for them. A command may need `relay: true`."
+            )
+
+    async def _take_turn(self, runner: Runner, on_trial: Callable[[Trial], None] | None) -> bool:
+        """Whether the ref has ended. It leaves today's side half of the budget, so that a stop still leaves pairs."""
+        budget, pending = self._budget, len(runner.pending())
         try:
-            if pending := len(runner.pending()):
-                self._say(f"running {count(pending, 'trial')} of {at} in {runner.folder}")
-                await runner.run(on_trial=on_trial)
-                if isinstance(runner.earlier, Reusable):
-                    self._say(f"{at}: {runner.earlier.account()}")
-            else:
-                self._say(f"{at} has run before, in {runner.folder}")
-        except FatalError as error:
-            if isinstance(error, BudgetReached):
+            if budget.limit is not None and not self._options.retry_crashed:  # each turn would retry them again
+                budget.limit = budget.spent + self._today.meter.budget.left / 2 / self._evals
+                with suppress(BudgetReached):
+                    await runner.run(on_trial=on_trial)
+                    return True
+                if len(runner.pending()) < pending:
+                    return False
+                budget.limit = inf  # not one trial fits into its half
+            await runner.run(on_trial=on_trial)
+        except BaseException as error:
+            if isinstance(error, BudgetReached):  # today's side may have trials that cost nothing
+                await self._let_today_catch_up(runner, on_trial)
+            if isinstance(error, BudgetReached) or not isinstance(error, FatalError):
                 self._today.record_stop(error)
                 raise
             self._give_up(str(error))
             self._today.record_against(self._record)
-        except BaseException as error:
-            self._today.record_stop(error)
-            raise
-        await self._stack.aclose()
-        self._today.draw_on([runner.folder, *self._options.reused])
+        return True
+
+    async def _let_today_catch_up(self, runner: Runner, on_trial: Callable[[Trial], None] | None) -> None:
+        waiting = {key[1:] for key in runner.pending()}
+        self._lend_to_today(runner)
+        await self._today.run([key for key in self._today.pending() if key[1:] not in waiting], on_trial)
+
+    def _lend_to_today(self, runner: Runner) -> None:
+        """Whatever its `watch` says, today's code runs if any file differs from the ref's."""
+        assert self._copy
+        sources, changed = [runner.folder, *self._options.reused], self._copy.changed
+        if changed:
+            self._today.draw_on(sources, code_change=f"files differ from {self._ref.name}: {listed(changed)}")
+        else:
+            self._today.draw_on(sources, same_as=runner.identities if self._copy.has_todays_app else None)

@@ -1,5 +1,6 @@
 """The app as it is at a git ref: a copy of the project at that commit, and today's eval with that app in it."""
 
+import filecmp
 import os
 import re
 from collections.abc import Iterator
@@ -15,8 +16,8 @@ from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import changed_hashes, import_path_of, import_roots, project_files, real
 from evalrunner.project.dependencies import source_of
-from evalrunner.project.environment import read_environment
-from evalrunner.project.isolation import IsolatedCopy
+from evalrunner.project.environment import read_environment, read_own_env_files
+from evalrunner.project.isolation import HOME_VARIABLES, IsolatedCopy
 from evalrunner.project.listing import is_log
 from evalrunner.project.refs import Ref, check_out, names_at
 from evalrunner.project.user_code import code_files
@@ -31,6 +32,24 @@ from evalrunner.store.secrets import SECRET_NAME
 from evalrunner.wording import count, listed
 
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]+\b")
+_LED_TO_THE_COPY = {"PYTHONPATH", "PWD", *HOME_VARIABLES}
+_BUILD_FOLDERS = ("dist", "build", "out", "lib", "bin", "target", ".next", ".output")
+_COMPILED = re.compile(r"\.([cm]?[jt]sx?|vue|svelte|go|rs|java|kt|scala|cs|swift|c|cc|cpp|h)")
+
+
+def _variables_named_in(code: str) -> dict[str, str]:
+    names = sorted(os.environ.keys() & _VARIABLE.findall(code))
+    return {name: os.environ[name] for name in names if not SECRET_NAME.search(name)}
+
+
+def _paths_in(text: str, root: Path) -> list[Path]:
+    return [Path(path) for path in re.findall(rf"(?<![\w./-]){re.escape(str(root))}(?![\w.-])[\w./-]*", text)]
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    if one.is_file() and other.is_file():
+        return filecmp.cmp(one, other, shallow=False)
+    return one.is_dir() == other.is_dir() and one.exists() == other.exists()
 
 
 class RefCopy:
@@ -46,18 +65,33 @@ class RefCopy:
         paths += [folder / ".env" for folder in ref.root.parents]
         paths += [path for path in map(real, today.app_files) if not path.is_relative_to(ref.root)]
         borrowing = borrowing_for(today, [variant.app for variant in today.variants], ref.root)
-        self.isolated = IsolatedCopy(temporary, replace(borrowing, paths=paths, hidden=frozenset({real(REPORTS)})))
+        self.isolated = IsolatedCopy(temporary, borrowing)
         self._copy = self.isolated.copy
         with writing(temporary):
             check_out(ref.root, ref.commit, self._copy.place_of(ref.root))
             self._committed = project_files(self._copy.place_of(ref.root))
+            changed = self._changed_among(sources)
+            # With today's build, the ref would run today's code.
+            compiled = [file for file in changed if _COMPILED.fullmatch(file.suffix) and file not in today.grader_files]
+            builds = [path for path in paths if path.name in _BUILD_FOLDERS]
+            builds = [path for path in builds if any(file.is_relative_to(path.parent) for file in compiled)]
+            paths = [path for path in paths if path not in builds]
+            self.isolated.borrowing = replace(borrowing, paths=paths, hidden=frozenset({real(REPORTS)}))
             self.isolated.borrow()
+        self.changed, self.builds = ([str(path.relative_to(ref.root)) for path in each] for each in (changed, builds))
+        self.has_todays_app = False  # known once it is loaded
         self._file = self._find_eval()
         self.is_new = self._file is None  # the ref has no such eval
         self._as_it_was: Eval | None = None
         if self._file:
             with suppress(InputError):  # its own cases and graders need not work
                 self._as_it_was = load_eval(self._file, **self._overrides)
+
+    def _changed_among(self, sources: list[Path]) -> list[Path]:
+        """The files that are new, gone or edited since the ref, other than files of cases."""
+        files = {*sources, *(self.isolated.original_of(str(place)) for place in self._committed)}
+        files -= set(map(real, self._today.case_files)) - set(map(real, self._today.config_files))
+        return sorted(file for file in files if not _is_same(file, self._copy.place_of(file)))
 
     def _place_of(self, original: Path) -> Path:
         return self._copy.place_of(real(original.parent) / original.name)
@@ -81,6 +115,7 @@ class RefCopy:
         today, file = self._today, self._file or self._with_todays_settings()
         old, variants, files = load_app(file, self._overrides)
         settings = _with_app_of(old, today.settings)
+        self.has_todays_app = _runs_code(today) and not self.changed and variants == today.variants
         evaluation = replace(today, settings=settings, variants=variants, warnings=[])
         if any(options_of(variant.app).is_recording for variant in variants):
             evaluation = replace(evaluation, cases=list(self._with_old_outputs(evaluation)))
@@ -131,10 +166,15 @@ class RefCopy:
                 yield Problem(str(file), "git ignores this file of the app, so the ref has no version of its own", fix)
             paths = as_text({key: app.get(key) for key in ("function", "run", "cwd", "env", "tools")})
             text = "\n".join([paths, *map(source_of, code_of(in_copy, [app]))])
-            named = [Path(path) for path in re.findall(rf"(?<![\w./-]){re.escape(str(root))}(?![\w.-])[\w./-]*", text)]
-            named += [file for file in in_copy.app_files if file.is_relative_to(root)]
+            named = [*_paths_in(text, root), *(file for file in in_copy.app_files if file.is_relative_to(root))]
             for path in (path for path in named if self._is_committed(path)):
                 yield Problem(str(path), "the app names this by its absolute path", "use a relative one")
+            variables = _variables_named_in(text) | read_environment(app, in_copy.folder)
+            for found in (variables, *read_own_env_files(app, in_copy.folder)):
+                for name in sorted(found.keys() - _LED_TO_THE_COPY):
+                    paths_given = _paths_in(found[name], root)
+                    if any((root / file).is_relative_to(path) for path in paths_given for file in self.changed):
+                        yield Problem(name, "this variable has the absolute path of changed files", "make it relative")
 
     def _is_committed(self, original: Path) -> bool:
         place = self._copy.place_of(original)
@@ -157,6 +197,8 @@ class RefCopy:
             if name in names and place.is_relative_to(self._ref.root) and "site-packages" not in place.parts:
                 fix = f"install it in a way that PYTHONPATH can override, from a folder called {name}"
                 raise InputError(Problem(str(place), f"{python} would import {name} from the working tree", fix))
+        if (here := real(Path.cwd())).is_relative_to(self._ref.root):
+            extra["PWD"] = str(self._copy.place_of(here))
         return extra | {"UV_NO_SYNC": "1"}  # `uv run` would point the user's own .venv at the copy
 
     def surroundings(self, in_copy: Eval) -> str:
@@ -168,8 +210,7 @@ class RefCopy:
         folders = (folder for python in _pythons(in_copy) for folder in import_path_of(python, os.environ).entries)
         packages = sorted(path.name for folder in folders for path in folder.glob("*.dist-info"))
         code = code_of(in_copy, [variant.app for variant in in_copy.variants])
-        names = {name for file in code for name in _VARIABLE.findall(source_of(file)) if not SECRET_NAME.search(name)}
-        variables = {name: os.environ[name] for name in names & os.environ.keys()}
+        variables = _variables_named_in("\n".join(map(source_of, code)))
         stamps = [(status.st_size, status.st_mtime_ns) for status in large]
         return digest([project_of(in_copy).hashes(files), stamps, packages, variables])
 

@@ -59,16 +59,26 @@ class Reusable:
     """For `run --reuse`: the answers to the very same requests. It keeps count of why it had none for a trial."""
 
     def __init__(
-        self, sources: Sequence[Path], evaluation: Eval, identities: Identities, *, retry_crashed: bool, with_own: bool
+        self,
+        sources: Sequence[Path],
+        evaluation: Eval,
+        identities: Identities,
+        code_change: str = "",
+        *,
+        retry_crashed: bool,
+        with_own: bool,
     ) -> None:
-        """The first source is preferred. `with_own` also replays the gateway's own calls, such as the judges'."""
+        """The first source is preferred. `with_own` also replays the gateway's own calls, such as the judges'.
+
+        `code_change` is a reason to run the user's code again, whatever its `watch` says.
+        """
         self.run, self._evaluation, self._identities = open_run(sources[0]), evaluation, identities
         self._older_sources, self._retry_crashed, self._with_own = sources[1:], retry_crashed, with_own
         skipped = {key for key, trial in self.run.trials.items() if trial.crashed and retry_crashed}
         self.calls = earlier_calls(sources, evaluation, skipped, with_own=with_own)  # for what must run again
         self._origins: dict[Key, tuple[EarlierCalls | None, Key]] = {}  # of each answer that it gave
         self._cases = {case.id: case for case in evaluation.cases}
-        self._never = {variant.id: _why_never(variant.app) for variant in evaluation.variants}
+        self._never = {variant.id: _why_never(variant.app, code_change) for variant in evaluation.variants}
         self._limits = ReplyLimits(self.run.manifest, evaluation)
         self._unchanged: set[Key] = set()
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
@@ -134,7 +144,7 @@ class Reusable:
             stored = read_manifest(source).app_hashes.items()
             if any(app <= stored for app in apps):
                 options = {"retry_crashed": self._retry_crashed, "with_own": self._with_own}
-                return Reusable(self._older_sources[n:], self._evaluation, self._identities, **options)
+                return Reusable(self._older_sources[n:], self._evaluation, self._identities, "", **options)
         return None
 
     def account(self) -> str:
@@ -155,7 +165,9 @@ class Reusable:
         return f"the app has changed: {listed(changed)}" if changed else "what the app gets, or its server, has changed"
 
 
-def _why_never(app: Json) -> str | None:
+def _why_never(app: Json, code_change: str) -> str | None:
+    if code_change and options_of(app).runs_user_code:
+        return code_change
     if is_unwatched_code(app):
         return "the app runs your code, and has no `watch` to say which files it consists of"
     return options_of(app).why_not_reusable

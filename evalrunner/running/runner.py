@@ -149,12 +149,15 @@ class Runner:
         self.manifest = replace(self.manifest, against=against)
         write_json(self.folder / MANIFEST, self.manifest)
 
-    def draw_on(self, sources: Sequence[Path]) -> None:
-        """Like `Options.earlier`, for runs that have ended since this one was opened."""
-        assert self.identities
-        self.earlier = Reusable(
-            sources, self.evaluation, self.identities, retry_crashed=self.retry_crashed, with_own=True
-        )
+    def draw_on(self, sources: Sequence[Path], *, same_as: Identities | None = None, code_change: str = "") -> None:
+        """Like `Options.earlier`, for runs that have ended since this one was opened.
+
+        `same_as` is this very app, as the first source knows it.
+        """
+        identities = same_as or self.identities
+        assert identities
+        options = {"retry_crashed": self.retry_crashed, "with_own": True}
+        self.earlier = Reusable(sources, self.evaluation, identities, code_change, **options)
         copy_attachments(sources[0], self.folder)
         self.meter.earlier = calls = self.earlier.calls
         assert calls

@@ -122,6 +122,8 @@ class _Session:
                 await self._answered.is_full.wait()
                 self._answered.may_go_on.set()
                 await asyncio.wait(tasks)
+            if self._refs and self._budget.spent:  # the report has only the cost of today's side
+                self._listener.say(f"both sides have spent ${self._budget.spent:.4f}, at the prices that are known")
         finally:
             for task in (task for task in tasks if not task.cancelling()):
                 task.cancel()
@@ -172,7 +174,9 @@ class _Session:
             runner.shares_budget = len(self._jobs) > 1 and self._budget.limit is not None
             budget.charge(charged_in(folder))  # the budget is for the whole run, however often it is resumed
             if ref:
-                self._refs[n] = await stack.enter_async_context(RefSide(ref, runner, options, say).opened(self._pace))
+                side = RefSide(ref, runner, options, say, evals=len(self._jobs) if runner.shares_budget else 1)
+                runner.shares_budget |= budget.limit is not None
+                self._refs[n] = await stack.enter_async_context(side.opened(self._pace))
             await self._opened.reach(n)
             async with self._room:
                 if ref:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import yaml
@@ -41,7 +42,9 @@ def test_the_workflow_catches_a_regression_on_cases_that_the_pull_request_adds(a
         shutil.rmtree("reports/evals", ignore_errors=True)
         api.requests.clear()
         env = os.environ | {"BASE": base, "GITHUB_STEP_SUMMARY": f"{base}.md"}
-        return subprocess.run(["bash", "-ec", steps["Run and compare"]], env=env, capture_output=True)
+        done = subprocess.run(["bash", "-ec", steps["Run and compare"]], env=env, capture_output=True)
+        subprocess.run(["bash", "-ec", steps["Show the summary"]], env=env, check=True)
+        return done
 
     steps = {step.get("name"): step.get("run") for step in WORKFLOW["jobs"]["eval"]["steps"]}
     api.reply = lambda body: "no" if "rude" in system_text(body) else "ok"
@@ -58,6 +61,8 @@ def test_the_workflow_catches_a_regression_on_cases_that_the_pull_request_adds(a
     comment = (tmp_path / "reports/evals/summary.md").read_text(encoding="utf-8")
     assert "2 evals: 1 failed, 1 passed" in comment and "-100.0 points" in comment and "12 broken" in comment
     assert (tmp_path / "HEAD^1.md").read_text(encoding="utf-8") == comment
+    junit = ElementTree.parse("reports/evals/junit.xml")
+    assert [each.get("message")[:5] for each in junit.iterfind(".//failure[@type='gate']")] == ["worse"]
 
 
 def test_a_failed_gate_shows_the_crashes_and_retries_and_ends_with_commands_that_run(run, write, write_eval):

@@ -1,15 +1,18 @@
 """`run --against`, on real git repositories. What a side costs is read from the fake server's own count."""
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
 from pathlib import Path
 
 import pytest
 
 import evalrunner as library
+from evalrunner.store import locked
 from tests.fake_api import fitting_reply, last_user_text
 
 CASES = [{"id": f"c{n}", "input": f"q{n}", "expected": "ok"} for n in range(10)]
@@ -240,19 +243,24 @@ def test_a_moved_eval_has_the_refs_base_and_variants_and_a_new_one_is_left_to_it
         (PYTHON, "import missing\n", "missing"),
         (PYTHON, "def answer(input):\n    1 / 0\n", "ZeroDivisionError"),
         (PYTHON, "def answer(input):\n    return open('HERE/word.txt').read()\n", "absolute path"),
+        (PYTHON | {"env_file": ".env"}, "def answer(input):\n    return 'ok'\n", "absolute path"),
+        (PYTHON, "import os\ndef answer(input):\n    return open(os.environ['WORD']).read()\n", "absolute path"),
         ({"type": "python", "function": "dist/app.py:answer"}, "", "git ignores this file"),
         ({"type": "claude", "model": "claude-retired-1"}, "", "claude-retired-1"),
     ],
 )
 def test_if_the_refs_app_cannot_run_todays_still_does_and_nothing_passes_unseen(
-    api, write, write_eval, run, tmp_path, app, code, cause
+    api, write, write_eval, run, tmp_path, monkeypatch, app, code, cause
 ):
     write("app.py", code.replace("HERE", tmp_path.as_posix()))
     write("dist/app.py", "def answer(input):\n    return 'ok'\n")
-    write("word.txt", "ok")
+    monkeypatch.setenv("WORD", str(write("word.txt", "ok").absolute()))
+    if "env_file" in app:
+        write(".env", f"PROMPT={tmp_path.as_posix()}/word.txt\n")
     write("eval.yaml", {"name": "t", "cases": CASES[:2], "app": app, "graders": [{"type": "exact"}]})
     commit()
     write_eval(CASES[:2])
+    write("word.txt", "no")
 
     result = run("--against", "main")
 
@@ -291,15 +299,87 @@ def test_a_failed_gate_decides_although_the_change_helped(api, write_eval, run):
     assert "Keep the change" not in result.stderr
 
 
-def test_one_budget_covers_both_sides_however_often_it_is_resumed_and_nothing_is_bought_twice(api, write_eval, run):
+@pytest.mark.parametrize("batch", [[], ["--batch"]])
+def test_one_budget_buys_pairs_however_often_it_is_resumed_and_nothing_is_bought_twice(api, write_eval, run, batch):
     write_eval(CASES, app={"type": "claude", "system": "old", "max_tokens": 1})
     commit()
-    prices = {"claude-haiku-5-5": {"input": 0, "output": 1_000_000}}  # a dollar a call
+    prices = {"claude-haiku-5-5": {"input": 0, "output": 2_000_000 if batch else 1_000_000}}  # a dollar a call
     write_eval(CASES, app={"type": "claude", "system": "new", "max_tokens": 1}, prices=prices)
 
     for budget in (6, 6, 14, 14):
-        assert run("--against", "main", "--budget", budget).exit_code == 3
+        result = run("--against", "main", "--budget", budget, *batch)
+        assert result.exit_code == 3 and "No change" not in result.stdout
         assert budget - 1 <= len(api.requests) <= budget
+        assert json.loads(Path("out/summary.json").read_bytes())["comparison"]["cases"] >= budget / 2 - 1
 
-    assert run("--against", "main", "--budget", 30).exit_code == 0
+    result = run("--against", "main", "--budget", 30, *batch)
+    assert result.exit_code == 0 and "both sides have spent $20.0000" in result.stderr
     assert len(api.requests) == 20
+
+
+def test_a_watch_that_misses_a_file_hides_no_change_on_either_side(write, write_eval):
+    write("app.sh", "cat word")
+    write("word", "ok")
+    write_eval(CASES[:2], app={"type": "command", "run": ["sh", "app.sh"], "watch": ["app.sh"]})
+    commit()
+    same = against()
+    assert scores(same) == [1, 1] and any("reused 2 of 2" in line for line in same.messages)
+    assert any("none can be replayed" in line for line in same.messages)
+
+    write("word", "no")
+    assert scores(against(reuse=same.folder)) == [1, 0]
+
+    commit()
+    write("word", "ok")
+    assert scores(against()) == [0, 1]
+
+
+def test_pwd_leads_the_refs_code_to_its_own_files(write, write_eval, tmp_path, monkeypatch):
+    monkeypatch.setenv("PWD", str(tmp_path))
+    write("app.py", "import os\ndef answer(input):\n    return open(os.environ['PWD'] + '/word').read()\n")
+    write("word", "ok")
+    write_eval(CASES[:1], app=PYTHON)
+    commit()
+    write("word", "no")
+
+    assert scores(against()) == [1, 0]
+
+
+def test_the_ref_does_not_get_a_build_of_todays_code(write, write_eval):
+    write("start.sh", "test -d dist || sh build.sh; cat dist/*")
+    write("build.sh", "mkdir dist; cp word.ts dist/word.js")
+    write("word.ts", "ok")
+    write_eval(CASES[:2], app={"type": "command", "run": ["sh", "start.sh"]}, limits={"concurrency": 1})
+    commit()
+    write("word.ts", "no")
+    write("dist/word.js", "no")
+    assert scores(against()) == [1, 0]
+
+    write("build.sh", "")
+    commit()
+    write("word.ts", "ok")
+    report = against()
+    assert report.exit_code == 3 and "git ignores dist" in report.summary["against"]["problem"]
+
+
+def test_old_kept_runs_and_the_copy_of_a_killed_run_are_removed(api, write, write_eval, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary := tmp_path_factory.mktemp("temporary")))
+    write_eval(CASES[:1], name="a")
+    commit()
+    for n in range(10):
+        os.utime(write(f"reports/.refs/a/{n}/run.json", "{}"), (n, n))
+    for name in ("killed", "running"):
+        (temporary / f"evalrunner-ref-{name}/copy").mkdir(parents=True)
+
+    with locked(temporary / "evalrunner-ref-running"):
+        against()
+
+    assert [path.name for path in temporary.glob("evalrunner-ref-*")] == ["evalrunner-ref-running"]
+    assert sorted(path.name for path in Path("reports/.refs/a").glob("?")) == list("3456789")
+
+
+def test_a_base_that_nothing_extends_is_no_eval(api, write, write_eval):
+    write("evals/shared.yaml", {"app": {"type": "claude"}, "graders": [{"type": "exact"}]})
+    write_eval(CASES[:1], "evals/eval.yaml")
+
+    assert len(library.run("evals").runs) == 1
