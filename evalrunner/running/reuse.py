@@ -4,12 +4,13 @@ import os
 import posixpath
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalrunner.analysis.labels import lineage
 from evalrunner.analysis.versions import as_stored_today, with_answer
 from evalrunner.apps import options_of
 from evalrunner.cases import tool_calls
@@ -52,7 +53,16 @@ def earlier_calls(
         return None
     from evalrunner.llm.relay import replay
 
-    return replay.EarlierCalls(sources, skipped, with_own=with_own)
+    # A regraded copy has the answers, but the app's calls stay in the run that made them.
+    folders = [folder for source in sources for folder in _with_originals(source)]
+    return replay.EarlierCalls(folders, skipped, with_own=with_own)
+
+
+def _with_originals(source: Path) -> Iterable[Path]:
+    try:
+        return lineage(open_run(source)).values()
+    except InputError:
+        return [source]
 
 
 class Reusable:
@@ -169,7 +179,7 @@ def _why_never(app: Json, code_change: str) -> str | None:
     if code_change and options_of(app).runs_user_code:
         return code_change
     if is_unwatched_code(app):
-        return "the app runs your code, and has no `watch` to say which files it consists of"
+        return "the app has no `watch`, so its code runs again; its unchanged model calls are still replayed"
     return options_of(app).why_not_reusable
 
 

@@ -270,6 +270,15 @@ async def answer(text):
     assert [body["input"] for body in api.requests[2:]] == ["And then?", "q0.", "And then?"]
 
 
+def test_the_calls_behind_a_regraded_copy_are_replayed(api, write, write_eval, run, evalrunner):
+    write("app.py", ASKS_ONCE)
+    write_eval(cases(1), app=PYTHON)
+    run(out="first")
+    evalrunner("regrade", "first", "--out", "regraded")
+
+    assert ("replayed 1 of 1" in run("--reuse", "regraded").stderr, len(api.requests)) == (True, 1)
+
+
 def test_a_reply_whose_secret_cannot_be_restored_is_not_replayed(api, write, write_eval, run):
     write("app.py", ASKS_ONCE)
     api.reply = "use sk-ant-api03-Zk8qLm2Vx9Rt4Wp7Yb3Nc6Hd1Jf5Gs0AeQuIoPlKjMnBvCxZ"
