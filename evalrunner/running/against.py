@@ -105,7 +105,7 @@ def _folder_for_a_copy() -> Iterator[Path]:
     """It is locked while in use, so a copy with no lock was left by a run that was killed."""
     for copy in Path(tempfile.gettempdir()).glob(f"{_COPY}*/copy"):
         with suppress(InputError, FatalError, OSError), locked(copy.parent):
-            shutil.rmtree(copy.parent)
+            shutil.rmtree(copy.parent, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=_COPY) as name, locked(folder := real(name)):
         yield folder
 

@@ -215,7 +215,7 @@ class RefCopy:
         return digest([project_of(in_copy).hashes(files), stamps, packages, variables])
 
     def notes(self) -> Iterator[str]:
-        """Both sides meet today's cases and graders, so a change that weakens those would go unseen."""
+        """Both sides meet today's cases, graders and gates, so a change that weakens those would go unseen."""
         today, old, name = self._today, self._as_it_was, self._ref.name
         if self.is_new:
             yield f"{name} does not have this eval, so its files ran with today's settings of the app."
@@ -230,6 +230,8 @@ class RefCopy:
             yield f"Edited since {name}, and run as they are today: {count(len(edited), 'case')} ({listed(edited)})."
         if graders := changed_hashes(old.grader_hashes, today.grader_hashes):
             yield f"The graders have changed since {name} ({listed(graders)}). Today's graded both sides."
+        if old.settings.gates != today.settings.gates:
+            yield f"The gates have changed since {name}. Today's decide."
 
 
 def _with_app_of(old: Settings, today: Settings) -> Settings:

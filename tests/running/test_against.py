@@ -296,7 +296,7 @@ def test_a_failed_gate_decides_although_the_change_helped(api, write_eval, run):
     result = run("--against", "main")
 
     assert result.exit_code == 1 and "Yes, better" in result.stdout
-    assert "Keep the change" not in result.stderr
+    assert "Keep the change" not in result.stderr and "The gates have changed since main" in result.stdout
 
 
 @pytest.mark.parametrize("batch", [[], ["--batch"]])
@@ -378,8 +378,13 @@ def test_old_kept_runs_and_the_copy_of_a_killed_run_are_removed(api, write, writ
     assert sorted(path.name for path in Path("reports/.refs/a").glob("?")) == list("3456789")
 
 
-def test_a_base_that_nothing_extends_is_no_eval(api, write, write_eval):
+def test_a_suite_runs_in_batches_and_a_base_that_nothing_extends_is_no_eval(api, write, write_eval):
     write("evals/shared.yaml", {"app": {"type": "claude"}, "graders": [{"type": "exact"}]})
-    write_eval(CASES[:1], "evals/eval.yaml")
+    for name in "ab":
+        write_eval(CASES[:2], f"evals/{name}.yaml", name=name)
+    commit()
 
-    assert len(library.run("evals").runs) == 1
+    suite = against(file="evals", batch=True)
+
+    assert [scores(each) for each in suite.runs] == [[1, 1], [1, 1]]
+    assert (len(api.batches), len(api.requests)) == (2, 4)
