@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from evalrunner.errors import did_you_mean
-from evalrunner.promptfoo.conversion import Conversion, Entry, Unconvertible, non_empty, slug, unused
+from evalrunner.errors import Problem, did_you_mean
+from evalrunner.promptfoo.conversion import KEY_VARIABLE, Conversion, Entry, Unconvertible, non_empty, slug, unused
 from evalrunner.promptfoo.grading import Grading
 from evalrunner.promptfoo.prompts import Prompt, fill, js_text, with_affixes
 from evalrunner.promptfoo.providers import Provider
@@ -20,13 +20,14 @@ _OPTIONS = (
     *("transform", "postprocess", "provider", "prefix", "suffix"),
     *("disableVarExpansion", "disableDefaultAsserts", "runSerially"),
 )
-_OPTIONS_OF_JUDGES = ("rubricPrompt", "factuality")  # the test is still the same test without these
+_OPTIONS_OF_JUDGES = ("rubricPrompt", "factuality")  # without these, a judge may decide in another way
 # Without one of these, the case would ask something else or be decided in another way.
 _ESSENTIAL_KEYS = ("provider", "providers", "prompts", "providerOutput", "assertScoringFunction", "storeOutputAs")
 _ESSENTIAL_OPTIONS = ("transformVars",)
 _LONGEST_TAG = 60
 _NOT_EMPTY = {"type": "regex", "name": "not-empty", "value": r"\S"}
-INCOMPLETE = "partly-imported"
+_INCOMPLETE = "partly-imported"
+_LOST_A_CHECK = "an assertion was not imported, so it would pass more easily than in promptfoo"
 
 
 @dataclass(frozen=True)
@@ -41,23 +42,22 @@ def make_case(sample: Sample, given: Json, grading: Grading, conversion: Convers
     """`given` holds the case's `input` and `vars`."""
     test, findings = sample.test, conversion.findings
     findings.leave_out_others(test.fields, _KEYS, "a test's")
-    findings.leave_out_others(test.options, _OPTIONS + _OPTIONS_OF_JUDGES, "the option")
+    findings.leave_out_others(test.options, _OPTIONS, "the option")
     findings.pass_over(test.options, ("runSerially",))
     lost_settings = test.fields.keys() & _ESSENTIAL_KEYS or test.options.keys() & _ESSENTIAL_OPTIONS
-    before = len(findings.unconverted)
-    for key in _OPTIONS_OF_JUDGES:
-        if key in test.options:
-            findings.leave_out(test.options[key], f"the option `{key}` has no counterpart")
+    listed, given_up = len(findings.unconverted), findings.given_up
     graders = grading.graders(test, sample.values)
-    is_whole = len(findings.unconverted) == before and not lost_settings
+    lost_a_check = findings.given_up > given_up
+    lost_options = test.options.keys() & _OPTIONS_OF_JUDGES
+    is_whole = len(findings.unconverted) == listed and not lost_settings and not lost_options
     is_scored = any(grader.get("weight", 1) for grader in graders)
     case = _name_and_tags(test, is_whole, conversion)
     if lost_settings:
         case["retired"] = "promptfoo ran it with settings that were not imported"
-    elif not is_scored and not is_whole:
-        case["retired"] = "none of its assertions was imported"
+    elif lost_a_check:
+        case["retired"] = _LOST_A_CHECK if is_scored else "none of its assertions was imported"
     elif not is_scored:
-        findings.note(None, "tests with no assertion that counts pass on any answer but a blank")
+        findings.note(None, "a test with no assertion, or only ones of weight 0, passes unless the answer is blank")
         graders.append(_NOT_EMPTY)
     if any(grader["type"] == "grounded" for grader in graders):  # a judge's `context` names a column
         given = given | {"vars": given.get("vars", {}) | {"context": sample.values["context"]}}
@@ -67,8 +67,19 @@ def make_case(sample: Sample, given: Json, grading: Grading, conversion: Convers
 def _name_and_tags(test: Test, is_whole: bool, conversion: Conversion) -> Json:
     description = js_text(test.fields["description"].value).strip() if "description" in test.fields else ""
     reason = description if description != slug(description) else ""
-    tags = as_tags(test.metadata, conversion) + ([] if is_whole else [INCOMPLETE])
+    tags = as_tags(test.metadata, conversion) + ([] if is_whole else [_INCOMPLETE])
     return non_empty(id=slug(description), reason=reason, tags=tags)
+
+
+def mark_lost_checks(cases: Sequence[Json], tests: Entry, conversion: Conversion) -> list[Json]:
+    """If lost checks have retired every case, one marked grader stops the eval in their place: it is less to edit."""
+    weakened = [case for case in cases if case.get("retired") == _LOST_A_CHECK]
+    if not weakened or any("retired" not in case for case in cases):
+        return []
+    for case in weakened:
+        del case["retired"]
+    cause = "every case lost an assertion, and would pass more easily than in promptfoo"
+    return [{"type": conversion.findings.mark(Problem(tests.place, cause, "write the graders that are missing"))}]
 
 
 def number_repeated_ids(cases: Sequence[Json]) -> None:
@@ -111,7 +122,9 @@ def _named(graders: Sequence[Json], taken: set[str]) -> list[Json]:
 def as_tags(metadata: dict[str, Entry], conversion: Conversion) -> list[str]:
     tags = []
     for key, item in ((key, item) for key, entry in metadata.items() for item in entry.items()):
-        if isinstance(item.value, dict | list) or len(text := js_text(item.value)) > _LONGEST_TAG:
+        if KEY_VARIABLE.search(key):
+            conversion.findings.note(None, f"`{key}` is not a tag, since keys are never copied")
+        elif isinstance(item.value, dict | list) or len(text := js_text(item.value)) > _LONGEST_TAG:
             conversion.findings.note(None, f"`{key}` is not copied where it is too long to be a tag, or is not text")
         elif text:
             tags.append(text if key == "tags" else f"{key}:{text}")
@@ -138,8 +151,7 @@ class Inputs:
     @cached_property
     def _may_read_any(self) -> bool:
         """Code is given every variable, and there is no telling which it reads."""
-        has_no_app = all(provider.is_marked for provider in self.providers)
-        return has_no_app or any(p.is_script for p in self.providers) or any(p.mark for p in self.prompts)
+        return any(p.is_script or p.is_marked for p in self.providers) or any(p.mark for p in self.prompts)
 
     def of(self, sample: Sample, conversion: Conversion) -> Json:
         values = sample.values

@@ -42,6 +42,7 @@ class Entry:
     root: Any = None  # the document, which `$ref` points into
     depth: int = 0
     in_tests_file: bool = False  # where promptfoo reads a `file://` value without trimming it
+    unreadable: Unconvertible | None = None  # why the file that it names gave no value. Raised where that is needed
 
     @staticmethod
     def of_file(path: Path, depth: int = 0) -> "Entry":
@@ -88,6 +89,8 @@ class Entry:
 
     def expect(self, kind: type, default: Any = None) -> Any:
         """The value, which may be missing only if there is a default."""
+        if self.unreadable:
+            raise self.unreadable
         if self.value is None and default is not None:
             return default
         if type(self.value) is not kind and (kind, type(self.value)) != (float, int):
@@ -111,7 +114,8 @@ class Entry:
             return [folder / pattern]
         names = [] if "\0" in pattern else sorted(glob.glob(pattern, root_dir=folder, recursive=True))
         if not (paths := [folder / name for name in names if (folder / name).is_file()]):
-            self.refuse(f"there is no file {quoted(pattern)}", f"paths start from {folder.absolute()}")
+            fix = f"add it, and import again (paths start from the folder {quoted(folder.resolve().name)})"
+            self.give_up(f"there is no file {quoted(pattern)}", fix)
         return paths
 
     def script(self, folder: Path) -> tuple[Path, str]:
@@ -126,7 +130,10 @@ class Entry:
         found = []
         for item in self.items():
             if item.is_file and item.value.endswith(DATA_FILES):
-                found += [inner for path in item.files(folder) for inner in item.opened(path).loaded(folder)]
+                try:
+                    found += [inner for path in item.files(folder) for inner in item.opened(path).loaded(folder)]
+                except Unconvertible as error:
+                    found.append(replace(item, unreadable=error))
             else:
                 found += item.loaded(folder) if isinstance(item.value, list) else [item]
         return found
@@ -176,6 +183,7 @@ class Findings:
     errors: list[Problem] = field(default_factory=list)
     unconverted: list[Problem] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)  # nothing was lost, but there is something to know or do
+    given_up: int = 0  # how many whole parts `collecting` has left out
 
     def leave_out(self, entry: Entry, cause: str, fix: str = "") -> None:
         self.unconverted.append(Problem(entry.place, cause, fix))
@@ -204,6 +212,7 @@ class Findings:
             yield
         except Unconvertible as error:
             self.unconverted += error.problems
+            self.given_up += 1
         except InputError as error:
             self.errors += error.problems
 
@@ -265,7 +274,7 @@ def variable_for(secret: str, name: str, entry: Entry, conversion: Conversion) -
 def give_up_on_keys(entry: Entry, variables: Iterable[str]) -> None:
     """A variable that holds a key is not copied, so a prompt or a check that reads it would get nothing."""
     for name in filter(KEY_VARIABLE.search, sorted(variables)):
-        entry.give_up(f"this reads the variable `{name}`, and keys are never copied", "rename it, if it is no key")
+        entry.give_up(f"this reads `{name}`, and keys are never copied", "rename it, if it is no key")
 
 
 def without_secrets(entry: Entry, conversion: Conversion, name: str = "") -> Any:

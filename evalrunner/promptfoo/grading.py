@@ -112,6 +112,7 @@ _FROM_CONTEXT = re.compile(r"""\bcontext(?:\??\.get\(['"]|\??\.|\[['"])(\w+)""")
 _UNPACKED = re.compile(r"\{([\w\s,:]*)\}\s*=\s*context\b(?![.?\[])")  # const {vars, test} = context
 _FROM_VARS = re.compile(r"""\bvars['"]?[\])]?(?:\??\.get\(['"]|\??\.|\[['"])(\w+)""")
 _FIELD = re.compile(r"output((?:\.(?!length\b)[A-Za-z_]\w*|\[\d+\])+)")
+_NAME_OF_TEXT = re.compile(r'"([\w-]+)": "')  # in JSON, at any depth
 _NOT_GIVEN = ("test", "provider", "providerResponse", "logProbs", "trace", "metadata")
 
 
@@ -200,6 +201,9 @@ class Grading:
 
     def _check(self, assertion: Assertion, transforms: Sequence[Entry]) -> Json:
         check: Json = {"type": assertion.type}
+        if assertion.kind in SCRIPTS:
+            config = assertion.entry["config"]
+            give_up_on_keys(config, _NAME_OF_TEXT.findall(json.dumps(config.data())))
         if assertion.script:
             check |= self._file(assertion.entry["value"], (".py",) if assertion.kind == "python" else JAVASCRIPT_FILES)
         elif assertion.kind in SCRIPTS:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,7 +12,15 @@ from evalrunner.cases.rows import Place
 from evalrunner.config import load_eval
 from evalrunner.documents.validation import STILL_TO_WRITE, TODO
 from evalrunner.errors import InputError, Problem
-from evalrunner.promptfoo.cases import Sample, as_tags, lift_shared_graders, make_case, number_repeated_ids, plan_inputs
+from evalrunner.promptfoo.cases import (
+    Sample,
+    as_tags,
+    lift_shared_graders,
+    make_case,
+    mark_lost_checks,
+    number_repeated_ids,
+    plan_inputs,
+)
 from evalrunner.promptfoo.conversion import CODE_FILES, Conversion, Entry, non_empty, slug
 from evalrunner.promptfoo.grading import Grading
 from evalrunner.promptfoo.prompts import Prompt, read_prompts
@@ -23,16 +31,16 @@ from evalrunner.store import write_file
 from evalrunner.store.key_forms import SHORTEST
 
 
-def graded_alike(providers: Sequence[Provider], conversion: Conversion) -> list[Provider]:
-    """Graders cannot tell variants apart, so all must transform their output as the first converted one does."""
-    first, *others = sorted(providers, key=lambda provider: provider.is_marked)
+def _runnable(providers: Sequence[Provider], conversion: Conversion) -> list[Provider]:
+    """A marked provider is listed already. It stays only if all are marked, since it would stop the others."""
+    first, *others = [provider for provider in providers if not provider.is_marked] or providers
     alike = [first]
-    for provider in others:
-        if [step.value for step in provider.transforms] != [step.value for step in first.transforms]:
-            cause = "this provider's output is not transformed as the first provider's is"
-            mark = conversion.findings.mark(Problem(provider.entry.place, cause, "import it from a config of its own"))
-            provider = replace(provider, app={"type": mark})
-        alike.append(provider)
+    for provider in others:  # graders cannot tell variants apart, so all must transform their output in one way
+        if [step.value for step in provider.transforms] == [step.value for step in first.transforms]:
+            alike.append(provider)
+        else:
+            cause = "this provider is left out: its output is not transformed as the first provider's is"
+            conversion.findings.leave_out(provider.entry, cause, "import it from a config of its own")
     return alike
 
 
@@ -102,17 +110,18 @@ def convert(config: Entry, conversion: Conversion) -> tuple[Json, list[Json]]:
             samples += [Sample(test, values) for values in combinations(test, conversion)]
     _require(providers, config["providers"], "provider")
     _require(prompts, config["prompts"], "prompt")
-    providers = graded_alike(providers, conversion)
+    providers = _runnable(providers, conversion)
     inputs = plan_inputs(prompts, providers, samples, conversion)
     _require(app := app_settings(inputs.prompts, providers, conversion), config["providers"], "provider")
-    grading, cases = Grading([p for p in providers if not p.is_marked] or providers, conversion), []
+    grading, cases = Grading(providers, conversion), []
     for sample in samples:
         with findings.collecting():
             cases.append(make_case(sample, inputs.of(sample, conversion), grading, conversion))
     if tags := as_tags(config["tags"].fields(), conversion):
         cases = [case | {"tags": list(dict.fromkeys(tags + case.get("tags", [])))} for case in cases]
     number_repeated_ids(cases)
-    graders = lift_shared_graders(cases)
+    marks = mark_lost_checks(cases, config["tests"], conversion)
+    graders = lift_shared_graders(cases) + marks
     body = {"cases": [{"file": _case_file(cases, config, conversion)}]} | app | {"graders": graders}
     return _heading(config, conversion) | body | _run_settings(config["evaluateOptions"], conversion), cases
 
@@ -127,8 +136,8 @@ def _decline(config: Entry) -> NoReturn:
 
 def _case_file(cases: list[Json], config: Entry, conversion: Conversion) -> str | Json:
     if not cases:
-        cause = "no test could be converted, and so neither were their assertions or `defaultTest`"
-        fix = "save the tests as YAML, and import again"
+        cause = "no test could be converted"
+        fix = "fix what is listed about them and import again, which also converts their assertions and `defaultTest`"
         return conversion.findings.mark(Problem(config["tests"].place, cause, fix))
     if len(cases) > _MOST_CASES_IN_YAML:
         conversion.files["cases.jsonl"] = case_lines(cases)

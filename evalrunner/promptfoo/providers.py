@@ -152,6 +152,12 @@ _ID = re.compile(
     r"(?!(?:image|audio|video|assistant|realtime|live|voice|moderation|transcription|completion|decisions|chatkit"
     r"|agents[\w-]*|foundry-agent|codex[\w-]*|claude-agent-sdk|claude-code)(?::|$))(.*)"
 )
+_CLOUD_ID = re.compile(r"(bedrock|vertex):(?:(converse|completion|messages|chat):)?((?:[\w-]+\.)*claude-.+|arn:.+)")
+_CLOUD_VARIABLES = {  # evalrunner reads these settings from the environment
+    "bedrock": {"region": "AWS_REGION", "profile": "AWS_PROFILE"},
+    "vertex": {"region": "CLOUD_ML_REGION", "projectId": "ANTHROPIC_VERTEX_PROJECT_ID"},
+}
+_REASONING_MODEL = re.compile(r"(?i)(?:^|[-/:])(?:o[134]|gpt-[56])")
 _AZURE_CHAT_VERSION, _AZURE_RESPONSES_VERSION = "2024-12-01-preview", "preview"  # promptfoo's
 _PARAMS = {
     "claude": ("temperature", "top_p", "top_k", "stop_sequences", "thinking", "metadata", "service_tier"),
@@ -160,24 +166,27 @@ _PARAMS = {
         *("verbosity", "service_tier", "metadata", "user"),
     ),
 }
-_MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
+_MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
 _EFFORT = ("effort", "reasoning_effort")
 _OTHERS = ("model", "apiKey", "apiKeyEnvar", "apiKeyRequired", "apiBaseUrl", "apiHost", "apiVersion")
-_HARMLESS = ("showThinking", "stream", "isReasoningModel", "o1")
+_HARMLESS = ("showThinking", "stream", "isReasoningModel", "o1", "anthropic_version", "inferenceModelType")
 _BODIES = ("passthrough", "extra_body")
 _LOCAL = ("localhost", "127.0.0.1", "::1")
 
 
 def model_app(identifier: Entry, config: Entry, conversion: Conversion, embeds: bool = False) -> Json | None:
     """The app without its prompt, if the provider is a model that chats or, with `embeds`, one that embeds."""
-    found = _ID.fullmatch(identifier.expect(str))
+    found = _ID.fullmatch(identifier.expect(str)) or _CLOUD_ID.fullmatch(identifier.value)
     if not found or (api := found[2] or "").startswith("embedding") != embeds:
         return None
     service, model = found[1], found[3] or config["model"].expect(str, "")
+    if service == "bedrock" and "claude" not in model + config["inferenceModelType"].expect(str, ""):
+        return None  # the ARN of another maker's model
     if not model or "{{" in model:
         identifier.give_up("the model's name is missing or is a template", "write the name itself")
-    kind = "claude" if service == "anthropic" else "openai"
-    app: Json = {"type": kind, "model": model} | _endpoint(service, api, model, config, conversion)
+    kind = "claude" if service in ("anthropic", *_CLOUD_VARIABLES) else "openai"
+    locate = _platform if service in _CLOUD_VARIABLES else _endpoint
+    app: Json = {"type": kind, "model": model} | locate(service, api, model, config, conversion)
     if kind == "openai" and (api == "responses" or (api == "chat" and "base_url" not in app)):
         app["api"] = api
     settings = config.fields()
@@ -190,16 +199,25 @@ def model_app(identifier: Entry, config: Entry, conversion: Conversion, embeds: 
             app["max_tokens"] = entry.expect(int)
         elif key in _EFFORT:
             app["effort"] = entry.expect(str)
-    known = (*_PARAMS[kind], *_MAX_TOKENS, *_EFFORT, *_OTHERS, *_HARMLESS, *_BODIES)
+    if service in ("openai", "azure") and "temperature" in settings and _reasons(app, config):
+        cause = "`temperature` is not sent to a reasoning model, as in promptfoo"
+        conversion.findings.note(settings.pop("temperature"), cause)
+    known = (*_PARAMS[kind], *_MAX_TOKENS, *_EFFORT, *_CLOUD_VARIABLES.get(service, _OTHERS), *_HARMLESS, *_BODIES)
     conversion.findings.leave_out_others(settings, known, "the provider's setting")
     conversion.findings.pass_over(settings, _HARMLESS)
-    return app | non_empty(params=dict(_params(kind, model, config, conversion)))
+    return app | non_empty(params=dict(_params(kind, model, settings, conversion)))
 
 
-def _params(kind: str, model: str, config: Entry, conversion: Conversion) -> Iterator[tuple[str, object]]:
-    given = {key: entry for key, entry in config.fields().items() if key in _PARAMS[kind]}
-    for body in _BODIES:
-        given |= config[body].fields()
+def _reasons(app: Json, config: Entry) -> bool:
+    if "gpt-6" in app["model"] and app.get("effort") == "none":
+        return False
+    return bool(config["isReasoningModel"].value or config["o1"].value or _REASONING_MODEL.search(app["model"]))
+
+
+def _params(kind: str, model: str, settings: dict[str, Entry], conversion: Conversion) -> Iterator[tuple[str, object]]:
+    given = {key: entry for key, entry in settings.items() if key in _PARAMS[kind]}
+    for body in filter(None, map(settings.get, _BODIES)):
+        given |= body.fields()
     for key, entry in given.items():
         if entry.is_file and entry.value.endswith(DATA_FILES):
             entry = entry.opened_from(conversion.folder)
@@ -232,11 +250,20 @@ def _answer_format(given: Any) -> Any:
     return {"type": "json_schema", "json_schema": schema}
 
 
+def _platform(service: str, api: str, model: str, config: Entry, conversion: Conversion) -> Json:
+    for key, variable in _CLOUD_VARIABLES[service].items():
+        if config[key].is_set:
+            fix = f"set {variable} to {config[key].expect(str)}"
+            conversion.findings.note(None, f"{service}'s `{key}` is read from the environment, for all variants", fix)
+    is_mantle = api == "messages" and model.startswith("anthropic.")  # an inference profile is not served there
+    return {"platform": "bedrock-mantle" if is_mantle else service}
+
+
 def _endpoint(service: str, api: str, model: str, config: Entry, conversion: Conversion) -> Json:
     url: str | Json
     url, variable = _SERVICES.get(service, ("", ""))
     try:
-        own_url = _own_url(config, "" if service == "azure" else "/v1", conversion)
+        own_url = _own_url(config, service, conversion)
         url = _azure_url(own_url, api, model, config) if service == "azure" else own_url or url
     except Unconvertible as error:
         own_url, url = "https://app", conversion.findings.mark(error.problems[0])  # some other server
@@ -261,14 +288,17 @@ def _azure_url(root: str, api: str, deployment: str, config: Entry) -> str:
             "/openai/v1" if version == "v1" else f"/openai/deployments/{quote(deployment)}?api-version={quote(version)}"
         )
     if not root or "{{" in version:
-        fix = f"it looks like https://NAME.openai.azure.com{path}"
+        fix = f"write one like https://NAME.openai.azure.com{path}"
         config.give_up("promptfoo takes this Azure address from the environment, which is never copied", fix)
     return root.rstrip("/") + path
 
 
-def _own_url(config: Entry, path: str, conversion: Conversion) -> str:
-    host = config["apiHost"].expect(str, "").removeprefix("https://").rstrip("/")
-    entry = config["apiHost"].holding(f"https://{host}{path}") if host else config["apiBaseUrl"]
+def _own_url(config: Entry, service: str, conversion: Conversion) -> str:
+    """Where both are given, promptfoo takes `apiBaseUrl` for Azure and `apiHost` for the others."""
+    entry = config["apiBaseUrl"]
+    host = re.sub(r"^https?://", "", config["apiHost"].expect(str, "")).rstrip("/")
+    if host and not (service == "azure" and entry.value):
+        entry = config["apiHost"].holding(f"https://{host}" + ("" if service == "azure" else "/v1"))
     url: str = entry.expect(str, "")
     if "{{" in url or without_secrets(entry, conversion) != entry.value:
         entry.give_up("this address holds a key or reads the environment, which `base_url` cannot", "write a plain one")

@@ -122,17 +122,11 @@ class _Written:
 
 def read_tests(config: Entry, columns: Collection[str], conversion: Conversion) -> list[Test]:
     """`columns` are the names that a table's header may have."""
-    defaults = [_Written(entry, conversion.folder) for entry in config["defaultTest"].loaded(conversion.folder)]
-    default = _test(defaults, conversion) if defaults else None
+    default = _default(config["defaultTest"], conversion)
     written = [[test] for test in _written(config["tests"], conversion.folder, columns, conversion)]
     for scenario in config["scenarios"].loaded(conversion.folder):
-        conversion.findings.leave_out_others(scenario.fields(), ("description", "config", "tests"), "a scenario's")
-        if not scenario["config"].value:
-            conversion.findings.leave_out(scenario, "a scenario with no `config` has no tests", "add `config: [{}]`")
-        own = list(_written(scenario["tests"], conversion.folder, columns, conversion))
-        named = _Written(scenario.holding({"metadata": {"scenario": scenario["description"].value}}), conversion.folder)
-        for shared in _written(scenario["config"], conversion.folder, columns, conversion):
-            written += [[named, shared, test] for test in own] or [[named, shared]]
+        with conversion.findings.collecting():
+            written += _in_scenario(scenario, columns, conversion)
     tests = []
     for layers in written:
         with conversion.findings.collecting():
@@ -144,6 +138,27 @@ def read_tests(config: Entry, columns: Collection[str], conversion: Conversion) 
         if store := test.options.get("storeOutputAs"):
             stored[store.expect(str)] = store
     return tests
+
+
+def _default(entry: Entry, conversion: Conversion) -> Test:
+    try:
+        layers = entry.loaded(conversion.folder) or [entry.holding({})]
+        return _test([_Written(layer, conversion.folder) for layer in layers], conversion)
+    except Unconvertible as error:  # every test then loses a check, since there is no telling what the file holds
+        return Test(entry, {}, {}, {}, {}, assertions=[replace(entry, unreadable=error)])
+
+
+def _in_scenario(scenario: Entry, columns: Collection[str], conversion: Conversion) -> list[list[_Written]]:
+    """The layers of each of its tests."""
+    conversion.findings.leave_out_others(scenario.fields(), ("description", "config", "tests"), "a scenario's")
+    if not scenario["config"].value:
+        scenario.give_up("a scenario with no `config` has no tests", "add `config: [{}]`")
+    named = _Written(scenario.holding({"metadata": {"scenario": scenario["description"].value}}), conversion.folder)
+    shared = list(_written(scenario["config"], conversion.folder, columns, conversion))
+    if not scenario["tests"].value:
+        return [[named, settings] for settings in shared]
+    own = list(_written(scenario["tests"], conversion.folder, columns, conversion))
+    return [[named, settings, test] for settings in shared for test in own]
 
 
 def _may_read(test: Test, name: str, in_prompts: Collection[str]) -> bool:
@@ -203,9 +218,7 @@ def _variables(test: _Written) -> dict[str, Entry]:
     return {name: source[name] for source in sources for name in source.expect(dict, {})}
 
 
-def _with_defaults(test: Test, default: Test | None) -> Test:
-    if default is None:
-        return test
+def _with_defaults(test: Test, default: Test) -> Test:
     stands_alone = "disableDefaultAsserts" in test.options and test.options["disableDefaultAsserts"].value is True
     return Test(
         entry=test.entry,

@@ -7,7 +7,7 @@ import yaml
 
 from evalrunner.config import load_eval
 from evalrunner.promptfoo import importing
-from tests.fake_api import OPENAI_KEY
+from tests.fake_api import KEY, OPENAI_KEY
 
 HAIKU = "anthropic:messages:claude-haiku-5-5"
 PARIS = {"type": "contains", "value": "Paris"}
@@ -100,7 +100,7 @@ def test_whatever_is_left_out_is_listed_with_its_line(convert, evalrunner):
         assert cause in Path("out/eval.yaml").read_text(encoding="utf-8").partition("name:")[0]
     assert written("eval.yaml")["variants"]["claude-haiku-5-5"] == {"model": "claude-haiku-5-5", "max_tokens": 500}
     assert [case["tags"] for case in written("cases.yaml")] == [["partly-imported"]] * 4
-    assert ["retired" in case for case in written("cases.yaml")] == [False, True, True, False]
+    assert ["retired" in case for case in written("cases.yaml")] == [True, True, True, False]
     assert evalrunner("check", "out/eval.yaml").exit_code == 0
 
 
@@ -116,7 +116,11 @@ JUDGED = {"vars": {"q": "a"}, "assert": [PARIS, {"type": "llm-rubric", "value": 
         ({"prompts": ["file://code.js"], "providers": [HTTP]}, "app.prompt"),
         ({"prompts": ["file://code.js"], "providers": ["echo"]}, "app.prompt"),
         ({"providers": ["file://code.js"]}, "app.type"),
-        ({"providers": ["vertex:pro", HAIKU]}, "variants.vertex.type"),
+        ({"providers": ["file://lost.yaml"]}, "app.type"),
+        ({"prompts": ["file://lost.txt"]}, "app.prompt"),
+        ({"tests": "file://lost.csv"}, "cases[0].file"),
+        ({"defaultTest": "file://lost.yaml"}, "graders[1].type"),
+        ({"defaultTest": {"assert": [{"type": "bleu", "value": "a"}]}}, "graders[1].type"),
         ({"providers": ["azure:chat:prod"]}, "app.base_url"),
         ({"providers": []}, "app.type"),
         ({"tests": "file://code.js"}, "cases[0].file"),
@@ -137,6 +141,61 @@ def test_what_cannot_be_converted_is_marked_and_never_runs(convert, evalrunner, 
         assert f"eval.yaml:{line}:" in problem
         assert f"{marked} is still to be written: pf.yaml:" in problem
     assert not api.requests
+
+
+def test_what_converts_runs_but_no_case_passes_for_a_check_that_it_lost(convert, evalrunner, api):
+    api.reply = lambda body: "Paris"
+    lost_checks = [{"type": "bleu", "value": "a"}, "file://a.yaml", {"type": "python", "value": "file://b.py"}]
+    tests = [{"vars": {"q": str(n)}, "assert": [PARIS, check]} for n, check in enumerate(lost_checks)]
+
+    imported = convert(
+        providers=["vertex:pro", "file://c.py", HAIKU, {"id": "echo", "transform": "output.trim()"}],
+        tests=[*CONFIG["tests"], *tests, {"vars": {"q": "file://d.txt"}}, "file://e.csv"],
+        scenarios=["file://f.yaml", {"config": [{"vars": {"q": "b"}}], "tests": "file://g.yaml"}],
+    )
+    result = evalrunner("run", "out/eval.yaml", "--json")
+
+    assert (imported.exit_code, imported.stderr.count("there is no file")) == (3, 7)
+    assert ["retired" in case for case in written("cases.yaml")] == [False, True, True, True]
+    assert [variant["trials"]["passed"] for variant in json.loads(result.stdout)["variants"]] == [1]
+
+
+def test_claude_on_bedrock_and_vertex(convert, evalrunner, write, api, monkeypatch):
+    api.reply = lambda body: "Paris"
+    for name, value in {
+        "ANTHROPIC_BEDROCK_BASE_URL": api.url,
+        "AWS_BEARER_TOKEN_BEDROCK": KEY,
+        "AWS_REGION": "us-west-2",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(name, value)
+    profile = "bedrock:arn:aws:bedrock:us-west-2:1:application-inference-profile/"
+    providers = [
+        {"id": "bedrock:us.anthropic.claude-haiku-5-5", "label": "aws", "config": {"region": "us-west-2"}},
+        "bedrock:messages:anthropic.claude-haiku-5-5",
+        "vertex:claude-haiku-4-5@20251001",
+        {"id": profile + "a", "config": {"inferenceModelType": "claude"}},
+        {"id": profile + "b", "config": {"inferenceModelType": "nova"}},
+        "bedrock:kb:us.anthropic.claude-haiku-5-5",
+    ]
+
+    assert "set AWS_REGION to us-west-2" in convert(providers=providers).stderr
+
+    platforms = [variant["platform"] for variant in written("eval.yaml")["variants"].values()]
+    assert platforms == ["bedrock", "bedrock-mantle", "vertex", "bedrock"]
+    settings = written("eval.yaml")
+    result = evalrunner("run", write("out/eval.yaml", settings | {"variants": {"aws": settings["variants"]["aws"]}}))
+    assert result.exit_code == 0, result.stderr
+    assert [body["model"] for body in api.requests] == ["us.anthropic.claude-haiku-5-5"]
+
+
+def test_a_reasoning_model_gets_no_temperature(convert):
+    cold = {"temperature": 0, "apiHost": "shop.openai.azure.com"}
+    providers = [{"id": name, "config": cold} for name in ("openai:gpt-4o", "openai:o3-mini")]
+
+    convert(providers=[*providers, {"id": "azure:chat:prod", "config": cold | {"isReasoningModel": True}}])
+
+    assert ["params" in variant for variant in written("eval.yaml")["variants"].values()] == [True, False, False]
 
 
 def test_an_eval_runs_once_its_mark_is_replaced(convert, evalrunner, write, api):
@@ -170,7 +229,7 @@ def test_azures_other_addresses(convert):
     host = {"apiHost": "shop.openai.azure.com"}
     providers = [
         {"id": "azureopenai:chat:a", "config": host},
-        {"id": "azure:responses:b", "config": host},
+        {"id": "azure:responses:b", "config": {"apiHost": "old.test", "apiBaseUrl": "https://shop.openai.azure.com"}},
         {"id": "azure:chat:c", "config": host | {"apiVersion": "v1"}},
     ]
 
@@ -287,7 +346,11 @@ def test_no_key_is_copied_or_printed(convert, write):
         providers=providers,
         prompts=["{{q}} hush-6-and-more"],
         env={"OPENAI_API_KEY": "hush-11"},
-        defaultTest={"vars": {"apiKey": "hush-12"}},
+        defaultTest={"vars": {"apiKey": "hush-12"}, "metadata": {"access_token": "hush-13"}},
+        tests=[
+            *CONFIG["tests"],
+            {"assert": [{"type": "python", "value": "1", "config": {"a": {"apiKey": "hush-14"}}}]},
+        ],
     )
 
     assert "hush" not in result.stderr + "".join(path.read_text("utf-8") for path in Path("out").rglob("*.*"))
@@ -357,7 +420,6 @@ def test_code_that_cannot_be_loaded_is_no_verdict(convert, evalrunner, api, kind
         ("- a list", "pf.yaml:1:1: the file must be a mapping"),
         ("prompts: [a", "not valid YAML"),
         ("name: an eval", "no `providers`"),
-        ("providers: [echo]\ntests: file://lost.csv", 'pf.yaml:2:1: there is no file "lost.csv"'),
         ("providers: [echo]\ntests: [{assert: [{value: a}]}]", "`type` is missing"),
         ("providers: [echo]\ntests: [{assert: [{type: cost, threshold: low}]}]", "`threshold` must be a number"),
         ("providers: [echo]\ntests: [{assert: [{type: contains-any, value: '\"a'}]}]", "is not a list"),
