@@ -19,7 +19,7 @@ from evalrunner.store.key_forms import is_ordinary
 
 URL_HEADER = "x-evalrunner-url"
 SENT_HEADER, TIMEOUT_HEADER = "x-evalrunner-sent", "x-evalrunner-timeout"
-ALONE_HEADER = "x-evalrunner-alone"  # the app has one thread, and it waits for this call
+ALONE_HEADER = "x-evalrunner-alone"  # the trial has one thread or task, and it waits for this call
 PROXY_HEADER = "x-evalrunner-proxy"  # the one that a Python app's own client would have used, or "none"
 BROKEN = aiohttp.ClientError, OSError
 _OF_ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length", "expect"}

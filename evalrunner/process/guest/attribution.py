@@ -25,6 +25,7 @@ class Job:
         self.unseen = 0  # model calls that went around the relay
         self.blocked_s = 0.0  # for which it held the event loop
         self.task: Any = None  # the asyncio task that runs it, in a shared worker
+        self.has_branched = False  # into other tasks, or into a pool's threads
         self.must_run_alone = False  # what it did beside other jobs cannot be used
 
 
@@ -71,6 +72,11 @@ def route_for_call(can_reroute: bool) -> str | None:
     return running[0].relay if running and can_reroute else None
 
 
+def _note_branch() -> None:
+    if (job := CURRENT.get()) and job.task:
+        job.has_branched = True
+
+
 def follow_thread_pools(module: ModuleType) -> None:
     submit = module.ThreadPoolExecutor.submit
 
@@ -83,6 +89,7 @@ def follow_thread_pools(module: ModuleType) -> None:
 
     @wraps(submit)
     def submit_with_job(self: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        _note_branch()
         return submit(self, run_for, CURRENT.get(), function, *args, **kwargs)
 
     module.ThreadPoolExecutor.submit = submit_with_job
@@ -103,7 +110,7 @@ def watch_processes(subprocess: ModuleType) -> None:
     subprocess.Popen.__init__ = note_and_start
 
 
-def watch_queues(asyncio: ModuleType) -> None:
+def _watch_queues(asyncio: ModuleType) -> None:
     """A task that takes other jobs' work from a queue stops counting as part of the job that started it."""
     put, get = asyncio.Queue.put_nowait, asyncio.Queue.get_nowait
 
@@ -123,3 +130,15 @@ def watch_queues(asyncio: ModuleType) -> None:
         return item
 
     asyncio.Queue.put_nowait, asyncio.Queue.get_nowait = put_nowait, get_nowait
+
+
+def watch_asyncio(asyncio: ModuleType) -> None:
+    _watch_queues(asyncio)
+    create = asyncio.BaseEventLoop.create_task
+
+    @wraps(create)
+    def create_task(*args: Any, **kwargs: Any) -> Any:
+        _note_branch()
+        return create(*args, **kwargs)
+
+    asyncio.BaseEventLoop.create_task = create_task

@@ -20,9 +20,10 @@ from functools import cache, wraps
 from types import ModuleType
 from typing import Any
 
-from .attribution import follow_thread_pools, route_for_call, watch_processes, watch_queues
+from .attribution import CURRENT, follow_thread_pools, route_for_call, watch_asyncio, watch_processes
 
 _WORKER = os.getpid()
+_ALONE = {"x-evalrunner-alone": "1"}  # its trial can send no other call beside this one
 _RELAYED = re.compile(r"/(v1/messages|chat/completions|responses|embeddings)$")
 # Other services have paths like these too, so a JSON body must also name a model.
 _IF_IT_NAMES_A_MODEL = re.compile(
@@ -138,21 +139,29 @@ def _wrap_httpx(httpx: ModuleType) -> None:
         moved.headers.update(_for_relay(url, proxy, request.extensions.get("timeout", {}).get("read")))
         return moved
 
-    # Each call has a transport of its own: the app's may lead to a proxy, and its pool is not sized for shared use.
+    # Each call has a connection of its own: the app's may lead to a proxy, and its pool is not sized for shared use.
 
     @wraps(send)
     def handle_request(self: Any, request: Any) -> Any:
         if moved := rerouted(self, request):
-            if threading.active_count() == 1 and os.getpid() == _WORKER:  # so no other call can be sent beside it
-                moved.headers["x-evalrunner-alone"] = "1"
-            return send(httpx.HTTPTransport(verify=_unused_tls()), moved)
+            from .posting import post
+
+            if threading.active_count() == 1 and os.getpid() == _WORKER:
+                moved.headers.update(_ALONE)
+            return post(httpx, moved)
         return send(self, request)
 
     @wraps(send_async)
     async def handle_async_request(self: Any, request: Any) -> Any:
-        if moved := rerouted(self, request):
+        if not (moved := rerouted(self, request)):
+            return await send_async(self, request)
+        if not ((asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()):  # as under trio
             return await send_async(httpx.AsyncHTTPTransport(verify=_unused_tls()), moved)
-        return await send_async(self, request)
+        from .posting import post_async
+
+        if (job := CURRENT.get()) and job.task is asyncio.current_task() and not job.has_branched:
+            moved.headers.update(_ALONE)
+        return await post_async(httpx, moved)
 
     httpx.HTTPTransport.handle_request = handle_request
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
@@ -276,7 +285,7 @@ _WRAPPERS: dict[str, Callable[[ModuleType], None]] = {
     "http.client": _watch_http_client,
     "ssl": _watch_tls,
     "concurrent.futures.thread": follow_thread_pools,
-    "asyncio": watch_queues,
+    "asyncio": watch_asyncio,
     "subprocess": watch_processes,
 }
 
