@@ -40,7 +40,8 @@ class Loan:
 class Pool:
     def __init__(self, launch: Launch, spares: Spares) -> None:
         self._launch, self._spares = launch, spares
-        self._may_replay = spares.has_sdks_ready(launch)  # then one warm worker beats several that must import them
+        warm = spares.count_with_sdks(launch)
+        self._may_replay = warm > 0  # then the warm workers beat many that must import an SDK
         self._review_s = _REPLAY_REVIEW_S if self._may_replay else _REVIEW_S
         self._ready: set[Worker] = set()
         self._idle: list[Worker] = []
@@ -48,7 +49,7 @@ class Pool:
         self._loans: dict[Hashable, Loan] = {}
         self._starting: set[asyncio.Task[None]] = set()
         self._stopping: set[asyncio.Task[None]] = set()
-        self._target = 1  # how many workers are wanted
+        self._target = max(1, warm)  # how many workers are wanted
         self._ceiling = sys.maxsize  # how many can be started
         self._timer: asyncio.TimerHandle | None = None
         self._answers = 0  # since the last review

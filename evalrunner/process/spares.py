@@ -4,16 +4,21 @@ A spare has imported only installed SDKs. It reads the user's code when a run ta
 """
 
 import asyncio
+import os
+from collections import defaultdict
 from contextlib import suppress
 
 from evalrunner.process.commands import ProcessError
 from evalrunner.process.worker import Launch, Worker
 
 _Kind = tuple[object, ...]
+_WITH_AN_SDK = min(2, os.cpu_count() or 1)  # one works while the other waits for the relay
 
 
 def _kind_of(launch: Launch) -> _Kind:
-    return launch.python, launch.module, launch.cwd, *launch.env.items()
+    """A switch of git branches may delete a folder and make it again. A spare would still be in the deleted one."""
+    folder = launch.cwd.stat().st_ino if launch.cwd.is_dir() else None
+    return launch.python, launch.module, launch.cwd, folder, *launch.env.items()
 
 
 async def _preloaded(launch: Launch, sdks: list[str]) -> Worker:
@@ -39,20 +44,20 @@ class Spares:
     def __init__(self) -> None:
         self._wanted: dict[_Kind, Launch] = {}  # what was started since the last refill
         self._sdks: dict[_Kind, list[str]] = {}  # those of the last import that worked
-        self._ready: dict[_Kind, asyncio.Task[Worker]] = {}
+        self._ready: dict[_Kind, list[asyncio.Task[Worker]]] = defaultdict(list)
         self._unfit: set[_Kind] = set()
 
-    def has_sdks_ready(self, launch: Launch) -> bool:
+    def count_with_sdks(self, launch: Launch) -> int:
         kind = _kind_of(launch)
-        return kind in self._ready and bool(self._sdks.get(kind))
+        return len(self._ready[kind]) if self._sdks.get(kind) else 0
 
     async def start_worker(self, launch: Launch) -> Worker:
         """With the user's module imported. Raises ProcessError if that fails."""
         kind, spare = _kind_of(launch), None
         self._wanted[kind] = launch
-        if waiting := self._ready.pop(kind, None):
+        if self._ready[kind] and kind not in self._unfit:
             with suppress(ProcessError):
-                spare = await waiting
+                spare = await self._ready[kind].pop(0)
         worker = spare if spare and spare.usable else Worker()
         try:
             if spare and worker is not spare:
@@ -69,14 +74,17 @@ class Spares:
         return await self.start_worker(launch)
 
     async def refill(self) -> None:
-        """Starts one for each module that the last run loaded. A run that loaded none leaves them as they are."""
+        """Starts some for each module that the last run loaded. A run that loaded none leaves them as they are."""
         if not self._wanted:
             return
         wanted, self._wanted = self._wanted, {}
-        for kind in self._ready.keys() - wanted.keys():
-            await _discard(self._ready.pop(kind))
-        for kind in wanted.keys() - self._ready.keys() - self._unfit:
-            self._ready[kind] = asyncio.create_task(_preloaded(wanted[kind], self._sdks.get(kind, [])))
+        kinds = wanted.keys() - self._unfit
+        for kind in self._ready.keys() - kinds:
+            await asyncio.gather(*map(_discard, self._ready.pop(kind)))
+        for kind in kinds:
+            sdks, ready = self._sdks.get(kind, []), self._ready[kind]
+            while len(ready) < (_WITH_AN_SDK if sdks else 1):
+                ready.append(asyncio.create_task(_preloaded(wanted[kind], sdks)))
 
     async def close(self) -> None:
-        await asyncio.gather(*map(_discard, self._ready.values()))
+        await asyncio.gather(*(_discard(spare) for ready in self._ready.values() for spare in ready))

@@ -30,6 +30,7 @@ from evalrunner.running.files import DATABASES, Files, project_of
 from evalrunner.running.folder import REPORTS
 
 _QUIET_MS, _LONGEST_BURST_MS = 30, 500  # a save is over when no event has come for the first of these
+_SAVES_IN_A_ROW = 10  # each during the run that the one before it began
 _Status = tuple[int, ...] | None  # None if the file is missing
 _UNSEEN: _Status = ()
 
@@ -118,6 +119,7 @@ class Followed:
         self._began_ns = 0
         self._suspects = Counter[Path]()  # in how many runs in a row each has changed
         self._outputs: set[Path] = set()
+        self._by_hand: set[Path] = set()  # these have changed while no run was going
 
     def __len__(self) -> int:
         return len(self._seen)
@@ -152,7 +154,10 @@ class Followed:
         return _Listing(sources, data, around, listing.written)
 
     def edited_sources(self) -> set[Path]:
-        return {file for file in self._listing.sources if _status(file) != self._seen.get(file)}
+        files = self._listing.sources | {
+            file for file in self._by_hand & self._seen.keys() if not self._is_output(file)
+        }
+        return {file for file in files if _status(file) != self._seen.get(file)}
 
     def changes(self) -> dict[Path, bool]:
         """Each file that has changed since the last look, and whether it was there then."""
@@ -164,7 +169,7 @@ class Followed:
         """The changes that are not the app's own output.
 
         A file in doubt counts as saved, which costs one more run. It is output if it changes in that run too, and that
-        run found no call changed; or else if it changes in a third.
+        run found no call changed; or else if it changes in a third. One that a person is known to edit takes many more.
         """
         changes, listing = self.changes(), self._listing
         saved = changes.keys() & listing.sources
@@ -176,14 +181,22 @@ class Followed:
             if file not in saved and (was_there or file in listing.data) and not self._is_output(file)
         }
         self._suspects = Counter({suspect: self._suspects[suspect] + 1 for suspect in doubtful.values()})
-        for suspect in (each for each, times in self._suspects.items() if times >= (3 if has_paid else 2)):
-            self._outputs.add(suspect)
-            self._say(f"note: {os.path.relpath(suspect)} changes during every run, so it is taken to be output")
+        for suspect, times in self._suspects.items():
+            if times >= (_SAVES_IN_A_ROW if suspect in self._by_hand else 3 if has_paid else 2):
+                self._outputs.add(suspect)
+                self._say(f"note: {os.path.relpath(suspect)} changes during every run, so it is taken to be output")
         return saved | {file for file, suspect in doubtful.items() if suspect not in self._outputs}
 
     def saved_since_run(self) -> set[Path]:
         """For the moment in which the result is printed, perhaps into a file."""
         return {file for file in self.changes() if file in self._listing.sources or not self._is_output(file)}
+
+    async def next_save(self) -> set[Path]:
+        """For when no run is going, so that no change can be the app's."""
+        saved = await self.wait_for(self.changes)
+        self._by_hand |= saved
+        self._outputs -= saved
+        return saved
 
     @property
     def _runs_user_code(self) -> bool:
@@ -192,7 +205,8 @@ class Followed:
         return any(app.runs_user_code for app in apps) or any(each.runs_user_code for each in self._evaluation.graders)
 
     def _is_output(self, file: Path) -> bool:
-        is_known = file in self._outputs or (file.parent in self._outputs and file.suffix not in SCRIPTS)
+        is_in_doubt = file.suffix not in SCRIPTS and file not in self._by_hand
+        is_known = file in self._outputs or (file.parent in self._outputs and is_in_doubt)
         return is_known or file.name in self._listing.written or file.name.endswith(DATABASES)
 
     async def wait_for(self, look: Callable[[], Collection[Path]]) -> set[Path]:

@@ -50,6 +50,7 @@ class Watch:
         self._followed, self._spares = Followed(eval_file, listener.say), Spares()
         self._kept: dict[Path, bool] = {}  # the session's runs, oldest first, and whether each paid for a call
         self._shown: StoredRun | None = None
+        self._under_way: Runner | None = None
         self._warned: set[str] = set()
         self._spent_usd = 0.0
 
@@ -63,6 +64,8 @@ class Watch:
 
     def finish(self) -> Path | None:
         """Deletes the session's runs, except the last that was shown and the later ones. Returns the newest."""
+        if self._under_way:
+            self._forget_mixed_answers(self._under_way, self._followed.changes())
         folders = list(self._kept)
         for folder in folders[: folders.index(self._shown.folder)] if self._shown else ():
             self._delete(folder)
@@ -72,7 +75,7 @@ class Watch:
         self._listener.say(f"watching {count(len(self._followed), 'file')}; Ctrl-C stops")
         await self._spares.refill()
         await asyncio.sleep(_PRINTING_S)
-        return self._followed.saved_since_run() or await self._followed.wait_for(self._followed.changes)
+        return self._followed.saved_since_run() or await self._followed.next_save()
 
     async def _round(self) -> set[Path]:
         """Runs once, and shows the result. If files were saved meanwhile, it returns them instead."""
@@ -92,6 +95,7 @@ class Watch:
         self._kept[runner.folder] = bool(paid) or any(not trial.reused for trial in runner.trials.values())
         saved = self._followed.saved_during_run(has_paid=bool(paid))
         self._forget_mixed_answers(runner, saved)
+        self._under_way = None
         self._make_room()
         if not (saved or isinstance(stopped_by, _Outdated)):
             run = runner.stored()
@@ -119,7 +123,7 @@ class Watch:
         llm = Gateway(settings.limits, settings.prices, budget=budget)
         try:
             async with llm, open_runner(evaluation, job.folder, llm, options) as runner:
-                self._kept[job.folder] = True
+                self._kept[job.folder], self._under_way = True, runner
                 async with self._listener.watching(len(runner.pending()), budget) as on_trial:
                     interrupting = asyncio.create_task(self._wind_down_on_a_save(runner))
                     try:

@@ -168,3 +168,69 @@ def test_an_sdk_is_imported_ahead_unless_the_app_sets_a_variable_that_it_reads(w
         assert "answer: none True" in printed()
         save("app.py", "import os\nos.environ['LEVEL'] = 'debug'\n" + code)
         assert "answer: debug False" in printed()
+
+
+def test_a_worker_that_started_ahead_finds_the_modules_that_a_new_one_would(write, write_eval, tmp_path):
+    write("site-packages/anthropic/resources.py", "")
+    write("site-packages/anthropic/__init__.py", "import colorsys\n")
+    code = (
+        "import os, anthropic, colorsys\n\ndef answer(text):\n    return getattr(colorsys, 'WHOSE', os.listdir()[0])\n"
+    )
+    write("app.py", code)
+    write("data/first", "")
+    env = {"PYTHONPATH": str(tmp_path / "site-packages")}
+    write_eval({"a": "x"}, app={"type": "python", "function": "app.py:answer", "cwd": "data", "env": env})
+
+    with watched("--case", "a") as printed:
+        assert "answer: first" in printed()
+        save("app.py", code)
+        assert "answer: first" in printed()
+        Path("data").rename("old")  # much as when git switches branches
+        write("data/second", "")
+        save("app.py", code)
+        while "answer: second" not in (text := printed()):
+            assert "answer: first" not in text
+        save("colorsys.py", "WHOSE = 'mine'\n")
+        while "colorsys.py" not in (text := printed()):
+            pass
+        assert "answer: mine" in text
+
+
+READS_A_PROMPT = """
+import os, signal
+from pathlib import Path
+
+def answer(text):
+    prompt = Path("prompt.txt").read_text()
+    if prompt in ("1", "2", "3"):  # stands for a person who saves during a run
+        os.system(f"printf {int(prompt) + 1} > $PROMPT")
+    if prompt == "leave":
+        os.system("printf other > $PROMPT")
+    if prompt == "other":
+        os.kill(os.getppid(), signal.SIGINT)
+    return prompt
+"""
+
+
+def test_a_prompt_that_is_saved_during_run_after_run_is_not_taken_for_output(write, write_eval):
+    write("app.py", READS_A_PROMPT)
+    write("prompt.txt", "0")
+    write_eval({"a": "x"}, app={"type": "python", "function": "app.py:answer", "env": {"PROMPT": "prompt.txt"}})
+
+    with watched("--case", "a") as printed:
+        assert "answer: 0" in printed()
+        threading.Event().wait(0.3)  # until it has come to rest
+        save("prompt.txt", "1")
+        assert "answer: 4" in (text := printed()) and text.count("answer:") == 1
+
+
+def test_ctrl_c_after_a_save_leaves_no_answer_of_the_wrong_version_to_reuse(write, write_eval):
+    write("app.py", READS_A_PROMPT)
+    write("prompt.txt", "leave")
+    app = {"type": "python", "function": "app.py:answer", "env": {"PROMPT": "prompt.txt"}, "watch": ["prompt.txt"]}
+    write_eval(dict.fromkeys("abcde", "x"), app=app, limits={"concurrency": 1})
+
+    command = [sys.executable, "-m", "evalrunner", "run", "eval.yaml", "--watch"]
+    assert subprocess.run(command, capture_output=True, check=False).returncode == 130
+
+    assert [(run / "transcripts.jsonl").read_text(encoding="utf-8") for run in runs()] == [""]

@@ -19,6 +19,7 @@ from .protocol import Refusal
 _LIBRARY = os.path.dirname(os.__file__) + os.sep
 _RARELY = 200_001  # new objects between collections
 _SDKS = {"anthropic": "anthropic.resources", "openai": "openai.resources"}  # with the part that a first call imports
+_TRANSPORTS = {"httpx": "httpcore", "httpx2": "httpcore2"}  # an SDK imports one as its client is made
 
 
 @contextmanager
@@ -158,7 +159,7 @@ class Preloaded:
 
     def __init__(self, sdks: list[str]) -> None:
         self._read: dict[str, str | None] = {}
-        kind, before = type(os.environ), dict(os.environ)
+        kind, before, modules = type(os.environ), dict(os.environ), set(sys.modules)
         usual = kind.__getitem__
 
         def noting(environment: Any, name: str) -> Any:
@@ -172,10 +173,23 @@ class Preloaded:
                 for name in sdks:
                     importlib.import_module(name)
                     importlib.import_module(_SDKS[name])
+                for client, transport in _TRANSPORTS.items():
+                    if client in sys.modules:
+                        importlib.import_module(transport)
+            self._imported = sys.modules.keys() - modules
             gc.freeze()
         finally:
             kind.__getitem__ = usual  # type: ignore[method-assign]
 
+    def hides_own_module(self, target: str, folder: str, roots: list[str]) -> bool:
+        """Whether the user has a module, such as `secrets.py`, with the name of one that is now imported."""
+        home = os.path.dirname(os.path.join(folder, target))
+        for place in filter(os.path.isdir, {home, _place_in_package(f"{home}/app.py", b"")[0], folder, ".", *roots}):
+            names = {name.removesuffix(".py") for name in os.listdir(place)} & self._imported
+            if any(_holds(place, name) for name in names):
+                return True
+        return False
+
     def is_misled(self) -> bool:
-        """Whether the user's module has since set one of them, which it may have meant to do before the import."""
+        """Whether the user's module has since set one of the variables, perhaps meaning to do so before the import."""
         return any(os.environ.get(name) != value for name, value in self._read.items())

@@ -197,9 +197,13 @@ def serve() -> None:
             if "preload" in request:
                 preloaded = Preloaded(request["preload"])
             elif functions is None:
-                functions = Functions(import_target(request["module"], request["folder"], request["roots"]))
-                stand_in.is_importing = False
-                answer.update(sdks=loaded_sdks(), is_misled=bool(preloaded and preloaded.is_misled()))
+                target = request["module"], request["folder"], request["roots"]
+                if preloaded and preloaded.hides_own_module(*target):
+                    answer.update(sdks=[], is_misled=True)
+                else:
+                    functions = Functions(import_target(*target))
+                    stand_in.is_importing = False
+                    answer.update(sdks=loaded_sdks(), is_misled=bool(preloaded and preloaded.is_misled()))
             elif "describe" in request:
                 answer.update(functions.describe(request["describe"]))
             else:
