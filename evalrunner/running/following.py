@@ -20,7 +20,7 @@ from evalrunner.config import Eval
 from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError
 from evalrunner.project import files_in
-from evalrunner.project.dependencies import SCRIPTS, paths_written_by, source_of
+from evalrunner.project.dependencies import SCRIPTS, paths_read_by, paths_written_by, source_of
 from evalrunner.project.environment import own_env_files
 from evalrunner.project.listing import is_in_output, is_leftover, project_files
 from evalrunner.project.project import is_stray
@@ -49,7 +49,13 @@ def _plain(files: Iterable[Path]) -> set[Path]:
 
 def _code_of(app: Json, evaluation: Eval) -> set[Path]:
     """The app's modules and scripts, and the files that they name."""
-    return code_used_by([app, *app.get("tools", ())], evaluation.folder, {evaluation.path, *evaluation.case_files})
+    used = code_used_by([app, *app.get("tools", ())], evaluation.folder, {evaluation.path, *evaluation.case_files})
+    if app.get("watch") is None:  # then all of the project counts
+        return used
+    # A path may start anywhere, as in `ROOT / "prompts" / "system.txt"`, so any file of that name counts.
+    names = {os.path.basename(path) for file in used if file.suffix == ".py" for path in paths_read_by(source_of(file))}
+    around = Files(evaluation, REPORTS).files_around(app | {"watch": None})
+    return used | _plain(file for file in around if file.name in names and not file.name.endswith(DATABASES))
 
 
 def with_imports_watched(evaluation: Eval) -> Eval:

@@ -126,6 +126,18 @@ def test_edited_code_is_loaded_afresh_and_what_the_app_writes_is_no_save(write, 
     assert len(runs()) == 1
 
 
+def test_a_prompt_that_the_code_names_counts_although_watch_leaves_it_out(write, write_eval):
+    write("texts/system.prompt", "one")
+    write("bot/main.py", "from pathlib import Path\nanswer = lambda text: Path('texts', 'system.prompt').read_text()\n")
+    write_eval({"a": "two"}, app={"type": "python", "function": "bot/main.py:answer", "watch": ["bot/main.py"]})
+
+    with watched() as printed:
+        assert "1 failed" in printed()
+        save("texts/system.prompt", "two")
+        Path("eval.yaml").touch()  # so that it runs in any case
+        assert "1 fixed" in printed()
+
+
 def test_a_long_session_keeps_few_runs_and_first_those_that_paid(write_eval, api, monkeypatch):
     from evalrunner.api import watch
 
