@@ -36,7 +36,7 @@ class Round:
     run: StoredRun
     previous: StoredRun | None  # the last that was shown and not stopped
     stopped_by: FatalError | None
-    paid: int  # calls
+    paid: int  # calls, with those of the outdated runs since the last result
     replayed: int
     spent_usd: float  # since the session began
 
@@ -52,7 +52,7 @@ class Watch:
         self._shown: StoredRun | None = None
         self._under_way: Runner | None = None
         self._warned: set[str] = set()
-        self._spent_usd = 0.0
+        self._spent_usd, self._paid = 0.0, 0
 
     async def for_ever(self) -> None:
         try:
@@ -92,6 +92,7 @@ class Watch:
             return self._unless_mended(error)
         calls = [call for call in read_calls(runner.folder) if call.request and not call.restart]
         paid = sum(not call.replayed for call in calls)
+        self._paid += paid
         self._kept[runner.folder] = bool(paid) or any(not trial.reused for trial in runner.trials.values())
         saved = self._followed.saved_during_run(has_paid=bool(paid))
         self._forget_mixed_answers(runner, saved)
@@ -99,8 +100,8 @@ class Watch:
         self._make_room()
         if not (saved or isinstance(stopped_by, _Outdated)):
             run = runner.stored()
-            self._show(Round(run, self._shown, stopped_by, paid, len(calls) - paid, self._spent_usd))
-            self._shown = self._shown if stopped_by else run
+            self._show(Round(run, self._shown, stopped_by, self._paid, len(calls) - paid, self._spent_usd))
+            self._shown, self._paid = self._shown if stopped_by else run, 0
         return saved
 
     def _unless_mended(self, error: InputError | FatalError) -> set[Path]:

@@ -83,6 +83,7 @@ def test_each_save_pays_only_for_calls_that_the_session_has_not_made(write, writ
 
         save("prompts/ask.txt", "slow {{ input }}")
         assert "4 passed" in (text := printed()) and "broken" not in text
+        assert api.requests and f"\n{len(api.requests)} model call" in text  # though their result was never shown
         save("prompts/ask.txt", "slow {{ input }}")
         assert "4 broken" in printed() and new_requests() == 8  # over both
 
