@@ -287,3 +287,16 @@ def test_a_reply_whose_secret_cannot_be_restored_is_not_replayed(api, write, wri
 
     assert "1 not replayed: the earlier reply has a hidden secret" in run("--reuse", "first").stderr
     assert len(api.requests) == 2
+
+
+def test_calls_that_an_edit_sends_together_are_replayed_as_parallel(api, write, write_eval, run):
+    write("app.py", PLAIN + "async def answer(text): return max([await ask(text), await ask(text + '?')])")
+    api.latency_s = 0.1
+    write_eval(cases(1), app=PYTHON)
+    run()
+    write("app.py", PLAIN + "async def answer(text): return max(await asyncio.gather(ask(text), ask(text + '?')))")
+
+    run("--reuse", "out", out="again")
+
+    first, second = lines("transcripts", "again")[0]["steps"]
+    assert first["replayed"] and second["replayed"] and second["start_s"] < first["start_s"] + first["duration_s"]

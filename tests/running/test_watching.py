@@ -198,6 +198,7 @@ def test_a_worker_that_started_ahead_finds_the_modules_that_a_new_one_would(writ
         assert "answer: first" in printed()
         save("app.py", code)
         assert "answer: first" in printed()
+        threading.Event().wait(0.3)  # until the next worker has started
         Path("data").rename("old")  # much as when git switches branches
         write("data/second", "")
         save("app.py", code)
