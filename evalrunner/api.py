@@ -281,7 +281,8 @@ def compare(a: StrPath, b: StrPath, *, out: StrPath | None = None) -> Report:
     if out and any(Path(out, name).exists() for name in (MANIFEST, "summary.json")):
         cause = "a comparison here would replace this folder's own report"
         raise InputError(Problem(fspath(out), cause, "name a new one"))
-    first, second = graded_alike(open_variant(fspath(a)), open_variant(fspath(b)))
+    first = open_variant(fspath(a))
+    first, second = graded_alike(first, open_variant(fspath(b), beside=first.run))
     comparison = compare_variants(first, second)
     folder, steps = _path(out) or comparison_folder(first, second), comparison_steps(first, second, comparison)
     write_comparison(first, second, comparison, folder, steps)

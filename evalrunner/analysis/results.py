@@ -213,10 +213,10 @@ def results_by_variant(run: StoredRun) -> list[VariantResults]:
     return [VariantResults(run, variant.id) for variant in run.manifest.variants]
 
 
-def open_variant(text: str) -> VariantResults:
+def open_variant(text: str, beside: StoredRun | None = None) -> VariantResults:
     """The variant named by "DIR:VARIANT", or by "DIR" for a run that has only one."""
     folder, variant = split_folder_and_variant(text)
-    run = open_run(folder)
+    run = open_run(folder, beside)
     ids = list(run.variants_by_id)
     if variant is None and len(ids) > 1:
         fix = f"name one of {', '.join(ids)}, as in {text}:{ids[0]}"

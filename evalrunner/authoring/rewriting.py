@@ -124,7 +124,7 @@ def rewritten(
     changes = {n: _whole_values(rows[n], fields) for n, fields in changes.items()}
     if is_table(file):
         plain = text.replace("\r\n", "\n").replace("\r", "\n")
-        delimiter = delimiter_of(plain, "\t" if kind_of(file) == ".tsv" else ",", wanted, options.header)
+        delimiter = delimiter_of([plain], "\t" if kind_of(file) == ".tsv" else ",", wanted, options.header)
         return _table(text, delimiter, not options.header, rows, changes)
     locations = row_locations(parse_yaml(text, "")[0].data(), options.path, "") if options.path else None
     return with_case_fields(text, changes, locations)

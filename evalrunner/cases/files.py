@@ -1,7 +1,6 @@
 """Reading any supported case file into rows."""
 
 import gzip
-import io
 import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,15 +14,16 @@ import webencodings  # type: ignore[import-untyped]
 
 from evalrunner.cases.json_text import json_rows, json_rows_at, row_locations
 from evalrunner.cases.rows import (
+    BLOCK,
     MAX_FILE_BYTES,
     MAX_YAML_BYTES,
     MB,
     LeftOut,
     Row,
     condense,
-    plain_text,
+    opened,
+    plain_blocks,
     quoted,
-    read_bytes,
 )
 from evalrunner.cases.tables import delimited_rows
 from evalrunner.cases.yaml_text import parse_yaml
@@ -102,18 +102,22 @@ class FileOptions:
             yield "encoding", f"{quoted(self.encoding)} is not the name of an encoding", fix
 
 
-def unpacked_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    content = read_bytes(path, limit)
-    if not is_packed(path):
-        return content
-    try:
-        content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limit + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        fix = "check that the file is whole; if it is unpacked already, take .gz off its name"
-        raise InputError(Problem(str(path), f"this is not a readable gzip file: {error}", fix)) from error
-    if len(content) > limit:
-        raise InputError(Problem(str(path), f"it unpacks to more than the limit of {limit / MB:g} MB", "split it"))
-    return content
+def _unpacked(path: Path, limit: int) -> Iterator[bytes]:
+    with opened(path, limit) as file:
+        source = gzip.GzipFile(fileobj=file) if is_packed(path) else file
+        try:
+            while piece := source.read(BLOCK):
+                if source is not file and source.tell() > limit:
+                    cause = f"it unpacks to more than the limit of {limit / MB:g} MB"
+                    raise InputError(Problem(str(path), cause, "split it"))
+                yield piece
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            fix = "check that the file is whole; if it is unpacked already, take .gz off its name"
+            raise InputError(Problem(str(path), f"this is not a readable gzip file: {error}", fix)) from error
+
+
+def unpacked_bytes(path: Path) -> bytes:
+    return b"".join(_unpacked(path, MAX_FILE_BYTES))
 
 
 def decoded(content: bytes, encoding: str | None) -> tuple[str, webencodings.Encoding]:
@@ -121,12 +125,26 @@ def decoded(content: bytes, encoding: str | None) -> tuple[str, webencodings.Enc
     return webencodings.decode(content, encoding or "utf-8", errors="strict")  # type: ignore[no-any-return]
 
 
-def _text(path: Path, options: FileOptions, limit: int = MAX_FILE_BYTES) -> str:
-    content = unpacked_bytes(path, limit)
-    text = plain_text(path, lambda: decoded(content, options.encoding)[0], _NAME_THE_ENCODING)
-    if text.startswith("```") and text.rstrip().endswith("\n```"):
-        raise InputError(Problem(f"{path}:1", "the file is wrapped in a Markdown fence", "remove both ``` lines"))
-    return text
+@dataclass(frozen=True)
+class _Text:
+    """A file's text in blocks of whole lines, so that it is not held beside its cases. Each loop reads it anew."""
+
+    path: Path
+    encoding: str | None
+    limit: int
+
+    def __iter__(self) -> Iterator[str]:
+        blocks = plain_blocks(self.path, self._decoded(), _NAME_THE_ENCODING)
+        first = next(blocks, "")
+        if first.startswith("```") and (first := first + "".join(blocks)).rstrip().endswith("\n```"):
+            cause = "the file is wrapped in a Markdown fence"
+            raise InputError(Problem(f"{self.path}:1", cause, "remove both ``` lines"))
+        return chain([first], blocks)
+
+    def _decoded(self) -> Iterator[str]:
+        decoder = webencodings.IncrementalDecoder(self.encoding or "utf-8", errors="strict")
+        yield from map(decoder.decode, _unpacked(self.path, self.limit))
+        yield decoder.decode(b"", final=True)
 
 
 def _yaml_rows(text: str, file: str, path: str | None) -> Iterator[Row | Problem]:
@@ -148,16 +166,18 @@ def _yaml_rows(text: str, file: str, path: str | None) -> Iterator[Row | Problem
 
 
 def _rows(path: Path, options: FileOptions, wanted: Collection[str]) -> Iterator[Row | Problem]:
-    match kind := kind_of(path):
+    kind = kind_of(path)
+    text = _Text(path, options.encoding, MAX_YAML_BYTES if kind == ".yaml" else MAX_FILE_BYTES)
+    match kind:
         case ".csv" | ".tsv":
             usual = "," if kind == ".csv" else "\t"
-            return delimited_rows(_text(path, options), str(path), usual, wanted, options.header)
+            return delimited_rows(text, str(path), usual, wanted, options.header)
         case ".json" if options.path:
-            return json_rows_at(_text(path, options), str(path), options.path)
+            return json_rows_at("".join(text), str(path), options.path)
         case ".json":
-            return json_rows(_text(path, options), str(path))
+            return json_rows(text, str(path))
         case ".yaml":
-            return _yaml_rows(_text(path, options, MAX_YAML_BYTES), str(path), options.path)
+            return _yaml_rows("".join(text), str(path), options.path)
         case ".xlsx":
             from evalrunner.cases.workbooks import workbook_rows
 

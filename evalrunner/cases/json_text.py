@@ -1,14 +1,16 @@
 """JSON in text: the data that a text holds, and the rows of a JSON or JSONL file, with numbers as they were typed."""
 
+import gc
 import json
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from evalrunner.cases.rows import MAX_DEPTH, Row, quoted
+from evalrunner.cases.rows import BLOCK, MAX_DEPTH, Row, quoted
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
 from evalrunner.user_json import Location, json_locations
@@ -16,7 +18,7 @@ from evalrunner.user_json import Location, json_locations
 MAX_OUTPUT_DEPTH = 100  # of what an app gives
 
 _START = re.compile(r'\s*(?:\{\s*"cases"\s*:\s*)?\[')
-_NEXT_VALUE = re.compile(r"[^\s,\ufeff]|\Z")  # joined files leave byte order marks between lines
+_NEXT_VALUE = re.compile(r"[^\s,\ufeff]")  # joined files leave byte order marks between lines
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _ONLY_THE_LIST = "keep only the list, or give the JSON path to it in `rows`"
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
@@ -34,18 +36,31 @@ def json_in(value: Any) -> Any:
     return value
 
 
-def json_rows(text: str, file: str) -> Iterator[Row | Problem]:
-    """A list of objects, bare or under "cases", or one object after another."""
-    opening = _START.match(text)
-    reader, position, line, counted = _Reader(text), opening.end() if opening else 0, 1, 0
-    while (found := _NEXT_VALUE.search(text, position)) and found[0]:
+def json_rows(blocks: Iterable[str], file: str) -> Iterator[Row | Problem]:
+    """A list of objects, bare or under "cases", or one object after another. Each block has whole lines."""
+    rest = iter(blocks)
+    opening = _START.match(text := next(rest, ""))
+    reader, position, line, counted = _Reader(), opening.end() if opening else 0, 1, 0
+    while True:
+        found = _NEXT_VALUE.search(text, position)
+        if not found and (more := next(rest, "")):
+            text, position, counted = text[counted:] + more, len(text) - counted, 0
+            continue
+        if not found:
+            break
         start = found.start()
         line, counted = line + text.count("\n", counted, start), start
         if opening and found[0] == "]":
-            if text[start + 1 :].strip() != ("}" if "{" in opening[0] else ""):
+            if (text[start + 1 :] + "".join(rest)).strip() != ("}" if "{" in opening[0] else ""):
                 yield Problem(f"{file}:{line}", "something follows the list of cases", _ONLY_THE_LIST)
             return
         row, position = (reader.row if opening else reader.line)(text, start, file, line)
+        may_be_cut = isinstance(row, Problem) and (position < 0 or line == 1)
+        # The text is doubled each time, so that a very long row is not parsed once for every block.
+        if may_be_cut and (more := "".join(islice(rest, 1 + (len(text) - start) // BLOCK))):
+            line_start = text.rfind("\n", 0, start) + 1
+            text, position, counted = text[line_start:] + more, start - line_start, 0
+            continue
         yield row
         if position < 0:
             return
@@ -56,7 +71,7 @@ def json_rows(text: str, file: str) -> Iterator[Row | Problem]:
 def json_cell(cell: str) -> tuple[Any, Any] | None:
     """The data in a cell of JSON text, and that data with its numbers as they were typed."""
     source = f'{{"cell": {cell}}}'.replace("\n", " ")
-    row, _ = _Reader(source).row(source, 0, "", 0)
+    row, _ = _Reader().row(source, 0, "", 0)
     return (row.values["cell"], (row.spelled or row.values)["cell"]) if isinstance(row, Row) else None
 
 
@@ -106,7 +121,7 @@ def row_starts(text: str, file: str, path: str | None) -> Iterator[int]:
     """Where each row begins. A file may hold several documents, such as the pages of an API's reply."""
     opening = None if path else _START.match(text)
     position, line, counted = opening.end() if opening else 0, 1, 0
-    while (found := _NEXT_VALUE.search(text, position)) and found[0] and not (opening and found[0] == "]"):
+    while (found := _NEXT_VALUE.search(text, position)) and not (opening and found[0] == "]"):
         start = found.start()
         line, counted = line + text.count("\n", counted, start), start
         try:
@@ -117,7 +132,7 @@ def row_starts(text: str, file: str, path: str | None) -> Iterator[int]:
 
 
 def json_rows_at(text: str, file: str, path: str) -> Iterator[Row | Problem]:
-    reader, line, counted = _Reader(text), 1, 0
+    reader, line, counted = _Reader(), 1, 0
     for start in sorted(row_starts(text, file, path)):
         line, counted = line + text.count("\n", counted, start), start
         yield reader.row(text, start, file, line)[0]
@@ -134,11 +149,10 @@ def _unreadable(error: Exception, text: str, start: int, file: str, line: int) -
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
+    def __init__(self) -> None:
         self.decoder = json.JSONDecoder(
             object_pairs_hook=_without_repeats, parse_float=self.number, parse_constant=lambda _: None
         )  # NaN is how pandas writes an empty cell
-        self.may_have_surrogates = bool(_SURROGATE_ESCAPE.search(text))
         self.respelled = False  # Python would write a number of this row differently, such as 1.10
 
     def number(self, text: str) -> float | str:
@@ -174,7 +188,7 @@ class _Reader:
     def check(self, value: Any, source: str) -> None:
         if is_too_deep(value, source, MAX_DEPTH):
             raise ValueError(_TOO_DEEP)
-        if self.may_have_surrogates and _SURROGATE_ESCAPE.search(source):
+        if _SURROGATE_ESCAPE.search(source):
             json.dumps(value, ensure_ascii=False).encode()
 
 
@@ -190,8 +204,7 @@ def is_too_deep(value: Any, source: str, most: int) -> bool:
     """Whether `value`, which was parsed from `source`, is nested more than `most` deep."""
     if source.count("[") + source.count("{") <= most:
         return False
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value]
     for _ in range(most):
-        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
-        level = [child for child in children if isinstance(child, dict | list)]
-    return bool(level)
+        level = gc.get_referents(*level)  # the items of every list and object, many times faster than a loop
+    return any(isinstance(item, dict | list) for item in level)

@@ -3,17 +3,19 @@
 Each limit is well above real use; docs/cases.md states them.
 """
 
+import codecs
+import io
 import json
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
@@ -27,6 +29,7 @@ MAX_ALIAS_VALUES = 1_000_000  # that aliases add to one document
 MAX_WORKBOOK_BYTES = 500 * MB  # unpacked
 MAX_WORKBOOK_CELLS = 20_000_000  # from A1 to a sheet's farthest cell; also for a Parquet file
 
+BLOCK = 2**18  # bytes that are read at a time
 SHOWN = 3  # problems of each kind in each file
 
 _PLACE = re.compile(r"(.*?)(?::(\d+))?(?::(\d+))?", re.DOTALL)
@@ -120,9 +123,11 @@ def reading_drafts(drafts: Mapping[Path, bytes]) -> Iterator[None]:
         _DRAFTS.reset(token)
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+@contextmanager
+def opened(path: Path, limit: int) -> Iterator[BinaryIO]:
     if (drafts := _DRAFTS.get()) and path.resolve() in drafts:
-        return drafts[path.resolve()]
+        yield io.BytesIO(drafts[path.resolve()])
+        return
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -130,24 +135,41 @@ def read_bytes(path: Path, limit: int) -> bytes:
         if status.st_size > limit:
             cause = f"the file has {status.st_size / MB:,.1f} MB, over the limit of {limit / MB:g} MB"
             raise InputError(Problem(str(path), cause, "split it, or make it smaller"))
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
         raise InputError(Problem(str(path), f"cannot read it: {error.strerror}", "check the path")) from error
 
 
-def plain_text(path: Path, decode: Callable[[], str], fix: str) -> str:
-    """The text with plain line ends, so that a checkout on Windows gives the same cases and hashes."""
+def read_bytes(path: Path, limit: int) -> bytes:
+    with opened(path, limit) as file:
+        return file.read()
+
+
+def plain_blocks(path: Path, decoded: Iterable[str], fix: str) -> Iterator[str]:
+    """Pieces of text as blocks of whole lines.
+
+    Line ends are made plain, so that a checkout on Windows gives the same cases and hashes.
+    """
+    line_ends, line, unfinished = io.IncrementalNewlineDecoder(None, translate=True), 1, []
     try:
-        text = decode()
+        for text in map(line_ends.decode, decoded):
+            if "\0" in text:
+                line += text.count("\n", 0, text.index("\0"))
+                raise InputError(Problem(f"{path}:{line}", "this is not UTF-8 text: it has a NUL byte", fix))
+            if end := text.rfind("\n") + 1:
+                block, unfinished = "".join([*unfinished, text[:end]]), []
+                line += block.count("\n")
+                yield block
+            unfinished.append(text[end:])
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line += error.object.count(b"\n", 0, error.start)
         expected = "text in the encoding named" if error.encoding == "charmap" else f"{error.encoding.upper()} text"
         raise InputError(Problem(f"{path}:{line}", f"this is not {expected}", fix)) from error
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(Problem(f"{path}:{line}", "this is not UTF-8 text: it has a NUL byte", fix))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    block, unfinished = "".join([*unfinished, line_ends.decode("", final=True)]), []
+    if block:
+        yield block
 
 
 def read_text(path: Path, limit: int) -> str:
-    return plain_text(path, lambda: read_bytes(path, limit).decode("utf-8-sig"), "save it as UTF-8")
+    return "".join(plain_blocks(path, codecs.iterdecode([read_bytes(path, limit)], "utf-8-sig"), "save it as UTF-8"))

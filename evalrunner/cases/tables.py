@@ -15,7 +15,6 @@ from evalrunner.errors import Problem
 Line = tuple[int, list[str]]  # its number, and its cells
 
 HEAD = 30  # lines among which the header is looked for
-_LINE = re.compile(r".*\n|.+")
 _SEPARATOR_LINE = re.compile(r'"?sep=([,;\t|])"?\n')  # Excel's way to name the delimiter
 _TOTALS = frozenset(
     {"total", "totals", "grand total", "subtotal", "sum", "average", "summe", "gesamt", "totale", "合計"}
@@ -25,28 +24,26 @@ _FIGURE = re.compile(r"[-$€£¥ ]*\d[\d.,' \xa0]*[%$€£¥]?")
 
 
 def delimited_rows(
-    text: str, file: str, usual: str, wanted: Collection[str], header: Sequence[str] = ()
+    text: Iterable[str], file: str, usual: str, wanted: Collection[str], header: Sequence[str] = ()
 ) -> Iterator[Row | Problem]:
-    """CSV or TSV."""
+    """CSV or TSV. `text` is in blocks of whole lines, and is read more than once."""
     csv.field_size_limit(MAX_FILE_BYTES)
     delimiter = delimiter_of(text, usual, wanted, header)
-    if declared := _SEPARATOR_LINE.match(text):
-        text = text[declared.end() - 1 :]
     head = _head(text, delimiter)
     names = head[find_header(head, wanted)][1] if head else []
     after_delimiters = [cells[-1] for _, cells in head if _width(cells) > 1] if header else names[1:]
     padded = bool(after_delimiters) and all(cell.startswith(" ") for cell in after_delimiters)
     problems: list[Problem] = []
-    lines = _lines(io.StringIO(text), delimiter, padded, file, problems)
+    lines = _lines(_text_lines(text), delimiter, padded, file, problems)
     if delimiter == "\t" and _quotes_are_text(text):
-        lines = ((number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1))
+        lines = ((number, line.removesuffix("\n").split("\t")) for number, line in enumerate(_text_lines(text), 1))
     yield from table_rows(lines, file, wanted, header)
     yield from problems
 
 
-def delimiter_of(text: str, usual: str, wanted: Collection[str], header: Sequence[str]) -> str:
+def delimiter_of(text: Iterable[str], usual: str, wanted: Collection[str], header: Sequence[str]) -> str:
     """The one under which the top of the file looks most like a table."""
-    if declared := _SEPARATOR_LINE.match(text):
+    if declared := _SEPARATOR_LINE.match(next(iter(text), "")):
         return declared[1]
     if header:
         return max(usual + ",;\t|", key=lambda mark: sum(len(cells) == len(header) for _, cells in _head(text, mark)))
@@ -172,13 +169,15 @@ def _width(cells: list[str]) -> int:
     return max((n for n, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
-def _head(text: str, delimiter: str) -> list[Line]:
-    return list(islice(filter(has_text, islice(_lines(_lazily(text), delimiter, False, "", []), 10 * HEAD)), HEAD))
+def _head(text: Iterable[str], delimiter: str) -> list[Line]:
+    return list(islice(filter(has_text, islice(_lines(_text_lines(text), delimiter, False, "", []), 10 * HEAD)), HEAD))
 
 
-def _lazily(text: str) -> Iterator[str]:
-    """Its lines, without a copy of the whole text."""
-    return (line[0] for line in _LINE.finditer(text))
+def _text_lines(text: Iterable[str]) -> Iterator[str]:
+    """A first line that names the delimiter is left empty."""
+    lines = chain.from_iterable(map(io.StringIO, text))
+    first = next(lines, "")
+    return chain(["\n" if _SEPARATOR_LINE.match(first) else first], lines)
 
 
 def _lines(source: Iterable[str], delimiter: str, padded: bool, file: str, problems: list[Problem]) -> Iterator[Line]:
@@ -195,12 +194,12 @@ def _lines(source: Iterable[str], delimiter: str, padded: bool, file: str, probl
             yield number, []
 
 
-def _quotes_are_text(tsv: str) -> bool:
+def _quotes_are_text(tsv: Iterable[str]) -> bool:
     """Spreadsheets quote the cells of a TSV file, and double the quotes inside; most programs do neither."""
-    if '"' not in tsv or '""' in tsv:
+    if not any('"' in block for block in tsv) or any('""' in block for block in tsv):
         return False
     problems: list[Problem] = []
-    return any(problems for _ in _lines(_lazily(tsv), "\t", False, "", problems))
+    return any(problems for _ in _lines(_text_lines(tsv), "\t", False, "", problems))
 
 
 def _ragged(place: str, cells: int, columns: int) -> Problem:

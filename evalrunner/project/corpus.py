@@ -4,21 +4,21 @@ Texts are compared by their letters and digits alone, so case, spacing, quoting 
 """
 
 import gzip
-import json
 import re
 import string
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, count, pairwise
+from json.encoder import encode_basestring, encode_basestring_ascii
 from pathlib import Path
 from typing import Any
 
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
 from evalrunner.records import Case
 
-# A file is cut into pieces of 8 bytes. A text of this length covers two whole pieces, wherever it starts.
-_PIECE, LONG = 8, 23
+LONG, _ANCHOR = 23, 16  # in bytes: the shortest long input, and the part of one that is searched for
 FEWEST_WORDS = 4  # of a long input. Fewer may be a title, an address or a file's name
 FEWEST_ROWS, SMALLEST_SHARE = 3, 0.1  # of the short inputs, each beside its answer, that make a table of answers
 _COMMON = 3  # a part that more inputs than this share is their template
@@ -42,7 +42,7 @@ def _fields(line: bytes) -> set[bytes]:
 
 def _spellings(text: str) -> set[bytes]:
     """As it is, and as JSON writes it."""
-    forms = (text, json.dumps(text), json.dumps(text, ensure_ascii=False))
+    forms = {text, encode_basestring_ascii(text)[1:-1], encode_basestring(text)[1:-1]}
     return {form.encode(errors="replace") for form in forms}
 
 
@@ -64,40 +64,42 @@ def _chunks(path: Path) -> Iterator[bytes]:
             yield chunk + file.readline(_CHUNK_BYTES)
 
 
-def _pairs(text: bytes) -> Iterator[tuple[int, int]]:
-    return pairwise(memoryview(text)[: len(text) - len(text) % _PIECE].cast("Q"))
-
-
 class _LongTexts:
-    """Finds any of many texts in one pass, with one look-up for every 8 bytes."""
+    """Finds any of many texts in one pass. It keeps a short anchor and a hash of each, and no copy."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._by_pair: dict[tuple[int, int], list[tuple[int, bytes, str]]] = defaultdict(list)
+        self._by_anchor: dict[bytes, list[tuple[int, int, int, str]]] = {}
         self.longest = 0
         for text in texts:
             for letters in set(map(_letters, _spellings(text))):
                 self._add(text, letters)
+        self._anchors = list(self._by_anchor)
+        # The default kind of automaton may be a table, which takes far longer to build.
+        self._search = BytesAhoCorasick(self._anchors, implementation=Implementation.NoncontiguousNFA)
 
     def _add(self, text: str, letters: bytes) -> None:
-        """Under its start, middle or end: whichever the fewest others share."""
-        self.longest, last = max(self.longest, len(letters)), len(letters) - LONG
-
-        def pair_at(offset: int) -> tuple[int, int]:
-            return next(_pairs(letters[offset : offset + 2 * _PIECE]))
-
-        start = min((last, last // 2, 0), key=lambda offset: len(self._by_pair.get(pair_at(offset), ())))
-        for offset in range(start, start + _PIECE):
-            self._by_pair[pair_at(offset)].append((offset, letters, text))
+        """Under its end, middle or start: whichever the fewest others share."""
+        self.longest, last = max(self.longest, len(letters)), len(letters) - _ANCHOR
+        start = last
+        if letters[last:] in self._by_anchor:
+            start = min((last, last // 2, 0), key=lambda at: len(self._by_anchor.get(letters[at : at + _ANCHOR], ())))
+        self._by_anchor.setdefault(letters[start : start + _ANCHOR], []).append(
+            (start, len(letters), hash(letters), text)
+        )
 
     def found_in(self, letters: bytes) -> Iterator[str]:
-        for position in compress(count(0, _PIECE), map(self._by_pair.__contains__, _pairs(letters))):
-            for offset, wanted, text in self._by_pair[next(_pairs(letters[position : position + 2 * _PIECE]))]:
-                if position >= offset and letters.startswith(wanted, position - offset):
+        for number, position, _ in self._search.find_matches_as_indexes(letters, overlapping=True):
+            for offset, length, hashed, text in self._by_anchor[self._anchors[number]]:
+                if (start := position - offset) >= 0 and hash(letters[start : start + length]) == hashed:
                     yield text
 
 
+def _is_sentence(text: str) -> bool:
+    return len(text.split(maxsplit=FEWEST_WORDS)) >= FEWEST_WORDS or len(_WORD.findall(text)) >= FEWEST_WORDS
+
+
 def _is_long(text: str) -> bool:
-    return len(_letters(text.encode(errors="replace"))) >= LONG and len(_WORD.findall(text)) >= FEWEST_WORDS
+    return len(_letters(text.encode(errors="replace"))) >= LONG
 
 
 class CaseFinder:
@@ -111,7 +113,7 @@ class CaseFinder:
         self._short_cases = 0
         for case in cases:
             own = {text for text in texts[case.id] if shared_by[text] <= _COMMON}
-            sentences = {text for text in own if len(_WORD.findall(text)) >= FEWEST_WORDS}
+            sentences = set(filter(_is_sentence, own))
             if sentences and all(map(_is_long, sentences)):
                 self._long[case.id] = sentences
             elif own and isinstance(case.expected, str | int | float):

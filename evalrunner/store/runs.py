@@ -1,15 +1,16 @@
 """Reads a run's folder, and a finished climb's summary."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
+from sys import intern
 from typing import Annotated
 
 import msgspec
 
 from evalrunner.errors import InputError, Problem
-from evalrunner.records import Case, Json, Key, Transcript, Trial, Variant, key_of
+from evalrunner.records import Case, Grade, Json, Key, Transcript, Trial, Variant, key_of
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
 from evalrunner.store.checks import check_row, check_specs
@@ -20,6 +21,7 @@ from evalrunner.wording import listed
 
 FORMAT = 1
 MANIFEST, CASES, TRANSCRIPTS, RESULTS = "run.json", "cases.jsonl", "transcripts.jsonl", "results.jsonl"
+_SHARED_GRADES = 10_000  # the different ones that are kept at hand, for later trials to share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,13 +154,32 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def read_trials(folder: Path) -> dict[Key, Trial]:
-    """The last result of each trial, in the order in which they first ended."""
-    return {key_of(trial): trial for _, trial in read_lines(folder / RESULTS, Trial)}
+    """The last result of each trial, in the order in which they first ended. What is equal is held only once."""
+    trials, grades_in = {}, lru_cache(_SHARED_GRADES)(msgspec.json.Decoder(Sequence[Grade]).decode)
+    for _, trial in read_lines(folder / RESULTS, Trial):
+        trial.variant, trial.case_id = intern(trial.variant), intern(trial.case_id)
+        trial.model, trial.stop_reason = (text and intern(text) for text in (trial.model, trial.stop_reason))
+        trial.grades = grades_in(msgspec.json.encode(trial.grades))
+        trials[key_of(trial)] = trial
+    return trials
 
 
-def open_run(folder: Path) -> StoredRun:
+def _read_cases(folder: Path, known: Mapping[str, Case]) -> Iterator[Case]:
+    """Those that are `known` are not held twice. They are compared as JSON, since 1 equals True in Python."""
+    for _, case in read_lines(folder / CASES, Case):
+        if (same := known.get(case.id)) and msgspec.json.encode(same) == msgspec.json.encode(case):
+            yield same
+        else:
+            intern(case.id)  # for its trials to share
+            yield case
+
+
+def open_run(folder: Path, beside: StoredRun | None = None) -> StoredRun:
+    """It shares the memory of the cases that it has in common with `beside`."""
     manifest = read_manifest(folder)
-    cases = [case for _, case in read_lines(folder / CASES, Case)]
+    if beside and beside.manifest.case_hashes == manifest.case_hashes:
+        manifest = replace(manifest, case_hashes=beside.manifest.case_hashes)
+    cases = list(_read_cases(folder, beside.cases_by_id if beside else {}))
     trials = read_trials(folder)
     if cause := _mismatch(manifest, cases, trials):
         raise InputError(Problem(str(folder), f"this run is damaged: {cause}", "restore the file, or resume the run"))

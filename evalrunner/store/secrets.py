@@ -38,7 +38,7 @@ _LONG_PART = re.compile(r"[A-Za-z0-9_+/-]{20,}")  # such as a line of a private 
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 _AUTH_SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
-_LONGEST_REMEMBERED, _MOST_REMEMBERED = 2000, 2000  # characters, and texts
+_REMEMBERED_TEXTS, _REMEMBERED_CHARACTERS = 2000, 2_000_000
 
 
 class SecretLost(Exception):
@@ -60,6 +60,7 @@ class Secrets:
         self._settings: dict[str, str] = {}  # by marker. They are not hidden, but runs of 0.1.0 have their markers
         self._public: set[str] = set()
         self._clean: set[str] = set()  # texts found to hold no secret; pages show the same ones many times
+        self._clean_size = 0  # in characters
         self._changed: set[str] = set()  # variables whose values may not be those that were hidden
 
     def add(self, variables: Mapping[str, str], spelled_out: Collection[str] = ()) -> None:
@@ -150,10 +151,11 @@ class Secrets:
         if len(text) < SHORTEST or text in self._clean:
             return text
         hidden = _without_keys(self.hide_known(text) if self._markers else text)
-        if hidden is text and len(text) <= _LONGEST_REMEMBERED:
-            if len(self._clean) >= _MOST_REMEMBERED:
-                self._clean.clear()
+        if hidden is text:
+            if len(self._clean) >= _REMEMBERED_TEXTS or self._clean_size >= _REMEMBERED_CHARACTERS:
+                self._clean, self._clean_size = set(), 0
             self._clean.add(text)
+            self._clean_size += len(text)
         return hidden
 
     def hide_in(self, data: Any, name: str = "") -> Any:

@@ -250,3 +250,38 @@ def test_a_cell_merged_down_belongs_to_each_of_its_rows(tmp_path):
     book.save(tmp_path / "a.xlsx")
 
     assert [row["expected"] for row in values(tmp_path / "a.xlsx")] == ["a", "a"]
+
+
+MANY = [{"input": f"{'é🙂 ' * (n % 9)}line {n}\nand more", "expected": f"e{n}"} for n in range(40)]
+LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in MANY)
+TABLE = "".join(f'"{row["input"]}";{row["expected"]}\n' for row in MANY)
+LAYOUTS = {
+    "lines.jsonl": LINES,
+    "indented.json": json.dumps({"cases": MANY}, indent=2),
+    "objects.json": "\n\n".join(json.dumps(row, indent=1) for row in MANY),
+    "one_line.json": json.dumps(MANY),
+    "first_key_beside_its_brace.json": '{"input": "a",\n' + "\n" * 300 + '"expected": "b"}\n' + LINES,
+    "broken_line.jsonl": LINES + '{"input": oops}\n' + LINES,
+    "broken_list.json": json.dumps(MANY, indent=2).replace('"e30"', "e30"),
+    "unclosed.json": json.dumps(MANY, indent=2)[:-1] + "\n" * 300,
+    "followed.json": json.dumps(MANY, indent=2) + "\n" * 300 + "more",
+    "nul.jsonl": LINES + "\0",
+    "table.csv": "sep=;\ninput;expected\n" + TABLE,
+    "quotes.tsv": "input\texpected\n" + "a\tb\n" * 100 + '"Hello\the said',
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_reads_the_same_wherever_its_blocks_end(name, encoding, monkeypatch):
+    def outcome():
+        try:
+            return read_rows(Path(name))
+        except InputError as error:
+            return error.problems
+
+    Path(name).write_text(LAYOUTS[name], encoding=encoding, newline="\r\n")
+    whole = outcome()
+    for size in (37, 64, 201):
+        monkeypatch.setattr("evalrunner.cases.files.BLOCK", size)
+        assert outcome() == whole
