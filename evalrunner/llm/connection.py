@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
 from time import monotonic
 from types import ModuleType
 from typing import Any
@@ -123,6 +122,15 @@ def _own_headers(sdk: ModuleType, endpoint: Endpoint, key: str | None) -> Json:
 def _common(sdk: ModuleType, endpoint: Endpoint) -> Json:
     import httpx2
 
+    class HttpClient(sdk.DefaultAioHttpClient):  # type: ignore[name-defined,misc]
+        def build_request(self, method: str, url: Any, *, timeout: Any, **parts: Any) -> httpx2.Request:
+            """The SDK gives the whole address and its own headers, so httpx's slow merging with defaults is skipped."""
+            parts["extensions"] = parts.get("extensions", {}) | {"timeout": timeout.as_dict()}
+            request = httpx2.Request(method, url, cookies=self.cookies, **parts)
+            request.headers.encoding = "utf-8"  # or httpx would decode every header to find out
+            request.headers.setdefault("Accept-Encoding", self.headers["Accept-Encoding"])  # what it can unpack
+            return request
+
     # The pacer limits the connections, and the retry loop the time.
     limits = httpx2.Limits(max_connections=0, keepalive_expiry=30)
     unproxied = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
@@ -130,7 +138,7 @@ def _common(sdk: ModuleType, endpoint: Endpoint) -> Json:
         "base_url": endpoint.base_url,
         "max_retries": 0,
         "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
-        "http_client": sdk.DefaultAioHttpClient(follow_redirects=False, limits=limits, mounts=unproxied),
+        "http_client": HttpClient(follow_redirects=False, limits=limits, mounts=unproxied),
     }
 
 
@@ -159,10 +167,10 @@ class Connection:
         base_url = self._client.base_url
         # Joining a path to the base URL is a tenth of the SDK's work on a call. The clouds must see the path itself.
         self._root = "" if endpoint.platform else str(base_url).rstrip("/")
-        # Spelt out, since the SDK makes a deep copy of the default of each option that is left out.
-        self._per_call = {"headers": {}, "params": {}, "max_retries": 0, "timeout": self._client.timeout}
-        if endpoint.provider == "openai":
-            self._per_call["headers"] = _azure_headers(self._sdk, f"{address}?{query}", self._client.api_key)
+        is_openai = endpoint.provider == "openai"
+        headers = _azure_headers(self._sdk, f"{address}?{query}", self._client.api_key) if is_openai else {}
+        # Each call copies this. `client.post` would build it again, which is another tenth of the SDK's work.
+        self._options = self._sdk._models.FinalRequestOptions.construct(headers=headers, timeout=self._client.timeout)
         self._query = dict(parse_qsl(query.removesuffix("/"), keep_blank_values=True))
         self._token_worked = False
         self.host: str = base_url.netloc.decode()
@@ -179,8 +187,8 @@ class Connection:
             await self._stream_from_bedrock(path, body, on_events)
             return
         # Vertex reads the model out of the body. Elsewhere, bytes spare the SDK a slow walk through it.
-        payload: Json = {"body": body} if self._endpoint.platform == "vertex" else {"content": to_json(body)}
-        response = await self._send(self._client.post, path, on_headers, **payload)
+        payload: Json = {"json_data": body} if self._endpoint.platform == "vertex" else {"content": to_json(body)}
+        response = await self._send("post", path, on_headers, **payload)
         headers = dict(response.headers.multi_items())
         on_headers(headers)
         async with self._reading(response):
@@ -194,30 +202,32 @@ class Connection:
         """Bedrock frames its events in a binary format, which only the SDK's own stream can read."""
         if is_legacy_on_bedrock(body["model"]):
             body = {"anthropic_version": "bedrock-2023-05-31"} | body
-        events = await self._send(self._client.post, path, body=body, stream_cls=self._sdk.AsyncStream[object])
+        events = await self._send("post", path, json_data=body, stream_cls=self._sdk.AsyncStream[object])
         async with self._reading(events.response):
             async for event in events:
                 on_events([event])
 
     async def call(self, path: str, content: bytes | None = None) -> Json:
         """Gets a JSON object, or posts `content` for one."""
-        method = self._client.get if content is None else partial(self._client.post, content=content)
-        async with self._reading(response := await self._send(method, path)):
+        method = "get" if content is None else "post"
+        async with self._reading(response := await self._send(method, path, content=content)):
             return from_json(await response.aread())
 
     async def json_lines(self, path: str) -> list[Json]:
-        async with self._reading(response := await self._send(self._client.get, path)):
+        async with self._reading(response := await self._send("get", path)):
             chunks = response.aiter_bytes()
             return [from_json(line) async for lines in whole_lines(chunks) for line in lines if line.strip()]
 
-    async def _send(self, method: Any, path: str, on_refusal: OnHeaders | None = None, **options: Any) -> Any:
-        cast_to = object if "stream_cls" in options else self._raw_response
-        per_call = self._per_call
+    async def _send(
+        self, method: str, path: str, on_refusal: OnHeaders | None = None, stream_cls: Any = None, **parts: Any
+    ) -> Any:
+        cast_to = object if stream_cls else self._raw_response
         if self._query:
             path, _, query = path.partition("?")
-            per_call = per_call | {"params": self._query | dict(parse_qsl(query))}
+            parts["params"] = self._query | dict(parse_qsl(query))
+        options = self._options.model_copy(update={"method": method, "url": self._root + path, **parts})
         try:
-            response = await method(self._root + path, cast_to=cast_to, stream=True, options=per_call, **options)
+            response = await self._client.request(cast_to, options, stream=True, stream_cls=stream_cls)
         except self._sdk.APIStatusError as error:
             raise self._refusal(error, on_refusal) from error
         except self._sdk.APIConnectionError as error:

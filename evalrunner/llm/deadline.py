@@ -1,15 +1,14 @@
 """A trial's time limit, which does not count the time that its calls wait for their turn."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from time import monotonic
 from types import TracebackType
 from typing import Self
 
 
 class Stopwatch:
-    """The time in which at least one of several things was under way."""
+    """The time in which at least one of several things was under way. Surround each with `with`."""
 
     __slots__ = ("_since", "_total_s", "count")
 
@@ -24,13 +23,11 @@ class Stopwatch:
     def add(self, seconds: float) -> None:
         self._total_s += seconds
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self._total_s, self._since, self.count = self.seconds, monotonic(), self.count + 1
-        try:
-            yield
-        finally:
-            self._total_s, self._since, self.count = self.seconds, monotonic(), self.count - 1
+
+    def __exit__(self, *_: object) -> None:
+        self._total_s, self._since, self.count = self.seconds, monotonic(), self.count - 1
 
 
 class Deadline:
@@ -78,4 +75,4 @@ class Deadline:
 
 def waiting(deadline: Deadline | None) -> AbstractContextManager[None]:
     """Surrounds a wait for a turn, which the deadline does not count."""
-    return deadline.pauses.running() if deadline else nullcontext()
+    return deadline.pauses if deadline else nullcontext()

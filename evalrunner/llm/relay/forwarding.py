@@ -108,7 +108,7 @@ class Forwarding:
         SECRETS.add_by_name(keys := wire.keys)
         try:
             if call := self._read_request():
-                with route.busy.running():
+                with route.busy:
                     await self._relay(call, keys)
             elif await wire.pass_through(self._content):
                 route.bypassed += protocols.costs_money(wire.request.method, wire.url)
@@ -177,7 +177,7 @@ class Forwarding:
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        with waiting(self._route.caller.deadline), self._route.waiting.running():
+        with waiting(self._route.caller.deadline), self._route.waiting:
             yield
 
     async def _replay(self, line: Call) -> None:
