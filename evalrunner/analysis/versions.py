@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evalrunner.analysis.results import VariantResults
 from evalrunner.apps import options_of
@@ -20,14 +21,15 @@ from evalrunner.graders import GRADING_RULES, NamedGrader, combine
 from evalrunner.graders.base import structure_in
 from evalrunner.graders.extract import AnswerOptions, OutputForm, messages_without_thinking, without_thinking
 from evalrunner.graders.grading import why_unscored
-from evalrunner.graders.outcome import File
-from evalrunner.graders.pairwise import RunBaseline
 from evalrunner.project import changed_hashes
 from evalrunner.project.user_code import command_source, function_source
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, key_of
 from evalrunner.settings import Settings
 from evalrunner.store import SECRETS, Manifest, StoredRun, digest, open_run, read_manifest
 from evalrunner.store.secrets import SecretLost
+
+if TYPE_CHECKING:
+    from evalrunner.graders.pairwise import RunBaseline
 from evalrunner.templates import template_names
 from evalrunner.user_json import json_path
 from evalrunner.wording import count, listed
@@ -289,6 +291,8 @@ class _Regrading:
                 yield _with_grades(trial, grades, is_whole=len(grades) == len(graders))
 
     def _grade(self, grader: NamedGrader, old: Grade, case: Case, row: Transcript) -> Grade:
+        from evalrunner.graders.outcome import File
+
         if grader.is_instant:
             return grader.grade_now(case, row, self.form)
         if old.error is None and (cause := self._shown_otherwise(grader, case, row)):
@@ -326,6 +330,8 @@ class _Regrading:
         return None
 
     def _read_thinking(self, grader: NamedGrader, case: Case, row: Transcript) -> bool:
+        from evalrunner.graders.pairwise import RunBaseline
+
         spec, outputs = grader.spec, [row.output]
         if "run" in spec.get("baseline", ()):
             if grader.name not in self._baselines:

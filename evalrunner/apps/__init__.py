@@ -1,23 +1,22 @@
 """The things under test. To add a kind, write an `App` and its `AppOptions`, and list those here."""
 
 from evalrunner.apps.base import App, Exchange, Task
-from evalrunner.apps.command import CommandOptions
 from evalrunner.apps.conversation import SimulatedUser, converse
-from evalrunner.apps.http import HttpOptions
-from evalrunner.apps.model import ModelOptions
 from evalrunner.apps.options import AppOptions, ModelCalls
-from evalrunner.apps.python import PythonOptions
-from evalrunner.apps.recorded import RecordedOptions
+from evalrunner.documents.type_table import TypeTable
 from evalrunner.records import Json
 
-APPS: dict[str, type[AppOptions]] = {
-    "claude": ModelOptions,
-    "openai": ModelOptions,
-    "python": PythonOptions,
-    "command": CommandOptions,
-    "http": HttpOptions,
-    "recorded": RecordedOptions,
-}
+APPS = TypeTable[AppOptions](
+    "evalrunner.apps",
+    {
+        "claude": "model:ModelOptions",
+        "openai": "model:ModelOptions",
+        "python": "python:PythonOptions",
+        "command": "command:CommandOptions",
+        "http": "http:HttpOptions",
+        "recorded": "recorded:RecordedOptions",
+    },
+)
 
 
 def options_of(app: Json) -> AppOptions:

@@ -134,6 +134,8 @@ def main() -> None:
         # Python's own ending would print secrets, and its exit code would pass for a failed gate.
         say(_unexpected(error))
         sys.exit(Exit.INCOMPLETE)
+    finally:
+        gc.freeze()  # or Python would search every object for garbage as it exits
 
 
 def _unexpected(error: BaseException) -> str:

@@ -17,7 +17,6 @@ from evalrunner.api import Interrupted, Report, RunReport, SuiteReport, show
 from evalrunner.cli.output import print_json, say
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
-from evalrunner.report.against import print_against
 from evalrunner.report.next_steps import steps_text
 from evalrunner.report.terminal import print_summary
 from evalrunner.report.text import clip, dollars, printable, seconds
@@ -146,6 +145,8 @@ def _print_suite(report: SuiteReport, *, as_json: bool) -> None:
 
 
 def print_run(report: RunReport | SuiteReport, *, as_json: bool) -> None:
+    from evalrunner.report.against import print_against
+
     if isinstance(report, SuiteReport):
         _print_suite(report, as_json=as_json)
         return

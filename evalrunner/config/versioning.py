@@ -142,8 +142,8 @@ class _Hasher:
         has_workspace = self.settings.workspace is not None
         kinds = {
             name
-            for name, kind in GRADERS.items()
-            if kind.runs_user_code and not (has_workspace and kind.runs_in_workspace)
+            for name in {spec["type"] for spec in graders} & GRADERS.keys()
+            if GRADERS[name].runs_user_code and not (has_workspace and GRADERS[name].runs_in_workspace)
         }
         programs = {repr([spec.get("function"), spec.get("run")]): spec for spec in graders if spec["type"] in kinds}
         if not programs:

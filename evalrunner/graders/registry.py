@@ -5,48 +5,37 @@ from itertools import count
 
 from evalrunner.cases.rows import quoted
 from evalrunner.documents import ConfigCursor
+from evalrunner.documents.type_table import TypeTable
 from evalrunner.errors import InputError, Problem
-from evalrunner.graders.choice import Choice
-from evalrunner.graders.fields import Fields
-from evalrunner.graders.grounded import Grounded
-from evalrunner.graders.judge import Judge
-from evalrunner.graders.label import Label
-from evalrunner.graders.maths import Math
-from evalrunner.graders.numbers import Number
 from evalrunner.graders.options import GraderOptions
-from evalrunner.graders.outcome import Cost, File, Latency, State
-from evalrunner.graders.pairwise import Pairwise
-from evalrunner.graders.programs import Command, PythonFunction
-from evalrunner.graders.retrieval import Retrieval
-from evalrunner.graders.similar import Similar
-from evalrunner.graders.structured import JsonData
-from evalrunner.graders.text import Contains, Exact, Regex
-from evalrunner.graders.tool_calls import ToolCalls
 from evalrunner.records import Json
 
-GRADERS: dict[str, type[GraderOptions]] = {
-    "exact": Exact,
-    "contains": Contains,
-    "regex": Regex,
-    "label": Label,
-    "number": Number,
-    "json": JsonData,
-    "python": PythonFunction,
-    "command": Command,
-    "judge": Judge,
-    "pairwise": Pairwise,
-    "tool_calls": ToolCalls,
-    "state": State,
-    "file": File,
-    "latency": Latency,
-    "cost": Cost,
-    "choice": Choice,
-    "math": Math,
-    "fields": Fields,
-    "similar": Similar,
-    "retrieval": Retrieval,
-    "grounded": Grounded,
-}
+GRADERS = TypeTable[GraderOptions](
+    "evalrunner.graders",
+    {
+        "exact": "text:Exact",
+        "contains": "text:Contains",
+        "regex": "text:Regex",
+        "label": "label:Label",
+        "number": "numbers:Number",
+        "json": "structured:JsonData",
+        "python": "programs:PythonFunction",
+        "command": "programs:Command",
+        "judge": "judge:Judge",
+        "pairwise": "pairwise:Pairwise",
+        "tool_calls": "tool_calls:ToolCalls",
+        "state": "outcome:State",
+        "file": "outcome:File",
+        "latency": "outcome:Latency",
+        "cost": "outcome:Cost",
+        "choice": "choice:Choice",
+        "math": "maths:Math",
+        "fields": "fields:Fields",
+        "similar": "similar:Similar",
+        "retrieval": "retrieval:Retrieval",
+        "grounded": "grounded:Grounded",
+    },
+)
 
 # Increase it when a built-in grader starts to give other verdicts. It is stored with a run but is no part of any hash,
 # since approvals and ledgers are about the cases, and analysis/versions.py can grade a stored answer again.

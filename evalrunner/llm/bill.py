@@ -1,7 +1,7 @@
 """One model call's money: what each attempt reserves, what it is billed, and the line that books it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
 
@@ -139,6 +139,10 @@ class Bill:
     @property
     def is_lowered(self) -> bool:
         return self.max_tokens < self.request.max_tokens
+
+    @property
+    def request_as_sent(self) -> Request:
+        return replace(self.request, max_tokens=self.max_tokens) if self.is_lowered else self.request
 
     def cut_off(self) -> Exception:
         """What to raise for a reply that reached a lowered `max_tokens`. Such a reply is never scored."""

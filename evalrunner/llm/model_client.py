@@ -160,12 +160,12 @@ class ModelClient:
             return {key: value for key, value in body.items() if key not in LIMIT_NAMES}
         if not bill.is_lowered:
             return body
-        shorter = self._protocol_for(bill.request).body(replace(bill.request, max_tokens=bill.max_tokens))
+        shorter = self._protocol_for(bill.request).body(bill.request_as_sent)
         return body | {key: shorter[key] for key in LIMIT_NAMES if key in shorter}
 
     async def _stream(self, call: CallState, body: Json, ticket: Ticket, lead: Lead) -> Json:
         protocol = self._protocol_for(call.request)
-        reader = protocol.reader(replace(call.request, max_tokens=call.bill.max_tokens))
+        reader = protocol.reader(call.bill.request_as_sent)
         body = body if call.request.embeds else body | {"stream": True}
 
         def on_events(events: list[Json]) -> None:

@@ -6,14 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from evalrunner.config import Eval
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Budget, Gateway, Pace, holds_batches
 from evalrunner.records import Trial
-from evalrunner.running.against import RefSide, ref_for
 from evalrunner.running.preflight import refuse_bad_baseline
 from evalrunner.running.reuse import Reusable
 from evalrunner.running.runner import Runner, open_runner
@@ -21,6 +20,9 @@ from evalrunner.running.trial import Options
 from evalrunner.store import SECRETS, StoredRun
 from evalrunner.store.calls import charged_in
 from evalrunner.wording import count
+
+if TYPE_CHECKING:
+    from evalrunner.running.against import RefSide
 
 MOST_AT_ONCE = 8  # evals. Each has its own processes and open files
 
@@ -159,7 +161,11 @@ class _Session:
         job, say = self._jobs[n], self._listener.say
         evaluation, folder, options, limits = job.evaluation, job.folder, job.options, job.evaluation.settings.limits
         refuse_bad_baseline(evaluation)
-        ref = None if options.against is None else ref_for(evaluation, options.against)
+        ref = None
+        if options.against is not None:
+            from evalrunner.running import against
+
+            ref = against.ref_for(evaluation, options.against)
         batch = options.batch or holds_batches(folder)  # what was submitted is paid for, so it must be picked up
         is_all = len(self._jobs) == 1 and limits.budget_usd == self._budget.limit
         budget = self._budget if is_all else self._budget.share(limits.budget_usd)
@@ -174,7 +180,7 @@ class _Session:
             runner.shares_budget = len(self._jobs) > 1 and self._budget.limit is not None
             budget.charge(charged_in(folder))  # the budget is for the whole run, however often it is resumed
             if ref:
-                side = RefSide(ref, runner, options, say, evals=len(self._jobs) if runner.shares_budget else 1)
+                side = against.RefSide(ref, runner, options, say, evals=len(self._jobs) if runner.shares_budget else 1)
                 runner.shares_budget |= budget.limit is not None
                 self._refs[n] = await stack.enter_async_context(side.opened(self._pace))
             await self._opened.reach(n)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from evalrunner.analysis.spending import shares_of
 from evalrunner.apps import Exchange, SimulatedUser, Task, converse, options_of
@@ -19,12 +19,14 @@ from evalrunner.errors import AppCrashed, AppError
 from evalrunner.graders.grading import Graders, Grading, combine, second_opinion, why_unscored
 from evalrunner.llm import Account, Caller, Deadline, Gateway, Payments
 from evalrunner.process import ProcessError, Spares, Workers, open_workspace, shortened
-from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
 from evalrunner.running.files import private_paths, roots_of
 from evalrunner.settings import Settings
 from evalrunner.store import digest, keep_attachment
 from evalrunner.templates import TemplateError
+
+if TYPE_CHECKING:
+    from evalrunner.project.isolation import IsolatedCopy
 
 LARGEST_TRACE = 16 * 2**20
 BATCH_DEADLINE_S = 7 * 24 * 3600  # a batch may take a day, and an expired call is sent again
@@ -217,7 +219,7 @@ class Options:
     extra_env: Mapping[str, str] = field(default_factory=dict)  # for the user's processes
     private: frozenset[Path] = frozenset()  # more paths that a sandbox must hide
     ray: str | None = None  # a cluster's address
-    isolated: IsolatedCopy | None = None  # the eval is inside this copy of its project, which is what a cluster gets
+    isolated: "IsolatedCopy | None" = None  # the eval is inside this copy of its project, which a cluster gets
     spares: Spares | None = None  # Python workers that were started ahead
 
     @property

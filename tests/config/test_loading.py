@@ -241,6 +241,7 @@ def test_a_plain_eval_loads_without_the_heavy_libraries(write_eval):
 
     assert "yaml" in loaded
     assert not {"jinja2", "jsonschema", "python_calamine", "PIL", "dotenv"} & set(loaded)
+    assert not {"evalrunner.apps.http", "evalrunner.graders.judge", "evalrunner.graders.maths"} & set(loaded)
 
 
 def test_a_tag_or_label_typed_two_ways_is_one(write, load):
