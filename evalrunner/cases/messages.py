@@ -94,7 +94,7 @@ def read_turns(message: Json) -> list[Turn]:
         blocks, content = _with_tagged_calls(content), None
     else:
         blocks = read_content(content or message.get("refusal") or content)
-    if role == "assistant" and (beside := _calls_beside(message, blocks)):
+    if role == "assistant" and message.keys() != {"role", "content"} and (beside := _calls_beside(message, blocks)):
         # An old UI message of Vercel's holds its calls, their results and the text that followed them.
         blocks = [*beside, *blocks] if "toolInvocations" in message else [*blocks, *beside]
     if not blocks or (len(blocks) == 1 and blocks[0].keys() == {"type", "text"} and not isinstance(content, list)):

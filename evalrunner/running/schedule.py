@@ -177,8 +177,8 @@ class Scheduler:
             self._in_flight[queue] -= 1
             if self._is_holding_back:
                 break
-            if not len(self._queues.get(queue, ())) % 64:
-                await asyncio.sleep(0)  # trials that never wait must still let progress and Ctrl-C through
+            # Replies that have arrived are stored first. Trials that never wait also let progress and Ctrl-C through.
+            await asyncio.sleep(0)
         self._workers -= 1
         if self._reviewing and not self._queues:
             self._reviewing.cancel()
