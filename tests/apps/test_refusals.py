@@ -7,7 +7,7 @@ CODE = """
 
     def book(time, state): ...
     def answer(input, client): ...
-    def grade(output, answer): ...
+    def grade(output, reply): ...
 
     def with_client(function):
         @functools.wraps(function)
@@ -43,7 +43,7 @@ MISTAKES = {
     "takes `state`": {"app": booking("time")["app"]},
     "no database": booking("time", function="broken.py:book"),
     "needs `client`": {"app": {"type": "python", "function": "code_.py:answer"}},
-    "needs `answer`": graded_by("python", function="code_.py:grade"),
+    "needs `reply`": graded_by("python", function="code_.py:grade"),
     "no tool of the app can change": {"state": {}} | graded_by("state"),
     "reports no end state": {"app": CAT, "state": {}} | graded_by("state"),
     "reports no cost": {"app": CAT | {"relay": False}} | graded_by("cost", max_usd=1),

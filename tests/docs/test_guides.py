@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,12 @@ def project(write, write_eval, evalrunner, api):
             if not Path(folder).exists() and f"--out {folder}" not in " ".join(words):
                 sources = {"reports/both": "both.yaml", "reports/my-eval/RUN": "my-eval/eval.yaml"}
                 evalrunner("run", sources.get(folder, "eval.yaml"), "--out", folder)
+        if "--against" in words:
+            commit = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "Add the eval"]
+            for arguments in (["init", "-qb", "main"], ["add", "."], commit):
+                subprocess.run(["git", *arguments], check=True)
+        if words[:2] == ["run", "evals"]:
+            write_eval(cases, "evals/support/eval.yaml")
         if words[0] == "calibrate" and len(words) == 2:
             write("given.jsonl", [row | {"label": "pass"} for row in lines(f"{words[1]}/results.jsonl")])
             evalrunner("review", words[1], "--import", "given.jsonl")

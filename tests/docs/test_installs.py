@@ -19,8 +19,7 @@ from tests.fake_api import fitting_reply
 
 INSTALLING = {name: value for name, value in os.environ.items() if name not in ("UV_NO_SYNC", "VIRTUAL_ENV")}
 EXAMPLES = "|".join(path.name for path in (ROOT / "evals").iterdir() if path.is_dir())
-NEEDS_A_SERVER = "local.yaml"  # on port 8080, which is not a test's to take; it is only checked
-HAS_OWN_LIBRARIES = ("support-agent", "embedding-router")  # test_examples.py checks them
+NEEDS_A_SERVER = "local.yaml"  # on port 8080, which is not a test's to take
 CLAUDE = """#!/bin/sh\necho '{"type": "result", "subtype": "success", "result": "Done.", "total_cost_usd": 0.001}'\n"""
 
 
@@ -34,11 +33,6 @@ def documented_commands():
             if re.search(rf"evals/({EXAMPLES})/", "\n".join(lines)):
                 found |= dict.fromkeys(line.partition("  #")[0].strip() for line in lines if line.strip())
     return [command for command in found if NEEDS_A_SERVER not in command]
-
-
-def configs():
-    paths = (path for path in sorted(Path("evals").glob("*/*.yaml")) if path.parent.name not in HAS_OWN_LIBRARIES)
-    return [path for path in paths if re.search(rb"(?m)^(app|eval):", path.read_bytes())]
 
 
 def shell(command, env=None):
@@ -82,10 +76,10 @@ def test_the_examples_run_where_they_are(as_typed, api, tmp_path):
     skill = Path("evals/skill-trigger/eval.yaml")
     shown = f"\nworkspace:\n  read_only: [{json.dumps(str(tmp_path / 'bin'))}]\n"
     skill.write_text(skill.read_text(encoding="utf-8").replace("\nworkspace:\n", shown), encoding="utf-8")
-    commands = documented_commands()
-    unnamed = [f"evalrunner check {path}" for path in configs() if not any(str(path) in line for line in commands)]
+    # test_examples.py checks every example, and a run makes the same checks first.
+    commands = [command for command in documented_commands() if "evalrunner check " not in command]
 
-    outcomes = [shell(as_typed(command)) for command in [*unnamed, *commands]]
+    outcomes = [shell(as_typed(command)) for command in commands]
 
     # Exit code 1 is a gate's verdict on the fake model's answers.
     failures = [printed for code, printed in outcomes if code not in (0, 1) or "Traceback" in printed]

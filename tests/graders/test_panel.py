@@ -35,7 +35,7 @@ def test_a_cases_graders_add_to_the_evals_by_weight(run):
 
 def test_every_unusable_grader_is_reported_before_the_app_is_called(run, api, write):
     write("broken.py", "import no_such_module")
-    write("misnamed.py", "def grade(answer, expected): ...")
+    write("misnamed.py", "def grade(reply, expected): ...")
     result = run(
         {"a": "many", "b": "many"},
         {"type": "number"},
