@@ -37,14 +37,19 @@ def text_of(kind, size, pool, seed):
 
 
 class Project:
-    def __init__(self, program, folder, cases, function, grader="contains"):
+    def __init__(self, program, folder, cases, function, **grader):
         self.program, self.folder = program, folder
         folder.mkdir(parents=True)
         with (folder / "cases.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(case, ensure_ascii=False) + "\n" for case in cases)
         (folder / "app.py").write_text(APP, encoding="utf-8")
         app = {"type": "python", "function": f"app.py:{function}", "watch": []} if function else {"type": "recorded"}
-        config = {"name": "large", "cases": [{"file": "cases.jsonl"}], "app": app, "graders": [{"type": grader}]}
+        config = {
+            "name": "large",
+            "cases": [{"file": "cases.jsonl"}],
+            "app": app,
+            "graders": [{"type": "contains"} | grader],
+        }
         write_json(folder / "eval.yaml", config)
 
     def time(self, *command):
@@ -59,7 +64,7 @@ def show(name, timing, note=""):
 
 
 def finished_run(program, folder):
-    project = Project(program, folder, make_cases(10_000), "short", "label")
+    project = Project(program, folder, make_cases(10_000), "short", type="label")
     show("run, 10,000 cases", run := project.time(*RUN))
     for name, command in {"report": ("report", "out"), "resume, nothing left": RUN}.items():
         show(name, timing := project.time(*command), f"{timing.cpu_s / run.cpu_s:.0%} of the run")
@@ -69,7 +74,7 @@ def long_answers(program, folder, answers=20):
     pool, cases = make_cases(5000), [{"input": f"a{n}", "expected": "card"} for n in range(answers)]
     start_up = Project(program, folder / "short", cases, "short").time(*RUN).cpu_s
     for kind in KINDS:
-        project = Project(program, folder / kind, cases, "long")
+        project = Project(program, folder / kind, cases, "long", **{"extract": "$.answer"} if kind == "JSON" else {})
         for n in range(answers):
             (project.folder / f"a{n}.txt").write_text(text_of(kind, MB, pool, n), encoding="utf-8")
         timing = project.time(*RUN)
@@ -86,7 +91,7 @@ def large_file(program, folder, count=2000):
 
 
 def comparison(program, folder):
-    project = Project(program, folder, make_cases(100_000), None, "label")
+    project = Project(program, folder, make_cases(100_000), None, type="label")
     show("run, 100,000 recorded cases", project.time(*RUN))
     project.time("run", "eval.yaml", "--out", "again")
     show("compare, 100,000 cases", project.time("compare", "out", "again"))

@@ -267,14 +267,20 @@ def _near_copies(cases: Sequence[Case], view: AppView) -> list[list[Case]]:
     A part that several cases have word for word, such as a document or the start of a conversation, would outweigh
     the rest. So it must be the same in near copies, and only the other parts are measured for likeness.
     """
-    parts = list(map(view.parts, cases))
-    uses = Counter(chain.from_iterable(map(set, parts)))
-    texts = ["\n".join(part for part in own if uses[part] == 1) for own in parts]
+    uses = Counter(chain.from_iterable(set(map(hash, view.parts(case))) for case in cases))  # hashes save memory
+
+    def own_and_common(case: Case) -> tuple[str, tuple[int, ...]]:
+        parts = view.parts(case)
+        own = "\n".join(part for part in parts if uses[hash(part)] == 1)
+        return own, tuple(hashed for hashed in map(hash, parts) if uses[hashed] > 1)
+
     groups = defaultdict(list)
-    for number, group in enumerate(near_duplicate_groups(texts)):
-        for index in (index for index in group if texts[index]):
-            case, figures = cases[index], tuple(re.findall(r"\d+", texts[index]))
-            common = tuple(part for part in parts[index] if uses[part] > 1)
+    for number, group in enumerate(near_duplicate_groups(own for own, _ in map(own_and_common, cases))):
+        for case in (cases[index] for index in group):
+            own, common = own_and_common(case)
+            if not own:
+                continue
+            figures = tuple(re.findall(r"\d+", own))
             unseen = "" if view.is_known else as_text(view.unseen(case))
             groups[number, figures, common, as_text(case.expected), _context(case), unseen].append(case)
     copies = [group for group in groups.values() if len(group) > 1]

@@ -30,6 +30,7 @@ from evalrunner.stats import (
     score_interval,
     worst_predictions,
 )
+from evalrunner.store.runs import one_copy
 
 Unscored = Literal["left_out", "worst", "best"]
 
@@ -157,7 +158,7 @@ class Measurements:
             for case_id, grade in zip(*self.by_grader.get(grader, ([], [])), strict=True):
                 if (detail := grade.detail) and "predicted" in detail:
                     pair = detail["expected"], None if detail["predicted"] == OTHER else detail["predicted"]
-                    cases[case_id] = (*cases.get(case_id, ()), pair)
+                    cases[case_id] = one_copy((*cases.get(case_id, ()), pair))
                 elif grade.score is not None:
                     cases[case_id] = (*cases.get(case_id, ()), (self.catalog.expected_label(case_id, grader), None))
             return cases

@@ -29,6 +29,7 @@ from evalrunner.stats import (
     score_interval,
 )
 from evalrunner.store import SECRETS, StoredRun, open_run
+from evalrunner.store.runs import one_copy
 from evalrunner.wording import count, percentage
 
 
@@ -183,7 +184,7 @@ def case_result(case: Case, planned: Sequence[Trial | None]) -> CaseResult:
         if trial.score is not None:
             scores.append(trial.score)
             passed += bool(trial.passed)
-    return CaseResult(case, len(planned), tuple(trials), tuple(scores), passed)
+    return CaseResult(case, len(planned), tuple(trials), one_copy(tuple(scores)), passed)
 
 
 def estimate(case_means: Sequence[float]) -> Json:

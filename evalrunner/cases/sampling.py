@@ -4,8 +4,9 @@ import hashlib
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, combinations
+from sys import intern
 
 from evalrunner.records import Case
 
@@ -46,11 +47,15 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces:
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}+*/=<>^%]")
 
 
-def near_duplicate_groups(texts: Sequence[str]) -> list[list[int]]:
+def near_duplicate_groups(texts: Iterable[str]) -> list[list[int]]:
     """Groups of two or more indexes whose texts share most of their words, whatever the case and punctuation."""
-    same_words: dict[str, list[int]] = defaultdict(list)
+    same_words: dict[int, list[int]] = defaultdict(list)  # by a hash, since the words would be a copy of every text
+    distinct_words = []
     for index, text in enumerate(texts):
-        same_words[" ".join(_WORD.findall(text.casefold())) or text].append(index)
+        words = _WORD.findall(text.casefold())
+        if (key := hash(" ".join(words) or text)) not in same_words:
+            distinct_words.append(tuple(map(intern, set(words or text.split()))))
+        same_words[key].append(index)
     members = list(same_words.values())
     parents = list(range(len(members)))
 
@@ -60,7 +65,7 @@ def near_duplicate_groups(texts: Sequence[str]) -> list[list[int]]:
             n = parents[n]
         return n
 
-    for first, second in _similar_pairs(_numbered_words(list(same_words))):
+    for first, second in _similar_pairs(_numbered_words(distinct_words)):
         parents[root(second)] = root(first)
     groups: dict[int, list[int]] = defaultdict(list)
     for n, indexes in enumerate(members):
@@ -68,17 +73,17 @@ def near_duplicate_groups(texts: Sequence[str]) -> list[list[int]]:
     return sorted(sorted(group) for group in groups.values() if len(group) > 1)
 
 
-def _numbered_words(texts: list[str]) -> list[tuple[int, list[int]]]:
+def _numbered_words(texts: list[tuple[str, ...]]) -> list[tuple[int, list[int]]]:
     """For each text, its number of distinct words, and those that another text has too, rarest first.
 
     Words that most texts have are left out, or cases made from one template would all be alike.
     """
-    counts = Counter(chain.from_iterable(dict.fromkeys(text.split()) for text in texts))
+    counts = Counter(chain.from_iterable(texts))
     most = len(texts) // 2 if len(texts) >= FEWEST_FOR_BOILERPLATE else len(texts)
     boilerplate = {word for word, count in counts.items() if count > most}
     shared = sorted((count, word) for word, count in counts.items() if 1 < count <= most)
     ranks = {word: rank for rank, (_, word) in enumerate(shared)}
-    word_sets = (set(text.split()) - boilerplate for text in texts)
+    word_sets = (set(words) - boilerplate for words in texts)
     return [(len(words), sorted([ranks[word] for word in words if word in ranks])) for words in word_sets]
 
 

@@ -23,6 +23,7 @@ from evalrunner.report.text import fragment, html
 from evalrunner.report.transcript import RenderContext
 from evalrunner.store import SECRETS, StoredRun, repeats_of, write_file
 from evalrunner.store.files import encode_exactly, reading
+from evalrunner.store.runs import one_copy
 
 PAGE = 50  # rows at a time
 PLAIN_SIZE = 400_000  # characters of cases that are there without JavaScript
@@ -95,7 +96,7 @@ class Grid:
         gap = round(max(means) - min(means), 6) if len(means) > 1 else 0
         for kind in found | {"disagree"} if gap else found:
             kinds[kind].append(case.id)
-        return _GridRow(case, position, sum(scores) / len(scores), gap, cost, latency)
+        return _GridRow(case, position, one_copy(sum(scores) / len(scores)), gap, one_copy(cost), latency)
 
     def plain(self) -> list[tuple[Markup, Markup]]:
         """The row and the view of each of the first cases."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from sys import intern
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -21,7 +21,8 @@ from evalrunner.wording import listed
 
 FORMAT = 1
 MANIFEST, CASES, TRANSCRIPTS, RESULTS = "run.json", "cases.jsonl", "transcripts.jsonl", "results.jsonl"
-_SHARED_GRADES = 10_000  # the different ones that are kept at hand, for later trials to share
+_SHARED_VALUES = 10_000  # the different ones that are kept at hand, for later rows to share
+_REPEATED_IN_TRIALS = ("variant", "model", "stop_reason", "score", "judge_cost_usd", "user_cost_usd")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,13 +154,27 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+@lru_cache(_SHARED_VALUES, typed=True)
+def one_copy(value: Any) -> Any:
+    """An equal value that is in memory already, or else this one. A large run repeats a few values many times."""
+    return value
+
+
+def _compact(row: Case | Trial, lists: Iterable[str], repeated: Iterable[str] = ()) -> None:
+    """For a row that was just decoded. Its empty lists and repeated values would take a third of its memory."""
+    for name in lists:
+        if not getattr(row, name):
+            object.__setattr__(row, name, ())
+    for name in repeated:
+        object.__setattr__(row, name, one_copy(getattr(row, name)))
+
+
 def read_trials(folder: Path) -> dict[Key, Trial]:
-    """The last result of each trial, in the order in which they first ended. What is equal is held only once."""
-    trials, grades_in = {}, lru_cache(_SHARED_GRADES)(msgspec.json.Decoder(Sequence[Grade]).decode)
+    """The last result of each trial, in the order in which they first ended. Equal grades are held only once."""
+    trials, grades_in = {}, lru_cache(_SHARED_VALUES)(msgspec.json.Decoder(Sequence[Grade]).decode)
     for _, trial in read_lines(folder / RESULTS, Trial):
-        trial.variant, trial.case_id = intern(trial.variant), intern(trial.case_id)
-        trial.model, trial.stop_reason = (text and intern(text) for text in (trial.model, trial.stop_reason))
-        trial.grades = grades_in(msgspec.json.encode(trial.grades))
+        trial.case_id, trial.grades = intern(trial.case_id), grades_in(msgspec.json.encode(trial.grades))
+        _compact(trial, ("second_grades", "shares"), _REPEATED_IN_TRIALS)
         trials[key_of(trial)] = trial
     return trials
 
@@ -171,6 +186,7 @@ def _read_cases(folder: Path, known: Mapping[str, Case]) -> Iterator[Case]:
             yield same
         else:
             intern(case.id)  # for its trials to share
+            _compact(case, ("tags", "graders", "rubric", "turns", "attachments", "recordings"))
             yield case
 
 
