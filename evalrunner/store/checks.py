@@ -129,13 +129,10 @@ def _check_score(score: float | None) -> None:
 
 def _check_messages(messages: Sequence[Json]) -> None:
     for message in messages:
-        match message:
-            case {"role": str(), "content": str()}:
-                pass
-            case {"role": str(), "content": list(blocks)} if all(map(_is_block, blocks)):
-                pass
-            case _:
-                raise ValueError("a message needs a `role`, and text or a list of typed blocks as its `content`")
+        content = message.get("content")
+        has_content = isinstance(content, str) or (isinstance(content, list) and all(map(_is_block, content)))
+        if not (has_content and isinstance(message.get("role"), str)):
+            raise ValueError("a message needs a `role`, and text or a list of typed blocks as its `content`")
 
 
 def _is_block(block: Any) -> bool:

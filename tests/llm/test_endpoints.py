@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from evalrunner.errors import FatalError, InputError
@@ -201,6 +202,15 @@ def test_no_request_describes_this_machine(api, ask, question, provider):
 
     sent = {name.lower() for name in api.headers[0]}
     assert "user-agent" in sent and sent.isdisjoint({"x-stainless-os", "x-stainless-arch", "x-stainless-runtime"})
+
+
+def test_each_call_has_its_own_body_and_offers_only_what_httpx_can_unpack(api, ask_all, question, provider):
+    """It rests on the SDKs' `FinalRequestOptions`, which they do not export, and on their use of `build_request`."""
+    api.reply = lambda body: body["messages"][-1]["content"]
+    requests = [question(text, provider) for text in ("one", "two")]
+
+    assert [completion.text for completion in ask_all(requests)] == ["one", "two"]
+    assert {headers["Accept-Encoding"] for headers in api.headers} == {httpx2.AsyncClient().headers["Accept-Encoding"]}
 
 
 def test_the_sdk_still_says_whether_it_fetches_its_own_tokens(api):
