@@ -214,12 +214,13 @@ class RefSide:
         try:
             if budget.limit is not None and not self._options.retry_crashed:  # each turn would retry them again
                 budget.limit = budget.spent + self._today.meter.budget.left / 2 / self._evals
+                runner.shares_budget = False  # its half may buy second opinions, which today's side then replays
                 with suppress(BudgetReached):
                     await runner.run(on_trial=on_trial)
                     return True
                 if len(runner.pending()) < pending:
                     return False
-                budget.limit = inf  # not one trial fits into its half
+                budget.limit, runner.shares_budget = inf, True  # not one trial fits into its half
             await runner.run(on_trial=on_trial)
         except BaseException as error:
             if isinstance(error, BudgetReached):  # today's side may have trials that cost nothing
