@@ -234,7 +234,7 @@ def _from_earlier(
     """The reply to this very request, from an earlier try of the trial or from an earlier run."""
     if (call := account.replies.take(payer, request_hash)) and (completion := replayed(call)):
         return completion
-    if not (account.key and (earlier := account.meter.earlier) and earlier.with_own):
+    if not (account.key and (earlier := account.meter.earlier) and payer[0] in earlier.own_roles):
         return None
 
     def booked(call: Call) -> Completion | None:

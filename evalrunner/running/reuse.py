@@ -34,7 +34,7 @@ from evalrunner.store import (
     read_lines,
     read_manifest,
 )
-from evalrunner.store.calls import Call
+from evalrunner.store.calls import Call, Role
 from evalrunner.store.files import writing
 from evalrunner.store.runs import CASES
 from evalrunner.wording import count, listed
@@ -46,16 +46,16 @@ _GRADED = ("output", "messages", "state", "changes")
 
 
 def earlier_calls(
-    sources: Sequence[Path], evaluation: Eval, skipped: Collection[Key] = (), *, with_own: bool = False
+    sources: Sequence[Path], evaluation: Eval, skipped: Collection[Key] = (), own_roles: Collection[Role] = ()
 ) -> "EarlierCalls | None":
     """The calls of the runs in `sources`, if this eval could make them again."""
-    if not with_own and not any(options_of(variant.app).is_local_program for variant in evaluation.variants):
+    if not own_roles and not any(options_of(variant.app).is_local_program for variant in evaluation.variants):
         return None
     from evalrunner.llm.relay import replay
 
     # A regraded copy has the answers, but the app's calls stay in the run that made them.
     folders = [folder for source in sources for folder in _with_originals(source)]
-    return replay.EarlierCalls(folders, skipped, with_own=with_own)
+    return replay.EarlierCalls(folders, own_roles, skipped)
 
 
 def _with_originals(source: Path) -> Iterable[Path]:
@@ -63,6 +63,11 @@ def _with_originals(source: Path) -> Iterable[Path]:
         return lineage(open_run(source)).values()
     except InputError:
         return [source]
+
+
+def _roles_that_run_again(evaluation: Eval) -> Collection[Role]:
+    """The simulated user is replayed too: if it said something new, no later call of the app would be the same."""
+    return ("app", "user") if any(options_of(variant.app).runs_user_code for variant in evaluation.variants) else ()
 
 
 class Reusable:
@@ -78,14 +83,15 @@ class Reusable:
         retry_crashed: bool,
         with_own: bool,
     ) -> None:
-        """The first source is preferred. `with_own` also replays the gateway's own calls, such as the judges'.
+        """The first source is preferred. `with_own` also replays the judges' calls, and those of apps with no code.
 
         `code_change` is a reason to run the user's code again, whatever its `watch` says.
         """
         self.run, self._evaluation, self._identities = open_run(sources[0]), evaluation, identities
         self._older_sources, self._retry_crashed, self._with_own = sources[1:], retry_crashed, with_own
         skipped = {key for key, trial in self.run.trials.items() if trial.crashed and retry_crashed}
-        self.calls = earlier_calls(sources, evaluation, skipped, with_own=with_own)  # for what must run again
+        own_roles: Collection[Role] = ("app", "user", "judge") if with_own else _roles_that_run_again(evaluation)
+        self.calls = earlier_calls(sources, evaluation, skipped, own_roles)  # for what must run again
         self._origins: dict[Key, tuple[EarlierCalls | None, Key]] = {}  # of each answer that it gave
         self._cases = {case.id: case for case in evaluation.cases}
         self._never = {variant.id: _why_never(variant.app, code_change) for variant in evaluation.variants}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.fake_api import last_user_text
+from tests.fake_api import last_user_text, tool_call
 from tests.reading import everything_in, results, summary, transcripts
 
 CASES = {"apple": "ok"}
@@ -383,3 +383,20 @@ def test_code_with_no_watch_runs_again(write, write_eval, run, monkeypatch):
 
     assert results("again")["apple"]["passed"] is False
     assert "reused 0 of 1 answer" in said and "has no `watch`" in said
+
+
+def test_tools_with_no_watch_run_again_and_the_conversation_around_them_is_replayed(write, write_eval, run, api):
+    write("tools.py", "def look(): return open('seen.txt').read()")
+    write("seen.txt", "a tree")
+    tool = {"name": "look", "description": "Looks.", "input_schema": {"type": "object"}, "function": "tools.py:look"}
+    user = {"model": "claude-sonnet-5-6", "goal": "Ask what there is."}
+    write_eval(CASES, app={"type": "claude", "tools": [tool]}, user=user)
+    api.script({"apple": "Hello.", "Hello.": "What is there?", "What is there?": tool_call("look"), "ok": "[END]"})
+    run()
+    write("seen.txt", "a house")
+    api.requests.clear()
+
+    said = run("--reuse", "out", out="again").stderr
+
+    assert "replayed 4 of 5 model calls" in said
+    assert list(map(last_user_text, api.requests)) == ["a house"]

@@ -10,7 +10,7 @@ import msgspec
 
 from evalrunner.records import Key
 from evalrunner.store import read_lines
-from evalrunner.store.calls import CALLS, Call, Payer
+from evalrunner.store.calls import CALLS, Call, Payer, Role
 from evalrunner.store.files import reading
 from evalrunner.wording import count
 
@@ -26,19 +26,19 @@ class _Place(NamedTuple):
 class EarlierCalls:
     """It holds only where each reply is. It keeps count of why a call was not replayed."""
 
-    def __init__(self, folders: Sequence[Path], skipped: Collection[Key] = (), *, with_own: bool = False) -> None:
+    def __init__(self, folders: Sequence[Path], own_roles: Collection[Role], skipped: Collection[Key] = ()) -> None:
         """The first folder is preferred. `skipped` are the trials that are to be asked afresh.
 
-        Relayed calls always count. `with_own` adds the gateway's: of a model app, the simulated user and the judges.
+        Relayed calls always count. The gateway's own count if they are of `own_roles`.
         """
         self._path, self._older_folders, self._skipped = folders[0] / CALLS, folders[1:], skipped
-        self.with_own = with_own
+        self.own_roles = own_roles
         self._trials: dict[tuple[str, int], dict[str, list[_Place]]] = defaultdict(dict)  # and then by variant
         self._used: set[tuple[str, int]] = set()  # offsets, with the variant that took each
         self._replayed, self._saved_usd, self._reasons = 0, 0.0, Counter[str]()
         restarted, relayed = set[Key](), set[Key]()
         for offset, call in read_lines(self._path, Call):
-            if not (key := call.key) or not (call.restart or call.relayed or (with_own and call.request)):
+            if not (key := call.key) or not (call.restart or call.relayed or (call.role in own_roles and call.request)):
                 continue
             places = self._trials[key[1:]].setdefault(key[0], [])
             if call.restart and call.role == "app" and key in relayed:
@@ -55,7 +55,7 @@ class EarlierCalls:
     @cached_property
     def _older(self) -> "EarlierCalls | None":
         """They are read only when a call is missing here."""
-        return EarlierCalls(self._older_folders, with_own=self.with_own) if self._older_folders else None
+        return EarlierCalls(self._older_folders, self.own_roles) if self._older_folders else None
 
     def take(
         self, key: Key, payer: Payer, request: str, restored: Callable[[Call], T | None], *, is_afresh: bool
@@ -81,7 +81,7 @@ class EarlierCalls:
         if self._older and isinstance(found := self._older._next(key, payer, request), Call):
             return found
         if not places:
-            return f"the earlier run has no {'such' if self.with_own else 'relayed'} call for this case and repeat"
+            return "the earlier run has no such call for this case and repeat"
         return "the earlier call failed or was cut off" if same else "the request has changed, or its address"
 
     def already_took(self, call: Call) -> None:
