@@ -143,9 +143,10 @@ class Graders:
     def run_user_code(self, case: Case) -> bool:
         return any(grader.options.runs_user_code for grader in self._graders_of(case))
 
-    def may_vary(self, case: Case) -> bool:
-        """Whether grading a trial of this case again could give another verdict."""
-        return any(grader.options.may_vary for grader in self._graders_of(case))
+    def owe_second_opinions(self, case: Case, given: Sequence[Grade]) -> bool:
+        """Whether a grader that could change its verdict is missing from the second opinions that were `given`."""
+        names = {grade.grader for grade in given}
+        return any(grader.options.may_vary and grader.name not in names for grader in self._graders_of(case))
 
     def grade_now(self, case: Case, transcript: Transcript) -> list[Grade]:
         """For a case that `is_instant`."""
@@ -156,10 +157,11 @@ class Graders:
         """Fills in `grading`. Its graders run side by side, so that a trial's judges share a batch."""
         graders = self._graders_of(grading.case)
         first = [self._add(grader, grading, account) for grader in graders if grader.name not in grading.grades]
-        again = [grader for grader in graders if grader.options.may_vary] if grading.twice else []
+        varying = [grader for grader in graders if grader.options.may_vary]
+        again = [grader for grader in varying if grading.twice and grader.name not in grading.second]
         await all_to_their_end([*first, *(self._add_second(grader, grading, account) for grader in again)])
         grading.grades = {grader.name: grading.grades[grader.name] for grader in graders}
-        grading.second = {grader.name: grading.second[grader.name] for grader in again if grader.name in grading.second}
+        grading.second = {each.name: grading.second[each.name] for each in varying if each.name in grading.second}
 
     async def _add(self, grader: NamedGrader, grading: Grading, account: Payments) -> None:
         job = Job(self._context, grading.case, grading.transcript, grader.name, Caller(account, "judge", grader.name))

@@ -188,10 +188,11 @@ class Runner:
     async def buy_second_opinions(self) -> None:
         """Those that had to wait, from what the budget has left."""
         ended = (self.trials[key] for key in sorted(self._sample & self.trials.keys()))
-        lacking = [key_of(t) for t in ended if t.status == "graded" and not t.crashed and not t.second_grades]
+        scored = (trial for trial in ended if trial.status == "graded" and not trial.crashed)
+        owed = [key_of(t) for t in scored if self.graders.owe_second_opinions(self._cases[t.case_id], t.second_grades)]
         self._before, self._on_trial = self.stored(), None
         with suppress(BudgetReached):
-            await self._run_all([key for key in lacking if self.graders.may_vary(self._cases[key[1]])])
+            await self._run_all(owed)
 
     def _mark_retries(self, pending: list[Key]) -> None:
         """Records the retries before any starts. They can raise the score, so a kill must not lose the record."""
@@ -295,7 +296,7 @@ class Runner:
         """`earlier` is the result of another try at grading this transcript. Its good grades are kept."""
         grades = {grade.grader: grade for grade in earlier.grades if grade.error is None} if earlier else {}
         second = {grade.grader: grade for grade in earlier.second_grades} if earlier else {}
-        twice = key_of(transcript) in self._sample and not second
+        twice = key_of(transcript) in self._sample and self.graders.owe_second_opinions(case, list(second.values()))
         twice = twice and (self._is_finished(earlier) or self._has_money_to_spare())
         return Grading(case, transcript, grades, twice, second)
 

@@ -1,6 +1,8 @@
 """A budget buys whole trials, every call is journalled, and no finished call is paid for twice."""
 
 import json
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -78,6 +80,17 @@ def test_second_opinions_get_only_what_a_budget_has_left(write_eval, run, api):
         assert run().exit_code == 0
         assert sum(len(row["second_grades"]) for row in results().values()) == second_opinions
         assert cost_of(results().values()) == pytest.approx((10 + second_opinions) / 100) == len(api.requests) / 100
+
+
+def test_a_second_opinion_that_the_budget_refused_is_bought_later_beside_a_free_one(write_eval, run, api):
+    api.reply = lambda body: replace(a_cent_a_call(body), usage=CENT | {"input_tokens": 0})
+    graders = [*JUDGED["graders"], {"type": "command", "run": [sys.executable, "-Sc", ""]}]
+    prices = PRICES | {JUDGE: {"input": 10, "output": 10}}  # a call costs a cent, but must set aside more
+    for budget, second_opinions in (0.0305, ["command"]), (1, ["judge", "command"]):
+        write_eval(cases(1), prices=prices, limits={"budget_usd": budget}, graders=graders)
+
+        assert run().exit_code == 0
+        assert [grade["grader"] for row in results().values() for grade in row["second_grades"]] == second_opinions
 
 
 def test_an_ample_budget_changes_no_request_and_no_line(write_eval, run, api):
