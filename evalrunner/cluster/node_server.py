@@ -12,7 +12,7 @@ from pathlib import Path
 
 from evalrunner.cluster.channel import Channel, Message, RemoteAccount, RemoteGateway
 from evalrunner.cluster.project_copy import imported_from
-from evalrunner.config import Eval, stored_settings
+from evalrunner.config import Eval, stored_settings, stored_variants
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.graders.grading import Grading
 from evalrunner.llm import Gateway
@@ -36,6 +36,7 @@ class RunSpec:
     """Its paths are the driver's."""
 
     evaluation: Eval  # with only the variants that nodes answer for
+    only_graded: list[Variant]  # the others, which the driver answers for
     private: frozenset[Path]
     import_path: list[str]
     extra_env: Mapping[str, str]
@@ -86,7 +87,9 @@ def make_run_spec(
     secrets = {name: value for name, value in values if SECRETS.hide_known(value) != value}
     isolated = (options.isolated.copy.folder, options.isolated.borrowing) if options.isolated else None
     extra_env = dict(options.extra_env)
-    return RunSpec(sent, private, import_path, extra_env, secrets, llm.budget.limit, llm.batching, isolated)
+    on_nodes = {variant.id for variant in variants}
+    others = [variant for variant in stored_variants(evaluation) if variant.id not in on_nodes]
+    return RunSpec(sent, others, private, import_path, extra_env, secrets, llm.budget.limit, llm.batching, isolated)
 
 
 def _with_values(variant: Variant, folder: Path) -> Variant:
@@ -166,7 +169,8 @@ class _NodeRun:
         SECRETS.add(spec.secrets)
         await self._resources.enter_async_context(llm)
         try:
-            self._local = await self._resources.enter_async_context(open_executor(evaluation, run_folder, llm, options))
+            executor = open_executor(evaluation, run_folder, llm, options, spec.only_graded)
+            self._local = await self._resources.enter_async_context(executor)
             await preflight(evaluation, self._local)
         except InputError as error:
             raise self._copy.error_in_users_terms(error) from error

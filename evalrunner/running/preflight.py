@@ -48,7 +48,7 @@ async def preflight(evaluation: Eval, local: LocalExecutor) -> None:
             problems += error.problems
     for variant in (variant for variant in evaluation.variants if variant.id in local.apps):
         problems += [replace(found, place=place) for found in _relay_problems(variant, local.context.llm)]
-    if local.user and local.apps:
+    if local.user:
         problems += [Problem(place, f"user: {cause}") for cause in local.user.check()]
     problems += [replace(found, place=found.place or place) for found in await local.graders.check(evaluation.cases)]
     try:
@@ -79,6 +79,6 @@ def endpoints(evaluation: Eval, local: LocalExecutor) -> set[Endpoint]:
     """The endpoints that the run will call, and so needs credentials for."""
     of_apps = (options_of(variant.app).calls(variant) for variant in evaluation.variants if variant.id in local.apps)
     found = {calls.endpoint for calls in of_apps if calls}
-    if local.user and local.apps:
+    if local.user:
         found.add(local.user.endpoint)
     return found | {calls.endpoint for grader in evaluation.graders for calls in grader.calls}

@@ -45,7 +45,9 @@ class LocalExecutor:
         """`variants` are those that it answers for. `of_app` is for an app in another place than the graders."""
         self.context, settings = context, context.settings
         self.apps = {variant.id: options_of(variant.app).open(variant, of_app or context) for variant in variants}
-        self.user = SimulatedUser(settings.user, context.llm) if settings.user else None
+        # A recorded conversation is over, so no simulated user talks to it.
+        self._live = {variant.id for variant in variants if not options_of(variant.app).is_recording}
+        self.user = SimulatedUser(settings.user, context.llm) if settings.user and self._live else None
         self.graders = Graders(context)
         self._deadline_s = BATCH_DEADLINE_S if context.llm.batching else settings.limits.deadline_s
         self._blocks: dict[str, Json] = {}
@@ -57,7 +59,7 @@ class LocalExecutor:
         has_files = self.context.settings.harness or self.context.has_workspace(case)
         try:
             async with self._with_files(case, task, kept) if has_files else nullcontext(), deadline:
-                await converse(self.apps[key[0]], task, exchange, self.user)
+                await converse(self.apps[key[0]], task, exchange, self.user if key[0] in self._live else None)
         except TimeoutError:
             kept["error"] = f"the trial was still running after {self._deadline_s:g} s (limits.deadline_s)"
         except TemplateError as error:
@@ -237,7 +239,10 @@ def _with_workspace_of(app_side: Eval, settings: Settings) -> Settings:
 
 
 @asynccontextmanager
-async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: Options) -> AsyncIterator[LocalExecutor]:
+async def open_executor(
+    evaluation: Eval, folder: Path, llm: Gateway, options: Options, only_graded: Sequence[Variant] = ()
+) -> AsyncIterator[LocalExecutor]:
+    """`only_graded` are further variants, whose answers come from another machine."""
     folder, extra_env = folder.absolute(), dict(options.extra_env)
     extra_env |= options.isolated.environment if options.isolated else {}
     own_env = {} if evaluation.app_side else extra_env
@@ -246,7 +251,7 @@ async def open_executor(evaluation: Eval, folder: Path, llm: Gateway, options: O
             folder=evaluation.folder,
             run_folder=folder,
             settings=evaluation.settings,
-            variants=evaluation.variants,
+            variants=[*evaluation.variants, *only_graded],
             llm=llm,
             workers=workers,
             extra_env=own_env,
