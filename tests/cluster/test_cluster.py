@@ -6,12 +6,16 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from tests.cluster.nodes import LocalCluster, wait_for
+from tests.crossing.checks import check
+from tests.crossing.combinations import quick
 from tests.fake_api import KEY, Answer, last_user_text, tool_call
 from tests.reading import lines, results, transcripts
 from tests.relay.apps import ASKS_ONCE, PYTHON, bill, spent
@@ -63,6 +67,27 @@ def finish(driver, code=0):
     assert driver.returncode == code, stderr
     assert "Traceback" not in stderr
     return json.loads(stdout or "null"), stderr
+
+
+def test_features_that_are_crossed_with_ray_give_a_plain_runs_results_and_bill(two_nodes, monkeypatch):
+    for name, value in two_nodes.access.items():
+        monkeypatch.setenv(name, value)
+
+    with ProcessPoolExecutor(1, get_context("spawn")) as driver:
+        for combination in (each for each in quick() if each.ray):
+            fault = driver.submit(check, combination, two_nodes.address).exception()
+            assert not fault, f"{combination}: {fault!r}"
+
+
+def test_a_node_grades_the_answer_that_the_driver_got(write, write_eval, start):
+    write("check.py", "def is_ok(answer):\n    return answer == 'ok'\n")
+    graders = [{"type": "python", "function": "check.py:is_ok"}, {"type": "exact"}]
+    cases = [{"id": "a", "input": "-", "expected": "ok", "output": {"text": "ok"}}]
+    write_eval(cases, app={"type": "recorded", "answer": "$.text"}, graders=graders)
+
+    finish(start("run", "eval.yaml"))
+
+    assert results()["a"]["passed"]
 
 
 def test_a_suite_whose_evals_extend_a_base_runs_on_the_nodes(start, write):
