@@ -37,6 +37,7 @@ from evalrunner.project import is_leftover
 from evalrunner.project.user_code import code_reads_vars
 from evalrunner.records import Case, Json
 from evalrunner.schema_files import schema
+from evalrunner.store.files import with_own_text
 from evalrunner.store.runs import MANIFEST
 from evalrunner.user_json import check_json_path
 
@@ -45,6 +46,7 @@ _NAMING_FILES = frozenset({"graders", "rubric", "workspace", "attachments"})
 _ALSO_VARS = ("id", "tags", "source", "state")  # fields that are also vars, if a template or grader names them
 _SOURCES = schema("eval")["$defs"]["source"]["enum"]
 _ADD_FORMAT = "give the file `format: otel`"
+_NAME_A_CASE = ("input", "expected", "turns", "state", "attachments")
 _NOT_RETIRED = ("", "false", "no", "0")
 
 
@@ -343,7 +345,7 @@ def _name_by_content(rows: Sequence[Json], usage: ColumnUsage) -> None:
     Vars count only where the input is missing or shared, so that a new column seldom renames a case.
     """
     for row in rows:
-        row["id"] = hash_of([row.get(key) for key in ("input", "expected", "turns", "state", "attachments")])[:12]
+        row["id"] = hash_of(with_own_text([row.get(key) for key in _NAME_A_CASE]))[:12]
     counts = Counter((row["id"], row.get("repeat")) for row in rows)
     shared = {name for (name, _), count in counts.items() if count > 1}
     seen: Counter[tuple[str, str | None]] = Counter()

@@ -23,6 +23,7 @@ from evalrunner.project.user_code import (
 from evalrunner.records import Case, Json, Variant
 from evalrunner.settings import Settings, VersionParts
 from evalrunner.store import digest
+from evalrunner.store.files import with_own_text
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
@@ -121,7 +122,7 @@ class _Hasher:
 
     def case(self, case: Case, columns: Json) -> str:
         parts: Json = {
-            "vars": columns,
+            "vars": columns and with_own_text(columns),
             "graders": case.graders and list(map(self.grader, case.graders)),
             "rubric": case.rubric,
             "turns": case.turns,
@@ -129,7 +130,7 @@ class _Hasher:
             "workspace": case.workspace and self.workspace(case.workspace, ("from", "files", "hidden")),
         }
         present = {key: part for key, part in parts.items() if part}
-        return hash_of([case.id, case.input, case.expected, case.state, present])
+        return hash_of([case.id, with_own_text(case.input), case.expected, case.state, present])
 
     def grader(self, spec: Json) -> str:
         whole = with_usual_limit(spec, grader_of(spec))

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from markupsafe import Markup
+from msgspec import Raw
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders.extract import OutputForm
-from evalrunner.records import Case, Json
+from evalrunner.records import Case
 from evalrunner.report.case_view import CaseDisplay, GridCell, case_html, row_html
 from evalrunner.report.exports import transcript_reader
 from evalrunner.report.pages import in_script
@@ -130,19 +131,19 @@ class Grid:
         shared: dict[str, int] = {}
         rendered = self._render(self.entries, shared)
         number = 0
-        while chunk := _take(rendered, shared, CHUNK_SIZE if number else INLINE_SIZE):
-            ids = [SECRETS.hide(entry.case.id) for entry, _, _ in chunk]
-            rows = [
-                (name, e.position, e.gap, e.cost, e.latency, row) for name, (e, row, _) in zip(ids, chunk, strict=True)
-            ]
-            cases = [(name, view) for name, (_, _, view) in zip(ids, chunk, strict=True)]
-            views = {"shared": list(map(SECRETS.hide, shared)), "cases": cases}
+        while True:
+            rows, views = _take(rendered, shared, CHUNK_SIZE if number else INLINE_SIZE)
+            if not rows:
+                return
+            texts = encode_exactly(list(map(SECRETS.hide, shared)))
+            pieces = (b'{"shared":', texts, b',"cases":[', views, b"]}")
             if number:
                 file = f"{CHUNKS}/cases-{number}.js"
-                _write_chunk(self.folder / file, views)
-            yield in_script(encode_exactly({"rows": rows, "file": file} if number else {"rows": rows, "views": views}))
+                _write_chunk(self.folder / file, pieces)
+            where = {"file": file} if number else {"views": Raw(b"".join(pieces))}
+            yield in_script(encode_exactly({"rows": rows} | where))
             shared.clear()
-            del chunk, rows, cases, views
+            del rows, views, pieces, where
             number += 1
 
     def _render(self, entries: list[_GridRow], shared: dict[str, int] | None) -> Iterator[tuple[_GridRow, str, str]]:
@@ -159,10 +160,10 @@ def _is_chunk(path: Path) -> bool:
         return file.read(len(_CHUNK_START)) == _CHUNK_START
 
 
-def _write_chunk(path: Path, views: Json) -> None:
+def _write_chunk(path: Path, pieces: Sequence[bytes]) -> None:
     if path.exists():  # ours were deleted first
         raise InputError(Problem(str(path), "a file is already here that evalrunner did not write", "move that file"))
-    write_file(path, (_CHUNK_START, encode_exactly(views), b";\n"))
+    write_file(path, (_CHUNK_START, *pieces, b";\n"))
 
 
 def _cell_reader(column: Column, entries: list[_GridRow], shared: dict[str, int] | None) -> Callable[[Case], GridCell]:
@@ -180,17 +181,20 @@ def _cell_reader(column: Column, entries: list[_GridRow], shared: dict[str, int]
     return read
 
 
-def _take(
-    rendered: Iterator[tuple[_GridRow, str, str]], shared: dict[str, int], room: int
-) -> list[tuple[_GridRow, str, str]]:
-    """The next cases, until they and the texts that they share fill `room`."""
-    chunk, counted = [], 0
-    for item in rendered:
-        chunk.append(item)
-        room -= len(item[2])
+def _take(rendered: Iterator[tuple[_GridRow, str, str]], shared: dict[str, int], room: int) -> tuple[list[Raw], bytes]:
+    """The rows and the views of the next cases, until they and the texts that they share fill `room`.
+
+    Each is JSON at once, since as text it may take four times the memory.
+    """
+    rows, views, counted = [], [], 0
+    for entry, row, view in rendered:
+        name = SECRETS.hide(entry.case.id)
+        rows.append(Raw(encode_exactly((name, entry.position, entry.gap, entry.cost, entry.latency, row))))
+        views.append(encode_exactly((name, view)))
+        room -= len(view)
         if len(shared) > counted:
             room -= sum(map(len, islice(reversed(shared), len(shared) - counted)))
             counted = len(shared)
-        if room <= 0 or len(chunk) == CHUNK_CASES:
+        if room <= 0 or len(rows) == CHUNK_CASES:
             break
-    return chunk
+    return rows, b",".join(views)

@@ -30,7 +30,7 @@ from evalrunner.store import (
     write_json,
 )
 from evalrunner.store.calls import CALLS
-from evalrunner.store.files import relative
+from evalrunner.store.files import relative, with_own_text
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
 from evalrunner.wording import listed
 
@@ -102,9 +102,13 @@ def check_resumable(folder: Path, manifest: Manifest, evaluation: Eval, *, allow
         _resumed(folder, read_manifest(folder), manifest, evaluation, allow_changes)
 
 
+def _line_of(case: Case) -> bytes:
+    return encode(replace(case, input=with_own_text(case.input), vars=with_own_text(case.vars))) + b"\n"
+
+
 def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> Manifest:
     """Start the run in `folder`, or take up the one that is there. Returns the manifest as written."""
-    cases = (encode(case) + b"\n" for case in stored_cases(evaluation))
+    cases = map(_line_of, stored_cases(evaluation))
     if not (folder / MANIFEST).exists():
         write_json(folder / MANIFEST, manifest)  # first, since it is what marks the folder as a run
         write_file(folder / CASES, cases)

@@ -23,6 +23,7 @@ from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transc
 from evalrunner.running.files import private_paths, roots_of
 from evalrunner.settings import Settings
 from evalrunner.store import digest, keep_attachment
+from evalrunner.store.files import with_own_text
 from evalrunner.templates import TemplateError
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class LocalExecutor:
 
     def _task(self, key: Key, case: Case, request: str, caller: Caller) -> Task:
         name = digest([key, request]) if self.context.llm.batching else ""
-        task = Task(name, case.input, case.vars, key[2], caller, case.turns)
+        task = Task(name, with_own_text(case.input), with_own_text(case.vars), key[2], caller, case.turns)
         task.answer_columns = self.context.settings.answer_columns
         if case.attachments:
             task.files = [self.context.folder / path for path in case.attachments]

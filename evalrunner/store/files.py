@@ -53,6 +53,12 @@ def encode_exactly(value: Any, *, sort_keys: bool = False) -> bytes:
         return msgspec.json.encode(data, order=order)
 
 
+def with_own_text(value: Any) -> Any:
+    """A copy of a case's data, to encode. Encoding leaves a UTF-8 copy inside each text that is not ASCII, for as long
+    as that text lives, and a case lives for the whole run."""
+    return map_text(lambda text: text if text.isascii() else f"{text} "[:-1], value)
+
+
 def digest(value: Any) -> str:
     """A short, stable hash of bytes or JSON data."""
     if not isinstance(value, bytes):

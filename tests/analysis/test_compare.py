@@ -8,6 +8,7 @@ import pytest
 from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.results import VariantResults
 from evalrunner.schema_files import schema
+from evalrunner.store import open_run
 from tests.fake_api import http_error
 from tests.next_steps import in_markdown, in_terminal, on_page, paste
 
@@ -252,3 +253,16 @@ def test_an_undecided_comparison_is_settled_by_its_commands(evalrunner, write_ev
 
     assert (undecided.exit_code, paste(*in_terminal(undecided))) == (3, 0)
     assert evalrunner("compare", "a", "b").exit_code == 0
+
+
+def test_two_runs_hold_a_case_once_only_if_it_is_the_very_same(stored):
+    for name, value in (("a", 1), ("b", True)):
+        stored("1 0", name)
+        first, second = (file := Path(name, "cases.jsonl")).read_text(encoding="utf-8").splitlines()
+        file.write_text(f"{first}\n{json.dumps(json.loads(second) | {'vars': {'flag': value}})}\n", encoding="utf-8")
+
+    a = open_run(Path("a"))
+    b = open_run(Path("b"), beside=a)
+
+    assert b.cases[0] is a.cases[0]
+    assert b.cases[1].vars["flag"] is True
