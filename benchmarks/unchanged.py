@@ -67,7 +67,7 @@ TOOL_CALLS = {"free_times": {"date": "2030-05-03"}, "bash": {"command": "echo '#
 # The fake's own counts depend on which request reaches its prompt cache first.
 USAGE = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 50, "cache_creation_input_tokens": 0}
 FIXED = [
-    (r'("(?:latency_s|duration_ms)": ?)\d[\d.e-]*', r"\g<1>1"),
+    (r'("(?:latency_s|duration_ms|duration_s|start_s|outside_s|seconds|sent_at|ended_at)": ?)\d[\d.e-]*', r"\g<1>1"),
     (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?", "2030-01-01T00:00:00.000"),
 ]
 MASKED = [
@@ -76,6 +76,7 @@ MASKED = [
     (r'("(?:p50|p95)": ?)\d[\d.e-]*', r"\1TIME"),
     (r"<? ?\b\d[\d.,]* ?(ms|s|min)\b", " TIME"),
     (r"(?m)^[\d,]+/[\d,]+ trials.*\n", ""),  # progress, which is printed every ten seconds
+    (r"(?m)^waiting .* so far\).*\n", ""),  # said only on a slow machine
     (r"[ ]+", " "),
 ]
 
@@ -105,6 +106,8 @@ def fix_times(folder):
             for row in rows:
                 row.get("second_grades", []).sort(key=itemgetter("grader"))
             lines = [json.dumps(row, separators=(",", ":"), ensure_ascii=False) + "\n" for row in rows]
+        elif path.name == "calls.jsonl":
+            lines.sort()
         path.write_text("".join(lines), encoding="utf-8")
 
 
@@ -136,7 +139,7 @@ def observe(code, work, api):
             if path.is_file() and "__pycache__" not in path.parts and not has_real_times(path):
                 seen[path.relative_to(work).as_posix()] = path.read_text(encoding="utf-8")
     shutil.rmtree(work)  # both sides use the same folder, so that no path differs
-    return {name: replaced(text, FIXED + MASKED) for name, text in seen.items()}
+    return {replaced(name, MASKED): replaced(text, FIXED + MASKED) for name, text in seen.items()}
 
 
 def check_out(ref, folder):
