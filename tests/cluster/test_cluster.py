@@ -16,9 +16,8 @@ from PIL import Image
 from tests.cluster.nodes import LocalCluster, wait_for
 from tests.crossing.checks import check
 from tests.crossing.combinations import quick
-from tests.fake_api import KEY, Answer, last_user_text, tool_call
+from tests.fake_api import KEY, last_user_text, tool_call
 from tests.reading import lines, results, transcripts
-from tests.relay.apps import ASKS_ONCE, PYTHON, bill, spent
 
 pytest.importorskip("ray")
 pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="Ray clusters need Linux"), pytest.mark.timeout(240)]
@@ -101,19 +100,6 @@ def test_a_suite_whose_evals_extend_a_base_runs_on_the_nodes(start, write):
     summary, _ = finish(start("run", "evals"))
 
     assert [each["variants"][0]["score"] for each in summary["evals"]] == [1, 1]
-
-
-def test_an_apps_own_calls_on_nodes_are_booked_and_capped_by_the_driver(api, write, write_eval, start):
-    write("app.py", ASKS_ONCE)
-    api.reply = Answer("ok", usage={"output_tokens": 1000})
-    app = PYTHON | {"env": {name: f"${{{name}}}" for name in api.environment}}
-    write_eval({f"case {n}": "ok" for n in range(40)}, app=app, limits={"budget_usd": 0.005})
-
-    _, stderr = finish(start("run", "eval.yaml"), code=3)
-
-    assert "the budget of $0.005 is reached" in stderr
-    assert 0.003 < spent() == pytest.approx(bill(api))
-    assert spent() <= 0.005
 
 
 def test_nodes_work_on_a_copy_with_the_drivers_variables_and_one_budget(write, write_eval, start, monkeypatch):

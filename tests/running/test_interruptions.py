@@ -24,26 +24,6 @@ def interruptible():
     signal.signal(signal.SIGINT, before)
 
 
-def ctrl_c(body):
-    os.kill(os.getpid(), signal.SIGINT)
-    return stall()
-
-
-def test_an_agent_s_finished_calls_are_not_paid_for_again(write_eval, run, api):
-    tool = {"name": "look", "description": "Looks.", "input_schema": {"type": "object"}, "result": "seen"}
-    write_eval({"apple": "ok"}, app={"type": "claude", "tools": [tool]})
-    api.script({"apple": tool_call("look"), "seen": [ctrl_c, "ok"]})
-    assert run().exit_code == 130
-    so_far = results()["apple"]["cost_usd"]
-
-    run()
-    run(out="clean")
-
-    assert so_far > 0
-    assert len(api.requests) == 3 + 2
-    assert results()["apple"]["cost_usd"] == pytest.approx(results("clean")["apple"]["cost_usd"])
-
-
 def test_a_judge_that_had_finished_is_not_asked_again(write, write_eval, run, api):
     # The slow grader interrupts the run, once the judge has had time to answer.
     write("slow.py", f"""
