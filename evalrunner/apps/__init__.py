@@ -1,7 +1,7 @@
 """The things under test. To add a kind, write an `App` and its `AppOptions`, and list those here."""
 
 from evalrunner.apps.base import App, Exchange, Task
-from evalrunner.apps.conversation import SimulatedUser, converse
+from evalrunner.apps.conversation import SimulatedUser, converse, read_recording
 from evalrunner.apps.options import AppOptions, ModelCalls
 from evalrunner.documents.type_table import TypeTable
 from evalrunner.records import Json
@@ -25,4 +25,15 @@ def options_of(app: Json) -> AppOptions:
     return kind(**{key: value for key, value in app.items() if key in kind.__dataclass_fields__})
 
 
-__all__ = ["APPS", "App", "AppOptions", "Exchange", "ModelCalls", "SimulatedUser", "Task", "converse", "options_of"]
+__all__ = [
+    "APPS",
+    "App",
+    "AppOptions",
+    "Exchange",
+    "ModelCalls",
+    "SimulatedUser",
+    "Task",
+    "converse",
+    "options_of",
+    "read_recording",
+]

@@ -6,7 +6,7 @@ The simulated user is a model with a goal. It sees only what a person would see.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalrunner.apps.base import App, Exchange, Task, attach, awaits_reply, user_message
+from evalrunner.apps.base import App, Exchange, Task, as_messages, attach, awaits_reply, user_message
 from evalrunner.cases import message_text, to_anthropic
 from evalrunner.errors import AppError
 from evalrunner.llm import CallFailed, Completion, Endpoint, Gateway, Request, Unusable
@@ -113,3 +113,10 @@ async def converse(app: App, task: Task, exchange: Exchange, user: SimulatedUser
         if leaves:
             return
     exchange.stop_reason = "max_turns"
+
+
+async def read_recording(app: App, task: Task, exchange: Exchange) -> None:
+    """A recorded conversation is over. It is read once, after all of the scripted turns, and nobody talks to it."""
+    if task.turns:
+        task = replace(task, input=[*as_messages(task.input), *map(user_message, task.turns)], turns=())
+    await converse(app, task, exchange, None)

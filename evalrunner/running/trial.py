@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from evalrunner.analysis.spending import shares_of
-from evalrunner.apps import Exchange, SimulatedUser, Task, converse, options_of
+from evalrunner.apps import Exchange, SimulatedUser, Task, converse, options_of, read_recording
 from evalrunner.apps.tracing import rebuild
 from evalrunner.cases import check_attachment, to_anthropic
 from evalrunner.config import Eval
@@ -46,7 +46,6 @@ class LocalExecutor:
         """`variants` are those that it answers for. `of_app` is for an app in another place than the graders."""
         self.context, settings = context, context.settings
         self.apps = {variant.id: options_of(variant.app).open(variant, of_app or context) for variant in variants}
-        # A recorded conversation is over, so no simulated user talks to it.
         self._live = {variant.id for variant in variants if not options_of(variant.app).is_recording}
         self.user = SimulatedUser(settings.user, context.llm) if settings.user and self._live else None
         self.graders = Graders(context)
@@ -60,7 +59,10 @@ class LocalExecutor:
         has_files = self.context.settings.harness or self.context.has_workspace(case)
         try:
             async with self._with_files(case, task, kept) if has_files else nullcontext(), deadline:
-                await converse(self.apps[key[0]], task, exchange, self.user if key[0] in self._live else None)
+                if key[0] in self._live:
+                    await converse(self.apps[key[0]], task, exchange, self.user)
+                else:
+                    await read_recording(self.apps[key[0]], task, exchange)
         except TimeoutError:
             kept["error"] = f"the trial was still running after {self._deadline_s:g} s (limits.deadline_s)"
         except TemplateError as error:

@@ -109,10 +109,10 @@ def test_tau_bench_s_conversations_are_graded_against_their_expected_actions(wri
     assert "arguments.summary" in results()["13"]["grades"][0]["reason"]
 
 
-def test_no_simulated_user_is_paid_to_talk_to_a_recording(write_eval, run, api):
-    cases = [{"id": "a", "input": "Hello", "output": "Hi", "expected": "Hi"}]
+def test_a_recording_is_read_once_and_no_simulated_user_is_paid_to_talk_to_it(write_eval, run, api):
+    cases = [{"id": "a", "input": "Hello", "turns": ["Anyone?"], "output": "Hi", "expected": "Hi"}]
     write_eval(cases, app={"type": "recorded"}, user={"model": "claude-sonnet-5-6", "goal": "Go on talking."})
 
     assert run().exit_code == 0
-    assert [message["role"] for message in transcripts()["a"]["messages"]] == ["user", "assistant"]
+    assert [message["content"] for message in transcripts()["a"]["messages"]] == ["Hello", "Anyone?", "Hi"]
     assert not api.requests
