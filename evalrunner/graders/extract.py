@@ -32,7 +32,6 @@ _CLOSES = (
     r"|(?:<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
 )
 _TAG = re.compile(rf"(?=[<\[◁])(?:(?P<opens>{_OPENS})|{_CLOSES})", re.IGNORECASE)
-_MAY_START_A_TAG = re.compile(r"[<\[◁][/|\w]")  # found several times faster than a tag
 # As `ollama run` and Open WebUI give it, and as gpt-oss writes it when its special tokens are dropped.
 _UNTAGGED = re.compile(
     r"(?s)Thinking\.\.\.\r?\n.*?\.\.\.done thinking\.\s*|analysis.*?assistantfinal\s*"
@@ -93,10 +92,20 @@ def _is_block(item: Any) -> bool:
     return (item.get("thought") is True and "text" in item) or item.keys() == {"reasoningContent"}
 
 
+def _has_tags(text: str) -> bool:
+    """In a long text, `find` is many times faster than the pattern's own search."""
+    for mark in "<[◁":
+        at = -1
+        while (at := text.find(mark, at + 1)) >= 0:
+            if _TAG.match(text, at):
+                return True
+    return False
+
+
 def _of_text(text: str) -> str:
     if untagged := _UNTAGGED.match(text):
         text = text[untagged.end() :]
-    has_tags = any(_TAG.match(text, mark.start()) for mark in _MAY_START_A_TAG.finditer(text))
+    has_tags = _has_tags(text)
     if text[:1] in ("{", "[") and (has_tags or re.search(r'"(?:\w*thinking|reasoning|thought)', text)):
         with suppress(ValueError, RecursionError):  # cutting at a tag would break the JSON
             kept = without_thinking(data := json.loads(text))
