@@ -151,7 +151,8 @@ def plain_blocks(path: Path, decoded: Iterable[str], fix: str) -> Iterator[str]:
 
     Line ends are made plain, so that a checkout on Windows gives the same cases and hashes.
     """
-    line_ends, line, unfinished = io.IncrementalNewlineDecoder(None, translate=True), 1, []
+    line_ends, line = io.IncrementalNewlineDecoder(None, translate=True), 1
+    unfinished: list[str] = []  # the pieces of the last line
     try:
         for text in map(line_ends.decode, decoded):
             if "\0" in text:
