@@ -155,8 +155,8 @@ class RefSide:
         charged_before = before.charged_before if before and before.run == run else charged
         budget.charge(max(0.0, charged - charged_before))
         self._record = replace(self._record, run=run, charged_before=charged_before)
-        if not self.runner.pending():  # so that a suite does not hold a copy for each of its evals
-            await self._stack.aclose()
+        if not (self.runner.pending() or self.runner.owed_second_opinions()):
+            await self._stack.aclose()  # so that a suite does not hold a copy for each of its evals
 
     def _paired(self, evaluation: Eval, notes: list[str]) -> Eval:
         """With only the variants that one of today's is compared with."""
@@ -198,6 +198,8 @@ class RefSide:
                 self._say(f"{at}: {runner.earlier.account()}")
         else:
             self._say(f"{at} has run before, in {runner.folder}")
+            if runner.owed_second_opinions():  # they may be waiting in a batch that is paid for
+                await self._take_turn(runner, on_trial)
         await self._stack.aclose()
         self._lend_to_today(runner)
         _prune(runner.folder.parent)

@@ -185,14 +185,19 @@ class Runner:
         self._scheduler, self._unfinished = Scheduler(keys, self.concurrency, in_order=self._has_budget), len(keys)
         await self._scheduler.run(self._run_trial, may_all_start)
 
-    async def buy_second_opinions(self) -> None:
-        """Those that had to wait, from what the budget has left."""
+    def owed_second_opinions(self) -> list[Key]:
+        """The trials whose second opinions had to wait for the budget."""
+        if not self._has_budget:
+            return []
         ended = (self.trials[key] for key in sorted(self._sample & self.trials.keys()))
         scored = (trial for trial in ended if trial.status == "graded" and not trial.crashed)
-        owed = [key_of(t) for t in scored if self.graders.owe_second_opinions(self._cases[t.case_id], t.second_grades)]
+        return [key_of(t) for t in scored if self.graders.owe_second_opinions(self._cases[t.case_id], t.second_grades)]
+
+    async def buy_second_opinions(self) -> None:
+        """Those that are owed, from what the budget has left."""
         self._before, self._on_trial = self.stored(), None
         with suppress(BudgetReached):
-            await self._run_all(owed)
+            await self._run_all(self.owed_second_opinions())
 
     def _mark_retries(self, pending: list[Key]) -> None:
         """Records the retries before any starts. They can raise the score, so a kill must not lose the record."""

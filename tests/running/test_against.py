@@ -107,6 +107,19 @@ def test_under_an_ample_budget_second_opinions_are_kept_with_the_refs_run(api, w
     assert paid(api) == (0, 0)
 
 
+def test_second_opinions_that_a_kept_run_lacks_are_added_to_it_once(api, write_eval):
+    api.reply, judge = fitting_reply, {"type": "judge", "model": "claude-opus-5-6", "rubric": ["It is polite."]}
+    write_eval(CASES[:2], graders=[judge], grade_twice=2, limits={"budget_usd": 50})
+    commit()
+    against(retry_crashed=True)  # the ref then buys none
+    paid(api)
+
+    against()
+    assert paid(api) == (0, 2)
+    against()
+    assert paid(api) == (0, 0)
+
+
 def test_the_refs_run_is_kept_and_topped_up_until_something_that_it_depends_on_changes(
     write, write_eval, evalrunner, tmp_path_factory, monkeypatch
 ):
