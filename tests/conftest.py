@@ -17,12 +17,6 @@ pytest_plugins = ["tests.needs"]
 FROM_OUTSIDE = re.compile(r"(?i)^(ANTHROPIC|OPENAI|AWS|GOOGLE|AZURE|CLOUD_ML|EVALRUNNER)_|_PROXY$|_API_KEY$|_BASE_URL$")
 
 
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """Many tests wait for a process or a server, so one more worker than cores keeps the cores busy."""
-    return (os.cpu_count() or 1) + 1
-
-
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """No test can find a real credential or server, and each starts in an empty folder."""

@@ -100,6 +100,7 @@ def use_the_cases(page, broken):
     expect(page.locator("#view .trial").first).not_to_have_attribute("open", "")
     page.click("#close")
     page.click("#rows .mark")
+    expect(page.locator("#viewer")).to_be_visible()
     page.keyboard.press("Escape")
     page.keyboard.press("/")
     page.keyboard.type("drums")

@@ -291,6 +291,7 @@ function step(by) {
 async function leaveCase() {
   const at = positionOfCase();
   await go({ case: "", trial: "", page: at < 0 ? state.page : pageOf(at) });
+  if (document.activeElement === $("q")) return; // they have begun a search meanwhile
   $("rows").children[at % pageSize]?.querySelector("a").focus();
 }
 
