@@ -196,6 +196,12 @@ def as_text(value: Any) -> str:
     return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
+def usage_of(steps: Iterable[Step | Reply]) -> Usage | None:
+    """The sum for the steps whose usage is known, if there are any."""
+    known = [step.usage for step in steps if step.usage]
+    return sum(known[1:], known[0]) if known else None
+
+
 def total(amounts: Iterable[float | None]) -> float | None:
     """A sum that is unknown if any part is."""
     result = 0.0

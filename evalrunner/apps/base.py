@@ -13,7 +13,7 @@ from evalrunner.errors import Problem
 from evalrunner.llm import Caller
 from evalrunner.llm.traced import TracedTurn
 from evalrunner.process import Workspace
-from evalrunner.records import Case, Json, Reply, Step, Usage, as_text
+from evalrunner.records import Case, Json, Reply, Step, Usage, as_text, usage_of
 
 if TYPE_CHECKING:
     from evalrunner.llm.relay.route import Route
@@ -76,8 +76,7 @@ class Exchange:
 
     @property
     def usage(self) -> Usage | None:
-        known = [step.usage for step in self.steps if step.usage]
-        return sum(known[1:], known[0]) if known else None
+        return usage_of(self.steps)
 
 
 class App(Protocol):

@@ -7,9 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, combinations
 from sys import intern
+from typing import TypeVar
 
 from evalrunner.records import Case
 
+T = TypeVar("T")
 LONGEST_LABEL = 60
 SEED_COLUMN = "seed_case"  # of a synthetic case: the id of the case that it is a variation of
 
@@ -38,6 +40,24 @@ def stratified_sample(cases: Sequence[Case], n: int, seed: int) -> list[Case]:
     return [case for case in cases if case.id in chosen]
 
 
+def joined(parts: Sequence[list[T]], pairs: Iterable[tuple[int, int]]) -> list[list[T]]:
+    """Joins the parts that are linked by pairs of their indexes, directly or through others. The order is kept."""
+    parents = list(range(len(parts)))
+
+    def root(n: int) -> int:
+        while parents[n] != n:
+            parents[n] = parents[parents[n]]
+            n = parents[n]
+        return n
+
+    for first, second in pairs:
+        parents[root(second)] = root(first)
+    groups: dict[int, list[T]] = defaultdict(list)
+    for n, part in enumerate(parts):
+        groups[root(n)] += part
+    return list(groups.values())
+
+
 SIMILARITY = 0.75  # shared words over all words
 RAREST = 4  # a text is indexed by the pairs among this many of its rarest words
 COMPARED = 3  # a text is compared with this many earlier ones for each such pair
@@ -57,20 +77,8 @@ def near_duplicate_groups(texts: Iterable[str]) -> list[list[int]]:
             distinct_words.append(tuple(map(intern, set(words or text.split()))))
         same_words[key].append(index)
     members = list(same_words.values())
-    parents = list(range(len(members)))
-
-    def root(n: int) -> int:
-        while parents[n] != n:
-            parents[n] = parents[parents[n]]
-            n = parents[n]
-        return n
-
-    for first, second in _similar_pairs(_numbered_words(distinct_words)):
-        parents[root(second)] = root(first)
-    groups: dict[int, list[int]] = defaultdict(list)
-    for n, indexes in enumerate(members):
-        groups[root(n)] += indexes
-    return sorted(sorted(group) for group in groups.values() if len(group) > 1)
+    groups = joined(members, _similar_pairs(_numbered_words(distinct_words)))
+    return sorted(sorted(group) for group in groups if len(group) > 1)
 
 
 def _numbered_words(texts: list[tuple[str, ...]]) -> list[tuple[int, list[int]]]:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from evalrunner.cases import SEED_COLUMN, is_conversation, message_text, near_duplicate_groups, to_anthropic
+from evalrunner.cases.sampling import joined
 from evalrunner.records import Case, Json, as_text
 from evalrunner.store import digest
 
@@ -73,19 +74,7 @@ def _ties(case: Case, column: str | None) -> Iterator[Hashable]:
 def groups_of(cases: Sequence[Case], column: str | None = None) -> list[Group]:
     """Near copies, synthetic cases with their seed, and cases that share a value of `column`. Each is sorted by id."""
     parts = _near_copies(cases)
-    parents = list(range(len(parts)))
-
-    def root(n: int) -> int:
-        while parents[n] != n:
-            parents[n] = parents[parents[n]]
-            n = parents[n]
-        return n
-
     first_with: dict[Hashable, int] = {}
-    for n, part in enumerate(parts):
-        for tie in (tie for case in part for tie in _ties(case, column)):
-            parents[root(n)] = root(first_with.setdefault(tie, n))
-    groups: dict[int, Group] = defaultdict(list)
-    for n, part in enumerate(parts):
-        groups[root(n)] += part
-    return [sorted(group, key=lambda case: case.id) for group in groups.values()]
+    ties = ((tie, n) for n, part in enumerate(parts) for case in part for tie in _ties(case, column))
+    pairs = ((first_with.setdefault(tie, n), n) for tie, n in ties)
+    return [sorted(group, key=lambda case: case.id) for group in joined(parts, pairs)]

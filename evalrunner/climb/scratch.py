@@ -45,7 +45,7 @@ class Scratch:
         """Copy what git does not ignore and whatever else the eval names, and borrow the rest."""
         plan, project = self.plan, self._project
         more = [*project.case_files, *project.env_files, *plan.targets.paths]
-        if plan.runs_code or any(grader.runs_user_code for grader in plan.evaluation.graders):
+        if plan.runs_code or plan.evaluation.graders_run_code:
             # The app must not write through a link to a file outside the project, so that file is copied too.
             more += [path for path in project.sources(plan.root) if path.is_symlink() and path.is_file()]
             snapshot = project.snapshot(plan.root, more)

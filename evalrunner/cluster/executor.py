@@ -227,7 +227,7 @@ async def open_cluster(
     if not (alive := machines()):
         raise InputError(Problem(f"--ray {options.ray}", "no node of the cluster has a CPU", "start one that has"))
     variants = [v for v in evaluation.variants if v.id in local.apps and options_of(v.app).starts_processes]
-    grades_there = any(grader.runs_user_code for grader in evaluation.graders)
+    grades_there = evaluation.graders_run_code
     if not (variants or grades_there):
         yield local, concurrency
         return

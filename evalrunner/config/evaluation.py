@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from evalrunner.apps import options_of
 from evalrunner.cases import stratified_sample
 from evalrunner.cases.rows import quoted
 from evalrunner.errors import InputError, Problem, did_you_mean
@@ -70,6 +71,15 @@ class Eval:
     @cached_property
     def graders(self) -> list[GraderOptions]:
         return list(map(grader_of, self.grader_specs))
+
+    @property
+    def app_runs_code(self) -> bool:
+        """Whether any variant runs the user's code."""
+        return any(options_of(variant.app).runs_user_code for variant in self.variants)
+
+    @property
+    def graders_run_code(self) -> bool:
+        return any(grader.runs_user_code for grader in self.graders)
 
     def derive(self, **changes: Any) -> "Eval":
         """The same eval with these settings changed. The version stays, so they must not affect it."""

@@ -34,6 +34,10 @@ def _variant(comparison: Json, summary: Json) -> str:
     return f"{comparison['b']['variant']}: " if len(summary["variants"]) > 1 else ""
 
 
+def _caveats(against: Json) -> list[str]:
+    return list(dict.fromkeys(note for each in against["comparisons"] for note in wording.caveats(each)))
+
+
 def print_against(summary: Json) -> None:
     if not (against := summary.get("against")):
         return
@@ -42,7 +46,7 @@ def print_against(summary: Json) -> None:
         print_line(against["problem"], f"\n{label}:", tone)
         return
     print_line("", f"\nDid the change help, against {_ref(against)}?")
-    for note in dict.fromkeys(note for each in against["comparisons"] for note in wording.caveats(each)):
+    for note in _caveats(against):
         print_line(note)
     for comparison in against["comparisons"]:
         for ratio in wording.ratios(comparison):
@@ -68,5 +72,4 @@ def against_findings(summary: Json) -> list[tuple[str, str, str]]:
             (f"{len(ids):,} {wording.CHANGES[name]}", "", some_ids(ids))
             for name, ids in wording.changes(comparison).items()
         ]
-    notes = dict.fromkeys(note for each in against["comparisons"] for note in wording.caveats(each))
-    return found + [("Note", "warn", note) for note in notes]
+    return found + [("Note", "warn", note) for note in _caveats(against)]

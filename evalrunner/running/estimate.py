@@ -89,7 +89,7 @@ def first_guesses(evaluation: Eval, variant: Variant) -> tuple[float | None, flo
     for calls in _calls(evaluation, variant):
         if cost := _cost(calls, evaluation.settings.prices):
             usd["grading" if calls.is_grading else "answering"] += cost.high
-    by_code = any(grader.runs_user_code for grader in evaluation.graders)
+    by_code = evaluation.graders_run_code
     return usd["answering"] if _is_predictable(variant) else None, None if by_code else usd["grading"]
 
 

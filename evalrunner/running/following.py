@@ -14,7 +14,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evalrunner.apps import options_of
 from evalrunner.cases.rows import Place
 from evalrunner.config import Eval
 from evalrunner.documents import read_yaml
@@ -207,8 +206,7 @@ class Followed:
     @property
     def _runs_user_code(self) -> bool:
         assert self._evaluation
-        apps = (options_of(variant.app) for variant in self._evaluation.variants)
-        return any(app.runs_user_code for app in apps) or any(each.runs_user_code for each in self._evaluation.graders)
+        return self._evaluation.app_runs_code or self._evaluation.graders_run_code
 
     def _is_output(self, file: Path) -> bool:
         is_in_doubt = file.suffix not in SCRIPTS and file not in self._by_hand

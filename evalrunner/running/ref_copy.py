@@ -115,7 +115,7 @@ class RefCopy:
         today, file = self._today, self._file or self._with_todays_settings()
         old, variants, files = load_app(file, self._overrides)
         settings = _with_app_of(old, today.settings)
-        self.has_todays_app = _runs_code(today) and not self.changed and variants == today.variants
+        self.has_todays_app = today.app_runs_code and not self.changed and variants == today.variants
         evaluation = replace(today, settings=settings, variants=variants, warnings=[])
         if any(options_of(variant.app).is_recording for variant in variants):
             evaluation = replace(evaluation, cases=list(self._with_old_outputs(evaluation)))
@@ -136,7 +136,7 @@ class RefCopy:
     def _with_todays_settings(self) -> Path:
         """A new eval may be of an app whose prompts and code the ref has already."""
         today = self._today
-        if not (today.app_files or _runs_code(today)):
+        if not (today.app_files or today.app_runs_code):
             raise InputError(Problem("", "all of the app is in the eval's own file"))
         for original in (path for path in today.config_files if not self._place_of(path).exists()):
             self._copy.write(real(original.parent) / original.name, original.read_bytes())
@@ -182,7 +182,7 @@ class RefCopy:
 
     def environment(self, in_copy: Eval) -> dict[str, str]:
         """The variables that keep the ref's code from importing the working tree, as an editable install would."""
-        if not _runs_code(in_copy):
+        if not in_copy.app_runs_code:
             return {}
         env = os.environ | read_environment(in_copy.variants[0].app, in_copy.folder)
         marks = (mark for top in import_roots(in_copy.folder)[::-1] for mark in top.glob("*/__init__.py"))
@@ -243,10 +243,6 @@ def _with_app_of(old: Settings, today: Settings) -> Settings:
         workspace = workspace.derive(source=None, files={})
     of_app = {name: getattr(old, name) for name in ("app", "variants", "models", "efforts", "harness")}
     return today.derive(**of_app, workspace=workspace, prices=old.prices | today.prices, gates=Gates())
-
-
-def _runs_code(evaluation: Eval) -> bool:
-    return any(options_of(variant.app).runs_user_code for variant in evaluation.variants)
 
 
 def _pythons(evaluation: Eval) -> list[Path]:

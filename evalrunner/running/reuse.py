@@ -67,7 +67,7 @@ def _with_originals(source: Path) -> Iterable[Path]:
 
 def _roles_that_run_again(evaluation: Eval) -> Collection[Role]:
     """The simulated user is replayed too: if it said something new, no later call of the app would be the same."""
-    return ("app", "user") if any(options_of(variant.app).runs_user_code for variant in evaluation.variants) else ()
+    return ("app", "user") if evaluation.app_runs_code else ()
 
 
 class Reusable:

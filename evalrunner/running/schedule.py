@@ -77,7 +77,7 @@ def choose_concurrency(evaluation: Eval, apps: Iterable[App], llm: Gateway) -> C
 
 def _gradings_at_once(evaluation: Eval) -> int:
     """Judges only wait, and pace themselves. Programs need a CPU."""
-    if not any(grader.runs_user_code for grader in evaluation.graders):
+    if not evaluation.graders_run_code:
         return 256
     return 32 if any(grader.calls for grader in evaluation.graders) else 8
 

@@ -14,7 +14,7 @@ from evalrunner.llm.failures import NotFound
 from evalrunner.llm.meter import Caller
 from evalrunner.llm.relay.swap import Swap
 from evalrunner.llm.traced import TracedCall
-from evalrunner.records import TRUNCATED, Json, Step, Usage
+from evalrunner.records import TRUNCATED, Json, Step, Usage, usage_of
 
 GRACE_S = 5.0  # for calls that the app did not wait for, and that are paid for all the same
 
@@ -148,8 +148,7 @@ class Route:
 
     @property
     def usage(self) -> Usage | None:
-        known = [step.usage for step in self.steps if step.usage]
-        return sum(known[1:], known[0]) if known else None
+        return usage_of(self.steps)
 
     @property
     def model(self) -> str | None:
