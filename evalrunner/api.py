@@ -1,4 +1,4 @@
-"""The Python API, which the commands also go through. docs/python.md is its manual.
+"""The Python API, which the commands also go through. docs/reference/python.md is its manual.
 
 Each function matches the command of the same name, writes the same files, and prints nothing. Bad input raises
 InputError. The command line passes a `listener` that prints messages and progress. What only some calls need is

@@ -44,7 +44,7 @@ def test_a_run_gives_the_command_s_summary_exit_code_and_rows(write, evalrunner,
 
 
 def test_the_manual_s_example_prints_what_it_says(capsys):
-    example = next(iter(blocks(ROOT / "docs/python.md", "python"))).content
+    example = next(iter(blocks(ROOT / "docs/reference/python.md", "python"))).content
 
     exec(example, {})
 

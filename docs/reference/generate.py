@@ -135,7 +135,7 @@ def default_of(rules: Json) -> str:
 
 
 def commands_page() -> str:
-    opening = "`--help` on any command prints the same. [Running an eval](../running.md#outcomes) has the exit codes."
+    opening = "`--help` on any command prints the same. [Running an eval](running.md#outcomes) has the exit codes."
     return page(["# Commands", NOTICE, opening, *subcommands(click.Context(cli, info_name="evalrunner"))])
 
 

@@ -1,7 +1,7 @@
 """The pass rate that a labeller would have given a whole run, from a grader's verdicts and a sample of labels.
 
 The labels say what share of the grader's passes, and of its fails, really pass. The run says how many there are of
-each. docs/statistics.md has the method, and benchmarks/corrected.py tests it.
+each. docs/reference/statistics.md has the method, and benchmarks/corrected.py tests it.
 """
 
 from collections import Counter, defaultdict

@@ -1,6 +1,6 @@
 """What every reader of case files shares: size limits, `Row`, reading bytes and text, and short lists of problems.
 
-Each limit is well above real use; docs/cases.md states them.
+Each limit is well above real use; docs/reference/cases.md states them.
 """
 
 import codecs

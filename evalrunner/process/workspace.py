@@ -47,7 +47,7 @@ _PROBE_TIMEOUT_S = 120  # a wrapper may have an image to fetch
 _OTHER_SANDBOXES = "set `sandbox` to a wrapper's argv, or to `none` to run the agent with your own access"
 _INSTALL = (
     "install bubblewrap (`sudo apt install bubblewrap`, `sudo dnf install bubblewrap`) and allow it user namespaces, "
-    "as docs/sandbox.md describes; or "
+    "as docs/reference/sandbox.md describes; or "
 )
 
 

@@ -399,7 +399,7 @@ def test_a_run_of_the_first_release_gets_its_metrics_from_its_grades(evalrunner,
 
 
 def test_the_guides_example_prints_what_the_guide_shows(write, run):
-    page = ROOT / "docs/metrics.md"
+    page = ROOT / "docs/reference/metrics.md"
     write("eval.yaml", blocks(page, "yaml")[0].content)
     write("checks.py", blocks(page, "python")[0].content)
 

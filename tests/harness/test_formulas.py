@@ -1,4 +1,4 @@
-"""Every figure here was worked out from docs/harness.md; the arithmetic is beside it."""
+"""Every figure here was worked out from docs/reference/harness.md; the arithmetic is beside it."""
 
 import pytest
 

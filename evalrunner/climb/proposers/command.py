@@ -132,7 +132,7 @@ def _with_denials(answer: Answer, stdout: str, work: Path, files: dict[str, str]
         if path and tool in ("Edit", "Write") and (file := work / path).is_relative_to(work):
             name = file.relative_to(work).as_posix()
             if answer.files.get(name) == files.get(name):
-                fix = "approve edits with `--settings`, as the recipe in docs/hillclimb.md does"
+                fix = "approve edits with `--settings`, as the recipe in docs/reference/climbing.md does"
                 return Answer(error=f"Claude Code denied its own edit of {name}; {fix}")
     tools = ", ".join(dict.fromkeys(tool for tool, _ in denied))
     return replace(answer, text=f"{answer.text} [Claude Code denied calls to: {tools}]") if denied else answer
