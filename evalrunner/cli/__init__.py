@@ -114,10 +114,21 @@ class _Commands(click.Group):
         ctx.exit(int(code or Exit.DONE))
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+_EPILOG = """`evalrunner COMMAND --help` explains a command.
+
+Exit codes: 0 done, 1 a gate failed or a result got worse, 2 bad input (nothing was spent), 3 incomplete,
+130 interrupted."""
+
+
+@click.group(
+    cls=_Commands, epilog=_EPILOG, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__)
 def cli() -> None:
-    """Find out whether an LLM app is good, and make it better or cheaper without fooling yourself."""
+    """Find out whether an LLM app is good, and make it better or cheaper without fooling yourself.
+
+    To start, run `evalrunner init my-eval`.
+    """
 
 
 def main() -> None:

@@ -20,15 +20,17 @@ from evalrunner.report.next_steps import command_line, steps_text
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for the page.  [default: under reports/comparisons]",
+    help="The folder for the report.  [default: under reports/comparisons]",
 )
 @click.option("--markdown", is_flag=True, help="Print the result as Markdown, for a pull request.")
 @json_option
 def compare(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> int:
-    """Say whether B is better or worse than A, paired by case.
+    """Say whether run B is better or worse than run A.
 
-    A and B are run folders, or DIR:VARIANT for one variant of a run. Exits 1 if B is worse in the score, a grader or
-    a gated metric, and 3 if unscored trials leave the verdict open.
+    A and B are run folders, or DIR:VARIANT for one variant of a run. They are compared case by case.
+
+    Exits 1 if B is worse in the score, in a grader or in a metric that has a gate. Exits 3 if the verdict depends on
+    trials that have no score.
     """
     from evalrunner import api
     from evalrunner.report.comparison import print_comparison
@@ -55,12 +57,20 @@ def compare(a: str, b: str, out: Path | None, markdown: bool, as_json: bool) -> 
     "labels_file",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="A table with case_id and label, and optionally variant, repeat, note and labelled_by."
-    "  [default: the labels imported into the run]",
+    help="A table with the columns case_id and label. It may also have variant, repeat, note and labelled_by.  "
+    "[default: the labels imported into the run]",
 )
-@click.option("--column", metavar="NAME", help="The column that holds the labels: of the cases, or of --labels.")
-@click.option("--pass", "passing", metavar="VALUE", help="The label that means pass; any other is then a fail.")
-@click.option("--grader", metavar="NAME", help="The grader to check.  [default: the only judge, else all together]")
+@click.option(
+    "--column", metavar="NAME", help="Read the labels from this column of the cases, or of the --labels file."
+)
+@click.option(
+    "--pass", "passing", metavar="VALUE", help="The label that means pass. Every other label then means fail."
+)
+@click.option(
+    "--grader",
+    metavar="NAME",
+    help="The grader to check.  [default: the judge if there is only one, else all graders together]",
+)
 @click.option("--variant", metavar="ID", help="The variant whose answers were labelled.")
 @json_option
 def calibrate(
@@ -72,7 +82,11 @@ def calibrate(
     variant: str | None,
     as_json: bool,
 ) -> None:
-    """Check a grader against a person's pass and fail labels on a run's answers. No model is called."""
+    """Measure how well a grader agrees with a person's labels.
+
+    RUN is a run's folder. The labels say which of its answers pass and which fail; `review RUN` helps you to make them.
+    No model is called.
+    """
     from evalrunner.analysis.calibration import measure_agreement
     from evalrunner.analysis.labels import LABELS, labels_from_column, labels_from_file, lineage
     from evalrunner.report.calibration import calibration_steps, print_calibration, write_calibration
@@ -103,39 +117,44 @@ def calibrate(
 
 @click.command()
 @click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
-@click.option("--model", help="The model that sorts.  [default: claude-sonnet-5-6]")
-@click.option("--url", help="An OpenAI-compatible server that has the model.")
+@click.option("--model", help="The model that groups the failures.  [default: claude-sonnet-5-6]")
+@click.option("--url", help="The base URL of an OpenAI-compatible server for the model.")
 @click.option(
     "--api",
     type=click.Choice(["responses", "chat"]),
-    help="Which of OpenAI's protocols to speak.  [default: responses at OpenAI, else chat]",
+    help="The OpenAI API to use.  [default: responses at OpenAI, chat elsewhere]",
 )
-@click.option("--api-key-env", metavar="NAME", help="The variable that holds its key, if that is not the usual one.")
-@click.option("--max-tokens", type=int, metavar="N", help="The most tokens in one reply.")
+@click.option(
+    "--api-key-env", metavar="NAME", help="The environment variable with the API key, if it is not the usual one."
+)
+@click.option("--max-tokens", type=int, metavar="N", help="The most tokens that the model may use in one reply.")
 @click.option(
     "--sample",
     type=click.IntRange(min=1),
     default=200,
     show_default=True,
     metavar="N",
-    help="With more failures than this, sort a random sample.",
+    help="If there are more than N failures, use a random sample of N.",
 )
 @click.option(
     "--budget",
     "budget_usd",
     type=float,
     metavar="USD",
-    help="The most that this triage may cost.  [default: 2, if the model has a price]",
+    help="The most to spend, in US dollars.  [default: 2, if the model has a price]",
 )
-@click.option("--dry-run", is_flag=True, help="Say what it would send and cost, and call no model.")
+@click.option("--dry-run", is_flag=True, help="Print what would be sent and what it would cost. No model is called.")
 @click.option(
-    "--show-held-out", is_flag=True, help="Also sort cases that a climb holds out. No climb can hold them out again."
+    "--show-held-out",
+    is_flag=True,
+    help="Include the cases that a climb keeps secret for its verdict. They can then never be held out again.",
 )
 @json_option
 def triage(folder: Path, as_json: bool, **options: Any) -> int:
-    """Have a model sort a run's failures into a few named causes.
+    """Have a model group a run's failures by cause.
 
-    The run's page then shows each cause with its cases. Exits 3 if it stops early; the same command goes on from there.
+    RUN is a run's folder. Its report then shows each cause with its cases. If the triage stops early, it exits 3. Run
+    the same command to continue.
     """
     from evalrunner import api
     from evalrunner.cli.terminal import Terminal
@@ -150,18 +169,27 @@ def triage(folder: Path, as_json: bool, **options: Any) -> int:
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--case", "ids", multiple=True, metavar="ID", help="Only this case, in more detail. May be repeated.")
-@click.option("--failing", is_flag=True, help="Only trials that failed, crashed, errored or were cut off.")
-@click.option("--variant", metavar="NAME", help="Only this variant.")
-@click.option("--limit", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="The most trials.")
-@click.option("--skip", type=click.IntRange(0), default=0, metavar="N", help="Start after this many trials.")
-@click.option("--full", is_flag=True, help="Shorten no text.")
 @click.option(
-    "--show-held-out", is_flag=True, help="Also show cases that a climb holds out. No climb can hold them out again."
+    "--case", "ids", multiple=True, metavar="ID", help="Show only this case, in more detail. May be repeated."
+)
+@click.option("--failing", is_flag=True, help="Show only trials that failed, crashed, errored or were cut off.")
+@click.option("--variant", metavar="NAME", help="Show only this variant.")
+@click.option(
+    "--limit", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="Show at most N trials."
+)
+@click.option("--skip", type=click.IntRange(0), default=0, metavar="N", help="Skip the first N trials.")
+@click.option("--full", is_flag=True, help="Do not shorten long text.")
+@click.option(
+    "--show-held-out",
+    is_flag=True,
+    help="Include the cases that a climb keeps secret for its verdict. They can then never be held out again.",
 )
 @json_option
 def show(folder: Path, as_json: bool, **options: Any) -> None:
-    """Print a run's trials: the input, the answer, the graders' reasons, the steps and any error."""
+    """Print a run's inputs, answers and grades.
+
+    DIR is the run's folder. Each trial is shown with the graders' reasons, the app's steps and any error.
+    """
     from evalrunner import api
     from evalrunner.cli.terminal import Terminal
     from evalrunner.report.trials import print_trials
@@ -189,16 +217,30 @@ def _score(text: str) -> Fraction:
 
 @click.command()
 @click.argument("events", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--by", type=click.Choice(["agent", "model", "run_id", "week"]), help="Also score each of these apart.")
+@click.option(
+    "--by",
+    type=click.Choice(["agent", "model", "run_id", "week"]),
+    help="Also give a score for each agent, model, run or week.",
+)
 @click.option("--since", type=_time, metavar="TIME", help="Leave out events before this ISO 8601 date or time.")
-@click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="Component weights, as JSON or YAML.")
-@click.option("--min-score", type=_score, metavar="0-100", help="Exit 1 below this, or on insufficient evidence.")
+@click.option(
+    "--weights",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A JSON or YAML file with the weight of each component.",
+)
+@click.option(
+    "--min-score",
+    type=_score,
+    metavar="0-100",
+    help="Exit 1 if the score is lower, or if there is too little evidence.",
+)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default="reports/harness",
     show_default=True,
-    help="The folder for the page.",
+    help="The folder for the report.",
 )
 @json_option
 def harness(

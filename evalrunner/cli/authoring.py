@@ -21,10 +21,16 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False, path_type=Path))
 @click.option(
-    "--skill", is_flag=True, help="Write a skill for coding agents instead, into the project DIR.  [default DIR: .]"
+    "--skill",
+    is_flag=True,
+    help="Instead, write a skill that teaches a coding agent to build evals. DIR is then your project, by default "
+    "the current folder.",
 )
 def init(folder: Path | None, skill: bool) -> None:
-    """Write a small eval that runs as it is, with no key, to make your own. Nothing of yours is overwritten."""
+    """Create a small example eval in DIR.
+
+    It runs as it is, with no API key. Edit it to make it your own. No existing file is overwritten.
+    """
     from evalrunner.authoring.files import write_scaffold
     from evalrunner.authoring.skill import write_skill
 
@@ -41,43 +47,91 @@ def init(folder: Path | None, skill: bool) -> None:
 
 
 replay_option = click.option(
-    "--replay", type=click.Choice(["next-reply", "opening"]), help="Of a transcript: a history, or its first message."
+    "--replay",
+    type=click.Choice(["next-reply", "opening"]),
+    help="What the app gets from a logged conversation: the history so far (next-reply), or only the first message"
+    " (opening).",
 )
 _PAIR = "INPUT EXPECTED"
+# The headings of `build --help`, by the first option under each.
+_HEADINGS = {
+    "about": "The app",
+    "production": "Where the cases come from",
+    "rows": "How to read the files",
+    "retention": "Personal data",
+    "synthesise": "Cases that a model writes",
+    "grader": "The grader",
+    "helper": "The helper model",
+    "repeats": "The baseline",
+    "yes": "Stopping and continuing",
+}
 
 
-@click.command()
+class _WithHeadings(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: list[tuple[str, list[tuple[str, str]]]] = []
+        for param in self.get_params(ctx):
+            if param.name in _HEADINGS:
+                sections.append((_HEADINGS[param.name], []))
+            if sections and (record := param.get_help_record(ctx)):
+                sections[-1][1].append(record)
+        for heading, records in sections:
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+@click.command(cls=_WithHeadings)
 @click.argument("folder", metavar="[DIR]", default="eval", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--about", metavar="TEXT", help="What the app does.")
+@click.option("--about", metavar="TEXT", help="What the app does, in a sentence.")
 @click.option(
-    "--app", type=click.Choice(["claude", "openai", "python", "command", "http", "recorded"]), help="How to call it."
+    "--app", type=click.Choice(["claude", "openai", "python", "command", "http", "recorded"]), help="The type of app."
 )
-@click.option("--call", metavar="WHAT", help="The app's FILE.py:FUNCTION, command line or URL (openai: its base URL).")
-@click.option("--model", multiple=True, help="claude, openai: a model under test.")
-@click.option("--system", type=FILE, help="claude, openai: the system prompt.  [default: written from --about]")
-@click.option("--tools", type=FILE, help="claude, openai: its tools' definitions, in either API's format.")
-@click.option("--body", metavar="JSON", help='http: the request.  [default: {"input": "{{ input }}"}]')
+@click.option(
+    "--call",
+    metavar="WHAT",
+    help="How to call the app: FILE.py:FUNCTION, a command line or a URL. For an openai app, the base URL.",
+)
+@click.option("--model", multiple=True, help="A model to test (claude and openai apps).")
+@click.option(
+    "--system", type=FILE, help="The system prompt (claude and openai apps).  [default: written from --about]"
+)
+@click.option(
+    "--tools", type=FILE, help="Tool definitions, in Anthropic's or OpenAI's format (claude and openai apps)."
+)
+@click.option("--body", metavar="JSON", help='The request body (http apps).  [default: {"input": "{{ input }}"}]')
 @click.option("--answer-path", metavar="PATH", help="The JSON path of the answer, if the app returns an object.")
-@click.option("--key-env", metavar="NAME", help="openai, http: the environment variable that holds its bearer token.")
-@click.option("--production", type=FILE, multiple=True, help="Production transcripts or logs.")
-@click.option("--tickets", type=FILE, multiple=True, help="Tickets and bug reports.")
-@click.option("--written", type=FILE, multiple=True, help="Cases that you wrote.")
+@click.option(
+    "--key-env",
+    metavar="NAME",
+    help="The environment variable with the API key or bearer token (openai and http apps).",
+)
+@click.option("--production", type=FILE, multiple=True, help="A file of production transcripts, logs or traces.")
+@click.option("--tickets", type=FILE, multiple=True, help="A file of tickets or bug reports.")
+@click.option("--written", type=FILE, multiple=True, help="A file of cases that you wrote.")
 @click.option("--case", nargs=2, multiple=True, metavar=_PAIR, help='One case that you wrote. EXPECTED may be "".')
-@click.option("--no-action", nargs=2, multiple=True, metavar=_PAIR, help="One on which the app should not act.")
+@click.option(
+    "--no-action", nargs=2, multiple=True, metavar=_PAIR, help="One case in which the app should decline or do nothing."
+)
 @click.option("--rows", metavar="PATH", help="The JSON path to the list of rows in a JSON or YAML file.")
-@click.option("--header", multiple=True, metavar="COLUMN", help="Each column's name, for a table with no header.")
-@click.option("--encoding", metavar="NAME", help="Of files that are not UTF-8, such as windows-1252.")
+@click.option(
+    "--header", multiple=True, metavar="COLUMN", help="The name of each column in turn, for a table with no header row."
+)
+@click.option("--encoding", metavar="NAME", help="The encoding of files that are not UTF-8, such as windows-1252.")
 @click.option("--input", multiple=True, metavar="COLUMN", help="The column of inputs or transcripts, or a JSON path.")
 @click.option("--expected", multiple=True, metavar="COLUMN", help='The column of right answers, or "-" for none.')
-@click.option("--output", multiple=True, metavar="COLUMN", help="recorded: the column of the app's answers.")
-@click.option("--tags", multiple=True, metavar="COLUMN", help="The column to tag and to stratify by.")
+@click.option("--output", multiple=True, metavar="COLUMN", help="The column of the app's answers (recorded apps).")
+@click.option(
+    "--tags", multiple=True, metavar="COLUMN", help="The column of tags. A sample keeps the same mix of tags."
+)
 @keep_option
 @click.option(
-    "--drop", multiple=True, metavar="COLUMN", help='A column to leave out even if it is used, or "-" for none.'
+    "--drop", multiple=True, metavar="COLUMN", help='Leave out this column even if it is used. "-" means none.'
 )
 @replay_option
-@click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Cases to take from a file.  [default: 100]")
-@click.option("--seed", type=int, help="Of the sample.  [default: 0]")
+@click.option(
+    "--sample", type=click.IntRange(min=1), metavar="N", help="How many cases to take from each file.  [default: 100]"
+)
+@click.option("--seed", type=int, help="The random seed for --sample.  [default: 0]")
 @click.option("--retention", metavar="DAYS|unlimited", help="How long production data and tickets may be kept.")
 @redact_option
 @region_option
@@ -88,45 +142,58 @@ _PAIR = "INPUT EXPECTED"
     "--docs",
     type=click.Path(exists=True, path_type=Path),
     multiple=True,
-    help="Code or docs to synthesise from, even with no other cases, and for a judge to read.",
+    help="Code or documents from which to write cases. The judge reads them too.",
 )
 @click.option(
     "--grader",
     type=click.Choice(["label", "number", "exact", "contains", "json", "tool_calls", "judge"]),
-    help="In place of the proposed one.",
+    help="Use this grader instead of the proposed one.",
 )
-@click.option("--claim", multiple=True, metavar="TEXT", help="What the judge checks.  [default: drafted by a model]")
-@click.option("--helper", metavar="MODEL", help="The model that synthesises, drafts and judges.")
-@click.option("--helper-url", metavar="URL", help="An OpenAI-compatible server that has the --helper.")
-@click.option("--helper-key-env", metavar="NAME", help="The environment variable that holds that server's key.")
+@click.option(
+    "--claim",
+    multiple=True,
+    metavar="TEXT",
+    help="A statement that the judge checks in each answer.  [default: drafted by a model]",
+)
+@click.option("--helper", metavar="MODEL", help="The model that writes cases, drafts claims and judges answers.")
+@click.option("--helper-url", metavar="URL", help="The base URL of an OpenAI-compatible server for it.")
+@click.option("--helper-key-env", metavar="NAME", help="The environment variable with that server's key.")
 @click.option(
     "--helper-api",
     type=click.Choice(["responses", "chat"]),
-    help="Which of OpenAI's protocols it speaks.  [default: responses at OpenAI, else chat]",
+    help="The OpenAI API to use.  [default: responses at OpenAI, chat elsewhere]",
 )
-@click.option("--helper-max-tokens", type=click.IntRange(min=1), metavar="N", help="The most tokens in its replies.")
-@click.option("--repeats", type=click.IntRange(min=1), metavar="N", help="Trials of each case.  [default: 1]")
-@click.option("--budget", type=click.FloatRange(min=0, min_open=True), metavar="USD", help="The most a run may cost.")
+@click.option("--helper-max-tokens", type=click.IntRange(min=1), metavar="N", help="The most tokens in one reply.")
+@click.option("--repeats", type=click.IntRange(min=1), metavar="N", help="Run each case N times.  [default: 1]")
+@click.option(
+    "--budget",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="USD",
+    help="The most that a run may cost, in US dollars.",
+)
 @click.option(
     "--price",
     type=(str, click.FloatRange(min=0), click.FloatRange(min=0)),
     multiple=True,
     metavar="MODEL INPUT OUTPUT",
-    help="Dollars for a million tokens, of a model with no known price.",
+    help="US dollars per million input and output tokens, for a model with no known price.",
 )
-@click.option("--yes", "-y", is_flag=True, help="Ask nothing, and go on at each pause. The cases stay unreviewed.")
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing and do not pause. The cases stay unreviewed.")
 @click.option("--until", type=click.Choice(["cases", "grader"]), help="Stop after this step.")
-@click.option("--add", is_flag=True, help="Add these cases to the build. Its other cases and its graders stay.")
+@click.option("--add", is_flag=True, help="Add cases to an earlier build, and keep its cases and graders.")
 @click.option(
     "--redo",
     type=click.Choice(["app", "cases", "grader", "baseline"]),
-    help="Start again from here. Cases are replaced only if their source is given again.",
+    help="Start again from this step. Cases are replaced only if you give their source again.",
 )
 def build(folder: Path, yes: bool, until: str | None, redo: str | None, **flags: Any) -> int:
-    """Build an eval from real material, and run its baseline. DIR defaults to eval.
+    """Build an eval from your logs, tickets or documents.
 
-    On a terminal it asks for whatever the options leave open. Elsewhere it never asks: it stops and names the option.
-    Run it again on the same DIR to go on. Options that name files, columns, cases or models may be repeated.
+    It collects cases, proposes a grader and runs a baseline. DIR defaults to `eval`. Run it again on the same DIR to
+    continue.
+
+    In a terminal, it asks for anything that the options do not say. In a script, it stops and names the missing option.
+    Options that name files, columns, cases or models may be repeated.
     """
     from evalrunner.authoring.guided import open_session, prepare
     from evalrunner.authoring.guided.session import Dialogue, Paused
@@ -182,7 +249,10 @@ def _baseline(session: "Session") -> int:
     help="The folder for eval.yaml and its files. Nothing in it is overwritten.",
 )
 def import_(config: Path, out: Path) -> Exit | None:
-    """Convert a promptfoo config. Whatever cannot be converted is listed with its line, and the exit code is then 3."""
+    """Convert a promptfoo config to an eval.
+
+    Anything that cannot be converted is listed with its line, and the exit code is then 3.
+    """
     from evalrunner.promptfoo import import_config
 
     imported = import_config(config, out)
@@ -199,16 +269,25 @@ def import_(config: Path, out: Path) -> Exit | None:
 
 @click.command()
 @click.argument("target", metavar="EVAL|RUN", type=click.Path(exists=True, path_type=Path))
-@click.option("--import", "export", type=FILE, help="Apply the file that the page exported.")
+@click.option("--import", "export", type=FILE, help="Import the decisions or labels that you exported from the page.")
 @click.option("--approve", is_flag=True, help="Approve the eval's cases as they are now, without the page.")
-@click.option("--case", "ids", multiple=True, metavar="ID", help="With --approve: only this case. May be repeated.")
-@click.option("--by", "name", metavar="NAME", help="The person who made these decisions or labels.")
-@click.option("--by-model", is_flag=True, help="A model made them, not a person.")
 @click.option(
-    "--sample", type=click.IntRange(min=1), default=40, show_default=True, help="How many of a run's answers to label."
+    "--case", "ids", multiple=True, metavar="ID", help="With --approve, approve only this case. May be repeated."
 )
-@click.option("--grader", metavar="NAME", help="The grader to check on a run's page.  [default: as for calibrate]")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The page to write.")
+@click.option("--by", "name", metavar="NAME", help="The person who made these decisions or labels.")
+@click.option("--by-model", is_flag=True, help="Record that a model made them, not a person.")
+@click.option(
+    "--sample",
+    type=click.IntRange(min=1),
+    default=40,
+    show_default=True,
+    metavar="N",
+    help="How many of a run's answers to label.",
+)
+@click.option(
+    "--grader", metavar="NAME", help="The grader to check on a run's page.  [default: the same as for calibrate]"
+)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Where to write the page.")
 def review(
     target: Path,
     export: Path | None,
@@ -220,9 +299,12 @@ def review(
     grader: str | None,
     out: Path | None,
 ) -> Exit | None:
-    """Write a page on which to approve an eval's cases, or to label a run's answers; or apply its export.
+    """Approve an eval's cases, or label a run's answers.
 
-    With no terminal, whatever does not come from the page is recorded as a model's, unless --by names a person.
+    It writes a page to open in your browser. When you are done, export your work from the page, and give that file to
+    --import.
+
+    In a script, decisions that do not come from the page are recorded as a model's, unless --by names a person.
     """
     from evalrunner.authoring.answer_review import write_labelling
     from evalrunner.authoring.approvals import Reviewer
@@ -284,23 +366,27 @@ def _say_outcome(eval_file: Path, outcome: "ReviewOutcome") -> Exit:
 
 
 def _say_next(purpose: str, *words: str | Path) -> None:
-
     say(steps_text([Step(purpose, ["evalrunner", *words])]))
 
 
 @click.group()
 def cases() -> None:
-    """Keep an eval's cases current: add a run's failures, or retire cases."""
+    """Add a run's failures as cases, or retire cases."""
 
 
 @cases.command()
 @click.argument("folder", metavar="RUN", type=FOLDER)
-@click.option("--to", "eval_file", type=FILE, required=True, metavar="EVAL", help="The eval that gets the cases.")
-@click.option("--case", "ids", multiple=True, metavar="ID", help="Only this failure. May be repeated.")
-@click.option("--variant", metavar="ID", help="Only this variant's failures.")
-@click.option("--expected", metavar="TEXT", help="The right answer, for the one --case.")
+@click.option("--to", "eval_file", type=FILE, required=True, metavar="EVAL", help="The eval to add the cases to.")
+@click.option("--case", "ids", multiple=True, metavar="ID", help="Add only this case. May be repeated.")
+@click.option("--variant", metavar="ID", help="Add only the failures of this variant.")
+@click.option("--expected", metavar="TEXT", help="The right answer. Use it with a single --case.")
 @replay_option
-@click.option("--retention", type=click.IntRange(1, 36_500), metavar="DAYS", help="How long the cases may be kept.")
+@click.option(
+    "--retention",
+    type=click.IntRange(1, 36_500),
+    metavar="DAYS",
+    help="How long the cases may be kept. Git is then told to ignore them.",
+)
 @keep_option
 @redact_option
 @region_option
@@ -316,7 +402,10 @@ def promote(
     redact: tuple[str, ...],
     region: tuple[str, ...],
 ) -> None:
-    """Make cases of a run's failures, such as those in recorded logs. Personal data is replaced."""
+    """Add a run's failures to an eval as new cases.
+
+    The run is often one that graded production logs. Personal data is replaced with markers.
+    """
     from evalrunner.authoring.promoting import failures_of, promote_cases
     from evalrunner.authoring.redaction import Redactor
     from evalrunner.store import open_run
@@ -346,7 +435,10 @@ def promote(
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--reason", required=True, help="Why the cases no longer belong.")
 def retire(eval_file: Path, ids: tuple[str, ...], reason: str) -> Exit:
-    """Stop running cases. They stay in their files, with the reason."""
+    """Stop running some cases.
+
+    They stay in their files, with the reason.
+    """
     from evalrunner.authoring.case_edits import retire_cases
 
     evaluation, refused = retire_cases(eval_file, ids, reason)

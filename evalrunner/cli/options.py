@@ -17,32 +17,62 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
-    help="The folder to write, or to resume. Default: reports/NAME/RUN.",
+    help="The folder for the results. Give an earlier folder to resume it.  [default: reports/NAME/RUN]",
 )
 batch_option = click.option(
-    "--batch", is_flag=True, help="Send single-turn calls through Message Batches: half price, up to a day."
+    "--batch",
+    is_flag=True,
+    help="Send single-turn calls through Anthropic's Message Batches. They cost half, and can take a day.",
 )
 
 
 redact_option = click.option(
-    "--redact", multiple=True, metavar="REGEX", help="More text to replace, such as names or customer ids."
+    "--redact",
+    multiple=True,
+    metavar="REGEX",
+    help="Also replace text that matches this pattern, such as your customer ids.",
 )
 region_option = click.option(
-    "--region", multiple=True, metavar="CODE", help="Countries of phone numbers with no + prefix.  [default: US, GB]"
+    "--region",
+    multiple=True,
+    metavar="CODE",
+    help="A country whose phone numbers are found even without a + prefix.  [default: US, GB]",
 )
 keep_option = click.option(
-    "--keep", multiple=True, metavar="COLUMN", help="A column to keep, redacted, though nothing uses it."
+    "--keep", multiple=True, metavar="COLUMN", help="Keep this column although nothing uses it. It is still redacted."
 )
 
 _SELECTION = (
-    click.option("--tag", "tags", multiple=True, help="Only cases with this tag. May be repeated."),
-    click.option("--case", "ids", multiple=True, metavar="ID", help="Only this case. May be repeated."),
-    click.option("--sample", type=click.IntRange(min=1), metavar="N", help="A seeded, stratified sample of N cases."),
-    click.option("--seed", type=int, help="The sample's seed. Default: the eval's."),
-    click.option("--subset", metavar="NAME", help="One of the eval's `subsets`."),
-    click.option("--model", "models", multiple=True, help="In place of the eval's `models`. May be repeated."),
-    click.option("--effort", "efforts", multiple=True, help="In place of the eval's `efforts`. May be repeated."),
-    click.option("--repeats", type=click.IntRange(min=1), metavar="N", help="In place of the eval's `repeats`."),
+    click.option("--tag", "tags", multiple=True, metavar="TAG", help="Use only cases with this tag. May be repeated."),
+    click.option("--case", "ids", multiple=True, metavar="ID", help="Use only this case. May be repeated."),
+    click.option(
+        "--sample",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Use a random sample of N cases, with the same mix of tags or labels.",
+    ),
+    click.option("--seed", type=int, help="The random seed for --sample.  [default: the eval's seed]"),
+    click.option("--subset", metavar="NAME", help="Use one of the eval's named `subsets` of cases."),
+    click.option(
+        "--model",
+        "models",
+        multiple=True,
+        metavar="MODEL",
+        help="Use this model instead of the eval's `models`. May be repeated.",
+    ),
+    click.option(
+        "--effort",
+        "efforts",
+        multiple=True,
+        metavar="LEVEL",
+        help="Use this reasoning effort instead of the eval's `efforts`. May be repeated.",
+    ),
+    click.option(
+        "--repeats",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Run each case N times.  [default: the eval's `repeats`]",
+    ),
 )
 
 

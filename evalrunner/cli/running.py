@@ -25,15 +25,15 @@ def _given(paths: tuple[Path, ...]) -> Path | tuple[Path, ...]:
 @click.option(
     "--audit",
     metavar="MODEL",
-    help="Have this model read each case for ambiguity and unfair grading. These are the only model calls that check"
-    " ever makes: one a case.",
+    help="Have this model look for ambiguous cases and unfair grading. It makes one paid call for each case.",
 )
-@click.option("--audit-url", metavar="URL", help="An OpenAI-compatible server that has the --audit model.")
+@click.option("--audit-url", metavar="URL", help="The base URL of an OpenAI-compatible server for the --audit model.")
 @json_option
 def check(paths: tuple[Path, ...], as_json: bool, **options: Any) -> int:
-    """Validate an eval.yaml or a hillclimb.yaml, look over the cases, and say what a run would take.
+    """Validate an eval, and estimate its cost and time.
 
-    It takes several evals, or a folder of them, as `run` does. No model is called, unless you ask for --audit.
+    PATH is an eval.yaml, a hillclimb.yaml or a folder of evals. It also looks for problems in the cases. No model is
+    called, unless you give --audit.
     """
     from evalrunner import api
     from evalrunner.cli.terminal import Terminal
@@ -47,11 +47,18 @@ def check(paths: tuple[Path, ...], as_json: bool, **options: Any) -> int:
 @click.command()
 @_paths_argument
 @out_option
-@click.option("--resume", is_flag=True, help="Go on with the latest run of these paths under reports/.")
-@click.option("--allow-changes", is_flag=True, help="Resume although the app has changed. The run records it.")
-@click.option("--retry-crashed", is_flag=True, help="Run crashed trials again. The run records it.")
+@click.option("--resume", is_flag=True, help="Resume the latest run of these paths under reports/.")
+@click.option("--allow-changes", is_flag=True, help="Resume even if the app has changed. The report says so.")
 @click.option(
-    "--reuse", type=FOLDER, metavar="DIR", help="Take this run's or suite's answers to the very same requests."
+    "--retry-crashed",
+    is_flag=True,
+    help="When resuming, also rerun trials in which the app crashed. The report says so.",
+)
+@click.option(
+    "--reuse",
+    type=FOLDER,
+    metavar="DIR",
+    help="Reuse the answers of this earlier run or suite, where the request has not changed.",
 )
 @click.option("--against", metavar="REF", help="Also run the app as it is at this git ref, and compare the two.")
 @click.option(
@@ -59,20 +66,24 @@ def check(paths: tuple[Path, ...], as_json: bool, **options: Any) -> int:
     "budget_usd",
     type=float,
     metavar="USD",
-    help="The most to spend in all. For one eval it replaces `limits.budget_usd`; in a suite each eval's holds too.",
+    help="The most to spend, in US dollars. For one eval it replaces `limits.budget_usd`. In a suite, each eval's "
+    "own budget also applies.",
 )
 @selection_options
 @batch_option
-@click.option("--ray", metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
-@click.option("--watch", is_flag=True, help="Run again on each save, and pay only for the calls that changed.")
+@click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
+@click.option(
+    "--watch", is_flag=True, help="Run again whenever you save a file. Only the model calls that changed are paid for."
+)
 @json_option
 def run(paths: tuple[Path, ...], watch: bool, **options: Any) -> int:
-    """Run an eval, grade it and write its report.
+    """Run an eval, grade the answers and write a report.
 
-    Several files, or a folder, run as a suite: with one pace, one budget, one page and the worst exit code.
+    PATH is an eval.yaml. Several files, or a folder, run as a suite. A suite shares its rate limits, its budget and one
+    report, and exits with the worst code of its evals.
 
-    The same --out again, or --resume, runs only the trials that are unfinished or errored. A trial in which
-    the app crashed is a wrong answer, and is not run again.
+    A trial is one case, run once on one variant of the app. To resume a run, give --resume or the same --out. Only
+    unfinished and errored trials run again. A trial in which the app crashed counts as a wrong answer.
     """
     from evalrunner import api
     from evalrunner.cli.terminal import run_and_print
@@ -88,7 +99,10 @@ def run(paths: tuple[Path, ...], watch: bool, **options: Any) -> int:
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @json_option
 def report(folder: Path, as_json: bool) -> None:
-    """Rebuild the pages of a run, a suite or a climb from its stored lines."""
+    """Rebuild the report of a run, a suite or a climb.
+
+    DIR is its folder. Only the stored results are read, and no model is called.
+    """
     from evalrunner import api
     from evalrunner.cli.terminal import print_finished_climb, print_run
 
@@ -101,12 +115,15 @@ def report(folder: Path, as_json: bool) -> None:
 
 @click.command()
 @click.argument("source", metavar="DIR", type=FOLDER)
-@click.option("--eval", "eval_file", type=FILE, help="The eval to grade by. Default: the one that DIR ran.")
+@click.option("--eval", "eval_file", type=FILE, help="Use the graders of this eval.  [default: the eval that DIR ran]")
 @out_option
 @batch_option
 @json_option
 def regrade(source: Path, eval_file: Path | None, out: Path | None, batch: bool, as_json: bool) -> int:
-    """Grade a run's stored answers with today's graders, into a new run. No app is called."""
+    """Grade a run's answers again with the current graders.
+
+    DIR is the run's folder. The app is not called, and the grades go into a new run.
+    """
     from evalrunner import api
     from evalrunner.cli.terminal import run_and_print
 
@@ -116,18 +133,38 @@ def regrade(source: Path, eval_file: Path | None, out: Path | None, batch: bool,
 @click.command()
 @click.argument("file", type=FILE)
 @out_option
-@click.option("--from", "from_", metavar="DIR", type=FOLDER, help="Go on from this climb's best candidate and history.")
-@click.option("--rounds", type=click.IntRange(0), help="In place of the file's. With --from, 0 only gives a verdict.")
-@click.option("--approve/--no-approve", default=None, help="Show each patch and ask; or never ask, even about code.")
-@click.option("--apply", is_flag=True, help="Write the best candidate to your files whatever the verdict.")
-@click.option("--allow-changes", is_flag=True, help="Resume although the app has changed. The report says so.")
-@click.option("--ray", metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
+@click.option(
+    "--from",
+    "from_",
+    metavar="DIR",
+    type=FOLDER,
+    help="Continue from the best candidate and the history of this earlier climb.",
+)
+@click.option(
+    "--rounds",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The most rounds to run, instead of the file's `rounds`. With --from, 0 only gives a verdict.",
+)
+@click.option(
+    "--approve/--no-approve",
+    default=None,
+    help="Ask before trying each patch, or never ask, even if a patch changes code.",
+)
+@click.option(
+    "--apply", is_flag=True, help="Write the best candidate to your files, even if the verdict is not to merge."
+)
+@click.option("--allow-changes", is_flag=True, help="Resume even if the app has changed. The report says so.")
+@click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 @json_option
 def hillclimb(file: Path, as_json: bool, **options: Any) -> None:
-    """Improve an app a patch at a time, and say whether the result is worth merging.
+    """Improve an app step by step, and test if the gain is real.
 
-    Your files change once, at the end, and only if the verdict is to merge. The same --out again resumes the climb.
-    After you fix a grader or add cases, --from goes on from an earlier climb, on today's eval.
+    FILE is a hillclimb.yaml. In each round, a patch to the app is proposed and tested. At the end, a verdict says
+    whether to merge the best result. Your files change only then, and only if the verdict is to merge.
+
+    To resume a climb, give the same --out. After you fix a grader or add cases, use --from to continue an earlier climb
+    on the current eval.
     """
     from evalrunner import api
     from evalrunner.cli.terminal import Terminal, print_finished_climb
