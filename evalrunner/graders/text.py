@@ -10,7 +10,7 @@ from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import ONE_OF_SEVERAL, mentions, mismatch, parse_json, show, structure_in, verdict
 from evalrunner.graders.extract import TextGrader, compile_pattern, search, widened
-from evalrunner.graders.quantities.units import has_whole
+from evalrunner.graders.quantities.phrases import has_whole
 from evalrunner.records import Case, Grade, Json, Reply, as_text
 from evalrunner.store.secrets import map_text
 from evalrunner.templates import strings_in
@@ -147,7 +147,9 @@ class Contains(_Searching):
             if there := [(within, part) for part, within in self.folded(phrase, text) if part and part in within]:
                 is_whole = self.negate or self.verbatim or any(has_whole(*pair) for pair in there)
                 (found if is_whole else partial).append(phrase)
-        return self.decide(phrases, found, f" ({_listed(partial)} is only part of another number)" if partial else "")
+        return self.decide(
+            phrases, found, f" ({_listed(partial)} is only part of another number or of a range)" if partial else ""
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -292,6 +292,23 @@ def test_turkish_capitals_are_known(output, value):
         ("10.0.0.1", ["10.0.0.1:8080", "10.0.0.1/24"], ["10.0.0.12", "110.0.0.1"]),
         ("8080", ["127.0.0.1:8080", "ORD-24-8080"], ["1:8080"]),
         ("2024", ["2024-03-05", "05/03/2024", "ORD-2024"], ["20245"]),
+        (
+            "30 days",
+            ["extended from 14 to 30 days", "We raised it from about 14 to 30 days", "up to 30 days", "60 to 30 days"],
+            ["14 to 30 days", "14 days to 30 days", "Between 14 and 30 days", "It takes from 14 to 30 days"],
+        ),
+        (
+            "30 days",
+            ["14 to 30 days, usually 30 days", "plan 2 and 30 days", "2 items to 30 days"],
+            ["30 days to 60 days"],
+        ),
+        ("5 business days", ["within 5 business days"], ["3 to 5 business days"]),
+        ("14 to 30 days", ["in 14 to 30 days"], []),
+        ("to 30 days", ["14 to 30 days"], []),
+        ("$5", ["send $5 to 9 people", "add $5 to $9", "it rose $2 to $5"], ["$5 to $9", "between $2 and $5"]),
+        ("30", ["rounding 29.6 to 30 kg", "a ratio of 7 to 30", "send order 12 to 30 Main St"], ["10 to 30%"]),
+        ("1500", ["1500-1558", "in 1500", "1500-1510 AD"], ["1500-2000", "$1500-1999", "1250-1500 kg", "1000-1500"]),
+        ("1945", ["the 1939-1945 Second World War", "from 1939 to 1945", "between 1939 and 1945"], []),
         ("GPT-4", ["GPT-4."], ["GPT-4.5"]),
     ],
 )
