@@ -49,7 +49,7 @@ class InputError(Exception):
 
 
 class FatalError(Exception):
-    """Going on is pointless: a bad key, spent credit, a full disk. What is finished stays on disk."""
+    """The run cannot continue, as with a bad key, no credit or a full disk. Finished work stays on disk."""
 
 
 class BudgetReached(FatalError):

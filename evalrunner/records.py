@@ -1,4 +1,4 @@
-"""The vocabulary. Standard library only: it is also loaded in the user's own interpreter.
+"""The records that all layers share. Standard library only: this is also loaded in the user's own interpreter.
 
 No record is changed once made. Those that every trial makes are not marked frozen, as that triples their cost.
 """
@@ -144,7 +144,7 @@ class Grade:
 
     @property
     def counts(self) -> bool:
-        """Whether it has a say in the trial's score and in whether the trial passes."""
+        """Whether it affects the trial's score, and whether the trial passes."""
         return self.score is not None and not self.measure_only
 
     @property

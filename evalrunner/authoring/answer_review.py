@@ -194,7 +194,7 @@ def _stored_rows(folder: Path) -> list[Row]:
 
 
 def _store(folder: Path, labels: list[Json], undone: list[Json]) -> None:
-    """The undone ones go first: if the import stops there, they are newer than the labels and still win."""
+    """Undone labels are written first. If the import stops after that, they are newer and still take effect."""
     for path, lines in ((undone_file(folder / LABELS), undone), (folder / LABELS, labels)):
         if lines or path.exists():
             keep_file_out_of_git(path, [folder])

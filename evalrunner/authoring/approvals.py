@@ -15,7 +15,7 @@ from evalrunner.store import digest, write_json
 
 @dataclass(frozen=True)
 class Reviewer:
-    """Who a command speaks for. A line that says who made it needs nobody to speak for it."""
+    """Who made the decisions that a command records. An imported line may say that itself."""
 
     name: str = ""  # --by
     is_model: bool = False  # --by-model, which overrules the lines
@@ -34,7 +34,7 @@ def eval_id(evaluation: Eval) -> str:
 
 
 def assign_eval_id(evaluation: Eval) -> str:
-    """Puts an id on file, so that it moves with the eval, and settles a merge conflict. Neither if it is read-only."""
+    """Stores an id, so that it moves with the eval, and resolves any merge conflict. A read-only file is left."""
     approvals, known = read_approvals(evaluation), eval_id(evaluation)
     if approvals.eval_id and not has_conflict(evaluation):
         return known
@@ -46,7 +46,7 @@ def assign_eval_id(evaluation: Eval) -> str:
 
 
 def note_importing(evaluation: Eval, results: Mapping[str, str]) -> None:
-    """Comes before any case file is changed. With it, a second import knows which corrections the first one made."""
+    """Call it before changing a case file. If the import is stopped, the next one then knows what was corrected."""
     old = read_approvals(evaluation)
     _write(evaluation, replace(old, importing=old.importing | dict(results)))
 

@@ -21,7 +21,7 @@ from evalrunner.cases.files import FileOptions, is_packed, is_table, kind_of, un
 from evalrunner.cases.nested import holder, nested, with_nested
 from evalrunner.cases.rows import Place, column_key, reading_drafts
 from evalrunner.config import Eval, load_eval
-from evalrunner.config.cases import as_list
+from evalrunner.config.cases import is_reason, one_or_many
 from evalrunner.config.columns import FIELDS, ColumnUsage, lay_out, paths_in, wanted_columns
 from evalrunner.documents import read_yaml
 from evalrunner.documents.editing import with_case_fields
@@ -76,7 +76,7 @@ class PendingEdits:
 
 class _Misread(NotRewritable):
     def __init__(self, ids: set[str]) -> None:
-        super().__init__("they would not read back as meant, as with a YAML alias or odd quoting")
+        super().__init__("the file would not read back as intended, perhaps because of a YAML alias or unusual quoting")
         self.ids = ids
 
 
@@ -94,11 +94,6 @@ def retire_cases(eval_file: Path, ids: Sequence[str], reason: str) -> tuple[Eval
         raise InputError(*dict.fromkeys(plan.refused.values()))
     plan.write()
     return plan.evaluation, plan.refused
-
-
-def is_reason(text: str) -> bool:
-    """In a `retired` column, these words mean that the case is not."""
-    return text.strip().lower() not in ("", "false", "no", "0")
 
 
 def plan_edits(eval_file: Path, evaluation: Eval, edits: Edits) -> PendingEdits:
@@ -211,7 +206,7 @@ def _inline_rewriter(eval_file: Path) -> Callable[[str, _Changes], str]:
 
 def _file_rewriter(file: Path, entry: Json) -> Callable[[str, _Changes], str]:
     """Finds each case's rows, which are several if it has recorded repeats, and each field's column."""
-    mapping, shared_tags = entry.get("columns", {}), as_list(entry.get("tags", []))
+    mapping, shared_tags = entry.get("columns", {}), one_or_many(entry.get("tags", []))
     wanted, paths = wanted_columns(mapping, _NO_TEMPLATES), paths_in(mapping)
     options = FileOptions.of(entry)
     as_saved = read_rows(file, wanted=wanted, warn=None, **entry | {"rows": options.path})
@@ -243,7 +238,7 @@ def _file_rewriter(file: Path, entry: Json) -> Callable[[str, _Changes], str]:
             for n in by_id.get(case.id) or _on_line(by_place[case.place], rows, columns, case)
         }
         if not found:
-            raise NotRewritable("their rows cannot be told from the others")
+            raise NotRewritable("their rows cannot be found in the file")
         return rewritten(file, text, options, wanted, as_saved, found)
 
     return rewrite
@@ -313,7 +308,7 @@ def entry_of(eval_file: Path, file: Path) -> Json:
 
 def entry_tags(eval_file: Path, evaluation: Eval) -> dict[str, list[str]]:
     """By case id, the tags that its file's entry gives every row. No single case can drop them."""
-    of_file = cache(lambda file: as_list(entry_of(eval_file, file).get("tags", [])))
+    of_file = cache(lambda file: one_or_many(entry_of(eval_file, file).get("tags", [])))
     return {case.id: of_file(_file_of(case, eval_file)) for case in evaluation.cases}
 
 

@@ -1,7 +1,7 @@
 """What `check` finds out about an eval.
 
-With --audit, a model reads each case for what no program can see: ambiguity, and graders that demand what nobody
-asked for.
+With --audit, a model also reads each case. It looks for ambiguity, and for graders that demand something that the app
+was never asked for.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from evalrunner.analysis.case_diagnostics import audit_cases
 from evalrunner.analysis.versions import case_changes
+from evalrunner.apps import options_of
 from evalrunner.authoring.approvals import review_status
 from evalrunner.authoring.helper import Helper, sections
 from evalrunner.config import Eval
@@ -20,7 +21,6 @@ from evalrunner.llm import CallFailed, Gateway
 from evalrunner.records import Case, Json, total
 from evalrunner.running import Listener, check_runnable, estimate, last_run, refuse_bad_baseline
 from evalrunner.store import read_manifest
-from evalrunner.templates import strings_in, template_names
 from evalrunner.wording import count
 
 
@@ -149,7 +149,6 @@ def audit_by_model(evaluation: Eval, model: str, url: str | None, listener: List
 
 def _seen_by_app(case: Case, evaluation: Eval) -> Json:
     """Other columns may hold private notes or a recorded answer, and are not sent."""
-    app = evaluation.variants[0].app
-    templates = strings_in([app.get(key) for key in ("system", "prompt", "body")])
-    names = {name for template in templates for name in template_names(template)}
-    return {name: value for name, value in case.vars.items() if name in names or "vars" in names}
+    app = options_of(evaluation.variants[0].app)
+    seen = app.columns_seen(case.vars, evaluation.settings.answer_columns, evaluation.folder)
+    return {name: value for name, value in case.vars.items() if name in seen}

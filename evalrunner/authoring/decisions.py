@@ -12,7 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from evalrunner.authoring.approvals import Reviewer, approve, eval_id, note_importing, review_status
-from evalrunner.authoring.case_edits import PendingEdits, is_reason, plan_edits
+from evalrunner.authoring.case_edits import PendingEdits, plan_edits
 from evalrunner.authoring.case_review import (
     COLUMN,
     Correction,
@@ -25,6 +25,7 @@ from evalrunner.authoring.files import keep_export_out_of_git
 from evalrunner.cases import read_rows
 from evalrunner.cases.files import is_table
 from evalrunner.config import Eval, load_eval, select
+from evalrunner.config.cases import is_reason
 from evalrunner.config.evaluation import Approvals, approvals_file, read_approvals
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Case, Json, as_text
@@ -197,7 +198,7 @@ class _Editor:
         return self._is_as_left_by(decision, noted)
 
     def follows(self, decision: Decision) -> Decision | None:
-        """The last decision on this case that was imported from the same page, which the page cannot know of."""
+        """The last decision on this case that was already imported from the same page, if any."""
         return next((one for one in reversed(decision.replaces) if self._approvals.imported.get(one.decision_id)), None)
 
     def _is_as_left_by(self, decision: Decision, result: str | None) -> bool:

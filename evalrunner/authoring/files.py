@@ -20,7 +20,7 @@ from evalrunner.store.retention import keep_file_out_of_git
 
 
 def case_lines(rows: Iterable[Json]) -> str:
-    """Empty fields are left out, but for those where an empty value means something."""
+    """Empty fields are left out, except those where an empty value means something."""
     filled = ({key: value for key, value in row.items() if _is_worth_writing(key, value)} for row in rows)
     return "".join(json.dumps(json.loads(encode_exactly(row)), ensure_ascii=False) + "\n" for row in filled)
 
@@ -110,7 +110,7 @@ _FILES = {"eval.yaml": "eval.yaml", "hillclimb.yaml": "hillclimb.yaml", "app.py"
 
 def write_scaffold(folder: Path) -> list[Path]:
     if taken := [folder / name for name in _FILES if os.path.lexists(folder / name)]:
-        raise InputError(*(Problem(str(path), "this is already there", "name a new folder") for path in taken))
+        raise InputError(*(Problem(str(path), "this file already exists", "name a new folder") for path in taken))
     name = json.dumps(eval_name(folder), ensure_ascii=False)
     for target, source in _FILES.items():
         write_file(folder / target, (_SCAFFOLD / source).read_text(encoding="utf-8").replace("$NAME", name))

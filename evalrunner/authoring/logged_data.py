@@ -13,13 +13,12 @@ from evalrunner.apps import options_of
 from evalrunner.cases import is_conversation, json_in, message_text, to_anthropic, tool_calls
 from evalrunner.cases.messages import user_turns
 from evalrunner.cases.rows import column_key
+from evalrunner.graders.extract import THINKING_BLOCKS
 from evalrunner.records import Json, as_text
 from evalrunner.templates import TemplateError, strings_in, template_names
 
-_THINKING = ("thinking", "redacted_thinking")
 
-
-def conversation_in(cell: Any) -> list[Json] | None:
+def logged_messages(cell: Any) -> list[Json] | None:
     """The cell's messages in Anthropic's format, if it holds any: as a list, under `messages`, or as JSON text."""
     cell = json_in(cell)
     if isinstance(cell, dict):
@@ -32,19 +31,19 @@ def takes_tools(app: Json) -> bool:
 
 
 def reply_points(messages: list[Json], *, with_tools: bool) -> list[int]:
-    """The user's turns that the app answered. One with no tools cannot be shown a call, or be expected to make one."""
+    """The user's turns that were answered. For an app with no tools, only those before the first tool call."""
     turns = user_turns(messages)
     answered = [n for n in turns if n + 1 < len(messages) and messages[n + 1]["role"] == "assistant"]
     return [n for n in answered if with_tools or not tool_calls(messages[: n + 2])] or turns[:1]
 
 
 def history(messages: list[Json], last: int, *, with_system: bool) -> list[Json]:
-    """Up to the turn `last`. Thinking is left out: it is signed, and another model or a changed history voids that."""
+    """The messages up to `last`, without thinking. Its signature is not valid for another model or history."""
     kept = []
     for message in messages[: last + 1]:
         content = message["content"]
         if isinstance(content, list):
-            content = [block for block in content if block.get("type") not in _THINKING]
+            content = [block for block in content if block.get("type") not in THINKING_BLOCKS]
         if content and (with_system or message["role"] != "system"):
             kept.append({"role": message["role"], "content": content})
     return kept
@@ -71,7 +70,7 @@ _ONE_OF_VARS = re.compile(r"""\bvars(?:\[["']([^"']+)["']\]|\.get\(["']([^"']+)[
 
 
 def used_columns(columns: Sequence[str], apps: Sequence[Json], folder: Path, graders: Sequence[Json] = ()) -> list[str]:
-    """If that cannot be worked out, all count as used. The texts of `apps` must have been read."""
+    """The columns that apps or graders read, or all if that is unknown. `apps` must have their files read in."""
     if any(grader.get("type") == "command" for grader in graders):  # it gets the whole case
         return list(columns)
     wanted: set[str] = set()

@@ -35,7 +35,7 @@ _NOBODY = re.compile(
     r"(?i)(?:.*[\s_-])?(?:support|team|agent|bot|assistant|admin|system|customer|user|visitor|services?|desk)[\s\d]*"
     r"|guest|unknown|unassigned|anonymous|none|null|n/a"
 )
-_EMAIL = re.compile(r"[<(]?[^\s<(]{1,64}@\S+")
+_EMAIL_IN_A_NAME = re.compile(r"[<(]?[^\s<(]{1,64}@\S+")
 
 
 def folded(text: str) -> str:
@@ -73,7 +73,7 @@ def _personal(header: str, value: Any) -> Iterator[tuple[str, str]]:
     kind = _kind_of(header)
     if not kind or isinstance(value, bool) or not isinstance(value, str | int) or json_in(value) is not value:
         return
-    text = _EMAIL.sub("", str(value)[:300]).strip(" \t\r\n\"'")  # as in Jo Bloggs <jo@example.com>
+    text = _EMAIL_IN_A_NAME.sub("", str(value)[:300]).strip(" \t\r\n\"'")  # as in Jo Bloggs <jo@example.com>
     if "://" in text or re.search(r"\[[A-Z_]+_\d+\]", text):  # a link, or redacted already
         return
     if kind in ("NAME", "PERSON"):

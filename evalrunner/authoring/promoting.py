@@ -10,7 +10,7 @@ from evalrunner.analysis.results import known_variant
 from evalrunner.apps import options_of
 from evalrunner.authoring.case_edits import entry_of
 from evalrunner.authoring.files import case_lines, changing
-from evalrunner.authoring.logged_data import conversation_in, replayed, spelled_like, used_columns
+from evalrunner.authoring.logged_data import logged_messages, replayed, spelled_like, used_columns
 from evalrunner.authoring.redaction import Redactor, without_marker_numbers
 from evalrunner.cases import is_conversation, message_text
 from evalrunner.cases.messages import user_turns
@@ -161,8 +161,8 @@ def _replayed(case: Case, answers: Sequence[str], target: Eval, replay: str | No
     app = target.variants[0].app
     has_histories = replay == "next-reply" or (not replay and any(is_conversation(one.input) for one in target.cases))
     takes_history = has_histories or (not replay and options_of(app).takes_messages(()))
-    own = conversation_in(case.input)
-    transcripts = filter(None, (conversation_in(case.vars.get(column)) for column in reversed(answers)))
+    own = logged_messages(case.input)
+    transcripts = filter(None, (logged_messages(case.vars.get(column)) for column in reversed(answers)))
     logged = next((messages for messages in transcripts if user_turns(messages)), None)
     # An input that is not a conversation is what the app was called with.
     messages = (logged or own) if own or takes_history or case.input is None else None

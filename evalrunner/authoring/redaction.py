@@ -191,8 +191,8 @@ def _key(word: str) -> str:
 
 
 LIMITS = (
-    "It cannot catch names or postal addresses that no column gives, your own ids or numbers in words, "
-    "or read images or PDFs."
+    "Redaction cannot catch names or postal addresses that no column gives, your own ids, or numbers in words. "
+    "It does not read images or PDFs."
 )
 
 _NOUNS = {"EMAIL": "e-mail", "PHONE": "phone number", "CARD": "card number", "CVV": "CVV", "EXPIRY": "expiry date"}

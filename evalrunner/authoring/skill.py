@@ -34,7 +34,10 @@ def write_skill(project: Path) -> list[Path]:
         for source in sorted(_SOURCE.rglob("*.md"))
     }
     if edited := [path for path in texts if os.path.lexists(path) and not _is_unedited(path)]:
-        cause, fix = "this has your own text in it", "move it away, run this again, and copy your changes back"
+        cause, fix = (
+            "you have edited this file, so it is not replaced",
+            "move it away, run this again, and copy your changes back",
+        )
         raise InputError(*(Problem(str(path), cause, fix) for path in edited))
     stale = [path for path, text in texts.items() if not path.exists() or _read(path) != text]
     for path in stale:

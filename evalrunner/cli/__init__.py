@@ -161,7 +161,7 @@ def _unexpected_problem(error: BaseException) -> Problem:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     cause = f"stopped by an unexpected {type(error).__name__}: {error}"
-    return Problem("", cause, "report it; PYTHONDEVMODE=1 shows where")
+    return Problem("", cause, "please report this bug; set PYTHONDEVMODE=1 to see the traceback")
 
 
 def _usage_problem(error: click.ClickException) -> Problem:

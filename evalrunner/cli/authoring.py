@@ -199,15 +199,15 @@ def build(folder: Path, yes: bool, until: str | None, redo: str | None, **flags:
     from evalrunner.authoring.guided.session import Dialogue, Paused
 
     if redo and flags["add"]:
-        raise click.UsageError("--add does not go with --redo")
+        raise click.UsageError("--add cannot be used with --redo")
     session = open_session(folder, Dialogue(flags, say, can_ask=on_terminal() and not yes, agrees=yes), redo)
     try:
         return _baseline(session) if prepare(session, until) else Exit.DONE
     except Paused as pause:
-        say(f"\n{pause}\nTo go on: {command_line('build', folder)}{'' if session.talk.can_ask else ' --yes'}")
+        say(f"\n{pause}\nTo continue: {command_line('build', folder)}{'' if session.talk.can_ask else ' --yes'}")
         return Exit.INCOMPLETE
     except (KeyboardInterrupt, click.Abort):
-        say(f"\nThe finished steps are kept. To go on: {command_line('build', folder)}")
+        say(f"\nThe finished steps are kept. To continue: {command_line('build', folder)}")
         raise
 
 
@@ -313,11 +313,11 @@ def review(
 
     reviewer = Reviewer((name or "").strip(), by_model, on_terminal())
     misuses = {
-        "--grader goes with a run's folder, and without --import": grader and (export or not target.is_dir()),
-        "--approve goes with an eval's file, and without --import": approve and (export or target.is_dir()),
-        "--case goes with --approve": ids and not approve,
-        "--by and --by-model go with --import or --approve": (name or by_model) and not (export or approve),
-        "--by takes a person's name, and does not go with --by-model": name is not None
+        "--grader needs a run's folder, and cannot be used with --import": grader and (export or not target.is_dir()),
+        "--approve needs an eval's file, and cannot be used with --import": approve and (export or target.is_dir()),
+        "--case needs --approve": ids and not approve,
+        "--by and --by-model need --import or --approve": (name or by_model) and not (export or approve),
+        "--by takes a person's name, and cannot be used with --by-model": name is not None
         and (by_model or not reviewer.name),
     }
     if misuse := next((message for message, applies in misuses.items() if applies), None):
@@ -350,7 +350,8 @@ def _import_labels(folder: Path, export: Path, reviewer: "Reviewer") -> Exit:
 def _say_outcome(eval_file: Path, outcome: "ReviewOutcome") -> Exit:
     say(f"{outcome.approved:,} approved, {outcome.edited:,} corrected or retagged, {outcome.retired:,} retired")
     if outcome.by_model:
-        say(f"{outcome.by_model:,} recorded as a model's, which is no review. For a person's: --approve --by NAME")
+        how = "If a person made them, use --approve --by NAME."
+        say(f"{outcome.by_model:,} recorded as a model's, so the cases stay unreviewed. {how}")
     if outcome.cleared:
         say(f"{count(outcome.cleared, 'decision')} taken back")
     if outcome.repeated:
@@ -411,23 +412,22 @@ def promote(
     from evalrunner.store import open_run
 
     if expected is not None and len(ids) != 1:
-        raise click.UsageError("--expected goes with one --case")
+        raise click.UsageError("--expected needs exactly one --case")
     run, redactor = open_run(folder), Redactor(redact, region)
     failures = failures_of(run, ids, variant)
-    added, file, left_out, is_retained, cut_short = promote_cases(
-        run, failures, eval_file, expected, keep, redactor, replay=replay, retention=retention
-    )
-    say(f"{count(len(failures), 'case')} failed; {len(failures) - added:,} of them the eval has already")
-    if added:
-        say(f"{added:,} added to {file}, tagged regression\n{redactor.report()}")
-        if cut_short:
-            how = "if the app takes messages and tool calls: --replay next-reply"
-            say(f"{count(cut_short, 'conversation')} cut before the turn that failed ({how})")
-        if left_out:
-            say(f"Columns left out, since nothing uses them (to keep one: --keep COLUMN): {', '.join(left_out)}")
-        if is_retained:
-            say(f"{file} holds data that must be deleted later, so git is told to ignore it.")
-        say(f"Next: {command_line('review', eval_file)}")
+    done = promote_cases(run, failures, eval_file, expected, keep, redactor, replay=replay, retention=retention)
+    say(f"{count(len(failures), 'case')} failed; {len(failures) - done.added:,} already in the eval")
+    if not done.added:
+        return
+    say(f"{done.added:,} added to {done.file}, tagged regression\n{redactor.report()}")
+    if done.cut_short:
+        how = "if the app takes messages and tool calls: --replay next-reply"
+        say(f"{count(done.cut_short, 'conversation')} cut before the turn that failed ({how})")
+    if done.left_out:
+        say(f"Columns left out, since nothing uses them (to keep one: --keep COLUMN): {', '.join(done.left_out)}")
+    if done.is_retained:
+        say(f"{done.file} holds data that must be deleted later, so git is told to ignore it.")
+    say(f"Next: {command_line('review', eval_file)}")
 
 
 @cases.command()

@@ -1,6 +1,6 @@
 """Messages go to stderr, and results to stdout.
 
-Neither stream may end a run: a console may lack a character, and a pipe's reader may have left.
+A failure to print must not end a run. A console may lack a character, and a pipe may be closed by its reader.
 """
 
 import io
@@ -40,7 +40,7 @@ def print_refusal(context: click.Context, kind: str, exit_code: int, *problems: 
 
 
 class _Redirected(io.FileIO):
-    """After a failed write, the rest is dropped. Only a result that a file cannot take is an error."""
+    """Drops all output after a failed write. The failure is an error only if stdout is a file."""
 
     has_failed = False
 

@@ -14,7 +14,7 @@ _paths_argument = click.argument(
 
 
 def _given(paths: tuple[Path, ...]) -> Path | tuple[Path, ...]:
-    """As the API takes them, to which any sequence is a suite."""
+    """One path is passed alone, since the API takes any sequence for a suite."""
     return paths[0] if len(paths) == 1 else paths
 
 

@@ -55,7 +55,7 @@ class Progress:
 
     @property
     def trouble(self) -> str:
-        """Said early, so that a run that is going wrong can be stopped."""
+        """The last error. It is shown during the run, so that the user can stop a run that is going wrong."""
         return self.last_error and "last error: " + clip(in_one_line(self.last_error), 200)
 
 

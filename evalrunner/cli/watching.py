@@ -19,8 +19,6 @@ from evalrunner.report.text import dollars, percent
 from evalrunner.report.wording import changes
 from evalrunner.wording import count
 
-_FLAGS = {"as_json": "--json"}
-
 
 def _print_result(result: api.WatchReport, ids: tuple[str, ...], said: list[Json]) -> None:
     """`said` holds the last result's diagnostics. Of those, only errors are repeated."""
@@ -55,7 +53,8 @@ def watch_and_print(paths: tuple[Path, ...], options: dict[str, Any]) -> int:
         raise click.UsageError("--watch takes one eval file")
     taken = {"reuse", "budget_usd", *api.Selection.__annotations__}
     if others := [name for name, value in options.items() if value and name not in taken]:
-        raise click.UsageError(f"--watch does not go with {_FLAGS.get(others[0], '--' + others[0].replace('_', '-'))}")
+        flag = "--json" if others[0] == "as_json" else f"--{others[0].replace('_', '-')}"
+        raise click.UsageError(f"--watch cannot be used with {flag}")
     chosen = {name: value for name, value in options.items() if name in taken}
     api.watch(paths[0], partial(_print_result, ids=options["ids"], said=[]), listener=Terminal(), **chosen)
     return Exit.INTERRUPTED

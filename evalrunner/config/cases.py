@@ -22,8 +22,8 @@ from evalrunner.config.columns import (
     answer_columns,
     check_mapping,
     lay_out,
+    misspelt_columns,
     paths_in,
-    slips_in,
     suspects,
     wanted_columns,
 )
@@ -47,7 +47,11 @@ _ALSO_VARS = ("id", "tags", "source", "state")  # fields that are also vars, if 
 _SOURCES = schema("eval")["$defs"]["source"]["enum"]
 _ADD_FORMAT = "give the file `format: otel`"
 _NAME_A_CASE = ("input", "expected", "turns", "state", "attachments")
-_NOT_RETIRED = ("", "false", "no", "0")
+
+
+def is_reason(text: str) -> bool:
+    """Whether this text in a `retired` column retires the case."""
+    return text.strip().lower() not in ("", "false", "no", "0")
 
 
 def read_workspace(workspace: Json, cursor: ConfigCursor, hidden_files: set[str]) -> None:
@@ -77,7 +81,7 @@ class FieldReader:
         others = {key: value for key, value in row.values.items() if key not in FIELDS}
         others |= {key: fields[key] for key in _ALSO_VARS if key in self.usage.names and key in fields}
         if "tags" in fields:
-            fields["tags"] = as_list(fields["tags"])
+            fields["tags"] = one_or_many(fields["tags"])
         return self._finish(fields, others, row, cursor)
 
     def from_file(self, row: Row, layout: ColumnLayout, is_table: bool, cursor: ConfigCursor) -> Json:
@@ -118,7 +122,7 @@ class FieldReader:
             if name in self.usage.transcripts and isinstance(others[name], str) and others[name].strip():
                 with cursor.reporting():
                     others[name] = parse_cell(name, others[name], row.place)[0]
-        if "retired" in fields and fields["retired"].strip().lower() in _NOT_RETIRED:
+        if "retired" in fields and not is_reason(fields["retired"]):
             del fields["retired"]
         fields["vars"], fields["place"] = others, row.place
         return fields
@@ -138,7 +142,7 @@ class FieldReader:
             fields["attachments"] = list(filter(None, paths))
 
 
-def as_list(value: Any) -> list[Any]:
+def one_or_many(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -156,7 +160,7 @@ def _structured_fields(row: Row, columns: dict[str, str], is_table: bool, cursor
             if isinstance(value, str) and (is_table or name != "state"):
                 value, spelled = parse_cell(name, value, row.place)
             if name in ("graders", "tags"):
-                value, spelled = as_list(value), as_list(spelled)
+                value, spelled = one_or_many(value), one_or_many(spelled)
             fields[name] = validator.conform(value, spelled, FIELDS[name], (name,))
     cursor.problems.extend(validator.problems)
     cursor.faulty.update(validator.faulty)
@@ -246,7 +250,7 @@ class CaseReader:
             problems_before = len(cursor.problems)
             rows.append(_with_entry(self.fields.from_file(row, layouts[columns], has_cells, in_file), entry))
             if doubted[columns]:
-                cursor.problems.extend(slips_in(row, doubted[columns], rows[-1]))
+                cursor.problems.extend(misspelt_columns(row, doubted[columns], rows[-1]))
             if len(cursor.problems) > problems_before:
                 self.doubtful.add(row.place)
         if misplaced and len(rows) == 1:
@@ -261,7 +265,7 @@ class CaseReader:
 
 
 def _holds_the_rows(row: Row, wanted: Collection[str]) -> Problem | None:
-    """A whole document would pass for one case, with all of its rows in a var."""
+    """Finds a list of cases inside a document. Without `rows`, the whole document would be read as one case."""
     telling = set(map(column_key, wanted)) - {"id", "tags"}
     if telling.isdisjoint(map(column_key, row.values)) and row.values.keys().isdisjoint({"turns", "vars", "state"}):
         for path, items in lists_of_objects(row.values):
@@ -273,7 +277,7 @@ def _holds_the_rows(row: Row, wanted: Collection[str]) -> Problem | None:
 def _with_entry(fields: Json, entry: Json) -> Json:
     """Add the `tags` and `source` that the file's entry gives to all of its rows."""
     if "tags" in entry:
-        fields["tags"] = [*fields.get("tags", ()), *as_list(entry["tags"])]
+        fields["tags"] = [*fields.get("tags", ()), *one_or_many(entry["tags"])]
     if "source" in entry:
         fields.setdefault("source", entry["source"])
     return fields
@@ -368,7 +372,7 @@ def _clashes(same: list[Json], usage: ColumnUsage) -> Iterator[Problem]:
             fix = "give each case its own id" + (", or each repeat its own `repeat`" if usage.recorded else "")
             yield Problem(row["place"], f"the id {name} is already used at {first['place']}", fix)
         elif differing := [key for key in ("input", "expected", "graders", "rubric") if row.get(key) != first.get(key)]:
-            cause = f"this repeat of case {name} has another {differing[0]} than the one at {first['place']}"
+            cause = f"this repeat of case {name} has a different {differing[0]} from the one at {first['place']}"
             yield Problem(row["place"], cause, "make them agree, or give it its own id")
         repeats.add(repeat)
 

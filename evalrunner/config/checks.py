@@ -46,7 +46,9 @@ def grading_problems(case: Case, graders: Sequence[GraderOptions], settings: Set
     if not graders:
         yield about(case, "has no grader", "add one to `graders`, or to the case's own")
     elif all(grader.measure_only for grader in graders):
-        yield about(case, "has only graders with `measure_only`", "take it off one of them, so that trials get a score")
+        yield about(
+            case, "has only graders with `measure_only`", "remove it from one of them, so that trials get a score"
+        )
     elif not any(grader.weight and not grader.measure_only for grader in graders):
         yield about(case, "has only graders of weight 0", "give one of them a weight")
     if case.rubric and not any(grader.reads_rubric for grader in graders):
@@ -123,9 +125,9 @@ def check_metrics(cases: Sequence[Case], settings: Settings, cursor: ConfigCurso
             if metric is None:
                 at.report(*catalog.unknown(name))
             elif metric.lower_is_better and gate == "min_metric":
-                at.report(f"less is better for {quoted(name)}", "give it a `max_metric`")
+                at.report(f"lower is better for {quoted(name)}", "give it a `max_metric`")
             elif not metric.lower_is_better and gate == "max_metric":
-                fix = "give it a `min_metric`, or if it is a code grader's part, list it in `lower_is_better`"
-                at.report(f"more is better for {quoted(name)}", fix)
+                fix = "give it a `min_metric`, or, if your own grader reports it, list it in `lower_is_better`"
+                at.report(f"higher is better for {quoted(name)}", fix)
             elif fault := catalog.fault_of_limit(metric, limit):
                 at.report(*fault)

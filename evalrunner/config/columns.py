@@ -147,12 +147,12 @@ def suspects(layout: ColumnLayout, mapping: Json, usage: ColumnUsage, folder: Pa
     return {column: field for column, field in found.items() if column_key(column) not in read}
 
 
-def slips_in(row: Row, columns: dict[str, str], fields: Json) -> Iterator[Problem]:
+def misspelt_columns(row: Row, columns: dict[str, str], fields: Json) -> Iterator[Problem]:
     """`columns` are the suspects. A column named `grader` may well say who graded, so its cell must hold graders."""
     for column, field in columns.items():
         value = row.values[column]
-        is_slip = _holds_graders(value) if field == "graders" else value not in (None, "")
-        if is_slip and column not in answer_columns(fields.get("graders", ())):
+        is_misspelt = _holds_graders(value) if field == "graders" else value not in (None, "")
+        if is_misspelt and column not in answer_columns(fields.get("graders", ())):
             fix = f"rename it to {quoted(field)}; if it is something else, give the file `columns: {{{field}: null}}`"
             yield Problem(row.place, f"nothing reads the column {quoted(column)}, which looks like `{field}`", fix)
 

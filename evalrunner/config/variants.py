@@ -89,7 +89,7 @@ def _are_two_providers(app: Json, override: Json) -> bool:
 
 
 def _overridden(app: Json, override: Json) -> Json:
-    """An override of another type starts afresh, unless both types are models."""
+    """An override of another type inherits nothing, unless both types are models."""
     if _are_two_providers(app, override):
         app = {key: value for key, value in app.items() if key not in _NOT_SHARED_BY_PROVIDERS}
     elif override.get("type", app["type"]) != app["type"]:
@@ -99,7 +99,7 @@ def _overridden(app: Json, override: Json) -> Json:
 
 
 def _check_params_carry_over(app: Json, override: Json, cursor: ConfigCursor) -> None:
-    """Dropping a temperature without a word would make the comparison unfair."""
+    """Silently dropping a parameter such as temperature would make the comparison unfair."""
     if _are_two_providers(app, override) and app.get("params") and "params" not in override:
         cause = f"the {app['type']} app's `params` do not carry over to a variant of type {override['type']}"
         cursor.at("type").report(cause, "give the variant its own `params`, or `params: {}` for none")
@@ -129,7 +129,7 @@ def _load_app(name: str | None, app: Json, override: Json, overrides: Json, curs
 
 
 def _check_it_arrives(key: str, app: LoadedApp, at_list: ConfigCursor, *, is_listed: bool) -> None:
-    """A model or an effort is sent or refused, and never dropped. `at_list` is at `models` or `efforts`."""
+    """Reports a model or an effort that the app would ignore. `at_list` is at `models` or `efforts`."""
     in_template = any(key in template.given for template in app.templates)
     if key in app.spec or is_listed:
         if refusal := app.options.refuses(key, in_template=in_template):

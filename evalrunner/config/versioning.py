@@ -1,4 +1,4 @@
-"""The hashes that say on any machine whether two runs measured the same thing."""
+"""Hashes that show whether two runs measured the same thing. They are the same on every machine."""
 
 import os
 from collections import defaultdict
@@ -77,7 +77,7 @@ def hash_eval(
 
 
 def task_of_user(settings: Settings) -> Json:
-    """The simulated user's settings, less those that say how to reach its model."""
+    """The simulated user's settings, without those that say how to reach its model."""
     user = settings.user.as_json() if settings.user else {}
     return {key: value for key, value in user.items() if key not in (*_ABOUT_THE_MACHINE, "platform")}
 

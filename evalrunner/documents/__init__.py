@@ -102,10 +102,9 @@ _MOST_SUGGESTIONS = 20  # each compares a name with a whole folder
 class ConfigCursor:
     locate: Callable[..., str]
     folder: Path  # the eval's, as the user named it
-    home_at: Callable[..., str] = lambda *keys: (
-        ""
-    )  # the folder of the config file that holds some keys, from the eval's
-    case_folder: str | None = None  # the same for the case file that this spot is in, if it is in one
+    # The folder of the config file that holds some keys, relative to the eval's folder.
+    home_at: Callable[..., str] = lambda *keys: ""
+    case_folder: str | None = None  # the same for the case file, if the cursor is in one
     keys: Keys = ()
     faulty: set[Keys] = field(default_factory=set)  # where the schema found problems
     problems: list[Problem] = field(default_factory=list)
@@ -113,10 +112,8 @@ class ConfigCursor:
     files: set[str] = field(default_factory=set)  # those that were named, from the eval's folder
 
     def at(self, *keys: str | int) -> "ConfigCursor":
-        shared = self.faulty, self.problems, self.warnings, self.files
-        return ConfigCursor(
-            self.locate, self.folder, self.home_at, self.case_folder, (*self.keys, *keys), *shared
-        )  # `replace` is slow
+        shared = self.faulty, self.problems, self.warnings, self.files  # not with `replace`, which is slow
+        return ConfigCursor(self.locate, self.folder, self.home_at, self.case_folder, (*self.keys, *keys), *shared)
 
     def on_row(self, place: str) -> "ConfigCursor":
         """A row of a case file, in which nothing has a more exact place."""
@@ -132,7 +129,7 @@ class ConfigCursor:
 
     @property
     def home(self) -> str:
-        """Empty, unless this spot is in a base that is in another folder."""
+        """The folder of the config file here. It is empty, unless that file is a base in another folder."""
         return self.home_at(*self.keys)
 
     @property

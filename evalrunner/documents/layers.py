@@ -110,7 +110,7 @@ def _may_be_null(keys: Keys) -> bool:
 
 
 def merges_with(old: Any, new: Any) -> bool:
-    """A mapping of another `type` starts afresh, and `{file: ...}` stands for a whole value."""
+    """A mapping of another `type` inherits nothing, and `{file: ...}` stands for a whole value."""
     if not (isinstance(old, dict) and isinstance(new, dict)) or {"file"} in (old.keys(), new.keys()):
         return False
     return "type" not in old or new.get("type") in (None, old["type"])

@@ -18,7 +18,7 @@ from evalrunner.settings import Settings
 
 _READ = 4000  # characters at each end of a long answer
 _LETTERS = ascii_uppercase[:10]  # where the options are not given
-_DRESSING = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]{0,200})\}|\*\*|__|`|\\[()\[\]]|\$(?!\d)")
+_FORMATTING = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]{0,200})\}|\*\*|__|`|\\[()\[\]]|\$(?!\d)")
 _NARROW = str.maketrans("（）：．。，【】ＡＢＣＤＥ", "():..,[]ABCDE")
 _PREFIX = re.compile(r"\(?([A-Za-z])[.):] +(?=\S)")
 _OPENING = re.compile(r"""(?i)(?:[\s:*_"'#>{「]|- |\\boxed|(?:option|choice|letter)\b){0,30}""")
@@ -52,7 +52,7 @@ _SEVERAL = "several"
 
 
 def _bare(text: str) -> str:
-    text = _DRESSING.sub(lambda found: found[1] or "", plain(text).translate(_NARROW))
+    text = _FORMATTING.sub(lambda found: found[1] or "", plain(text).translate(_NARROW))
     return re.sub(r"[ \t]+", " ", text.replace("$", "")).strip()
 
 
@@ -258,7 +258,7 @@ class Choice(TextGrader):
         (options, right), answer = self.check(case), self.text(reply.output)
         chosen = options.settled_on(answer)
         if chosen is None or chosen == _SEVERAL:
-            raise WrongAnswer(f"{show(answer[-80:])} settles on {'several options' if chosen else 'no option'}")
+            raise WrongAnswer(f"{show(answer[-80:])} chooses {'several options' if chosen else 'no option'}")
         names = {label: f"{label} {show(text)}" if text else label for label, text in options.texts.items()}
         if chosen == right or options.texts[chosen] == options.texts[right] != "":
             return verdict(True, f"chose {names[chosen]}")

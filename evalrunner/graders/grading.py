@@ -85,7 +85,7 @@ class NamedGrader:
         return named
 
     def wrong(self, reason: str) -> Grade:
-        """For an output with nothing to grade. Each part is at its worst, so that leaving things out never pays."""
+        """For an output with nothing to grade. Each part is at its worst, so that an empty answer cannot help."""
         parts = self.options.parts.items()
         worst = {name: float(part.lower_is_better) for name, part in parts if not part.of_labels}
         return self._with_name(Grade(0.0, reason, False, metrics=worst))
@@ -168,7 +168,7 @@ class Graders:
         grading.grades[grader.name] = await grader.grade(job)
 
     async def _add_second(self, grader: NamedGrader, grading: Grading, account: Payments) -> None:
-        """A second opinion, from a grader that could change its mind. It is never what stops a run."""
+        """Grades again with a grader whose verdict may vary. A failure here never stops the run."""
         caller = Caller(account, "judge", second_opinion(grader.name))
         with suppress(FatalError):
             job = Job(self._context, grading.case, grading.transcript, grader.name, caller, again=True)

@@ -16,7 +16,7 @@ from evalrunner.graders.options import Draft, Part
 from evalrunner.records import Case, Grade, Json, Reply, as_text
 
 OTHER = "(other)"  # the prediction when the answer is no label; "other" is too often a real one
-_DRESSINGS = [
+_FORMATTING = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         r"(.*[^.])[.。!]",
@@ -127,11 +127,11 @@ def _labels_in(
 
 
 def _unwrapped(text: str) -> Iterator[str]:
-    """The text with ever less dressing, so that a label with punctuation of its own is met before it loses it."""
+    """The text with one more layer of formatting removed each time. A label's own punctuation is tried first."""
     yield text.strip()
     yield (text := plain(text).replace("\\_", "_").strip())  # Markdown's escape
     for _ in range(_MOST_LAYERS):
-        if not (found := next(filter(None, (dressing.fullmatch(text) for dressing in _DRESSINGS)), None)):
+        if not (found := next(filter(None, (layer.fullmatch(text) for layer in _FORMATTING)), None)):
             return
         yield (text := found[found.lastindex or 0].strip())
 

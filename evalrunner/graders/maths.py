@@ -149,7 +149,7 @@ class Math(TextGrader):
 
     async def check(self, context: RunContext, cases: Sequence[Case]) -> None:
         if not find_spec("math_verify"):
-            raise GraderError("it needs an extra that is not installed: install evalrunner again, as '.[math]'")
+            raise GraderError("it needs the `math` extra: install evalrunner again, as '.[math]'")
         seen: dict[_Formula, Any] = {}
         case_problems(lambda case: seen.update(self._wanted(case)), cases)
         formulas = [latex for (latex, _), value in seen.items() if not as_text(value).isdecimal()]

@@ -62,7 +62,7 @@ class Catalog:
         """The cause and the fix. Only a code grader's parts can be outside 0 to 1."""
         if 0 <= limit <= 1 or (metric.part and self.graders[metric.grader].options.runs_user_code):
             return None
-        return f'"{metric.name}" is from 0 to 1, so {limit:g} is no limit for it', "write 90% as 0.9"
+        return f'"{metric.name}" is from 0 to 1, so {limit:g} cannot be its limit', "write 90% as 0.9"
 
     @cached_property
     def the_score(self) -> Metric | None:

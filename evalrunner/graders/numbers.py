@@ -81,5 +81,5 @@ def doubt(found: Quantity, right: Quantity) -> str:
     if any(one and other and one.isdisjoint(other) for one, other in units):
         return ": the units differ"
     if {found.marks, right.marks} == {"comma", "either"}:
-        return ": beside a decimal comma, a mark before three digits could mean thousands or decimals"
+        return ": one number has a decimal comma, so the other's separator could mean thousands or decimals"
     return ""

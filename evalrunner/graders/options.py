@@ -1,4 +1,4 @@
-"""What a type of grader declares about itself. The loader and the runner ask this, and never test its name."""
+"""What each type of grader declares about itself. The loader and the runner use this, and never a type's name."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -108,7 +108,9 @@ class PythonFunction(_Program):
             and signature.names.isdisjoint({*_OF_TRIAL, "workspace"})
             and "answer" not in signature.required
         ):
-            raise GraderError(f"{self.function} takes nothing of the trial; name its answer parameter `output`")
+            raise GraderError(
+                f"{self.function} has no parameter that receives the answer; name that parameter `output`"
+            )
         offered = (*_OF_TRIAL, *_OF_CASE, "workspace")
         if unknown := [name for name in signature.required if name not in (*offered, "answer", *self.args)]:
             known = ", ".join(("answer", *offered))
@@ -200,7 +202,7 @@ class Command(_Program):
     async def grade(self, job: Job) -> Grade:
         if self.output != "exit":
             return _as_grade(await _paid(job, self._printed_json), self, "the command")
-        # A timeout fails. As an error it would leave the score, and an endless loop would beat a wrong answer.
+        # A timeout fails. An error would be left out of the score, and an endless loop would beat a wrong answer.
         finished, ending = await self._finish(job)
         return verdict(finished.code == 0, ending + (_tail(finished) if finished.code != 0 else ""))
 
@@ -261,7 +263,7 @@ def _tail(finished: Finished) -> str:
 
 @lru_cache(maxsize=64)
 def _returns_none(function: str, source: str) -> bool:
-    """Whether a None from it was meant. One that can run off its end may have a bug, which must not hide a failure."""
+    """Whether it returns None on purpose. A missing `return` may be a bug, which must not hide a failure."""
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function.rpartition(":")[2]:

@@ -14,6 +14,7 @@ from evalrunner.graders.quantities.phrases import has_whole
 from evalrunner.records import Case, Grade, Json, Reply, as_text
 from evalrunner.store.secrets import map_text
 from evalrunner.templates import strings_in
+from evalrunner.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,4 +177,4 @@ class Regex(_Searching):
 
 
 def _listed(items: list[str]) -> str:
-    return ", ".join(map(show, items[:5])) + (f" and {len(items) - 5} more" if len(items) > 5 else "")
+    return listed(list(map(show, items)), 5)

@@ -125,11 +125,11 @@ def _assertion(entry: Entry, values: Json, conversion: Conversion) -> Assertion:
     kind, given = written.removeprefix("not-"), entry["value"]
     if kind not in (*SCRIPTS, *LIMITS, *LISTS, *_TEXTS, *_JSON, "equals") and written != "assert-set":
         fix = _NEAREST.get(kind, "write it as a `python` grader or a judge")
-        entry.give_up(f"the assertion {quoted(written)} has no counterpart", fix)
+        entry.give_up(f"the assertion {quoted(written)} has no equivalent in evalrunner", fix)
     conversion.findings.leave_out_others(entry.fields(), _KEYS, "an assertion's")
     conversion.findings.pass_over(entry.fields(), ("description",))
     if kind in BY_MODEL and kind not in CLAIMS and (written != kind or entry["contextTransform"].is_set):
-        entry.give_up(f"a {kind} assertion that is negated, or has a `contextTransform`, has no counterpart")
+        entry.give_up(f"a {kind} assertion that is negated, or has a `contextTransform`, is not converted")
     if (weight := entry["weight"].expect(float, 1)) < 0:
         entry["weight"].give_up("an assertion with a negative weight is not converted")
     threshold = entry["threshold"].expect(float) if entry["threshold"].is_set else None
@@ -146,7 +146,7 @@ def _assertion(entry: Entry, values: Json, conversion: Conversion) -> Assertion:
         found["script"] = script
     elif kind == "context-faithfulness":
         if not values.get("context"):
-            entry.give_up("this test has no `context` variable to hold the answer to")
+            entry.give_up("this test has no `context` variable to check the answer against")
     elif kind not in LIMITS:
         found["value"] = _shaped(kind, given.holding(_value(given, values, conversion.folder)), conversion)
     return Assertion(entry, kind, written != kind, weight=weight, threshold=threshold, **found)

@@ -29,7 +29,7 @@ _KINDS = {dict: "a mapping", list: "a list", str: "text", int: "a number", float
 
 
 class Unconvertible(InputError):
-    """Valid for promptfoo, but with no counterpart here."""
+    """Valid for promptfoo, but with no equivalent here."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ class Entry:
 
     def _check_depth(self) -> None:
         if self.depth > _MAX_DEPTH:
-            self.refuse("these references lead round in a circle", "remove one of them")
+            self.refuse("these references form a cycle", "remove one of them")
 
 
 def text_of(path: Path) -> str:
@@ -194,7 +194,7 @@ class Findings:
     def leave_out_others(self, fields: dict[str, Entry], known: Collection[str], owner: str) -> None:
         for key, entry in fields.items():
             if key not in known:
-                self.leave_out(entry, f"{owner} `{key}` has no counterpart")
+                self.leave_out(entry, f"{owner} `{key}` has no equivalent in evalrunner")
 
     def pass_over(self, fields: dict[str, Entry], harmless: Collection[str]) -> None:
         for key in fields.keys() & harmless:
@@ -274,7 +274,7 @@ def variable_for(secret: str, name: str, entry: Entry, conversion: Conversion) -
 def give_up_on_keys(entry: Entry, variables: Iterable[str]) -> None:
     """A variable that holds a key is not copied, so a prompt or a check that reads it would get nothing."""
     for name in filter(KEY_VARIABLE.search, sorted(variables)):
-        entry.give_up(f"this reads `{name}`, and keys are never copied", "rename it, if it is no key")
+        entry.give_up(f"this reads `{name}`, and keys are never copied", "rename it, if it is not a key")
 
 
 def without_secrets(entry: Entry, conversion: Conversion, name: str = "") -> Any:

@@ -43,7 +43,7 @@ def judge(assertion: Assertion, usual: Entry | None, providers: Sequence[Provide
         cause = f"the config names no judge for {assertion.kind}, so it is {spec['model']}"
         findings.note(None, cause, "change the judge's `model` if you prefer another")
     if isinstance(spec["model"], str) and plain_name(spec["model"]) in tested:
-        findings.note(named or entry, f"{spec['model']} judges its own answers, which models favour")
+        findings.note(named or entry, f"{spec['model']} judges its own answers, and models favour their own")
         spec["allow_self"] = True
     if assertion.kind == "context-faithfulness":
         cause = "context-faithfulness became `grounded`, which is a near equivalent: it does not apply to a refusal"

@@ -32,7 +32,7 @@ from evalrunner.store.key_forms import SHORTEST
 
 
 def _runnable(providers: Sequence[Provider], conversion: Conversion) -> list[Provider]:
-    """A marked provider is listed already. It stays only if all are marked, since it would stop the others."""
+    """Leaves out providers marked TODO, which would stop the others from running, unless all are marked."""
     first, *others = [provider for provider in providers if not provider.is_marked] or providers
     alike = [first]
     for provider in others:  # graders cannot tell variants apart, so all must transform their output in one way
@@ -220,7 +220,7 @@ def _write(conversion: Conversion) -> None:
     paths = {conversion.out / name: text for name, text in conversion.files.items()}
     if taken := [path for path in paths if os.path.lexists(path)]:
         raise InputError(
-            *(Problem(str(path), "this file exists", "choose another --out, or move it") for path in taken)
+            *(Problem(str(path), "this file already exists", "choose another --out, or move it") for path in taken)
         )
     for path, text in paths.items():
         write_file(path, text)

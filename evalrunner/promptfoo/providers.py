@@ -443,7 +443,7 @@ def _script(identifier: Entry, entry: Entry, config: Entry, conversion: Conversi
     if kind != "exec" and not (kind in ("python", "file") and re.search(r"\.py(:\w+)?$", rest)):
         shown = quoted(without_secrets(identifier.holding(identifier.value.partition("?")[0]), conversion))
         fix = "use a `claude` or `openai` app for a model, and a `python` or `command` app for code"
-        identifier.give_up(f"the provider {shown} has no counterpart", fix)
+        identifier.give_up(f"the provider {shown} has no equivalent in evalrunner", fix)
     script["config"] = without_secrets(config, conversion) or {}
     if kind == "exec":
         return Provider("script", entry, script | {"command": _command(identifier.holding(rest), conversion)})

@@ -260,7 +260,7 @@ def _choices(entry: Entry, expands: bool, folder: Path) -> list[Any]:
 def _content(entry: Entry, path: Path) -> str:
     media = mimetypes.guess_type(path)[0] or ""
     if path.suffix in CODE_FILES and path.suffix != ".rb":
-        entry.give_up("a variable that a script computes is not computed, so its test is left out")
+        entry.give_up("a script that computes a variable is not run, so its test is left out")
     if media.startswith(("image/", "audio/", "video/", "application/pdf")):
         entry.give_up(f"{path.name} is not text, so its test is left out", "add a case with it in `attachments`")
     return js_json(entry.opened(path).value) if path.suffix in (".yaml", ".yml") else text_of(path).strip()

@@ -86,7 +86,7 @@ def strings_in(value: Any) -> Iterator[str]:
 
 @lru_cache(maxsize=512)
 def _plain_parts(template: str) -> list[str] | None:
-    """Text and names in turn."""
+    """Text and names, alternating. None if the template needs Jinja."""
     parts = _NAME.split(template)
     has_more = any(_SYNTAX.search(text) for text in [*parts[:-1:2], parts[-1] + " "])
     return None if has_more else parts

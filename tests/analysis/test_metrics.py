@@ -261,7 +261,7 @@ def test_a_command_gets_its_args_and_reports_parts(graded, write):
     [
         ({"type": "label"}, {"min_metric": {"label.macro_fl": 0.5}}, 'did you mean "label.macro_f1"?'),
         ({"type": "label"}, {"min_metric": {"label": 90}}, "write 90% as 0.9"),
-        ({"type": "label"}, {"max_metric": {"label": 0.9}}, "more is better"),
+        ({"type": "label"}, {"max_metric": {"label": 0.9}}, "higher is better"),
         (reads("a", lower_is_better=["b"]), {"min_metric": {"a.b": 0.9}}, "give it a `max_metric`"),
         ({"type": "exact", "measure_only": True}, {}, "only graders with `measure_only`"),
         (reads("a") | {"args": {"key": "a", "kye": 1}}, {}, "has no parameter `kye`"),

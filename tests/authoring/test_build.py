@@ -193,7 +193,7 @@ def test_documents_alone_give_hard_cases_whose_facts_reach_only_the_judge(evalru
     model.reply = as_ordered
     options = ("build", "e", "--about", "Helps", "--app", "python", "--call", "app.py:f", "--docs", "policy.md", "-y")
 
-    assert "--synthesise: this is needed" in evalrunner(*options).stderr
+    assert "--synthesise: this option is required" in evalrunner(*options).stderr
     assert evalrunner(*options, "--synthesise", 12).exit_code == 0
 
     cases = load_eval(Path("e/eval.yaml")).cases
@@ -440,7 +440,7 @@ def test_a_baseline_cut_short_goes_on_without_buying_anything_twice(evalrunner, 
         (("--tickets", "tickets.csv", "--retention", "soon"), "is not a number"),
         ((*FROM_TICKETS, "--input", "txet"), 'did you mean "text"'),
         ((*FROM_TICKETS, "--redact", "("), "not a regular expression"),
-        ((*FROM_TICKETS, "--call", "app.py:f"), "no use for this"),
+        ((*FROM_TICKETS, "--call", "app.py:f"), "does not use this option"),
         ((), "no cases to build from"),
     ],
 )

@@ -382,7 +382,7 @@ def test_nothing_is_overwritten(convert, write):
     result = convert()
 
     assert result.exit_code == 2
-    assert "cases.yaml: this file exists" in result.stderr
+    assert "cases.yaml: this file already exists" in result.stderr
     assert [path.read_bytes() for path in mine.parent.iterdir()] == [b"mine"]
 
 

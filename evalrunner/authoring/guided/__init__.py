@@ -1,4 +1,4 @@
-"""`evalrunner build`: its stages in order, and going on from where an earlier command stopped."""
+"""`evalrunner build`: its stages in order, and continuing from where an earlier command stopped."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -80,7 +80,7 @@ def prepare(session: Session, until: str | None) -> bool:
             progress.used |= {flag: checksum(talk.given(flag)) for flag in stage.options if flag in talk.flags}
             finish(session, stage.name)
         if until and stage.name == _UNTIL[until]:
-            talk.say(f"\nTo go on: {command_line('build', session.folder)}")
+            talk.say(f"\nTo continue: {command_line('build', session.folder)}")
             return False
     return True
 
@@ -136,7 +136,7 @@ def _refuse_late_options(talk: Dialogue, progress: BuildState) -> None:
     if "files" in progress.done and set(map(checksum, talk.given("redact") or ())) - set(progress.patterns):
         late["redact"] = "cases"
     if late:
-        cause = "the step that reads this is done"
+        cause = "the step that uses this option is already done"
         raise InputError(*(Problem(option(flag), cause, _late_fix(flag, step)) for flag, step in late.items()))
 
 

@@ -31,11 +31,11 @@ def describe_app(session: Session) -> None:
     kind = talk.answer("app", "How is it called?", parse=one_of(list(_KINDS)))
     for flag in sorted({flag for _, flags in _KINDS.values() for flag in flags}.difference(_KINDS[kind][1])):
         if talk.given(flag):
-            raise InputError(Problem(option(flag), f"an app of type {kind} has no use for this", "remove it"))
+            raise InputError(Problem(option(flag), f"an app of type {kind} does not use this option", "remove it"))
     progress.models = list(talk.given("model") or ())
     if APPS[kind].is_model and not progress.models:
         named = talk.answer(
-            "model", "Which models, with spaces between?", "claude-sonnet-5-6" if kind == "claude" else None
+            "model", "Which models? Separate them with spaces", "claude-sonnet-5-6" if kind == "claude" else None
         )
         progress.models = named.replace(",", " ").split()
     progress.app = {"type": kind} | _how_to_call(session, kind)

@@ -94,7 +94,7 @@ def _rows(talk: Dialogue, path: Path, wanted: list[str]) -> list[Row]:
 
 def take_files(session: Session) -> None:
     talk = session.talk
-    talk.heading(2, "Cases, the most real first")
+    talk.heading(2, "Cases, starting with real data")
     wanted = [name for role in _ROLES for name in (*(talk.given(role) or ()), *USUAL_COLUMNS[role])]
 
     def read(text: str) -> tuple[Path, list[Row]]:
@@ -280,12 +280,12 @@ class _TypedCases:
 
 _KINDS = {  # by option
     "case": _TypedCases(
-        "written", "Written as an input that matters", "Write five to ten cases that matter, above all hard ones."
+        "written", "Written as an input that matters", "Write five to ten cases that matter, especially hard ones."
     ),
     "no_action": _TypedCases(
         NO_ACTION,
         "The app should not act on this",
-        "Now some on which the app should not act: off topic, not allowed, or with nothing to do.",
+        "Now write some cases in which the app should not act: off topic, not allowed, or with nothing to do.",
     ),
 }
 
@@ -356,7 +356,7 @@ def approve_inputs(session: Session) -> None:
         if not talk.agrees:
             raise Paused(waiting)
         return
-    question = "Approve them? y; n to stop here; or the numbers to drop, approving the rest"
+    question = "Approve them? Type y, n to stop here, or the numbers of cases to drop (the rest are approved)"
     if (dropped := talk.ask(question, parse=lambda text: _dropped(text, len(cases)))) is None:
         raise Paused(waiting)
     session.save_cases([case for number, case in enumerate(cases, 1) if number not in dropped])

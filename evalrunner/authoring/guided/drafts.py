@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from evalrunner.authoring.logged_data import conversation_in, input_text, replayed
+from evalrunner.authoring.logged_data import input_text, logged_messages, replayed
 from evalrunner.cases import Row, is_conversation, message_text, near_duplicate_groups, stratified_sample, tool_calls
 from evalrunner.cases.cells import ANSWER_KEY, split_tags
 from evalrunner.cases.messages import user_turns
@@ -39,7 +39,7 @@ def with_ids(drafts: Iterable[Json], earlier: Sequence[Json] = ()) -> list[Json]
 
 
 def without_near_duplicates(drafts: Sequence[Json]) -> list[Json]:
-    """The first of each kind stays. So do look-alikes with different answers, which are the cases that teach most."""
+    """Keeps the first of each group. Similar inputs with different answers all stay, as they are the best tests."""
     dropped = set()
     for group in near_duplicate_groups([input_text(draft.get("input")) for draft in drafts]):
         first = {as_text(drafts[n].get("expected")): n for n in reversed(group)}
@@ -121,17 +121,17 @@ def column_names(rows: Sequence[Row]) -> list[str]:
 
 
 def holds_transcripts(rows: Sequence[Row], column: str) -> bool:
-    return any(conversation_in(row.values.get(column)) for row in rows[:_LOOKED_AT])
+    return any(logged_messages(row.values.get(column)) for row in rows[:_LOOKED_AT])
 
 
 def drafts_of(rows: Sequence[Row], options: SourceOptions) -> Iterator[Json]:
-    """Rows with nothing to ask, or for a recorded app nothing to grade, are passed over.
+    """Skips rows with no input and, for a recorded app, rows with no answer.
 
     A draft's `row` has all the columns that it came from. Redaction needs it, and takes it out.
     """
     for row in rows:
         cells = {role: _filled(row.as_typed(column)) for role, column in options.columns.items()}
-        messages = conversation_in(cells["input"])
+        messages = logged_messages(cells["input"])
         draft: Json = _from_transcript(messages, options) if messages else {"input": cells["input"], "vars": {}}
         if cells.get("output") is not None:
             draft["vars"]["output"] = cells["output"]

@@ -41,7 +41,7 @@ def redacted_case(session: Session, case: Json, row: Json | None, has_labels: bo
 
 
 def _hidden_again(session: Session, case: Json) -> Json:
-    """By today's --redact and --drop. An id that is a hash of the input is made anew, since it could give it away."""
+    """Applies the current --redact and --drop. An id that hashes the old input could reveal it, so it is renewed."""
     columns = case.get("vars", {})
     dropped = spelled_like(session.talk.given("drop"), list(columns))
     case = case | {"vars": {name: value for name, value in columns.items() if name not in dropped}}

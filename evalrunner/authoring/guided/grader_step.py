@@ -14,7 +14,7 @@ from evalrunner.authoring.guided.documents import read_documents
 from evalrunner.authoring.guided.drafts import all_labels, examples_of, facts_of, labels_among
 from evalrunner.authoring.guided.session import CASES, Paused, Session, one_of, refusal
 from evalrunner.authoring.helper import sections
-from evalrunner.authoring.logged_data import conversation_in, input_text
+from evalrunner.authoring.logged_data import input_text, logged_messages
 from evalrunner.cases import json_in, message_text
 from evalrunner.cases.rows import MAX_TEXT_BYTES, read_text
 from evalrunner.config import Eval, load_eval, select
@@ -110,7 +110,7 @@ def _write_eval(session: Session, text: str) -> None:
     if path.exists() and digest(old := read_text(path, MAX_TEXT_BYTES)) not in (progress.wrote, digest(text)):
         copy = next(name for n in itertools.count(1) if not (name := path.with_name(f"{path.name}.{n}.bak")).exists())
         write_file(copy, old)
-        session.talk.say(f"{path} is written again. The earlier one is now {copy}: copy back any edits, such as gates.")
+        session.talk.say(f"{path} was rewritten. The earlier one is now {copy}: copy back any edits, such as gates.")
     write_file(path, text)
     progress.wrote = digest(text)
 
@@ -173,7 +173,7 @@ def _with_facts_as_reason(case: Json) -> Json:
 
 
 def _rewrite_cases(session: Session, cases: Sequence[Json]) -> None:
-    """For a change of form only, so an approval still holds."""
+    """Saves cases whose form has changed but whose meaning has not. An approval still holds."""
     was_approved = session.progress.approved == digest(session.cases())
     session.save_cases(cases)
     if was_approved:
@@ -234,7 +234,7 @@ def _claims(session: Session, cases: Sequence[Json], material: dict[str, str], c
 
 
 def _conversation(case: Json) -> list[Json]:
-    return conversation_in(case.get("input")) or conversation_in(case.get("vars")) or []
+    return logged_messages(case.get("input")) or logged_messages(case.get("vars")) or []
 
 
 def _logged_prompts(cases: Sequence[Json]) -> list[str]:

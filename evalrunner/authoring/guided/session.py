@@ -1,6 +1,6 @@
 """What the stages of one `evalrunner build` share: its questions, and its state in build.yaml.
 
-An answer comes from an option, else from the terminal, else from a default. A stopped build goes on from build.yaml,
+An answer comes from an option, else from the terminal, else from a default. A stopped build continues from build.yaml,
 which holds only redacted data.
 """
 
@@ -52,7 +52,7 @@ class Dialogue:
         if self.can_ask:
             return self.ask(question, default, parse)
         if default is None:
-            raise InputError(Problem(option(flag), "this is needed, since nothing is being asked", question))
+            raise InputError(Problem(option(flag), "this option is required when build cannot ask questions", question))
         return parse(default)
 
     def answers(self, flag: str, question: str, parse: Callable[[str], Any] = str) -> list[Any]:
@@ -149,7 +149,7 @@ class BuildState:
 def read_progress(folder: Path) -> BuildState:
     if not (path := folder / PROGRESS).exists():
         if taken := [folder / name for name in ("eval.yaml", CASES) if os.path.lexists(folder / name)]:
-            raise InputError(Problem(str(taken[0]), "this is already there", "name a new folder"))
+            raise InputError(Problem(str(taken[0]), "this file already exists", "name a new folder"))
         return BuildState()
     try:
         progress = msgspec.convert(read_yaml(path).data, BuildState)
@@ -167,7 +167,9 @@ def write_progress(folder: Path, progress: BuildState) -> None:
 
 
 def unusable(folder: Path, cause: str) -> InputError:
-    return InputError(Problem(str(folder / PROGRESS), f"build cannot go on from this: {cause}", "name a new folder"))
+    return InputError(
+        Problem(str(folder / PROGRESS), f"build cannot continue from this file: {cause}", "name a new folder")
+    )
 
 
 def checksum(value: object) -> str:
@@ -222,7 +224,7 @@ class Session:
         return [name for name in columns if name in wanted]
 
     def require_earlier_patterns(self) -> None:
-        """A --redact pattern is never stored, so a build that goes on must be given each of them again."""
+        """A --redact pattern is never stored, so a build that continues must be given each of them again."""
         while missing := set(self.progress.patterns) - set(map(checksum, self.redactor.patterns)):
             cause = f"this build was told to hide {count(len(missing), 'more pattern')}, and patterns are not stored"
             if not self.talk.can_ask:

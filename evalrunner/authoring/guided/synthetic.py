@@ -126,7 +126,7 @@ def synthesise(session: Session) -> None:
     for start in range(len(session.progress.taken.get(SYNTHESIS, ())), wanted, _CASES_A_CALL):
         part = slice(start, start + _CASES_A_CALL)
         if budget and spent >= budget:
-            raise refusal(f"the budget of {dollars(budget)} is spent", "run this again to go on, or raise --budget")
+            raise refusal(f"the budget of {dollars(budget)} is spent", "run this again to continue, or raise --budget")
         shown = to_show(passages, sources[part])
         spent += _write_some(session, orders[part], sources[part], shown, budget and budget - spent) or 0.0
     if not session.cases():
