@@ -15,7 +15,6 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
 
 from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.results import open_variant
-from evalrunner.analysis.summary import summarise
 from evalrunner.analysis.versions import graded_alike
 from evalrunner.config import Eval
 from evalrunner.documents import read_yaml
@@ -163,7 +162,7 @@ def watch(
     **selection: Unpack[Selection],
 ) -> None:
     """Run an eval again after each save, until Ctrl-C. Bad input is told to the listener, and waits for a save."""
-    from evalrunner.analysis.comparison import changes_between
+    from evalrunner.analysis.against import changes_between
     from evalrunner.running.watching import Round, Watch
 
     def show(ended: Round) -> None:
@@ -502,10 +501,9 @@ def _suite_report(folder: Path, suite: SuiteManifest, runs: list[RunReport]) -> 
 
 
 def _run_report(stored: StoredRun, *, updates_index: bool = True) -> RunReport:
-    from evalrunner.report.run import write_run_report
+    from evalrunner.report.run import report_run
 
-    summary = summarise(stored)
-    steps = write_run_report(stored, summary)
+    summary, steps = report_run(stored)
     if updates_index:
         _update_index(stored.folder)
     exit_code = exit_for(summary["outcome"])

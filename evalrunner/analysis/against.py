@@ -1,8 +1,8 @@
-"""For `run --against`: a run's comparison with the kept run of a git ref."""
+"""Compares a run with an earlier one: the kept run of a git ref for `--against`, or the last run for `--watch`."""
 
 from collections.abc import Sequence
 
-from evalrunner.analysis.comparison import compare_variants
+from evalrunner.analysis.comparison import changed_cases, compare_variants
 from evalrunner.analysis.results import VariantResults
 from evalrunner.errors import InputError
 from evalrunner.records import Json, Variant
@@ -12,7 +12,7 @@ _OUTCOMES = ("passed", "incomplete", "failed")
 
 
 def counterparts(old: Sequence[Variant], today: Sequence[Variant]) -> dict[str, str]:
-    """The ref's variant for each of today's that has one. A change of model changes an id, and is still compared."""
+    """For each of today's variants, the id of the old one to compare it with. A change of model changes the id."""
     found = {}
     for variant in today:
         alike = (
@@ -23,6 +23,17 @@ def counterparts(old: Sequence[Variant], today: Sequence[Variant]) -> dict[str, 
         )
         if one := next((group[0] for group in alike if len(group) == 1), None):
             found[variant.id] = one.id
+    return found
+
+
+def changes_between(old: StoredRun, new: StoredRun) -> dict[str, Json]:
+    """By variant, what an edit did to the scores. It gives no verdict, so the edit may be to cases or graders too."""
+    found = {}
+    for name, old_name in counterparts(old.manifest.variants, new.manifest.variants).items():
+        a, b = VariantResults(old, old_name), VariantResults(new, name)
+        before = {result.case.id: result for result in a.scored}
+        scored = [(before[result.case.id], result) for result in b.scored if result.case.id in before]
+        found[name] = {"before": a.estimate["score"], "after": b.estimate["score"], **changed_cases(scored)}
     return found
 
 

@@ -25,7 +25,7 @@ from evalrunner.errors import InputError, Problem
 from evalrunner.graders.metrics import Metric
 from evalrunner.records import Json, Trial
 from evalrunner.stats import Interval, paired_interval
-from evalrunner.store import FORMAT, StoredRun
+from evalrunner.store import FORMAT
 from evalrunner.wording import count, listed
 
 Pair = tuple[CaseResult, CaseResult]
@@ -72,7 +72,7 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
         "metrics": metrics,
         "better_only_by_crashes": by_crashes and decision["verdict"] == "better",
         "higher_only_by_not_applying": by_skipping and decision["verdict"] == "within_noise",
-        **_changed_cases(scored),
+        **changed_cases(scored),
         "unscored": first["unscored"] + second["unscored"],
         "only_in_a": len(a.cases) - len(pairs),
         "only_in_b": len(b.cases) - len(pairs),
@@ -90,7 +90,7 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
     }
 
 
-def _changed_cases(scored: Sequence[Pair]) -> Json:
+def changed_cases(scored: Sequence[Pair]) -> Json:
     rose, fell = moved({x.case.id: y.score - x.score for x, y in scored})
     return {
         "fixed": [x.case.id for x, y in scored if y.passes and not x.passes],
@@ -98,20 +98,6 @@ def _changed_cases(scored: Sequence[Pair]) -> Json:
         "rose": rose,
         "fell": fell,
     }
-
-
-def changes_between(old: StoredRun, new: StoredRun) -> dict[str, Json]:
-    """By variant, what an edit did to the scores. It gives no verdict, so the edit may be to cases or graders too."""
-    names = {name: name for name in new.variants_by_id if name in old.variants_by_id}
-    if len(old.variants_by_id) == len(new.variants_by_id) == 1:  # its model may have changed
-        names = dict(zip(new.variants_by_id, old.variants_by_id, strict=True))
-    found = {}
-    for name, old_name in names.items():
-        a, b = VariantResults(old, old_name), VariantResults(new, name)
-        before = {result.case.id: result for result in a.scored}
-        scored = [(before[result.case.id], result) for result in b.scored if result.case.id in before]
-        found[name] = {"before": a.estimate["score"], "after": b.estimate["score"], **_changed_cases(scored)}
-    return found
 
 
 def shared_cases(a: VariantResults, b: VariantResults) -> list[Pair]:
@@ -167,7 +153,11 @@ def _decision(possible: Sequence[str], reason: str) -> Json:
 
 def _in_words(difference: Interval) -> str:
     found = verdict(difference)
-    return f"{points(*difference)} is within noise" if found == "within_noise" else f"{found}: {points(*difference)}"
+    return (
+        f"{points(*difference)} is no clear difference"
+        if found == "within_noise"
+        else f"{found}: {points(*difference)}"
+    )
 
 
 def compare_metrics(

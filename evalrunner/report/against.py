@@ -6,7 +6,7 @@ from evalrunner.report.comparison import print_changes
 from evalrunner.report.terminal import print_line, some_ids
 from evalrunner.report.text import percent
 
-_ANSWERS = {"Better": "Yes", "Worse": "No"}
+_ANSWERS = {"Better": "Yes, better", "Worse": "No, worse"}
 
 
 def _ref(against: Json) -> str:
@@ -21,8 +21,7 @@ def _answer(comparison: Json) -> tuple[str, str, str]:
     before, after = (percent(comparison[side]["score"]) for side in "ab")
     if comparison["verdict"] == "within_noise" and not any(comparison[key] for key in ("rose", "fell", "unscored")):
         return "No change", "", f"every case scored the same, {after} in all"
-    answer = _ANSWERS.get(words, "Not shown")
-    return f"{answer}, {words.lower()}", tone, f"{before} to {after}, {wording.change(comparison)}"
+    return _ANSWERS.get(words, words), tone, f"{before} to {after}, {wording.change(comparison)}"
 
 
 def _not_compared(against: Json) -> tuple[str, str]:

@@ -1,29 +1,14 @@
 """results.csv and junit.xml. The CSV has a row for each planned trial, and is safe to open in a spreadsheet."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from evalrunner.records import Json, Key, Transcript, Trial, as_text, key_of
+from evalrunner.records import Json, Trial, as_text, key_of
 from evalrunner.report import wording
 from evalrunner.report.text import clip, spreadsheet, xml
-from evalrunner.store import SECRETS, StoredRun, repeats_of
-
-
-def transcript_reader(run: StoredRun, keys: Iterable[Key]) -> Callable[[Key], Transcript | None]:
-    """A function that must be asked for each of `keys` in turn."""
-    transcripts = run.transcripts(keys)
-    ahead = next(transcripts, None)
-
-    def transcript_of(key: Key) -> Transcript | None:
-        nonlocal ahead
-        if ahead is None or key_of(ahead) != key:
-            return None
-        found, ahead = ahead, next(transcripts, None)
-        return found
-
-    return transcript_of
-
+from evalrunner.store import SECRETS, StoredRun
+from evalrunner.store.runs import Answer
 
 COLUMNS = (
     *("variant", "case_id", "repeat", "tags", "input", "expected", "output", "status", "score", "passed", "reason"),
@@ -58,18 +43,16 @@ def _table(run: StoredRun, cell: Callable[[Any], Any]) -> Iterator[list[Any]]:
     metrics = list(graders | {f"{grade.grader}.{part}": None for grade in grades for part in grade.metrics or ()})
     headers = [*COLUMNS, *(cell(f"score:{name}") for name in metrics), "crashed"]
     variants = {variant.id: cell(variant.id) for variant in run.manifest.variants}
-    repeats = run.manifest.repeats
-    keys = ((name, case.id, n) for case in run.cases for name in variants for n in range(repeats_of(case, repeats)))
-    transcript_of = transcript_reader(run, keys)
     yield headers
-    for case in run.cases:
-        case_id, *about = map(cell, (case.id, ", ".join(case.tags), case.input, case.expected))
-        for variant, name in variants.items():
-            for repeat, trial in enumerate(run.trials_of(variant, case)):
-                transcript = transcript_of((variant, case.id, repeat))
-                row = [name, case_id, repeat, *about, cell(transcript and transcript.output)]
-                row += _results(trial, metrics, cell) if trial else ["unfinished"]
-                yield row + [None] * (len(headers) - len(row))
+    with run.transcript_reader(Answer) as answer_of:
+        for case in run.cases:
+            case_id, *about = map(cell, (case.id, ", ".join(case.tags), case.input, case.expected))
+            for variant, name in variants.items():
+                for repeat, trial in enumerate(run.trials_of(variant, case)):
+                    answer = answer_of((variant, case.id, repeat))
+                    row = [name, case_id, repeat, *about, cell(answer and answer.output)]
+                    row += _results(trial, metrics, cell) if trial else ["unfinished"]
+                    yield row + [None] * (len(headers) - len(row))
 
 
 def _results(trial: Trial, metrics: list[str], cell: Callable[[Any], Any]) -> list[object]:

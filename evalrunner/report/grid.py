@@ -6,6 +6,7 @@ reports are one file. Later chunks are scripts beside it, which a browser will l
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -16,13 +17,12 @@ from msgspec import Raw
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders.extract import OutputForm
-from evalrunner.records import Case
+from evalrunner.records import Case, Transcript
 from evalrunner.report.case_view import CaseDisplay, GridCell, case_html, row_html
-from evalrunner.report.exports import transcript_reader
 from evalrunner.report.pages import in_script
 from evalrunner.report.text import fragment, html
 from evalrunner.report.transcript import RenderContext
-from evalrunner.store import SECRETS, StoredRun, repeats_of, write_file
+from evalrunner.store import SECRETS, StoredRun, write_file
 from evalrunner.store.files import encode_exactly, reading
 from evalrunner.store.runs import one_copy
 
@@ -147,12 +147,13 @@ class Grid:
             number += 1
 
     def _render(self, entries: list[_GridRow], shared: dict[str, int] | None) -> Iterator[tuple[_GridRow, str, str]]:
-        readers = [_cell_reader(column, entries, shared) for column in self.columns]
-        for entry in entries:
-            case, anchor = entry.case, f"case={fragment(entry.case.id)}"
-            cells = [read(case) for read in readers]
-            row = row_html(case, anchor, cells, with_expected=self.with_expected, with_scores=self._with_scores)
-            yield entry, row, case_html(case, anchor, cells, self._display)
+        with ExitStack() as stack:
+            readers = [stack.enter_context(_cell_reader(column, shared)) for column in self.columns]
+            for entry in entries:
+                case, anchor = entry.case, f"case={fragment(entry.case.id)}"
+                cells = [read(case) for read in readers]
+                row = row_html(case, anchor, cells, with_expected=self.with_expected, with_scores=self._with_scores)
+                yield entry, row, case_html(case, anchor, cells, self._display)
 
 
 def _is_chunk(path: Path) -> bool:
@@ -166,11 +167,9 @@ def _write_chunk(path: Path, pieces: Sequence[bytes]) -> None:
     write_file(path, (_CHUNK_START, *pieces, b";\n"))
 
 
-def _cell_reader(column: Column, entries: list[_GridRow], shared: dict[str, int] | None) -> Callable[[Case], GridCell]:
-    """A function that must be given the case of each entry in turn."""
+@contextmanager
+def _cell_reader(column: Column, shared: dict[str, int] | None) -> Iterator[Callable[[Case], GridCell]]:
     run, variant, label, context = column.run, column.variant, html(column.label), RenderContext(column.root, shared)
-    keys = ((variant, e.case.id, n) for e in entries for n in range(repeats_of(e.case, run.manifest.repeats)))
-    transcript_of = transcript_reader(run, keys)
     form = OutputForm.of(next((each.app for each in run.manifest.variants if each.id == variant), {}))
 
     def read(case: Case) -> GridCell:
@@ -178,7 +177,8 @@ def _cell_reader(column: Column, entries: list[_GridRow], shared: dict[str, int]
         transcripts = [transcript_of((variant, case.id, n)) for n in range(len(trials))]
         return GridCell(label, trials, transcripts, context, form)
 
-    return read
+    with run.transcript_reader(Transcript) as transcript_of:
+        yield read
 
 
 def _take(rendered: Iterator[tuple[_GridRow, str, str]], shared: dict[str, int], room: int) -> tuple[list[Raw], bytes]:

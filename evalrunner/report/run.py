@@ -18,6 +18,7 @@ from evalrunner.report.grid import Column, Grid
 from evalrunner.report.next_steps import Step, run_steps
 from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.pull_request import summary_markdown
+from evalrunner.report.stamp import current_report, write_stamp
 from evalrunner.report.text import fragment
 from evalrunner.store import SECRETS, StoredRun, write_file, write_json
 from evalrunner.store.findings import CALIBRATION, TRIAGE
@@ -220,6 +221,17 @@ def write_run_report(run: StoredRun, summary: Json) -> list[Step]:
         write_run_scorecards(run)
     _write_page(run, summary, steps)
     return steps
+
+
+def report_run(run: StoredRun) -> tuple[Json, list[Step]]:
+    """Brings the run's report up to date. Returns its summary, and the next steps that it gives."""
+    if current := current_report(run):
+        keep_out_of_git(run.folder, RUN_FILES, [run.folder])  # its case files may have been marked since
+        return current
+    summary = summarise(run)
+    steps = write_run_report(run, summary)
+    write_stamp(run, steps)
+    return summary, steps
 
 
 def refresh_run_page(run: StoredRun) -> None:

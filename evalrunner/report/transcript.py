@@ -28,7 +28,7 @@ _ROLES = {"user": "User", "assistant": "Assistant", "system": "System"}
 @dataclass(frozen=True, slots=True)
 class RenderContext:
     root: str = ""  # from the page to the run's folder: empty, or ending in a slash
-    shared: dict[str, int] | None = None  # if given, collects long system prompts for a script to fill in
+    shared: dict[str, int] | None = None  # if given, collects long prompts and answers, for grid.js to fill in
 
 
 def value_box(value: Any, style: str = "") -> str:
@@ -108,20 +108,28 @@ def _turn(message: Json, results: dict[int, Json | None], context: RenderContext
 
 def _system_prompt(content: Any, context: RenderContext) -> str:
     if context.shared is not None and isinstance(content, str) and len(content) > LONG:
-        return f"<div class='text' data-shared='{context.shared.setdefault(content, len(context.shared))}'></div>"
+        number = context.shared.setdefault(content, len(context.shared))
+        return f"<div class='text' data-shared='{number}' data-prompt></div>"
     return _content(content, {}, context)
 
 
 def _content(content: Any, results: dict[int, Json | None], context: RenderContext) -> str:
     if isinstance(content, list) and content:
         return "".join([_block(block, results, context) for block in content])
-    return value_box(content or None)
+    return _text_box(content or None, context)
+
+
+def _text_box(text: Any, context: RenderContext) -> str:
+    """The last message is usually the answer again. A long one is not stored twice."""
+    if context.shared and isinstance(text, str) and text in context.shared:
+        return f"<div class='text' data-shared='{context.shared[text]}'></div>"
+    return value_box(text)
 
 
 def _block(block: Any, results: dict[int, Json | None], context: RenderContext) -> str:
     match block.get("type") if isinstance(block, dict) else None:
         case "text":
-            return value_box(block.get("text"))
+            return _text_box(block.get("text"), context)
         case "thinking" | "redacted_thinking":
             return fold("Thinking", value_box(block.get("thinking") or "The API did not return its text."))
         case "tool_use" | "server_tool_use" | "mcp_tool_use":
@@ -139,7 +147,9 @@ def _block(block: Any, results: dict[int, Json | None], context: RenderContext) 
 
 def _result(block: Json, context: RenderContext) -> str:
     content = block.get("content")
-    body = value_box(content, "code") if isinstance(content, str) else _content(content, {}, context)
+    body = (
+        value_box(content, "code") if isinstance(content, str) else _content(content, {}, RenderContext(context.root))
+    )
     title = "<b class='mark bad'>✗</b> Error" if block.get("is_error") else "Result"
     if len(body) <= LONG:
         return fold(title, body, is_open=True)
@@ -204,7 +214,8 @@ def show_trial(
 
 def show_answer(case: Case, transcript: Transcript, root: str = "") -> Markup:
     """What the app did, with nothing that tells the verdict or the model."""
-    return Markup(_answer(transcript, expected_html(case)) + _what_happened(transcript, RenderContext(root)))
+    context = RenderContext(root)
+    return Markup(_answer(transcript.output, expected_html(case), context) + _what_happened(transcript, context))
 
 
 def show_value(value: object) -> Markup:
@@ -230,7 +241,7 @@ def trial_html(
     error = trial.error if trial else transcript and transcript.error
     body = f"<div class='text code problem {tone_of(outcome)}'>{sentence(error)}</div>" if error else ""
     if transcript and (transcript.output is not None or not error):
-        body += _answer(transcript, expected)
+        body += _answer(transcript.output, expected, context)
     else:
         body += expected
     if trial and trial.grades:
@@ -244,8 +255,13 @@ def trial_html(
     return f"<details class='trial' {attributes}><summary>{head}</summary>{body}</details>"
 
 
-def _answer(transcript: Transcript, expected: str) -> str:
-    return f"<div class='pair'>{titled('Answer', value_box(transcript.output))}{expected}</div>"
+def _answer(output: Any, expected: str, context: RenderContext) -> str:
+    if context.shared is not None and isinstance(output, str) and len(output) > _SCREENFUL:
+        context.shared.setdefault(output, len(context.shared))
+        answer = fold("Answer", _text_box(output, context), is_open=True, style="fold titled")
+    else:
+        answer = titled("Answer", value_box(output))
+    return f"<div class='pair'>{answer}{expected}</div>"
 
 
 def _partial(score: float | None) -> str:

@@ -10,7 +10,7 @@ from evalrunner.report.text import UNKNOWN, dollars, number, percent, percent_ra
 from evalrunner.wording import count, listed
 
 # Words and tone.
-VERDICTS = {"better": ("Better", "good"), "worse": ("Worse", "bad"), "within_noise": ("Within noise", "")}
+VERDICTS = {"better": ("Better", "good"), "worse": ("Worse", "bad"), "within_noise": ("No clear difference", "")}
 GATE_VERDICTS = {"pass": ("Passed", "good"), "fail": ("Failed", "bad"), "undecided": ("Undecided", "warn")}
 SEVERITY_TONES = {"error": "bad", "warning": "warn", "note": ""}
 
@@ -132,7 +132,7 @@ def change(comparison: Json) -> str:
 
 
 def verdict(comparison: Json) -> tuple[str, str]:
-    """Words and tone. Where missing trials could hide a regression, "within noise" would mislead."""
+    """Words and tone. Where missing trials could hide a regression, "no clear difference" would mislead."""
     if comparison.get("better_only_by_crashes"):
         return "Better only by crashing less", "warn"
     if comparison.get("higher_only_by_not_applying"):

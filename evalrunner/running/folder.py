@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 
 from evalrunner import __version__
@@ -31,7 +32,7 @@ from evalrunner.store import (
 )
 from evalrunner.store.calls import CALLS
 from evalrunner.store.files import relative, with_own_text
-from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
+from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, CaseOrigin
 from evalrunner.wording import listed
 
 REPORTS = Path("reports")
@@ -102,19 +103,26 @@ def check_resumable(folder: Path, manifest: Manifest, evaluation: Eval, *, allow
         _resumed(folder, read_manifest(folder), manifest, evaluation, allow_changes)
 
 
-def _line_of(case: Case) -> bytes:
-    return encode(replace(case, input=with_own_text(case.input), vars=with_own_text(case.vars))) + b"\n"
+def _case_lines(evaluation: Eval) -> Iterator[bytes]:
+    for case in stored_cases(evaluation):
+        yield encode(replace(case, input=with_own_text(case.input), vars=with_own_text(case.vars))) + b"\n"
+
+
+def _has_lines(path: Path, lines: Iterator[bytes]) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return all(old == new for old, new in zip_longest(file, lines))
+    return False
 
 
 def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> Manifest:
     """Start the run in `folder`, or take up the one that is there. Returns the manifest as written."""
-    cases = map(_line_of, stored_cases(evaluation))
     if not (folder / MANIFEST).exists():
         write_json(folder / MANIFEST, manifest)  # first, since it is what marks the folder as a run
-        write_file(folder / CASES, cases)
+        write_file(folder / CASES, _case_lines(evaluation))
         return manifest
     manifest = _resumed(folder, read_manifest(folder), manifest, evaluation, allow_changes)
-    write_file(folder / CASES, cases)
+    if not _has_lines(folder / CASES, _case_lines(evaluation)):  # a new file would make the report out of date
+        write_file(folder / CASES, _case_lines(evaluation))
     with closing(Journal(folder / RESULTS)) as results:
         for trial in regraded_trials(folder, manifest.variants):
             results.append(trial)
@@ -137,7 +145,7 @@ def stored_cases(evaluation: Eval) -> Iterator[Case]:
 
 def _resumed(folder: Path, old: Manifest, new: Manifest, evaluation: Eval, allow_changes: bool) -> Manifest:
     cases = evaluation.cases
-    stored_ids = {case.id for _, case in read_lines(folder / CASES, Case)}
+    stored_ids = {case.id for _, case in read_lines(folder / CASES, CaseOrigin)}
     of_eval = [f"case {name}" for name in changed_hashes(old.case_hashes, new.case_hashes)]
     of_eval += changed_hashes(old.grader_hashes, new.grader_hashes) + shared_changes(old.settings, new.settings)
     old_variants, new_variants = ([variant.id for variant in side.variants] for side in (old, new))

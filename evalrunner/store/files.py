@@ -9,6 +9,7 @@ import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,13 +27,15 @@ _IDENTIFIERS = (
     *("case_hashes", "grader_hashes", "train", "test", "final", "groups"),
 )
 _CANONICAL = json.JSONEncoder(sort_keys=True, default=lambda value: msgspec.to_builtins(value, enc_hook=stored_as_text))
+_LONG_ANSWER = 10_000  # characters
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
 
 def encode(value: Any, *, sort_keys: bool = False) -> bytes:
     """One line of JSON, with secrets hidden."""
-    if not SECRETS.may_be_in(encoded := encode_exactly(value, sort_keys=sort_keys)):
+    encoded = encode_exactly(value, sort_keys=sort_keys)
+    if not _may_hold_secrets(value, encoded):
         return encoded
     data = json.loads(encoded)
     hidden = SECRETS.hide_in(data)
@@ -41,6 +44,16 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
     if isinstance(value, Transcript):
         hidden["checksums"] = (value.checksums or {}) | SECRETS.checksums_in(encoded) or None
     return encode_exactly(hidden, sort_keys=sort_keys)
+
+
+def _may_hold_secrets(value: Any, encoded: bytes) -> bool:
+    """A long answer is searched only once, although it is also the last message and is later shown on the page."""
+    if isinstance(value, Transcript) and isinstance(answer := value.output, str) and len(answer) > _LONG_ANSWER:
+        if SECRETS.hide(answer) != answer:
+            return True
+        messages = map_text(lambda text: "" if text == answer else text, value.messages[-1:])
+        encoded = encode_exactly(replace(value, output=None, messages=[*value.messages[:-1], *messages]))
+    return SECRETS.may_be_in(encoded)
 
 
 def encode_exactly(value: Any, *, sort_keys: bool = False) -> bytes:

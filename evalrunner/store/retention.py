@@ -13,18 +13,19 @@ from pathlib import Path
 
 from evalrunner.cases.rows import Place
 from evalrunner.errors import InputError
-from evalrunner.records import Case
 from evalrunner.store.calls import CALLS
 from evalrunner.store.files import write_file
 from evalrunner.store.findings import TRIAGE_CALLS
 from evalrunner.store.journal import read_lines
-from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, read_manifest
+from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, CaseOrigin, read_manifest
+
+REPORT_STAMP = "report-data/.evalrunner-stamp"  # see report/stamp.py
 
 # Each file is named, since `*` would also hide whatever the user keeps in the same folder.
 _PAGE = ("index.html", "summary.md", "report-data/cases-*.js", f"attachments/{'?' * 16}.*", ".*.evalrunner-partial")
 RUN_FILES = (
     *(MANIFEST, CASES, TRANSCRIPTS, RESULTS, CALLS, "batches-*.jsonl", ".lock", *_PAGE),
-    *("summary.json", "junit.xml", "results.csv", "harness.html"),
+    *("summary.json", "junit.xml", "results.csv", "harness.html", REPORT_STAMP),
     *("review.html", "labels.jsonl", "calibration.html", "calibration.json", "triage.json", TRIAGE_CALLS),
 )
 COMPARISON_FILES = ("comparison.json", *_PAGE)
@@ -89,7 +90,7 @@ def _case_files(run: Path) -> Iterator[Path]:
     """Where a run's cases came from."""
     try:
         home = (run.resolve() / read_manifest(run).eval_file).parent
-        names = {Place.parse(case.place).file for _, case in read_lines(run / CASES, Case)}
+        names = {Place.parse(case.place).file for _, case in read_lines(run / CASES, CaseOrigin)}
     except InputError:  # whoever reads the run says what is wrong with it
         return
     yield from (home / name for name in names)

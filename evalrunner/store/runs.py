@@ -1,11 +1,12 @@
 """Reads a run's folder, and a finished climb's summary."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from sys import intern
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -14,10 +15,12 @@ from evalrunner.records import Case, Grade, Json, Key, Transcript, Trial, Varian
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
 from evalrunner.store.checks import check_row, check_specs
-from evalrunner.store.files import read_json
+from evalrunner.store.files import read_json, reading
 from evalrunner.store.journal import read_lines
 from evalrunner.store.suites import is_suite, read_suite
 from evalrunner.wording import listed
+
+T = TypeVar("T")
 
 FORMAT = 1
 MANIFEST, CASES, TRANSCRIPTS, RESULTS = "run.json", "cases.jsonl", "transcripts.jsonl", "results.jsonl"
@@ -78,11 +81,23 @@ def repeats_of(case: Case, repeats: int) -> int:
     return len(case.recordings) or repeats
 
 
-@dataclass(frozen=True)
-class _Head:
+class _Head(msgspec.Struct):
     variant: str
     case_id: str
     repeat: int
+
+
+class CaseOrigin(msgspec.Struct):
+    """Only the id and the place of a stored case."""
+
+    id: str
+    place: str = ""
+
+
+class Answer(msgspec.Struct):
+    """Only the output of a transcript, which is much quicker to read than all of it."""
+
+    output: Any = None
 
 
 @dataclass(frozen=True)
@@ -120,20 +135,33 @@ class StoredRun:
         """One entry for each planned repeat."""
         return [self.trials.get((variant, case.id, n)) for n in range(repeats_of(case, self.manifest.repeats))]
 
+    @contextmanager
+    def transcript_reader(self, kind: type[T]) -> Iterator[Callable[[Key], T | None]]:
+        """Gives a function that reads one trial's transcript as a `kind`, or returns None if it has none."""
+        if not (self.folder / TRANSCRIPTS).exists():
+            yield lambda key: None
+            return
+
+        def read(key: Key) -> T | None:
+            if (offset := self._offsets.get(key)) is None:
+                return None
+            file.seek(offset)
+            try:
+                return check_row(decoder.decode(file.readline()))
+            except (ValueError, RecursionError) as error:
+                raise InputError(Problem(file.name, f"the transcript of {key} is damaged: {error}")) from error
+
+        decoder = msgspec.json.Decoder(kind)
+        with reading(self.folder / TRANSCRIPTS):
+            file = (self.folder / TRANSCRIPTS).open("rb")
+        with file:
+            yield read
+
     def transcripts(self, keys: Iterable[Key] | None = None) -> Iterator[Transcript]:
         """The transcripts of `keys` (default: all) that exist, in that order, read one at a time."""
-        if not self._offsets or not (self.folder / TRANSCRIPTS).exists():
-            return
-        decoder = msgspec.json.Decoder(Transcript)
-        with (self.folder / TRANSCRIPTS).open("rb") as file:
-            for key in self._offsets if keys is None else keys:
-                if (offset := self._offsets.get(key)) is None:
-                    continue
-                file.seek(offset)
-                try:
-                    yield check_row(decoder.decode(file.readline()))
-                except (ValueError, RecursionError) as error:
-                    raise InputError(Problem(file.name, f"the transcript of {key} is damaged: {error}")) from error
+        if self._offsets:
+            with self.transcript_reader(Transcript) as read:
+                yield from filter(None, map(read, self._offsets if keys is None else keys))
 
 
 def read_manifest(folder: Path) -> Manifest:

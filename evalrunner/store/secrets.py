@@ -38,7 +38,7 @@ _LONG_PART = re.compile(r"[A-Za-z0-9_+/-]{20,}")  # such as a line of a private 
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 _AUTH_SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
-_REMEMBERED_TEXTS, _REMEMBERED_CHARACTERS = 2000, 2_000_000
+_REMEMBERED_TEXTS = 40_000
 
 
 class SecretLost(Exception):
@@ -59,8 +59,7 @@ class Secrets:
         self._doubtful: set[str] = set()  # values that may be mere settings
         self._settings: dict[str, str] = {}  # by marker. They are not hidden, but runs of 0.1.0 have their markers
         self._public: set[str] = set()
-        self._clean: set[str] = set()  # texts found to hold no secret; pages show the same ones many times
-        self._clean_size = 0  # in characters
+        self._clean: set[int] = set()  # the hashes of texts that hold no secret. Most texts are shown several times
         self._changed: set[str] = set()  # variables whose values may not be those that were hidden
 
     def add(self, variables: Mapping[str, str], spelled_out: Collection[str] = ()) -> None:
@@ -148,14 +147,13 @@ class Secrets:
         return any(_plain_stretch(value) in encoded for value in self._markers) or bool(find_keys(encoded.decode()))
 
     def hide(self, text: str) -> str:
-        if len(text) < SHORTEST or text in self._clean:
+        if len(text) < SHORTEST or hash(text) in self._clean:
             return text
         hidden = _without_keys(self.hide_known(text) if self._markers else text)
         if hidden is text:
-            if len(self._clean) >= _REMEMBERED_TEXTS or self._clean_size >= _REMEMBERED_CHARACTERS:
-                self._clean, self._clean_size = set(), 0
-            self._clean.add(text)
-            self._clean_size += len(text)
+            if len(self._clean) >= _REMEMBERED_TEXTS:
+                self._clean.clear()
+            self._clean.add(hash(text))
         return hidden
 
     def hide_in(self, data: Any, name: str = "") -> Any:
@@ -185,6 +183,10 @@ class Secrets:
     def checksums_in(self, encoded: bytes) -> dict[str, str]:
         """For each known value in a JSON document, by its marker. They show later whether the value has changed."""
         return {marker: _checksum(value) for value, marker in self._markers.items() if _plain_stretch(value) in encoded}
+
+    def checksums(self) -> dict[str, str]:
+        """For every known value, by its marker."""
+        return {marker: _checksum(value) for value, marker in self._markers.items()}
 
     def restored(self, data: Any, source: Any, checksums: Mapping[str, str] | None = None) -> Any:
         """`data` exactly as it was before it was stored, for grading. `source` is what the app was given.

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -167,7 +168,7 @@ def test_a_large_run_loads_its_chunks_from_disk_when_they_are_needed(run_answers
     monkeypatch.setattr(grid, "INLINE_SIZE", 10_000)
     monkeypatch.setattr(grid, "CHUNK_SIZE", 30_000)
     folder = run_answers(rows).folder
-    assert 2 <= len(list((folder / grid.CHUNKS).iterdir())) <= 4
+    assert 2 <= len(list((folder / grid.CHUNKS).glob("*.js"))) <= 4
 
     page = open_page(folder / "index.html")
     page.click("#later")
@@ -185,13 +186,59 @@ def test_a_large_run_loads_its_chunks_from_disk_when_they_are_needed(run_answers
     assert "ERR_FILE_NOT_FOUND" in open_page.problems.pop()
 
 
+def test_a_long_answer_is_stored_once_and_stays_searchable_text(run_answers, open_page):
+    long = f"{HOSTILE} {'padding ' * 2000} a needle"
+    folder = run_answers([row | {"output": long} for row in answers(3)]).folder
+    chunk = (folder / "index.html").read_text(encoding="utf-8").rpartition('class="chunk"')[2]
+    assert chunk.count("a needle") == 1
+
+    page = open_page(folder / "index.html", "#q=needle")
+    shows(page, "c0", "c1", "c2")
+    page.click("#rows th > a")
+    expect(page.locator("#view .pair .text").first).to_have_text(long)
+    assert page.title() != "run"
+
+
+def test_a_large_report_is_written_again_only_if_it_could_differ(run_answers, evalrunner, monkeypatch):
+    monkeypatch.setattr(grid, "INLINE_SIZE", 1)
+    rows = answers(3, wrong=[1], note="Zq7-plain-looking")
+    first = run_answers(rows)
+    page = first.folder / "index.html"
+
+    def writes_page(action):
+        with page.open("rb") as old:  # while it is open, a new file cannot get its inode
+            result = action()
+            assert result.exit_code == 0
+            return os.fstat(old.fileno()).st_ino != page.stat().st_ino
+
+    def report():
+        return evalrunner("report", "run")
+
+    assert not writes_page(report) and not writes_page(lambda: run_answers(rows))
+    assert report().stdout == first.stdout
+
+    (first.folder / "results.csv").unlink()
+    assert writes_page(report) and (first.folder / "results.csv").exists()
+    (first.folder / "summary.json").write_text("{}")
+    assert writes_page(report) and report().stdout == first.stdout
+    assert writes_page(lambda: run_answers([row | {"tags": ["new"]} for row in rows]))
+    assert writes_page(lambda: run_answers(rows, gates={"min_score": 0.1}))
+    monkeypatch.setenv("MY_API_KEY", "Zq7-plain-looking")
+    assert writes_page(report) and "Zq7" not in page.read_text(encoding="utf-8")
+
+    evalrunner("regrade", "run", "--out", "baseline")
+    run_answers(rows, gates={"no_regression": str(first.folder.with_name("baseline"))})
+    shutil.rmtree("baseline")
+    assert "cannot compare" in report().stdout
+
+
 def test_a_comparison_sets_before_beside_after(run_answers, evalrunner, open_page):
     before, after = run_answers(answers(4, wrong=[1]), "before"), run_answers(answers(4, wrong=[2]), "after")
     evalrunner("compare", before.folder, after.folder, "--out", "both")
 
     page = open_page("both/index.html")
 
-    expect(page.locator(".figure")).to_contain_text("Within noise")
+    expect(page.locator(".figure")).to_contain_text("No clear difference")
     shows(page, "c2", "c1", "c0", "c3")
     page.click("#headline a:text-is('1 case broken')")
     shows(page, "c2")

@@ -89,6 +89,16 @@ def test_hiding_takes_out_every_secret_and_revealing_brings_back_the_data(secret
     assert SECRETS.reveal_in(stored) == row
 
 
+@pytest.mark.parametrize("place", ["output", "last message", "earlier message", "log"])
+def test_a_key_is_hidden_anywhere_beside_a_long_answer(place):
+    key, long = "sk-ant-" + "aB3x" * 8, "words " * 5000
+    texts = dict.fromkeys(("output", "last message", "earlier message", "log"), long) | {place: f"{long} {key}"}
+    messages = [{"role": "assistant", "content": texts[name]} for name in ("earlier message", "last message")]
+    row = Transcript(variant="v", case_id="c", repeat=0, output=texts["output"], messages=messages, log=texts["log"])
+
+    assert key.encode() not in encode(row) and b"[hidden secret" in encode(row)
+
+
 def encode_plainly(value):
     return json.dumps(value).removeprefix('"').removesuffix('"')
 

@@ -45,7 +45,7 @@ function viewsOf(chunk) {
 // Searching. It reads the text of cases and answers, and never the page's own words: see transcript.py.
 
 const DATA = ".text:not(.empty), :is(p, span, code, blockquote):not([class])";
-// The same in HTML that is not parsed, which is many times quicker: a heading, a shared prompt, or a piece of data.
+// The same in HTML that is not parsed, which is many times quicker: a heading, a shared text, or a piece of data.
 const PIECES =
   /<(?:h4|summary)>([^<]*)|<ul class='(grades)'>|<div class='text' data-shared='(\d+)'|<(?:div class='text(?! empty)[^>]*|p|span|code|blockquote)>([^<]*(?:<\/?bdi[^>]*>[^<]*)*)/g;
 const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&#34;": '"', "&#39;": "'" };
@@ -99,7 +99,7 @@ function excerpt(text, term) {
 // A long system prompt that most cases share would make its every word match them all.
 function ownPrompts({ shared, cases }) {
   const uses = shared.map(() => 0);
-  for (const [, html] of cases) for (const use of new Set(html.match(/(?<=data-shared=')\d+/g))) uses[use]++;
+  for (const [, html] of cases) for (const use of new Set(html.match(/(?<=data-shared=')\d+(?=' data-prompt)/g))) uses[use]++;
   return shared.map((prompt, n) => (uses[n] > Math.max(1, cases.length / 2) ? "" : prompt));
 }
 
