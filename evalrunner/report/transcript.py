@@ -146,10 +146,8 @@ def _block(block: Any, results: dict[int, Json | None], context: RenderContext) 
 
 
 def _result(block: Json, context: RenderContext) -> str:
-    content = block.get("content")
-    body = (
-        value_box(content, "code") if isinstance(content, str) else _content(content, {}, RenderContext(context.root))
-    )
+    content, context = block.get("content"), RenderContext(context.root)  # its full length decides how it folds
+    body = value_box(content, "code") if isinstance(content, str) else _content(content, {}, context)
     title = "<b class='mark bad'>✗</b> Error" if block.get("is_error") else "Result"
     if len(body) <= LONG:
         return fold(title, body, is_open=True)
