@@ -21,7 +21,7 @@ from evalrunner.project.dependencies import names_file
 from evalrunner.project.environment import read_environment
 from evalrunner.project.imports import project_marks
 from evalrunner.project.isolation import IsolatedCopy
-from evalrunner.project.user_code import code_files, code_used_by
+from evalrunner.project.user_code import code_files, code_used_by, with_tools
 from evalrunner.records import as_text
 from evalrunner.running.files import project_of
 from evalrunner.running.isolated import borrowing_for, interpreters, redirect_imports
@@ -158,8 +158,7 @@ def _answer_files(plan: Plan) -> dict[Path, bytes]:
     A file is left in the copy if the app or a grader names it, in its settings or in its unpatched code.
     """
     evaluation = plan.evaluation
-    specs = [plan.variant.app, *evaluation.grader_specs]
-    specs += plan.variant.app.get("tools", ())
+    specs = [*with_tools(plan.variant.app), *evaluation.grader_specs]
     scripts = [file for spec in specs for file in code_files(spec, evaluation.folder)]
     code = code_used_by(specs, evaluation.folder, never=evaluation.case_files)
     settings = as_text([{key: spec.get(key) for key in ("watch", "run", "env")} for spec in specs])

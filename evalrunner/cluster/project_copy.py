@@ -7,6 +7,7 @@ from pathlib import Path
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import Snapshot, find_python, import_path_of, real
+from evalrunner.project.user_code import with_tools
 from evalrunner.records import Json
 from evalrunner.running.files import project_of, workspaces_of
 from evalrunner.running.folder import REPORTS
@@ -31,8 +32,7 @@ def list_project(evaluation: Eval, run_folder: Path, options: Options) -> Snapsh
 
 def _programs(evaluation: Eval) -> list[Json]:
     """The settings of each app, tool and grader."""
-    apps = [variant.app for variant in evaluation.variants]
-    return [*apps, *(tool for app in apps for tool in app.get("tools", ())), *evaluation.grader_specs]
+    return [*with_tools(*(variant.app for variant in evaluation.variants)), *evaluation.grader_specs]
 
 
 def _of_the_machine(evaluation: Eval, root: Path) -> set[Path]:

@@ -13,7 +13,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from evalrunner.project.listing import is_in_output, is_leftover, is_log, real
+from evalrunner.project.listing import DATABASES, is_in_output, is_leftover, is_log, real
 
 # Of each file or folder that git ignores, this much is copied. What is left is linked, and watched for writes.
 MOST_FILES, MOST_BYTES = 5_000, 2**28
@@ -21,7 +21,6 @@ LARGE_BYTES = 16 * 2**20  # weights and indexes from this size on are linked
 
 WEIGHTS = (".safetensors", ".gguf", ".ggml", ".onnx", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".tflite", ".model")
 INDEXES = (".faiss", ".index", ".hnsw", ".ann", ".usearch", ".lance", ".npy", ".npz", ".parquet", ".arrow")
-_DATABASES = (".db", ".sqlite", ".sqlite3", ".duckdb", "-wal", "-shm")  # even reading one may write to it
 _CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".map", ".so", ".dylib", ".dll", ".pyd", ".class", ".jar", ".rb")
 _CACHE = re.compile(r"(?i)cache")
 _CACHE_FILE = re.compile(
@@ -148,7 +147,7 @@ class Borrowing:
         found, start = {}, len(str(self.root))
         for path in (Path(source) for source in sources if _CACHE.search(source, start) or source.endswith(".db")):
             folders = [up for up in path.parents if self.root in up.parents and _CACHE.search(up.name)]
-            is_entry = folders and (_HASH.match(path.name) or path.name.endswith(_DATABASES))
+            is_entry = folders and (_HASH.match(path.name) or path.name.endswith(DATABASES))
             if (is_entry or _CACHE_FILE.fullmatch(path.name)) and not any(map(path.is_relative_to, self.keep)):
                 found[str(path)] = folders[-1] if folders else path
         return found
@@ -216,4 +215,4 @@ class Borrowing:
 def _is_worth_copying(name: str, size: int, room: int) -> bool:
     if size < LARGE_BYTES and room > 0:
         return True
-    return name.endswith(_DATABASES) or (size <= room and not name.endswith((*WEIGHTS, *INDEXES)))
+    return name.endswith(DATABASES) or (size <= room and not name.endswith((*WEIGHTS, *INDEXES)))

@@ -149,12 +149,6 @@ def paths_written_by(python: str) -> set[str]:
     return _parse(python).written
 
 
-def paths_read_by(python: str) -> set[str]:
-    """Its strings that could be paths, except those that it writes to."""
-    statements, written = _parse(python)
-    return {path for statement in statements for path in statement.code.paths} - written
-
-
 def names_file(source: Path, name: str) -> bool:
     """Whether the code has a path that ends in this file name. In Python, comments do not count."""
     if name not in (text := source_of(source)):

@@ -15,6 +15,10 @@ from tempfile import TemporaryDirectory
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 
+DATABASES = (".db", ".sqlite", ".sqlite3", ".duckdb", "-wal", "-shm")  # even reading one may write to it
+
+# A git hook has these set. They would lead each command to the user's own index or repository.
+_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 # A folder that holds both files of a pair is our own output: a run, a suite, a climb or a comparison.
 _OUTPUT_MARKS = {
     "suite-run.json": "summary.md",
@@ -225,10 +229,16 @@ def _listed(root: Path, *options: str) -> list[str]:
     return (_git(root, "ls-files", "-z", "--exclude-standard", *options) or "").split("\0")[:-1]
 
 
+def run_git(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[bytes]:
+    env = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
+    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **variables}
+    return subprocess.run(["git", *arguments], cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+
+
 def _git(folder: Path, *arguments: str) -> str | None:
     """What git prints, or None if it fails or is not installed."""
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+        done = run_git(folder, *arguments)
     except OSError:
         return None
     return os.fsdecode(done.stdout) if done.returncode == 0 else None

@@ -3,7 +3,7 @@
 import glob
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +13,8 @@ from evalrunner.project.copying import Snapshot, everything_in, with_links_to
 from evalrunner.project.listing import files_in, git_root, ignored_paths, is_leftover, is_log, project_files, real
 
 DOTENV = "the settings in .env"  # the name of their hash
+FILE, VARIABLE = "the file ", "the variable "  # start the name of a hash that counts only because the code names it
+_LARGE_BYTES = 16 * 2**20
 
 Hashes = dict[str, str]  # by path from the eval's folder
 
@@ -78,7 +80,7 @@ class Project:
         asks_for_strays = is_stray(pattern)
         for name in glob.iglob(pattern, root_dir=self.folder, recursive=True):
             for file in files_in(self.folder / name, follow_links=True):
-                if asks_for_strays or not is_stray(os.path.relpath(file, self.folder).replace(os.sep, "/")):
+                if asks_for_strays or not is_stray(self._name_of(file)):
                     yield file
 
     def hashes(self, files: Iterable[Path]) -> Hashes:
@@ -86,8 +88,17 @@ class Project:
         paths = sorted(map(os.fspath, files))
         for path in paths:
             if path not in self._hashes and os.path.isfile(path):
-                self._hashes[path] = os.path.relpath(path, self.folder).replace(os.sep, "/"), _hash_file(path)
+                self._hashes[path] = self._name_of(path), _hash_file(path)
         return dict(self._hashes[path] for path in paths if path in self._hashes)
+
+    def quick_hashes(self, files: Collection[Path]) -> Hashes:
+        """The same, but a large file is known by its size and its time. Reading an index would slow every start."""
+        large = {file: status for file in files if (status := file.stat()).st_size >= _LARGE_BYTES}
+        stamps = {self._name_of(file): f"{status.st_size}-{status.st_mtime_ns}" for file, status in large.items()}
+        return self.hashes(file for file in files if file not in large) | stamps
+
+    def _name_of(self, file: Path | str) -> str:
+        return os.path.relpath(file, self.folder).replace(os.sep, "/")
 
     def snapshot(self, root: Path, more: Iterable[Path] = (), *, linked: Iterable[Path] = ()) -> Snapshot:
         """What git does not ignore under `root`, and what `named_only` has. The rest is linked."""
@@ -125,14 +136,15 @@ def changed_hashes(old: Hashes, new: Hashes) -> list[str]:
 def app_changes(old: Hashes, new: Hashes, folder: Path, *, is_older: bool) -> list[str]:
     """The parts of an app that differ.
 
-    `is_older` is for the hashes of 0.1.0. They cover stray files, and lack linked folders and some variables.
+    `is_older` is for the hashes of 0.1.0. They cover stray files, and lack linked folders, some variables,
+    and all that only the code names.
     """
 
     def is_comparable(name: str) -> bool:
         if name not in new:
             return not is_stray(name)
         is_behind_link = any((folder / parent).is_symlink() for parent in Path(name).parents[:-1])
-        return name in old or not (name.startswith("app.env.") or name == DOTENV or is_behind_link)
+        return name in old or not (name.startswith(("app.env.", FILE, VARIABLE)) or name == DOTENV or is_behind_link)
 
     return [name for name in changed_hashes(old, new) if not is_older or is_comparable(name)]
 

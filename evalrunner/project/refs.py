@@ -1,17 +1,14 @@
 """Finds the commit that a git ref means, and writes its files to a folder. The user's repository is only read."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.errors import InputError, Problem, did_you_mean
-from evalrunner.project.listing import git_root
+from evalrunner.project.listing import git_root, run_git
 
-# A git hook has these set. They would lead each command to the user's own index or repository.
-_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _OFF = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "index.sparse", "submodule.recurse")
 _FETCH = "fetch it; in a shallow clone: git fetch --depth=1 origin BRANCH:refs/remotes/origin/BRANCH"
 
@@ -24,15 +21,9 @@ class Ref:
     note: str = ""  # why it is this commit, where that may surprise
 
 
-def _git(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[bytes]:
-    env = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
-    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **variables}
-    return subprocess.run(["git", *arguments], cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-
-
 def _ask(folder: Path, *arguments: str) -> str:
     """Empty if git fails."""
-    done = _git(folder, *arguments)
+    done = run_git(folder, *arguments)
     return os.fsdecode(done.stdout).strip() if done.returncode == 0 else ""
 
 
@@ -92,12 +83,12 @@ def check_out(root: Path, commit: str, place: Path) -> None:
     git_dir = _ask(root, "rev-parse", "--absolute-git-dir")
     with tempfile.TemporaryDirectory() as folder:
         variables = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(place), "GIT_INDEX_FILE": os.path.join(folder, "index")}
-        done = _git(place, *settings, "read-tree", "--reset", "-u", commit, **variables)
-        entries = _git(place, *settings, "ls-files", "-z", "--stage", **variables).stdout
+        done = run_git(place, *settings, "read-tree", "--reset", "-u", commit, **variables)
+        entries = run_git(place, *settings, "ls-files", "-z", "--stage", **variables).stdout
     if done.returncode:
         cause = f"git cannot check out {commit[:8]}: {os.fsdecode(done.stderr).strip()}"
         raise InputError(Problem(str(root), cause, "fetch that commit, in a submodule too"))
-    _git(place, "init", "--quiet", "--template=")  # the app, and we, find the top of a project by it
+    run_git(place, "init", "--quiet", "--template=")  # the app, and we, find the top of a project by it
     for entry in entries.split(b"\0"):
         about, _, name = os.fsdecode(entry).partition("\t")
         if about.startswith("160000 ") and (root / name / ".git").exists():

@@ -27,6 +27,9 @@ _PATH_IN_SCRIPT = re.compile(
 _LOG_SETTING = re.compile(r"""(?i)(?<![a-z])log(?:s|_?file|_?path|_?dir)?["']? *[:=] *["']?[\w./*-]+""")
 _MAIN_BLOCK = re.compile(r"(?m)^if __name__ == .__main__.:.*(\n([ \t].*)?$)*")
 _LISTS_FOLDERS = re.compile(r"glob\(|listdir|iterdir|scandir|walk\(|readdir|Directory")
+_MOST_PARTS = 3
+_VARIABLE = re.compile(r"""(?:["'$]|\$\{)([A-Z][A-Z0-9_]+)\b""")
+_FIELD = re.compile(r"(?m)^ +([A-Za-z]\w+): ")
 _WORD_OF_COMMAND = re.compile(r"[\w./-]+")
 
 
@@ -66,6 +69,11 @@ def code_files(spec: Json, folder: Path) -> list[Path]:
     return [Path(os.path.normpath(file)) for file in files if os.path.isfile(file)]
 
 
+def with_tools(*apps: Json) -> list[Json]:
+    """The settings of these apps and of their tools. Each may name a function or a command."""
+    return [spec for app in apps for spec in (app, *app.get("tools", ()))]
+
+
 def code_used_by(specs: Iterable[Json], folder: Path, never: Collection[Path]) -> set[Path]:
     """The files in which these functions or commands start, and all that those use."""
     code = Dependencies(folder, app_code=(), never=never)
@@ -92,10 +100,10 @@ def own_files(names: Iterable[str], folder: Path) -> list[str]:
     return [name for name in relative if os.path.isfile(folder / name)]
 
 
-def paths_read_by(source: Path, starts: Sequence[Path]) -> set[Path]:
+def paths_read_by(source: Path, starts: Collection[Path]) -> set[Path]:
     """The files, folders and patterns that some code names, from any of `starts`, and does not write to.
 
-    A path may be in two parts, as in `HERE / "data" / "words.txt"`. Its folder then counts only if the code lists one.
+    A path may be in parts, as in `HERE / "data" / "words.txt"`. Its folders then count only if the code lists one.
     """
     text = source_of(source) if source.suffix in _SOURCES else ""
     if source.suffix == ".py":
@@ -104,10 +112,21 @@ def paths_read_by(source: Path, starts: Sequence[Path]) -> set[Path]:
         names = set(_PATH_IN_SCRIPT.findall(_LOG_SETTING.sub("", text)))
     names = {name.lstrip("/") for name in names if re.search(r"\w", name)}
     paths = {start / name for start in starts for name in names if "*" in name or os.path.exists(start / name)}
-    folders = set(filter(os.path.isdir, paths))
-    inner = {folder / name for folder in folders for name in names if os.path.exists(folder / name)}
-    on_the_way = set() if _LISTS_FOLDERS.search(text) else {up for path in paths | inner for up in path.parents}
-    return (paths | inner) - on_the_way
+    inner = paths
+    for _ in range(_MOST_PARTS - 1):
+        folders = filter(os.path.isdir, inner)
+        inner = {folder / name for folder in folders for name in names if os.path.exists(folder / name)}
+        paths = paths | inner
+    on_the_way = set() if _LISTS_FOLDERS.search(text) else {up for path in paths for up in path.parents}
+    return paths - on_the_way
+
+
+def variables_named_in(code: str) -> set[str]:
+    """The environment variables that it may read: a name in quotes or after `$`, or a field of pydantic's settings."""
+    if "process.env" in code:  # JavaScript needs no quotes
+        return set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", code))
+    fields = _FIELD.findall(code) if "BaseSettings" in code else []
+    return {*_VARIABLE.findall(code), *map(str.upper, fields)}
 
 
 def is_named_on_import(name: str, source: Path, function: str | None) -> bool:
@@ -117,6 +136,7 @@ def is_named_on_import(name: str, source: Path, function: str | None) -> bool:
     return any(os.path.basename(path) == name for path in strings)
 
 
+@lru_cache(maxsize=256)
 def _strings_in(source: str) -> set[str]:
     """Those that could be paths. A key, as in `reply["data"]`, is none, even if a folder has that name."""
     try:

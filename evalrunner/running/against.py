@@ -21,9 +21,10 @@ from evalrunner.config import Eval, stored_settings
 from evalrunner.documents import IN_MEMORY
 from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
 from evalrunner.llm import Gateway, Pace, holds_batches
+from evalrunner.llm.relay.addresses import VENDORS
 from evalrunner.project import real
 from evalrunner.project.refs import Ref, find_ref
-from evalrunner.records import Trial, Variant
+from evalrunner.records import Trial
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.identity import Identities
 from evalrunner.running.ref_copy import RefCopy
@@ -37,15 +38,18 @@ from evalrunner.store.runs import MANIFEST, Against
 from evalrunner.wording import count, listed
 
 KEPT = REPORTS / ".refs"
-MOST_EARLIER = 8  # kept runs that a new one draws on
+MOST_EARLIER = 8  # kept runs from which a new one may take answers and calls
 KEPT_DAYS = 7  # after its last use, for a run that is not one of those
 _COPY = "evalrunner-ref-"
-_SERVERS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL")
 
 
 def ref_for(evaluation: Eval, name: str) -> Ref:
     if evaluation.path.name == IN_MEMORY.name:
-        raise InputError(Problem("--against", "git has no version of an eval that is a dict", "write it to a file"))
+        raise InputError(
+            Problem(
+                "--against", "the eval was given as a dict, so git has no earlier version of it", "write it to a file"
+            )
+        )
     return find_ref(evaluation.folder, name)
 
 
@@ -54,29 +58,31 @@ def _is_service(evaluation: Eval) -> bool:
     return any(app.why_not_reusable and not app.is_recording for app in apps)
 
 
-def _pinned(evaluation: Eval, copy: RefCopy, commit: str) -> Eval:
-    """The commit says what the code is, so its whole answers may be reused. A `watch` could miss a file."""
-
-    def watching(files: list[str] | None) -> list[Variant]:
-        return [replace(v, app=v.app | {"watch": files}) if v in with_code else v for v in evaluation.variants]
-
-    if not (with_code := [variant for variant in evaluation.variants if options_of(variant.app).runs_user_code]):
-        return evaluation
-    in_copy, unwatched, variants = evaluation.of_app, watching(None), watching([])
-    identities = Identities(replace(evaluation, variants=unwatched), KEPT)
-    code_hash = digest([commit, list(map(identities.of_variant, unwatched)), copy.surroundings(in_copy)])
-    return replace(evaluation, variants=variants, app_side=replace(in_copy, variants=variants, code_hash=code_hash))
+def _with_watch(evaluation: Eval, patterns: list[str] | None, code_hash: str | None = None) -> Eval:
+    variants = [
+        replace(variant, app=variant.app | {"watch": patterns}) if options_of(variant.app).runs_user_code else variant
+        for variant in evaluation.variants
+    ]
+    app_side = replace(evaluation.of_app, variants=variants, code_hash=code_hash)
+    return replace(evaluation, variants=variants, app_side=app_side)
 
 
-def _kept_folder(evaluation: Eval, began: str) -> Path:
-    """SERVERS-APP-REST. A service can change unseen, so its run serves only the run that `began` then."""
-    identities, settings = Identities(evaluation, KEPT), stored_settings(evaluation).as_json()
-    servers = digest([os.environ.get(name) for name in _SERVERS])
-    app = digest([[variant.id, identities.of_variant(variant)] for variant in evaluation.variants])
+def _kept_run(evaluation: Eval, copy: RefCopy, commit: str, began: str) -> tuple[Eval, Path]:
+    """The eval to run, and its folder, which is named SERVERS-APP-REST.
+
+    The commit says what the code is, so its hash replaces any `watch`, and whole answers may be reused. A service can
+    change unseen, so its run serves only the run that `began` then.
+    """
+    whole, settings = _with_watch(evaluation, None), stored_settings(evaluation).as_json()
+    identities = Identities(whole, KEPT)
+    code = [commit, copy.surroundings(whole.of_app)] if whole.app_runs_code else []
+    app = digest([code, [[variant.id, identities.of_variant(variant)] for variant in whole.variants]])
+    servers = digest([os.environ.get(name) for name in VENDORS])
     grading = [settings.get(name) for name in ("graders", "grading_rules", "repeats", "seed", "app", "variants")]
     cases = sorted(case.id for case in evaluation.cases)
     rest = [__version__, evaluation.version, cases, identities.hashes(), grading, _is_service(evaluation) and began]
-    return KEPT / safe_name(evaluation.name) / f"{servers[:6]}-{app}-{digest(rest)}"
+    folder = KEPT / safe_name(evaluation.name) / f"{servers[:6]}-{app}-{digest(rest)}"
+    return _with_watch(evaluation, [], app if code else None), folder
 
 
 def _earlier_than(folder: Path) -> list[Path]:
@@ -102,7 +108,7 @@ def _prune(runs: Path) -> None:
 
 @contextmanager
 def _folder_for_a_copy() -> Iterator[Path]:
-    """It is locked while in use, so a copy with no lock was left by a run that was killed."""
+    """A copy is locked while it is in use, so a copy with no lock was left by a run that was killed."""
     for copy in Path(tempfile.gettempdir()).glob(f"{_COPY}*/copy"):
         with suppress(InputError, FatalError, OSError), locked(copy.parent):
             shutil.rmtree(copy.parent, ignore_errors=True)
@@ -114,7 +120,7 @@ class RefSide:
     """Whatever keeps the ref's app from running is recorded in today's run, which then goes on without a comparison."""
 
     def __init__(self, ref: Ref, today: Runner, options: Options, say: Callable[[str], None], evals: int) -> None:
-        """`evals` is how many draw on today's budget."""
+        """`evals` is how many evals share today's budget."""
         self._ref, self._today, self._options, self._say, self._evals = ref, today, options, say, evals
         self._budget = today.meter.budget.share(None if today.meter.budget.limit is None else inf)
         self._record = Against(ref=ref.name, commit=ref.commit, notes=[ref.note] if ref.note else [])
@@ -136,8 +142,8 @@ class RefSide:
         today, budget = self._today, self._budget
         self._copy = copy = RefCopy(today.evaluation, self._ref, self._stack.enter_context(_folder_for_a_copy()))
         self._record = replace(self._record, is_required=not copy.is_new)
-        evaluation = _pinned(self._paired(copy.load(), list(copy.notes())), copy, self._ref.commit)
-        folder = _kept_folder(evaluation, today.manifest.created_at)
+        paired = self._paired(copy.load(), list(copy.notes()))
+        evaluation, folder = _kept_run(paired, copy, self._ref.commit, today.manifest.created_at)
         options = Options(
             earlier=_earlier_than(folder),
             retry_crashed=self._options.retry_crashed,
@@ -168,7 +174,11 @@ class RefSide:
         if _is_service(evaluation) and variants == todays:
             self._record = replace(self._record, is_required=False)
             fix = "to compare two deployments, make each a variant with its own `url`"
-            raise InputError(Problem("", "its app calls the same service in the same way, and git has no service", fix))
+            raise InputError(
+                Problem(
+                    "", "its app calls the same service in the same way as today's, so there is nothing to compare", fix
+                )
+            )
         if _is_service(evaluation):
             notes.append(f"The request is that of {name}, but the service that answers it is today's.")
         if alone := [variant.id for variant in todays if variant.id not in pairs]:
@@ -203,15 +213,15 @@ class RefSide:
         await self._stack.aclose()
         self._lend_to_today(runner)
         _prune(runner.folder.parent)
-        is_program = any(options_of(variant.app).is_local_program for variant in runner.evaluation.variants)
-        if is_program and not (self._record.problem or any(call.relayed for call in read_calls(runner.folder))):
+        is_command = any("run" in variant.app for variant in runner.evaluation.variants)
+        if is_command and not (self._record.problem or any(call.relayed for call in read_calls(runner.folder))):
             self._say(
-                f"{runner.evaluation.name}: the relay saw no model call of the app, so none can be replayed. "
-                "If it makes any, both sides pay for them. A command may need `relay: true`."
+                f"{runner.evaluation.name}: the relay saw no model call of the command, so none can be replayed. "
+                "If it makes any, both sides pay for them; set `relay: true`."
             )
 
     async def _take_turn(self, runner: Runner, on_trial: Callable[[Trial], None] | None) -> bool:
-        """Whether the ref has ended. It leaves today's side half of the budget, so that a stop still leaves pairs."""
+        """Whether the ref's run has ended. It spends half of what is left, so that a stop leaves pairs to compare."""
         budget, pending = self._budget, len(runner.pending())
         try:
             if budget.limit is not None and not self._options.retry_crashed:  # each turn would retry them again
@@ -240,7 +250,7 @@ class RefSide:
         await self._today.run([key for key in self._today.pending() if key[1:] not in waiting], on_trial)
 
     def _lend_to_today(self, runner: Runner) -> None:
-        """Whatever its `watch` says, today's code runs if any file differs from the ref's."""
+        """Git knows every file that differs from the ref's, even one whose path the code computes."""
         assert self._copy
         sources, changed = [runner.folder, *self._options.reused], self._copy.changed
         if changed:

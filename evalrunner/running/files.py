@@ -1,26 +1,34 @@
-"""The `Project` of an eval, and the hashes of the files that its apps and cases consist of."""
+"""The `Project` of an eval, and the files that its apps and cases consist of, with their hashes."""
 
 import glob
 import os
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from evalrunner.apps import options_of
 from evalrunner.config import Eval
 from evalrunner.config.versioning import helpers_of
 from evalrunner.errors import InputError, Problem
-from evalrunner.project import Project, files_in, import_roots
-from evalrunner.project.dependencies import Dependencies
-from evalrunner.project.project import Hashes, has_only_grown
-from evalrunner.project.user_code import code_files
-from evalrunner.records import Case, Json
+from evalrunner.project import Project, files_in, import_roots, real
+from evalrunner.project.borrowing import is_tool
+from evalrunner.project.dependencies import SCRIPTS, Dependencies
+from evalrunner.project.environment import read_environment
+from evalrunner.project.listing import DATABASES, is_in_output
+from evalrunner.project.project import FILE, Hashes, has_only_grown, is_stray
+from evalrunner.project.user_code import code_files, code_used_by, is_named_on_import, paths_read_by, with_tools
+from evalrunner.records import Case, Json, as_text
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import Manifest, read_trials
 from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 
 _RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
-DATABASES = (".db", ".sqlite", ".sqlite3", "-wal", "-shm")
+_MOST_FILES = 100_000  # of one folder
+_IN_SETTING = re.compile(r"[\w./*~-]+")
+_STATE_OR_KEYS = re.compile(r"(?i)cache|secret|credential|\btoken\.|api.?key|\.(env|pem|key|ledger)\b")
 _SLACK_S = 0.2  # between a trial's end and its line
 _EXIT_S = 2  # for the app's process to end, after the run's last line
 
@@ -75,13 +83,13 @@ def check_watch(evaluation: Eval) -> None:
         raise InputError(*problems)
 
 
-def _functions_of(app: Json) -> list[Json]:
-    """The app if it is a function, and each of its tools that is one."""
-    return [spec for spec in [app, *app.get("tools", ())] if "function" in spec]
-
-
 def _modules_of(app: Json) -> list[str]:
-    return [spec["function"].rpartition(":")[0] for spec in _functions_of(app)]
+    return [spec["function"].rpartition(":")[0] for spec in with_tools(app) if "function" in spec]
+
+
+def code_of(evaluation: Eval, *apps: Json) -> set[Path]:
+    """The apps' scripts and modules, with all that those import, and the data files that they name."""
+    return code_used_by(with_tools(*apps), evaluation.folder, never={*evaluation.config_files, *evaluation.case_files})
 
 
 def is_unwatched_code(app: Json) -> bool:
@@ -91,9 +99,11 @@ def is_unwatched_code(app: Json) -> bool:
 
 class Files:
     def __init__(self, evaluation: Eval, run_folder: Path) -> None:
-        self._project, self._folder = project_of(evaluation), evaluation.folder
+        self._evaluation, self._project, self._folder = evaluation, project_of(evaluation), evaluation.folder
+        self._of_eval = evaluation.case_files | set(evaluation.config_files)
         self._run_folder = f"{run_folder.resolve()}{os.sep}"
         self._is_copy = evaluation.import_roots is not None
+        self._paths_read_by = cache(paths_read_by)
         self._named: dict[str, Hashes] = {}
         self._workspaces: dict[str, Hashes] = {}
 
@@ -105,7 +115,8 @@ class Files:
         watched = (file for pattern in app.get("watch") or () for file in self._project.matching(pattern))
         script = self._script_of(app) if app.get("watch") is None else []
         # A climb checks the user's project once, and not each copy of it.
-        own = [] if self._is_copy else [file for spec in _functions_of(app) for file in code_files(spec, self._folder)]
+        functions = [] if self._is_copy else [spec for spec in with_tools(app) if "function" in spec]
+        own = [file for spec in functions for file in code_files(spec, self._folder)]
         return self._hashes([*watched, *own]) | self._of_paths([*modules, *script])
 
     def around_app(self, app: Json) -> Hashes:
@@ -121,6 +132,79 @@ class Files:
         for folder in dict.fromkeys([*code, self._folder / app.get("cwd", "")]):
             files.update(project.sources_around(folder.resolve(), is_code=folder in code))
         return files
+
+    def used_by_code(self, app: Json) -> Hashes:
+        """The files that count because the code uses them, although `watch` may leave them out or git ignore them.
+
+        A whole folder counts only for code with no `watch`. It may be for output, and would then prevent every reuse.
+        """
+        files = self.named_by_code(app) | (self.read_by(app) if is_unwatched_code(app) else set())
+        return self._project.quick_hashes(self._without_output(files))
+
+    def named_by_code(self, app: Json) -> set[Path]:
+        """The app's code, and the single files that it names and is not seen to write to."""
+        code = code_of(self._evaluation, app)
+        named = (path for path in self._paths_in(code, app) if path.suffix and os.path.isfile(path))
+        return self._without_output(code | {Path(os.path.normpath(path)) for path in named})
+
+    def read_by(self, app: Json) -> set[Path]:
+        """All that it may read, going by its code and its settings: also the files in a folder or under a pattern."""
+        folder, specs, root, code = self._folder, with_tools(app), self._project.root, code_of(self._evaluation, app)
+        settings = as_text(
+            [[*read_environment(spec, folder).values(), spec.get("args"), spec.get("run")] for spec in specs]
+        )
+        paths = {
+            start / name for start in (folder / app.get("cwd", ""), root) for name in _IN_SETTING.findall(settings)
+        }
+        paths = {path for path in paths if path.is_relative_to(root)}  # any other is probably a tool's
+        paths |= self._paths_in(code, app)
+        paths |= {Path(found) for path in paths if "*" in path.name for found in self._matching(path)}
+        files = {Path(os.path.normpath(file)) for path in paths for file in self._files_at(path)}
+        files |= {
+            file for pattern in app.get("watch") or () for file in self._project.matching(pattern)
+        } - self._of_eval
+        if "run" not in app:  # a grader or a demo in the app's file may read the cases, though the app does not
+            names = {f: spec.get("function", "").rpartition(":")[2] for spec in specs for f in code_files(spec, folder)}
+            for file in (file for file in self._of_eval if file.name not in settings):
+                if not any(is_named_on_import(file.name, source, names.get(source)) for source in code):
+                    files.discard(file)
+        return files | code
+
+    def _paths_in(self, code: Iterable[Path], app: Json) -> set[Path]:
+        """A path may start from the working folder, or from the code's own folder or any above it in the project."""
+        root, paths = self._project.root, set()
+        for source in code:
+            above = [folder for folder in source.parents if folder.is_relative_to(root)]
+            starts = {source.parent, *above, self._folder / app.get("cwd", ""), root}
+            paths |= self._paths_read_by(source, frozenset(starts))
+        return paths
+
+    def _holds_the_eval(self, folder: Path) -> bool:
+        return real(self._folder).is_relative_to(real(folder))
+
+    def _matching(self, pattern: Path) -> list[str]:
+        """A bare pattern, such as *.json, is meant for another folder than the eval's."""
+        is_bare = self._holds_the_eval(pattern.parent) and pattern.name.startswith("*")
+        return [] if is_bare or "*" in str(pattern.parent) else glob.glob(str(pattern))
+
+    def _files_at(self, path: Path) -> Iterator[Path]:
+        """A folder that holds the eval, such as ".", is only where paths start."""
+        if os.path.isfile(path):
+            yield path
+        elif os.path.isdir(path) and not self._holds_the_eval(path) and not is_tool(path):
+            yield from (file for file in islice(files_in(path), _MOST_FILES) if real(file) not in self._of_eval)
+
+    def _without_output(self, files: Iterable[Path]) -> set[Path]:
+        """Without the eval's own files, our reports, and the files whose names show that they are state or keys."""
+        reports, is_a_report = REPORTS.absolute(), cache(lambda folder: is_in_output(folder / "any"))
+
+        def counts(file: Path) -> bool:
+            name = Path(os.path.relpath(file, self._project.root)).as_posix()
+            is_state = file.suffix not in SCRIPTS and (name.endswith(DATABASES) or _STATE_OR_KEYS.search(name))
+            is_ours = file.is_relative_to(reports) or is_a_report(file.parent) or str(file).startswith(self._run_folder)
+            return not (is_state or is_ours or is_stray(name))
+
+        return set(filter(counts, set(files) - self._project.not_the_app - self._project.env_files))
 
     def of_workspace(self, workspace: Json | None) -> Hashes:
         if not workspace:
@@ -163,6 +247,8 @@ def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run
     A new file must have been written while the run was going. An older one must be a record that has only grown, or a
     database, and must have been written along with the run's last answers. An edit by a person is seldom like that.
     A file that the app's Python code imports, or names without writing to it, is never one of them.
+
+    Data that counts only because the code uses it is the app's whenever it was written while the run was going.
     """
     if not (changed and (run_folder / TRANSCRIPTS).exists()):
         return set()
@@ -176,16 +262,24 @@ def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run
     # A kill leaves no summary, and `report` writes it again later.
     end = min(summary, max(manifest, results) + _EXIT_S) if summary >= manifest else last_answer + one_trial
     read = Dependencies(folder, app_code=(), never=())
-    for spec in (spec for variant in run.variants for spec in (variant.app, *variant.app.get("tools", ()))):
+    for spec in with_tools(*(variant.app for variant in run.variants)):
         for file in code_files(spec, folder):
             if file.suffix == ".py":
                 read.add(file)
+    paths = {name: Path(os.path.normpath(folder / name.removeprefix(FILE))) for name in changed}
+    output_folders = {path.parent for path in paths.values() if began <= path.stat().st_mtime <= end}
 
-    def is_the_apps(name: str) -> bool:
-        written = os.path.getmtime(folder / name)
-        if name not in run.app_hashes:
+    def is_the_apps(name: str, path: Path) -> bool:
+        written, is_new = path.stat().st_mtime, name not in run.app_hashes
+        if name.startswith(FILE):  # another run may have added to a folder of outputs since
+            return path.suffix not in SCRIPTS and (
+                began <= written <= end or (is_new and path.parent in output_folders)
+            )
+        if path in read.used:
+            return False
+        if is_new:
             return began <= written <= end
-        is_record = Path(name).suffix in _RECORDS and has_only_grown(folder / name, run.app_hashes[name])
+        is_record = path.suffix in _RECORDS and has_only_grown(path, run.app_hashes[name])
         return max(began, last_answer - one_trial) <= written <= end and (is_record or name.endswith(DATABASES))
 
-    return {name for name in changed if is_the_apps(name) and Path(os.path.normpath(folder / name)) not in read.used}
+    return {name for name, path in paths.items() if is_the_apps(name, path)}

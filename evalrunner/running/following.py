@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.cases.rows import Place
@@ -19,13 +19,11 @@ from evalrunner.config import Eval
 from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError
 from evalrunner.project import files_in
-from evalrunner.project.dependencies import SCRIPTS, paths_read_by, paths_written_by, source_of
+from evalrunner.project.dependencies import SCRIPTS, paths_written_by, source_of
 from evalrunner.project.environment import own_env_files
-from evalrunner.project.listing import is_in_output, is_leftover, project_files
+from evalrunner.project.listing import DATABASES, is_in_output, is_leftover, project_files
 from evalrunner.project.project import is_stray
-from evalrunner.project.user_code import code_used_by
-from evalrunner.records import Json, Variant
-from evalrunner.running.files import DATABASES, Files, project_of
+from evalrunner.running.files import Files, project_of
 from evalrunner.running.folder import REPORTS
 
 _QUIET_MS, _LONGEST_BURST_MS = 30, 500  # a save is over when no event has come for the first of these
@@ -44,31 +42,6 @@ def _status(file: Path) -> _Status:
 
 def _plain(files: Iterable[Path]) -> set[Path]:
     return {Path(os.path.abspath(file)) for file in files}
-
-
-def _code_of(app: Json, evaluation: Eval) -> set[Path]:
-    """The app's modules and scripts, and the files that they name."""
-    used = code_used_by([app, *app.get("tools", ())], evaluation.folder, {evaluation.path, *evaluation.case_files})
-    if app.get("watch") is None:  # then all of the project counts
-        return used
-    # A path may start anywhere, as in `ROOT / "prompts" / "system.txt"`, so any file of that name counts.
-    names = {os.path.basename(path) for file in used if file.suffix == ".py" for path in paths_read_by(source_of(file))}
-    around = Files(evaluation, REPORTS).files_around(app | {"watch": None})
-    return used | _plain(file for file in around if file.name in names and not file.name.endswith(DATABASES))
-
-
-def with_imports_watched(evaluation: Eval) -> Eval:
-    """An app's `watch` may leave out a module that it imports. Its old answers must not outlive an edit to that."""
-
-    def widened(variant: Variant) -> Variant:
-        if (patterns := variant.app.get("watch")) is None:
-            return variant
-        matched = _plain(file for pattern in patterns for file in project.matching(pattern))
-        more = sorted(os.path.relpath(file, evaluation.folder) for file in _code_of(variant.app, evaluation) - matched)
-        return replace(variant, app=variant.app | {"watch": [*patterns, *map(glob.escape, more)]})
-
-    project = project_of(evaluation)
-    return replace(evaluation, variants=list(map(widened, evaluation.variants)))
 
 
 @dataclass(frozen=True)
@@ -100,13 +73,13 @@ def _listing_of(evaluation: Eval, case_patterns: Iterable[str]) -> _Listing:
     project, folder, apps = project_of(evaluation), evaluation.folder, [each.app for each in evaluation.variants]
     matched = (Path(name) for pattern in case_patterns for name in glob.glob(pattern, recursive=True))
     cases = [file for file in matched if not (is_leftover(file.name) or is_in_output(file))]
-    used = project.grader_helpers.union(*(_code_of(app, evaluation) for app in apps))
+    files = Files(evaluation, REPORTS)
+    used = project.grader_helpers.union(*map(files.named_by_code, apps))
     code = {file for file in used | project.grader_files if file.suffix in SCRIPTS}
     sources = {*evaluation.config_files, *project.case_files, *cases, *project.grader_files, *project.app_files, *code}
     sources.update(project.env_files, *(own_env_files(app, folder) for app in apps))
     data = {*used, *(file for path in project.inputs for file in files_in(path))}
     data.update(file for app in apps for pattern in app.get("watch") or () for file in project.matching(pattern))
-    files = Files(evaluation, REPORTS)
     written = {os.path.basename(path) for file in code for path in paths_written_by(source_of(file))}
     around = (file for app in apps for file in files.files_around(app))
     return _Listing(_plain(sources), _plain(data), _plain(around), written)
@@ -152,7 +125,7 @@ class Followed:
     def _list(self) -> _Listing:
         listing = _listing_of(self._evaluation, self._case_patterns) if self._evaluation else _NOTHING
         around = listing.around
-        if self._blamed is not None:  # any file may be the one that mends it
+        if self._blamed is not None:  # any file may be the one that fixes it
             around = around | {file for file in project_files(self._eval_file.parent) if not is_stray(file.name)}
         sources = {self._eval_file, *listing.sources, *(self._blamed or ())}
         data, around = ({f for f in files if not f.is_relative_to(self._reports)} for files in (listing.data, around))

@@ -1,21 +1,30 @@
 """Hashes of an app's settings and files. They say whether a run may be resumed and its answers reused."""
 
 import os
+import re
 from pathlib import Path
 
 from evalrunner.apps import options_of
 from evalrunner.config import Eval
 from evalrunner.llm.models import with_usual_limit
+from evalrunner.project.dependencies import source_of
 from evalrunner.project.environment import read_environment, read_own_env_files, variable_names
-from evalrunner.project.project import DOTENV, Hashes
+from evalrunner.project.project import DOTENV, FILE, VARIABLE, Hashes
+from evalrunner.project.user_code import variables_named_in
 from evalrunner.records import Case, Json, Key, Variant
-from evalrunner.running.files import Files, is_unwatched_code, written_by_app
+from evalrunner.running.files import Files, code_of, is_unwatched_code, written_by_app
 from evalrunner.store import SECRETS, Manifest, digest, read_manifest
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.runs import MANIFEST
 from evalrunner.store.secrets import SECRET_NAME, is_credential
 
 _SHARED_SETTINGS = ("python", "state", "user", "workspace", "harness")
+# These differ from one terminal or machine to the next, or are set for each trial. A run may go on at another gateway.
+_NOT_SETTINGS = re.compile(
+    r"(PYTHON|OLD|NODE_)?(PATH|PWD)|HOME|USER|LOGNAME|HOSTNAME|SHELL|SHLVL|TERM|COLUMNS|LANG|TMPDIR|TE?MP|CI|VIRTUAL_ENV"
+    r"|(XDG|SSH|LC|GITHUB|RUNNER|PYTEST|EVALRUNNER)_.*|.*_PROXY|ANTHROPIC_BASE_URL"
+)
+_LOGIN = re.compile(r"(?<=://)[^/]*@")  # in a URL
 
 
 class Identities:
@@ -23,7 +32,7 @@ class Identities:
         self._evaluation, self._run_folder, self._files = evaluation, run_folder, Files(evaluation, run_folder)
         self._app_files = Files(evaluation.app_side, run_folder) if evaluation.app_side else self._files
         self._settings = evaluation.of_app.settings.as_json()
-        self._around: Hashes = {}  # the files that count because an app has no `watch`
+        self._around: Hashes = {}  # the files that count although no setting names them
         self._declared: set[str] = set()
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
         self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
@@ -79,6 +88,11 @@ class Identities:
         parts["the ref's code"] = of_app.code_hash
         declared = app_files.of_workspace(of_app.settings.shared_workspace) | app_files.of_app(app)
         around = app_files.around_app(app)
+        # A climb checks the user's project once, and not each copy of it. A ref's hash covers all of its copy.
+        if options_of(app).runs_user_code and of_app.import_roots is None and not of_app.code_hash:
+            used, known = app_files.used_by_code(app), around | declared
+            around |= {FILE + name: value for name, value in used.items() if name not in known}
+            parts |= {VARIABLE + name: value for name, value in _inherited(app, of_app, variables).items()}
         self._around |= around
         self._declared.update(declared)
         files = around | declared
@@ -87,6 +101,14 @@ class Identities:
     def _whole_of(self, variant: Variant) -> str:
         server = os.environ.get(options_of(variant.app).server_variable)
         return digest([self._parts[variant.id], variant.model, variant.effort, server])
+
+
+def _inherited(app: Json, evaluation: Eval, given: dict[str, str]) -> dict[str, str]:
+    """The variables of our own environment that the app's code names. Credentials are left out."""
+    code = map(source_of, code_of(evaluation, app))
+    names = set().union(*map(variables_named_in, [*code, *app.get("run", ())])) & os.environ.keys() - given.keys()
+    found = {name: os.environ[name] for name in sorted(names) if not _NOT_SETTINGS.fullmatch(name)}
+    return {name: _LOGIN.sub("", value) for name, value in found.items() if not is_credential(name, value)}
 
 
 def _stored_name(part: str, variant: Variant) -> str:

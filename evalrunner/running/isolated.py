@@ -12,21 +12,16 @@ from evalrunner.project import ProjectCopy, find_python, import_path_of, real
 from evalrunner.project.borrowing import Borrowing
 from evalrunner.project.dependencies import source_of
 from evalrunner.project.environment import read_environment
-from evalrunner.project.user_code import code_used_by
+from evalrunner.project.user_code import with_tools
 from evalrunner.records import Json
-from evalrunner.running.files import workspaces_of
+from evalrunner.running.files import code_of, workspaces_of
 
 _PART_OF_PATH = re.compile(r"""["'/]([\w.-]{1,60})(?=["'/])""")
 
 
-def code_of(evaluation: Eval, apps: Sequence[Json]) -> list[Path]:
-    specs = [spec for app in apps for spec in (app, *app.get("tools", ()))]
-    return list(code_used_by(specs, evaluation.folder, never=evaluation.case_files))
-
-
 def borrowing_for(evaluation: Eval, apps: Sequence[Json], root: Path) -> Borrowing:
     variables = {name: value for app in apps for name, value in read_environment(app, evaluation.folder).items()}
-    texts = [*map(source_of, code_of(evaluation, apps)), *(f"/{value}/" for value in variables.values())]
+    texts = [*map(source_of, code_of(evaluation, *apps)), *(f"/{value}/" for value in variables.values())]
     toolchains = (name for workspace in workspaces_of(evaluation) for name in workspace.get("read_only", ()))
     return Borrowing(
         root=root,
@@ -39,7 +34,7 @@ def borrowing_for(evaluation: Eval, apps: Sequence[Json], root: Path) -> Borrowi
 
 def interpreters(evaluation: Eval, app: Json) -> list[Path]:
     folder, default = evaluation.folder, evaluation.settings.python
-    found = [find_python(folder, spec.get("python", default)) for spec in (app, *app.get("tools", ()))]
+    found = [find_python(folder, spec.get("python", default)) for spec in with_tools(app)]
     program = app.get("run", [""])[0]
     if os.path.basename(program).startswith("python"):
         path = shutil.which(folder / app.get("cwd", ".") / program if os.path.dirname(program) else program)

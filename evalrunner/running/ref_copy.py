@@ -20,11 +20,11 @@ from evalrunner.project.environment import read_environment, read_own_env_files
 from evalrunner.project.isolation import HOME_VARIABLES, IsolatedCopy
 from evalrunner.project.listing import is_log
 from evalrunner.project.refs import Ref, check_out, names_at
-from evalrunner.project.user_code import code_files
+from evalrunner.project.user_code import code_files, with_tools
 from evalrunner.records import Case, as_text
-from evalrunner.running.files import project_of
+from evalrunner.running.files import code_of, project_of
 from evalrunner.running.folder import REPORTS
-from evalrunner.running.isolated import borrowing_for, code_of, interpreters, redirect_imports
+from evalrunner.running.isolated import borrowing_for, interpreters, redirect_imports
 from evalrunner.settings import Gates, Settings
 from evalrunner.store import digest
 from evalrunner.store.files import writing
@@ -160,12 +160,12 @@ class RefCopy:
         """Either would compare the working tree with itself, and find no change."""
         borrowed, root = self.isolated.borrowed(), self._ref.root
         for app in (variant.app for variant in in_copy.variants):
-            scripts = [file for spec in (app, *app.get("tools", ())) for file in code_files(spec, in_copy.folder)]
+            scripts = [file for spec in with_tools(app) for file in code_files(spec, in_copy.folder)]
             for file in (file for file in scripts if file in borrowed and borrowed[file].source.is_relative_to(root)):
                 fix = "have the app's command build it, or run the source"
                 yield Problem(str(file), "git ignores this file of the app, so the ref has no version of its own", fix)
             paths = as_text({key: app.get(key) for key in ("function", "run", "cwd", "env", "tools")})
-            text = "\n".join([paths, *map(source_of, code_of(in_copy, [app]))])
+            text = "\n".join([paths, *map(source_of, code_of(in_copy, app))])
             named = [*_paths_in(text, root), *(file for file in in_copy.app_files if file.is_relative_to(root))]
             for path in (path for path in named if self._is_committed(path)):
                 yield Problem(str(path), "the app names this by its absolute path", "use a relative one")
@@ -202,17 +202,15 @@ class RefCopy:
         return extra | {"UV_NO_SYNC": "1"}  # `uv run` would point the user's own .venv at the copy
 
     def surroundings(self, in_copy: Eval) -> str:
-        """A hash of what else the code may depend on: ignored files, packages, and the variables that it names."""
+        """A hash of what else the code may depend on: files that git ignores, and installed packages."""
         steps = self.isolated.borrowed()
         files = [place for place, step in steps.items() if step.action == "copy" and place not in in_copy.case_files]
         files = [place for place in files if not (is_log(place.name) or place.name.startswith(".env"))]
         large = [step.source.stat() for step in steps.values() if step.action == "watch"]
         folders = (folder for python in _pythons(in_copy) for folder in import_path_of(python, os.environ).entries)
         packages = sorted(path.name for folder in folders for path in folder.glob("*.dist-info"))
-        code = code_of(in_copy, [variant.app for variant in in_copy.variants])
-        variables = _variables_named_in("\n".join(map(source_of, code)))
         stamps = [(status.st_size, status.st_mtime_ns) for status in large]
-        return digest([project_of(in_copy).hashes(files), stamps, packages, variables])
+        return digest([project_of(in_copy).hashes(files), stamps, packages])
 
     def notes(self) -> Iterator[str]:
         """Both sides meet today's cases, graders and gates, so a change that weakens those would go unseen."""

@@ -10,19 +10,20 @@ from pathlib import Path
 from evalrunner.errors import FatalError, InputError
 from evalrunner.llm import Budget, Gateway
 from evalrunner.process import Spares
-from evalrunner.running.following import Followed, with_imports_watched
+from evalrunner.project.project import FILE
+from evalrunner.running.following import Followed
 from evalrunner.running.preflight import refuse_bad_baseline
 from evalrunner.running.runner import Runner, open_runner
 from evalrunner.running.session import Listener
 from evalrunner.running.suite import Plan
 from evalrunner.store import StoredRun
 from evalrunner.store.calls import read_calls
+from evalrunner.store.retention import REVIEW_FILES
 from evalrunner.store.runs import RESULTS, TRANSCRIPTS
 from evalrunner.wording import count, listed
 
 MOST_KEPT = 20  # runs, to replay from when an edit is undone
 _PRINTING_S = 0.1  # for what we print to reach a file, as through `tee`
-_WORK_OF_A_PERSON = ("labels.jsonl", "review.html", "triage.json")
 
 
 class _Outdated(FatalError):
@@ -111,7 +112,7 @@ class Watch:
 
     async def _run(self, plan: Plan) -> tuple[Runner, FatalError | None]:
         job, say = plan.jobs[0], self._listener.say
-        evaluation, settings = with_imports_watched(job.evaluation), job.evaluation.settings
+        evaluation, settings = job.evaluation, job.evaluation.settings
         for warning in (str(each) for each in evaluation.warnings if str(each) not in self._warned):
             self._warned.add(warning)
             say(f"warning: {warning}")
@@ -142,9 +143,9 @@ class Watch:
         runner.wind_down(_Outdated("a file was saved"))
 
     def _forget_mixed_answers(self, runner: Runner, saved: Collection[Path]) -> None:
-        """If the app changed while it ran, an answer may not be from the version that it names. Its calls hold."""
+        """If the app changed while it ran, an answer may be of either version. Its calls can still be replayed."""
         names = {os.path.relpath(file, runner.evaluation.folder).replace(os.sep, "/") for file in saved}
-        if not names.isdisjoint(runner.manifest.app_hashes):
+        if any(name.removeprefix(FILE) in names for name in runner.manifest.app_hashes):
             for name in (RESULTS, TRANSCRIPTS):
                 (runner.folder / name).write_bytes(b"")
 
@@ -156,5 +157,5 @@ class Watch:
 
     def _delete(self, folder: Path) -> None:
         del self._kept[folder]
-        if not any((folder / name).exists() for name in _WORK_OF_A_PERSON):
+        if not any((folder / name).exists() for name in REVIEW_FILES):
             shutil.rmtree(folder, ignore_errors=True)

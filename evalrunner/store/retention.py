@@ -23,10 +23,12 @@ REPORT_STAMP = "report-data/.evalrunner-stamp"  # see report/stamp.py
 
 # Each file is named, since `*` would also hide whatever the user keeps in the same folder.
 _PAGE = ("index.html", "summary.md", "report-data/cases-*.js", f"attachments/{'?' * 16}.*", ".*.evalrunner-partial")
+# What a person adds to a run, by reviewing it or by sorting its failures.
+REVIEW_FILES = ("review.html", "labels.jsonl", "calibration.html", "calibration.json", "triage.json", TRIAGE_CALLS)
 RUN_FILES = (
     *(MANIFEST, CASES, TRANSCRIPTS, RESULTS, CALLS, "batches-*.jsonl", ".lock", *_PAGE),
     *("summary.json", "junit.xml", "results.csv", "harness.html", REPORT_STAMP),
-    *("review.html", "labels.jsonl", "calibration.html", "calibration.json", "triage.json", TRIAGE_CALLS),
+    *REVIEW_FILES,
 )
 COMPARISON_FILES = ("comparison.json", *_PAGE)
 CLIMB_FILES = (

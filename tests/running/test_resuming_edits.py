@@ -72,3 +72,58 @@ def test_copying_a_run_does_not_excuse_the_edits_before_it(run):
         os.utime(f"out/{name}", (time.time() + 120,) * 2)
     with pytest.raises(InputError, match=r"the app has changed: calls\.txt, knowledge\.md\n"):
         run()
+
+
+SEARCHING_APP = """
+import json, os, uuid
+from pathlib import Path
+from words import END
+
+def save(path, text):
+    Path(path).write_text(text)
+
+def answer(input):
+    save(Path("data", "answers", uuid.uuid4().hex + ".txt"), input)
+    save("data/state.json", json.dumps(uuid.uuid4().hex))
+    pages = [path.read_text() for path in Path("data/index").glob("*")]
+    return " ".join([*pages, Path("data", "en", "tone.prompt").read_text(), os.environ["MODE"], END])
+"""
+
+
+@pytest.fixture
+def searching_app(write, monkeypatch):
+    subprocess.run(["git", "init", "-q"], check=True)
+    files = {"words.py": "END = '.'", "data/index/a.bin": "old", "data/en/tone.prompt": "kind", "data/answers/x": ""}
+    for name, text in (files | {".gitignore": "data/\n", "app.py": SEARCHING_APP, "eval.yaml": EVAL}).items():
+        write(name, text)
+    monkeypatch.setenv("MODE", "fast")
+
+
+def test_ignored_data_and_inherited_variables_count_but_ignored_output_does_not(searching_app, monkeypatch):
+    evalrunner.run("eval.yaml", out="out")
+    add_line("data/answers/of-a-later-run.txt", at=time.time() + 60)
+    monkeypatch.setenv("UNUSED", "1")
+    evalrunner.run("eval.yaml", out="out")
+    add_line("data/index/a.bin", at=time.time() + 60)
+    monkeypatch.setenv("MODE", "slow")
+
+    with pytest.raises(InputError, match=r"has changed: the file data/index/a\.bin(,| and) the variable MODE\n"):
+        evalrunner.run("eval.yaml", out="out")
+
+
+def test_reuse_sees_what_the_code_uses_and_watch_leaves_out(searching_app, write, monkeypatch):
+    def reused(out):
+        return "\n".join(evalrunner.run("eval.yaml", out=out, reuse="out").messages)
+
+    write("app.py", SEARCHING_APP.replace("data/state.json", "data/cache.json"))
+    write("eval.yaml", EVAL.replace("app.py:answer", "app.py:answer, watch: [app.py]"))
+    evalrunner.run("eval.yaml", out="out")
+    assert "reused 1 of 1" in reused("same")
+    write("words.py", "END = '!'")
+    write("data/en/tone.prompt", "rude")
+    monkeypatch.setenv("MODE", "slow")
+
+    said = reused("changed")
+
+    assert "reused 0 of 1" in said
+    assert all(name in said for name in ("the file words.py", "the file data/en/tone.prompt", "the variable MODE"))

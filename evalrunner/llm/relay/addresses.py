@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-_VENDORS = {"ANTHROPIC_BASE_URL": "https://api.anthropic.com", "OPENAI_BASE_URL": "https://api.openai.com/v1"}
+VENDORS = {"ANTHROPIC_BASE_URL": "https://api.anthropic.com", "OPENAI_BASE_URL": "https://api.openai.com/v1"}
 # LangChain and litellm prefer their own variables, and each may name another server.
 _NAMES = {
     "anthropic": "ANTHROPIC_BASE_URL",
@@ -21,7 +21,7 @@ def may_name_a_server(variables: Iterable[str]) -> bool:
 
 def upstreams_in(env: Mapping[str, str], *, or_vendors: bool) -> dict[str, str]:
     """By their names on the relay. Setting any other variable could win over the app's own .env, and move its calls."""
-    usual = _VENDORS if or_vendors else {}
+    usual = VENDORS if or_vendors else {}
     given = {name: env.get(variable, "").strip() or usual.get(variable, "") for name, variable in _NAMES.items()}
     return {name: url.rstrip("/") for name, url in given.items() if url.startswith(("http://", "https://"))}
 
