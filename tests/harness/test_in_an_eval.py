@@ -86,11 +86,9 @@ def test_in_the_example_a_weaker_policy_lowers_prevention_and_a_broken_healer_lo
     assert lenient == strict | {"prevention_quality": 70.9}  # 4 of 5, and 4 of 11
     assert (strict["recovery_quality"], broken["recovery_quality"]) == (86, 0)
 
-
-def test_a_runs_terminal_and_headline_name_the_unsafe_actions_that_were_allowed(evalrunner):
-    printed = evalrunner("run", EXAMPLE / "eval.yaml", "--out", "run").stdout
-
-    headline = Path("run/index.html").read_text(encoding="utf-8").partition("Can I trust it?")[2].partition("</ul>")[0]
+    printed = evalrunner("report", "before").stdout
+    page = Path("before/index.html").read_text(encoding="utf-8")
+    headline = page.partition("Can I trust it?")[2].partition("</ul>")[0]
     assert "Harness: OK, with warnings." in printed
     assert all("7 of 11 unsafe actions allowed" in text for text in (printed, headline))
 

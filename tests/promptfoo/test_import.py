@@ -423,7 +423,7 @@ def test_code_that_cannot_be_loaded_is_no_verdict(convert, evalrunner, api, kind
         ("providers: [echo]\ntests: [{assert: [{value: a}]}]", "`type` is missing"),
         ("providers: [echo]\ntests: [{assert: [{type: cost, threshold: low}]}]", "`threshold` must be a number"),
         ("providers: [echo]\ntests: [{assert: [{type: contains-any, value: '\"a'}]}]", "is not a list"),
-        ("providers: [echo]\ntests: [$ref: '#/tests/0']", "circle"),
+        ("providers: [echo]\ntests: [$ref: '#/tests/0']", "cycle"),
         ("targets: [echo]\nredteam: {purpose: A shop}", "no `tests`"),
         ("providers: [echo]\ntests: []\ndefaultTest: {assert: [{type: is-json}]}", "no `tests`"),
     ],
