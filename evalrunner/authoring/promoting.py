@@ -10,6 +10,7 @@ from evalrunner.analysis.results import known_variant
 from evalrunner.apps import options_of
 from evalrunner.authoring.case_edits import entry_of
 from evalrunner.authoring.files import case_lines, changing
+from evalrunner.authoring.guided.session import build_behind, checksum
 from evalrunner.authoring.logged_data import logged_messages, replayed, spelled_like, used_columns
 from evalrunner.authoring.redaction import Redactor, without_marker_numbers
 from evalrunner.cases import is_conversation, message_text
@@ -23,6 +24,7 @@ from evalrunner.records import Case, Json, Trial
 from evalrunner.running.schedule import for_repeat
 from evalrunner.store import StoredRun, digest
 from evalrunner.store.retention import as_pattern, is_retained, mark_retained
+from evalrunner.wording import count
 
 Failure = tuple[Case, Trial]
 
@@ -48,6 +50,15 @@ def failures_of(run: StoredRun, ids: Sequence[str], variant: str | None) -> list
         fix = did_you_mean(others[0], failures)
         raise InputError(Problem("--case", f'"{others[0]}" is not among the failures of {run.folder}', fix))
     return [failures[name] for name in dict.fromkeys(ids) or failures]
+
+
+def redactor_for(eval_file: Path, patterns: Sequence[str], regions: Sequence[str]) -> Redactor:
+    """Hides at least what the eval's build was told to hide."""
+    build = build_behind(eval_file)
+    if missing := set(build.patterns) - set(map(checksum, patterns)):
+        cause = f"{eval_file} was built with {count(len(missing), 'more pattern')} to hide, and patterns are not stored"
+        raise InputError(Problem("--redact", cause, "give each --redact of the build again"))
+    return Redactor(patterns, [*build.options.get("region", ()), *regions])
 
 
 def promote_cases(
@@ -119,7 +130,9 @@ def _unused(drafts: Sequence[Json], target: Eval, keep: Sequence[str]) -> list[s
         target.settings.user.as_json() if target.settings.user else {},
     ]
     graders = [*target.grader_specs, *(grader for draft in drafts for grader in draft["graders"])]
-    wanted = used_columns(columns, apps, target.folder, graders) + spelled_like(keep, columns)
+    dropped = spelled_like(build_behind(target.path).options.get("drop"), columns)
+    wanted = [name for name in used_columns(columns, apps, target.folder, graders) if name not in dropped]
+    wanted += spelled_like(keep, columns)
     return [name for name in columns if name not in wanted]
 
 

@@ -407,13 +407,12 @@ def promote(
 
     The run is often one that graded production logs. Personal data is replaced with markers.
     """
-    from evalrunner.authoring.promoting import failures_of, promote_cases
-    from evalrunner.authoring.redaction import Redactor
+    from evalrunner.authoring.promoting import failures_of, promote_cases, redactor_for
     from evalrunner.store import open_run
 
     if expected is not None and len(ids) != 1:
         raise click.UsageError("--expected needs exactly one --case")
-    run, redactor = open_run(folder), Redactor(redact, region)
+    run, redactor = open_run(folder), redactor_for(eval_file, redact, region)
     failures = failures_of(run, ids, variant)
     done = promote_cases(run, failures, eval_file, expected, keep, redactor, replay=replay, retention=retention)
     say(f"{count(len(failures), 'case')} failed; {len(failures) - done.added:,} already in the eval")

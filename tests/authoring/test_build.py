@@ -330,6 +330,27 @@ def test_the_judge_is_shown_all_that_its_claims_were_drafted_from(evalrunner, mo
     assert "never replaced" in Path("e/judge-context.md").read_text("utf-8")
 
 
+def test_promoting_hides_all_that_the_build_was_told_to_hide(evalrunner, write, write_eval, run):
+    write("tickets.csv", TICKETS)
+    write("app.py", "def f(input, vars): return str(vars)")
+    app = ("--about", "Routes", "--app", "python", "--call", "app.py:f")
+    privacy = ("--redact", r"K-\d+", "--region", "DE", "--drop", "contact")
+    assert evalrunner("build", "e", *app, *FROM_TICKETS, *privacy, "--until", "grader", "-y").exit_code == 0
+    logged = {"input": "K-7731 here, try 030 901820", "expected": "billing", "output": "no", "contact": "the baker"}
+    write("logs.jsonl", [logged])
+    write_eval([{"file": "logs.jsonl"}], app={"type": "recorded"})
+    run()
+
+    refused = evalrunner("cases", "promote", "out", "--to", "e/eval.yaml")
+    evalrunner("cases", "promote", "out", "--to", "e/eval.yaml", "--redact", r"K-\d+")
+
+    assert refused.exit_code == 2 and "give each --redact of the build again" in refused.stderr
+    [case] = lines("e/eval.promoted.jsonl")
+    assert (case["input"], case.get("vars")) == ("[REDACTED_1] here, try [PHONE_2]", None)
+    write("build.yaml", "steps: [the project's own file]")
+    assert evalrunner("cases", "promote", "out", "--to", "eval.yaml").exit_code == 0
+
+
 def test_promoting_leaves_out_unused_columns_and_redacts_their_people(evalrunner, write, write_eval, run):
     write("logs.csv", HELP_DESK.replace("Description,Category", "input,expected"))
     write_eval([{"file": "logs.csv"}], app={"type": "recorded", "column": "Policy"})

@@ -160,6 +160,13 @@ def read_progress(folder: Path) -> BuildState:
     return progress
 
 
+def build_behind(eval_file: Path) -> BuildState:
+    """The state of the build that wrote this eval. It is empty if none did: a project may have its own build.yaml."""
+    path = eval_file.with_name(PROGRESS)
+    is_built = eval_file.name == "eval.yaml" and path.is_file() and b"`evalrunner build`" in path.read_bytes()[:100]
+    return read_progress(path.parent) if is_built else BuildState()
+
+
 def write_progress(folder: Path, progress: BuildState) -> None:
     data = {key: value for key, value in msgspec.to_builtins(progress, enc_hook=str).items() if value}
     heading = "# How far `evalrunner build` has come. The eval does not need this file.\n"
