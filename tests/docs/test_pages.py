@@ -24,7 +24,9 @@ def fault_in(data):
 @every_page
 def test_every_yaml_block_is_a_config_or_part_of_one(page, write):
     for block in blocks(page, "yaml", "yml"):
-        assert not fault_in(read_yaml(write("block.yaml", block.content)).data), f"line {block.map[0] + 1}"
+        data = read_yaml(write("block.yaml", block.content)).data
+        is_table = isinstance(data, list) and block.content.startswith("# ")  # a file of rows, which its guide runs
+        assert is_table or not fault_in(data), f"line {block.map[0] + 1}"
 
 
 @pytest.mark.parametrize(
