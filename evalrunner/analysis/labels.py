@@ -38,6 +38,7 @@ class AnswerLabel:
     revised: bool = False  # it now says the opposite
     undone: bool = False  # it was taken back
     answer_hash: str = ""
+    from_case: bool = False  # a column of the case, which holds whatever the app answers
     # Only the labelling page gives these:
     run: str = ""  # when the run was created
     labelled_at: str = ""
@@ -119,7 +120,8 @@ def labels_from_column(cases: Iterable[Case], column: str, passing: str | None =
             try:
                 if (passed := _verdict(by_key.get(column_key(column)), passing, case.place)) is not None:
                     by = _labelled_by(by_key.get("labelled_by"), case.place)
-                    labels.append(AnswerLabel(case.id, passed, case.place, repeat=repeat, labelled_by=by))
+                    label = AnswerLabel(case.id, passed, case.place, repeat=repeat, labelled_by=by, from_case=True)
+                    labels.append(label)
             except InputError as error:
                 problems += error.problems
     if column_key(column) not in map(column_key, names):
@@ -237,7 +239,20 @@ def match_labels(
     if not matched:
         cause = f'no label is for a trial of this run; the first is for the case "{labels[0].case_id}"'
         raise InputError(Problem(labels[0].place, cause, "use the case ids and variants in the run's results.jsonl"))
+    _refuse_labels_on_several_answers(run, matched)
     return matched, strays
+
+
+def _refuse_labels_on_several_answers(run: StoredRun, matched: Sequence[tuple[Key, AnswerLabel]]) -> None:
+    """A label with no `repeat` counts for every repeat, but whoever gave it read only one answer."""
+    unnumbered = {key: label for key, label in matched if label.repeat is None and not label.from_case}
+    answers: dict[AnswerLabel, set[bytes]] = defaultdict(set)
+    for row in run.transcripts(unnumbered):
+        if row.error is None and (label := unnumbered.get(key_of(row))):
+            answers[label].add(encode(row.output, sort_keys=True))
+    if unclear := next((label for label, outputs in answers.items() if len(outputs) > 1), None):
+        cause = f'the repeats of "{unclear.case_id}" have different answers, and this label does not say which it is on'
+        raise InputError(Problem(unclear.place, cause, "add a `repeat` column; repeats count from 0"))
 
 
 def locate_labels(

@@ -99,6 +99,22 @@ def test_a_label_is_matched_to_its_own_variant_and_repeat(stored, calibrate):
     assert (calibrate(labels)["false_fails"], calibrate(labels, "--variant", "a")["agreement"]) == (1, 1)
 
 
+def test_one_label_never_stands_for_different_answers(evalrunner, write, write_eval, calibrate):
+    answers = {"c0": ["Yes", "Yes"], "c1": ["Yes", "No"]}
+    rows = [
+        {"id": name, "input": name, "repeat": n, "output": outputs[n]}
+        for name, outputs in answers.items()
+        for n in range(2)
+    ]
+    write("cases.jsonl", rows)
+    path = write_eval([{"file": "cases.jsonl"}], app={"type": "recorded"}, graders=[{"type": "exact", "value": "Yes"}])
+    evalrunner("run", path, "--out", "run")
+
+    assert 'labels.jsonl:2: the repeats of "c1" have different answers' in calibrate(["pass", "pass"])
+    found = calibrate(["pass", {"label": "pass", "repeat": 0}])
+    assert (found["labels"], found["agreement"]) == (3, 1)
+
+
 @pytest.mark.parametrize(
     ("labels", "options", "message"),
     [
