@@ -66,8 +66,11 @@ def show(name, timing, note=""):
 def finished_run(program, folder):
     project = Project(program, folder, make_cases(10_000), "short", type="label")
     show("run, 10,000 cases", run := project.time(*RUN))
-    for name, command in {"report": ("report", "out"), "resume, nothing left": RUN}.items():
-        show(name, timing := project.time(*command), f"{timing.cpu_s / run.cpu_s:.0%} of the run")
+    timings = {"resume, nothing left": project.time(*RUN), "report, up to date": project.time("report", "out")}
+    (folder / "out/index.html").unlink()
+    timings["report, written again"] = project.time("report", "out")
+    for name, timing in timings.items():
+        show(name, timing, f"{timing.cpu_s / run.cpu_s:.0%} of the run")
 
 
 def long_answers(program, folder, answers=20):

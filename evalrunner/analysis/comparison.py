@@ -153,11 +153,7 @@ def _decision(possible: Sequence[str], reason: str) -> Json:
 
 def _in_words(difference: Interval) -> str:
     found = verdict(difference)
-    return (
-        f"{points(*difference)} is no clear difference"
-        if found == "within_noise"
-        else f"{found}: {points(*difference)}"
-    )
+    return f"{'no clear difference' if found == 'within_noise' else found}: {points(*difference)}"
 
 
 def compare_metrics(

@@ -3,10 +3,10 @@
 import hashlib
 import random
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, combinations
-from sys import intern
+from itertools import chain, combinations, count
 from typing import TypeVar
 
 from evalrunner.records import Case
@@ -64,38 +64,50 @@ COMPARED = 3  # a text is compared with this many earlier ones for each such pai
 FEWEST_FOR_BOILERPLATE = 20  # with fewer texts, no word counts as boilerplate
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces: each character counts as a word
-_WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}+*/=<>^%]")
+_SIGNS = "+*/=<>^%"  # each of these counts as a word too
+_WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}{_SIGNS}]")
+_TO_SPACES = {code: " " for code in range(128) if not _WORD.match(chr(code))}
+
+
+def _words_in(text: str) -> list[str]:
+    if not text.isascii():
+        return _WORD.findall(text)
+    for sign in _SIGNS:  # the same result, several times faster
+        if sign in text:
+            text = text.replace(sign, f" {sign} ")
+    return text.translate(_TO_SPACES).split()
 
 
 def near_duplicate_groups(texts: Iterable[str]) -> list[list[int]]:
     """Groups of two or more indexes whose texts share most of their words, whatever the case and punctuation."""
     same_words: dict[int, list[int]] = defaultdict(list)  # by a hash, since the words would be a copy of every text
+    numbers: dict[str, int] = defaultdict(count().__next__)  # which take half the memory of references to the words
     distinct_words = []
     for index, text in enumerate(texts):
-        words = _WORD.findall(text.casefold())
+        words = _words_in(text.casefold())
         if (key := hash(" ".join(words) or text)) not in same_words:
-            distinct_words.append(tuple(map(intern, set(words or text.split()))))
+            distinct_words.append(array("I", map(numbers.__getitem__, set(words or text.split()))))
         same_words[key].append(index)
     members = list(same_words.values())
-    groups = joined(members, _similar_pairs(_numbered_words(distinct_words)))
+    groups = joined(members, _similar_pairs(_ranked_words(distinct_words, list(numbers))))
     return sorted(sorted(group) for group in groups if len(group) > 1)
 
 
-def _numbered_words(texts: list[tuple[str, ...]]) -> list[tuple[int, list[int]]]:
+def _ranked_words(texts: Sequence[Sequence[int]], spellings: list[str]) -> list[tuple[int, Sequence[int]]]:
     """For each text, its number of distinct words, and those that another text has too, rarest first.
 
     Words that most texts have are left out, or cases made from one template would all be alike.
     """
     counts = Counter(chain.from_iterable(texts))
     most = len(texts) // 2 if len(texts) >= FEWEST_FOR_BOILERPLATE else len(texts)
-    boilerplate = {word for word, count in counts.items() if count > most}
-    shared = sorted((count, word) for word, count in counts.items() if 1 < count <= most)
-    ranks = {word: rank for rank, (_, word) in enumerate(shared)}
+    boilerplate = {word for word, uses in counts.items() if uses > most}
+    shared = sorted((uses, spellings[word], word) for word, uses in counts.items() if 1 < uses <= most)
+    ranks = {word: rank for rank, (*_, word) in enumerate(shared)}
     word_sets = (set(words) - boilerplate for words in texts)
-    return [(len(words), sorted([ranks[word] for word in words if word in ranks])) for words in word_sets]
+    return [(len(words), array("I", sorted([ranks[word] for word in words if word in ranks]))) for words in word_sets]
 
 
-def _similar_pairs(texts: list[tuple[int, list[int]]]) -> Iterator[tuple[int, int]]:
+def _similar_pairs(texts: list[tuple[int, Sequence[int]]]) -> Iterator[tuple[int, int]]:
     """Similar texts have some pair of their rarest words in common, so only those are compared."""
     latest: dict[tuple[int, int], tuple[int, ...]] = {}
     for n, (size, words) in enumerate(texts):

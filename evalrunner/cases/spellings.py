@@ -30,11 +30,13 @@ def composed(text: str) -> str:
 
 def plain(text: str) -> str:
     """With the quotes, spaces and hyphens of a keyboard, composed accents and Unix line ends."""
-    text = text.replace("\r\n", "\n")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n")
     if text.isascii():
         return text
-    for typographic, usual in _PLAIN:  # many times faster than `translate`
-        text = text.replace(typographic, usual)
+    for typographic, usual in _PLAIN:
+        if typographic in text:  # many times faster than `translate`, or than a `replace` that finds nothing
+            text = text.replace(typographic, usual)
     return composed(text)
 
 

@@ -29,7 +29,7 @@ from evalrunner.store.runs import one_copy
 PAGE = 50  # rows at a time
 PLAIN_SIZE = 400_000  # characters of cases that are there without JavaScript
 INLINE_SIZE = 2_000_000  # of cases inside the page
-CHUNK_SIZE = 6_000_000  # of cases in one file
+CHUNK_SIZE = 3_000_000  # of cases in one file
 CHUNK_CASES = 2_000  # in one file, since each takes several times its size in memory
 CHUNKS = "report-data"
 _CHUNK_START = b"document.currentScript.views = "

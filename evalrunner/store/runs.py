@@ -1,5 +1,7 @@
 """Reads a run's folder, and a finished climb's summary."""
 
+import os
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,7 +12,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from evalrunner.errors import InputError, Problem
+from evalrunner.errors import InputError, Problem, as_argument
 from evalrunner.records import Case, Grade, Json, Key, Transcript, Trial, Variant, key_of
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
@@ -108,11 +110,14 @@ class StoredRun:
     trials: dict[Key, Trial]  # a planned trial that has not finished is absent
 
     @cached_property
-    def _offsets(self) -> dict[Key, int | None]:
-        offsets: dict[Key, int | None] = dict.fromkeys(self.trials)  # which shares their keys, to save memory
+    def _lines(self) -> tuple[dict[Key, int | None], Sequence[int]]:
+        """The number of each trial's last line in transcripts.jsonl, and the offset of each line."""
+        numbers: dict[Key, int | None] = dict.fromkeys(self.trials)  # which shares their keys, to save memory
+        offsets = array("Q")
         for offset, row in read_lines(self.folder / TRANSCRIPTS, _Head):
-            offsets[row.variant, row.case_id, row.repeat] = offset
-        return offsets
+            numbers[row.variant, row.case_id, row.repeat] = len(offsets)
+            offsets.append(offset)
+        return numbers, offsets
 
     @cached_property
     def cases_by_id(self) -> dict[str, Case]:
@@ -143,15 +148,16 @@ class StoredRun:
             return
 
         def read(key: Key) -> T | None:
-            if (offset := self._offsets.get(key)) is None:
+            if (n := numbers.get(key)) is None:
                 return None
-            file.seek(offset)
+            file.seek(offsets[n])
+            line = file.read(offsets[n + 1] - offsets[n]) if n + 1 < len(offsets) else file.readline()
             try:
-                return check_row(decoder.decode(file.readline()))
+                return check_row(decoder.decode(line))
             except (ValueError, RecursionError) as error:
                 raise InputError(Problem(file.name, f"the transcript of {key} is damaged: {error}")) from error
 
-        decoder = msgspec.json.Decoder(kind)
+        (numbers, offsets), decoder = self._lines, msgspec.json.Decoder(kind)
         with reading(self.folder / TRANSCRIPTS):
             file = (self.folder / TRANSCRIPTS).open("rb")
         with file:
@@ -159,9 +165,9 @@ class StoredRun:
 
     def transcripts(self, keys: Iterable[Key] | None = None) -> Iterator[Transcript]:
         """The transcripts of `keys` (default: all) that exist, in that order, read one at a time."""
-        if self._offsets:
+        if numbers := self._lines[0]:
             with self.transcript_reader(Transcript) as read:
-                yield from filter(None, map(read, self._offsets if keys is None else keys))
+                yield from filter(None, map(read, numbers if keys is None else keys))
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -170,7 +176,9 @@ def read_manifest(folder: Path) -> Manifest:
         fix = f"name one of the runs in it: {listed(read_suite(folder).runs)}"
         raise InputError(Problem(str(folder), "this is a suite, not one run", fix))
     if not path.is_file():
-        raise InputError(Problem(str(folder), f"this is not a run: it has no {MANIFEST}", "name a run's own folder"))
+        inside = max((found.parent for found in folder.glob(f"*/{MANIFEST}")), key=os.path.getmtime, default=None)
+        fix = "name a run's own folder" + (f", such as {as_argument(inside)}" if inside else "")
+        raise InputError(Problem(str(folder), f"this is not a run: it has no {MANIFEST}", fix))
     if (found := read_json(path, dict).get("format")) != FORMAT:
         cause = f"it has format {found}, and this evalrunner reads format {FORMAT}"
         raise InputError(Problem(str(path), cause, "upgrade evalrunner"))
