@@ -148,7 +148,10 @@ def run(
     )
     plan = plan_runs(_given(eval), selection, options, out=_path(out), resume=resume, budget_usd=budget_usd)
     listener = listener or Listener()
-    return _finished(plan, _run_jobs(plan, listener), listener)
+    runs = _run_jobs(plan, listener)
+    if not (plan.folder and plan.suite):
+        return _unless_interrupted(runs[0])
+    return _unless_interrupted(replace(_suite_report(plan.folder, plan.suite, runs), messages=listener.messages))
 
 
 @_with_own_secrets
@@ -194,7 +197,7 @@ def regrade(
 ) -> RunReport:
     """Grade a run's stored answers with today's graders, into a new run. No app is called."""
     listener = listener or Listener()
-    evaluation, left_out = load_for_regrading(Path(source), None if eval is None else _source(eval))
+    evaluation, left_out = load_for_regrading(Path(source), eval if isinstance(eval, Mapping) else _path(eval))
     if left_out:
         why = "they are gone, or what the app gets for them has changed"
         listener.say(f"{left_out:,} of the stored cases are left out: {why}")
@@ -313,7 +316,6 @@ def show(
     listener: Listener | None = None,
 ) -> Report:
     """Some of a run's trials, with their reasons and steps. Long texts are shortened unless `full` is set."""
-    from evalrunner.climb.ledger import record_triage
     from evalrunner.climb.split import held_out_in
     from evalrunner.report.trials import Choice, chosen_trials, ways_to_see_more
 
@@ -324,9 +326,7 @@ def show(
     choice = Choice([ids] if isinstance(ids, str) else ids, failing, variant, limit, skip, full)
     held_out = held_out_in(stored)
     found = chosen_trials(stored, choice, () if show_held_out else held_out)
-    if used_up := held_out.intersection(row["case_id"] for row in found["trials"]):
-        record_triage(stored, sorted(used_up))
-        listener.say(f"warning: no climb can hold out the {count(len(used_up), 'case')} that this shows")
+    _record_as_seen(stored, held_out.intersection(row["case_id"] for row in found["trials"]), listener)
     steps = ways_to_see_more(stored, choice, found, show_held_out=show_held_out)
     return Report(
         summary=_as_json(found), exit_code=Exit.DONE, messages=listener.messages, folder=stored.folder, steps=steps
@@ -349,7 +349,6 @@ def triage(
     listener: Listener | None = None,
 ) -> Report:
     """Have a model sort a run's failures into a few named causes. Calls that were paid for before are replayed."""
-    from evalrunner.climb.ledger import record_triage
     from evalrunner.climb.split import awaits_a_climb, held_out_in
     from evalrunner.failures.triage import Triage, choose_sorter
     from evalrunner.report.pages import check_page
@@ -363,9 +362,7 @@ def triage(
         return Report(summary=_as_json(job.plan()), exit_code=Exit.DONE, folder=stored.folder, steps=[])
     check_page(stored.folder / "index.html", "run.html", "move that file")
     with job.opened():
-        if used_up := held_out.intersection(job.case_ids):
-            record_triage(stored, sorted(used_up))
-            listener.say(f"warning: no climb can hold out the {count(len(used_up), 'case')} that this shows")
+        _record_as_seen(stored, held_out.intersection(job.case_ids), listener)
         if job.case_ids and awaits_a_climb(stored):
             listener.say("note: a climb may later hold out some of these cases, so do not give it these causes")
         if job.case_ids:
@@ -441,6 +438,14 @@ def report(folder: Path) -> Report:
     return _climb_report(folder, report_climb(folder))
 
 
+def _record_as_seen(stored: StoredRun, held_out: set[str], listener: Listener) -> None:
+    from evalrunner.climb.ledger import record_triage
+
+    if held_out:
+        record_triage(stored, sorted(held_out))
+        listener.say(f"warning: no climb can hold out the {count(len(held_out), 'case')} that this shows")
+
+
 def _run_jobs(plan: Plan, listener: Listener) -> list[RunReport]:
     """Runs them together, and writes the report of each."""
     from evalrunner.report.pages import check_page
@@ -471,12 +476,6 @@ def _ended_report(job: Job, ended: Ended, listener: Listener) -> RunReport:
         steps=[Step("What finished is kept. To go on", resume_command(ended.run))],
         is_stopped=True,
     )
-
-
-def _finished(plan: Plan, runs: list[RunReport], listener: Listener) -> RunReport | SuiteReport:
-    if not (plan.folder and plan.suite):
-        return _unless_interrupted(runs[0])
-    return _unless_interrupted(replace(_suite_report(plan.folder, plan.suite, runs), messages=listener.messages))
 
 
 def _unless_interrupted(report: R) -> R:
@@ -541,10 +540,6 @@ def _is_climb(file: Path) -> bool:
         and not data.keys().isdisjoint({"eval", "targets"})
         and data.keys().isdisjoint({"cases", "extends"})
     )
-
-
-def _source(eval: EvalSource) -> Path | Mapping[str, Any]:
-    return eval if isinstance(eval, Mapping) else Path(eval)
 
 
 def _path(given: StrPath | None) -> Path | None:

@@ -1,4 +1,4 @@
-"""The baseline's run, and what it shows: whether the climb can work, how noisy the eval is, and what may be wasteful.
+"""The baseline's run, and what it shows: whether the climb can work, how noisy the eval is, and what may waste tokens.
 
 Each remark of the audit is a guess until a candidate confirms it, and finding nothing is a valid result.
 """
@@ -15,7 +15,7 @@ from evalrunner.apps import options_of
 from evalrunner.climb.belief import often_skips_its_model
 from evalrunner.climb.decisions import flat, only, verdict_set_of
 from evalrunner.climb.evaluator import CACHE_ADVICE, ProjectEvaluator, stop_at_outage
-from evalrunner.climb.goal import Goal
+from evalrunner.climb.goal import Goal, by_case
 from evalrunner.climb.loop import measure, slots_of
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Remark, Results, Rules, Split, Stop
@@ -38,14 +38,14 @@ GOOD_HIT_RATE = 0.5
 _DATED = (
     (
         r"\b(CRITICAL|IMPORTANT|MUST|NEVER|ALWAYS|WARNING|DO NOT)\b|!!",
-        "capitals and alarm words",
-        "current models follow plain wording, and over-apply what is shouted",
+        "capital letters and warning words",
+        "current models follow plain wording, and apply such rules too widely",
         "medium",
     ),
     (
         r"(?i)\b(don'?t|do not|never) be lazy|take a deep breath|be (very|extremely) (thorough|careful)|i will tip",
-        "a pep talk",
-        "it was written for lazier models, and now buys longer answers",
+        "an order to try harder",
+        "older models needed it; it now only makes answers longer",
         "high",
     ),
     (
@@ -56,26 +56,26 @@ _DATED = (
     ),
     (
         r"(?i)\bvalid json\b|\b(only|nothing but) json\b|\bjson only\b",
-        "a plea for valid JSON",
+        "a request for valid JSON",
         "a schema in `output_config.format` guarantees it, with no prose",
         "medium",
     ),
     (
         r"(?i)\b(double[- ]check|re-?verify|check your (answer|work) (again|twice))",
         "an order to check again",
-        "current models check their work unasked, so it adds tokens and turns",
+        "current models check their work without being asked, so it adds tokens and turns",
         "medium",
     ),
     (
         r"(?i)\b(at most|no more than|under|exactly|maximum of) \d+ (words|bullets?|sentences)",
-        "a numeric clamp",
+        "a fixed limit on length",
         "the model spends effort on counting; say who reads the answer, unless the limit is a real one",
         "low",
     ),
     (
         r"(?i)\bclaude[- ](instant|[123])\b|\bgpt-?(3|4)|\b(previous|earlier|old) (prompt|version of this prompt)",
-        "a leftover",
-        "it speaks of a model or a prompt that is gone",
+        "outdated text",
+        "it mentions an old model or an old prompt",
         "medium",
     ),
     (
@@ -170,7 +170,7 @@ def refuse_shared_writes(evaluator: ProjectEvaluator) -> None:
 
 
 def _refuse_warm_cache(evaluator: ProjectEvaluator, results: Results) -> None:
-    """For a cache with a name that does not give it away. The danger is that it hides a cheaper candidate's loss."""
+    """For a cache whose name does not show that it is one. The danger is that it hides a cheaper candidate's loss."""
     scratch = evaluator.runs.scratch
     is_in_doubt = evaluator.plan.rules.objective != "score" and often_skips_its_model(results)
     if is_in_doubt and (paths := scratch.isolated.written_to()):
@@ -178,7 +178,7 @@ def _refuse_warm_cache(evaluator: ProjectEvaluator, results: Results) -> None:
 
 
 def _end(evaluator: ProjectEvaluator, reason: str) -> None:
-    """It is recorded, since a resumed climb has no baseline left to watch."""
+    """The stop is recorded, since a resumed climb does not run the baseline again and would not notice."""
     evaluator.folder.record(Stop(reason))
     _refuse_if_unsound(evaluator)
 
@@ -227,19 +227,20 @@ def _refuse_unknown_metrics(plan: Plan, results: Results) -> None:
         raise InputError(Problem(places[goal.metric], cause, "have the grader scale it to between 0 and 1"))
 
 
-def _unmet(rules: Rules, results: Results) -> Iterator[Json]:
-    for reason in rules.goal.unmet(results):
-        message, advice = f"In the baseline, {reason}.", "A candidate is kept only if it meets the guardrail."
-        yield {"code": "guardrail_unmet", "severity": "warning", "message": message, "advice": advice, "cases": []}
+def _warning(code: str, message: str, advice: str) -> Json:
+    return {"code": code, "severity": "warning", "message": message, "advice": advice, "cases": []}
+
+
+def _unmet(rules: Rules, results: Results) -> list[Json]:
+    advice = "A candidate is kept only if it meets the guardrail."
+    return [_warning("guardrail_unmet", f"In the baseline, {reason}.", advice) for reason in rules.goal.unmet(results)]
 
 
 def foreseen(plan: Plan, split: Split) -> list[str]:
     """For `check`: the baseline's warnings of noise and floors, from the eval's last run if that had today's cases."""
     run, wanted = last_run(plan.evaluation), split.train + split.test
-    results: Results = {}
-    for trial in run.trials.values() if run and run.manifest.eval_version == plan.evaluation.version else ():
-        if trial.variant == plan.variant.id:
-            results.setdefault(trial.case_id, []).append(trial)
+    trials = run.trials.values() if run and run.manifest.eval_version == plan.evaluation.version else ()
+    results = by_case(trial for trial in trials if trial.variant == plan.variant.id)
     if not results.keys() >= set(wanted):
         return ["noise: run the whole eval first, and check will say whether the verdict can show the gain you ask for"]
     results = only(results, wanted)
@@ -252,7 +253,7 @@ def _line(found: Json) -> str:
 
 
 def _noise(plan: Plan, split: Split, results: Results) -> list[Json]:
-    """Sealed cases have not run, so as many of the baseline's cases stand in for the verdict's."""
+    """Sealed cases have not run, so the same number of the baseline's cases is used in their place."""
     rules = plan.rules
     if rules.carried and rules.rounds == 1:  # only a verdict, on a gain for which the earlier climb advised its cases
         return []
@@ -267,15 +268,7 @@ def _noise(plan: Plan, split: Split, results: Results) -> list[Json]:
     message = f"The noise exceeds {key} ({100 * rules.margin:g} points): the verdict's {advice['message']}"
     total = len(plan.evaluation.cases)
     share = f" That counts only the verdict's cases, which are {size:,} of the eval's {total:,}."
-    return [
-        {
-            "code": "too_noisy",
-            "severity": "warning",
-            "message": message,
-            "advice": advice["advice"] + share,
-            "cases": [],
-        }
-    ]
+    return [_warning("too_noisy", message, advice["advice"] + share)]
 
 
 def _audit(plan: Plan, train: list[Trial]) -> list[Remark]:

@@ -72,7 +72,7 @@ def _why_no_verdict(earlier: Earlier | None) -> tuple[str, str]:
 def _climb_in(path: Path) -> ClimbFolder:
     if not (source := ClimbFolder(path)).is_begun:
         fix = "name the folder of an earlier climb, which holds climb.json and runs/"
-        raise InputError(Problem(str(path), "--from finds no climb here that has run", fix))
+        raise InputError(Problem(str(path), "--from needs a climb that has started, and this folder has none", fix))
     return source
 
 

@@ -1,7 +1,7 @@
 """What a climb raises or holds: the score, or a metric. A missing trial never helps a change."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isinf
 from statistics import fmean
@@ -13,6 +13,13 @@ from evalrunner.records import Trial
 
 Results = dict[str, list[Trial]]  # by case id
 _NOTHING = Change(0.0, 0.0, {})  # where no case can be compared
+
+
+def by_case(trials: Iterable[Trial]) -> Results:
+    results: Results = {}
+    for trial in trials:
+        results.setdefault(trial.case_id, []).append(trial)
+    return results
 
 
 def case_score(trials: Sequence[Trial]) -> float:
@@ -68,13 +75,13 @@ class Goal:
         return Measurements(self.catalog, ((case, list(map(counted, ts)), len(ts)) for case, ts in results.items()))
 
     def value(self, results: Results) -> float:
-        """At the very least."""
+        """The score or the metric, with every unscored trial at its worst."""
         if self.metric is None:
             return fmean(map(case_score, results.values()))
         return _as_share(self.measurements(results).value(self.metric, "worst") or 0.0)
 
     def gain(self, new: Results, old: Results, unscored: Unscored = "worst") -> Change:
-        """On the cases of `new`: how much it gains on `old`, by default at the very least."""
+        """On the cases of `new`: how much it gains on `old`. By default, unscored trials count against `new`."""
         if self.metric:
             sides = self.measurements({case_id: old[case_id] for case_id in new}), self.measurements(new)
             ways = (False, True) if unscored == "worst" and not self.metric.of_labels else (False,)
@@ -110,7 +117,7 @@ class Goal:
         return {case_id: left * len(room) / len(sizes) / sizes[classes[case_id]] for case_id, left in room.items()}
 
     def case_scores(self, results: Results) -> dict[str, float]:
-        """By case id, where it applies. A metric of labels has no value for one case, so its grader's stands in."""
+        """By case id, where it applies. A metric of labels has no value for one case, so its grader's score is used."""
         if self.metric is None:
             return {case_id: case_score(trials) for case_id, trials in results.items()}
         metric = Metric(self.metric.grader) if self.metric.of_labels else self.metric

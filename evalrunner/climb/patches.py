@@ -76,10 +76,6 @@ def as_patch(changes: Changes) -> str:
     return "".join(line for name, (old, new, _) in changes.items() for line in _diff(name, old, new))
 
 
-def best_patch(plan: Plan, best: Candidate) -> str:
-    return patch_from_top(changes_of(plan, best), plan.root)
-
-
 def patch_from_top(changes: Changes, root: Path) -> str:
     """Where `root` is a subfolder of a repository, paths start from the top, and git's own header tells git so.
 

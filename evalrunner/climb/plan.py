@@ -129,13 +129,17 @@ def _goal(document: Document, evaluation: Eval, problems: list[Problem]) -> Goal
     return Goal(metric, floors, catalog)
 
 
+def with_objective(rules: Rules, objective: Json) -> Rules:
+    """`objective` is as in hillclimb.yaml."""
+    margin = objective["tolerance" if "minimize" in objective else "min_gain"]
+    confidence = objective.get("confidence", rules.confidence)
+    return replace(rules, objective=objective.get("minimize", "score"), margin=margin, confidence=confidence)
+
+
 def _rules(data: Json, evaluation: Eval, start: Candidate, goal: Goal, *, has_proposer: bool) -> Rules:
-    objective, settings = data["objective"], evaluation.settings
-    return Rules(
-        objective=objective.get("minimize", "score"),
+    settings = evaluation.settings
+    rules = Rules(
         goal=goal,
-        margin=objective["tolerance" if "minimize" in objective else "min_gain"],
-        confidence=objective.get("confidence", Rules.confidence),
         guardrails={kind: limit for kind, limit in data["guardrails"].items() if kind in ("cost", "latency")},
         gates=EvalGates(settings.gates.as_json(), evaluation.cases, goal.catalog, settings.repeats),
         start=start,
@@ -147,6 +151,7 @@ def _rules(data: Json, evaluation: Eval, start: Candidate, goal: Goal, *, has_pr
         budget_usd=data.get("budget_usd", None if "max_trials" in data else settings.limits.budget_usd),
         max_trials=data.get("max_trials"),
     )
+    return with_objective(rules, data["objective"])
 
 
 def _problems(plan: Plan, files: list[PathSpec]) -> Iterator[Problem]:

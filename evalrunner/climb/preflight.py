@@ -1,4 +1,4 @@
-"""The checks before a climb spends anything, and the forecast of what its budget buys."""
+"""The checks before a climb spends anything, and the forecast of what its budget allows."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,7 +57,7 @@ def _unpriced(plan: Plan, evaluation: Eval) -> Iterator[Problem]:
     variant, needs_cost = evaluation.variants[0], plan.rules.objective == "cost" or "cost" in plan.rules.guardrails
     is_chat = options_of(variant.app).is_model
     if needs_cost and is_chat and price(variant.model or "", Usage(), evaluation.settings.prices) is None:
-        cause = f"the climb weighs cost, and {variant.model} has no known price"
+        cause = f"the climb compares costs, and {variant.model} has no known price"
         yield Problem(plan.document.place("objective"), cause, "add it to the eval's `prices`")
 
 
@@ -79,12 +79,14 @@ def _too_few_trials(plan: Plan, split: Split) -> Iterator[Problem]:
 
 def about_split(split: Split) -> str:
     sealed = f", {len(split.final):,} sealed for the verdict" if split.final else ""
-    exposed = f" ({split.exposed:,} go to train since a proposer has seen them, or would)" if split.exposed else ""
+    exposed = (
+        f" ({split.exposed:,} go to train since a proposer has seen them, or would see them)" if split.exposed else ""
+    )
     return f"{count(len(split.train), 'train case')}, {len(split.test):,} test{sealed}{exposed}"
 
 
 def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
-    """What the budget buys, going by the eval's last run if it has one."""
+    """What the budget allows, going by the eval's last run if it has one."""
     rules, (whole, shortest, verdict) = plan.rules, _trials(plan, split)
     unused = len(plan.evaluation.cases) - len(split.train) - len(split.test) - len(split.final)
     lines = [
@@ -97,7 +99,7 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
     if rules.max_trials:
         spare = rules.max_trials - whole - verdict
         lines.append(
-            f"max_trials: {rules.max_trials:,} buys {_rounds(plan, spare // whole, (spare - whole) // shortest + 1)}"
+            f"max_trials: {rules.max_trials:,} allows {_rounds(plan, spare // whole, (spare - whole) // shortest + 1)}"
         )
     expected = estimate(baseline, last_run(plan.evaluation))
     if expected.cost_usd is None:
@@ -118,7 +120,9 @@ def forecast(plan: Plan, split: Split, baseline: Eval) -> list[str]:
             int((rules.budget_usd - (whole + RESERVE_MARGIN * verdict) * trial - ask) / (trials * trial + ask))
             for trial, trials, ask in ((high, whole, ask_high), (low, shortest, ask_low))
         )
-        lines.append(f"budget_usd: {dollars(rules.budget_usd)} buys {_rounds(plan, fewest, most)}, besides the verdict")
+        lines.append(
+            f"budget_usd: {dollars(rules.budget_usd)} allows {_rounds(plan, fewest, most)}, besides the verdict"
+        )
     return lines
 
 

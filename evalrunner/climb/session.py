@@ -10,7 +10,7 @@ from evalrunner.climb.earlier import going_on
 from evalrunner.climb.evaluator import ProjectEvaluator, Runs
 from evalrunner.climb.folder import ClimbFolder, describe, reference_hashes
 from evalrunner.climb.loop import climb
-from evalrunner.climb.patches import Changes, apply, best_patch, changes_of, patch_from_top, rebased
+from evalrunner.climb.patches import Changes, apply, changes_of, patch_from_top, rebased
 from evalrunner.climb.plan import Plan, load_plan
 from evalrunner.climb.preflight import forecast, hidden_paths, preflight
 from evalrunner.climb.proposers import Proposer
@@ -47,7 +47,7 @@ class _Ready:
 
 
 def check_climb(path: Path) -> list[str]:
-    """Raises InputError with what would stop the climb, and else says what its budget buys. It calls no model."""
+    """Raises InputError with what would stop the climb, and else says what its budget allows. It calls no model."""
     plan = load_plan(path)
     split = _new_split(plan, in_reach := cases_in_reach(plan))
 
@@ -101,7 +101,7 @@ def run_climb(
 
 def _about_reach(in_reach: dict[str, list[str]]) -> str:
     cases = count(len(set().union(*in_reach.values())), "case")
-    return f"the app reads {listed(list(in_reach))}, where the input of {cases} stands, so those cannot be held out"
+    return f"the app reads {listed(list(in_reach))}, which has the input of {cases}, so those cannot be held out"
 
 
 def _new_split(plan: Plan, in_reach: dict[str, list[str]]) -> Split:
@@ -177,9 +177,10 @@ async def _run_and_summarise(evaluator: ProjectEvaluator, in_reach: dict[str, li
     outcome = await climb(plan.rules, evaluator.split, evaluator, evaluator.history)
     await evaluator.runs.aclose()
     refuse_shared_writes(evaluator)
-    folder.save_exact("changes", changes_of(plan, outcome.best))
-    write_file(folder.path / "best.patch", best_patch(plan, outcome.best))
-    write_json(folder.path / "summary.json", summarise_climb(plan, folder, evaluator.history, baseline, outcome))
+    folder.save_exact("changes", changes := changes_of(plan, outcome.best))
+    write_file(folder.path / "best.patch", patch := patch_from_top(changes, plan.root))
+    summary = summarise_climb(plan, folder, evaluator.history, baseline, outcome)
+    write_json(folder.path / "summary.json", summary | {"patch": patch})
 
 
 def _finish(plan: Plan, folder: ClimbFolder, apply_anyway: bool) -> Json:

@@ -31,7 +31,7 @@ Keys = tuple[str, ...]
 
 
 def param_keys(name: str) -> Keys:
-    """Where a `param` target stands in the app."""
+    """Where a `param` target is in the app's settings."""
     if name in APP_KEYS:
         return (name,)
     return tuple(name.split(".", 1)) if name.startswith(("params.", "args.", "env.")) else ("params", name)
@@ -143,7 +143,7 @@ def read_start(document: Document, evaluation: Eval) -> tuple[Variant, Candidate
     choices = {(v.name, start.get("model", v.model), start.get("effort", v.effort)) for v in variants}
     if len(choices) != 1:
         ids = ", ".join(variant.id for variant in variants or evaluation.variants)
-        cause = f"a climb needs one baseline, and `start` does not single one out of: {ids}"
+        cause = f"a climb needs one baseline, and `start` does not say which of these it is: {ids}"
         raise InputError(
             Problem(document.place("start"), cause, "name its `model`, `effort` or `variant` under `start`")
         )
@@ -181,7 +181,7 @@ def _most_expensive_first(models: list[str | None], prices: Prices) -> list[str 
 
 
 def _rank(effort: str | None) -> int:
-    """A model's own default counts as the highest, since nothing says where it stands."""
+    """A model's own default counts as the highest, since nothing says how high it is."""
     return _LOWEST_FIRST.index(effort) if effort in _LOWEST_FIRST else len(_LOWEST_FIRST)
 
 

@@ -25,7 +25,7 @@ FEWEST = 2  # groups on a side: an interval needs that many
 
 
 def split_cases(cases: Sequence[Case], spec: Json, past: Past, place: str = "") -> Split:
-    """`spec` is hillclimb.yaml's `split`, and `place` is where it stands."""
+    """`spec` is hillclimb.yaml's `split`, and `place` is its position there."""
     groups = groups_of(cases, _group_column(cases, spec, place))
     side_of = _by_column(groups, spec, past, place) if "column" in spec else _at_random(groups, spec, past, place)
     return _checked(cases, groups, side_of, past, place)

@@ -17,8 +17,8 @@ from evalrunner.climb.decisions import flat, looks_of, only, paired_amounts
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.goal import Goal, is_error, uneven_in, without
 from evalrunner.climb.loop import Outcome
-from evalrunner.climb.patches import Changes, best_patch, file_diff, state_of
-from evalrunner.climb.plan import Plan
+from evalrunner.climb.patches import Changes, file_diff, state_of
+from evalrunner.climb.plan import Plan, with_objective
 from evalrunner.climb.records import Candidate, History, Results, Round, Rules, Split
 from evalrunner.climb.settings import describe_change
 from evalrunner.climb.verdicts import cases_to_add
@@ -40,11 +40,8 @@ from evalrunner.wording import count, listed
 
 def with_figures(summary: Json, folder: ClimbFolder, goal: Goal, before: Results, after: Results) -> Json:
     """`summary` holds what was decided. `before` and `after` are the verdict's trials."""
-    was_judged, measured, cautious = (
-        summary["best"]["round"] > 0,
-        goal.gain(after, before, "left_out"),
-        goal.gain(after, before),
-    )
+    was_judged = summary["best"]["round"] > 0
+    measured, cautious = goal.gain(after, before, "left_out"), goal.gain(after, before)
     old, new = (only(without(side, is_error), measured.by_case) for side in (before, after))
     was, now = goal.case_scores(old), goal.case_scores(new)
     fixed, broken = moved({case_id: now[case_id] - was[case_id] for case_id in now})
@@ -79,14 +76,7 @@ def with_figures(summary: Json, folder: ClimbFolder, goal: Goal, before: Results
 def _cases_to_add(summary: Json, goal: Goal, before: Results, after: Results, repeats: int) -> int | None:
     if summary["verdict_reason"] != "too_few_cases":
         return None
-    objective = summary["objective"]
-    rules = Rules(
-        objective=objective.get("minimize", "score"),
-        goal=goal,
-        margin=objective["tolerance" if "minimize" in objective else "min_gain"],
-        confidence=objective.get("confidence", Rules.confidence),
-        repeats=repeats,
-    )
+    rules = with_objective(Rules(goal=goal, repeats=repeats), summary["objective"])
     return cases_to_add(rules, after, before, summary["gain"].get("earlier_verdicts", 0) + 1)
 
 
@@ -150,7 +140,7 @@ def _qualifications(summary: Json) -> Iterator[str]:
     for gate in summary.get("failing_gates", ()) if summary["verdict"] == "merge" else ():
         yield f"The eval's gate {gate['gate']} still fails: {gate['message']}."
     if summary["cases_to_add"]:
-        yield f"About {count(summary['cases_to_add'], 'new case')} would give a good chance of settling it."
+        yield f"About {count(summary['cases_to_add'], 'new case')} would give a good chance of a clear verdict."
     if gain["better_only_by_crashes"]:
         trials = count(summary["baseline"]["crashed"], "trial")
         yield f"The verdict holds only because the baseline crashed in {trials}."
@@ -168,7 +158,7 @@ def _caveats_on_figures(summary: Json, before: Results, after: Results) -> Itera
     for level in {row["confidence"] for row in summary["metrics"].values() if row["ci"] and row["confidence"] > 0.95}:
         yield (
             f"Graders and guarded metrics have {100 * level:.3g}% intervals, which are wider than the verdict's 95%: "
-            "several are tested at once, and they share one chance of a false alarm."
+            "several are tested at once, so each must be stricter to keep false alarms as rare."
         )
     if was_judged and (uneven := uneven_in(after, before)):
         yield f"The verdict counts no gain where {listed(uneven)} stopped applying."
@@ -238,7 +228,6 @@ def summarise_climb(plan: Plan, folder: ClimbFolder, history: History, baseline:
         "from": plan.rules.earlier and plan.rules.earlier.path,
         "ratio": verdict.multiple and {"value": verdict.multiple.mean, "ci": verdict.multiple[1:]},
         "setting_change": describe_change(start, outcome.best),
-        "patch": best_patch(plan, outcome.best),
         "applied": False,
         "conflicts": [],
         "start": _start(plan.rules.goal, baseline.results, split) | {"run": run(start)},
@@ -309,7 +298,7 @@ def _about_earlier(rules: Rules, split: Split, history: History, outcome: Outcom
         yield f"Only {count(len(split.final), 'case')} were sealed, so the verdict counts them among the test cases."
     if history.earlier_verdicts:
         bar = f"the one-sided level is {100 * (outcome.verdict.alpha or 0):.2g}%"
-        yield f"It follows {count(history.earlier_verdicts, 'earlier verdict')}, so its bar is higher: {bar}."
+        yield f"It follows {count(history.earlier_verdicts, 'earlier verdict')}, so its test is stricter: {bar}."
 
 
 def _caveats(plan: Plan, folder: ClimbFolder, history: History, outcome: Outcome) -> Iterator[str]:
@@ -321,9 +310,8 @@ def _caveats(plan: Plan, folder: ClimbFolder, history: History, outcome: Outcome
     if verdict.gain and (errors := sum(map(is_error, flat(outcome.before) + flat(outcome.after)))):
         yield f"{count(errors, 'trial')} behind the verdict had no score, and counted against the change."
     yield from _about_earlier(plan.rules, split, history, outcome)
-    if verdict.gain and (groups := len(in_groups(dict.fromkeys(outcome.after, 0.0), split.groups))) < len(
-        outcome.after
-    ):
+    groups = len(in_groups(dict.fromkeys(outcome.after, 0.0), split.groups))
+    if verdict.gain and groups < len(outcome.after):
         yield f"Related cases count once, so the verdict's {len(outcome.after):,} cases are {count(groups, 'group')}."
     if plan.proposer.get("sandbox") == "none" or (plan.rules.earlier and plan.rules.earlier.was_unsandboxed):
         yield "The proposer ran with no sandbox (sandbox: none), so nothing stopped it from reading held-out cases."

@@ -60,9 +60,7 @@ class BlindSpots:
     def _check_swap(self, variant: str) -> None:
         if not any((called := self._meter.models_called[variant]).values()):
             seen = f"it called {listed(sorted(called))}" if called else "the relay saw none of its calls"
-            cause = (
-                f'the scores of "{variant}" are not its model\'s: the app never called {self._swaps[variant]}; {seen}'
-            )
+            cause = f'"{variant}" did not run on its own model: the app never called {self._swaps[variant]}; {seen}'
             raise FatalError(str(Problem("", cause, "set `swap` to the model in the app's own requests, in a new run")))
 
 

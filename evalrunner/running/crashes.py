@@ -42,5 +42,5 @@ def never_answered(planned: Iterable[Key], trials: Mapping[Key, Trial]) -> list[
     """The crashes of each variant whose trials have all ended without an answer."""
     if not (crashes := [key for key, trial in trials.items() if trial.crashed and not trial.reused]):
         return []
-    hopeful = {key[0] for key in planned if key not in trials or answered([trials[key]])}
-    return [key for key in crashes if key[0] not in hopeful]
+    may_answer = {key[0] for key in planned if key not in trials or answered([trials[key]])}
+    return [key for key in crashes if key[0] not in may_answer]

@@ -25,7 +25,7 @@ class Range(NamedTuple):
         return Range(self.low * low, self.high * high)
 
 
-# With no earlier run to go by: from a one-word answer to a thought-out one.
+# With no earlier run to go by: from a one-word answer to one with reasoning.
 _OUTPUT_TOKENS = (20, 1500)
 _SECONDS_A_CALL = Range(1.0, 25.0)
 _CALLS_IN_A_LOOP = Range(2, 8)

@@ -11,7 +11,7 @@ from evalrunner.llm.failures import is_about_a_setting, shared_rejection
 from evalrunner.records import Case, Key, Trial, key_of
 
 MOST_AHEAD = 3  # trials that run alone, if each ends before it has been through every role
-ALIKE_WHEN_FREE = 10  # where no trial goes ahead, a rejected call costs nothing, so we can afford to be surer
+ALIKE_WHEN_FREE = 10  # where no trial goes ahead, a rejected call costs nothing, so more of them must agree
 
 
 def key_to_go_ahead(evaluation: Eval, pending: Sequence[Key], cases: Mapping[str, Case]) -> Key | None:
@@ -24,7 +24,7 @@ def key_to_go_ahead(evaluation: Eval, pending: Sequence[Key], cases: Mapping[str
 
 
 class SameRejection:
-    """Watches each variant's first trials in their planned order. The first to end would be the ones that fail."""
+    """Watches each variant's first trials in their planned order, since a rejected trial ends sooner than others."""
 
     def __init__(self, pending: Iterable[Key], earlier: Mapping[Key, Trial], needed: int) -> None:
         proven = {trial.variant for trial in earlier.values() if trial.status == "graded"}

@@ -171,7 +171,7 @@ class Reusable:
         return "\n".join([f"reused {self._taken:,} of {count(total, 'answer')} from {self.run.folder}", *lines])
 
     def _change_to(self, variant: Variant) -> str:
-        """Why a stored answer of this variant is to another request than today's."""
+        """Why a stored answer of this variant does not answer today's request."""
         old, new = self.run.manifest.app_hashes, self._identities.of_variant(variant)
         changed = [name for name, value in new.items() if old.get(name) != value]
         # The stored hashes also cover other variants and the cases' files, so a missing name may be one of theirs.
@@ -190,6 +190,7 @@ def _why_never(app: Json, code_change: str) -> str | None:
 
 
 def take(run: StoredRun, old: Key, new: Key) -> Transcript | None:
+    """The stored answer of the trial `old`, as the answer of the trial `new`."""
     found = stored_transcript(run, old)
     return found and replace(found, variant=new[0], case_id=new[1], repeat=new[2], reused=True)
 
@@ -268,7 +269,7 @@ class Regradable:
 
 
 def _still_answered(stored: list[Case], evaluation: Eval, manifest: Manifest, source: Path) -> set[str]:
-    """The ids of today's cases to which the stored answers are still answers."""
+    """The ids of today's cases for which the stored answers are still valid."""
     files, old_cases = Files(evaluation, source), {case.id: case for case in stored}
     _refuse_changed_workspace(evaluation, manifest, files, source)
     columns = _columns_given(stored, evaluation, manifest)
@@ -291,7 +292,7 @@ def _still_answered(stored: list[Case], evaluation: Eval, manifest: Manifest, so
 
 
 def _columns_given(stored: list[Case], evaluation: Eval, manifest: Manifest) -> list[str]:
-    """The columns that the stored run's apps read. An answer to other values in them is not an answer to today's."""
+    """The columns that the stored run's apps read. A stored answer is out of date once one of them changes."""
     columns = {name for case in (*stored, *evaluation.cases) for name in case.vars}
     then, read = manifest.settings, set(manifest.settings.python_app_columns)
     apps = (options_of(variant.app) for variant in manifest.variants)

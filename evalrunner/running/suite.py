@@ -52,7 +52,7 @@ class Plan:
     suite: SuiteManifest | None = None
 
     def begin(self) -> None:
-        """Marks the folder as a suite's, once nothing stands in the way of running it."""
+        """Marks the folder as a suite's, once every check has passed."""
         if self.folder and self.suite:
             keep_out_of_git(self.folder, SUITE_FILES, [job.folder for job in self.jobs])
             write_json(self.folder / SUITE, self.suite)

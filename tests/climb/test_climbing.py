@@ -28,11 +28,11 @@ def test_the_keyless_example_really_climbs(tmp_path, evalrunner):
     assert "merge" in Path("reports/index.html").read_text(encoding="utf-8").lower()
 
 
-def test_the_other_examples_are_valid_and_say_what_their_budget_buys(evalrunner, tmp_path):
+def test_the_other_examples_are_valid_and_say_what_their_budget_allows(evalrunner, tmp_path):
     example = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("*.ledger.json", "reports"))
 
-    assert "max_trials: 3,000 buys" in evalrunner("check", example / "hillclimb-claude.yaml").stdout
-    assert "budget_usd: $15.00 buys" in evalrunner("check", example / "hillclimb-cost.yaml").stdout
+    assert "max_trials: 3,000 allows" in evalrunner("check", example / "hillclimb-claude.yaml").stdout
+    assert "budget_usd: $15.00 allows" in evalrunner("check", example / "hillclimb-cost.yaml").stdout
     assert not list(example.rglob("*.ledger.json"))
 
 

@@ -108,7 +108,7 @@ def test_each_verdict_raises_the_bar_whichever_climb_it_goes_on_from_and_a_stop_
     project.write("project/other.md", "")
     project.write("project/hillclimb.yaml", project.read("hillclimb.yaml").replace("prompt.md", "other.md"))
     assert "prompt.md, which is not a target now" in project.run("--from", "second", out="no").stderr
-    assert "finds no climb" in project.run("--from", project.folder, out="no").stderr
+    assert "needs a climb that has started" in project.run("--from", project.folder, out="no").stderr
     assert "name an earlier climb" in project.run("--rounds", 0, out="no").stderr
     assert len(project.calls) == calls and not Path("no").exists()
 

@@ -1,4 +1,7 @@
-"""The command line against two real nodes. Each driver is a process of its own, as Ray connects once a process."""
+"""The command line against real nodes. Each driver is a process of its own, as Ray connects once a process.
+
+Every node starts a process for every run, so the tests that need two nodes come last.
+"""
 
 import json
 import signal
@@ -27,7 +30,7 @@ JUDGE = {"type": "judge", "model": "claude-sonnet-5-6", "rubric": ["It answers"]
 
 
 @pytest.fixture(scope="module")
-def two_nodes():
+def cluster():
     with tempfile.TemporaryDirectory(prefix="ray") as folder:  # short, as the paths of Ray's sockets must be
         cluster = LocalCluster(Path(folder))
         try:
@@ -38,10 +41,9 @@ def two_nodes():
 
 
 @pytest.fixture
-def cluster(two_nodes):
-    if "second" not in two_nodes.nodes:
-        two_nodes.start("second")
-    return two_nodes
+def second_node(cluster):
+    if "second" not in cluster.nodes:
+        cluster.start("second")
 
 
 @pytest.fixture
@@ -68,117 +70,33 @@ def finish(driver, code=0):
     return json.loads(stdout or "null"), stderr
 
 
-def test_features_that_are_crossed_with_ray_give_a_plain_runs_results_and_bill(two_nodes, monkeypatch):
-    for name, value in two_nodes.access.items():
+def test_features_that_are_crossed_with_ray_give_a_plain_runs_results_and_bill(cluster, monkeypatch):
+    for name, value in cluster.access.items():
         monkeypatch.setenv(name, value)
 
     with ProcessPoolExecutor(1, get_context("spawn")) as driver:
         for combination in (each for each in quick() if each.ray):
-            fault = driver.submit(check, combination, two_nodes.address).exception()
+            fault = driver.submit(check, combination, cluster.address).exception()
             assert not fault, f"{combination}: {fault!r}"
 
 
-def test_a_node_grades_the_answer_that_the_driver_got(write, write_eval, start):
-    write("check.py", "def is_ok(answer):\n    return answer == 'ok'\n")
-    graders = [{"type": "python", "function": "check.py:is_ok"}, {"type": "exact"}]
-    cases = [{"id": "a", "input": "-", "expected": "ok", "output": {"text": "ok"}}]
-    write_eval(cases, app={"type": "recorded", "answer": "$.text"}, graders=graders)
-
-    finish(start("run", "eval.yaml"))
-
-    assert results()["a"]["passed"]
-
-
-def test_a_suite_whose_evals_extend_a_base_runs_on_the_nodes(start, write):
+def test_a_suite_whose_evals_extend_a_base_is_answered_and_graded_on_the_nodes(start, write):
     subprocess.run(["git", "init", "-q"], check=True)
     write("common/word.txt", "ok")
     write("common/base.yaml", {"app": {"type": "command", "run": ["cat", "word.txt"]}, "graders": [{"type": "exact"}]})
-    for name in "ab":
-        cases = [{"input": name, "expected": "ok"}]
-        write(f"evals/{name}.yaml", {"extends": "../common/base.yaml", "name": name, "cases": cases})
+    write("evals/a.yaml", {"extends": "../common/base.yaml", "name": "a", "cases": [{"input": "a", "expected": "ok"}]})
+    # The driver reads this answer, and a node grades it.
+    write("evals/check.py", "def is_ok(answer):\n    return answer == 'ok'\n")
+    recorded = {
+        "app": {"type": "recorded", "answer": "$.text"},
+        "graders": [{"type": "python", "function": "check.py:is_ok"}, {"type": "exact"}],
+        "cases": [{"input": "-", "expected": "ok", "output": {"text": "ok"}}],
+    }
+    write("evals/b.yaml", {"extends": "../common/base.yaml", "name": "b"} | recorded)
 
     summary, _ = finish(start("run", "evals"))
 
     assert [each["variants"][0]["score"] for each in summary["evals"]] == [1, 1]
-
-
-def test_nodes_work_on_a_copy_with_the_drivers_variables_and_one_budget(write, write_eval, start, monkeypatch):
-    subprocess.run(["git", "init", "-q"], check=True)
-    write(".gitignore", "settings.env\nlarge/\n")
-    write("settings.env", "FROM_FILE=f\n")
-    write("large/weights.txt", "w")
-    write("src/library.py", "")
-    write(
-        "evals/app.py",
-        """
-        import os, pathlib, library
-        from evalrunner import Reply
-
-        def answer(input):
-            weights = pathlib.Path("../large/weights.txt")
-            seen = {name: os.environ.get(name) for name in ("NODE", "FROM_FILE", "GIVEN", "ANTHROPIC_API_KEY")}
-            seen |= {"app": __file__, "library": library.__file__, "weights": str(weights.resolve(strict=True))}
-            return Reply(seen, cost_usd=1.0)
-        """,
-    )
-    monkeypatch.setenv("ODD", "${a}")
-    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-    monkeypatch.setenv("PYTHONPATH", str(Path("src").absolute()))  # as an editable install would have it
-    app = {"type": "python", "function": "app.py:answer", "env_file": "../settings.env", "env": {"GIVEN": "${ODD}"}}
-    cases = {f"case {n}": "app.py" for n in range(30)}
-    write_eval(cases, "evals/eval.yaml", app=app, graders=[{"type": "contains"}], limits={"budget_usd": 12.5})
-
-    summary, stderr = finish(start("run", "evals/eval.yaml"), code=3)
-
-    seen = [row["output"] for row in transcripts().values()]
-    assert "the budget of $12.5 is reached" in stderr
-    assert len(seen) == summary["variants"][0]["cost_usd"] == 12
-    assert {row["NODE"] for row in seen} == {"head", "second"}
-    for row in seen:
-        assert (row["FROM_FILE"], row["GIVEN"], row["ANTHROPIC_API_KEY"]) == ("f", "${a}", None)
-        assert not any(Path(row[name]).is_relative_to(Path.cwd()) for name in ("app", "library"))
-        assert Path(row["weights"]).is_relative_to(Path.cwd())
-
-
-def test_losing_a_node_changes_no_result_and_buys_nothing_twice(write, write_eval, start, run, api, cluster):
-    write("tools.py", "def double(n):\n    return 2 * int(n)\n")
-    write("check.py", "def is_short(output):\n    return len(output) < 2\n")
-    schema = {"type": "object", "properties": {"n": {"type": "string"}}}
-    tools = [{"name": "double", "description": "Doubles", "input_schema": schema, "function": "tools.py:double"}]
-    graders = [{"type": "exact"}, {"type": "python", "function": "check.py:is_short"}, JUDGE]
-    cases = {str(n): str(2 * n) for n in range(16)}
-    write_eval(cases, app={"type": "claude", "tools": tools}, graders=graders, limits={"concurrency": 4}, grade_twice=0)
-    waiting = []
-
-    def reply(body):
-        if body["model"] == JUDGE["model"]:
-            return HOLDS
-        if len(body["messages"]) == 1:
-            return tool_call("double", n=last_user_text(body))
-        waiting.append(body)
-        return last_user_text(body)
-
-    api.reply = reply
-    run("--case", "0", out="first")  # pays for writing the judge's prompt to the cache, so that neither run below does
-    api.requests.clear()
-    assert run(out="local").exit_code == 0
-    bought_locally = len(api.requests)
-    waiting.clear()
-    api.latency_s = 0.3
-
-    driver = start("run", "eval.yaml")
-    wait_for(lambda: len(waiting) >= 6 or driver.poll() is not None)
-    cluster.kill("second")
-    summary, stderr = finish(driver)
-
-    def outcomes(folder):
-        fields = ("case_id", "status", "score", "grades", "usage", "attempts", "cost_usd", "judge_cost_usd")
-        return Counter(json.dumps([row.get(name) for name in fields]) for row in lines(f"{folder}/results.jsonl"))
-
-    assert "lost the node" in stderr
-    assert outcomes("out") == outcomes("local")
-    assert len(lines("out/transcripts.jsonl")) == summary["variants"][0]["trials"]["graded"] == 16
-    assert len(api.requests) == 2 * bought_locally
 
 
 def test_a_trial_that_kills_its_node_is_given_up_with_its_costs_counted(write, write_eval, start, api):
@@ -229,29 +147,14 @@ def test_a_nodes_sandbox_hides_the_answers_and_attachments_reach_judge_and_run(w
     assert [path.read_bytes() for path in Path("out/attachments").iterdir()] == [Path("evals/dot.png").read_bytes()]
 
 
-def test_ctrl_c_leaves_nothing_on_the_nodes(write_eval, start, cluster):
-    copies = set(cluster.folder.glob("evalrunner-*"))
-    write_eval({"a": "", "b": ""}, app={"type": "command", "run": ["sleep", "987"]})
-    driver = start("run", "eval.yaml")
-    wait_for(lambda: len(cluster.running("sleep 987")) == 2 or driver.poll() is not None)
-    working = cluster.running("sleep 987") + cluster.running("ray::Host")
-
-    driver.send_signal(signal.SIGINT)
-
-    finish(driver, code=130)
-    assert len(working) == 4
-    wait_for(lambda: not any(process.is_running() for process in working))
-    wait_for(lambda: set(cluster.folder.glob("evalrunner-*")) <= copies)
-
-
-def test_a_node_without_evalrunner_is_named_before_anything_runs(write, write_eval, start, two_nodes, tmp_path):
+def test_a_node_without_evalrunner_is_named_before_anything_runs(write, write_eval, start, cluster, tmp_path):
     write("broken/evalrunner.py", "raise ModuleNotFoundError(\"No module named 'evalrunner'\")")
     write_eval({"a": "a"}, "evals/eval.yaml", app={"type": "command", "run": ["cat"]})
-    two_nodes.start("bare", PYTHONPATH=str(tmp_path / "broken"))
+    cluster.start("bare", PYTHONPATH=str(tmp_path / "broken"))
     try:
         _, stderr = finish(start("run", "evals/eval.yaml"), code=2)
     finally:
-        two_nodes.kill("bare")
+        cluster.kill("bare")
 
     assert "on the node 127.0.0.1" in stderr
     assert "evalrunner cannot be loaded" in stderr
@@ -282,3 +185,100 @@ def test_a_climbs_candidates_see_nothing_that_an_earlier_one_wrote_on_a_node(wri
 
     assert (summary["verdict"], summary["best"]["score"]) == ("merge", 1.0)
     assert Path("index/notes").read_text(encoding="utf-8") == ""
+
+
+@pytest.mark.usefixtures("second_node")
+def test_nodes_work_on_a_copy_with_the_drivers_variables_and_one_budget(write, write_eval, start, monkeypatch):
+    subprocess.run(["git", "init", "-q"], check=True)
+    write(".gitignore", "settings.env\nlarge/\n")
+    write("settings.env", "FROM_FILE=f\n")
+    write("large/weights.txt", "w")
+    write("src/library.py", "")
+    write(
+        "evals/app.py",
+        """
+        import os, pathlib, library
+        from evalrunner import Reply
+
+        def answer(input):
+            weights = pathlib.Path("../large/weights.txt")
+            seen = {name: os.environ.get(name) for name in ("NODE", "FROM_FILE", "GIVEN", "ANTHROPIC_API_KEY")}
+            seen |= {"app": __file__, "library": library.__file__, "weights": str(weights.resolve(strict=True))}
+            return Reply(seen, cost_usd=1.0)
+        """,
+    )
+    monkeypatch.setenv("ODD", "${a}")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("PYTHONPATH", str(Path("src").absolute()))  # as an editable install would have it
+    app = {"type": "python", "function": "app.py:answer", "env_file": "../settings.env", "env": {"GIVEN": "${ODD}"}}
+    cases = {f"case {n}": "app.py" for n in range(30)}
+    write_eval(cases, "evals/eval.yaml", app=app, graders=[{"type": "contains"}], limits={"budget_usd": 12.5})
+
+    summary, stderr = finish(start("run", "evals/eval.yaml"), code=3)
+
+    seen = [row["output"] for row in transcripts().values()]
+    assert "the budget of $12.5 is reached" in stderr
+    assert len(seen) == summary["variants"][0]["cost_usd"] == 12
+    assert {row["NODE"] for row in seen} == {"head", "second"}
+    for row in seen:
+        assert (row["FROM_FILE"], row["GIVEN"], row["ANTHROPIC_API_KEY"]) == ("f", "${a}", None)
+        assert not any(Path(row[name]).is_relative_to(Path.cwd()) for name in ("app", "library"))
+        assert Path(row["weights"]).is_relative_to(Path.cwd())
+
+
+@pytest.mark.usefixtures("second_node")
+def test_ctrl_c_leaves_nothing_on_the_nodes(write_eval, start, cluster):
+    copies = set(cluster.folder.glob("evalrunner-*"))
+    write_eval({"a": "", "b": ""}, app={"type": "command", "run": ["sleep", "987"]})
+    driver = start("run", "eval.yaml")
+    wait_for(lambda: len(cluster.running("sleep 987")) == 2 or driver.poll() is not None)
+    working = cluster.running("sleep 987") + cluster.running("ray::Host")
+
+    driver.send_signal(signal.SIGINT)
+
+    finish(driver, code=130)
+    assert len(working) == 4
+    wait_for(lambda: not any(process.is_running() for process in working))
+    wait_for(lambda: set(cluster.folder.glob("evalrunner-*")) <= copies)
+
+
+@pytest.mark.usefixtures("second_node")
+def test_losing_a_node_changes_no_result_and_buys_nothing_twice(write, write_eval, start, run, api, cluster):
+    write("tools.py", "def double(n):\n    return 2 * int(n)\n")
+    write("check.py", "def is_short(output):\n    return len(output) < 2\n")
+    schema = {"type": "object", "properties": {"n": {"type": "string"}}}
+    tools = [{"name": "double", "description": "Doubles", "input_schema": schema, "function": "tools.py:double"}]
+    graders = [{"type": "exact"}, {"type": "python", "function": "check.py:is_short"}, JUDGE]
+    cases = {str(n): str(2 * n) for n in range(16)}
+    write_eval(cases, app={"type": "claude", "tools": tools}, graders=graders, limits={"concurrency": 4}, grade_twice=0)
+    waiting = []
+
+    def reply(body):
+        if body["model"] == JUDGE["model"]:
+            return HOLDS
+        if len(body["messages"]) == 1:
+            return tool_call("double", n=last_user_text(body))
+        waiting.append(body)
+        return last_user_text(body)
+
+    api.reply = reply
+    run("--case", "0", out="first")  # pays for writing the judge's prompt to the cache, so that neither run below does
+    api.requests.clear()
+    assert run(out="local").exit_code == 0
+    bought_locally = len(api.requests)
+    waiting.clear()
+    api.latency_s = 0.3
+
+    driver = start("run", "eval.yaml")
+    wait_for(lambda: len(waiting) >= 6 or driver.poll() is not None)
+    cluster.kill("second")
+    summary, stderr = finish(driver)
+
+    def outcomes(folder):
+        fields = ("case_id", "status", "score", "grades", "usage", "attempts", "cost_usd", "judge_cost_usd")
+        return Counter(json.dumps([row.get(name) for name in fields]) for row in lines(f"{folder}/results.jsonl"))
+
+    assert "lost the node" in stderr
+    assert outcomes("out") == outcomes("local")
+    assert len(lines("out/transcripts.jsonl")) == summary["variants"][0]["trials"]["graded"] == 16
+    assert len(api.requests) == 2 * bought_locally
