@@ -216,7 +216,7 @@ def test_an_app_that_always_opens_the_case_file_leaves_no_case_to_hold_out(proje
     project.set_up(FIX_ALL)
     project.write("project/app.py", project.read("app.py") + "Path(__file__).with_name('cases.jsonl').read_text()\n")
 
-    assert "the app reads cases.jsonl, where the input of 40 cases stands" in project.refusal()
+    assert "the app reads cases.jsonl, which has the input of 40 cases" in project.refusal()
 
 
 def test_max_trials_keeps_back_enough_for_the_verdict(project):
