@@ -7,6 +7,7 @@ import gc
 import signal
 import sys
 import threading
+from difflib import get_close_matches
 from importlib import import_module
 from itertools import takewhile
 from types import FrameType
@@ -76,6 +77,11 @@ class _Commands(click.Group):
             return None
         defined = vars(import_module(f"evalrunner.cli.{COMMANDS[cmd_name]}")).values()
         return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing and (close := get_close_matches(args[0], COMMANDS)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Read from the words themselves, since a command whose usage is wrong never gets its options.

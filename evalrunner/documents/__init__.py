@@ -35,9 +35,22 @@ def read_yaml(path: Path) -> Document:
     return document
 
 
+def refuse_another_kind(document: Document, schema_name: str) -> None:
+    """An eval given in place of a climb, or the reverse, gets one message and not one for each of its keys."""
+    keys = set(document.data) if isinstance(document.data, dict) else set()
+    is_climb, is_eval = keys >= {"eval", "targets"}, keys >= {"cases", "app"}
+    if schema_name == "eval" and is_climb and not is_eval:
+        fix = "run it with `evalrunner hillclimb`, or name the eval's own file"
+        raise InputError(Problem(str(document.file_of()), "this is a climb's file, not an eval", fix))
+    if schema_name == "hillclimb" and is_eval and not is_climb:
+        fix = "name a hillclimb.yaml that has this file as its `eval`; `evalrunner init` writes an example"
+        raise InputError(Problem(str(document.file_of()), "this is an eval, not a climb's file", fix))
+
+
 def load_document(path: Path, schema_name: str) -> Document:
     """The file, checked against one of our schemas and with its defaults filled in."""
     document, problems = parse_document(path)
+    refuse_another_kind(document, schema_name)
     root = schema(schema_name)
     validator = Validator(root, document.place)
     data = validator.conform(document.data, document.spelled, root)

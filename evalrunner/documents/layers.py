@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.cases.rows import quoted
-from evalrunner.documents import IN_MEMORY, Document, document_of, parse_document
+from evalrunner.documents import IN_MEMORY, Document, document_of, parse_document, refuse_another_kind
 from evalrunner.documents.validation import Keys
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
@@ -23,6 +23,7 @@ def read_layers(source: Path | Mapping[str, Any], above: Sequence[Path] = ()) ->
     """An eval with all that it extends. `above` are the files that have led to this one."""
     path = IN_MEMORY if isinstance(source, Mapping) else source
     own, problems = (document_of(source), []) if isinstance(source, Mapping) else parse_document(source)
+    refuse_another_kind(own, "eval")
     if not (isinstance(own.data, dict) and EXTENDS in own.data):
         return own, problems
     try:

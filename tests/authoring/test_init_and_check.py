@@ -19,6 +19,18 @@ def test_the_scaffold_runs_with_no_key_and_both_files_validate(evalrunner):
     assert evalrunner("check", "my eval: 1/hillclimb.yaml").exit_code == 0
 
 
+def test_the_wrong_file_or_a_mistyped_command_gets_one_message(evalrunner):
+    evalrunner("init", ".")
+
+    for command, said in {
+        "run hillclimb.yaml": "hillclimb.yaml: this is a climb's file",
+        "hillclimb eval.yaml": "eval.yaml: this is an eval",
+        "rnu eval.yaml": "Did you mean 'run'?",
+    }.items():
+        result = evalrunner(*command.split())
+        assert (result.exit_code, said in result.stderr, "unknown key" in result.stderr) == (2, True, False)
+
+
 @pytest.mark.parametrize("name", ["eval", "hillclimb"])
 def test_an_editor_finds_the_schema_beside_the_file(evalrunner, name):
     evalrunner("init", "e")

@@ -52,7 +52,10 @@ class Dialogue:
         if self.can_ask:
             return self.ask(question, default, parse)
         if default is None:
-            raise InputError(Problem(option(flag), "this option is required when build cannot ask questions", question))
+            cause = "this option is required when build cannot ask questions"
+            raise InputError(
+                Problem(option(flag), cause, f"add {option(flag)} with your answer to: {question.strip()}")
+            )
         return parse(default)
 
     def answers(self, flag: str, question: str, parse: Callable[[str], Any] = str) -> list[Any]:
