@@ -455,6 +455,8 @@ def _run_jobs(plan: Plan, listener: Listener) -> list[RunReport]:
         _say_left_out(plan.suite.left_out, listener)
     for job in plan.jobs:
         job.context.run(listener.warn_about, job.evaluation)
+        if job.evaluation.retired and not job.evaluation.selection.get("ids"):
+            listener.say(f"{job.evaluation.name}: {count(len(job.evaluation.retired), 'retired case')} left out")
         check_page(job.folder / "index.html", "run.html")
     ended = run_evals(plan.jobs, listener, plan.budget, problems=plan.problems, on_begin=plan.begin)
     for message in dict.fromkeys(_why_stopped(each.stopped_by) for each in ended if each.stopped_by):

@@ -159,6 +159,7 @@ def test_a_retired_case_stays_in_its_file_with_the_reason(evalrunner):
     after = Path("e/eval.yaml").read_text("utf-8")
     assert after.replace(', retired: "Gone: #1"', "").replace('    retired: "Gone: #1"\n', "") == before
     assert {case.id for case in load_eval(Path("e/eval.yaml")).retired} == {"late", "double-charge"}
+    assert "e: 2 retired cases left out" in evalrunner("run", "e/eval.yaml").stderr
     assert 'did you mean "invoice"' in evalrunner("cases", "retire", "e/eval.yaml", "invoce", "--reason", "x").stderr
 
 

@@ -87,6 +87,18 @@ def test_only_an_audit_calls_a_model_and_a_case_it_could_not_read_is_not_called_
     assert all("Do sums." in system_text(body) and "<expected>" in last_user_text(body) for body in api.requests)
 
 
+def test_an_audit_is_shown_the_columns_that_the_app_reads_and_no_others(evalrunner, write, write_eval, api):
+    write("app.py", "def answer(input, vars):\n    return vars['plan']\n")
+    case = {"input": "Which plan?", "expected": "a", "vars": {"plan": "gold", "notes": "private"}}
+    write_eval([case], app={"type": "python", "function": "app.py:answer"})
+    api.reply = lambda body: opinion()
+
+    assert evalrunner("check", "eval.yaml", "--audit", "claude-opus-5-6").exit_code == 0
+
+    [sent] = map(last_user_text, api.requests)
+    assert ("gold" in sent, "private" in sent) == (True, False)
+
+
 def test_the_skill_is_written_where_agents_look_and_updated_unless_it_was_edited(evalrunner, monkeypatch):
     ours, shared = (Path(top, "skills/evalrunner/SKILL.md") for top in (".claude", ".agents"))
     with monkeypatch.context() as patch:
