@@ -101,6 +101,14 @@ class WorkspaceSettings(Record, frozen=True, kw_only=True):
     network: bool = False
 
 
+class AgainstSettings(Record, frozen=True, kw_only=True):
+    """What `run --against` does with data that git ignores."""
+
+    rebuild: list[str] = []
+    run: list[str] | None = None
+    share: list[str] = []
+
+
 class VersionParts(Record, frozen=True, kw_only=True):
     """The eval's version in two parts, so that runs whose prompts use different columns can be compared."""
 
@@ -133,6 +141,7 @@ class Settings(Record, frozen=True, kw_only=True):
     gates: Gates = Gates()
     prices: Prices = {}
     subsets: dict[str, Subset] = {}
+    against: AgainstSettings | None = None
 
     # These are worked out when the eval is loaded. The defaults are those of a run that did not store them.
     grading_rules: int = 1  # the version of the built-in graders' rules

@@ -164,6 +164,8 @@ def _read_setting_files(data: Json, cursor: ConfigCursor, grader_files: set[str]
         read_workspace(data["workspace"], cursor.at("workspace"), grader_files)
     if baseline := data["gates"].get("no_regression"):
         data["gates"]["no_regression"] = cursor.at("gates", "no_regression").rebased(baseline)
+    for key in data.get("against", {}).keys() & {"rebuild", "share"}:
+        data["against"][key] = [cursor.at("against", key).rebased(path) for path in data["against"][key] if path]
 
 
 def _typed(data: Json, graders: list[Json], cursor: ConfigCursor) -> Settings:
@@ -171,7 +173,7 @@ def _typed(data: Json, graders: list[Json], cursor: ConfigCursor) -> Settings:
     if not cursor.at("workspace").is_sound:  # so that nothing is reported for the lack of one
         data.setdefault("workspace", {})
     tags = [data["gates"].get("all_pass"), *(subset.get("tags") for subset in data["subsets"].values())]
-    for names in filter(None, [data.get("models"), data.get("efforts"), *tags]):
+    for names in filter(None, [data.get("models"), data.get("efforts"), data.get("against", {}).get("run"), *tags]):
         names[:] = [name or "" for name in names]
     try:
         return Settings.of(data | {"graders": []}).derive(graders=graders)  # the same dicts, which are completed later

@@ -100,14 +100,14 @@ def own_files(names: Iterable[str], folder: Path) -> list[str]:
     return [name for name in relative if os.path.isfile(folder / name)]
 
 
-def paths_read_by(source: Path, starts: Collection[Path]) -> set[Path]:
+def paths_read_by(source: Path, starts: Collection[Path], *, with_written: bool = False) -> set[Path]:
     """The files, folders and patterns that some code names, from any of `starts`, and does not write to.
 
     A path may be in parts, as in `HERE / "data" / "words.txt"`. Its folders then count only if the code lists one.
     """
     text = source_of(source) if source.suffix in _SOURCES else ""
     if source.suffix == ".py":
-        names = _strings_in(text) - paths_written_by(text)
+        names = _strings_in(text) - (set() if with_written else paths_written_by(text))
     else:
         names = set(_PATH_IN_SCRIPT.findall(_LOG_SETTING.sub("", text)))
     names = {name.lstrip("/") for name in names if re.search(r"\w", name)}

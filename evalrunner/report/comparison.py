@@ -84,6 +84,8 @@ def comparison_steps(a: VariantResults, b: VariantResults, comparison: Json) -> 
         return [Step("Read the After run's own report", _report(b))]
     if comparison["outcome"] == "incomplete":
         return _steps_to_finish(a, b)
+    if comparison["verdict"] == "within_noise" and not (comparison["rose"] or comparison["fell"]):
+        return [Step("No case got better or worse. After the next change, run the eval again", repeat_command(b.run))]
     advice = {"worse": "Undo or fix the change", "better": "Keep the change", "within_noise": "No gain is shown"}
     fallen = next((row["fell"] for row in wording.worse_metrics(comparison).values()), comparison["fell"])
     if fell := fallen[:MOST_CASES]:

@@ -93,6 +93,9 @@ def _steps(folder: Path, suite: SuiteManifest, rows: list[Row]) -> list[Step]:
         steps.append(
             Step("Fix what stopped a run or left trials unscored, and go on", [*again, *reuse, "--out", folder])
         )
+    if failed := next((row.summary for row in rows if row.outcome == "failed"), None):
+        show: list[str | Path] = ["evalrunner", "show", folder / failed["folder"], "--failing"]
+        steps.append(Step(f"Read the failing cases of {failed['name']}", show))
     purpose = "After a change, run again and pay only for what it changed"
     return [*steps, Step(purpose, [*again, "--reuse", folder])]
 

@@ -28,9 +28,11 @@ from evalrunner.records import Trial
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.identity import Identities
 from evalrunner.running.ref_copy import RefCopy
+from evalrunner.running.ref_data import build
 from evalrunner.running.reuse import Reusable
 from evalrunner.running.runner import Runner, open_runner
 from evalrunner.running.trial import Options
+from evalrunner.settings import AgainstSettings
 from evalrunner.store import digest, locked, open_run, safe_name
 from evalrunner.store.calls import charged_in, read_calls
 from evalrunner.store.files import relative
@@ -150,6 +152,9 @@ class RefSide:
             extra_env=copy.isolated.environment | copy.environment(evaluation.of_app),
             private=frozenset({today.folder.absolute()}),
         )
+        if evaluation.app_runs_code and (argv := (evaluation.settings.against or AgainstSettings()).run):
+            built = folder.parent / "built" / digest(evaluation.of_app.code_hash)
+            await build(argv, evaluation.of_app, options.extra_env, copy.rebuilt, built)
         # A gateway of its own, so that a model which has been retired since the ref does not stop today's run.
         settings, batch_folder = evaluation.settings, folder if today.is_batched or holds_batches(folder) else None
         llm = Gateway(settings.limits, settings.prices, batch_folder=batch_folder, budget=budget, pace=pace)

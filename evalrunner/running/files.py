@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -98,12 +98,13 @@ def is_unwatched_code(app: Json) -> bool:
 
 
 class Files:
-    def __init__(self, evaluation: Eval, run_folder: Path) -> None:
+    def __init__(self, evaluation: Eval, run_folder: Path, *, with_written: bool = False) -> None:
+        """`with_written` takes the code to read the files that it writes, as it may read an index that it builds."""
         self._evaluation, self._project, self._folder = evaluation, project_of(evaluation), evaluation.folder
         self._of_eval = evaluation.case_files | set(evaluation.config_files)
         self._run_folder = f"{run_folder.resolve()}{os.sep}"
         self._is_copy = evaluation.import_roots is not None
-        self._paths_read_by = cache(paths_read_by)
+        self._paths_read_by = cache(partial(paths_read_by, with_written=with_written))
         self._named: dict[str, Hashes] = {}
         self._workspaces: dict[str, Hashes] = {}
 

@@ -32,10 +32,10 @@ from evalrunner.store import (
 )
 from evalrunner.store.calls import CALLS
 from evalrunner.store.files import relative, with_own_text
+from evalrunner.store.journal import REPORTS as REPORTS
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, CaseOrigin
 from evalrunner.wording import listed
 
-REPORTS = Path("reports")
 SUITES = "suite"  # the folder under it that has the suites
 
 

@@ -25,6 +25,7 @@ from evalrunner.records import Case, as_text
 from evalrunner.running.files import code_of, project_of
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.isolated import borrowing_for, interpreters, redirect_imports
+from evalrunner.running.ref_data import rebuilt_paths, undeclared_data
 from evalrunner.settings import Gates, Settings
 from evalrunner.store import digest
 from evalrunner.store.files import writing
@@ -75,10 +76,12 @@ class RefCopy:
             compiled = [file for file in changed if _COMPILED.fullmatch(file.suffix) and file not in today.grader_files]
             builds = [path for path in paths if path.name in _BUILD_FOLDERS]
             builds = [path for path in builds if any(file.is_relative_to(path.parent) for file in compiled)]
-            paths = [path for path in paths if path not in builds]
-            self.isolated.borrowing = replace(borrowing, paths=paths, hidden=frozenset({real(REPORTS)}))
+            rebuilt = rebuilt_paths(today, ref.root)
+            paths = [path for path in paths if path not in builds and not any(map(path.is_relative_to, rebuilt))]
+            self.isolated.borrowing = replace(borrowing, paths=paths, hidden=frozenset({real(REPORTS), *rebuilt}))
             self.isolated.borrow()
         self.changed, self.builds = ([str(path.relative_to(ref.root)) for path in each] for each in (changed, builds))
+        self.rebuilt = list(map(self._copy.place_of, rebuilt))
         self.has_todays_app = False  # known once it is loaded
         self._file = self._find_eval()
         self.is_new = self._file is None  # the ref has no such eval
@@ -129,7 +132,10 @@ class RefCopy:
             case_files=frozenset(map(self._place_of, today.case_files)).union(was.case_files if was else ()),
             grader_files=frozenset(map(self._place_of, today.grader_files)).union(was.grader_files if was else ()),
         )
-        if problems := list(self._ways_to_the_working_tree(in_copy)):
+        problems = list(self._ways_to_the_working_tree(in_copy))
+        if today.app_runs_code and not self.has_todays_app:
+            problems += filter(None, [undeclared_data(today, self.isolated.borrowed().values(), self._ref.root)])
+        if problems:
             raise InputError(*problems)
         return replace(evaluation, app_side=in_copy)
 
@@ -202,7 +208,7 @@ class RefCopy:
         return extra | {"UV_NO_SYNC": "1"}  # `uv run` would point the user's own .venv at the copy
 
     def surroundings(self, in_copy: Eval) -> str:
-        """A hash of what else the code may depend on: files that git ignores, and installed packages."""
+        """A hash of what else the code may depend on: files that git ignores, how they are built, and packages."""
         steps = self.isolated.borrowed()
         files = [place for place, step in steps.items() if step.action == "copy" and place not in in_copy.case_files]
         files = [place for place in files if not (is_log(place.name) or place.name.startswith(".env"))]
@@ -210,7 +216,8 @@ class RefCopy:
         folders = (folder for python in _pythons(in_copy) for folder in import_path_of(python, os.environ).entries)
         packages = sorted(path.name for folder in folders for path in folder.glob("*.dist-info"))
         stamps = [(status.st_size, status.st_mtime_ns) for status in large]
-        return digest([project_of(in_copy).hashes(files), stamps, packages])
+        against = self._today.settings.against
+        return digest([project_of(in_copy).hashes(files), stamps, packages, against and against.as_json()])
 
     def notes(self) -> Iterator[str]:
         """Both sides meet today's cases, graders and gates, so a change that weakens those would go unseen."""

@@ -14,6 +14,7 @@ from evalrunner.store.checks import check_row
 from evalrunner.store.files import encode, reading, writing
 
 T = TypeVar("T")
+REPORTS = Path("reports")
 
 
 class Journal:
@@ -81,6 +82,16 @@ def _is_torn(line: bytes) -> bool:
     return False
 
 
+def _make_folder(folder: Path) -> None:
+    """Runs hold cases and answers, so a new `reports/` keeps itself out of git. An existing one is the user's."""
+    is_first = not REPORTS.exists() and REPORTS.absolute() in folder.absolute().parents
+    folder.mkdir(parents=True, exist_ok=True)
+    if is_first:
+        (REPORTS / ".gitignore").write_text(
+            "# Written by evalrunner: runs hold cases and answers.\n*\n", encoding="utf-8"
+        )
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Holds `folder` for one writer. The system frees the lock when its process dies."""
@@ -88,7 +99,7 @@ def locked(folder: Path) -> Iterator[None]:
 
     lock = FileLock(folder / ".lock", timeout=0)
     with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+        _make_folder(folder)
         try:
             lock.acquire()
         except Timeout:

@@ -223,7 +223,7 @@ def test_a_comparison_replaces_only_its_own_files(stored, evalrunner, write, nam
 
 @pytest.mark.parametrize(
     ("after", "advice", "trials"),
-    [("input", "Keep the change", 24), ("'no'", "Undo or fix the change", 10), (None, "No gain is shown", 24)],
+    [("input", "Keep the change", 24), ("'no'", "Undo or fix the change", 10), (None, "No case got better", 24)],
 )
 def test_every_verdict_ends_with_a_command_that_runs(evalrunner, write, write_eval, after, advice, trials):
     before = "input if int(input) % 2 else 'no'"

@@ -412,3 +412,52 @@ def test_a_suite_runs_in_batches_and_a_base_that_nothing_extends_is_no_eval(api,
 
     assert [scores(each) for each in suite.runs] == [[1, 1], [1, 1]]
     assert (len(api.batches), len(api.requests)) == (2, 4)
+
+
+INDEXED = """
+from pathlib import Path
+
+INDEX = Path(__file__).parent / "data" / "index.txt"
+
+def answer(input):
+    return INDEX.read_text()
+
+if __name__ == "__main__":
+    INDEX.parent.mkdir(exist_ok=True)
+    with open(INDEX, "a") as index:
+        index.write(Path("page.md").read_text())
+    print("built", file=open(LOG, "a"))
+"""
+
+
+def test_the_ref_does_not_get_an_index_that_was_built_from_todays_files(write, write_eval, tmp_path_factory):
+    def with_settings(**settings):
+        write_eval(CASES[:2], app=PYTHON | {"isolate": False}, **settings)
+        return against()
+
+    log = tmp_path_factory.mktemp("outside") / "builds"
+    write("app.py", f"LOG = {str(log)!r}\n{INDEXED}")
+    write("page.md", "ok")
+    write_eval(CASES[:2], app=PYTHON)
+    git("init", "-b", "main")
+    write(".gitignore", "data/\n__pycache__/\n")
+    commit()
+    write("page.md", "no")
+    write("data/index.txt", "no")
+
+    report = with_settings()
+    assert report.exit_code == 3
+    assert "the app uses data/index.txt, which git ignores" in report.summary["against"]["problem"]
+    assert "reports" not in git("status", "--short")
+
+    rebuilt = {"rebuild": ["data"], "run": ["python", "app.py"]}
+    report = with_settings(against=rebuilt)
+    assert scores(report) == [1, 0]
+    page = (report.folder / "index.html").read_text(encoding="utf-8")
+    assert page.index("Did it help") < page.index("Can I trust it")
+    assert scores(with_settings(against=rebuilt, repeats=2)) == [1, 0]  # new trials, on the build that was kept
+    assert (log.read_text(encoding="utf-8"), Path("data/index.txt").read_text(encoding="utf-8")) == ("built\n", "no")
+
+    assert scores(with_settings(against={"share": ["data"]})) == [0, 0]
+    report = with_settings(against=rebuilt | {"run": ["python", "-c", "exit('no disk')"]})
+    assert report.exit_code == 3 and "exited with code 1: no disk" in report.summary["against"]["problem"]

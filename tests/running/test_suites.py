@@ -47,6 +47,7 @@ def test_a_folder_runs_with_one_report_and_is_resumed_reused_and_compared(api, n
     )
     assert (len(junit.findall("*/testcase")), junit.get("tests"), junit.get("failures")) == (8, "8", "2")
     assert 'href="wrong/index.html"' in (folder / "index.html").read_text(encoding="utf-8")
+    assert "Read the failing cases of wrong" in (folder / "summary.md").read_text(encoding="utf-8")
     assert f"suite/{folder.name}/good/index.html" in Path("reports/index.html").read_text(encoding="utf-8")
 
     api.script({"down": "ok"})
