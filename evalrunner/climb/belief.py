@@ -6,7 +6,7 @@ The rules are about cases, and not about the number of calls: a candidate may dr
 from collections.abc import Sequence
 from statistics import fmean
 
-from evalrunner.climb.records import Candidate, Results
+from evalrunner.climb.records import Candidate, Results, Rules
 from evalrunner.llm.models import same_model
 from evalrunner.records import Trial
 from evalrunner.wording import count
@@ -73,3 +73,13 @@ def why_not_believed(candidate: Candidate, results: Results, start: Candidate, b
         f"it scored on {count(silent, 'case')} without the model call that the baseline made there, "
         "so its answers may come from a cache, and are not believed"
     )
+
+
+def doubt_of_verdict(rules: Rules, best: Candidate, after: Results, before: Results, first: Results) -> str | None:
+    """`after` and `before` are the verdict's trials. `first` is the baseline as it ran before the rounds."""
+    if gains_on_silent_cases(after, before):
+        return "it did better on cases where only the baseline made no model call, so those answers may be old ones"
+    if doubt := why_not_believed(best, after, rules.start, before):
+        return doubt
+    # A cache that the rounds filled answers both sides of the verdict for nothing, which hides a real saving.
+    return None if rules.objective == "score" else why_not_believed(best, after, rules.start, before | first)

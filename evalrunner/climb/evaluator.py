@@ -14,7 +14,7 @@ from evalrunner.climb.belief import gains_on_silent_cases
 from evalrunner.climb.decisions import verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.goal import is_error
-from evalrunner.climb.guards import CaseTexts, Guards
+from evalrunner.climb.guards import CaseTexts, Flaw, Guards
 from evalrunner.climb.loop import STALL
 from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
 from evalrunner.climb.plan import Plan
@@ -37,7 +37,7 @@ from evalrunner.climb.split import earlier_verdicts, record_use
 from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
 from evalrunner.llm import Account, Caller, Gateway
-from evalrunner.records import Case, Json, Trial
+from evalrunner.records import Json, Trial
 from evalrunner.report.text import clip
 from evalrunner.running import Listener, Options, Runner, open_runner
 from evalrunner.store import read_manifest, read_trials
@@ -137,17 +137,6 @@ def _columns_shown(app: Json) -> set[str]:
     return {name for key in ("system", "prompt") for name in template_names(app.get(key) or "")} - {"input"}
 
 
-def _not_in_carried(plan: Plan, case_ids: list[str]) -> list[Case]:
-    """A case that was added or fixed since may match the earlier climb's text. That does not make it a paste."""
-    cases = plan.cases(case_ids)
-    if not (carried := plan.rules.carried):
-        return cases
-    new, old = ("\n".join(plan.targets.laid_over(files).values()) for files in (carried.files, {}))
-    while pastes := CaseTexts(cases, plan.evaluation.settings.graders, plan.reference_text()).pastes(new, old):
-        cases = [case for case in cases if all(paste.case_id != case.id for paste in pastes)]
-    return cases
-
-
 LONGEST_RATIONALE = 4000
 CACHE_ADVICE = "if the app has a cache, turn it off or list it under `isolation.empty`"
 MOST_SUSPECTS = 5  # that the terminal names
@@ -172,7 +161,7 @@ class ProjectEvaluator:
         self._app = about_app(plan, self.split.train) if self.proposer else {}
         self._guards = Guards(
             plan.targets,
-            CaseTexts(_not_in_carried(plan, self.split.train), plan.evaluation.settings.graders, plan.reference_text()),
+            CaseTexts(plan.cases(self.split.train), plan.evaluation.settings.graders, plan.reference_text()),
             plan.document.data["guardrails"].get("size"),
             frozenset(path.name for path in plan.evaluation.case_files),
         )
@@ -208,7 +197,7 @@ class ProjectEvaluator:
         now = self.plan.targets.laid_over(incumbent.files)
         patched = {name: styled_like(now.get(name, ""), text) for name, text in answer.files.items()}
         files = incumbent.files if answer.error else self.plan.targets.changes(patched)
-        proposal = Proposal(number, files, clip(answer.text, LONGEST_RATIONALE), cost_usd, answer.error)
+        proposal = Proposal(number, files, clip(answer.text, LONGEST_RATIONALE), cost_usd, answer.error, answer.shown)
         self.folder.record(proposal)
         return proposal
 
@@ -222,8 +211,12 @@ class ProjectEvaluator:
         record_use(self.plan, self.folder, self.history, shows_train=True)
         briefing = brief(task, self.plan, self.history, incumbent, train, self.folder.run_of, self.audit, self._app)
         files, caller = self._texts_of(incumbent), self._caller(task)
+
+        def flaw(patched: dict[str, str], shown: list[str]) -> Flaw | None:
+            return self._guards_after(incumbent, shown).flaw(patched)
+
         try:
-            answer = await self.proposer.answer(briefing, files, caller, self._guards.flaw)
+            answer = await self.proposer.answer(briefing, files, caller, flaw)
         except BudgetReached:
             if not self.account.cost("proposer", caller.name):
                 raise
@@ -256,7 +249,7 @@ class ProjectEvaluator:
     async def _try_proposer(self, caller: Caller) -> Answer:
         assert self.proposer
         files = self._texts_of(self.plan.rules.start)
-        answer = await self.proposer.answer(empty_briefing(self.plan), files, caller, self._guards.flaw)
+        answer = await self.proposer.answer(empty_briefing(self.plan), files, caller)
         self.account.restart(("proposer", caller.name))  # a replayed reply would not show that it still works
         return answer
 
@@ -266,9 +259,15 @@ class ProjectEvaluator:
     def _caller(self, task: ProposerTask) -> Caller:
         return Caller(self.account, "proposer", f"{task} after round {len(self.history.rounds)}")
 
+    def _guards_after(self, incumbent: Candidate, shown_now: Sequence[str] = ()) -> Guards:
+        """The proposer can have pasted only the cases that it was shown for one of this climb's patches."""
+        lists = [proposal.shown for proposal in self.folder.events(Proposal)]
+        shown = None if None in lists else {*shown_now, *(case_id for ids in lists for case_id in ids or ())}
+        return replace(self._guards, shown=shown, accepted=incumbent.files)
+
     async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
         if candidate.files != incumbent.files:
-            objection = self._guards.objection(candidate.files)
+            objection = self._guards_after(incumbent).objection(candidate.files)
             if objection := objection or self._why_not_approved(candidate, incumbent, rationale):
                 return objection
         try:

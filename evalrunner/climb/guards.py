@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -89,8 +89,8 @@ class CaseTexts:
         def is_from_a_case(piece: Words) -> bool:
             return is_new(piece) and not self._references.has(piece)
 
-        inputs = _quoted(self._inputs, is_new) or self._table(new, old)
-        answers = _quoted(self._answers, is_from_a_case) or self._short_answers(is_from_a_case)
+        inputs = [*_quoted(self._inputs, is_new), *self._table(new, old)]
+        answers = dict.fromkeys([*_quoted(self._answers, is_from_a_case), *self._short_answers(is_from_a_case)])
         return [
             *(Paste("input", case_id, _longest_copy(self._inputs[case_id], added)) for case_id in inputs),
             *(Paste("answer", case_id, _longest_copy(self._answers[case_id], added)) for case_id in answers),
@@ -187,10 +187,14 @@ def _texts(value: Any) -> set[Words]:
 
 @dataclass(frozen=True)
 class Guards:
+    """Words that match a case by chance are no paste. `shown` and `accepted` say which matches those are."""
+
     targets: Targets
     train: CaseTexts
     size: float | None = None  # the guardrail
     case_file_names: frozenset[str] = frozenset()
+    shown: Collection[str] | None = None  # the ids of the train cases that the proposer has seen. None: all
+    accepted: Files = field(default_factory=dict)  # the changes of the best candidate so far
 
     def objection(self, changes: Files) -> str | None:
         """`changes` are all since the baseline, so a paste cannot come in a few words at a time."""
@@ -217,10 +221,16 @@ class Guards:
         size, limit = sum(map(len, files.values())), self.targets.size_limit(self.size)
         if limit is not None and size > limit:
             return Flaw(f"it outgrows the size guardrail: {size:,} characters, of {limit:,} allowed")
-        old, new = "\n".join(self.targets.files.values()), "\n".join(files.values())
-        if pastes := self.train.pastes(new, old):
+        new = "\n".join(files.values())
+        if pastes := self._pastes(new):
             named = ", ".join(paste.described(new) for paste in pastes[:MOST_NAMED])
             more = f" and {len(pastes) - MOST_NAMED:,} more" if len(pastes) > MOST_NAMED else ""
             reason = f"it pastes {named}{more}; use other words, or state the general rule"
             return Flaw(reason, [paste.as_in(new) for paste in pastes])
         return None
+
+    def _pastes(self, new: str) -> list[Paste]:
+        old, best = ("\n".join(self.targets.laid_over(changes).values()) for changes in ({}, self.accepted))
+        found = [paste for paste in self.train.pastes(new, old) if self.shown is None or paste.case_id in self.shown]
+        earlier = self.train.pastes(best, old) if found else []
+        return [paste for paste in found if paste not in earlier]

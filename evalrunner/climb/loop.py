@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Protocol
 
 from evalrunner.analysis.results import SLACK, Measure, cost_per_answer, mean_latency
-from evalrunner.climb.belief import why_not_believed
+from evalrunner.climb.belief import doubt_of_verdict, why_not_believed
 from evalrunner.climb.decisions import (
     SEALED_ALPHA,
     Ruling,
@@ -396,7 +396,7 @@ class _Loop:
         # A floor has no level to make stricter, so the same candidate gets no second try at it.
         if rules.earlier and rules.earlier.missed_a_floor and self.incumbent == rules.carried and not verdict.unmet:
             verdict = replace(verdict, reason="guardrail", unmet=["it missed a guardrail in the earlier verdict"])
-        if doubt := why_not_believed(self.incumbent, after, rules.start, before):
+        if doubt := doubt_of_verdict(rules, self.incumbent, after, before, self.to_beat.baseline):
             verdict = replace(verdict, reason="guardrail", unmet=[*verdict.unmet, doubt])
         whole = self.to_beat.incumbent | after
         if broken := rules.gates.broken(whole, self.to_beat.baseline | before):

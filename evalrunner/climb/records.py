@@ -106,6 +106,7 @@ class Proposal:
     rationale: str = ""
     cost_usd: float | None = 0.0
     error: str | None = None  # why there is no usable patch
+    shown: list[str] | None = None  # the ids of the train cases in the proposer's request. None: it could read all
 
 
 @dataclass(frozen=True, kw_only=True)

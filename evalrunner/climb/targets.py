@@ -171,6 +171,13 @@ def is_code(name: str, text: str | None) -> bool:
     return (text or "").startswith("#!") or (suffix not in _PROSE | _DATA and bool(suffix or name.endswith("file")))
 
 
+def _path_advice(text: str, folder: Path) -> str:
+    """People often write a path from the top of their repository."""
+    above = ("../" * levels + text for levels in range(1, len(real(folder).parents)))
+    meant = next((path for path in above if os.path.exists(folder / path)), None)
+    return "paths start from this file's folder" + (f', so write "{meant}"' if meant else "")
+
+
 def read_targets(written: Sequence[PathSpec], folder: Path, off_limits: OffLimits, problems: list[Problem]) -> Targets:
     texts: dict[Path, str] = {}
     patterns, named, skipped = [], [], []
@@ -184,9 +191,7 @@ def read_targets(written: Sequence[PathSpec], folder: Path, off_limits: OffLimit
         texts |= {path: path.read_bytes().decode() for path in paths if path not in refused}
         notes = [f"{os.path.relpath(path, folder)} is {why}" for path, why in refused.items()]
         if not paths:
-            problems.append(
-                Problem(item.place, f'no file matches "{item.text}"', "paths start from this file's folder")
-            )
+            problems.append(Problem(item.place, f'no file matches "{item.text}"', _path_advice(item.text, folder)))
         elif len(refused) == len(paths):
             problems.append(
                 Problem(item.place, f"{notes[0]}, so it cannot be a target", "name the app's own text files")

@@ -46,14 +46,15 @@ def failures_in(message):
 def test_long_transcripts_are_chosen_and_trimmed_but_targets_are_whole():
     target, asked = "A rule. " * 2000, briefing("propose")
 
-    message = opening(asked, {"manual.md": "word " * 100_000}, 10_000) + to_propose(asked, {"p.md": target}, 10_000)
+    material, shown = to_propose(asked, {"p.md": target}, 10_000)
+    message = opening(asked, {"manual.md": "word " * 100_000}, 10_000) + material
 
     heading, *lines = failures_in(message)
     cases = list(map(json.loads, lines))
     assert target in message and len(message) - len(target) < 30_000
     assert heading.startswith('100 failures with {"output":"no"') and not any("output" in case for case in cases)
     assert "judge 0: missed rule 7" in [case["grades"] for case in cases]  # the one mistake of its kind
-    assert "[...]" in message
+    assert "[...]" in message and len(shown) == len(cases) < 100
 
 
 def test_a_model_sees_an_empty_answer_what_a_case_used_and_a_system_prompt_that_is_no_target():
@@ -61,18 +62,18 @@ def test_a_model_sees_an_empty_answer_what_a_case_used_and_a_system_prompt_that_
     rows = [row(0) | used | {"messages": [{"role": "system", "content": "Book tables."}]}]
     asked = replace(briefing("propose"), train=rows, objective={"minimize": "cost"})
 
-    message = to_propose(asked, {"tool.md": "Finds a table."}, 10_000)
+    message, _ = to_propose(asked, {"tool.md": "Finds a table."}, 10_000)
 
     assert {key: json.loads(failures_in(message)[1])[key] for key in used} == used | {"expected": "0"}
     assert message.count("Book tables.") == 1
-    assert to_propose(asked, {"prompt.md": "Book tables.\n"}, 10_000).count("Book tables.") == 1
+    assert to_propose(asked, {"prompt.md": "Book tables.\n"}, 10_000)[0].count("Book tables.") == 1
 
 
 def test_what_all_cases_share_is_said_once():
     template = "Read this message from a customer of ours, and say which of the queues should get it: "
     rows = [row(n) | {"input": f"{template}{n}", "vars": {"shop": "Oslo", "n": n}, "messages": []} for n in range(5)]
 
-    message = to_propose(replace(briefing("propose"), train=rows), {}, 10_000)
+    message, _ = to_propose(replace(briefing("propose"), train=rows), {}, 10_000)
 
     assert (message.count(template), message.count("Oslo")) == (1, 1)
     assert sorted(json.loads(line)["input"] for line in failures_in(message)[1:]) == list("01234")

@@ -137,6 +137,31 @@ def test_a_patch_that_only_misses_the_baselines_old_answers_is_no_gain(project, 
     assert "access.jsonl, answers.db: the app writes there" in project.run(out=tmp_path / "cost").stderr
 
 
+def test_old_answers_to_the_sealed_cases_alone_give_no_merge(project, tmp_path):
+    """As when new cases come from production, whose cache has their answers."""
+    project.set_up("add('boats')", eval={"models": ["big"]}, split={"column": "side"})
+    sides = ["train"] * 12 + ["test"] * 12 + ["final"] * 16
+    with_old_answers(project, tmp_path / "absolute.db", toy_cases()[24:])
+    project.write("project/cases.jsonl", [case | {"side": side} for case, side in zip(toy_cases(), sides, strict=True)])
+    answer = "'unsure' if input.startswith('boats') and 'boats' not in RULES else input.split()[0]"
+    project.write("project/app.py", project.read("app.py").replace("input.split()[0]", answer))
+
+    said = project.run().stdout
+
+    assert "Do not merge" in said and "only the baseline made no model call" in said
+    assert project.read("prompt.md") == "apples\n"
+
+
+def test_a_cache_that_hides_a_saving_from_the_verdict_is_named(project, tmp_path):
+    objective = {"minimize": "cost", "tolerance": 0.2}
+    project.set_up(eval={"models": ["big"]}, targets=[{"models": ["big", "tiny"]}], objective=objective)
+    with_old_answers(project, tmp_path / "absolute.db", [])
+    app = project.read("app.py").replace("RULES + input", "model + input").replace("0.01", "len(model) ** -4")
+    project.write("project/app.py", app)
+
+    assert "its answers may come from a cache" in project.run().stdout
+
+
 @pytest.mark.parametrize(
     ("model", "calls", "is_believed"),
     [("big", ["big"], True), ("big", [], False), ("tiny", ["embed", "tiny"], True), ("tiny", ["embed"], False)],

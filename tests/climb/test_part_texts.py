@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from evalrunner.climb.parts import Part, read_part, with_parts
 from evalrunner.climb.parts.placeholders import placeholder_fault
+from evalrunner.errors import InputError
 
 PIECES = ["'", '"', "'''", '"""', "\\", "\n", "\n", "\r\n", " ", "  ", "\t", "#", " #", ": ", "- ", "yes", "1e3", "---"]
 PIECES += [
@@ -115,6 +116,26 @@ def test_any_text_reads_back_exactly_and_every_other_byte_stays(sample, style, f
 )
 def test_a_text_is_written_as_a_person_would_write_it(file, old, text, new):
     assert with_parts(old, {Part(file, "p"): text}) == new
+
+
+F_STRINGS = ['f"old {x!r:>5}"', "rf'''{x!r:>5}\n{{'''", 'f"""\\\n{x!r:>5}\n"""', '("{word" # one\n f"{x!r:>5}" "}")']
+
+
+@settings(max_examples=80, deadline=None, derandomize=True)
+@given(st.sampled_from(F_STRINGS), TEXTS, TEXTS)
+def test_any_text_around_an_f_strings_placeholder_stays_text(old, before, after):
+    text = "{x!r:>5}".join(each.replace("{", "{{").replace("}", "}}") for each in (before, after))
+    names = {"x": "a"}
+
+    exec(with_parts(f"P = {old}\n", {Part("c.py", "P"): text}), names)
+
+    assert names["P"] == f"{before}  'a'{after}"
+
+
+@pytest.mark.parametrize("text", ["${x} {y}", "${x} {exit()}", "${x.key}", "${x:{y}}", "${x} {"])
+def test_an_f_string_gets_no_new_code(text):
+    with pytest.raises(InputError, match="cannot be written"):
+        with_parts('P = f"${x}"', {Part("c.py", "P"): text})
 
 
 @pytest.mark.parametrize("name", ["m.gpt-4.1.p", 'm."gpt-4.1".p', "m['gpt-4.1'].p"])

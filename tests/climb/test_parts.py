@@ -162,7 +162,7 @@ def test_every_part_that_cannot_be_a_target_is_refused_with_its_place(project, w
         ("odd.yaml", "key", "c", 'odd.yaml:3: "c" has the tag !include'),
         ("odd.yaml", "key", "d", 'odd.yaml:4: "d" is not text'),
         ("odd.yaml", "key", "e", "name one of: 0.e, 1.e"),
-        ("odd.py", "symbol", "A", 'odd.py:1: "A" is an f-string'),
+        ("odd.py", "symbol", "A", 'odd.py:1: "A" is an f-string with the code {f()} in it'),
         ("odd.py", "symbol", "B", 'odd.py:2: "B" is computed'),
         ("odd.py", "symbol", "C", 'odd.py:4: "C" is also set at odd.py:3'),
         ("odd.py", "symbol", "f", "use one of: D.f"),
@@ -174,7 +174,7 @@ def test_every_part_that_cannot_be_a_target_is_refused_with_its_place(project, w
     ]
     shop(project, targets=[*({"file": file, option: name} for file, option, name, _ in faults), {"file": "*.toml"}])
     write("project/odd.yaml", "a: &a {p: x}\nb: {<<: *a}\nc: !include x.md\nd: yes\ne: x\n---\ne: z\n")
-    write("project/odd.py", 'A = f"{1}"\nB = open("x").read()\nC = "x"\nC += "y"\nclass D:\n  def f(): "x"\n')
+    write("project/odd.py", 'A = f"{f()}"\nB = open("x").read()\nC = "x"\nC += "y"\nclass D:\n  def f(): "x"\n')
     write("project/bad.json", '{"a": "x",\n}')
     write("project/whole.toml", 'a = "x"')
 

@@ -14,6 +14,7 @@ CLAUDE = {"app": {"type": "claude", "system": "Answer."}, "models": ["claude-hai
         ({"targets": [{"file": "grade.py"}], "eval": GRADED_BY_CODE}, "part of a grader"),
         ({"targets": [{"file": "lenient.py"}], "eval": GRADED_BY_CODE}, "imported by a grader"),
         ({"targets": [{"file": "promt.md"}]}, 'no file matches "promt.md"'),
+        ({"targets": [{"file": "project/prompt.md"}]}, 'so write "../project/prompt.md"'),
         ({"targets": [{"fil": "prompt.md"}]}, 'unknown key "fil"'),
         ({"proposer": {"references": ["."]}}, "the references include cases.jsonl, which is a case file"),
         ({"proposer": {"run": ["no-such-program"]}}, "not a program that can be run"),

@@ -104,6 +104,33 @@ def test_a_model_is_told_of_the_app_mends_its_paste_and_reads_the_cache(project,
     assert (history["fixed"][:3], history["broken"], "diff" in history) == ("12,", "6, such as: 6 apples", False)
 
 
+def test_words_that_match_a_case_that_the_model_never_saw_are_no_paste(project, api):
+    project.set_up(eval=APP, proposer=PROPOSER, split={"train": 32, "test": 8}, rounds=3)
+    project.write("project/prompt.md", "apples boats\n")
+    written = []
+
+    def reply(body):
+        text, is_patch = last_user_text(body), "Write one patch" in system_text(body)
+        if "<passages>" in text:
+            return {"passages": []}
+        if not is_patch:
+            return {"cases": []} if "<failing_cases>" in text else follows_the_prompt(body)
+        passing = [case["input"] for case in toy_cases() if case["id"] in project.split()["train"]]
+        passing = [each for each in passing if each.startswith(("apples", "boats")) and each not in written]
+        # Round 1 matches an unseen case, round 2 pastes one that it sees, and round 3 only adds a rule.
+        matching = [each for each in passing if (each in text) == bool(written)]
+        written.append(matching[0])
+        return patch([f"clocks\n{matching[0]}", f"drums\n{matching[0]}", "drums"][len(written) - 1], "[end of file]")
+
+    api.reply = reply
+
+    first, second, third = project.climb()["rounds"]
+
+    assert (first["decision"], second["decision"], third["decision"]) == ("kept", "rejected", "kept")
+    assert written[1] in second["reason"] and written[0] not in second["reason"]
+    assert sum("<passages>" in last_user_text(body) for body in api.requests) == 1
+
+
 def test_a_cut_off_or_unusable_reply_is_never_a_candidate(project, api):
     project.set_up(eval=APP, proposer=PROPOSER, split=SMALL, rounds=2)
     whole = json.dumps(patch("apples boats clocks drums"))

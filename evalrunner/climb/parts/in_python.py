@@ -1,4 +1,7 @@
-"""The string constants and docstrings of a Python file. The file is parsed, and never run."""
+"""The strings and docstrings of a Python file. The file is parsed, and never run.
+
+The text of an f-string is a format string: its placeholders stand in braces, and other braces are written twice.
+"""
 
 import ast
 import io
@@ -6,10 +9,11 @@ import re
 import textwrap
 import tokenize
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from evalrunner.climb.parts.placeholders import FIELD, format_fields
 from evalrunner.climb.parts.spots import (
     UNSAFE,
     Spot,
@@ -20,7 +24,9 @@ from evalrunner.climb.parts.spots import (
     on_one_line,
 )
 
-_TOKEN = re.compile(r"""#[^\r\n]*|(?P<prefix>[rRuU]?)(?P<quotes>"{3}|'{3}|["'])(?:\\.|[^\\])*?(?P=quotes)""", re.DOTALL)
+_TOKEN = re.compile(
+    r"""#[^\r\n]*|(?P<prefix>[rRuUfF]{0,2})(?P<quotes>"{3}|'{3}|["'])(?:\\.|[^\\])*?(?P=quotes)""", re.DOTALL
+)
 _TEXT_METHODS = ("strip", "lstrip", "rstrip", "format")
 _TEXT_FUNCTIONS = ("dedent", "cleandoc")
 _NARROWEST = 60
@@ -32,36 +38,61 @@ def _parsed(source: str) -> ast.Module:
         return ast.parse(source)
 
 
-def _value_of(literal: str) -> str:
+def _as_format_string(node: ast.expr) -> str:
+    match node:
+        case ast.JoinedStr(values=values):
+            return "".join(map(_as_format_string, values))
+        case ast.FormattedValue(value=value, conversion=conversion, format_spec=spec):
+            ending = (f"!{chr(conversion)}" if conversion > 0 else "") + (f":{_as_format_string(spec)}" if spec else "")
+            return "{" + ast.unparse(value) + ending + "}"
+    return str(ast.literal_eval(node)).replace("{", "{{").replace("}", "}}")
+
+
+def _value_of(literal: str, *, in_f_string: bool) -> str:
     with warnings.catch_warnings(action="ignore"):
-        return str(ast.literal_eval(literal))
+        node = ast.parse(literal, mode="eval").body
+    return _as_format_string(node) if in_f_string else str(ast.literal_eval(node))
+
+
+def _f_prefix(pieces: list[re.Match[str]]) -> str:
+    return "f" * any("f" in piece["prefix"].lower() for piece in pieces)
 
 
 def _literals(old: re.Match[str], text: str, *, is_docstring: bool = False) -> Iterator[str]:
     """One literal, as much like the old one as the text allows."""
-    quotes, is_raw = old["quotes"], old["prefix"] in ("r", "R") and not UNSAFE.search(text)
+    quotes, is_raw = old["quotes"], "r" in old["prefix"].lower() and not UNSAFE.search(text)
+    prefix = _f_prefix([old])
     if is_raw and quotes not in text:
         yield f"{old['prefix']}{quotes}{text}{quotes}"
     if len(quotes) == 3 or "\n" in text.rstrip("\n") or is_docstring:
-        has_own_line = re.match(r"\\\r?\n", old[0][3:]) or (len(quotes) == 1 and not is_docstring)
-        yield quotes[0] * 3 + "\\\n" * bool(has_own_line) + inside_triple_quotes(text, quotes[0]) + quotes[0] * 3
-    yield on_one_line(text, quotes[0])
+        has_own_line = re.match(r"\\\r?\n", old[0][len(prefix) + 3 :]) or (len(quotes) == 1 and not is_docstring)
+        opening = prefix + quotes[0] * 3 + "\\\n" * bool(has_own_line)
+        yield opening + inside_triple_quotes(text, quotes[0]) + quotes[0] * 3
+    yield prefix + on_one_line(text, quotes[0])
 
 
 def _joined(old: str, pieces: list[re.Match[str]], indent: str, text: str) -> Iterator[str]:
     """Literals side by side. Those at either end that still fit stay as they are, and every comment stays."""
     width, quote = max(_NARROWEST, *(len(piece[0]) for piece in pieces)), pieces[0]["quotes"][0]
-    while len(pieces) > 1 and text.startswith(value := _value_of(pieces[0][0])):
+    prefix = _f_prefix(pieces)
+    value_of = partial(_value_of, in_f_string=bool(prefix))
+    while len(pieces) > 1 and text.startswith(value := value_of(pieces[0][0])):
         pieces, text = pieces[1:], text.removeprefix(value)
-    while len(pieces) > 1 and text.endswith(value := _value_of(pieces[-1][0])):
+    while len(pieces) > 1 and text.endswith(value := value_of(pieces[-1][0])):
         pieces, text = pieces[:-1], text.removesuffix(value)
     start, end = pieces[0].start(), pieces[-1].end()
     comments = [token[0] for token in _TOKEN.finditer(old, start, end) if not token["quotes"]]
     wrapper = textwrap.TextWrapper(
-        width, expand_tabs=False, replace_whitespace=False, drop_whitespace=False, break_on_hyphens=False
+        width,
+        expand_tabs=False,
+        replace_whitespace=False,
+        drop_whitespace=False,
+        break_on_hyphens=False,
+        break_long_words=not prefix,  # which could cut a placeholder
     )
     chunks = [chunk for line in text.splitlines(keepends=True) for chunk in wrapper.wrap(line)] or [""]
-    new = old[:start] + f"\n{indent}".join([*comments, *(on_one_line(chunk, quote) for chunk in chunks)]) + old[end:]
+    literals = [prefix + on_one_line(chunk, quote) for chunk in chunks]
+    new = old[:start] + f"\n{indent}".join([*comments, *literals]) + old[end:]
     yield new
     yield f"({new})"
 
@@ -82,6 +113,11 @@ class _Layout:
         else:
             found = _literals(pieces[0], text, is_docstring=is_docstring)
         return (spelling.replace("\n", self.line_end) for spelling in found)
+
+    def f_string_spellings(self, fields: set[str], text: str) -> Iterable[str]:
+        """A new placeholder would be new code, so there is no way to write one."""
+        now = format_fields(text)
+        return self.spellings(text) if now is not None and fields.issuperset(now) else ()
 
     def without_margin(self, docstring: str) -> str:
         """A docstring's indentation belongs to the code, and so does a line end after its opening quotes."""
@@ -126,10 +162,17 @@ class _Reader:
         if isinstance(node, ast.Constant):
             return Spot(steps, self.start(node))
         if isinstance(node, ast.JoinedStr):
-            fix = "make it a plain string, and fill it in with .format() where it is used"
-            return Spot(steps, self.start(node), cause="is an f-string, which holds code", fix=fix)
+            return self.f_string(steps, node)
         fix = "give the text a constant of its own, and name that"
         return Spot(steps, self.start(node), cause="is computed, and not a plain string", fix=fix)
+
+    def f_string(self, steps: Steps, node: ast.JoinedStr) -> Spot:
+        fields = {_as_format_string(value) for value in node.values if isinstance(value, ast.FormattedValue)}
+        if code := sorted(field for field in fields if not FIELD.fullmatch(field)):
+            fix = "give that value a name on a line of its own, and put the name in the braces"
+            return Spot(steps, self.start(node), cause=f"is an f-string with the code {code[0]} in it", fix=fix)
+        start, end, layout = self.located(node)
+        return Spot(steps, start, end, _as_format_string(node), partial(layout.f_string_spellings, fields))
 
     def docstring(self, steps: Steps, body: list[ast.stmt], owner: int) -> Spot:
         match body:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from string import Formatter
 
-_FIELD = re.compile(r"(?<![{$])\{(?:[^\W\d]\w*|\d*)(?:\.\w+|\[\w+\])*(?:![rsa])?(?::[^{}\s]*)?\}(?!\})")
+FIELD = re.compile(r"(?<![{$])\{(?:[^\W\d]\w*|\d*)(?:\.\w+|\[\w+\])*(?:![rsa])?(?::[^{}\s]*)?\}(?!\})")
 _PERCENT = re.compile(r"%%|%(?:\(\w+\))?[-+#0]*\d*(?:\.\d+)?[sdrf]")
 _OTHERS = (
     re.compile(r"\{\{-?\s*[^\W\d][^{}]*\}\}|\{%.*?%\}", re.DOTALL),  # Jinja and Mustache
@@ -13,7 +13,7 @@ _OTHERS = (
 _DOCTEST = re.compile(r"(?m)^\s*(?:>>>|\.\.\.) .*")
 
 
-def _format_fields(text: str) -> list[str] | None:
+def format_fields(text: str) -> list[str] | None:
     """As str.format reads them, or None if it cannot."""
     try:
         parsed = list(Formatter().parse(text))
@@ -40,12 +40,12 @@ def _difference(old: list[str], new: list[str]) -> str | None:
 
 def placeholder_fault(old: str, new: str) -> str | None:
     """Only the kinds of placeholder that `old` has count. In any other text, braces and signs are just text."""
-    fields = _format_fields(old)
-    if fields and _FIELD.search(old) and all(map(_FIELD.fullmatch, fields)):
-        now = _format_fields(new)
+    fields = format_fields(old)
+    if fields and FIELD.search(old) and all(map(FIELD.fullmatch, fields)):
+        now = format_fields(new)
         fault = "has a brace with no partner" if now is None else _difference(fields, now)
         return fault and f"{fault}; it is a format string, so keep its placeholders and write other braces twice"
-    kinds: list[Callable[[str], list[str]]] = [_FIELD.findall, *(pattern.findall for pattern in _OTHERS)]
+    kinds: list[Callable[[str], list[str]]] = [FIELD.findall, *(pattern.findall for pattern in _OTHERS)]
     kinds += [_percent_signs] if "%" not in _PERCENT.sub("", old) else []
     faults = (_difference(find(old), find(new)) for find in kinds if set(find(old)) - {"{}"})
     return next(filter(None, faults), None)

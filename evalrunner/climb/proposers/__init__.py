@@ -21,7 +21,8 @@ from evalrunner.records import Json, Trial, as_text, key_of
 from evalrunner.store import StoredRun, open_run, read_trials
 
 ProposerTask = Literal["propose", "triage"]
-FindFlaw = Callable[[dict[str, str]], Flaw | None]  # why these versions of the targets would be rejected
+# Why these versions of the targets would be rejected, from a proposer that was shown the train cases with these ids.
+FindFlaw = Callable[[dict[str, str], list[str]], Flaw | None]
 MOST_BROKEN = 3
 MOST_STEPS = 20  # in the trace
 LONGEST_LABEL = 80  # characters
@@ -51,6 +52,7 @@ class Answer:
     files: dict[str, str] = field(default_factory=dict)  # every target, patched, and whatever else was written
     text: str = ""  # the reason for the patch
     findings: list[CaseCause] = field(default_factory=list)
+    shown: list[str] | None = None  # the ids of the train cases in its request. None: it could read all
     error: str | None = None
     broken: bool = False  # the proposer could not do its work at all, which is more than an unusable reply
 
@@ -190,7 +192,13 @@ def _broken(plan: Plan, run: StoredRun, before: Mapping[str, Trial]) -> list[Jso
     cases = plan.cases(list(worse)[:MOST_BROKEN])
     outputs = {each.case_id: each.output for each in run.transcripts(key_of(worse[case.id]) for case in cases)}
     return [
-        {"input": case.input, "expected": case.expected, "output": outputs.get(case.id), "error": worse[case.id].error}
+        {
+            "case_id": case.id,
+            "input": case.input,
+            "expected": case.expected,
+            "output": outputs.get(case.id),
+            "error": worse[case.id].error,
+        }
         for case in cases
     ]
 

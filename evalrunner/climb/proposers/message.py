@@ -65,9 +65,11 @@ def _targets(files: Mapping[str, str]) -> str:
     return "\n\n".join(tagged("target", text, path=name) for name, text in files.items())
 
 
-def to_propose(briefing: Briefing, files: Mapping[str, str], tokens: int) -> str:
+def to_propose(briefing: Briefing, files: Mapping[str, str], tokens: int) -> tuple[str, list[str]]:
+    """The message, and the ids of the cases that it quotes."""
     cases, failures = _Cases(briefing, tokens), failing(briefing)
     shown = cases.fitting(_varied(failures, briefing.round), "failures")
+    passes = cases.passing(max(FEWEST_PASSES, 0 if briefing.history else len(shown) // 2))
     of_rounds = f" of at most {briefing.rounds}" if briefing.rounds else ""
     setting = f" The app runs with {json_line(_filled(briefing.setting))}." if _filled(briefing.setting) else ""
     has_doubts = any("doubt" in cases.texts[row["case_id"]] for row in shown)
@@ -75,14 +77,15 @@ def to_propose(briefing: Briefing, files: Mapping[str, str], tokens: int) -> str
         _targets(files),
         _sent_system_prompt(briefing, files, _room(tokens, "app")),
         _history(briefing, _room(tokens, "history")),
-        *cases.common_and_passing(max(FEWEST_PASSES, 0 if briefing.history else len(shown) // 2)),
+        *cases.common_and_passing(passes),
         tagged("failing_cases", "\n".join(cases.by_confusion(shown) if cases.are_labels else cases.by_kind(shown))),
         _DOUBT * has_doubts,
         _NOT_KEPT * any(entry["decision"] != "kept" for entry in briefing.history),
         f"This is round {briefing.round}{of_rounds}.{setting} {len(failures)} of {len(briefing.train)} train cases "
         f"fail, and {'all' if len(shown) == len(failures) else len(shown)} of those are shown.",
     ]
-    return "\n\n".join(filter(None, sections))
+    quoted = {row["case_id"] for row in (*shown, *passes)} | _quoted_in_history(briefing)
+    return "\n\n".join(filter(None, sections)), sorted(quoted)
 
 
 def to_mend(files: Mapping[str, str], flaw: Flaw) -> str:
@@ -107,7 +110,7 @@ def to_triage(briefing: Briefing, files: Mapping[str, str], tokens: int) -> Iter
     """The failures, in lots that each fit, with their messages. The check before round one is a single small lot."""
     cases, left = _Cases(briefing, tokens), _varied(failing(briefing), briefing.round)
     before = [_targets(files), _sent_system_prompt(briefing, files, _room(tokens, "app"))]
-    before += cases.common_and_passing(0)
+    before += cases.common_and_passing([])
     while rows := cases.fitting(left[: MOST_CHECKED if briefing.is_check else MOST_SORTED], "failures"):
         lines = (json_line({"case_id": row["case_id"]} | cases.texts[row["case_id"]]) for row in rows)
         yield rows, "\n\n".join(filter(None, [*before, tagged("failing_cases", "\n".join(lines))]))
@@ -200,11 +203,13 @@ class _Cases:
                 return rows[: max(n, 1)]
         return rows
 
-    def common_and_passing(self, most: int) -> Iterator[str]:
+    def passing(self, most: int) -> list[Json]:
+        return self.fitting(_varied(self._passes, self._briefing.round)[:most], "passes")
+
+    def common_and_passing(self, rows: list[Json]) -> Iterator[str]:
         texts = {"vars": as_text(self._vars or None), "input starts with": self._start}
         if common := _filled(shared_out(texts, _room(self._tokens, "app"))):
             yield tagged("in_every_case", json_line(common))
-        rows = self.fitting(_varied(self._passes, self._briefing.round)[:most], "passes")
         if self.are_labels:
             groups = sorted(_grouped(rows, _label), key=lambda group: _label(group[0]))
             lines = [f"{json_line(_label(each[0]))}: {', '.join(map(self._beside_labels, each))}" for each in groups]
@@ -255,18 +260,30 @@ def _history(briefing: Briefing, room: int) -> str:
             shown["train cases run"] = entry["cases_run"]
             shown |= {side: _changed_cases(entry[side], rows) for side in ("fixed", "broken")}
         if broke := entry.get("broke"):
-            texts = {str(n): as_text(_filled(case)) for n, case in enumerate(broke)}
+            texts = {str(n): as_text(_filled(_without(case, ["case_id"]))) for n, case in enumerate(broke)}
             shown["some that it broke"] = list(shared_out(texts, _LONGEST_DIFF).values())
         lines.append(json_line(shown))
     return tagged("history", "\n".join(lines)) if lines else ""
 
 
+def _quoted_in_history(briefing: Briefing) -> set[str]:
+    rows, quoted = {row["case_id"]: row for row in briefing.train}, set()
+    for entry in briefing.history:
+        examples = [row for side in ("fixed", "broken") for row in _examples(entry.get(side, []), rows)]
+        quoted |= {case["case_id"] for case in (*examples, *entry.get("broke", ()))}
+    return quoted
+
+
+def _examples(ids: list[str], rows: Mapping[str, Json]) -> list[Json]:
+    """None where labels can stand for the cases."""
+    known = [rows[case_id] for case_id in ids if case_id in rows]
+    return [] if all("labels" in row for row in known) else known[:_EXAMPLES]
+
+
 def _changed_cases(ids: list[str], rows: Mapping[str, Json]) -> str:
     """How many, and the commonest of their labels, or else a few of their inputs."""
-    known = [rows[case_id] for case_id in ids if case_id in rows]
-    if all("labels" in row for row in known):
-        some = [f"{n} {label}" for label, n in Counter(map(_label, known)).most_common(_EXAMPLES)]
-    else:
-        some = [as_text(row["input"] or row["vars"]) for row in known[:_EXAMPLES]]
+    if not (some := [as_text(row["input"] or row["vars"]) for row in _examples(ids, rows)]):
+        labels = Counter(_label(rows[case_id]) for case_id in ids if case_id in rows)
+        some = [f"{n} {label}" for label, n in labels.most_common(_EXAMPLES)]
     some = [shared_out({"": text}, _LONGEST_EXAMPLE)[""] for text in some]
     return str(len(ids)) + (f", such as: {' | '.join(some)}" if some else "")

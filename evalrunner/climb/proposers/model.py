@@ -41,8 +41,9 @@ answer, even where you would assume otherwise, and use your knowledge of the dom
 inputs take, also where few fail now. Do not invent policy or facts. Check what each change could take from cases \
 that pass.
 
-A patch that has a whole train input or answer, or eight of its words in a row, is rejected. Label names, keywords and \
-examples in your own words are fine. Never tell the app about the eval or its graders.
+A patch that has the whole input or answer of a case that you are shown, or eight of its words in a row, is \
+rejected. Label names, keywords and examples in your own words are fine. Never tell the app about the eval or its \
+graders.
 
 Give the root cause and your change, in a sentence or two each, and edits to the targets, which apply in order. An \
 edit replaces `old`, which must occur exactly once in its file, with `new`. An empty `old` makes `new` the whole file, \
@@ -121,14 +122,14 @@ class ModelProposer:
     ) -> Answer:
         if briefing.task == "triage":
             return await self._triage(briefing, files, caller)
-        material = message.to_propose(briefing, _shown(files), self._spec["context_tokens"])
+        material, shown = message.to_propose(briefing, _shown(files), self._spec["context_tokens"])
         try:
             answer = await self._ask(briefing, material, caller, partial(_patched, files))
         except CallFailed as failure:
-            return _failed(failure)
+            return replace(_failed(failure), shown=shown)
         # One quoted line must not cost a whole round. If it cannot be mended, the guards reject the patch.
         for _ in range(MOST_MENDS):
-            if not (found := flaw and flaw(answer.files)):
+            if not (found := flaw and flaw(answer.files, shown)):
                 break
             try:
                 mended = await self._mend(briefing, answer.files, found, caller)
@@ -137,7 +138,7 @@ class ModelProposer:
             if mended == answer.files:
                 break
             answer = replace(answer, files=mended)
-        return answer
+        return replace(answer, shown=shown)
 
     async def _mend(self, briefing: Briefing, files: dict[str, str], flaw: Flaw, caller: Caller) -> dict[str, str]:
         """A paste needs only its own lines. Any other flaw needs the whole targets."""
