@@ -78,7 +78,7 @@ def why_not_believed(candidate: Candidate, results: Results, start: Candidate, b
 def doubt_of_verdict(rules: Rules, best: Candidate, after: Results, before: Results, first: Results) -> str | None:
     """`after` and `before` are the verdict's trials. `first` is the baseline as it ran before the rounds."""
     if gains_on_silent_cases(after, before):
-        return "it did better on cases where only the baseline made no model call, so those answers may be old ones"
+        return "only the baseline made no model call on some cases, so its answers may be old ones from a cache"
     if doubt := why_not_believed(best, after, rules.start, before):
         return doubt
     # A cache that the rounds filled answers both sides of the verdict for nothing, which hides a real saving.
