@@ -124,7 +124,7 @@ def padded_moments(values: Sequence[float], low: float, high: float, weight: flo
 
 
 def rough_t_quantile(probability: float, freedom: int) -> float:
-    """The first term of its expansion around the normal. It spares a plain run the import of scipy."""
+    """The first term of its expansion around the normal. With it, a plain run need not import scipy."""
     z = NormalDist().inv_cdf(probability)
     return z + (z**3 + z) / (4 * freedom)
 

@@ -23,8 +23,8 @@ _FEWEST_OF_EACH = 5  # cases labelled pass, and cases labelled fail
 _NOTES = {
     "model_labelled": "model-labelled: agreeing with another model is not agreeing with a person",
     "revised": "counted as first given. A change after the grader's verdict was shown does not count",
-    "undone": "undone after a disagreement was shown, which counts against trust but not in the agreement",
-    "unscored": "on answers with no grade, which count against trust but not in the agreement",
+    "undone": "undone after a disagreement was shown. That can prevent a verdict of trust",
+    "unscored": "on answers with no grade. That can prevent a verdict of trust",
     "crashed": "on trials in which the app crashed, so there is no answer to label",
     "strays": "for trials that this run does not have",
     "uncovered": "on cases that this grader does not cover",
@@ -117,7 +117,7 @@ def _label_that_counts(earlier: AnswerLabel | None, label: AnswerLabel) -> Answe
         return label.after(earlier)
     if earlier and earlier.passed != label.passed:
         cause = f'this label of "{label.case_id}" contradicts the one at {earlier.place}'
-        raise InputError(Problem(label.place, cause, "keep one, or say in a `repeat` column which answer each is on"))
+        raise InputError(Problem(label.place, cause, "keep one, or say in a `repeat` column which answer each is for"))
     return label
 
 
@@ -193,7 +193,7 @@ def _too_few(sample: Sample, variants: Sequence[str]) -> str:
     passes, fails = (sample.cases_labelled(variants, passed) for passed in (True, False))
     advice = "Add cases, and label them" if sample.is_whole(variants) else "Label more answers"
     return (
-        f"No corrected score: it takes {FEWEST_OF_EACH} cases labelled pass and {FEWEST_OF_EACH} labelled fail, "
+        f"No corrected score: it needs {FEWEST_OF_EACH} cases labelled pass and {FEWEST_OF_EACH} labelled fail, "
         f"and there are {passes:,} and {fails:,}. {advice}."
     )
 
@@ -206,10 +206,10 @@ def _corrections(run: StoredRun, sample: Sample, variants: Sequence[str], labels
     trials = [trial for name in variants for case in run.cases for trial in run.trials_of(name, case)]
     unscored = sum(trial is None or trial.score is None for trial in trials)
     notes = {
-        "The labels are taken to be a random sample of the answers. If they were chosen, such as for looking wrong, "
+        "This assumes that the labels are a random sample of the answers. If you picked ones that looked wrong, "
         "the corrected score is biased.": not (sample.is_whole(variants) or all(label.run for label in labels)),
-        f"The interval is wider for {count(sample.skipped, 'answer')} that the labeller skipped, which could go "
-        "either way. Label them to narrow it.": sample.skipped,
+        f"The interval is wider for {count(sample.skipped, 'answer')} that the labeller skipped, which could pass "
+        "or fail. Label them to narrow it.": sample.skipped,
         f"Like the score, it leaves out {count(unscored, 'unscored trial')}.": unscored,
         "It uses a model's labels, and so shares that model's mistakes.": any(label.by_model for label in labels),
         f"Too few labels for a corrected score of {listed(lacking)}: a variant needs {FEWEST_OF_EACH} cases labelled "
@@ -234,8 +234,8 @@ def _verdict(
         return "do_not_trust", f"do not trust this judge: {found}, which is under {bar}{doubt}"
     for word, passed in (("pass", True), ("fail", False)):
         if (cases := len({check.key[1] for check in checks if check.label.passed == passed})) < _FEWEST_OF_EACH:
-            need = f"only {count(cases, 'case')} labelled {word}, and it takes {_FEWEST_OF_EACH}"
-            return "too_few_labels", f"too few labels: {found}, but with {need} to see how it does on those"
+            need = f"{_FEWEST_OF_EACH} cases must be labelled {word}, and there {'is' if cases == 1 else 'are'} {cases}"
+            return "too_few_labels", f"too few labels: {found}, but {need}"
     if beyond_chance is not None and beyond_chance < _LEAST_KAPPA:
         return "do_not_trust", f"do not trust this judge: {found}, but mostly by chance (kappa {beyond_chance:.2f})"
     if agreement.low < LEAST_AGREEMENT:

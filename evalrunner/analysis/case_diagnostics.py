@@ -87,7 +87,7 @@ def trivial_baseline(cases: Sequence[Case], settings: Settings, best: float | No
             subject = f"Always answering {quoted(answer)}" if answer else "An empty answer"
             against = "" if best is None else f", and the app {share(best)}"
             message = f"{subject} scores {'' if sample is cases else 'about '}{share(score)}{against}."
-            advice = "Doing nothing must not pay. Add cases that need other answers, or a grader that asks for more."
+            advice = "A fixed answer should score badly. Add cases that need other answers, or a stricter grader."
             yield Finding("trivial_baseline", "warning", message, advice, passed)
             return
 
@@ -214,7 +214,7 @@ def repeated_cases(cases: Sequence[Case], view: AppView, *, near: bool) -> Itera
         copies, kind = _near_copies(cases, view), "nearly the same"
     if copies:
         message = f"{_sizes(copies)} have {kind} input and answer, such as {' and '.join(_ids(copies)[:2])}."
-        advice = "Copies weigh double and make the interval too narrow. Keep one of each, and use `repeats` instead."
+        advice = "Duplicates count twice and make the interval too narrow. Keep one of each, and use `repeats` instead."
         yield Finding("duplicate_cases", "warning" if kind == "the same" else "note", message, advice, _ids(copies))
 
 
@@ -392,6 +392,6 @@ def _too_few(cases: int) -> Iterator[Finding]:
         message = f"{count(cases, 'case')} cannot reliably show a change of even {100 * LARGEST_BLIND_SPOT:g} points."
         advice = (
             f"Detecting {100 * USEFUL_CHANGE:g} points takes at least {cases_needed(steady, 1, USEFUL_CHANGE)} cases, "
-            "and repeats cannot stand in for them. A run will say how many this eval needs."
+            "and repeats cannot replace them. A run will say how many this eval needs."
         )
         yield Finding("too_noisy", "warning", message, advice)

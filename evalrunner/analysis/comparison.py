@@ -127,7 +127,7 @@ def verdict(difference: Interval) -> str:
 
 
 def _decide(pairs: Sequence[Pair], confidence: float) -> Json:
-    """A verdict stands only if it holds however the unscored trials would have gone."""
+    """A verdict is given only if it holds however the unscored trials would have gone."""
     seen, unscored = paired_difference(pairs, confidence), sum(x.unscored + y.unscored for x, y in pairs)
     if seen is None:
         return _decision(VERDICTS, "no case was scored on both sides")
@@ -141,7 +141,7 @@ def _decide(pairs: Sequence[Pair], confidence: float) -> Json:
         return _decision(possible, f"{_in_words(seen)}, and {count(unscored, 'unscored trial')} cannot change that")
     extremes = f"anywhere from {points(*worst)} to {points(*best)}"
     reason = f"{points(*seen)} on the scored cases, but with {count(unscored, 'unscored trial')} it could be {extremes}"
-    return _decision(possible, f"{reason}; resume the runs to settle it")
+    return _decision(possible, f"{reason}; resume the runs to decide")
 
 
 def _decision(possible: Sequence[str], reason: str) -> Json:
@@ -210,7 +210,7 @@ def _with_metrics(decision: Json, metrics: Mapping[str, Json]) -> Json:
     doubtful = [name for name, row in deciding.items() if "worse" in row["possible_verdicts"]]
     if not doubtful or "worse" in decision["possible_verdicts"]:
         return decision
-    reason = f"with the unscored trials, {listed(doubtful)} could be worse; resume the runs to settle it"
+    reason = f"with the unscored trials, {listed(doubtful)} could be worse; resume the runs to decide"
     return _decision(VERDICTS[: VERDICTS.index(decision["possible_verdicts"][-1]) + 1], reason)
 
 
@@ -296,7 +296,7 @@ def _notes(a: VariantResults, b: VariantResults, among: int) -> list[str]:
     notes = version_notes(a.run.manifest, b.run.manifest)
     for folder, retried in {side.run.folder: side.run.manifest.retried_crashed for side in (a, b)}.items():
         if retried:
-            notes.append(f"{folder.name} ran {count(retried, 'crashed trial')} again, which flatters its score.")
+            notes.append(f"{folder.name} ran {count(retried, 'crashed trial')} again, so its score may be too high.")
     if among > 1:
         notes.append(f"The intervals are widened to allow for {among} comparisons.")
     return notes

@@ -56,12 +56,12 @@ def _chances(sample: Sample) -> dict[str, float]:
 
     A draw of answers reaches a case with many answers sooner than one with few.
     """
-    from scipy.optimize import brentq
-
     answers, labels = Counter(key[1] for key in sample.verdicts), Counter(key[1] for key in sample.labels)
     sizes = Counter(answers.values())
     missed = 0.0  # the chance that the draw has not come to a given answer
     if not sample.is_by_case and len(labels) < len(answers):
+        from scipy.optimize import brentq  # slow to import
+
         missed = brentq(lambda q: sum(n * (1 - q**size) for size, n in sizes.items()) - len(labels), 0, 1)
     return {case: (1 - missed ** answers[case]) * n / answers[case] for case, n in labels.items()}
 
@@ -121,6 +121,6 @@ def corrected_rate(sample: Sample, variants: Collection[str]) -> Interval | None
         errors[key[1]] += share * (rates[sample.verdicts.get(key)] - rate)
     variance, answered = fsum(error**2 for error in errors.values()) + padding, min(1.0, fsum(sizes.values()))
     low, high = _interval(rate, max(variance, 1e-12), len({key[1] for key in labelled}), answered)
-    # What no label speaks for could go either way: a verdict with no label at all, and answers like the skipped ones.
+    # These could pass or fail: answers whose verdict has no label at all, and answers like the skipped ones.
     skipped = answered * sample.skipped / (sample.skipped + len(labelled))
     return Interval(rate, max(0.0, low - unseen[True] - skipped), min(answered, high + unseen[False] + skipped))

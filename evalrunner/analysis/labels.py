@@ -251,7 +251,7 @@ def _refuse_labels_on_several_answers(run: StoredRun, matched: Sequence[tuple[Ke
         if row.error is None and (label := unnumbered.get(key_of(row))):
             answers[label].add(encode(row.output, sort_keys=True))
     if unclear := next((label for label, outputs in answers.items() if len(outputs) > 1), None):
-        cause = f'the repeats of "{unclear.case_id}" have different answers, and this label does not say which it is on'
+        cause = f'the repeats of "{unclear.case_id}" have different answers, and this label does not name one'
         raise InputError(Problem(unclear.place, cause, "add a `repeat` column; repeats count from 0"))
 
 
@@ -266,7 +266,7 @@ def locate_labels(
     matched, strays = [], []
     for label in labels:
         if (own := label.variant or default) is None:
-            cause = f"the run has {len(ids)} variants, and this label does not say whose answer it is on"
+            cause = f"the run has {len(ids)} variants, and this label does not say whose answer it is for"
             fix = f"add a `variant` column, or give calibrate --variant with one of: {', '.join(ids)}"
             raise InputError(Problem(label.place, cause, fix))
         if variant and own != variant and own in ids:

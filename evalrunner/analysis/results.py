@@ -46,11 +46,11 @@ def points(mean: float, low: float, high: float) -> str:
 
 
 def quoted(text: str, limit: int = 80) -> str:
-    line = " ".join(SECRETS.hide(text).split())  # half a secret would get past the store
+    line = " ".join(SECRETS.hide(text).split())  # a secret that is cut in half would not be found later
     return f'"{line[:limit]}…"' if len(line) > limit else f'"{line}"'
 
 
-USEFUL_CHANGE = 0.1  # what advice aims at when nobody has named a change
+USEFUL_CHANGE = 0.1  # the size of change that advice assumes, unless the user names one
 LARGEST_BLIND_SPOT = 0.2  # an eval that can miss a change of this size is too noisy
 # A trial on a new case tells at least as much as a repeat. It counts as this many, since someone must write the case.
 _PRICE_OF_NEW_CASES = 2
@@ -85,8 +85,8 @@ def _remedy(repeats: int, more_cases: int, more_repeats: int | None, by_repeats:
     if more_repeats:
         return f"use {more_cases:,} cases; that is cheaper than the {more_repeats} repeats it would take"
     if repeats > 1:
-        return f"use {more_cases:,} cases; more repeats cannot get there"
-    return f"use {more_cases:,} cases; a run with --repeats 2 would show whether repeats can do it for less"
+        return f"use {more_cases:,} cases; more repeats would not be enough"
+    return f"use {more_cases:,} cases; a run with --repeats 2 would show whether repeats are a cheaper way"
 
 
 T = TypeVar("T")

@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,12 +28,12 @@ from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transc
 from evalrunner.settings import Settings
 from evalrunner.store import SECRETS, Manifest, StoredRun, digest, open_run, read_manifest
 from evalrunner.store.secrets import SecretLost
-
-if TYPE_CHECKING:
-    from evalrunner.graders.pairwise import RunBaseline
 from evalrunner.templates import template_names
 from evalrunner.user_json import json_path
 from evalrunner.wording import count, listed
+
+if TYPE_CHECKING:
+    from evalrunner.graders.pairwise import RunBaseline
 
 
 def case_changes(old: Manifest, case_hashes: Mapping[str, str]) -> Json:
@@ -113,8 +114,8 @@ def _is_same_case(old: Case, new: Case) -> bool:
 
 def sets_same_task(old: Case, new: Case) -> bool:
     """Apart from their columns."""
-    parts = ("input", "expected", "graders", "rubric", "turns", "state", "workspace", "attachments")
-    return all(digest(getattr(old, part)) == digest(getattr(new, part)) for part in parts)
+    task_of = attrgetter("input", "expected", "graders", "rubric", "turns", "state", "workspace", "attachments")
+    return digest(task_of(old)) == digest(task_of(new))
 
 
 def version_notes(a: Manifest, b: Manifest) -> list[str]:
@@ -155,11 +156,7 @@ def require_same_version(a: StoredRun, b: StoredRun) -> None:
 
 
 def _listed(noun: str, changes: Mapping[str, list[str]]) -> list[str]:
-    return [
-        f"{count(len(names), noun)} {change}: {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}"
-        for change, names in changes.items()
-        if names
-    ]
+    return [f"{count(len(names), noun)} {change}: {listed(names, 5)}" for change, names in changes.items() if names]
 
 
 # The grading of an unchanged eval differs in two ways: a release changes the graders' rules, or the user changes
@@ -272,7 +269,7 @@ class _Regrading:
         return shown.symmetric_difference(seen)
 
     def trials(self) -> Iterator[Trial]:
-        cases = {case.id: case for case in self.run.cases}
+        cases = self.run.cases_by_id
         keys = [key for key, trial in self.run.trials.items() if key[0] == self.variant.id and trial.grades]
         for stored in self.run.transcripts(keys):
             row, case, trial = as_stored_today(self.run, stored), cases[stored.case_id], self.run.trials[key_of(stored)]
@@ -297,7 +294,7 @@ class _Regrading:
             return grader.grade_now(case, row, self.form)
         if old.error is None and (cause := self._shown_otherwise(grader, case, row)):
             fix = f"use a regraded copy of it: evalrunner regrade {as_argument(self.run.folder)} --out NEW"
-            cause = f'its scores cannot be set beside new ones, since the grader "{grader.name}" {cause}'
+            cause = f'its scores cannot be compared with new ones, since the grader "{grader.name}" {cause}'
             raise InputError(Problem(str(self.run.folder), cause, fix))
         if isinstance(file := grader.slow, File) and file.reads_content:
             match (row.changes or {}).get(file.path):

@@ -1,4 +1,4 @@
-"""Reading case files, and what can be said of cases without running them."""
+"""Reads case files and traces, and samples and groups cases."""
 
 from evalrunner.cases.attachments import check_attachment
 from evalrunner.cases.files import read_rows

@@ -57,14 +57,14 @@ def over_limits(
         return f"an image is over the API's limit of {max_bytes // 2**20} MB as base64"
     if any(image.side > max_side for image in images):
         among = f" in a request with over {MANY_IMAGES} images" if len(images) > MANY_IMAGES else ""
-        return f"an image is over the API's limit of {max_side:,} pixels a side{among}"
+        return f"an image is over the API's limit of {max_side:,} pixels per side{among}"
     if (pages := sum(item.pages for item in attachments)) > MAX_PAGES:
-        return f"{pages:,} pages and images are over the API's limit of {MAX_PAGES} a request"
+        return f"{pages:,} pages and images are over the API's limit of {MAX_PAGES} per request"
     for name, most in MAX_PAGES_BY_MODEL.items():
         if pages > most and any(name in model for model in models):
-            return f"{pages:,} pages and images are over the limit of {most} a request for {name}"
+            return f"{pages:,} pages and images are over the limit of {most} per request for {name}"
     if sum(item.encoded_bytes for item in attachments) > MAX_REQUEST_BYTES:
-        return f"the attachments are over the API's limit of {MAX_REQUEST_BYTES // MB} MB a request, as base64"
+        return f"the attachments are over the API's limit of {MAX_REQUEST_BYTES // MB} MB per request, as base64"
     return None
 
 
@@ -76,7 +76,7 @@ def _read_image(content: bytes, path: Path) -> tuple[str, int]:
             image = Image.open(io.BytesIO(content), formats=("JPEG", "PNG", "GIF", "WEBP"))
             image.verify()
     except Image.DecompressionBombError as error:
-        cause = f"the image is over the API's limit of {MAX_SIDE:,} pixels a side"
+        cause = f"the image is over the API's limit of {MAX_SIDE:,} pixels per side"
         raise InputError(Problem(str(path), cause, "make it smaller")) from error
     except Exception as error:  # a damaged file can raise anything in a decoder
         cause = "this is not a readable JPEG, PNG, GIF, WebP or PDF file"

@@ -186,7 +186,7 @@ def _rows(path: Path, options: FileOptions, wanted: Collection[str]) -> Iterator
             from evalrunner.cases.parquet import parquet_rows
 
             return parquet_rows(unpacked_bytes(path), str(path))
-    fix = "save it as csv, tsv, xlsx, json, jsonl, yaml or parquet, and end its name so; .gz may follow"
+    fix = "save it as csv, tsv, xlsx, json, jsonl, yaml or parquet, with that file extension; .gz may follow"
     raise InputError(Problem(str(path), f"cases cannot be read from a {quoted(kind or path.suffix)} file", fix))
 
 

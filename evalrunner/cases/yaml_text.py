@@ -25,7 +25,7 @@ _WORDS = {"": None, "~": None} | {
     for spelling in (word, word.title(), word.upper())
 }
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
-_CHARACTERS_PER_VALUE = 200  # long text weighs on the alias limit too
+_CHARACTERS_PER_VALUE = 200  # long text also counts toward the alias limit
 
 
 @dataclass(slots=True)
@@ -159,7 +159,7 @@ class _Builder:
 
     def alias(self, name: str, at: YamlNode, depth: int) -> YamlNode:
         if name not in self.anchors:
-            self.refuse(at, f"no finished anchor &{name} comes before this alias", "if it is text, put it in quotes")
+            self.refuse(at, f"the anchor &{name} is not defined before this alias", "if it is text, put it in quotes")
         target = self.anchors[name]
         self.check_depth(at, depth + target.height)
         self.aliased += target.size

@@ -48,7 +48,7 @@ def shared_out(texts: Mapping[str, str], room: int) -> dict[str, str]:
 
 
 def without_middle(text: str, length: int) -> str:
-    """The middle goes: a transcript starts with the task, and ends with what went wrong."""
+    """Cuts out the middle, since a transcript starts with the task, and ends with what went wrong."""
     text = SECRETS.hide(text)
     return text if len(text) <= length else f"{text[: length // 2]}[...]{text[len(text) - length // 2 :]}"
 
@@ -86,7 +86,7 @@ def _only_restates(grade: Json, texts: Mapping[str, str]) -> bool:
 
 
 def case_texts(row: Json, room: int) -> Json:
-    """What there is to say of a case, in about `room` characters. What goes without saying is left out."""
+    """A case's texts, in about `room` characters. Parts that add nothing are left out."""
     present = (key for key in ("input", "vars", "expected", "output", "error") if row[key] not in (None, {}))
     texts = {key: as_text(row[key]) for key in present}
     grades = [grade for grade in row["grades"] if grade["score"] != 1 or not grade["passed"] or grade.get("metrics")]
@@ -99,7 +99,7 @@ def case_texts(row: Json, room: int) -> Json:
 
 
 def case_lines(rows: list[Json], room: int, figures: tuple[str, ...]) -> Iterator[str]:
-    """A line of JSON each, so that a case's text cannot pass for the message's own."""
+    """A line of JSON each, so that a case's text cannot be mistaken for our instructions."""
     each = min(LONGEST_CASE, max(SHORTEST_CASE, room // max(len(rows), 1)))
     for row in rows:
         yield json_line({key: row[key] for key in ("case_id", *figures)} | case_texts(row, each))

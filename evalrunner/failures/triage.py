@@ -65,13 +65,13 @@ def choose_sorter(
     budget_usd: float | None,
     max_tokens: int | None = None,
 ) -> Sorter:
-    """Raises InputError if it cannot be called. A stored run may be anyone's, so it never decides where a key goes."""
+    """Raises InputError if it cannot be called. A stored run is not trusted to choose the server."""
     settings = run.manifest.settings
     if not model:
         specs = [*(variant.app for variant in run.manifest.variants), *settings.graders]
         if url or any(Endpoint.of(spec) != Endpoint() for spec in specs):
             cause = "--url needs --model" if url else "this run's models are not at Anthropic's own API"
-            raise InputError(Problem("", cause, "say who may read its failures, with --model and perhaps --url"))
+            raise InputError(Problem("", cause, "choose who reads its failures, with --model and perhaps --url"))
         model = _DEFAULT_MODEL
     if budget_usd is not None and not budget_usd > 0:
         raise InputError(Problem("--budget", "it must be above 0"))

@@ -32,7 +32,7 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
         if summary["rounds"]
         else []
     )
-    measures: list[tuple[str, str, Callable[[float], str]]] = [("cost_usd_per_case", "Cost a case", dollars)]
+    measures: list[tuple[str, str, Callable[[float], str]]] = [("cost_usd_per_case", "Cost per case", dollars)]
     measures += [("latency_s", "Mean latency", seconds)] * (summary["objective"].get("minimize") == "latency")
     for key, title, show in measures:
         measured = [step for step in steps if step["train"] is not None and step[key] is not None]
@@ -42,21 +42,21 @@ def climb_charts(summary: Json) -> list[tuple[str, Chart]]:
 
 
 def _by_round(steps: list[Json]) -> Chart:
-    """The lines follow the incumbent. Only a candidate that ran on the test cases can be compared with it."""
+    """The lines follow the best so far. Only a candidate that ran on the test cases can be compared with it."""
     lines: dict[str, list[Point]] = {"train": [], "test": []}
-    incumbent = steps[0]
+    best = steps[0]
     for step in steps:
-        incumbent = step if step["decision"] == "kept" else incumbent
+        best = step if step["decision"] == "kept" else best
         for side, points in lines.items():
-            is_new = step is incumbent and step["round"] > 0
-            point = _point(incumbent, step["round"], side, ringed=is_new and side == "test")
-            if step is not incumbent:
+            is_new = step is best and step["round"] > 0
+            point = _point(best, step["round"], side, ringed=is_new and side == "test")
+            if step is not best:
                 point = replace(point, title=f"After round {step['round']}, still {point.title}", href=_link(step))
             points.append(point)
     losers = [_point(s, s["round"], "test") for s in steps if s["decision"] != "kept" and s["test"] is not None]
     series = [Series("Train", lines["train"]), Series("Test", lines["test"])]
     series += [Series("Test, reverted", losers, joined=False)] * bool(losers)
-    return Chart("Round", series, whole_x=True, ring="Kept" * (incumbent is not steps[0]))
+    return Chart("Round", series, whole_x=True, ring="Kept" * (best is not steps[0]))
 
 
 def _path(steps: list[Json], key: str, title: str, show: Callable[[float], str]) -> Chart:
@@ -122,7 +122,7 @@ def climb_steps(summary: Json, folder: Path) -> list[Step]:
     else:
         steps = [_comparison(summary, folder), *climb("Change the targets or the proposer, and climb again")]
     if summary["verdict"] != "merge" and any(f["cause"] != "real_failure" for f in latest_triage(summary)):
-        steps += climb("If you fix the cases or graders that the triage doubts, go on from here", "--from", folder)
+        steps += climb("If you fix the cases or graders that may be wrong, continue from here", "--from", folder)
     return steps or [_comparison(summary, folder) if summary["best"]["round"] else _baseline_report(summary, folder)]
 
 
@@ -187,4 +187,4 @@ def print_climb(summary: Json) -> None:
     for line in (*summary["caveats"], about_files(summary)):
         print_line(line)
     if suspects := [finding for finding in latest_triage(summary) if finding["cause"] != "real_failure"]:
-        print_line(f"The triage doubts {count(len(suspects), 'train failure')}; the report lists them for you to fix.")
+        print_line(f"{count(len(suspects), 'train failure')} may not be the app's fault. The report lists them.")

@@ -102,7 +102,7 @@ def sides_table(summary: Json) -> tuple[list[str], list[list[str]]]:
     optional: dict[str, tuple[str, Callable[..., str]]] = {
         "Model": ("model", str),
         "Effort": ("effort", str),
-        "Cost a case": ("cost_usd_per_case", dollars),
+        "Cost per case": ("cost_usd_per_case", dollars),
     }
     for title, (key, show) in optional.items():
         if any(side[key] is not None for side in sides.values()):

@@ -79,14 +79,16 @@ def comparison_steps(a: VariantResults, b: VariantResults, comparison: Json) -> 
     if comparison["better_only_by_crashes"]:
         return [Step("Keep the change as a fix for the crashes, and read why they happened", _report(a))]
     if comparison["higher_only_by_not_applying"]:
-        return [Step("No gain is shown. Read why a grader does not apply to the same cases in both runs", _report(b))]
+        return [
+            Step("There is no clear gain. Read why a grader does not apply to the same cases in both runs", _report(b))
+        ]
     if not _can_run_again(b):
         return [Step("Read the After run's own report", _report(b))]
     if comparison["outcome"] == "incomplete":
         return _steps_to_finish(a, b)
     if comparison["verdict"] == "within_noise" and not (comparison["rose"] or comparison["fell"]):
         return [Step("No case got better or worse. After the next change, run the eval again", repeat_command(b.run))]
-    advice = {"worse": "Undo or fix the change", "better": "Keep the change", "within_noise": "No gain is shown"}
+    advice = {"worse": "Undo or fix the change", "better": "Keep the change", "within_noise": "There is no clear gain"}
     fallen = next((row["fell"] for row in wording.worse_metrics(comparison).values()), comparison["fell"])
     if fell := fallen[:MOST_CASES]:
         cases = count(len(fell), "case") + " that fell" + " most" * (len(fell) < len(fallen))

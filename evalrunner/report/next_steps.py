@@ -108,9 +108,9 @@ def run_steps(run: StoredRun, summary: Json) -> list[Step]:
     if run.is_in_a_climb:
         return [Step("This run is part of a climb. Read the verdict on the climb's page, two folders up")]
     if run.eval_file.name == IN_MEMORY.name:
-        return [Step("This eval was given as a dict. Go on from the Python program that ran it")]
+        return [Step("This eval was given as a dict. Continue from the Python program that ran it")]
     if not run.eval_file.is_file():
-        return [Step(f"The eval is not at {run.manifest.eval_file}. Go on from the folder where the run was made")]
+        return [Step(f"The eval is not at {run.manifest.eval_file}. Continue from the folder where the run was made")]
     return list(_steps(run, summary))
 
 

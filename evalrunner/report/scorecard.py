@@ -61,7 +61,7 @@ def scorecard_steps(scored: ScoredFiles, folder: Path) -> list[Step]:
     command += ["--weights", scored.weights_file] if scored.weights_file else []
     if fix := first_fix(scored.whole.to_json()):
         return [Step(f"{fix}. Then run the harness again, and compare its runs", [*command, "--by", "run_id"])]
-    return [Step("To keep it so, add a gate to CI", [*command, "--min-score", str(OK_FROM)])]
+    return [Step("To keep this score, add a gate to CI", [*command, "--min-score", str(OK_FROM)])]
 
 
 def write_scorecard(scored: ScoredFiles, folder: Path, steps: list[Step]) -> Path:

@@ -91,7 +91,7 @@ def _steps(folder: Path, suite: SuiteManifest, rows: list[Row]) -> list[Step]:
     if any(row.summary["stopped"] or row.outcome == "incomplete" for row in rows):
         reuse: list[str | Path] = ["--reuse", folder / suite.reused_from] if suite.reused_from else []
         steps.append(
-            Step("Fix what stopped a run or left trials unscored, and go on", [*again, *reuse, "--out", folder])
+            Step("Fix what stopped a run or left trials unscored, and resume", [*again, *reuse, "--out", folder])
         )
     if failed := next((row.summary for row in rows if row.outcome == "failed"), None):
         show: list[str | Path] = ["evalrunner", "show", folder / failed["folder"], "--failing"]

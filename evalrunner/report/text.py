@@ -131,7 +131,7 @@ def has_rtl(text: str) -> bool:
 
 
 def isolated(value: str) -> str:
-    """HTML for a name or a value that stands among other words."""
+    """HTML for a name or a value inside a sentence."""
     return f"<bdi>{html(value)}</bdi>" if has_rtl(value) else html(value)
 
 

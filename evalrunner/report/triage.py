@@ -48,8 +48,10 @@ def _sample(size: int, failures: int) -> str:
 
 
 def _held_out(found: Json) -> list[str]:
-    left_out = f"Left out: {count(found['held_out'], 'failure')} on cases that are kept back for a climb's verdict."
-    return [f"{left_out} --show-held-out includes them, and uses them up."] if found["held_out"] else []
+    left_out = f"Left out: {count(found['held_out'], 'failure')} on cases that are held out for a climb's verdict."
+    return (
+        [f"{left_out} --show-held-out includes them, but then no climb can hold them out."] if found["held_out"] else []
+    )
 
 
 def plan_text(plan: Json) -> str:

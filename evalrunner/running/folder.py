@@ -52,7 +52,7 @@ def runs_of(name: str) -> dict[str, Path]:
 
 
 def last_run(evaluation: Eval) -> StoredRun | None:
-    """The one to go by in an estimate: the last that has results, whatever its folder is called."""
+    """The run to base an estimate on: the last that has results, whatever its folder is called."""
     with_results = [folder for folder in runs_of(evaluation.name).values() if (folder / RESULTS).exists()]
     with suppress(InputError):
         if with_results:
@@ -115,7 +115,7 @@ def _has_lines(path: Path, lines: Iterator[bytes]) -> bool:
 
 
 def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: bool) -> Manifest:
-    """Start the run in `folder`, or take up the one that is there. Returns the manifest as written."""
+    """Start the run in `folder`, or resume the one that is there. Returns the manifest as written."""
     if not (folder / MANIFEST).exists():
         write_json(folder / MANIFEST, manifest)  # first, since it is what marks the folder as a run
         write_file(folder / CASES, _case_lines(evaluation))
@@ -156,7 +156,7 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, evaluation: Eval, allow
         f"the choice of cases (was {old.selection or 'all'})": stored_ids and stored_ids != {case.id for case in cases},
     }
     of_app = app_changes(old.app_hashes, new.app_hashes, evaluation.folder, is_older=is_older(old.settings))
-    afresh = f"start a new run with --reuse {as_argument(folder)}, which buys only the answers that it lacks"
+    afresh = f"start a new run with --reuse {as_argument(folder)}, which pays only for the missing answers"
     if not is_same_eval(old, new):
         raise _refusal(folder, "the eval", of_eval, afresh)
     if changes := [what for what, differs in of_plan.items() if differs]:

@@ -1,4 +1,4 @@
-"""Finds credentials by their form, or by the name that stands before them. Ordinary words are never taken for one."""
+"""Finds credentials by their form, or by the name in front of them. Ordinary words are never taken for one."""
 
 import re
 import string

@@ -68,7 +68,7 @@ class Manifest:
     reused_from: str | None = None  # from the run's folder, like the next
     regraded_from: str | None = None
     reviewed: int | None = None  # how many of its cases a person had approved; None if that is unknown
-    retried_crashed: int = 0  # crashed trials that --retry-crashed ran again, which flatters the score
+    retried_crashed: int = 0  # crashed trials that --retry-crashed ran again, which may raise the score
     cases_in_app_files: dict[str, list[str]] = field(default_factory=dict)  # ids, by the file that has their input
     against: Against | None = None
     stopped: str | None = None  # why the last attempt ended early
@@ -206,7 +206,7 @@ def _compact(row: Case | Trial, lists: Iterable[str], repeated: Iterable[str] = 
 
 
 def read_trials(folder: Path) -> dict[Key, Trial]:
-    """The last result of each trial, in the order in which they first ended. Equal grades are held only once."""
+    """The last result of each trial, in the order in which they first ended. Equal grades share their memory."""
     trials, grades_in = {}, lru_cache(_SHARED_VALUES)(msgspec.json.Decoder(Sequence[Grade]).decode)
     for _, trial in read_lines(folder / RESULTS, Trial):
         trial.case_id, trial.grades = intern(trial.case_id), grades_in(msgspec.json.encode(trial.grades))
@@ -239,7 +239,7 @@ def open_run(folder: Path, beside: StoredRun | None = None) -> StoredRun:
 
 
 def _mismatch(manifest: Manifest, cases: list[Case], trials: Iterable[Key]) -> str | None:
-    """A case or a variant that is lost would take its failures with it, unseen."""
+    """If a case or a variant were missing, its failures would silently vanish from the score."""
     ids, variants = {case.id for case in cases}, {variant.id for variant in manifest.variants}
     if not cases or len(ids) < len(cases):
         return f"{CASES} has a case twice" if cases else f"{CASES} is missing or empty"

@@ -88,7 +88,7 @@ class Secrets:
                     self._add(name, part, is_certain=False)
 
     def _add_parts(self, variables: Mapping[str, str]) -> None:
-        """An error may quote only the password of a connection string. These come last: stored markers are numbered."""
+        """An error may quote only the password of a connection string. Added last, since markers are numbered."""
         for name, value in variables.items():
             parts = [value[start:end] for start, end in find_keys(value)]
             if _HOLDS_SECRET.search(name):
@@ -173,7 +173,7 @@ class Secrets:
     def hide_known(self, text: str) -> str:
         if not any(value in text for value in self._markers):
             return text
-        # Markers stand for themselves, so that hiding twice changes nothing.
+        # Markers are left as they are, so that hiding twice changes nothing.
         return _swap(text, {marker: marker for marker in self._markers.values()} | self._markers)
 
     def reveal_in(self, data: Any, source: Any = None) -> Any:

@@ -39,7 +39,7 @@ def test_a_lenient_judges_score_is_corrected_on_the_runs_page_until_the_run_chan
     (low, high), alone = found["corrected"]["ci"], score_interval([1] * 30 + [0] * 20)
     assert (found["corrected"]["score"], found["corrected"]["uncorrected"]) == approx((0.6, 0.8))
     assert low < 0.6 < high < 0.8 and high - low < alone.high - alone.low
-    assert "taken to be a random sample" in found["corrected_notes"][0]
+    assert "labels are a random sample" in found["corrected_notes"][0]
     assert "pass rate is <b>60.0%" in Path("run/index.html").read_text(encoding="utf-8")
     stored("0 " + LENIENT[2:])
     evalrunner("report", "run")
