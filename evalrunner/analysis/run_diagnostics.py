@@ -18,6 +18,7 @@ from evalrunner.analysis.results import (
     span,
 )
 from evalrunner.apps import options_of
+from evalrunner.errors import CUT_SHORT
 from evalrunner.graders.extract import NO_ANSWER
 from evalrunner.llm.models import EFFORTS, facts_of, is_alias, same_model, strength
 from evalrunner.records import Grade, Json, Trial, Variant
@@ -34,6 +35,7 @@ _REMEDIES = {
     "truncated": "Raise max_tokens: thinking counts against it.",
     "grader_errored": "Fix the grader's errors, then resume or regrade; the answers are kept.",
 }
+_IF_STOPPED = "The run stopped while these trials were under way. Resume it to finish them."
 _IF_RECORDED = "A recorded answer stays as it is. Correct those rows, or leave them out with a `rows` filter."
 
 
@@ -51,7 +53,8 @@ def unscored_trials(results: VariantResults) -> Iterator[Finding]:
         message += f" The most common error ({count(times, 'time')}): {quoted(in_one_line(SECRETS.hide(error)), 200)}"
     is_recorded = options_of(results.run.variants_by_id[results.variant].app).is_recording
     remedies = _REMEDIES | dict.fromkeys(("errored", "truncated") if is_recorded else (), _IF_RECORDED)
-    advice = " ".join(dict.fromkeys(remedies[status] for status in statuses))
+    failed = {trial.status for trial in lost if not (trial.error or "").startswith(CUT_SHORT)}
+    advice = " ".join(dict.fromkeys(remedies[status] for status in statuses if status in failed)) or _IF_STOPPED
     severity: Severity = "error" if len(lost) >= 0.1 * results.planned else "warning"
     yield Finding("plumbing", severity, message, advice, [trial.case_id for trial in lost], results.variant)
 

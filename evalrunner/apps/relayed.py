@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from evalrunner.apps.base import Exchange, Task
+from evalrunner.apps.tracing import is_side_call
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.llm import Gateway
 from evalrunner.llm.meter import Report
@@ -27,7 +28,7 @@ async def relayed_turn(
             failure = error
         grace_s = GRACE_S
     finally:
-        elapsed_s, correction_s, end_s = route.clock.elapsed_s, route.clock.correction_s, route.clock.latest_end_s
+        elapsed_s, correction_s, end_s = route.clock.reading(route.returned_at)
         await route.close(grace_s)
         calls = [call.traced for call in route.seen]
         _leave_out_metered(report, route)
@@ -40,7 +41,9 @@ async def relayed_turn(
     is_first = not any(step.replayed for step in route.steps)
     report.is_outage = any(call.is_outage for call in route.lost) or (is_outside and is_first and bool(calls))
     route.raise_failure()
-    if failure and (is_outside or not route.truncation):
+    cut_off = (call for call in route.cut_off if not is_side_call(call, calls, reply.output))
+    truncation = next((call.step.stop_reason for call in cut_off), None)
+    if failure and (is_outside or not truncation):
         raise failure
     if not calls:
         return reply
@@ -54,7 +57,7 @@ async def relayed_turn(
         reply,
         usage=route.usage or reply.usage if is_whole else reply.usage,
         model=route.model or reply.model if is_whole else reply.model,
-        stop_reason=route.truncation or reply.stop_reason,
+        stop_reason=truncation or reply.stop_reason,
         latency_s=max(latency_s + correction_s, end_s - first_s, 0.0),
     )
 

@@ -18,7 +18,7 @@ from evalrunner.cases import json_in, message_text, to_anthropic
 from evalrunner.cases.blocks import CALLS, is_known
 from evalrunner.llm.traced import TracedCall, TracedTurn
 from evalrunner.process import shortened
-from evalrunner.records import Json, Step, as_text
+from evalrunner.records import TRUNCATED, Json, Step, as_text
 from evalrunner.store import SECRETS
 
 _LONGEST_NAME = 60
@@ -48,7 +48,11 @@ class _Node:
 
     @property
     def reply(self) -> Json:
-        return {"role": "assistant", "content": list(self.call.content)}
+        return _reply_of(self.call)
+
+
+def _reply_of(call: TracedCall) -> Json:
+    return {"role": "assistant", "content": list(call.content)}
 
 
 def _blocks(message: Json, *types: str) -> list[Json]:
@@ -173,13 +177,25 @@ def _name(node: _Node) -> str:
     return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME].rsplit(" ", 1)[0] + "…"
 
 
-def _share_of_answer(node: _Node, output: Any) -> float:
+def _share_of_answer(reply: Json, output: Any) -> float:
     """1 if its reply is the app's output, less if the app added to it or took a part of it, and otherwise 0."""
-    said, answer = message_text(node.reply).strip(), as_text(output).strip()
-    given = [json_in(said), *(block.get("input") for block in _blocks(node.reply, "tool_use"))]
+    said, answer = message_text(reply).strip(), as_text(output).strip()
+    given = [json_in(said), *(block.get("input") for block in _blocks(reply, "tool_use"))]
     if answer and (said == answer or json_in(output) in given):
         return 1.0
     return 0.5 if answer and (answer in said or (said in answer and 2 * len(said) > len(answer))) else 0.0
+
+
+def is_side_call(cut_off: TracedCall, calls: Sequence[TracedCall], output: Any) -> bool:
+    """Whether the app got text from this call, as for a title or a summary, and its answer from a whole reply."""
+    reply = _reply_of(cut_off)
+    if cut_off.tools or not (said := message_text(reply).strip()):
+        return False
+    whole = [_reply_of(call) for call in calls if call.step.stop_reason not in TRUNCATED]
+    if not _share_of_answer(reply, output) and any(_share_of_answer(other, output) for other in whole):
+        return True
+    fields = output.values() if isinstance(output, dict) else ()  # as in {"title": ..., "answer": ...}
+    return any(len(text := message_text(other).strip()) > len(said) and text in fields for other in whole)
 
 
 def _main_path(nodes: list[_Node], turn: _Turn) -> list[_Node]:
@@ -188,7 +204,7 @@ def _main_path(nodes: list[_Node], turn: _Turn) -> list[_Node]:
     def rank(node: _Node) -> tuple[object, ...]:
         is_asked = turn.question in node.question
         said = len(message_text(node.reply))
-        return _share_of_answer(node, turn.output), node.rounds, bool(node.call.tools), is_asked, said
+        return _share_of_answer(node.reply, turn.output), node.rounds, bool(node.call.tools), is_asked, said
 
     path: list[_Node] = []
     node = max((node for node in reversed(nodes) if node.call.messages), key=rank, default=None)
@@ -257,7 +273,7 @@ def _conversation(nodes: list[_Node], main: list[_Node]) -> list[Json]:
     messages += [last.reply] if last.call.content else []
     messages += after
     output = last.turn.output
-    if output is not None and (after or _share_of_answer(last, output) < 1 or not message_text(last.reply)):
+    if output is not None and (after or _share_of_answer(last.reply, output) < 1 or not message_text(last.reply)):
         messages.append({"role": "assistant", "content": as_text(output)})
     return messages
 

@@ -167,7 +167,7 @@ class Bill:
             self.usage = _counts(message["usage"])
         else:
             self.add_usage(message["usage"])
-        if self.usage and self.budget.limit is not None:
+        if self.usage and (self.is_relayed or self.budget.limit is not None):
             self.sizes.learn(self.request, self.usage)
 
     def add_usage(self, details: Json) -> None:

@@ -28,6 +28,7 @@ class Relayed(Protocol):
 
     bypassed: int
     has_children: bool
+    returned_at: float | None
 
     @property
     def address(self) -> str: ...
@@ -89,6 +90,7 @@ class Loaded:
             if route:
                 route.bypassed += answer.get("unseen", 0)
                 route.has_children = "has_children" in answer
+                route.returned_at = answer.get("returned_at")
             if answer.get("abandoned") and group is None:
                 self.lost.add(answer["worker"])
             if answer.get("cannot_share") or len(self.lost) >= _LOSSES_TOLERATED:
@@ -148,6 +150,7 @@ class Workers:
             "offered": {name: value for name, value in offered.items() if name in loaded.signature.names},
             "env": dict(env),
             "cwd": cwd and os.path.abspath(cwd),
+            "timeout_s": timeout_s,
             "is_wary": isolate is None,  # nobody has said that its calls can share their data
         }
         shares = not cwd and (loaded.is_async if isolate is None else not isolate)

@@ -144,6 +144,26 @@ class Runner:
         self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
         with suppress(FatalError):  # a full disk may be why
             write_json(self.folder / MANIFEST, self.manifest)
+            self._record_killed_trials()
+
+    def _record_killed_trials(self) -> None:
+        """A trial that was killed has paid calls but no row. If this try did not reach it, a row shows that cost."""
+        run, error = self.stored(), cut_short(KeyboardInterrupt())
+        for account in self.meter.waiting_accounts():
+            if not (key := account.key) or key[1] not in self._cases or self._is_finished(row := self.trials.get(key)):
+                continue
+            shown = (row.cost_usd, row.user_cost_usd, row.judge_cost_usd) if row else ()
+            paid = (account.cost("app"), account.cost("user"), account.cost("judge"))
+            if round(sum(filter(None, paid)) - sum(filter(None, shown)), 9) <= 0:
+                continue
+            stored = stored_transcript(run, key)
+            if stored and (stored.error is None or stored.crashed):  # it was being graded
+                row = graded(stored, row.grades if row else (), cost=account.cost("judge"), error=error)
+            else:
+                unfinished = Transcript(variant=key[0], case_id=key[1], repeat=key[2], request="")
+                row = errored(self._store(unfinished, account, stored, error))
+            self.results.append(row)
+            self.trials[key] = row
 
     def record_against(self, against: Against) -> None:
         self.manifest = replace(self.manifest, against=against)

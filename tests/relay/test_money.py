@@ -1,6 +1,7 @@
 """The budget, sweeps and replay, for an app that calls its models itself."""
 
 import itertools
+import json
 import re
 
 import pytest
@@ -300,3 +301,98 @@ def test_calls_that_an_edit_sends_together_are_replayed_as_parallel(api, write, 
 
     first, second = lines("transcripts", "again")[0]["steps"]
     assert first["replayed"] and second["replayed"] and second["start_s"] < first["start_s"] + first["duration_s"]
+
+
+BACKGROUND = {
+    "a task": "async def answer(text): said = await ask(text); tasks.append(create_task(later(text))); return said",
+    "a thread": """
+def answer(text):
+    said = asyncio.run(ask(text))
+    threading.Thread(target=asyncio.run, args=[later(text)], daemon=True).start()
+    return said
+""",
+}
+
+
+@pytest.mark.parametrize(("way", "isolate"), [("a task", False), ("a task", True), ("a thread", True)])
+def test_calls_that_go_on_after_the_answer_are_the_trials_cost_but_not_its_latency(
+    api, write, write_eval, run, way, isolate
+):
+    later = """
+import threading
+from asyncio import create_task
+client, tasks = httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=0)), []
+async def later(text):
+    await asyncio.sleep(0.05)
+    await ask("remember " + await ask("summarise " + text))
+"""
+    write("app.py", PLAIN + later + BACKGROUND[way])
+    api.script({"summarise": Answer("a summary", delay_s=0.3)})
+    write_eval(cases(2), app=PYTHON | {"isolate": isolate, "swap": HAIKU}, models=[SONNET])
+
+    assert run().exit_code == 0
+
+    assert [body["model"] for body in api.requests] == [SONNET] * 6
+    assert [row["cost_usd"] for row in results()] == [pytest.approx(bill(api) / 2)] * 2
+    for row in lines("transcripts"):
+        _, summary, _ = row["steps"]
+        assert row["latency_s"] < summary["start_s"] + summary["duration_s"]
+
+
+def test_work_that_never_ends_is_waited_for_only_once(api, write, write_eval, run, tmp_path):
+    beats = """
+beats = []
+async def beat():
+    while True:
+        await asyncio.sleep(0.01)
+        beats.append(1)
+async def answer(text):
+    said = await ask(text)
+    open(text, "w").write(str(len(beats)))
+    asyncio.create_task(beat())
+    return said
+"""
+    write("app.py", PLAIN + beats)
+    write_eval(cases(3), app=PYTHON | {"isolate": True}, limits={"concurrency": 1, "timeout_s": 3})
+
+    assert run().exit_code == 0
+
+    _, second, third = sorted(int((tmp_path / text).read_text()) for text in cases(3))
+    assert third - second < second
+
+
+@pytest.mark.parametrize(
+    ("returned", "title", "status"),
+    [
+        ("said", "A long", "graded"),
+        ("{'title': title, 'answer': said}", "A", "graded"),
+        ("said", [], "truncated"),
+        ("{'title': said, 'answer': title}", "A long", "truncated"),
+        ("title", "A long", "truncated"),
+    ],
+)
+def test_a_side_call_may_reach_its_limit_but_the_answer_may_not(api, write, write_eval, run, returned, title, status):
+    calls = "title, said = await asyncio.gather(ask('title', max_tokens=30), ask(text), return_exceptions=True)"
+    write("app.py", f"{PLAIN}async def answer(text): {calls}; return {returned}")
+    api.script({"title": Answer(title, "max_tokens")})
+    write_eval(cases(1), app=PYTHON)
+
+    run()
+
+    assert results()[0]["status"] == status
+
+
+def test_a_resume_that_the_budget_stops_shows_what_killed_trials_cost(api, write, write_eval, run):
+    write("app.py", PLAIN + "async def answer(text): return await ask('then ' + await ask(text))")
+    write_eval(cases(2), app=PYTHON, limits={"concurrency": 1})
+    run()
+    for name, kept in {"results": 1, "transcripts": 1, "calls": 3}.items():  # as if killed between two calls
+        write(f"out/{name}.jsonl", "".join(json.dumps(row) + "\n" for row in lines(name)[:kept]))
+    del api.billed[3:]
+
+    summary = json.loads(run("--budget", "0.0000001", "--json").stdout)
+
+    assert summary["variants"][0]["cost_usd"] == pytest.approx(bill(api))
+    assert "Resume it" in str(summary["diagnostics"])
+    assert run().exit_code == 0
+    assert (len(api.billed), sum(row["cost_usd"] for row in results())) == (4, pytest.approx(bill(api)))

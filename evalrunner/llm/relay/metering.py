@@ -161,4 +161,5 @@ class MeteredCall:
             bill.add_usage(attempt.usage_so_far)
         elif attempt.was_abandoned:
             guess = guess_usage(bill.request)
-            bill.add_usage({"input_tokens": guess.input_tokens, "output_tokens": guess.output_tokens})
+            written = bill.sizes.usual_reply(bill.request) if bill.sizes.replies else guess.output_tokens
+            bill.add_usage({"input_tokens": guess.input_tokens, "output_tokens": min(written, bill.max_tokens)})

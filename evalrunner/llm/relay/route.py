@@ -5,7 +5,8 @@ import math
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, time
+from typing import NamedTuple
 
 from evalrunner.cases.blocks import read_content
 from evalrunner.errors import AppError, FatalError
@@ -14,9 +15,15 @@ from evalrunner.llm.failures import NotFound
 from evalrunner.llm.meter import Caller
 from evalrunner.llm.relay.swap import Swap
 from evalrunner.llm.traced import TracedCall
-from evalrunner.records import TRUNCATED, Json, Step, Usage, usage_of
+from evalrunner.records import Json, Step, Usage, usage_of
 
 GRACE_S = 5.0  # for calls that the app did not wait for, and that are paid for all the same
+
+
+class Reading(NamedTuple):
+    elapsed_s: float
+    correction_s: float  # what to add to a time that was measured over the whole turn
+    end_s: float  # of the last call
 
 
 class Clock:
@@ -29,11 +36,13 @@ class Clock:
         self._start_s = self.latest_end_s = start_s
         self._opened_at = self._ended_at = monotonic()
         self._replayed = 0.0, 0.0, 0.0  # the original start and end of the last such call, and its start here
+        self._earlier: list[tuple[float, float]] = []  # each past `latest_end_s`, with its `_ended_at`
 
     def now(self) -> float:
         return self.latest_end_s + monotonic() - self._ended_at
 
     def ended(self, step: Step) -> None:
+        self._earlier.append((self.latest_end_s, self._ended_at))
         self.latest_end_s, self._ended_at = max(self.latest_end_s, step.start_s + step.duration_s), monotonic()
 
     def replayed(self, step: Step, sent_at: float) -> None:
@@ -47,10 +56,12 @@ class Clock:
     def elapsed_s(self) -> float:
         return monotonic() - self._opened_at
 
-    @property
-    def correction_s(self) -> float:
-        """What to add to a time that was measured over the whole turn."""
-        return self.latest_end_s - self._start_s - (self._ended_at - self._opened_at)
+    def reading(self, returned_at: float | None) -> Reading:
+        """As it was when the app answered, by `time()`. Calls that ended later, in the background, take no time."""
+        at = monotonic() - (time() - returned_at if returned_at else 0.0)
+        states = [*self._earlier, (self.latest_end_s, self._ended_at)]
+        end_s, ended_at = next((state for state in reversed(states) if state[1] <= at), states[0])
+        return Reading(at - self._opened_at, end_s - self._start_s - (ended_at - self._opened_at), end_s)
 
 
 def _said(messages: Sequence[Json]) -> list[list[Json]]:
@@ -98,6 +109,7 @@ class Route:
         self.upstreams: Mapping[str, str] | None = None
         self.env: Mapping[str, str] | None = None
         self.has_children = False  # a Python app has started a process, whose calls are not relayed
+        self.returned_at: float | None = None  # when a function ended, if its background work went on
         self.timeout_s = math.inf  # the shortest that its clients wait for a reply, where they say
         self.waiting, self.busy = Stopwatch(), Stopwatch()
         self.stop: FatalError | None = None  # the app may swallow the refusal, so it is kept here
@@ -158,10 +170,9 @@ class Route:
         return main.traced.step.model if main else None
 
     @property
-    def truncation(self) -> str | None:
-        """The stop reason of a reply that was cut off, and that the app did nothing about."""
-        reasons = (call.traced.step.stop_reason for call in self.seen if call.is_cut_off and self._stands(call))
-        return next((reason for reason in reasons if reason in TRUNCATED), None)
+    def cut_off(self) -> list[TracedCall]:
+        """The calls whose reply was cut off, and that the app did nothing about."""
+        return [call.traced for call in self.seen if call.is_cut_off and self._stands(call)]
 
     @property
     def lost(self) -> list[SeenCall]:

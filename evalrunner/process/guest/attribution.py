@@ -6,8 +6,10 @@ one call starts often goes on to serve others.
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,6 +29,10 @@ class Job:
         self.task: Any = None  # the asyncio task that runs it, in a shared worker
         self.has_branched = False  # into other tasks, or into a pool's threads
         self.must_run_alone = False  # what it did beside other jobs cannot be used
+        self.started: list[Any] = []  # its tasks, futures and threads
+        self.began_at = time.monotonic()
+        self.last_call_at = 0.0  # when it last sent a model call to the relay
+        self.last_call_had_company = False  # other jobs were running then
 
 
 class Abandoned(BaseException):
@@ -54,6 +60,7 @@ def working_on(job: Job) -> Iterator[None]:
 def route_for_call(can_reroute: bool) -> str | None:
     """The address to send a model call to. With None it goes where it was going, and is counted as unseen."""
     job, running = CURRENT.get(), [other for other in list(RUNNING) if other.relay]
+    has_company = len(running) > 1
     if job and job.must_run_alone:
         raise Abandoned
     if job and not job.relay:
@@ -66,15 +73,39 @@ def route_for_call(can_reroute: bool) -> str | None:
         for other in running:
             other.must_run_alone = True
         raise ConnectionError("evalrunner cannot tell which trial made this model call, so each will run alone")
-    if running and not can_reroute:
+    if not running:
+        return None
+    if not can_reroute:
         with _lock:
             running[0].unseen += 1
-    return running[0].relay if running and can_reroute else None
+        return None
+    running[0].last_call_at, running[0].last_call_had_company = time.monotonic(), has_company
+    return running[0].relay
 
 
 def _note_branch() -> None:
     if (job := CURRENT.get()) and job.task:
         job.has_branched = True
+
+
+def _note_started(work: Any) -> Any:
+    if (job := CURRENT.get()) and job.relay and job in RUNNING:
+        job.started.append(work)
+    return work
+
+
+def watch_threads(threading: ModuleType) -> None:
+    """Only the app's own threads are noted. Those of libraries, such as a pool's, usually live on."""
+    start, standard_library = threading.Thread.start, os.path.dirname(os.__file__)
+
+    @wraps(start)
+    def start_and_note(self: Any) -> None:
+        start(self)
+        file = sys._getframe(1).f_code.co_filename
+        if not (file.startswith(standard_library) or "-packages" in file):
+            _note_started(self)
+
+    threading.Thread.start = start_and_note
 
 
 def follow_thread_pools(module: ModuleType) -> None:
@@ -90,7 +121,7 @@ def follow_thread_pools(module: ModuleType) -> None:
     @wraps(submit)
     def submit_with_job(self: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         _note_branch()
-        return submit(self, run_for, CURRENT.get(), function, *args, **kwargs)
+        return _note_started(submit(self, run_for, CURRENT.get(), function, *args, **kwargs))
 
     module.ThreadPoolExecutor.submit = submit_with_job
 
@@ -139,6 +170,6 @@ def watch_asyncio(asyncio: ModuleType) -> None:
     @wraps(create)
     def create_task(*args: Any, **kwargs: Any) -> Any:
         _note_branch()
-        return create(*args, **kwargs)
+        return _note_started(create(*args, **kwargs))
 
     asyncio.BaseEventLoop.create_task = create_task

@@ -22,6 +22,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .attribution import Job, working_on
+from .background import pauses
 from .protocol import Refusal
 
 if TYPE_CHECKING:
@@ -139,16 +140,15 @@ class Functions:
 
     def call(self, request: dict[str, Any], answer: dict[str, Any]) -> None:
         job = Job(request["relay"], request["id"])
-        try:
-            with (
-                self.prepared(request, answer) as (_, call),
-                env_and_cwd(request["env"], request["cwd"]),
-                working_on(job),
-            ):
-                value, answer["seconds"] = _timed(call)
-        finally:
-            answer["unseen"] = job.unseen
-        answer.update(result(value))
+        with env_and_cwd(request["env"], request["cwd"]), working_on(job):
+            try:
+                with self.prepared(request, answer) as (_, call):
+                    value, answer["seconds"] = _timed(call)
+                answer.update(result(value))
+            finally:
+                for seconds in pauses(job, request["timeout_s"], answer):
+                    _sleep(seconds)
+                answer["unseen"] = job.unseen
 
     @contextmanager
     def prepared(
@@ -193,6 +193,14 @@ def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
         value = loop.run_until_complete(value)
         seconds += time.perf_counter() - started
     return value, seconds
+
+
+def _sleep(seconds: float) -> None:
+    """Tasks go on only while their loop runs."""
+    if event_loop.cache_info().currsize:
+        event_loop().run_until_complete(sys.modules["asyncio"].sleep(seconds))
+    else:
+        time.sleep(seconds)
 
 
 @cache

@@ -7,6 +7,9 @@
 Any answer may instead be {"error"}, with a "summary" if the user's function raised, and "outside" if that was
 because something outside the function failed. It may also have "environ": variables that the user's code has set.
 
+A call also has "timeout_s". If the worker waited for work that the function left running, the answer has "returned_at":
+the time at which the function itself ended.
+
 Calls that are "shared" run together, and {"cancel": id} ends one. What such a call prints comes ahead of its answer, as
 {"printed"}. Its answer may say "again" (run it elsewhere), "abandoned" (it may still be running here) and
 "cannot_share" (this function needs workers of its own). Each BEAT_S, the worker sends {"held_by"}: the id of any

@@ -20,7 +20,7 @@ from functools import cache, wraps
 from types import ModuleType
 from typing import Any
 
-from .attribution import CURRENT, follow_thread_pools, route_for_call, watch_asyncio, watch_processes
+from .attribution import CURRENT, follow_thread_pools, route_for_call, watch_asyncio, watch_processes, watch_threads
 
 _WORKER = os.getpid()
 _ALONE = {"x-evalrunner-alone": "1"}  # its trial can send no other call beside this one
@@ -285,6 +285,7 @@ _WRAPPERS: dict[str, Callable[[ModuleType], None]] = {
     "http.client": _watch_http_client,
     "ssl": _watch_tls,
     "concurrent.futures.thread": follow_thread_pools,
+    "threading": watch_threads,
     "asyncio": watch_asyncio,
     "subprocess": watch_processes,
 }

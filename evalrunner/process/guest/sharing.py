@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .attribution import CURRENT, RUNNING, Job, working_on
+from .background import pauses
 from .blocking import Blocking, is_too_long, thread_time
 from .calling import Functions, env_and_cwd, event_loop, result
 from .overwriting import SharedData
@@ -79,14 +80,17 @@ class SharedCalls:
         answer: dict[str, Any] = {"again": True}
         if not (self._cannot_share or self._blocking.is_habit or job.must_run_alone):
             answer, started, blocked_s = {}, time.perf_counter(), self._blocking.seconds
-            with self._channel.reporting(request, answer), working_on(job):
-                try:
-                    await self._call(request, answer)
-                finally:
-                    self._check_data()
-            held_up_s = self._blocking.seconds - blocked_s - job.blocked_s
-            if is_too_long(held_up_s, time.perf_counter() - started):
-                answer["again"] = True
+            with working_on(job):
+                with self._channel.reporting(request, answer):
+                    try:
+                        await self._call(request, answer)
+                    finally:
+                        self._check_data()
+                held_up_s = self._blocking.seconds - blocked_s - job.blocked_s
+                if is_too_long(held_up_s, time.perf_counter() - started):
+                    answer["again"] = True
+                for seconds in pauses(job, request["timeout_s"], answer):
+                    await asyncio.sleep(seconds)
             answer["unseen"] = job.unseen
             self._check_folder()
         if job.must_run_alone:
