@@ -278,10 +278,6 @@ class Meter:
         """For a trial that has ended, but may be taken up again."""
         self._kept[account.key] = account
 
-    def waiting_accounts(self) -> list[Account]:
-        """Those of the trials that may be taken up again."""
-        return list(self._kept.values())
-
     def load(self, calls: Iterable[Call], is_finished: Callable[[Key], bool] = lambda key: False) -> None:
         """Takes up earlier calls. It does not charge them to the budget, since a climb opens a run many times."""
         for call in calls:

@@ -196,11 +196,12 @@ def _series(variants: list[Json], known: list[tuple[float, Json]]) -> list[Serie
 
 
 def _title(variant: Json) -> str:
-    return f"{variant['id']} ({wording.bounds(variant)})" if wording.unscored(variant) else str(variant["id"])
+    name = wording.variant_label(variant["id"])
+    return f"{name} ({wording.bounds(variant)})" if wording.unscored(variant) else name
 
 
 def _line_of(variant: Json) -> str:
-    return str(variant["id"].removesuffix(f"/{variant['effort']}"))
+    return wording.variant_label(variant["id"].removesuffix(f"/{variant['effort']}"))
 
 
 def write_run_report(run: StoredRun, summary: Json) -> list[Step]:
@@ -246,7 +247,10 @@ def refresh_run_page(run: StoredRun) -> None:
 
 def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
     variants, best = summary["variants"], wording.leader(summary)
-    columns = [Column(variant["id"] if len(variants) > 1 else "", run, variant["id"]) for variant in variants]
+    columns = [
+        Column(wording.variant_label(variant["id"]) if len(variants) > 1 else "", run, variant["id"])
+        for variant in variants
+    ]
     tables = breakdowns(run, variants)
     triaged = TRIAGE.read(run)
     write_page(

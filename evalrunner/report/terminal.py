@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from evalrunner.records import Json
 from evalrunner.report import wording
 from evalrunner.report.text import clip, dollars, printable, seconds
+from evalrunner.report.wording import variant_label
 from evalrunner.store import SECRETS
 from evalrunner.wording import count, listed
 
@@ -30,17 +31,19 @@ def print_summary(summary: Json) -> None:
         print_table(*metrics)
         print_line("")
     for variant in variants:
-        print_line("\n  ".join(wording.remarks(variant)), f"{variant['id']}:" if len(variants) > 1 else "")
+        print_line(
+            "\n  ".join(wording.remarks(variant)), f"{variant_label(variant['id'])}:" if len(variants) > 1 else ""
+        )
         if card := variant.get("harness"):
             words, tone = wording.status(card)
             print_line(wording.headline(card), f"  Harness: {words}.", tone)
     for label, meaning in wording.marks(summary).items():
         print_line(meaning, f"{label}:", "warn")
     if summary["comparisons"]:
-        print_line(f"\nAgainst {variants[0]['id']}:")
+        print_line(f"\nAgainst {variant_label(variants[0]['id'])}:")
     for comparison in summary["comparisons"]:
         words, tone = wording.verdict(comparison)
-        print_line(f"{comparison['b']['variant']}, {wording.change(comparison)}", f"  {words}:", tone)
+        print_line(f"{variant_label(comparison['b']['variant'])}, {wording.change(comparison)}", f"  {words}:", tone)
     print_diagnostics(summary["diagnostics"])
     if summary["gates"]:
         print_line("")
@@ -54,7 +57,7 @@ def print_diagnostics(diagnostics: Iterable[Json]) -> None:
         first, cases = items[0], list({case: None for item in items for case in item.get("cases") or ()})
         lines = list(map(wording.about_variant, items))
         if first["code"] in _IN_THE_TALLY and items[1:]:
-            lines[1:] = [f"Also in: {', '.join(item['variant'] for item in items[1:])}"]
+            lines[1:] = [f"Also in: {', '.join(variant_label(item['variant']) for item in items[1:])}"]
         lines += [first["advice"], f"cases: {some_ids(cases)}" if cases else ""]
         label = f"\n{first['severity']} [{first['code']}]:"
         print_line("\n  ".join(filter(None, lines)), label, wording.SEVERITY_TONES[first["severity"]])
@@ -90,7 +93,7 @@ def print_plan(result: Json) -> None:
     if calls := result.get("second_calls"):
         print_line(f"grade_twice adds {count(calls, 'judge call')}; `grade_twice: 0` turns that off")
     if not (result["cost_usd"] or any(result["known_cost_usd"]) or result["seconds"]):
-        print_line("cost and time: unknown")
+        print_line("cost and time: unknown until there is a run; a small one will do, with `run --sample 5`")
         return
     basis = "from the last run" if result["from_last_run"] else "a rough guess until there is a run"
     print_line(f"cost: {_cost(result)}; time: {_range(result['seconds'], seconds)} ({basis})")

@@ -142,10 +142,15 @@ def verdict(comparison: Json) -> tuple[str, str]:
     return VERDICTS[comparison["verdict"]]
 
 
+def variant_label(variant_id: str) -> str:
+    """A variant that is named after its model has the id `x/x`, and is shown as `x`. Commands take both."""
+    return re.sub(r"^(.+)/\1$", r"\1", variant_id)
+
+
 def about_variant(item: Json) -> str:
     """The message of a gate or diagnostic, with the variant that it is about."""
     variant, message = item.get("variant"), str(item["message"])
-    return message if variant in (None, "default") or variant in message else f"{variant}: {message}"
+    return message if variant in (None, "default") or variant in message else f"{variant_label(variant)}: {message}"
 
 
 def by_cause(diagnostics: Iterable[Json]) -> list[list[Json]]:
@@ -171,7 +176,8 @@ def score_table(variants: list[Json]) -> tuple[list[str], list[list[str]]]:
     headers = ["Variant", "Score", "95% interval", "Unscored", *(measure.name for measure in measures)]
     return headers, [
         [
-            *(variant["id"], percent(variant["score"]), percent_range(variant["ci"]), number(unscored(variant))),
+            variant_label(variant["id"]),
+            *(percent(variant["score"]), percent_range(variant["ci"]), number(unscored(variant))),
             *(measure.of(variant) for measure in measures),
         ]
         for variant in variants
@@ -334,7 +340,7 @@ def metrics_table(variants: list[Json]) -> tuple[list[str], list[list[str]]]:
     names, several = shown_metrics(variant["metrics"] for variant in variants), len(variants) > 1
     return ["Metric", *["Variant"] * several, "Value", "95% interval", "Cases"], [
         [
-            *(_metric_name(name, row), *[variant["id"]] * several),
+            *(_metric_name(name, row), *[variant_label(variant["id"])] * several),
             *(metric_value(row, row["value"]), percent_range(row["ci"]), number(row["cases"])),
         ]
         for name in (names if len(names) > MOST_IN_A_LINE else ())

@@ -149,11 +149,11 @@ class Runner:
     def _record_killed_trials(self) -> None:
         """A trial that was killed has paid calls but no row. If this try did not reach it, a row shows that cost."""
         run, error = self.stored(), cut_short(KeyboardInterrupt())
-        for account in self.meter.waiting_accounts():
-            if not (key := account.key) or key[1] not in self._cases or self._is_finished(row := self.trials.get(key)):
-                continue
+        for key in self.pending():
+            account, row = self.meter.account(key), self.trials.get(key)
             shown = (row.cost_usd, row.user_cost_usd, row.judge_cost_usd) if row else ()
             paid = (account.cost("app"), account.cost("user"), account.cost("judge"))
+            self.meter.keep(account)
             if round(sum(filter(None, paid)) - sum(filter(None, shown)), 9) <= 0:
                 continue
             stored = stored_transcript(run, key)

@@ -396,3 +396,13 @@ def test_a_resume_that_the_budget_stops_shows_what_killed_trials_cost(api, write
     assert "Resume it" in str(summary["diagnostics"])
     assert run().exit_code == 0
     assert (len(api.billed), sum(row["cost_usd"] for row in results())) == (4, pytest.approx(bill(api)))
+
+
+def test_a_variant_that_is_named_after_its_model_is_shown_with_that_name_once(api, write_eval, run, evalrunner):
+    write_eval(cases(1), models=[HAIKU], variants={HAIKU: {}, SONNET: {"model": SONNET}})
+
+    printed = run().stdout
+
+    assert f"Against {HAIKU}:" in printed
+    assert f"{HAIKU}/{HAIKU}" not in printed and f"{SONNET}/{SONNET}" not in printed
+    assert evalrunner("show", "out", "--variant", SONNET).exit_code == 0
