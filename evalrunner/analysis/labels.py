@@ -163,6 +163,7 @@ def _label(row: Row, headers: dict[str, str], id_name: str, latest: bool | None)
         revised=revised,
         undone=latest is None,
         answer_hash=cell("answer_hash"),
+        from_case=False,
         position=int(cell("position")) if stamps and re.fullmatch(r"[0-9]{1,9}", cell("position")) else None,
         **stamps,
     )
