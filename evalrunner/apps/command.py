@@ -46,6 +46,7 @@ class CommandApp(Program):
         if options.output == "claude-code":
             self.env = CLAUDE_CODE_ENV | self.env
         self.env |= {f"EVALRUNNER_{name.upper()}": value for name, value in setting.items() if value}
+        self._outside_sandbox = user_environment(self.env, context.extra_env)
         self.is_relayed = options.relay is not False
 
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
@@ -65,7 +66,7 @@ class CommandApp(Program):
         """The servers that it would call, and the variables that it would have."""
         from evalrunner.llm.relay.addresses import upstreams_in
 
-        env = self.env if in_sandbox else user_environment(self.env, self.context.extra_env)
+        env = self.env if in_sandbox else self._outside_sandbox
         return upstreams_in(env, or_vendors=bool(self.options.relay)), env
 
     def _relay_variables(self, task: Task) -> dict[str, str]:
@@ -85,32 +86,28 @@ class CommandApp(Program):
         return replace(self._reply(finished, task), latency_s=finished.seconds)
 
     async def _run(self, stdin: bytes, task: Task, session: str, state_file: Path | None) -> Finished:
-        env, shown = self.env | task.environment | {"EVALRUNNER_SESSION": session}, list(task.files)
-        env |= self._relay_variables(task)
+        own, shown = task.environment | {"EVALRUNNER_SESSION": session}, list(task.files)
+        own |= self._relay_variables(task)
         if task.files:
-            env["EVALRUNNER_ATTACHMENTS"] = json.dumps(list(map(str, task.files)))
+            own["EVALRUNNER_ATTACHMENTS"] = json.dumps(list(map(str, task.files)))
         if state_file:
-            env["EVALRUNNER_STATE"] = str(state_file)
+            own["EVALRUNNER_STATE"] = str(state_file)
             shown.append(state_file)
-        timeout_s, route = self.context.timeout_s, task.relay
-
-        def waited() -> float:
-            return route.waited_s if route else 0.0
-
+        timeout_s, pauses = self.context.timeout_s, task.relay.waiting if task.relay else None
         if task.workspace:
             writable = [task.trace.parent] if task.trace else []
             return await task.workspace.run(
                 self.argv,
                 stdin=stdin,
-                env=env,
+                env=self.env | own,
                 network=True,
                 read_only=shown,
                 writable=writable,
                 timeout_s=timeout_s,
-                waited=waited,
+                pauses=pauses,
             )
-        env = user_environment(env, self.context.extra_env)
-        return await run_command(self.argv, cwd=self.cwd, env=env, stdin=stdin, timeout_s=timeout_s, waited=waited)
+        env = self._outside_sandbox | own
+        return await run_command(self.argv, cwd=self.cwd, env=env, stdin=stdin, timeout_s=timeout_s, pauses=pauses)
 
     def _reply(self, finished: Finished, task: Task) -> Reply:
         if finished.timed_out:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from evalrunner.llm import Account, Caller, Completion, Endpoint, Gateway, Request
-from evalrunner.llm.deadline import waiting
 from evalrunner.llm.gateway import Accept
 from evalrunner.llm.meter import Report
 from evalrunner.records import Json
 from evalrunner.settings import Limits
 from evalrunner.store import inline_attachments
 from evalrunner.store.calls import Call, Payer
+from evalrunner.time_limits import waiting
 
 if TYPE_CHECKING:
     from evalrunner.llm.relay.metering import Allowance, Attempt, Booked, Metering

@@ -11,7 +11,6 @@ from evalrunner.llm.calls import (
 )
 from evalrunner.llm.chat import OPENAI_STOP_REASONS, usage_from_openai
 from evalrunner.llm.credentials import proxy_for
-from evalrunner.llm.deadline import Deadline
 from evalrunner.llm.failures import Transient, retry_after, with_retries
 from evalrunner.llm.gateway import Gateway, Pace, holds_batches
 from evalrunner.llm.meter import Account, Caller, Meter, Payments, open_meter
@@ -26,7 +25,6 @@ __all__ = [
     "CallFailed",
     "Caller",
     "Completion",
-    "Deadline",
     "Endpoint",
     "Gateway",
     "Meter",

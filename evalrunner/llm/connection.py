@@ -123,12 +123,20 @@ def _common(sdk: ModuleType, endpoint: Endpoint) -> Json:
     import httpx2
 
     class HttpClient(sdk.DefaultAioHttpClient):  # type: ignore[name-defined,misc]
-        def build_request(self, method: str, url: Any, *, timeout: Any, **parts: Any) -> httpx2.Request:
-            """The SDK gives the whole address and its own headers, so httpx's slow merging with defaults is skipped."""
+        def build_request(
+            self, method: str, url: Any, *, headers: Any, timeout: Any, content: bytes | None = None, **parts: Any
+        ) -> httpx2.Request:
+            """Skips httpx's slow merging with defaults. The SDK gives the whole address and its own headers.
+
+            aiohttp adds `Host` and `Content-Length`.
+            """
             parts["extensions"] = parts.get("extensions", {}) | {"timeout": timeout.as_dict()}
-            request = httpx2.Request(method, url, cookies=self.cookies, **parts)
+            body = httpx2.ByteStream(content or b"")
+            request = httpx2.Request(method, url, headers=headers, cookies=self.cookies, stream=body, **parts)
+            request.read()
             request.headers.encoding = "utf-8"  # or httpx would decode every header to find out
-            request.headers.setdefault("Accept-Encoding", self.headers["Accept-Encoding"])  # what it can unpack
+            if "Accept-Encoding" not in request.headers:
+                request.headers["Accept-Encoding"] = self.headers["Accept-Encoding"]  # what it can unpack
             return request
 
     # The pacer limits the connections, and the retry loop the time.

@@ -12,8 +12,8 @@ import math
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from evalrunner.errors import BudgetReached, FatalError, Problem
@@ -21,6 +21,7 @@ from evalrunner.llm.calls import CallFailed
 from evalrunner.llm.waits import waiting_for
 from evalrunner.records import Json
 from evalrunner.store import SECRETS
+from evalrunner.time_limits import Interruptible
 
 T = TypeVar("T")
 
@@ -303,14 +304,14 @@ class FatalStop:
 
     def __init__(self) -> None:
         self._error: FatalError | None = None
-        self._waiting: dict[object, asyncio.Timeout] = {}  # by task. A timeout is asyncio's way to interrupt a scope
+        self._waiting: dict[object, Interruptible] = {}  # by task
 
-    @asynccontextmanager
-    async def guard(self) -> AsyncIterator[None]:
+    @contextmanager
+    def guard(self) -> Iterator[None]:
         self._check()
         task = asyncio.current_task()
         try:
-            async with asyncio.timeout(None) as self._waiting[task]:
+            with Interruptible() as self._waiting[task]:
                 yield
         except TimeoutError:
             self._check()
@@ -319,8 +320,8 @@ class FatalStop:
             del self._waiting[task]
             if not self._error and not isinstance(error, BudgetReached):  # a budget may be raised again
                 self._error = error
-                for scope in self._waiting.values():
-                    scope.reschedule(0)
+                for call in self._waiting.values():
+                    call.interrupt()
             raise
         finally:
             self._waiting.pop(task, None)

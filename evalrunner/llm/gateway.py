@@ -131,7 +131,7 @@ class Gateway:
         batch = self.batching and bool(request.batch_id) and _has_batches(request.endpoint)
         # The client times each attempt itself, so that waiting for a turn does not count.
         retries, unusable = Retries(self._limits.retries), list[Completion]()
-        async with self._fatal_stop.guard():
+        with self._fatal_stop.guard():
             client = self._client_for(request.endpoint, request.model)
             bill = Bill(request, request_hash, tariff, batch, self.budget, by.account, payer, client.sizes)
             bill.has_default_limit = has_default_limit

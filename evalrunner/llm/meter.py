@@ -16,10 +16,10 @@ from msgspec.structs import replace
 
 from evalrunner.errors import FatalError, Problem
 from evalrunner.llm.budget import Budget, TrialPrices
-from evalrunner.llm.deadline import Deadline, waiting
 from evalrunner.records import Key, Usage
 from evalrunner.store import Journal, encode, write_file
 from evalrunner.store.calls import CALLS, Call, Payer, Role
+from evalrunner.time_limits import Deadline, waiting
 
 if TYPE_CHECKING:
     from evalrunner.llm.relay.replay import EarlierCalls
@@ -71,8 +71,8 @@ class Caller:
             yield report
         except BaseException as error:
             report.has_failed = True
-            is_interrupted = not isinstance(error, Exception) and not (self.deadline and self.deadline.has_passed)
-            counts = not (is_interrupted or isinstance(error, FatalError))
+            is_stopped = not isinstance(error, Exception) and not (self.deadline and self.deadline.is_interrupted)
+            counts = not (is_stopped or isinstance(error, FatalError))
             raise
         finally:
             self.account.settle(payer, report if counts else None)

@@ -16,7 +16,6 @@ from evalrunner.llm.calls import CallFailed, Endpoint, Request, guess_usage
 from evalrunner.llm.chat import Chat
 from evalrunner.llm.claude import Messages
 from evalrunner.llm.connection import Connection
-from evalrunner.llm.deadline import Deadline, waiting
 from evalrunner.llm.embeddings import Embeddings
 from evalrunner.llm.failures import (
     LONGEST_RETRY_AFTER_S,
@@ -39,6 +38,7 @@ from evalrunner.llm.structured import SchemaSupport
 from evalrunner.llm.waits import waiting_for
 from evalrunner.records import Json
 from evalrunner.settings import Limits
+from evalrunner.time_limits import Deadline, waiting
 
 Protocol = Messages | Chat | Responses | Embeddings
 
@@ -184,9 +184,8 @@ class ModelClient:
         started_at, silence = monotonic(), Deadline(self._timeout_s)
         try:
             try:
-                async with silence:
-                    with waiting_for(f"for a reply from {call.request.model}", long_s=SLOW_REPLY_S):
-                        await self._connection.stream(protocol.path, body, on_headers, on_events)
+                with silence, waiting_for(f"for a reply from {call.request.model}", long_s=SLOW_REPLY_S):
+                    await self._connection.stream(protocol.path, body, on_headers, on_events)
             except TimeoutError:
                 if not reader.is_complete:
                     raise TimedOut(f"timed out after {self._timeout_s:g} s of silence") from None

@@ -9,12 +9,14 @@ import re
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from signal import Signals
 from typing import Any, TypeVar, cast
 
 from evalrunner.process import reaper
+from evalrunner.time_limits import Deadline, Stopwatch
 
 T = TypeVar("T")
 Receiver = Callable[[bytes], None]
@@ -49,11 +51,10 @@ async def uninterrupted(work: Awaitable[T]) -> T:
         raise
 
 
-async def ends_in_time(work: asyncio.Future[Any], timeout_s: float, waited: Callable[[], float]) -> bool:
-    """`waited` gives the seconds that its model calls have waited for their turn, which do not count."""
-    ends_at = time.monotonic() + timeout_s - waited()
-    while not work.done() and (left_s := ends_at + waited() - time.monotonic()) > 0:
-        await asyncio.wait([work], timeout=max(left_s, 0.01))
+async def ends_in_time(work: asyncio.Future[Any], timeout_s: float, pauses: Stopwatch | None = None) -> bool:
+    """It never cancels `work`. `pauses` is the time that model calls wait for the budget or a rate limit."""
+    with suppress(TimeoutError), Deadline(timeout_s, pauses):
+        await asyncio.shield(work)
     return work.done()
 
 
@@ -90,7 +91,7 @@ class Child(asyncio.SubprocessProtocol):
     async def drain(self) -> None:
         """Waits briefly for the last output after the exit. A process that it started may keep the pipes open."""
         if not self._drained.done():
-            await asyncio.wait([self._drained], timeout=_DRAIN_S)
+            await ends_in_time(self._drained, _DRAIN_S)
 
     async def stop(self) -> None:
         transport, self._transport = self._transport, None
@@ -102,7 +103,7 @@ class Child(asyncio.SubprocessProtocol):
                 reaper.kill_group(pid)
             else:
                 reaper.kill_tree(pid)
-                await asyncio.wait([self.exited], timeout=_DEATH_S)
+                await ends_in_time(self.exited, _DEATH_S)
                 await self.drain()
         finally:
             reaper.forget(pid)
@@ -200,7 +201,7 @@ async def run_command(
     env: Mapping[str, str],
     stdin: bytes = b"",
     timeout_s: float,
-    waited: Callable[[], float] = float,
+    pauses: Stopwatch | None = None,
     pass_fds: Sequence[int] = (),
 ) -> Finished:
     """Run `argv` with `env` and the reaper's mark. What it started ends with it. Raises ProcessError if it cannot."""
@@ -214,7 +215,7 @@ async def run_command(
         if child.is_listening:
             child.stdin.write(stdin)
             child.stdin.close()
-        exited = await ends_in_time(child.exited, timeout_s, waited)
+        exited = await ends_in_time(child.exited, timeout_s, pauses)
         seconds = time.perf_counter() - started
         if exited:
             await child.drain()

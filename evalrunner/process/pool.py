@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Coroutine, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from evalrunner.process.open_files import has_spare_files
 from evalrunner.process.spares import Spares
 from evalrunner.process.worker import Launch, Worker
 from evalrunner.records import Json
+from evalrunner.time_limits import Stopwatch
 
 _REVIEW_S = 0.05  # about what it costs to start a worker
 _REPLAY_REVIEW_S, _LONGEST_REPLAY_S = 0.3, 0.05  # longer than an SDK's first call, and than its later ones
@@ -55,25 +56,26 @@ class Pool:
         self._answers = 0  # since the last review
         self._busy_s = 0.0
 
-    async def ask(self, request: Json, timeout_s: float, waited: Callable[[], float] = float) -> Json:
+    async def ask(self, request: Json, timeout_s: float, pauses: Stopwatch | None = None) -> Json:
         worker = await self._acquire()
         started, answer = time.perf_counter(), dict[str, Any]()
         try:
-            answer = await worker.ask(request, timeout_s, waited)
-            return answer
+            answer = await worker.ask(request, timeout_s, pauses)
         finally:
             self._busy_s += answer.get("seconds", time.perf_counter() - started)  # an error does not say
             self._answers += 1
             self._release(worker)
+        await asyncio.sleep(0)  # the next call is sent first, so the worker is busy while this answer is stored
+        return answer
 
-    async def ask_together(self, group: Hashable, request: Json, timeout_s: float, waited: Callable[[], float]) -> Json:
+    async def ask_together(self, group: Hashable, request: Json, timeout_s: float, pauses: Stopwatch | None) -> Json:
         """Calls of one `group` share a worker."""
         if not ((loan := self._loans.get(group)) and loan.is_open):
             loan = self._loans[group] = Loan(asyncio.create_task(self._acquire()))
         loan.calls += 1
         try:
             worker = loan.worker.result() if loan.worker.done() else await asyncio.shield(loan.worker)
-            return await worker.ask(request | {"shared": True}, timeout_s, waited) | {"worker": worker}
+            return await worker.ask(request | {"shared": True}, timeout_s, pauses) | {"worker": worker}
         finally:
             loan.calls -= 1
             if not loan.calls:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from evalrunner.process.installed import Installed, installed, interpreter_of
 from evalrunner.process.view import View, minimal_env, search_path
 from evalrunner.project.listing import real
 from evalrunner.templates import render, template_names
+from evalrunner.time_limits import Stopwatch
 
 Sandbox = str | Sequence[str]  # "bubblewrap", "srt", "none", or a wrapper's argv
 
@@ -102,10 +103,10 @@ async def run_in(
     env: Mapping[str, str],
     stdin: bytes,
     timeout_s: float,
-    waited: Callable[[], float] = float,
+    pauses: Stopwatch | None = None,
 ) -> Finished:
     """The variables reach the command as an environment, never as arguments, which any user can list."""
-    start = partial(run_command, stdin=stdin, timeout_s=timeout_s, waited=waited)
+    start = partial(run_command, stdin=stdin, timeout_s=timeout_s, pauses=pauses)
     if sandbox in BUILT_IN:
         run = srt.run if uses_srt(sandbox) else bubblewrap.run
         return await run(*_with_program(view, argv, env), start)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -14,6 +14,7 @@ from evalrunner.process.commands import LOG_BYTES, Capture, Child, ProcessError,
 from evalrunner.process.guest.protocol import BEAT_S, GREETING
 from evalrunner.records import Json
 from evalrunner.store import SECRETS
+from evalrunner.time_limits import Stopwatch
 
 IMPORT_TIMEOUT_S = 300
 _EXIT_S = 1  # for the user's exit handlers
@@ -88,7 +89,7 @@ class Worker:
         trusted = [os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ]
         return checked(await self.ask(request | {"trusted": trusted}, IMPORT_TIMEOUT_S))
 
-    async def ask(self, request: Json, timeout_s: float, waited: Callable[[], float] = float) -> Json:
+    async def ask(self, request: Json, timeout_s: float, pauses: Stopwatch | None = None) -> Json:
         """Raises ProcessError if no answer comes. Only requests that are "shared" may be asked together."""
         number = next(self._numbers)
         self._send(request | {"id": number})
@@ -98,7 +99,7 @@ class Worker:
             self._missed_beats = 0
             self._listen()
         try:
-            is_late = not self._child.exited.done() and not await ends_in_time(asked.answer, timeout_s, waited)
+            is_late = not self._child.exited.done() and not await ends_in_time(asked.answer, timeout_s, pauses)
             if is_late and self._missed_beats >= _BEATS_TO_SUSPECT and len(self._asked) > 1:
                 self._give_up()
             elif is_late and self._held_by not in (None, number):

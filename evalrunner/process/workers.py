@@ -18,6 +18,7 @@ from evalrunner.process.spares import Spares
 from evalrunner.process.worker import IMPORT_TIMEOUT_S, Launch, Worker, checked
 from evalrunner.project import find_python
 from evalrunner.records import Json
+from evalrunner.time_limits import Stopwatch
 
 _GROUPS = 8  # workers for the calls of one that was lost
 _LOSSES_TOLERATED = 2
@@ -29,12 +30,10 @@ class Relayed(Protocol):
     bypassed: int
     has_children: bool
     returned_at: float | None
+    waiting: Stopwatch
 
     @property
     def address(self) -> str: ...
-
-    @property
-    def waited_s(self) -> float: ...
 
     async def restart(self) -> None: ...
 
@@ -76,17 +75,14 @@ class Loaded:
 
     async def call(self, request: Json, timeout_s: float, route: Relayed | None, *, shares: bool) -> Json:
         """Tries it beside all other calls, then beside a few, then alone."""
-
-        def waited() -> float:
-            return route.waited_s if route else 0
-
+        pauses = route.waiting if route else None
         group: int | None = None
         while True:
             request["relay"] = route and route.address
             if shares and self.can_share:
-                answer = await self.pool.ask_together((group, *request["env"].items()), request, timeout_s, waited)
+                answer = await self.pool.ask_together((group, *request["env"].items()), request, timeout_s, pauses)
             else:
-                answer = await self.pool.ask(request, timeout_s, waited)
+                answer = await self.pool.ask(request, timeout_s, pauses)
             if route:
                 route.bypassed += answer.get("unseen", 0)
                 route.has_children = "has_children" in answer

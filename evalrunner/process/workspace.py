@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -42,6 +42,7 @@ from evalrunner.process.view import View, shown_paths
 from evalrunner.project.listing import real
 from evalrunner.records import Json
 from evalrunner.templates import TemplateError
+from evalrunner.time_limits import Stopwatch
 
 _PROBE_TIMEOUT_S = 120  # a wrapper may have an image to fetch
 _OTHER_SANDBOXES = "set `sandbox` to a wrapper's argv, or to `none` to run the agent with your own access"
@@ -182,7 +183,7 @@ class Workspace:
         writable: Iterable[Path] = (),
         read_only: Iterable[Path] = (),
         timeout_s: float,
-        waited: Callable[[], float] = float,
+        pauses: Stopwatch | None = None,
     ) -> Finished:
         """Run a command here, in the sandbox, with `env` and a minimal PATH, HOME, LANG and TMPDIR."""
         spec = self._spec
@@ -199,7 +200,7 @@ class Workspace:
             if os.path.dirname(argv[0]) and is_inside(argv[0]) and not os.path.lexists(self.path / argv[0]):
                 # The agent did not write it, or deleted it. That is an outcome, and not a fault of ours.
                 return Finished(127, "", f"there is no {argv[0]} in the workspace", 0.0)
-            return await run_in(spec.sandbox, view, argv, env, stdin, timeout_s, waited)
+            return await run_in(spec.sandbox, view, argv, env, stdin, timeout_s, pauses)
 
     async def changes(self) -> Json:
         """All that differs from a fresh copy. Raises ProcessError if that is too much to keep."""

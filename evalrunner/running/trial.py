@@ -17,7 +17,7 @@ from evalrunner.config import Eval
 from evalrunner.context import RunContext
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.graders.grading import Graders, Grading, combine, second_opinion, why_unscored
-from evalrunner.llm import Account, Caller, Deadline, Gateway, Payments
+from evalrunner.llm import Account, Caller, Gateway, Payments
 from evalrunner.process import ProcessError, Spares, Workers, open_workspace, shortened
 from evalrunner.records import TRUNCATED, Case, Grade, Json, Key, Status, Transcript, Trial, Variant, total
 from evalrunner.running.files import private_paths, roots_of
@@ -25,6 +25,7 @@ from evalrunner.settings import Settings
 from evalrunner.store import digest, keep_attachment
 from evalrunner.store.files import with_own_text
 from evalrunner.templates import TemplateError
+from evalrunner.time_limits import Deadline
 
 if TYPE_CHECKING:
     from evalrunner.project.isolation import IsolatedCopy
@@ -58,11 +59,12 @@ class LocalExecutor:
         exchange = Exchange(state=copy.deepcopy(self.context.settings.state if case.state is None else case.state))
         has_files = self.context.settings.harness or self.context.has_workspace(case)
         try:
-            async with self._with_files(case, task, kept) if has_files else nullcontext(), deadline:
-                if key[0] in self._live:
-                    await converse(self.apps[key[0]], task, exchange, self.user)
-                else:
-                    await read_recording(self.apps[key[0]], task, exchange)
+            async with self._with_files(case, task, kept) if has_files else nullcontext():
+                with deadline:
+                    if key[0] in self._live:
+                        await converse(self.apps[key[0]], task, exchange, self.user)
+                    else:
+                        await read_recording(self.apps[key[0]], task, exchange)
         except TimeoutError:
             kept["error"] = f"the trial was still running after {self._deadline_s:g} s (limits.deadline_s)"
         except TemplateError as error:

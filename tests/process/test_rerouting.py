@@ -224,7 +224,7 @@ def f(own):
 """
     write("app.py", PRELUDE + source)
     # The fake speaks no TLS, and wants a key. It stands in for the relay too.
-    route = SimpleNamespace(address=os.environ["ANTHROPIC_BASE_URL"] + "/token", bypassed=0, waited_s=0)
+    route = SimpleNamespace(address=os.environ["ANTHROPIC_BASE_URL"] + "/token", bypassed=0, waiting=None)
     async with Workers() as workers:
         call = partial(workers.call, Function("app.py:f", tmp_path), route=route, timeout_s=30)
         results = [(await call(args=[own])).value for own in ("none", "unverified", "certificates")]

@@ -10,7 +10,6 @@ import aiohttp
 from evalrunner.errors import BudgetReached, FatalError
 from evalrunner.llm.calls import CallFailed
 from evalrunner.llm.connection import events_in, from_json, to_json
-from evalrunner.llm.deadline import waiting
 from evalrunner.llm.failures import NotFound, RateLimited, Rejected, Transient, connection_failure, failure_of
 from evalrunner.llm.gateway import Gateway
 from evalrunner.llm.relay import protocols
@@ -22,6 +21,7 @@ from evalrunner.llm.traced import TracedCall
 from evalrunner.records import TRUNCATED, Json, Step
 from evalrunner.store import SECRETS, digest
 from evalrunner.store.calls import Call
+from evalrunner.time_limits import waiting
 
 _UNREADABLE = LookupError, TypeError, AttributeError, ValueError, RecursionError  # nothing here is validated
 _REDIRECTS = 307, 308  # those that keep a request's body
