@@ -25,6 +25,15 @@ async def all_to_their_end(works: Iterable[Awaitable[T]]) -> list[T]:
     return results
 
 
+async def let_others_catch_up() -> None:
+    """Lets every other task that is ready take one step.
+
+    A processor is much faster when it runs one step for many trials in a row, since that step's code stays in its
+    caches. So a busy run is about a tenth faster when each trial pauses between its longest steps.
+    """
+    await asyncio.sleep(0)
+
+
 def _is_loop_running() -> bool:
     try:
         asyncio.get_running_loop()

@@ -6,11 +6,10 @@ SDKs' typed events cost more CPU than all the rest of a trial.
 
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from time import monotonic
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -23,6 +22,8 @@ from evalrunner.llm.loading import importing
 from evalrunner.llm.models import is_legacy_on_bedrock
 from evalrunner.records import Json
 from evalrunner.store import SECRETS, stored_as_text
+
+T = TypeVar("T")
 
 
 def to_json(value: Any) -> bytes:
@@ -46,17 +47,17 @@ def from_json(data: bytes) -> Json:
     return value
 
 
-async def whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
-    """The lines that each chunk completes."""
+async def split_lines(chunks: AsyncIterable[bytes], on_lines: Callable[[list[bytes]], object]) -> None:
+    """Passes on the lines that each chunk completes."""
     rest: list[bytes] = []
     async for chunk in chunks:
         whole, newline, tail = chunk.rpartition(b"\n")
         if newline:
-            yield b"".join([*rest, whole]).split(b"\n")
+            on_lines(b"".join([*rest, whole]).split(b"\n"))
             rest.clear()
         rest.append(tail)
     if any(rest):
-        yield [b"".join(rest)]
+        on_lines([b"".join(rest)])
 
 
 def events_in(lines: list[bytes]) -> list[Json]:
@@ -199,32 +200,38 @@ class Connection:
         response = await self._send("post", path, on_headers, **payload)
         headers = dict(response.headers.multi_items())
         on_headers(headers)
-        async with self._reading(response):
-            if headers.get("content-type", "").startswith(("application/json", "text/html")):
-                on_events([from_json(await response.aread())])
-            else:
-                async for lines in whole_lines(response.aiter_bytes()):
-                    on_events(events_in(lines))
+        if headers.get("content-type", "").startswith(("application/json", "text/html")):
+            on_events([from_json(await self._read(response, response.aread()))])
+        else:
+            chunks = response.aiter_bytes() if "content-encoding" in headers else response.stream
+            await self._read(response, split_lines(chunks, lambda lines: on_events(events_in(lines))))
 
     async def _stream_from_bedrock(self, path: str, body: Json, on_events: OnEvents) -> None:
         """Bedrock frames its events in a binary format, which only the SDK's own stream can read."""
         if is_legacy_on_bedrock(body["model"]):
             body = {"anthropic_version": "bedrock-2023-05-31"} | body
         events = await self._send("post", path, json_data=body, stream_cls=self._sdk.AsyncStream[object])
-        async with self._reading(events.response):
+
+        async def pass_on() -> None:
             async for event in events:
                 on_events([event])
+
+        await self._read(events.response, pass_on())
 
     async def call(self, path: str, content: bytes | None = None) -> Json:
         """Gets a JSON object, or posts `content` for one."""
         method = "get" if content is None else "post"
-        async with self._reading(response := await self._send(method, path, content=content)):
-            return from_json(await response.aread())
+        response = await self._send(method, path, content=content)
+        return from_json(await self._read(response, response.aread()))
 
     async def json_lines(self, path: str) -> list[Json]:
-        async with self._reading(response := await self._send("get", path)):
-            chunks = response.aiter_bytes()
-            return [from_json(line) async for lines in whole_lines(chunks) for line in lines if line.strip()]
+        response, found = await self._send("get", path), list[Json]()
+
+        def add(lines: list[bytes]) -> None:
+            found.extend(from_json(line) for line in lines if line.strip())
+
+        await self._read(response, split_lines(response.aiter_bytes(), add))
+        return found
 
     async def _send(
         self, method: str, path: str, on_refusal: OnHeaders | None = None, stream_cls: Any = None, **parts: Any
@@ -257,10 +264,10 @@ class Connection:
             return Transient(str(failure), 0, free=True)
         return failure
 
-    @asynccontextmanager
-    async def _reading(self, response: Any) -> AsyncIterator[None]:
+    async def _read(self, response: Any, reading: Awaitable[T]) -> T:
+        """Awaits `reading`, and then closes the response."""
         try:
-            yield
+            return await reading
         except self._sdk.APIStatusError as error:  # an error event, met by the SDK's own stream
             raise failure_of(error.body, self.host) from error
         except self._read_errors as error:

@@ -8,6 +8,7 @@ from functools import partial
 from time import monotonic
 
 from evalrunner.errors import FatalError, Problem
+from evalrunner.event_loop import let_others_catch_up
 from evalrunner.llm.apis import LIMIT_NAMES, api_for
 from evalrunner.llm.batches import Batches
 from evalrunner.llm.bill import Bill, Sizes
@@ -133,6 +134,7 @@ class ModelClient:
     async def _attempt(self, call: CallState) -> Json:
         """Waits for the cache, the budget and the pacer, and then streams one reply."""
         self.body(call)  # which finds its prefixes
+        await let_others_catch_up()
         lead, bill = Lead(), call.bill
         try:
             with waiting(call.deadline):

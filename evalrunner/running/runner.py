@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError, Problem, cut_short
+from evalrunner.event_loop import let_others_catch_up
 from evalrunner.graders import Graders
 from evalrunner.graders.grading import Grading
 from evalrunner.llm import Account, Gateway, Meter, open_meter
@@ -266,7 +267,12 @@ class Runner:
                     self._finish(errored(self._store(unfinished, account, failed, cut_short(stop))))
                 raise
             transcript = self._store(answer, account, failed)
-            if not self._finish_at_once(case, transcript):
+            try:
+                if self.graders.is_instant(case):
+                    await let_others_catch_up()
+            finally:  # a stored answer gets its result even if the run is stopped now
+                is_finished = self._finish_at_once(case, transcript)
+            if not is_finished:
                 await self._grade(self._grading(case, transcript, None), account)
             self._blind_spots.note(self.trials[key], is_last=not self._unfinished)
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from evalrunner.llm import CallFailed, Unusable
-from evalrunner.llm.connection import events_in, whole_lines
+from evalrunner.llm.connection import events_in, split_lines
 from evalrunner.records import Usage
 from tests.fake_api import Answer, refusal, thinking, tool_call, truncated
 
@@ -149,6 +149,8 @@ def test_events_are_read_however_the_network_cuts_them(size):
             yield stream[start : start + size]
 
     async def read():
-        return [event async for lines in whole_lines(chunks()) for event in events_in(lines)]
+        lines = []
+        await split_lines(chunks(), lines.extend)
+        return events_in(lines)
 
     assert asyncio.run(read()) == [{"t": "é"}, {"t": 2}]
