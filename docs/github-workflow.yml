@@ -17,7 +17,7 @@ jobs:
         with: {path: repo, fetch-depth: 2, persist-credentials: false}
       - uses: astral-sh/setup-uv@v7
       - run: uv tool install "evalrunner[openai] @ git+https://github.com/OWNER/evalrunner@REF"
-      # If your app has dependencies, install them here, in repo/.
+      # If your app has dependencies or an index, install and build them here, in repo/.
       - uses: actions/cache/restore@v5
         with: {path: reports/.refs, key: "evalrunner-${{ github.run_id }}", restore-keys: evalrunner-}
       - name: Run and compare

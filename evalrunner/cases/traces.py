@@ -20,7 +20,7 @@ _FINISHED = ("", "stop", "end_turn", "stop_sequence", "completed")
 _OTHER_SIGNALS = frozenset({"resourceLogs", "resourceMetrics"})  # a collector may write them to the same file
 _RECORD_CONTENT = (
     "have the instrumentation put messages on spans, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="
-    "span_only; docs/guides/traces.md has each library's setting"
+    "span_only; docs/reference/traces.md has each library's setting"
 )
 
 
@@ -166,4 +166,4 @@ def trace_rows(batches: Iterable[Row | Problem]) -> Iterator[Row | Problem]:
         yield (LeftOut if has_rows else Problem)(without_content[0], cause + ": left out" * has_rows, _RECORD_CONTENT)
     elif traces and not has_rows:
         cause = f"none of the {count(len(traces), 'trace')} has a model call"
-        yield Problem(place, cause, "trace the app with GenAI or OpenInference spans; see docs/guides/traces.md")
+        yield Problem(place, cause, "trace the app with GenAI or OpenInference spans; see docs/reference/traces.md")

@@ -84,8 +84,11 @@ def _what_happened(transcript: Transcript) -> Json:
     """One question and its answer are already shown as the input and the output."""
     messages = [message for message in transcript.messages if message.get("role") != "system"]
     lines = [line for message in messages for line in message_lines(message, None)]
+    has_steps = len(lines) > 2
+    if has_steps and isinstance(transcript.output, dict) and lines[-1].endswith(as_text(transcript.output)):
+        lines.pop()  # the object that the app made of the model's reply, which is shown as the answer
     return {
-        "steps": "\n".join(lines) if len(lines) > 2 else None,
+        "steps": "\n".join(lines) if has_steps else None,
         "model_calls": "\n".join(map(_call, transcript.steps)) if len(transcript.steps) > 1 else None,
         "changed_files": ", ".join(transcript.changes or ()) or None,
         "printed": transcript.log,
