@@ -14,7 +14,6 @@ from evalrunner.errors import InputError
 from evalrunner.records import Json
 from evalrunner.report.next_steps import Step, run_steps
 from evalrunner.store import SECRETS, StoredRun, digest, encode_exactly, read_json, write_file
-from evalrunner.store.findings import results_hash
 from evalrunner.store.retention import REPORT_STAMP
 from evalrunner.store.runs import MANIFEST
 
@@ -33,7 +32,8 @@ def _stamp_of(run: StoredRun, steps: Sequence[Step]) -> bytes:
     """The results are hashed as they were read, since another process may have added to their file since."""
     files = [*_files_in(run.folder), *_files_in(Path(evalrunner.__file__).parent)]
     commands = [(step.from_folder(run.folder), step.words(run.folder)) for step in steps if step.command]
-    parts = (str(run.folder), run.manifest, results_hash(run), files, commands, SECRETS.checksums())
+    results = [(trial.status, trial.score) for trial in run.trials.values()]
+    parts = (str(run.folder), run.manifest, results, files, commands, SECRETS.checksums())
     return digest(encode_exactly(parts)).encode()
 
 

@@ -10,7 +10,7 @@ from evalrunner.store.runs import StoredRun
 TRIAGE_CALLS = "triage.calls.jsonl"  # apart from the run's own, whose budget and cost they are no part of
 
 
-def results_hash(run: StoredRun) -> str:
+def _results_hash(run: StoredRun) -> str:
     trials = ((key, run.trials[key]) for key in sorted(run.trials))
     return digest(encode_exactly([(key, t.status, t.score, [g.passed for g in t.grades]) for key, t in trials]))
 
@@ -28,14 +28,14 @@ class Findings(NamedTuple):
             raise InputError(Problem(str(path), f"a file is already here that is not a {self.name}", "move that file"))
 
     def write(self, run: StoredRun, found: Json) -> None:
-        write_json(run.folder / self.file, found | {"results_hash": results_hash(run)})
+        write_json(run.folder / self.file, found | {"results_hash": _results_hash(run)})
 
     def read(self, run: StoredRun) -> Json | None:
         """With `is_stale`: whether the run's results have changed since. One with no hash cannot tell, and is None."""
         if not has_keys(path := run.folder / self.file, self.keys | {"results_hash"}):
             return None
         found = read_json(path, dict)
-        return found | {"is_stale": found["results_hash"] != results_hash(run)}
+        return found | {"is_stale": found["results_hash"] != _results_hash(run)}
 
 
 CALIBRATION = Findings("calibration", {"format", "verdict", "disagreements"})

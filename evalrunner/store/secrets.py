@@ -223,14 +223,15 @@ def is_credential(name: str, value: str) -> bool:
 
 def map_text(change: Callable[[str], str], value: Any, *, keys: bool = False) -> Any:
     """JSON data with every string changed; with `keys`, also those keys that cannot be the name of a field."""
-    match value:
-        case str():
-            return change(value)
-        case dict():
-            names = (change(key) if keys and _may_be_data(key) else key for key in value)
-            return dict(zip(names, map_text(change, list(value.values()), keys=keys), strict=True))
-        case list() | tuple():
-            return [map_text(change, item, keys=keys) for item in value]
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {
+            change(key) if keys and _may_be_data(key) else key: map_text(change, item, keys=keys)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [map_text(change, item, keys=keys) for item in value]
     return value
 
 

@@ -221,5 +221,5 @@ def test_cases_in_a_corpus_are_diagnosed_and_never_held_out(project, tmp_path):
 
     for diagnostics in (json.loads(run.stdout)["diagnostics"], summary["diagnostics"]):
         [found] = [found for found in diagnostics if found["code"] == "cases_in_app_files"]
-        assert "20 cases stands in kb/faq.md," in found["message"]
+        assert "20 cases appears in kb/faq.md," in found["message"]
     assert {f"c{n}" for n in range(20)} <= set(project.split()["train"])
