@@ -136,7 +136,7 @@ def flaky_cases(results: VariantResults) -> Iterator[Finding]:
     )
     advice = (
         "Read a pass and a fail of one case side by side. If both are good answers, the case is ambiguous or the "
-        "grader too strict; if not, the app is unsteady, and pass^k is the figure to watch."
+        "grader too strict; if not, the app is inconsistent, so look at pass^k."
     )
     yield Finding("flaky_cases", "warning", message, advice, flaky, results.variant)
 
@@ -151,8 +151,8 @@ def strict_grader(results: VariantResults) -> Iterator[Finding]:
         return
     graders = ", ".join(sorted({f'"{grade.grader}"' for _, grade in near}))
     message = (
-        f"{misses:,} of {count(len(failed), 'failed answer')} ({share(misses / len(failed))}) hold the expected "
-        f"one but fail {graders}. For example: {quoted(near[0][1].reason, 200)}"
+        f"{misses:,} of {count(len(failed), 'failed answer')} ({share(misses / len(failed))}) contain the expected "
+        f"answer but fail {graders}. For example: {quoted(near[0][1].reason, 200)}"
     )
     advice = "If these answers are right, give the grader an `extract` or use `contains`, then run evalrunner regrade."
     yield Finding("strict_grader", "warning", message, advice, [trial.case_id for trial, _ in near], results.variant)
@@ -164,8 +164,8 @@ _PLENTY_OF_TRIES = 8  # a case that fails this many is worth reading, whatever t
 def saturated(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
     top = max(by_variant, key=lambda results: results.bounds[0])
     if top.bounds[0] >= 0.95 - SLACK:
-        message = f"The score is {share(top.estimate['score'])} ({span(*top.estimate['ci'])}): little is left to gain."
-        advice = "Climb on cost or latency and hold the score, or add cases that people find hard."
+        message = f"The score is {share(top.estimate['score'])} ({span(*top.estimate['ci'])}): it can hardly rise."
+        advice = "Use hillclimb to lower cost or latency at the same score, or add cases that people find hard."
         yield Finding("saturated", "note", message, advice, variant=top.variant)
 
 
@@ -185,7 +185,7 @@ def always_fails(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
         graded, passed = tallies.get(result.case.id, (0, 0))
         tallies[result.case.id] = graded + len(result.scores), passed + result.passed
     if len(tallies) >= 5 and not any(passed for _, passed in tallies.values()):
-        advice = "Read a few transcripts: this is more often a wrong grader, column or prompt than a hopeless app."
+        advice = "Read a few transcripts: the cause is usually a wrong grader, column or prompt."
         message = f"No trial of any of the {len(tallies):,} cases passed."
         yield Finding("always_fails", "error", message, advice, list(tallies))
         return
@@ -232,7 +232,7 @@ def cases_in_app_files(by_variant: Sequence[VariantResults]) -> Iterator[Finding
 
 
 def in_app_files(files: Sequence[str], cases: Sequence[str]) -> Finding:
-    message = f"The input of {count(len(cases), 'case')} stands in {listed(files)}, which the app reads."
+    message = f"The input of {count(len(cases), 'case')} appears in {listed(files)}, which the app reads."
     advice = (
         "The app can look these up, so it may do worse on new inputs, and a climb cannot hold them out. "
         "Take them out of its files, or add new cases."
@@ -291,7 +291,7 @@ def effort_ignored(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
                 f"{high.variant} wrote {ratio.mean:.2f} times the tokens of {low.variant} "
                 f"({ratio.low:.2f} to {ratio.high:.2f}), so the effort changed nothing."
             )
-            advice = "Check that the app passes the effort on. If it does, the task needs no thought: use the lowest."
+            advice = "Check that the app passes the effort on. If it does, the task needs no reasoning: use the lowest."
             yield Finding("effort_ignored", "warning", message, advice, variant=high.variant)
 
 

@@ -187,7 +187,7 @@ def headline(rules: Rules, outcome: Outcome, stopped: str) -> str:
         return {
             "improved": f"Merge: the gain is {found}.",
             "too_few_cases": f"Do not merge yet: {found} looks real, but it takes more cases to rule out luck.",
-            "no_gain": f"Do not merge: {found} is {'a loss' if gain.high < 0 else 'within noise'}.",
+            "no_gain": f"Do not merge: {found} is {'a loss' if gain.high < 0 else 'not a clear gain'}.",
         }[verdict.reason]
     multiple = f"{verdict.multiple.mean:.2f}x the {rules.objective}" if verdict.multiple else "no known saving"
     confidence = f"{100 * (1 - (verdict.alpha or 0)):.4g}%"

@@ -164,7 +164,7 @@ def learning(part: Slice) -> Component:
     delta = treatment.value - control.value
     interval = _difference(treatment, control)
     if interval[0] <= 0 <= interval[1]:
-        findings.append("The difference between the cohorts is within noise.")
+        findings.append("There is no clear difference between the cohorts.")
     elif delta < 0:
         findings.append("The treatment cohort recovers less often than the control. Check what it was given.")
     figure = {"numerator": None, "denominator": None, "value": rounded(delta), "interval": interval}

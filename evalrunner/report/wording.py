@@ -68,7 +68,7 @@ def marks(summary: Json) -> dict[str, str]:
     if source := summary.get("regraded_from"):
         found["Regrade"] = f"the answers of the run {PurePath(source).name}, graded again"
     if retried := summary.get("retried_crashed"):
-        found["Crashes retried"] = f"{count(retried, 'crashed trial')} got another try, which flatters the score"
+        found["Crashes retried"] = f"{count(retried, 'crashed trial')} got another try, so the score may be too high"
     return found
 
 
