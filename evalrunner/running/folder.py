@@ -53,10 +53,12 @@ def runs_of(name: str) -> dict[str, Path]:
 
 def last_run(evaluation: Eval) -> StoredRun | None:
     """The run to base an estimate on: the last that has results, whatever its folder is called."""
-    with_results = [folder for folder in runs_of(evaluation.name).values() if (folder / RESULTS).exists()]
-    with suppress(InputError):
-        if with_results:
-            return open_run(max(with_results, key=lambda folder: ((folder / RESULTS).stat().st_mtime_ns, folder.name)))
+    named_by_hand = (path.parent for path in REPORTS.glob(f"*/{MANIFEST}"))
+    folders = [folder for folder in (*runs_of(evaluation.name).values(), *named_by_hand) if (folder / RESULTS).exists()]
+    for folder in sorted(folders, key=lambda each: ((each / RESULTS).stat().st_mtime_ns, each.name), reverse=True):
+        with suppress(InputError):
+            if read_manifest(folder).name == evaluation.name:
+                return open_run(folder)
     return None
 
 

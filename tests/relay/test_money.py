@@ -100,6 +100,16 @@ def test_a_budget_stops_after_five_trials_with_no_cost_until_one_is_declared(wri
     assert (len(results()), spent()) == (9, 2)
 
 
+def test_a_repeat_that_the_apps_own_cache_answers_is_free_and_does_not_stop_a_budget(write, write_eval, run, api):
+    caching = "OLD = {}\nasync def answer(text):\n  OLD[text] = OLD.get(text) or await ask(text)\n  return OLD[text]"
+    write("app.py", PLAIN + caching)
+    write_eval(cases(8), app=PYTHON, repeats=2, limits={"budget_usd": 2, "concurrency": 1})
+
+    assert run().exit_code == 0
+    assert (len(api.requests), [row["cost_usd"] for row in results()].count(0)) == (8, 8)
+    assert spent() == pytest.approx(bill(api))
+
+
 @pytest.mark.parametrize(("first", "trials"), [("exit 75", 5), ('echo \'{"output": "ok", "cost_usd": 0.1}\'', 12)])
 def test_a_budget_stops_an_app_that_only_ever_fails_with_no_cost(write_eval, run, first, trials):
     script = f"if mkdir first; then {first}; else exit 75; fi"
