@@ -8,7 +8,7 @@ from evalrunner.climb.folder import ClimbFolder, describe
 from evalrunner.climb.grouping import case_hash, groups_of
 from evalrunner.climb.guards import CaseTexts, Guards
 from evalrunner.climb.ledger import Known, LedgerEntry
-from evalrunner.climb.patches import Change, as_patch, between
+from evalrunner.climb.patches import as_patch, between
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, Earlier, Files, History
 from evalrunner.climb.settings import current_value
@@ -195,7 +195,6 @@ def _rounds(history: History, baseline: dict[str, str]) -> Iterator[Json]:
 
     for entry, parent in history.with_parents(Candidate()):
         if entry.kind != "earlier":
-            changed = between(texts(parent), texts(entry.candidate))
             yield {
                 "round": entry.round,
                 "earlier": True,
@@ -203,5 +202,5 @@ def _rounds(history: History, baseline: dict[str, str]) -> Iterator[Json]:
                 "reason": entry.feedback,
                 "rationale": entry.rationale,
                 "train_gain": entry.train_gain,
-                "diff": as_patch({name: Change(*pair) for name, pair in changed.items()}),
+                "diff": as_patch(between(texts(parent), texts(entry.candidate))),
             }

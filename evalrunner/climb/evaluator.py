@@ -13,7 +13,7 @@ from evalrunner.analysis.versions import are_comparable, regraded_trials
 from evalrunner.climb.belief import gains_on_silent_cases
 from evalrunner.climb.decisions import verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
-from evalrunner.climb.goal import is_error
+from evalrunner.climb.goal import by_case, is_error
 from evalrunner.climb.guards import CaseTexts, Flaw, Guards
 from evalrunner.climb.loop import STALL
 from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
@@ -283,11 +283,11 @@ class ProjectEvaluator:
             return None
         targets, approve = self.plan.targets, self.plan.approve
         changes = between(targets.laid_over(incumbent.files), targets.laid_over(candidate.files))
-        code = [name for name, (_, text) in changes.items() if targets.needs_approval(name, text)]
+        code = [name for name, change in changes.items() if targets.needs_approval(name, change.new)]
         if approve == "never" or (approve == "code" and not code):
             return None
         if approve == "code" and not self.listener.at_terminal:
-            return f"it makes {code[0]} code, and nobody is there to approve that"
+            return f"it makes {code[0]} code, and there is no terminal to approve that"
         self.listener.say(f"\nround {candidate.round}: {rationale}\n\n{file_diff(self.plan, incumbent, candidate)}")
         return None if self.listener.confirm("Run this patch?") else "the owner declined it"
 
@@ -295,9 +295,7 @@ class ProjectEvaluator:
         """It is the baseline that is in doubt, so another round would not help."""
         if self.folder.manifest().is_older:  # no relay saw its baseline's calls
             return
-        results: Results = {}
-        for trial in read_trials(self.folder.run_of(candidate)).values():
-            results.setdefault(trial.case_id, []).append(trial)
+        results = by_case(read_trials(self.folder.run_of(candidate)).values())
         if gains_on_silent_cases(results, self.baseline):
             scratch = self.runs.scratch
             cause = (
@@ -319,7 +317,7 @@ class ProjectEvaluator:
 
 
 def stop_at_outage(trials: list[Trial], whose: str) -> None:
-    """Trials that mostly failed to run say nothing of the app. Resuming runs them again."""
+    """If most trials failed to run, they say nothing about the app. Resuming runs them again."""
     if len(errors := list(filter(is_error, trials))) > len(trials) / 2:
         cause = errors[0].error or next((grade.error for grade in errors[0].grades if grade.error), "")
         raise FatalError(f"{len(errors):,} of the {whose}'s {len(trials):,} trials had errors, such as: {cause}")

@@ -220,7 +220,7 @@ class Guards:
             return Flaw(fault)
         size, limit = sum(map(len, files.values())), self.targets.size_limit(self.size)
         if limit is not None and size > limit:
-            return Flaw(f"it outgrows the size guardrail: {size:,} characters, of {limit:,} allowed")
+            return Flaw(f"it is over the size guardrail: {size:,} characters, of {limit:,} allowed")
         new = "\n".join(files.values())
         if pastes := self._pastes(new):
             named = ", ".join(paste.described(new) for paste in pastes[:MOST_NAMED])

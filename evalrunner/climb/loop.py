@@ -34,6 +34,7 @@ from evalrunner.climb.decisions import (
     trial_notes,
     verdict_set_of,
 )
+from evalrunner.climb.goal import by_case
 from evalrunner.climb.race import Strata, confirming_stages, race_stages
 from evalrunner.climb.records import (
     Candidate,
@@ -42,6 +43,7 @@ from evalrunner.climb.records import (
     Rejection,
     Results,
     Round,
+    RoundKind,
     Rules,
     Slot,
     Split,
@@ -95,7 +97,7 @@ class RemainingBudget:
         return replace(self, usd=self.usd - usd)
 
     def covers(self, trials: int) -> bool:
-        """Whether that many trials, and then the verdict, can be had."""
+        """Whether there is enough for that many trials, and then for the verdict."""
         return trials + 2 * self.verdict_trials <= self.trials and trials * self.price + self.reserve() <= self.usd
 
     def why_not(self, trials: int) -> str | None:
@@ -134,9 +136,9 @@ def why_no_patch(rules: Rules, history: History, train: Results, test: Results) 
         return "every setting worth trying was tried"
     latest = [entry for entry in reversed(history.rounds) if entry.kind == "patch"]
     if len(list(takewhile(lambda entry: entry.rejection in ("repeat", "no_proposal"), latest))) >= 2:
-        return "the proposer had nothing new twice running"
+        return "the proposer had nothing new twice in a row"
     if len(list(takewhile(lambda entry: entry.rejection == "proposer_failed", latest))) >= STALL:
-        return f"the proposer failed {STALL} times running"
+        return f"the proposer failed {STALL} times in a row"
     if rules.objective != "score":
         return None
     if not rules.goal.failures(train):
@@ -164,7 +166,7 @@ class Evaluator(Protocol):
     async def triage(self, history: History, incumbent: Candidate, train: Results) -> Triage: ...
 
     async def objection(self, candidate: Candidate, incumbent: Candidate, rationale: str) -> str | None:
-        """Why it must not run, in words that are fit for the proposer."""
+        """Why it must not run. The proposer will read this, so it must reveal no held-out case."""
 
     def replayed_usd(self, candidate: Candidate) -> float:
         """The part of its trials' cost that was not paid, since those calls were the same as the incumbent's."""
@@ -207,10 +209,7 @@ def slots_of(cases: Sequence[str], repeats: int) -> list[Slot]:
 
 
 async def measure(evaluator: Evaluator, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> Results:
-    results: Results = {}
-    for trial in await evaluator.measure(candidate, slots, fresh=fresh):
-        results.setdefault(trial.case_id, []).append(trial)
-    return results
+    return by_case(await evaluator.measure(candidate, slots, fresh=fresh))
 
 
 @dataclass
@@ -239,9 +238,7 @@ class _Loop:
         train, test = only(self.to_beat.incumbent, self.split.train), only(self.to_beat.incumbent, self.split.test)
         self.evaluator.keep_back(remaining.reserve())
         if rules.carried and not history.rounds:
-            entry = Round(
-                round=1, kind="earlier", candidate=rules.carried, rationale=CARRIED, decision="rejected", reason=""
-            )
+            entry = _untried("earlier", rules.carried, CARRIED)
             await self._settle(await self._try(entry, remaining))
             return None
         if triage_is_due(rules, history, self.incumbent, train):
@@ -277,24 +274,12 @@ class _Loop:
         self.evaluator.record(self.history.triages[-1])
 
     async def _try_setting(self, setting: Candidate, remaining: RemainingBudget) -> Round:
-        number = len(self.history.rounds) + 1
-        candidate, change = replace(setting, round=number), describe_change(self.incumbent, setting)
-        entry = Round(
-            round=number, kind="setting", candidate=candidate, rationale=change, decision="rejected", reason=""
-        )
-        return await self._try(entry, remaining)
+        candidate = replace(setting, round=len(self.history.rounds) + 1)
+        return await self._try(_untried("setting", candidate, describe_change(self.incumbent, setting)), remaining)
 
     async def _try_patch(self, proposal: Proposal, remaining: RemainingBudget) -> Round:
         candidate = replace(self.incumbent, files=proposal.files, round=proposal.round)
-        entry = Round(
-            round=proposal.round,
-            kind="patch",
-            candidate=candidate,
-            rationale=proposal.rationale,
-            decision="rejected",
-            reason="",
-            proposer_usd=proposal.cost_usd or 0.0,
-        )
+        entry = replace(_untried("patch", candidate, proposal.rationale), proposer_usd=proposal.cost_usd or 0.0)
         if proposal.error:
             return _rejected(entry, "proposer_failed", f"no usable proposal: {proposal.error}")
         if candidate == self.incumbent:
@@ -324,7 +309,7 @@ class _Loop:
         if ruling.reason != OUT_OF_BUDGET:
             ruling = replace(ruling, reason=ruling.reason + trial_notes(train | test, self.to_beat.incumbent))
         if test:
-            feedback = "kept" if ruling.keep else "it came through train, but was not kept"
+            feedback = "kept" if ruling.keep else "it passed on the train cases, but was not kept"
         trials = flat(train | test)
         on_train, train_gain = figures(self.rules.goal, train, strata) if train else (None, None)
         return replace(
@@ -411,6 +396,13 @@ def _amount(measure: Measure, results: Results, strata: Strata) -> float | None:
     amounts = {case_id: measure(trials) for case_id, trials in results.items()}
     known = {case_id: amount for case_id, amount in amounts.items() if amount is not None}
     return whole * strata.estimate(known).mean / fmean(known.values()) if any(known.values()) else whole
+
+
+def _untried(kind: RoundKind, candidate: Candidate, rationale: str) -> Round:
+    """A round counts as rejected until its candidate has run."""
+    return Round(
+        round=candidate.round, kind=kind, candidate=candidate, rationale=rationale, decision="rejected", reason=""
+    )
 
 
 def _rejected(entry: Round, rejection: Rejection, reason: str) -> Round:

@@ -26,14 +26,14 @@ Changes = dict[str, Change]  # by path
 State = Literal["absent", "written", "edited"]
 
 
-def between(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, tuple[str | None, str | None]]:
-    return {name: (old.get(name), new.get(name)) for name in sorted({*old, *new}) if old.get(name) != new.get(name)}
+def between(old: Mapping[str, str], new: Mapping[str, str]) -> Changes:
+    names = (name for name in sorted({*old, *new}) if old.get(name) != new.get(name))
+    return {name: Change(old.get(name), new.get(name)) for name in names}
 
 
 def file_diff(plan: Plan, old: Candidate, new: Candidate) -> str:
     """A part is shown on its own, with nothing of the file around it."""
-    texts = between(plan.targets.laid_over(old.files), plan.targets.laid_over(new.files))
-    return as_patch({name: Change(*pair) for name, pair in texts.items()})
+    return as_patch(between(plan.targets.laid_over(old.files), plan.targets.laid_over(new.files)))
 
 
 def changes_of(plan: Plan, best: Candidate) -> Changes:
@@ -41,8 +41,8 @@ def changes_of(plan: Plan, best: Candidate) -> Changes:
     targets, start = plan.targets, plan.rules.start
     edited = [part for name, part in targets.parts.items() if name in best.files]
     changes = {
-        targets.base / name: Change(old, new, tuple(part for part in edited if part.file == name))
-        for name, (old, new) in between(targets.on_disk({}), targets.on_disk(best.files)).items()
+        targets.base / name: change._replace(parts=tuple(part for part in edited if part.file == name))
+        for name, change in between(targets.on_disk({}), targets.on_disk(best.files)).items()
     }
     if (best.model, best.effort, best.params) != (start.model, start.effort, start.params):
         changes.pop(real(plan.evaluation.path), None)  # its prompts are written together with its settings

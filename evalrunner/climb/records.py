@@ -12,6 +12,7 @@ from evalrunner.records import Case, Json
 
 Files = dict[str, str | None]  # text by relative path, with forward slashes; None: there is no such file
 Slot = tuple[str, int]  # case id and repeat: one trial of a candidate
+RoundKind = Literal["patch", "setting", "earlier"]
 Rejection = Literal["guard", "repeat", "no_proposal", "proposer_failed"]
 
 
@@ -114,7 +115,7 @@ class Round:
     """A line of rounds.jsonl. Only `feedback` and the train figures may reach a proposer."""
 
     round: int
-    kind: Literal["patch", "setting", "earlier"]
+    kind: RoundKind
     candidate: Candidate
     rationale: str = ""
     decision: Literal["kept", "reverted", "rejected"]

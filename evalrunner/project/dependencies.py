@@ -16,7 +16,7 @@ from evalrunner.project.listing import is_in_output, is_log
 SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".jq", ".awk")
 _DATA = (".txt", ".md", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".ini", ".csv", ".tsv", ".xml", ".xsd", ".j2")
 _LARGEST_SOURCE = 2_000_000
-_PATH = re.compile(r"[\w./-][\w ./-]{0,200}")
+_PATH_OR_PATTERN = re.compile(r"[\w./*-][\w ./*-]{0,200}")
 _WORD_OF_SCRIPT = re.compile(r"(>+ *[\"']?)?([\w./-]{1,200})")
 _WRITING = {"write_text", "write_bytes", "touch", "unlink", "to_csv", "to_json"}
 _WRITING_MODE = re.compile(r"[wax][bt+]*")
@@ -31,7 +31,7 @@ def source_of(path: Path) -> str:
         return ""
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _read(path: Path, *_times: int) -> str:
     return path.read_bytes().decode("utf-8-sig")
 
@@ -49,12 +49,13 @@ class _Code:
     names: set[str] = field(default_factory=set)
     attributes: set[tuple[str, str]] = field(default_factory=set)  # ("a", "b") and ("a", "c") for `a.b.c`
     paths: set[str] = field(default_factory=set)  # strings that could be paths
+    values: set[str] = field(default_factory=set)  # the same with patterns, and without keys and compared strings
     imports: list[_Import] = field(default_factory=list)
     written: list[ast.AST] = field(default_factory=list)  # the expressions that name a file to write
 
     @classmethod
     def of(cls, trees: Iterable[ast.AST]) -> "_Code":
-        code = cls()
+        code, keys = cls(), set[ast.AST | None]()
         for node in (node for tree in trees for node in ast.walk(tree)):
             match node:
                 case ast.Name(id=name):
@@ -63,10 +64,20 @@ class _Code:
                     while isinstance(owner, ast.Attribute):
                         owner = owner.value
                     code.attributes.add((getattr(owner, "id", ""), name))
-                case ast.Constant(value=str(text)) if _PATH.fullmatch(text):
-                    code.paths.add(text)
+                case ast.Constant(value=str(text)) if _PATH_OR_PATTERN.fullmatch(text):
+                    if "*" not in text:
+                        code.paths.add(text)
+                    if node not in keys:
+                        code.values.add(text)
                 case ast.Call():
                     code.written += _written_by(node)
+                    keys.update(node.args[:1] if getattr(node.func, "attr", "") in ("get", "pop") else ())
+                case ast.Subscript():
+                    keys.add(node.slice)
+                case ast.Dict():
+                    keys.update(node.keys)
+                case ast.Compare():
+                    keys.update([node.left, *node.comparators])
                 case ast.Import(names=aliases):
                     code.imports += [_Import(0, a.name, a.asname or a.name.partition(".")[0]) for a in aliases]
                 case ast.ImportFrom(module=module, names=aliases, level=level):
@@ -113,7 +124,7 @@ class _Module(NamedTuple):
     written: set[str]  # the paths that it writes to
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _parse(source: str) -> _Module:
     try:
         body = ast.parse(source).body
@@ -147,6 +158,11 @@ def _needed_for(names: set[str], statements: list[_Statement]) -> list[_Statemen
 
 def paths_written_by(python: str) -> set[str]:
     return _parse(python).written
+
+
+def strings_in(python: str) -> set[str]:
+    """Those that could be paths. A key, as in `reply["data"]`, is none, even if a folder has that name."""
+    return {value for statement in _parse(python).statements for value in statement.code.values}
 
 
 def names_file(source: Path, name: str) -> bool:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
-from evalrunner.project.dependencies import Dependencies, paths_written_by, source_of
+from evalrunner.project.dependencies import Dependencies, paths_written_by, source_of, strings_in
 from evalrunner.project.imports import import_roots, module_files, project_marks
 from evalrunner.records import Json
 
@@ -20,7 +20,6 @@ _SIGNATURE_OR_COMMENT = re.compile(r"\bdef \w+\([^)]*\)|^[ \t]*#.*", re.MULTILIN
 _ANY_COLUMN = re.compile(r"\bvars\b|[(,]\s*\*\*\w")  # a loop, a computed name, or a call that passes them on
 _QUOTED_NAME = re.compile(r"""["'{] *(\w[\w -]*?) *(?=["'}])""")
 _SOURCES = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".yaml", ".yml", ".toml", ".ini", ".json")
-_PATH = re.compile(r"[\w./*-][\w ./*-]{0,200}")
 _PATH_IN_SCRIPT = re.compile(
     r"(?<![\w./*>-])(?<!> )(?<!>\")([\w*-]{0,100}[./][\w./*-]{0,100})"
 )  # with a dot or a slash
@@ -107,7 +106,7 @@ def paths_read_by(source: Path, starts: Collection[Path], *, with_written: bool 
     """
     text = source_of(source) if source.suffix in _SOURCES else ""
     if source.suffix == ".py":
-        names = _strings_in(text) - (set() if with_written else paths_written_by(text))
+        names = strings_in(text) - (set() if with_written else paths_written_by(text))
     else:
         names = set(_PATH_IN_SCRIPT.findall(_LOG_SETTING.sub("", text)))
     names = {name.lstrip("/") for name in names if re.search(r"\w", name)}
@@ -132,28 +131,8 @@ def variables_named_in(code: str) -> set[str]:
 def is_named_on_import(name: str, source: Path, function: str | None) -> bool:
     """Whether a module names a file outside its `__main__` block. With `function`, in what that function reaches."""
     text = _MAIN_BLOCK.sub("", source_of(source))
-    strings = _strings_in(_reached_from(function, text) if function else text)
+    strings = strings_in(_reached_from(function, text) if function else text)
     return any(os.path.basename(path) == name for path in strings)
-
-
-@lru_cache(maxsize=256)
-def _strings_in(source: str) -> set[str]:
-    """Those that could be paths. A key, as in `reply["data"]`, is none, even if a folder has that name."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):
-        return set()
-    keys: set[ast.AST | None] = set()
-    for node in nodes:
-        match node:
-            case ast.Subscript(slice=key) | ast.Call(func=ast.Attribute(attr="get" | "pop"), args=[key, *_]):
-                keys.add(key)
-            case ast.Dict():
-                keys.update(node.keys)
-            case ast.Compare():
-                keys.update([node.left, *node.comparators])
-    values = (node.value for node in nodes if isinstance(node, ast.Constant) and node not in keys)
-    return {value for value in values if isinstance(value, str) and _PATH.fullmatch(value)}
 
 
 def read_by_function(spec: Json, folder: Path) -> ColumnsRead:

@@ -105,6 +105,7 @@ class Files:
         self._run_folder = f"{run_folder.resolve()}{os.sep}"
         self._is_copy = evaluation.import_roots is not None
         self._paths_read_by = cache(partial(paths_read_by, with_written=with_written))
+        self._code: dict[str, set[Path]] = {}
         self._named: dict[str, Hashes] = {}
         self._workspaces: dict[str, Hashes] = {}
 
@@ -134,6 +135,13 @@ class Files:
             files.update(project.sources_around(folder.resolve(), is_code=folder in code))
         return files
 
+    def code_of(self, app: Json) -> set[Path]:
+        """Worked out once for all the variants that start in the same files."""
+        starts = str([code_files(spec, self._folder) for spec in with_tools(app)])
+        if starts not in self._code:
+            self._code[starts] = code_of(self._evaluation, app)
+        return self._code[starts]
+
     def used_by_code(self, app: Json) -> Hashes:
         """The files that count because the code uses them, although `watch` may leave them out or git ignore them.
 
@@ -144,13 +152,13 @@ class Files:
 
     def named_by_code(self, app: Json) -> set[Path]:
         """The app's code, and the single files that it names and is not seen to write to."""
-        code = code_of(self._evaluation, app)
+        code = self.code_of(app)
         named = (path for path in self._paths_in(code, app) if path.suffix and os.path.isfile(path))
         return self._without_output(code | {Path(os.path.normpath(path)) for path in named})
 
     def read_by(self, app: Json) -> set[Path]:
         """All that it may read, going by its code and its settings: also the files in a folder or under a pattern."""
-        folder, specs, root, code = self._folder, with_tools(app), self._project.root, code_of(self._evaluation, app)
+        folder, specs, root, code = self._folder, with_tools(app), self._project.root, self.code_of(app)
         settings = as_text(
             [[*read_environment(spec, folder).values(), spec.get("args"), spec.get("run")] for spec in specs]
         )

@@ -12,7 +12,7 @@ from evalrunner.project.environment import read_environment, read_own_env_files,
 from evalrunner.project.project import DOTENV, FILE, VARIABLE, Hashes
 from evalrunner.project.user_code import variables_named_in
 from evalrunner.records import Case, Json, Key, Variant
-from evalrunner.running.files import Files, code_of, is_unwatched_code, written_by_app
+from evalrunner.running.files import Files, is_unwatched_code, written_by_app
 from evalrunner.store import SECRETS, Manifest, digest, read_manifest
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.runs import MANIFEST
@@ -92,7 +92,7 @@ class Identities:
         if options_of(app).runs_user_code and of_app.import_roots is None and not of_app.code_hash:
             used, known = app_files.used_by_code(app), around | declared
             around |= {FILE + name: value for name, value in used.items() if name not in known}
-            parts |= {VARIABLE + name: value for name, value in _inherited(app, of_app, variables).items()}
+            parts |= {VARIABLE + name: value for name, value in _inherited(app, app_files, variables).items()}
         self._around |= around
         self._declared.update(declared)
         files = around | declared
@@ -103,9 +103,9 @@ class Identities:
         return digest([self._parts[variant.id], variant.model, variant.effort, server])
 
 
-def _inherited(app: Json, evaluation: Eval, given: dict[str, str]) -> dict[str, str]:
+def _inherited(app: Json, files: Files, given: dict[str, str]) -> dict[str, str]:
     """The variables of our own environment that the app's code names. Credentials are left out."""
-    code = map(source_of, code_of(evaluation, app))
+    code = map(source_of, files.code_of(app))
     names = set().union(*map(variables_named_in, [*code, *app.get("run", ())])) & os.environ.keys() - given.keys()
     found = {name: os.environ[name] for name in sorted(names) if not _NOT_SETTINGS.fullmatch(name)}
     return {name: _LOGIN.sub("", value) for name, value in found.items() if not is_credential(name, value)}

@@ -104,7 +104,7 @@ def test_guards_reject_a_patch_unrun_and_tell_the_proposer_why(project):
     told = [entry["reason"] for entry in project.briefings[-1]["history"]]
     assert all(phrase in reason for phrase, reason in zip([*expected, "repeats round 2"], told, strict=True)), told
     assert decisions(summary) == ["rejected"] * 8
-    assert "nothing new twice running" in summary["stopped"]
+    assert "nothing new twice in a row" in summary["stopped"]
     assert (summary["verdict"], summary["verdict_reason"], len(project.calls)) == ("do_not_merge", "no_gain", 40)
 
 

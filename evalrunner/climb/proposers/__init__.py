@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from evalrunner.analysis.results import SLACK
+from evalrunner.climb.goal import by_case
 from evalrunner.climb.guards import Flaw
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
@@ -155,11 +156,7 @@ def _trace(baseline: StoredRun, train: Results) -> list[Json]:
 
 def _results(run: Path, train: Results) -> Results:
     """A run also has held-out cases."""
-    results: Results = {}
-    for _, trial in sorted(read_trials(run).items()):
-        if trial.case_id in train:
-            results.setdefault(trial.case_id, []).append(trial)
-    return results
+    return by_case(trial for _, trial in sorted(read_trials(run).items()) if trial.case_id in train)
 
 
 def _tried(plan: Plan, history: History, results_of: Callable[[Candidate], Results]) -> Iterator[Json]:
