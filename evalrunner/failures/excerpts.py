@@ -61,6 +61,13 @@ def tagged(name: str, text: str, path: str | None = None) -> str:
     return f"<{name}{f' path={encode(path).decode()}' if path else ''}>\n{text}\n</{name}>"
 
 
+def _result_text(content: object) -> str:
+    """Many frameworks wrap a tool's text in blocks."""
+    if isinstance(content, list) and all(isinstance(block, dict) and block.get("type") == "text" for block in content):
+        return "\n".join(as_text(block.get("text")) for block in content) or "[]"
+    return as_text(content)
+
+
 def message_lines(message: Json, longest_result: int | None = SHORTEST_CASE) -> Iterator[str]:
     if message["role"] == "system":  # it is shown once, and not with each case
         return
@@ -69,7 +76,7 @@ def message_lines(message: Json, longest_result: int | None = SHORTEST_CASE) -> 
     yield from (f"call {call.get('name')}: {as_text(call.get('input'))}" for call in tool_calls([message]))
     for block in message["content"] if isinstance(message.get("content"), list) else ():
         if isinstance(block, dict) and block.get("type") == "tool_result":
-            result = as_text(block.get("content"))
+            result = _result_text(block.get("content"))
             yield f"result: {without_middle(result, longest_result) if longest_result else result}"
 
 
