@@ -21,7 +21,7 @@ from evalrunner.documents import read_yaml
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
 from evalrunner.event_loop import run_to_end
 from evalrunner.records import Json
-from evalrunner.report.next_steps import Step, resume_command
+from evalrunner.report.next_steps import Step, resume_step
 from evalrunner.running import REPORTS, Job, Listener, Options, load_for_regrading, new_folder, run_evals
 from evalrunner.running.session import Ended, problems_of
 from evalrunner.running.suite import Plan, load_one, load_suite, plan_runs, run_of
@@ -475,7 +475,7 @@ def _ended_report(job: Job, ended: Ended, listener: Listener) -> RunReport:
     return replace(
         report,
         exit_code=Exit.INCOMPLETE if isinstance(ended.stopped_by, FatalError) else Exit.INTERRUPTED,
-        steps=[Step("What finished is kept. To go on", resume_command(ended.run))],
+        steps=[resume_step(ended.run)],
         is_stopped=True,
     )
 

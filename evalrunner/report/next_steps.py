@@ -123,6 +123,16 @@ def resume_command(run: StoredRun) -> Command:
     return [*repeat_command(run), *reuse, "--out", run.folder]
 
 
+def resume_step(run: StoredRun) -> Step:
+    """For a run that has stopped."""
+    how = "Choose a higher --budget, and go on" if _has_reached_budget(run) else "To go on"
+    return Step(f"What finished is kept. {how}", resume_command(run))
+
+
+def _has_reached_budget(run: StoredRun) -> bool:
+    return (run.manifest.stopped or "").startswith("the budget of $")
+
+
 def repeat_command(run: StoredRun, case_ids: Sequence[str] = ()) -> Command:
     """Starts a new run of the same variants, on the same cases or on `case_ids`."""
     selection = {"ids": list(case_ids)} if case_ids else run.manifest.selection
@@ -148,6 +158,8 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
             ["evalrunner", "regrade", run.folder],
         )
         yield Step("If the cause was elsewhere, fix it and finish this run", resume_command(run))
+    elif missing and _has_reached_budget(run):
+        yield resume_step(run)
     elif missing:
         has_cause = errors or summary["stopped"] not in (None, "interrupted")
         fix = "Fix the cause. If that changes the app or a grader, start a new run. If not, finish this one"
