@@ -38,7 +38,7 @@ class Task:
 
     @property
     def vars(self) -> Json:
-        """The columns that may be handed over wholesale."""
+        """The columns without the answer key. An app may get all of these."""
         return without_answers(self.columns, self.answer_columns)
 
     @property

@@ -52,7 +52,13 @@ class CommandApp(Program):
     async def check(self, cases: Sequence[Case]) -> list[Problem]:
         if self.options.swap and not any(self._upstreams(self.context.has_workspace(case))[0] for case in cases):
             cause = "`swap` needs the relay, and nothing says which server the command calls"
-            return [Problem("", cause, "set `relay: true` for the vendors' own, or give its base URL in `env`")]
+            return [
+                Problem(
+                    "",
+                    cause,
+                    "set `relay: true` if it calls Anthropic or OpenAI directly, or give its base URL in `env`",
+                )
+            ]
         program, shared = self.argv[0], self.context.settings.shared_workspace
         if shared is not None or any(case.workspace for case in cases):
             causes = missing_in_sandbox(program, self.env, shared, [c.workspace for c in cases], self.context.folder)
@@ -139,7 +145,7 @@ class CommandApp(Program):
 
 @asynccontextmanager
 async def _state_file(state: Any) -> AsyncIterator[Path | None]:
-    """A file, since a state can outgrow a variable. It is not read back: an agent could write in it what it liked."""
+    """A state may be too large for a variable. The file is not read back, since an agent could write anything in it."""
     if state is None:
         yield None
         return
@@ -181,7 +187,9 @@ class CommandOptions(ProgramOptions):
             is_set = len(re.findall(rf"\b{name}\b", line)) != 1 or name in (self.env or ())
             if is_value and not is_set:
                 fix = "read the input from stdin; a case's text never goes into a command line"
-                cursor.at("run").report(f"`run` has {text}, which is not filled in: it is passed as it stands", fix)
+                cursor.at("run").report(
+                    f"`run` has {text}, which is not filled in: the command would get those very characters", fix
+                )
 
     @property
     def shown_texts(self) -> list[str]:
@@ -202,4 +210,4 @@ class CommandOptions(ProgramOptions):
             self.relay is None and (self.env_file or may_name_a_server([*os.environ, *(self.env or ())]))
         ):
             return None
-        return "set `output` to json or claude-code, or `relay: true` if it calls the vendors' own servers"
+        return "set `output` to json or claude-code, or `relay: true` if it calls Anthropic or OpenAI directly"

@@ -51,15 +51,15 @@ class SimulatedUser:
             cache="growing",
         )
         try:
-            completion = await self.llm.complete(request, _require_speech, replace(task.caller, role="user"))
+            completion = await self.llm.complete(request, _require_message, replace(task.caller, role="user"))
         except CallFailed as failure:
             raise AppError(f"the simulated user failed, not the app: {failure}") from failure
         return completion.text.replace(END, "").strip(), END in completion.text
 
 
-def _require_speech(completion: Completion) -> None:
+def _require_message(completion: Completion) -> None:
     if completion.stop_reason not in ("end_turn", "stop_sequence") or not completion.text.strip():
-        raise Unusable(f"it gave no whole message (stop reason: {completion.stop_reason})")
+        raise Unusable(f"its message was empty or incomplete (stop reason: {completion.stop_reason})")
 
 
 def _from_the_other_side(messages: Sequence[Json]) -> list[Json]:
@@ -79,7 +79,7 @@ def _from_the_other_side(messages: Sequence[Json]) -> list[Json]:
 
 
 # After any other stop reason the user may speak. A program can report one of its own.
-_ENDS_IT = ("refusal", "tool_use", "max_turns", "max_tokens", "model_context_window_exceeded")
+_ENDS_CONVERSATION = ("refusal", "tool_use", "max_turns", "max_tokens", "model_context_window_exceeded")
 
 
 async def converse(app: App, task: Task, exchange: Exchange, user: SimulatedUser | None) -> None:
@@ -97,19 +97,19 @@ async def converse(app: App, task: Task, exchange: Exchange, user: SimulatedUser
     if not exchange.continues or awaits_reply(exchange.messages):
         await app.answer(task, exchange)
     for text in task.turns:
-        if exchange.stop_reason in _ENDS_IT:
+        if exchange.stop_reason in _ENDS_CONVERSATION:
             return
         await say(text)
     if user is None:
         return
     for turn in range(user.max_turns + 1):  # the extra one lets the user leave after the last answer
-        if exchange.stop_reason in _ENDS_IT:
+        if exchange.stop_reason in _ENDS_CONVERSATION:
             return
         text, leaves = await user.speak(task, exchange)
         if text and turn < user.max_turns:
             await say(text)
         if leaves and not exchange.steps:
-            raise AppError("the simulated user failed, not the app: it left without a word")
+            raise AppError("the simulated user failed, not the app: it ended the conversation before its first message")
         if leaves:
             return
     exchange.stop_reason = "max_turns"

@@ -51,8 +51,8 @@ from evalrunner.user_json import check_json_path
 if TYPE_CHECKING:
     import aiohttp
 
-# With these, an empty answer is the model's own doing.
-_EXPLAIN_SILENCE = ("max_tokens", "model_context_window_exceeded", "refusal", "tool_use")
+# With these stop reasons, an empty answer comes from the model, and is no fault of the service.
+_MAY_BE_EMPTY = ("max_tokens", "model_context_window_exceeded", "refusal", "tool_use")
 
 
 def read_reply(status: int, headers: Mapping[str, str], body: str, path: str | None) -> Reply:
@@ -64,7 +64,7 @@ def read_reply(status: int, headers: Mapping[str, str], body: str, path: str | N
     if (events := read_events(body, headers)) is None:
         return _whole(body, path)
     reply = assemble(events, path)
-    if not (reply.error or reply.messages or reply.output not in (None, "") or reply.stop_reason in _EXPLAIN_SILENCE):
+    if not (reply.error or reply.messages or reply.output not in (None, "") or reply.stop_reason in _MAY_BE_EMPTY):
         raise AppError(f"the stream holds no answer: {excerpt(body)!r}")
     if path and isinstance(written := json_in(reply.output), dict) and (found := select(written, path)):
         return replace(reply, output=_one(found))  # the model streamed JSON, and `output` leads into that
@@ -80,11 +80,11 @@ def _whole(body: str, path: str | None) -> Reply:
         raise AppError(f"the service reported an error: {excerpt(body, 500)!r}{fix}")
     response = _response_in(data, path)
     reply = with_response(as_reply(answer), response)
-    has_other_news = reply.error or reply.messages or reply.stop_reason in _EXPLAIN_SILENCE
-    if path and not found and not has_other_news:
+    has_other_result = reply.error or reply.messages or reply.stop_reason in _MAY_BE_EMPTY
+    if path and not found and not has_other_result:
         raise AppError(f"the response has nothing at {path}: {excerpt(body)!r}")
     is_null = answer is None if path else body.strip() == "null" or (reply.output is None and "messages" in response)
-    if is_null and not has_other_news:
+    if is_null and not has_other_result:
         raise AppError(f"the answer{f' at {path}' if path else ''} is null: {excerpt(body)!r}")
     return reply if path else replace(reply, output=body, messages=())  # `unpack` finds the text in it
 
@@ -94,7 +94,7 @@ def _one(found: list[Any]) -> Any:
 
 
 def _is_error(data: Json, answer: Any, path: str | None) -> bool:
-    """An app may have errors as its subject, as a validator does, so an answer that is data stands."""
+    """An answer that is data may describe errors, as a validator's does. That is no error of the service."""
     if path and (not isinstance(answer, str | None) or "error" in path.lower()):
         return False
     if first(data, "error", "errorMessage") or data.get("status") == "error":
@@ -105,7 +105,7 @@ def _is_error(data: Json, answer: Any, path: str | None) -> bool:
 
 
 def _response_in(data: Any, path: str | None) -> Json:
-    """An SDK's response that the body is, or that `path` leads through. Failing that, the body's own stop reason."""
+    """The SDK response that is the body, or that lies on `path`. If there is none, only the body's stop reason."""
     if not isinstance(data, dict):
         return {}
     inner = [value for key, value in data.items() if path and key in path]
@@ -142,7 +142,7 @@ def _field(name: str, found: list[Any]) -> Any:
         return parse_reply({name: found[0] if isinstance(found[0], str) else listed}).messages
     values = [getattr(parse_reply({name: value}), name) for value in found]
     if None in values:
-        raise AppError(f"it holds no counts of tokens: {excerpt(as_text(_one(found)))}")
+        raise AppError(f"it has no token counts: {excerpt(as_text(_one(found)))}")
     return sum(values[1:], values[0])
 
 
@@ -157,11 +157,11 @@ class HttpApp(Program):
         self.options = options
         self.variables: dict[str, str] = {}
         parts = [options.url, options.headers, options.sent_body]
-        self.url, self.headers, self.body = map_text(self._lift_variables, parts)
+        self.url, self.headers, self.body = map_text(self._variables_as_values, parts)
         self.reached = False
         self.proxy_for = cache(proxy_for)
 
-    def _lift_variables(self, text: str) -> str:
+    def _variables_as_values(self, text: str) -> str:
         """`${NAME}` becomes a template value, so that neither it nor a case's text is ever expanded twice."""
         self.variables |= {f"_env_{found[1]}": expand_variables(found[0]) for found in _VARIABLE.finditer(text)}
         return _VARIABLE.sub(r"{{ _env_\1 }}", text)
@@ -295,7 +295,7 @@ class HttpOptions(AppOptions):
     cost_usd: float | str | None = None  # a JSON path, or what each trial costs
     messages: str | None = None
 
-    why_not_reusable = "a service can change unseen"
+    why_not_reusable = "evalrunner cannot tell whether a service has changed"
     needed = ("url", "http://...")
     template_keys = ("url", "headers", "body")
     run_values = frozenset({"model", "effort", "messages", "message", "session", "attachments"})

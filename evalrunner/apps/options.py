@@ -55,7 +55,7 @@ def columns_named(texts: Sequence[str], settings: Settings) -> set[str]:
 
 
 def any_column(settings: Settings, named: Collection[str]) -> Columns:
-    """An app that may read any column gets one of the answer key only if it is `named` outright."""
+    """An app that may read any column gets one of the answer key only if a template has `named` it."""
     return Columns(None, tuple(name for name in settings.answer_columns if name not in named))
 
 
@@ -134,7 +134,7 @@ class AppOptions:
 
     @property
     def shown_texts(self) -> list[str]:
-        """The templates whose text the app is asked about."""
+        """The templates whose text is sent to the app."""
         return list(strings_in([getattr(self, key) for key in self.template_keys]))
 
     def columns_in_code(self, folder: Path) -> ColumnsRead:
@@ -158,7 +158,7 @@ class AppOptions:
 
     @property
     def variables_read(self) -> Sequence[str]:
-        """The environment variables that make it another app, beside those of `env`."""
+        """The environment variables, beside those of `env`, whose change counts as a change to the app."""
         return ()
 
     @property

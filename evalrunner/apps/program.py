@@ -68,7 +68,7 @@ class Program(ABC):
 
 
 def _attach_again(blocks: Sequence[Json], messages: list[Json]) -> None:
-    """An app that gives the whole conversation cannot name our copies, and the judge and the report need them."""
+    """The judge and the report need the attachments, and a conversation that the app returns lacks them."""
     for n, message in enumerate(messages):
         if role_of(message) == "user":
             *before, turn = [message] if has_usual_form([message]) else to_anthropic([message])

@@ -44,7 +44,7 @@ class PythonApp(Program):
         }
         causes = [
             f"{self.function.spec} has no parameter `{name}`, so it would never get the eval's {name}"
-            + ("" if name == "attachments" else "; add one, or set `swap` to the model in its own requests")
+            + ("" if name == "attachments" else "; add one, or set `swap` to the model that the function calls")
             for name, is_set in needed.items()
             if is_set and name not in self.names
         ]

@@ -55,7 +55,7 @@ class RecordedOptions(AppOptions):
     other_outputs: Sequence[str] = ()
 
     is_recording = True
-    why_not_reusable = "a recording is read afresh"
+    why_not_reusable = "recorded outputs are always read from the cases"
 
     def open(self, variant: Variant, context: RunContext) -> RecordedApp:
         return RecordedApp(self, context)

@@ -131,7 +131,7 @@ def _is_transcript(value: Any) -> bool:
 
 
 def unpack(reply: Reply, exchange: Exchange) -> Reply:
-    """`reply`, completed from what an SDK left in its output or its messages. Fields that the app set are kept.
+    """Fills in `reply` from any SDK response in its output or its messages. Fields that the app set are kept.
 
     The output of an SDK's object is its text. The object is kept in `exchange`, for graders with a JSON path into it.
     """
@@ -236,4 +236,4 @@ def _with_our_names(data: Any) -> Any:
     try:
         return data | {"usage": our_usage(usage)}
     except (TypeError, AttributeError) as error:
-        raise AppError(f"the reply's `usage` does not hold counts of tokens: {usage}") from error
+        raise AppError(f"the reply's `usage` has no token counts: {usage}") from error

@@ -97,12 +97,12 @@ def check_placeholders(
     if any(case.input is not None and not is_conversation(case.input) for case in cases):
         values.add("input")
     unused = set(map(column_key, values)) - set(map(column_key, [*used, *settings.answer_columns]))
-    slips = [(template.cursor, text, name) for template, (text, name) in written if column_key(name) in unused]
-    for cursor, text, name in slips:
+    mistakes = [(template.cursor, text, name) for template, (text, name) in written if column_key(name) in unused]
+    for cursor, text, name in mistakes:
         name = "input" if name.lower() == "input" else name
         fix = f"write {{{{ {name} }}}}; if the text is meant, put it between {{% raw %}} and {{% endraw %}}"
-        cursor.report(f"{cursor.name} has {text}, which is not filled in: it is sent as it stands", fix)
-    return bool(slips)
+        cursor.report(f"{cursor.name} has {text}, which is not filled in: the app would get those very characters", fix)
+    return bool(mistakes)
 
 
 def check_cases_differ(
@@ -112,7 +112,7 @@ def check_cases_differ(
     cursor: ConfigCursor,
     is_history: Callable[[Any], bool] = lambda given: False,
 ) -> None:
-    """Report, at `cursor`, templates that leave out all that tells the cases apart.
+    """Report, at `cursor`, templates that give the same text for every case.
 
     `is_history` says whether an input is sent as it is, without the templates.
     """
@@ -132,7 +132,9 @@ def check_cases_differ(
             first = cases[0]
             name = "input" if first.input is not None or not first.vars else column_key(next(iter(first.vars)))
             cause = f"all {len(cases):,} cases would send the app the same text"
-            cursor.report(cause, f"use what tells them apart in `{cursor.keys[-1]}`, such as {{{{ {name} }}}}")
+            cursor.report(
+                cause, f"in `{cursor.keys[-1]}`, use a value that differs between cases, such as {{{{ {name} }}}}"
+            )
 
 
 def _differ(values: Iterator[object]) -> bool:
@@ -185,7 +187,7 @@ def check_template(template: Template, cases: Sequence[Case], answer_key: Collec
 
 
 def _try_with_stand_ins(template: Template, case: Case, settings: Settings) -> None:
-    """Some of its values exist only in a run. Made-up ones can show that it does too much, but nothing else."""
+    """Some of its values exist only in a run. With made-up values, we can only check that it is not too slow."""
     stand_ins = {name: [{"role": "user", "content": "Hi"}] if name == "messages" else "Hi" for name in template.given}
     try:
         render(template.text, template_values(case.input, case.vars, settings.answer_columns) | stand_ins)

@@ -237,7 +237,7 @@ def assemble(events: list[Json], path: str | None) -> Reply:
     except Transient as error:
         raise AppError(CUT_OFF) from error
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        cause = f"the stream does not follow the protocol that it starts in ({type(error).__name__}: {error})"
+        cause = f"the stream does not follow the protocol of its first events ({type(error).__name__}: {error})"
         raise AppError(f"{cause}; call the service without streaming, or from a python app") from error
 
 

@@ -37,7 +37,7 @@ class InputSchema:
             return None
         return f"The arguments do not fit the tool's schema at {error.json_path}: {error.message[-500:]}"
 
-    def misfits(self, signature: Signature) -> Iterator[str]:
+    def mismatches(self, signature: Signature) -> Iterator[str]:
         """Why a function with this signature could not take every call that the schema allows."""
         for name in () if signature.takes_any else self.properties:
             if name not in signature.names:
@@ -82,7 +82,7 @@ class Toolbox:
                 self.stateful.add(name)
             if name in self.stateful and "state" in signature.required and not has_state:
                 causes.append(f"the tool {name} takes `state`, so the eval or every case must set one")
-            causes += [f"the tool {name}: {function.spec} {misfit}" for misfit in schema.misfits(signature)]
+            causes += [f"the tool {name}: {function.spec} {mismatch}" for mismatch in schema.mismatches(signature)]
         return causes
 
     def _read_schemas(self) -> Iterator[str]:

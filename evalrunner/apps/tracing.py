@@ -23,7 +23,7 @@ from evalrunner.store import SECRETS
 
 _LONGEST_NAME = 60
 _LONGEST_ASIDE = 8000  # bytes kept of each prompt outside the main conversation
-_WORTH_ELIDING = 500  # characters
+_SHORTEST_LEFT_OUT = 500  # characters
 _MEDIA = ("image", "document", "media")
 
 
@@ -157,7 +157,7 @@ def _likeliest(nodes: list[_Node], messages: Sequence[Json], n: int) -> _Node:
         key=lambda node: (
             [_id(block) for block in _blocks(node.reply, "tool_use")] == ids,
             node.call.messages[-1:] == messages[n - 1 : n],
-            not any(child.call.content for child in node.children),  # twins each have their own sequel
+            not any(child.call.content for child in node.children),  # of identical calls, each is continued once
         ),
     )
 
@@ -300,7 +300,7 @@ class _Asides:
         text = SECRETS.hide(text)  # half of one would not be recognised later
         shared = len(os.path.commonprefix([text, self._last_prompt.get(key, "")]))  # noqa: RUF071
         self._last_prompt[key] = text
-        if shared >= _WORTH_ELIDING:
+        if shared >= _SHORTEST_LEFT_OUT:
             text = f"[{shared:,} characters as in the earlier call]{text[shared:]}"
         return shortened(text, _LONGEST_ASIDE)
 

@@ -56,20 +56,17 @@ class BatchApi:
             raise Transient("the reply names no batch")
         return str(batch["id"])
 
-    async def status(self, batch_id: str) -> Json:
-        return await _patiently(lambda: self._connection.call(f"{ROUTE}/{quote(batch_id, safe='')}"))
-
     async def results(self, batch_id: str) -> Results:
         """Each request's result, once the batch has ended."""
         with waiting_for("for a batch", "most end within an hour. You can stop now, and resume later"):
             for wait_s in polls():
-                batch = await self.status(batch_id)
+                batch = await self._get(f"{ROUTE}/{quote(batch_id, safe='')}")
                 if batch["processing_status"] == "ended":
                     break
                 await asyncio.sleep(wait_s)
         if batch.get("archived_at"):  # its results are no longer kept
             return {}
-        lines = await _patiently(lambda: self._connection.json_lines(f"{ROUTE}/{quote(batch_id, safe='')}/results"))
+        lines = await _retried(lambda: self._connection.json_lines(f"{ROUTE}/{quote(batch_id, safe='')}/results"))
         return {line["custom_id"]: line["result"] for line in lines}
 
     async def created_since(self, moment: float) -> list[Json]:
@@ -77,14 +74,14 @@ class BatchApi:
         batches: list[Json] = []
         while True:
             after = f"&after_id={quote(batches[-1]['id'], safe='')}" if batches else ""
-            page = await self._page(f"{ROUTE}?limit=100{after}")
+            page = await self._get(f"{ROUTE}?limit=100{after}")
             recent = [batch for batch in page["data"] if _created_at(batch) >= moment]
             batches += recent
             if not recent or len(recent) < len(page["data"]) or not page.get("has_more"):
                 return batches
 
-    async def _page(self, path: str) -> Json:
-        return await _patiently(lambda: self._connection.call(path))
+    async def _get(self, path: str) -> Json:
+        return await _retried(lambda: self._connection.call(path))
 
 
 def polls() -> Iterator[float]:
@@ -98,12 +95,12 @@ def _created_at(batch: Json) -> float:
     return datetime.fromisoformat(batch["created_at"]).timestamp()
 
 
-async def _patiently(ask: Callable[[], Awaitable[T]]) -> T:
+async def _retried(ask: Callable[[], Awaitable[T]]) -> T:
     try:
         answer, _ = await with_retries(ask, retries=RETRIES, timeout_s=TRANSFER_TIMEOUT_S)
     except CallFailed as failure:
         fix = "resume, which picks up the same batches"
-        raise FatalError(str(Problem("", f"cannot follow a batch: {failure}", fix))) from failure
+        raise FatalError(str(Problem("", f"cannot check on a batch: {failure}", fix))) from failure
     return answer
 
 
@@ -153,7 +150,7 @@ class BatchJournal:
         self._record(JournalLine(submission.number, batch_id=batch_id))
 
     def void(self, submission: Submission, ids: Sequence[str]) -> None:
-        """These requests came to nothing, so asking for them again means a new attempt."""
+        """These requests gave no usable reply, so they may be submitted again."""
         self._record(JournalLine(submission.number, void=ids))
 
     def _record(self, entry: JournalLine) -> None:
@@ -264,7 +261,7 @@ class Batches:
             if result and (submission := self._journal.submission_of.get(custom_id)):
                 self._journal.void(submission, [custom_id])
             if isinstance(failure, Transient):
-                failure.retry_after = 0  # the batch was wait enough, and this way the retries share the next one
+                failure.retry_after = 0  # the call has waited long enough, and this way the retries share a batch
             raise
 
     def _name(self, bill: Bill) -> str:

@@ -23,7 +23,7 @@ _SURELY_CACHED_S = 30
 
 
 def no_price(model: str) -> str:
-    return f"a budget cannot be kept without the price of {model}: add it under prices"
+    return f"a budget needs the price of {model}: add it under prices"
 
 
 @dataclass(slots=True)
@@ -61,7 +61,7 @@ class Sizes:
         for_thinking = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
         return max(for_thinking + _SHORTEST_REPLY, self.reply_tokens // max(1, self.replies))
 
-    def ample_reply(self, request: Request) -> int:
+    def generous_reply(self, request: Request) -> int:
         """A limit that few replies will reach. The first to end are the short ones, so it starts high."""
         if not self.replies:
             return request.max_tokens
@@ -95,7 +95,7 @@ class Bill:
     needs_whole_limit: bool = False  # as when a lowered max_tokens has cut off a reply
     # Of the current attempt:
     max_tokens: int = 0  # lower than the request's if the budget has no room for that
-    has_the_rest: bool = False  # of the budget, so that no other attempt can follow
+    has_all_that_is_left: bool = False  # of the budget, so that no other attempt can follow
     usage: Usage | None = None
     latency_s: float | None = None
     _usd: float | None = 0.0
@@ -108,10 +108,10 @@ class Bill:
     async def reserve(self, *, owed: bool = False) -> None:
         """Reserves the most that an attempt could cost, until `release`.
 
-        Under a tight budget, a trial's call lowers its `max_tokens`: to an ample limit, or else to what is left.
+        Under a tight budget, a trial's call lowers its `max_tokens`: to a generous limit, or else to what is left.
         """
         request, tariff = self.request, self.tariff
-        self.max_tokens, self.usage, self.has_the_rest = request.max_tokens, None, False
+        self.max_tokens, self.usage, self.has_all_that_is_left = request.max_tokens, None, False
         if self.budget.limit is None:
             return
         if not tariff:
@@ -124,15 +124,15 @@ class Bill:
             return
 
         def enough() -> float:
-            self.max_tokens = request.max_tokens if self.needs_whole_limit else self.sizes.ample_reply(request)
+            self.max_tokens = request.max_tokens if self.needs_whole_limit else self.sizes.generous_reply(request)
             return cost(self.max_tokens)
 
         fewest = min(request.max_tokens, self.sizes.usual_reply(request))
         cached = 0 if self.batch else self.sizes.in_cache(request)
         least, for_prompt = cost(fewest, cached=cached), cost(0, cached=cached)
         self._reserved = await self.budget.reserve(most, least, enough, is_relayed=self.is_relayed)
-        self.has_the_rest = self._reserved < cost(self.max_tokens)
-        if self.has_the_rest and least > for_prompt:
+        self.has_all_that_is_left = self._reserved < cost(self.max_tokens)
+        if self.has_all_that_is_left and least > for_prompt:
             affordable = math.floor(fewest * (self._reserved - for_prompt) / (least - for_prompt))
             self.max_tokens = min(request.max_tokens, max(fewest, affordable))
 
@@ -146,7 +146,7 @@ class Bill:
 
     def cut_off(self) -> Exception:
         """What to raise for a reply that reached a lowered `max_tokens`. Such a reply is never scored."""
-        if self.has_the_rest:
+        if self.has_all_that_is_left:
             return self.budget.reached(
                 "a reply needed more tokens than the rest pays for", "raise budget_usd and resume"
             )

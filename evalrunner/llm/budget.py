@@ -1,4 +1,4 @@
-"""A spending limit. It admits whole trials, and reserves the most that each call in flight could cost."""
+"""A spending limit. A trial starts only if all of it fits, and each call reserves the most that it could cost."""
 
 import asyncio
 from collections import deque
@@ -12,7 +12,7 @@ from evalrunner.errors import CUT_SHORT, BudgetReached, Problem
 from evalrunner.llm.waits import waiting_for
 from evalrunner.records import Trial
 
-_DOUBT = 8  # after this many trials, the next is allowed twice the highest cost so far
+_FEW_TRIALS = 8  # after this many trials, the next is allowed twice the highest cost so far
 _FEW_CALLS = 8  # a budget that has no room for this many at once is tight
 _FEW_RELAYED_CALLS = 3  # an app's own requests are edited only as a last resort
 _LONGEST_RELAYED_WAIT_S = 30.0  # and before its client gives up
@@ -20,10 +20,10 @@ _MARGIN_OF_A_GUESS = 10  # a guess that is too low would let a budget start more
 _ROUNDING_USD = 1e-9
 _SMALLEST_PRICE = 1e-6  # what a trial of unknown price is taken to need, so that a spent budget admits none
 _RAISE_IT = "raise budget_usd and resume"
-_ROOM, _WHY_NO_ROOM = "for room in the budget", "it is set aside for the work in flight"
+_ROOM, _WHY_NO_ROOM = "for room in the budget", "the rest is reserved for trials that are running"
 _SLOWED = Problem(
     "warning",
-    "the app's calls wait for the budget, since each sets aside the price of its whole max_tokens",
+    "the app's calls wait for the budget, since each reserves the price of its full max_tokens",
     "to run more at once, raise budget_usd or lower max_tokens in the app",
 )
 
@@ -50,7 +50,7 @@ class _Costs:
     @property
     def price(self) -> Price | None:
         if self.count:  # the first trials to end are the short ones, so a few say little of the highest cost
-            return Price(self.total / self.count, self.highest * (1 + _DOUBT / self.count))
+            return Price(self.total / self.count, self.highest * (1 + _FEW_TRIALS / self.count))
         return None if self.guess is None else Price(0.0, self.guess * _MARGIN_OF_A_GUESS)
 
     @property
@@ -103,7 +103,7 @@ class Budget:
         self.say: Callable[[str], None] = lambda message: None
         self._warned: set[Problem] = set()
         self._trials = 0
-        self._door = asyncio.Lock()
+        self._admitting = asyncio.Lock()
         self._trial_ended = asyncio.Event()
         self._calls = 0
         self._reserved = 0.0
@@ -130,7 +130,7 @@ class Budget:
 
         Trials run together only if each could be the most expensive so far. The last ones need only the mean.
         """
-        async with self._door:
+        async with self._admitting:
             while self._trials and not ((price := price_now()) and self.has_room(self.promised + price.highest)):
                 self._trial_ended.clear()
                 with waiting_for(_ROOM, _WHY_NO_ROOM):
@@ -203,7 +203,7 @@ class Budget:
         return usd
 
     def _is_tight_for(self, waiter: _Waiter) -> bool:
-        """Once it is, it stays so."""
+        """Whether few calls fit at once. A budget that has become tight stays tight."""
         if self._calls < _FEW_CALLS and not self.has_room(self._reserved + waiter.most):
             may_wait = self._calls >= _FEW_RELAYED_CALLS and monotonic() - waiter.since < _LONGEST_RELAYED_WAIT_S
             if not (waiter.is_relayed and may_wait):

@@ -14,7 +14,7 @@ from evalrunner.records import Json
 
 LIFETIME_S = 300.0
 LONGEST_HEAD_START_S = 20.0  # a leader that hangs must not hold up the rest
-ON_TRUST = 4  # prefixes that are marked before a second request has shown them to be shared
+MOST_UNSHARED = 4  # prefixes that are marked before a second request has shown them to be shared
 _FOR_AN_HOUR = {"type": "ephemeral", "ttl": "1h"}
 
 
@@ -109,7 +109,7 @@ class PromptCache:
             return prefix
         prefix = self._prefixes[key] = Prefix(now)
         self._unshared += 1
-        return prefix if self._unshared <= ON_TRUST else None
+        return prefix if self._unshared <= MOST_UNSHARED else None
 
 
 def _mark_message(body: Json, index: int, marker: Json) -> None:

@@ -1,4 +1,4 @@
-"""The way in: one Gateway serves the app, the judges and the simulated user, with one budget."""
+"""Every model call starts here. One Gateway serves the app, the judges and the simulated user, with one budget."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -242,7 +242,7 @@ def _from_earlier(
             account.book_replayed(call, is_swapped=False)
         return completion
 
-    return earlier.take(account.key, payer, request_hash, booked, is_afresh=payer in account.replies.restarted)
+    return earlier.take(account.key, payer, request_hash, booked, is_retry=payer in account.replies.restarted)
 
 
 def _replayed(request: Request, accept: Accept | None, call: Call) -> Completion | None:

@@ -21,12 +21,12 @@ class BytesInFlight:
 
     def __init__(self) -> None:
         self._held = 0
-        self._door = asyncio.Lock()
+        self._entering = asyncio.Lock()
         self._freed = asyncio.Event()
 
     @asynccontextmanager
     async def holding(self, size: int) -> AsyncIterator[None]:
-        async with self._door:
+        async with self._entering:
             while self._held and self._held + size > MOST_BYTES:
                 self._freed.clear()
                 await self._freed.wait()

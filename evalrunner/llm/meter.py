@@ -202,7 +202,7 @@ class Account:
             self.meter.note_relayed(call)
 
     def restart(self, *payers: Payer) -> None:
-        """These have ended in an error, so their next try asks afresh: a replay would only repeat the error.
+        """These have ended in an error, so their next try makes new calls. A replay would repeat the error.
 
         After an outage the replies are kept, since they were not its cause.
         """
@@ -230,7 +230,7 @@ class Account:
                 self.meter.budget.release(self._reserved.pop(payer))
 
     def release(self) -> None:
-        """Frees what calls that will never settle have reserved."""
+        """Frees the money that was reserved for calls to the user's code."""
         while self._reserved:
             self.meter.budget.release(self._reserved.popitem()[1])
 
@@ -275,11 +275,11 @@ class Meter:
         return account or Account(self, key)
 
     def keep(self, account: Account) -> None:
-        """For a trial that has ended, but may be taken up again."""
+        """For a trial that has ended, but may be run again."""
         self._kept[account.key] = account
 
     def load(self, calls: Iterable[Call], is_finished: Callable[[Key], bool] = lambda key: False) -> None:
-        """Takes up earlier calls. It does not charge them to the budget, since a climb opens a run many times."""
+        """Reads earlier calls. It does not charge them to the budget, since a climb opens a run many times."""
         for call in calls:
             self.learn_from(call)
             if self.earlier:

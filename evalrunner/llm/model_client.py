@@ -128,7 +128,7 @@ class ModelClient:
             async with batches.reply(partial(self._within_budget, self.body(call)), call.bill) as message:
                 yield message
         except Rejected as failure:
-            self._retry_if_mended(failure, call)
+            self._retry_if_fixed(failure, call)
             raise
 
     async def _attempt(self, call: CallState) -> Json:
@@ -182,7 +182,7 @@ class ModelClient:
             if monotonic() - started_at > self._longest_s and not reader.is_complete:
                 raise CallFailed(f"the reply was still going on after {self._longest_s:g} s (limits.deadline_s)")
 
-        on_headers = partial(self._pacer.heard, ticket, guess=lambda: guess_usage(call.request))
+        on_headers = partial(self._pacer.note_headers, ticket, guess=lambda: guess_usage(call.request))
         started_at, silence = monotonic(), Deadline(self._timeout_s)
         try:
             try:
@@ -206,7 +206,7 @@ class ModelClient:
         return message
 
     def _learn(self, failure: Exception, call: CallState, ticket: Ticket) -> None:
-        """Acts on a failed attempt: slows down, spares the call a retry, or finds that going on is pointless."""
+        """After a failed attempt: slows down, gives the call a free retry, or stops the run."""
         match failure:
             case RateLimited():
                 self._slow_down(failure, call, ticket)
@@ -219,16 +219,16 @@ class ModelClient:
                 fix = "check that the server is running and that the base URL is right, then resume"
                 raise FatalError(str(Problem("", str(failure), fix))) from failure
             case Rejected():
-                self._retry_if_mended(failure, call)
+                self._retry_if_fixed(failure, call)
 
-    def _retry_if_mended(self, failure: Rejected, call: CallState) -> None:
+    def _retry_if_fixed(self, failure: Rejected, call: CallState) -> None:
         """Raises Transient if the call can be sent in a form that the server may take."""
         if call.body and self._adapt(call.request, call.body, str(failure)):
             rejected, call.body = call.body, None
-            is_mended = self.body(call) != rejected
+            is_fixed = self.body(call) != rejected
         else:
-            is_mended = self._lower_default_limit(call, str(failure))
-        if is_mended:
+            is_fixed = self._lower_default_limit(call, str(failure))
+        if is_fixed:
             raise Transient(str(failure), 0, free=True) from failure
 
     def _lower_default_limit(self, call: CallState, complaint: str) -> bool:
@@ -249,7 +249,7 @@ class ModelClient:
         wait_s = backoff(1) if failure.retry_after is None else failure.retry_after
         refused_for_s = self._pacer.refused(ticket, wait_s)
         if refused_for_s + wait_s > LONGEST_RETRY_AFTER_S:
-            cause = f"{failure}; that is no call accepted for {(refused_for_s + wait_s) / 60:.0f} minutes"
+            cause = f"{failure}; no call would be accepted for {(refused_for_s + wait_s) / 60:.0f} minutes in all"
             raise FatalError(str(Problem("", cause, "resume when the rate limit has been reset"))) from failure
         # A reply that had begun was billed.
         failure.free = not ticket.begun and refused_for_s < min(RATE_LIMIT_PERIOD_S, self._timeout_s)

@@ -75,7 +75,7 @@ class TokenBucket:
     def note(self, usage: Usage) -> None:
         self._usual += (self._kind.cost(usage) - self._usual) * 0.2
 
-    def is_dry(self, remaining: float) -> bool:
+    def is_used_up(self, remaining: float) -> bool:
         return remaining < 2 * self._usual
 
     def correct(self, limit: float, remaining: float, *, ahead: int, since: int, sent_at: float, now: float) -> None:
@@ -167,8 +167,8 @@ class AdaptiveConcurrency:
         self._timeout_s = timeout_s
         self._since = -math.inf
         self._waits: list[float] = []
-        self._before: tuple[int, float] | None = None  # the size and usual wait before the step that is on trial
-        self._setbacks = 0
+        self._before: tuple[int, float] | None = None  # the size and usual wait before the step that is being tested
+        self._steps_back = 0
 
     def open_fully(self) -> None:
         self.size, self._before = self._most, None
@@ -178,22 +178,22 @@ class AdaptiveConcurrency:
             self._before = None
             self._resize(max(1, self.size // 2), now)
 
-    def observe(self, sent_at: float, now: float, crowded: bool) -> None:
-        """Notes a call's first event. `crowded`: other calls are held back, so a larger window would be used."""
-        if sent_at < self._since or not (crowded or self._before):
+    def observe(self, sent_at: float, now: float, has_queue: bool) -> None:
+        """Notes a call's first event. `has_queue`: other calls are held back, so a larger window would be used."""
+        if sent_at < self._since or not (has_queue or self._before):
             return
         self._waits.append(now - sent_at)
-        rest = 1 if self._before else 4**self._setbacks
+        rest = 1 if self._before else 4**self._steps_back
         if len(self._waits) >= max(2, self.size // 2) * rest:
-            self._resize(self._next_size(crowded), now)
+            self._resize(self._next_size(has_queue), now)
 
-    def _next_size(self, crowded: bool) -> int:
+    def _next_size(self, has_queue: bool) -> int:
         wait_s, before, self._before = median(self._waits), self._before, None
         if before and wait_s - _OWN_DELAY_S * self.size > before[1] * (self.size / before[0]) ** _QUEUEING:
-            self._setbacks += 1
+            self._steps_back += 1
             return before[0]
         size = min(self._most, int(self.size * self._safe_growth()))
-        if not crowded or size <= self.size:
+        if not has_queue or size <= self.size:
             return self.size
         self._before = self.size, wait_s
         return size
@@ -219,7 +219,7 @@ class Ticket:
     ahead: int  # calls that were sent earlier and had not begun
     is_relayed: bool = False
     begun: bool = False
-    found_dry: bool = False  # its headers showed a quota to be used up
+    found_used_up: bool = False  # its headers showed a quota to be used up
 
 
 class _Turn(NamedTuple):
@@ -228,9 +228,9 @@ class _Turn(NamedTuple):
 
 
 class Pacer:
-    """Lets calls go in order, within the window, the ceiling, every quota and any spacing.
+    """Lets calls go in order. It limits the calls that await a first event, the calls in flight, and their rate.
 
-    The app's own calls skip the window and the ceiling: the number of trials at once limits them.
+    For the app's own calls it limits only the rate, since the number of trials at once limits the rest.
     """
 
     def __init__(self, concurrency: int | None, timeout_s: float, name: str = "the model") -> None:
@@ -272,7 +272,7 @@ class Pacer:
                 self.leave(turn.result(), None)
             raise
 
-    def heard(self, ticket: Ticket, headers: Mapping[str, str], guess: Callable[[], Usage]) -> None:
+    def note_headers(self, ticket: Ticket, headers: Mapping[str, str], guess: Callable[[], Usage]) -> None:
         """Learns from a response's headers. `guess` stands for a call's tokens until some call has ended."""
         now = monotonic()
         for kind, (limit, remaining) in read_limits(headers).items():
@@ -283,7 +283,7 @@ class Pacer:
             quota = self._quotas[kind]
             since = self._sent - ticket.number
             quota.correct(limit, remaining, ahead=ticket.ahead, since=since, sent_at=ticket.sent_at, now=now)
-            ticket.found_dry |= quota.is_dry(remaining)
+            ticket.found_used_up |= quota.is_used_up(remaining)
 
     def begun(self, ticket: Ticket) -> None:
         """The server has started to answer."""
@@ -291,16 +291,16 @@ class Pacer:
         self._count(ticket, not_begun=-1)
         self._refused_since = None
         if self._window and not ticket.is_relayed:
-            self._window.observe(ticket.sent_at, monotonic(), crowded=bool(self._queue))
+            self._window.observe(ticket.sent_at, monotonic(), has_queue=bool(self._queue))
         self._admit()
 
     def refused(self, ticket: Ticket, wait_s: float) -> float:
         """Slows everyone after a 429. Returns the seconds for which the server has refused every call."""
         now = monotonic()
         # An empty bucket already delays other calls exactly, whereas retry-after is rounded up to seconds.
-        if not ticket.found_dry or wait_s > 2:
+        if not ticket.found_used_up or wait_s > 2:
             self._paused_until = max(self._paused_until, now + wait_s)
-        if not ticket.found_dry:
+        if not ticket.found_used_up:
             self._spacing = self._spacing or AdaptiveRate()
             self._spacing.refused(ticket.sent_at, now, wait_s, self._in_flight + self._relayed)
         self._refused_since = self._refused_since or now

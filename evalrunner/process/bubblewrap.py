@@ -64,5 +64,5 @@ async def run(
         if finished.timed_out or b'"exit-code"' in status.read():
             return finished
     cause = finished.stderr.strip()
-    hint = "; only the workspace, the system and `read_only` paths show there" if "execvp" in cause else ""
+    hint = "; the sandbox has only the workspace, the system and the `read_only` paths" if "execvp" in cause else ""
     raise ProcessError(f"cannot start {argv[0]} in the sandbox: {cause}{hint}")

@@ -1,6 +1,6 @@
 """The workers of one module. A pool starts with one, and grows only while calls wait and memory allows.
 
-A call takes a whole worker, or joins other calls that have borrowed one together.
+A call takes a whole worker, or shares one with other calls.
 """
 
 import asyncio
@@ -26,16 +26,16 @@ _STARTING_AT_ONCE = max(8, 2 * (os.cpu_count() or 1))  # more would only slow ea
 
 
 @dataclass
-class Loan:
-    """A worker that calls share."""
+class SharedWorker:
+    """A worker, and the number of calls that share it."""
 
     worker: asyncio.Task[Worker]
     calls: int = 0
 
     @property
     def is_open(self) -> bool:
-        loan = self.worker
-        return not loan.done() or (not loan.cancelled() and not loan.exception() and loan.result().usable)
+        task = self.worker
+        return not task.done() or (not task.cancelled() and not task.exception() and task.result().usable)
 
 
 class Pool:
@@ -47,7 +47,7 @@ class Pool:
         self._ready: set[Worker] = set()
         self._idle: list[Worker] = []
         self._waiting: deque[asyncio.Future[Worker]] = deque()
-        self._loans: dict[Hashable, Loan] = {}
+        self._shared: dict[Hashable, SharedWorker] = {}
         self._starting: set[asyncio.Task[None]] = set()
         self._stopping: set[asyncio.Task[None]] = set()
         self._target = max(1, warm)  # how many workers are wanted
@@ -70,19 +70,19 @@ class Pool:
 
     async def ask_together(self, group: Hashable, request: Json, timeout_s: float, pauses: Stopwatch | None) -> Json:
         """Calls of one `group` share a worker."""
-        if not ((loan := self._loans.get(group)) and loan.is_open):
-            loan = self._loans[group] = Loan(asyncio.create_task(self._acquire()))
-        loan.calls += 1
+        if not ((shared := self._shared.get(group)) and shared.is_open):
+            shared = self._shared[group] = SharedWorker(asyncio.create_task(self._acquire()))
+        shared.calls += 1
         try:
-            worker = loan.worker.result() if loan.worker.done() else await asyncio.shield(loan.worker)
+            worker = shared.worker.result() if shared.worker.done() else await asyncio.shield(shared.worker)
             return await worker.ask(request | {"shared": True}, timeout_s, pauses) | {"worker": worker}
         finally:
-            loan.calls -= 1
-            if not loan.calls:
-                if self._loans.get(group) is loan:
-                    del self._loans[group]
-                if not loan.worker.cancel() and not loan.worker.cancelled() and not loan.worker.exception():
-                    self._release(loan.worker.result())
+            shared.calls -= 1
+            if not shared.calls:
+                if self._shared.get(group) is shared:
+                    del self._shared[group]
+                if not shared.worker.cancel() and not shared.worker.cancelled() and not shared.worker.exception():
+                    self._release(shared.worker.result())
 
     async def close(self) -> None:
         self._target = 0

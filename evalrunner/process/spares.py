@@ -45,7 +45,7 @@ class Spares:
         self._wanted: dict[_Kind, Launch] = {}  # what was started since the last refill
         self._sdks: dict[_Kind, list[str]] = {}  # those of the last import that worked
         self._ready: dict[_Kind, list[asyncio.Task[Worker]]] = defaultdict(list)
-        self._unfit: set[_Kind] = set()
+        self._cannot_preload: set[_Kind] = set()
 
     def count_with_sdks(self, launch: Launch) -> int:
         kind = _kind_of(launch)
@@ -55,7 +55,7 @@ class Spares:
         """With the user's module imported. Raises ProcessError if that fails."""
         kind, spare = _kind_of(launch), None
         self._wanted[kind] = launch
-        if self._ready[kind] and kind not in self._unfit:
+        if self._ready[kind] and kind not in self._cannot_preload:
             with suppress(ProcessError):
                 spare = await self._ready[kind].pop(0)
         worker = spare if spare and spare.usable else Worker()
@@ -69,7 +69,7 @@ class Spares:
         self._sdks[kind] = answer["sdks"]
         if not answer["is_misled"]:
             return worker
-        self._unfit.add(kind)
+        self._cannot_preload.add(kind)
         await worker.stop()
         return await self.start_worker(launch)
 
@@ -78,7 +78,7 @@ class Spares:
         if not self._wanted:
             return
         wanted, self._wanted = self._wanted, {}
-        kinds = wanted.keys() - self._unfit
+        kinds = wanted.keys() - self._cannot_preload
         for kind in self._ready.keys() - kinds:
             await asyncio.gather(*map(_discard, self._ready.pop(kind)))
         for kind in kinds:

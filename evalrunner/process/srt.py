@@ -45,7 +45,7 @@ cd "$1" || exit
 export TMPDIR="$2"
 shift 2
 unset OLDPWD SANDBOX_RUNTIME
-test -x "$(type -P -- "$1")" || {{ echo "it is not a program that shows there" >&2; exit 1; }}
+test -x "$(type -P -- "$1")" || {{ echo "the sandbox has no such program" >&2; exit 1; }}
 printf %s '{_STARTED}' >&2
 exec -- "$@"
 """

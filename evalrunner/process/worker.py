@@ -62,7 +62,7 @@ class Worker:
         self._greeted = False
         self._numbers = count()
         self._asked: dict[int, Asked] = {}
-        self._is_spoiled = False  # a call that nobody waits for may still be running
+        self._is_unsafe = False  # a call that nobody waits for may still be running
         self._is_leaking = False  # it would soon run out of files
         self._is_shared = False
         self._missed_beats = 0
@@ -71,7 +71,7 @@ class Worker:
 
     @property
     def usable(self) -> bool:
-        return not (self._is_spoiled or self._is_leaking or self._child.exited.done())
+        return not (self._is_unsafe or self._is_leaking or self._child.exited.done())
 
     async def start(self, launch: Launch) -> Json:
         """Imports the user's module, and returns what the worker says of that."""
@@ -117,7 +117,7 @@ class Worker:
 
     async def stop(self) -> None:
         try:
-            if self._greeted and not (self._is_spoiled or self._asked or self._child.exited.done()):
+            if self._greeted and not (self._is_unsafe or self._asked or self._child.exited.done()):
                 self._child.stdin.close()
                 await asyncio.wait([self._child.exited], timeout=_EXIT_S)
         finally:
@@ -125,7 +125,7 @@ class Worker:
 
     async def _why_no_answer(self, asked: Asked, timeout_s: float) -> str:
         if self._child.exited.done():
-            self._asked[-1] = asked  # for its last words
+            self._asked[-1] = asked  # to collect what it printed last
             await self._child.drain()
             cause = f"the Python process {describe_exit(self._child.exited.result())}"
         else:
@@ -139,12 +139,12 @@ class Worker:
             self._child.stdin.write(line)
 
     def _abandon(self, number: int) -> None:
-        self._is_spoiled = True
+        self._is_unsafe = True
         if self._is_shared:  # only a shared call can be cancelled
             self._send({"cancel": number})
 
     def _listen(self) -> None:
-        """A shared worker beats. It is silent only if some call holds the interpreter's lock."""
+        """Counts missed heartbeats. A shared worker misses one only if some call holds the interpreter's lock."""
         self._missed_beats += 1
         if self._missed_beats > _BEATS_TO_GIVE_UP and len(self._asked) > 1:
             self._give_up()
@@ -152,8 +152,8 @@ class Worker:
 
     def _give_up(self) -> None:
         """The process has ended or frozen. A call is known to be the cause only if no other may have been running."""
-        is_in_doubt = len(self._asked) > 1 or (self._is_spoiled and self._child.exited.done())
-        self._is_spoiled = True
+        is_in_doubt = len(self._asked) > 1 or (self._is_unsafe and self._child.exited.done())
+        self._is_unsafe = True
         waiting = [asked for asked in self._asked.values() if not asked.answer.done()]
         for asked in waiting:
             asked.answer.set_result(_AGAIN if is_in_doubt else None)
@@ -183,6 +183,6 @@ class Worker:
         if "printed" in message:
             asked.printed.add(message["printed"].encode(errors="backslashreplace"))
         elif not asked.answer.done():
-            self._is_spoiled |= "abandoned" in message
+            self._is_unsafe |= "abandoned" in message
             self._is_leaking |= "is_leaking" in message
             asked.answer.set_result(message)

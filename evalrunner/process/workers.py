@@ -1,6 +1,6 @@
 """Calls the user's Python functions in their own interpreter, where a crash or a hang costs one call.
 
-Calls that share a worker keep that promise by running again, in smaller company, when a neighbour spoils it.
+If one call breaks a shared worker, the other calls run again, with fewer calls in each worker.
 """
 
 import asyncio

@@ -120,7 +120,11 @@ def _path_problems(spec: WorkspaceSpec) -> Iterator[Problem]:
         if not path.exists():
             yield Problem("workspace.read_only", f"there is no file or folder {path}")
         elif _is_never_shown(real(path), spec):
-            yield Problem("workspace.read_only", f"{path} is never shown", "name only what the agent needs")
+            yield Problem(
+                "workspace.read_only",
+                f"{path} cannot be shown in the sandbox",
+                "name only what the agent needs, and no report or hidden file",
+            )
 
 
 def _is_never_shown(path: Path, spec: WorkspaceSpec) -> bool:

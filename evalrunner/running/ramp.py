@@ -1,7 +1,7 @@
 """How many trials of the user's code run at once, when the eval does not say.
 
-A few always do. Beyond those, a trial starts only while the others are waiting for a model's reply. One that computes,
-starts up or queues for a rate limit holds one of the few places, so neither the processor nor the queue is overloaded.
+`Ramp` always lets a few trials of the user's code run. More start only while the others wait for a model's reply.
+A trial that computes, starts up or waits for a rate limit takes one of the few places, so nothing is overloaded.
 """
 
 from time import monotonic
@@ -16,24 +16,24 @@ if TYPE_CHECKING:
 
 _MOST_AT_ONCE = 512
 _GROWTH = 64
-_WARY_GROWTH = 2
+_CAUTIOUS_GROWTH = 2
 _PER_EXTRA_PLACE = 8  # trials at the model, for each further trial that may be doing something else
 _LEAST_SHARE = 0.5  # of trials' time that must go on model calls
 _FADING = 0.9  # of what earlier trials count for, at each new one
 
 
 class _Window(AdaptiveConcurrency):
-    """Calls that end one after another may have been queued, so only calls that took alike allow a large step."""
+    """The server may be queueing calls if their times differ, so a large step needs calls of similar length."""
 
-    def heed(self, timeout_s: float) -> None:
+    def lower_timeout(self, timeout_s: float) -> None:
         """The app's own client may give up long before its trial would."""
         self._timeout_s = min(self._timeout_s, timeout_s)
 
     def _safe_growth(self) -> float:
-        wary, slowest_s = min(_WARY_GROWTH, super()._safe_growth()), max(self._waits)
+        cautious, slowest_s = min(_CAUTIOUS_GROWTH, super()._safe_growth()), max(self._waits)
         if slowest_s > 3 * min(self._waits):
-            return wary
-        return max(wary, min(_GROWTH, self._timeout_s / 4 / slowest_s))  # if they queue after all, none times out
+            return cautious
+        return max(cautious, min(_GROWTH, self._timeout_s / 4 / slowest_s))  # if they queue after all, none times out
 
 
 class Ramp:
@@ -61,11 +61,11 @@ class Ramp:
     def _learn(self, ended: "Route") -> None:
         model_s, now = _model_s(ended), monotonic()
         self._model_s = _FADING * self._model_s + model_s
-        self._all_s = _FADING * self._all_s + ended.clock.elapsed_s - ended.waited_s
+        self._all_s = _FADING * self._all_s + ended.clock.elapsed_s - ended.waiting.seconds
         if model_s > 0:
-            self._window.heed(ended.timeout_s)
-            self._window.observe(now - model_s, now, crowded=True)
+            self._window.lower_timeout(ended.timeout_s)
+            self._window.observe(now - model_s, now, has_queue=True)
 
 
 def _model_s(route: "Route") -> float:
-    return route.busy_s - route.waited_s
+    return route.busy.seconds - route.waiting.seconds

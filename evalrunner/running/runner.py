@@ -186,11 +186,11 @@ class Runner:
             calls.already_took(call)
 
     def wind_down(self, why: FatalError) -> None:
-        """For a run that is under way. No call that has been sent is lost."""
+        """Starts no more trials, and lets those that are running finish."""
         self._scheduler.wind_down(why)
 
     def _key_to_go_ahead(self, pending: Sequence[Key]) -> Key | None:
-        """None where that would only lose time: nothing is paid for first, or these settings have worked before."""
+        """The trial to run alone first. None if no paid answer could be wasted, or these settings worked before."""
         earlier = self.earlier.run if self.earlier else None
         if not self._stop_if_broken or self.is_batched or self.identities is None or self._has_tried_every_role():
             return None
@@ -215,7 +215,7 @@ class Runner:
         return [key_of(t) for t in scored if self.graders.owe_second_opinions(self._cases[t.case_id], t.second_grades)]
 
     async def buy_second_opinions(self) -> None:
-        """Those that are owed, from what the budget has left."""
+        """Gets the second opinions that had to wait, as far as the budget allows."""
         self._before, self._on_trial = self.stored(), None
         with suppress(BudgetReached):
             await self._run_all(self.owed_second_opinions())
@@ -231,7 +231,7 @@ class Runner:
         """Takes the answer from this run, or from an earlier one, or else from the app. Then grades it."""
         case = schedule.for_repeat(self._cases[key[1]], key[2])
         stored, result = stored_transcript(self._before, key), self.trials.get(key)
-        if transcript := self._standing(stored, case):
+        if transcript := self._usable(stored, case):
             await self._grade_stored(case, transcript, result)
         elif self._is_finished(result):  # it came for a second opinion, but its answer is of no use
             return
@@ -316,7 +316,7 @@ class Runner:
         return answer
 
     def _finish_at_once(self, case: Case, transcript: Transcript) -> bool:
-        """Whether the result took no waiting."""
+        """Records the result if no slow grader is needed. Returns whether it did."""
         if trial := instant_result(self.graders, case, transcript):
             self._finish(trial)
             if trial.crashed and not trial.reused and self._stop_if_broken:
@@ -338,7 +338,7 @@ class Runner:
             not self.shares_budget and self.meter.budget.has_room(self._unfinished * max(each))
         )
 
-    def _standing(self, stored: Transcript | None, case: Case) -> Transcript | None:
+    def _usable(self, stored: Transcript | None, case: Case) -> Transcript | None:
         """A stored answer, if it is usable. A crash is usable: with enough retries, any app would pass."""
         if stored is None or (self.retry_crashed if stored.crashed else stored.error is not None):
             return None
@@ -365,7 +365,7 @@ class Runner:
         raise FatalError(f"the app{which} seems to be broken, since it crashed {how_often}:\n{error}")
 
     def _reused(self, key: Key, case: Case, request: str) -> Transcript | None:
-        if transcript := self._standing(self.earlier.find(key, request), case) if self.earlier else None:
+        if transcript := self._usable(self.earlier.find(key, request), case) if self.earlier else None:
             self.transcripts.append(transcript)
             for call in self.earlier.calls_of(key) if isinstance(self.earlier, Reusable) else ():  # for a later reuse
                 Account(self.meter, key).book_replayed(call, is_swapped=call.swapped)

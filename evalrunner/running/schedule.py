@@ -89,7 +89,7 @@ BACKLOG = 1024  # answers that may wait for their grades before answering pauses
 
 
 class Scheduler:
-    """Each worker answers one trial after another. One that goes on to a slow grading gets a successor."""
+    """Each worker answers one trial after another. If it stops to wait for a slow grader, a new worker starts."""
 
     def __init__(self, keys: Iterable[Key], concurrency: Concurrency, *, in_order: bool) -> None:
         """`in_order` keeps a fast variant from running ahead, which would be unfair if the run may be cut short."""
@@ -172,7 +172,7 @@ class Scheduler:
                 await self._run_trial(key)
             except (FatalError, InputError) as error:
                 self._stop(error)
-            if self._answering.pop(key, None) is None:  # its successor has taken over
+            if self._answering.pop(key, None) is None:  # a new worker has taken over
                 return
             self._in_flight[queue] -= 1
             if self._is_holding_back:

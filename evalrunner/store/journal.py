@@ -24,10 +24,10 @@ class Journal:
         self.path = path
         with writing(path):
             self._file = path.open("a+b", buffering=0)
-            self._mend_last_line()
+            self._repair_last_line()
             self._size = self._file.seek(0, os.SEEK_END)
 
-    def _mend_last_line(self) -> None:
+    def _repair_last_line(self) -> None:
         start = end = self._file.seek(0, os.SEEK_END)
         tail = b""
         while start and b"\n" not in tail:
@@ -48,7 +48,7 @@ class Journal:
                 written += self._file.write(line[written:])
         except OSError:
             with writing(self.path):
-                self._file.truncate(self._size)  # or the next line would be glued to this one's stump
+                self._file.truncate(self._size)  # or the next line would be joined to the part that was written
                 raise
         self._size += len(line)
 

@@ -58,7 +58,7 @@ def simulate(monkeypatch):
             outcome.serving += 1
             async with server:
                 await asyncio.sleep(wait_s(chance) if callable(wait_s) else wait_s)
-                pacer.heard(ticket, headers, guess)
+                pacer.note_headers(ticket, headers, guess)
                 pacer.begun(ticket)
                 await asyncio.sleep(write_s)
             outcome.serving -= 1
@@ -73,7 +73,7 @@ def simulate(monkeypatch):
                         break
                     except Failure as refusal:
                         outcome.refused += 1
-                        pacer.heard(ticket, refusal.headers, guess)
+                        pacer.note_headers(ticket, refusal.headers, guess)
                         pacer.refused(ticket, asked_s := float(refusal.headers["retry-after"]))
                         pacer.leave(ticket, None)
                         await asyncio.sleep(asked_s)

@@ -163,7 +163,10 @@ class Forwarding:
             if self._step.stop_reason is None and not self._step.error:
                 self._step.error = "the app did not wait for the reply"
                 if not self._is_sent and monotonic() - call.began_at > 1:
-                    call.failure, call.is_outage = Transient("the app gave up while it waited for its turn"), True
+                    call.failure, call.is_outage = (
+                        Transient("the app gave up on a call that was waiting for the budget or a rate limit"),
+                        True,
+                    )
             raise
         finally:
             self._end()

@@ -86,8 +86,8 @@ class MeteredCall:
         if not (earlier := account.meter.earlier):
             return None
         assert account.key
-        is_afresh = APP in account.replies.restarted
-        if found := earlier.take(account.key, APP, asked.hash, self._restored, is_afresh=is_afresh):
+        is_retry = APP in account.replies.restarted
+        if found := earlier.take(account.key, APP, asked.hash, self._restored, is_retry=is_retry):
             account.book_replayed(found, is_swapped=asked.is_swapped)
         return found
 
@@ -107,16 +107,16 @@ class MeteredCall:
         if not may_lower:  # if that is more than the budget has left, the call is alone
             bill.max_tokens = bill.request.max_tokens
         self._ticket = await self._pacer.enter(is_relayed=True)
-        return Allowance(bill.max_tokens, bill.is_lowered and not bill.has_the_rest)
+        return Allowance(bill.max_tokens, bill.is_lowered and not bill.has_all_that_is_left)
 
     async def heard(self, headers: Mapping[str, str], is_accepted: bool) -> None:
         assert self._ticket
-        self._pacer.heard(self._ticket, headers, lambda: guess_usage(self._asked.request))
+        self._pacer.note_headers(self._ticket, headers, lambda: guess_usage(self._asked.request))
         if is_accepted:
             self._pacer.begun(self._ticket)
 
     async def rate_limited(self, retry_after: float | None) -> bool:
-        """Whether to send it again, unseen by the app. That is fair where our running many trials is the cause."""
+        """Whether to send it again without telling the app. That is fair if our many trials caused the 429."""
         assert self._ticket
         wait_s = backoff(1) if retry_after is None else retry_after
         if wait_s > LONGEST_WAIT_S:  # holding other calls for that long would only hide the error

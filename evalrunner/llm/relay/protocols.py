@@ -41,7 +41,7 @@ class Reader(Protocol):
 
 class _EmbeddingsReader(EmbeddingsReader):
     def message(self) -> Json:
-        """The vectors are the app's business."""
+        """Without the vectors, which only the app needs."""
         if not self.is_complete:
             raise Transient("the reply ended before it was complete")
         return {
@@ -90,7 +90,7 @@ def api_of(url: str, body: Json) -> Api | None:
 
 
 def costs_money(method: str, url: str) -> bool:
-    """Of a request that is not read."""
+    """For a request whose body the relay does not read."""
     return method == "POST" and bool(_OTHER_PAID_PATHS.search(urlsplit(url).path))
 
 

@@ -27,7 +27,7 @@ class EarlierCalls:
     """It holds only where each reply is. It keeps count of why a call was not replayed."""
 
     def __init__(self, folders: Sequence[Path], own_roles: Collection[Role], skipped: Collection[Key] = ()) -> None:
-        """The first folder is preferred. `skipped` are the trials that are to be asked afresh.
+        """The first folder is preferred. `skipped` are the trials that must make new calls.
 
         Relayed calls always count. The gateway's own count if they are of `own_roles`.
         """
@@ -58,10 +58,10 @@ class EarlierCalls:
         return EarlierCalls(self._older_folders, self.own_roles) if self._older_folders else None
 
     def take(
-        self, key: Key, payer: Payer, request: str, restored: Callable[[Call], T | None], *, is_afresh: bool
+        self, key: Key, payer: Payer, request: str, restored: Callable[[Call], T | None], *, is_retry: bool
     ) -> T | None:
-        is_afresh = is_afresh or key in self._skipped
-        found = "the trial failed, and is asked afresh" if is_afresh else self._next(key, payer, request)
+        is_retry = is_retry or key in self._skipped
+        found = "the trial failed before, so it makes new calls" if is_retry else self._next(key, payer, request)
         if isinstance(found, Call) and (reply := restored(found)):
             self._replayed, self._saved_usd = self._replayed + 1, self._saved_usd + (found.original_usd or 0.0)
             return reply
@@ -70,7 +70,7 @@ class EarlierCalls:
         return None
 
     def _next(self, key: Key, payer: Payer, request: str) -> Call | str:
-        """Or why there is none. All of a request's replies come from one run, since a later one stores them again."""
+        """The next call to replay, or why there is none. A request's replies all come from one run."""
         places = [place for place in self._places(key) if place.payer == payer]
         same = [place.offset for place in places if place.request == request]
         if whole := [offset for offset in same if offset is not None]:

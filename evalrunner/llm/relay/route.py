@@ -65,7 +65,7 @@ class Clock:
 
 
 def _said(messages: Sequence[Json]) -> list[list[Json]]:
-    """Apart from how it is written: a text may be a string or a block, and cache marks move from call to call."""
+    """A form for comparing messages. A text may be a string or a block, and cache marks move from call to call."""
     return [[block | {"cache_control": None} for block in read_content(turn["content"])] for turn in messages]
 
 
@@ -83,7 +83,7 @@ class SeenCall:
     began_at: float = field(default_factory=monotonic)
     ended_at: float = 0.0
 
-    def is_made_good_by(self, other: "SeenCall") -> bool:
+    def is_replaced_by(self, other: "SeenCall") -> bool:
         """Whether the app asked again, of any model, or had the model go on, and got a whole reply.
 
         Other instructions mean another stage, unless they go to another provider, for which they may be worded anew.
@@ -111,7 +111,8 @@ class Route:
         self.has_children = False  # a Python app has started a process, whose calls are not relayed
         self.returned_at: float | None = None  # when a function ended, if its background work went on
         self.timeout_s = math.inf  # the shortest that its clients wait for a reply, where they say
-        self.waiting, self.busy = Stopwatch(), Stopwatch()
+        self.waiting = Stopwatch()  # while a call waits for the budget or a rate limit
+        self.busy = Stopwatch()  # while a call is at the relay, waiting or sent
         self.stop: FatalError | None = None  # the app may swallow the refusal, so it is kept here
         self.tasks: set[asyncio.Task[None]] = set()
         self._open()
@@ -127,16 +128,6 @@ class Route:
         await self.close(GRACE_S)
         self.caller.account.rewind()
         self._open()
-
-    @property
-    def waited_s(self) -> float:
-        """The time so far in which a call waited for the budget or a rate limit."""
-        return self.waiting.seconds
-
-    @property
-    def busy_s(self) -> float:
-        """The time so far in which a call was at the relay, waiting or sent."""
-        return self.busy.seconds
 
     async def close(self, grace_s: float) -> None:
         self._routes.pop(self._token, None)
@@ -172,18 +163,18 @@ class Route:
     @property
     def cut_off(self) -> list[TracedCall]:
         """The calls whose reply was cut off, and that the app did nothing about."""
-        return [call.traced for call in self.seen if call.is_cut_off and self._stands(call)]
+        return [call.traced for call in self.seen if call.is_cut_off and self._was_not_replaced(call)]
 
     @property
     def lost(self) -> list[SeenCall]:
-        return [call for call in self.seen if call.failure and self._stands(call)]
+        return [call for call in self.seen if call.failure and self._was_not_replaced(call)]
 
     def tokens_up_to(self, response_id: str) -> int:
         usages = (call.traced.step.usage for call in self.seen if call.traced.id == response_id)
         return next((usage.prompt_tokens + usage.output_tokens for usage in usages if usage), 0)
 
     def raise_failure(self) -> None:
-        """Whatever the app made of a lost call, its answer says nothing of its quality."""
+        """If a call was lost, the app's answer says nothing about its quality, even if the app handled the error."""
         if self.stop:
             raise self.stop
         if lost := self.lost:
@@ -195,5 +186,5 @@ class Route:
         if self.swap and self.bypassed:
             raise AppError("a model call went around the relay, so `swap` could not change it")
 
-    def _stands(self, call: SeenCall) -> bool:
-        return not any(map(call.is_made_good_by, self.seen))
+    def _was_not_replaced(self, call: SeenCall) -> bool:
+        return not any(map(call.is_replaced_by, self.seen))

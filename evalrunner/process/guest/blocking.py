@@ -28,7 +28,7 @@ thread_time = getattr(time, "thread_time", time.process_time)  # not every Pytho
 
 
 class Step(NamedTuple):
-    """As things stood when it began."""
+    """One step of the event loop, with the clocks and counts at its start."""
 
     job: Job | None
     at: float
@@ -82,7 +82,7 @@ class Blocking:
         gc.callbacks.append(self._time_collection)
 
     @property
-    def is_habit(self) -> bool:
+    def is_frequent(self) -> bool:
         return self._count >= 3 and self.seconds > _TOLERATED * max(_STALL_S, time.perf_counter() - self._since)
 
     def holder(self) -> Job | None:
@@ -99,7 +99,7 @@ class Blocking:
         if self._clock is not None:
             cpu_s = time.clock_gettime(self._clock) - step.own_cpu_s
             is_only_slow = seconds / _SLOWEST_MACHINE < cpu_s < _STALL_S
-            is_excused |= is_only_slow or _was_contended(step, cpu_s, seconds)
+            is_excused |= is_only_slow or _waited_for_threads(step, cpu_s, seconds)
         return step if seconds > (_EXCUSED_STALL_S if is_excused else _STALL_S) else None
 
     def _has_blocked(self, step: Step, seconds: float) -> bool:
@@ -111,12 +111,12 @@ class Blocking:
         idle_s = seconds - cpu_s
         if self._collecting_s > _LONG_WAIT_S or (threading.active_count() > step.threads and idle_s < _LONG_WORK_S):
             return False
-        return idle_s > _LONG_WAIT_S and _sleeps() > step.sleeps and not _was_contended(step, cpu_s, idle_s)
+        return idle_s > _LONG_WAIT_S and _sleeps() > step.sleeps and not _waited_for_threads(step, cpu_s, idle_s)
 
     def _time_collection(self, phase: str, _: object) -> None:
         self._collecting_s += time.perf_counter() * (1 if phase == "stop" else -1)
 
 
-def _was_contended(step: Step, own_cpu_s: float, delay_s: float) -> bool:
+def _waited_for_threads(step: Step, own_cpu_s: float, delay_s: float) -> bool:
     """Whether other threads have computed enough to explain the delay."""
     return (time.process_time() - step.all_cpu_s - own_cpu_s) * _SLOWEST_MACHINE > delay_s

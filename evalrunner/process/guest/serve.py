@@ -169,7 +169,7 @@ class Channel:
                 stream.flush()
 
 
-def _hasten_exit() -> None:
+def _exit_quickly() -> None:
     """Collecting an SDK's objects at exit takes a third of a second. Files that it would close are flushed instead."""
     for found in gc.get_objects():
         if type(found) in _BUFFERED_FILES:
@@ -179,7 +179,7 @@ def _hasten_exit() -> None:
 
 
 def serve() -> None:
-    atexit.register(_hasten_exit)  # first, so that it runs after the app's own handlers
+    atexit.register(_exit_quickly)  # first, so that it runs after the app's own handlers
     channel, stand_in = Channel(), StandIn()
     functions = shared = preloaded = None
     request = channel.read()
@@ -239,7 +239,7 @@ def _encode(number: int | None, answer: dict[str, Any]) -> bytes:
 
 def _describe(error: BaseException) -> dict[str, Any]:
     summary = _summary(error)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_plumbing(frame.filename)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_not_the_users(frame.filename)]
     lines = [summary, "\n", *traceback.format_list(frames[-_MAX_FRAMES:])]
     lines += [f"  caused by {_summary(cause)}\n" for cause in islice(causes(error), 1, 1 + _MAX_CAUSES)]
     if isinstance(error, ModuleNotFoundError):
@@ -252,7 +252,7 @@ def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-def _is_plumbing(filename: str) -> bool:
+def _is_not_the_users(filename: str) -> bool:
     library = os.path.dirname(os.__file__)
     folders = (os.path.dirname(__file__), os.path.join(library, "asyncio"), os.path.join(library, "importlib"))
     files = (os.path.join(library, "contextlib.py"), os.path.join(library, "concurrent", "futures", "thread.py"))

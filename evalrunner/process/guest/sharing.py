@@ -78,7 +78,7 @@ class SharedCalls:
 
     async def _run(self, request: dict[str, Any], job: Job) -> None:
         answer: dict[str, Any] = {"again": True}
-        if not (self._cannot_share or self._blocking.is_habit or job.must_run_alone):
+        if not (self._cannot_share or self._blocking.is_frequent or job.must_run_alone):
             answer, started, blocked_s = {}, time.perf_counter(), self._blocking.seconds
             with working_on(job):
                 with self._channel.reporting(request, answer):
@@ -96,7 +96,7 @@ class SharedCalls:
         if job.must_run_alone:
             self._hand_back(job.id, cannot_share=True)
         elif self._jobs.pop(job.id, None):
-            self._channel.send(job.id, answer | {"cannot_share": self._cannot_share or self._blocking.is_habit})
+            self._channel.send(job.id, answer | {"cannot_share": self._cannot_share or self._blocking.is_frequent})
 
     async def _call(self, request: dict[str, Any], answer: dict[str, Any]) -> None:
         with self._functions.prepared(request, answer) as (function, call):
