@@ -147,7 +147,7 @@ def ways_to_see_more(run: StoredRun, choice: Choice, found: Json, *, show_held_o
 
 
 def _print_text(label: str, value: Any, tone: str = "") -> None:
-    """Several lines stand behind a bar, so that a model's text cannot pass for a label or another trial."""
+    """Each line gets a bar in front, so that a model's text cannot be mistaken for a label or another trial."""
     lines = as_text(value).replace("\r\n", "\n").rstrip("\n").split("\n")
     text = "".join(f"\n    | {line}" for line in lines) if lines[1:] else lines[0] or '""'
     print_line(text, f"  {in_one_line(label)}:", tone)
@@ -182,5 +182,5 @@ def print_trials(found: Json) -> None:
     elif not shown and (matching or not found["held_out_cases"]):
         print_line(f"No trial to show: {matching:,} match.")
     if held_out := found["held_out_cases"]:
-        print_line(f"Left out: {count(held_out, 'case')} that a climb holds out, so that no change is fitted to them.")
-        print_line("A person may use `show --show-held-out`. No climb can hold out a case that it has shown.")
+        print_line(f"Left out: {count(held_out, 'case')} that a climb holds out, so that the app is not tuned to them.")
+        print_line("A person can see them with `show --show-held-out`. After that, no climb can hold them out.")

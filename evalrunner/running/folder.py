@@ -107,7 +107,9 @@ def check_resumable(folder: Path, manifest: Manifest, evaluation: Eval, *, allow
 
 def _case_lines(evaluation: Eval) -> Iterator[bytes]:
     for case in stored_cases(evaluation):
-        yield encode(replace(case, input=with_own_text(case.input), vars=with_own_text(case.vars))) + b"\n"
+        is_ascii = str(case.input).isascii() and str(case.vars).isascii()
+        own = case if is_ascii else replace(case, input=with_own_text(case.input), vars=with_own_text(case.vars))
+        yield encode(own) + b"\n"
 
 
 def _has_lines(path: Path, lines: Iterator[bytes]) -> bool:
