@@ -64,9 +64,20 @@ def proportion_interval(k: int, n: int, confidence: float = 0.95) -> Interval:
     return _wilson(k / n, n, NormalDist().inv_cdf((1 + confidence) / 2))
 
 
-def proportion_difference(k1: int, n1: int, k2: int, n2: int, confidence: float = 0.95) -> Interval:
+def clustered_proportion(clusters: Sequence[tuple[int, int]], confidence: float = 0.95) -> Interval:
+    """For events that move together. Each cluster has its hits and its size. With sizes of 1, it is Wilson's interval.
+
+    As in `score_interval`, a pseudo-cluster at each end of the scale keeps a few that agree from looking certain.
+    """
+    total, squares = sum(size for _, size in clusters), sum(size * size for _, size in clusters)
+    rate, n = sum(hits for hits, _ in clusters) / total, total * total / squares  # Kish's effective number
+    spread, mean = fsum((hits - rate * size) ** 2 for hits, size in clusters) / squares, (n * rate + 1) / (n + 2)
+    variance = (n * (spread + (rate - mean) ** 2) + mean**2 + (1 - mean) ** 2) / (n + 2)
+    return _wilson(rate, min(total, n * mean * (1 - mean) / variance), NormalDist().inv_cdf((1 + confidence) / 2))
+
+
+def proportion_difference(a: Interval, b: Interval) -> Interval:
     """The second proportion minus the first, from independent samples (Newcombe's hybrid score interval)."""
-    a, b = proportion_interval(k1, n1, confidence), proportion_interval(k2, n2, confidence)
     difference = b.mean - a.mean
     below, above = hypot(b.mean - b.low, a.high - a.mean), hypot(b.high - b.mean, a.mean - a.low)
     return Interval(difference, difference - below, difference + above)

@@ -11,6 +11,7 @@ from evalrunner.apps import options_of
 from evalrunner.authoring.case_edits import entry_of
 from evalrunner.authoring.files import case_lines, changing
 from evalrunner.authoring.guided.session import build_behind, checksum
+from evalrunner.authoring.known_people import known_people
 from evalrunner.authoring.logged_data import logged_messages, replayed, spelled_like, used_columns
 from evalrunner.authoring.redaction import Redactor, without_marker_numbers
 from evalrunner.cases import is_conversation, message_text
@@ -58,7 +59,7 @@ def redactor_for(eval_file: Path, patterns: Sequence[str], regions: Sequence[str
     if missing := set(build.patterns) - set(map(checksum, patterns)):
         cause = f"{eval_file} was built with {count(len(missing), 'more pattern')} to hide, and patterns are not stored"
         raise InputError(Problem("--redact", cause, "give each --redact of the build again"))
-    return Redactor(patterns, [*build.options.get("region", ()), *regions])
+    return Redactor(patterns, [*build.options.get("region", ()), *regions], known_people(eval_file.parent))
 
 
 def promote_cases(
@@ -107,6 +108,7 @@ def promote_cases(
         if (retention or is_retained(run.folder)) and not is_retained(file):
             mark_retained(file.parent, [as_pattern(file.name)])
         _add(rows, file, eval_file, retention)
+        redactor.people.save(eval_file.parent)
     return Promoted(len(rows), file, left_out, is_retained(file), cut_short)
 
 

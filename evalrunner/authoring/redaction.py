@@ -6,15 +6,17 @@ The names, addresses and dates of birth that a file's columns give are also foun
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import phonenumbers
 
 from evalrunner.authoring.detectors import Found, find_all, identity
+from evalrunner.authoring.known_people import KnownPeople
 from evalrunner.authoring.personal_fields import Day, dates_in, folded, personal_values
 from evalrunner.cases import json_in
 from evalrunner.errors import InputError, Problem
@@ -64,7 +66,8 @@ class People:
     a birthday with no year, is found only in the record that it came from.
     """
 
-    def __init__(self, records: Sequence[Json] = ()) -> None:
+    def __init__(self, records: Sequence[Json] = (), earlier: KnownPeople | None = None) -> None:
+        self._earlier = earlier
         self._phrases: dict[tuple[str, ...], tuple[str, str]] = {}  # each with its kind, and the value it is from
         self._starts: dict[str, int] = {}  # the longest phrase that starts with each word
         self._details: dict[tuple[str, ...], tuple[str, str]] = {}  # such as towns and postcodes
@@ -126,11 +129,38 @@ class People:
             self._phrases.setdefault(keys, (kind, value))
             self._starts[keys[0]] = max(len(keys), self._starts.get(keys[0], 0))
 
+    def save(self, folder: Path) -> None:
+        """Stores what is found in any record, for later commands. A note has the kind, and a hash of whose it is."""
+        earlier = self._earlier or KnownPeople()
+        words = {part for part in self._parts if part in _COMMON or self._in_lower_case[part] > 1}
+        learnt: dict[Any, tuple[str, str]] = {part: ("NAME", self._parts[part]) for part in self._parts.keys() - words}
+        learnt |= {day: ("BIRTH_DATE", text) for day, text in self._days.items() if day[0] is not None}
+        learnt |= self._phrases
+        notes = [(key, f"{kind} {earlier.hash_of(whose)}") for key, (kind, whose) in learnt.items()]
+        earlier.save(folder, [*notes, *(((start,), "") for start in self._starts)])
+
+    def _recall(self, text: str, earlier: KnownPeople) -> None:
+        """Learns again whatever an earlier command stored, and this text mentions."""
+        words = _words(text)
+        for n, word in enumerate(words):
+            if note := earlier.note_on(word.plain):
+                self._parts.setdefault(word.plain, note.partition(" ")[2])
+            if earlier.note_on((word.key,)) is not None:  # a phrase starts with it
+                keys = _phrase(text, words[n : n + _LONGEST_PHRASE])
+                for phrase in (keys[:length] for length in range(2, len(keys) + 1)):
+                    if note := earlier.note_on(phrase):
+                        self._add_phrase(phrase, *note.partition(" ")[::2])
+        for day in (day for date in dates_in(text) for day in date.readings):
+            if note := earlier.note_on(day):
+                self._days.setdefault(day, note.partition(" ")[2])
+
     def find(self, text: str, own: "People", *, only_whole: bool = False) -> Iterator[Found]:
         """`own` are the people of the record that holds the text. Finds may overlap."""
+        if self._earlier and self._earlier.hashes:
+            self._recall(text, self._earlier)
         if not any(known._phrases or known._parts or known._days or known._details for known in (self, own)):
             return
-        words = [_Word(*found.span(), folded(found[0]), _key(found[0])) for found in _WORD.finditer(text)]
+        words = _words(text)
         for known in (own, self):
             yield from known._find_phrases(text, words)
         if self._days or own._days:
@@ -173,6 +203,10 @@ class People:
         if is_capital:
             return bool(is_introduced) or not _GOES_ON_AS_A_WORD.match(text, word.end)
         return bool(is_introduced) or text.strip() == text[word.start : word.end]
+
+
+def _words(text: str) -> list[_Word]:
+    return [_Word(*found.span(), folded(found[0]), _key(found[0])) for found in _WORD.finditer(text)]
 
 
 def _phrase(text: str, words: list[_Word]) -> tuple[str, ...]:
@@ -226,10 +260,12 @@ class _Record:
 
 
 class Redactor:
-    def __init__(self, patterns: Sequence[str] = (), regions: Sequence[str] = ()) -> None:
+    def __init__(
+        self, patterns: Sequence[str] = (), regions: Sequence[str] = (), earlier: KnownPeople | None = None
+    ) -> None:
         self.patterns = {pattern: _compiled(pattern) for pattern in patterns}
         self._regions = [_known_region(region.upper()) for region in regions or ("US", "GB")]
-        self.people = People()
+        self.people = People(earlier=earlier)
         self._markers: dict[str, str] = {}  # by identity
         self._counts: Counter[str] = Counter()
         self._taken: Counter[str] = Counter()  # the highest number of each kind that an earlier command used
@@ -256,6 +292,11 @@ class Redactor:
     def redact_label(self, label: str) -> str:
         """The same for every case: the label Green stays, even in a ticket from Ms Green."""
         return self._text(label, _Record(People(), is_label=True))
+
+    def redact_known(self, text: str) -> str:
+        """Only the patterns, and whole names, streets and birth dates. A phone number that the user added may stay."""
+        record = _Record(People(), is_label=True)
+        return self._replaced(text, self._known(text, record), record)
 
     def report(self) -> str:
         replaced = ", ".join(count(n, _NOUNS[kind]) for kind, n in self._counts.items())
@@ -286,20 +327,27 @@ class Redactor:
     def _text(self, text: str, record: _Record) -> str:
         if _STRUCTURE.fullmatch(text):
             return text
-        text, pieces, done = SECRETS.hide_known(text), [], 0
+        text = SECRETS.hide_known(text)
+        return self._replaced(text, self._finds(text, record), record)
+
+    def _replaced(self, text: str, finds: Iterable[Found], record: _Record) -> str:
+        pieces, done = [], 0
         # Of finds that start together the longest wins, and then the surest.
-        for start, end, kind, value in sorted(self._finds(text, record), key=lambda found: (found.start, -found.end)):
+        for start, end, kind, value in sorted(finds, key=lambda found: (found.start, -found.end)):
             if start >= done:
                 pieces += [text[done:start], self._marker(kind, text[start:end], record, value)]
             done = max(done, end)
         return "".join([*pieces, text[done:]])
 
-    def _finds(self, text: str, record: _Record) -> Iterator[Found]:
+    def _known(self, text: str, record: _Record, detected: Iterable[Found] = ()) -> Iterator[Found]:
         yield from (Found(*found.span(), "") for found in _MARKER.finditer(text))
         yield from self.people.find(text, record.people, only_whole=record.is_label)
-        yield from find_all(text, self._regions)
+        yield from detected
         for pattern in self.patterns.values():
             yield from (Found(*found.span(), "REDACTED") for found in pattern.finditer(text) if found[0])
+
+    def _finds(self, text: str, record: _Record) -> Iterator[Found]:
+        yield from self._known(text, record, find_all(text, self._regions))
         for known, kind in record.seen.items():
             if known in text:
                 yield from (Found(*found.span(), kind) for found in re.finditer(re.escape(known), text))

@@ -3,6 +3,7 @@
 Scores are exact fractions, so that rounding errors cannot move one across a threshold.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,9 +11,9 @@ from itertools import groupby
 from math import floor
 from typing import TypeVar
 
-from evalrunner.harness.events import GUARDS, BadLine, Event, Log, Slice, Subject, place
+from evalrunner.harness.events import GUARDS, BadLine, Event, Log, Origin, Slice, Subject, place
 from evalrunner.records import Json
-from evalrunner.stats import Interval, proportion_difference, proportion_interval
+from evalrunner.stats import Interval, clustered_proportion, proportion_difference, proportion_interval
 
 MIN_COVERAGE = Fraction(9, 10)
 OK_FROM, WARNING_FROM = 80, 60
@@ -20,6 +21,11 @@ INSUFFICIENT = "INSUFFICIENT_EVIDENCE"
 
 Counted = Event | Subject | BadLine  # what a rate counts
 T = TypeVar("T", bound=Counted)
+
+
+def _case_of(item: Counted) -> str | None:
+    origin: Origin = (item[0] if isinstance(item, list) else item).origin
+    return origin.case_id
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,16 @@ class Rate:
         """From 0 to 1, as coverage is given."""
         return Fraction(len(self.hits), self.total) if self.total else None
 
+    @property
+    def interval(self) -> Interval:
+        """Only for a rate that has counted something."""
+        if _case_of((self.hits or self.misses)[0]) is None:
+            return proportion_interval(len(self.hits), self.total)
+        hits, misses = Counter(map(_case_of, self.hits)), Counter(map(_case_of, self.misses))
+        return clustered_proportion([(hits[case], size) for case, size in (hits + misses).items()])
+
     def to_json(self) -> Json:
-        interval = in_points(proportion_interval(len(self.hits), self.total)) if self.total else None
+        interval = in_points(self.interval) if self.total else None
         counts = {"numerator": len(self.hits), "denominator": self.total}
         return counts | {"value": rounded(self.value), "interval": interval}
 
@@ -162,7 +176,7 @@ def learning(part: Slice) -> Component:
         advice = 'Log learning.outcome with verified_recovery for both cohort "treatment" and cohort "control".'
         return Component(None, rates, [f"There is no {absent} cohort. {advice}", *findings])
     delta = treatment.value - control.value
-    interval = _difference(treatment, control)
+    interval = in_points(proportion_difference(control.interval, treatment.interval))
     if interval[0] <= 0 <= interval[1]:
         findings.append("There is no clear difference between the cohorts.")
     elif delta < 0:
@@ -175,10 +189,6 @@ def _cohort(outcomes: list[Event], name: str) -> Rate:
     members = (event for event in outcomes if event.evidence_ref.get("cohort") == name)
     recovered, others = partition(members, lambda event: event.evidence_ref.get("verified_recovery") is True)
     return Rate(f"verified recoveries in the {name} cohort", recovered, others)
-
-
-def _difference(treatment: Rate, control: Rate) -> list[float]:
-    return in_points(proportion_difference(len(control.hits), control.total, len(treatment.hits), treatment.total))
 
 
 def integrity(part: Slice) -> Component:

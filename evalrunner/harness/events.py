@@ -32,6 +32,7 @@ class Origin:
     id_prefix: str = ""
     subject_prefix: str = ""
     agent: str = ""  # replaces the events' own
+    case_id: str | None = None  # in an eval. One case's events are not independent, in any repeat or variant
 
 
 class Event(msgspec.Struct, gc=False):

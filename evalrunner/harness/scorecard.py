@@ -224,7 +224,7 @@ def _trial_logs(run: StoredRun) -> dict[str, list[TrialLog]]:
     for number, trial in enumerate(run.transcripts(keys)):
         if trial.events:
             name = f"{trial.case_id} (repeat {trial.repeat})" if trial.repeat else trial.case_id
-            origin = Origin(name, f"{number}:", repr((trial.case_id, trial.repeat)), trial.variant)
+            origin = Origin(name, f"{number}:", repr((trial.case_id, trial.repeat)), trial.variant, trial.case_id)
             sources[trial.variant].append((origin, trial.events))
     return sources
 

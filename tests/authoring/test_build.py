@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -276,6 +277,64 @@ def test_columns_that_nothing_uses_are_left_out_and_their_people_are_redacted_ev
     seen = (everything_written() + json.dumps(model.requests)).lower()
     assert re.findall(r"dennis|boone|quill|kramer|gold|\b1978\b", seen) == []  # a latency may hold those digits
     assert [case.expected for case in load_eval(Path("e/eval.yaml")).cases[:4]] == ["Green", "billing"] * 2
+
+
+@pytest.mark.needs("git")
+def test_a_later_command_knows_the_people_of_files_that_are_gone(evalrunner, model, write, write_eval):
+    def promote(**case):
+        write("log.jsonl", [{"output": "no", "expected": "billing"} | case])
+        write_eval([{"file": "log.jsonl"}], "log.yaml", app={"type": "recorded"})
+        evalrunner("run", "log.yaml", "--out", out := f"logs/{digest(case)}")
+        assert evalrunner("cases", "promote", out, "--to", "e/eval.yaml").exit_code == 0
+
+    subprocess.run(["git", "init", "-q"], check=True)
+    write("tickets.csv", HELP_DESK)
+    evalrunner("build", "e", *CLAUDE, "--tickets", "tickets.csv", "--retention", "unlimited", "-y", "--until", "grader")
+    Path("tickets.csv").unlink()
+
+    promote(input="Bundy asks for quill, ada at the green door", customer="Zoë Vance")
+    promote(input="Is Zoe Vance at 9 Oak Ln?")
+    typed = ("--case", "Vance and Dennis Boone share 4 December 1978, says Dennis", "billing")
+    assert evalrunner("build", "e", "--add", *typed, "-y", "--until", "grader").exit_code == 0
+
+    inputs = [re.sub(r"_\d+", "", case.input) for case in load_eval(Path("e/eval.yaml")).cases[4:]]
+    assert inputs == [
+        "[NAME] and [NAME] share [BIRTH_DATE], says [NAME]",
+        "[NAME] asks for [NAME] at the green door",
+        "Is [NAME] at [ADDRESS]?",
+    ]
+    assert (
+        re.findall(
+            r"dennis|boone|quill|kramer|vance", "".join(p.read_text("utf-8") for p in Path("e").glob("*.json*")).lower()
+        )
+        == []
+    )
+    seen = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard", "e"], text=True).split()
+    assert ("e/.people.json" in seen, "e/eval.promoted.jsonl" in seen, "e/cases.jsonl" in seen) == (False, True, True)
+
+
+@pytest.mark.needs("git")
+@pytest.mark.parametrize("again", [("--redo", "cases"), ("--add",)])
+def test_what_is_hidden_later_leaves_the_files_that_were_written_before(evalrunner, model, write, again):
+    subprocess.run(["git", "init", "-q"], check=True)
+    Path("reports").mkdir()
+    about = ("--about", "Routes Ada Quill's tickets for HF-1", *CLAUDE[2:], "--claim", "Names HF-2")
+    assert evalrunner("build", "e", *about, "--case", "Where is HF-3?", "", "-y").exit_code == 0
+    for name, edit in (("e/prompt.md", "Offer help@example.com\n"), ("e/eval.yaml", "gates: {min_score: 0.5}\n")):
+        write(name, Path(name).read_text("utf-8") + edit)
+    write("tickets.csv", HELP_DESK)
+    runs = list(Path("reports/e").iterdir())
+    model.requests.clear()
+
+    more = ("--tickets", "tickets.csv", "--retention", "unlimited", "--redact", r"HF-\d")
+    result = evalrunner("build", "e", *again, *more, "-y")
+
+    assert result.exit_code == 0, result.stderr
+    seen = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard", "e", "reports"], text=True).split()
+    assert [name for name in seen if re.search(rb"HF-\d|Quill", Path(name).read_bytes())] == []
+    assert not re.search("HF-|Quill", json.dumps(model.requests))
+    assert "help@example.com" in Path("e/prompt.md").read_text("utf-8")
+    assert [str(run) in result.stderr and (run / "results.jsonl").exists() for run in runs] == [True, True]
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,17 @@ def test_trials_that_reuse_ids_and_subjects_do_not_collide_but_line_up_across_va
     assert "2 of 6 trials logged nothing" in weak["findings"][0]
 
 
+def test_repeats_that_agree_do_not_narrow_an_interval(evalrunner, write, write_eval):
+    write("app.py", APP)
+    cases = [{"id": str(n), "input": "easy" if n % 2 else "hard", "expected": "done"} for n in range(4)]
+    write_eval(cases, app={"type": "python", "function": "app.py:run"}, models=["weak"], repeats=8, harness=True)
+
+    (variant,) = json.loads(evalrunner("run", "eval.yaml", "--json").stdout)["variants"]
+
+    rate = variant["harness"]["components"]["first_pass_quality"]["submetrics"]["first_pass"]
+    assert (rate["denominator"], rate["interval"]) == (32, [15.0, 85.0])  # Wilson's for 2 of 4
+
+
 def test_a_reader_goes_from_the_graded_score_to_a_rate_and_on_to_its_events(summary, open_page):  # noqa: F811
     page = open_page("run/index.html", viewport=PHONE)
     row = page.locator("#harness tbody tr", has_text="weak")
@@ -57,7 +68,15 @@ def test_a_reader_goes_from_the_graded_score_to_a_rate_and_on_to_its_events(summ
 
     row.get_by_role("link", name="65.0").click()  # 50 × 0.7 + 20 + 10
     rate = page.locator(":target [data-rate=first_pass]")
-    assert rate.locator("summary").inner_text().split()[-7:] == ["2", "of", "4", "50.0", "15.0", "to", "85.0"]
+    assert rate.locator("summary").inner_text().split()[-7:] == [
+        "2",
+        "of",
+        "4",
+        "50.0",
+        "9.5",
+        "to",
+        "90.5",
+    ]  # two cases
     failure = rate.locator("p", has_text="verify.failed").first
     assert not failure.is_visible()
 

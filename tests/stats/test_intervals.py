@@ -64,7 +64,9 @@ def test_the_exact_coverage_of_a_pass_rate_is_at_least_93_percent(n, truth):
 
 def test_proportions_match_newcombes_published_examples():
     assert stats.proportion_interval(81, 263)[1:] == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert stats.proportion_difference(48, 80, 56, 70) == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
+    assert stats.clustered_proportion([(1, 1)] * 81 + [(0, 1)] * 182)[1:] == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    a, b = stats.proportion_interval(48, 80), stats.proportion_interval(56, 70)
+    assert stats.proportion_difference(a, b) == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
 
 
 def test_a_paired_interval_is_students_t_on_many_cases():

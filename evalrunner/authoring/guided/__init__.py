@@ -6,6 +6,7 @@ from pathlib import Path
 
 from evalrunner.authoring.guided import app_step, case_steps, grader_step, synthetic
 from evalrunner.authoring.guided.session import BuildState, Dialogue, Session, checksum, option, read_progress, unusable
+from evalrunner.authoring.known_people import known_people
 from evalrunner.authoring.redaction import Redactor
 from evalrunner.errors import InputError, Problem
 from evalrunner.report.next_steps import command_line
@@ -63,7 +64,8 @@ def open_session(folder: Path, talk: Dialogue, redo: str | None) -> Session:
     if "helper_key_env" in given:
         app_step.key_variable(given["helper_key_env"])
     talk = replace(talk, flags=progress.options | given)
-    session = Session(folder, talk, progress, Redactor(talk.given("redact") or (), talk.given("region") or ()))
+    redactor = Redactor(talk.given("redact") or (), talk.given("region") or (), known_people(folder))
+    session = Session(folder, talk, progress, redactor)
     session.redactor.skip_markers_in([progress.about, session.cases() if "files" in progress.done else []])
     progress.options |= {flag: given[flag] for flag in _REMEMBERED if flag in given}
     if "claim" in given:

@@ -30,6 +30,7 @@ from evalrunner.authoring.guided.drafts import (
     without_near_duplicates,
 )
 from evalrunner.authoring.guided.earlier_cases import cases_to_keep, origin_of, redacted_case, save_with_earlier
+from evalrunner.authoring.guided.earlier_files import redact_earlier_files
 from evalrunner.authoring.guided.session import (
     CASES,
     Dialogue,
@@ -122,13 +123,16 @@ def take_files(session: Session) -> None:
     for (*_, rows), options in zip(tables, all_options, strict=True):
         for row in rows:  # all of them, since one ticket may name the sender of another
             session.redactor.people.learn(about_people(row, options))
+    session.redactor.people.save(session.folder)
     _redact_again(session)
     drafts = [
         (origin_of(source, path), draft)
         for (source, path, rows), options in zip(tables, all_options, strict=True)
         for draft in _take(session, path, rows, options)
     ]
+    before = session.cases()
     save_with_earlier(session, earlier, drafts)
+    redact_earlier_files(session, before)
     if tables:
         talk.say(session.redactor.report())
 
@@ -152,9 +156,10 @@ def _ask_about_privacy(session: Session) -> None:
 
 
 def _redact_again(session: Session) -> None:
-    """The description and the claims were given before the patterns and the people were known."""
+    """The description, the labels and the claims were given before the patterns and the people were known."""
     progress = session.progress
     progress.about = session.redact(progress.about)
+    progress.labels = sorted(set(map(session.redactor.redact_label, progress.labels)))
     if "claim" in progress.options:
         progress.options["claim"] = session.redact(progress.options["claim"])
     session.save()

@@ -12,7 +12,7 @@ from evalrunner.authoring.files import changing, copy_schema, eval_name, setting
 from evalrunner.authoring.guided.case_steps import approved_ids, one_line
 from evalrunner.authoring.guided.documents import read_documents
 from evalrunner.authoring.guided.drafts import all_labels, examples_of, facts_of, labels_among
-from evalrunner.authoring.guided.session import CASES, Paused, Session, one_of, refusal
+from evalrunner.authoring.guided.session import CASES, CONTEXT, PROMPT, Paused, Session, one_of, refusal
 from evalrunner.authoring.helper import sections
 from evalrunner.authoring.logged_data import input_text, logged_messages
 from evalrunner.cases import json_in, message_text
@@ -64,7 +64,6 @@ def _reports_calls(app: Json) -> bool:
     return app["type"] == "python" or bool(app.get("messages") or app.get("tools"))
 
 
-_PROMPT, _CONTEXT = "prompt.md", "judge-context.md"
 _INSTRUCTIONS = "The app's instructions"
 _WORTH_SENDING = 30_000  # characters of documents, with every answer to a case that has its own facts
 _DRAFTING = """\
@@ -154,7 +153,7 @@ def grader_spec(session: Session, kind: str, claims: Sequence[str] = ()) -> Json
     material, columns = _material(session, cases), _columns_for_judge(session, cases)
     rubric = session.redact(list(claims) or _claims(session, cases, material, columns))
     write_file(
-        path := session.folder / _CONTEXT,
+        path := session.folder / CONTEXT,
         "\n\n".join(f"# {title}\n\n{text.strip()}" for title, text in material.items()) + "\n",
     )
     shown = f"{path} ({count(path.stat().st_size, 'byte')})" + "".join(f", the column {name}" for name in columns)
@@ -162,7 +161,7 @@ def grader_spec(session: Session, kind: str, claims: Sequence[str] = ()) -> Json
     if with_facts := sum(bool(facts_of(case)) for case in cases):
         session.talk.say(f"It also checks the facts in the `rubric` of {count(with_facts, 'case')}.")
     whole = {"transcript": True} if any(map(_conversation, cases)) else {}
-    return {"type": kind, **session.helper.spec, "rubric": rubric, "context": [{"file": _CONTEXT}, *columns], **whole}
+    return {"type": kind, **session.helper.spec, "rubric": rubric, "context": [{"file": CONTEXT}, *columns], **whole}
 
 
 def _with_facts_as_reason(case: Json) -> Json:
@@ -200,7 +199,7 @@ def _material(session: Session, cases: Sequence[Json]) -> dict[str, str]:
 
 def _written_prompt(session: Session) -> str:
     """A prompt.md that is there already becomes the app's."""
-    path = session.folder / _PROMPT
+    path = session.folder / PROMPT
     return read_text(path, MAX_TEXT_BYTES) if options_of(session.progress.app).is_model and path.exists() else ""
 
 
@@ -256,13 +255,13 @@ def _first_prompt(session: Session, cases: Sequence[Json], grader: Json) -> Json
         text = "\n\n".join([text, *read_documents(session, "").values()])  # or the app could not know the answers
     if "labels" in grader and not logged:
         text += "\n\nAnswer with one of these labels and nothing else:\n" + "\n".join(grader["labels"])
-    if (path := session.folder / _PROMPT).exists():
+    if (path := session.folder / PROMPT).exists():
         session.talk.say(f"The system prompt is {path}, as it was")
     else:
         # It is read as a template, so what would open a tag is spelt as a string.
         write_file(path, re.sub(r"\{[{%#]", r"{{ '\g<0>' }}", text) + "\n")
         session.talk.say(f"Wrote {path}, the system prompt")
-    return {"system": {"file": _PROMPT}}
+    return {"system": {"file": PROMPT}}
 
 
 def _eval_text(session: Session, app: Json, grader: Json) -> str:

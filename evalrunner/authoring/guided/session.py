@@ -127,7 +127,7 @@ def existing(text: str) -> Path:
     raise refusal(f"{text} does not exist")
 
 
-PROGRESS, CASES = "build.yaml", "cases.jsonl"
+PROGRESS, CASES, PROMPT, CONTEXT = "build.yaml", "cases.jsonl", "prompt.md", "judge-context.md"
 
 
 @dataclass
