@@ -30,6 +30,13 @@ def follow(page):
             Path(named[1]).write_text(block.content, encoding="utf-8")
 
 
+def commit_everything():
+    """Makes the working folder a repository with one commit, as a clone is."""
+    commit = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "Add the files"]
+    for arguments in (["init", "-qb", "main"], ["add", "."], commit):
+        subprocess.run(["git", *arguments], check=True)
+
+
 def edit(path, lines):
     old, new = ("".join(f"{line[1:]}\n" for line in lines if line[0] == sign) for sign in "-+")
     text = path.read_text(encoding="utf-8")

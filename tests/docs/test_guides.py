@@ -3,11 +3,11 @@
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.docs.following import commit_everything
 from tests.docs.pages import PAGES, ROOT, blocks, name_of
 from tests.docs.test_commands import commands_in
 from tests.failures.test_triage import by_answer
@@ -54,9 +54,7 @@ def project(write, write_eval, evalrunner, api):
                 sources = {"reports/both": "both.yaml", "reports/my-eval/RUN": "my-eval/eval.yaml"}
                 evalrunner("run", sources.get(folder, "eval.yaml"), "--out", folder)
         if "--against" in words:
-            commit = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "Add the eval"]
-            for arguments in (["init", "-qb", "main"], ["add", "."], commit):
-                subprocess.run(["git", *arguments], check=True)
+            commit_everything()
         if words[:2] == ["run", "evals"]:
             write_eval(cases, "evals/support/eval.yaml")
         if words[0] == "calibrate" and len(words) == 2:

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from evalrunner.project import project_files
+from tests.docs.following import commit_everything
 from tests.docs.pages import PAGES, ROOT, blocks
 from tests.fake_api import fitting_reply
 
@@ -47,7 +48,7 @@ def clone(tmp_path, monkeypatch):
             (copy := tmp_path / "clone" / path.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(path, copy)
     monkeypatch.chdir(tmp_path / "clone")
-    subprocess.run(["git", "init", "-q"], check=True)
+    commit_everything()
 
 
 @pytest.fixture(params=["uv run", "uv tool install"])

@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
-from tests.docs.following import follow
+from tests.docs.following import commit_everything, follow
 from tests.docs.pages import ROOT, blocks
 from tests.reading import summary
 
@@ -16,10 +17,14 @@ def clone(isolated):
     shutil.copytree(ROOT / "evals/inbox-routing", "evals/inbox-routing")
 
 
-@pytest.mark.needs("bash")
+@pytest.mark.needs("bash", "git")
 def test_the_quick_start_prints_what_the_readme_shows():
+    commit_everything()
+
     follow(ROOT / "README.md")
 
+    [shown] = blocks(ROOT / "README.md", "yaml")
+    assert yaml.safe_load(shown.content) == yaml.safe_load(Path("evals/inbox-routing/eval.yaml").read_bytes())
     assert len(list(Path("reports/inbox-routing").glob("*/index.html"))) == 1
 
 
