@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +110,9 @@ class PythonApp(Program):
             reply = parse_reply(returned.value) if returned.kind == "Reply" else as_reply(returned.value)
         except AppError as error:
             raise AppCrashed(str(error)) from error
-        return replace(reply, latency_s=returned.seconds) if reply.latency_s is None else reply
+        if reply.latency_s is None:
+            reply.latency_s = returned.seconds
+        return reply
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,7 @@ class Signature:
     first: str | None = None  # the one that takes a first argument by position
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Returned:
     value: Any  # JSON data
     kind: Literal["value", "Reply", "Grade"]

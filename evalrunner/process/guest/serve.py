@@ -120,7 +120,9 @@ _BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 def _files_left() -> int:
     """How many more files and connections this process may open."""
     try:
-        return os.sysconf("SC_OPEN_MAX") - len(os.listdir("/dev/fd"))
+        # Since Linux 6.2, this folder's size is the number of open files. That is much faster than listing it.
+        counted = os.stat("/dev/fd").st_size if sys.platform == "linux" else 0
+        return os.sysconf("SC_OPEN_MAX") - (counted or len(os.listdir("/dev/fd")))
     except (AttributeError, FileNotFoundError):  # the system does not say
         return sys.maxsize
     except OSError:
