@@ -124,7 +124,7 @@ class Transcript(Reply):
     log: str | None = None  # what the app printed or logged
     checksums: dict[str, str] | None = None  # of the secrets that were hidden in it, by marker
     steps: Sequence[Step] = ()  # its model calls, in the order in which they started
-    may_cost_more: bool = False  # its cost is what the relay saw, but the app has started other processes
+    may_cost_more: bool = False  # the app has started other processes, or has lost its Ray node
 
 
 @dataclass(slots=True)

@@ -114,11 +114,14 @@ def model_mismatch(results: VariantResults) -> Iterator[Finding]:
         yield Finding("model_mismatch", "error", message, advice, cases, results.variant)
 
 
-def subprocess_cost(results: VariantResults) -> Iterator[Finding]:
-    if any(trial.may_cost_more for trial in results.trials):
-        message = "The app started other processes. If they call models, those calls are not in the cost or the budget."
-        advice = "In that case, return a `Reply` with the whole `cost_usd`, or run the app as a `command`."
-        yield Finding("subprocess_cost", "note", message, advice, variant=results.variant)
+def unseen_cost(results: VariantResults) -> Iterator[Finding]:
+    if cases := [trial.case_id for trial in results.trials if trial.may_cost_more]:
+        message = (
+            f"The cost is a lower bound. In {count(len(cases), 'trial')}, the app started other processes whose model "
+            "calls are not counted, or a Ray node was lost before your code reported its cost."
+        )
+        advice = "If other processes call models, return a `Reply` with the whole `cost_usd`, or use a `command` app."
+        yield Finding("unseen_cost", "note", message, advice, cases, results.variant)
 
 
 def flaky_cases(results: VariantResults) -> Iterator[Finding]:
@@ -317,7 +320,7 @@ _OF_A_VARIANT = (
     crashes,
     answer_not_found,
     model_mismatch,
-    subprocess_cost,
+    unseen_cost,
     flaky_cases,
     strict_grader,
 )

@@ -149,6 +149,7 @@ def summarise(run: StoredRun) -> Json:
         "reviewed": manifest.reviewed,
         "regraded_from": manifest.regraded_from,
         "retried_crashed": manifest.retried_crashed,
+        "has_production_data": any(case.source in ("production", "ticket") for case in run.cases),
         "outcome": _outcome(gates, variants),
         "variants": variants,
         "gates": gates,

@@ -261,7 +261,7 @@ def write_review(eval_file: Path, out: Path | None) -> Path:
         "takesNewLabels": corrector.takes_new_labels,
         "imported": list(approvals.imported),
     }
-    keep_file_out_of_git(page, evaluation.case_files)
+    keep_file_out_of_git(page, evaluation.case_files, has_traces=evaluation.has_traces)
     importing = Step("", ["evalrunner", "review", evaluation.path, "--import"])
     write_page(page, "review_cases.html", evaluation=evaluation, entries=entries, importing=importing, data=data)
     return page

@@ -95,7 +95,7 @@ def run_climb(
         folder.resume(describe(plan, out), plan.evaluation.folder, allow_changes=allow_changes)
         listener.say(f"the climb in {out} is finished already")
     with locked(out):
-        keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
+        keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files, has_traces=plan.evaluation.has_traces)
         return _finish(plan, folder, apply_anyway)
 
 
@@ -146,7 +146,7 @@ async def _climb(plan: Plan, folder: ClimbFolder, listener: Listener, allow_chan
     async with _prepared(plan, split, private := hidden_paths(plan, real(folder.path))) as ready:
         _check_proposers_credentials(plan, ready.llm)
         with locked(folder.path):
-            keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files)
+            keep_out_of_git(folder.path, CLIMB_FILES, plan.evaluation.case_files, has_traces=plan.evaluation.has_traces)
             listener.say("\n".join([*forecast(plan, split, ready.baseline), *ready.scratch.about_caches()]))
             listener.say(f"{'resuming' if folder.is_begun else 'climbing'} in {folder.path}")
             plan = freeze_references(plan, folder, split)

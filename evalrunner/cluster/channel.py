@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from evalrunner.llm import Account, Caller, Completion, Endpoint, Gateway, Request
 from evalrunner.llm.gateway import Accept
 from evalrunner.llm.meter import Report
-from evalrunner.records import Json
+from evalrunner.records import Json, Key
 from evalrunner.settings import Limits
 from evalrunner.store import inline_attachments
 from evalrunner.store.calls import Call, Payer
@@ -92,6 +92,7 @@ class _Try:
     account: Account
     calls: set[asyncio.Task[Completion]] = field(default_factory=set)
     relayed: dict[int, "Metering"] = field(default_factory=dict)
+    unreported: set[Payer] = field(default_factory=set)  # whose code is running, and has not yet said what it cost
 
 
 async def _abandon(calls: Iterable["Metering"]) -> None:
@@ -109,6 +110,7 @@ class CallServer:
         self._llm, self._run_folder = llm, run_folder
         self._tries: dict[int, _Try] = {}
         self._try_ids = itertools.count()
+        self.with_lost_costs: set[Key | None] = set()
 
     @asynccontextmanager
     async def new_try(self, account: Account) -> AsyncIterator[int]:
@@ -124,6 +126,9 @@ class CallServer:
                 await _abandon(current.relayed.values())
         except Exception:
             await asyncio.gather(*current.calls, return_exceptions=True)  # they are paid for
+            for payer in current.unreported:  # as after a crash, the budget assumes its most expensive call so far
+                account.settle(payer, Report(has_failed=True))
+                self.with_lost_costs.add(account.key)
             account.replies.rewind()
             raise
         finally:
@@ -139,9 +144,12 @@ class CallServer:
         return await asyncio.shield(call)  # losing the node must not stop it
 
     async def reserve(self, try_id: int, payer: Payer) -> None:
-        await self._tries[try_id].account.reserve(payer)
+        current = self._tries[try_id]
+        await current.account.reserve(payer)
+        current.unreported.add(payer)
 
     async def settle(self, try_id: int, payer: Payer, report: Report | None) -> None:
+        self._tries[try_id].unreported.discard(payer)
         self._tries[try_id].account.settle(payer, report)
 
     async def rewind(self, try_id: int) -> None:
@@ -166,6 +174,8 @@ class RemoteAccount:
     async def reserve(self, payer: Payer) -> None:
         if self.has_budget:
             await self.channel.ask("reserve", self.try_id, payer)
+        else:
+            self.channel.tell("reserve", self.try_id, payer)
 
     def settle(self, payer: Payer, report: Report | None) -> None:
         self.channel.tell("settle", self.try_id, payer, report)

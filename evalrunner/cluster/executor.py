@@ -193,7 +193,8 @@ class ClusterExecutor:
         try:
             transcript: Transcript = await self._on_a_node("answer", account, key, case, request)
         except NodeLost as loss:
-            return Transcript(variant=key[0], case_id=key[1], repeat=key[2], request=request, error=str(loss))
+            transcript = Transcript(variant=key[0], case_id=key[1], repeat=key[2], request=request, error=str(loss))
+        transcript.may_cost_more |= key in self.calls.with_lost_costs
         return transcript
 
     async def grade(self, grading: Grading, account: Account) -> None:
@@ -203,6 +204,7 @@ class ClusterExecutor:
             grading.grades, grading.second, stop = await self._on_a_node("grade", account, grading)
         except NodeLost as loss:
             grading.error, stop = str(loss), None
+        grading.transcript.may_cost_more |= account.key in self.calls.with_lost_costs
         if stop:
             raise stop
         return None

@@ -280,6 +280,8 @@ def _with_entry(fields: Json, entry: Json) -> Json:
         fields["tags"] = [*fields.get("tags", ()), *one_or_many(entry["tags"])]
     if "source" in entry:
         fields.setdefault("source", entry["source"])
+    elif entry.get("format") == "otel":
+        fields.setdefault("source", "production")
     return fields
 
 

@@ -39,6 +39,7 @@ class Eval:
     case_hashes: dict[str, str]  # the hashes are of the whole eval, whatever the selection
     grader_hashes: dict[str, str]
     version: str
+    has_traces: bool = False  # its cases are production logs, which may not be redacted
     warnings: list[Problem] = field(default_factory=list)
     selection: Json = field(default_factory=dict)
     overrides: Json = field(default_factory=dict)  # the `models`, `efforts` and `repeats` that options replaced

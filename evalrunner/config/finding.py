@@ -44,6 +44,11 @@ def evals_under(folder: Path) -> list[Path]:
     return [file for file, document in layers.items() if real(file) not in bases or _is_whole(document)]
 
 
+def name_of(file: Path) -> str | None:
+    name = _top_level(file).get("name") if file.is_file() else None
+    return None if name is None else str(name)
+
+
 def _has_no_name(file: Path, document: Document) -> bool:
     """With cases, an app and graders, it is more likely an eval whose `name` was forgotten."""
     if _EVAL_NAME.fullmatch(file.name) or not isinstance(document.data, dict):

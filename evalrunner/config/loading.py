@@ -85,6 +85,7 @@ def load_eval(
         version_parts=hashes.parts,
         python_app_columns=_columns_in_app_code(cases, usage, path.parent),
     )
+    has_logs = any(app.options.is_recording for app in apps) and any(case.source == "production" for case in cases)
     return Eval(
         path=path,
         base_files=bases,
@@ -99,6 +100,7 @@ def load_eval(
         case_hashes=hashes.cases,
         grader_hashes=hashes.graders,
         version=hashes.version,
+        has_traces=has_logs or any(entry.get("format") == "otel" for entry in entries),
         warnings=condense(cursor.warnings, shown),
     )
 

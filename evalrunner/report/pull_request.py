@@ -66,6 +66,17 @@ def document(*parts: str) -> str:
 SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
 
 
+def diagnostics_to_post(summary: Json) -> list[list[Json]]:
+    """By cause. Many people read a comment, so a message about production data ends before its first quotation."""
+
+    def cut(found: Json) -> Json:
+        start, quote, _ = found["message"].partition('"')
+        return found | {"message": f"{start}(see the run's page)."} if quote else found
+
+    diagnostics = summary["diagnostics"]
+    return wording.by_cause(map(cut, diagnostics) if summary.get("has_production_data") else diagnostics)
+
+
 def summary_markdown(summary: Json, steps: Sequence[Step], findings: Sequence[tuple[str, str, str]] = ()) -> str:
     """`findings` come first. Each has a label, a tone and a text."""
     variants, best = summary["variants"], wording.leader(summary)
@@ -91,7 +102,7 @@ def summary_markdown(summary: Json, steps: Sequence[Step], findings: Sequence[tu
         bullets("Differences", against),
         bullets("Harness", (_scorecard(variant) for variant in variants if variant.get("harness"))),
         bullets("Gates", map(_gate, sorted(summary["gates"], key=lambda gate: gate["verdict"] == "pass"))),
-        bullets("Diagnostics", map(_diagnostic, wording.by_cause(summary["diagnostics"]))),
+        bullets("Diagnostics", map(_diagnostic, diagnostics_to_post(summary))),
         next_steps(steps),
     )
 

@@ -55,7 +55,7 @@ class Row(NamedTuple):
             words, tone = wording.GATE_VERDICTS[gate["verdict"]]
             found.append((f"Gate {gate['gate']} {words.lower()}", tone, wording.about_variant(gate)))
         found += [(label, "warn", meaning) for label, meaning in wording.marks(summary).items()]
-        errors = (items[0] for items in wording.by_cause(summary["diagnostics"]) if items[0]["severity"] == "error")
+        errors = (items[0] for items in pull_request.diagnostics_to_post(summary) if items[0]["severity"] == "error")
         found += [(item["code"], "bad", wording.about_variant(item)) for item in errors]
         return found + against_findings(summary)
 
@@ -63,17 +63,20 @@ class Row(NamedTuple):
 def suite_summary(suite: SuiteManifest, summaries: list[Json]) -> Json:
     evals = [summary | {"folder": name} for name, summary in zip(suite.runs, summaries, strict=True)]
     outcomes = {Row(summary).outcome for summary in evals}
-    return {"outcome": next(filter(outcomes.__contains__, OUTCOMES)), "evals": evals, "left_out": suite.left_out}
+    outcome = next(filter(outcomes.__contains__, OUTCOMES))
+    return {"outcome": outcome, "evals": evals, "left_out": suite.left_out, "removed": suite.removed}
 
 
 def _rows(summary: Json) -> list[Row]:
     return sorted(map(Row, summary["evals"]), key=lambda row: list(OUTCOMES).index(row.outcome))
 
 
-def _headline(rows: list[Row]) -> str:
-    """4 evals: 1 failed, 2 passed, 1 with no gate"""
+def _headline(summary: Json) -> str:
+    """4 evals: 1 failed, 2 passed, 1 with no gate; 1 eval removed"""
+    rows = _rows(summary)
+    removed = f"; {count(len(summary['removed']), 'eval')} removed" if summary["removed"] else ""
     tally = Counter(row.status[0].lower().replace("no gate", "with no gate") for row in rows)
-    return f"{count(len(rows), 'eval')}: {', '.join(f'{n:,} {words}' for words, n in tally.items())}"
+    return f"{count(len(rows), 'eval')}: {', '.join(f'{n:,} {words}' for words, n in tally.items())}{removed}"
 
 
 def _table(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
@@ -107,7 +110,7 @@ def suite_markdown(summary: Json, steps: list[Step]) -> str:
         for row in rows
     )
     return pull_request.document(
-        f"### {pull_request.SIGNS[OUTCOMES[summary['outcome']][1]]}{_headline(rows)}",
+        f"### {pull_request.SIGNS[OUTCOMES[summary['outcome']][1]]}{_headline(summary)}",
         pull_request.table(*_table(rows)),
         *findings,
         pull_request.bullets("Left out", (line(f"{name}: {why}") for name, why in summary["left_out"].items())),
@@ -141,7 +144,7 @@ def write_suite_report(folder: Path, suite: SuiteManifest, summary: Json) -> lis
         folder / "index.html",
         "suite.html",
         rows=[(row, quote(f"{row.summary['folder']}/index.html")) for row in rows],
-        headline=_headline(rows),
+        headline=_headline(summary),
         left_out=summary["left_out"],
         steps=steps,
     )
@@ -150,7 +153,7 @@ def write_suite_report(folder: Path, suite: SuiteManifest, summary: Json) -> lis
 
 def print_suite(summary: Json) -> None:
     rows = _rows(summary)
-    print_table(*_table(rows), title=_headline(rows))
+    print_table(*_table(rows), title=_headline(summary))
     for row in (row for row in rows if row.findings):
         print_line("", f"\n{row.summary['name']}")
         for label, tone, text in row.findings:

@@ -422,9 +422,8 @@ async def open_runner(
             check_resumable(folder, manifest, evaluation, allow_changes=options.allow_changes)
             await checked()
         stack.enter_context(locked(folder))
-        keep_out_of_git(
-            folder, RUN_FILES, [*evaluation.case_files, *([earlier.run.folder] if earlier else []), *options.earlier]
-        )
+        made_from = [*evaluation.case_files, *([earlier.run.folder] if earlier else []), *options.earlier]
+        keep_out_of_git(folder, RUN_FILES, made_from, has_traces=evaluation.has_traces)
         manifest = begin(folder, manifest, evaluation, allow_changes=options.allow_changes)
         for source in [options.regrade] if options.regrade else options.reused:
             copy_attachments(source, folder)

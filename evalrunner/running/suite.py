@@ -6,14 +6,16 @@ from contextvars import Context
 from dataclasses import dataclass, field, replace
 from math import isfinite
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from evalrunner.cases.rows import quoted
 from evalrunner.config import Eval, load_eval, select
-from evalrunner.config.finding import find_evals
+from evalrunner.config.finding import evals_under, find_evals, name_of
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.llm import Budget
-from evalrunner.project.listing import folded
+from evalrunner.project.listing import folded, real
+from evalrunner.project.refs import check_out, find_ref
 from evalrunner.records import Json
 from evalrunner.running.folder import REPORTS, SUITES, latest_run, new_folder
 from evalrunner.running.session import Job, problems_of
@@ -160,6 +162,20 @@ def plan_runs(
     return Plan([Job(evaluation, folder, options)], None if budget_usd is None else Budget(budget_usd, "--budget"))
 
 
+def _removed_since(name: str, paths: Sequence[Path], loaded: Loaded) -> dict[str, str]:
+    """Why each eval that the ref has in these folders is not run. Deleting a failing eval must not go unseen."""
+    todays = {*loaded.left_out, *(member.evaluation.name for member in loaded.members)}
+    at_ref: dict[str | None, str] = {}
+    for folder in filter(Path.is_dir, paths):
+        with suppress(InputError), TemporaryDirectory() as copy:  # each eval says what is wrong with the ref
+            ref = find_ref(real(folder), name)
+            check_out(ref.root, ref.commit, Path(copy))
+            if (old := copy / real(folder).relative_to(ref.root)).is_dir():
+                at_ref |= {name_of(file): file.relative_to(copy).as_posix() for file in evals_under(old)}
+    why = "it has been removed or renamed since {}, which has it in {}"
+    return {title: why.format(name, file) for title, file in at_ref.items() if title and title not in todays}
+
+
 def _plan_suite(
     paths: Sequence[Path], selection: Mapping[str, Any], options: Options, folder: Path, budget: Budget
 ) -> Plan:
@@ -181,12 +197,14 @@ def _plan_suite(
     budget.charge(sum(charged_in(run.parent) for run in folder.glob(f"*/{MANIFEST}") if run.parent.name not in runs))
     choice, overrides = _split(selection)
     of_the_run = {"budget_usd": budget.limit, "against": options.against}
+    removed = _removed_since(options.against, paths, loaded) if options.against and not loaded.problems else {}
     suite = SuiteManifest(
         paths=_as_stored(paths, folder),
         options=choice | overrides | {name: value for name, value in of_the_run.items() if value is not None},
         reused_from=relative(options.reuse, folder) if options.reuse else None,
         runs=runs,
-        left_out=loaded.left_out,
+        left_out=removed | loaded.left_out,
+        removed=list(removed),
     )
     return Plan(jobs, budget, loaded.problems, folder, suite)
 

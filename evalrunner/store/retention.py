@@ -1,7 +1,8 @@
 """Keeping production data that must be deleted later out of git, along with every file that is made from it.
 
 A .gitignore is also the record: a file is retained if one of our rules names it. So the mark moves with a folder, and
-passes from the cases to a run, and from the run to its pages.
+passes from the cases to a run, and from the run to its pages. A run over unredacted traces is kept out of git in the
+same way, under a heading of its own, since the redacted cases that are made from it may be committed.
 """
 
 import os
@@ -41,18 +42,23 @@ DELETE_BY = "hold production data, to be deleted by"  # in the heading of a buil
 
 _IGNORE = ".gitignore"
 _HEADING = "# evalrunner: these hold production data that must be deleted later, or are made from it."
+_TRACES_HEADING = "# evalrunner: these hold production traces that are not redacted."
 
 
-def keep_out_of_git(folder: Path, patterns: Sequence[str], sources: Iterable[Path]) -> None:
-    """Call it before writing `patterns` in `folder`. It does nothing unless one of `sources` is retained."""
-    if any(map(is_retained, sources)):
+def keep_out_of_git(
+    folder: Path, patterns: Sequence[str], sources: Iterable[Path], *, has_traces: bool = False
+) -> None:
+    """Call it before writing `patterns` in `folder`. It does nothing unless `sources` are retained or hold traces."""
+    sources = list(sources)
+    retains = any(map(is_retained, sources))
+    if retains or has_traces or any(_TRACES_HEADING in _lines(source / _IGNORE) for source in sources):
         # In a folder that is not new, the .gitignore is the user's.
         is_new = all(path.name in (".lock", ".DS_Store") for path in folder.glob("*"))
-        mark_retained(folder, [*patterns, _IGNORE] if is_new else patterns)
+        mark_retained(folder, [*patterns, _IGNORE] if is_new else patterns, _HEADING if retains else _TRACES_HEADING)
 
 
-def keep_file_out_of_git(path: Path, sources: Iterable[Path]) -> None:
-    keep_out_of_git(path.parent, [as_pattern(path.name)], sources)
+def keep_file_out_of_git(path: Path, sources: Iterable[Path], *, has_traces: bool = False) -> None:
+    keep_out_of_git(path.parent, [as_pattern(path.name)], sources, has_traces=has_traces)
 
 
 def as_pattern(name: str) -> str:
@@ -60,13 +66,13 @@ def as_pattern(name: str) -> str:
     return re.sub(r"[\\\r\n]", "?", re.sub(r"[*?[]| $", r"[\g<0>]", name))
 
 
-def mark_retained(folder: Path, patterns: Sequence[str]) -> None:
+def mark_retained(folder: Path, patterns: Sequence[str], heading: str = _HEADING) -> None:
     """Adds them to the folder's .gitignore, and keeps what it has."""
     lines = _lines(folder / _IGNORE)
-    if missing := [f"/{pattern}" for pattern in patterns if pattern not in _marked(lines)]:
-        if _HEADING not in lines:
-            lines += [*([""] if lines else []), _HEADING]
-        at = lines.index(_HEADING) + 1
+    if missing := [f"/{pattern}" for pattern in patterns if pattern not in _marked(lines, heading)]:
+        if heading not in lines:
+            lines += [*([""] if lines else []), heading]
+        at = lines.index(heading) + 1
         write_file(folder / _IGNORE, os.fsencode("\n".join([*lines[:at], *missing, *lines[at:], ""])))
 
 
@@ -98,8 +104,8 @@ def _case_files(run: Path) -> Iterator[Path]:
     yield from (home / name for name in names)
 
 
-def _marked(lines: list[str]) -> list[str]:
-    below = lines[lines.index(_HEADING) + 1 :] if _HEADING in lines else []
+def _marked(lines: list[str], heading: str = _HEADING) -> list[str]:
+    below = lines[lines.index(heading) + 1 :] if heading in lines else []
     return [line[1:] for line in takewhile(lambda line: line.startswith("/"), below)]
 
 

@@ -19,6 +19,7 @@ class SuiteManifest:
     reused_from: str | None = None
     runs: list[str]  # the names of their folders
     left_out: dict[str, str] = field(default_factory=dict)  # by the eval's name: why
+    removed: list[str] = field(default_factory=list)  # those of `left_out` that only the ref of --against has
 
 
 def is_suite(folder: Path) -> bool:

@@ -83,6 +83,37 @@ def test_the_users_own_files_and_an_ordinary_run_can_be_committed(project, write
     assert seen.isdisjoint({"results/cases.jsonl", "results/run.log"})
 
 
+@pytest.mark.parametrize("is_otel", [True, False])
+def test_a_run_over_production_logs_reaches_neither_git_nor_a_comment(evalrunner, write, write_eval, is_otel):
+    subprocess.run(["git", "init", "-q"], check=True)
+    write("log.jsonl", [{"input": "I am ana@example.com", "output": "No"}, {"output": "", "error": "ana@example.com?"}])
+    texts = {"input.value": "I am ana@example.com", "output.value": "No", "openinference.span.kind": "AGENT"}
+    span = {"spanId": "1", "attributes": [{"key": key, "value": {"stringValue": text}} for key, text in texts.items()]}
+    spans = [span | {"traceId": "a"}, span | {"traceId": "b", "status": {"code": 2, "message": "ana@example.com?"}}]
+    write("spans.jsonl", [{"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}])
+    cases = {"file": "spans.jsonl", "format": "otel"} if is_otel else {"file": "log.jsonl", "source": "production"}
+    graders = [{"type": "contains", "value": "Yes"}]
+    write_eval([cases], "logs/eval.yaml", app={"type": "recorded"}, graders=graders, name="logs")
+    write_eval({"a": "b"}, graders=graders)
+    Path(cases["file"]).rename(Path("logs", cases["file"]))
+    before = untracked()
+
+    for words in (
+        "run logs --out a",
+        "regrade a/logs --out b",
+        "compare a/logs b --out c",
+        "review logs/eval.yaml --out d.html",
+        "cases promote b --to eval.yaml",
+    ):
+        assert evalrunner(*words.split()).exit_code in (0, 3)
+
+    assert untracked() - before == {"eval.promoted.jsonl", "logs/eval.review.json", ".gitignore", "a/.gitignore"}
+    assert "ana@example.com?" in Path("b/index.html").read_text("utf-8")
+    for folder in ("a", "b"):
+        comment = Path(folder, "summary.md").read_text("utf-8")
+        assert ("without a score" in comment, "example.com" in comment) == (True, False)
+
+
 def test_it_holds_for_an_eval_and_a_run_of_the_first_release(project, write):
     write("e/.gitignore", "cases.jsonl\n*.promoted.jsonl\nreports/\n")
     write(

@@ -121,6 +121,30 @@ def test_a_trial_that_kills_its_node_is_given_up_with_its_costs_counted(write, w
     assert len(api.requests) == 2
 
 
+def test_what_an_app_may_have_spent_on_a_lost_node_is_charged_and_the_user_is_told(write, write_eval, start, tmp_path):
+    write(
+        "app.py",
+        f"""
+        import os, signal
+        from evalrunner import Reply
+
+        def answer(input):
+            os.makedirs(os.path.join(calls := {str(tmp_path / "calls")!r}, os.urandom(8).hex()))
+            if len(os.listdir(calls)) == 2:
+                os.kill(os.getppid(), signal.SIGKILL)
+                os._exit(1)
+            return Reply(output="ok", cost_usd=0.25)
+        """,
+    )
+    limits = {"concurrency": 1, "budget_usd": 5}
+    write_eval({"a": "ok", "b": "ok"}, app={"type": "python", "function": "app.py:answer"}, limits=limits)
+
+    summary, _ = finish(start("run", "eval.yaml"))
+
+    assert [call["cost_usd"] or call["assumed_usd"] for call in lines("out/calls.jsonl")] == [0.25] * 3
+    assert [len(item["cases"]) for item in summary["diagnostics"] if "lower bound" in item["message"]] == [1]
+
+
 @pytest.mark.needs("bubblewrap")
 def test_a_nodes_sandbox_hides_the_answers_and_attachments_reach_judge_and_run(write, write_eval, start, api, tmp_path):
     write("evals/cases.jsonl", [{"id": "a", "input": "-", "expected": "the key", "attachments": ["dot.png"]}])

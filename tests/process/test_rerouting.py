@@ -172,7 +172,7 @@ def f(text):
     return Reply(ask(text), cost_usd={reported})
 """
     assert (costs(source, ["a"]) == [pytest.approx(0.5)]) == bool(has_child and reported)
-    assert ("subprocess_cost" in (tmp_path / "out/summary.json").read_text()) == (not reported)
+    assert ("unseen_cost" in (tmp_path / "out/summary.json").read_text()) == (not reported)
 
 
 def test_the_time_that_a_call_takes_to_reach_the_relay_is_not_the_apps_latency(costs, tmp_path):

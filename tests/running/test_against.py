@@ -386,6 +386,25 @@ def test_the_ref_does_not_get_a_build_of_todays_code(write, write_eval):
     assert report.exit_code == 3 and "git ignores dist" in report.summary["against"]["problem"]
 
 
+def test_an_eval_that_was_deleted_is_reported(evalrunner, write, write_eval):
+    for name in ("kept", "moved", "failing"):
+        write_eval(
+            [{"input": name, "output": "a", "expected": "a"}], f"evals/{name}.yaml", name=name, app={"type": "recorded"}
+        )
+    write_eval(CASES, "elsewhere/eval.yaml", name="elsewhere")
+    write("evals/settings.yaml", {"name": "no eval"})
+    commit()
+    Path("evals/moved.yaml").rename("evals/here.yaml")
+    for name in ("evals/failing.yaml", "evals/settings.yaml", "elsewhere/eval.yaml"):
+        Path(name).unlink()
+
+    result = evalrunner("run", "evals", "--against", "main", "--out", "out")
+
+    assert json.loads(Path("out/summary.json").read_bytes())["removed"] == ["failing"]
+    for text in (result.output, *(Path("out", name).read_text("utf-8") for name in ("summary.md", "index.html"))):
+        assert ("; 1 eval removed" in text, "evals/failing.yaml" in text) == (True, True)
+
+
 def test_old_kept_runs_and_the_copy_of_a_killed_run_are_removed(api, write, write_eval, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(temporary := tmp_path_factory.mktemp("temporary")))
     write_eval(CASES[:1], name="a")
