@@ -45,14 +45,8 @@ async def relayed_turn(
     truncation = next((call.step.stop_reason for call in cut_off), None)
     if failure and (is_outside or not truncation):
         raise failure
-    case = hash((variant.id, repr(task.input), repr(task.columns)))
-    if route.is_metered and not route.has_children:
-        llm.relay.metered_cases.add(case)
     if not calls:
-        # The relay sees the calls for this case, so a turn with none was answered from the app's own cache.
-        is_free = case in llm.relay.metered_cases and not (route.bypassed or route.has_children or report.usage)
-        if is_free and report.cost_usd is None:
-            report.cost_usd = 0.0
+        report.saw_no_call = not (route.bypassed or route.has_children)
         return reply
     latency_s = reply.latency_s or elapsed_s
     first_s = min(step.start_s for step in route.steps)

@@ -10,6 +10,7 @@ from evalrunner.documents import Document, parse_document
 from evalrunner.documents.layers import EXTENDS, read_layers
 from evalrunner.documents.validation import slip_for
 from evalrunner.errors import InputError, Problem
+from evalrunner.project.dependencies import source_of
 from evalrunner.project.listing import project_files, real
 from evalrunner.records import Json
 from evalrunner.schema_files import schema
@@ -47,6 +48,13 @@ def evals_under(folder: Path) -> list[Path]:
 def name_of(file: Path) -> str | None:
     name = _top_level(file).get("name") if file.is_file() else None
     return None if name is None else str(name)
+
+
+def evals_among(files: Iterable[Path]) -> list[Path]:
+    """With their bases. Other YAML files can be many and large, so only one with a key of an eval is parsed."""
+    texts = {file: source_of(file) for file in files if file.suffix.lower() in (".yaml", ".yml")}
+    likely = (file for file, text in texts.items() if any(key in _OF_AN_EVAL for key, _ in _TOP_KEY.findall(text)))
+    return list(filter(_looks_like_an_eval, likely))
 
 
 def _has_no_name(file: Path, document: Document) -> bool:

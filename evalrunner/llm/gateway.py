@@ -81,6 +81,7 @@ class Gateway:
         self._clients: dict[tuple[Endpoint, str], ModelClient] = {}
         self._pacers = pace.pacers
         self.relayed_sizes: dict[tuple[str, str], Sizes] = defaultdict(Sizes)  # by host and model
+        self.metered_cases: set[tuple[str, str]] = set()  # the meters of a climb's runs share it
         self._tariff_at = cache(partial(tariff_at, prices))
 
     async def __aenter__(self) -> Self:

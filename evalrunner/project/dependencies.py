@@ -70,7 +70,7 @@ class _Code:
                     if node not in keys:
                         code.values.add(text)
                 case ast.Call():
-                    code.written += _written_by(node)
+                    code.written += written_by(node)
                     keys.update(node.args[:1] if getattr(node.func, "attr", "") in ("get", "pop") else ())
                 case ast.Subscript():
                     keys.add(node.slice)
@@ -86,7 +86,8 @@ class _Code:
         return code
 
 
-def _written_by(call: ast.Call) -> list[ast.AST]:
+def written_by(call: ast.Call) -> list[ast.AST]:
+    """The parts of a call that name a file which it writes."""
     called = getattr(call.func, "attr", getattr(call.func, "id", ""))
     opens_to_write = called == "open" and any(
         map(_WRITING_MODE.fullmatch, _Code.of([*call.args, *call.keywords]).paths)
@@ -158,6 +159,10 @@ def _needed_for(names: set[str], statements: list[_Statement]) -> list[_Statemen
 
 def paths_written_by(python: str) -> set[str]:
     return _parse(python).written
+
+
+def writes_files(python: str) -> bool:
+    return any(statement.code.written for statement in _parse(python).statements)
 
 
 def strings_in(python: str) -> set[str]:

@@ -136,13 +136,13 @@ def changed_hashes(old: Hashes, new: Hashes) -> list[str]:
 def app_changes(old: Hashes, new: Hashes, folder: Path, *, is_older: bool) -> list[str]:
     """The parts of an app that differ.
 
-    `is_older` is for the hashes of 0.1.0. They cover stray files, and lack linked folders, some variables,
-    and all that only the code names.
+    `is_older` is for the hashes of 0.1.0. They cover stray files and other evals. They lack linked folders, some
+    variables, and all that only the code names.
     """
 
     def is_comparable(name: str) -> bool:
         if name not in new:
-            return not is_stray(name)
+            return not (is_stray(name) or os.path.isfile(folder / name))
         is_behind_link = any((folder / parent).is_symlink() for parent in Path(name).parents[:-1])
         return name in old or not (name.startswith(("app.env.", FILE, VARIABLE)) or name == DOTENV or is_behind_link)
 

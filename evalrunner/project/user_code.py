@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
-from evalrunner.project.dependencies import Dependencies, paths_written_by, source_of, strings_in
+from evalrunner.project.dependencies import Dependencies, source_of, strings_in
 from evalrunner.project.imports import import_roots, module_files, project_marks
 from evalrunner.records import Json
 
@@ -29,6 +29,7 @@ _LISTS_FOLDERS = re.compile(r"glob\(|listdir|iterdir|scandir|walk\(|readdir|Dire
 _MOST_PARTS = 3
 _VARIABLE = re.compile(r"""(?:["'$]|\$\{)([A-Z][A-Z0-9_]+)\b""")
 _FIELD = re.compile(r"(?m)^ +([A-Za-z]\w+): ")
+_PREFIX_OF_FIELDS = re.compile(r"""env_prefix\W+(\w+)""")
 _WORD_OF_COMMAND = re.compile(r"[\w./-]+")
 
 
@@ -99,16 +100,13 @@ def own_files(names: Iterable[str], folder: Path) -> list[str]:
     return [name for name in relative if os.path.isfile(folder / name)]
 
 
-def paths_read_by(source: Path, starts: Collection[Path], *, with_written: bool = False) -> set[Path]:
-    """The files, folders and patterns that some code names, from any of `starts`, and does not write to.
+def paths_named_by(source: Path, starts: Collection[Path]) -> set[Path]:
+    """The files, folders and patterns that some code names, from any of `starts`.
 
     A path may be in parts, as in `HERE / "data" / "words.txt"`. Its folders then count only if the code lists one.
     """
     text = source_of(source) if source.suffix in _SOURCES else ""
-    if source.suffix == ".py":
-        names = strings_in(text) - (set() if with_written else paths_written_by(text))
-    else:
-        names = set(_PATH_IN_SCRIPT.findall(_LOG_SETTING.sub("", text)))
+    names = strings_in(text) if source.suffix == ".py" else set(_PATH_IN_SCRIPT.findall(_LOG_SETTING.sub("", text)))
     names = {name.lstrip("/") for name in names if re.search(r"\w", name)}
     paths = {start / name for start in starts for name in names if "*" in name or os.path.exists(start / name)}
     inner = paths
@@ -120,12 +118,19 @@ def paths_read_by(source: Path, starts: Collection[Path], *, with_written: bool 
     return paths - on_the_way
 
 
-def variables_named_in(code: str) -> set[str]:
-    """The environment variables that it may read: a name in quotes or after `$`, or a field of pydantic's settings."""
+def variables_named_in(sources: Iterable[str]) -> dict[str, str]:
+    """The variables of our own environment that this code may read."""
+    names = os.environ.keys() & {name for source in sources for name in _names_of_variables(source)}
+    return {name: os.environ[name] for name in sorted(names)}
+
+
+def _names_of_variables(code: str) -> set[str]:
+    """A name in quotes or after `$`, or a field of pydantic's settings."""
     if "process.env" in code:  # JavaScript needs no quotes
         return set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", code))
     fields = _FIELD.findall(code) if "BaseSettings" in code else []
-    return {*_VARIABLE.findall(code), *map(str.upper, fields)}
+    prefixes = ["", *_PREFIX_OF_FIELDS.findall(code)] if fields else []
+    return {*_VARIABLE.findall(code), *((prefix + name).upper() for prefix in prefixes for name in fields)}
 
 
 def is_named_on_import(name: str, source: Path, function: str | None) -> bool:

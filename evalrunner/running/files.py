@@ -3,23 +3,27 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
-from functools import cache, partial
-from itertools import islice
+from functools import cache, cached_property
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from evalrunner.apps import options_of
 from evalrunner.config import Eval
+from evalrunner.config.finding import evals_among
 from evalrunner.config.versioning import helpers_of
+from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import Project, files_in, import_roots, real
 from evalrunner.project.borrowing import is_tool
 from evalrunner.project.dependencies import SCRIPTS, Dependencies
 from evalrunner.project.environment import read_environment
-from evalrunner.project.listing import DATABASES, is_in_output
+from evalrunner.project.listing import DATABASES, is_in_output, is_leftover
 from evalrunner.project.project import FILE, Hashes, has_only_grown, is_stray
-from evalrunner.project.user_code import code_files, code_used_by, is_named_on_import, paths_read_by, with_tools
+from evalrunner.project.user_code import code_files, code_used_by, is_named_on_import, paths_named_by, with_tools
+from evalrunner.project.writes import Writes, writes_of
 from evalrunner.records import Case, Json, as_text
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import Manifest, read_trials
@@ -28,7 +32,11 @@ from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 _RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
 _MOST_FILES = 100_000  # of one folder
 _IN_SETTING = re.compile(r"[\w./*~-]+")
-_STATE_OR_KEYS = re.compile(r"(?i)cache|secret|credential|\btoken\.|api.?key|\.(env|pem|key|ledger)\b")
+_LOGS_OR_KEYS = re.compile(
+    r"(?i)(^|/)logs?/|(secrets?|credentials?|passwords?|\btoken|api.?keys?|service.?account)([./]|$)|client_secret"
+    r"|\.(env|envrc|netrc|pgpass|pem|key|ledger)\b"
+)
+_INSTALLED = ("node_modules", ".egg-info", ".dist-info")
 _SLACK_S = 0.2  # between a trial's end and its line
 _EXIT_S = 2  # for the app's process to end, after the run's last line
 
@@ -83,6 +91,16 @@ def check_watch(evaluation: Eval) -> None:
         raise InputError(*problems)
 
 
+def case_patterns(config_files: Iterable[Path]) -> Iterator[str]:
+    """A new file that fits one of them has cases."""
+    for file in config_files:
+        with suppress(InputError):  # it is broken, or is being saved
+            entries = data.get("cases") if isinstance(data := read_yaml(file).data, dict) else None
+            for entry in entries if isinstance(entries, list) else [entries]:
+                if isinstance(entry, dict) and isinstance(entry.get("file"), str):
+                    yield os.path.join(glob.escape(str(file.parent)), entry["file"])
+
+
 def _modules_of(app: Json) -> list[str]:
     return [spec["function"].rpartition(":")[0] for spec in with_tools(app) if "function" in spec]
 
@@ -97,14 +115,25 @@ def is_unwatched_code(app: Json) -> bool:
     return options_of(app).runs_user_code and app.get("watch") is None
 
 
+def _data_in(folder: Path) -> Iterator[Path]:
+    """Without installed packages, and without the hidden files in which tools keep their state."""
+
+    def is_data(path: Path) -> bool:
+        return not (path.name.startswith(".") or path.name.endswith(_INSTALLED) or is_leftover(path.name))
+
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in sorted(folders) if is_data(inner := Path(parent, name)) and not is_tool(inner)]
+        yield from (file for name in names if is_data(file := Path(parent, name)) and file.is_file())
+
+
 class Files:
-    def __init__(self, evaluation: Eval, run_folder: Path, *, with_written: bool = False) -> None:
-        """`with_written` takes the code to read the files that it writes, as it may read an index that it builds."""
+    def __init__(self, evaluation: Eval, run_folder: Path) -> None:
         self._evaluation, self._project, self._folder = evaluation, project_of(evaluation), evaluation.folder
         self._of_eval = evaluation.case_files | set(evaluation.config_files)
         self._run_folder = f"{run_folder.resolve()}{os.sep}"
         self._is_copy = evaluation.import_roots is not None
-        self._paths_read_by = cache(partial(paths_read_by, with_written=with_written))
+        self._paths_named_by = cache(paths_named_by)
+        self._writes_of = cache(writes_of)
         self._code: dict[str, set[Path]] = {}
         self._named: dict[str, Hashes] = {}
         self._workspaces: dict[str, Hashes] = {}
@@ -125,7 +154,7 @@ class Files:
         return self._hashes(self.files_around(app))
 
     def files_around(self, app: Json) -> set[Path]:
-        """For code with no `watch`: every file of the eval's project, and of the project that the code is in."""
+        """For code with no `watch`: every file of the eval's project and of the code's, except other evals."""
         if not is_unwatched_code(app):
             return set()
         project = self._project
@@ -133,7 +162,15 @@ class Files:
         code = [(self._folder / name).parent for name in [*_modules_of(app), *self._script_of(app)]]
         for folder in dict.fromkeys([*code, self._folder / app.get("cwd", "")]):
             files.update(project.sources_around(folder.resolve(), is_code=folder in code))
-        return files
+        return files - self._other_evals
+
+    @cached_property
+    def _other_evals(self) -> set[Path]:
+        """With their cases and reviews. They still count where the app's code names them."""
+        evals = evals_among(self._project.sources(self._project.root))
+        cases = (Path(name) for pattern in case_patterns(evals) for name in glob.iglob(pattern, recursive=True))
+        reviews = (file.with_suffix(".review.json") for file in evals)
+        return {Path(os.path.normpath(file)) for file in (*evals, *cases, *reviews)}
 
     def code_of(self, app: Json) -> set[Path]:
         """Worked out once for all the variants that start in the same files."""
@@ -148,16 +185,32 @@ class Files:
         A whole folder counts only for code with no `watch`. It may be for output, and would then prevent every reuse.
         """
         files = self.named_by_code(app) | (self.read_by(app) if is_unwatched_code(app) else set())
-        return self._project.quick_hashes(self._without_output(files))
+        return self._project.quick_hashes(self._without_state(files))
 
     def named_by_code(self, app: Json) -> set[Path]:
-        """The app's code, and the single files that it names and is not seen to write to."""
+        """The app's code, and the single files that it names and is not seen to write while it answers."""
         code = self.code_of(app)
         named = (path for path in self._paths_in(code, app) if path.suffix and os.path.isfile(path))
-        return self._without_output(code | {Path(os.path.normpath(path)) for path in named})
+        read = filterfalse(self._writes(app).is_output, named)
+        return self._without_state(code | {Path(os.path.normpath(path)) for path in read})
 
     def read_by(self, app: Json) -> set[Path]:
-        """All that it may read, going by its code and its settings: also the files in a folder or under a pattern."""
+        """All that it may read, going by its code and its settings, except what it writes while it answers."""
+        return self._reached_by(app, self._writes(app).is_output)
+
+    def data_of(self, app: Json) -> set[Path]:
+        """The same, with what it writes and reads back, such as an index that it builds when that is missing."""
+        return self._without_output(self._reached_by(app, self._writes(app).is_never_read))
+
+    def _writes(self, app: Json) -> Writes:
+        specs = with_tools(app)
+        functions = (spec["function"].rpartition(":")[2] for spec in specs if "function" in spec)
+        scripts = (file for spec in specs if "run" in spec for file in code_files(spec, self._folder))
+        names = frozenset(part for function in functions for part in function.split("."))
+        return self._writes_of(frozenset(self.code_of(app)), names, frozenset(scripts))
+
+    def _reached_by(self, app: Json, is_output: Callable[[Path], bool]) -> set[Path]:
+        """The files that it names, and those in a folder or under a pattern that it names."""
         folder, specs, root, code = self._folder, with_tools(app), self._project.root, self.code_of(app)
         settings = as_text(
             [[*read_environment(spec, folder).values(), spec.get("args"), spec.get("run")] for spec in specs]
@@ -168,7 +221,8 @@ class Files:
         paths = {path for path in paths if path.is_relative_to(root)}  # any other is probably a tool's
         paths |= self._paths_in(code, app)
         paths |= {Path(found) for path in paths if "*" in path.name for found in self._matching(path)}
-        files = {Path(os.path.normpath(file)) for path in paths for file in self._files_at(path)}
+        found = (file for path in filterfalse(is_output, paths) for file in self._files_at(path))
+        files = {Path(os.path.normpath(file)) for file in filterfalse(is_output, found)}
         files |= {
             file for pattern in app.get("watch") or () for file in self._project.matching(pattern)
         } - self._of_eval
@@ -185,7 +239,7 @@ class Files:
         for source in code:
             above = [folder for folder in source.parents if folder.is_relative_to(root)]
             starts = {source.parent, *above, self._folder / app.get("cwd", ""), root}
-            paths |= self._paths_read_by(source, frozenset(starts))
+            paths |= self._paths_named_by(source, frozenset(starts))
         return paths
 
     def _holds_the_eval(self, folder: Path) -> bool:
@@ -201,19 +255,31 @@ class Files:
         if os.path.isfile(path):
             yield path
         elif os.path.isdir(path) and not self._holds_the_eval(path) and not is_tool(path):
-            yield from (file for file in islice(files_in(path), _MOST_FILES) if real(file) not in self._of_eval)
+            yield from (file for file in islice(_data_in(path), _MOST_FILES) if real(file) not in self._of_eval)
 
     def _without_output(self, files: Iterable[Path]) -> set[Path]:
-        """Without the eval's own files, our reports, and the files whose names show that they are state or keys."""
+        """Without the eval's own files, our reports, and the files whose names show that they are logs or keys."""
         reports, is_a_report = REPORTS.absolute(), cache(lambda folder: is_in_output(folder / "any"))
 
         def counts(file: Path) -> bool:
-            name = Path(os.path.relpath(file, self._project.root)).as_posix()
-            is_state = file.suffix not in SCRIPTS and (name.endswith(DATABASES) or _STATE_OR_KEYS.search(name))
+            name = self._from_root(file)
+            is_private = file.suffix not in SCRIPTS and _LOGS_OR_KEYS.search(name)
             is_ours = file.is_relative_to(reports) or is_a_report(file.parent) or str(file).startswith(self._run_folder)
-            return not (is_state or is_ours or is_stray(name))
+            return not (is_private or is_ours or is_stray(name))
 
         return set(filter(counts, set(files) - self._project.not_the_app - self._project.env_files))
+
+    def _without_state(self, files: Iterable[Path]) -> set[Path]:
+        """Also without caches and databases, which change whenever the app is used."""
+
+        def is_state(file: Path) -> bool:
+            name = self._from_root(file)
+            return file.suffix not in SCRIPTS and (name.endswith(DATABASES) or "cache" in name.lower())
+
+        return set(filterfalse(is_state, self._without_output(files)))
+
+    def _from_root(self, file: Path) -> str:
+        return Path(os.path.relpath(file, self._project.root)).as_posix()
 
     def of_workspace(self, workspace: Json | None) -> Hashes:
         if not workspace:

@@ -9,21 +9,20 @@ import glob
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalrunner.cases.rows import Place
 from evalrunner.config import Eval
-from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError
 from evalrunner.project import files_in
 from evalrunner.project.dependencies import SCRIPTS, paths_written_by, source_of
 from evalrunner.project.environment import own_env_files
 from evalrunner.project.listing import DATABASES, is_in_output, is_leftover, project_files
 from evalrunner.project.project import is_stray
-from evalrunner.running.files import Files, project_of
+from evalrunner.running.files import Files, case_patterns, project_of
 from evalrunner.running.folder import REPORTS
 
 _QUIET_MS, _LONGEST_BURST_MS = 30, 500  # a save is over when no event has come for the first of these
@@ -59,19 +58,9 @@ class _Listing:
 _NOTHING = _Listing(set(), set(), set(), set())
 
 
-def _case_patterns(evaluation: Eval) -> Iterator[str]:
-    """A new file that fits one of them has cases."""
-    for file in evaluation.config_files if evaluation.case_files else ():
-        with suppress(InputError):  # it has been saved again
-            entries = data.get("cases") if isinstance(data := read_yaml(file).data, dict) else None
-            for entry in entries if isinstance(entries, list) else [entries]:
-                if isinstance(entry, dict) and isinstance(entry.get("file"), str):
-                    yield os.path.join(glob.escape(str(file.parent)), entry["file"])
-
-
-def _listing_of(evaluation: Eval, case_patterns: Iterable[str]) -> _Listing:
+def _listing_of(evaluation: Eval, patterns: Iterable[str]) -> _Listing:
     project, folder, apps = project_of(evaluation), evaluation.folder, [each.app for each in evaluation.variants]
-    matched = (Path(name) for pattern in case_patterns for name in glob.glob(pattern, recursive=True))
+    matched = (Path(name) for pattern in patterns for name in glob.glob(pattern, recursive=True))
     cases = [file for file in matched if not (is_leftover(file.name) or is_in_output(file))]
     files = Files(evaluation, REPORTS)
     used = project.grader_helpers.union(*map(files.named_by_code, apps))
@@ -108,7 +97,8 @@ class Followed:
 
     def follow(self, loaded: Eval | InputError) -> None:
         if isinstance(loaded, Eval):
-            self._evaluation, self._blamed, self._case_patterns = loaded, None, list(_case_patterns(loaded))
+            self._evaluation, self._blamed = loaded, None
+            self._case_patterns = list(case_patterns(loaded.config_files if loaded.case_files else ()))
         else:
             names = [Place.parse(problem.place).file for problem in loaded.problems]
             places = (home / name for name in names for home in (Path(), self._eval_file.parent))

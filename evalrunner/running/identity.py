@@ -16,15 +16,18 @@ from evalrunner.running.files import Files, is_unwatched_code, written_by_app
 from evalrunner.store import SECRETS, Manifest, digest, read_manifest
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.runs import MANIFEST
-from evalrunner.store.secrets import SECRET_NAME, is_credential
+from evalrunner.store.secrets import SECRET_NAME, is_credential, without_credentials
 
 _SHARED_SETTINGS = ("python", "state", "user", "workspace", "harness")
-# These differ from one terminal or machine to the next, or are set for each trial. A run may go on at another gateway.
+# These differ from one terminal, machine or CI job to the next, are set for each trial, or only affect logging.
+# A run may also go on at another gateway.
 _NOT_SETTINGS = re.compile(
-    r"(PYTHON|OLD|NODE_)?(PATH|PWD)|HOME|USER|LOGNAME|HOSTNAME|SHELL|SHLVL|TERM|COLUMNS|LANG|TMPDIR|TE?MP|CI|VIRTUAL_ENV"
-    r"|(XDG|SSH|LC|GITHUB|RUNNER|PYTEST|EVALRUNNER)_.*|.*_PROXY|ANTHROPIC_BASE_URL"
+    r"(PYTHON|OLD|NODE_)?(PATH|PWD)|HOME|USER(NAME)?|LOGNAME|HOSTNAME|SHELL|SHLVL|TERM|COLUMNS|LINES|LANG|TMPDIR|TE?MP"
+    r"|DISPLAY|EDITOR|TMUX|(NO|FORCE)_COLOR|VIRTUAL_ENV|CI|TRACEPARENT|(.*_)?LOG_?(LEVEL|FILE|DIR|PATH|FORMAT)"
+    r"|(JOB|RUN|BUILD|SESSION|TRACE)_(ID|NUMBER|URL)|GIT_(COMMIT|SHA|BRANCH)|COMMIT_SHA|POD_NAME"
+    r"|(XDG|SSH|LC|TERM|TMUX|CI|GITHUB|RUNNER|CIRCLE|BUILDKITE|JENKINS|SLURM|OTEL|SENTRY|PYTEST|EVALRUNNER)_.*"
+    r"|.*_PROXY|ANTHROPIC_BASE_URL"
 )
-_LOGIN = re.compile(r"(?<=://)[^/]*@")  # in a URL
 
 
 class Identities:
@@ -84,7 +87,7 @@ class Identities:
         parts |= {f"app.env.{name}": value for name, value in _named_like_secrets(from_outside | variables).items()}
         if is_unwatched_code(app):  # git often ignores these files, so `around` lacks them
             stated = read_own_env_files(app, of_app.folder)
-            parts[DOTENV] = [found for each in stated if (found := _plainly_named(each) | _named_like_secrets(each))]
+            parts[DOTENV] = [found for each in stated if (found := _settings_among(each))]
         parts["the ref's code"] = of_app.code_hash
         declared = app_files.of_workspace(of_app.settings.shared_workspace) | app_files.of_app(app)
         around = app_files.around_app(app)
@@ -104,11 +107,14 @@ class Identities:
 
 
 def _inherited(app: Json, files: Files, given: dict[str, str]) -> dict[str, str]:
-    """The variables of our own environment that the app's code names. Credentials are left out."""
-    code = map(source_of, files.code_of(app))
-    names = set().union(*map(variables_named_in, [*code, *app.get("run", ())])) & os.environ.keys() - given.keys()
-    found = {name: os.environ[name] for name in sorted(names) if not _NOT_SETTINGS.fullmatch(name)}
-    return {name: _LOGIN.sub("", value) for name, value in found.items() if not is_credential(name, value)}
+    """The settings in our own environment that the app's code names."""
+    named = variables_named_in([*map(source_of, files.code_of(app)), *app.get("run", ())])
+    return _settings_among({name: value for name, value in named.items() if name not in given})
+
+
+def _settings_among(variables: dict[str, str]) -> dict[str, str]:
+    """For variables that the eval does not list. They are left out when in doubt, since `env` can add one."""
+    return without_credentials({name: value for name, value in variables.items() if not _NOT_SETTINGS.fullmatch(name)})
 
 
 def _stored_name(part: str, variant: Variant) -> str:

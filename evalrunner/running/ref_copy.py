@@ -20,7 +20,7 @@ from evalrunner.project.environment import read_environment, read_own_env_files
 from evalrunner.project.isolation import HOME_VARIABLES, IsolatedCopy
 from evalrunner.project.listing import is_log
 from evalrunner.project.refs import Ref, check_out, names_at
-from evalrunner.project.user_code import code_files, with_tools
+from evalrunner.project.user_code import code_files, variables_named_in, with_tools
 from evalrunner.records import Case, as_text
 from evalrunner.running.files import code_of, project_of
 from evalrunner.running.folder import REPORTS
@@ -29,18 +29,11 @@ from evalrunner.running.ref_data import rebuilt_paths, undeclared_data
 from evalrunner.settings import Gates, Settings
 from evalrunner.store import digest
 from evalrunner.store.files import writing
-from evalrunner.store.secrets import SECRET_NAME
 from evalrunner.wording import count, listed
 
-_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]+\b")
 _LED_TO_THE_COPY = {"PYTHONPATH", "PWD", *HOME_VARIABLES}
 _BUILD_FOLDERS = ("dist", "build", "out", "lib", "bin", "target", ".next", ".output")
 _COMPILED = re.compile(r"\.([cm]?[jt]sx?|vue|svelte|go|rs|java|kt|scala|cs|swift|c|cc|cpp|h)")
-
-
-def _variables_named_in(code: str) -> dict[str, str]:
-    names = sorted(os.environ.keys() & _VARIABLE.findall(code))
-    return {name: os.environ[name] for name in names if not SECRET_NAME.search(name)}
 
 
 def _paths_in(text: str, root: Path) -> list[Path]:
@@ -171,11 +164,12 @@ class RefCopy:
                 fix = "have the app's command build it, or run the source"
                 yield Problem(str(file), "git ignores this file of the app, so the ref has no version of its own", fix)
             paths = as_text({key: app.get(key) for key in ("function", "run", "cwd", "env", "tools")})
-            text = "\n".join([paths, *map(source_of, code_of(in_copy, app))])
-            named = [*_paths_in(text, root), *(file for file in in_copy.app_files if file.is_relative_to(root))]
+            texts = [paths, *map(source_of, code_of(in_copy, app))]
+            named = [path for text in texts for path in _paths_in(text, root)]
+            named += [file for file in in_copy.app_files if file.is_relative_to(root)]
             for path in (path for path in named if self._is_committed(path)):
                 yield Problem(str(path), "the app names this by its absolute path", "use a relative one")
-            variables = _variables_named_in(text) | read_environment(app, in_copy.folder)
+            variables = variables_named_in(texts) | read_environment(app, in_copy.folder)
             for found in (variables, *read_own_env_files(app, in_copy.folder)):
                 for name in sorted(found.keys() - _LED_TO_THE_COPY):
                     paths_given = _paths_in(found[name], root)

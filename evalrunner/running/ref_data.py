@@ -17,7 +17,6 @@ from evalrunner.process.commands import describe_exit
 from evalrunner.project import find_python, real
 from evalrunner.project.borrowing import WEIGHTS, Step
 from evalrunner.project.environment import read_environment
-from evalrunner.project.listing import is_log
 from evalrunner.running.files import Files
 from evalrunner.running.folder import REPORTS
 from evalrunner.settings import AgainstSettings
@@ -45,13 +44,13 @@ def undeclared_data(today: Eval, borrowed: Collection[Step], root: Path) -> Prob
     if not lent:
         return None
     shared = _paths(today, (today.settings.against or AgainstSettings()).share)
-    files = Files(today, REPORTS, with_written=True)
-    read = {real(file) for variant in today.variants for file in files.read_by(variant.app)}
+    files = Files(today, REPORTS)
+    read = {real(file) for variant in today.variants for file in files.data_of(variant.app)}
     read -= set(map(real, today.case_files | today.app_files))
     data = [
         file
         for file in sorted(read)
-        if not (file.name.endswith((*WEIGHTS, ".py", ".env")) or file.name.startswith(".") or is_log(file.name))
+        if not (file.name.endswith((*WEIGHTS, ".py")) or file.name.startswith("."))
         and not lent.isdisjoint((file, *file.parents))
         and not any(map(file.is_relative_to, shared))
     ]

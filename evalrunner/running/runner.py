@@ -79,6 +79,8 @@ class Runner:
         if isinstance(self.earlier, Reusable):
             self.meter.earlier = self.earlier.calls
         self.meter.load(read_calls(self.folder), self._is_settled)
+        metered = (key for key, trial in self.trials.items() if trial.shares and trial.cost_usd is not None)
+        self.meter.metered_cases.update(key[:2] for key in metered)
         self._blind_spots = BlindSpots(self.evaluation.variants, self.meter, self.trials.values())
         if self._has_budget:
             self._learn_prices()
@@ -429,6 +431,7 @@ async def open_runner(
             copy_attachments(source, folder)
         transcripts, results = (stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS))
         meter = stack.enter_context(open_meter(folder, llm.budget, read_calls(folder)))
+        meter.metered_cases = llm.metered_cases
         if options.replay:
             meter.earlier = earlier_calls([options.replay], evaluation)
         parts = (local.graders, executor, concurrency, identities, earlier, transcripts, results, meter)

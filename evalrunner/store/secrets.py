@@ -16,7 +16,7 @@ import msgspec
 
 from evalrunner.store.key_forms import SHORTEST, find_keys, is_ordinary, is_random
 
-__all__ = ["SECRETS", "SECRET_NAME", "SHORTEST", "SecretLost", "is_credential", "map_text"]
+__all__ = ["SECRETS", "SECRET_NAME", "SHORTEST", "SecretLost", "is_credential", "map_text", "without_credentials"]
 
 SECRET_NAME = re.compile(
     r"(?i)(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|[_-]PASS|[_-]PWD|CREDENTIALS?|CUSTOM_HEADERS|AUTHORIZATION|COOKIE)"
@@ -37,6 +37,12 @@ _WORD = re.compile(r"[A-Za-z][a-z_]{,11}")  # such as a default password, or the
 _LONG_PART = re.compile(r"[A-Za-z0-9_+/-]{20,}")  # such as a line of a private key, which outlasts any quoting
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
+_CONNECTION = re.compile(r"(?i)DSN|CONN")
+_SHORT_FOR_PASSWORD = re.compile(r"(?i)PASS$|(^|_)(PW|PIN|OTP|LOGIN|CREDS)$")
+_LOGIN_IN_VALUE = re.compile(
+    r"""(?i)(?<=://)[^\s/]*@|[^\s/:@]*:[^\s/]*@"""
+    r"""|(pass\w*|pwd|secret|token|key|sig|signature)["']?\s*[=:]\s*("[^"]*"|'[^']*'|[^\s&;]+)"""
+)
 _AUTH_SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
 _REMEMBERED_TEXTS = 40_000
 
@@ -219,6 +225,19 @@ def is_credential(name: str, value: str) -> bool:
     if not SECRET_NAME.search(name) or (value.isdigit() and len(value) < SHORTEST):
         return False
     return bool(_CREDENTIAL_NAME.search(name)) or not _PLAIN_VALUE.fullmatch(value) or is_random(value)
+
+
+def without_credentials(variables: Mapping[str, str]) -> dict[str, str]:
+    """What is safe to hash. A connection string stays, without its login."""
+
+    def is_only_secret(name: str, value: str) -> bool:
+        is_password = _SHORT_FOR_PASSWORD.search(name) or (SECRET_NAME.search(name) and _CREDENTIAL_NAME.search(name))
+        holds_one = _HOLDS_SECRET.search(name) and not _CONNECTION.search(name)
+        return bool(is_password or holds_one) or is_credential(name, value)
+
+    return {
+        name: _LOGIN_IN_VALUE.sub("", value) for name, value in variables.items() if not is_only_secret(name, value)
+    }
 
 
 def map_text(change: Callable[[str], str], value: Any, *, keys: bool = False) -> Any:

@@ -110,6 +110,24 @@ def test_a_repeat_that_the_apps_own_cache_answers_is_free_and_does_not_stop_a_bu
     assert spent() == pytest.approx(bill(api))
 
 
+def test_such_a_repeat_is_also_free_after_a_resume(write, write_eval, run, api):
+    caching = """
+import pathlib
+async def answer(text):
+    file = pathlib.Path(text + ".cache")
+    file.write_text(file.read_text() if file.exists() else await ask(text))
+    return file.read_text()
+"""
+    write("app.py", PLAIN + caching)
+    write_eval(cases(8), app=PYTHON, repeats=2, limits={"budget_usd": 2, "concurrency": 1})
+    run()
+    for name in ("results", "transcripts"):  # as if stopped after the first repeat
+        write(f"out/{name}.jsonl", "".join(json.dumps(row) + "\n" for row in lines(name) if row["repeat"] == 0))
+
+    assert run().exit_code == 0
+    assert (len(api.requests), [row["cost_usd"] for row in results()].count(0)) == (8, 8)
+
+
 @pytest.mark.parametrize(("first", "trials"), [("exit 75", 5), ('echo \'{"output": "ok", "cost_usd": 0.1}\'', 12)])
 def test_a_budget_stops_an_app_that_only_ever_fails_with_no_cost(write_eval, run, first, trials):
     script = f"if mkdir first; then {first}; else exit 75; fi"
@@ -369,6 +387,33 @@ async def answer(text):
 
     _, second, third = sorted(int((tmp_path / text).read_text()) for text in cases(3))
     assert third - second < second
+
+
+def test_a_heartbeat_does_not_keep_the_calls_of_other_background_work_from_counting(api, write, write_eval, run):
+    app = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+pool, beats = ThreadPoolExecutor(), []
+client = httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=0))
+def beat():
+    threading.main_thread().join()
+def remember(text):
+    threading.Event().wait(0.1)
+    asyncio.run(ask("remember " + text))
+def answer(text):
+    said = asyncio.run(ask(text))
+    if beats:
+        pool.submit(remember, text)
+    else:
+        beats.append(pool.submit(beat))
+    return said
+"""
+    write("app.py", PLAIN + app)
+    write_eval(cases(2), app=PYTHON | {"isolate": True}, limits={"concurrency": 1, "timeout_s": 3})
+
+    assert run().exit_code == 0
+
+    assert sorted(len(row["steps"]) for row in lines("transcripts")) == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A person's edit never passes for something that the app wrote."""
 
 import os
+import re
 import subprocess
 import time
 
@@ -127,3 +128,81 @@ def test_reuse_sees_what_the_code_uses_and_watch_leaves_out(searching_app, write
 
     assert "reused 0 of 1" in said
     assert all(name in said for name in ("the file words.py", "the file data/en/tone.prompt", "the variable MODE"))
+
+
+STORE = """
+from pathlib import Path
+
+DATA = Path("data")
+
+class Store:
+    def build(self):
+        (DATA / "index.json").write_text("built")
+
+    def search(self, question):
+        with open(DATA / "history.txt", "a") as history:
+            history.write(question)
+        return (DATA / "index.json").read_text() + (DATA / "history.txt").read_text()
+"""
+ORDINARY_APP = """
+import os, sys
+from pathlib import Path
+from store import Store
+
+sys.path.insert(0, "backend")
+OUT = Path("answers")
+SETTINGS = [os.getenv(name) for name in ("CI_JOB_ID", "LOG_LEVEL", "GH_PAT", "DB_PASSWORD", "DB_DSN", "DB_URL")]
+
+def add(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+def answer(input):
+    OUT.mkdir(exist_ok=True)
+    last = OUT / f"{input}.json"
+    last.write_text(input)
+    add("logs/calls.jsonl", input)
+    return Store().search(input)
+"""
+HARMLESS = ["answers/a.json", "logs/calls.jsonl", "backend/app.egg-info/PKG-INFO", "backend/env/lib/six.py"]
+
+
+@pytest.fixture
+def ordinary_app(write):
+    subprocess.run(["git", "init", "-q", "-b", "main"], check=True)
+    files = dict.fromkeys([*HARMLESS, "backend/env/pyvenv.cfg", "backend/README", "data/index.json"], "")
+    files |= {".gitignore": "data/\nanswers/\nlogs/\nenv/\n*.egg-info\n__pycache__/\n", "store.py": STORE}
+    for name, text in (files | {"app.py": ORDINARY_APP, "eval.yaml": EVAL}).items():
+        write(name, text)
+
+
+def test_an_index_that_the_code_can_build_stops_a_resume_and_harmless_changes_do_not(ordinary_app, write, monkeypatch):
+    def set_variables(changing, host):
+        for name in ("CI_JOB_ID", "LOG_LEVEL", "GH_PAT", "DB_PASSWORD"):
+            monkeypatch.setenv(name, changing)
+        monkeypatch.setenv("DB_DSN", f"host={host} password={changing}")
+        monkeypatch.setenv("DB_URL", f"db://me:{changing}@host/name?sig={changing}")
+
+    set_variables("1234", "one")
+    evalrunner.run("eval.yaml", out="out")
+    set_variables("5678", "one")
+    write("second.yaml", "extends: eval.yaml\nname: second\ncases: [{file: second.csv}]\n#")
+    for name in (*HARMLESS, "data/history.txt", "second.yaml", "second.csv"):
+        add_line(name, at=time.time() + 60)
+    evalrunner.run("eval.yaml", out="out")
+    set_variables("5678", "two")
+    add_line("data/index.json", at=time.time() + 60)
+
+    with pytest.raises(InputError, match=r"has changed: the file data/index\.json(,| and) the variable DB_DSN\n"):
+        evalrunner.run("eval.yaml", out="out")
+
+
+def test_against_asks_only_about_ignored_data_that_the_app_reads(ordinary_app, write):
+    subprocess.run(["git", "add", "."], check=True)
+    subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-qm", "."], check=True)
+    write("data/history.txt", "")
+    write("README.md", "a change")
+
+    problem = evalrunner.run("eval.yaml", against="main").summary["against"]["problem"]
+
+    assert re.match(r"the app uses data/history\.txt(,| and) data/index\.json, which git ignores", problem)

@@ -19,7 +19,6 @@ class Relay:
     def __init__(self, llm: "Gateway") -> None:
         self._llm = llm
         self.routes: dict[str, Route] = {}  # by token
-        self.metered_cases: set[int] = set()  # hashes of the variants and cases on which it has priced a whole turn
         self._starting = asyncio.Lock()
         self._server: asyncio.Server | None = None
         self._handler: Handler | None = None

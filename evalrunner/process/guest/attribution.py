@@ -29,7 +29,8 @@ class Job:
         self.task: Any = None  # the asyncio task that runs it, in a shared worker
         self.has_branched = False  # into other tasks, or into a pool's threads
         self.must_run_alone = False  # what it did beside other jobs cannot be used
-        self.started: list[Any] = []  # its tasks, futures and threads
+        self.started: dict[Any, object] = {}  # its tasks, futures and threads, each with the kind of work that it does
+        self.called_at: dict[Any, float] = {}  # when each of those last sent a model call
         self.began_at = time.monotonic()
         self.last_call_at = 0.0  # when it last sent a model call to the relay
         self.last_call_had_company = False  # other jobs were running then
@@ -79,8 +80,17 @@ def route_for_call(can_reroute: bool) -> str | None:
         with _lock:
             running[0].unseen += 1
         return None
-    running[0].last_call_at, running[0].last_call_had_company = time.monotonic(), has_company
+    _note_call(running[0], has_company)
     return running[0].relay
+
+
+def _note_call(job: Job, has_company: bool) -> None:
+    """A call that comes from none of the job's own tasks or threads, as from a pool, may be for any of them."""
+    job.last_call_at, job.last_call_had_company = time.monotonic(), has_company
+    asyncio, started = sys.modules.get("asyncio"), list(job.started)
+    task = asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+    callers = [work for work in started if work is task or work is threading.current_thread()]
+    job.called_at.update(dict.fromkeys(callers or started, job.last_call_at))
 
 
 def _note_branch() -> None:
@@ -88,9 +98,9 @@ def _note_branch() -> None:
         job.has_branched = True
 
 
-def _note_started(work: Any) -> Any:
+def _note_started(work: Any, code: Any) -> Any:
     if (job := CURRENT.get()) and job.relay and job in RUNNING:
-        job.started.append(work)
+        job.started[work] = getattr(code, "__qualname__", type(code))
     return work
 
 
@@ -100,10 +110,11 @@ def watch_threads(threading: ModuleType) -> None:
 
     @wraps(start)
     def start_and_note(self: Any) -> None:
+        code = getattr(self, "_target", None) or self
         start(self)
         file = sys._getframe(1).f_code.co_filename
         if not (file.startswith(standard_library) or "-packages" in file):
-            _note_started(self)
+            _note_started(self, code)
 
     threading.Thread.start = start_and_note
 
@@ -121,7 +132,7 @@ def follow_thread_pools(module: ModuleType) -> None:
     @wraps(submit)
     def submit_with_job(self: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         _note_branch()
-        return _note_started(submit(self, run_for, CURRENT.get(), function, *args, **kwargs))
+        return _note_started(submit(self, run_for, CURRENT.get(), function, *args, **kwargs), function)
 
     module.ThreadPoolExecutor.submit = submit_with_job
 
@@ -170,6 +181,7 @@ def watch_asyncio(asyncio: ModuleType) -> None:
     @wraps(create)
     def create_task(*args: Any, **kwargs: Any) -> Any:
         _note_branch()
-        return _note_started(create(*args, **kwargs))
+        task = create(*args, **kwargs)
+        return _note_started(task, task.get_coro())
 
     asyncio.BaseEventLoop.create_task = create_task

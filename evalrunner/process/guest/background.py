@@ -22,15 +22,10 @@ def _is_running(work: Any) -> bool:
     return bool(work.is_alive() if hasattr(work, "is_alive") else not work.done())
 
 
-def _kind_of(work: Any) -> object:
-    code = work.get_coro() if hasattr(work, "get_coro") else getattr(work, "_target", None)
-    return getattr(code, "__qualname__", type(work))
-
-
 def _left_running(job: Job) -> list[Any]:
     endless = {kind for kind, work in _endless.items() if _is_running(work)}
-    running = (work for work in job.started if work is not job.task and _is_running(work))
-    return [work for work in running if _kind_of(work) not in endless]
+    running = (work for work in list(job.started) if work is not job.task and _is_running(work))
+    return [work for work in running if job.started[work] not in endless]
 
 
 def pauses(job: Job, timeout_s: float, answer: dict[str, Any]) -> Iterator[float]:
@@ -39,14 +34,16 @@ def pauses(job: Job, timeout_s: float, answer: dict[str, Any]) -> Iterator[float
         return
     answer["returned_at"], returned_at = time.time(), time.monotonic()
     latest = returned_at + min(_LONGEST_S, (job.began_at + timeout_s - returned_at) / 2)
+    busy_at = returned_at  # when work that calls a model was last seen running
     while (left := _left_running(job)) and not job.must_run_alone:
-        has_called = job.last_call_at > returned_at
-        until = job.last_call_at + _NEXT_CALL_S if has_called else returned_at + _FIRST_CALL_S
+        callers = [work for work in left if job.called_at.get(work, 0.0) > returned_at]
+        if callers:
+            busy_at = time.monotonic()
+        until = job.last_call_at + _NEXT_CALL_S if callers else busy_at + _FIRST_CALL_S
         if time.monotonic() < min(until, latest):
             yield _POLL_S
             continue
-        if not has_called:
-            _endless.update((_kind_of(work), work) for work in left)
-        elif job.last_call_had_company:  # work that never ends may have made these calls for other trials
+        _endless.update((job.started[work], work) for work in left if work not in callers)
+        if callers and job.last_call_had_company:  # work that never ends may have made these calls for other trials
             job.unseen += 1
         return
