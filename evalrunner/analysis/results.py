@@ -86,7 +86,7 @@ def _remedy(repeats: int, more_cases: int, more_repeats: int | None, by_repeats:
         return f"use {more_cases:,} cases; that is cheaper than the {more_repeats} repeats it would take"
     if repeats > 1:
         return f"use {more_cases:,} cases; more repeats would not be enough"
-    return f"use {more_cases:,} cases; a run with --repeats 2 would show whether repeats are a cheaper way"
+    return f"use {more_cases:,} cases. If the answers vary between runs, try --repeats 2: it may be cheaper"
 
 
 T = TypeVar("T")

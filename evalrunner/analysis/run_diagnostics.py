@@ -19,7 +19,7 @@ from evalrunner.analysis.results import (
 )
 from evalrunner.apps import options_of
 from evalrunner.errors import CUT_SHORT
-from evalrunner.graders.extract import NO_ANSWER
+from evalrunner.graders.extract import NO_ANSWER, PATH_NOT_FOUND
 from evalrunner.llm.models import EFFORTS, facts_of, is_alias, same_model, strength
 from evalrunner.records import Grade, Json, Trial, Variant
 from evalrunner.stats import noise_of, too_many_never_pass
@@ -101,6 +101,18 @@ def answer_not_found(results: VariantResults) -> Iterator[Finding]:
         yield Finding("answer_not_found", "error", message, advice, [case for case, _ in missed], results.variant)
 
 
+def path_not_found(results: VariantResults) -> Iterator[Finding]:
+    """A grader's mistyped path would look like an app that fails every case."""
+    reasons = defaultdict(list)
+    for grade in (grade for trial in results.trials for grade in trial.grades if grade.score is not None):
+        reasons[grade.grader].append(grade.reason)
+    for grader, given in reasons.items():
+        if len(given) > 1 and all(map(PATH_NOT_FOUND.search, given)):
+            message = f'The path of the grader "{grader}" found nothing in any output: {quoted(given[0], 200)}'
+            advice = "If the path is wrong, correct `extract` and run evalrunner regrade; the answers are kept."
+            yield Finding("answer_not_found", "error", message, advice, variant=results.variant)
+
+
 def model_mismatch(results: VariantResults) -> Iterator[Finding]:
     variant = results.run.variants_by_id[results.variant]
     asked, served = variant.model, {trial.model for trial in results.trials if trial.model}
@@ -167,7 +179,7 @@ _PLENTY_OF_TRIES = 8  # a case that fails this many is worth reading, whatever t
 def saturated(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
     top = max(by_variant, key=lambda results: results.bounds[0])
     if top.bounds[0] >= 0.95 - SLACK:
-        message = f"The score is {share(top.estimate['score'])} ({span(*top.estimate['ci'])}): it can hardly rise."
+        message = f"The score is {share(top.estimate['score'])}, so these cases leave little room to show a gain."
         advice = "Use hillclimb to lower cost or latency at the same score, or add cases that people find hard."
         yield Finding("saturated", "note", message, advice, variant=top.variant)
 
@@ -319,6 +331,7 @@ _OF_A_VARIANT = (
     unscored_trials,
     crashes,
     answer_not_found,
+    path_not_found,
     model_mismatch,
     unseen_cost,
     flaky_cases,

@@ -183,6 +183,7 @@ class ModelOptions(ProcessOptions):
     def read_files(cls, spec: Json, cursor: ConfigCursor) -> None:
         super().read_files(spec, cursor)
         for key in cls.template_keys:
+            cursor.at(key).refuse_file_name(spec.get(key))
             cursor.read_text(spec, key)
         for n, tool in enumerate(spec.get("tools", ())):
             if tool is not None:

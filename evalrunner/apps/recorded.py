@@ -72,7 +72,9 @@ class RecordedOptions(AppOptions):
         column = self.messages or self.column
         for values in case.recordings or [case.vars]:
             if column not in values and self.column not in values:
-                fix = f"add it, or name another column in the app (it has {', '.join(list(values)[:8]) or 'no others'})"
+                others = ", ".join(list(values)[:8]) or "no others"
+                key = "`app.messages`, or `app.column` for plain answers," if self.messages else "`app.column`"
+                fix = f"add it, or set {key} to another column (it has {others})"
                 yield about(case, f"has no `{column}` for the recorded app", fix)
             elif self.messages and values.get(column) and not is_conversation(values[column]):
                 fix = "write a list of messages with role and content"

@@ -118,7 +118,7 @@ def check_mapping(mapping: Json, cursor: ConfigCursor) -> None:
                 check_json_path(path.inside, at, example)
         elif name not in FIELDS:
             meant = slip_for(name, list(FIELDS))
-            fix = f'did you mean "{meant}"?' if meant else f"to make a var of a column, give its path: $.{column}"
+            fix = f'did you mean "{meant}"?' if meant else f"to rename a column, give its path: `{name}: $.{column}`"
             at.report(f"unknown key {quoted(name)} in {cursor.name}", fix)
         inside = (key for key in ANSWER_KEY if column and holds(column, mapping.get(key) or ""))
         if name not in ANSWER_KEY and (key := next(inside, None)):

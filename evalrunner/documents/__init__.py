@@ -201,6 +201,16 @@ class ConfigCursor:
         if PureWindowsPath(path).anchor or ".." in PurePosixPath(path.replace("\\", "/")).parts:
             self.report(f"{quoted(path)} leads out of the workspace", "write a relative path with no ..")
 
+    def refuse_file_name(self, text: Any) -> None:
+        """A prompt that is only a file's name was meant to be that file's text."""
+        if not isinstance(text, str) or len(text.split()) != 1:
+            return
+        name = text.strip().removeprefix("file://")
+        if text.startswith("file://") or ("." in name and os.path.isfile(self.folder / self.rebased(name))):
+            self.report(
+                f"{self.name} would send the name {quoted(name)}, not that file's text", f"write {{file: {name}}}"
+            )
+
     def read_text(self, spec: Json, key: str) -> None:
         """Replace a `{file: ...}` at `key` with the file's text."""
         self._read(spec, key, lambda path: read_text(path, MAX_TEXT_BYTES))

@@ -197,6 +197,7 @@ def _too_slow(pattern: str) -> GraderError:
 
 
 NO_ANSWER = "`app.answer` finds nothing"
+PATH_NOT_FOUND = re.compile(r'`extract` "\$.*?" finds nothing')  # in a grade's reason
 _BARE_PATH = re.compile(r"\w+(\.\w+|\[\d+\])*")
 
 

@@ -165,6 +165,8 @@ class Fields(TextGrader):
         tally = Tally.of(by_field.values()) if isinstance(wanted, dict) else self._compare(wanted, found, "$")
         metrics = tally.metrics | {_part_name(name): by_field[name].f1 for name in self.report if name in by_field}
         said = [f"{tally.right} of {tally.wanted} values are right"]
+        if (extra := tally.found - tally.wanted) > 0:
+            said = [f"{tally.right} of the answer's {tally.found} values are right ({extra} too many)"]
         said += [self._describe(*mistake) for mistake in tally.mistakes[:_MOST_SHOWN]]
         said += [f"and {more} more"] if (more := len(tally.mistakes) - _MOST_SHOWN) > 0 else []
         return Grade(tally.f1, "; ".join(said), reaches(tally.f1, self.threshold), metrics=metrics)

@@ -169,7 +169,10 @@ def _resumed(folder: Path, old: Manifest, new: Manifest, evaluation: Eval, allow
     if not any(name.startswith("app.max_tokens") for name in of_app) and limits.would_change_any(folder):
         of_app = [*of_app, "the max_tokens that is sent"]
     if of_app and not allow_changes:
-        fix = "start a new run; or, if that cannot affect the answers, pass --allow-changes (and narrow app.watch)"
+        fix = (
+            "start a new run, in another folder. If the change cannot affect the answers, pass --allow-changes, "
+            "or list only the files that matter in app.watch"
+        )
         raise _refusal(folder, "the app", of_app, fix)
     allowed = list(dict.fromkeys([*old.allowed_changes, *of_app]))
     kept = replace(new, created_at=old.created_at, regraded_from=old.regraded_from, allowed_changes=allowed)

@@ -27,6 +27,8 @@ def check(write, write_eval, evalrunner):
         ({"prompt": "Colour of {input}"}, "app.prompt has {input}"),
         ({"prompt": "Colour of ${input}, {{ tone }}"}, "has ${input}"),
         ({"prompt": "Colour of %(input)s"}, "has %(input)s"),
+        ({"system": "cases.jsonl"}, "write {file: cases.jsonl}"),
+        ({"system": "file://prompt.md"}, "write {file: prompt.md}"),
         ({"system": "Be {tone}."}, "write {{ tone }}"),
         ({"prompt": "Colour of <thing>"}, "all 2 cases would send the app the same text"),
         ({"prompt": "Be {{ tone }}. Colour of {question}"}, "the same text"),

@@ -90,6 +90,17 @@ def test_a_variant_may_have_its_own_answer_and_one_that_finds_nothing_is_wrong(r
     assert [found["variant"] for found in summary["diagnostics"] if found["code"] == "answer_not_found"] == ["lost"]
 
 
+def test_a_graders_path_that_finds_nothing_in_any_output_is_reported(run):
+    retrieval = {"type": "retrieval", "value": "other", "measure_only": True}
+    paths = [retrieval | {"name": name, "extract": f"$.{name}[*].id"} for name in ("sources", "docs")]
+
+    result = run(CASES, {"type": "contains"}, *paths, app=PYTHON | {"answer": "$.text"})
+
+    diagnostics = json.loads((result.folder / "summary.json").read_bytes())["diagnostics"]
+    [message] = [found["message"] for found in diagnostics if found["code"] == "answer_not_found"]
+    assert message.startswith('The path of the grader "docs" found nothing')
+
+
 def test_a_check_of_the_objects_own_fields_still_reads_the_whole(run):
     whole = {"text": "Hi", "urgent": True}
     graders = [{"type": "exact"}, {"type": "json", "value": {"urgent": True}}]

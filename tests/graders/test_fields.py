@@ -74,6 +74,7 @@ def test_an_invented_value_costs_precision_and_a_missing_one_costs_recall():
     extra = INVOICE | {"note": "paid"}
 
     assert grade("fields", extra, INVOICE).metrics == {"precision": 8 / 9, "recall": 1}
+    assert grade("fields", extra, INVOICE).reason.startswith("8 of the answer's 9 values are right (1 too many); ")
     assert grade("fields", INVOICE, extra).metrics == {"precision": 1, "recall": 8 / 9}
     assert grade("fields", extra, INVOICE, ignore=["note"]).passed
     assert grade("fields", extra, INVOICE, allow_extra=True).passed
