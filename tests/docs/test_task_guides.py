@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +26,7 @@ def test_the_rag_guide_has_one_failure_of_each_kind(api, evalrunner):
 
     failures = summary("reports/first")["variants"][0]["failures"]
     assert (failures["retrieval"]["cases"], failures["answer"]["cases"]) == (["broken"], ["free"])
+    assert "Stage or agent" not in Path("reports/first/index.html").read_text(encoding="utf-8")
     assert evalrunner("show", "reports/first", "--case", "free").stdout.count('"sources"') == 1
 
 
@@ -45,6 +47,7 @@ def test_the_traces_guide_grades_the_sample_and_calls_nothing(api):
     follow(GUIDES / "traces.md")
 
     assert api.requests == []
+    assert summary("reports/log")["variants"][0]["score"] == 0.5
 
 
 def test_the_pull_request_guide_catches_a_harmful_prompt(api, monkeypatch):
