@@ -23,6 +23,7 @@ from evalrunner.records import Case, Json, Reply, Variant
 from evalrunner.settings import Settings
 
 _SLOW_IMPORT_S = 0.4
+_OR_SWAP = "set `swap` to the model that the function calls"
 _OFFERED = ("model", "effort", "vars", "repeat", "session", "state", "attachments")
 
 
@@ -44,7 +45,7 @@ class PythonApp(Program):
         }
         causes = [
             f"{self.function.spec} has no parameter `{name}`, so it would never get the eval's {name}"
-            + ("" if name == "attachments" else "; add one, or set `swap` to the model that the function calls")
+            + ("" if name == "attachments" else f"; add one, {_OR_SWAP}, or remove `{name}s`")
             for name, is_set in needed.items()
             if is_set and name not in self.names
         ]

@@ -199,6 +199,8 @@ class Guards:
     def objection(self, changes: Files) -> str | None:
         """`changes` are all since the baseline, so a paste cannot come in a few words at a time."""
         if outside := [name for name in changes if not self.targets.allows(name)]:
+            if outside[0] in self.targets.hosts:
+                return f"it edits the file {outside[0]} itself, but only a part of that file is a target"
             return f"it touches {outside[0]}, which is outside the targets"
         files = self.targets.laid_over(changes)
         if nested := [name for name in changes if any(str(up) in files for up in PurePosixPath(name).parents)]:

@@ -30,7 +30,7 @@ def _not_compared(against: Json) -> tuple[str, str]:
 
 
 def _variant(comparison: Json, summary: Json) -> str:
-    return f"{comparison['b']['variant']}: " if len(summary["variants"]) > 1 else ""
+    return f"{wording.variant_label(comparison['b']['variant'])}: " if len(summary["variants"]) > 1 else ""
 
 
 def _caveats(against: Json) -> list[str]:

@@ -219,6 +219,6 @@ def _history(runs: list[_Run]) -> Chart | None:
             if run.marks:
                 point = replace(point, ci=None, hollow=True, title=f"{title} ({'; '.join(run.marks.values())})")
             lines[variant.id].append(replace(point, starts_line=variant.id in run.breaks))
-    series = [Series(name if len(lines) > 1 else "", points) for name, points in lines.items()]
+    series = [Series(wording.variant_label(name) if len(lines) > 1 else "", points) for name, points in lines.items()]
     hollow = "Not comparable, so not on the line" * any(point.hollow for points in lines.values() for point in points)
     return Chart("Run", series, whole_x=True, hollow=hollow) if len(runs) > 1 and series else None

@@ -166,6 +166,8 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
         yield Step(
             f"{count(missing, 'trial')} did not finish. {fix if has_cause else 'Finish the run'}", resume_command(run)
         )
+    if (against := summary.get("against")) and against["outcome"] == "incomplete" and not against["comparisons"]:
+        yield Step(f"Nothing was compared with {against['ref']}. Fix the cause, and run again", repeat_command(run))
     if is_recorded and total("errored", "truncated"):
         yield Step("Correct or leave out the rows that have no whole answer, and run again", repeat_command(run))
     elif total("truncated"):

@@ -83,11 +83,7 @@ def summary_markdown(summary: Json, steps: Sequence[Step], findings: Sequence[tu
     score = "no score" if best["score"] is None else f"{percent(best['score'])} ({percent_range(best['ci'])})"
     about = f"{wording.scope(summary)}, eval version {summary['eval_version'][:8]}."
     if len(variants) > 1:
-        about = f"Highest of {len(variants)} variants: {best['id']}. {about}"
-    against = (
-        item(*wording.verdict(each), f"{each['b']['variant']} against {each['a']['variant']}, {wording.change(each)}")
-        for each in summary["comparisons"]
-    )
+        about = f"Highest of {len(variants)} variants: {wording.variant_label(best['id'])}. {about}"
     remarks = ({"variant": variant["id"], "message": "; ".join(wording.remarks(variant))} for variant in variants)
     details = bullets("", (line(wording.about_variant(remark)) for remark in remarks))
     return document(
@@ -99,7 +95,7 @@ def summary_markdown(summary: Json, steps: Sequence[Step], findings: Sequence[tu
         table(*wording.score_table(variants)),
         table(*wording.metrics_table(variants)),
         fold("Trials", details) if len(variants) > 2 else details,
-        bullets("Differences", against),
+        bullets("Differences", map(_difference, summary["comparisons"])),
         bullets("Harness", (_scorecard(variant) for variant in variants if variant.get("harness"))),
         bullets("Gates", map(_gate, sorted(summary["gates"], key=lambda gate: gate["verdict"] == "pass"))),
         bullets("Diagnostics", map(_diagnostic, diagnostics_to_post(summary))),
@@ -121,6 +117,11 @@ def comparison_markdown(comparison: Json, steps: Sequence[Step]) -> str:
         fold("By tag, worst first", table(["Tag", "Cases", "Points", "Interval"], by_tag)) if by_tag else "",
         next_steps(steps),
     )
+
+
+def _difference(comparison: Json) -> str:
+    a, b = (wording.variant_label(comparison[side]["variant"]) for side in "ab")
+    return item(*wording.verdict(comparison), f"{b} against {a}, {wording.change(comparison)}")
 
 
 def _scorecard(variant: Json) -> str:

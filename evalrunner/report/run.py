@@ -260,7 +260,7 @@ def _write_page(run: StoredRun, summary: Json, steps: list[Step]) -> None:
         manifest=run.manifest,
         against=against_findings(summary),
         comparison_pages=[
-            (each["b"]["variant"], page_of(n))
+            (wording.variant_label(each["b"]["variant"]), page_of(n))
             for n, each in enumerate(summary.get("against", {}).get("comparisons", ()))
         ],
         variants=variants,

@@ -83,7 +83,7 @@ def _table(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
     cells = []
     for row in rows:
         best, name = wording.leader(row.summary), row.summary["name"]
-        name += f" (highest: {best['id']})" if len(row.summary["variants"]) > 1 else ""
+        name += f" (highest: {wording.variant_label(best['id'])})" if len(row.summary["variants"]) > 1 else ""
         score = [percent(best["score"]), percent_range(best["ci"])]
         cells.append([name, row.status[0], *score, wording.tally(best), dollars(row.cost_usd)])
     return ["Eval", "Result", "Score", "95% interval", "Trials", "Cost"], cells

@@ -13,6 +13,7 @@ from evalrunner.report import next_steps
 from evalrunner.report.terminal import print_line
 from evalrunner.report.text import dollars, percent, seconds
 from evalrunner.report.transcript import OUTCOMES, outcome_of, tone_of
+from evalrunner.report.wording import variant_label
 from evalrunner.store import StoredRun, repeats_of
 from evalrunner.wording import count, in_one_line
 
@@ -154,7 +155,7 @@ def _print_text(label: str, value: Any, tone: str = "") -> None:
 
 
 def _print_trial(row: Json, *, names_variant: bool) -> None:
-    facts = [row["case_id"], *[row["variant"]] * names_variant]
+    facts = [row["case_id"], *[variant_label(row["variant"])] * names_variant]
     facts += [f"repeat {row['repeat'] + 1}"] * (row["repeat"] > 0)
     facts += [f"score {percent(row['score'])}"] * (row["score"] not in (None, 0, 1))
     place = f" ({row['place']})" if row["place"] else ""

@@ -267,7 +267,8 @@ def sides_table(comparison: Json) -> tuple[list[str], list[list[str]]]:
 
 
 def _name(side: Json) -> str:
-    return str(side["run_dir"] if side["variant"] == "default" else f"{side['run_dir']}:{side['variant']}")
+    variant = variant_label(side["variant"])
+    return str(side["run_dir"] if variant == "default" else f"{side['run_dir']}:{variant}")
 
 
 def tags_by_fall(comparison: Json) -> list[tuple[str, Json]]:

@@ -71,7 +71,7 @@ Path({config!r}).write_bytes(Path({config!r}).read_bytes().replace(b'50', b'60')
     summary = shop(project, *steps, guardrails={"size": 3}).climb()  # with no terminal to approve anything
 
     outside, dropped, too_long, kept = summary["rounds"]
-    assert "config.yaml, which is outside the targets" in outside["reason"]
+    assert "config.yaml itself, but only a part of that file is a target" in outside["reason"]
     assert "drops the placeholder {shop}" in dropped["reason"]
     assert "of 123 allowed" in too_long["reason"]
     assert "+boats\n" in kept["diff"]

@@ -1,4 +1,4 @@
-"""What the terminal gives a person or a coding agent: `show`, `run --case`, refusals as JSON, and rows."""
+"""What the terminal gives a person or a coding agent: `show`, `run --case`, errors as JSON, and rows."""
 
 import json
 import shlex
