@@ -66,7 +66,7 @@ def noise_advice(scores_by_case: Sequence[Sequence[float]], change: float) -> Js
     by_repeats = more_repeats is not None and more_repeats * cases <= _PRICE_OF_NEW_CASES * more_cases * repeats
     enough = cases >= more_cases
     size = f"{count(cases, 'case')} and {count(repeats, 'repeat')}"
-    finding = f"reliably show only a change of {100 * smallest:.0f} points or more"
+    finding = f"can miss a real change of less than {100 * smallest:.0f} points"
     goal = f"To detect {100 * change:g} points {share(POWER)} of the time"
     return {
         "detectable_change": smallest,

@@ -17,13 +17,17 @@ from evalrunner.process.commands import describe_exit
 from evalrunner.project import find_python, real
 from evalrunner.project.borrowing import WEIGHTS, Step
 from evalrunner.project.environment import read_environment
-from evalrunner.running.files import Files
+from evalrunner.running.files import Files, roots_of
 from evalrunner.running.folder import REPORTS
 from evalrunner.settings import AgainstSettings
 from evalrunner.store.files import relative, writing
 from evalrunner.wording import listed
 
 _MOST_BUILDS = 3  # that are kept for one eval
+_WHERE_IT_RUNS = (
+    "the command must work on the ref's files, and it starts in the app's working folder: "
+    "the eval's folder, unless the ref's eval sets `cwd`"
+)
 
 
 def _paths(evaluation: Eval, names: Iterable[str]) -> list[Path]:
@@ -70,6 +74,9 @@ async def _run(argv: Sequence[str], in_copy: Eval, extra_env: Mapping[str, str])
     app, folder = in_copy.variants[0].app, in_copy.folder
     if argv[0] in ("python", "python3"):
         argv = [str(find_python(folder, app.get("python", in_copy.settings.python))), *argv[1:]]
+        if argv[1:2] == ["-m"]:  # it finds the project's modules, as the app does
+            paths = [extra_env.get("PYTHONPATH"), *map(str, roots_of(in_copy))]
+            extra_env = {**extra_env, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
     env, seconds = user_environment(read_environment(app, folder), extra_env), in_copy.settings.limits.deadline_s
     try:
         done = await run_command(argv, cwd=folder / app.get("cwd", "."), env=env, timeout_s=seconds)
@@ -77,7 +84,8 @@ async def _run(argv: Sequence[str], in_copy: Eval, extra_env: Mapping[str, str])
         raise InputError(Problem("against.run", str(error))) from None
     if done.code != 0:
         ending = "ran past limits.deadline_s" if done.timed_out else describe_exit(done.code)
-        raise InputError(Problem("against.run", f"the command {ending}: {shortened(done.stderr.strip(), 1000)}"))
+        cause = f"the command {ending}: {shortened(done.stderr.strip(), 1000)}"
+        raise InputError(Problem("against.run", cause, _WHERE_IT_RUNS))
 
 
 def _copy(source: Path, place: Path) -> None:

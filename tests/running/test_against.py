@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -480,3 +481,36 @@ def test_the_ref_does_not_get_an_index_that_was_built_from_todays_files(write, w
     assert scores(with_settings(against={"share": ["data"]})) == [0, 0]
     report = with_settings(against=rebuilt | {"run": ["python", "-c", "exit('no disk')"]})
     assert report.exit_code == 3 and "exited with code 1: no disk" in report.summary["against"]["problem"]
+
+
+def test_the_refs_data_is_built_by_a_module_of_the_project(write):
+    def with_command(*run):
+        app, data = {"type": "python", "function": "shop.app:answer"}, {"rebuild": ["../shop/data"], "run": run}
+        settings = {"name": "shop", "cases": CASES[:2], "app": app, "graders": [{"type": "exact"}], "against": data}
+        write("evals/eval.yaml", json.dumps(settings))
+        commit()
+        return library.run("evals/eval.yaml", against="main")
+
+    write("shop/app.py", "LOG = 'builds.log'\n" + INDEXED)
+    write("evals/page.md", "ok")
+    git("init", "-b", "main")
+    write(".gitignore", "data/\n__pycache__/\n")
+    write("shop/data/index.txt", "no")
+
+    report = with_command("python", "shop/app.py")
+    assert "it starts in the app's working folder" in report.summary["against"]["problem"]
+    assert report.steps[0].purpose.startswith("Nothing was compared")
+    assert scores(with_command("python", "-m", "shop.app")) == [1, 0]
+
+
+def test_no_report_repeats_the_name_of_a_variant_that_is_named_after_its_model(api, write_eval, evalrunner):
+    first, second = "claude-haiku-5-5", "claude-sonnet-5-6"
+    write_eval(CASES[:2], models=[first], variants={first: {}, second: {"model": second}})
+    commit()
+
+    printed = [evalrunner("run", path, "--against", "main").stdout for path in ("eval.yaml", ".")]
+
+    files = [file for file in Path("reports").rglob("*") if file.suffix in (".md", ".html")]
+    assert Path("reports/index.html") in files and all(second in text for text in printed)
+    for text in (*printed, *(file.read_text(encoding="utf-8") for file in files)):
+        assert not re.findall(rf".{{0,40}}(?:{first}/{first}|{second}/{second})", text)
