@@ -27,6 +27,12 @@ def _is_at_openai(endpoint: Endpoint) -> bool:
         return False
 
 
+def _is_at_anthropic(endpoint: Endpoint) -> bool:
+    """A gateway at another address may serve any model."""
+    has_address = endpoint.base_url or endpoint.platform or os.environ.get("ANTHROPIC_BASE_URL")
+    return endpoint.provider == "claude" and not has_address
+
+
 def api_for(request: Request) -> str:
     """`messages`, `chat`, `responses` or `embeddings`. By default, what only chat completions can do goes there."""
     endpoint = request.endpoint
@@ -46,6 +52,8 @@ def api_for(request: Request) -> str:
 def api_problems(endpoint: Endpoint, model: str, effort: str | None, params: Json) -> Iterator[str]:
     if endpoint.api and endpoint.provider != "openai":
         yield f"api: {endpoint.api} is one of OpenAI's protocols: set `provider: openai`, or remove `api`"
+    if BY_OPENAI.match(model) and _is_at_anthropic(endpoint):
+        yield f"{model} would be asked of Anthropic's API: set `provider: openai` (in an app, `type: openai`)"
     if api_for(Request(endpoint, model, (), params=params)) != "responses":
         return
     for name, value in params.items():

@@ -39,8 +39,9 @@ def print_summary(summary: Json) -> None:
             print_line(wording.headline(card), f"  Harness: {words}.", tone)
     for label, meaning in wording.marks(summary).items():
         print_line(meaning, f"{label}:", "warn")
-    if summary["comparisons"]:
-        print_line(f"\nAgainst {variant_label(variants[0]['id'])}:")
+    if compared := len(summary["comparisons"]):
+        wider = f" (the intervals are wider, to allow for {compared} comparisons)" if compared > 1 else ""
+        print_line(f"\nAgainst {variant_label(variants[0]['id'])}{wider}:")
     for comparison in summary["comparisons"]:
         words, tone = wording.verdict(comparison)
         print_line(f"{variant_label(comparison['b']['variant'])}, {wording.change(comparison)}", f"  {words}:", tone)

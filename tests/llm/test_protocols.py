@@ -144,6 +144,18 @@ def test_responses_is_the_default_at_openai_unless_only_chat_can_do_it(monkeypat
     assert api_for(request) == "chat"
 
 
+def test_an_openai_model_is_refused_at_anthropics_api_but_not_at_a_gateway(write_eval, evalrunner, api, monkeypatch):
+    judge = {"type": "judge", "model": "gpt-4o", "rubric": ["It is polite"]}
+    path = write_eval([{"input": "Hello"}], graders=[judge])
+    assert evalrunner("check", path).exit_code == 0
+
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
+    refused = evalrunner("check", path)
+
+    assert refused.exit_code == 2
+    assert "set `provider: openai`" in refused.stderr
+
+
 def test_an_app_and_a_proposer_at_openais_own_address_speak_responses(api, write, write_eval, evalrunner, monkeypatch):
     def open_at_the_fake(endpoint, open_client=connection.open_client):
         sdk, client = open_client(endpoint)
