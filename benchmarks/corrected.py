@@ -14,7 +14,7 @@ from statistics import fmean
 
 import numpy as np
 
-from evalrunner.analysis.corrected import FEWEST_OF_EACH, Sample, corrected_rate
+from evalrunner.analysis.calibration import FEWEST_OF_EACH, Sample, corrected_rate
 from evalrunner.analysis.summary import case_means
 from evalrunner.stats import score_interval
 

@@ -18,9 +18,9 @@ import numpy as np
 from benchmarks import cost_climb
 from benchmarks.climb import APPS, NOTHING_HELPS, SOME_HELP, Size, World
 from benchmarks.memory_evaluator import numbered_split, report_misses
+from evalrunner.climb.decisions import cases_to_add
 from evalrunner.climb.records import Candidate, Earlier, History, Rules, Space
 from evalrunner.climb.split import Past, continued_split, split_cases
-from evalrunner.climb.verdicts import cases_to_add
 from evalrunner.records import Case
 
 ROUNDS, LINKS, MOST_ADDED = 8, 4, 3000

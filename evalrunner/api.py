@@ -26,9 +26,8 @@ from evalrunner.running import REPORTS, Job, Listener, Options, load_for_regradi
 from evalrunner.running.session import Ended, problems_of
 from evalrunner.running.suite import Plan, load_one, load_suite, plan_runs, run_of
 from evalrunner.store import SECRETS, StoredRun, encode, open_run
-from evalrunner.store.runs import MANIFEST
+from evalrunner.store.runs import MANIFEST, SuiteManifest, is_suite, read_suite
 from evalrunner.store.secrets import secrets_scope
-from evalrunner.store.suites import SuiteManifest, is_suite, read_suite
 from evalrunner.wording import count
 
 P = ParamSpec("P")
@@ -165,7 +164,7 @@ def watch(
     **selection: Unpack[Selection],
 ) -> None:
     """Run an eval again after each save, until Ctrl-C. Bad input is told to the listener, and waits for a save."""
-    from evalrunner.analysis.against import changes_between
+    from evalrunner.analysis.comparison import changes_between
     from evalrunner.running.watching import Round, Watch
 
     def show(ended: Round) -> None:

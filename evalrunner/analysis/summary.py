@@ -1,21 +1,47 @@
-"""summary.json: each variant's score, metrics and breakdowns by tag, claim and label, and the run's outcome."""
+"""summary.json: each variant's score, metrics and breakdowns by tag, claim, label and stage, and the run's outcome."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from statistics import fmean
 
-from evalrunner.analysis.against import with_comparison
-from evalrunner.analysis.comparison import compare_variants
+from evalrunner.analysis.comparison import compare_variants, with_comparison
 from evalrunner.analysis.gates import check_gates
 from evalrunner.analysis.metrics import mean_by_case
 from evalrunner.analysis.results import VariantResults, estimate, group_by_tag, results_by_variant, spending
 from evalrunner.analysis.run_diagnostics import diagnose
 from evalrunner.analysis.spending import where_it_goes
-from evalrunner.analysis.stages import failures_by_stage
 from evalrunner.apps import options_of
-from evalrunner.records import Grade, Json, Variant
+from evalrunner.graders import GRADERS, GraderOptions
+from evalrunner.records import Grade, Json, Trial, Variant
 from evalrunner.stats import pass_all_k, pass_at_k
 from evalrunner.store import FORMAT, StoredRun
+
+
+def _stage(trial: Trial, specs: Sequence[Json]) -> str:
+    """A trial that lacked its sources is retrieval's failure, whatever it then answered."""
+    kinds = {spec["name"]: GRADERS[spec["type"]] for spec in specs}
+    graded = [(grade, kinds.get(grade.grader, GraderOptions)) for grade in trial.grades]
+    if not (retrievals := [grade for grade, kind in graded if kind.checks_retrieval]):
+        return "other"  # a crash, or a case whose retrieval is not checked
+    if any(grade.passed is False for grade in retrievals):
+        return "retrieval"
+    return "answer" if any(grade.is_against and not kind.looks_at for grade, kind in graded) else "other"
+
+
+def failures_by_stage(results: VariantResults) -> Json | None:
+    """The failed trials of each stage, and their cases. None if no grader checks retrieval."""
+    shared = results.run.manifest.settings.graders
+    specs = chain(shared, *(result.case.graders for result in results.cases if result.case.graders))
+    if not any(GRADERS[spec["type"]].checks_retrieval for spec in specs):
+        return None
+    failed: dict[str, list[str]] = {"retrieval": [], "answer": [], "other": []}
+    for result in results.cases:
+        for trial in result.trials:
+            if trial.status == "graded" and not trial.passed:
+                failed[_stage(trial, [*shared, *result.case.graders])].append(trial.case_id)
+    return {stage: {"trials": len(ids), "cases": list(dict.fromkeys(ids))} for stage, ids in failed.items()}
+
 
 Graded = tuple[Sequence[str], Sequence[Grade]]  # each grade's case id, and the grades
 

@@ -11,7 +11,7 @@ from evalrunner.cases.cells import template_values, without_answers
 from evalrunner.context import RunContext
 from evalrunner.errors import Problem
 from evalrunner.llm import Caller
-from evalrunner.llm.traced import TracedTurn
+from evalrunner.llm.calls import TracedTurn
 from evalrunner.process import Workspace
 from evalrunner.records import Case, Json, Reply, Step, Usage, as_text, usage_of
 

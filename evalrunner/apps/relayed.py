@@ -7,10 +7,10 @@ from evalrunner.apps.base import Exchange, Task
 from evalrunner.apps.tracing import is_side_call
 from evalrunner.errors import AppCrashed, AppError
 from evalrunner.llm import Gateway
+from evalrunner.llm.calls import TracedTurn
 from evalrunner.llm.meter import Report
 from evalrunner.llm.relay.route import GRACE_S, Route
 from evalrunner.llm.relay.swap import Swap
-from evalrunner.llm.traced import TracedTurn
 from evalrunner.process import ProcessError
 from evalrunner.records import Reply, Variant
 

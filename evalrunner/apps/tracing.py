@@ -16,7 +16,7 @@ from typing import Any
 from evalrunner.apps.base import attach, has_attachments
 from evalrunner.cases import json_in, message_text, to_anthropic
 from evalrunner.cases.blocks import CALLS, is_known
-from evalrunner.llm.traced import TracedCall, TracedTurn
+from evalrunner.llm.calls import TracedCall, TracedTurn
 from evalrunner.process import shortened
 from evalrunner.records import TRUNCATED, Json, Step, as_text
 from evalrunner.store import SECRETS

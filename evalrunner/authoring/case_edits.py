@@ -17,8 +17,8 @@ from typing import Any
 from evalrunner.authoring.files import changed, replace_file
 from evalrunner.authoring.rewriting import NotRewritable, Parts, rewritten
 from evalrunner.cases import Row, json_in, read_rows
+from evalrunner.cases.cells import holder, nested, with_nested
 from evalrunner.cases.files import FileOptions, is_packed, is_table, kind_of, unpacked_bytes
-from evalrunner.cases.nested import holder, nested, with_nested
 from evalrunner.cases.rows import Place, column_key, reading_drafts
 from evalrunner.config import Eval, load_eval
 from evalrunner.config.cases import is_reason, one_or_many

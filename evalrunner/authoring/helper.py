@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import CallFailed, Endpoint, Gateway, Request
-from evalrunner.llm.apis import BY_OPENAI
 from evalrunner.llm.bill import no_price
+from evalrunner.llm.models import BY_OPENAI
 from evalrunner.llm.structured import decode_reply, schema_of
 from evalrunner.records import Json, as_text
 from evalrunner.settings import Limits, Prices

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 
 import phonenumbers
 
-from evalrunner.authoring.detectors import Found, find_all, identity
+from evalrunner.authoring.detectors import Day, Found, dates_in, find_all, folded, identity, personal_values
 from evalrunner.authoring.known_people import KnownPeople
-from evalrunner.authoring.personal_fields import Day, dates_in, folded, personal_values
 from evalrunner.cases import json_in
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, as_text

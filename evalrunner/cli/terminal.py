@@ -145,7 +145,7 @@ def _print_suite(report: SuiteReport, *, as_json: bool) -> None:
 
 
 def print_run(report: RunReport | SuiteReport, *, as_json: bool) -> None:
-    from evalrunner.report.against import print_against
+    from evalrunner.report.comparison import print_against
 
     if isinstance(report, SuiteReport):
         _print_suite(report, as_json=as_json)

@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalrunner.climb.folder import ClimbFolder, describe
-from evalrunner.climb.grouping import case_hash, groups_of
 from evalrunner.climb.guards import CaseTexts, Guards
-from evalrunner.climb.ledger import Known, LedgerEntry
+from evalrunner.climb.ledger import Known, LedgerEntry, case_hash, groups_of
 from evalrunner.climb.patches import as_patch, between
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, Earlier, Files, History

@@ -25,12 +25,14 @@ from evalrunner.climb.decisions import (
     drop_early,
     figures,
     flat,
+    gains_by_group,
     judge_test,
     judge_train,
     looks_of,
     only,
     over_guardrail,
     stop_test,
+    stricter,
     trial_notes,
     verdict_set_of,
 )
@@ -51,7 +53,6 @@ from evalrunner.climb.records import (
     Triage,
 )
 from evalrunner.climb.settings import describe_change, next_setting
-from evalrunner.climb.verdicts import gains_by_group, stricter
 from evalrunner.errors import BudgetReached
 from evalrunner.records import Json, Trial
 from evalrunner.report.text import points

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalrunner.apps import options_of
-from evalrunner.climb.gates import EvalGates
-from evalrunner.climb.goal import Goal
+from evalrunner.climb.goal import EvalGates, Goal
 from evalrunner.climb.parts import find_part
 from evalrunner.climb.records import Candidate, Rules
 from evalrunner.climb.settings import EvalFile, alternatives, read_space, read_start

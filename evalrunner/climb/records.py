@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from evalrunner.climb.gates import EvalGates
-from evalrunner.climb.goal import Goal
+from evalrunner.climb.goal import EvalGates, Goal
 from evalrunner.climb.goal import Results as Results
 from evalrunner.failures.sorting import CaseCause
 from evalrunner.records import Case, Json

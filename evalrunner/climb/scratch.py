@@ -23,9 +23,8 @@ from evalrunner.project.imports import project_marks
 from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.project.user_code import code_files, code_used_by, with_tools
 from evalrunner.records import as_text
-from evalrunner.running.files import project_of
+from evalrunner.running.files import cases_in_app_files, project_of
 from evalrunner.running.isolated import borrowing_for, interpreters, redirect_imports
-from evalrunner.running.quoted import cases_in_app_files
 from evalrunner.settings import Gates
 from evalrunner.store import write_file
 from evalrunner.store.files import relative, writing

@@ -8,7 +8,7 @@ from pathlib import Path
 from evalrunner.climb.baseline import about_baseline, foreseen, refuse_shared_writes, run_baseline
 from evalrunner.climb.earlier import going_on
 from evalrunner.climb.evaluator import ProjectEvaluator, Runs
-from evalrunner.climb.folder import ClimbFolder, describe, reference_hashes
+from evalrunner.climb.folder import ClimbFolder, describe, freeze_references, reference_hashes, with_frozen_references
 from evalrunner.climb.loop import climb
 from evalrunner.climb.patches import Changes, apply, changes_of, patch_from_top, rebased
 from evalrunner.climb.plan import Plan, load_plan
@@ -17,7 +17,6 @@ from evalrunner.climb.proposers import Proposer
 from evalrunner.climb.proposers.command import CommandProposer
 from evalrunner.climb.proposers.model import ModelProposer
 from evalrunner.climb.records import Split
-from evalrunner.climb.references import freeze_references, with_frozen_references
 from evalrunner.climb.scratch import Scratch, cases_in_reach, import_environment
 from evalrunner.climb.split import earlier_verdicts, new_split, resumed_split
 from evalrunner.climb.summary import places, read_summary, summarise_climb, with_state_of_files

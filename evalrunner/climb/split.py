@@ -4,16 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from evalrunner.cases import stratum
-from evalrunner.climb.decisions import looks_of, verdict_set_of
+from evalrunner.climb.decisions import ENOUGH_SEALED, looks_of, verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
-from evalrunner.climb.grouping import Group, groups_of
 from evalrunner.climb.guards import CaseTexts
-from evalrunner.climb.ledger import TRIAGE, Ledger, LedgerEntry, LedgerPlace
+from evalrunner.climb.ledger import TRIAGE, Group, Ledger, LedgerEntry, LedgerPlace, groups_of
 from evalrunner.climb.ledger import Past as Past
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers.about_app import app_text
 from evalrunner.climb.records import Earlier, History, Split
-from evalrunner.climb.verdicts import ENOUGH_SEALED
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.records import Case, Json, as_text
 from evalrunner.store import StoredRun, digest

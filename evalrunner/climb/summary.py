@@ -13,7 +13,7 @@ from evalrunner.analysis.comparison import compare_metrics, moved
 from evalrunner.analysis.metrics import Change, in_groups
 from evalrunner.analysis.results import cost_per_answer, estimate, mean_amounts, mean_latency
 from evalrunner.climb.baseline import Baseline
-from evalrunner.climb.decisions import flat, looks_of, only, paired_amounts
+from evalrunner.climb.decisions import cases_to_add, flat, looks_of, only, paired_amounts
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.goal import Goal, is_error, uneven_in, without
 from evalrunner.climb.loop import Outcome
@@ -21,7 +21,6 @@ from evalrunner.climb.patches import Changes, file_diff, state_of
 from evalrunner.climb.plan import Plan, with_objective
 from evalrunner.climb.records import Candidate, History, Results, Round, Rules, Split
 from evalrunner.climb.settings import describe_change
-from evalrunner.climb.verdicts import cases_to_add
 from evalrunner.documents import load_document
 from evalrunner.errors import InputError
 from evalrunner.graders.metrics import Catalog

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from evalrunner.climb.parts import Part, find_part, option_for, with_parts
-from evalrunner.climb.parts.placeholders import adds_doctest, placeholder_fault
+from evalrunner.climb.parts.spots import adds_doctest, placeholder_fault
 from evalrunner.climb.records import Files
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem

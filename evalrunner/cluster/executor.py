@@ -15,8 +15,7 @@ from typing import Any
 from evalrunner.apps import options_of
 from evalrunner.cluster.channel import CallServer, Channel, Message
 from evalrunner.cluster.connection import Actor, Machine, NodeLost, connect, machines, share
-from evalrunner.cluster.node_server import RunSpec, make_run_spec
-from evalrunner.cluster.project_copy import list_project
+from evalrunner.cluster.node_server import RunSpec, list_project, make_run_spec
 from evalrunner.config import Eval
 from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.graders.grading import Grading

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from evalrunner.cases import Row
-from evalrunner.cases.cells import IF_NO_HEADER, parse_cell, split_tags
+from evalrunner.cases.cells import IF_NO_HEADER, is_path, lists_of_objects, parse_cell, split_tags, with_nested
 from evalrunner.cases.files import FileOptions, is_otlp, is_table, scan_rows
 from evalrunner.cases.messages import conversation_in
-from evalrunner.cases.nested import is_path, lists_of_objects, with_nested
 from evalrunner.cases.rows import LeftOut, as_typed, column_key, quoted
 from evalrunner.cases.spellings import unify_tags
 from evalrunner.config.columns import (
@@ -32,7 +31,7 @@ from evalrunner.documents import ConfigCursor
 from evalrunner.documents.validation import Validator, home_of, slip_for
 from evalrunner.errors import Problem, did_you_mean
 from evalrunner.graders import read_graders
-from evalrunner.graders.rubrics import read_rubric
+from evalrunner.graders.judging import read_rubric
 from evalrunner.project import is_leftover
 from evalrunner.project.user_code import code_reads_vars
 from evalrunner.records import Case, Json

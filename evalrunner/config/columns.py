@@ -15,8 +15,7 @@ from typing import Any
 from evalrunner.apps import AppOptions
 from evalrunner.apps.sending import Template, names_in
 from evalrunner.cases import Row
-from evalrunner.cases.cells import ANSWER_KEY, parse_cell
-from evalrunner.cases.nested import Nested, holder, holds, is_path, nested
+from evalrunner.cases.cells import ANSWER_KEY, Nested, holder, holds, is_path, nested, parse_cell
 from evalrunner.cases.rows import column_key, quoted
 from evalrunner.documents import ConfigCursor
 from evalrunner.documents.validation import slip_for

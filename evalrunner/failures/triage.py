@@ -10,8 +10,18 @@ from typing import NamedTuple
 from evalrunner.cases import message_text
 from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
 from evalrunner.event_loop import run_to_end
-from evalrunner.failures.excerpts import case_lines, case_row, json_line, shared_out, tagged
-from evalrunner.failures.sorting import HOW_TO_SORT, SORTED, Batch, Sorting, read_sorted
+from evalrunner.failures.sorting import (
+    HOW_TO_SORT,
+    SORTED,
+    Batch,
+    Sorting,
+    case_lines,
+    case_row,
+    json_line,
+    read_sorted,
+    shared_out,
+    tagged,
+)
 from evalrunner.llm import Caller, CallFailed, Completion, Endpoint, Gateway, Meter, Request, Unusable, tariff_of
 from evalrunner.llm.calls import guess_usage
 from evalrunner.llm.credentials import check_credentials, hide_credentials
@@ -19,8 +29,8 @@ from evalrunner.records import Json, Trial, Usage, key_of, total
 from evalrunner.settings import Limits
 from evalrunner.store import FORMAT, Journal, StoredRun, digest, locked, read_lines
 from evalrunner.store.calls import Call
-from evalrunner.store.findings import TRIAGE, TRIAGE_CALLS
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
+from evalrunner.store.runs import TRIAGE, TRIAGE_CALLS
 from evalrunner.wording import count
 
 _DEFAULT_MODEL, _DEFAULT_BUDGET_USD = "claude-sonnet-5-6", 2.0

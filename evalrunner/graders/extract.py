@@ -5,7 +5,7 @@ A model's thinking is stored but never graded. Users' regular expressions run un
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -16,11 +16,12 @@ from evalrunner.cases.spellings import ALIKE
 from evalrunner.errors import GraderError
 from evalrunner.graders.base import Comparing, Job, WrongAnswer, answer_data, show, structure_in
 from evalrunner.graders.options import GraderOptions
-from evalrunner.records import Json, as_text
+from evalrunner.records import Json, Transcript, as_text
 from evalrunner.user_json import json_path
 
 if TYPE_CHECKING:
     from regex import Match, Pattern
+
 
 _NAME = r"(?:seed:)?(?:think|thinking|thought|thoughts|reasoning|scratchpad)"
 _OPENS = (
@@ -320,3 +321,24 @@ def _select(data: Any, path: str) -> list[Any]:
         return json_path(data, path)
     except ValueError as error:
         raise GraderError(f"`extract` starts with $, so it is read as a JSON path: {error}") from error
+
+
+_NEVER_THE_MODELS = {"tool_calls", "stop_reason"}
+
+
+def needs_whole(transcript: Transcript, paths: Iterable[str | None]) -> bool:
+    """Whether any of these JSON paths leads into the object, and not into the JSON that the model wrote."""
+    if (whole := structure_in(transcript.whole_output)) is None:
+        return False
+    return any(_leads_into(whole, path, transcript.output) for path in paths if path)
+
+
+def _leads_into(whole: Any, path: str, text: Any) -> bool:
+    if path == "$":
+        return isinstance(whole, dict)
+    if isinstance(whole, dict) and "role" in whole and path.removeprefix("$.") in whole.keys() - _NEVER_THE_MODELS:
+        return False  # `$.id` or `$.content` of a message is far more likely the model's own
+    try:
+        return bool(json_path(whole, path)) and not json_path(structure_in(without_thinking(text)), path)
+    except (ValueError, RecursionError):  # the grader reports it
+        return False

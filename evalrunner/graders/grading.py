@@ -10,9 +10,8 @@ from evalrunner.context import RunContext
 from evalrunner.errors import FatalError, GraderError, InputError, Problem
 from evalrunner.event_loop import all_to_their_end
 from evalrunner.graders.base import InstantGrader, Job, SlowGrader, WrongAnswer, case_problems
-from evalrunner.graders.extract import OutputForm, TextGrader
+from evalrunner.graders.extract import OutputForm, TextGrader, needs_whole
 from evalrunner.graders.registry import grader_of
-from evalrunner.graders.whole_output import needs_whole
 from evalrunner.llm import Caller, Payments
 from evalrunner.records import Case, Grade, Json, Reply, Transcript
 from evalrunner.store import SECRETS, SecretLost

@@ -17,7 +17,7 @@ from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError, did_you_mean
 from evalrunner.event_loop import all_to_their_end
 from evalrunner.graders.base import Job, WrongAnswer, shorten, verdict
-from evalrunner.graders.extract import OutputForm
+from evalrunner.graders.extract import OutputForm, needs_whole
 from evalrunner.graders.judging import (
     FENCE_RULES,
     Asking,
@@ -29,7 +29,6 @@ from evalrunner.graders.judging import (
     user_message,
 )
 from evalrunner.graders.options import Draft, Lack, lack_of_column
-from evalrunner.graders.whole_output import needs_whole
 from evalrunner.llm import Unusable
 from evalrunner.llm.structured import object_schema
 from evalrunner.records import Case, Grade, Json, Transcript, as_text

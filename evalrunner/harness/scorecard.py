@@ -13,7 +13,19 @@ from math import floor
 from pathlib import Path
 
 from evalrunner.errors import InputError, Problem, did_you_mean
-from evalrunner.harness.components import INSUFFICIENT, Component, integrity, learning, prevention, rounded, status_of
+from evalrunner.harness.components import (
+    INSUFFICIENT,
+    Component,
+    Stability,
+    first_pass,
+    integrity,
+    learning,
+    prevention,
+    recovery,
+    rounded,
+    stability,
+    status_of,
+)
 from evalrunner.harness.events import (
     Event,
     Log,
@@ -25,7 +37,6 @@ from evalrunner.harness.events import (
     read_log,
     slice_of,
 )
-from evalrunner.harness.verification import Stability, first_pass, recovery, stability
 from evalrunner.records import Json
 from evalrunner.store import StoredRun, repeats_of
 

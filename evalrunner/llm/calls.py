@@ -1,4 +1,4 @@
-"""What goes into a model call and what comes out, and token counts that are estimated without a tokenizer."""
+"""What goes into a model call and what comes out, estimates of its tokens, and the record of an app's own calls."""
 
 import base64
 import io
@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType
 
-from evalrunner.records import Json, Usage
+from evalrunner.records import Json, Step, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,3 +126,25 @@ def _pages(data: str) -> int:
 
 def _size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+@dataclass(slots=True)
+class TracedCall:
+    step: Step  # its measurements
+    system: str = ""
+    messages: Sequence[Json] = ()  # of the request, in Anthropic's format
+    tools: Sequence[str] = ()  # the names of those that the request offered
+    content: Sequence[Json] = ()  # the reply's blocks; empty if the call failed
+    id: str | None = None  # the reply's
+    previous_id: str | None = None  # the reply that it continues, where the provider keeps the history
+
+
+@dataclass(slots=True)
+class TracedTurn:
+    """One call to the app."""
+
+    calls: Sequence[TracedCall]  # in the order in which they started
+    conversation: Sequence[Json]  # as it was when the app was called
+    output: Any = None  # None if the app failed
+    is_complete: bool = True  # False if a model call went around the relay
+    may_cost_more: bool = False  # the app has started other processes, and has not said what they cost

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from evalrunner.errors import cut_short
-from evalrunner.llm.apis import api_problems
 from evalrunner.llm.batches import Batches
 from evalrunner.llm.bill import Bill, Sizes, no_price, refusal_category
 from evalrunner.llm.budget import Budget
@@ -21,7 +20,13 @@ from evalrunner.llm.failures import FatalStop, Retries, Transient
 from evalrunner.llm.memory import BytesInFlight
 from evalrunner.llm.meter import Account, Caller, Meter
 from evalrunner.llm.model_client import CallState, ModelClient
-from evalrunner.llm.models import USUAL_MAX_TOKENS, default_max_tokens, endpoint_problems, setting_problems
+from evalrunner.llm.models import (
+    USUAL_MAX_TOKENS,
+    api_problems,
+    default_max_tokens,
+    endpoint_problems,
+    setting_problems,
+)
 from evalrunner.llm.pacing import Pacer
 from evalrunner.llm.pricing import Tariff, tariff_at, tariff_of
 from evalrunner.llm.waits import WAITS, Waits

@@ -9,7 +9,6 @@ from time import monotonic
 
 from evalrunner.errors import FatalError, Problem
 from evalrunner.event_loop import let_others_catch_up
-from evalrunner.llm.apis import LIMIT_NAMES, api_for
 from evalrunner.llm.batches import Batches
 from evalrunner.llm.bill import Bill, Sizes
 from evalrunner.llm.caching import Lead, Prefix, PromptCache
@@ -32,7 +31,7 @@ from evalrunner.llm.failures import (
     failure_of,
 )
 from evalrunner.llm.memory import BytesInFlight, attached_bytes
-from evalrunner.llm.models import sends_default_limit
+from evalrunner.llm.models import LIMIT_NAMES, api_for, sends_default_limit
 from evalrunner.llm.pacing import Pacer, Ticket
 from evalrunner.llm.responses import Responses
 from evalrunner.llm.structured import SchemaSupport

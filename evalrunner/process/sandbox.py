@@ -14,8 +14,7 @@ from pathlib import Path
 from evalrunner.errors import FatalError
 from evalrunner.process import bubblewrap, reaper, srt
 from evalrunner.process.commands import Finished, run_command, uninterrupted
-from evalrunner.process.installed import Installed, installed, interpreter_of
-from evalrunner.process.view import View, minimal_env, search_path
+from evalrunner.process.view import Installed, View, installed, interpreter_of, minimal_env, search_path
 from evalrunner.project.listing import real
 from evalrunner.templates import render, template_names
 from evalrunner.time_limits import Stopwatch

@@ -20,8 +20,7 @@ from pathlib import Path
 
 from evalrunner.process import reaper
 from evalrunner.process.commands import Finished, ProcessError, uninterrupted
-from evalrunner.process.installed import find_program
-from evalrunner.process.view import Access, Layout, View, by_depth, layout, minimal_env, shows
+from evalrunner.process.view import Access, Layout, View, by_depth, find_program, layout, minimal_env, shows
 from evalrunner.project.listing import real
 from evalrunner.records import Json
 

@@ -13,8 +13,7 @@ from typing import Any, Literal, Protocol, Self
 
 from evalrunner.errors import InputError, Problem
 from evalrunner.process.commands import ProcessError, user_environment
-from evalrunner.process.pool import Pool
-from evalrunner.process.spares import Spares
+from evalrunner.process.pool import Pool, Spares
 from evalrunner.process.worker import IMPORT_TIMEOUT_S, Launch, Worker, checked
 from evalrunner.project import find_python
 from evalrunner.records import Json

@@ -15,7 +15,6 @@ from evalrunner.event_loop import run_to_end
 from evalrunner.process import srt
 from evalrunner.process.bubblewrap import WORKSPACE
 from evalrunner.process.commands import Finished, ProcessError, describe_exit, uninterrupted
-from evalrunner.process.installed import installed
 from evalrunner.process.sandbox import (
     BUILT_IN,
     Sandbox,
@@ -38,7 +37,7 @@ from evalrunner.process.trees import (
     restore,
     snapshot,
 )
-from evalrunner.process.view import View, shown_paths
+from evalrunner.process.view import View, installed, shown_paths
 from evalrunner.project.listing import real
 from evalrunner.records import Json
 from evalrunner.templates import TemplateError

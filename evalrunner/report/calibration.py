@@ -15,8 +15,8 @@ from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.run import refresh_run_page
 from evalrunner.report.text import UNKNOWN, clip, percent, percent_range, printable
 from evalrunner.store import SECRETS, StoredRun
-from evalrunner.store.findings import CALIBRATION
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
+from evalrunner.store.runs import CALIBRATION
 from evalrunner.wording import count
 
 _PRINTED, _SHOWN = 10, 500  # disagreements; calibration.json has them all

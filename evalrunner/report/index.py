@@ -19,8 +19,7 @@ from evalrunner.report.pages import check_page, write_page
 from evalrunner.report.text import moment
 from evalrunner.store import read_json
 from evalrunner.store.retention import keep_file_out_of_git
-from evalrunner.store.runs import MANIFEST
-from evalrunner.store.suites import SUITE
+from evalrunner.store.runs import MANIFEST, SUITE
 
 CHARTED = 30  # latest runs
 

@@ -12,7 +12,7 @@ from evalrunner.graders import grader_of
 from evalrunner.records import Json
 from evalrunner.store import StoredRun
 from evalrunner.store.files import relative
-from evalrunner.store.suites import SuiteManifest
+from evalrunner.store.runs import SuiteManifest
 from evalrunner.wording import count
 
 Command = list[str | Path]

@@ -10,9 +10,8 @@ from evalrunner.errors import InputError
 from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Json
 from evalrunner.report import triage, wording
-from evalrunner.report.against import against_findings
 from evalrunner.report.charts import Chart, Point, Series, frontier
-from evalrunner.report.comparison import page_of, write_comparisons
+from evalrunner.report.comparison import against_findings, page_of, write_comparisons
 from evalrunner.report.exports import junit, results_csv
 from evalrunner.report.grid import Column, Grid
 from evalrunner.report.next_steps import Step, run_steps
@@ -21,8 +20,8 @@ from evalrunner.report.pull_request import summary_markdown
 from evalrunner.report.stamp import current_report, write_stamp
 from evalrunner.report.text import fragment
 from evalrunner.store import SECRETS, StoredRun, write_file, write_json
-from evalrunner.store.findings import CALIBRATION, TRIAGE
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
+from evalrunner.store.runs import CALIBRATION, TRIAGE
 
 MOST_LABELS = 150  # that a picture can hold; the lists beside it have no such limit
 

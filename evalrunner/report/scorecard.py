@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from evalrunner.harness.components import OK_FROM, Counted, Rate
+from evalrunner.harness.components import OK_FROM, Counted, Rate, Stability
 from evalrunner.harness.events import BadLine, Event, place
 from evalrunner.harness.scorecard import (
     COMPONENTS,
@@ -17,7 +17,6 @@ from evalrunner.harness.scorecard import (
     score_variants,
     stability_json,
 )
-from evalrunner.harness.verification import Stability
 from evalrunner.records import Json, as_text
 from evalrunner.report.charts import Chart, Point, Series
 from evalrunner.report.next_steps import Step, repeat_command

@@ -12,13 +12,13 @@ from xml.etree import ElementTree
 
 from evalrunner.records import Json
 from evalrunner.report import pull_request, wording
-from evalrunner.report.against import against_findings
+from evalrunner.report.comparison import against_findings
 from evalrunner.report.next_steps import Step, suite_command
 from evalrunner.report.pages import write_page
 from evalrunner.report.terminal import print_line, print_table
 from evalrunner.report.text import dollars, percent, percent_range
 from evalrunner.store import write_file, write_json
-from evalrunner.store.suites import SuiteManifest
+from evalrunner.store.runs import SuiteManifest
 from evalrunner.wording import count, in_one_line
 
 # The worst comes first. As in one run, a certain failure counts for more than what is unknown.

@@ -7,7 +7,7 @@ from typing import Any
 from evalrunner.analysis.results import known_variant
 from evalrunner.apps import options_of
 from evalrunner.errors import InputError, Problem, did_you_mean
-from evalrunner.failures.excerpts import message_lines, without_middle
+from evalrunner.failures.sorting import message_lines, without_middle
 from evalrunner.records import Case, Grade, Json, Key, Step, Transcript, Trial, as_text, key_of
 from evalrunner.report import next_steps
 from evalrunner.report.terminal import print_line

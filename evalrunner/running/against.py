@@ -15,7 +15,7 @@ from math import inf
 from pathlib import Path
 
 from evalrunner import __version__
-from evalrunner.analysis.against import counterparts
+from evalrunner.analysis.comparison import counterparts
 from evalrunner.apps import options_of
 from evalrunner.config import Eval, stored_settings
 from evalrunner.documents import IN_MEMORY

@@ -1,4 +1,4 @@
-"""The `Project` of an eval, and the files that its apps and cases consist of, with their hashes."""
+"""The files that an eval's apps and cases consist of, their hashes, and the cases that an app could read in them."""
 
 import glob
 import os
@@ -17,16 +17,18 @@ from evalrunner.config.versioning import helpers_of
 from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import Project, files_in, import_roots, real
-from evalrunner.project.borrowing import is_tool
+from evalrunner.project.borrowing import WEIGHTS, is_tool
+from evalrunner.project.corpus import CaseFinder
 from evalrunner.project.dependencies import SCRIPTS, Dependencies
 from evalrunner.project.environment import read_environment
-from evalrunner.project.listing import DATABASES, is_in_output, is_leftover
+from evalrunner.project.listing import DATABASES, is_in_output, is_leftover, is_log
 from evalrunner.project.project import FILE, Hashes, has_only_grown, is_stray
 from evalrunner.project.user_code import code_files, code_used_by, is_named_on_import, paths_named_by, with_tools
 from evalrunner.project.writes import Writes, writes_of
 from evalrunner.records import Case, Json, as_text
 from evalrunner.running.folder import REPORTS
 from evalrunner.store import Manifest, read_trials
+from evalrunner.store.files import relative
 from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 
 _RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
@@ -358,3 +360,20 @@ def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run
         return max(began, last_answer - one_trial) <= written <= end and (is_record or name.endswith(DATABASES))
 
     return {name for name, path in paths.items() if is_the_apps(name, path)}
+
+
+_NOT_TEXT = (*WEIGHTS, ".faiss", ".npy", ".npz", ".png", ".jpg", ".jpeg", ".webp", ".gif", ".mp3", ".mp4", ".wav")
+
+
+def cases_in_app_files(evaluation: Eval, apps: Sequence[Json]) -> dict[str, list[str]]:
+    """Case ids, by the file's path from the eval's folder."""
+    programs = {as_text(app): app for app in apps if options_of(app).runs_user_code}
+    read = {file for app in programs.values() for file in Files(evaluation, REPORTS).read_by(app)}
+    files = [file for file in sorted(read) if not (file.name.endswith(_NOT_TEXT) or is_log(file.name))]
+    found = CaseFinder(evaluation.cases).cases_in(files) if files else {}
+    ours = (".ledger.json", ".review.json")
+    return {
+        relative(file, evaluation.folder): ids
+        for file, ids in found.items()
+        if not (is_in_output(file) or file.name.endswith(ours))
+    }

@@ -21,8 +21,8 @@ from evalrunner.errors import InputError, Problem
 from evalrunner.project.project import is_stray
 from evalrunner.records import Case, Json, Key, Transcript, Variant, key_of
 from evalrunner.running.files import Files, is_unwatched_code
+from evalrunner.running.folder import ReplyLimits
 from evalrunner.running.identity import Identities, mark_changed_variables
-from evalrunner.running.reply_limit import ReplyLimits
 from evalrunner.store import (
     SECRETS,
     Manifest,

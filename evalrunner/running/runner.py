@@ -14,17 +14,23 @@ from evalrunner.graders.grading import Grading
 from evalrunner.llm import Account, Gateway, Meter, open_meter
 from evalrunner.records import Case, Key, Transcript, Trial, key_of
 from evalrunner.running import schedule
-from evalrunner.running.blind_spots import BlindSpots
-from evalrunner.running.crashes import BROKEN, CrashStreaks, never_answered
 from evalrunner.running.estimate import first_guesses
-from evalrunner.running.files import check_watch
-from evalrunner.running.first_trials import ALIKE_WHEN_FREE, MOST_AHEAD, SameRejection, key_to_go_ahead
+from evalrunner.running.files import cases_in_app_files, check_watch
 from evalrunner.running.folder import begin, check_resumable, describe, refuse_foreign, stored_cases
 from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
-from evalrunner.running.quoted import cases_in_app_files
 from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, earlier_calls, stored_transcript
 from evalrunner.running.schedule import Concurrency, Scheduler, choose_concurrency
+from evalrunner.running.stops import (
+    ALIKE_WHEN_FREE,
+    BROKEN,
+    MOST_AHEAD,
+    BlindSpots,
+    CrashStreaks,
+    SameRejection,
+    key_to_go_ahead,
+    never_answered,
+)
 from evalrunner.running.trial import Executor, Options, errored, graded, instant_result, open_executor, result_of
 from evalrunner.store import (
     SECRETS,

@@ -24,9 +24,8 @@ from evalrunner.store import read_manifest, safe_name, write_file, write_json
 from evalrunner.store.calls import charged_in
 from evalrunner.store.files import relative
 from evalrunner.store.retention import keep_out_of_git
-from evalrunner.store.runs import MANIFEST
+from evalrunner.store.runs import MANIFEST, SUITE, SUITE_FILES, SuiteManifest, is_suite, read_suite
 from evalrunner.store.secrets import with_own_secrets
-from evalrunner.store.suites import SUITE, SUITE_FILES, SuiteManifest, is_suite, read_suite
 
 Source = Path | Mapping[str, Any]  # eval.yaml, or its content
 _OVERRIDES = ("models", "efforts", "repeats")

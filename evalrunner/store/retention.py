@@ -16,9 +16,8 @@ from evalrunner.cases.rows import Place
 from evalrunner.errors import InputError
 from evalrunner.store.calls import CALLS
 from evalrunner.store.files import write_file
-from evalrunner.store.findings import TRIAGE_CALLS
 from evalrunner.store.journal import read_lines
-from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, CaseOrigin, read_manifest
+from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, TRIAGE_CALLS, CaseOrigin, read_manifest
 
 REPORT_STAMP = "report-data/.evalrunner-stamp"  # see report/stamp.py
 

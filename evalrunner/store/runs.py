@@ -1,4 +1,4 @@
-"""Reads a run's folder, and a finished climb's summary."""
+"""Reads the folder of a run, a suite or a finished climb, and keeps what `calibrate` and `triage` found there."""
 
 import os
 from array import array
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from sys import intern
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,10 +17,32 @@ from evalrunner.records import Case, Grade, Json, Key, Transcript, Trial, Varian
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
 from evalrunner.store.checks import check_row, check_specs
-from evalrunner.store.files import read_json, reading
+from evalrunner.store.files import digest, encode_exactly, has_keys, read_json, reading, write_json
 from evalrunner.store.journal import read_lines
-from evalrunner.store.suites import is_suite, read_suite
 from evalrunner.wording import listed
+
+SUITE = "suite-run.json"
+SUITE_FILES = (SUITE, "index.html", "summary.json", "summary.md", "junit.xml")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteManifest:
+    format: Literal[1] = 1
+    paths: list[str]  # those that were given, from the suite's folder
+    options: Json = field(default_factory=dict)  # those that chose cases and variants, and the budget
+    reused_from: str | None = None
+    runs: list[str]  # the names of their folders
+    left_out: dict[str, str] = field(default_factory=dict)  # by the eval's name: why
+    removed: list[str] = field(default_factory=list)  # those of `left_out` that only the ref of --against has
+
+
+def is_suite(folder: Path) -> bool:
+    return (folder / SUITE).is_file()
+
+
+def read_suite(folder: Path) -> SuiteManifest:
+    return read_json(folder / SUITE, SuiteManifest)
+
 
 T = TypeVar("T")
 
@@ -261,3 +283,38 @@ def read_climb_summary(folder: Path) -> Json:
     for error in Draft202012Validator(schema("climb") | {"$ref": "#/$defs/summary"}).iter_errors(summary):
         raise InputError(Problem(str(path), f"it is damaged at {error.json_path}: {error.message[:200]}"))
     return summary
+
+
+TRIAGE_CALLS = "triage.calls.jsonl"  # apart from the run's own, whose budget and cost they are no part of
+
+
+def _results_hash(run: StoredRun) -> str:
+    trials = ((key, run.trials[key]) for key in sorted(run.trials))
+    return digest(encode_exactly([(key, t.status, t.score, [g.passed for g in t.grades]) for key, t in trials]))
+
+
+class Findings(NamedTuple):
+    name: str
+    keys: set[str]  # these tell our file from a user's of the same name
+
+    @property
+    def file(self) -> str:
+        return f"{self.name}.json"
+
+    def check(self, run: StoredRun) -> None:
+        if (path := run.folder / self.file).exists() and not has_keys(path, self.keys):
+            raise InputError(Problem(str(path), f"a file is already here that is not a {self.name}", "move that file"))
+
+    def write(self, run: StoredRun, found: Json) -> None:
+        write_json(run.folder / self.file, found | {"results_hash": _results_hash(run)})
+
+    def read(self, run: StoredRun) -> Json | None:
+        """With `is_stale`: whether the run's results have changed since. One with no hash cannot tell, and is None."""
+        if not has_keys(path := run.folder / self.file, self.keys | {"results_hash"}):
+            return None
+        found = read_json(path, dict)
+        return found | {"is_stale": found["results_hash"] != _results_hash(run)}
+
+
+CALIBRATION = Findings("calibration", {"format", "verdict", "disagreements"})
+TRIAGE = Findings("triage", {"format", "failures", "causes"})

@@ -6,9 +6,9 @@ from evalrunner.analysis.spending import MOST_ROWS, shares_of, where_it_goes
 from evalrunner.apps.tracing import rebuild
 from evalrunner.cases import message_text, tool_calls, unreadable_part
 from evalrunner.graders.tool_calls import ToolCalls
-from evalrunner.llm.traced import TracedCall, TracedTurn
+from evalrunner.llm.calls import TracedCall, TracedTurn
 from evalrunner.records import Case, Reply, Step, Trial
-from evalrunner.report.timeline import timeline
+from evalrunner.report.transcript import timeline
 from evalrunner.store import SECRETS, encode
 
 QUESTION = "Where is my order?"

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from evalrunner.cli import authoring
-from evalrunner.climb.grouping import groups_of
+from evalrunner.climb.ledger import groups_of
 from evalrunner.config import load_eval
 from evalrunner.store import digest
 from tests.fake_api import Answer, http_error, last_user_text, system_text

@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 
 from evalrunner import hillclimb
-from evalrunner.climb.decisions import decide
+from evalrunner.climb.decisions import cases_to_add, decide, share_of_alpha
 from evalrunner.climb.goal import Goal
 from evalrunner.climb.records import Rules
-from evalrunner.climb.verdicts import cases_to_add, share_of_alpha
 from evalrunner.records import Trial
 from evalrunner.stats import grouped_interval, paired_interval
 from tests.climb.conftest import toy_cases

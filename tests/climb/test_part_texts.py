@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalrunner.climb.parts import Part, read_part, with_parts
-from evalrunner.climb.parts.placeholders import placeholder_fault
+from evalrunner.climb.parts.spots import placeholder_fault
 from evalrunner.errors import InputError
 
 PIECES = ["'", '"', "'''", '"""', "\\", "\n", "\n", "\r\n", " ", "  ", "\t", "#", " #", ": ", "- ", "yes", "1e3", "---"]

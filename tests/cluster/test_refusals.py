@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalrunner.cluster.project_copy import MOST_BYTES_SENT, list_project
+from evalrunner.cluster.node_server import MOST_BYTES_SENT, list_project
 from evalrunner.config import load_eval
 from evalrunner.errors import InputError
 from evalrunner.running import Options

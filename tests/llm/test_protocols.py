@@ -9,9 +9,9 @@ import pytest
 
 from evalrunner.errors import FatalError
 from evalrunner.llm import CallFailed, Endpoint, Request, connection
-from evalrunner.llm.apis import api_for, api_problems
 from evalrunner.llm.chat import Chat, ChatReader
 from evalrunner.llm.connection import to_json
+from evalrunner.llm.models import api_for, api_problems
 from evalrunner.llm.relay.protocols import Recording
 from evalrunner.llm.responses import Responses
 from evalrunner.llm.structured import decode_reply, object_schema

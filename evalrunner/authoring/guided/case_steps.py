@@ -17,19 +17,22 @@ from evalrunner.authoring.guided.drafts import (
     USUAL_COLUMNS,
     SourceOptions,
     about_people,
+    cases_to_keep,
     column_names,
     drafts_of,
     facts_of,
     guess_column,
     holds_transcripts,
     labels_among,
+    origin_of,
     other_columns,
+    redacted_case,
     sampled,
+    save_with_earlier,
     shaped_like,
     with_ids,
     without_near_duplicates,
 )
-from evalrunner.authoring.guided.earlier_cases import cases_to_keep, origin_of, redacted_case, save_with_earlier
 from evalrunner.authoring.guided.earlier_files import redact_earlier_files
 from evalrunner.authoring.guided.session import (
     CASES,
@@ -46,8 +49,8 @@ from evalrunner.authoring.guided.session import (
 from evalrunner.authoring.logged_data import input_text, spelled_like, used_columns
 from evalrunner.authoring.redaction import LIMITS
 from evalrunner.cases import Row, is_conversation, json_in
+from evalrunner.cases.cells import holder, holds, is_path, lists_of_objects, nested, with_nested
 from evalrunner.cases.files import FileOptions, is_otlp, scan_rows, sound_rows
-from evalrunner.cases.nested import holder, holds, is_path, lists_of_objects, nested, with_nested
 from evalrunner.cases.rows import column_key
 from evalrunner.cases.traces import TRACE_COLUMNS
 from evalrunner.errors import InputError, Problem, did_you_mean

@@ -10,9 +10,9 @@ from evalrunner.apps import options_of
 from evalrunner.authoring.approvals import approve
 from evalrunner.authoring.files import changing, copy_schema, eval_name, settings_text
 from evalrunner.authoring.guided.case_steps import approved_ids, one_line
-from evalrunner.authoring.guided.documents import read_documents
 from evalrunner.authoring.guided.drafts import all_labels, examples_of, facts_of, labels_among
 from evalrunner.authoring.guided.session import CASES, CONTEXT, PROMPT, Paused, Session, one_of, refusal
+from evalrunner.authoring.guided.synthetic import read_documents
 from evalrunner.authoring.helper import sections
 from evalrunner.authoring.logged_data import input_text, logged_messages
 from evalrunner.cases import json_in, message_text

@@ -13,12 +13,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from evalrunner.climb.parts.placeholders import FIELD, format_fields
 from evalrunner.climb.parts.spots import (
+    FIELD,
     UNSAFE,
     Spot,
     Steps,
     Unreadable,
+    format_fields,
     inside_triple_quotes,
     line_end_of,
     on_one_line,

@@ -15,8 +15,7 @@ from evalrunner.climb.guards import Flaw
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, History, Remark, Results
-from evalrunner.failures.excerpts import case_row
-from evalrunner.failures.sorting import CaseCause
+from evalrunner.failures.sorting import CaseCause, case_row
 from evalrunner.llm import Caller
 from evalrunner.records import Json, Trial, as_text, key_of
 from evalrunner.store import StoredRun, open_run, read_trials

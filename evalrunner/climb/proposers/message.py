@@ -14,7 +14,7 @@ from evalrunner.cases import message_text
 from evalrunner.climb.guards import Flaw
 from evalrunner.climb.proposers import Briefing, failing
 from evalrunner.climb.proposers.about_app import with_targets_named
-from evalrunner.failures.excerpts import LONGEST_CASE, SHORTEST_CASE, case_texts, json_line, shared_out, tagged
+from evalrunner.failures.sorting import LONGEST_CASE, SHORTEST_CASE, case_texts, json_line, shared_out, tagged
 from evalrunner.records import Json, as_text
 from evalrunner.store import SECRETS
 from evalrunner.wording import count

@@ -11,8 +11,7 @@ from evalrunner.climb.guards import Flaw
 from evalrunner.climb.proposers import Answer, Briefing, FindFlaw, message
 from evalrunner.climb.targets import text_of
 from evalrunner.errors import BudgetReached
-from evalrunner.failures.excerpts import tagged
-from evalrunner.failures.sorting import HOW_TO_SORT, SORTED, Sorting, read_sorted
+from evalrunner.failures.sorting import HOW_TO_SORT, SORTED, Sorting, read_sorted, tagged
 from evalrunner.llm import Caller, CallFailed, Completion, Endpoint, Gateway, Request, Unusable
 from evalrunner.llm.structured import decode_reply, schema_of
 from evalrunner.records import Json

@@ -8,7 +8,7 @@ from time import monotonic, time
 import aiohttp
 
 from evalrunner.errors import BudgetReached, FatalError
-from evalrunner.llm.calls import CallFailed
+from evalrunner.llm.calls import CallFailed, TracedCall
 from evalrunner.llm.connection import events_in, from_json, to_json
 from evalrunner.llm.failures import NotFound, RateLimited, Rejected, Transient, connection_failure, failure_of
 from evalrunner.llm.gateway import Gateway
@@ -17,7 +17,6 @@ from evalrunner.llm.relay.metering import LONGEST_WAIT_S, Attempt
 from evalrunner.llm.relay.protocols import Asked, Recording
 from evalrunner.llm.relay.route import Route, SeenCall
 from evalrunner.llm.relay.wire import ALONE_HEADER, BROKEN, Wire
-from evalrunner.llm.traced import TracedCall
 from evalrunner.records import TRUNCATED, Json, Step
 from evalrunner.store import SECRETS, digest
 from evalrunner.store.calls import Call

@@ -7,13 +7,13 @@ from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
 from evalrunner.cases import to_anthropic
-from evalrunner.llm.apis import BY_OPENAI, LIMIT_NAMES
 from evalrunner.llm.calls import Endpoint, Request
 from evalrunner.llm.chat import ChatReader
 from evalrunner.llm.claude import MessageReader
 from evalrunner.llm.connection import to_json
 from evalrunner.llm.embeddings import EmbeddingsReader
 from evalrunner.llm.failures import Transient
+from evalrunner.llm.models import BY_OPENAI, LIMIT_NAMES
 from evalrunner.llm.responses import ResponseReader, messages_of
 from evalrunner.records import Json
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from evalrunner.cases.blocks import read_content
 from evalrunner.errors import AppError, FatalError
+from evalrunner.llm.calls import TracedCall
 from evalrunner.llm.failures import NotFound
 from evalrunner.llm.meter import Caller
 from evalrunner.llm.relay.swap import Swap
-from evalrunner.llm.traced import TracedCall
 from evalrunner.records import Json, Step, Usage, usage_of
 from evalrunner.time_limits import Stopwatch
 

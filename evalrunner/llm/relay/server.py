@@ -8,7 +8,7 @@ from evalrunner.llm.loading import importing
 from evalrunner.llm.meter import Caller
 from evalrunner.llm.relay.route import Route
 from evalrunner.llm.relay.swap import Swap
-from evalrunner.process.open_files import allow_open_files
+from evalrunner.process.resources import allow_open_files
 
 if TYPE_CHECKING:
     from evalrunner.llm.gateway import Gateway

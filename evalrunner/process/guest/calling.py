@@ -21,8 +21,7 @@ from functools import cache, partial, reduce
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .attribution import Job, working_on
-from .background import pauses
+from .attribution import Job, pauses, working_on
 from .protocol import Refusal
 
 if TYPE_CHECKING:

@@ -16,8 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .attribution import CURRENT, RUNNING, Job, working_on
-from .background import pauses
+from .attribution import CURRENT, RUNNING, Job, pauses, working_on
 from .blocking import Blocking, is_too_long, thread_time
 from .calling import Functions, env_and_cwd, event_loop, result
 from .overwriting import SharedData

@@ -1,8 +1,9 @@
-"""The limit on open files. Each connection and pipe counts, and macOS starts a program with only 256."""
+"""Whether the machine has open files and memory to spare. macOS starts a program with a limit of only 256 files."""
 
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 _WANTED = (65_536, 10_240)  # macOS may refuse more than the second
 _OUR_OWN = 48  # journals, the event loop and the like
@@ -33,3 +34,20 @@ def has_spare_files() -> bool:
         return sys.platform == "win32" or len(os.listdir("/dev/fd")) < allow_open_files() / 2
     except OSError as error:
         return isinstance(error, FileNotFoundError)
+
+
+_KEPT_FREE = 0.25  # of all memory
+_MOST_KEPT_FREE = 4 * 2**30
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def has_spare_memory() -> bool:
+    import psutil
+
+    memory = psutil.virtual_memory()
+    total, free = memory.total, memory.available
+    with suppress(OSError, ValueError, KeyError):  # psutil does not see a container's limit
+        limit = int((_CGROUP / "memory.max").read_bytes())
+        used = dict(line.split() for line in (_CGROUP / "memory.stat").read_bytes().splitlines())
+        total, free = min(total, limit), min(free, limit - int(used[b"anon"]))
+    return free > min(_MOST_KEPT_FREE, _KEPT_FREE * total)
