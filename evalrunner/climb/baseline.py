@@ -15,10 +15,10 @@ from evalrunner.apps import options_of
 from evalrunner.climb.belief import often_skips_its_model
 from evalrunner.climb.decisions import flat, only, verdict_set_of
 from evalrunner.climb.evaluator import CACHE_ADVICE, ProjectEvaluator, stop_at_outage
-from evalrunner.climb.goal import Goal, by_case
+from evalrunner.climb.goal import Goal, Results, by_case
 from evalrunner.climb.loop import measure, slots_of
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.records import Remark, Results, Rules, Split, Stop
+from evalrunner.climb.records import Remark, Rules, Split, Stop
 from evalrunner.climb.scratch import none_was_read
 from evalrunner.climb.targets import is_code
 from evalrunner.errors import InputError, Problem, did_you_mean

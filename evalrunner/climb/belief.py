@@ -6,7 +6,8 @@ The rules are about cases, and not about the number of calls: a candidate may dr
 from collections.abc import Sequence
 from statistics import fmean
 
-from evalrunner.climb.records import Candidate, Results, Rules
+from evalrunner.climb.goal import Results
+from evalrunner.climb.records import Candidate, Rules
 from evalrunner.llm.models import same_model
 from evalrunner.records import Trial
 from evalrunner.wording import count

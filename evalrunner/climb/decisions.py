@@ -17,9 +17,9 @@ from evalrunner.analysis.results import (
     cost_per_answer,
     mean_latency,
 )
-from evalrunner.climb.goal import Goal, is_error, uneven_in
+from evalrunner.climb.goal import Goal, Results, is_error, uneven_in
 from evalrunner.climb.race import Strata, worthwhile
-from evalrunner.climb.records import History, Results, Rules, Split
+from evalrunner.climb.records import History, Rules, Split
 from evalrunner.records import Trial
 from evalrunner.report.text import points
 from evalrunner.stats import Interval, by_group, noise_of

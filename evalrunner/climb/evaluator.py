@@ -13,7 +13,7 @@ from evalrunner.analysis.versions import are_comparable, regraded_trials
 from evalrunner.climb.belief import gains_on_silent_cases
 from evalrunner.climb.decisions import verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
-from evalrunner.climb.goal import by_case, is_error
+from evalrunner.climb.goal import Results, by_case, is_error
 from evalrunner.climb.guards import CaseTexts, Flaw, Guards
 from evalrunner.climb.loop import STALL
 from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
@@ -25,7 +25,6 @@ from evalrunner.climb.records import (
     History,
     Proposal,
     Remark,
-    Results,
     Round,
     Slot,
     Split,

@@ -36,14 +36,13 @@ from evalrunner.climb.decisions import (
     trial_notes,
     verdict_set_of,
 )
-from evalrunner.climb.goal import by_case
+from evalrunner.climb.goal import Results, by_case
 from evalrunner.climb.race import Strata, confirming_stages, race_stages
 from evalrunner.climb.records import (
     Candidate,
     History,
     Proposal,
     Rejection,
-    Results,
     Round,
     RoundKind,
     Rules,

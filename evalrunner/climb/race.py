@@ -13,8 +13,8 @@ from math import ceil, sqrt
 from random import Random
 from statistics import fmean
 
-from evalrunner.climb.goal import Goal
-from evalrunner.climb.records import Results, Rules, Slot
+from evalrunner.climb.goal import Goal, Results
+from evalrunner.climb.records import Rules, Slot
 
 STAGES = tuple(eighths / 8 for eighths in range(1, 9))  # shares of the trials
 FEWEST_TRIALS = 24

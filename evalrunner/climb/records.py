@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from evalrunner.climb.goal import EvalGates, Goal
-from evalrunner.climb.goal import Results as Results
 from evalrunner.failures.sorting import CaseCause
 from evalrunner.records import Case, Json
 

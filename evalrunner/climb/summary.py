@@ -15,11 +15,11 @@ from evalrunner.analysis.results import cost_per_answer, estimate, mean_amounts,
 from evalrunner.climb.baseline import Baseline
 from evalrunner.climb.decisions import cases_to_add, flat, looks_of, only, paired_amounts
 from evalrunner.climb.folder import ClimbFolder
-from evalrunner.climb.goal import Goal, is_error, uneven_in, without
+from evalrunner.climb.goal import Goal, Results, is_error, uneven_in, without
 from evalrunner.climb.loop import Outcome
 from evalrunner.climb.patches import Changes, file_diff, state_of
 from evalrunner.climb.plan import Plan, with_objective
-from evalrunner.climb.records import Candidate, History, Results, Round, Rules, Split
+from evalrunner.climb.records import Candidate, History, Round, Rules, Split
 from evalrunner.climb.settings import describe_change
 from evalrunner.documents import load_document
 from evalrunner.errors import InputError

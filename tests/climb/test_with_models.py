@@ -96,7 +96,7 @@ def test_a_model_is_told_of_the_app_mends_its_paste_and_reads_the_cache(project,
     )
     assert opening == again and "boats clocks\nShips\nShips\n" in round_two
     assert "Ships\napples" in last_user_text(asked[2]) and "globs" not in system_text(asked[0])
-    assert all(text in opening for text in ("Names the topic.", "def answer(input):", "names the right label"))
+    assert all(text in opening for text in ("Names the topic.", "def answer(input):", "is the right label"))
     usages = [usage for body, (_, usage) in zip(api.requests, api.billed, strict=True) if body in asked]
     assert usages[1]["cache_read_input_tokens"] == usages[0]["cache_creation_input_tokens"] > len(opening) / 4
     assert 'expected "boats", 6 of 6 fail\n 6 got "(other)"' in round_one

@@ -25,9 +25,9 @@ CLAUDE = """#!/bin/sh\necho '{"type": "result", "subtype": "success", "result": 
 
 
 def documented_commands():
-    """Those of every block that names an example. The tutorial has a test of its own."""
+    """Those of every block that names an example. The tutorial and the climb guide have tests of their own."""
     found = {}
-    for page in (page for page in PAGES if page.name != "tutorial.md"):
+    for page in (page for page in PAGES if page.name not in ("tutorial.md", "climb.md")):
         for block in blocks(page, "sh", "console"):
             lines = block.content.replace("\\\n", " ").splitlines()
             lines = [line[2:] for line in lines if line[:2] == "$ "] if block.info == "console" else lines

@@ -148,8 +148,10 @@ def test_ctrl_c_while_the_arguments_are_read_is_an_interruption(process):
 
 def test_a_fault_of_our_own_shows_no_secret_and_does_not_pass_for_a_failed_gate(recorded):
     recorded()
-    script = "import evalrunner.api as a, evalrunner.cli as c; a.summarise = lambda run: {}['s3cr3t-value']; c.main()"
-    argv, env = [sys.executable, "-c", script, "run", "eval.yaml"], os.environ | {"MY_TOKEN": "s3cr3t-value"}
+    script = (
+        "import evalrunner.report.run as r, evalrunner.cli as c; r.summarise = lambda _: {}['s3cr3t-val']; c.main()"
+    )
+    argv, env = [sys.executable, "-c", script, "run", "eval.yaml"], os.environ | {"MY_TOKEN": "s3cr3t-val"}
 
     done = subprocess.run(argv, env=env, capture_output=True, encoding="utf-8")
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from evalrunner.analysis.results import SLACK
-from evalrunner.climb.goal import by_case
+from evalrunner.climb.goal import Results, by_case
 from evalrunner.climb.guards import Flaw
 from evalrunner.climb.patches import file_diff
 from evalrunner.climb.plan import Plan
-from evalrunner.climb.records import Candidate, History, Remark, Results
+from evalrunner.climb.records import Candidate, History, Remark
 from evalrunner.failures.sorting import CaseCause, case_row
 from evalrunner.llm import Caller
 from evalrunner.records import Json, Trial, as_text, key_of
