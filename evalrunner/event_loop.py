@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import sys
 from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -32,6 +33,26 @@ async def let_others_catch_up() -> None:
     caches. So a busy run is about a tenth faster when each trial pauses between its longest steps.
     """
     await asyncio.sleep(0)
+
+
+def wait_for_children_without_threads() -> None:
+    """Python 3.11 starts a thread for each child process, which makes a quick command a fifth slower.
+
+    This does what later versions do on Linux. It holds for the whole process, so only the command line calls it.
+    """
+    if sys.platform != "linux" or sys.version_info >= (3, 12):
+        return
+
+    class Watcher(asyncio.ThreadedChildWatcher):
+        def add_child_handler(self, pid: int, callback: Any, *args: Any) -> None:  # type: ignore[override]
+            loop, watcher = asyncio.get_running_loop(), asyncio.PidfdChildWatcher()
+            watcher.attach_loop(loop)  # it serves only one, and another thread may have its own
+            try:
+                watcher.add_child_handler(pid, callback, *args)
+            except (AttributeError, OSError):  # an old system, or no file is left
+                super().add_child_handler(pid, callback, *args)
+
+    asyncio.set_child_watcher(Watcher())
 
 
 def _is_loop_running() -> bool:

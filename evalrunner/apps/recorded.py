@@ -19,7 +19,7 @@ _NO_ERROR = ("", "0", "0.0", "false", "no", "none", "null", "nan", "n/a", "na", 
 
 
 class RecordedApp:
-    concurrency = 1  # it never waits
+    concurrency = 16  # it never waits, but trials are quicker side by side: see let_others_catch_up
 
     def __init__(self, options: "RecordedOptions", context: RunContext) -> None:
         self.context = context

@@ -196,6 +196,10 @@ def to_anthropic(messages: Sequence[Json], *, with_agents: bool = False) -> list
             turns.append(message.copy())
             open_role = None
             continue
+        if _is_plain_reply(message) and open_role != "assistant":
+            turns.append({"role": "assistant", "content": list(message["content"])})
+            open_role = None
+            continue
         for role, content in () if _was_carried_out(message, messages) else read_turns(message):
             if role == "system":
                 system.append(_text_of(content))
@@ -268,6 +272,14 @@ def _is_plain(message: Json) -> bool:
 
 def _is_typed_item(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("type"), str)
+
+
+def _is_plain_reply(message: Json) -> bool:
+    """Whether it is the assistant's, with one block of text. That is how most replies of a model arrive."""
+    match message:
+        case {"role": "assistant", "content": [{"type": "text", "text": str()} as block]}:
+            return len(message) == len(block) == 2 and type(message["content"]) is list
+    return False
 
 
 def _was_carried_out(item: Json, items: Sequence[Json]) -> bool:

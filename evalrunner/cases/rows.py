@@ -32,7 +32,7 @@ MAX_WORKBOOK_CELLS = 20_000_000  # from A1 to a sheet's farthest cell; also for 
 BLOCK = 2**18  # bytes that are read at a time
 SHOWN = 3  # problems of each kind in each file
 
-_PLACE = re.compile(r"(.*?)(?::(\d+))?(?::(\d+))?", re.DOTALL)
+_LINE_AND_COLUMN = re.compile(r":(\d+)(?::(\d+))?\Z")
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _ANY_DETAIL = re.compile(rf"{_QUOTED}|\d+")
 _CASE_DETAIL = re.compile(rf"(?:case|id) {_QUOTED}|cases\[\d+\]|:\d+")
@@ -58,9 +58,9 @@ class Place(NamedTuple):
     def parse(place: str) -> "Place":
         if place.startswith("<"):  # an eval that is given as a dict has keys in place of lines
             return Place(place.partition(":")[0])
-        match = _PLACE.fullmatch(place)
-        assert match is not None
-        return Place(match[1], int(match[2] or 0), int(match[3] or 0))
+        if not (found := _LINE_AND_COLUMN.search(place)):
+            return Place(place)
+        return Place(place[: found.start()], int(found[1]), int(found[2] or 0))
 
 
 def condense(problems: Iterable[Problem], config_file: str = "") -> list[Problem]:

@@ -15,6 +15,7 @@ import click
 
 from evalrunner.api import Interrupted, Report, RunReport, SuiteReport, show
 from evalrunner.cli.output import print_json, say
+from evalrunner.event_loop import wait_for_children_without_threads
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
 from evalrunner.report.next_steps import steps_text
@@ -111,6 +112,7 @@ def run_and_print(
     call: Callable[..., RunReport | SuiteReport], *args: Any, as_json: bool = False, **options: Any
 ) -> int:
     """`call` is the API's `run` or `regrade`. Returns the exit code."""
+    wait_for_children_without_threads()
     try:
         report = call(*args, **options, listener=Terminal())
     except Interrupted as interrupted:

@@ -3,6 +3,7 @@
 `authoring.approvals` writes that file.
 """
 
+import random
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -72,6 +73,13 @@ class Eval:
     @cached_property
     def graders(self) -> list[GraderOptions]:
         return list(map(grader_of, self.grader_specs))
+
+    @cached_property
+    def shuffled_cases(self) -> list[Case]:
+        """Their order depends only on their ids and the seed."""
+        cases = sorted(self.cases, key=lambda case: case.id)
+        random.Random(self.settings.seed).shuffle(cases)
+        return cases
 
     @property
     def app_runs_code(self) -> bool:

@@ -103,11 +103,17 @@ def _has_tags(text: str) -> bool:
     return False
 
 
+def _has_thinking_field(text: str) -> bool:
+    """The words are much quicker to look for than the pattern."""
+    has_word = "thinking" in text or '"reasoning' in text or '"thought' in text
+    return has_word and bool(re.search(r'"(?:\w*thinking|reasoning|thought)', text))
+
+
 def _of_text(text: str) -> str:
     if untagged := _UNTAGGED.match(text):
         text = text[untagged.end() :]
     has_tags = _has_tags(text)
-    if text[:1] in ("{", "[") and (has_tags or re.search(r'"(?:\w*thinking|reasoning|thought)', text)):
+    if text[:1] in ("{", "[") and (has_tags or _has_thinking_field(text)):
         with suppress(ValueError, RecursionError):  # cutting at a tag would break the JSON
             kept = without_thinking(data := json.loads(text))
             return text if kept is data else kept if isinstance(kept, str) else json.dumps(kept, ensure_ascii=False)

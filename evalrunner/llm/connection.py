@@ -179,7 +179,9 @@ class Connection:
         is_openai = endpoint.provider == "openai"
         headers = _azure_headers(self._sdk, f"{address}?{query}", self._client.api_key) if is_openai else {}
         # Each call copies this. `client.post` would build it again, which is another tenth of the SDK's work.
-        self._options = self._sdk._models.FinalRequestOptions.construct(headers=headers, timeout=self._client.timeout)
+        # Without an idempotency key, the SDK would make a UUID for each call, which it never sends.
+        options = {"headers": headers, "timeout": self._client.timeout, "idempotency_key": ""}
+        self._options = self._sdk._models.FinalRequestOptions.construct(**options)
         self._query = dict(parse_qsl(query.removesuffix("/"), keep_blank_values=True))
         self._token_worked = False
         self.host: str = base_url.netloc.decode()

@@ -11,6 +11,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -25,6 +26,8 @@ else:
 # A daemon leaves its parent and its group, but keeps its variables. So it is found by this one.
 MARK = "EVALRUNNER_STARTED_BY"
 OUR_MARK = os.urandom(8).hex()
+
+_PAUSE_S = 0.01  # between reads, since being woken for each line would slow down a run of quick commands
 
 
 def watch(leftover: int | str) -> None:
@@ -107,8 +110,12 @@ def _reaper() -> subprocess.Popen[bytes]:
 
 def _reap(mark: str) -> None:
     leftovers: set[int | str] = set()
-    for leftover, exists in map(json.loads, sys.stdin.buffer):
-        (leftovers.add if exists else leftovers.discard)(leftover)
+    rest = b""
+    while told := os.read(0, 2**16):
+        *lines, rest = (rest + told).split(b"\n")
+        for leftover, exists in map(json.loads, lines):
+            (leftovers.add if exists else leftovers.discard)(leftover)
+        time.sleep(_PAUSE_S)
     for pid in [leftover for leftover in leftovers if isinstance(leftover, int)]:
         kill_tree(pid)
     kill_marked(MARK, mark)

@@ -42,7 +42,9 @@ def _fields(line: bytes) -> set[bytes]:
 
 def _spellings(text: str) -> set[bytes]:
     """As it is, and as JSON writes it."""
-    forms = {text, encode_basestring_ascii(text)[1:-1], encode_basestring(text)[1:-1]}
+    if (escaped := encode_basestring_ascii(text)[1:-1]) == text:
+        return {text.encode()}
+    forms = {text, escaped, encode_basestring(text)[1:-1]}
     return {form.encode(errors="replace") for form in forms}
 
 

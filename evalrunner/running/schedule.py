@@ -5,7 +5,6 @@ A trial that computes, starts up or waits for a rate limit takes one of the few 
 """
 
 import asyncio
-import random
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -90,13 +89,11 @@ def _model_s(route: "Route") -> float:
 
 def planned(evaluation: Eval) -> Iterator[Key]:
     """Cases in a seeded shuffle, a whole repeat at a time, so that a run cut short is a fair sample."""
-    cases = sorted(evaluation.cases, key=lambda case: case.id)
-    random.Random(evaluation.settings.seed).shuffle(cases)
-    repeats = evaluation.settings.repeats
-    for repeat in range(max((repeats_of(case, repeats) for case in cases), default=0)):
-        for case in cases:
-            if repeat < repeats_of(case, repeats):
-                yield from ((variant.id, case.id, repeat) for variant in evaluation.variants)
+    cases, repeats, repeat = evaluation.shuffled_cases, evaluation.settings.repeats, 0
+    while cases:
+        yield from ((variant.id, case.id, repeat) for case in cases for variant in evaluation.variants)
+        repeat += 1
+        cases = [case for case in cases if repeat < repeats_of(case, repeats)]
 
 
 def count_trials(evaluation: Eval) -> int:

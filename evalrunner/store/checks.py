@@ -3,7 +3,7 @@
 Each check raises ValueError with what is wrong.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Required, TypedDict, TypeVar
 
 import msgspec
@@ -90,11 +90,9 @@ def check_row(row: T) -> T:
 
 
 def check_amounts(row: Reply | Trial) -> None:
-    for name in ("cost_usd", "user_cost_usd", "cache_saving_usd", "latency_s", "attempts"):
-        _check_amount(name, getattr(row, name))
+    _check_sizes(row, ("cost_usd", "user_cost_usd", "cache_saving_usd", "latency_s", "attempts"))
     if row.usage:
-        for name in row.usage.__slots__:
-            _check_amount(name, getattr(row.usage, name))
+        _check_sizes(row.usage, row.usage.__slots__)
 
 
 def check_detail(detail: Json) -> None:
@@ -104,15 +102,16 @@ def check_detail(detail: Json) -> None:
             msgspec.convert(detail, shape)
 
 
-def _check_amount(name: str, value: float | None) -> None:
-    if value is not None and not abs(value) <= LARGEST_AMOUNT:
-        raise ValueError(f"`{name}` is out of range")
+def _check_sizes(record: object, names: Iterable[str]) -> None:
+    for name in names:
+        if (value := getattr(record, name)) and not abs(value) <= LARGEST_AMOUNT:
+            raise ValueError(f"`{name}` is out of range")
 
 
 def _check_grades(trial: Trial) -> None:
     if (trial.status == "graded") != (trial.score is not None):
         raise ValueError("a trial has a score if its status is `graded`, and only then")
-    _check_amount("judge_cost_usd", trial.judge_cost_usd)
+    _check_sizes(trial, ("judge_cost_usd",))
     _check_score(trial.score)
     for grade in (*trial.grades, *trial.second_grades):
         _check_score(grade.score)

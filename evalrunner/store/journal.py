@@ -15,6 +15,7 @@ from evalrunner.store.files import encode, reading, writing
 
 T = TypeVar("T")
 REPORTS = Path("reports")
+_BUFFER = 2**18  # bytes. With the usual size, a long line takes hundreds of reads
 
 
 class Journal:
@@ -59,7 +60,7 @@ class Journal:
 def read_lines(path: Path, kind: type[T]) -> Iterator[tuple[int, T]]:
     """Each record with its offset in the file. A missing file is empty, and a torn last line is passed over."""
     decoder = msgspec.json.Decoder(kind)
-    with reading(path), suppress(FileNotFoundError), path.open("rb") as file:
+    with reading(path), suppress(FileNotFoundError), path.open("rb", buffering=_BUFFER) as file:
         offset = file.seek(len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0)
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n") and _is_torn(line):

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
@@ -39,7 +39,7 @@ _WORDS = (
 )
 _HARMLESS_WORDS = (b"put_tokens", b"passed")  # in every stored trial; the longest match wins, so these are passed over
 _find_words = BytesAhoCorasick([*_WORDS, *_HARMLESS_WORDS], MatchKind.LeftmostLongest).find_matches_as_indexes
-_ORDINARY_TOKEN = re.compile(r"(?:[a-z]{1,14}_)+[a-z]{1,14}|:[\d.e-]+")  # a label or a field's name; a number in JSON
+_ORDINARY_TOKEN = re.compile(r":[\d.e-]++|[a-z]{1,14}+(?:_[a-z]{1,14}+)++")  # a number in JSON; a label or a name
 
 # In each pattern, the group that matches says what else a credential must be: see _TESTS.
 _IN_TOKEN = r"""(?ax)
@@ -100,9 +100,7 @@ def find_keys(text: str) -> list[Span]:
     if len(text) <= SHORTEST:
         return []
     folded = text.encode("ascii", "replace").lower()  # a byte for each character
-    tokens = folded.translate(_AS_TOKENS)
-    spans = list(_in_tokens(text, tokens)) if tokens.find(_LONG_TOKEN) >= 0 else []
-    done = 0
+    spans, done = _in_tokens(text, folded) if len(text) >= _LONG else [], 0
     for n, start, _ in _find_words(folded):
         if n < len(_WORDS) and start >= done and (span := _FINDERS.get(_WORDS[n], _after_name)(text, start)):
             spans.append(span)
@@ -120,12 +118,14 @@ def _merged(spans: list[Span]) -> list[Span]:
     return merged
 
 
-def _in_tokens(text: str, tokens: bytes) -> Iterator[Span]:
-    end = 0
+def _in_tokens(text: str, folded: bytes) -> list[Span]:
+    tokens, end = folded.translate(_AS_TOKENS) + b" ", 0
+    spans: list[Span] = []
     while (start := tokens.find(_LONG_TOKEN, end)) >= 0:
-        end = tokens.find(b" ", start) % (len(text) + 1)
+        end = tokens.find(b" ", start)
         if end - start <= _LONGEST_TOKEN and not _ORDINARY_TOKEN.fullmatch(text, start, end):
-            yield from filter(None, map(_tested, re.compile(_IN_TOKEN).finditer(text, start, end)))
+            spans += filter(None, map(_tested, re.compile(_IN_TOKEN).finditer(text, start, end)))
+    return spans
 
 
 def _by_pattern(pattern: str) -> Callable[[str, int], Span | None]:

@@ -48,6 +48,7 @@ T = TypeVar("T")
 
 FORMAT = 1
 MANIFEST, CASES, TRANSCRIPTS, RESULTS = "run.json", "cases.jsonl", "transcripts.jsonl", "results.jsonl"
+_SHORT_LINE = 256  # bytes. Transcripts are read out of order, so reading further ahead is wasted
 _SHARED_VALUES = 10_000  # the different ones that are kept at hand, for later rows to share
 _REPEATED_IN_TRIALS = ("variant", "model", "stop_reason", "score", "judge_cost_usd", "user_cost_usd")
 
@@ -160,7 +161,9 @@ class StoredRun:
 
     def trials_of(self, variant: str, case: Case) -> list[Trial | None]:
         """One entry for each planned repeat."""
-        return [self.trials.get((variant, case.id, n)) for n in range(repeats_of(case, self.manifest.repeats))]
+        if (repeats := repeats_of(case, self.manifest.repeats)) == 1:  # as is usual, and a report asks often
+            return [self.trials.get((variant, case.id, 0))]
+        return [self.trials.get((variant, case.id, n)) for n in range(repeats)]
 
     @contextmanager
     def transcript_reader(self, kind: type[T]) -> Iterator[Callable[[Key], T | None]]:
@@ -181,7 +184,7 @@ class StoredRun:
 
         (numbers, offsets), decoder = self._lines, msgspec.json.Decoder(kind)
         with reading(self.folder / TRANSCRIPTS):
-            file = (self.folder / TRANSCRIPTS).open("rb")
+            file = (self.folder / TRANSCRIPTS).open("rb", buffering=_SHORT_LINE)
         with file:
             yield read
 

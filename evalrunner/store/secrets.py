@@ -150,7 +150,10 @@ class Secrets:
 
     def may_be_in(self, encoded: bytes) -> bool:
         """A quick test of a JSON document. JSON may escape a value, so look for its longest plain stretch."""
-        return any(_plain_stretch(value) in encoded for value in self._markers) or bool(find_keys(encoded.decode()))
+        for value in self._markers:
+            if _plain_stretch(value) in encoded:
+                return True
+        return bool(find_keys(encoded.decode()))
 
     def hide(self, text: str) -> str:
         if len(text) < SHORTEST or hash(text) in self._clean:

@@ -6,6 +6,8 @@ from evalrunner.graders.quantities.units import CURRENCY_SIGNS, YEAR, leading_sc
 
 _STARTS_WITH_A_NUMBER = re.compile(rf"[-+]?[{CURRENCY_SIGNS}]?\.?\d")
 _ENDS_WITH_A_SYMBOL = re.compile(r"\d ?([A-Za-zµμ]{1,2})\Z")  # as in 5 m
+_ENDS_WITH_DECIMALS = re.compile(r"(?<![\d.])\d+\.\d\d?\Z")
+_YEAR = re.compile(YEAR)
 _DIGITS = re.compile(r"\d*")
 _NEARBY = 24
 _SIGN_BEFORE = re.compile(r"(?:(?<![A-Za-z\d)\]%-])-|[\d√^]|\^[{(]-?|\\sqrt\{|\}\{|frac\{)\Z")
@@ -28,6 +30,7 @@ _RANGE = re.compile(
     rf"(?i)(?<![\w.,:/#{CURRENCY_SIGNS}-])(?P<between>between )?(?P<sign>[{CURRENCY_SIGNS}]?)(?P<low>{_AMOUNT})"
     rf"(?P<unit>%| ?[a-z]+)? (?(between)and|to) (?P=sign)(?P<high>{_AMOUNT})"
 )
+_JOINS_A_RANGE = re.compile(rf" (?i:and|to) [{CURRENCY_SIGNS}]?\d")
 _KIND_OF_DAY = re.compile(r"(?i)\A (?:business|working|calendar)\b")
 # "Extended from 14 to 30 days" and "fell $5 to $90" end at one amount. "Takes from 14 to 30 days" is a range.
 _STARTS_A_CHANGE = re.compile(
@@ -40,6 +43,8 @@ _SPAN_OF_YEARS = re.compile(rf"([{CURRENCY_SIGNS}]?)\b({YEAR})-({YEAR})\b")
 
 
 def has_whole(text: str, phrase: str) -> bool:
+    if not any(map(str.isdigit, phrase)):
+        return phrase in text
     at = text.find(phrase)
     while at >= 0:
         end = at + len(phrase)
@@ -56,14 +61,14 @@ def _stands_whole(before: str, phrase: str, after: str) -> bool:
         marks = "[.:]" if ":" in phrase else r"\."
         before, after = re.sub(r"(?<!\d)0\Z", "", before), after.removeprefix(":00")  # as in 09:15:00
         return not (re.search(rf"\d{marks}?\Z", before) or re.match(rf"{marks}?\d|,\d{{3}}", after))
-    if re.fullmatch(YEAR, phrase) and not _are_amounts(before + phrase + after, len(before)):
+    if _YEAR.fullmatch(phrase) and not _are_amounts(before + phrase + after, len(before)):
         # A year may be part of a date such as 20.07.1969, or one end of 1969-1972.
         before = re.sub(rf"(?:\b\d\d?\.\d\d?\.|\b{YEAR}-)\Z", "", before)
         after = re.sub(rf"\A-{YEAR}\b", "", after)
     starts, ends = _STARTS_WITH_A_NUMBER.match(phrase), phrase[-1].isdigit()
     if starts and _is_continuation(before, phrase):
         return False
-    if ends and _goes_on(phrase, after):
+    if ends and after and _goes_on(phrase, after):
         return False
     if (symbol := _ENDS_WITH_A_SYMBOL.search(phrase)) and _is_another_unit(symbol[1], after):
         return False
@@ -86,9 +91,10 @@ def _are_amounts(text: str, at: int) -> bool:
 
 def _is_one_end_of_a_range(text: str, start: int, end: int) -> bool:
     """For a range in words, such as "14 to 30 days". It needs a unit or a currency: "3 to 5" may be a ratio."""
-    if not any(map(str.isdecimal, text[start:end])):
+    nearby = max(0, start - _LONGEST_RANGE), end + _LONGEST_RANGE
+    if not _JOINS_A_RANGE.search(text, *nearby):  # much quicker to look for than a whole range
         return False
-    for found in _RANGE.finditer(text, max(0, start - _LONGEST_RANGE), end + _LONGEST_RANGE):
+    for found in _RANGE.finditer(text, *nearby):
         has_low, has_high = (start <= found.start(side) < end for side in ("low", "high"))
         if has_low != has_high and _is_a_range(found) and not re.search(r"(?i)\b(?:to|and|between)\b", text[start:end]):
             return True
@@ -117,7 +123,7 @@ def _is_continuation(before: str, phrase: str) -> bool:
 
 def _goes_on(phrase: str, after: str) -> bool:
     """Zeros that change nothing may follow: $5 is in $5.00, and 2.5 in 2.50."""
-    zeros = re.match("0+", after) if re.search(r"(?<![\d.])\d+\.\d\d?\Z", phrase) else _ZEROS.match(after)
+    zeros = re.match("0+", after) if _ENDS_WITH_DECIMALS.search(phrase) else _ZEROS.match(after)
     after = after[zeros.end() :] if zeros else after
     is_money = any(sign in phrase for sign in CURRENCY_SIGNS)
     return bool(_DIGITS_AFTER.match(after)) or leading_scale(after, is_money=is_money)[0] != 1

@@ -24,13 +24,17 @@ class Relay:
         self._handler: Handler | None = None
 
     async def open_route(self, caller: Caller, swap: Swap | None, start_s: float) -> Route:
+        if not self._server:
+            await self._listen()
+        return Route(self._origin, self.routes, caller, swap, start_s)
+
+    async def _listen(self) -> None:
         async with self._starting:
             if not self._server:
                 self._server = await asyncio.get_running_loop().create_server(
                     self._accept, "127.0.0.1", 0, backlog=4096
                 )
                 self._origin = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        return Route(self._origin, self.routes, caller, swap, start_s)
 
     async def close(self) -> None:
         if self._server:
