@@ -191,19 +191,21 @@ class Followed:
     async def wait_for(self, look: Callable[[], Collection[Path]]) -> set[Path]:
         """Until `look` finds a change. It is called at once, and then after each burst of events."""
         while True:
-            woken = asyncio.create_task(self._next_events())
+            stop = asyncio.Event()
+            woken = asyncio.create_task(self._next_events(stop))
             try:
                 await asyncio.sleep(0)  # it starts to listen, so a save from now on is heard
                 if found := look():
                     return set(found)
-                await woken
+                await asyncio.shield(woken)
                 if found := look():
                     return set(found)
             finally:
+                stop.set()  # a cancelled task waits for the listening thread, which takes up to 5 s without this
                 woken.cancel()
                 await asyncio.gather(woken, return_exceptions=True)
 
-    async def _next_events(self) -> None:
+    async def _next_events(self, stop: asyncio.Event) -> None:
         """It listens to folders, since an editor replaces a file. Not to those below them, which may be huge."""
         from watchfiles import awatch
 
@@ -216,6 +218,7 @@ class Followed:
                 *folders,
                 watch_filter=self._may_matter,
                 recursive=False,
+                stop_event=stop,
                 ignore_permission_denied=True,
                 step=_QUIET_MS,
                 debounce=_LONGEST_BURST_MS,
