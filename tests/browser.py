@@ -20,6 +20,15 @@ QUIET = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     *("--disable-quic", "--no-first-run"),
 ]
+# Each new context would also load the pages of an address bar that nobody sees, which doubles its cost.
+UNSEEN = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,PreloadTopChromeWebUI,SpareRendererForSitePerProcess"
+# Chromium reads only the last --disable-features, so ours repeats those of Playwright.
+PLAYWRIGHTS = (
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,"
+    "LensOverlay,MediaRouter,PaintHolding,SuppressFullscreenFromUnfocusedView,ThirdPartyStoragePartitioning,"
+    "AvoidCorsURLLoaderRestartOnRedirect,OptimizationHints,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch"
+)
+OPTIONS = [*QUIET, "--disable-gpu", f"--disable-features={PLAYWRIGHTS},{UNSEEN}"]
 
 
 @contextmanager
@@ -29,7 +38,7 @@ def chromium():
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if path is None:
         pytest.skip("no Chromium on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=QUIET) as started:
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=OPTIONS) as started:
         yield started
 
 

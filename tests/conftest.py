@@ -1,7 +1,10 @@
+import compileall
+import gc
 import json
 import os
 import re
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import yaml
 from click.testing import CliRunner
 
 from evalrunner.cli import cli
+from evalrunner.llm import batches
 from evalrunner.store import SECRETS
 
 pytest_plugins = ["tests.needs"]
@@ -17,14 +21,31 @@ pytest_plugins = ["tests.needs"]
 FROM_OUTSIDE = re.compile(r"(?i)^(ANTHROPIC|OPENAI|AWS|GOOGLE|AZURE|CLOUD_ML|EVALRUNNER)_|_PROXY$|_API_KEY$|_BASE_URL$")
 
 
+def pytest_sessionstart(session):
+    gc.set_threshold(50_000)  # as the command line does
+    if not hasattr(session.config, "workerinput"):
+        # The tests start it hundreds of times, and Python may have been told to write no bytecode.
+        compileall.compile_dir(session.config.rootpath / "evalrunner", quiet=2)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries and the tests stay to the end, so no search for garbage need visit them
+
+
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """Apart from the tests' own folders, since pytest lists all of those each time that it adds one."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch):
+def isolated(tmp_path, homes, monkeypatch):
     """No test can find a real credential or server, and each starts in an empty folder."""
     for name in list(filter(FROM_OUTSIDE.search, os.environ)):
         monkeypatch.delenv(name)
-    home = tmp_path_factory.mktemp("home")
+    home = tempfile.mkdtemp(dir=homes)
     for name in ("HOME", "APPDATA", "USERPROFILE", "XDG_CONFIG_HOME"):
-        monkeypatch.setenv(name, str(home))
+        monkeypatch.setenv(name, home)
     # A call that a test forgot to script must fail here, not leave the machine.
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:0")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:0")
@@ -40,10 +61,17 @@ def api(monkeypatch):
     """The fake Messages and chat-completions server, with the environment pointed at it."""
     from tests.fake_api import FakeApi
 
+    monkeypatch.setattr(batches, "FIRST_POLL_S", 0.005)  # its batches are done at once
     with FakeApi() as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+@pytest.fixture
+def quick_batches(monkeypatch):
+    """For a test that sends many batches in a row: each waits only a moment for more calls."""
+    monkeypatch.setattr(batches, "QUIET_S", 0.03)
 
 
 @pytest.fixture

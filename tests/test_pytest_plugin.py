@@ -24,7 +24,8 @@ def test_each_gate_is_a_test_and_each_eval_runs_once(api, write, write_eval):
     write("tests/test_none.py", "")
     api.script({"lost": http_error(400, "too long")})
 
-    output = pytest_with("--evals", "-n", "2", "-k", "not unchosen")
+    # With its rewriting of asserts, pytest would compile all of evalrunner in each worker.
+    output = pytest_with("--evals", "-n", "2", "-k", "not unchosen", "--assert=plain")
     outcomes = {
         line.split()[1]: line.split()[0] for line in output.splitlines() if line.startswith(("PASSED", "FAILED"))
     }

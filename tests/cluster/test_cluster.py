@@ -296,6 +296,7 @@ def test_losing_a_node_changes_no_result_and_buys_nothing_twice(write, write_eva
     driver = start("run", "eval.yaml")
     wait_for(lambda: len(waiting) >= 6 or driver.poll() is not None)
     cluster.kill("second")
+    api.latency_s = 0
     summary, stderr = finish(driver)
 
     def outcomes(folder):

@@ -9,6 +9,8 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,16 @@ def shell(command, env=None):
     return done.returncode, f"$ {command}\n{done.stdout}{done.stderr}"
 
 
+def lend_bytecode(packages):
+    """Or each install spends seconds on compiling the SDKs. Python ignores bytecode that does not fit its source."""
+    for source in packages.rglob("*.py"):
+        ours = cache_from_source(Path(sysconfig.get_path("purelib"), source.relative_to(packages)))
+        theirs = Path(cache_from_source(source))
+        if os.path.exists(ours) and not theirs.exists():
+            theirs.parent.mkdir(exist_ok=True)
+            theirs.symlink_to(ours)
+
+
 @pytest.fixture
 def clone(tmp_path, monkeypatch):
     for path in project_files(ROOT):
@@ -61,6 +73,8 @@ def as_typed(request, clone, tmp_path, write, monkeypatch):
     install = "uv sync --extra openai" if request.param == "uv run" else "uv tool install '.[openai]'"
     code, printed = shell(install, INSTALLING | places)
     assert code == 0, printed
+    [packages] = tmp_path.glob("*/*/lib/python*/site-packages")
+    lend_bytecode(packages)
     monkeypatch.setenv("PATH", os.pathsep.join([str(programs), os.defpath]))  # and not this test's own evalrunner
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command compiles the SDK again

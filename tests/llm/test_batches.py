@@ -15,7 +15,6 @@ TEXTS = ["q0", "q1", "q2", "q3", "q4"]
 def quick(api, monkeypatch):
     api.reply = last_user_text
     monkeypatch.setattr(batches, "QUIET_S", 0.01)
-    monkeypatch.setattr(batches, "FIRST_POLL_S", 0.005)
     monkeypatch.setattr(batches, "LOOKS_S", (0, 0.01))
 
 

@@ -325,6 +325,7 @@ def test_a_failed_gate_decides_although_the_change_helped(api, write_eval, run):
 
 
 @pytest.mark.parametrize("batch", [[], ["--batch"]])
+@pytest.mark.usefixtures("quick_batches")
 def test_one_budget_buys_pairs_however_often_it_is_resumed_and_nothing_is_bought_twice(api, write_eval, run, batch):
     write_eval(CASES, app={"type": "claude", "system": "old", "max_tokens": 1})
     commit()

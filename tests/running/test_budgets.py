@@ -241,6 +241,7 @@ def test_a_conversation_that_must_start_afresh_needs_a_whole_trial_s_budget(writ
 
 
 @pytest.mark.parametrize(("options", "share"), [((), 1), (("--batch",), 0.5)], ids=["streamed", "batched"])
+@pytest.mark.usefixtures("quick_batches")
 def test_a_budget_that_is_small_beside_max_tokens_is_used_up_by_calls_at_once(write_eval, run, api, options, share):
     api.reply = lambda body: Answer("ok", usage={"output_tokens": 300}, writing_s=0.05)
     write_eval(cases(30), prices=PRICES, limits={"budget_usd": 25 * 0.003 * share})
@@ -252,6 +253,7 @@ def test_a_budget_that_is_small_beside_max_tokens_is_used_up_by_calls_at_once(wr
 
 
 @pytest.mark.parametrize("options", [(), ("--batch",)], ids=["streamed", "batched"])
+@pytest.mark.usefixtures("quick_batches")
 def test_a_reply_that_needs_more_than_a_lowered_limit_is_asked_for_in_full(write_eval, run, api, options):
     def reply(body):
         if body["max_tokens"] < 16000:
