@@ -8,6 +8,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import certifi
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -38,14 +39,25 @@ def homes(tmp_path_factory):
     return tmp_path_factory.mktemp("homes")
 
 
+@pytest.fixture(scope="session")
+def one_certificate(tmp_path_factory):
+    """Each HTTP client loads all that it trusts, which is slow, and no test talks to a public server."""
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----\n")
+    path = tmp_path_factory.mktemp("trusted") / "one.pem"
+    path.write_text(first + end, encoding="ascii")
+    return path
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, homes, monkeypatch):
+def isolated(tmp_path, homes, one_certificate, monkeypatch):
     """No test can find a real credential or server, and each starts in an empty folder."""
     for name in list(filter(FROM_OUTSIDE.search, os.environ)):
         monkeypatch.delenv(name)
     home = tempfile.mkdtemp(dir=homes)
     for name in ("HOME", "APPDATA", "USERPROFILE", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, home)
+    monkeypatch.setenv("SSL_CERT_FILE", str(one_certificate))
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # or each process that imports numpy starts threads that spin
     # A call that a test forgot to script must fail here, not leave the machine.
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:0")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:0")
