@@ -337,7 +337,9 @@ on("copy", "click", async () => {
   $("copy").textContent = await navigator.clipboard.writeText(location.href).then(() => "Copied", () => "Copy the address bar");
 });
 on("close", "click", leaveCase);
-on("viewer", "close", () => state.case && !$("viewer").open && leaveCase()); // by Esc
+// By Esc. "close" comes late, so a key typed before it would open the case again. The browser may skip "cancel".
+on("viewer", "cancel", leaveCase);
+on("viewer", "close", () => state.case && !$("viewer").open && leaveCase());
 on("viewer", "click", (event) => {
   if (event.target === $("viewer") && event.offsetX < 0) leaveCase();
   const trial = event.target.closest(".trial > summary")?.parentElement;
