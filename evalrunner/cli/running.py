@@ -13,6 +13,12 @@ _paths_argument = click.argument(
 )
 
 
+_allow_changes_option = click.option(
+    "--allow-changes", is_flag=True, help="Resume even if the app has changed. The report says so."
+)
+_ray_option = click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
+
+
 def _given(paths: tuple[Path, ...]) -> Path | tuple[Path, ...]:
     """One path is passed alone, since the API takes any sequence for a suite."""
     return paths[0] if len(paths) == 1 else paths
@@ -48,7 +54,7 @@ def check(paths: tuple[Path, ...], as_json: bool, **options: Any) -> int:
 @_paths_argument
 @out_option
 @click.option("--resume", is_flag=True, help="Resume the latest run of these paths under reports/.")
-@click.option("--allow-changes", is_flag=True, help="Resume even if the app has changed. The report says so.")
+@_allow_changes_option
 @click.option(
     "--retry-crashed",
     is_flag=True,
@@ -71,7 +77,7 @@ def check(paths: tuple[Path, ...], as_json: bool, **options: Any) -> int:
 )
 @selection_options
 @batch_option
-@click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
+@_ray_option
 @click.option(
     "--watch", is_flag=True, help="Run again whenever you save a file. Only the model calls that changed are paid for."
 )
@@ -154,8 +160,8 @@ def regrade(source: Path, eval_file: Path | None, out: Path | None, batch: bool,
 @click.option(
     "--apply", is_flag=True, help="Write the best candidate to your files, even if the verdict is not to merge."
 )
-@click.option("--allow-changes", is_flag=True, help="Resume even if the app has changed. The report says so.")
-@click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
+@_allow_changes_option
+@_ray_option
 @json_option
 def hillclimb(file: Path, as_json: bool, **options: Any) -> None:
     """Improve an app step by step, and test if the gain is real.

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from evalrunner.project.borrowing import LARGE_BYTES
 from evalrunner.project.copying import Snapshot, everything_in, with_links_to
 from evalrunner.project.listing import files_in, git_root, ignored_paths, is_leftover, is_log, project_files, real
 
 DOTENV = "the settings in .env"  # the name of their hash
 FILE, VARIABLE = "the file ", "the variable "  # start the name of a hash that counts only because the code names it
-_LARGE_BYTES = 16 * 2**20
 
 Hashes = dict[str, str]  # by path from the eval's folder
 
@@ -93,7 +93,7 @@ class Project:
 
     def quick_hashes(self, files: Collection[Path]) -> Hashes:
         """The same, but a large file is known by its size and its time. Reading an index would slow every start."""
-        large = {file: status for file in files if (status := file.stat()).st_size >= _LARGE_BYTES}
+        large = {file: status for file in files if (status := file.stat()).st_size >= LARGE_BYTES}
         stamps = {self._name_of(file): f"{status.st_size}-{status.st_mtime_ns}" for file, status in large.items()}
         return self.hashes(file for file in files if file not in large) | stamps
 
