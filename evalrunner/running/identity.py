@@ -16,7 +16,7 @@ from evalrunner.running.files import Files, is_unwatched_code, written_by_app
 from evalrunner.store import SECRETS, Manifest, digest, read_manifest
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.runs import MANIFEST
-from evalrunner.store.secrets import SECRET_NAME, is_credential, without_credentials
+from evalrunner.store.secrets import SECRET_NAME, is_credential, map_text, without_credentials, without_password
 
 _SHARED_SETTINGS = ("python", "state", "user", "workspace", "harness")
 # These differ from one terminal, machine or CI job to the next, are set for each trial, or only affect logging.
@@ -37,6 +37,7 @@ class Identities:
         self._settings = evaluation.of_app.settings.as_json()
         self._around: Hashes = {}  # the files that count although no setting names them
         self._declared: set[str] = set()
+        self._with_password: Hashes = {}  # what 0.1.0 stored in place of each of these hashes
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
         self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
         self._columns = {
@@ -69,6 +70,7 @@ class Identities:
             return hashes
         begun = read_manifest(self._run_folder)
         mark_changed_variables(self._evaluation.of_app, begun)
+        hashes |= {n: old for n, old in begun.app_hashes.items() if old == self._with_password.get(hashes.get(n, ""))}
         changed = [name for name, value in self._around.items() if value != begun.app_hashes.get(name)]
         outputs = written_by_app(set(changed) - self._declared, self._evaluation.folder, self._run_folder, begun)
         as_begun = {name: begun.app_hashes[name] for name in outputs if name in begun.app_hashes}
@@ -85,6 +87,9 @@ class Identities:
         parts |= {key: self._settings.get(key) for key in _SHARED_SETTINGS}
         parts |= {f"${name}": value for name, value in _plainly_named(from_outside).items()}
         parts |= {f"app.env.{name}": value for name, value in _named_like_secrets(from_outside | variables).items()}
+        for name in [name for name in parts if name in ("app.env", "app.url") or name.startswith("$")]:
+            whole, parts[name] = parts[name], map_text(without_password, parts[name])
+            self._with_password[digest(parts[name])] = digest(whole)
         if is_unwatched_code(app):  # git often ignores these files, so `around` lacks them
             stated = read_own_env_files(app, of_app.folder)
             parts[DOTENV] = [found for each in stated if (found := _settings_among(each))]
@@ -134,7 +139,7 @@ def mark_changed_variables(evaluation: Eval, stored: Manifest) -> None:
             continue
         plain = _plainly_named(variables)  # these share one hash, so a change to one puts them all in doubt
         hashes = (stored.app_hashes.get(_stored_name(name, variant)) for name in ("app.env", _beside_file("app.env")))
-        changed = [] if digest(plain) in hashes else list(plain)
+        changed = [] if {digest(plain), digest(map_text(without_password, plain))}.intersection(hashes) else list(plain)
         for name, value in _named_like_secrets(variables).items():
             if stored.app_hashes.get(_stored_name(f"app.env.{name}", variant)) not in (None, digest(value)):
                 changed.append(name)

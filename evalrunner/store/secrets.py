@@ -39,10 +39,11 @@ _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 _CONNECTION = re.compile(r"(?i)DSN|CONN")
 _SHORT_FOR_PASSWORD = re.compile(r"(?i)PASS$|(^|_)(PW|PIN|OTP|LOGIN|CREDS)$")
-_LOGIN_IN_VALUE = re.compile(
-    r"""(?i)(?<=://)[^\s/]*@|[^\s/:@]*:[^\s/]*@"""
-    r"""|(pass\w*|pwd|secret|token|key|sig|signature)["']?\s*[=:]\s*("[^"]*"|'[^']*'|[^\s&;]+)"""
-)
+# What leads up to a password is in a group: in a URL, in Go's and Oracle's forms, and as a named parameter.
+_PASSWORD_IN_VALUE = r"""(?ix)
+    ( ://[^\s/:@]*: | ^[\w.-]+:(?=[^\s/]*@[\w.-]*(?:[(/]|:\d)) | ^jdbc:oracle:\w+:\w+/ ) [^\s/]*(?=@)
+  | ( (?: password | passwd | (?<![a-z])pass | pwd | secret | (?:api|access|account)_?key | (?:access|auth)_?token
+        | [?&;](?:token|key|sig|signature) ) (?:\s*=|["']:)\s* ) (?: "[^"]*" | '[^']*' | {[^}]*} | [^\s&;]+ )"""
 _AUTH_SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
 _REMEMBERED_TEXTS = 40_000
 
@@ -231,16 +232,22 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def without_credentials(variables: Mapping[str, str]) -> dict[str, str]:
-    """What is safe to hash. A connection string stays, without its login."""
+    """What is safe to hash. A connection string stays, without its password."""
 
     def is_only_secret(name: str, value: str) -> bool:
         is_password = _SHORT_FOR_PASSWORD.search(name) or (SECRET_NAME.search(name) and _CREDENTIAL_NAME.search(name))
         holds_one = _HOLDS_SECRET.search(name) and not _CONNECTION.search(name)
         return bool(is_password or holds_one) or is_credential(name, value)
 
-    return {
-        name: _LOGIN_IN_VALUE.sub("", value) for name, value in variables.items() if not is_only_secret(name, value)
-    }
+    return {name: without_password(value) for name, value in variables.items() if not is_only_secret(name, value)}
+
+
+def without_password(value: str) -> str:
+    """A connection string or an address, less its passwords and keys. The user's name is a setting, and stays."""
+    value = re.sub(_PASSWORD_IN_VALUE, r"\1\2", value)
+    for start, end in reversed(find_keys(value)):
+        value = value[:start] + value[end:]
+    return value
 
 
 def map_text(change: Callable[[str], str], value: Any, *, keys: bool = False) -> Any:
@@ -287,8 +294,9 @@ def _marker_of(value: str) -> str:
 
 
 def _checksum(value: str) -> str:
-    """A short value may be a password, so its checksum is too short to confirm a guess."""
-    return hashlib.sha256(value.encode(errors="replace")).hexdigest()[: 8 if len(value) >= 24 else 4]
+    """For a value that may be a password or hold one, it is too short to confirm a guess."""
+    is_hard_to_guess = len(value) >= 24 and not re.search(_PASSWORD_IN_VALUE, value)
+    return hashlib.sha256(value.encode(errors="replace")).hexdigest()[: 8 if is_hard_to_guess else 4]
 
 
 def _candidates(text: str) -> set[str]:

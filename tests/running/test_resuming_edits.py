@@ -4,11 +4,13 @@ import os
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 import evalrunner
 from evalrunner.errors import InputError
+from evalrunner.store import digest, read_manifest
 
 APP = """
 from pathlib import Path
@@ -206,3 +208,43 @@ def test_against_asks_only_about_ignored_data_that_the_app_reads(ordinary_app, w
     problem = evalrunner.run("eval.yaml", against="main").summary["against"]["problem"]
 
     assert re.match(r"the app uses data/history\.txt(,| and) data/index\.json, which git ignores", problem)
+
+
+LOGINS = {
+    "URL": "postgres://{user}:{password}@db:5432/shop",
+    "ODBC": "Server=db;Uid={user};Pwd={{{password};x}};Encrypt=true",
+    "LIBPQ": "host=db user={user} password='{password} x'",
+    "GO": "{user}:{password}@tcp(db:3306)/shop",
+    "JDBC": "jdbc:mysql://db/shop?user={user}&password={password}",
+}
+
+
+def test_the_password_of_a_connection_string_is_not_hashed_and_its_other_parts_are(write):
+    def run(out, user="app", password="hunter2", more=""):
+        write(
+            "db.env",
+            "".join(f'{n}="{form.format(user=user, password=password)}"\n' for n, form in LOGINS.items()) + more,
+        )
+        evalrunner.run("eval.yaml", out=out)
+        return read_manifest(Path(out)).app_hashes
+
+    write("app.py", "def answer(input): return input")
+    write("eval.yaml", EVAL.replace("app.py:answer", "app.py:answer, watch: [app.py], env_file: db.env"))
+
+    assert run("out") == run("out", password="p@ss-rotated") == run("other", password="another")
+    with pytest.raises(InputError, match=r"has changed: app\.env"):
+        run("out", user="admin")
+    for n, setting in enumerate(("MODEL=vertex:{}@2025", "SORT=key={}", "FLAGS=bypass={}")):
+        run(f"out{n}", more=setting.format("one"))
+        with pytest.raises(InputError, match=r"has changed: app\.env"):
+            run(f"out{n}", more=setting.format("two"))
+
+
+def test_a_run_of_the_first_release_resumes_although_it_hashed_the_password(write):
+    write("app.py", "def answer(input): return input")
+    write("eval.yaml", EVAL.replace("app.py:answer", "app.py:answer, env: {DB: 'db://me:hunter2@host'}"))
+    evalrunner.run("eval.yaml", out="out")
+    now, then = read_manifest(Path("out")).app_hashes["app.env"], digest({"DB": "db://me:hunter2@host"})
+    write("out/run.json", Path("out/run.json").read_text("utf-8").replace(now, then))
+
+    assert now != then and evalrunner.run("eval.yaml", out="out").exit_code == 0
