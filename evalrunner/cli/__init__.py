@@ -18,6 +18,7 @@ import click
 from evalrunner import __version__
 from evalrunner.cli.output import WANTS_JSON, print_refusal, protect_streams, say
 from evalrunner.errors import Exit, FatalError, InputError, Problem
+from evalrunner.lazy_sdks import load_sdks_lazily
 from evalrunner.store.secrets import secrets_scope
 
 # Each command's module, in the order of --help.
@@ -139,6 +140,7 @@ def cli() -> None:
 
 def main() -> None:
     protect_streams()
+    load_sdks_lazily()
     gc.set_threshold(50_000)  # a run's records hold no cycles, and sweeping them often takes a twentieth of its time
     try:
         sys.exit(cli(prog_name="evalrunner", standalone_mode=False))
