@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 from collections import Counter
@@ -280,7 +281,7 @@ def test_columns_that_nothing_uses_are_left_out_and_their_people_are_redacted_ev
 
 
 @pytest.mark.needs("git")
-def test_a_later_command_knows_the_people_of_files_that_are_gone(evalrunner, model, write, write_eval):
+def test_a_later_command_knows_the_people_of_files_that_are_gone(evalrunner, model, write, write_eval, monkeypatch):
     def promote(**case):
         write("log.jsonl", [{"output": "no", "expected": "billing"} | case])
         write_eval([{"file": "log.jsonl"}], "log.yaml", app={"type": "recorded"})
@@ -311,6 +312,10 @@ def test_a_later_command_knows_the_people_of_files_that_are_gone(evalrunner, mod
     )
     seen = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard", "e"], text=True).split()
     assert ("e/.people.json" in seen, "e/eval.promoted.jsonl" in seen, "e/cases.jsonl" in seen) == (False, True, True)
+    monkeypatch.setenv("XDG_CONFIG_HOME", other_home := os.path.abspath("other"))
+    monkeypatch.setenv("HOME", other_home)  # whoever gets a copy of the folder cannot test a guess
+    promote(input="A guess: Dennis Boone")
+    assert "A guess: Dennis Boone" in Path("e/eval.promoted.jsonl").read_text("utf-8")
 
 
 @pytest.mark.needs("git")
