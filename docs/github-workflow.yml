@@ -28,11 +28,18 @@ jobs:
       - name: Show the summary
         if: ${{ !cancelled() }}
         run: cat reports/evals/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - name: Leave out production data # evalrunner lists the files that hold it in a .gitignore in their folder
+        id: clean
+        if: ${{ !cancelled() }}
+        run: |
+          rm -f reports/.gitignore
+          git -C reports init -q
+          git -C reports clean -qdfX -e '!summary.md' -e '!junit.xml'
       - uses: actions/cache/save@v5 # never from a pull request, whose code could have changed the runs
-        if: ${{ !cancelled() && github.event_name == 'push' }}
+        if: ${{ !cancelled() && steps.clean.outcome == 'success' && github.event_name == 'push' }}
         with: {path: reports/.refs, key: "evalrunner-${{ github.run_id }}-${{ github.run_attempt }}"}
       - uses: actions/upload-artifact@v6
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && steps.clean.outcome == 'success' }}
         with: {name: eval-reports, path: reports/evals}
 
   comment: # may write to the pull request, so it runs none of its code

@@ -22,6 +22,7 @@ from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument
 from evalrunner.event_loop import run_to_end
 from evalrunner.records import Json
 from evalrunner.report.next_steps import Step, resume_step
+from evalrunner.report.pull_request import is_in_ci, without_cause
 from evalrunner.running import REPORTS, Job, Listener, Options, load_for_regrading, new_folder, run_evals
 from evalrunner.running.session import Ended, problems_of
 from evalrunner.running.suite import Plan, load_one, load_suite, plan_runs, run_of
@@ -458,13 +459,15 @@ def _run_jobs(plan: Plan, listener: Listener) -> list[RunReport]:
             listener.say(f"{job.evaluation.name}: {count(len(job.evaluation.retired), 'retired case')} left out")
         check_page(job.folder / "index.html", "run.html")
     ended = run_evals(plan.jobs, listener, plan.budget, problems=plan.problems, on_begin=plan.begin)
-    for message in dict.fromkeys(_why_stopped(each.stopped_by) for each in ended if each.stopped_by):
+    is_private = is_in_ci() and any(job.evaluation.has_traces for job in plan.jobs)
+    for message in dict.fromkeys(_why_stopped(each.stopped_by, is_private) for each in ended if each.stopped_by):
         listener.say(message)  # first: a full disk stops the report too
     return [job.context.run(_ended_report, job, each, listener) for job, each in zip(plan.jobs, ended, strict=True)]
 
 
-def _why_stopped(stop: BaseException) -> str:
-    return f"stopped: {stop}" if isinstance(stop, FatalError) else "interrupted"
+def _why_stopped(stop: BaseException, is_private: bool = False) -> str:
+    why = without_cause(str(stop)) if is_private else stop
+    return f"stopped: {why}" if isinstance(stop, FatalError) else "interrupted"
 
 
 def _ended_report(job: Job, ended: Ended, listener: Listener) -> RunReport:

@@ -63,6 +63,7 @@ def isolated(tmp_path, homes, one_certificate, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:0")
     # Suggested commands start as the tests were started, so make that the same everywhere.
     monkeypatch.delenv("UV_RUN_RECURSION_DEPTH", raising=False)
+    monkeypatch.delenv("CI", raising=False)  # it changes what the terminal may quote
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
     SECRETS.clear()

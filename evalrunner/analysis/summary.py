@@ -16,6 +16,7 @@ from evalrunner.graders import GRADERS, GraderOptions
 from evalrunner.records import Grade, Json, Trial, Variant
 from evalrunner.stats import pass_all_k, pass_at_k
 from evalrunner.store import FORMAT, StoredRun
+from evalrunner.store.retention import is_from_production
 
 
 def _stage(trial: Trial, specs: Sequence[Json]) -> str:
@@ -161,6 +162,7 @@ def summarise(run: StoredRun) -> Json:
     manifest, by_variant = run.manifest, results_by_variant(run)
     variants = [_variant(variant, results) for variant, results in zip(manifest.variants, by_variant, strict=True)]
     gates = check_gates(by_variant)
+    is_recorded = any(options_of(variant.app).is_recording for variant in manifest.variants)
     summary = {
         "format": FORMAT,
         "name": manifest.name,
@@ -175,7 +177,7 @@ def summarise(run: StoredRun) -> Json:
         "reviewed": manifest.reviewed,
         "regraded_from": manifest.regraded_from,
         "retried_crashed": manifest.retried_crashed,
-        "has_production_data": any(case.source in ("production", "ticket") for case in run.cases),
+        "has_production_data": any(is_from_production(case.source, is_recorded) for case in run.cases),
         "outcome": _outcome(gates, variants),
         "variants": variants,
         "gates": gates,

@@ -19,6 +19,7 @@ from evalrunner.event_loop import wait_for_children_without_threads
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
 from evalrunner.report.next_steps import steps_text
+from evalrunner.report.pull_request import is_in_ci, to_post
 from evalrunner.report.terminal import print_summary
 from evalrunner.report.text import clip, dollars, printable, seconds
 from evalrunner.running import Listener
@@ -63,7 +64,7 @@ class Progress:
 async def _plain(progress: Progress) -> None:
     while True:
         await asyncio.sleep(PLAIN_EVERY_S)
-        say("; ".join(filter(None, [str(progress), progress.trouble])))
+        say("; ".join(filter(None, [str(progress), "" if is_in_ci() else progress.trouble])))
 
 
 async def _live(progress: Progress) -> None:
@@ -157,8 +158,8 @@ def print_run(report: RunReport | SuiteReport, *, as_json: bool) -> None:
     if as_json:
         print_json(report.summary)
     elif not quiet:
-        print_summary(report.summary)
-        print_against(report.summary)
+        print_summary(summary := to_post(report.summary) if is_in_ci() else report.summary)
+        print_against(summary)
     if not quiet:
         say(f"\nreport: {report.folder / 'index.html'}")
     say(steps_text(report.steps[:1]))

@@ -26,6 +26,7 @@ from evalrunner.project.user_code import ColumnsRead
 from evalrunner.records import Case, Json, Variant
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
+from evalrunner.store.retention import is_from_production
 
 _FLAGS: dict[str | int, str] = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}
 _OF_THE_APP = ("app", "variants", "models", "efforts", "python", "harness", "workspace", "prices")
@@ -85,7 +86,9 @@ def load_eval(
         version_parts=hashes.parts,
         python_app_columns=_columns_in_app_code(cases, usage, path.parent),
     )
-    has_logs = any(app.options.is_recording for app in apps) and any(case.source == "production" for case in cases)
+    # `build` and `promote` redact, and give each row its source. A source for a whole file marks a raw export.
+    has_logs = any(app.options.is_recording for app in apps) and any(is_from_production(c.source, True) for c in cases)
+    has_logs |= any("file" in entry and is_from_production(entry.get("source"), False) for entry in entries)
     return Eval(
         path=path,
         base_files=bases,

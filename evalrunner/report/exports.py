@@ -88,7 +88,7 @@ def junit(run: StoredRun, summary: Json) -> Iterator[str]:
             f'<property name="{xml(name)}" value="{value}"/>' for name, value in _properties(summary, variant)
         ]:
             yield f"<properties>{''.join(properties)}</properties>\n"
-        yield from _trials(run, variant["id"], suite)
+        yield from _trials(run, variant["id"], suite, may_quote=not summary.get("has_production_data"))
         yield "</testsuite>\n"
     if gates:
         suite = xml(f"{summary['name']}.gates")
@@ -122,23 +122,27 @@ def _open(element: str, name: str, tests: int, failures: int, errors: int) -> st
     return f'<{element} name="{name}" tests="{tests}" failures="{failures}" errors="{errors}">\n'
 
 
-def _trials(run: StoredRun, variant: str, suite: str) -> Iterator[str]:
+def _trials(run: StoredRun, variant: str, suite: str, *, may_quote: bool) -> Iterator[str]:
     for case in run.cases:
         trials, case_id = run.trials_of(variant, case), xml(case.id)
         for repeat, trial in enumerate(trials, 1):
             name = f"{case_id} (repeat {repeat})" if len(trials) > 1 else case_id
             time = f"{trial.latency_s:.3f}" if trial and trial.latency_s else "0"
-            problem = "" if trial and trial.passed else _problem(trial, as_text(case.input))
-            if trial and trial.crashed:
+            problem = "" if trial and trial.passed else _problem(trial, as_text(case.input), may_quote)
+            if trial and trial.crashed and may_quote:
                 problem += _log(run, trial)
             yield f'<testcase classname="{suite}" name="{name}" time="{time}">{problem}</testcase>\n'
 
 
-def _problem(trial: Trial | None, given: str) -> str:
+def _problem(trial: Trial | None, given: str, may_quote: bool) -> str:
     if trial is None:
         return '<error type="unfinished" message="the run ended before this trial"/>'
     element = "failure" if trial.status == "graded" else "error"
     kind = "crashed" if trial.crashed else "failed" if trial.status == "graded" else trial.status
+    if not may_quote:
+        graders = ", ".join(grade.grader for grade in trial.grades if grade.is_against and not trial.crashed)
+        message = xml(f"{kind}: {graders}") if graders else kind
+        return f'<{element} type="{kind}" message="{message}"/>'
     message = xml(clip(wording.why(trial) or kind, 1000))
     return f'<{element} type="{kind}" message="{message}">{message}\nInput: {xml(clip(given, 500))}</{element}>'
 

@@ -1,5 +1,6 @@
 """summary.md of a run or a comparison: a pull-request comment that stays under GitHub's 65,536 characters."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -66,15 +67,30 @@ def document(*parts: str) -> str:
 SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
 
 
-def diagnostics_to_post(summary: Json) -> list[list[Json]]:
-    """By cause. Many people read a comment, so a message about production data ends before its first quotation."""
+def is_in_ci() -> bool:
+    """Then the terminal's output is a log that is posted too."""
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
 
-    def cut(found: Json) -> Json:
-        start, quote, _ = found["message"].partition('"')
-        return found | {"message": f"{start}(see the run's page)."} if quote else found
 
-    diagnostics = summary["diagnostics"]
-    return wording.by_cause(map(cut, diagnostics) if summary.get("has_production_data") else diagnostics)
+def before(marks: str, message: str) -> str:
+    """Its start, up to the first match of the pattern `marks`."""
+    start, *rest = re.split(marks, message, maxsplit=1)
+    return f"{start.rstrip()} (see the run's page)." if rest else message
+
+
+def without_cause(error: str) -> str:
+    return before(r"(?<!\.yaml)(?<!\.yml):\s|\n", error)  # in a suite, it starts with the eval's file
+
+
+def to_post(summary: Json) -> Json:
+    """For what many people read. A message about production data ends before it quotes a case, answer or error."""
+    if not summary.get("has_production_data"):
+        return summary
+    diagnostics = [found | {"message": before('"', found["message"])} for found in summary["diagnostics"]]
+    cut = summary | {"diagnostics": diagnostics, "stopped": summary["stopped"] and without_cause(summary["stopped"])}
+    if (against := summary.get("against")) and against.get("problem"):
+        cut["against"] = against | {"problem": without_cause(against["problem"])}
+    return cut
 
 
 def summary_markdown(summary: Json, steps: Sequence[Step], findings: Sequence[tuple[str, str, str]] = ()) -> str:
@@ -98,7 +114,7 @@ def summary_markdown(summary: Json, steps: Sequence[Step], findings: Sequence[tu
         bullets("Differences", map(_difference, summary["comparisons"])),
         bullets("Harness", (_scorecard(variant) for variant in variants if variant.get("harness"))),
         bullets("Gates", map(_gate, sorted(summary["gates"], key=lambda gate: gate["verdict"] == "pass"))),
-        bullets("Diagnostics", map(_diagnostic, diagnostics_to_post(summary))),
+        bullets("Diagnostics", map(_diagnostic, wording.by_cause(summary["diagnostics"]))),
         next_steps(steps),
     )
 

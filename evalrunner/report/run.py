@@ -16,7 +16,7 @@ from evalrunner.report.exports import junit, results_csv
 from evalrunner.report.grid import Column, Grid
 from evalrunner.report.next_steps import Step, run_steps
 from evalrunner.report.pages import check_page, write_page
-from evalrunner.report.pull_request import summary_markdown
+from evalrunner.report.pull_request import summary_markdown, to_post
 from evalrunner.report.stamp import current_report, write_stamp
 from evalrunner.report.text import fragment
 from evalrunner.store import SECRETS, StoredRun, write_file, write_json
@@ -212,8 +212,9 @@ def write_run_report(run: StoredRun, summary: Json) -> list[Step]:
     if summary.get("comparison") and summary["comparison"]["outcome"] == summary["outcome"]:  # or a gate comes first
         steps = [*of_comparison, *steps]
     write_json(run.folder / "summary.json", summary)
-    write_file(run.folder / "summary.md", summary_markdown(summary, steps, against_findings(summary)))
-    write_file(run.folder / "junit.xml", junit(run, summary))
+    posted = to_post(summary)
+    write_file(run.folder / "summary.md", summary_markdown(posted, steps, against_findings(posted)))
+    write_file(run.folder / "junit.xml", junit(run, posted))
     write_file(run.folder / "results.csv", results_csv(run))
     if run.manifest.settings.harness:
         from evalrunner.report.scorecard import write_run_scorecards

@@ -49,13 +49,13 @@ class Row(NamedTuple):
     @property
     def findings(self) -> list[tuple[str, str, str]]:
         """The label, tone and text of all that keeps it from a plain pass, and of a comparison with a ref."""
-        summary = self.summary
+        summary = pull_request.to_post(self.summary)
         found = [("Stopped early", "warn", in_one_line(summary["stopped"]))] if summary["stopped"] else []
         for gate in (gate for gate in summary["gates"] if gate["verdict"] != "pass"):
             words, tone = wording.GATE_VERDICTS[gate["verdict"]]
             found.append((f"Gate {gate['gate']} {words.lower()}", tone, wording.about_variant(gate)))
         found += [(label, "warn", meaning) for label, meaning in wording.marks(summary).items()]
-        errors = (items[0] for items in pull_request.diagnostics_to_post(summary) if items[0]["severity"] == "error")
+        errors = (items[0] for items in wording.by_cause(summary["diagnostics"]) if items[0]["severity"] == "error")
         found += [(item["code"], "bad", wording.about_variant(item)) for item in errors]
         return found + against_findings(summary)
 

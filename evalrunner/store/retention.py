@@ -44,6 +44,11 @@ _HEADING = "# evalrunner: these hold production data that must be deleted later,
 _TRACES_HEADING = "# evalrunner: these hold production traces that are not redacted."
 
 
+def is_from_production(source: str | None, is_recorded: bool) -> bool:
+    """Recorded answers are most often logs, so they count unless their case names another source."""
+    return source in ("production", "ticket") if source else is_recorded
+
+
 def keep_out_of_git(
     folder: Path, patterns: Sequence[str], sources: Iterable[Path], *, has_traces: bool = False
 ) -> None:

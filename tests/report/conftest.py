@@ -7,7 +7,7 @@ def run_answers(evalrunner, write, write_eval, tmp_path):
 
     def run_answers(rows, out="run", **settings):
         write("cases.jsonl", rows)
-        path = write_eval([{"file": "cases.jsonl"}], **{"app": {"type": "recorded"}} | settings)
+        path = write_eval([{"file": "cases.jsonl", "source": "written"}], **{"app": {"type": "recorded"}} | settings)
         result = evalrunner("run", path, "--out", out)
         assert result.exit_code != 2, result.stderr
         result.folder = tmp_path / out

@@ -77,3 +77,33 @@ def test_a_failed_gate_shows_the_crashes_and_retries_and_ends_with_commands_that
     assert "1 crashed" in comment and "**Crashes retried:**" in comment
     write("app.py", "def answer(input):\n    return input\n")
     assert paste(in_markdown("out/summary.md")[0]) == 0
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="the workflow runs on Linux")
+def test_the_workflow_publishes_no_production_data_and_the_local_pages_show_it(write, write_eval):
+    def step(name):
+        script = next(step["run"] for step in WORKFLOW["jobs"]["eval"]["steps"] if step.get("name") == name)
+        env = os.environ | {"BASE": "HEAD", "CI": "true"}
+        return subprocess.run(["bash", "-ec", script], env=env, capture_output=True, text=True)
+
+    write("repo/logs.jsonl", [{"id": "a", "input": "I am ana@example.com", "expected": "x", "output": "Hi ana@"}])
+    write("repo/app.py", "def answer(input):\n    raise KeyError(input)\n")
+    app, tickets = {"type": "python", "function": "../app.py:answer"}, {"file": "../logs.jsonl", "source": "ticket"}
+    write_eval([{"file": "../logs.jsonl"}], "repo/logs/eval.yaml", name="logs", app={"type": "recorded"})
+    write_eval([tickets], "repo/crash/eval.yaml", name="crash", app=app)
+    written = [{"input": "a", "expected": "b", "output": "Plain text", "source": "written"}]
+    write_eval(written, "repo/plain/eval.yaml", name="plain", app={"type": "recorded"})
+    for arguments in (["init"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "."]):
+        subprocess.run(["git", "-C", "repo", *arguments], check=True, capture_output=True)
+
+    done = step("Run and compare")
+
+    assert "seems to be broken" in done.stderr and "ana@" not in done.stdout + done.stderr
+    assert all("ana@" in Path("reports/evals", name, "index.html").read_text("utf-8") for name in ("logs", "crash"))
+    assert step("Leave out production data").returncode == 0
+    assert [str(file) for file in Path("reports").rglob("*") if file.is_file() and b"ana@" in file.read_bytes()] == []
+    assert Path("reports/evals/summary.md").exists() and Path("reports/evals/plain/index.html").exists()
+    failures = [each.get("message") for each in ElementTree.parse("reports/evals/junit.xml").iter("failure")]
+    assert failures[0] == "failed: exact" and "Plain text" in failures[1]
+    shutil.rmtree("reports/evals")
+    assert step("Run and compare").stdout == done.stdout  # with what the cache has left
