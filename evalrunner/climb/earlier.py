@@ -12,7 +12,7 @@ from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, Earlier, Files, History
 from evalrunner.climb.settings import current_value
 from evalrunner.errors import InputError, Problem
-from evalrunner.project import merged_text
+from evalrunner.project import app_changes, merged_text
 from evalrunner.records import Case, Json
 from evalrunner.store import digest, locked, open_run, read_climb_summary, read_manifest
 from evalrunner.store.files import relative
@@ -125,7 +125,8 @@ def _read(plan: Plan, source: ClimbFolder, folder: ClimbFolder) -> Earlier:
 
 def _is_unchanged(plan: Plan, source: ClimbFolder) -> bool:
     then, now = source.manifest(), describe(plan, source.path)
-    return (then.plan_hashes, then.app_hashes) == (now.plan_hashes, now.app_hashes)
+    changed = app_changes(then.app_hashes, now.app_hashes, plan.evaluation.folder, is_older=False)
+    return then.plan_hashes == now.plan_hashes and not changed
 
 
 def _gone(plan: Plan, seen: list[Case]) -> list[Case]:

@@ -23,7 +23,8 @@ from evalrunner.project.imports import project_marks
 from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.project.user_code import code_files, code_used_by, with_tools
 from evalrunner.records import as_text
-from evalrunner.running.files import cases_in_app_files, project_of
+from evalrunner.running.files import Files, project_of
+from evalrunner.running.folder import REPORTS
 from evalrunner.running.isolated import borrowing_for, interpreters, redirect_imports
 from evalrunner.settings import Gates
 from evalrunner.store import write_file
@@ -140,7 +141,7 @@ def _borrowing(plan: Plan, hidden: frozenset[Path]) -> Borrowing:
 def cases_in_reach(plan: Plan) -> dict[str, list[str]]:
     """The cases that a candidate could look up, by the file that has them. A cache that starts empty has none."""
     evaluation = plan.evaluation
-    if not (found := cases_in_app_files(evaluation, [plan.variant.app])):
+    if not (found := Files(evaluation, REPORTS).cases_in([plan.variant.app])):
         return {}
     borrowing, sources = _borrowing(plan, frozenset()), project_of(evaluation).sources(plan.root)
 

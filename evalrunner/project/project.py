@@ -12,6 +12,7 @@ from pathlib import Path
 from evalrunner.project.borrowing import LARGE_BYTES
 from evalrunner.project.copying import Snapshot, everything_in, with_links_to
 from evalrunner.project.listing import files_in, git_root, ignored_paths, is_leftover, is_log, project_files, real
+from evalrunner.project.surroundings import changed_surroundings, is_surrounding
 
 DOTENV = "the settings in .env"  # the name of their hash
 FILE, VARIABLE = "the file ", "the variable "  # start the name of a hash that counts only because the code names it
@@ -137,7 +138,7 @@ def app_changes(old: Hashes, new: Hashes, folder: Path, *, is_older: bool) -> li
     """The parts of an app that differ.
 
     `is_older` is for the hashes of 0.1.0. They cover stray files and other evals. They lack linked folders, some
-    variables, and all that only the code names.
+    variables, the surroundings, and all that only the code names.
     """
 
     def is_comparable(name: str) -> bool:
@@ -146,7 +147,8 @@ def app_changes(old: Hashes, new: Hashes, folder: Path, *, is_older: bool) -> li
         is_behind_link = any((folder / parent).is_symlink() for parent in Path(name).parents[:-1])
         return name in old or not (name.startswith(("app.env.", FILE, VARIABLE)) or name == DOTENV or is_behind_link)
 
-    return [name for name in changed_hashes(old, new) if not is_older or is_comparable(name)]
+    changed = (name for name in changed_hashes(old, new) if not is_surrounding(name))
+    return list(filter(is_comparable, changed)) if is_older else [*changed, *changed_surroundings(old, new)]
 
 
 def has_only_grown(path: Path, old_hash: str) -> bool:

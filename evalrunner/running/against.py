@@ -24,6 +24,7 @@ from evalrunner.llm import Gateway, Pace, holds_batches
 from evalrunner.llm.relay.addresses import VENDORS
 from evalrunner.project import real
 from evalrunner.project.refs import Ref, find_ref
+from evalrunner.project.surroundings import PACKAGE
 from evalrunner.records import Trial
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.identity import Identities
@@ -60,31 +61,22 @@ def _is_service(evaluation: Eval) -> bool:
     return any(app.why_not_reusable and not app.is_recording for app in apps)
 
 
-def _with_watch(evaluation: Eval, patterns: list[str] | None, code_hash: str | None = None) -> Eval:
-    variants = [
-        replace(variant, app=variant.app | {"watch": patterns}) if options_of(variant.app).runs_user_code else variant
-        for variant in evaluation.variants
-    ]
-    app_side = replace(evaluation.of_app, variants=variants, code_hash=code_hash)
-    return replace(evaluation, variants=variants, app_side=app_side)
-
-
 def _kept_run(evaluation: Eval, copy: RefCopy, commit: str, began: str) -> tuple[Eval, Path]:
     """The eval to run, and its folder, which is named SERVERS-APP-REST.
 
     The commit says what the code is, so its hash replaces any `watch`, and whole answers may be reused. A service can
     change unseen, so its run serves only the run that `began` then.
     """
-    whole, settings = _with_watch(evaluation, None), stored_settings(evaluation).as_json()
-    identities = Identities(whole, KEPT)
-    code = [commit, copy.surroundings(whole.of_app)] if whole.app_runs_code else []
-    app = digest([code, [[variant.id, identities.of_variant(variant)] for variant in whole.variants]])
+    settings, identities = stored_settings(evaluation).as_json(), Identities(evaluation, KEPT)
+    packages = {name: value for name, value in identities.surroundings.items() if name.startswith(PACKAGE)}
+    code = [commit, copy.lent_files(evaluation.of_app), packages] if evaluation.app_runs_code else []
+    app = digest([code, [[variant.id, identities.of_variant(variant)] for variant in evaluation.variants]])
     servers = digest([os.environ.get(name) for name in VENDORS])
     grading = [settings.get(name) for name in ("graders", "grading_rules", "repeats", "seed", "app", "variants")]
     cases = sorted(case.id for case in evaluation.cases)
     rest = [__version__, evaluation.version, cases, identities.hashes(), grading, _is_service(evaluation) and began]
     folder = KEPT / safe_name(evaluation.name) / f"{servers[:6]}-{app}-{digest(rest)}"
-    return _with_watch(evaluation, [], app if code else None), folder
+    return replace(evaluation, app_side=replace(evaluation.of_app, code_hash=app if code else None)), folder
 
 
 def _earlier_than(folder: Path) -> list[Path]:

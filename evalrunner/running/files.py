@@ -3,9 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
 from functools import cache, cached_property
 from itertools import filterfalse, islice
 from pathlib import Path
@@ -19,28 +18,26 @@ from evalrunner.errors import InputError, Problem
 from evalrunner.project import Project, files_in, import_roots, real
 from evalrunner.project.borrowing import WEIGHTS, is_tool
 from evalrunner.project.corpus import CaseFinder
-from evalrunner.project.dependencies import SCRIPTS, Dependencies
+from evalrunner.project.dependencies import SCRIPTS
 from evalrunner.project.environment import read_environment
 from evalrunner.project.listing import DATABASES, is_in_output, is_leftover, is_log
-from evalrunner.project.project import FILE, Hashes, has_only_grown, is_stray
+from evalrunner.project.project import Hashes, is_stray
+from evalrunner.project.surroundings import CHROMA, changes_when_read
 from evalrunner.project.user_code import code_files, code_used_by, is_named_on_import, paths_named_by, with_tools
 from evalrunner.project.writes import Writes, writes_of
 from evalrunner.records import Case, Json, as_text
 from evalrunner.running.folder import REPORTS
-from evalrunner.store import Manifest, read_trials
 from evalrunner.store.files import relative
-from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 
-_RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
 _MOST_FILES = 100_000  # of one folder
 _IN_SETTING = re.compile(r"[\w./*~-]+")
 _LOGS_OR_KEYS = re.compile(
     r"(?i)(^|/)logs?/|(secrets?|credentials?|passwords?|\btoken|api.?keys?|service.?account)([./]|$)|client_secret"
     r"|\.(env|envrc|netrc|pgpass|pem|key|ledger)\b"
 )
+_CACHE_OR_LOG = re.compile(r"(?i)cache|-wal$|-shm$")  # among databases
 _INSTALLED = ("node_modules", ".egg-info", ".dist-info")
-_SLACK_S = 0.2  # between a trial's end and its line
-_EXIT_S = 2  # for the app's process to end, after the run's last line
+_NOT_TEXT = (*WEIGHTS, ".faiss", ".npy", ".npz", ".png", ".jpg", ".jpeg", ".webp", ".gif", ".mp3", ".mp4", ".wav")
 
 
 def project_of(evaluation: Eval) -> Project:
@@ -129,6 +126,8 @@ def _data_in(folder: Path) -> Iterator[Path]:
 
 
 class Files:
+    """Each file is read, and each app's code analysed, only once."""
+
     def __init__(self, evaluation: Eval, run_folder: Path) -> None:
         self._evaluation, self._project, self._folder = evaluation, project_of(evaluation), evaluation.folder
         self._of_eval = evaluation.case_files | set(evaluation.config_files)
@@ -137,6 +136,7 @@ class Files:
         self._paths_named_by = cache(paths_named_by)
         self._writes_of = cache(writes_of)
         self._code: dict[str, set[Path]] = {}
+        self._read: dict[str, set[Path]] = {}
         self._named: dict[str, Hashes] = {}
         self._workspaces: dict[str, Hashes] = {}
 
@@ -145,15 +145,19 @@ class Files:
         if not options_of(app).runs_user_code:
             return {}
         modules = _modules_of(app)
-        watched = (file for pattern in app.get("watch") or () for file in self._project.matching(pattern))
+        watched = filterfalse(changes_when_read, self._watched_by(app))
         script = self._script_of(app) if app.get("watch") is None else []
         # A climb checks the user's project once, and not each copy of it.
         functions = [] if self._is_copy else [spec for spec in with_tools(app) if "function" in spec]
         own = [file for spec in functions for file in code_files(spec, self._folder)]
         return self._hashes([*watched, *own]) | self._of_paths([*modules, *script])
 
+    def _watched_by(self, app: Json) -> set[Path]:
+        matched = (file for pattern in app.get("watch") or () for file in self._project.matching(pattern))
+        return {Path(os.path.normpath(file)) for file in matched}
+
     def around_app(self, app: Json) -> Hashes:
-        return self._hashes(self.files_around(app))
+        return self._hashes(filterfalse(changes_when_read, self.files_around(app)))
 
     def files_around(self, app: Json) -> set[Path]:
         """For code with no `watch`: every file of the eval's project and of the code's, except other evals."""
@@ -198,7 +202,32 @@ class Files:
 
     def read_by(self, app: Json) -> set[Path]:
         """All that it may read, going by its code and its settings, except what it writes while it answers."""
-        return self._reached_by(app, self._writes(app).is_output)
+        if (key := as_text(app)) not in self._read:
+            self._read[key] = self._reached_by(app, self._writes(app).is_output)
+        return self._read[key]
+
+    def databases_of(self, app: Json) -> set[Path]:
+        """Those known by their tables: Chroma's, and any that it may read although no list of its files has it."""
+        listed = self._watched_by(app) | self.files_around(app)
+        databases = {file for file in listed | self.read_by(app) if file.name.endswith(DATABASES) and file.is_file()}
+        others = (file for file in databases - listed if not _CACHE_OR_LOG.search(self._from_root(file)))
+        return self._without_output(others) | {file for file in databases if file.name == CHROMA}
+
+    def look_again(self) -> None:
+        """For the paths that the code names, and that the app has made since."""
+        self._paths_named_by.cache_clear()
+        self._read.clear()
+
+    def cases_in(self, apps: Iterable[Json]) -> dict[str, list[str]]:
+        """The ids of the cases that these apps could look up, by the file's path from the eval's folder."""
+        read = {file for app in apps if options_of(app).runs_user_code for file in self.read_by(app)}
+        files = [file for file in sorted(read) if not (file.name.endswith(_NOT_TEXT) or is_log(file.name))]
+        found = CaseFinder(self._evaluation.cases).cases_in(files) if files else {}
+        return {
+            relative(file, self._folder): ids
+            for file, ids in found.items()
+            if not (is_in_output(file) or file.name.endswith((".ledger.json", ".review.json")))
+        }
 
     def data_of(self, app: Json) -> set[Path]:
         """The same, with what it writes and reads back, such as an index that it builds when that is missing."""
@@ -225,9 +254,7 @@ class Files:
         paths |= {Path(found) for path in paths if "*" in path.name for found in self._matching(path)}
         found = (file for path in filterfalse(is_output, paths) for file in self._files_at(path))
         files = {Path(os.path.normpath(file)) for file in filterfalse(is_output, found)}
-        files |= {
-            file for pattern in app.get("watch") or () for file in self._project.matching(pattern)
-        } - self._of_eval
+        files |= self._watched_by(app) - self._of_eval
         if "run" not in app:  # a grader or a demo in the app's file may read the cases, though the app does not
             names = {f: spec.get("function", "").rpartition(":")[2] for spec in specs for f in code_files(spec, folder)}
             for file in (file for file in self._of_eval if file.name not in settings):
@@ -276,7 +303,8 @@ class Files:
 
         def is_state(file: Path) -> bool:
             name = self._from_root(file)
-            return file.suffix not in SCRIPTS and (name.endswith(DATABASES) or "cache" in name.lower())
+            is_named_so = name.endswith(DATABASES) or "cache" in name.lower()
+            return file.suffix not in SCRIPTS and (is_named_so or changes_when_read(file))
 
         return set(filterfalse(is_state, self._without_output(files)))
 
@@ -316,64 +344,3 @@ class Files:
     def _hashes(self, files: Iterable[Path]) -> Hashes:
         outside = (file for file in files if file.suffix != ".pyc" and not str(file).startswith(self._run_folder))
         return self._project.hashes(outside)
-
-
-def written_by_app(changed: Collection[str], folder: Path, run_folder: Path, run: Manifest) -> set[str]:
-    """Those of the changed files that a run's own app seems to have written. They must not stop it from resuming.
-
-    A new file must have been written while the run was going. An older one must be a record that has only grown, or a
-    database, and must have been written along with the run's last answers. An edit by a person is seldom like that.
-    A file that the app's Python code imports, or names without writing to it, is never one of them.
-
-    Data that counts only because the code uses it is the app's whenever it was written while the run was going.
-    """
-    if not (changed and (run_folder / TRANSCRIPTS).exists()):
-        return set()
-    one_trial = max((trial.latency_s or 0.0 for trial in read_trials(run_folder).values()), default=0.0) + _SLACK_S
-    last_answer, summary, manifest, results, locked = (
-        path.stat().st_mtime if (path := run_folder / name).exists() else 0
-        for name in (TRANSCRIPTS, "summary.json", MANIFEST, RESULTS, ".lock")
-    )
-    # The lock is made once, at the start. A later one marks a copy, whose times say nothing about the run.
-    began = max(datetime.fromisoformat(run.created_at).timestamp(), locked)
-    # A kill leaves no summary, and `report` writes it again later.
-    end = min(summary, max(manifest, results) + _EXIT_S) if summary >= manifest else last_answer + one_trial
-    read = Dependencies(folder, app_code=(), never=())
-    for spec in with_tools(*(variant.app for variant in run.variants)):
-        for file in code_files(spec, folder):
-            if file.suffix == ".py":
-                read.add(file)
-    paths = {name: Path(os.path.normpath(folder / name.removeprefix(FILE))) for name in changed}
-    output_folders = {path.parent for path in paths.values() if began <= path.stat().st_mtime <= end}
-
-    def is_the_apps(name: str, path: Path) -> bool:
-        written, is_new = path.stat().st_mtime, name not in run.app_hashes
-        if name.startswith(FILE):  # another run may have added to a folder of outputs since
-            return path.suffix not in SCRIPTS and (
-                began <= written <= end or (is_new and path.parent in output_folders)
-            )
-        if path in read.used:
-            return False
-        if is_new:
-            return began <= written <= end
-        is_record = path.suffix in _RECORDS and has_only_grown(path, run.app_hashes[name])
-        return max(began, last_answer - one_trial) <= written <= end and (is_record or name.endswith(DATABASES))
-
-    return {name for name, path in paths.items() if is_the_apps(name, path)}
-
-
-_NOT_TEXT = (*WEIGHTS, ".faiss", ".npy", ".npz", ".png", ".jpg", ".jpeg", ".webp", ".gif", ".mp3", ".mp4", ".wav")
-
-
-def cases_in_app_files(evaluation: Eval, apps: Sequence[Json]) -> dict[str, list[str]]:
-    """Case ids, by the file's path from the eval's folder."""
-    programs = {as_text(app): app for app in apps if options_of(app).runs_user_code}
-    read = {file for app in programs.values() for file in Files(evaluation, REPORTS).read_by(app)}
-    files = [file for file in sorted(read) if not (file.name.endswith(_NOT_TEXT) or is_log(file.name))]
-    found = CaseFinder(evaluation.cases).cases_in(files) if files else {}
-    ours = (".ledger.json", ".review.json")
-    return {
-        relative(file, evaluation.folder): ids
-        for file, ids in found.items()
-        if not (is_in_output(file) or file.name.endswith(ours))
-    }

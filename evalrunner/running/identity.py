@@ -10,10 +10,14 @@ from evalrunner.llm.models import with_usual_limit
 from evalrunner.project.dependencies import source_of
 from evalrunner.project.environment import read_environment, read_own_env_files, variable_names
 from evalrunner.project.project import DOTENV, FILE, VARIABLE, Hashes
+from evalrunner.project.surroundings import APPS_OWN, changed_in_databases, database_hashes, installed_packages
 from evalrunner.project.user_code import variables_named_in
 from evalrunner.records import Case, Json, Key, Variant
-from evalrunner.running.files import Files, is_unwatched_code, written_by_app
+from evalrunner.running.files import Files, is_unwatched_code
+from evalrunner.running.isolated import interpreters
+from evalrunner.running.outputs import own_files, own_tables
 from evalrunner.store import SECRETS, Manifest, digest, read_manifest
+from evalrunner.store.files import relative
 from evalrunner.store.key_forms import SHORTEST
 from evalrunner.store.runs import MANIFEST
 from evalrunner.store.secrets import SECRET_NAME, is_credential, map_text, without_credentials, without_password
@@ -32,14 +36,16 @@ _NOT_SETTINGS = re.compile(
 
 class Identities:
     def __init__(self, evaluation: Eval, run_folder: Path) -> None:
-        self._evaluation, self._run_folder, self._files = evaluation, run_folder, Files(evaluation, run_folder)
-        self._app_files = Files(evaluation.app_side, run_folder) if evaluation.app_side else self._files
+        self._evaluation, self._run_folder, self.files = evaluation, run_folder, Files(evaluation, run_folder)
+        self._app_files = Files(evaluation.app_side, run_folder) if evaluation.app_side else self.files
         self._settings = evaluation.of_app.settings.as_json()
         self._around: Hashes = {}  # the files that count although no setting names them
         self._declared: set[str] = set()
         self._with_password: Hashes = {}  # what 0.1.0 stored in place of each of these hashes
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
         self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
+        self._programs = [variant.app for variant in evaluation.variants if self._runs_in_place(variant.app)]
+        self.surroundings = self._packages() | self._databases()
         self._columns = {
             variant.id: options_of(variant.app).columns_given(evaluation.settings) for variant in evaluation.variants
         }
@@ -48,14 +54,14 @@ class Identities:
         """A hash of the app and of everything that it gets for this trial."""
         variant, _, repeat = key
         given = [case.input, self._columns[variant].of(case.vars), case.turns, case.state, case.workspace]
-        return digest([self._whole[variant], repeat, given, self._files.of_case(case)])
+        return digest([self._whole[variant], repeat, given, self.files.of_case(case)])
 
     def of_variant(self, variant: Variant) -> Hashes:
         return {_stored_name(name, variant): value for name, value in self._parts[variant.id].items()}
 
     def hashes(self) -> Hashes:
         """For run.json, under names that tell a person what changed."""
-        hashes: Hashes = {}
+        hashes = dict(self.surroundings)
         for variant in self._evaluation.variants:
             hashes |= self.of_variant(variant)
         cases = sorted(self._evaluation.cases, key=lambda case: case.id)
@@ -63,7 +69,7 @@ class Identities:
             rows = [columns.of(row) for case in cases for row in case.recordings or [case.vars]]
             hashes[f"the cases' {', '.join(columns.named or ['other columns'])}"] = digest(rows)
         for case in cases:
-            of_case = self._files.of_case(case)
+            of_case = self.files.of_case(case)
             hashes |= of_case
             self._declared.update(of_case)
         if not (self._run_folder / MANIFEST).exists():
@@ -72,13 +78,36 @@ class Identities:
         mark_changed_variables(self._evaluation.of_app, begun)
         hashes |= {n: old for n, old in begun.app_hashes.items() if old == self._with_password.get(hashes.get(n, ""))}
         changed = [name for name, value in self._around.items() if value != begun.app_hashes.get(name)]
-        outputs = written_by_app(set(changed) - self._declared, self._evaluation.folder, self._run_folder, begun)
+        outputs = own_files(set(changed) - self._declared, self._evaluation.folder, self._run_folder, begun)
         as_begun = {name: begun.app_hashes[name] for name in outputs if name in begun.app_hashes}
-        return {name: value for name, value in hashes.items() if name not in outputs} | as_begun
+        marks = own_tables(hashes, self._evaluation.folder, self._run_folder, begun)
+        return {name: value for name, value in hashes.items() if name not in outputs} | as_begun | marks
+
+    def tables_written(self, stored: Hashes) -> Hashes:
+        """For the end of a run. What has changed while it ran is the app's state, which any later use may change."""
+        self._app_files.look_again()
+        return dict.fromkeys(changed_in_databases(stored, self._databases()), APPS_OWN)
+
+    def _runs_in_place(self, app: Json) -> bool:
+        """A climb checks the user's project once, and not each copy of it. A ref's hash covers all of its copy."""
+        of_app = self._evaluation.of_app
+        return options_of(app).runs_user_code and of_app.import_roots is None and not of_app.code_hash
+
+    def _packages(self) -> Hashes:
+        pythons = {python: None for app in self._programs for python in interpreters(self._evaluation.of_app, app)}
+        return installed_packages(pythons)
+
+    def _databases(self) -> Hashes:
+        hashes: Hashes = {}
+        for file in sorted({file for app in self._programs for file in self._app_files.databases_of(app)}):
+            hashes |= database_hashes(file, relative(file, self._evaluation.of_app.folder))
+        return hashes
 
     def _parts_of(self, app: Json) -> Hashes:
         app = with_usual_limit(app, options_of(app))
         of_app, app_files = self._evaluation.of_app, self._app_files
+        if self._evaluation.app_side:  # a ref's `watch` may miss a file, so all of its copy counts
+            app = app | {"watch": [] if of_app.code_hash else None}
         variables = read_environment(app, of_app.folder)
         from_outside = {name: os.environ.get(name, "") for name in options_of(app).variables_read}
         # `answer` only says how an output is read, so changing it must not run the app again. Nor must `cost_usd`.
@@ -96,8 +125,7 @@ class Identities:
         parts["the ref's code"] = of_app.code_hash
         declared = app_files.of_workspace(of_app.settings.shared_workspace) | app_files.of_app(app)
         around = app_files.around_app(app)
-        # A climb checks the user's project once, and not each copy of it. A ref's hash covers all of its copy.
-        if options_of(app).runs_user_code and of_app.import_roots is None and not of_app.code_hash:
+        if self._runs_in_place(app):
             used, known = app_files.used_by_code(app), around | declared
             around |= {FILE + name: value for name, value in used.items() if name not in known}
             parts |= {VARIABLE + name: value for name, value in _inherited(app, app_files, variables).items()}
@@ -113,7 +141,12 @@ class Identities:
 
 def _inherited(app: Json, files: Files, given: dict[str, str]) -> dict[str, str]:
     """The settings in our own environment that the app's code names."""
-    named = variables_named_in([*map(source_of, files.code_of(app)), *app.get("run", ())])
+    sources = [*map(source_of, files.code_of(app)), *app.get("run", ())]
+    named = variables_named_in(sources)
+    if any("openai" in source.lower() for source in sources):  # its libraries read these by themselves
+        from evalrunner.llm.relay.addresses import OPENAI_SERVERS
+
+        named |= {name: os.environ[name] for name in OPENAI_SERVERS if name in os.environ}
     return _settings_among({name: value for name, value in named.items() if name not in given})
 
 

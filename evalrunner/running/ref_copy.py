@@ -14,7 +14,7 @@ from evalrunner.config import Eval, load_eval
 from evalrunner.config.loading import load_app
 from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem
-from evalrunner.project import changed_hashes, import_path_of, import_roots, project_files, real
+from evalrunner.project import changed_hashes, import_roots, project_files, real
 from evalrunner.project.dependencies import source_of
 from evalrunner.project.environment import read_environment, read_own_env_files
 from evalrunner.project.isolation import HOME_VARIABLES, IsolatedCopy
@@ -201,17 +201,15 @@ class RefCopy:
             extra["PWD"] = str(self._copy.place_of(here))
         return extra | {"UV_NO_SYNC": "1"}  # `uv run` would point the user's own .venv at the copy
 
-    def surroundings(self, in_copy: Eval) -> str:
-        """A hash of what else the code may depend on: files that git ignores, how they are built, and packages."""
+    def lent_files(self, in_copy: Eval) -> str:
+        """A hash of the files that git ignores, and of how the ref builds its own."""
         steps = self.isolated.borrowed()
         files = [place for place, step in steps.items() if step.action == "copy" and place not in in_copy.case_files]
         files = [place for place in files if not (is_log(place.name) or place.name.startswith(".env"))]
         large = [step.source.stat() for step in steps.values() if step.action == "watch"]
-        folders = (folder for python in _pythons(in_copy) for folder in import_path_of(python, os.environ).entries)
-        packages = sorted(path.name for folder in folders for path in folder.glob("*.dist-info"))
         stamps = [(status.st_size, status.st_mtime_ns) for status in large]
         against = self._today.settings.against
-        return digest([project_of(in_copy).hashes(files), stamps, packages, against and against.as_json()])
+        return digest([project_of(in_copy).hashes(files), stamps, against and against.as_json()])
 
     def notes(self) -> Iterator[str]:
         """Both sides meet today's cases, graders and gates, so a change that weakens those would go unseen."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalrunner.analysis.labels import lineage
-from evalrunner.analysis.versions import as_stored_today, with_answer
+from evalrunner.analysis.versions import as_stored_today, is_older, with_answer
 from evalrunner.apps import options_of
 from evalrunner.cases import tool_calls
 from evalrunner.config import Eval, load_eval
@@ -19,6 +19,7 @@ from evalrunner.config.versioning import task_of_user
 from evalrunner.documents import IN_MEMORY
 from evalrunner.errors import InputError, Problem
 from evalrunner.project.project import is_stray
+from evalrunner.project.surroundings import changed_surroundings, is_surrounding
 from evalrunner.records import Case, Json, Key, Transcript, Variant, key_of
 from evalrunner.running.files import Files, is_unwatched_code
 from evalrunner.running.folder import ReplyLimits
@@ -94,7 +95,7 @@ class Reusable:
         self.calls = earlier_calls(sources, evaluation, skipped, own_roles)  # for what must run again
         self._origins: dict[Key, tuple[EarlierCalls | None, Key]] = {}  # of each answer that it gave
         self._cases = {case.id: case for case in evaluation.cases}
-        self._never = {variant.id: _why_never(variant.app, code_change) for variant in evaluation.variants}
+        self._never = {variant.id: _why_never(variant.app, evaluation, code_change) for variant in evaluation.variants}
         self._limits = ReplyLimits(self.run.manifest, evaluation)
         self._unchanged: set[Key] = set()
         self._by_request: dict[str, list[Key]] = defaultdict(list)  # the rest, whose case may have another id now
@@ -102,6 +103,7 @@ class Reusable:
         self._taken, self._reasons = 0, Counter[str]()
         needs_calls = any(grader.looks_at == "tool calls" for grader in evaluation.graders)
         changes = {variant.id: self._change_to(variant) for variant in evaluation.variants}
+        outdated = self._in_other_surroundings()
         for row in self.run.transcripts():
             key, case = key_of(row), self._cases.get(row.case_id)
             if row.error is not None and not row.crashed:  # a crash is an answer, and a wrong one
@@ -112,6 +114,8 @@ class Reusable:
                 and not tool_calls(row.messages)
             ):
                 self._passed_over[key] = "the earlier answer has no record of its tool calls"
+            elif row.variant in outdated:
+                self._passed_over[key] = outdated[row.variant]
             elif case and row.variant in changes and identities.request(key, case) == row.request:
                 self._unchanged.add(key)
             else:
@@ -170,6 +174,15 @@ class Reusable:
         lines += self.calls.account() if self.calls else ()
         return "\n".join([f"reused {self._taken:,} of {count(total, 'answer')} from {self.run.folder}", *lines])
 
+    def _in_other_surroundings(self) -> dict[str, str]:
+        """The stored variants whose code ran with other packages or databases, each with what has changed."""
+        stored = self.run.manifest
+        changed = changed_surroundings(stored.app_hashes, self._identities.surroundings)
+        if not changed or is_older(stored.settings):
+            return {}
+        programs = (variant.id for variant in stored.variants if options_of(variant.app).runs_user_code)
+        return dict.fromkeys(programs, f"the app has changed: {listed(changed)}")
+
     def _change_to(self, variant: Variant) -> str:
         """Why a stored answer of this variant does not answer today's request."""
         old, new = self.run.manifest.app_hashes, self._identities.of_variant(variant)
@@ -177,14 +190,15 @@ class Reusable:
         # The stored hashes also cover other variants and the cases' files, so a missing name may be one of theirs.
         is_alone = len(self.run.manifest.variants) == 1
         if is_alone and not any(case.workspace or case.attachments for case in self.run.cases):
-            changed += [name for name in sorted(old.keys() - new.keys()) if not name.startswith("the cases' ")]
+            gone = sorted(old.keys() - new.keys())
+            changed += [name for name in gone if not (name.startswith("the cases' ") or is_surrounding(name))]
         return f"the app has changed: {listed(changed)}" if changed else "what the app gets, or its server, has changed"
 
 
-def _why_never(app: Json, code_change: str) -> str | None:
+def _why_never(app: Json, evaluation: Eval, code_change: str) -> str | None:
     if code_change and options_of(app).runs_user_code:
         return code_change
-    if is_unwatched_code(app):
+    if is_unwatched_code(app) and not evaluation.of_app.code_hash:
         return "the app has no `watch`, so its code runs again; its unchanged model calls are still replayed"
     return options_of(app).why_not_reusable
 

@@ -15,7 +15,7 @@ from evalrunner.llm import Account, Gateway, Meter, open_meter
 from evalrunner.records import Case, Key, Transcript, Trial, key_of
 from evalrunner.running import schedule
 from evalrunner.running.estimate import first_guesses
-from evalrunner.running.files import cases_in_app_files, check_watch
+from evalrunner.running.files import check_watch
 from evalrunner.running.folder import begin, check_resumable, describe, refuse_foreign, stored_cases
 from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
@@ -148,6 +148,15 @@ class Runner:
         except BaseException as error:
             self.record_stop(error)
             raise
+        finally:
+            if pending:
+                self._record_tables_written()
+
+    def _record_tables_written(self) -> None:
+        if self.identities and (marks := self.identities.tables_written(self.manifest.app_hashes)):
+            self.manifest = replace(self.manifest, app_hashes=self.manifest.app_hashes | marks)
+            with suppress(FatalError):  # a resume can still tell them by their times
+                write_json(self.folder / MANIFEST, self.manifest)
 
     def record_stop(self, error: BaseException) -> None:
         self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
@@ -454,7 +463,8 @@ def _sources_of_answers(
         raise InputError(Problem(str(folder), cause, "choose another --out"))
     if options.regrade:
         return None, Regradable(options.regrade, evaluation)
-    check_watch(evaluation.of_app)
+    if not evaluation.app_side:  # a ref's `watch` is not used
+        check_watch(evaluation)
     identities = Identities(evaluation, folder)
     if not options.reused:
         return identities, None
@@ -468,9 +478,9 @@ def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, opt
         earlier = read_manifest(options.regrade)
         manifest = replace(manifest, app_hashes=earlier.app_hashes, regraded_from=relative(options.regrade, folder))
         manifest = replace(manifest, cases_in_app_files=earlier.cases_in_app_files)
-    elif not (options.isolated or evaluation.app_side):  # only the user's own files are searched
-        apps = [variant.app for variant in evaluation.variants]
-        manifest = replace(manifest, cases_in_app_files=cases_in_app_files(evaluation, apps))
+    elif identities and not (options.isolated or evaluation.app_side):  # only the user's own files are searched
+        apps = (variant.app for variant in evaluation.variants)
+        manifest = replace(manifest, cases_in_app_files=identities.files.cases_in(apps))
     if options.reuse:
         manifest = replace(manifest, reused_from=relative(options.reuse, folder))
     if source := options.regrade or next(iter(options.reused), None):  # retries raised the score of these answers too

@@ -12,6 +12,7 @@ _NAMES = {
     "openai": "OPENAI_BASE_URL",
     "openai-base": "OPENAI_API_BASE",
 }
+OPENAI_SERVERS = [variable for name, variable in _NAMES.items() if name.startswith("openai")]
 _VERSIONS = re.compile(r"^(/v1(?=/))+")
 
 
