@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from evalrunner.climb.goal import Results
-from evalrunner.climb.records import Candidate, Rules
+from evalrunner.climb.records import Candidate
 from evalrunner.llm.models import same_model
 from evalrunner.records import Trial
 from evalrunner.wording import count
@@ -76,11 +76,24 @@ def why_not_believed(candidate: Candidate, results: Results, start: Candidate, b
     )
 
 
-def doubt_of_verdict(rules: Rules, best: Candidate, after: Results, before: Results, first: Results) -> str | None:
+def _gains_with_no_call(after: Results, before: Results, first: Results) -> bool:
+    """Whether an app that uses a model did better where neither side asked it, as when a cache has both answers."""
+    if not any(_evidence_of_a_call(trials) for side in (after, before, first) for trials in side.values()):
+        return False
+    pairs = [(trials, before[case_id]) for case_id, trials in after.items()]
+    return _are_many(sum(_mean(new) > _mean(old) and not _evidence_of_a_call(new + old) for new, old in pairs), after)
+
+
+def doubt_of_verdict(start: Candidate, best: Candidate, after: Results, before: Results, first: Results) -> str | None:
     """`after` and `before` are the verdict's trials. `first` is the baseline as it ran before the rounds."""
     if gains_on_silent_cases(after, before):
         return "only the baseline made no model call on some cases, so its answers may be old ones from a cache"
-    if doubt := why_not_believed(best, after, rules.start, before):
+    if doubt := why_not_believed(best, after, start, before):
         return doubt
-    # A cache that the rounds filled answers both sides of the verdict for nothing, which hides a real saving.
-    return None if rules.objective == "score" else why_not_believed(best, after, rules.start, before | first)
+    # A cache that the rounds filled gives both sides their earlier answers, with the luck that chose the winner.
+    if why_not_believed(best, after, start, before | first) or _gains_with_no_call(after, before, first):
+        return (
+            "neither side made its model call on some cases, so its answers may come from a cache "
+            "(turn the cache off, and go on with `--from` and `--rounds 0`)"
+        )
+    return None

@@ -15,7 +15,6 @@ from evalrunner.climb.decisions import verdict_set_of
 from evalrunner.climb.folder import ClimbFolder
 from evalrunner.climb.goal import Results, by_case, is_error
 from evalrunner.climb.guards import CaseTexts, Flaw, Guards
-from evalrunner.climb.loop import STALL
 from evalrunner.climb.patches import between, file_diff, plain_text, styled_like
 from evalrunner.climb.plan import Plan
 from evalrunner.climb.proposers import Answer, Proposer, ProposerTask, brief, empty_briefing
@@ -138,6 +137,7 @@ def _columns_shown(app: Json) -> set[str]:
 
 LONGEST_RATIONALE = 4000
 CACHE_ADVICE = "if the app has a cache, turn it off or list it under `isolation.empty`"
+MOST_TRIES = 3  # of the proposer, in one round
 MOST_SUSPECTS = 5  # that the terminal names
 
 
@@ -214,28 +214,23 @@ class ProjectEvaluator:
         def flaw(patched: dict[str, str], shown: list[str]) -> Flaw | None:
             return self._guards_after(incumbent, shown).flaw(patched)
 
-        try:
-            answer = await self.proposer.answer(briefing, files, caller, flaw)
-        except BudgetReached:
-            if not self.account.cost("proposer", caller.name):
-                raise
-            answer = Answer(error="its reply was unusable, and the budget allows no other")
-            return answer, self.account.cost("proposer", caller.name)
-        if answer.error and await self._has_stopped_working(task, answer, caller):
+        # A failure never takes a round, so that a climb has all of its rounds once the proposer is fixed.
+        for _ in range(MOST_TRIES):
+            try:
+                answer = await self.proposer.answer(briefing, files, caller, flaw)
+                has_stopped = answer.broken and (await self._try_proposer(caller)).broken
+            except BudgetReached:
+                if not (cost_usd := self.account.cost("proposer", caller.name)):
+                    raise
+                return Answer(error="its reply was unusable, and the budget allows no other"), cost_usd
+            if not answer.error or (task == "triage" and not has_stopped):
+                return answer, self.account.cost("proposer", caller.name)
             self.account.restart(("proposer", caller.name))
-            cause = f"the proposer is not working: {answer.error}"
-            raise FatalError(str(Problem("", cause, "fix it or choose another, and resume with the same --out")))
-        return answer, self.account.cost("proposer", caller.name)
-
-    async def _has_stopped_working(self, task: ProposerTask, answer: Answer, caller: Caller) -> bool:
-        """One failure costs only its round. But failures must not end the rounds, as if there were nothing to gain."""
-        rounds = self.history.rounds
-        failed = [entry.rejection == "proposer_failed" for entry in rounds if entry.kind == "patch"]
-        is_last = len(rounds) + 1 >= self.plan.rules.rounds
-        is_stalled = failed[1 - STALL :] == [True] * (STALL - 1)
-        if task == "propose" and (is_stalled or (is_last and (answer.broken or all(failed)))):
-            return True
-        return answer.broken and (await self._try_proposer(caller)).broken
+            if has_stopped:
+                break
+            self.listener.say(f"round {briefing.round}: no usable proposal: {answer.error}")
+        cause = f"the proposer is not working: {answer.error}"
+        raise FatalError(str(Problem("", cause, "fix it or choose another, and resume with the same --out")))
 
     async def check_proposer(self) -> None:
         """Before the baseline is paid for. What it costs counts as part of the triage before the first round."""

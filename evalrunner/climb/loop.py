@@ -137,8 +137,6 @@ def why_no_patch(rules: Rules, history: History, train: Results, test: Results) 
     latest = [entry for entry in reversed(history.rounds) if entry.kind == "patch"]
     if len(list(takewhile(lambda entry: entry.rejection in ("repeat", "no_proposal"), latest))) >= 2:
         return "the proposer had nothing new twice in a row"
-    if len(list(takewhile(lambda entry: entry.rejection == "proposer_failed", latest))) >= STALL:
-        return f"the proposer failed {STALL} times in a row"
     if rules.objective != "score":
         return None
     if not rules.goal.failures(train):
@@ -381,7 +379,7 @@ class _Loop:
         # A floor has no level to make stricter, so the same candidate gets no second try at it.
         if rules.earlier and rules.earlier.missed_a_floor and self.incumbent == rules.carried and not verdict.unmet:
             verdict = replace(verdict, reason="guardrail", unmet=["it missed a guardrail in the earlier verdict"])
-        if doubt := doubt_of_verdict(rules, self.incumbent, after, before, self.to_beat.baseline):
+        if doubt := doubt_of_verdict(rules.start, self.incumbent, after, before, self.to_beat.baseline):
             verdict = replace(verdict, reason="guardrail", unmet=[*verdict.unmet, doubt])
         whole = self.to_beat.incumbent | after
         if broken := rules.gates.broken(whole, self.to_beat.baseline | before):

@@ -91,7 +91,6 @@ def test_guards_reject_a_patch_unrun_and_tell_the_proposer_why(project):
         "add('boats ' * 50)",
         "add('see cases.jsonl')",
         "os.remove('prompt.md')",
-        "sys.exit('out of ideas')",
         "add('boats', 'app.py')",
         "",
         "raise AssertionError",
@@ -100,10 +99,10 @@ def test_guards_reject_a_patch_unrun_and_tell_the_proposer_why(project):
 
     summary = project.climb()
 
-    expected = ["pastes the input", "outside the targets", "size", "holds the answers", "deletes", "out of ideas"]
+    expected = ["pastes the input", "outside the targets", "size", "holds the answers", "deletes"]
     told = [entry["reason"] for entry in project.briefings[-1]["history"]]
     assert all(phrase in reason for phrase, reason in zip([*expected, "repeats round 2"], told, strict=True)), told
-    assert decisions(summary) == ["rejected"] * 8
+    assert decisions(summary) == ["rejected"] * 7
     assert "nothing new twice in a row" in summary["stopped"]
     assert (summary["verdict"], summary["verdict_reason"], len(project.calls)) == ("do_not_merge", "no_gain", 40)
 
@@ -257,11 +256,12 @@ def test_an_edit_that_claude_code_denied_and_a_name_that_a_mac_would_confuse_are
         return f"print(json.dumps({result!r}))"
 
     steps = [ending("Edit", file_path="prompt.md"), "open('PROMPT.md', 'w').write('x'); " + ending("WebFetch")]
-    project.set_up(*steps, triage=ending("WebFetch"), targets=[{"file": "*.md"}], proposer={"output": "claude-code"})
+    settings = {"triage": ending("WebFetch"), "targets": [{"file": "*.md"}], "proposer": {"output": "claude-code"}}
+    stopped = project.set_up(steps[0], **settings).run()
+    shown = str(project.set_up(steps[1], **settings).climb("--allow-changes")["rounds"])
 
-    shown = str(project.climb()["rounds"])
-
-    assert "Claude Code denied its own edit of prompt.md" in shown and "denied calls to: WebFetch" in shown
+    assert (stopped.exit_code, "Claude Code denied its own edit of prompt.md" in stopped.stderr) == (3, True)
+    assert "denied calls to: WebFetch" in shown
     assert "it adds PROMPT.md, which on a Mac is the same file" in shown
 
 

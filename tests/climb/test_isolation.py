@@ -152,6 +152,27 @@ def test_old_answers_to_the_sealed_cases_alone_give_no_merge(project, tmp_path):
     assert project.read("prompt.md") == "apples\n"
 
 
+@pytest.mark.parametrize("filled_by", ["the rounds", "earlier runs"])
+def test_a_verdict_that_a_cache_answers_on_both_sides_is_no_merge(project, tmp_path, filled_by):
+    """Asked again, the model is always right. The patch only did better in the answers that the cache holds."""
+    project.set_up("add('please')", eval={"models": ["big"]}, split={"column": "side"})
+    cases = [case | {"side": "train" if n < 8 else "test"} for n, case in enumerate(toy_cases(24))]
+    project.write("project/cases.jsonl", cases)
+    with_old_answers(project, tmp_path / "absolute.db", cases[8:] if filled_by == "earlier runs" else [])
+    unlucky = "'unsure' if 'please' not in RULES else input.split()[0]"
+    project.write("project/app.py", project.read("app.py").replace("input.split()[0]", unlucky))
+    if filled_by == "earlier runs":
+        with closing(sqlite3.connect(tmp_path / "absolute.db")) as db, db:
+            rows = [[f"apples\nplease\n{case['input']}", case["expected"]] for case in cases[8:]]
+            db.executemany("insert into answers values (?, ?)", rows)
+
+    summary = project.climb()
+
+    assert (summary["rounds"][0]["decision"], summary["verdict_reason"]) == ("kept", "guardrail")
+    assert "turn the cache off" in summary["headline"]
+    assert project.read("prompt.md") == "apples\n"
+
+
 def test_a_cache_that_hides_a_saving_from_the_verdict_is_named(project, tmp_path):
     objective = {"minimize": "cost", "tolerance": 0.2}
     project.set_up(eval={"models": ["big"]}, targets=[{"models": ["big", "tiny"]}], objective=objective)
@@ -200,6 +221,18 @@ def test_a_broken_proposer_costs_nothing_and_a_resumed_climb_keeps_its_reference
     assert (summary["verdict"], len(summary["rounds"])) == ("merge", 1)
     assert "q1a" in project.read("calls")
     assert summary["rounds"][0]["rationale"].splitlines()[1:] == ["an earlier request"]
+
+
+def test_a_proposer_that_fails_loses_no_round(project):
+    """It passes the test with no cases, so only its patches show that it is broken."""
+    tries = project.logs / "tries"
+    count = f"print(end='x', file=open({str(tries)!r}, 'a'), flush=True); n = os.path.getsize({str(tries)!r})"
+    project.set_up(
+        *(f"{count}; assert n in (4, 6); add({topic!r})" for topic in ("boats", "clocks", "drums")), rounds=2
+    )
+
+    assert project.run().exit_code == 3
+    assert [entry["decision"] for entry in project.climb()["rounds"]] == ["kept", "kept"]
 
 
 def test_cases_in_a_corpus_are_diagnosed_and_never_held_out(project, tmp_path):

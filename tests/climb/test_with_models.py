@@ -132,16 +132,13 @@ def test_words_that_match_a_case_that_the_model_never_saw_are_no_paste(project, 
 
 
 def test_a_cut_off_or_unusable_reply_is_never_a_candidate(project, api):
-    project.set_up(eval=APP, proposer=PROPOSER, split=SMALL, rounds=2)
+    project.set_up(eval=APP, proposer=PROPOSER, split=SMALL)
     whole = json.dumps(patch("apples boats clocks drums"))
     serve(api, truncated(whole), refusal(), patch("boats", old="pears"), "Sure!", patch("x", old="", path="../x.md"))
 
     summary = project.climb()
 
-    assert [entry["reason"].split(":")[0] for entry in summary["rounds"]] == [
-        "no usable proposal",
-        "it touches ../x.md, which is outside the targets",
-    ]
+    assert [entry["reason"] for entry in summary["rounds"]] == ["it touches ../x.md, which is outside the targets"]
     assert summary["trials"] == 24
     assert summary["proposer_cost_usd"] > 0
 
