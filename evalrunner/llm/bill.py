@@ -7,8 +7,9 @@ from time import monotonic
 
 from evalrunner.errors import FatalError
 from evalrunner.llm.budget import Budget
-from evalrunner.llm.calls import Request, most_prompt_tokens, most_tokens
+from evalrunner.llm.calls import Request, guess_usage, most_prompt_tokens, most_tokens
 from evalrunner.llm.failures import Transient
+from evalrunner.llm.in_flight import KILLED
 from evalrunner.llm.meter import Account
 from evalrunner.llm.pricing import Tariff
 from evalrunner.records import Json, Usage, total
@@ -36,10 +37,12 @@ class Sizes:
     prompts: dict[int, int] = field(default_factory=dict)  # the shortest, by system prompt, tools and schema
     last_read: tuple[int, int, float] = (0, 0, 0.0)  # from Claude's cache: the prefix, its tokens and when
 
-    def learn(self, request: Request, usage: Usage) -> None:
+    def learn_reply(self, usage: Usage) -> None:
         self.replies += 1
         self.reply_tokens += usage.output_tokens
         self.longest_reply = max(self.longest_reply, usage.output_tokens)
+
+    def learn_prompt(self, request: Request, usage: Usage) -> None:
         tokens = _prompt_tokens(usage)
         if tokens and ((prefix := _prefix_of(request)) in self.prompts or len(self.prompts) < _MOST_PREFIXES):
             self.prompts[prefix] = min(tokens, self.prompts.get(prefix, tokens))
@@ -153,7 +156,14 @@ class Bill:
         self.needs_whole_limit = True
         return Transient(f"the budget limited the reply to {self.max_tokens} tokens, and it needed more", 0, free=True)
 
+    def send(self) -> None:
+        """From now until `release`, a kill leaves an estimate of the attempt."""
+        if in_flight := self.account.meter.in_flight:
+            in_flight.begin(id(self), self._line_if_killed)
+
     def release(self) -> None:
+        if in_flight := self.account.meter.in_flight:
+            in_flight.end(id(self))
         if self._reserved is not None:
             reserved, self._reserved = self._reserved, None
             self.budget.release(reserved)
@@ -167,8 +177,10 @@ class Bill:
             self.usage = _counts(message["usage"])
         else:
             self.add_usage(message["usage"])
-        if self.usage and (self.is_relayed or self.budget.limit is not None):
-            self.sizes.learn(self.request, self.usage)
+        if self.usage:
+            self.sizes.learn_reply(self.usage)
+            if self.is_relayed or self.budget.limit is not None:
+                self.sizes.learn_prompt(self.request, self.usage)
 
     def add_usage(self, details: Json) -> None:
         self.usage = _counts(details)
@@ -178,6 +190,19 @@ class Bill:
             self.account.charge(self._usd)
         else:
             self._usd = self._saved_usd = None
+
+    def guess(self) -> Json:
+        """The usage of an attempt that is left before its reply. The server may go on, and bill it."""
+        guess = guess_usage(self.request)
+        written = self.sizes.usual_reply(self.request) if self.sizes.replies else guess.output_tokens
+        return {"input_tokens": guess.input_tokens, "output_tokens": min(written, self.max_tokens)}
+
+    def _line_if_killed(self) -> Call:
+        usage = _counts(details := self.guess())
+        line = self.account.line(self.payer, self.tariff.bill(usage, details, batch=False)[0] if self.tariff else None)
+        line.model, line.usage, line.request = self.request.model, usage, self.request_hash
+        line.relayed, line.error = self.is_relayed, KILLED
+        return line
 
     def book(self, reply: Json | None = None, error: str | None = None) -> None:
         """Writes the attempt to the account. Only a usable `reply` is given, since a later try may replay it."""

@@ -16,9 +16,10 @@ from msgspec.structs import replace
 
 from evalrunner.errors import FatalError, Problem
 from evalrunner.llm.budget import Budget, TrialPrices
+from evalrunner.llm.in_flight import KILLED, InFlight
 from evalrunner.records import Key, Usage
 from evalrunner.store import Journal, encode, write_file
-from evalrunner.store.calls import CALLS, Call, Payer, Role
+from evalrunner.store.calls import CALLS, Call, Payer, Role, killed_calls
 from evalrunner.time_limits import Deadline, waiting
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Report:
     has_failed: bool = False
     is_metered: bool = False  # the relay has booked all of it
     saw_no_call: bool = False  # the relay was watching, and there was no sign of a model call
+    was_stopped: bool = False  # with the run
     is_outage: bool = False  # it failed, and not because of the replies that it got
 
 
@@ -72,8 +74,8 @@ class Caller:
             yield report
         except BaseException as error:
             report.has_failed = True
-            is_stopped = not isinstance(error, Exception) and not (self.deadline and self.deadline.is_interrupted)
-            counts = not (is_stopped or isinstance(error, FatalError))
+            report.was_stopped = not (isinstance(error, Exception) or (self.deadline and self.deadline.is_interrupted))
+            counts = not isinstance(error, FatalError)
             raise
         finally:
             self.account.settle(payer, report if counts else None)
@@ -218,9 +220,14 @@ class Account:
         """The user's code cannot be stopped midway, so each call reserves as much as its most expensive so far."""
         if self.meter.budget.limit is not None and (usd := self.meter.highest[self._variant, payer]):
             self._reserved[payer] = await self.meter.budget.reserve(usd)
+            if self.meter.in_flight:
+                line = replace(self.line(payer, None), assumed_usd=usd, reported=True, error=KILLED)
+                self.meter.in_flight.begin((self, payer), lambda: line)
 
     def settle(self, payer: Payer, report: Report | None) -> None:
         """`report` is None if the call is taken to have spent nothing."""
+        if report and report.was_stopped and payer not in self._reserved:  # nothing is known of what it spends
+            report = None
         try:
             if report and report.is_outage:
                 self.replies.lost.add(payer)
@@ -230,12 +237,17 @@ class Account:
                 self._book_reported(payer, report)
         finally:
             if payer in self._reserved:
-                self.meter.budget.release(self._reserved.pop(payer))
+                self._release(payer)
 
     def release(self) -> None:
         """Frees the money that was reserved for calls to the user's code."""
         while self._reserved:
-            self.meter.budget.release(self._reserved.popitem()[1])
+            self._release(next(iter(self._reserved)))
+
+    def _release(self, payer: Payer) -> None:
+        self.meter.budget.release(self._reserved.pop(payer))
+        if self.meter.in_flight:
+            self.meter.in_flight.end((self, payer))
 
     def _book_reported(self, payer: Payer, report: Report) -> None:
         meter, line = self.meter, self.line(payer, report.cost_usd)
@@ -261,8 +273,8 @@ class Account:
 class Meter:
     """Several may share a budget, as a climb's runs do. With no journal, nothing is stored."""
 
-    def __init__(self, budget: Budget, journal: Journal | None = None) -> None:
-        self.budget, self.journal = budget, journal
+    def __init__(self, budget: Budget, journal: Journal | None = None, in_flight: InFlight | None = None) -> None:
+        self.budget, self.journal, self.in_flight = budget, journal, in_flight
         self.prices: Mapping[str, TrialPrices] = defaultdict(TrialPrices)  # by variant
         self.highest: dict[tuple[str | None, Payer], float] = defaultdict(float)  # reported cost, by variant and payer
         self.earlier: EarlierCalls | None = None  # with --reuse
@@ -318,4 +330,7 @@ def open_meter(folder: Path, budget: Budget, older: Iterable[Call]) -> Iterator[
     if not (folder / CALLS).exists():
         write_file(folder / CALLS, [encode(call) + b"\n" for call in older])
     with closing(Journal(folder / CALLS)) as journal:
-        yield Meter(budget, journal)
+        for call in killed_calls(folder):
+            journal.append(call)
+        with closing(InFlight(folder)) as in_flight:
+            yield Meter(budget, journal, in_flight)

@@ -1,6 +1,7 @@
 """One attempt at a call to one model."""
 
 import re
+from asyncio import CancelledError
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -143,6 +144,7 @@ class ModelClient:
             try:
                 body = self._within_budget(self.body(call), bill)  # with what was learnt during the wait
                 with self._fatal_stop.in_flight():
+                    bill.send()
                     return await self._stream(call, body, ticket, lead)
             except (LookupError, TypeError, AttributeError) as error:  # events are read without validation
                 raise Transient(f"{self._connection.host} broke the protocol: {error!r}") from error
@@ -196,9 +198,11 @@ class ModelClient:
             message = reader.message()
         except Filtered as filtered:
             message = filtered.as_refusal(reader.usage_so_far())
-        except BaseException:
+        except BaseException as error:
             if usage := reader.usage_so_far():
                 call.bill.add_usage(usage)
+            elif isinstance(error, CancelledError):
+                call.bill.add_usage(call.bill.guess())
             raise
         call.bill.latency_s = message.get("seconds") or monotonic() - started_at
         call.bill.add_reply(message)

@@ -1,6 +1,6 @@
 """calls.jsonl: a line for each model call, and for each cost that the user's own code reports."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,10 +9,12 @@ import msgspec
 
 from evalrunner.records import Json, Key, Transcript, Trial, Usage, key_of
 from evalrunner.settings import LARGEST_AMOUNT
+from evalrunner.store.files import read_json
 from evalrunner.store.journal import read_lines
 from evalrunner.store.runs import RESULTS, TRANSCRIPTS
 
 CALLS = "calls.jsonl"
+IN_FLIGHT = "in-flight.json"
 
 Role = Literal["app", "user", "judge", "proposer", "triage"]
 Payer = tuple[Role, str]  # a role, and the name of a grader or of the proposer's task
@@ -68,6 +70,27 @@ class Call(msgspec.Struct, omit_defaults=True):
         return self.assumed_usd if self.cost_usd is None else self.cost_usd
 
 
+class Unanswered(msgspec.Struct):
+    """in-flight.json, which only a kill leaves behind."""
+
+    after: int  # the size of calls.jsonl when it was written
+    calls: list[Call]  # estimates
+
+
+def killed_calls(folder: Path) -> list[Call]:
+    """An estimate for each call that was in flight at a kill, and that calls.jsonl does not have yet."""
+    if not (folder / IN_FLIGHT).exists():
+        return []
+    unanswered, killed = read_json(folder / IN_FLIGHT, Unanswered), []
+    later = (call for offset, call in read_lines(folder / CALLS, Call) if offset >= unanswered.after)
+    ended = Counter((call.key, call.payer, call.request) for call in later)
+    for call in unanswered.calls:
+        ended[call.key, call.payer, call.request] -= 1
+        if ended[call.key, call.payer, call.request] < 0:
+            killed.append(call)
+    return killed
+
+
 def read_calls(folder: Path) -> Iterator[Call]:
     """A run that was stored without calls.jsonl gives a line for each cost in its rows."""
     if (folder / CALLS).exists():
@@ -103,4 +126,4 @@ def spent_in(folder: Path) -> float:
 
 def charged_in(folder: Path) -> float:
     """What a budget counts: also what was assumed of calls whose cost is unknown."""
-    return sum(call.charged_usd for call in read_calls(folder))
+    return sum(call.charged_usd for calls in (read_calls(folder), killed_calls(folder)) for call in calls)

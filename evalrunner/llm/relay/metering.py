@@ -107,6 +107,7 @@ class MeteredCall:
         if not may_lower:  # if that is more than the budget has left, the call is alone
             bill.max_tokens = bill.request.max_tokens
         self._ticket = await self._pacer.enter(is_relayed=True)
+        bill.send()
         return Allowance(bill.max_tokens, bill.is_lowered and not bill.has_all_that_is_left)
 
     async def heard(self, headers: Mapping[str, str], is_accepted: bool) -> None:
@@ -160,6 +161,4 @@ class MeteredCall:
         elif attempt.usage_so_far:
             bill.add_usage(attempt.usage_so_far)
         elif attempt.was_abandoned:
-            guess = guess_usage(bill.request)
-            written = bill.sizes.usual_reply(bill.request) if bill.sizes.replies else guess.output_tokens
-            bill.add_usage({"input_tokens": guess.input_tokens, "output_tokens": min(written, bill.max_tokens)})
+            bill.add_usage(bill.guess())
