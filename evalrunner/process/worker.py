@@ -23,7 +23,7 @@ _BEATS_TO_SUSPECT = 3
 _BEATS_TO_GIVE_UP = 60
 _OF_UNKNOWN_ORIGIN = b"[from one of the trials that shared this process] "
 _AGAIN = {"again": True, "abandoned": True}
-_SCRIPT = Path(__file__).parent / "guest" / "start.py"
+START_SCRIPT = Path(__file__).parent / "guest" / "start.py"
 _encode = json.JSONEncoder(default=msgspec.to_builtins).encode
 
 
@@ -85,7 +85,7 @@ class Worker:
         await self._begin(launch, {"preload": sdks})
 
     async def _begin(self, launch: Launch, request: Json) -> Json:
-        await self._child.start([str(launch.python), str(_SCRIPT)], launch.cwd, launch.env)
+        await self._child.start([str(launch.python), str(START_SCRIPT)], launch.cwd, launch.env)
         trusted = [os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ]
         return checked(await self.ask(request | {"trusted": trusted}, IMPORT_TIMEOUT_S))
 

@@ -29,11 +29,10 @@ from evalrunner.records import Trial
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.identity import Identities
 from evalrunner.running.ref_copy import RefCopy
-from evalrunner.running.ref_data import build
+from evalrunner.running.ref_data import RefData
 from evalrunner.running.reuse import Reusable
 from evalrunner.running.runner import Runner, open_runner
 from evalrunner.running.trial import Options
-from evalrunner.settings import AgainstSettings
 from evalrunner.store import digest, locked, open_run, safe_name
 from evalrunner.store.calls import charged_in, read_calls
 from evalrunner.store.files import relative
@@ -122,6 +121,10 @@ class RefSide:
         self._stack = AsyncExitStack()
         self.runner: Runner | None = None
 
+    @property
+    def has_run(self) -> bool:
+        return self.runner is not None and not self._record.problem
+
     @asynccontextmanager
     async def opened(self, pace: Pace) -> AsyncIterator["RefSide"]:
         async with self._stack:
@@ -134,7 +137,9 @@ class RefSide:
 
     async def _open(self, pace: Pace) -> None:
         today, budget = self._today, self._budget
-        self._copy = copy = RefCopy(today.evaluation, self._ref, self._stack.enter_context(_folder_for_a_copy()))
+        assert today.identities
+        data = RefData(today.evaluation, today.identities.files, self._ref.root)
+        self._copy = copy = RefCopy(today.evaluation, self._ref, data, self._stack.enter_context(_folder_for_a_copy()))
         self._record = replace(self._record, is_required=not copy.is_new)
         paired = self._paired(copy.load(), list(copy.notes()))
         evaluation, folder = _kept_run(paired, copy, self._ref.commit, today.manifest.created_at)
@@ -144,13 +149,13 @@ class RefSide:
             extra_env=copy.isolated.environment | copy.environment(evaluation.of_app),
             private=frozenset({today.folder.absolute()}),
         )
-        if evaluation.app_runs_code and (argv := (evaluation.settings.against or AgainstSettings()).run):
-            built = folder.parent / "built" / digest(evaluation.of_app.code_hash)
-            await build(argv, evaluation.of_app, options.extra_env, copy.rebuilt, built)
         # A gateway of its own, so that a model which has been retired since the ref does not stop today's run.
         settings, batch_folder = evaluation.settings, folder if today.is_batched or holds_batches(folder) else None
         llm = Gateway(settings.limits, settings.prices, batch_folder=batch_folder, budget=budget, pace=pace)
         await self._stack.enter_async_context(llm)
+        if evaluation.app_runs_code and data.settings.run:
+            built = folder.parent / "built" / digest(evaluation.of_app.code_hash)
+            await data.build(evaluation.of_app, options.extra_env, copy.rebuilt, built, llm, today.meter)
         self.runner = await self._stack.enter_async_context(open_runner(evaluation, folder, llm, options))
         self.runner.shares_budget = budget.limit is not None
         # What an earlier try of today's run spent on the ref is still spent.

@@ -20,12 +20,13 @@ from evalrunner.project.environment import read_environment, read_own_env_files
 from evalrunner.project.isolation import HOME_VARIABLES, IsolatedCopy
 from evalrunner.project.listing import is_log
 from evalrunner.project.refs import Ref, check_out, names_at
+from evalrunner.project.surroundings import CHROMA, changes_when_read, database_hashes
 from evalrunner.project.user_code import code_files, variables_named_in, with_tools
 from evalrunner.records import Case, as_text
 from evalrunner.running.files import code_of, project_of
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.isolated import borrowing_for, interpreters, redirect_imports
-from evalrunner.running.ref_data import rebuilt_paths, undeclared_data
+from evalrunner.running.ref_data import RefData
 from evalrunner.settings import Gates, Settings
 from evalrunner.store import digest
 from evalrunner.store.files import writing
@@ -33,6 +34,7 @@ from evalrunner.wording import count, listed
 
 _LED_TO_THE_COPY = {"PYTHONPATH", "PWD", *HOME_VARIABLES}
 _BUILD_FOLDERS = ("dist", "build", "out", "lib", "bin", "target", ".next", ".output")
+_LOCK_FILE = re.compile(r"(^|/)(.+\.lock|.+-lock\.(json|yaml)|requirements[^/]*\.txt)$")
 _COMPILED = re.compile(r"\.([cm]?[jt]sx?|vue|svelte|go|rs|java|kt|scala|cs|swift|c|cc|cpp|h)")
 
 
@@ -49,8 +51,8 @@ def _is_same(one: Path, other: Path) -> bool:
 class RefCopy:
     """Paths called `original` are in the working tree, or would be. Those called `place` are in the copy."""
 
-    def __init__(self, today: Eval, ref: Ref, temporary: Path) -> None:
-        self._today, self._ref = today, ref
+    def __init__(self, today: Eval, ref: Ref, data: RefData, temporary: Path) -> None:
+        self._today, self._ref, self._data, rebuilt = today, ref, data, data.rebuilt
         self._overrides = {name: value for name, value in today.overrides.items() if name in ("models", "efforts")}
         project, sources = project_of(today), project_files(ref.root)
         # What no commit has comes from this machine: .venv, .env, data that git ignores, and files outside the project.
@@ -69,7 +71,6 @@ class RefCopy:
             compiled = [file for file in changed if _COMPILED.fullmatch(file.suffix) and file not in today.grader_files]
             builds = [path for path in paths if path.name in _BUILD_FOLDERS]
             builds = [path for path in builds if any(file.is_relative_to(path.parent) for file in compiled)]
-            rebuilt = rebuilt_paths(today, ref.root)
             paths = [path for path in paths if path not in builds and not any(map(path.is_relative_to, rebuilt))]
             self.isolated.borrowing = replace(borrowing, paths=paths, hidden=frozenset({real(REPORTS), *rebuilt}))
             self.isolated.borrow()
@@ -127,7 +128,7 @@ class RefCopy:
         )
         problems = list(self._ways_to_the_working_tree(in_copy))
         if today.app_runs_code and not self.has_todays_app:
-            problems += filter(None, [undeclared_data(today, self.isolated.borrowed().values(), self._ref.root)])
+            problems += filter(None, [self._data.undeclared(self.isolated.borrowed().values())])
         if problems:
             raise InputError(*problems)
         return replace(evaluation, app_side=in_copy)
@@ -203,17 +204,20 @@ class RefCopy:
 
     def lent_files(self, in_copy: Eval) -> str:
         """A hash of the files that git ignores, and of how the ref builds its own."""
-        steps = self.isolated.borrowed()
+        steps = {place: step for place, step in self.isolated.borrowed().items() if not changes_when_read(place)}
         files = [place for place, step in steps.items() if step.action == "copy" and place not in in_copy.case_files]
         files = [place for place in files if not (is_log(place.name) or place.name.startswith(".env"))]
         large = [step.source.stat() for step in steps.values() if step.action == "watch"]
         stamps = [(status.st_size, status.st_mtime_ns) for status in large]
-        against = self._today.settings.against
-        return digest([project_of(in_copy).hashes(files), stamps, against and against.as_json()])
+        indexes = [place for place in self.isolated.borrowed() if place.name == CHROMA and place.is_file()]
+        tables = [database_hashes(place, CHROMA) for place in indexes]
+        return digest([project_of(in_copy).hashes(files), stamps, tables, self._data.settings.as_json()])
 
     def notes(self) -> Iterator[str]:
         """Both sides meet today's cases, graders and gates, so a change that weakens those would go unseen."""
         today, old, name = self._today, self._as_it_was, self._ref.name
+        if today.app_runs_code and (locks := list(filter(_LOCK_FILE.search, self.changed))):
+            yield f"{listed(locks)} changed since {name}. That is not measured: both sides use the installed packages."
         if self.is_new:
             yield f"{name} does not have this eval, so its files ran with today's settings of the app."
         elif old is None:

@@ -124,7 +124,8 @@ class _Session:
                 await self._answered.is_full.wait()
                 self._answered.may_go_on.set()
                 await asyncio.wait(tasks)
-            if self._refs and self._budget.spent:  # the report has only the cost of today's side
+            # The report has only the cost of today's side.
+            if self._budget.spent and any(side.has_run for side in self._refs.values()):
                 self._listener.say(f"both sides have spent ${self._budget.spent:.4f}, at the prices that are known")
         finally:
             for task in (task for task in tasks if not task.cancelling()):

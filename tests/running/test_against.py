@@ -136,12 +136,14 @@ def test_the_refs_run_is_kept_and_topped_up_until_something_that_it_depends_on_c
     write_eval(CASES[:8], app=PYTHON | {"isolate": False})
     commit()
     write("app.py", code.format("new", "'ok'"))
+    write("uv.lock", "")
     assert runs_of_ref()[0] == 8
 
     write_eval(CASES[1:], app=PYTHON | {"isolate": False})
     times, result = runs_of_ref()
     assert (times, result.exit_code) == (2, 0)
     assert "Retired or removed since main, and so not compared: 1 case (c0)." in result.stdout
+    assert "uv.lock changed since main. That is not measured" in result.stdout
     verdict, fixed = result.stdout.splitlines()[-2:]
     assert verdict.startswith("Yes, better: 0.0% to 100.0%") and fixed.startswith("9 fixed: ")
     assert runs_of_ref()[0] == 0
@@ -291,6 +293,7 @@ def test_if_the_refs_app_cannot_run_todays_still_does_and_nothing_passes_unseen(
 
     assert result.exit_code == 3 and "100.0%" in result.stdout
     assert cause in result.stdout.partition("Not compared with main")[2] and "evalrunner-ref-" not in result.stdout
+    assert "both sides" not in result.stderr
 
 
 def test_a_recorded_app_is_the_refs_outputs_and_an_unchanged_service_is_not_compared(api, write_eval):
@@ -482,6 +485,35 @@ def test_the_ref_does_not_get_an_index_that_was_built_from_todays_files(write, w
     assert scores(with_settings(against={"share": ["data"]})) == [0, 0]
     report = with_settings(against=rebuilt | {"run": ["python", "-c", "exit('no disk')"]})
     assert report.exit_code == 3 and "exited with code 1: no disk" in report.summary["against"]["problem"]
+
+
+INGEST = """
+import pathlib, app
+
+pathlib.Path("cache").mkdir()
+pathlib.Path("cache/index").write_text("".join(app.answer(page) for page in open("pages.txt").read().split()))
+"""
+
+
+@pytest.mark.parametrize("command", [["python", "ingest.py"], [sys.executable, "ingest.py"]])
+def test_the_calls_that_build_the_refs_data_are_in_the_budget_and_are_paid_once(api, write, write_eval, run, command):
+    write("app.py", APP.replace('"max_tokens": 9', '"max_tokens": 1') + "def free(input): return 'ok'\n")
+    write("ingest.py", INGEST)
+    write("pages.txt", "a b c")
+    prices = {"claude-haiku-5-5": {"input": 0, "output": 1_000_000}}  # a dollar a call
+    app, data = {"type": "python", "function": "app.py:free"}, {"rebuild": ["cache"], "run": command}
+    write_eval(CASES[:1], app=app, against=data, prices=prices)
+    commit()
+
+    for _ in range(2):
+        result = run("--against", "main", "--budget", 2)
+        assert (result.exit_code, len(api.requests)) == (3, 2) and "the budget of $2 is reached" in result.stderr
+    result = run("--against", "main", "--budget", 5)
+    assert (result.exit_code, len(api.requests)) == (0, 3) and "both sides have spent $3.0000" in result.stderr
+
+    write("pages.txt", "a b c d")
+    commit()
+    assert "against.run has spent $1.0000" in run("--against", "main", out="next").stderr
 
 
 def test_the_refs_data_is_built_by_a_module_of_the_project(write):

@@ -1,6 +1,7 @@
 """`run --watch`, as a process that is given saves."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -248,3 +249,36 @@ def test_ctrl_c_after_a_save_leaves_no_answer_of_the_wrong_version_to_reuse(writ
     assert subprocess.run(command, capture_output=True, check=False).returncode == 130
 
     assert [(run / "transcripts.jsonl").read_text(encoding="utf-8") for run in runs()] == [""]
+
+
+def test_ctrl_c_tells_the_listening_thread_to_stop_and_does_not_wait_for_its_timeout(write_eval, api, monkeypatch):
+    from watchfiles import main
+
+    from evalrunner.api import watch
+
+    results, endings = [], []
+
+    class Interrupted:
+        def __init__(self, *arguments):
+            self.real = real(*arguments)
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            self.real.close()
+
+        def watch(self, *arguments):
+            if results and not endings:
+                os.kill(os.getpid(), signal.SIGINT)
+                endings.append(self.real.watch(*arguments))
+                return endings[0]
+            return self.real.watch(*arguments)
+
+    real = main.RustNotify
+    monkeypatch.setattr(main, "RustNotify", Interrupted)
+    write_eval({"apple": "ok"})
+
+    watch("eval.yaml", results.append)
+
+    assert endings == ["stop"]

@@ -12,4 +12,7 @@ if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     package = sys.modules["_evalrunner_guest"] = types.ModuleType("_evalrunner_guest")
     package.__path__ = [here]
-    importlib.import_module("_evalrunner_guest.serve").serve()
+    if sys.argv[1:2] == ["--as-main"]:
+        importlib.import_module("_evalrunner_guest.as_main").run(sys.argv[2:])
+    else:
+        importlib.import_module("_evalrunner_guest.serve").serve()
