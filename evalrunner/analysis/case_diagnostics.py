@@ -304,6 +304,8 @@ _MOST_LABELS = 100
 
 def answer_in_input(cases: Sequence[Case], view: AppView, settings: Settings) -> Iterator[Finding]:
     """A label or a number may be in an input by chance. It counts if marked as the answer, or nearly always there."""
+    if _forbids_expected(settings.graders):
+        return
     keyed = [(case, answer) for case in cases if (answer := _folded(case.expected))]
     labels = _labels([answer for _, answer in keyed], settings)
     clear, doubtful = [], []
@@ -312,7 +314,7 @@ def answer_in_input(cases: Sequence[Case], view: AppView, settings: Settings) ->
         if answer not in text:  # nearly always, and quick to tell
             continue
         places = _places(answer, text)
-        if not places or _is_forbidden(case, settings) or any(_is_option(text, *place) for place in places):
+        if not places or _forbids_expected(case.graders) or any(_is_option(text, *place) for place in places):
             continue
         is_distinctive = answer not in labels and len(answer) >= 4 and any(map(str.isalpha, answer))
         if is_distinctive or _is_marked_as_answer(text, places):
@@ -361,9 +363,9 @@ def _is_option(text: str, start: int, end: int) -> bool:
     return bool(_OPTION_BEFORE.search(before[-12:]) or _OPTION_LIST.search(before) or _OPTION_AFTER.match(text, end))
 
 
-def _is_forbidden(case: Case, settings: Settings) -> bool:
+def _forbids_expected(graders: Sequence[Json]) -> bool:
     """With `negate`, the expected value is what the app must not repeat."""
-    return any(spec.get("negate") and uses_expected(spec) for spec in (*settings.graders, *case.graders))
+    return any(spec.get("negate") and uses_expected(spec) for spec in graders)
 
 
 THOROUGH_UP_TO = 2000  # cases; above that the slower searches would hold up every run, and are left to `check`

@@ -1,6 +1,5 @@
 """Reads what a program printed or sent, and adds it to the conversation. Unreadable output is an error."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields, replace
 from typing import Any
@@ -18,7 +17,7 @@ from evalrunner.cases import (
     tool_calls,
     unreadable_part,
 )
-from evalrunner.cases.json_text import MAX_OUTPUT_DEPTH, is_too_deep, json_in
+from evalrunner.cases.json_text import MAX_OUTPUT_DEPTH, is_too_deep, json_in, loads
 from evalrunner.cases.messages import keys_that_may_hold_calls
 from evalrunner.errors import AppError, did_you_mean
 from evalrunner.records import Json, Reply, Transcript, as_text
@@ -37,7 +36,7 @@ def decode(content: bytes | bytearray, what: str) -> str:
 
 def parse_json(text: str, what: str) -> Any:
     try:
-        value = json.loads(text)
+        value = loads(text)
     except (ValueError, RecursionError) as error:
         raise AppError(f"{what} is not JSON ({error}): {excerpt(text)!r}") from error
     if is_too_deep(value, text, MAX_OUTPUT_DEPTH):

@@ -10,6 +10,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from evalrunner.cases.rows import BLOCK, MAX_DEPTH, Row, quoted
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json
@@ -27,11 +29,20 @@ _DECODER = json.JSONDecoder()
 _GAP = re.compile(r"[\s,:]*")
 
 
+def loads(text: str | bytes | bytearray, **options: Any) -> Any:
+    """Like `json.loads`, but faster. `options` may concern only what msgspec refuses: NaN and half an emoji."""
+    try:
+        # Given text that is not ASCII, msgspec would leave a second copy inside it.
+        return msgspec.json.decode(text.encode() if isinstance(text, str) else text)
+    except ValueError:
+        return json.loads(text, **options)
+
+
 def json_in(value: Any) -> Any:
     """The object or list that a text holds as JSON. Any other value is returned as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            data = json.loads(value)  # it accepts NaN, which Python programs print
+            data = loads(value)  # it accepts NaN, which Python programs print
             return value if is_too_deep(data, value, MAX_OUTPUT_DEPTH) else data
     return value
 

@@ -3,7 +3,6 @@
 A grader is a `GraderOptions` whose fields are its YAML options. It also fits `InstantGrader` or `SlowGrader`.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from typing import Any, ClassVar, NoReturn, Protocol
 
 from evalrunner.cases import json_in
 from evalrunner.cases.cells import alternatives, how_to_supply
+from evalrunner.cases.json_text import loads
 from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import GraderError, Problem
@@ -165,7 +165,7 @@ _LANGUAGE = re.compile(r'(?i)[^\n{\["]*\n|json\b')
 def parse_json(text: str) -> Any:
     """Strict JSON; anything else is a ValueError."""
     try:
-        return json.loads(text, parse_constant=_refuse)
+        return loads(text, parse_constant=_refuse)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from evalrunner.cases.json_text import loads
 from evalrunner.errors import FatalError, InputError
 from evalrunner.llm.calls import Endpoint
 from evalrunner.llm.credentials import NO_KEY, check_credentials, explicit_key, withheld_headers
@@ -35,10 +36,7 @@ def to_json(value: Any) -> bytes:
 
 def from_json(data: bytes) -> Json:
     try:
-        try:
-            value = msgspec.json.decode(data)
-        except msgspec.DecodeError:  # half an emoji again
-            value = json.loads(data)
+        value = loads(data)
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):

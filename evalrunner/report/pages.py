@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+import re
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
@@ -39,8 +40,8 @@ def check_page(path: Path, template: str, fix: str = "move that file, or choose 
     """Refuses to replace anything but a page of the same kind. Call it before any work that leads to the page."""
     if not os.path.lexists(path):
         return
-    page = _environment().get_template(template)
-    kind = "".join(page.blocks["kind"](page.new_context()))
+    # From the template's text, since loading Jinja would be much of the work for a report that is up to date.
+    [kind] = re.findall(r"{% block kind %}([\w ]+)", (HERE / "templates" / template).read_text(encoding="utf-8"))
     if not _is_page(path, kind):
         raise InputError(
             Problem(str(path), f"a file is already here that is not evalrunner's {kind.lower()} page", fix)

@@ -30,6 +30,7 @@ from evalrunner.store import (
     Manifest,
     StoredRun,
     encode,
+    encode_exactly,
     open_run,
     read_lines,
     read_manifest,
@@ -141,16 +142,21 @@ def check_resumable(folder: Path, manifest: Manifest, evaluation: Eval, *, allow
         _resumed(folder, read_manifest(folder), manifest, evaluation, allow_changes)
 
 
-def _case_lines(evaluation: Eval) -> Iterator[bytes]:
+def _to_encode(evaluation: Eval) -> Iterator[Case]:
     for case in stored_cases(evaluation):
         is_ascii = str(case.input).isascii() and str(case.vars).isascii()
-        own = case if is_ascii else replace(case, input=with_own_text(case.input), vars=with_own_text(case.vars))
-        yield encode(own) + b"\n"
+        yield case if is_ascii else replace(case, input=with_own_text(case.input), vars=with_own_text(case.vars))
 
 
-def _has_lines(path: Path, lines: Iterator[bytes]) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return all(old == new for old, new in zip_longest(file, lines))
+def _write_cases(folder: Path, evaluation: Eval) -> None:
+    write_file(folder / CASES, (encode(case) + b"\n" for case in _to_encode(evaluation)))
+
+
+def _has_cases(folder: Path, evaluation: Eval) -> bool:
+    """Most cases hold no secret, and are compared without the slow search for one."""
+    with suppress(OSError), (folder / CASES).open("rb") as file:
+        pairs = zip_longest(file, _to_encode(evaluation), fillvalue=b"")
+        return all(line == encode_exactly(case) + b"\n" or line == encode(case) + b"\n" for line, case in pairs)
     return False
 
 
@@ -158,11 +164,11 @@ def begin(folder: Path, manifest: Manifest, evaluation: Eval, *, allow_changes: 
     """Start the run in `folder`, or resume the one that is there. Returns the manifest as written."""
     if not (folder / MANIFEST).exists():
         write_json(folder / MANIFEST, manifest)  # first, since it is what marks the folder as a run
-        write_file(folder / CASES, _case_lines(evaluation))
+        _write_cases(folder, evaluation)
         return manifest
     manifest = _resumed(folder, read_manifest(folder), manifest, evaluation, allow_changes)
-    if not _has_lines(folder / CASES, _case_lines(evaluation)):  # a new file would make the report out of date
-        write_file(folder / CASES, _case_lines(evaluation))
+    if not _has_cases(folder, evaluation):  # a new file would make the report out of date
+        _write_cases(folder, evaluation)
     with closing(Journal(folder / RESULTS)) as results:
         for trial in regraded_trials(folder, manifest.variants):
             results.append(trial)

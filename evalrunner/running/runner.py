@@ -479,8 +479,12 @@ def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, opt
         manifest = replace(manifest, app_hashes=earlier.app_hashes, regraded_from=relative(options.regrade, folder))
         manifest = replace(manifest, cases_in_app_files=earlier.cases_in_app_files)
     elif identities and not (options.isolated or evaluation.app_side):  # only the user's own files are searched
-        apps = (variant.app for variant in evaluation.variants)
-        manifest = replace(manifest, cases_in_app_files=identities.files.cases_in(apps))
+        stored = read_manifest(folder) if (folder / MANIFEST).exists() else None
+        if stored and stored.app_hashes == manifest.app_hashes:  # its first attempt searched the same files
+            manifest = replace(manifest, cases_in_app_files=stored.cases_in_app_files)
+        else:
+            apps = (variant.app for variant in evaluation.variants)
+            manifest = replace(manifest, cases_in_app_files=identities.files.cases_in(apps))
     if options.reuse:
         manifest = replace(manifest, reused_from=relative(options.reuse, folder))
     if source := options.regrade or next(iter(options.reused), None):  # retries raised the score of these answers too

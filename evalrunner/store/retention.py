@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
+from string import digits
 
 from evalrunner.cases.rows import Place
 from evalrunner.errors import InputError
@@ -102,10 +103,11 @@ def _case_files(run: Path) -> Iterator[Path]:
     """Where a run's cases came from."""
     try:
         home = (run.resolve() / read_manifest(run).eval_file).parent
-        names = {Place.parse(case.place).file for _, case in read_lines(run / CASES, CaseOrigin)}
+        # One place stands for all those that differ only in their last number, since parsing each one is slow.
+        places = {case.place.rstrip(digits): case.place for _, case in read_lines(run / CASES, CaseOrigin)}
     except InputError:  # whoever reads the run says what is wrong with it
         return
-    yield from (home / name for name in names)
+    yield from (home / name for name in {Place.parse(place).file for place in places.values()})
 
 
 def _marked(lines: list[str], heading: str = _HEADING) -> list[str]:
