@@ -31,6 +31,8 @@ from evalrunner.stats import percentile
 from evalrunner.store import Manifest, StoredRun, open_run, read_manifest
 from evalrunner.wording import count
 
+FEWEST_CASES = 10  # for a metric that does not apply to most of its grader's cases, as when the app refuses them
+
 
 def check_baseline(evaluation: Eval) -> list[Problem]:
     """Why the gate could not be decided, before anything is spent."""
@@ -147,15 +149,20 @@ def _metric_limits(results: CaseResults, limits: dict[str, float]) -> Iterator[G
         worst, best, is_share = found.value(metric, "worst"), found.value(metric, "best"), found.is_share(metric)
         assert worst is not None and best is not None
         shown = [f"{100 * x:.4g}%" if is_share else f"{x:.6g}" for x in (*sorted([worst, best]), limit)]
-        value = shown[0]
+        value, cases = shown[0], found.estimate(metric)["cases"]
         if unknown := found.unknown(metric):
             span = f"{shown[0]} to {shown[1]}" if is_share else "unknown"
             value = f"{span}, depending on {count(unknown, 'unscored trial' if is_share else 'unmeasured trial')}"
-        elif (cases := found.estimate(metric)["cases"]) < len(results.cases):
+        elif cases < len(results.cases):
             value += f" on {cases:,} of {count(len(results.cases), 'case')}"
         sign, word = (-1, "maximum") if metric.lower_is_better else (1, "minimum")
         message = f"{name} is {value}; the {word} is {shown[2]}"
-        yield GateResult(sign * (worst - limit) >= -SLACK, sign * (best - limit) >= -SLACK, message)
+        holds, may_hold = (sign * (x - limit) >= -SLACK for x in (worst, best))
+        graded = sum(found.catalog.has(result.case.id, metric.grader) for result in results.cases)
+        if holds and cases < min(FEWEST_CASES, graded / 2):
+            yield _undecided(f"{message}, but it must apply to {FEWEST_CASES} cases, or to half of them")
+        else:
+            yield GateResult(holds, may_hold, message)
 
 
 def _all_pass(results: CaseResults, tags: Sequence[str]) -> Iterator[GateResult]:

@@ -20,20 +20,23 @@ from evalrunner.records import Case, Grade, Json, Reply, as_text
 
 # Scripts that put no spaces between words are read a character at a time.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_WORD = rf"(?V1){_UNSPACED}\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+"
-_IN_A_NUMBER = r"(?<=\d)[./:](?=\d)|(?<!\S)-(?=\$?\d)"
-_PUNCTUATION = rf"{_IN_A_NUMBER}|([\p{{P}}$+<=>^`|~])"
+# A sign changes a word's meaning: -5 is not 5, and C++ is not C#.
+_MINUS, _SUFFIX = r"(?<![^\s(\[=])-(?=\$?\d)", r"(?<=\b[a-z])(?:\+\+|#)(?!\w)"
+_ASCII_WORD = re.compile(rf"(?:{_MINUS}\$?)?[a-z0-9]+(?:{_SUFFIX})?")
+_WORD = rf"(?V1){_UNSPACED}\p{{M}}*|(?:{_MINUS}\$?)?[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+(?:{_SUFFIX})?"
+_PUNCTUATION = rf"(?<=\d)[./:](?=\d)|{_MINUS}|{_SUFFIX}|([\p{{P}}$+<=>^`|~])"
 _ARTICLES = ("a", "an", "the")
 
 
 def rouge_words(text: str) -> list[str]:
-    """For ASCII text, those of rouge-score without its stemmer."""
+    """For ASCII text, those of rouge-score without its stemmer, except that signs are kept."""
     text = caseless(plain(text))
-    return re.findall(r"[a-z0-9]+", text) if text.isascii() else compile_pattern(_WORD).findall(text)
+    words = (_ASCII_WORD if text.isascii() else compile_pattern(_WORD)).findall(text)
+    return [word.replace("$", "") for word in words]
 
 
 def squad_words(text: str) -> list[str]:
-    """As SQuAD's script finds them, except that -5 is not 5, 3.5 is not 35, and "A" alone is a word."""
+    """As SQuAD's script finds them, except that signs are kept, 3.5 is not 35, and "A" alone is a word."""
     text = compile_pattern(_PUNCTUATION).sub(lambda mark: "" if mark[1] else mark[0], caseless(plain(text)))
     words = compile_pattern(rf"{_UNSPACED}\p{{M}}*").sub(r" \g<0> ", text).split()
     return [word for word in words if word not in _ARTICLES] or words

@@ -314,6 +314,16 @@ def test_a_gate_on_a_metric_that_applies_to_nothing_does_not_call_it_misspelt(st
     assert (gate["verdict"], gate["message"]) == ("undecided", "code.toxic applies to no scored trial")
 
 
+@pytest.mark.parametrize(("right", "wrong", "code"), [(2, 0, 3), (1, 1, 1), (10, 0, 0)])
+def test_a_gate_does_not_pass_on_the_few_cases_that_an_app_did_not_avoid(graded, right, wrong, code):
+    outputs = [{"maybe": True}] * right + [{"maybe": False}] * wrong + [{}] * 20
+    maybe = {"type": "python", "name": "maybe", "function": "checks.py:maybe", "measure_only": True}
+
+    result = graded([each | {"a": "yes"} for each in outputs], exact("a"), maybe, gates={"min_metric": {"maybe": 0.9}})
+
+    assert result.exit_code == code
+
+
 def test_a_crash_is_the_worst_value_of_every_metric(stored):
     def each(trial):
         crashed = {"crashed": True, "grades": (), "error": "boom"}

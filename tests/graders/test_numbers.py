@@ -161,6 +161,17 @@ READ = [
     ("It is 42 [Smith 2020]", "42", "2020"),
     ("[42]", "42", "4"),
     ("6 times 7 is [42]", "42", "7"),
+    ("18 (9 eggs at $2 each)", "18", "2"),
+    ("She makes **$18** a day (9 * 2).", "18", "2"),
+    ("She sells 9 eggs (9 * 2 = 18)", "18", "9"),
+    ("She sells 9 (at $2 each, so $18)", "18", "9"),
+    ("Five", "5", "4"),
+    ("One.", "1", "0"),
+    ("There are twenty-one apples, and no one ate any.", "21", "1"),
+    ("The answer is two million", "2000000", "2"),
+    ("minus three", "-3", "3"),
+    ("That brings the total up to 18", "18", "8"),
+    ("She hands over $18", "18", "8"),
 ]
 
 # Each has digits, but is not one number.
@@ -190,6 +201,8 @@ NOT_ONE_NUMBER = [
     *("x < 5", "<5", "≥ 5", r"x \le 5", "more than 5", "not 5", "5+", "5 and a half", "2 thirds", "3 squared"),
     *("(x, 3)", r"(-\infty, 3]", "x = 3 or x = 5", "42 (1)", "quarter past 6", "5 choose 2", "5 per 100"),
     *("twice 18", "a third of 18", "10% of 18", "5 of 18", "it takes from 3 to 5 days", "it rose 3 to 5"),
+    *("one or two", "two thirds", "two hundred and five", "one hundred five", "three point five", "I have not got one"),
+    *("nineteen eighty-four", "two and a half", "a hundred and five", "five o'clock", "2 * (3 + 4)"),
     *("In 2 hours, 30 minutes", r"x \equiv 3 \pmod{5}"),
     *("0x1F", "101_2", "CO2", "5m users", "5 mil", "I do not know [1]", r"3 \boxed{\text{none}}"),
 ]
@@ -249,7 +262,7 @@ def test_a_mark_before_three_digits_is_not_guessed_beside_a_decimal_comma():
     [
         "",
         None,
-        "zero",
+        "none",
         False,
         *(piece * 300_000 for piece in ("0", "0 ", "(", "0^", "[0]", "$", "*", "\n", "\\frac{0}")),
     ],
@@ -257,6 +270,14 @@ def test_a_mark_before_three_digits_is_not_guessed_beside_a_decimal_comma():
 )
 def test_an_answer_without_a_number_is_wrong_and_not_zero(output):
     assert grade("number", output, "0").score == 0
+
+
+@pytest.mark.parametrize("bound", ["At least 18", "at most **$18**", "It is over 18.", "just under 18", "Up to 18"])
+def test_a_bound_is_the_answer_only_to_a_question_about_a_limit(bound):
+    assert "only a bound" in grade("number", bound, "18", input="How many eggs did she sell?").reason
+    assert not grade("number", bound, "18").passed
+    assert grade("number", bound, "18", input="What is the minimum age?").passed
+    assert grade("number", bound, "18", vars={"question": "How many boxes does she need?"}).passed
 
 
 def test_tolerance_includes_its_edge():

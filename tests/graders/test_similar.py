@@ -23,7 +23,7 @@ def test_rouge_equals_rouge_score(kind):
         "mat.",
         "it's",
         "3.5",
-        "-7",
+        "6-7",
         "snake_case",
         "(x)",
         "\n",
@@ -44,6 +44,11 @@ def test_rouge_equals_rouge_score(kind):
         ("दिल्ली राजधानी", "दिल्ली शहर", 0.5),
         ("καλημέρα", "привет", 0),
         ("", "Paris", 0),
+        ("It is -5", "it is 5", 2 / 3),
+        ("(−$5)", "$5", 0),
+        ("- 5", "5", 1),
+        ("C++", "C#", 0),
+        ("c++.", "C++", 1),
     ],
 )
 def test_every_script_has_words(by, answer, reference, score):
