@@ -13,7 +13,7 @@ from evalrunner.authoring.files import case_lines, changing
 from evalrunner.authoring.guided.session import build_behind, checksum
 from evalrunner.authoring.known_people import known_people
 from evalrunner.authoring.logged_data import logged_messages, replayed, spelled_like, used_columns
-from evalrunner.authoring.redaction import Redactor, without_marker_numbers
+from evalrunner.authoring.redaction import Redactor, with_safe_id, without_marker_numbers
 from evalrunner.cases import is_conversation, message_text
 from evalrunner.cases.messages import user_turns
 from evalrunner.config import Eval, load_eval
@@ -92,7 +92,7 @@ def promote_cases(
     for (case, _), draft in zip(failures, drafts, strict=True):
         draft["vars"] = {name: value for name, value in draft["vars"].items() if name not in left_out}
         draft["expected"] = draft["expected"] if expected is None else expected
-        row = redactor.redact(draft, _columns(case))
+        row = with_safe_id(redactor.redact(draft, _columns(case)), draft)
         row["tags"] = list(map(redactor.redact_label, draft["tags"]))
         if isinstance(draft["expected"], str) and draft["expected"] in labels:
             row["expected"] = draft["expected"]

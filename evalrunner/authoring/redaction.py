@@ -20,7 +20,7 @@ from evalrunner.authoring.known_people import KnownPeople
 from evalrunner.cases import json_in
 from evalrunner.errors import InputError, Problem
 from evalrunner.records import Json, as_text
-from evalrunner.store import SECRETS
+from evalrunner.store import SECRETS, digest
 from evalrunner.wording import count
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af"  # scripts in which each character is taken as a word
@@ -360,6 +360,13 @@ class Redactor:
             self._counts[kind] += 1
             self._markers[key] = f"[{kind}_{self._taken[kind] + self._counts[kind]}]"
         return self._markers[key]
+
+
+def with_safe_id(redacted: Json, original: Json) -> Json:
+    """A default id is a hash of the case, so beside the rest of its text it would confirm a guess at a marker."""
+    if as_text(redacted) == as_text(original) or not re.fullmatch(r"[0-9a-f]{12}(-\d+)?", str(redacted.get("id"))):
+        return redacted
+    return redacted | {"id": digest(as_text(redacted | {"id": None}))[:12]}
 
 
 def without_marker_numbers(text: str) -> str:

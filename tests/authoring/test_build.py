@@ -328,6 +328,7 @@ def test_what_is_hidden_later_leaves_the_files_that_were_written_before(evalrunn
     for name, edit in (("e/prompt.md", "Offer help@example.com\n"), ("e/eval.yaml", "gates: {min_score: 0.5}\n")):
         write(name, Path(name).read_text("utf-8") + edit)
     write("tickets.csv", HELP_DESK)
+    write("e/eval.promoted.jsonl", [{"id": "p", "input": [{"role": "user", "content": "Ada Quill lost HF-4"}]}])
     runs = list(Path("reports/e").iterdir())
     model.requests.clear()
 

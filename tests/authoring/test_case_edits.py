@@ -230,3 +230,15 @@ def test_a_failure_that_the_eval_cannot_grade_is_not_added_until_it_has_an_answe
     evalrunner("cases", "promote", "out", "--to", "e/eval.yaml", "--case", "rude", "--expected", "billing")
     case = load_eval(Path("e/eval.yaml")).cases[-1]
     assert (case.input, case.expected) == ("Refund me", "billing")
+
+
+def test_a_promoted_case_has_no_id_that_hashes_what_was_redacted(evalrunner, write, write_eval, run):
+    write("log.jsonl", [{"input": text, "expected": "a", "output": "b"} for text in ("I am ana@example.com", "Hi")])
+    write_eval([{"file": "log.jsonl"}], app={"type": "recorded"})
+    write_eval({"a": "a"}, "app.yaml")
+    run()
+
+    assert evalrunner("cases", "promote", "out", "--to", "app.yaml").exit_code == 0
+
+    logged = [case.id for case in load_eval(Path("eval.yaml")).cases]
+    assert [case.id in logged for case in load_eval(Path("app.yaml")).cases[1:]] == [False, True]
