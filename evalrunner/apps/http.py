@@ -158,6 +158,9 @@ class HttpApp(Program):
         self.variables: dict[str, str] = {}
         parts = [options.url, options.headers, options.sent_body]
         self.url, self.headers, self.body = map_text(self._variables_as_values, parts)
+        # A form with a filter or a condition is left to its author, who may have written `urlencode`.
+        has_fields = isinstance(self.body, str) and "=" in self.body and is_plain(self.body)
+        self.is_form = has_fields and "x-www-form-urlencoded" in as_text(self.headers).lower()
         self.reached = False
         self.proxy_for = cache(proxy_for)
 
@@ -214,10 +217,10 @@ class HttpApp(Program):
         in_url = {
             name: map_text(lambda text: quote(text, safe=""), [value])[0]
             for name, value in values.items()
-            if name in self.url
+            if name in self.url or (self.is_form and name in self.body)
         }
         values |= self.variables
-        body = render_data(self.body, values)
+        body = render_data(self.body, in_url | self.variables if self.is_form else values)
         return {
             "method": self.options.method,
             "url": render(self.url, in_url | self.variables),

@@ -15,7 +15,8 @@ class Echo(BaseHTTPRequestHandler):
     """Answers with what it got. `server.statuses` are used up first."""
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        text = self.rfile.read(int(self.headers["content-length"])).decode()
+        body = parse_qs(text) if "urlencoded" in self.headers.get("content-type", "") else json.loads(text)
         got = {"body": body, "query": parse_qs(urlsplit(self.path).query), "auth": self.headers["authorization"]}
         self.server.got.append(got)
         if body == {"input": "silent"}:
@@ -56,6 +57,16 @@ def test_case_text_stays_text_in_the_address_and_the_body(body, service, run):
 
     assert run().exit_code == 0
     assert (service.got[0]["body"], service.got[0]["query"]) == ({"input": text}, {"q": [text]})
+
+
+@pytest.mark.parametrize("value", ["{{ input }}", "{{ input | urlencode }}"])
+def test_case_text_stays_one_field_of_a_form(value, service, run):
+    text, headers = "1+1 & admin=true 100%25", {"Content-Type": "application/x-www-form-urlencoded"}
+    service.evaluate({text: "a"}, body=f"input={value}&lang=en", headers=headers)
+
+    run()
+
+    assert service.got[0]["body"] == {"input": [text], "lang": ["en"]}
 
 
 def test_a_variable_is_sent_and_never_stored(service, run):
