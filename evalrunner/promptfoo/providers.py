@@ -205,7 +205,10 @@ def model_app(identifier: Entry, config: Entry, conversion: Conversion, embeds: 
     known = (*_PARAMS[kind], *_MAX_TOKENS, *_EFFORT, *_CLOUD_VARIABLES.get(service, _OTHERS), *_HARMLESS, *_BODIES)
     conversion.findings.leave_out_others(settings, known, "the provider's setting")
     conversion.findings.pass_over(settings, _HARMLESS)
-    return app | non_empty(params=dict(_params(kind, model, settings, conversion)))
+    params = dict(_params(kind, model, settings, conversion))
+    if service in ("openai", "azure") and not (embeds or _reasons(app, config)):
+        params.setdefault("temperature", 0)  # promptfoo's default; the API's is 1
+    return app | non_empty(params=params)
 
 
 def _reasons(app: Json, config: Entry) -> bool:
