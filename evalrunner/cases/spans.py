@@ -222,7 +222,7 @@ def spans_in(batch: Json, place: str) -> Iterator[Span]:
             listed = [*(item for event in span.events for item in event.attributes), *span.attributes]
             attributes = {item.key: _value(item.value) for item in listed}
             error = None
-            if span.status.code in (2, "STATUS_CODE_ERROR"):
+            if str(span.status.code).upper() in ("2", "ERROR", "STATUS_CODE_ERROR"):
                 error = span.status.message or as_text(first(attributes, "exception.message", "error.type")) or "error"
             times = span.start_time_unix_nano, span.end_time_unix_nano
             yield Span(span.trace_id, span.span_id, span.parent_span_id, *times, attributes, error, place)

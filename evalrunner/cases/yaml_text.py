@@ -70,16 +70,22 @@ def parse_yaml(text: str, file: str) -> tuple[YamlNode, list[Problem]]:
         ) from error
 
 
+_FIXES = {  # by what is on the line of an error, or on the one before
+    r"(?m)^ *\t.*\Z": "indent with spaces, not tabs",
+    r"(?m)^```": "remove the ``` lines",
+    r"(?m)(^ *-?|:)\xa0": "type an ordinary space in place of the no-break space, which a web page may have left",
+}
+
+
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Problem:
     mark, start = error.problem_mark, error.context_mark
     line, column = (mark.line, mark.column) if mark else (0, 0)
     cause = f"this is not valid YAML: {error.problem}"
     if start and start.line != line:
         cause += f" {error.context} that starts on line {start.line + 1}"
-    tabbed = any(re.match(" *\t", source) for source in text.split("\n")[line : line + 1])
-    fix = (
-        "indent with spaces, not tabs" if tabbed else 'check the indentation, and quote text that has ": " or brackets'
-    )
+    near = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
+    fixes = (fix for pattern, fix in _FIXES.items() if re.search(pattern, near))
+    fix = next(fixes, 'check the indentation, and quote text that has ": " or brackets')
     return Problem(f"{file}:{line + 1}:{column + 1}", cause, fix)
 
 

@@ -152,6 +152,11 @@ def test_a_call_that_goes_on_from_a_stored_response_gets_its_history(trace_of):
     assert [message["role"] for message in row["messages"]] == ["user", "assistant", "user", "assistant"]
 
 
+@pytest.mark.parametrize("code", ["2", "Error", "STATUS_CODE_ERROR"])
+def test_a_failure_is_seen_however_its_status_is_spelled(trace_of, code):
+    assert trace_of(chat(1, "Hi", "Hello"), span(99) | {"status": {"code": code}})["error"] == "error"
+
+
 def test_a_trace_fails_only_if_the_request_did(trace_of):
     retried = trace_of(chat(1, "Hi", None, failed=True), chat(2, "Hi", "Hello"), span(99))
     swallowed = trace_of(chat(1, "Hi", "Hello"), chat(2, "Hi", None, failed=True, error__type="Timeout"), span(99))

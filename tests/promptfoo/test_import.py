@@ -189,6 +189,12 @@ def test_claude_on_bedrock_and_vertex(convert, evalrunner, write, api, monkeypat
     assert [body["model"] for body in api.requests] == ["us.anthropic.claude-haiku-5-5"]
 
 
+def test_an_openai_model_gets_promptfoos_default_temperature(convert):
+    convert(providers=["openai:gpt-4o"])
+
+    assert written("eval.yaml")["app"]["params"] == {"temperature": 0}
+
+
 def test_a_reasoning_model_gets_no_temperature(convert):
     cold = {"temperature": 0, "apiHost": "shop.openai.azure.com"}
     providers = [{"id": name, "config": cold} for name in ("openai:gpt-4o", "openai:o3-mini")]
@@ -419,6 +425,9 @@ def test_code_that_cannot_be_loaded_is_no_verdict(convert, evalrunner, api, kind
     [
         ("- a list", "pf.yaml:1:1: the file must be a mapping"),
         ("prompts: [a", "not valid YAML"),
+        ("```yaml\nprompts: [a]\n```", "remove the ``` lines"),
+        ("description: a\nprompts:\xa0[a]\nproviders: [echo]", "no-break space"),
+        ("prompts:\n\t- a", "not tabs"),
         ("name: an eval", "no `providers`"),
         ("providers: [echo]\ntests: [{assert: [{value: a}]}]", "`type` is missing"),
         ("providers: [echo]\ntests: [{assert: [{type: cost, threshold: low}]}]", "`threshold` must be a number"),
