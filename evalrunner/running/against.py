@@ -24,7 +24,6 @@ from evalrunner.llm import Gateway, Pace, holds_batches
 from evalrunner.llm.relay.addresses import VENDORS
 from evalrunner.project import real
 from evalrunner.project.refs import Ref, find_ref
-from evalrunner.project.surroundings import PACKAGE
 from evalrunner.records import Trial
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.identity import Identities
@@ -67,8 +66,7 @@ def _kept_run(evaluation: Eval, copy: RefCopy, commit: str, began: str) -> tuple
     change unseen, so its run serves only the run that `began` then.
     """
     settings, identities = stored_settings(evaluation).as_json(), Identities(evaluation, KEPT)
-    packages = {name: value for name, value in identities.surroundings.items() if name.startswith(PACKAGE)}
-    code = [commit, copy.lent_files(evaluation.of_app), packages] if evaluation.app_runs_code else []
+    code = [commit, copy.lent_files(evaluation.of_app), identities.packages] if evaluation.app_runs_code else []
     app = digest([code, [[variant.id, identities.of_variant(variant)] for variant in evaluation.variants]])
     servers = digest([os.environ.get(name) for name in VENDORS])
     grading = [settings.get(name) for name in ("graders", "grading_rules", "repeats", "seed", "app", "variants")]

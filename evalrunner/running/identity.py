@@ -45,7 +45,9 @@ class Identities:
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
         self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
         self._programs = [variant.app for variant in evaluation.variants if self._runs_in_place(variant.app)]
-        self.surroundings = self._packages() | self._databases()
+        pythons = {python: None for app in self._programs for python in interpreters(evaluation.of_app, app)}
+        self.packages = installed_packages(pythons)
+        self.surroundings = self.packages | self._databases()
         self._columns = {
             variant.id: options_of(variant.app).columns_given(evaluation.settings) for variant in evaluation.variants
         }
@@ -72,16 +74,19 @@ class Identities:
             of_case = self.files.of_case(case)
             hashes |= of_case
             self._declared.update(of_case)
-        if not (self._run_folder / MANIFEST).exists():
-            return hashes
-        begun = read_manifest(self._run_folder)
+        is_begun = (self._run_folder / MANIFEST).exists()
+        return self._for_resuming(hashes, read_manifest(self._run_folder)) if is_begun else hashes
+
+    def _for_resuming(self, hashes: Hashes, begun: Manifest) -> Hashes:
+        """Without the differences that are no change: what the app itself wrote, and a password that is not hashed."""
+        then, folder = begun.app_hashes, self._evaluation.folder
         mark_changed_variables(self._evaluation.of_app, begun)
-        hashes |= {n: old for n, old in begun.app_hashes.items() if old == self._with_password.get(hashes.get(n, ""))}
-        changed = [name for name, value in self._around.items() if value != begun.app_hashes.get(name)]
-        outputs = own_files(set(changed) - self._declared, self._evaluation.folder, self._run_folder, begun)
-        as_begun = {name: begun.app_hashes[name] for name in outputs if name in begun.app_hashes}
-        marks = own_tables(hashes, self._evaluation.folder, self._run_folder, begun)
-        return {name: value for name, value in hashes.items() if name not in outputs} | as_begun | marks
+        hashes |= {name: old for name, old in then.items() if old == self._with_password.get(hashes.get(name, ""))}
+        changed = {name for name, value in self._around.items() if value != then.get(name)}
+        outputs = own_files(changed - self._declared, folder, self._run_folder, begun)
+        hashes = {name: value for name, value in hashes.items() if name not in outputs}
+        hashes |= {name: then[name] for name in outputs if name in then}
+        return hashes | own_tables(hashes, folder, self._run_folder, begun)
 
     def tables_written(self, stored: Hashes) -> Hashes:
         """For the end of a run. What has changed while it ran is the app's state, which any later use may change."""
@@ -92,10 +97,6 @@ class Identities:
         """A climb checks the user's project once, and not each copy of it. A ref's hash covers all of its copy."""
         of_app = self._evaluation.of_app
         return options_of(app).runs_user_code and of_app.import_roots is None and not of_app.code_hash
-
-    def _packages(self) -> Hashes:
-        pythons = {python: None for app in self._programs for python in interpreters(self._evaluation.of_app, app)}
-        return installed_packages(pythons)
 
     def _databases(self) -> Hashes:
         hashes: Hashes = {}

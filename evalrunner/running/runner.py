@@ -19,7 +19,8 @@ from evalrunner.running.files import check_watch
 from evalrunner.running.folder import begin, check_resumable, describe, refuse_foreign, stored_cases
 from evalrunner.running.identity import Identities
 from evalrunner.running.preflight import endpoints, preflight
-from evalrunner.running.reuse import Regradable, Reusable, as_given, copy_attachments, earlier_calls, stored_transcript
+from evalrunner.running.regrading import Regradable
+from evalrunner.running.reuse import Reusable, as_given, copy_attachments, earlier_calls, stored_transcript
 from evalrunner.running.schedule import Concurrency, Scheduler, choose_concurrency
 from evalrunner.running.stops import (
     ALIKE_WHEN_FREE,

@@ -5,39 +5,51 @@ InputError. The command line passes a `listener` that prints messages and progre
 imported inside them, to keep the others quick to start.
 """
 
-import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial, wraps
+from dataclasses import replace
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 from evalrunner.analysis.comparison import compare_variants
 from evalrunner.analysis.results import open_variant
 from evalrunner.analysis.versions import graded_alike
+from evalrunner.api.results import (
+    Interrupted,
+    Report,
+    Result,
+    RunReport,
+    SuiteReport,
+    WatchReport,
+    as_json,
+    climb_report,
+    ended_report,
+    hiding_secrets,
+    rows,
+    run_report,
+    suite_report,
+    unless_interrupted,
+    update_index,
+)
 from evalrunner.config import Eval
 from evalrunner.documents import read_yaml
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
 from evalrunner.event_loop import run_to_end
 from evalrunner.records import Json
-from evalrunner.report.next_steps import Step, resume_step
 from evalrunner.report.pull_request import is_in_ci, without_cause
-from evalrunner.running import REPORTS, Job, Listener, Options, load_for_regrading, new_folder, run_evals
-from evalrunner.running.session import Ended, problems_of
+from evalrunner.running import Job, Listener, Options, load_for_regrading, new_folder, run_evals
+from evalrunner.running.session import problems_of
 from evalrunner.running.suite import Plan, load_one, load_suite, plan_runs, run_of
-from evalrunner.store import SECRETS, StoredRun, encode, open_run
-from evalrunner.store.runs import MANIFEST, SuiteManifest, is_suite, read_suite
-from evalrunner.store.secrets import secrets_scope
+from evalrunner.store import StoredRun, open_run
+from evalrunner.store.runs import MANIFEST, is_suite, read_suite
 from evalrunner.wording import count
 
-P = ParamSpec("P")
-T = TypeVar("T")
-R = TypeVar("R", "RunReport", "SuiteReport")
+__all__ = ["Interrupted", "Report", "Result", "RunReport", "SuiteReport", "WatchReport", "rows"]  # of `results`
+
 StrPath = str | PathLike[str]
 EvalSource = StrPath | Mapping[str, Any]  # eval.yaml, or its content
 Evals = EvalSource | Sequence[StrPath]  # a folder or a sequence is a suite
-_BY_SEVERITY: Sequence[int] = (Exit.DONE, Exit.INCOMPLETE, Exit.FAILED, Exit.INTERRUPTED)
 
 
 class Selection(TypedDict, total=False):
@@ -53,72 +65,7 @@ class Selection(TypedDict, total=False):
     repeats: int | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    summary: Json = field(repr=False)  # what the command prints with --json
-    exit_code: int
-    messages: Sequence[str] = field(default=(), repr=False)  # warnings and notes, which the command prints on stderr
-
-
-@dataclass(frozen=True, kw_only=True)
-class Report(Result):
-    """A result that has a page, `index.html` in `folder`."""
-
-    folder: Path
-    steps: Sequence[Step] = field(repr=False)  # what to do next, most urgent first
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunReport(Report):
-    is_stopped: bool = False  # by a fatal error or Ctrl-C
-
-    def rows(self) -> list[Json]:
-        """A flat dict for each planned trial, with the columns of results.csv."""
-        return rows(self.folder)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SuiteReport(Report):
-    runs: Sequence[RunReport] = field(repr=False)
-
-    def rows(self) -> list[Json]:
-        """Those of every run, each with its eval's name under `eval`."""
-        return rows(self.folder)
-
-
-@dataclass(frozen=True, kw_only=True)
-class WatchReport(RunReport):
-    since_last: Mapping[str, Json]  # by variant: its scores, and the cases that changed
-    paid: int  # model calls, like the next
-    replayed: int
-    spent_usd: float  # since watching began
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a run. What finished has been reported."""
-
-    def __init__(self, report: RunReport | SuiteReport) -> None:
-        super().__init__()
-        self.report = report
-
-
-def _with_own_secrets(function: Callable[P, T]) -> Callable[P, T]:
-    """No call sees another's secrets, and no error of ours carries one out to the caller's logs."""
-
-    @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        with secrets_scope():
-            try:
-                return function(*args, **kwargs)
-            except InputError as error:
-                raise InputError(*problems_of(error, "")) from None
-            except FatalError as error:
-                raise FatalError(SECRETS.hide(str(error))) from None
-
-    return call
-
-
-@_with_own_secrets
+@hiding_secrets
 def run(
     eval: Evals,
     *,
@@ -150,11 +97,11 @@ def run(
     listener = listener or Listener()
     runs = _run_jobs(plan, listener)
     if not (plan.folder and plan.suite):
-        return _unless_interrupted(runs[0])
-    return _unless_interrupted(replace(_suite_report(plan.folder, plan.suite, runs), messages=listener.messages))
+        return unless_interrupted(runs[0])
+    return unless_interrupted(replace(suite_report(plan.folder, plan.suite, runs), messages=listener.messages))
 
 
-@_with_own_secrets
+@hiding_secrets
 def watch(
     eval: StrPath,
     on_result: Callable[[WatchReport], None],
@@ -173,7 +120,7 @@ def watch(
             told.say(_why_stopped(ended.stopped_by))
         since = changes_between(ended.previous, ended.run) if ended.previous and not ended.stopped_by else {}
         money = {"paid": ended.paid, "replayed": ended.replayed, "spent_usd": ended.spent_usd}
-        report: Json = vars(_run_report(ended.run)) | money | {"is_stopped": ended.stopped_by is not None}
+        report: Json = vars(run_report(ended.run)) | money | {"is_stopped": ended.stopped_by is not None}
         on_result(WatchReport(**report, since_last=since))
 
     told, options = listener or Listener(), Options(reuse=_path(reuse))
@@ -182,11 +129,11 @@ def watch(
         run_to_end(session.for_ever())
     except KeyboardInterrupt:
         if last := session.finish():
-            _update_index(last)
+            update_index(last)
             told.say(f"\nstopped watching. To go on without paying again, add --reuse {as_argument(last)}")
 
 
-@_with_own_secrets
+@hiding_secrets
 def regrade(
     source: StrPath,
     *,
@@ -203,10 +150,10 @@ def regrade(
         listener.say(f"{left_out:,} of the stored cases are left out: {why}")
     folder = _path(out) or new_folder(evaluation.name)
     plan = Plan([Job(evaluation, folder, Options(regrade=Path(source), batch=batch))])
-    return _unless_interrupted(_run_jobs(plan, listener)[0])
+    return unless_interrupted(_run_jobs(plan, listener)[0])
 
 
-@_with_own_secrets
+@hiding_secrets
 def check(
     eval: Evals,
     *,
@@ -230,7 +177,7 @@ def check(
         if since or audit or any(selection.values()):
             cause = "--since, --audit and the options that choose cases or variants take an eval.yaml"
             raise InputError(Problem(fspath(given), cause))
-        return Result(summary=_as_json({"climb": check_climb(given)}), exit_code=Exit.DONE)
+        return Result(summary=as_json({"climb": check_climb(given)}), exit_code=Exit.DONE)
     evaluation = load_one(given, selection)
     return _checked(evaluation, check_eval(evaluation, listener), _path(since), audit, audit_url, listener)
 
@@ -272,10 +219,10 @@ def _checked(
     if audit:
         found["audit"] = audit_by_model(evaluation, audit, audit_url, listener)
     exit_code = Exit.INCOMPLETE if audit and found["audit"]["unread"] else Exit.DONE
-    return Result(summary=_as_json(found), exit_code=exit_code, messages=listener.messages)
+    return Result(summary=as_json(found), exit_code=exit_code, messages=listener.messages)
 
 
-@_with_own_secrets
+@hiding_secrets
 def compare(a: StrPath, b: StrPath, *, out: StrPath | None = None) -> Report:
     """Say whether `b` is better or worse than `a`, paired by case. Each is a run's folder, or "FOLDER:VARIANT"."""
     from evalrunner.report.comparison import comparison_folder, comparison_steps, write_comparison
@@ -288,21 +235,10 @@ def compare(a: StrPath, b: StrPath, *, out: StrPath | None = None) -> Report:
     comparison = compare_variants(first, second)
     folder, steps = _path(out) or comparison_folder(first, second), comparison_steps(first, second, comparison)
     write_comparison(first, second, comparison, folder, steps)
-    return Report(summary=_as_json(comparison), exit_code=exit_for(comparison["outcome"]), folder=folder, steps=steps)
+    return Report(summary=as_json(comparison), exit_code=exit_for(comparison["outcome"]), folder=folder, steps=steps)
 
 
-@_with_own_secrets
-def rows(folder: StrPath) -> list[Json]:
-    """A flat dict for each planned trial of a stored run or suite, with the columns of results.csv. Nothing is run."""
-    from evalrunner.report.exports import results_rows
-
-    if not is_suite(path := Path(folder)):
-        return results_rows(open_run(path))
-    runs = (open_run(path / name) for name in read_suite(path).runs)
-    return [{"eval": run.manifest.name} | row for run in runs for row in results_rows(run)]
-
-
-@_with_own_secrets
+@hiding_secrets
 def show(
     folder: StrPath,
     *,
@@ -329,11 +265,11 @@ def show(
     _record_as_seen(stored, held_out.intersection(row["case_id"] for row in found["trials"]), listener)
     steps = ways_to_see_more(stored, choice, found, show_held_out=show_held_out)
     return Report(
-        summary=_as_json(found), exit_code=Exit.DONE, messages=listener.messages, folder=stored.folder, steps=steps
+        summary=as_json(found), exit_code=Exit.DONE, messages=listener.messages, folder=stored.folder, steps=steps
     )
 
 
-@_with_own_secrets
+@hiding_secrets
 def triage(
     folder: StrPath,
     *,
@@ -359,7 +295,7 @@ def triage(
     held_out, sorter = held_out_in(stored), choose_sorter(stored, model, url, api, api_key_env, budget_usd, max_tokens)
     job = Triage(stored, sorter, sample, () if show_held_out else held_out)
     if dry_run:
-        return Report(summary=_as_json(job.plan()), exit_code=Exit.DONE, folder=stored.folder, steps=[])
+        return Report(summary=as_json(job.plan()), exit_code=Exit.DONE, folder=stored.folder, steps=[])
     check_page(stored.folder / "index.html", "run.html", "move that file")
     with job.opened():
         _record_as_seen(stored, held_out.intersection(job.case_ids), listener)
@@ -370,7 +306,7 @@ def triage(
         found = job.sort(listener.say)
         refresh_run_page(stored)
     return Report(
-        summary=_as_json(found),
+        summary=as_json(found),
         exit_code=Exit.INCOMPLETE if found["stopped"] else Exit.DONE,
         messages=listener.messages,
         folder=stored.folder,
@@ -378,7 +314,7 @@ def triage(
     )
 
 
-@_with_own_secrets
+@hiding_secrets
 def hillclimb(
     file: StrPath,
     *,
@@ -422,20 +358,20 @@ def hillclimb(
         if folder.exists() and not isinstance(error, InputError):
             listener.say(f"What finished is kept. To go on, run the same command with --out {as_argument(folder)}")
         raise
-    return replace(_climb_report(folder, summary), messages=listener.messages)
+    return replace(climb_report(folder, summary), messages=listener.messages)
 
 
-@_with_own_secrets
+@hiding_secrets
 def report(folder: Path) -> Report:
     """Write the pages of a run, a suite or a climb again, from its stored lines."""
     if is_suite(folder):
         suite = read_suite(folder)
-        return _suite_report(folder, suite, [_run_report(open_run(folder / name)) for name in suite.runs])
+        return suite_report(folder, suite, [run_report(open_run(folder / name)) for name in suite.runs])
     if not (folder / "climb.json").exists():
-        return _run_report(open_run(folder))
+        return run_report(open_run(folder))
     from evalrunner.climb.summary import report_climb
 
-    return _climb_report(folder, report_climb(folder))
+    return climb_report(folder, report_climb(folder))
 
 
 def _record_as_seen(stored: StoredRun, held_out: set[str], listener: Listener) -> None:
@@ -462,7 +398,7 @@ def _run_jobs(plan: Plan, listener: Listener) -> list[RunReport]:
     is_private = is_in_ci() and any(job.evaluation.has_traces for job in plan.jobs)
     for message in dict.fromkeys(_why_stopped(each.stopped_by, is_private) for each in ended if each.stopped_by):
         listener.say(message)  # first: a full disk stops the report too
-    return [job.context.run(_ended_report, job, each, listener) for job, each in zip(plan.jobs, ended, strict=True)]
+    return [job.context.run(ended_report, job, each, listener) for job, each in zip(plan.jobs, ended, strict=True)]
 
 
 def _why_stopped(stop: BaseException, is_private: bool = False) -> str:
@@ -470,62 +406,9 @@ def _why_stopped(stop: BaseException, is_private: bool = False) -> str:
     return f"stopped: {why}" if isinstance(stop, FatalError) else "interrupted"
 
 
-def _ended_report(job: Job, ended: Ended, listener: Listener) -> RunReport:
-    report = replace(_run_report(ended.run, updates_index=not job.label), messages=listener.messages)
-    if ended.stopped_by is None:
-        return report
-    return replace(
-        report,
-        exit_code=Exit.INCOMPLETE if isinstance(ended.stopped_by, FatalError) else Exit.INTERRUPTED,
-        steps=[resume_step(ended.run)],
-        is_stopped=True,
-    )
-
-
-def _unless_interrupted(report: R) -> R:
-    if report.exit_code == Exit.INTERRUPTED:
-        raise Interrupted(report)
-    return report
-
-
 def _say_left_out(left_out: Mapping[str, str], listener: Listener) -> None:
     for name, why in left_out.items():
         listener.say(f"{name} is left out: {why}")
-
-
-def _suite_report(folder: Path, suite: SuiteManifest, runs: list[RunReport]) -> SuiteReport:
-    from evalrunner.report.suite import suite_summary, write_suite_report
-
-    summary = suite_summary(suite, [run.summary for run in runs])
-    steps = write_suite_report(folder, suite, summary)
-    _update_index(folder)
-    exit_code = max((run.exit_code for run in runs), key=_BY_SEVERITY.index)
-    return SuiteReport(summary=summary, exit_code=exit_code, folder=folder, steps=steps, runs=runs)
-
-
-def _run_report(stored: StoredRun, *, updates_index: bool = True) -> RunReport:
-    from evalrunner.report.run import report_run
-
-    summary, steps = report_run(stored)
-    if updates_index:
-        _update_index(stored.folder)
-    exit_code = exit_for(summary["outcome"])
-    return RunReport(summary=_as_json(summary), exit_code=exit_code, folder=stored.folder, steps=steps)
-
-
-def _climb_report(folder: Path, summary: Json) -> Report:
-    """For a climb whose page is written."""
-    from evalrunner.report.climb import climb_steps
-
-    _update_index(folder)
-    return Report(summary=_as_json(summary), exit_code=Exit.DONE, folder=folder, steps=climb_steps(summary, folder))
-
-
-def _update_index(folder: Path) -> None:
-    from evalrunner.report.index import write_index
-
-    if folder.resolve().is_relative_to(REPORTS.resolve()):
-        write_index(REPORTS)
 
 
 def _given(evals: Evals) -> Path | Mapping[str, Any] | list[Path]:
@@ -548,9 +431,3 @@ def _is_climb(file: Path) -> bool:
 
 def _path(given: StrPath | None) -> Path | None:
     return None if given is None else Path(given)
-
-
-def _as_json(data: Json) -> Json:
-    """As it is stored and printed: plain JSON values, with secrets hidden."""
-    plain: Json = json.loads(encode(data))
-    return plain
