@@ -6,6 +6,7 @@ Texts are compared by their letters and digits alone, so case, spacing, quoting 
 import gzip
 import re
 import string
+import sys
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -100,14 +101,17 @@ def _is_sentence(text: str) -> bool:
     return len(text.split(maxsplit=FEWEST_WORDS)) >= FEWEST_WORDS or len(_WORD.findall(text)) >= FEWEST_WORDS
 
 
-def _is_long(text: str) -> bool:
-    return len(_letters(text.encode(errors="replace"))) >= LONG
+def _has_letters(text: str, least: int) -> bool:
+    """The start of a long text usually settles it."""
+    parts = (text[: 2 * least], text) if len(text) > 2 * least else (text,)
+    return any(len(_letters(part.encode(errors="replace"))) >= least for part in parts)
 
 
-class CaseFinder:
+class _CaseFinder:
     """A long input counts wherever it stands. A short one counts only as a field of a table that gives its answer."""
 
-    def __init__(self, cases: Sequence[Case]) -> None:
+    def __init__(self, cases: Sequence[Case], most_letters: int) -> None:
+        """An input with more than `most_letters` fits in no file, and preparing to search for it would be slow."""
         texts = {case.id: frozenset(filter(str.strip, _texts(case.input or case.vars))) for case in cases}
         shared_by = Counter(text for own in set(texts.values()) for text in own)
         self._long: dict[str, set[str]] = {}
@@ -116,7 +120,9 @@ class CaseFinder:
         for case in cases:
             own = {text for text in texts[case.id] if shared_by[text] <= _COMMON}
             sentences = set(filter(_is_sentence, own))
-            if sentences and all(map(_is_long, sentences)):
+            if any(len(text) > most_letters and _has_letters(text, most_letters + 1) for text in sentences):
+                continue
+            if sentences and all(_has_letters(text, LONG) for text in sentences):
                 self._long[case.id] = sentences
             elif own and isinstance(case.expected, str | int | float):
                 self._add_short(case, "\t".join(own))
@@ -131,12 +137,7 @@ class CaseFinder:
                 if not answer <= fields:  # or a list of the labels would count
                     self._short[key].append((case.id, fields | answer))
 
-    def cases_in(self, files: Iterable[Path]) -> dict[Path, list[str]]:
-        """The ids in each file that has any."""
-        found = {file: self._cases_in(file) for file in files}
-        return {file: ids for file, ids in found.items() if ids}
-
-    def _cases_in(self, file: Path) -> list[str]:
+    def cases_in(self, file: Path) -> list[str]:
         texts: set[str] = set()
         rows: set[str] = set()
         before = b""
@@ -158,3 +159,17 @@ class CaseFinder:
             if keys := self._short.keys() & _fields(line):
                 near = _fields(b"\t".join(lines[max(0, number - 2) : number + 3]))
                 yield from (case_id for key in keys for case_id, fields in self._short[key] if fields <= near)
+
+
+def _most_bytes(file: Path) -> int:
+    with suppress(OSError):
+        return sys.maxsize if file.suffix == ".gz" else file.stat().st_size
+    return 0
+
+
+def find_cases(cases: Sequence[Case], files: Sequence[Path]) -> dict[Path, list[str]]:
+    """The ids in each file that has any."""
+    if not files:
+        return {}
+    finder = _CaseFinder(cases, max(LONG, *map(_most_bytes, files)))
+    return {file: ids for file in files if (ids := finder.cases_in(file))}

@@ -17,7 +17,7 @@ from evalrunner.documents import read_yaml
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import Project, files_in, import_roots, real
 from evalrunner.project.borrowing import WEIGHTS, is_tool
-from evalrunner.project.corpus import CaseFinder
+from evalrunner.project.corpus import find_cases
 from evalrunner.project.dependencies import SCRIPTS
 from evalrunner.project.environment import read_environment
 from evalrunner.project.listing import DATABASES, is_in_output, is_leftover, is_log
@@ -222,7 +222,7 @@ class Files:
         """The ids of the cases that these apps could look up, by the file's path from the eval's folder."""
         read = {file for app in apps if options_of(app).runs_user_code for file in self.read_by(app)}
         files = [file for file in sorted(read) if not (file.name.endswith(_NOT_TEXT) or is_log(file.name))]
-        found = CaseFinder(self._evaluation.cases).cases_in(files) if files else {}
+        found = find_cases(self._evaluation.cases, files)
         return {
             relative(file, self._folder): ids
             for file, ids in found.items()

@@ -9,7 +9,7 @@ import pytest
 
 from evalrunner.project import Snapshot, borrowing, project_files
 from evalrunner.project.borrowing import Borrowing
-from evalrunner.project.corpus import CaseFinder
+from evalrunner.project.corpus import find_cases
 from evalrunner.project.isolation import IsolatedCopy
 from evalrunner.project.listing import ignored_paths
 from evalrunner.records import Case
@@ -91,7 +91,14 @@ SHORT = ["lost card", "new pin", "Hi, refund?"]
     ],
 )
 def test_a_long_input_counts_anywhere_and_a_short_one_only_in_a_table_of_answers(tmp_path, text, found):
-    finder = CaseFinder([Case(text, [{"role": "user", "content": text}], "billing") for text in LONG + SHORT])
+    cases = [Case(text, [{"role": "user", "content": text}], "billing") for text in LONG + SHORT]
     (file := tmp_path / "corpus.gz").write_bytes(gzip.compress(text.encode()))
 
-    assert finder.cases_in([file]).get(file, []) == found
+    assert find_cases(cases, [file]).get(file, []) == found
+
+
+def test_an_input_that_is_longer_than_the_file_is_found_if_only_spacing_makes_it_so(write):
+    file = write("faq.md", question := "Why was I charged twice for one order?")
+    cases = [Case("padded", " " * 500 + question + "." * 500), Case("longer", question * 2)]
+
+    assert find_cases(cases, [file]) == {file: ["padded"]}
