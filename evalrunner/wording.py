@@ -17,6 +17,11 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def variant_label(variant_id: str) -> str:
+    """A variant that is named after its model has the id `x/x/high`, and is shown as `x/high`. Commands take both."""
+    return re.sub(r"^(.+)/\1(?=/|$)", r"\1", variant_id)
+
+
 def percentage(share: float) -> str:
     """0.835 -> 83.5%. Only all and nothing are shown as 100.0% and 0.0%."""
     if 1e-9 < share < 1 - 1e-9:

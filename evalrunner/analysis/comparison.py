@@ -1,8 +1,10 @@
 """Compares two runs, paired by case: B minus A, and a run with the earlier one of `--against` or `--watch`."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import isfinite
+from typing import Any
 
 from evalrunner.analysis.metrics import Measurements, change, on_same_graders
 from evalrunner.analysis.results import (
@@ -15,21 +17,26 @@ from evalrunner.analysis.results import (
     cost_per_answer,
     estimate,
     group_by_tag,
+    has_production_data,
     mean_amounts,
     mean_latency,
     points,
     share,
 )
 from evalrunner.analysis.versions import cases_left_out, graded_alike, version_notes
+from evalrunner.cases import is_conversation, message_text, to_anthropic
+from evalrunner.cases.messages import user_turns
 from evalrunner.errors import InputError, Problem
 from evalrunner.graders.metrics import Metric
-from evalrunner.records import Json, Trial, Variant
+from evalrunner.records import Case, Json, Trial, Variant, as_text
 from evalrunner.stats import Interval, paired_interval
-from evalrunner.store import FORMAT, StoredRun, open_run
+from evalrunner.store import FORMAT, SECRETS, StoredRun, open_run
 from evalrunner.wording import count, listed
 
 Pair = tuple[CaseResult, CaseResult]
 VERDICTS = ("worse", "within_noise", "better")
+_HASHED_ID = re.compile(r"[0-9a-f]{12}(?:-\d+)?")  # of a case that was given none
+MOST_QUOTED, LONGEST_INPUT = 20, 40  # such cases of each list, and the characters that are shown of each
 
 
 def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) -> Json:
@@ -72,7 +79,7 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
         "metrics": metrics,
         "better_only_by_crashes": by_crashes and decision["verdict"] == "better",
         "higher_only_by_not_applying": by_skipping and decision["verdict"] == "within_noise",
-        **changed_cases(scored),
+        **changed_cases(scored, a.run, b.run),
         "unscored": first["unscored"] + second["unscored"],
         "only_in_a": len(a.cases) - len(pairs),
         "only_in_b": len(b.cases) - len(pairs),
@@ -90,14 +97,33 @@ def compare_variants(a: VariantResults, b: VariantResults, *, among: int = 1) ->
     }
 
 
-def changed_cases(scored: Sequence[Pair]) -> Json:
+def changed_cases(scored: Sequence[Pair], *runs: StoredRun) -> Json:
     rose, fell = moved({x.case.id: y.score - x.score for x, y in scored})
-    return {
+    changed = {
         "fixed": [x.case.id for x, y in scored if y.passes and not x.passes],
         "broken": [x.case.id for x, y in scored if x.passes and not y.passes],
         "rose": rose,
         "fell": fell,
     }
+    rank = {name: n for n, name in enumerate(rose + fell)}
+    firsts = (sorted(ids, key=lambda name: rank.get(name, len(rank)))[:MOST_QUOTED] for ids in changed.values())
+    unnamed = [name for ids in firsts for name in ids if _HASHED_ID.fullmatch(name)]
+    quoted = unnamed if unnamed and all(map(_may_be_quoted, runs)) else []
+    return changed | {"inputs": {name: _start_of(runs[-1].cases_by_id[name]) for name in quoted}}
+
+
+def _may_be_quoted(run: StoredRun) -> bool:
+    """Not personal data, and no case that a climb may be holding out from whoever reads this."""
+    return not (has_production_data(run) or run.is_in_a_climb or any(run.eval_file.parent.glob("*.ledger*")))
+
+
+def _start_of(case: Case) -> str:
+    """Of a conversation, the user's last message, since many may share the first."""
+    given: Any = case.input or case.vars
+    if is_conversation(given) and (turns := user_turns(messages := to_anthropic(given))):
+        given = message_text(messages[turns[-1]])
+    text = " ".join(SECRETS.hide(as_text(given)).split())
+    return text if len(text) <= LONGEST_INPUT else f"{text[: LONGEST_INPUT - 3]}..."
 
 
 def shared_cases(a: VariantResults, b: VariantResults) -> list[Pair]:
@@ -327,7 +353,8 @@ def changes_between(old: StoredRun, new: StoredRun) -> dict[str, Json]:
         a, b = VariantResults(old, old_name), VariantResults(new, name)
         before = {result.case.id: result for result in a.scored}
         scored = [(before[result.case.id], result) for result in b.scored if result.case.id in before]
-        found[name] = {"before": a.estimate["score"], "after": b.estimate["score"], **changed_cases(scored)}
+        scores = {"before": a.estimate["score"], "after": b.estimate["score"]}
+        found[name] = scores | changed_cases(scored, old, new)
     return found
 
 

@@ -14,6 +14,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from evalrunner.analysis.metrics import Measurements
+from evalrunner.apps import options_of
 from evalrunner.errors import InputError, Problem, did_you_mean
 from evalrunner.graders.metrics import Catalog
 from evalrunner.records import Case, Json, Trial, Usage, total
@@ -29,8 +30,9 @@ from evalrunner.stats import (
     score_interval,
 )
 from evalrunner.store import SECRETS, StoredRun, open_run
+from evalrunner.store.retention import is_from_production
 from evalrunner.store.runs import one_copy
-from evalrunner.wording import count, percentage
+from evalrunner.wording import count, percentage, variant_label
 
 
 def share(value: float) -> str:
@@ -225,10 +227,16 @@ def open_variant(text: str, beside: StoredRun | None = None) -> VariantResults:
     return VariantResults(run, ids[0] if variant is None else known_variant(variant, ids, str(folder)))
 
 
+def has_production_data(run: StoredRun) -> bool:
+    is_recorded = any(options_of(variant.app).is_recording for variant in run.manifest.variants)
+    return any(is_from_production(case.source, is_recorded) for case in run.cases)
+
+
 def known_variant(variant: str, ids: Sequence[str], place: str) -> str:
     """The id itself, or the only one that has this name, as `terse` is that of `terse/claude-haiku-5-5`."""
     if variant not in ids:
-        if len(named := [known for known in ids if known.startswith(f"{variant}/")]) == 1:
+        shown = [known for known in ids if variant_label(known) == variant]
+        if len(named := shown or [known for known in ids if known.startswith(f"{variant}/")]) == 1:
             return named[0]
         raise InputError(Problem(place, f'this run has no variant "{variant}"', did_you_mean(variant, ids)))
     return variant

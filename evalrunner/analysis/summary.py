@@ -8,7 +8,14 @@ from statistics import fmean
 from evalrunner.analysis.comparison import compare_variants, with_comparison
 from evalrunner.analysis.gates import check_gates
 from evalrunner.analysis.metrics import mean_by_case
-from evalrunner.analysis.results import VariantResults, estimate, group_by_tag, results_by_variant, spending
+from evalrunner.analysis.results import (
+    VariantResults,
+    estimate,
+    group_by_tag,
+    has_production_data,
+    results_by_variant,
+    spending,
+)
 from evalrunner.analysis.run_diagnostics import diagnose
 from evalrunner.analysis.spending import where_it_goes
 from evalrunner.apps import options_of
@@ -16,7 +23,6 @@ from evalrunner.graders import GRADERS, GraderOptions
 from evalrunner.records import Grade, Json, Trial, Variant
 from evalrunner.stats import pass_all_k, pass_at_k
 from evalrunner.store import FORMAT, StoredRun
-from evalrunner.store.retention import is_from_production
 
 
 def _stage(trial: Trial, specs: Sequence[Json]) -> str:
@@ -162,7 +168,6 @@ def summarise(run: StoredRun) -> Json:
     manifest, by_variant = run.manifest, results_by_variant(run)
     variants = [_variant(variant, results) for variant, results in zip(manifest.variants, by_variant, strict=True)]
     gates = check_gates(by_variant)
-    is_recorded = any(options_of(variant.app).is_recording for variant in manifest.variants)
     summary = {
         "format": FORMAT,
         "name": manifest.name,
@@ -177,7 +182,7 @@ def summarise(run: StoredRun) -> Json:
         "reviewed": manifest.reviewed,
         "regraded_from": manifest.regraded_from,
         "retried_crashed": manifest.retried_crashed,
-        "has_production_data": any(is_from_production(case.source, is_recorded) for case in run.cases),
+        "has_production_data": has_production_data(run),
         "outcome": _outcome(gates, variants),
         "variants": variants,
         "gates": gates,

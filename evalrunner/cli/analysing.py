@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from evalrunner.cli.options import json_option
+from evalrunner.cli.options import held_out_option, json_option
 from evalrunner.cli.output import print_json, say
 from evalrunner.errors import Exit
 from evalrunner.harness.log import DEFAULT_LOG
@@ -144,11 +144,7 @@ def calibrate(
     help="The most to spend, in US dollars.  [default: 2, if the model has a price]",
 )
 @click.option("--dry-run", is_flag=True, help="Print what would be sent and what it would cost. No model is called.")
-@click.option(
-    "--show-held-out",
-    is_flag=True,
-    help="Include the cases that a climb keeps secret for its verdict. They can then never be held out again.",
-)
+@held_out_option
 @json_option
 def triage(folder: Path, as_json: bool, **options: Any) -> int:
     """Have a model group a run's failures by cause.
@@ -179,11 +175,7 @@ def triage(folder: Path, as_json: bool, **options: Any) -> int:
 )
 @click.option("--skip", type=click.IntRange(0), default=0, metavar="N", help="Skip the first N trials.")
 @click.option("--full", is_flag=True, help="Do not shorten long text.")
-@click.option(
-    "--show-held-out",
-    is_flag=True,
-    help="Include the cases that a climb keeps secret for its verdict. They can then never be held out again.",
-)
+@held_out_option
 @json_option
 def show(folder: Path, as_json: bool, **options: Any) -> None:
     """Print a run's inputs, answers and grades.

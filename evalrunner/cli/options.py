@@ -14,6 +14,11 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON value.")
 
+held_out_option = click.option(
+    "--show-held-out",
+    is_flag=True,
+    help="Include the cases that a climb keeps secret for its verdict. They can then never be held out again.",
+)
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

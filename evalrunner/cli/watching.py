@@ -17,7 +17,7 @@ from evalrunner.report.next_steps import steps_text
 from evalrunner.report.terminal import print_line, print_summary
 from evalrunner.report.text import dollars, percent
 from evalrunner.report.wording import changes
-from evalrunner.wording import count
+from evalrunner.wording import count, variant_label
 
 
 def _print_result(result: api.WatchReport, ids: tuple[str, ...], said: list[Json]) -> None:
@@ -33,7 +33,7 @@ def _print_result(result: api.WatchReport, ids: tuple[str, ...], said: list[Json
     if not result.is_stopped:
         print_summary(report.summary)
     for variant, since in result.since_last.items():
-        of_variant = f" in {variant}" if len(result.summary["variants"]) > 1 else ""
+        of_variant = f" in {variant_label(variant)}" if len(result.summary["variants"]) > 1 else ""
         is_same = since["before"] == since["after"] and not changes(since)
         scores = "no score has changed" if is_same else f"{percent(since['before'])} to {percent(since['after'])}"
         print_line(scores, f"\nSince the last run{of_variant}:")

@@ -12,6 +12,7 @@ from evalrunner.llm.models import same_model
 from evalrunner.records import Trial
 from evalrunner.wording import count
 
+CURE = "turn the cache off, and go on with `--from`"
 MOST_SILENT = 0.02  # of the cases, or one case: an app's own choice to skip its model can vary by chance
 
 
@@ -87,13 +88,10 @@ def _gains_with_no_call(after: Results, before: Results, first: Results) -> bool
 def doubt_of_verdict(start: Candidate, best: Candidate, after: Results, before: Results, first: Results) -> str | None:
     """`after` and `before` are the verdict's trials. `first` is the baseline as it ran before the rounds."""
     if gains_on_silent_cases(after, before):
-        return "only the baseline made no model call on some cases, so its answers may be old ones from a cache"
+        return f"only the baseline made no model call on some cases, so its answers may be old ones ({CURE})"
     if doubt := why_not_believed(best, after, start, before):
         return doubt
     # A cache that the rounds filled gives both sides their earlier answers, with the luck that chose the winner.
     if why_not_believed(best, after, start, before | first) or _gains_with_no_call(after, before, first):
-        return (
-            "neither side made its model call on some cases, so its answers may come from a cache "
-            "(turn the cache off, and go on with `--from` and `--rounds 0`)"
-        )
+        return f"neither side made its model call on some cases, so its answers may come from a cache ({CURE})"
     return None

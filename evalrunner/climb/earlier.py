@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from evalrunner.climb.belief import CURE
 from evalrunner.climb.folder import ClimbFolder, describe
 from evalrunner.climb.guards import CaseTexts, Guards
 from evalrunner.climb.ledger import Known, LedgerEntry, case_hash, groups_of
@@ -108,7 +109,7 @@ def _read(plan: Plan, source: ClimbFolder, folder: ClimbFolder) -> Earlier:
         chain=chain,
         verdicts=verdicts,
         best=None if is_in_files else best,
-        missed_a_floor=summary.get("verdict_reason") == "guardrail" and _is_unchanged(plan, source),
+        missed_a_floor=_missed_a_floor(summary) and _is_unchanged(plan, source),
         is_in_files=is_in_files,
         rounds=[*(before.rounds if before else ()), *_rounds(history, baseline)],
         was_unsandboxed=(was_read and manifest.plan_hashes.get("`proposer.sandbox`") == digest("none"))
@@ -121,6 +122,11 @@ def _read(plan: Plan, source: ClimbFolder, folder: ClimbFolder) -> Earlier:
         has_sealed=bool(split.final) and verdict_run not in source.runs(),
         looks=split.earlier_looks + sum(entry.test is not None for entry in history.rounds),
     )
+
+
+def _missed_a_floor(summary: Json) -> bool:
+    """A verdict that a cache answered says nothing of the candidate, and no file need change to turn the cache off."""
+    return summary.get("verdict_reason") == "guardrail" and CURE not in summary["headline"]
 
 
 def _is_unchanged(plan: Plan, source: ClimbFolder) -> bool:

@@ -139,7 +139,7 @@ def print_comparison(comparison: Json) -> None:
 def print_changes(comparison: Json) -> None:
     """The cases that were broken and fixed."""
     for name, ids in wording.changes(comparison).items():
-        print_line(some_ids(ids), f"{len(ids):,} {wording.CHANGES[name]}:")
+        print_line(some_ids(wording.case_names(comparison, ids)), f"{len(ids):,} {wording.CHANGES[name]}:")
 
 
 _ANSWERS = {"Better": "Yes, better", "Worse": "No, worse"}
@@ -204,7 +204,7 @@ def against_findings(summary: Json) -> list[tuple[str, str, str]]:
             (f"Did it help, against {_ref(against)}", tone, f"{_variant(comparison, summary)}{words}: {evidence}")
         )
         found += [
-            (f"{len(ids):,} {wording.CHANGES[name]}", "", some_ids(ids))
+            (f"{len(ids):,} {wording.CHANGES[name]}", "", some_ids(wording.case_names(comparison, ids)))
             for name, ids in wording.changes(comparison).items()
         ]
     return found + [("Note", "warn", note) for note in _caveats(against)]

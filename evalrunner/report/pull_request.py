@@ -129,7 +129,7 @@ def comparison_markdown(comparison: Json, steps: Sequence[Step]) -> str:
         table(*wording.sides_table(comparison)),
         table(*wording.metric_changes_table(comparison["metrics"])),
         bullets("", map(line, wording.ratios(comparison))),
-        *(_changed_cases(name, ids) for name, ids in wording.changes(comparison).items()),
+        *(_changed_cases(comparison, name, ids) for name, ids in wording.changes(comparison).items()),
         fold("By tag, worst first", table(["Tag", "Cases", "Points", "Interval"], by_tag)) if by_tag else "",
         next_steps(steps),
     )
@@ -145,9 +145,9 @@ def _scorecard(variant: Json) -> str:
     return item(*wording.status(variant["harness"]), wording.about_variant(found))
 
 
-def _changed_cases(name: str, ids: list[str]) -> str:
+def _changed_cases(comparison: Json, name: str, ids: list[str]) -> str:
     title = f"{count(len(ids), 'case')} {wording.CHANGES[name]}"
-    return fold(title, bullets("", map(line, ids)))
+    return fold(title, bullets("", map(line, wording.case_names(comparison, ids))))
 
 
 def _gate(gate: Json) -> str:

@@ -46,7 +46,7 @@ class Matrix(NamedTuple):
 
 def cell_name(variant: str, grader: str, expected: object, predicted: object) -> str:
     name = f"{grader}: expected {expected}, got {predicted}"
-    return name if variant == "default" else f"{variant}, {name}"
+    return name if variant == "default" else f"{wording.variant_label(variant)}, {name}"
 
 
 def row_name(grader: str, expected: object) -> str:
@@ -54,7 +54,7 @@ def row_name(grader: str, expected: object) -> str:
 
 
 def stage_name(variant: str, stage: str) -> str:
-    return f"{stage} failures" if variant == "default" else f"{variant}, {stage} failures"
+    return f"{stage} failures" if variant == "default" else f"{wording.variant_label(variant)}, {stage} failures"
 
 
 def matrices(variant: Json) -> list[Matrix]:

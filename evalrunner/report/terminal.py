@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from evalrunner.records import Json
 from evalrunner.report import wording
 from evalrunner.report.text import clip, dollars, printable, seconds
-from evalrunner.report.wording import variant_label
 from evalrunner.store import SECRETS
-from evalrunner.wording import count, listed
+from evalrunner.wording import count, listed, variant_label
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -64,18 +63,25 @@ def print_diagnostics(diagnostics: Iterable[Json]) -> None:
         print_line("\n  ".join(filter(None, lines)), label, wording.SEVERITY_TONES[first["severity"]])
 
 
+def _errors(checked: Json) -> int:
+    return sum(found["severity"] == "error" for found in checked["diagnostics"])
+
+
 def print_check(result: Json) -> None:
     if "evals" in result:
         for each in result["evals"]:
             print_check(each)
             print_line("")
         trials = count(sum(each["trials"] for each in result["evals"]), "trial")
-        print_line(f"{count(len(result['evals']), 'valid eval')}, {trials}", "In all:")
+        errors = sum(map(_errors, result["evals"]))
+        evals = count(len(result["evals"]), "eval" if errors else "valid eval")
+        print_line(f"{evals}, {trials}" + f", {count(errors, 'error')}" * bool(errors), "In all:")
         return
     if "climb" in result:
         print_line("\n".join(result["climb"]))
         return
-    print_line(f"is valid (version {result['eval_version']})", result["name"])
+    state = f"can run, but has {count(errors, 'error')}" if (errors := _errors(result)) else "is valid"
+    print_line(f"{state} (version {result['eval_version']})", result["name"])
     print_plan(result)
     print_line("\n".join(_about_the_cases(result)))
     if "since" in result:
@@ -170,7 +176,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
 
 
 def some_ids(ids: Sequence[str]) -> str:
-    return listed([clip(case_id, 40) for case_id in ids], LISTED)
+    return listed([clip(case_id, 60) for case_id in ids], LISTED)
 
 
 def print_line(text: str, label: str = "", tone: str = "") -> None:

@@ -13,9 +13,8 @@ from evalrunner.report import next_steps
 from evalrunner.report.terminal import print_line
 from evalrunner.report.text import dollars, percent, seconds
 from evalrunner.report.transcript import OUTCOMES, outcome_of, tone_of
-from evalrunner.report.wording import variant_label
 from evalrunner.store import StoredRun, repeats_of
-from evalrunner.wording import count, in_one_line
+from evalrunner.wording import count, in_one_line, variant_label
 
 ROOM_IN_A_LIST, ROOM_FOR_A_CASE = 400, 4000  # characters of each text
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from evalrunner.records import Json, Trial
 from evalrunner.report.text import UNKNOWN, dollars, number, percent, percent_range, points, points_range, seconds
 from evalrunner.wording import count, listed
+from evalrunner.wording import variant_label as variant_label
 
 # Words and tone.
 VERDICTS = {"better": ("Better", "good"), "worse": ("Worse", "bad"), "within_noise": ("No clear difference", "")}
@@ -142,11 +143,6 @@ def verdict(comparison: Json) -> tuple[str, str]:
     return VERDICTS[comparison["verdict"]]
 
 
-def variant_label(variant_id: str) -> str:
-    """A variant that is named after its model has the id `x/x`, and is shown as `x`. Commands take both."""
-    return re.sub(r"^(.+)/\1$", r"\1", variant_id)
-
-
 def about_variant(item: Json) -> str:
     """The message of a gate or diagnostic, with the variant that it is about."""
     variant, message = item.get("variant"), str(item["message"])
@@ -227,6 +223,12 @@ def changes(comparison: Json) -> dict[str, list[str]]:
             found[moved] = comparison[moved]
         found[flipped] = sorted(comparison[flipped], key=lambda case_id: rank.get(case_id, len(rank)))
     return {name: ids for name, ids in found.items() if ids}
+
+
+def case_names(comparison: Json, ids: Iterable[str]) -> list[str]:
+    """An id that is only a hash comes with the start of its input."""
+    inputs = comparison.get("inputs", {})
+    return [f'{name} "{inputs[name]}"' if name in inputs else name for name in ids]
 
 
 def caveats(comparison: Json) -> list[str]:

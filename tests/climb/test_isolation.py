@@ -171,6 +171,8 @@ def test_a_verdict_that_a_cache_answers_on_both_sides_is_no_merge(project, tmp_p
     assert (summary["rounds"][0]["decision"], summary["verdict_reason"]) == ("kept", "guardrail")
     assert "turn the cache off" in summary["headline"]
     assert project.read("prompt.md") == "apples\n"
+    if filled_by == "the rounds":  # no file has to change for a new verdict
+        project.climb("--from", project.out, "--rounds", "0", out=tmp_path / "again")
 
 
 def test_a_cache_that_hides_a_saving_from_the_verdict_is_named(project, tmp_path):

@@ -65,6 +65,22 @@ def test_the_workflow_catches_a_regression_on_cases_that_the_pull_request_adds(a
     assert [each.get("message")[:5] for each in junit.iterfind(".//failure[@type='gate']")] == ["worse"]
 
 
+@pytest.mark.parametrize("secret", [None, "production", "held out"])
+def test_a_case_with_no_id_is_named_by_its_input_unless_that_is_secret(run, evalrunner, write, write_eval, secret):
+    asked = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Where is\nmy parcel? " * 9}]
+    case = {"input": asked, "expected": "a", "source": secret if secret == "production" else "written"}
+    if secret == "held out":
+        write("climbs.ledger/first.ledger.json", "{}")
+    for answer in "ab":
+        write_eval([case | {"output": answer}], app={"type": "recorded"})
+        run(out=answer)
+
+    said = evalrunner("compare", "a", "b", "--out", "both").stdout
+
+    for text in (said, Path("both/summary.md").read_text(encoding="utf-8")):
+        assert "broken" in text and ("Where is my parcel" in text) == (secret is None)
+
+
 def test_a_failed_gate_shows_the_crashes_and_retries_and_ends_with_commands_that_run(run, write, write_eval):
     write("app.py", "def answer(input):\n    return {'a': 'a', 'b': 'b'}[input]\n")
     app = {"type": "python", "function": "app.py:answer"}

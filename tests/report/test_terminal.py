@@ -57,3 +57,22 @@ def test_markup_and_escape_codes_are_shown_not_obeyed(shown):
     text = shown([["[red]a[/b] :smile: \x1b]0;title\x07", "1.0%", "n/a"]])
 
     assert "[red]a[/b] :smile: \\x1b]0;title\\x07" in text
+
+
+def test_check_does_not_call_an_eval_with_an_error_valid(evalrunner, write_eval):
+    cases = [{"input": "Which?", "expected": answer} for answer in "ab"]
+
+    said = evalrunner("check", write_eval(cases)).stdout
+
+    assert "can run, but has 1 error" in said and "is valid" not in said
+
+
+def test_a_variant_that_is_named_after_its_model_is_shown_and_taken_with_one_name(evalrunner, write, write_eval):
+    write("app.py", "def answer(input, model, effort):\n    return input\n")
+    app = {"type": "python", "function": "app.py:answer"}
+    write_eval({"a": "a"}, app=app, variants={"big": {"model": "big"}}, efforts=["low", "high"])
+
+    said = evalrunner("run", "eval.yaml", "--out", "out").stdout
+
+    assert "big/high" in said and "big/big" not in said
+    assert evalrunner("compare", "out:big/low", "out:big/high").exit_code == 0
