@@ -126,14 +126,25 @@ def model_mismatch(results: VariantResults) -> Iterator[Finding]:
         yield Finding("model_mismatch", "error", message, advice, cases, results.variant)
 
 
+UNSEEN_COST_ADVICE = (
+    "If the app's subprocesses call no model, set `app.cost_usd: 0`. If they do, return a `Reply` with the whole "
+    "`cost_usd`. Move a model call from the import into the function, where it is counted."
+)
+
+
 def unseen_cost(results: VariantResults) -> Iterator[Finding]:
-    if cases := [trial.case_id for trial in results.trials if trial.may_cost_more]:
-        message = (
-            f"The cost is a lower bound. In {count(len(cases), 'trial')}, the app started other processes whose model "
-            "calls are not counted, or a Ray node was lost before your code reported its cost."
-        )
-        advice = "If other processes call models, return a `Reply` with the whole `cost_usd`, or use a `command` app."
-        yield Finding("unseen_cost", "note", message, advice, cases, results.variant)
+    if trials := [trial for trial in results.trials if trial.may_cost_more]:
+        if unknown := sum(trial.cost_usd is None for trial in trials):
+            message = (
+                f"The cost of {count(unknown, 'trial')} is unknown. The app called a model while it was imported, or "
+                "started a process that has a key, and the relay sees no such call."
+            )
+        else:
+            message = (
+                f"The cost is a lower bound. In {count(len(trials), 'trial')}, the app started other processes whose "
+                "model calls are not counted, or a Ray node was lost before your code reported its cost."
+            )
+        yield Finding("unseen_cost", "note", message, UNSEEN_COST_ADVICE, [t.case_id for t in trials], results.variant)
 
 
 def flaky_cases(results: VariantResults) -> Iterator[Finding]:

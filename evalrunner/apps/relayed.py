@@ -29,10 +29,13 @@ async def relayed_turn(
         grace_s = GRACE_S
     finally:
         elapsed_s, correction_s, end_s = route.clock.reading(route.returned_at)
+        llm.relay.allow_late_calls(route)
         await route.close(grace_s)
         calls = [call.traced for call in route.seen]
         _leave_out_metered(report, route)
-        may_cost_more = report.is_metered and route.has_children and report.cost_usd is None
+        may_cost_more = route.is_metered and route.has_children and report.cost_usd is None
+        report.saw_no_call = bool(grace_s) and not (failure or calls or route.bypassed or route.has_children)
+        llm.price_if_cached(task.caller, report)
         exchange.traced.append(
             TracedTurn(calls, list(exchange.messages), reply.output, not route.bypassed, may_cost_more)
         )
@@ -46,7 +49,6 @@ async def relayed_turn(
     if failure and (is_outside or not truncation):
         raise failure
     if not calls:
-        report.saw_no_call = not (route.bypassed or route.has_children)
         return reply
     latency_s = reply.latency_s or elapsed_s
     first_s = min(step.start_s for step in route.steps)
@@ -69,4 +71,5 @@ def _leave_out_metered(report: Report, route: Route) -> None:
         report.usage = None
         if report.cost_usd is not None:
             report.cost_usd = max(0.0, report.cost_usd - sum(step.cost_usd or 0.0 for step in route.steps))
-    report.is_metered = route.is_metered and not (route.has_children and round(report.cost_usd or 0.0, 9))
+    has_rest = route.is_uncounted if report.cost_usd is None else route.has_children and round(report.cost_usd, 9)
+    report.is_metered = route.is_metered and not has_rest

@@ -149,8 +149,11 @@ class CallServer:
         current.unreported.add(payer)
 
     async def settle(self, try_id: int, payer: Payer, report: Report | None) -> None:
-        self._tries[try_id].unreported.discard(payer)
-        self._tries[try_id].account.settle(payer, report)
+        current = self._tries[try_id]
+        current.unreported.discard(payer)
+        if report:
+            self._llm.price_if_cached(Caller(current.account, *payer), report)
+        current.account.settle(payer, report)
 
     async def rewind(self, try_id: int) -> None:
         self._tries[try_id].account.rewind()

@@ -284,6 +284,11 @@ def is_about_a_setting(rejection: str) -> bool:
     return bool(_ABOUT_A_SETTING.search(rejection))
 
 
+def is_about_the_connection(error: str) -> bool:
+    """Of a trial's error. The class names are aiohttp's, from an http app."""
+    return bool(re.search(r"the connection to \S+ broke|[Cc]annot connect to |ServerDisconnected|ClientOSError", error))
+
+
 def connection_failure(error: BaseException, who: str) -> Transient:
     """The exception for an SDK's connection error, told by what lies beneath it."""
     import aiohttp

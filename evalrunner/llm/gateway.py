@@ -18,7 +18,7 @@ from evalrunner.llm.connection import Connection, to_json
 from evalrunner.llm.credentials import check_credentials
 from evalrunner.llm.failures import FatalStop, Retries, Transient
 from evalrunner.llm.memory import BytesInFlight
-from evalrunner.llm.meter import Account, Caller, Meter
+from evalrunner.llm.meter import Account, Caller, Meter, Report
 from evalrunner.llm.model_client import CallState, ModelClient
 from evalrunner.llm.models import (
     USUAL_MAX_TOKENS,
@@ -86,7 +86,7 @@ class Gateway:
         self._clients: dict[tuple[Endpoint, str], ModelClient] = {}
         self._pacers = pace.pacers
         self.relayed_sizes: dict[tuple[str, str], Sizes] = defaultdict(Sizes)  # by host and model
-        self.metered_cases: set[tuple[str, str]] = set()  # the meters of a climb's runs share it
+        self.metered_cases: set[tuple[str, str]] = set()  # variant and case id, where the relay saw a turn's whole cost
         self._tariff_at = cache(partial(tariff_at, prices))
 
     async def __aenter__(self) -> Self:
@@ -174,11 +174,24 @@ class Gateway:
 
         return Relay(self)
 
+    async def end_late_calls(self, meter: Meter) -> None:
+        if "relay" in vars(self):
+            await self.relay.end_late_calls(meter)
+
     def metering(self, by: Caller, asked: "Asked") -> "Metering":
         from evalrunner.llm.relay.metering import MeteredCall
 
         assert isinstance(by.account, Account)
         return MeteredCall(self, by.account, asked)
+
+    def price_if_cached(self, by: Caller, report: Report) -> None:
+        """If the relay sees the calls for a case, a turn with none was answered from the app's own cache."""
+        if not (isinstance(by.account, Account) and (key := by.account.key)):  # on a Ray node, the driver decides
+            return
+        if report.is_metered:
+            self.metered_cases.add(key[:2])
+        elif report.saw_no_call and key[:2] in self.metered_cases and report.cost_usd is None and not report.usage:
+            report.cost_usd = 0.0
 
     def tariff_at(self, url: str, request: Request, model: str) -> Tariff | None:
         address = urlsplit(url)._replace(query="").geturl()

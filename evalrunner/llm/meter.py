@@ -231,8 +231,6 @@ class Account:
         try:
             if report and report.is_outage:
                 self.replies.lost.add(payer)
-            if report and self.key:
-                self.meter.price_if_cached(self.key, report)
             if report and not report.is_metered:
                 self._book_reported(payer, report)
         finally:
@@ -281,7 +279,7 @@ class Meter:
         self.replayed_usd: dict[Key | None, float] = {}  # the part of each trial's cost that another run paid
         self.unpriced: set[str] = set()  # models that the app has called
         self.models_called: dict[str | None, dict[str, bool]] = defaultdict(dict)  # by variant: whether swapped in
-        self.metered_cases: set[tuple[str, str]] = set()  # variant and case id, where the relay saw a whole turn's cost
+        self.called_late: set[Key | None] = set()  # trials whose app has called a model after its answer
         self._kept: dict[Key | None, Account] = {}
 
     def account(self, key: Key | None = None) -> Account:
@@ -304,13 +302,6 @@ class Meter:
                 self._kept.setdefault(call.key, Account(self, call.key)).remember(call)
             elif call.relayed:
                 self.note_relayed(call)
-
-    def price_if_cached(self, key: Key, report: Report) -> None:
-        """If the relay sees the calls for a case, a turn with none was answered from the app's own cache."""
-        if report.is_metered:
-            self.metered_cases.add(key[:2])
-        elif report.saw_no_call and key[:2] in self.metered_cases and report.cost_usd is None and not report.usage:
-            report.cost_usd = 0.0
 
     def note_relayed(self, call: Call) -> None:
         called, model = self.models_called[call.variant], call.model or ""

@@ -94,6 +94,7 @@ class ModelClient:
         self._cache = PromptCache(model) if endpoint.provider == "claude" else None
         self._pacer = pacer
         self.sizes = Sizes()
+        self._dropped: set[str] = set()  # requests, while the server has never answered
 
     def _protocol_for(self, request: Request) -> Protocol:
         return self._protocols[api_for(request)]
@@ -218,7 +219,7 @@ class ModelClient:
             case Dropped() if self._connection.answered_at and call.drops < FREE_RECONNECTS:
                 call.drops += 1
                 failure.free, failure.retry_after = True, 0
-            case Unreachable() if self._is_down(call):
+            case Unreachable() | Dropped() if self._is_down(failure, call):
                 fix = "check that the server is running and that the base URL is right, then resume"
                 raise FatalError(str(Problem("", str(failure), fix))) from failure
             case Rejected():
@@ -259,7 +260,13 @@ class ModelClient:
         # A call that is refused again and again backs off by itself, however short a wait the server asks for.
         failure.retry_after = max(wait_s, backoff(call.refusals) / 16)
 
-    def _is_down(self, call: CallState) -> bool:
+    def _is_down(self, failure: Transient, call: CallState) -> bool:
+        if isinstance(failure, Dropped):  # one request may be what crashes the server
+            if self._connection.answered_at:
+                return False
+            self._dropped.add(call.bill.request_hash)
+            if len(self._dropped) < TRIES_TO_REACH:
+                return False
         if (answered_at := self._connection.answered_at) is None:
             return call.attempts >= min(TRIES_TO_REACH, self._retries + 1)
         return call.attempts > self._retries and answered_at < call.started_at

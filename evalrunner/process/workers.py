@@ -28,6 +28,8 @@ class Relayed(Protocol):
 
     bypassed: int
     has_children: bool
+    is_uncounted: bool
+    takes_late_calls: bool
     returned_at: float | None
     waiting: Stopwatch
 
@@ -77,7 +79,7 @@ class Loaded:
         pauses = route.waiting if route else None
         group: int | None = None
         while True:
-            request["relay"] = route and route.address
+            request["relay"], request["takes_late_calls"] = route and route.address, route and route.takes_late_calls
             if shares and self.can_share:
                 answer = await self.pool.ask_together((group, *request["env"].items()), request, timeout_s, pauses)
             else:
@@ -85,6 +87,7 @@ class Loaded:
             if route:
                 route.bypassed += answer.get("unseen", 0)
                 route.has_children = "has_children" in answer
+                route.is_uncounted |= answer.get("is_uncounted", False)
                 route.returned_at = answer.get("returned_at")
             if answer.get("abandoned") and group is None:
                 self.lost.add(answer["worker"])

@@ -125,12 +125,8 @@ def resume_command(run: StoredRun) -> Command:
 
 def resume_step(run: StoredRun) -> Step:
     """For a run that has stopped."""
-    how = "Choose a higher --budget, and go on" if _has_reached_budget(run) else "To go on"
+    how = "Choose a higher --budget, and go on" if run.manifest.stop_kind == "budget" else "To go on"
     return Step(f"What finished is kept. {how}", resume_command(run))
-
-
-def _has_reached_budget(run: StoredRun) -> bool:
-    return (run.manifest.stopped or "").startswith("the budget of $")
 
 
 def repeat_command(run: StoredRun, case_ids: Sequence[str] = ()) -> Command:
@@ -158,7 +154,7 @@ def _steps(run: StoredRun, summary: Json) -> Iterator[Step]:
             ["evalrunner", "regrade", run.folder],
         )
         yield Step("If the cause was elsewhere, fix it and finish this run", resume_command(run))
-    elif missing and _has_reached_budget(run):
+    elif missing and run.manifest.stop_kind == "budget":
         yield resume_step(run)
     elif missing:
         has_cause = errors or summary["stopped"] not in (None, "interrupted")

@@ -28,6 +28,7 @@ from evalrunner.running.stops import (
     MOST_AHEAD,
     BlindSpots,
     CrashStreaks,
+    DeadServer,
     SameRejection,
     key_to_go_ahead,
     never_answered,
@@ -44,10 +45,10 @@ from evalrunner.store import (
     read_trials,
     write_json,
 )
-from evalrunner.store.calls import missing_calls, read_calls
+from evalrunner.store.calls import app_costs, missing_calls, read_calls
 from evalrunner.store.files import relative
 from evalrunner.store.retention import RUN_FILES, keep_out_of_git
-from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS, Against
+from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS, Against, StopKind
 from evalrunner.wording import count
 
 FINISHED = ("graded", "truncated")
@@ -55,6 +56,10 @@ FINISHED = ("graded", "truncated")
 
 def _any_graded(trials: Iterable[Trial]) -> bool:
     return any(trial.status == "graded" and not trial.crashed for trial in trials)
+
+
+def _kind_of(stop: BaseException) -> StopKind:
+    return "budget" if isinstance(stop, BudgetReached) else "error" if isinstance(stop, Exception) else "interrupt"
 
 
 @dataclass
@@ -86,8 +91,6 @@ class Runner:
         if isinstance(self.earlier, Reusable):
             self.meter.earlier = self.earlier.calls
         self.meter.load(read_calls(self.folder), self._is_settled)
-        metered = (key for key, trial in self.trials.items() if trial.shares and trial.cost_usd is not None)
-        self.meter.metered_cases.update(key[:2] for key in metered)
         self._blind_spots = BlindSpots(self.evaluation.variants, self.meter, self.trials.values())
         if self._has_budget:
             self._learn_prices()
@@ -138,6 +141,7 @@ class Runner:
             pending = [ahead, *(key for key in pending if key != ahead)]
         watched = pending if stop_if_broken else ()
         self._rejections = SameRejection(watched, self.trials, MOST_AHEAD if ahead else ALIKE_WHEN_FREE)
+        self._dead_server = DeadServer(watched, self.trials)
         try:
             await self._run_all(pending, self._has_tried_every_role if ahead else None)
             if stop_if_broken and (crashes := never_answered(schedule.planned(self.evaluation), self.trials)):
@@ -152,6 +156,19 @@ class Runner:
         finally:
             if pending:
                 self._record_tables_written()
+            self.record_late_calls()
+
+    def record_late_calls(self) -> None:
+        """Adds to each trial's rows the calls that its app made after those were written."""
+        run = self.stored()
+        with suppress(FatalError):  # a full disk. The calls have their own lines
+            for key, usd in app_costs(self.folder, self.trials.keys() & self.meter.called_late).items():
+                shown = self.trials[key].cost_usd
+                if shown is not None and (usd is None or round(usd - shown, 9) > 0):
+                    if transcript := stored_transcript(run, key):
+                        self.transcripts.append(replace(transcript, cost_usd=usd))
+                    self.trials[key] = replace(self.trials[key], cost_usd=usd)
+                    self.results.append(self.trials[key])
 
     def _record_tables_written(self) -> None:
         if self.identities and (marks := self.identities.tables_written(self.manifest.app_hashes)):
@@ -160,7 +177,7 @@ class Runner:
                 write_json(self.folder / MANIFEST, self.manifest)
 
     def record_stop(self, error: BaseException) -> None:
-        self.manifest = replace(self.manifest, stopped=str(error) or "interrupted")
+        self.manifest = replace(self.manifest, stopped=str(error) or "interrupted", stop_kind=_kind_of(error))
         with suppress(FatalError):  # a full disk may be why
             write_json(self.folder / MANIFEST, self.manifest)
             self._record_killed_trials()
@@ -262,6 +279,7 @@ class Runner:
             await self._answer_and_grade(key, case, request, stored)
         if (trial := self.trials.get(key)) and trial is not result:
             self._rejections.check(trial)
+            self._dead_server.check(trial)
 
     async def _grade_stored(self, case: Case, transcript: Transcript, earlier: Trial | None = None) -> None:
         if self._finish_at_once(case, transcript):
@@ -447,11 +465,16 @@ async def open_runner(
             copy_attachments(source, folder)
         transcripts, results = (stack.enter_context(closing(Journal(folder / name))) for name in (TRANSCRIPTS, RESULTS))
         meter = stack.enter_context(open_meter(folder, llm.budget, read_calls(folder)))
-        meter.metered_cases = llm.metered_cases
         if options.replay:
             meter.earlier = earlier_calls([options.replay], evaluation)
         parts = (local.graders, executor, concurrency, identities, earlier, transcripts, results, meter)
-        yield Runner(evaluation, folder, manifest, *parts, retry_crashed=options.retry_crashed, is_batched=llm.batching)
+        runner = Runner(
+            evaluation, folder, manifest, *parts, retry_crashed=options.retry_crashed, is_batched=llm.batching
+        )
+        llm.metered_cases.update(key[:2] for key, t in runner.trials.items() if t.shares and t.cost_usd is not None)
+        stack.callback(runner.record_late_calls)
+        stack.push_async_callback(llm.end_late_calls, meter)
+        yield runner
 
 
 def _sources_of_answers(

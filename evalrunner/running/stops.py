@@ -1,16 +1,17 @@
-"""Signs that a run should stop early: a broken app, one error in every trial, or calls that the relay misses."""
+"""Signs that a run should stop early: a broken app or server, one error in every trial, or unseen calls."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 
 from evalrunner.analysis.results import answered
+from evalrunner.analysis.run_diagnostics import UNSEEN_COST_ADVICE
 from evalrunner.apps import options_of
 from evalrunner.config import Eval
 from evalrunner.errors import FatalError, Problem
 from evalrunner.graders import grader_of
 from evalrunner.llm import Meter
-from evalrunner.llm.failures import is_about_a_setting, shared_rejection
+from evalrunner.llm.failures import is_about_a_setting, is_about_the_connection, shared_rejection
 from evalrunner.records import Case, Key, Trial, Variant, key_of
 from evalrunner.wording import count, listed
 
@@ -99,6 +100,30 @@ class SameRejection:
             raise FatalError(str(Problem("", cause, "correct its cause; or resume, if only these cases are at fault")))
 
 
+BROKEN_CONNECTIONS = 10
+
+
+class DeadServer:
+    """Finds trials that lose their connection one after another, after all the retries of whoever makes the calls."""
+
+    def __init__(self, pending: Sequence[Key], earlier: Mapping[Key, Trial]) -> None:
+        self._left = len(pending)
+        # Resuming gets further each time, so cases that crash the server cannot block a run.
+        self._tried = {key for key in pending if key in earlier} if earlier else set()
+        self._in_a_row: dict[str, int] = {}  # by variant
+
+    def check(self, trial: Trial) -> None:
+        """Raises FatalError."""
+        self._left -= 1
+        if trial.status in ("graded", "truncated") or not is_about_the_connection(trial.error or ""):
+            self._in_a_row[trial.variant] = 0
+        elif key_of(trial) not in self._tried:
+            lost = self._in_a_row[trial.variant] = self._in_a_row.get(trial.variant, 0) + 1
+            if lost >= BROKEN_CONNECTIONS and self._left > 0:
+                cause = f"{lost} trials in a row lost their connection: {trial.error}"
+                raise FatalError(str(Problem("", cause, "check that the server is running, then resume")))
+
+
 MOST_WITHOUT_COST = 5
 MOST_WITHOUT_SWAP = 20  # an app may use the model for only some of its cases
 _WAYS = (
@@ -145,7 +170,7 @@ class BlindSpots:
         if self._without_cost >= MOST_WITHOUT_COST:
             cause = f"the budget cannot be kept, since {count(self._without_cost, 'trial')} had no known cost"
             cause += f"; the last one failed: {trial.error}" if trial.error else ""
-            raise FatalError(str(Problem("", cause, _WAYS)))
+            raise FatalError(str(Problem("", cause, UNSEEN_COST_ADVICE if trial.may_cost_more else _WAYS)))
 
     def _check_swap(self, variant: str) -> None:
         if not any((called := self._meter.models_called[variant]).values()):

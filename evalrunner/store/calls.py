@@ -1,13 +1,13 @@
 """calls.jsonl: a line for each model call, and for each cost that the user's own code reports."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from evalrunner.records import Json, Key, Transcript, Trial, Usage, key_of
+from evalrunner.records import Json, Key, Transcript, Trial, Usage, key_of, total
 from evalrunner.settings import LARGEST_AMOUNT
 from evalrunner.store.files import read_json
 from evalrunner.store.journal import read_lines
@@ -117,6 +117,15 @@ def missing_calls(folder: Path, trials: Mapping[Key, Trial]) -> Iterator[Call]:
         for role, usd in costs.items():
             if usd and (missing := usd - booked[key, role]) > _ROUNDING_USD:
                 yield Call(*key, role, missing, reported=True)
+
+
+def app_costs(folder: Path, keys: Iterable[Key]) -> dict[Key, float | None]:
+    """What the app's lines add up to, for these trials. None if one of its calls has no price."""
+    costs: dict[Key, list[float | None]] = {key: [] for key in keys}
+    for call in read_calls(folder) if costs else ():
+        if call.role == "app" and call.key in costs and not (call.error and call.cost_usd is None):
+            costs[call.key].append(call.original_usd)
+    return {key: total(some) for key, some in costs.items() if some}
 
 
 def spent_in(folder: Path) -> float:

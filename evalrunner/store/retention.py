@@ -15,7 +15,7 @@ from string import digits
 
 from evalrunner.cases.rows import Place
 from evalrunner.errors import InputError
-from evalrunner.store.calls import CALLS
+from evalrunner.store.calls import CALLS, IN_FLIGHT
 from evalrunner.store.files import write_file
 from evalrunner.store.journal import read_lines
 from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS, TRIAGE_CALLS, CaseOrigin, read_manifest
@@ -27,7 +27,7 @@ _PAGE = ("index.html", "summary.md", "report-data/cases-*.js", f"attachments/{'?
 # What a person adds to a run, by reviewing it or by sorting its failures.
 REVIEW_FILES = ("review.html", "labels.jsonl", "calibration.html", "calibration.json", "triage.json", TRIAGE_CALLS)
 RUN_FILES = (
-    *(MANIFEST, CASES, TRANSCRIPTS, RESULTS, CALLS, "batches-*.jsonl", ".lock", *_PAGE),
+    *(MANIFEST, CASES, TRANSCRIPTS, RESULTS, CALLS, IN_FLIGHT, "batches-*.jsonl", ".lock", *_PAGE),
     *("summary.json", "junit.xml", "results.csv", "harness.html", REPORT_STAMP),
     *REVIEW_FILES,
 )

@@ -47,6 +47,7 @@ def read_suite(folder: Path) -> SuiteManifest:
 T = TypeVar("T")
 
 FORMAT = 1
+StopKind = Literal["budget", "interrupt", "error"]
 MANIFEST, CASES, TRANSCRIPTS, RESULTS = "run.json", "cases.jsonl", "transcripts.jsonl", "results.jsonl"
 _SHORT_LINE = 256  # bytes. Transcripts are read out of order, so reading further ahead is wasted
 _SHARED_VALUES = 10_000  # the different ones that are kept at hand, for later rows to share
@@ -95,6 +96,7 @@ class Manifest:
     cases_in_app_files: dict[str, list[str]] = field(default_factory=dict)  # ids, by the file that has their input
     against: Against | None = None
     stopped: str | None = None  # why the last attempt ended early
+    stop_kind: StopKind | None = None  # older runs have only `stopped`
 
     @cached_property
     def settings(self) -> Settings:

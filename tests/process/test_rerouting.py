@@ -160,19 +160,41 @@ async def f(text):
     assert sorted(map(last_user_text, api.requests)) == ["bad", "good"]
 
 
-@pytest.mark.parametrize(("has_child", "reported"), [(True, 0.5), (True, None), (False, 0.5)])
-def test_a_subprocess_may_call_models_so_the_apps_own_cost_counts_or_the_run_says_so(
-    costs, tmp_path, has_child, reported
-):
+PYTHON = "[sys.executable, '-S', '-c', '']"
+UNSEEN = {  # what the module does on import, what its function does, and what is then known of the cost
+    "a subprocess": ("", f"subprocess.run({PYTHON})", "nothing"),
+    "a shell": ("", "os.system('exit')", "nothing"),
+    "a spawned process": (
+        "",
+        "(child := get_context('spawn').Process()).start(); child.join()",
+        "nothing",
+    ),
+    "a call on import": ("ask('index')", "", "nothing"),
+    "a server with a .env": ("open('.env', 'w')", f"subprocess.run({PYTHON}, env={{}})", "nothing"),
+    "a server with no key": ("", f"subprocess.run({PYTHON}, env={{}})", "a lower bound"),
+    "plain tools": ("", "platform.platform(); subprocess.run(['git', 'version'])", "all"),
+}
+
+
+@pytest.mark.parametrize(
+    ("way", "reported"), [*((way, None) for way in UNSEEN), ("a subprocess", 0.5), ("a subprocess", 0)]
+)
+def test_what_may_call_models_unseen_leaves_the_cost_unknown_unless_the_app_reports_it(costs, tmp_path, way, reported):
+    on_import, in_function, known = UNSEEN[way]
     source = f"""
 import platform, subprocess, sys
+from multiprocessing import get_context
 from evalrunner import Reply
+{on_import}
 def f(text):
-    subprocess.run([sys.executable, "-S", "-c", ""]) if {has_child} else platform.platform()
+    {in_function}
     return Reply(ask(text), cost_usd={reported})
 """
-    assert (costs(source, ["a"]) == [pytest.approx(0.5)]) == bool(has_child and reported)
-    assert ("unseen_cost" in (tmp_path / "out/summary.json").read_text()) == (not reported)
+    (cost,) = costs(source, ["a"])
+
+    assert cost is None if known == "nothing" and reported is None else cost >= (reported or 1e-9)
+    assert ("unseen_cost" in (tmp_path / "out/summary.json").read_text()) == (known != "all" and reported is None)
+    assert '"role":"assistant"' in (tmp_path / "out/transcripts.jsonl").read_text()
 
 
 def test_the_time_that_a_call_takes_to_reach_the_relay_is_not_the_apps_latency(costs, tmp_path):
@@ -224,7 +246,13 @@ def f(own):
 """
     write("app.py", PRELUDE + source)
     # The fake speaks no TLS, and wants a key. It stands in for the relay too.
-    route = SimpleNamespace(address=os.environ["ANTHROPIC_BASE_URL"] + "/token", bypassed=0, waiting=None)
+    route = SimpleNamespace(
+        address=os.environ["ANTHROPIC_BASE_URL"] + "/token",
+        bypassed=0,
+        is_uncounted=False,
+        takes_late_calls=False,
+        waiting=None,
+    )
     async with Workers() as workers:
         call = partial(workers.call, Function("app.py:f", tmp_path), route=route, timeout_s=30)
         results = [(await call(args=[own])).value for own in ("none", "unverified", "certificates")]

@@ -9,7 +9,7 @@ import pytest
 from evalrunner.llm import price
 from evalrunner.llm.relay.swap import Swap
 from evalrunner.records import Usage
-from tests.fake_api import Answer, http_error, last_user_text
+from tests.fake_api import Answer, drop, http_error, last_user_text
 from tests.relay.apps import ASKS_ONCE, COMMAND, HAIKU, PLAIN, PYTHON, bill, cases, lines, results, spent
 
 SONNET = "claude-sonnet-5-6"
@@ -137,6 +137,22 @@ def test_a_budget_stops_an_app_that_only_ever_fails_with_no_cost(write_eval, run
     said = run().stderr
 
     assert (len(results()), "no known cost" in said) == (trials, trials == 5)
+
+
+@pytest.mark.parametrize("kind", ["claude", "python", "http"])
+def test_a_server_that_drops_every_connection_stops_the_run(api, write, write_eval, run, kind):
+    write("app.py", ASKS_ONCE)
+    body = {"model": HAIKU, "max_tokens": 9, "messages": [{"role": "user", "content": "{{ input }}"}]}
+    headers = {"x-api-key": "${ANTHROPIC_API_KEY}", "anthropic-version": "2023-06-01"}
+    http = {"type": "http", "url": "${ANTHROPIC_BASE_URL}/v1/messages", "headers": headers, "body": body}
+    app = {"claude": {"type": "claude"}, "python": PYTHON, "http": http}[kind]
+    write_eval(cases(40), app=app, limits={"retries": 0, "concurrency": 2})
+    api.reply = drop()
+
+    result = run()
+
+    assert result.exit_code == 3 and "check that the server is running" in result.stderr
+    assert len(api.requests) < 15
 
 
 def test_a_service_with_no_cost_is_refused_under_a_budget(write_eval, run):
@@ -365,6 +381,38 @@ async def later(text):
     for row in lines("transcripts"):
         _, summary, _ = row["steps"]
         assert row["latency_s"] < summary["start_s"] + summary["duration_s"]
+
+
+LATE = {
+    "a thread from the import": "threading.Thread(target=asyncio.run, args=[later()], daemon=True).start()",
+    "a task": "",
+}
+
+
+@pytest.mark.parametrize("way", LATE)
+def test_a_call_long_after_the_answer_counts_in_the_trials_cost(api, write, write_eval, run, way):
+    app = f"""
+import threading
+client, tasks = httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=0)), []
+async def later():
+    while not os.path.exists("grading"):
+        await asyncio.sleep(0.01)
+    await ask("remember")
+    open("remembered", "w").close()
+{LATE[way]}
+async def answer(text):
+    if {way == "a task"}:
+        tasks.append(asyncio.create_task(later()))
+    return await ask(text)
+"""
+    write("app.py", PLAIN + app)
+    grader = {"type": "command", "run": ["sh", "-c", "touch grading; until [ -e remembered ]; do sleep 0.01; done"]}
+    write_eval(cases(1), app=PYTHON, graders=[grader], limits={"timeout_s": 2})
+
+    assert run().exit_code == 0
+
+    assert len(api.billed) == 2
+    assert spent() == results()[0]["cost_usd"] == lines("transcripts")[-1]["cost_usd"] == pytest.approx(bill(api))
 
 
 def test_work_that_never_ends_is_waited_for_only_once(api, write, write_eval, run, tmp_path):

@@ -61,6 +61,7 @@ def test_a_budget_for_25_trials_grades_them_and_resuming_buys_only_the_rest(writ
     stopped = run()
 
     assert stopped.exit_code == 3 and f"the budget of ${budget:g} is reached" in stopped.stderr
+    assert "Choose a higher --budget" in stopped.output
     assert [row["status"] for row in results().values()] == ["graded"] * 25
     assert len(api.requests) == 25 * calls
     assert run().exit_code == 3 and len(api.requests) == 25 * calls

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, time
 from typing import Any
@@ -28,8 +28,8 @@ def _url_for(route: Route, request: web.BaseRequest, place: str) -> str | None:
 
 
 class Handler:
-    def __init__(self, llm: Gateway, routes: Mapping[str, Route], loading_since: float) -> None:
-        self._llm, self._routes, self._session = llm, routes, open_session()
+    def __init__(self, llm: Gateway, find: Callable[[str], Route | None], loading_since: float) -> None:
+        self._llm, self._find, self._session = llm, find, open_session()
         self.server = web.Server(
             self._handle,
             request_factory=self._request,
@@ -52,7 +52,7 @@ class Handler:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         token, _, place = request.raw_path[1:].partition("/")
-        if not ((route := self._routes.get(token)) and (url := _url_for(route, request, place))):
+        if not ((route := self._find(token)) and (url := _url_for(route, request, place))):
             return web.Response(status=403, text="evalrunner: this is not the address of a trial that is running")
         # The first requests have waited for this code to be imported.
         waited_s = self._loading_s if monotonic() - self._loaded_at < _JUST_AFTER_S and not route.seen else 0.0
@@ -63,7 +63,7 @@ class Handler:
         if request.headers.get("expect") == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body, wire = await request.read(), Wire(request, url, self._session, route.env)
-        if token not in self._routes:
+        if not (route := self._find(token)):
             return web.Response(status=403, text="evalrunner: the trial has ended")
         forwarding = Forwarding(self._llm, route, wire, body, waited_s)
         # A task of its own, since a call that the app gives up must still be booked.

@@ -12,7 +12,7 @@ from evalrunner.cases.blocks import read_content
 from evalrunner.errors import AppError, FatalError
 from evalrunner.llm.calls import TracedCall
 from evalrunner.llm.failures import NotFound
-from evalrunner.llm.meter import Caller
+from evalrunner.llm.meter import Account, Caller
 from evalrunner.llm.relay.swap import Swap
 from evalrunner.records import Json, Step, Usage, usage_of
 from evalrunner.time_limits import Stopwatch
@@ -109,6 +109,8 @@ class Route:
         self.upstreams: Mapping[str, str] | None = None
         self.env: Mapping[str, str] | None = None
         self.has_children = False  # a Python app has started a process, whose calls are not relayed
+        self.is_uncounted = False  # that process has a key, or the app has called a model outside any trial
+        self.takes_late_calls = isinstance(caller.account, Account)  # a Ray node's account ends with its try
         self.returned_at: float | None = None  # when a function ended, if its background work went on
         self.timeout_s = math.inf  # the shortest that its clients wait for a reply, where they say
         self.waiting = Stopwatch()  # while a call waits for the budget or a rate limit
@@ -118,8 +120,8 @@ class Route:
         self._open()
 
     def _open(self) -> None:
-        self._token, self.clock = secrets.token_hex(16), Clock(self._start_s)
-        self.address, self._routes[self._token] = f"{self._origin}/{self._token}", self
+        self.token, self.clock = secrets.token_hex(16), Clock(self._start_s)
+        self.address, self._routes[self.token] = f"{self._origin}/{self.token}", self
         self.seen: list[SeenCall] = []
         self.bypassed = 0  # model calls that went around the relay, or that it could not read
 
@@ -130,7 +132,7 @@ class Route:
         self._open()
 
     async def close(self, grace_s: float) -> None:
-        self._routes.pop(self._token, None)
+        self._routes.pop(self.token, None)
         try:
             if self.tasks and grace_s:
                 await asyncio.wait(self.tasks, timeout=grace_s)

@@ -5,10 +5,11 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from evalrunner.llm.loading import importing
-from evalrunner.llm.meter import Caller
-from evalrunner.llm.relay.route import Route
+from evalrunner.llm.meter import Account, Caller, Meter
+from evalrunner.llm.relay.route import GRACE_S, Route
 from evalrunner.llm.relay.swap import Swap
 from evalrunner.process.resources import allow_open_files
+from evalrunner.records import Key
 
 if TYPE_CHECKING:
     from evalrunner.llm.gateway import Gateway
@@ -19,6 +20,8 @@ class Relay:
     def __init__(self, llm: "Gateway") -> None:
         self._llm = llm
         self.routes: dict[str, Route] = {}  # by token
+        self._ended: dict[str, tuple[Meter, Key | None, Swap | None]] = {}  # all that a late call needs of its turn
+        self._late: dict[str, Route] = {}  # for those of them that have had one
         self._starting = asyncio.Lock()
         self._server: asyncio.Server | None = None
         self._handler: Handler | None = None
@@ -27,6 +30,26 @@ class Relay:
         if not self._server:
             await self._listen()
         return Route(self._origin, self.routes, caller, swap, start_s)
+
+    def allow_late_calls(self, route: Route) -> None:
+        """A Python worker lives on after a turn, and so may the work that the turn began."""
+        if route.upstreams is None and isinstance(account := route.caller.account, Account):
+            self._ended[route.token] = account.meter, account.key, route.swap
+
+    async def end_late_calls(self, meter: Meter) -> None:
+        """Before the meter's journal closes. Calls that come after this are refused."""
+        self._ended = {token: turn for token, turn in self._ended.items() if turn[0] is not meter}
+        ended = [self._late.pop(token) for token in self._late.keys() - self._ended.keys()]
+        await asyncio.gather(*(route.close(GRACE_S) for route in ended))
+
+    def find(self, token: str) -> Route | None:
+        if token in self.routes or token not in self._ended:
+            return self.routes.get(token)
+        meter, key, swap = self._ended[token]
+        meter.called_late.add(key)
+        if token not in self._late:
+            self._late[token] = Route(self._origin, {}, Caller(Account(meter, key), "app"), swap, 0.0)
+        return self._late[token]
 
     async def _listen(self) -> None:
         async with self._starting:
@@ -50,7 +73,7 @@ class Relay:
                 from evalrunner.llm.relay.handler import Handler
 
             allow_open_files()  # each call in flight takes two
-            self._handler = Handler(self._llm, self.routes, started_at)
+            self._handler = Handler(self._llm, self.find, started_at)
         return self._handler
 
     def _accept(self) -> asyncio.Protocol:

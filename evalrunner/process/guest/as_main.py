@@ -13,7 +13,7 @@ from .attribution import RUNNING, Job
 def run(arguments: list[str]) -> None:
     """`arguments` are `-m MODULE ...` or `SCRIPT ...`."""
     rerouting.install([os.environ[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ])
-    RUNNING.add(Job(os.environ.pop("EVALRUNNER_RELAY"), 0))
+    RUNNING.add(Job({"id": 0, "relay": os.environ.pop("EVALRUNNER_RELAY")}))
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         sys.path.insert(0, os.getcwd())

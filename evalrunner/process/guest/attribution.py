@@ -7,6 +7,7 @@ one call starts often goes on to serve others.
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 import time
@@ -21,9 +22,10 @@ from typing import Any
 class Job:
     """One call of the user's function."""
 
-    def __init__(self, relay: str | None, number: int) -> None:
-        self.id = number
-        self.relay = relay  # the address of its trial's route
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.id: int = request["id"]
+        self.relay: str | None = request["relay"]  # the address of its trial's route
+        self.late_relay = self.relay if request.get("takes_late_calls") else None  # once it has ended
         self.unseen = 0  # model calls that went around the relay
         self.blocked_s = 0.0  # for which it held the event loop
         self.task: Any = None  # the asyncio task that runs it, in a shared worker
@@ -42,8 +44,24 @@ class Abandoned(BaseException):
 
 CURRENT: ContextVar[Job | None] = ContextVar("evalrunner_job", default=None)
 RUNNING: set[Job] = set()
-STARTED_A_PROCESS = threading.Event()  # whose model calls, for this job or for later ones, cannot be seen
 _lock = threading.Lock()
+
+
+class _Worker:
+    """What is true of all its jobs."""
+
+    late_relay: str | None = None  # that of the last job to end
+    has_stray_call = False  # a model call went around the relay outside any job, as during the import
+    has_children = False  # whose model calls, for this job or for later ones, cannot be seen
+    has_child_with_key = False
+
+
+def blind_spots(is_relayed: bool) -> dict[str, bool]:
+    """For an answer. A stray call is told once, to a job that has a route."""
+    is_uncounted = _Worker.has_child_with_key
+    if is_relayed and _Worker.has_stray_call:
+        is_uncounted, _Worker.has_stray_call = True, False
+    return {"has_children": True, "is_uncounted": is_uncounted} if _Worker.has_children or is_uncounted else {}
 
 
 @contextmanager
@@ -53,6 +71,7 @@ def working_on(job: Job) -> Iterator[None]:
     try:
         yield
     finally:
+        _Worker.late_relay = job.late_relay or _Worker.late_relay
         if not job.must_run_alone:  # or else its threads may still be at work
             RUNNING.discard(job)
         CURRENT.reset(token)
@@ -68,20 +87,21 @@ def route_for_call(can_reroute: bool) -> str | None:
         return None
     if job in running:
         running = [job]
-    elif job:  # left behind by a call that has ended, and perhaps working for a later one
-        can_reroute = False
     if len(running) > 1 or any(other.must_run_alone for other in running):
         for other in running:
             other.must_run_alone = True
         raise ConnectionError("evalrunner cannot tell which trial made this model call, so each will run alone")
-    if not running:
-        return None
-    if not can_reroute:
+    if running and can_reroute and job in (None, running[0]):
+        _note_call(running[0], has_company)
+        return running[0].relay
+    if running:  # the work of a job that has ended may be for this one
         with _lock:
             running[0].unseen += 1
+    elif RUNNING and not job:  # a grader's
         return None
-    _note_call(running[0], has_company)
-    return running[0].relay
+    late_relay = can_reroute and (job.late_relay if job else _Worker.late_relay)
+    _Worker.has_stray_call |= not (running or late_relay)
+    return late_relay or None
 
 
 def _note_call(job: Job, has_company: bool) -> None:
@@ -137,19 +157,59 @@ def follow_thread_pools(module: ModuleType) -> None:
     module.ThreadPoolExecutor.submit = submit_with_job
 
 
+_CALLS_NO_MODEL = re.compile(
+    r"(git|grep|rg|find|ls|cat|head|tail|wc|diff|jq|sqlite3|tar|unzip|file|ffmpeg|ffprobe|pandoc|pdftotext|tesseract"
+    r"|uname|lscpu|sysctl|nvidia-smi)(\.exe)?"
+)
+_CREDENTIAL = re.compile(r"KEY|TOKEN|SECRET|CREDENTIAL|^AWS_|_(BASE|API)_URL$")
+
+
+def _note_child(env: Any = None, cwd: Any = None) -> None:
+    """One that gets only a few chosen variables, as an MCP server does, has no key unless it loads one."""
+    _Worker.has_children = True
+    if env is None or any(_CREDENTIAL.search(os.fsdecode(name)) for name in env):
+        _Worker.has_child_with_key = True
+    _Worker.has_child_with_key |= os.path.exists(os.path.join(os.fsdecode(cwd or ""), ".env"))
+
+
+def watch_shell(os: Any) -> None:
+    system = os.system
+
+    @wraps(system)
+    def note_and_run(command: Any) -> Any:
+        _note_child()
+        return system(command)
+
+    os.system = note_and_run
+
+
+def watch_multiprocessing(module: ModuleType) -> None:
+    start = module.BaseProcess.start
+
+    @wraps(start)
+    def start_and_note(self: Any) -> None:
+        start(self)
+        if not (CURRENT.get() and getattr(self._popen, "method", "") == "fork"):  # that copy has its job's route
+            _note_child()
+
+    module.BaseProcess.start = start_and_note
+
+
 def watch_processes(subprocess: ModuleType) -> None:
     start = subprocess.Popen.__init__
 
     @wraps(start)
-    def note_and_start(*args: Any, **kwargs: Any) -> None:
+    def start_and_note(self: Any, *args: Any, **kwargs: Any) -> None:
+        start(self, *args, **kwargs)
         frame: Any = sys._getframe(1)
         while frame.f_back and frame.f_globals is vars(subprocess):
             frame = frame.f_back
-        if frame.f_globals.get("__name__") not in ("platform", "ctypes.util", "uuid"):  # they ask about the machine
-            STARTED_A_PROCESS.set()
-        start(*args, **kwargs)
+        asks_about_machine = frame.f_globals.get("__name__") in ("platform", "ctypes.util", "uuid")
+        program = self.args[0] if isinstance(self.args, (list, tuple)) and not kwargs.get("shell") else ""
+        if not (asks_about_machine or _CALLS_NO_MODEL.fullmatch(os.path.basename(os.fsdecode(program)))):
+            _note_child(kwargs.get("env"), kwargs.get("cwd"))
 
-    subprocess.Popen.__init__ = note_and_start
+    subprocess.Popen.__init__ = start_and_note
 
 
 def _watch_queues(asyncio: ModuleType) -> None:

@@ -138,7 +138,7 @@ class Functions:
         }
 
     def call(self, request: dict[str, Any], answer: dict[str, Any]) -> None:
-        job = Job(request["relay"], request["id"])
+        job = Job(request)
         with env_and_cwd(request["env"], request["cwd"]), working_on(job):
             try:
                 with self.prepared(request, answer) as (_, call):

@@ -20,7 +20,16 @@ from functools import cache, wraps
 from types import ModuleType
 from typing import Any
 
-from .attribution import CURRENT, follow_thread_pools, route_for_call, watch_asyncio, watch_processes, watch_threads
+from .attribution import (
+    CURRENT,
+    follow_thread_pools,
+    route_for_call,
+    watch_asyncio,
+    watch_multiprocessing,
+    watch_processes,
+    watch_shell,
+    watch_threads,
+)
 
 _WORKER = os.getpid()
 _ALONE = {"x-evalrunner-alone": "1"}  # its trial can send no other call beside this one
@@ -288,6 +297,8 @@ _WRAPPERS: dict[str, Callable[[ModuleType], None]] = {
     "threading": watch_threads,
     "asyncio": watch_asyncio,
     "subprocess": watch_processes,
+    "multiprocessing.process": watch_multiprocessing,
+    "os": watch_shell,
 }
 
 

@@ -22,7 +22,7 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from . import rerouting
-from .attribution import STARTED_A_PROCESS
+from .attribution import blind_spots
 from .calling import Functions
 from .importing import Preloaded, import_target, loaded_sdks
 from .protocol import EXIT_UNAVAILABLE, GREETING, MAX_ANSWER_BYTES, Refusal
@@ -150,7 +150,7 @@ class Channel:
 
     @contextmanager
     def reporting(self, request: dict[str, Any], answer: dict[str, Any]) -> Iterator[None]:
-        """Adds to `answer` whatever goes wrong, the variables that the user's code sets, and if it has children."""
+        """Adds to `answer` whatever goes wrong, the variables that the user's code sets, and what the relay missed."""
         try:
             yield
         except Refusal as refusal:
@@ -161,8 +161,7 @@ class Channel:
             self._files_at_start = _files_left()
         elif _files_left() < self._files_at_start / 2:
             answer["is_leaking"] = True
-        if STARTED_A_PROCESS.is_set():
-            answer["has_children"] = True
+        answer.update(blind_spots(is_relayed=bool(request.get("relay"))))
         if "error" in answer or "call" not in request or len(os.environ) != len(self._environment):
             before, self._environment = self._environment, dict(os.environ)
             answer["environ"] = dict(self._environment.items() - before.items())

@@ -63,7 +63,7 @@ class SharedCalls:
             if "cancel" in request:
                 self._abandon(request["cancel"])
             else:
-                job = self._jobs[request["id"]] = Job(request["relay"], request["id"])
+                job = self._jobs[request["id"]] = Job(request)
                 self._loop.call_soon_threadsafe(self._start, request, job)
             request = self._channel.read()
         self._loop.call_soon_threadsafe(following.set_result, request)
