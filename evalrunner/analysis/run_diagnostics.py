@@ -136,8 +136,8 @@ def unseen_cost(results: VariantResults) -> Iterator[Finding]:
     if trials := [trial for trial in results.trials if trial.may_cost_more]:
         if unknown := sum(trial.cost_usd is None for trial in trials):
             message = (
-                f"The cost of {count(unknown, 'trial')} is unknown. The app called a model while it was imported, or "
-                "started a process that has a key, and the relay sees no such call."
+                f"The cost of {count(unknown, 'trial')} is unknown. The app called a model on import, over a WebSocket "
+                "or over gRPC, or it started a process that has a key. The relay sees no such call."
             )
         else:
             message = (

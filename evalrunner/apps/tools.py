@@ -10,6 +10,7 @@ from evalrunner.apps.options import read_function
 from evalrunner.context import RunContext
 from evalrunner.documents import ConfigCursor
 from evalrunner.errors import AppError
+from evalrunner.llm.meter import APP, Report
 from evalrunner.process import BUILTIN_TOOLS, ProcessError, Signature
 from evalrunner.project.environment import read_environment
 from evalrunner.records import Case, Json, Reply, as_text
@@ -135,14 +136,18 @@ class Toolbox:
 
     async def _call(self, name: str, arguments: Json, task: Task, exchange: Exchange) -> str:
         offered = {"state": exchange.state} if name in self.stateful else {}
-        returned = await self.context.workers.call(
-            self.functions[name],
-            kwargs={key: value for key, value in arguments.items() if key not in offered},
-            offered=offered,
-            env=task.environment,
-            cwd=task.workspace.path if task.workspace else None,
-            timeout_s=self.context.timeout_s,
-        )
+        async with self.context.llm.relay.counting(task.caller) as route:
+            returned = await self.context.workers.call(
+                self.functions[name],
+                kwargs={key: value for key, value in arguments.items() if key not in offered},
+                offered=offered,
+                env=task.environment,
+                cwd=task.workspace.path if task.workspace else None,
+                timeout_s=self.context.timeout_s,
+                route=route,
+            )
+        if route.has_unpriced_call:
+            task.caller.account.settle(APP, Report(cost_usd=None))
         exchange.log += returned.printed
         if offered:
             exchange.state = returned.state

@@ -158,9 +158,9 @@ class CallServer:
     async def rewind(self, try_id: int) -> None:
         self._tries[try_id].account.rewind()
 
-    async def open_relayed(self, try_id: int, number: int, asked: "Asked") -> None:
+    async def open_relayed(self, try_id: int, number: int, payer: Payer, asked: "Asked") -> None:
         current = self._tries[try_id]
-        current.relayed[number] = self._llm.metering(Caller(current.account, "app"), asked)
+        current.relayed[number] = self._llm.metering(Caller(current.account, *payer), asked)
 
     async def meter_relayed(self, try_id: int, number: int, method: str, *args: object) -> Any:
         return await getattr(self._tries[try_id].relayed[number], method)(*args)
@@ -192,9 +192,9 @@ class RemoteMetering:
 
     _numbers = itertools.count()
 
-    def __init__(self, account: RemoteAccount, asked: "Asked") -> None:
+    def __init__(self, account: RemoteAccount, payer: Payer, asked: "Asked") -> None:
         self._channel, self._place = account.channel, (account.try_id, next(self._numbers))
-        self._channel.tell("open_relayed", *self._place, asked)
+        self._channel.tell("open_relayed", *self._place, payer, asked)
 
     async def replay(self, keys: Mapping[str, str]) -> Call | None:
         return cast(Call | None, await self._ask("replay", keys))
@@ -243,4 +243,4 @@ class RemoteGateway(Gateway):
 
     def metering(self, by: Caller, asked: "Asked") -> "Metering":
         assert isinstance(by.account, RemoteAccount)
-        return RemoteMetering(by.account, asked)
+        return RemoteMetering(by.account, (by.role, by.name), asked)

@@ -3,13 +3,13 @@
 import ast
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalrunner.apps.options import read_function
 from evalrunner.cases.cells import without_answers
@@ -31,11 +31,14 @@ from evalrunner.project.user_code import (
     read_by_command,
     read_by_function,
 )
-from evalrunner.records import Case, Grade, Json, as_text
+from evalrunner.records import Case, Grade, Json, as_text, total
 from evalrunner.settings import Settings
 from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, encode_exactly, write_file
 
 _OF_CASE = ("input", "expected", "vars")
+if TYPE_CHECKING:
+    from evalrunner.llm.relay.route import Route
+
 _OF_TRIAL = ("output", "messages", "state", "usage", "cost_usd", "latency_s")
 _ROUNDING = 1e-6
 _TAIL = 1500  # characters of a command's output
@@ -125,14 +128,21 @@ class PythonFunction(_Program):
             raise GraderError(f"{self.function} takes `workspace`, but the eval has none")
 
     async def grade(self, job: Job) -> Grade:
-        value = await _paid(job, self._call)
+        async with job.caller.paying() as report:
+            async with job.context.llm.relay.counting(job.caller) as route:
+                value = await self._call(job, route)
+            rest = usd if (usd := _reported_usd(value)) is None else max(0.0, usd - route.known_usd)
+            report.cost_usd = None if route.has_unpriced_call and not rest else rest
         if value is None and _returns_none(
             self.function, function_source({"function": self.function}, job.context.folder / self._home)
         ):
             value = {"score": None}
-        return _as_grade(value, self, self.function)
+        grade = _as_grade(value, self, self.function)
+        if route.seen or report.cost_usd is None:
+            return replace(grade, cost_usd=total([route.known_usd, report.cost_usd]))
+        return grade
 
-    async def _call(self, job: Job) -> Any:
+    async def _call(self, job: Job, route: "Route") -> Any:
         context, function, offered = job.context, self._function(job.context), _facts(job, self.verbatim)
         signature, timeout_s = await context.workers.parameters(function), context.timeout_s
         form = OutputForm.of(job.app)
@@ -143,7 +153,9 @@ class PythonFunction(_Program):
                 offered["workspace"] = str((await stack.enter_async_context(restored(job))).path)
             kwargs = offered | self.args if signature.takes_any else self.args
             try:
-                returned = await context.workers.call(function, kwargs=kwargs, offered=offered, timeout_s=timeout_s)
+                returned = await context.workers.call(
+                    function, kwargs=kwargs, offered=offered, timeout_s=timeout_s, route=route
+                )
             except ProcessError as error:
                 may_want_answer = form.answer and "output" in signature.names and "answer" not in offered
                 hint = f"\n`output` is the whole output. For the part at {form.answer}, name the parameter `answer`."
@@ -201,7 +213,9 @@ class Command(_Program):
 
     async def grade(self, job: Job) -> Grade:
         if self.output != "exit":
-            return _as_grade(await _paid(job, self._printed_json), self, "the command")
+            async with job.caller.paying() as report:
+                report.cost_usd = _reported_usd(value := await self._printed_json(job))
+            return _as_grade(value, self, "the command")
         # A timeout fails. An error would be left out of the score, and an endless loop would beat a wrong answer.
         finished, ending = await self._finish(job)
         return verdict(finished.code == 0, ending + (_tail(finished) if finished.code != 0 else ""))
@@ -244,14 +258,11 @@ class Command(_Program):
             return await workspace.run(self.run, stdin=stdin, env=env, read_only=[case_file], timeout_s=timeout_s)
 
 
-async def _paid(job: Job, call: Callable[[Job], Awaitable[Any]]) -> Any:
-    """What the user's grader returns. The cost that it reports is booked, even if the rest is no usable grade."""
-    async with job.caller.paying() as report:
-        value = await call(job)
-        report.cost_usd = 0.0
-        if isinstance(value, dict) and ((usd := value.get("cost_usd", 0.0)) is None or _is_within(usd, LARGEST_AMOUNT)):
-            report.cost_usd = usd and float(usd)
-    return value
+def _reported_usd(value: Any) -> float | None:
+    """Of what the user's grader returns. It is booked even if the rest is no usable grade."""
+    if isinstance(value, dict) and ((usd := value.get("cost_usd", 0.0)) is None or _is_within(usd, LARGEST_AMOUNT)):
+        return usd and float(usd)
+    return 0.0
 
 
 def _tail(finished: Finished) -> str:

@@ -182,7 +182,7 @@ class Gateway:
         from evalrunner.llm.relay.metering import MeteredCall
 
         assert isinstance(by.account, Account)
-        return MeteredCall(self, by.account, asked)
+        return MeteredCall(self, by.account, (by.role, by.name), asked)
 
     def price_if_cached(self, by: Caller, report: Report) -> None:
         """If the relay sees the calls for a case, a turn with none was answered from the app's own cache."""

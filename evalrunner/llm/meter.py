@@ -304,6 +304,8 @@ class Meter:
                 self.note_relayed(call)
 
     def note_relayed(self, call: Call) -> None:
+        if call.role != "app":
+            return
         called, model = self.models_called[call.variant], call.model or ""
         called[model] = called.get(model) or call.swapped
         if call.replayed_usd:

@@ -202,7 +202,7 @@ class ModelClient:
         except BaseException as error:
             if usage := reader.usage_so_far():
                 call.bill.add_usage(usage)
-            elif isinstance(error, CancelledError):
+            elif isinstance(error, CancelledError | TimedOut):
                 call.bill.add_usage(call.bill.guess())
             raise
         call.bill.latency_s = message.get("seconds") or monotonic() - started_at

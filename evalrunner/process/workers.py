@@ -28,7 +28,8 @@ class Relayed(Protocol):
 
     bypassed: int
     has_children: bool
-    is_uncounted: bool
+    has_child_with_key: bool
+    has_stray_call: bool
     takes_late_calls: bool
     returned_at: float | None
     waiting: Stopwatch
@@ -87,7 +88,8 @@ class Loaded:
             if route:
                 route.bypassed += answer.get("unseen", 0)
                 route.has_children = "has_children" in answer
-                route.is_uncounted |= answer.get("is_uncounted", False)
+                route.has_child_with_key = answer.get("has_child_with_key", False)
+                route.has_stray_call |= "has_stray_call" in answer
                 route.returned_at = answer.get("returned_at")
             if answer.get("abandoned") and group is None:
                 self.lost.add(answer["worker"])

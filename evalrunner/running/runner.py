@@ -12,6 +12,7 @@ from evalrunner.event_loop import let_others_catch_up
 from evalrunner.graders import Graders
 from evalrunner.graders.grading import Grading
 from evalrunner.llm import Account, Gateway, Meter, open_meter
+from evalrunner.llm.meter import APP
 from evalrunner.records import Case, Key, Transcript, Trial, key_of
 from evalrunner.running import schedule
 from evalrunner.running.estimate import first_guesses
@@ -103,6 +104,11 @@ class Runner:
         for variant in self.evaluation.variants:
             prices = self.meter.prices[variant.id]
             prices.answering.guess, prices.grading.guess = first_guesses(self.evaluation, variant)
+            if (
+                isinstance(declared := variant.app.get("cost_usd"), int | float)
+                and not self.meter.highest[variant.id, APP]
+            ):
+                self.meter.highest[variant.id, APP] = declared  # so that even the first call reserves it
         for trial in self.trials.values():
             self._learn_price(trial)
 

@@ -170,6 +170,7 @@ UNSEEN = {  # what the module does on import, what its function does, and what i
         "nothing",
     ),
     "a call on import": ("ask('index')", "", "nothing"),
+    "a WebSocket": ("from websockets.uri import parse_uri", "parse_uri('ws://127.0.0.1/v1/realtime')", "nothing"),
     "a server with a .env": ("open('.env', 'w')", f"subprocess.run({PYTHON}, env={{}})", "nothing"),
     "a server with no key": ("", f"subprocess.run({PYTHON}, env={{}})", "a lower bound"),
     "plain tools": ("", "platform.platform(); subprocess.run(['git', 'version'])", "all"),
@@ -181,6 +182,8 @@ UNSEEN = {  # what the module does on import, what its function does, and what i
 )
 def test_what_may_call_models_unseen_leaves_the_cost_unknown_unless_the_app_reports_it(costs, tmp_path, way, reported):
     on_import, in_function, known = UNSEEN[way]
+    if way == "a WebSocket":
+        pytest.importorskip("websockets")
     source = f"""
 import platform, subprocess, sys
 from multiprocessing import get_context
@@ -195,6 +198,18 @@ def f(text):
     assert cost is None if known == "nothing" and reported is None else cost >= (reported or 1e-9)
     assert ("unseen_cost" in (tmp_path / "out/summary.json").read_text()) == (known != "all" and reported is None)
     assert '"role":"assistant"' in (tmp_path / "out/transcripts.jsonl").read_text()
+
+
+def test_a_declared_cost_below_what_the_relay_saw_does_not_stand_for_the_calls_that_it_missed(costs):
+    source = """
+import http.client
+def f(text):
+    direct = http.client.HTTPConnection(URL.split("/")[2])
+    direct.request("POST", "/v1/messages", body(text), HEADERS)
+    direct.getresponse().read()
+    return ask(text)
+"""
+    assert costs(source, ["a"], cost_usd=0) == [None]
 
 
 def test_the_time_that_a_call_takes_to_reach_the_relay_is_not_the_apps_latency(costs, tmp_path):
@@ -249,7 +264,7 @@ def f(own):
     route = SimpleNamespace(
         address=os.environ["ANTHROPIC_BASE_URL"] + "/token",
         bypassed=0,
-        is_uncounted=False,
+        has_stray_call=False,
         takes_late_calls=False,
         waiting=None,
     )

@@ -9,7 +9,7 @@ import pytest
 from evalrunner.llm import price
 from evalrunner.llm.relay.swap import Swap
 from evalrunner.records import Usage
-from tests.fake_api import Answer, drop, http_error, last_user_text
+from tests.fake_api import Answer, drop, http_error, last_user_text, tool_call
 from tests.relay.apps import ASKS_ONCE, COMMAND, HAIKU, PLAIN, PYTHON, bill, cases, lines, results, spent
 
 SONNET = "claude-sonnet-5-6"
@@ -153,6 +153,40 @@ def test_a_server_that_drops_every_connection_stops_the_run(api, write, write_ev
 
     assert result.exit_code == 3 and "check that the server is running" in result.stderr
     assert len(api.requests) < 15
+
+
+@pytest.mark.parametrize("reported", ["", ", 'cost_usd': 0.001"])
+def test_a_graders_own_model_calls_count_once_in_the_cost_and_the_budget(api, write, write_eval, run, reported):
+    write("app.py", PLAIN + f"async def grade(output): return {{'score': await ask(output) == 'ok'{reported}}}")
+    api.reply = writing(lambda text: 1000)
+    rows = [{"input": text, "output": "ok"} for text in cases(20)]
+    graders = [{"type": "python", "function": "app.py:grade"}]
+    write_eval(rows, app={"type": "recorded"}, graders=graders, limits={"budget_usd": 8000 * one_token()})
+
+    assert "is reached" in run().stderr
+
+    graded = [row for row in results() if row["status"] == "graded"]
+    assert 0 < bill(api) <= spent() <= 8000 * one_token()
+    assert spent() == pytest.approx(0.001 * len(graded) if reported else bill(api))
+    assert all(row["judge_cost_usd"] == pytest.approx(row["grades"][0]["cost_usd"]) for row in graded)
+
+
+@pytest.mark.parametrize("on_import", ["", "asyncio.run(ask('index')); client = httpx2.AsyncClient()"])
+def test_a_tools_own_model_calls_count_in_the_trials_cost(api, write, write_eval, run, on_import):
+    write("app.py", f"{PLAIN}{on_import}\nasync def look(): return await ask('inside')")
+    tool = {"name": "look", "description": "Looks.", "input_schema": {"type": "object"}, "function": "app.py:look"}
+    api.script({"q0.": tool_call("look")})
+    write_eval(cases(1), app={"type": "claude", "tools": [tool]})
+
+    assert run().exit_code == 0
+    assert results()[0]["cost_usd"] == (None if on_import else pytest.approx(bill(api)))
+
+
+def test_a_declared_cost_that_the_budget_cannot_pay_starts_no_call(write_eval, run, api):
+    write_eval(cases(2), app={"type": "http", "url": "${ANTHROPIC_BASE_URL}", "cost_usd": 0.5})
+
+    assert "is reached" in run("--budget", "0.3").stderr
+    assert not results()
 
 
 def test_a_service_with_no_cost_is_refused_under_a_budget(write_eval, run):

@@ -18,7 +18,7 @@ from evalrunner.llm.pacing import Ticket
 from evalrunner.llm.relay.protocols import Asked
 from evalrunner.records import Json, Usage
 from evalrunner.store import SECRETS, SecretLost
-from evalrunner.store.calls import Call
+from evalrunner.store.calls import Call, Payer
 
 if TYPE_CHECKING:
     from evalrunner.llm.gateway import Gateway
@@ -68,12 +68,12 @@ class Metering(Protocol):
 class MeteredCall:
     """If `replay` gives nothing, each attempt begins with `enter` and ends with `leave`."""
 
-    def __init__(self, llm: "Gateway", account: Account, asked: Asked) -> None:
+    def __init__(self, llm: "Gateway", account: Account, payer: Payer, asked: Asked) -> None:
         self._account, self._asked, self._started_at = account, asked, monotonic()
         request = asked.request
         self._tariff_of = partial(llm.tariff_at, asked.url, request)
         self._pacer, sizes = llm.pacer(asked.host, request.model), llm.relayed_sizes[asked.host, request.model]
-        self._bill = Bill(request, asked.hash, None, False, llm.budget, account, APP, sizes)
+        self._bill = Bill(request, asked.hash, None, False, llm.budget, account, payer, sizes)
         self._bill.unseen_prompt, self._bill.is_relayed = asked.unseen_prompt, True
         self._ticket: Ticket | None = None
 
@@ -81,9 +81,9 @@ class MeteredCall:
         """This very call from an earlier try, or from the run that is reused. `keys` are those in its headers."""
         SECRETS.add_by_name(keys)
         account, asked = self._account, self._asked
-        if (line := account.replies.take(APP, asked.hash)) and (found := self._restored(line)):
+        if (line := account.replies.take(self._bill.payer, asked.hash)) and (found := self._restored(line)):
             return found
-        if not (earlier := account.meter.earlier):
+        if self._bill.payer != APP or not (earlier := account.meter.earlier):
             return None
         assert account.key
         is_retry = APP in account.replies.restarted

@@ -38,6 +38,8 @@ class EarlierCalls:
         self._replayed, self._saved_usd, self._reasons = 0, 0.0, Counter[str]()
         restarted, relayed = set[Key](), set[Key]()
         for offset, call in read_lines(self._path, Call):
+            if call.relayed and call.role != "app":  # a grader's
+                continue
             if not (key := call.key) or not (call.restart or call.relayed or (call.role in own_roles and call.request)):
                 continue
             places = self._trials[key[1:]].setdefault(key[0], [])

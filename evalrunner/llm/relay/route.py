@@ -109,7 +109,8 @@ class Route:
         self.upstreams: Mapping[str, str] | None = None
         self.env: Mapping[str, str] | None = None
         self.has_children = False  # a Python app has started a process, whose calls are not relayed
-        self.is_uncounted = False  # that process has a key, or the app has called a model outside any trial
+        self.has_child_with_key = False
+        self.has_stray_call = False  # around the relay, and of no trial in particular, as on import
         self.takes_late_calls = isinstance(caller.account, Account)  # a Ray node's account ends with its try
         self.returned_at: float | None = None  # when a function ended, if its background work went on
         self.timeout_s = math.inf  # the shortest that its clients wait for a reply, where they say
@@ -150,6 +151,14 @@ class Route:
     def is_metered(self) -> bool:
         """Whether the relay knows the turn's whole cost."""
         return bool(self.seen) and not self.bypassed and all(step.cost_usd is not None for step in self.steps)
+
+    @property
+    def known_usd(self) -> float:
+        return sum(step.cost_usd or 0.0 for step in self.steps)
+
+    @property
+    def has_unpriced_call(self) -> bool:
+        return bool(self.bypassed or self.has_stray_call) or any(step.cost_usd is None for step in self.steps)
 
     @property
     def usage(self) -> Usage | None:

@@ -1,6 +1,8 @@
 """The relay's socket and its routes. Until an app connects, that is all there is of it."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,7 @@ class Relay:
         self.routes: dict[str, Route] = {}  # by token
         self._ended: dict[str, tuple[Meter, Key | None, Swap | None]] = {}  # all that a late call needs of its turn
         self._late: dict[str, Route] = {}  # for those of them that have had one
+        self._beside: dict[str, Route] = {}  # of graders and tools, which say nothing of the app's pace
         self._starting = asyncio.Lock()
         self._server: asyncio.Server | None = None
         self._handler: Handler | None = None
@@ -30,6 +33,24 @@ class Relay:
         if not self._server:
             await self._listen()
         return Route(self._origin, self.routes, caller, swap, start_s)
+
+    @asynccontextmanager
+    async def counting(self, caller: Caller) -> AsyncIterator[Route]:
+        """For a call of a grader's or a tool's function. Its model calls are booked, and join no conversation."""
+        if not self._server:
+            await self._listen()
+        route, grace_s = Route(self._origin, self._beside, caller, None, 0.0), 0.0
+        route.takes_late_calls = False
+        try:
+            yield route
+            grace_s = GRACE_S
+        except Exception:
+            if not route.stop:  # or else the refusal is the likely cause
+                raise
+        finally:
+            await route.close(grace_s)
+        if route.stop:
+            raise route.stop
 
     def allow_late_calls(self, route: Route) -> None:
         """A Python worker lives on after a turn, and so may the work that the turn began."""
@@ -43,8 +64,8 @@ class Relay:
         await asyncio.gather(*(route.close(GRACE_S) for route in ended))
 
     def find(self, token: str) -> Route | None:
-        if token in self.routes or token not in self._ended:
-            return self.routes.get(token)
+        if (route := self.routes.get(token) or self._beside.get(token)) or token not in self._ended:
+            return route
         meter, key, swap = self._ended[token]
         meter.called_late.add(key)
         if token not in self._late:

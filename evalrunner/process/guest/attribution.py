@@ -52,16 +52,21 @@ class _Worker:
 
     late_relay: str | None = None  # that of the last job to end
     has_stray_call = False  # a model call went around the relay outside any job, as during the import
+    has_model_stream = False  # a WebSocket or a gRPC channel, which any job may use
     has_children = False  # whose model calls, for this job or for later ones, cannot be seen
     has_child_with_key = False
 
 
 def blind_spots(is_relayed: bool) -> dict[str, bool]:
     """For an answer. A stray call is told once, to a job that has a route."""
-    is_uncounted = _Worker.has_child_with_key
-    if is_relayed and _Worker.has_stray_call:
-        is_uncounted, _Worker.has_stray_call = True, False
-    return {"has_children": True, "is_uncounted": is_uncounted} if _Worker.has_children or is_uncounted else {}
+    found = {"has_children": True, "has_child_with_key": _Worker.has_child_with_key} if _Worker.has_children else {}
+    if is_relayed and (_Worker.has_stray_call or _Worker.has_model_stream):
+        found["has_stray_call"], _Worker.has_stray_call = True, False
+    return found
+
+
+def note_model_stream() -> None:
+    _Worker.has_model_stream = True
 
 
 @contextmanager
@@ -97,7 +102,7 @@ def route_for_call(can_reroute: bool) -> str | None:
     if running:  # the work of a job that has ended may be for this one
         with _lock:
             running[0].unseen += 1
-    elif RUNNING and not job:  # a grader's
+    elif RUNNING and not job:  # that of a function with no route
         return None
     late_relay = can_reroute and (job.late_relay if job else _Worker.late_relay)
     _Worker.has_stray_call |= not (running or late_relay)

@@ -23,6 +23,7 @@ from typing import Any
 from .attribution import (
     CURRENT,
     follow_thread_pools,
+    note_model_stream,
     route_for_call,
     watch_asyncio,
     watch_multiprocessing,
@@ -45,6 +46,7 @@ _CERTAIN = re.compile(
     r"|/model/.+/(invoke|converse)[a-z-]*)$"
 )
 _LIKELY = re.compile(r"/v1/(messages|responses|embeddings|completions|images/edits)$|/api/(chat|generate|embed)$")
+_MODEL_STREAM = re.compile(r"/(realtime|responses)(\?|$)|(Generative|Prediction|LlmBidi)Service|^/xai_api\.")
 
 
 def _is_model_call(method: str, url: str, body: object) -> bool:
@@ -285,6 +287,19 @@ def _watch_http_client(client: ModuleType) -> None:
     client.HTTPConnection.putrequest, client.HTTPConnection.send = remember, send_and_count
 
 
+def _watch_for_streams(holder: Any, name: str) -> None:
+    """Its function of that name is given an address or a gRPC method."""
+    function = getattr(holder, name)
+
+    @wraps(function)
+    def note_and_call(*args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(arg, str) and _MODEL_STREAM.search(arg) for arg in args):
+            note_model_stream()
+        return function(*args, **kwargs)
+
+    setattr(holder, name, note_and_call)
+
+
 _WRAPPERS: dict[str, Callable[[ModuleType], None]] = {
     "httpx": _wrap_httpx,
     "httpx2": _wrap_httpx,
@@ -292,6 +307,9 @@ _WRAPPERS: dict[str, Callable[[ModuleType], None]] = {
     "requests": _wrap_requests,
     "urllib.request": _wrap_urllib,
     "http.client": _watch_http_client,
+    "websockets.uri": lambda module: _watch_for_streams(module, "parse_uri"),
+    "grpc._channel": lambda module: _watch_for_streams(module.Channel, "unary_unary"),
+    "grpc.aio._channel": lambda module: _watch_for_streams(module.Channel, "unary_unary"),
     "ssl": _watch_tls,
     "concurrent.futures.thread": follow_thread_pools,
     "threading": watch_threads,
