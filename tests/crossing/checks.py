@@ -40,7 +40,8 @@ def _calls():
 
 def _is_estimate(call):
     """A call that was abandoned in flight is booked at an estimate. This server bills nothing for it."""
-    return call.get("relayed") and call.get("error") and "the budget limited" not in call["error"]
+    error = call.get("error") or ""
+    return error == "cut short: interrupted" or (call.get("relayed") and error and "the budget limited" not in error)
 
 
 def _booked():
