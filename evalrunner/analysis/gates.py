@@ -199,6 +199,8 @@ def _max_cost(results: CaseResults, most: float) -> Iterator[GateResult]:
     elif unknown := sum(trial.cost_usd is None for trial in results.trials):
         rest = f"an unknown amount in {count(unknown, 'trial')} that errored or crashed"
         yield _undecided(f"the app cost ${spent:.6g}, and {rest}; {limit}")
+    elif any(trial.may_cost_more for trial in results.trials):
+        yield _undecided(f"the app cost ${spent:.6g} or more (see the note unseen_cost); {limit}")
     elif missing := results.planned - len(answers):
         worst = spent + missing * max(trial.cost_usd or 0.0 for trial in results.trials)
         rest = f"${worst:.6g} with {_missing(results, missing, 'unanswered')} as expensive as the most expensive"

@@ -70,6 +70,8 @@ def _leave_out_metered(report: Report, route: Route) -> None:
     """Where the relay saw only a part of the cost, the app's own figure gives the rest."""
     if route.seen:
         report.usage = None
+        if report.cost_usd == 0 and route.has_stray_call and route.known_usd:  # 0 speaks only for its subprocesses
+            report.cost_usd = None
         if report.cost_usd is not None:
             rest = round(report.cost_usd - route.known_usd, 12)
             report.cost_usd = None if rest < 0 and not route.is_metered else max(0.0, rest)  # it cannot be the whole

@@ -200,6 +200,18 @@ def f(text):
     assert '"role":"assistant"' in (tmp_path / "out/transcripts.jsonl").read_text()
 
 
+def test_a_lower_bound_passes_no_gate_on_cost(write, write_eval, run, api):
+    child = f"subprocess.run({PYTHON}, env={{}})"
+    write("app.py", f"{PRELUDE}import subprocess, sys\ndef f(text): {child}; return ask(text)")
+    write_eval({"a": "ok"}, app={"type": "python", "function": "app.py:f"}, gates={"max_cost_usd": 1})
+
+    assert run().exit_code == 3
+
+
+def test_a_declared_cost_of_0_does_not_stand_for_a_call_on_import(costs):
+    assert costs("ask('index')\nf = lambda text: ask(text)", ["a"], cost_usd=0) == [None]
+
+
 def test_a_declared_cost_below_what_the_relay_saw_does_not_stand_for_the_calls_that_it_missed(costs):
     source = """
 import http.client
