@@ -24,7 +24,7 @@ from evalrunner.llm.models import EFFORTS, facts_of, is_alias, same_model, stren
 from evalrunner.records import Grade, Json, Trial, Variant
 from evalrunner.stats import noise_of, too_many_never_pass
 from evalrunner.store import SECRETS
-from evalrunner.wording import count, in_one_line, listed
+from evalrunner.wording import count, in_one_line, listed, variant_label
 
 _MOST_DRIFT = 0.065  # of the score, between two runs of one app
 _MOST_DISAGREEMENT = 0.35  # between two repeats of one case; coin flips have 0.5
@@ -295,9 +295,8 @@ def not_monotonic(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
         pairs = shared_cases(weaker, stronger)
         difference = paired_difference(pairs, 1 - _ALPHA / len(steps))
         if difference and difference.high < 0:
-            message = (
-                f"{stronger.variant} should do at least as well as {weaker.variant}, but is at {points(*difference)}."
-            )
+            strong, weak = variant_label(stronger.variant), variant_label(weaker.variant)
+            message = f"{strong} should do at least as well as {weak}, but is at {points(*difference)}."
             advice = "Read its answers to these cases: the grader may punish a better answer, or the task be unclear."
             cases = [x.case.id for x, y in pairs if x.scores and y.scores and y.score < x.score]
             yield Finding("not_monotonic", "warning", message, advice, cases, stronger.variant)
@@ -314,8 +313,8 @@ def effort_ignored(by_variant: Sequence[VariantResults]) -> Iterator[Finding]:
         ratio = paired_amounts(shared_cases(low, high), mean_output_tokens).ratio()
         if ratio and ratio.low <= 1 and ratio.high < 1.2:
             message = (
-                f"{high.variant} wrote {ratio.mean:.2f} times the tokens of {low.variant} "
-                f"({ratio.low:.2f} to {ratio.high:.2f}), so the effort changed nothing."
+                f"{variant_label(high.variant)} wrote {ratio.mean:.2f} times the tokens "
+                f"of {variant_label(low.variant)} ({ratio.low:.2f} to {ratio.high:.2f}), so the effort changed nothing."
             )
             advice = "Check that the app passes the effort on. If it does, the task needs no reasoning: use the lowest."
             yield Finding("effort_ignored", "warning", message, advice, variant=high.variant)

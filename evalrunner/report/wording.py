@@ -145,8 +145,8 @@ def verdict(comparison: Json) -> tuple[str, str]:
 
 def about_variant(item: Json) -> str:
     """The message of a gate or diagnostic, with the variant that it is about."""
-    variant, message = item.get("variant"), str(item["message"])
-    return message if variant in (None, "default") or variant in message else f"{variant_label(variant)}: {message}"
+    variant, message = variant_label(item.get("variant") or "default"), str(item["message"])
+    return message if variant == "default" or message.startswith(f"{variant} ") else f"{variant}: {message}"
 
 
 def by_cause(diagnostics: Iterable[Json]) -> list[list[Json]]:
