@@ -35,10 +35,10 @@ from evalrunner.records import Case, Grade, Json, as_text, total
 from evalrunner.settings import Settings
 from evalrunner.store import LARGEST_AMOUNT, SECRETS, check_detail, encode_exactly, write_file
 
-_OF_CASE = ("input", "expected", "vars")
 if TYPE_CHECKING:
     from evalrunner.llm.relay.route import Route
 
+_OF_CASE = ("input", "expected", "vars")
 _OF_TRIAL = ("output", "messages", "state", "usage", "cost_usd", "latency_s")
 _ROUNDING = 1e-6
 _TAIL = 1500  # characters of a command's output

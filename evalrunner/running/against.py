@@ -27,10 +27,11 @@ from evalrunner.project.refs import Ref, find_ref
 from evalrunner.records import Trial
 from evalrunner.running.folder import REPORTS
 from evalrunner.running.identity import Identities
+from evalrunner.running.opening import open_runner
 from evalrunner.running.ref_copy import RefCopy
 from evalrunner.running.ref_data import RefData
 from evalrunner.running.reuse import Reusable
-from evalrunner.running.runner import Runner, open_runner
+from evalrunner.running.runner import Runner
 from evalrunner.running.trial import Options
 from evalrunner.store import digest, locked, open_run, safe_name
 from evalrunner.store.calls import charged_in, read_calls

@@ -13,9 +13,10 @@ from evalrunner.errors import FatalError, InputError, Problem
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import Budget, Gateway, Pace, holds_batches
 from evalrunner.records import Trial
+from evalrunner.running.opening import open_runner
 from evalrunner.running.preflight import refuse_bad_baseline
 from evalrunner.running.reuse import Reusable
-from evalrunner.running.runner import Runner, open_runner
+from evalrunner.running.runner import Runner
 from evalrunner.running.trial import Options
 from evalrunner.store import SECRETS, StoredRun
 from evalrunner.store.calls import charged_in

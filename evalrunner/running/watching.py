@@ -27,8 +27,9 @@ from evalrunner.project.listing import DATABASES, is_in_output, is_leftover, pro
 from evalrunner.project.project import FILE, is_stray
 from evalrunner.running.files import Files, case_patterns, project_of
 from evalrunner.running.folder import REPORTS
+from evalrunner.running.opening import open_runner
 from evalrunner.running.preflight import refuse_bad_baseline
-from evalrunner.running.runner import Runner, open_runner
+from evalrunner.running.runner import Runner
 from evalrunner.running.session import Listener
 from evalrunner.running.suite import Plan
 from evalrunner.store import StoredRun

@@ -125,9 +125,9 @@ def test_an_undone_label_leaves_the_file_and_an_old_export_does_not_revive_it(
     press(page, "u")
     new = export(page)
 
-    for writes in (0, 1):
+    for writes, labels in ((0, 2), (1, 2), (1, 1)):  # it writes .gitignore, the undone labels, and then the others
         assert is_killed_after(writes, "review", "out", "--import", new)
-        assert calibrated()["labels"] == 2 - writes
+        assert calibrated()["labels"] == labels
     assert evalrunner("review", "out", "--import", new).exit_code == 0
     assert "0 labels added" in evalrunner("review", "out", "--import", old).stderr
 

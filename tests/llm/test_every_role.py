@@ -82,7 +82,7 @@ class Role:
             return {"cases": []}
         name = self._script_for(body)
         self.calls[name] += 1
-        answer = self.scripts.get(name, [self.good])[: self.calls[name]][-1]
+        answer = self.scripts[name][: self.calls[name]][-1]
         if isinstance(answer, Answer):  # a climb ends if its patches repeat
             numbered = json.dumps(answer.blocks).replace("ROUND", str(len(self.rounds)))
             return replace(answer, content=json.loads(numbered))
@@ -91,9 +91,7 @@ class Role:
     def _script_for(self, body):
         if self.name != "proposer":
             return re.search(r"\[\[(.+?)]]", json.dumps(body))[1]
-        # Every second round goes well, since a climb gives up on a proposer that keeps failing.
-        number = self.rounds.setdefault(last_user_text(body), len(self.rounds))
-        return None if number % 2 else list(self.scripts)[number // 2]
+        return list(self.scripts)[self.rounds.setdefault(last_user_text(body), len(self.rounds))]
 
     def _run(self):
         asked = {"provider": self.provider, "model": MODEL}
@@ -112,13 +110,15 @@ class Role:
         self.write_eval(cases, app={"type": "claude", "system": {"file": "prompt.md"}}, limits={"retries": 1})
         proposer = {"type": self.provider, "model": MODEL}
         climb = {"eval": "eval.yaml", "targets": [{"file": "prompt.md"}], "proposer": proposer}
-        self.write("hillclimb.yaml", climb | {"rounds": 2 * len(self.scripts)})
+        self.write("hillclimb.yaml", climb | {"rounds": len(self.scripts)})
         return self.evalrunner("hillclimb", "hillclimb.yaml", "--out", "out", "--json")
 
     def outcomes(self, result):
         if self.name == "proposer":
-            reasons = [entry["reason"] for entry in json.loads(result.stdout)["rounds"][::2]]
-            found = [USED if "other.md" in why else ERROR if "no usable proposal" in why else why for why in reasons]
+            rounds = json.loads(result.stdout)["rounds"]
+            assert all("other.md" in entry["reason"] for entry in rounds)
+            failures = Counter(re.findall(r"round (\d+): no usable proposal", result.stderr))
+            found = [{0: USED, 1: ERROR}[failures[str(entry["round"])]] for entry in rounds]
             return dict(zip(self.scripts, found, strict=True))
         failed = "grader_errored" if self.name == "judge" else "errored"
         outcomes = {"graded": USED, failed: ERROR, "truncated": TRUNCATED}
@@ -154,8 +154,18 @@ def expectations(role):
             yield reason, [Answer(content, reason)], outcome
 
 
+def with_a_second_try(table, good):
+    """A proposer that has failed is asked again in the same round, and then it answers well."""
+    for name, answers, (outcome, calls) in table:
+        if outcome == ERROR:
+            answers, calls = [*(answers + answers[-1:] * calls)[:calls], good], calls + 1
+        yield name, answers, (outcome, calls)
+
+
 def test_a_failure_is_retried_or_recorded_and_never_scored(role, provider):
     role.provider, table = provider, list(expectations(role))
+    if role.name == "proposer":
+        table = list(with_a_second_try(table, role.good))
 
     result = role.meet({name: answers for name, answers, _ in table})
 
