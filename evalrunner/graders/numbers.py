@@ -1,7 +1,9 @@
 """The number grader."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from evalrunner.cases.cells import as_list
@@ -17,43 +19,40 @@ if TYPE_CHECKING:
 _NUMERAL_SO_FAR = re.compile(r"(?:(?<![\w-])[-−])?\$?(?:\d+[.,])*\d*(?:(?<![\w.])\.)?\Z")
 _REST_OF_A_NUMERAL = re.compile(r"\d*(?:[.,]\d+)*")
 _LONGEST_NUMERAL = 50
-_ASKS_FOR_A_LIMIT = re.compile(
-    r"(?i)\b(?:least|most|m(?:in|ax)(?:im\w+)?|(?:few|small|low|larg|great|high|long|short)est|limits?|threshold"
-    r"|need\w*|requir\w+|must|should|ha(?:s|ve) to|enough|can|allowed|up to|above|below|over what|under what)\b"
-)
-# As in "18 (9 eggs at $2 each)". Brackets that reach a result, correct the number or offer another are not left out.
-_WORKING = re.compile(
-    r"(?i)(\d[%*]*(?: [a-z*]+){0,4}(?<! x)(?<! times)(?<! plus)(?<! minus)(?<! of)(?<! by)) "
-    r"\((?![^()]*(?:[=≈]|\b(?:so|or|but|no|wait|actually|is|makes?|gives?|total)\b))"
-    r"(?=[^()]*\d[^()\d]* [^()\d]*\d)[^()\n]+\)[.*\s]*\Z"
-)
+_AMOUNT = r"(\d{1,15}(?:,\d{3})*(?:\.\d+)?)"
+_TWO_IN_BRACKETS = re.compile(rf"(?<=[\w%*]) \([^()\d]*{_AMOUNT}[^()\d.,][^()\d]*{_AMOUNT}[^()\d]*\)[.*\s]*\Z")
 _ENDING = 300  # characters
-_SMALL = (
-    "zero one two three four five six seven eight nine ten "
-    "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_UNITS = "one|two|three|four|five|six|seven|eight|nine"
+_TEENS = "ten|eleven|twelve|thirteen|fourteen|fifteen|sixteen|seventeen|eighteen|nineteen"
+_TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
+_VALUES = dict(zip(f"zero|{_UNITS}|{_TEENS}|{_TENS}".split("|"), [*range(20), *range(20, 100, 10)], strict=True))
+_ONLY_WORDS = re.compile(
+    r"[\s*]*(?:(?:the )?(?:final )?answer(?: is|:)|it is|there (?:is|are)|just|only|exactly)?[\s*]*"
+    rf"(?P<sign>minus |negative )?(?:(?P<tens>{_TENS})[- ](?P<units>{_UNITS})|(?P<word>{'|'.join(_VALUES)}))"
+    r"(?P<rest> [a-z]+)?[\s*.!]*"
 )
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_VALUES = {word: n for n, word in enumerate(_SMALL.split())} | {w: 10 * n for n, w in enumerate(_TENS.split(), 2)}
-_IN_WORDS = re.compile(
-    rf"\b(?:(?:{_TENS.replace(' ', '|')})[- ](?:{'|'.join(_SMALL.split()[1:10])})|{'|'.join(_VALUES)})\b"
-)
-_PRONOUN = re.compile(  # "one" counts only where it is announced, stands alone or is part of a larger number
-    r"(\b(?:is|was|only|exactly|or|to|and|hundred|thousand|\w+ty)[- :*]+one\b(?! of)|(?:\A|:)\W*one\W*\Z"
-    r"|\bone (?:or|to|and|hundred|thousand|[mb]illion|dozen)\b)|\bone\b"
-)
-_MORE_WORDS = re.compile(r"\b(?:point|o.clock|half|quarters?|a (?:hundred|thousand|million))\b")
 
 
 def _in_digits(answer: str) -> str:
-    """For an answer with no digits. The rules for numerals then decide whether it ends in one number."""
-    text = _PRONOUN.sub(r"\1", answer.lower())
-    if len(text) > _ENDING or _MORE_WORDS.search(text):
+    """Only if the number is all that it says. In a sentence, "two" is as often part of a refusal."""
+    found = len(answer) <= _ENDING and _ONLY_WORDS.fullmatch(answer.lower())
+    if not found or (rest := found["rest"] or "").strip() in _VALUES:
         return ""
-    return _IN_WORDS.sub(lambda found: str(sum(_VALUES[word] for word in re.split("[- ]", found[0]))), text)
+    value = sum(_VALUES.get(word, 0) for word in found.group("tens", "units", "word"))
+    return f"{'-' if found['sign'] else ''}{value}{rest}"
 
 
-def _without_working(answer: str) -> str:
-    return answer[:-_ENDING] + _WORKING.sub(r"\1", answer[-_ENDING:]) if ")" in answer[-9:] else answer
+def _before_its_working(answer: str) -> Quantity | None:
+    """The 18 of "18 (9 eggs at $2 each)". Brackets hold working if their two numbers give the one before them."""
+    from evalrunner.graders.quantities.finding import last_quantity
+
+    if ")" in answer[-9:] and (found := _TWO_IN_BRACKETS.search(answer, max(0, len(answer) - _ENDING))):
+        a, b = (Fraction(amount.replace(",", "")) for amount in found.groups())
+        with suppress(Unreadable, ZeroDivisionError):
+            result = last_quantity(answer[: found.start()])
+            if result and result.value not in (a, b) and result.value in (a + b, a - b, a * b, a / b, 100 * a / b):
+                return result
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,14 +82,12 @@ class Number(TextGrader):
 
         wanted, answer = self.check(case), self.text(reply.output)
         try:
-            found = last_quantity(_without_working(answer)) or last_quantity(_in_digits(answer))
+            found = _before_its_working(answer) or last_quantity(answer) or last_quantity(_in_digits(answer))
         except Unreadable as unreadable:
             raise WrongAnswer(f"the last quantity, in {show(str(unreadable))}, is not one number") from None
         if found is None:
             raise WrongAnswer(f"no number in {show(answer)}")
         reason = f"the last number is {found.written}"
-        if found.is_a_bound and not _ASKS_FOR_A_LIMIT.search(as_text(case.input or case.vars)):
-            raise WrongAnswer(f"{reason}, but it is only a bound, and the question does not ask for a limit")
         if any(found.value == right.value and not doubt(found, right) for right in wanted):
             return verdict(True, reason)
         reason += f", expected {' or '.join(right.written for right in wanted)}"

@@ -21,7 +21,7 @@ from evalrunner.records import Case, Grade, Json, Reply, as_text
 # Scripts that put no spaces between words are read a character at a time.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 # A sign changes a word's meaning: -5 is not 5, and C++ is not C#.
-_MINUS, _SUFFIX = r"(?<![^\s(\[=])-(?=\$?\d)", r"(?<=\b[a-z])(?:\+\+|#)(?!\w)"
+_MINUS, _SUFFIX = r"(?<![\w)\]%/-])-(?=\$?\d)", r"(?<=\b[a-z])(?:\+\+|#)(?!\w)"
 _ASCII_WORD = re.compile(rf"(?:{_MINUS}\$?)?[a-z0-9]+(?:{_SUFFIX})?")
 _WORD = rf"(?V1){_UNSPACED}\p{{M}}*|(?:{_MINUS}\$?)?[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+(?:{_SUFFIX})?"
 _PUNCTUATION = rf"(?<=\d)[./:](?=\d)|{_MINUS}|{_SUFFIX}|([\p{{P}}$+<=>^`|~])"

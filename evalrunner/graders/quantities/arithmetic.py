@@ -28,7 +28,6 @@ class Quantity(NamedTuple):
     units: frozenset[str] = frozenset()  # those that its unit may stand for
     per: frozenset[str] = frozenset()  # the same for the unit that a rate is divided by
     marks: str | None = None  # see `marks_of`
-    is_a_bound: bool = False  # as in "at least 5"
 
 
 class Unreadable(Exception):

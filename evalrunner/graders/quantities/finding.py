@@ -171,10 +171,6 @@ _GOES_ON = re.compile(
     r"|and (?:a|one|two|three)[ -](?:half|third|quarter)s?|or (?:more|less|fewer)|to the power)\b"
     r"|(?:m|b| [MBK]) (?:people|[a-z]{3,}s)\b"  # millions, or metres?
 )
-_BOUND = re.compile(  # not "adds up to 18" or "hands over $18"
-    r"(?i)(?:\bat (?:least|most)|(?:\A|[.:=]|\b(?:is|are|was|were|be|ha[sd]|have|takes?|costs?|just|well|little|bit"
-    r"|slightly|somewhere))\W{0,3}\b(?:over|under|above|below|up to)) \Z"
-)
 _DATE_BEFORE_A_YEAR = re.compile(rf"{_MONTH}\.?(?: \d\d?(?:\w\w)?)?,? \Z")
 _OPENING_CLAUSE = re.compile(r"\b(?:After|In|If|When) [^,\n]{1,30}, \Z")
 _DURATIONS = {"s", "min", "h", "day", "wk", "month"}
@@ -217,7 +213,8 @@ def only_quantity(text: str) -> Quantity | None:
     if len(text) > _TEXT_READ:
         raise Unreadable(text)
     quantity, before = _last_in(respelled(text))
-    if (quantity and quantity.is_a_bound) or re.search(r"[\dπ₀-₉]", before) or _DATE_BEFORE_A_YEAR.search(before):
+    is_a_bound = re.search(r"\b(?:at (?:least|most)|up to|over|under|above|below) \Z", before)
+    if is_a_bound or re.search(r"[\dπ₀-₉]", before) or _DATE_BEFORE_A_YEAR.search(before):
         raise Unreadable(text)
     return quantity
 
@@ -325,7 +322,7 @@ def _read(before: str, written: str, after: str) -> Quantity:
     if rate := re.match(r" ?/ ?| per ", rest):
         per = leading_unit(rest[rate.end() :])[0]
     shown = written.replace(BOX, "") + tail[: len(tail) - len(rest)]
-    return Quantity(evaluate(bare) * factor, shown, units | own, per, marks_of(bare), bool(_BOUND.search(before)))
+    return Quantity(evaluate(bare) * factor, shown, units | own, per, marks_of(bare))
 
 
 def _has_a_partner(before: str, quantity: Quantity, after: str) -> bool:
