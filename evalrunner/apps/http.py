@@ -149,6 +149,15 @@ def _field(name: str, found: list[Any]) -> Any:
 LARGEST_RESPONSE = 16 * 2**20
 _PROXY_GAVE_UP = (504, 524)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_EXPRESSION = re.compile(r"\{\{[^{}]*\}\}")
+_FIELD_VALUE = re.compile(rf"=(?:{_EXPRESSION.pattern}|[^&])*")
+
+
+def _percent_encoding(value: re.Match[str]) -> str:
+    """The template of a form's value, made to encode what it fills in, unless its author has done so."""
+    if "urlencode" in value[0]:
+        return value[0]
+    return _EXPRESSION.sub(r"{% filter urlencode %}\g<0>{% endfilter %}", value[0])
 
 
 class HttpApp(Program):
@@ -158,9 +167,8 @@ class HttpApp(Program):
         self.variables: dict[str, str] = {}
         parts = [options.url, options.headers, options.sent_body]
         self.url, self.headers, self.body = map_text(self._variables_as_values, parts)
-        # A form with a filter or a condition is left to its author, who may have written `urlencode`.
-        has_fields = isinstance(self.body, str) and "=" in self.body and is_plain(self.body)
-        self.is_form = has_fields and "x-www-form-urlencoded" in as_text(self.headers).lower()
+        if isinstance(self.body, str) and "x-www-form-urlencoded" in as_text(self.headers).lower():
+            self.body = _FIELD_VALUE.sub(_percent_encoding, self.body)
         self.reached = False
         self.proxy_for = cache(proxy_for)
 
@@ -217,10 +225,10 @@ class HttpApp(Program):
         in_url = {
             name: map_text(lambda text: quote(text, safe=""), [value])[0]
             for name, value in values.items()
-            if name in self.url or (self.is_form and name in self.body)
+            if name in self.url
         }
         values |= self.variables
-        body = render_data(self.body, in_url | self.variables if self.is_form else values)
+        body = render_data(self.body, values)
         return {
             "method": self.options.method,
             "url": render(self.url, in_url | self.variables),

@@ -59,14 +59,16 @@ def test_case_text_stays_text_in_the_address_and_the_body(body, service, run):
     assert (service.got[0]["body"], service.got[0]["query"]) == ({"input": text}, {"q": [text]})
 
 
-@pytest.mark.parametrize("value", ["{{ input }}", "{{ input | urlencode }}"])
+@pytest.mark.parametrize("value", ["{{ input }}", "{{ input | urlencode }}", "{{ input | default('&') }}"])
 def test_case_text_stays_one_field_of_a_form(value, service, run):
-    text, headers = "1+1 & admin=true 100%25", {"Content-Type": "application/x-www-form-urlencoded"}
-    service.evaluate({text: "a"}, body=f"input={value}&lang=en", headers=headers)
+    text, headers = '1+1 & admin="true"\n100%25', {"Content-Type": "application/x-www-form-urlencoded"}
+    service.evaluate([{"input": text, "expected": "a"}], body=f"input={value}&all={{{{ messages }}}}", headers=headers)
 
     run()
 
-    assert service.got[0]["body"] == {"input": [text], "lang": ["en"]}
+    got = service.got[0]["body"]
+    assert (list(got), got["input"]) == (["input", "all"], [text])
+    assert json.loads(got["all"][0]) == [{"role": "user", "content": text}]
 
 
 def test_a_variable_is_sent_and_never_stored(service, run):
