@@ -77,21 +77,24 @@ def why_not_believed(candidate: Candidate, results: Results, start: Candidate, b
     )
 
 
-def _gains_with_no_call(after: Results, before: Results, first: Results) -> bool:
-    """Whether an app that uses a model did better where neither side asked it, as when a cache has both answers."""
-    if not any(_evidence_of_a_call(trials) for side in (after, before, first) for trials in side.values()):
-        return False
+def _gains_with_no_call(after: Results, before: Results) -> int:
+    """On how many cases it did better where neither side asked a model."""
     pairs = [(trials, before[case_id]) for case_id, trials in after.items()]
-    return _are_many(sum(_mean(new) > _mean(old) and not _evidence_of_a_call(new + old) for new, old in pairs), after)
+    return sum(_mean(new) > _mean(old) and not _evidence_of_a_call(new + old) for new, old in pairs)
 
 
-def doubt_of_verdict(start: Candidate, best: Candidate, after: Results, before: Results, first: Results) -> str | None:
-    """`after` and `before` are the verdict's trials. `first` is the baseline as it ran before the rounds."""
+def doubt_of_verdict(
+    start: Candidate, best: Candidate, after: Results, before: Results, first: Results, train: Results
+) -> str | None:
+    """`after` and `before` are the verdict's trials. `first` is the baseline's, and `train` the best's, before it."""
     if gains_on_silent_cases(after, before):
         return f"only the baseline made no model call on some cases, so its answers may be old ones ({CURE})"
     if doubt := why_not_believed(best, after, start, before):
         return doubt
+    # A patch that gained with no call on train too has changed a rule, in an app that asks its model only at times.
+    uses_a_model = any(_evidence_of_a_call(trials) for side in (after, before, first) for trials in side.values())
+    is_sudden = _are_many(_gains_with_no_call(after, before), after) and not _gains_with_no_call(train, first)
     # A cache that the rounds filled gives both sides their earlier answers, with the luck that chose the winner.
-    if why_not_believed(best, after, start, before | first) or _gains_with_no_call(after, before, first):
+    if why_not_believed(best, after, start, before | first) or (uses_a_model and is_sudden):
         return f"neither side made its model call on some cases, so its answers may come from a cache ({CURE})"
     return None

@@ -30,7 +30,7 @@ from evalrunner.climb.records import (
     Stop,
     Triage,
 )
-from evalrunner.climb.scratch import Scratch
+from evalrunner.climb.scratch import Scratch, tables_written
 from evalrunner.climb.split import earlier_verdicts, record_use
 from evalrunner.config import Eval
 from evalrunner.errors import BudgetReached, FatalError, InputError, Problem
@@ -76,8 +76,10 @@ class Runs:
         return self._runner
 
     async def aclose(self) -> None:
-        self._runner, self._tried = None, set()
+        runner, self._runner, self._tried = self._runner, None, set()
         await self._resources.aclose()
+        if runner and runner.folder == self.folder.run_of(Candidate()):
+            self.folder.mark_own_tables(tables_written(runner.evaluation, self.folder.manifest().app_hashes))
 
     async def measure(self, candidate: Candidate, slots: Sequence[Slot], *, fresh: bool = False) -> list[Trial]:
         runner = await self.open(candidate, fresh=fresh)
@@ -230,7 +232,10 @@ class ProjectEvaluator:
                 break
             self.listener.say(f"round {briefing.round}: no usable proposal: {answer.error}")
         cause = f"the proposer is not working: {answer.error}"
-        raise FatalError(str(Problem("", cause, "fix it or choose another, and resume with the same --out")))
+        fix = "fix it or choose another, and resume with the same --out"
+        if done := len(self.history.rounds):
+            fix += f". For a verdict on the rounds so far, resume with --rounds {done}"
+        raise FatalError(str(Problem("", cause, fix)))
 
     async def check_proposer(self) -> None:
         """Before the baseline is paid for. What it costs counts as part of the triage before the first round."""

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -16,6 +16,7 @@ from evalrunner.climb.plan import Plan
 from evalrunner.climb.records import Candidate, Earlier, History, Proposal, Round, Split, Stop, Triage
 from evalrunner.errors import InputError, Problem
 from evalrunner.project import app_changes, changed_hashes
+from evalrunner.project.surroundings import APPS_OWN, own_marks
 from evalrunner.running.identity import Identities
 from evalrunner.store import FORMAT, Journal, digest, read_json, read_lines, write_file, write_json
 from evalrunner.store.calls import CALLS, Call
@@ -113,7 +114,14 @@ class ClimbFolder:
                 changed, "start a new climb; or, if that cannot affect the answers, pass --allow-changes"
             )
         allowed = list(dict.fromkeys([*old.allowed_changes, *changed]))
-        write_json(self.path / "climb.json", replace(old, app_hashes=now.app_hashes, allowed_changes=allowed))
+        hashes = now.app_hashes | own_marks(old.app_hashes)
+        write_json(self.path / "climb.json", replace(old, app_hashes=hashes, allowed_changes=allowed))
+
+    def mark_own_tables(self, names: Iterable[str]) -> None:
+        """The app writes to these, so that a later change to them is no reason to refuse a resume."""
+        if marks := dict.fromkeys(names, APPS_OWN):
+            old = self.manifest()
+            write_json(self.path / "climb.json", replace(old, app_hashes=old.app_hashes | marks))
 
     def _refusal(self, changed: list[str], fix: str) -> InputError:
         return InputError(Problem(str(self.path), f"cannot resume, since this has changed: {listed(changed)}", fix))

@@ -379,7 +379,8 @@ class _Loop:
         # A floor has no level to make stricter, so the same candidate gets no second try at it.
         if rules.earlier and rules.earlier.missed_a_floor and self.incumbent == rules.carried and not verdict.unmet:
             verdict = replace(verdict, reason="guardrail", unmet=["it missed a guardrail in the earlier verdict"])
-        if doubt := doubt_of_verdict(rules.start, self.incumbent, after, before, self.to_beat.baseline):
+        train = only(self.to_beat.incumbent, self.split.train)
+        if doubt := doubt_of_verdict(rules.start, self.incumbent, after, before, self.to_beat.baseline, train):
             verdict = replace(verdict, reason="guardrail", unmet=[*verdict.unmet, doubt])
         whole = self.to_beat.incumbent | after
         if broken := rules.gates.broken(whole, self.to_beat.baseline | before):

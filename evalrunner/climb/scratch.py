@@ -21,6 +21,7 @@ from evalrunner.project.dependencies import names_file
 from evalrunner.project.environment import read_environment
 from evalrunner.project.imports import project_marks
 from evalrunner.project.isolation import IsolatedCopy
+from evalrunner.project.surroundings import changed_in_databases, database_hashes, database_of
 from evalrunner.project.user_code import code_files, code_used_by, with_tools
 from evalrunner.records import as_text
 from evalrunner.running.files import Files, project_of
@@ -136,6 +137,15 @@ def _borrowing(plan: Plan, hidden: frozenset[Path]) -> Borrowing:
     borrowing = borrowing_for(evaluation, [app], plan.root)
     keep = borrowing.keep | listed_under("keep") | {*plan.targets.paths}
     return replace(borrowing, hidden=hidden, keep=keep, empty=listed_under("empty"))
+
+
+def tables_written(in_copy: Eval, stored: dict[str, str]) -> list[str]:
+    """The names of the hashes of those tables that differ in the copy, after the app has run there."""
+    now: dict[str, str] = {}
+    for file in Files(in_copy, REPORTS).databases_of(in_copy.variants[0].app) if in_copy.app_runs_code else ():
+        now |= database_hashes(file, relative(file, in_copy.folder))
+    copied = set(map(database_of, now))
+    return [name for name in changed_in_databases(stored, now) if database_of(name) in copied]
 
 
 def cases_in_reach(plan: Plan) -> dict[str, list[str]]:

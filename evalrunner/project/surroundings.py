@@ -40,7 +40,7 @@ def _versions_for(python: Path) -> dict[str, str]:
 def installed_packages(pythons: Iterable[Path]) -> dict[str, str]:
     """Their versions, for each interpreter that has them. A worker brings its own evalrunner."""
     found = list(map(_versions_for, pythons))
-    names = sorted(set().union(*found) - {"evalrunner"})
+    names = sorted(set().union(*found) - {"evalrunner", "pip", "setuptools", "uv", "wheel"})
     return {PACKAGE + name: " ".join(each[name] for each in found if name in each) for name in names}
 
 
@@ -109,6 +109,10 @@ def changed_in_databases(old: dict[str, str], new: dict[str, str]) -> list[str]:
 def database_of(name: str) -> str:
     """The path in the name of a hash."""
     return name.removeprefix(DATABASE).partition(_TABLE)[0]
+
+
+def own_marks(hashes: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in hashes.items() if value == APPS_OWN}
 
 
 def changed_surroundings(old: dict[str, str], new: dict[str, str]) -> list[str]:

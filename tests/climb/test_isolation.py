@@ -175,6 +175,42 @@ def test_a_verdict_that_a_cache_answers_on_both_sides_is_no_merge(project, tmp_p
         project.climb("--from", project.out, "--rounds", "0", out=tmp_path / "again")
 
 
+def test_a_climb_resumes_after_the_app_was_used_by_hand_but_not_on_another_index(project):
+    def change(script):
+        with closing(sqlite3.connect(project.folder / "shop.db")) as db:
+            db.executescript(script)
+
+    project.set_up("sys.exit(1)")
+    history = "    sqlite3.connect('shop.db').executescript('insert into history values (1)')\n    topic ="
+    project.write("project/app.py", "import sqlite3\n" + project.read("app.py").replace("    topic =", history))
+    project.write("project/.gitignore", "shop.db\n")
+    subprocess.run(["git", "init", "-q", project.folder], check=True)
+    change("create table history (n); create table pages as select 'old'")
+    assert project.run().exit_code == 3
+
+    change("insert into history values (2)")
+    assert project.run().exit_code == 3
+    change("insert into pages values ('new')")
+    assert "this has changed: the database shop.db" in project.refusal()
+
+
+def test_an_app_that_asks_its_model_only_at_times_can_gain_by_a_rule(project):
+    project.set_up("add('boats clocks')")
+    project.write(
+        "project/app.py",
+        """
+        from pathlib import Path
+        from evalrunner import Reply
+        RULES = Path(__file__).with_name("prompt.md").read_text().split()
+        def answer(input):
+            word = input.split()[0]
+            return Reply(word if word in RULES else "unsure", cost_usd=0.001 if word == "drums" else 0.0)
+        """,
+    )
+
+    assert project.climb()["verdict"] == "merge"
+
+
 def test_a_cache_that_hides_a_saving_from_the_verdict_is_named(project, tmp_path):
     objective = {"minimize": "cost", "tolerance": 0.2}
     project.set_up(eval={"models": ["big"]}, targets=[{"models": ["big", "tiny"]}], objective=objective)
