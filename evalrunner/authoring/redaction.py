@@ -330,11 +330,17 @@ class Redactor:
         return self._replaced(text, self._finds(text, record), record)
 
     def _replaced(self, text: str, finds: Iterable[Found], record: _Record) -> str:
-        pieces, done = [], 0
+        pieces, marked, done = [], 0, 0
         # Of finds that start together the longest wins, and then the surest.
         for start, end, kind, value in sorted(finds, key=lambda found: (found.start, -found.end)):
-            if start >= done:
-                pieces += [text[done:start], self._marker(kind, text[start:end], record, value)]
+            # In "Ana Quill, ana@example.com", the name "Quill, ana" overlaps two finds that must stay apart.
+            is_apart = marked < start < done < end and not any(map(str.isalnum, text[marked:start]))
+            if start >= done or is_apart:
+                pieces += [
+                    text[marked if is_apart else done : start],
+                    self._marker(kind, text[start:end], record, value),
+                ]
+                marked = end
             done = max(done, end)
         return "".join([*pieces, text[done:]])
 

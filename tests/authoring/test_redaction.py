@@ -160,6 +160,13 @@ def test_the_usual_headers_of_addresses_are_known(header):
     assert redacted_among([{header: "9 Oak Lane"}], "to 9 Oak Ln") == "to [ADDRESS_1]"
 
 
+@pytest.mark.parametrize("gap", [", ", "\n", " "])
+def test_an_address_that_starts_with_the_name_before_it_keeps_its_own_marker(gap):
+    text = f"Signed Maria Lopez{gap}maria.k@example.com today"
+
+    assert redacted_among([{"customer_name": "Maria Lopez"}], text) == f"Signed [NAME_1]{gap}[EMAIL_1] today"
+
+
 def test_the_names_of_things_are_left_alone():
     headers = ["product_name", "tool name", "Company Name", "filename", "Group name", "Email address", "Model Name"]
     row = dict.fromkeys(headers, "Aurora Lamp") | {"Assignee": "Lamp Team", "customer": "where is my lamp?"}
