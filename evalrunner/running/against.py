@@ -29,13 +29,14 @@ from evalrunner.running.folder import REPORTS
 from evalrunner.running.identity import Identities
 from evalrunner.running.opening import open_runner
 from evalrunner.running.ref_copy import RefCopy
-from evalrunner.running.ref_data import RefData
+from evalrunner.running.ref_data import DataNotReady, RefData
 from evalrunner.running.reuse import Reusable
 from evalrunner.running.runner import Runner
 from evalrunner.running.trial import Options
 from evalrunner.store import digest, locked, open_run, safe_name
 from evalrunner.store.calls import charged_in, read_calls
 from evalrunner.store.files import relative
+from evalrunner.store.retention import RUN_FILES, keep_out_of_git
 from evalrunner.store.runs import MANIFEST, Against
 from evalrunner.wording import count, listed
 
@@ -129,6 +130,8 @@ class RefSide:
         async with self._stack:
             try:
                 await self._open(pace)
+            except DataNotReady:
+                raise
             except InputError as error:
                 self._give_up("\n".join(map(str, error.problems)))
             self._today.record_against(self._record)
@@ -140,8 +143,11 @@ class RefSide:
         data = RefData(today.evaluation, today.identities.files, self._ref.root)
         self._copy = copy = RefCopy(today.evaluation, self._ref, data, self._stack.enter_context(_folder_for_a_copy()))
         self._record = replace(self._record, is_required=not copy.is_new)
-        paired = self._paired(copy.load(), list(copy.notes()))
+        notes = data.check_todays({self._ref.root / name for name in copy.changed})
+        paired = self._paired(copy.load(), [*copy.notes(), *notes])
         evaluation, folder = _kept_run(paired, copy, self._ref.commit, today.manifest.created_at)
+        for earlier in folder.parent.glob(f"*/{MANIFEST}") if evaluation.has_traces else ():
+            keep_out_of_git(earlier.parent, RUN_FILES, [], has_traces=True)  # it may be older than the cases' `source`
         options = Options(
             earlier=_earlier_than(folder),
             retry_crashed=self._options.retry_crashed,

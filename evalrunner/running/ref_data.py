@@ -5,9 +5,11 @@ says under `against` which data the ref builds for itself, and which data both s
 """
 
 import os
+import shlex
 import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 from evalrunner.config import Eval
@@ -23,6 +25,7 @@ from evalrunner.process.worker import START_SCRIPT
 from evalrunner.project import find_python, real
 from evalrunner.project.borrowing import WEIGHTS, Step
 from evalrunner.project.environment import read_environment
+from evalrunner.records import Json
 from evalrunner.running.files import Files, roots_of
 from evalrunner.settings import AgainstSettings
 from evalrunner.store.calls import charged_in, read_calls
@@ -93,6 +96,10 @@ def _keep(places: Sequence[Path], kept: Path) -> None:
         unfinished.rename(kept)
 
 
+class DataNotReady(InputError):
+    """The fault is on today's side, so nothing is spent on a run that could not be compared."""
+
+
 class RefData:
     def __init__(self, today: Eval, files: Files, root: Path) -> None:
         self._today, self._files, self._root = today, files, root
@@ -104,6 +111,28 @@ class RefData:
 
     def _paths(self, names: Iterable[str]) -> list[Path]:
         return [Path(os.path.normpath(real(self._today.folder) / name)) for name in names]
+
+    def check_todays(self, changed: Collection[Path]) -> list[str]:
+        """Raises DataNotReady if today's data lacks a change since the ref. Returns a note if it only may."""
+        if not (run := self.settings.run):
+            return []
+        folder, apps = real(self._today.folder), [variant.app for variant in self._today.variants]
+        build: Json = {"run": list(run), "cwd": apps[0].get("cwd", "")}
+        for script in (self._paths([os.path.join(build["cwd"], name)])[0] for name in run[1:2] if name.endswith(".py")):
+            if not (script.exists() or script in changed):
+                raise DataNotReady(Problem("against.run", f"there is no {run[1]}", _WHERE_IT_RUNS))
+        made = (file for path in self.rebuilt for file in (path, *path.rglob("*")) if file.exists())
+        built_at = max(map(os.path.getmtime, made), default=inf)
+        newer = {file for file in changed if file.exists() and os.path.getmtime(file) > built_at}
+        if not (newer and (sources := newer.intersection(map(real, self._files.data_of(build))))):
+            return []
+        data, names = (listed([relative(f, folder) for f in sorted(files)]) for files in (self.rebuilt, sources))
+        cause = f"{data} was built before your change to {names}"
+        # A file that the app uses too may have been edited for the app's sake, as with its prompt.
+        if sources <= {real(file) for app in apps for file in self._files.code_of(app)}:
+            return [f"{cause}. If the change affects that data, build it again."]
+        fix = f"build it again, with `{shlex.join(run)}`. If the change cannot affect it, `touch` it"
+        raise DataNotReady(Problem("against.rebuild", f"{cause}, so the comparison would miss that change", fix))
 
     def undeclared(self, borrowed: Collection[Step]) -> Problem | None:
         """About the ignored files that the app names, and that the ref would get from today although nobody said so."""
@@ -128,6 +157,8 @@ class RefData:
             "if the data is built from the repository, as an index is, add `against: {rebuild: [PATH], run: [COMMAND]}`"
             " to the eval. If not, add `against: {share: [PATH]}`"
         )
+        if missing := [relative(path, real(today.folder)) for path in self.rebuilt + shared if not path.exists()]:
+            fix = f"`against` lists {listed(missing)}, which does not exist. Its paths start from the eval's folder"
         return Problem("", cause, fix)
 
     async def build(

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import evalrunner as library
+from evalrunner.errors import InputError
 from evalrunner.store import locked
 from tests.fake_api import fitting_reply, last_user_text
 
@@ -516,6 +517,41 @@ def test_the_calls_that_build_the_refs_data_are_in_the_budget_and_are_paid_once(
     assert "against.run has spent $1.0000" in run("--against", "main", out="next").stderr
 
 
+@pytest.mark.parametrize("edited", ["ingest.py", "docs/page.md", "app.py"])
+def test_an_index_from_before_the_change_is_not_compared_unsaid(write, write_eval, run, edited):
+    write("app.py", "SIZE = 2\ndef answer(input): return open('index.txt').read()\n")
+    write("docs/page.md", "ok\n")
+    build = "open('index.txt', 'w').write(next(pathlib.Path('docs').glob('*')).read_text()[: app.SIZE])"
+    write("ingest.py", f"import app, pathlib\n{build}\n")
+    write_eval(CASES[:2], app=PYTHON, against={"rebuild": ["index.txt"], "run": ["python", "ingest.py"]})
+    git("init", "-b", "main")
+    write(".gitignore", "index.txt\n__pycache__/\n")
+    commit()
+    os.utime(write("index.txt", "ok"), (0, 0))
+    write(edited, Path(edited).read_text(encoding="utf-8") + "# edited\n")
+
+    result = run("--against", "main")
+
+    assert f"index.txt was built before your change to {edited}" in " ".join(result.output.split())
+    assert result.exit_code == (0 if edited == "app.py" else 2)
+    write("index.txt", "ok")
+    assert "was built before" not in run("--against", "main", out="again").output
+
+
+def test_the_refs_earlier_runs_leave_git_once_the_cases_are_marked_as_production_data(write, write_eval, run):
+    write("app.py", "def answer(input): return 'ok'")
+    write("cases.jsonl", CASES[:1])
+    write_eval([{"file": "cases.jsonl"}], app=PYTHON)
+    commit()
+    run("--against", "main")
+    write_eval([{"file": "cases.jsonl", "source": "production"}], app=PYTHON, repeats=2)
+
+    run("--against", "main", out="marked")
+
+    kept = Path("reports/.refs").glob("*/*/cases.jsonl")
+    assert ["/cases.jsonl" in file.with_name(".gitignore").read_text(encoding="utf-8") for file in kept] == [True, True]
+
+
 def test_the_refs_data_is_built_by_a_module_of_the_project(write):
     def with_command(*run):
         app, data = {"type": "python", "function": "shop.app:answer"}, {"rebuild": ["../shop/data"], "run": run}
@@ -530,8 +566,9 @@ def test_the_refs_data_is_built_by_a_module_of_the_project(write):
     write(".gitignore", "data/\n__pycache__/\n")
     write("shop/data/index.txt", "no")
 
-    report = with_command("python", "shop/app.py")
-    assert "it starts in the app's working folder" in report.summary["against"]["problem"]
+    with pytest.raises(InputError, match=r"(?s)there is no shop/app\.py.*it starts in the app's working folder"):
+        with_command("python", "shop/app.py")
+    report = with_command("python", "-m", "shop.ap")
     assert report.steps[0].purpose.startswith("Nothing was compared")
     assert scores(with_command("python", "-m", "shop.app")) == [1, 0]
 
