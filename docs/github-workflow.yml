@@ -32,7 +32,7 @@ jobs:
         id: clean
         if: ${{ !cancelled() }}
         run: |
-          rm -f reports/.gitignore
+          mkdir -p reports && rm -f reports/.gitignore
           git -C reports init -q
           git -C reports clean -qdfX -e '!summary.md' -e '!junit.xml'
       - uses: actions/cache/save@v5 # never from a pull request, whose code could have changed the runs

@@ -23,6 +23,7 @@ from evalrunner.records import Case, Json, Variant
 from evalrunner.settings import Settings, Subset
 from evalrunner.store import read_json
 from evalrunner.store.files import reading
+from evalrunner.store.retention import is_from_production
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +90,11 @@ class Eval:
     @property
     def graders_run_code(self) -> bool:
         return any(grader.runs_user_code for grader in self.graders)
+
+    @property
+    def has_production_data(self) -> bool:
+        """Unlike `has_traces`, it includes redacted cases. Nothing that CI shows may quote them."""
+        return self.has_traces or any(is_from_production(case.source, is_recorded=False) for case in self.cases)
 
     def derive(self, **changes: Any) -> "Eval":
         """The same eval with these settings changed. The version stays, so they must not affect it."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from evalrunner.errors import Problem
 from evalrunner.records import Json
 from evalrunner.report import wording
 from evalrunner.report.next_steps import Step
@@ -80,6 +81,11 @@ def before(marks: str, message: str) -> str:
 
 def without_cause(error: str) -> str:
     return before(r"(?<!\.yaml)(?<!\.yml):\s|\n", error)  # in a suite, it starts with the eval's file
+
+
+def without_its_case(problem: Problem) -> Problem:
+    cause = "a case cannot be used, and is not quoted here because it is production data"
+    return Problem(problem.place, cause, "run `evalrunner check` on your machine") if problem.is_about_case else problem
 
 
 def to_post(summary: Json) -> Json:

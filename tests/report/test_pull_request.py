@@ -95,6 +95,18 @@ def test_a_failed_gate_shows_the_crashes_and_retries_and_ends_with_commands_that
     assert paste(in_markdown("out/summary.md")[0]) == 0
 
 
+@pytest.mark.parametrize(("grader", "said"), [("exact", "seems to be broken"), ("number", "is not quoted here")])
+def test_ci_quotes_no_case_that_names_production_as_its_source(write, write_eval, run, monkeypatch, grader, said):
+    monkeypatch.setenv("CI", "true")
+    write("app.py", "def answer(input):\n    raise KeyError(input)\n")
+    cases = [{"input": "I am ana@example.com", "expected": "Mail ana@example.com", "source": "production"}]
+    write_eval(cases, app={"type": "python", "function": "app.py:answer"}, graders=[{"type": grader}])
+
+    output = run().output
+
+    assert said in output and "ana@" not in output
+
+
 @pytest.mark.skipif(not shutil.which("bash"), reason="the workflow runs on Linux")
 def test_the_workflow_publishes_no_production_data_and_the_local_pages_show_it(write, write_eval):
     def step(name):
