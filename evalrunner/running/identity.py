@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from evalrunner.apps import options_of
@@ -45,7 +46,7 @@ class Identities:
         self._parts = {variant.id: self._parts_of(variant.app) for variant in evaluation.variants}
         self._whole = {variant.id: self._whole_of(variant) for variant in evaluation.variants}
         self._programs = [variant.app for variant in evaluation.variants if self._runs_in_place(variant.app)]
-        pythons = {python: None for app in self._programs for python in interpreters(evaluation.of_app, app)}
+        pythons = {python: None for app in self._programs for python in _own_pythons(evaluation.of_app, app)}
         self.packages = installed_packages(pythons)
         self.surroundings = self.packages | self._databases()
         self._columns = {
@@ -138,6 +139,18 @@ class Identities:
     def _whole_of(self, variant: Variant) -> str:
         server = os.environ.get(options_of(variant.app).server_variable)
         return digest([self._parts[variant.id], variant.model, variant.effort, server])
+
+
+def _own_pythons(evaluation: Eval, app: Json) -> list[Path]:
+    """A command such as `uv run` or `node` may use the project's environment, but has nothing to do with ours."""
+    found = interpreters(evaluation, app)
+    if "run" not in app or os.path.basename(app["run"][0]).startswith("python"):
+        return found
+    return [python for python in found if python != Path(sys.executable) or _is_beside(python, evaluation.folder)]
+
+
+def _is_beside(python: Path, folder: Path) -> bool:
+    return python.parents[1].name == ".venv" and folder.is_relative_to(python.parents[2])
 
 
 def _inherited(app: Json, files: Files, given: dict[str, str]) -> dict[str, str]:

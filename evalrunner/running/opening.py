@@ -8,6 +8,7 @@ from pathlib import Path
 from evalrunner.config import Eval
 from evalrunner.errors import InputError, Problem
 from evalrunner.llm import Gateway, open_meter
+from evalrunner.project.surroundings import own_marks
 from evalrunner.running.files import check_watch
 from evalrunner.running.folder import begin, check_resumable, describe, refuse_foreign
 from evalrunner.running.identity import Identities
@@ -115,7 +116,9 @@ def _manifest(evaluation: Eval, folder: Path, identities: Identities | None, opt
     if options.reuse:
         manifest = replace(manifest, reused_from=relative(options.reuse, folder))
     if source := options.regrade or next(iter(options.reused), None):  # retries raised the score of these answers too
-        manifest = replace(manifest, retried_crashed=read_manifest(source).retried_crashed)
+        earlier = read_manifest(source)  # and the app may not run again, to show which tables it writes
+        hashes = manifest.app_hashes | own_marks(earlier.app_hashes)
+        manifest = replace(manifest, retried_crashed=earlier.retried_crashed, app_hashes=hashes)
     if options.isolated:  # the copy is temporary, so record the original's path
         original = Path(folder.absolute().anchor, evaluation.path.relative_to(options.isolated.copy.folder))
         manifest = replace(manifest, eval_file=relative(original, folder))

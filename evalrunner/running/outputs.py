@@ -9,13 +9,15 @@ from typing import NamedTuple
 from evalrunner.project.dependencies import SCRIPTS, Dependencies
 from evalrunner.project.listing import DATABASES
 from evalrunner.project.project import FILE, Hashes, has_only_grown
-from evalrunner.project.surroundings import APPS_OWN, changed_in_databases, database_of, with_log
+from evalrunner.project.surroundings import APPS_OWN, changed_in_databases, database_of, own_marks, with_log
 from evalrunner.project.user_code import code_files, with_tools
 from evalrunner.store import Manifest, read_trials
+from evalrunner.store.calls import CALLS, IN_FLIGHT
 from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
 
 _RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
 _SLACK_S = 0.2  # between a trial's end and its line
+_STEP_S = 10  # for what an agent does between two model calls
 _EXIT_S = 2  # for the app's process to end, after the run's last line
 
 
@@ -28,24 +30,25 @@ class _Times(NamedTuple):
         return file.exists() and self.began <= file.stat().st_mtime <= self.ended
 
 
-def _times_of(run_folder: Path, run: Manifest) -> _Times:
+def _times_of(run_folder: Path, run: Manifest, after_a_call_s: float = _SLACK_S) -> _Times:
     one_trial = max((trial.latency_s or 0.0 for trial in read_trials(run_folder).values()), default=0.0) + _SLACK_S
-    last_answer, summary, manifest, results, locked = (
+    last_answer, summary, manifest, results, locked, *calls = (
         path.stat().st_mtime if (path := run_folder / name).exists() else 0
-        for name in (TRANSCRIPTS, "summary.json", MANIFEST, RESULTS, ".lock")
+        for name in (TRANSCRIPTS, "summary.json", MANIFEST, RESULTS, ".lock", CALLS, IN_FLIGHT)
     )
     # The lock is made once, at the start. A later one marks a copy, whose times say nothing about the run.
     began = max(datetime.fromisoformat(run.created_at).timestamp(), locked)
     # A kill leaves no summary, and `report` writes it again later.
-    ended = min(summary, max(manifest, results) + _EXIT_S) if summary >= manifest else last_answer + one_trial
+    killed = max(last_answer + one_trial, max(calls) + after_a_call_s)
+    ended = min(summary, max(manifest, results) + _EXIT_S) if summary >= manifest else killed
     return _Times(began, last_answer - one_trial, ended)
 
 
 def own_tables(now: Hashes, folder: Path, run_folder: Path, run: Manifest) -> Hashes:
     """The marks for the tables that the app writes. A run that was killed has not stored them."""
-    own = [name for name, value in run.app_hashes.items() if value == APPS_OWN]
+    own = list(own_marks(run.app_hashes))
     if changed := changed_in_databases(run.app_hashes, now):
-        times = _times_of(run_folder, run)
+        times = _times_of(run_folder, run, _STEP_S)
         own += [name for name in changed if times.cover(with_log(folder / database_of(name))[-1])]
     return dict.fromkeys(own, APPS_OWN)
 

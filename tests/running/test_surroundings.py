@@ -1,6 +1,5 @@
 """Installed packages and ignored databases are part of the app. What the app itself writes to a database is not."""
 
-import json
 import os
 import sqlite3
 import subprocess
@@ -86,14 +85,41 @@ def test_a_rebuilt_index_counts_and_the_apps_own_table_does_not(project, monkeyp
     assert "1 not reused: the app has changed: the database data/index.db" in reuse("rebuilt")
 
 
-def test_a_killed_run_knows_its_own_tables_by_the_time(project):
-    project(APP, watch=None)
+def test_a_run_that_is_killed_in_its_first_trial_knows_its_own_tables(project, api):
+    killing = """    import httpx2, os, signal, time
+    if not os.path.exists("../killed"):
+        time.sleep(0.5)
+        body = {"model": "claude-haiku-5-5", "max_tokens": 9, "messages": [{"role": "user", "content": input}]}
+        headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
+        httpx2.post(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", json=body, headers=headers)
+        time.sleep(0.3)
+        database.execute("insert into history values ('a step')")
+        os.mkdir("../killed")
+        os.kill(int(os.environ["JOB_ID"]), signal.SIGKILL)
+""".replace("../killed", str(Path.home() / "killed"))
+    project(APP.replace("    return database", killing + "    return database"))
+    change("data/index.db", "create table pages as select 'old' as text")
+    assert subprocess.run(["sh", "-c", "JOB_ID=$$ exec evalrunner run eval.yaml --out out"]).returncode == -9
+
+    assert resume().exit_code == 0
+
+
+def test_a_run_that_reuses_every_answer_knows_the_apps_own_tables(project):
+    project(APP)
     change("data/index.db", "create table pages as select 'old' as text")
     resume()
-    manifest = json.loads(Path("out/run.json").read_bytes())
-    del manifest["app_hashes"]["the database data/index.db, table history"]
-    Path("out/run.json").write_text(json.dumps(manifest), encoding="utf-8")
-    Path("out/summary.json").unlink()
+    reuse("second")
+    change("data/index.db", "insert into history values ('asked by hand')")
+
+    assert "reused 1 of 1" in "\n".join(evalrunner.run("eval.yaml", out="third", reuse="second").messages)
+
+
+def test_our_own_packages_are_no_part_of_a_command(write_eval, tmp_path, monkeypatch):
+    write_eval({"a": "a"}, app={"type": "command", "run": ["cat"], "watch": []})
+    monkeypatch.syspath_prepend(site := tmp_path / "site")
+    (site / "splitter-1.0.dist-info").mkdir(parents=True)
+    resume()
+    (site / "splitter-1.0.dist-info").rename(site / "splitter-2.0.dist-info")
 
     assert resume().exit_code == 0
 
