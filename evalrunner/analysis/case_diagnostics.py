@@ -83,11 +83,14 @@ def trivial_baseline(cases: Sequence[Case], settings: Settings, best: float | No
         if not (passed := [case for case, (_, passes) in outcomes.items() if passes]):
             continue
         score = fmean(score or 0.0 for score, _ in outcomes.values())
-        if len(passed) / len(sample) >= (0.8 if answer else 0.5) or (best is not None and score >= best):
+        is_easy = len(passed) / len(sample) >= (0.8 if answer else 0.5)
+        if is_easy or (best is not None and score >= best):
             subject = f"Always answering {quoted(answer)}" if answer else "An empty answer"
             against = "" if best is None else f", and the app {share(best)}"
             message = f"{subject} scores {'' if sample is cases else 'about '}{share(score)}{against}."
             advice = "A fixed answer should score badly. Add cases that need other answers, or a stricter grader."
+            if not is_easy:
+                advice = "The app does no better than that. Read its failures: the app or a grader is at fault."
             yield Finding("trivial_baseline", "warning", message, advice, passed)
             return
 

@@ -160,7 +160,8 @@ def _metric_limits(results: CaseResults, limits: dict[str, float]) -> Iterator[G
         holds, may_hold = (sign * (x - limit) >= -SLACK for x in (worst, best))
         graded = sum(found.catalog.has(result.case.id, metric.grader) for result in results.cases)
         if holds and cases < min(FEWEST_CASES, graded / 2):
-            yield _undecided(f"{message}, but it must apply to {FEWEST_CASES} cases, or to half of them")
+            needs = f"it must apply to {FEWEST_CASES} cases, or to half of those that have its grader"
+            yield _undecided(f"{message}, but {needs} (give the grader only to the cases that it is for)")
         else:
             yield GateResult(holds, may_hold, message)
 
@@ -195,7 +196,8 @@ def _max_cost(results: CaseResults, most: float) -> Iterator[GateResult]:
     if spent > most + SLACK:
         yield GateResult(False, False, f"the app cost ${spent:.6g}; {limit}")
     elif not answers or any(trial.cost_usd is None for trial in answers):
-        yield _undecided(f"the app's cost is unknown (add the model to `prices`, or have the app report it); {limit}")
+        fix = "give each model that it or its tools call a price under `prices`, or have the app report it"
+        yield _undecided(f"the app's cost is unknown ({fix}); {limit}")
     elif unknown := sum(trial.cost_usd is None for trial in results.trials):
         rest = f"an unknown amount in {count(unknown, 'trial')} that errored or crashed"
         yield _undecided(f"the app cost ${spent:.6g}, and {rest}; {limit}")

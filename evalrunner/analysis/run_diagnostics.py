@@ -128,7 +128,8 @@ def model_mismatch(results: VariantResults) -> Iterator[Finding]:
 
 UNSEEN_COST_ADVICE = (
     "If the app's subprocesses call no model, set `app.cost_usd: 0`. If they do, return a `Reply` with the whole "
-    "`cost_usd`. Move a model call from the import into the function, where it is counted."
+    "`cost_usd`. Move a model call from the import into the function, where it is counted. Trials that have "
+    "already run keep their cost as it is."
 )
 
 
@@ -136,13 +137,13 @@ def unseen_cost(results: VariantResults) -> Iterator[Finding]:
     if trials := [trial for trial in results.trials if trial.may_cost_more]:
         if unknown := sum(trial.cost_usd is None for trial in trials):
             message = (
-                f"The cost of {count(unknown, 'trial')} is unknown. The app called a model on import, over a WebSocket "
-                "or over gRPC, or it started a process that has a key. The relay sees no such call."
+                f"The cost of {count(unknown, 'trial')} is unknown. The app called a model over a WebSocket or gRPC, "
+                "or it started a process that has a key. The relay sees no such call."
             )
         else:
             message = (
-                f"The cost is a lower bound. In {count(len(trials), 'trial')}, the app started other processes whose "
-                "model calls are not counted, or a Ray node was lost before your code reported its cost."
+                f"The cost is a lower bound. In {count(len(trials), 'trial')}, the app called a model on import or "
+                "started other processes, or a Ray node was lost before your code reported its cost."
             )
         yield Finding("unseen_cost", "note", message, UNSEEN_COST_ADVICE, [t.case_id for t in trials], results.variant)
 

@@ -33,9 +33,8 @@ async def relayed_turn(
         await route.close(grace_s)
         calls = [call.traced for call in route.seen]
         _leave_out_metered(report, route)
-        has_blind_spot = route.has_children or route.has_stray_call
-        may_cost_more = route.is_metered and has_blind_spot and report.cost_usd is None
-        report.saw_no_call = bool(grace_s) and not (failure or calls or route.bypassed or has_blind_spot)
+        may_cost_more = route.is_metered and route.has_blind_spot and report.cost_usd is None
+        report.saw_no_call = bool(grace_s) and not (failure or calls or route.bypassed or route.has_blind_spot)
         llm.price_if_cached(task.caller, report)
         exchange.traced.append(
             TracedTurn(calls, list(exchange.messages), reply.output, not route.bypassed, may_cost_more)
@@ -70,13 +69,13 @@ def _leave_out_metered(report: Report, route: Route) -> None:
     """Where the relay saw only a part of the cost, the app's own figure gives the rest."""
     if route.seen:
         report.usage = None
-        if report.cost_usd == 0 and route.has_stray_call and route.known_usd:  # 0 speaks only for its subprocesses
+        if report.cost_usd == 0 and route.has_model_stream and route.known_usd:  # 0 speaks only for its subprocesses
             report.cost_usd = None
         if report.cost_usd is not None:
             rest = round(report.cost_usd - route.known_usd, 12)
             report.cost_usd = None if rest < 0 and not route.is_metered else max(0.0, rest)  # it cannot be the whole
     if report.cost_usd is None:
-        has_rest = route.has_child_with_key or route.has_stray_call
+        has_rest = route.has_child_with_key or route.has_model_stream
     else:
-        has_rest = (route.has_children or route.has_stray_call) and round(report.cost_usd, 9) > 0
+        has_rest = route.has_blind_spot and round(report.cost_usd, 9) > 0
     report.is_metered = route.is_metered and not has_rest

@@ -277,7 +277,7 @@ class Meter:
         self.highest: dict[tuple[str | None, Payer], float] = defaultdict(float)  # reported cost, by variant and payer
         self.earlier: EarlierCalls | None = None  # with --reuse
         self.replayed_usd: dict[Key | None, float] = {}  # the part of each trial's cost that another run paid
-        self.unpriced: set[str] = set()  # models that the app has called
+        self.unpriced: set[str] = set()  # models that the user's code has called
         self.models_called: dict[str | None, dict[str, bool]] = defaultdict(dict)  # by variant: whether swapped in
         self.called_late: set[Key | None] = set()  # trials whose app has called a model after its answer
         self._kept: dict[Key | None, Account] = {}

@@ -30,6 +30,7 @@ class Relayed(Protocol):
     has_children: bool
     has_child_with_key: bool
     has_stray_call: bool
+    has_model_stream: bool
     takes_late_calls: bool
     returned_at: float | None
     waiting: Stopwatch
@@ -90,6 +91,7 @@ class Loaded:
                 route.has_children = "has_children" in answer
                 route.has_child_with_key = answer.get("has_child_with_key", False)
                 route.has_stray_call |= "has_stray_call" in answer
+                route.has_model_stream = "has_model_stream" in answer
                 route.returned_at = answer.get("returned_at")
             if answer.get("abandoned") and group is None:
                 self.lost.add(answer["worker"])

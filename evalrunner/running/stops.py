@@ -149,6 +149,8 @@ class BlindSpots:
             self._answered[trial.variant] += 1
             if self._answered[trial.variant] >= MOST_WITHOUT_SWAP:
                 self._check_swap(trial.variant)
+        if self._meter.unpriced and self._meter.budget.limit is not None and not is_last:
+            self._check_prices(trial)
         if trial.cost_usd is not None:
             self._with_cost.add(trial.variant)
         elif trial.variant in self._need_costs and not is_last:
@@ -159,14 +161,17 @@ class BlindSpots:
         for variant in self._answered:
             self._check_swap(variant)
 
+    def _check_prices(self, trial: Trial) -> None:
+        """The app, a tool or a grader has called a model with no price. It may have reported the cost itself."""
+        if (trial.cost_usd is None and _is_answer(trial)) or trial.judge_cost_usd is None:
+            cause = f"the budget cannot be kept without the price of {listed(sorted(self._meter.unpriced))}"
+            raise FatalError(str(Problem("", cause, "add it under `prices` (0 for a free model), then resume")))
+
     def _note_no_cost(self, trial: Trial) -> None:
         """An errored trial has probably spent money too. Once a cost is known, the budget assumes the highest."""
         if trial.reused or trial.crashed or (trial.status == "errored" and trial.variant in self._with_cost):
             return
         self._without_cost += 1
-        if self._meter.unpriced:
-            cause = f"the budget cannot be kept without the price of {listed(sorted(self._meter.unpriced))}"
-            raise FatalError(str(Problem("", cause, "add it under `prices` (0 for a free model), then resume")))
         if self._without_cost >= MOST_WITHOUT_COST:
             cause = f"the budget cannot be kept, since {count(self._without_cost, 'trial')} had no known cost"
             cause += f"; the last one failed: {trial.error}" if trial.error else ""

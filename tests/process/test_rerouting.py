@@ -169,10 +169,12 @@ UNSEEN = {  # what the module does on import, what its function does, and what i
         "(child := get_context('spawn').Process()).start(); child.join()",
         "nothing",
     ),
-    "a call on import": ("ask('index')", "", "nothing"),
+    "a call on import": ("ask('index')", "", "a lower bound"),
     "a WebSocket": ("from websockets.uri import parse_uri", "parse_uri('ws://127.0.0.1/v1/realtime')", "nothing"),
     "a server with a .env": ("open('.env', 'w')", f"subprocess.run({PYTHON}, env={{}})", "nothing"),
     "a server with no key": ("", f"subprocess.run({PYTHON}, env={{}})", "a lower bound"),
+    "tools in a shell": ("", "subprocess.run('uname'); os.system('git version 2>&1 | head -1')", "all"),
+    "more than tools in a shell": ("", "subprocess.run('git version; $(echo true)', shell=True)", "nothing"),
     "plain tools": ("", "platform.platform(); subprocess.run(['git', 'version'])", "all"),
 }
 
@@ -205,11 +207,17 @@ def test_a_lower_bound_passes_no_gate_on_cost(write, write_eval, run, api):
     write("app.py", f"{PRELUDE}import subprocess, sys\ndef f(text): {child}; return ask(text)")
     write_eval({"a": "ok"}, app={"type": "python", "function": "app.py:f"}, gates={"max_cost_usd": 1})
 
-    assert run().exit_code == 3
+    result = run()
+
+    assert result.exit_code == 3 and "or more (see the note unseen_cost)" in " ".join(result.stdout.split())
 
 
-def test_a_declared_cost_of_0_does_not_stand_for_a_call_on_import(costs):
-    assert costs("ask('index')\nf = lambda text: ask(text)", ["a"], cost_usd=0) == [None]
+def test_a_call_on_import_in_many_workers_stops_no_budgeted_run(write, write_eval, run, api):
+    write("app.py", f"{PRELUDE}import time\nask('index')\ndef f(text): time.sleep(0.3); return ask(text)")
+    app = {"type": "python", "function": "app.py:f", "isolate": True, "cost_usd": 0}
+    write_eval(dict.fromkeys("abcdefgh", "ok"), app=app, limits={"concurrency": 7, "budget_usd": 1})
+
+    assert run().exit_code == 0
 
 
 def test_a_declared_cost_below_what_the_relay_saw_does_not_stand_for_the_calls_that_it_missed(costs):

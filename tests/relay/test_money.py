@@ -182,6 +182,26 @@ def test_a_tools_own_model_calls_count_in_the_trials_cost(api, write, write_eval
     assert results()[0]["cost_usd"] == (None if on_import else pytest.approx(bill(api)))
 
 
+def test_a_grader_that_calls_a_model_with_no_price_stops_a_budgeted_run(api, write, write_eval, run):
+    write(
+        "app.py",
+        """
+        import httpx2, os
+        def grade(output):
+            body = {"model": "my-finetune", "messages": [{"role": "user", "content": output}]}
+            headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+            return httpx2.post(url, json=body, headers=headers).is_success
+        """,
+    )
+    rows = [{"input": text, "output": "ok"} for text in cases(20)]
+    graders = [{"type": "python", "function": "app.py:grade"}]
+    write_eval(rows, app={"type": "recorded"}, graders=graders, limits={"budget_usd": 1, "concurrency": 1})
+
+    assert "without the price of my-finetune" in run().stderr
+    assert len(api.requests) < 20
+
+
 def test_a_declared_cost_that_the_budget_cannot_pay_starts_no_call(write_eval, run, api):
     write_eval(cases(2), app={"type": "http", "url": "${ANTHROPIC_BASE_URL}", "cost_usd": 0.5})
 

@@ -111,6 +111,7 @@ class Route:
         self.has_children = False  # a Python app has started a process, whose calls are not relayed
         self.has_child_with_key = False
         self.has_stray_call = False  # around the relay, and of no trial in particular, as on import
+        self.has_model_stream = False  # a WebSocket or a gRPC channel, on which each trial may make its calls
         self.takes_late_calls = isinstance(caller.account, Account)  # a Ray node's account ends with its try
         self.returned_at: float | None = None  # when a function ended, if its background work went on
         self.timeout_s = math.inf  # the shortest that its clients wait for a reply, where they say
@@ -158,7 +159,12 @@ class Route:
 
     @property
     def has_unpriced_call(self) -> bool:
-        return bool(self.bypassed or self.has_stray_call) or any(step.cost_usd is None for step in self.steps)
+        has_unseen_call = self.bypassed or self.has_stray_call or self.has_model_stream
+        return bool(has_unseen_call) or any(step.cost_usd is None for step in self.steps)
+
+    @property
+    def has_blind_spot(self) -> bool:
+        return self.has_children or self.has_stray_call or self.has_model_stream
 
     @property
     def usage(self) -> Usage | None:

@@ -60,9 +60,9 @@ class _Worker:
 def blind_spots(is_relayed: bool) -> dict[str, bool]:
     """For an answer. A stray call is told once, to a job that has a route."""
     found = {"has_children": True, "has_child_with_key": _Worker.has_child_with_key} if _Worker.has_children else {}
-    if is_relayed and (_Worker.has_stray_call or _Worker.has_model_stream):
+    if is_relayed and _Worker.has_stray_call:
         found["has_stray_call"], _Worker.has_stray_call = True, False
-    return found
+    return {**found, "has_model_stream": True} if _Worker.has_model_stream else found
 
 
 def note_model_stream() -> None:
@@ -164,9 +164,17 @@ def follow_thread_pools(module: ModuleType) -> None:
 
 _CALLS_NO_MODEL = re.compile(
     r"(git|grep|rg|find|ls|cat|head|tail|wc|diff|jq|sqlite3|tar|unzip|file|ffmpeg|ffprobe|pandoc|pdftotext|tesseract"
-    r"|uname|lscpu|sysctl|nvidia-smi)(\.exe)?"
+    r"|uname|lscpu|sysctl|nvidia-smi|nproc|getconf|hostname|whoami|which|echo|cd|ldconfig|fc-list)(\.exe)?"
 )
 _CREDENTIAL = re.compile(r"KEY|TOKEN|SECRET|CREDENTIAL|^AWS_|_(BASE|API)_URL$")
+
+
+def _calls_no_model(command: Any, shell: bool) -> bool:
+    """Of a shell's command, each part must start with a common tool."""
+    first = os.fsdecode(command[0] if isinstance(command, (list, tuple)) else command)
+    parts = re.split(r"[;|&`(\n]", first.replace("2>&1", "")) if shell else []
+    programs = [part.split()[0] for part in parts if part.strip()] if shell else [first]
+    return all(_CALLS_NO_MODEL.fullmatch(os.path.basename(program)) for program in programs)
 
 
 def _note_child(env: Any = None, cwd: Any = None) -> None:
@@ -182,7 +190,8 @@ def watch_shell(os: Any) -> None:
 
     @wraps(system)
     def note_and_run(command: Any) -> Any:
-        _note_child()
+        if not _calls_no_model(command, shell=True):
+            _note_child()
         return system(command)
 
     os.system = note_and_run
@@ -210,8 +219,7 @@ def watch_processes(subprocess: ModuleType) -> None:
         while frame.f_back and frame.f_globals is vars(subprocess):
             frame = frame.f_back
         asks_about_machine = frame.f_globals.get("__name__") in ("platform", "ctypes.util", "uuid")
-        program = self.args[0] if isinstance(self.args, (list, tuple)) and not kwargs.get("shell") else ""
-        if not (asks_about_machine or _CALLS_NO_MODEL.fullmatch(os.path.basename(os.fsdecode(program)))):
+        if not (asks_about_machine or _calls_no_model(self.args, kwargs.get("shell", False))):
             _note_child(kwargs.get("env"), kwargs.get("cwd"))
 
     subprocess.Popen.__init__ = start_and_note

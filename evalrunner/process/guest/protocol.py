@@ -9,7 +9,8 @@ because something outside the function failed. It may also have "environ": varia
 
 A call also has "timeout_s". If the worker waited for work that the function left running, the answer has "returned_at":
 the time at which the function itself ended. With "takes_late_calls", its "relay" may be used after the answer.
-An answer may say "has_children", "has_child_with_key" and "has_stray_call": ways to spend money around the relay.
+An answer may say "has_children", "has_child_with_key", "has_stray_call" and "has_model_stream". These are ways to spend
+money around the relay.
 
 Calls that are "shared" run together, and {"cancel": id} ends one. What such a call prints comes ahead of its answer, as
 {"printed"}. Its answer may say "again" (run it elsewhere), "abandoned" (it may still be running here) and
