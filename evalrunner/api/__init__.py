@@ -33,11 +33,12 @@ from evalrunner.api.results import (
     update_index,
 )
 from evalrunner.config import Eval
+from evalrunner.config.production import quoting_no_case
 from evalrunner.documents import read_yaml
 from evalrunner.errors import Exit, FatalError, InputError, Problem, as_argument, exit_for
 from evalrunner.event_loop import run_to_end
 from evalrunner.records import Json
-from evalrunner.report.pull_request import is_in_ci, without_cause, without_its_case
+from evalrunner.report.pull_request import without_cause
 from evalrunner.running import Job, Listener, Options, load_for_regrading, new_folder, run_evals
 from evalrunner.running.session import problems_of
 from evalrunner.running.suite import Plan, load_one, load_suite, plan_runs, run_of
@@ -394,11 +395,8 @@ def _run_jobs(plan: Plan, listener: Listener) -> list[RunReport]:
         if job.evaluation.retired and not job.evaluation.selection.get("ids"):
             listener.say(f"{job.evaluation.name}: {count(len(job.evaluation.retired), 'retired case')} left out")
         check_page(job.folder / "index.html", "run.html")
-    is_private = is_in_ci() and any(job.evaluation.has_production_data for job in plan.jobs)
-    try:
+    with quoting_no_case(job.evaluation for job in plan.jobs) as is_private:
         ended = run_evals(plan.jobs, listener, plan.budget, problems=plan.problems, on_begin=plan.begin)
-    except InputError as error:
-        raise InputError(*map(without_its_case, error.problems)) if is_private else error from None
     for message in dict.fromkeys(_why_stopped(each.stopped_by, is_private) for each in ended if each.stopped_by):
         listener.say(message)  # first: a full disk stops the report too
     return [job.context.run(ended_report, job, each, listener) for job, each in zip(plan.jobs, ended, strict=True)]

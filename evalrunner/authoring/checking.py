@@ -15,10 +15,12 @@ from evalrunner.apps import options_of
 from evalrunner.authoring.approvals import review_status
 from evalrunner.authoring.helper import Helper, sections
 from evalrunner.config import Eval
+from evalrunner.config.production import quoting_no_case
 from evalrunner.errors import FatalError
 from evalrunner.event_loop import run_to_end
 from evalrunner.llm import CallFailed, Gateway
 from evalrunner.records import Case, Json, total
+from evalrunner.report.pull_request import without_quotes
 from evalrunner.running import Listener, check_runnable, estimate, last_run, refuse_bad_baseline
 from evalrunner.store import read_manifest
 from evalrunner.wording import count
@@ -26,10 +28,12 @@ from evalrunner.wording import count
 
 def check_eval(evaluation: Eval, listener: Listener) -> Json:
     listener.warn_about(evaluation)
-    refuse_bad_baseline(evaluation)
-    for missing in run_to_end(check_runnable(evaluation)):  # a check needs no credentials, so it also works in CI
-        listener.say(f"warning: a run would stop here: {missing}")
+    with quoting_no_case([evaluation]) as is_private:
+        refuse_bad_baseline(evaluation)
+        for missing in run_to_end(check_runnable(evaluation)):  # a check needs no credentials, so it also works in CI
+            listener.say(f"warning: a run would stop here: {missing}")
     cases, expected = evaluation.cases, estimate(evaluation, last_run(evaluation))
+    diagnostics = audit_cases(cases, evaluation.settings)
     return {
         "name": evaluation.name,
         "eval_version": evaluation.version,
@@ -47,7 +51,7 @@ def check_eval(evaluation: Eval, listener: Listener) -> Json:
         "unpriced": expected.unpriced,
         "seconds": expected.seconds,
         "from_last_run": expected.measured,
-        "diagnostics": audit_cases(cases, evaluation.settings),
+        "diagnostics": without_quotes(diagnostics, "not quoted in CI") if is_private else diagnostics,
     }
 
 

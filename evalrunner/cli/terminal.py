@@ -19,11 +19,12 @@ from evalrunner.event_loop import wait_for_children_without_threads
 from evalrunner.llm import Budget
 from evalrunner.records import Trial
 from evalrunner.report.next_steps import steps_text
-from evalrunner.report.pull_request import is_in_ci, to_post
+from evalrunner.report.pull_request import to_post
 from evalrunner.report.terminal import print_summary
 from evalrunner.report.text import clip, dollars, printable, seconds
 from evalrunner.running import Listener
 from evalrunner.store import SECRETS
+from evalrunner.store.retention import is_in_ci
 from evalrunner.wording import in_one_line
 
 LIVE_EVERY_S, PLAIN_EVERY_S = 0.2, 10

@@ -13,6 +13,7 @@ from evalrunner.config import checks
 from evalrunner.config.cases import CaseReader, FieldReader, read_workspace
 from evalrunner.config.columns import ColumnUsage
 from evalrunner.config.evaluation import Eval
+from evalrunner.config.production import are_traces, must_not_be_quoted, without_cases
 from evalrunner.config.variants import LoadedApp, load_apps, make_variants, read_app_files
 from evalrunner.config.versioning import hash_eval
 from evalrunner.documents import IN_MEMORY, ConfigCursor, Document
@@ -26,7 +27,6 @@ from evalrunner.project.user_code import ColumnsRead
 from evalrunner.records import Case, Json, Variant
 from evalrunner.schema_files import schema
 from evalrunner.settings import Settings
-from evalrunner.store.retention import is_from_production
 
 _FLAGS: dict[str | int, str] = {"models": "--model", "efforts": "--effort", "repeats": "--repeats"}
 _OF_THE_APP = ("app", "variants", "models", "efforts", "python", "harness", "workspace", "prices")
@@ -71,8 +71,12 @@ def load_eval(
     draft = Draft(settings, cases, variants, usage.apps, apps_are_sound=all(app.cursor.is_sound for app in apps))
     settings = settings.derive(answer_columns=_check_graders(graders, draft, apps, reader.doubtful, cursor))
     _check_cases(cases, apps, reader, settings, cursor)
+    is_recorded = any(app.options.is_recording for app in apps)
+    to_show = condense(cursor.problems or cursor.warnings, shown)
+    if to_show and must_not_be_quoted(cases, entries, is_recorded):
+        to_show = without_cases(to_show, case_files)
     if cursor.problems:
-        raise InputError(*condense(cursor.problems, shown))
+        raise InputError(*to_show)
 
     path = Path(os.path.abspath(path))
     of_cases, of_app = _absolute(case_files, path.parent), _absolute(app_files, path.parent)
@@ -86,9 +90,6 @@ def load_eval(
         version_parts=hashes.parts,
         python_app_columns=_columns_in_app_code(cases, usage, path.parent),
     )
-    # `build` and `promote` redact, and give each row its source. A source for a whole file marks a raw export.
-    has_logs = any(app.options.is_recording for app in apps) and any(is_from_production(c.source, True) for c in cases)
-    has_logs |= any("file" in entry and is_from_production(entry.get("source"), False) for entry in entries)
     return Eval(
         path=path,
         base_files=bases,
@@ -103,8 +104,8 @@ def load_eval(
         case_hashes=hashes.cases,
         grader_hashes=hashes.graders,
         version=hashes.version,
-        has_traces=has_logs or any(entry.get("format") == "otel" for entry in entries),
-        warnings=condense(cursor.warnings, shown),
+        has_traces=are_traces(cases, entries, is_recorded, path.parent, of_cases),
+        warnings=to_show,
     )
 
 

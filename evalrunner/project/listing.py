@@ -120,6 +120,15 @@ def git_origin(file: Path) -> str | None:
     return " ".join(added.split()) if added else None
 
 
+def left_out_of_git(folder: Path, files: Iterable[Path]) -> bool:
+    """Whether `folder` is in a repository that does not track all of `files`."""
+    if not (root := _git(folder, "rev-parse", "--show-toplevel")):
+        return False
+    top = Path(root.removesuffix("\n"))
+    tracked = set(_listed(top, "--recurse-submodules"))
+    return not all(Path(os.path.relpath(real(file), real(top))).as_posix() in tracked for file in files)
+
+
 def named_in_git(root: Path, pattern: str) -> list[Path]:
     """The repository's files that match, even those that git ignores. Installed packages are not searched."""
     skipped = (f"--exclude={name}/" for name in ("node_modules", "site-packages", ".venv"))

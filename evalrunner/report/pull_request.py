@@ -1,11 +1,9 @@
 """summary.md of a run or a comparison: a pull-request comment that stays under GitHub's 65,536 characters."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from evalrunner.errors import Problem
 from evalrunner.records import Json
 from evalrunner.report import wording
 from evalrunner.report.next_steps import Step
@@ -15,6 +13,7 @@ from evalrunner.wording import count
 
 ROWS = 20  # of any one table or list
 LONGEST = 60_000  # characters
+_ON_THE_PAGE = "see the run's page"
 
 
 def line(text: str) -> str:
@@ -68,31 +67,25 @@ def document(*parts: str) -> str:
 SIGNS = {"good": "✓ ", "bad": "✗ ", "warn": "! ", "": ""}
 
 
-def is_in_ci() -> bool:
-    """Then the terminal's output is a log that is posted too."""
-    return os.environ.get("CI", "").lower() not in ("", "0", "false")
-
-
-def before(marks: str, message: str) -> str:
+def before(marks: str, message: str, hint: str = _ON_THE_PAGE) -> str:
     """Its start, up to the first match of the pattern `marks`."""
     start, *rest = re.split(marks, message, maxsplit=1)
-    return f"{start.rstrip()} (see the run's page)." if rest else message
+    return f"{start.rstrip()} ({hint})." if rest else message
 
 
 def without_cause(error: str) -> str:
     return before(r"(?<!\.yaml)(?<!\.yml):\s|\n", error)  # in a suite, it starts with the eval's file
 
 
-def without_its_case(problem: Problem) -> Problem:
-    cause = "a case cannot be used, and is not quoted here because it is production data"
-    return Problem(problem.place, cause, "run `evalrunner check` on your machine") if problem.is_about_case else problem
+def without_quotes(diagnostics: Iterable[Json], hint: str = _ON_THE_PAGE) -> list[Json]:
+    return [found | {"message": before('"', found["message"], hint)} for found in diagnostics]
 
 
 def to_post(summary: Json) -> Json:
     """For what many people read. A message about production data ends before it quotes a case, answer or error."""
     if not summary.get("has_production_data"):
         return summary
-    diagnostics = [found | {"message": before('"', found["message"])} for found in summary["diagnostics"]]
+    diagnostics = without_quotes(summary["diagnostics"])
     cut = summary | {"diagnostics": diagnostics, "stopped": summary["stopped"] and without_cause(summary["stopped"])}
     if (against := summary.get("against")) and against.get("problem"):
         cut["against"] = against | {"problem": without_cause(against["problem"])}

@@ -50,6 +50,11 @@ def is_from_production(source: str | None, is_recorded: bool) -> bool:
     return source in ("production", "ticket") if source else is_recorded
 
 
+def is_in_ci() -> bool:
+    """Then the terminal's output is a log that is posted too."""
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
+
+
 def keep_out_of_git(
     folder: Path, patterns: Sequence[str], sources: Iterable[Path], *, has_traces: bool = False
 ) -> None:

@@ -13,6 +13,7 @@ from tests.fake_api import system_text
 from tests.next_steps import in_markdown, paste
 
 WORKFLOW = yaml.safe_load((Path(__file__).parents[2] / "docs/github-workflow.yml").read_bytes())
+LABEL = {"type": "label"}
 
 
 def test_no_expression_is_put_into_a_shell_command():
@@ -105,6 +106,50 @@ def test_ci_quotes_no_case_that_names_production_as_its_source(write, write_eval
     output = run().output
 
     assert said in output and "ana@" not in output
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.parametrize("row", ["I am ana@example.com", {"input": "Hello", "expected": "ana@example.com"}])
+def test_ci_names_the_place_of_a_bad_production_row_and_does_not_quote_it(
+    write, write_eval, evalrunner, monkeypatch, command, row
+):
+    write("app.py", "def answer(input):\n    return 1\n")
+    write("logs.jsonl", [row])
+    app = {"type": "python", "function": "app.py:answer"}
+    write_eval([{"file": "logs.jsonl", "source": "production"}], app=app, graders=[{"type": "number"}])
+
+    at_home = evalrunner(command, "eval.yaml").output
+    monkeypatch.setenv("CI", "true")
+    in_ci = evalrunner(command, "eval.yaml").output
+
+    assert "ana@" in at_home
+    assert "logs.jsonl:1" in in_ci and "ana@" not in in_ci
+
+
+def test_check_in_ci_quotes_no_production_case_in_a_diagnostic(write_eval, evalrunner, monkeypatch):
+    cases = [{"input": f"Hello {n}", "expected": "ana@example.com", "output": "Hi"} for n in range(40)]
+    write_eval([*cases, {"input": "Bye", "expected": "b", "output": "Hi"}], app={"type": "recorded"}, graders=[LABEL])
+
+    at_home = evalrunner("check", "eval.yaml").output
+    monkeypatch.setenv("CI", "true")
+    in_ci = evalrunner("check", "eval.yaml")
+
+    assert "ana@" in at_home
+    assert in_ci.exit_code == 0 and "ana@" not in in_ci.output
+
+
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_git_ignores_a_run_on_production_rows_unless_it_has_their_file(write, write_eval, run, is_committed):
+    write("app.py", "def answer(input):\n    return input\n")
+    write("data/logs.jsonl", [{"input": "I am ana@example.com", "expected": "x", "source": "production"}])
+    write_eval([{"file": "data/logs.jsonl"}], app={"type": "python", "function": "app.py:answer"})
+    subprocess.run(["git", "init"], check=True, capture_output=True)
+    subprocess.run(["git", "add", "app.py", "eval.yaml", *["data"] * is_committed], check=True)
+
+    assert run().exit_code == 0
+
+    is_ignored = subprocess.run(["git", "check-ignore", "--quiet", "out/transcripts.jsonl"]).returncode == 0
+    assert is_ignored != is_committed
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="the workflow runs on Linux")
