@@ -168,7 +168,7 @@ _PARAMS = {
 }
 _MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
 _EFFORT = ("effort", "reasoning_effort")
-_OTHERS = ("model", "apiKey", "apiKeyEnvar", "apiKeyRequired", "apiBaseUrl", "apiHost", "apiVersion")
+_OTHERS = ("model", "apiKey", "apiKeyEnvar", "apiKeyRequired", "apiBaseUrl", "apiHost", "apiVersion", "omitDefaults")
 _HARMLESS = ("showThinking", "stream", "isReasoningModel", "o1", "anthropic_version", "inferenceModelType")
 _BODIES = ("passthrough", "extra_body")
 _LOCAL = ("localhost", "127.0.0.1", "::1")
@@ -206,7 +206,7 @@ def model_app(identifier: Entry, config: Entry, conversion: Conversion, embeds: 
     conversion.findings.leave_out_others(settings, known, "the provider's setting")
     conversion.findings.pass_over(settings, _HARMLESS)
     params = dict(_params(kind, model, settings, conversion))
-    if service in ("openai", "azure") and not (embeds or _reasons(app, config)):
+    if service in ("openai", "azure") and not (embeds or _reasons(app, config) or config["omitDefaults"].value):
         params.setdefault("temperature", 0)  # promptfoo's default; the API's is 1
     return app | non_empty(params=params)
 

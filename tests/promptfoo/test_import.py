@@ -195,6 +195,12 @@ def test_an_openai_model_gets_promptfoos_default_temperature(convert):
     assert written("eval.yaml")["app"]["params"] == {"temperature": 0}
 
 
+def test_a_model_that_omits_the_defaults_gets_no_temperature(convert):
+    convert(providers=[{"id": "openai:gpt-4o", "config": {"omitDefaults": True}}])
+
+    assert "params" not in written("eval.yaml")["app"]
+
+
 def test_a_reasoning_model_gets_no_temperature(convert):
     cold = {"temperature": 0, "apiHost": "shop.openai.azure.com"}
     providers = [{"id": name, "config": cold} for name in ("openai:gpt-4o", "openai:o3-mini")]
