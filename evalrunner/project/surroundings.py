@@ -31,6 +31,8 @@ def _versions_for(python: Path) -> dict[str, str]:
     folders = list(map(Path, sys.path)) if is_ours else import_path_of(python, os.environ).entries
     versions: dict[str, str] = {}
     for folder in reversed(folders):
+        if folder.parent.parent.name.endswith("-packages"):  # Ray and setuptools add their own copies when imported
+            continue
         with suppress(OSError):
             found = (name.removesuffix(".dist-info") for name in os.listdir(folder) if name.endswith(".dist-info"))
             versions |= {name.lower(): version for name, _, version in (each.partition("-") for each in sorted(found))}

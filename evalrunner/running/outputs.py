@@ -13,7 +13,7 @@ from evalrunner.project.surroundings import APPS_OWN, changed_in_databases, data
 from evalrunner.project.user_code import code_files, with_tools
 from evalrunner.store import Manifest, read_trials
 from evalrunner.store.calls import CALLS, IN_FLIGHT
-from evalrunner.store.runs import MANIFEST, RESULTS, TRANSCRIPTS
+from evalrunner.store.runs import CASES, MANIFEST, RESULTS, TRANSCRIPTS
 
 _RECORDS = ("", ".txt", ".out", ".jsonl", ".ndjson", ".csv", ".tsv")
 _SLACK_S = 0.2  # between a trial's end and its line
@@ -32,12 +32,12 @@ class _Times(NamedTuple):
 
 def _times_of(run_folder: Path, run: Manifest, after_a_call_s: float = _SLACK_S) -> _Times:
     one_trial = max((trial.latency_s or 0.0 for trial in read_trials(run_folder).values()), default=0.0) + _SLACK_S
-    last_answer, summary, manifest, results, locked, *calls = (
+    last_answer, summary, manifest, results, cases, *calls = (
         path.stat().st_mtime if (path := run_folder / name).exists() else 0
-        for name in (TRANSCRIPTS, "summary.json", MANIFEST, RESULTS, ".lock", CALLS, IN_FLIGHT)
+        for name in (TRANSCRIPTS, "summary.json", MANIFEST, RESULTS, CASES, CALLS, IN_FLIGHT)
     )
-    # The lock is made once, at the start. A later one marks a copy, whose times say nothing about the run.
-    began = max(datetime.fromisoformat(run.created_at).timestamp(), locked)
+    # The cases are stored at the start. A later file marks a copy, whose times say nothing about the run.
+    began = max(datetime.fromisoformat(run.created_at).timestamp(), cases)
     # A kill leaves no summary, and `report` writes it again later.
     killed = max(last_answer + one_trial, max(calls) + after_a_call_s)
     ended = min(summary, max(manifest, results) + _EXIT_S) if summary >= manifest else killed

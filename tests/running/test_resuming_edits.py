@@ -69,6 +69,12 @@ def test_a_setting_in_an_ignored_dotenv_counts_and_a_rotated_key_does_not(run, t
         run()
 
 
+def test_a_lock_that_is_written_again_does_not_make_the_apps_output_an_edit(run):
+    os.utime("out/.lock", (time.time() + 60,) * 2)  # many versions of filelock empty it each time
+
+    assert run().exit_code == 0
+
+
 def test_copying_a_run_does_not_excuse_the_edits_before_it(run):
     add_line("knowledge.md", at=time.time() + 60)
     for name in os.listdir("out"):  # as `cp -r` or a download in CI leaves them

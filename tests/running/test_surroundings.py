@@ -68,6 +68,16 @@ def test_an_upgraded_package_counts_and_an_added_one_does_not(project, tmp_path,
     assert "1 not reused: the app has changed: the package splitter" in reuse("upgraded")
 
 
+def test_a_package_that_another_one_carries_does_not_count(project, tmp_path, monkeypatch):
+    """Importing Ray puts its own copy of psutil first on the path, but only in that process."""
+    project("def answer(input): return 'old'")
+    resume()
+    (carried := tmp_path / "data/site-packages/ray/thirdparty_files/psutil-0.1.dist-info").mkdir(parents=True)
+    monkeypatch.syspath_prepend(carried.parent)
+
+    assert resume().exit_code == 0
+
+
 @pytest.mark.parametrize(("journal", "whole_bytes"), [("delete", 2**20), ("wal", 0)])
 def test_a_rebuilt_index_counts_and_the_apps_own_table_does_not(project, monkeypatch, journal, whole_bytes):
     monkeypatch.setattr(surroundings, "_WHOLE_BYTES", whole_bytes)
