@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from threading import get_native_id
 from typing import Any, TypeVar
 
 import msgspec
@@ -98,7 +99,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def write_file(path: Path, content: str | bytes | Iterable[str | bytes], mode: int | None = None) -> None:
     """Replace `path` in one step, so that a kill leaves the old file or the new one. Text is stored as UTF-8."""
-    partial = path.with_name(f".{digest(path.name)}.{os.getpid()}.evalrunner-partial")
+    partial = path.with_name(f".{digest(path.name)}.{os.getpid()}-{get_native_id()}.evalrunner-partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

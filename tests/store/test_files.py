@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path, PureWindowsPath
 
@@ -125,3 +126,15 @@ def test_a_write_that_is_cut_short_leaves_the_old_file_alone():
         write_file(path, chunks())
 
     assert (path.read_bytes(), os.listdir()) == (b"old", [path.name])
+
+
+def test_two_threads_can_write_one_file():
+    def slowly():
+        yield "first "
+        with ThreadPoolExecutor() as other:
+            other.submit(write_file, Path("index.html"), "in between").result()
+        yield "and last"
+
+    write_file(Path("index.html"), slowly())
+
+    assert Path("index.html").read_bytes() == b"first and last"
