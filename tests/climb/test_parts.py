@@ -175,7 +175,7 @@ def test_every_part_that_cannot_be_a_target_is_refused_with_its_place(project, w
     shop(project, targets=[*({"file": file, option: name} for file, option, name, _ in faults), {"file": "*.toml"}])
     write("project/odd.yaml", "a: &a {p: x}\nb: {<<: *a}\nc: !include x.md\nd: yes\ne: x\n---\ne: z\n")
     write("project/odd.py", 'A = f"{f()}"\nB = open("x").read()\nC = "x"\nC += "y"\nclass D:\n  def f(): "x"\n')
-    write("project/bad.json", '{"a": "x",\n}')
+    write("project/bad.json", '{"a":\n}')
     write("project/whole.toml", 'a = "x"')
 
     said = project.refusal()
