@@ -13,6 +13,8 @@ from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from evalrunner.store.files import relative
+
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
 
 DATABASES = (".db", ".sqlite", ".sqlite3", ".duckdb", "-wal", "-shm")  # even reading one may write to it
@@ -99,13 +101,16 @@ def files_in(path: Path, *, follow_links: bool = False) -> Iterator[Path]:
         yield from filter(Path.is_file, (Path(parent, name) for name in names if not is_leftover(name)))
 
 
+def _repository_around(folder: Path) -> Path | None:
+    root = _git(folder, "rev-parse", "--show-toplevel")
+    return Path(root.removesuffix("\n")) if root else None
+
+
 def git_root(folder: Path) -> Path | None:
     """The repository that `folder` belongs to. A folder that git ignores belongs to none."""
-    root = _git(folder, "rev-parse", "--show-toplevel")
-    if not root:
+    if not (root := _repository_around(folder)):
         return None
-    path = Path(root.removesuffix("\n"))
-    return path if path.samefile(folder) or _git(folder, "check-ignore", "--quiet", ".") is None else None
+    return root if root.samefile(folder) or _git(folder, "check-ignore", "--quiet", ".") is None else None
 
 
 def git_commit(folder: Path) -> str | None:
@@ -122,11 +127,10 @@ def git_origin(file: Path) -> str | None:
 
 def left_out_of_git(folder: Path, files: Iterable[Path]) -> bool:
     """Whether `folder` is in a repository that does not track all of `files`."""
-    if not (root := _git(folder, "rev-parse", "--show-toplevel")):
+    if not (root := _repository_around(folder)):
         return False
-    top = Path(root.removesuffix("\n"))
-    tracked = set(_listed(top, "--recurse-submodules"))
-    return not all(Path(os.path.relpath(real(file), real(top))).as_posix() in tracked for file in files)
+    tracked, root = set(_listed(root, "--recurse-submodules")), real(root)
+    return not all(relative(real(file), root) in tracked for file in files)
 
 
 def named_in_git(root: Path, pattern: str) -> list[Path]:
