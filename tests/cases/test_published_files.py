@@ -159,20 +159,22 @@ def test_size_limits_apply_to_what_a_file_unpacks_to(load, monkeypatch):
 def test_parquet_values_are_read_as_json_would_hold_them(write):
     import pyarrow
 
+    # Older versions sort the fields of a struct whose type they infer.
+    fields = {"text": pyarrow.list_(pyarrow.string()), "start": pyarrow.list_(pyarrow.int64())}
     columns = {
         "short": pyarrow.array([0.1, float("nan")], pyarrow.float32()),
         "price": [Decimal("1.10"), None],
         "day": [datetime.date(2026, 1, 2), None],
         "at": pyarrow.array([1_000_000_001, None], pyarrow.timestamp("ns")),
         "raw": ["é".encode(), b"\xff"],
-        "answers": [{"start": [3], "text": ["a"]}, None],
+        "answers": pyarrow.array([{"text": ["a"], "start": [3]}, None], pyarrow.struct(fields)),
         "map": pyarrow.array([[("k", 1)], []], pyarrow.map_(pyarrow.string(), pyarrow.int8())),
         "kind": pyarrow.array(["x", "x"]).dictionary_encode(),
     }
     first, second = read_rows(Path(write("c.parquet", parquet(columns)).name))
 
     assert json.dumps(list(first.values.values()), ensure_ascii=False) == (
-        '[0.1, "1.10", "2026-01-02", "1970-01-01 00:00:01", "é", {"start": [3], "text": ["a"]}, {"k": 1}, "x"]'
+        '[0.1, "1.10", "2026-01-02", "1970-01-01 00:00:01", "é", {"text": ["a"], "start": [3]}, {"k": 1}, "x"]'
     )
     assert (second.place, list(second.values.values())) == ("c.parquet:2", [*[None] * 4, "/w==", None, {}, "x"])
 
